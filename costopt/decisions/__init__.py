@@ -1,0 +1,1 @@
+"""Costs, the decision rule, thresholds, calibration and constraints."""

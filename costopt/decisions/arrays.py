@@ -1,0 +1,33 @@
+"""Array types, and the few numerical helpers that every layer shares."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+
+
+def take(values: NDArray[Any] | None, rows: Any) -> NDArray[Any] | None:
+    return None if values is None else values[rows]
+
+
+def mean(values: NDArray[Any], weights: Floats | None) -> float:
+    return float(np.average(values, weights=weights))
+
+
+def row_sums(values: Floats) -> Floats:
+    # NumPy reduces a short last axis several times more slowly than it multiplies by ones.
+    return values @ np.ones(values.shape[-1], values.dtype)
+
+
+def log_softmax(margins: Floats) -> Floats:
+    by_class = np.array(margins.T, dtype=float, order="C")
+    by_class -= by_class.max(axis=0)
+    by_class -= np.log(np.exp(by_class).sum(axis=0))
+    return by_class.T
+
+
+def softmax(margins: Floats) -> Floats:
+    return np.exp(log_softmax(margins))

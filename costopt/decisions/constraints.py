@@ -1,0 +1,193 @@
+"""Limits on recall, precision and how often an action is taken. Each is a share of rows, held on average."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.optimize import linprog
+
+from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.costs import CostMatrix
+from costopt.decisions.labels import Label, listed, plain_label
+
+
+class UnmetConstraints(ValueError):
+    """No decision rule that was found meets the constraints."""
+
+
+def _share(value: Any, owner: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{type(owner).__name__} takes a share between 0 and 1, such as 0.1, not {value!r}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class MinRecall:
+    """At least `value` of the rows of class `label` are caught: decided as `label`, or as any of `actions`."""
+
+    label: Label
+    value: float
+    actions: Sequence[Label] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", plain_label(self.label))
+        object.__setattr__(self, "value", _share(self.value, self))
+        if self.actions is not None:
+            several = isinstance(self.actions, Iterable) and not isinstance(self.actions, str)
+            object.__setattr__(self, "actions", tuple(map(plain_label, self.actions if several else [self.actions])))
+
+    def __repr__(self) -> str:
+        actions = "" if self.actions is None else f", actions={list(self.actions)!r}"
+        return f"MinRecall({self.label!r}, {self.value!r}{actions})"
+
+
+@dataclass(frozen=True)
+class MinPrecision:
+    """At least `value` of the rows decided as `label` truly are of that class."""
+
+    label: Label
+    value: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", plain_label(self.label))
+        object.__setattr__(self, "value", _share(self.value, self))
+
+    def __repr__(self) -> str:
+        return f"MinPrecision({self.label!r}, {self.value!r})"
+
+
+@dataclass(frozen=True)
+class MaxRate:
+    """At most `value` of all rows get `action`."""
+
+    action: Label
+    value: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "action", plain_label(self.action))
+        object.__setattr__(self, "value", _share(self.value, self))
+
+    def __repr__(self) -> str:
+        return f"MaxRate({self.action!r}, {self.value!r})"
+
+
+Constraint: TypeAlias = MinRecall | MinPrecision | MaxRate
+_KINDS = {kind.__name__: kind for kind in (MinRecall, MinPrecision, MaxRate)}
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A constraint as a share: the rows in the `counted` cells of the confusion table, over those in the `base`."""
+
+    constraint: Constraint
+    counted: Floats
+    base: Floats
+
+    @property
+    def sign(self) -> int:
+        return 1 if isinstance(self.constraint, MaxRate) else -1
+
+    @property
+    def excess(self) -> Floats:
+        """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met."""
+        return self.sign * (self.counted - self.constraint.value * self.base)
+
+    def share(self, confusion: Floats) -> float:
+        base = float((confusion * self.base).sum())
+        return float((confusion * self.counted).sum()) / base if base > 0 else np.nan
+
+    def shortfall(self, share: Any) -> Any:
+        """By how much a share misses the constraint. A share of no rows misses it wholly."""
+        miss = np.nan_to_num(self.sign * (share - self.constraint.value), nan=1.0)
+        return np.where(miss > 1e-9, miss, 0.0)
+
+
+def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Sequence[int]) -> Floats:
+    """The weight of the rows of each true class that got each action."""
+    return np.bincount(y * shape[1] + decisions, weights, shape[0] * shape[1]).reshape(shape).astype(float)
+
+
+def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
+    if constraints is None:
+        return ()
+    given = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    if not all(isinstance(constraint, Constraint) for constraint in given):
+        raise TypeError(f"constraints must be a list of MinRecall, MinPrecision and MaxRate, not {constraints!r}.")
+    return tuple(_bind(constraint, costs) for constraint in given)
+
+
+def _bind(constraint: Constraint, costs: CostMatrix) -> Bound:
+    def mark(labels: Sequence[Label], known: Sequence[Label], kind: str, hint: str = "") -> Floats:
+        if not labels or any(label not in known for label in labels):
+            raise ValueError(f"{constraint} names {listed(labels)}, but the {kind} are {listed(known)}.{hint}")
+        return np.array([label in labels for label in known], dtype=float)
+
+    every_class, every_action = np.ones(len(costs.classes)), np.ones(len(costs.actions))
+    if isinstance(constraint, MaxRate):
+        taken = mark([constraint.action], costs.actions, "actions")
+        return Bound(constraint, np.outer(every_class, taken), np.outer(every_class, every_action))
+    true = mark([constraint.label], costs.classes, "classes")
+    if isinstance(constraint, MinPrecision):
+        taken = mark([constraint.label], costs.actions, "actions", " Precision needs an action named as its class.")
+        return Bound(constraint, np.outer(true, taken), np.outer(every_class, taken))
+    catching = [constraint.label] if constraint.actions is None else constraint.actions
+    taken = mark(catching, costs.actions, "actions", " Say which of them catch the class, with actions=[...].")
+    return Bound(constraint, np.outer(true, taken), np.outer(true, every_action))
+
+
+def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> UnmetConstraints:
+    reach = "; ".join(
+        f"for {bound.constraint} it is {value:.3f}"
+        if np.isfinite(value)
+        else f"{bound.constraint} has no rows to count"
+        for bound, value in zip(bounds, nearest, strict=True)
+    )
+    others = ", with the others held," if len(bounds) > 1 else ""
+    return UnmetConstraints(
+        f"The constraints cannot be met {reason}. Relax one to its nearest reachable value{others} or drop it: {reach}."
+    )
+
+
+def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -> None:
+    """Refuse constraints that no model could meet, even one that knew every label."""
+    if not bounds:
+        return
+    class_shares = np.bincount(y, weights, len(bounds[0].base)) / (len(y) if weights is None else weights.sum())
+    for bound in bounds:
+        if not (class_shares @ bound.counted).any():
+            raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
+    if not _possible(bounds, class_shares):
+        nearest = [_nearest_possible(bounds, index, class_shares) for index in range(len(bounds))]
+        raise unmet(bounds, nearest, "together, even by a perfect model")
+
+
+def _possible(bounds: Sequence[Bound], class_shares: Floats) -> bool:
+    n_classes, n_actions = bounds[0].base.shape
+    solution = linprog(
+        np.zeros(n_classes * n_actions),
+        A_ub=[bound.excess.ravel() for bound in bounds],
+        b_ub=np.zeros(len(bounds)),
+        A_eq=np.repeat(np.eye(n_classes), n_actions, axis=1),
+        b_eq=class_shares,
+    )
+    return bool(solution.success)
+
+
+def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats) -> float:
+    bound, others = bounds[index], [*bounds[:index], *bounds[index + 1 :]]
+    strict, loose = bound.constraint.value, float(bound.sign > 0)
+    for _ in range(14):
+        value = (strict + loose) / 2
+        relaxed = replace(bound, constraint=replace(bound.constraint, value=value))
+        strict, loose = (strict, value) if _possible([*others, relaxed], class_shares) else (value, loose)
+    return loose
+
+
+def constraint_to_json(constraint: Constraint) -> dict[str, Any]:
+    return {"kind": type(constraint).__name__, **asdict(constraint)}
+
+
+def constraint_from_json(stored: Mapping[str, Any]) -> Constraint:
+    return _KINDS[stored["kind"]](**{key: value for key, value in stored.items() if key != "kind"})

@@ -1,0 +1,152 @@
+"""The one decision rule and the one cost computation.
+
+A cost array has shape (classes, actions), or (rows, classes, actions) where costs differ by row.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from costopt.decisions.arrays import Floats, Ints, mean
+from costopt.decisions.labels import Label, listed
+
+RULES = ("expected_cost", "ratio")
+# Rounding removes the last-digit noise that rescaling or shifting a matrix leaves, so ties fall the same way.
+_DIGITS = 10
+
+
+def cost_rows(costs: Floats, rows: Any) -> Floats:
+    return costs if costs.ndim == 2 else costs[rows]
+
+
+def row_costs(costs: Floats, y: Ints, decisions: Ints) -> Floats:
+    """What each row's decision costs, given its true class."""
+    if costs.ndim == 2:
+        return costs.ravel()[y * costs.shape[1] + decisions]
+    return costs[np.arange(len(y)), y, decisions]
+
+
+def average_cost(costs: Floats, y: Ints, decisions: Ints, weights: Floats | None) -> float:
+    return mean(row_costs(costs, y, decisions), weights)
+
+
+def true_class_costs(costs: Floats, y: Ints) -> Floats:
+    """What every action would cost on each row: rows by actions."""
+    return costs[y] if costs.ndim == 2 else costs[np.arange(len(y)), y]
+
+
+def expected_costs(proba: Floats, costs: Floats) -> Floats:
+    return proba @ costs if costs.ndim == 2 else np.einsum("nj,nja->na", proba, costs)
+
+
+def regret(costs: Floats) -> Floats:
+    return costs - costs.min(axis=-1, keepdims=True)
+
+
+def class_scale(costs: Floats, weights: Floats | None = None) -> Floats:
+    """s_j: the regret of the worst action on each class, or 1 where no action is worse than another."""
+    worst = regret(costs).max(axis=-1)
+    scale = worst if costs.ndim == 2 else np.average(worst, axis=0, weights=weights)
+    return np.where(scale > 0, scale, 1.0)
+
+
+def normalised(values: Floats) -> Floats:
+    return values / values.sum()
+
+
+def theoretical_thresholds(scale: Floats) -> Floats:
+    return np.array([float(f"{share:.{_DIGITS + 2}g}") for share in normalised(1 / scale)])
+
+
+def cheapest(scores: Floats) -> Ints:
+    """Each row's lowest column. A tie goes to the first."""
+    if scores.shape[1] == 2:
+        return (scores[:, 1] < scores[:, 0]).astype(np.intp)
+    return scores.argmin(axis=1)
+
+
+def check_rule(rule: str, classes: Sequence[Label], actions: Sequence[Label]) -> None:
+    if rule not in RULES:
+        raise ValueError(f"rule must be one of {listed(RULES)}, not {rule!r}.")
+    if rule == "ratio" and tuple(actions) != tuple(classes):
+        raise ValueError("rule='ratio' can only choose among the classes. Other actions need rule='expected_cost'.")
+
+
+def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
+    """Thresholds by label as a vector that sums to 1. One class may be left out, and takes the remainder."""
+    if not isinstance(thresholds, Mapping):
+        raise ValueError(f"Thresholds must be a dict by label, such as {{{classes[-1]!r}: 0.2}}, not {thresholds!r}.")
+    missing = [label for label in classes if label not in thresholds]
+    if len(missing) > 1 or any(label not in classes for label in thresholds):
+        raise ValueError(f"The thresholds name {listed(thresholds)}, but the classes are {listed(classes)}.")
+    if not all(isinstance(value, Real) and 0 < float(value) < np.inf for value in thresholds.values()):
+        raise ValueError(f"Thresholds must be positive, finite numbers, not {dict(thresholds)!r}.")
+    remainder = 1 - sum(thresholds.values())
+    if missing and remainder <= 0:
+        raise ValueError(f"The thresholds add up to 1 or more, which leaves nothing for {missing[0]!r}.")
+    vector = np.array([thresholds.get(label, remainder) for label in classes], dtype=float)
+    return vector if abs(vector.sum() - 1) < 1e-9 else normalised(vector)
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Decide argmin_a Σ_j (π_j / c_j) S(j, a), where S is the regret over its scale.
+
+    Under the ratio rule S is 1 − I. `prices` are what constraints add to the costs before the regret is taken.
+    """
+
+    kind: str
+    thresholds: Floats
+    scale: Floats
+    prices: Floats | None = None
+
+    @classmethod
+    def theoretical(cls, kind: str, costs: Floats, weights: Floats | None = None) -> "Rule":
+        scale = class_scale(costs, weights)
+        return cls(kind, theoretical_thresholds(scale), scale)
+
+    def with_thresholds(self, thresholds: Floats) -> "Rule":
+        return replace(self, thresholds=thresholds)
+
+    def rescaled(self, scale: Floats, prices: Floats | None = None) -> "Rule":
+        """The same correction to the theoretical thresholds, for costs of another scale."""
+        return Rule(self.kind, normalised(self.thresholds * self.scale / scale), scale, prices)
+
+    def shrunk(self, share: float) -> "Rule":
+        """Thresholds `share` of the way from the theoretical ones to these, in log space."""
+        theoretical = theoretical_thresholds(self.scale)
+        return self.with_thresholds(normalised(self.thresholds**share * theoretical ** (1 - share)))
+
+    def costs_as_seen(self, costs: Floats) -> Floats:
+        """The ratio rule sees every error on a class as equally dear."""
+        return self.scale[:, None] * (1 - np.eye(len(self.scale))) if self.kind == "ratio" else costs
+
+    def shape(self, costs: Floats) -> Floats:
+        seen = self.costs_as_seen(costs)
+        priced = seen if self.prices is None else seen + self.prices
+        return np.round(regret(priced) / self.scale[:, None], _DIGITS)
+
+    def scores(self, proba: Floats, costs: Floats) -> Floats:
+        """Rows by actions. The lowest is decided."""
+        return expected_costs(proba, self.shape(costs) / self.thresholds[:, None])
+
+    def decide(self, proba: Floats, costs: Floats) -> Ints:
+        return cheapest(self.scores(proba, costs))
+
+    def to_json(self) -> dict[str, Any]:
+        prices = None if self.prices is None else self.prices.tolist()
+        return {
+            "kind": self.kind,
+            "thresholds": self.thresholds.tolist(),
+            "scale": self.scale.tolist(),
+            "prices": prices,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Rule":
+        prices = None if stored["prices"] is None else np.array(stored["prices"], dtype=float)
+        thresholds, scale = (np.array(stored[key], dtype=float) for key in ("thresholds", "scale"))
+        return cls(stored["kind"], thresholds, scale, prices)

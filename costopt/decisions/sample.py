@@ -1,0 +1,61 @@
+"""Labelled rows with predicted probabilities: what thresholds and prices are tuned on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from costopt.decisions.arrays import Floats, Ints, mean, row_sums, take
+from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    y: Ints
+    proba: Floats
+    costs: Floats
+    weights: Floats | None = None
+
+    def rows(self, rows: Any) -> "Sample":
+        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), take(self.weights, rows))
+
+    def decide(self, rule: Rule) -> Ints:
+        return rule.decide(self.proba, self.costs)
+
+    def cost(self, rule: Rule) -> float:
+        return average_cost(self.costs, self.y, self.decide(rule), self.weights)
+
+    @cached_property
+    def losses(self) -> Floats:
+        """Each action's weighted regret on each row, in a unit that does not depend on how the costs were written."""
+        return self.per_row(self._unit_free(regret(self.costs)))
+
+    def loss(self, decisions: Ints) -> float:
+        return float(self.losses[np.arange(len(self.y)), decisions].sum())
+
+    def smoothed_costs(self, scale: Floats) -> Floats:
+        """Each row's cost, averaged over every ratio that the classes' costs could have around the stated one.
+
+        That is a Brier score in the costs' unit. It moves with every probability, where the cost itself moves only
+        when a row crosses a threshold, so it tells two models apart on far fewer rows.
+        """
+        errors = self.proba * scale
+        errors /= row_sums(errors)[:, None]
+        errors[np.arange(len(self.y)), self.y] -= 1
+        return self.unavoidable + scale[self.y] * row_sums(errors * errors) / 2
+
+    @cached_property
+    def unavoidable(self) -> Floats:
+        """What each row would cost if its class were known."""
+        least = self.costs.min(axis=-1)
+        return least[self.y] if least.ndim == 1 else least[np.arange(len(self.y)), self.y]
+
+    def per_row(self, by_class: Floats) -> Floats:
+        """A (classes, actions) table looked up for each row's true class, and weighted."""
+        values = true_class_costs(by_class, self.y)
+        return values if self.weights is None else values * (self.weights / mean(self.weights, None))[:, None]
+
+    @staticmethod
+    def _unit_free(regrets: Floats) -> Floats:
+        return np.round(regrets / (regrets.max() or 1.0), 14)

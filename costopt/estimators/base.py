@@ -1,0 +1,43 @@
+"""What the three classifiers share."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from costopt.decisions.costs import CostMatrix
+from costopt.decisions.labels import label_array
+from costopt.decisions.tuning import mean_cost
+from costopt.training.inputs import Inputs
+
+
+class CostClassifier(ClassifierMixin, BaseEstimator):
+    costs: CostMatrix
+    _bound_costs: CostMatrix
+    _inputs: Inputs
+
+    def predict(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean cost per row, so that higher is better."""
+        decisions = self.predict(X)
+        return -mean_cost(y, decisions, self._bound_costs, X=self._inputs.align(X), sample_weight=sample_weight)
+
+    def _costs_for(self, y: Any) -> CostMatrix:
+        if getattr(y, "shape", (0,))[1:] == (1,):
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
+            )
+        return self.costs
+
+    def _describe(self, costs: CostMatrix, inputs: Inputs) -> None:
+        self._bound_costs, self._inputs = costs, inputs
+        self.classes_, self.actions_ = label_array(costs.classes), label_array(costs.actions)
+        self.n_features_in_ = len(inputs.columns)
+        if inputs.named:
+            self.feature_names_in_ = np.array(inputs.columns, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)

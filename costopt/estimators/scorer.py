@@ -1,0 +1,42 @@
+"""The mean cost as a scikit-learn scorer."""
+
+from typing import Any
+
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from costopt.decisions.costs import CostMatrix
+from costopt.decisions.tuning import mean_cost
+
+
+class _CostScorer:
+    """`make_scorer` would hide X from the metric, and per-row costs are read from it."""
+
+    def __init__(self, costs: CostMatrix) -> None:
+        self._costs = costs
+        self._wants_weights: bool | str | None = True
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return -mean_cost(y, estimator.predict(X), self._costs, X=X, sample_weight=sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> "_CostScorer":
+        self._wants_weights = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="cost_scorer")
+        request.score.add_request(param="sample_weight", alias=self._wants_weights)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # GridSearchCV asks this of a scorer before it passes on the weights given to fit.
+        return True
+
+    def __repr__(self) -> str:
+        return f"cost_scorer({self._costs!r})"
+
+
+def cost_scorer(costs: CostMatrix) -> _CostScorer:
+    """A scorer for `GridSearchCV` and `cross_val_score`: minus the mean cost per row of `predict`."""
+    if not isinstance(costs, CostMatrix):
+        raise TypeError(f"costs must be a CostMatrix, not {costs!r:.80}.")
+    return _CostScorer(costs)

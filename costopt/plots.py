@@ -1,0 +1,25 @@
+"""Plots, each a function that returns a Matplotlib figure."""
+
+from costopt.reporting.curves import threshold_table
+from costopt.reporting.decision_plots import (
+    calibration,
+    confusion,
+    cost_curve,
+    cost_sensitivity,
+    feature_importance,
+    recall_precision,
+)
+from costopt.reporting.search_plots import history, parameter_importance, relabelling
+
+__all__ = [
+    "calibration",
+    "confusion",
+    "cost_curve",
+    "cost_sensitivity",
+    "feature_importance",
+    "history",
+    "parameter_importance",
+    "recall_precision",
+    "relabelling",
+    "threshold_table",
+]

@@ -1,0 +1,122 @@
+"""Plots of a model's decisions.
+
+Each takes a fitted search, and then shows its out-of-fold rows. With X and y it takes a `CostModel` too, and shows those.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from costopt.decisions.uncertainty import amount
+from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
+from costopt.reporting.drawing import GREY, ORANGE, bars, figure, grid, legend, text
+from costopt.reporting.evaluation import summarise
+from costopt.reporting.scored import model_in, scored
+
+_MOST_MISJUDGED_CLASSES = 6
+
+
+def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """Cost against threshold, with the theoretical and chosen ones marked. One curve per class for more than two."""
+    table = threshold_table(source, X, y, sample_weight)
+    canvas, (panel,) = figure("Cost at each threshold")
+    for label, curve in table.groupby("class", sort=False):
+        panel.plot(curve.threshold, curve.cost, label=text(label))
+    for column, style in (
+        ("theoretical", {"marker": "D", "mfc": "none", "color": "black"}),
+        ("chosen", {"marker": "o", "color": ORANGE}),
+    ):
+        if (marked := table[table[column]]).size:
+            panel.plot(marked.threshold, marked.cost, linestyle="", label=column, **style)
+    lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
+    # The ends of a curve can be many times its minimum, and would flatten the part that matters.
+    top = min(table.cost.max(), max(table.cost.quantile(0.7), marked_cost + (marked_cost - lowest)))
+    if top > lowest:
+        panel.set_ylim(lowest - (top - lowest) * 0.08, top + (top - lowest) * 0.08)
+    _threshold_axis(panel, table)
+    panel.set_ylabel("Cost per row")
+    legend(panel)
+    return canvas
+
+
+def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """Recall and precision against threshold. `threshold_table` gives the numbers."""
+    table = threshold_table(source, X, y, sample_weight)
+    canvas, panels = figure("Recall and precision at each threshold", 2)
+    for panel, measure in zip(panels, ("recall", "precision"), strict=True):
+        for label, curve in table.groupby("class", sort=False):
+            panel.plot(curve.threshold, curve[measure], label=text(label))
+        if (chosen := table[table.chosen]).size:
+            panel.plot(chosen.threshold, chosen[measure], "o", color=ORANGE, label="chosen")
+        _threshold_axis(panel, table)
+        panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
+        panel.yaxis.set_major_formatter("{x:.0%}")
+    legend(panels[0])
+    return canvas
+
+
+def _threshold_axis(panel: Axes, table: Any) -> None:
+    if table.threshold[table.chosen | table.theoretical].min() < 0.08:
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_locator(NullLocator())
+    panel.set_xlabel("Threshold")
+
+
+def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """The confusion table in money: the total cost and the number of rows of each kind of outcome."""
+    evaluation = summarise(scored(source, X, y, sample_weight))
+    counts = evaluation.confusion.to_numpy()
+    money = evaluation.confusion_cost.to_numpy() * counts.sum()
+    cells = [
+        [f"{amount(cost)}\n({amount(count)} rows)" for cost, count in zip(*row, strict=True)]
+        for row in zip(money, counts, strict=True)
+    ]
+    return grid(
+        "Total cost of each kind of outcome",
+        money,
+        cells,
+        evaluation.confusion.index,
+        evaluation.confusion.columns,
+        "Decision",
+    )
+
+
+def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """How often a class occurred, against the probability that the model gave it."""
+    rows = scored(source, X, y, sample_weight)
+    canvas, (panel,) = figure("Predicted probability against what happened")
+    panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
+    for position in classes_shown(rows):
+        panel.plot(*reliability(rows, position), "o-", markersize=4, label=text(rows.model.costs.classes[position]))
+    panel.set(xlabel="Predicted probability", ylabel="Observed share")
+    legend(panel)
+    return canvas
+
+
+def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """The cost if mistakes on one class really cost from half to twice what was stated. It shows the dearest six."""
+    rows = scored(source, X, y, sample_weight)
+    canvas, (panel,) = figure("If the stated costs are wrong")
+    factors = 2 ** np.linspace(-1, 1, 5)
+    for position in np.argsort(-rows.theoretical.scale, kind="stable")[:_MOST_MISJUDGED_CLASSES]:
+        as_now, adjusted = np.transpose([cost_if_misjudged(rows, position, factor) for factor in factors])
+        (line,) = panel.plot(factors, as_now, label=f"mistakes on {text(rows.model.costs.classes[position])}")
+        if not rows.model.constraints:  # Moved thresholds would break them.
+            panel.plot(factors, adjusted, ":", color=line.get_color())
+    if not rows.model.constraints:
+        panel.plot([], [], ":", color=GREY, label="with thresholds moved to suit")
+    panel.set_xscale("log")
+    panel.set_xticks([0.5, 1, 2], ["half", "as stated", "twice"])
+    panel.xaxis.set_minor_locator(NullLocator())
+    panel.set(xlabel="What the mistakes really cost", ylabel="Cost per row")
+    legend(panel)
+    return canvas
+
+
+def feature_importance(source: Any) -> Figure:
+    """The 15 features that the trees gain most from."""
+    return bars("What the model relies on", model_in(source).feature_importances_, "Share of the trees' total gain")

@@ -1,0 +1,74 @@
+"""A model with rows that it did not train on: the input of every figure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from costopt.decisions.arrays import Ints, take
+from costopt.decisions.labels import check_groups, check_weights, encode_labels
+from costopt.decisions.rule import Rule, regret
+from costopt.decisions.sample import Sample
+from costopt.training.model import CostModel, parts_of, predict_all
+
+if TYPE_CHECKING:
+    from costopt.search.result import StudyResult
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    model: CostModel
+    sample: Sample
+    decisions: Ints
+    units: Ints | None
+    out_of_fold: bool
+
+    @cached_property
+    def theoretical(self) -> Rule:
+        parts = parts_of(self.model)
+        rule = parts.decider.rule
+        if rule is None or rule.prices is not None:
+            return Rule.theoretical(rule.kind if rule else "expected_cost", self.sample.costs, self.sample.weights)
+        return rule.shrunk(0.0)
+
+    @cached_property
+    def right_actions(self) -> Ints:
+        """For each class, the action of its own name, or else the one that costs least on it."""
+        costs = self.model.costs
+        regrets = regret(self.sample.costs)
+        cheapest = (regrets if regrets.ndim == 2 else regrets.mean(axis=0)).argmin(axis=1)
+        own = [costs.actions.index(label) if label in costs.actions else None for label in costs.classes]
+        return np.array([other if one is None else one for one, other in zip(own, cheapest, strict=True)])
+
+
+def result_in(source: Any) -> "StudyResult":
+    """The study behind a fitted search."""
+    result = source if hasattr(source, "estimate") else getattr(source, "_result", None)
+    if result is None:
+        raise TypeError(f"This needs a fitted CostSearchCV, not {source!r:.80}. A saved model does not keep its study.")
+    return result
+
+
+def model_in(source: Any) -> CostModel:
+    return source if isinstance(source, CostModel) else result_in(source).model
+
+
+def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Scored:
+    """The rows given, or without any the search's own out-of-fold rows."""
+    if isinstance(source, Scored):
+        return source
+    model = model_in(source)
+    if X is None and y is None:
+        if isinstance(source, CostModel):
+            raise ValueError("A model does not keep its training rows. Pass X and y that it has not seen.")
+        result = result_in(source)
+        return Scored(model, result.sample, result.decisions, result.units, True)
+    prediction = predict_all(model, X)
+    n_rows = len(prediction.decisions)
+    weights = check_weights(sample_weight, n_rows)
+    sample = Sample(encode_labels(y, model.costs.classes, n_rows=n_rows), prediction.proba, prediction.costs, weights)
+    counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    return Scored(
+        model, sample.rows(counted), prediction.decisions[counted], take(check_groups(groups, n_rows), counted), False
+    )

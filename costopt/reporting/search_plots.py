@@ -1,0 +1,75 @@
+"""Plots of a fitted search's trials."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+from matplotlib.figure import Figure
+from optuna.importance import get_param_importances
+from optuna.trial import TrialState, create_trial
+
+from costopt.reporting.drawing import BLUE, GREY, ORANGE, bars, figure, grid, legend
+from costopt.reporting.scored import result_in
+from costopt.search.result import trial_table
+from costopt.search.storage import Store
+
+
+def history(search: Any) -> Figure:
+    """Every trial's cost. A pruned trial's is over its first folds only, and may look cheaper than it is."""
+    result = result_in(search)
+    table = pd.DataFrame(trial_table(result.trials))
+    canvas, (panel,) = figure("The search")
+    panel.plot(table.number, table.partial_cost, "x", color=GREY, label="pruned (first folds only)")
+    panel.plot(table.number, table.cv_cost, "o", color=BLUE, label="complete")
+    panel.plot([result.number], [result.cv_cost], "*", color=ORANGE, markersize=15, label="chosen")
+    if (failed := table.number[table.state == "failed"]).size:
+        panel.plot(
+            failed,
+            np.full(len(failed), 0.98),
+            "v",
+            color="firebrick",
+            label="failed",
+            transform=panel.get_xaxis_transform(),
+        )
+    panel.set(xlabel="Trial", ylabel="Cost per row")
+    legend(panel)
+    return canvas
+
+
+def parameter_importance(search: Any) -> Figure:
+    """Optuna's importances, for the score on the first fold: the one score that pruned trials have too."""
+    scored = [
+        trial for trial in result_in(search).trials if trial.intermediate_values and trial.state != TrialState.FAIL
+    ]
+    searched = {name: one for name, one in scored[-1].distributions.items() if not one.single()}
+    comparable = [
+        trial for trial in scored if all(trial.distributions.get(name) == one for name, one in searched.items())
+    ]
+    importances: dict[str, float] = {}
+    if searched and len(comparable) > 2:
+        study = Store.open(optuna.storages.InMemoryStorage()).study("first fold")
+        study.add_trials(
+            create_trial(
+                params={name: trial.params[name] for name in searched},
+                distributions=searched,
+                value=trial.intermediate_values[min(trial.intermediate_values)],
+            )
+            for trial in comparable
+        )
+        with warnings.catch_warnings(action="ignore"):
+            importances = get_param_importances(study)
+    measure = "Share of the differences between trials" if importances else "Too few trials to tell"
+    return bars("Which parameters mattered", pd.Series(importances, dtype=float), measure)
+
+
+def relabelling(search: Any) -> Figure:
+    """The share of each class's training rows that MetaCost gave each label."""
+    result = result_in(search)
+    if result.relabelled is None:
+        raise ValueError("The chosen trial did not use MetaCost, so nothing was relabelled.")
+    shares = result.relabelled / np.maximum(result.relabelled.sum(axis=1, keepdims=True), 1e-300)
+    classes = result.model.costs.classes
+    cells = [[f"{share:.0%}" for share in row] for row in shares]
+    return grid("What MetaCost relabelled", -shares, cells, classes, classes, "Label that the last model learnt")

@@ -1,0 +1,41 @@
+"""A study's result in a few lines."""
+
+from collections import Counter
+from html import escape
+
+from costopt.decisions.uncertainty import amount
+from costopt.reporting.evaluation import comparison, summarise
+from costopt.reporting.scored import scored
+from costopt.search.records import STATE_NAMES
+from costopt.search.result import StudyResult
+
+
+def trial_counts(result: StudyResult) -> dict[str, int]:
+    counts = Counter(trial.state for trial in result.trials)
+    return {name: counts[state] for state, name in STATE_NAMES.items()}
+
+
+def _facts(result: StudyResult) -> dict[str, str]:
+    evaluation, thresholds = summarise(scored(result)), result.model.thresholds_
+    baseline = f"Savings against always deciding {evaluation.baseline_action!r} ({amount(evaluation.baseline_cost)})"
+    return {
+        "Estimated cost per row": str(result.estimate),
+        baseline: comparison(result.estimate.value, evaluation.baseline_cost),
+        "Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())
+        or "none: the highest score decides",
+        "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
+        + f"; chose trial {result.number} ({result.params['strategy']})",
+    }
+
+
+def summary_text(result: StudyResult) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in _facts(result).items())
+
+
+def summary_html(result: StudyResult) -> str:
+    cell = 'style="text-align:left"'
+    rows = "".join(
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(value)}</td></tr>"
+        for name, value in _facts(result).items()
+    )
+    return f"<table><caption {cell}>CostSearchCV</caption>{rows}</table>"

@@ -1,0 +1,1 @@
+"""The search space, the objective, pruning, stored studies and workers."""

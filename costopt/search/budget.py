@@ -1,0 +1,65 @@
+"""When a study has had enough trials."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from costopt.search.records import OUTCOME
+from costopt.training.parameters import whole_number
+
+COUNTED = (TrialState.COMPLETE, TrialState.PRUNED)
+# As a share of the score above the cost of perfect decisions.
+_REAL_IMPROVEMENT = 0.005
+
+
+@dataclass(frozen=True)
+class Budget:
+    n_trials: int | None
+    timeout: float | None
+    patience: int | None
+    started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def checked(cls, n_trials: Any, timeout: Any, patience: Any) -> "Budget":
+        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
+            raise ValueError(f"timeout must be a positive number of seconds, or None, not {timeout!r}.")
+        if n_trials is None and timeout is None and patience is None:
+            raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
+        return cls(
+            None if n_trials is None else whole_number(n_trials, "n_trials"),
+            None if timeout is None else float(timeout),
+            None if patience is None else whole_number(patience, "patience"),
+        )
+
+    def is_met(self, trials: Sequence[FrozenTrial], least_cost: float) -> bool:
+        counted = [trial for trial in trials if trial.state in COUNTED]
+        if self.n_trials is not None and len(counted) >= self.n_trials:
+            return True
+        if not any(trial.state == TrialState.COMPLETE for trial in counted):
+            return False
+        if self.timeout is not None and time.monotonic() - self.started >= self.timeout:
+            return True
+        return self.patience is not None and _since_improvement(counted, least_cost) >= self.patience
+
+    def has_room(self, trials: Sequence[FrozenTrial]) -> bool:
+        """Whether one more can start, counting on those under way to finish."""
+        if self.timeout is not None and time.monotonic() - self.started >= self.timeout:
+            return not any(trial.state == TrialState.RUNNING for trial in trials)
+        return (
+            self.n_trials is None
+            or sum(trial.state in (*COUNTED, TrialState.RUNNING) for trial in trials) < self.n_trials
+        )
+
+
+def _since_improvement(counted: Sequence[FrozenTrial], least_cost: float) -> int:
+    to_beat, since = (float("inf"), float("inf")), 0
+    for trial in counted:
+        since += 1
+        outcome = trial.user_attrs.get(OUTCOME)
+        if outcome and (outcome["shortfall"], outcome["score"] - least_cost) < to_beat:
+            to_beat, since = (outcome["shortfall"], (outcome["score"] - least_cost) * (1 - _REAL_IMPROVEMENT)), 0
+    return since

@@ -1,0 +1,114 @@
+"""What the winner will cost on new rows: its cross-validated cost, corrected. docs/estimate.md gives the method."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from optuna.trial import FrozenTrial
+
+from costopt.decisions.arrays import Floats, Ints, mean
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.rule import row_costs
+from costopt.decisions.sample import Sample
+from costopt.decisions.tables import take_rows
+from costopt.decisions.uncertainty import Estimate, mean_interval
+from costopt.search import records
+from costopt.search.problem import Problem
+from costopt.search.records import Outcome
+from costopt.search.trial_run import winner_scores
+from costopt.training.boosting import by_class
+from costopt.training.trainer import FoldFit
+
+_MOST_CANDIDATES = 25
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
+_MOST_ROWS_FOR_SPREAD = 3_000
+# The rows' own noise is not all: the final model is not quite the one that they scored.
+_WIDENING = 1.1
+
+
+def estimate_cost(
+    problem: Problem,
+    trials: Sequence[tuple[FrozenTrial, Outcome]],
+    fits: Sequence[FoldFit],
+    sample: Sample,
+    decisions: Ints,
+) -> Estimate:
+    """`trials` is ranked. `fits`, `sample` and `decisions` are the winner's, over all the held-out rows."""
+    winner, floor = trials[0][1], mean(sample.unavoidable, sample.weights)
+    costs = row_costs(sample.costs, sample.y, decisions)
+    plain = mean_interval(costs, sample.weights, problem.units(problem.held), float(problem.trainer.scale.max()))
+    regret = max(plain.value + _optimism_of_choices(problem, trials) - floor, 0.0)
+    # Constraints hold a part of the regret in place, but it is too small a correction to treat them apart.
+    value = floor + regret * (1 + winner.rounds_optimism) / (1 + _gain_from_all_rows(problem, fits))
+    below, above = (plain.value - plain.low) * _WIDENING, (plain.high - plain.value) * _WIDENING
+    return Estimate(value, max(value - below, float(sample.unavoidable.min())), value + above)
+
+
+def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, Outcome]]) -> float:
+    """Choose the trial and its thresholds again on a bootstrap sample, and charge them on the rows it left out.
+
+    After Tsamardinos, Greasidou and Borboudakis (2018). Subtracting the real winner's cost on the same rows removes
+    most of the bootstrap's noise, so that few draws are needed.
+    """
+    rows, n_classes = problem.held[problem.stored_positions], len(problem.data.matrix.classes)
+    candidates = []
+    for trial, outcome in [pair for pair in trials if not pair[1].shortfall][:_MOST_CANDIDATES]:
+        margins = records.unpack_margins(trial.user_attrs[records.PREDICTIONS], n_classes)
+        sample = problem.sample(rows, outcome.decider.calibration.proba(margins))
+        candidates.append((outcome.decider, sample, outcome.decider.decide(margins, sample.proba, sample.costs)))
+    scores = np.array([winner_scores(problem, sample, decisions) for _, sample, decisions in candidates])
+    _, first, winning = candidates[0]
+    winning_costs = row_costs(first.costs, first.y, winning)
+    weights = np.ones(len(rows)) if first.weights is None else first.weights
+
+    units = np.unique(problem.units(rows), return_inverse=True)[1]
+    n_units, random = int(units.max()) + 1, np.random.default_rng(problem.seed)
+    excess, charged = 0.0, 0.0
+    for _ in range(int(np.clip(_DRAW_CELLS / (len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
+        counts = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units]
+        decider, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
+        mode = problem.policy.mode_for(decider.strategy)
+        if mode == "solve" or (problem.policy.bounds and mode != "sample"):
+            drawn = sample.rows(np.repeat(np.arange(len(rows)), counts))
+            decisions = sample.decide(problem.policy.settle(drawn, mode).rule)
+        left_out = weights * (counts == 0)
+        excess += left_out @ (row_costs(sample.costs, sample.y, decisions) - winning_costs)
+        charged += left_out.sum()
+    # Choices made on more rows than were stored fit less noise.
+    return max(excess / charged, 0.0) * np.sqrt(len(rows) / len(problem.held)) if charged else 0.0
+
+
+def _gain_from_all_rows(problem: Problem, fits: Sequence[FoldFit]) -> float:
+    """How much more regret one fold model has than the final model, as a share.
+
+    The final model is rid of most of the scatter between fold models. That cannot be taken out of the out-of-fold
+    scores, but it can be added once more, and the harm that this does is about the gain from removing it.
+    """
+    n_folds = len(fits)
+    if n_folds < 3 or len(problem.held) != len(problem.data.y) or not problem.holds_out_every_row:
+        return 0.0
+    positions = problem.stored_positions[:: -(-len(problem.stored_positions) // _MOST_ROWS_FOR_SPREAD)]
+    rows = problem.held[positions]
+    own = np.concatenate([np.full(len(fit.margins), number) for number, fit in enumerate(fits)])[positions]
+    table, inputs = problem.trainer.inputs.select(take_rows(problem.data.table, rows)), problem.trainer.inputs
+    features = [fold.features for fold in problem.trainer.folds]
+    encoded = {one: one.transform(table, inputs) for one in set(features)}
+    by_model = np.array(
+        [
+            by_class(fit.booster.inplace_predict(encoded[one], predict_type="margin"))
+            for fit, one in zip(fits, features, strict=True)
+        ]
+    )
+    # Compare two models that both trained on the row, or the difference would hold its label.
+    each = np.arange(len(rows))
+    scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
+    margins = np.concatenate([fit.margins for fit in fits])[positions]
+    sample = problem.sample(np.tile(rows, 2), np.empty(0))
+
+    def smoothed_regret(both_ways: Floats) -> float:
+        calibrated = replace(sample, proba=fit_calibration(both_ways, sample.y, sample.weights).proba(both_ways))
+        return mean(calibrated.smoothed_costs(problem.trainer.scale) - calibrated.unavoidable, sample.weights)
+
+    as_is = smoothed_regret(np.concatenate([margins, margins]))
+    noisier = smoothed_regret(np.concatenate([margins + scatter, margins - scatter]))
+    return float(np.clip(noisier / max(as_is, 1e-300) - 1, 0, 0.5))

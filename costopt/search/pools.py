@@ -1,0 +1,81 @@
+"""Where folds are trained: on this thread, or on several."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Protocol
+
+from joblib import cpu_count
+
+from costopt.training.boosting import Cancelled, check_device
+from costopt.training.parameters import Settings
+from costopt.training.trainer import FoldFit, Trainer
+
+# Folds side by side beat XGBoost's own threads, but each can need its own copy of a matrix, and all share the GIL.
+_MOST_CELLS_AT_ONCE, _MOST_FOLDS_AT_ONCE = 4e7, 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fold's training, under way or still to start."""
+
+    result: Callable[[], FoldFit]
+    cancel: Callable[[], Any]
+
+
+class Pool(Protocol):
+    @property
+    def width(self) -> int:
+        """How many folds it trains at once."""
+
+    def submit(self, settings: Settings, number: int | None, rounds: int | None = None) -> Job: ...
+
+    def interrupt(self) -> None:
+        """Make every job end soon, with Cancelled. Safe in a signal handler."""
+
+    def close(self) -> None: ...
+
+
+def count_cores(n_jobs: Any) -> int:
+    if n_jobs is None:
+        return int(cpu_count())
+    if not isinstance(n_jobs, Integral) or int(n_jobs) == 0:
+        raise ValueError(f"n_jobs must be a number of cores, or None or -1 for all of them, not {n_jobs!r}.")
+    return int(n_jobs) if int(n_jobs) > 0 else max(int(cpu_count()) + 1 + int(n_jobs), 1)
+
+
+class LocalPool:
+    def __init__(self, trainer: Trainer, cores: int) -> None:
+        check_device(trainer.device)
+        cells = len(trainer.data.y) * len(trainer.folds[0].features.encoder.names)
+        room = max(int(_MOST_CELLS_AT_ONCE // cells), 1) if trainer.device == "cpu" else 1
+        widest = min(cores, room, _MOST_FOLDS_AT_ONCE)
+        self.width = max(range(1, widest + 1), key=lambda width: (width * (cores // width), width))
+        self._trainer, self._threads = trainer, cores // self.width
+        self._executor = ThreadPoolExecutor(self.width, "costopt") if self.width > 1 else None
+        self._interrupted = False
+
+    def submit(self, settings: Settings, number: int | None, rounds: int | None = None) -> Job:
+        dropped = threading.Event()
+
+        def fit() -> FoldFit:
+            if dropped.is_set():
+                raise Cancelled
+            return self._trainer.fit(
+                settings, number, self._threads, lambda: self._interrupted or dropped.is_set(), rounds
+            )
+
+        if self._executor is None:
+            return Job(fit, dropped.set)
+        future: Future[FoldFit] = self._executor.submit(fit)
+        return Job(future.result, dropped.set)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def close(self) -> None:
+        self._interrupted = True
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)

@@ -1,0 +1,29 @@
+"""The progress bar."""
+
+from optuna import Study
+from tqdm import tqdm
+
+from costopt.decisions.uncertainty import amount
+from costopt.search.budget import COUNTED
+from costopt.search.records import OUTCOME
+
+
+class Progress:
+    def __init__(self, study: Study, n_trials: int | None, shown: bool) -> None:
+        self._study = study
+        done = len(study.get_trials(deepcopy=False, states=COUNTED))
+        self._bar = tqdm(total=n_trials and max(n_trials, done), initial=done, unit="trial") if shown else None
+
+    def update(self) -> None:
+        if self._bar is None:
+            return
+        trials = self._study.get_trials(deepcopy=False, states=COUNTED)
+        outcomes = [trial.user_attrs[OUTCOME] for trial in trials if OUTCOME in trial.user_attrs]
+        costs = [outcome["cv_cost"] for outcome in outcomes if not outcome["shortfall"]]
+        best = amount(min(costs)) if costs else "none yet"
+        self._bar.set_postfix_str(f"best cost {best}, {len(trials) - len(outcomes)} pruned", refresh=False)
+        self._bar.update(len(trials) - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

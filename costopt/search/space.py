@@ -1,0 +1,176 @@
+"""What is searched: the default space, with the user's choices laid over it. docs/search.md gives the reasons."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from costopt.training.boosting import check_tree_parameter
+from costopt.training.parameters import (
+    TREE_PARAMETERS,
+    check_own_parameter,
+    standard_name,
+    tree_parameters,
+    whole_number,
+)
+from costopt.training.trainer import Trainer
+
+THRESHOLD_PREFIX = "threshold_"
+
+_TREES: dict[str, BaseDistribution] = {
+    "eta": FloatDistribution(0.08, 0.4, log=True),
+    "max_depth": IntDistribution(2, 10),
+    "gamma": FloatDistribution(1e-3, 1, log=True),
+    "lambda": FloatDistribution(0.3, 20, log=True),
+    "alpha": FloatDistribution(1e-3, 1, log=True),
+    "min_child_weight": FloatDistribution(0.05, 5, log=True),
+    "subsample": FloatDistribution(0.6, 1),
+    "colsample_bytree": FloatDistribution(0.6, 1),
+    "colsample_bynode": FloatDistribution(0.15, 0.8, log=True),
+}
+# The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1.
+_STARTERS = (
+    (0.12, 7, 1e-3, 3.0, 1e-3, 0.2, 0.8, 1.0, 0.3, 0.0),
+    (0.12, 4, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.5),
+    (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3),
+    (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3),
+)
+_ROWS_FOR_FINE_BINS = 8_000
+
+
+@dataclass(frozen=True)
+class Space:
+    """`chosen` is the user's part alone, in a form that can be stored and compared."""
+
+    fixed: dict[str, Any]
+    distributions: dict[str, BaseDistribution]
+    starters: list[dict[str, Any]]
+    chosen: dict[str, Any]
+
+    @classmethod
+    def checked(cls, search_space: Any, strategy: Any, n_bags: Any, trainer: Trainer) -> "Space":
+        strategies = list(dict.fromkeys(strategy)) if isinstance(strategy, list | tuple) and strategy else [strategy]
+        for one in strategies:
+            check_own_parameter("strategy", one)
+        chosen = _standardised(search_space)
+        for name, value in chosen.items():
+            _check(name, value, trainer)
+        default = {
+            "strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0],
+            "n_bags": whole_number(n_bags, "n_bags"),
+            **_TREES,
+            "max_bin": 64 if len(trainer.data.y) < _ROWS_FOR_FINE_BINS else 256,
+            "max_cat_to_onehot": 16,
+        }
+        ratio = float(np.clip(np.round(trainer.scale.max() / trainer.scale.min(), 6), 3, 30))
+        if len(trainer.scale) > 2:
+            default["class_weight_power"] = FloatDistribution(0, 1)
+        elif "class_weight_power" not in chosen:
+            default["scale_pos_weight"] = FloatDistribution(1, ratio, log=True)
+        merged = default | chosen
+        distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
+        starters = [
+            dict(zip(_TREES, trees, strict=True)) | {"class_weight_power": power, "scale_pos_weight": ratio**power}
+            for *trees, power in _STARTERS
+        ]
+        if isinstance(merged["strategy"], CategoricalDistribution):
+            starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
+        return cls(
+            {name: value for name, value in merged.items() if name not in distributions},
+            distributions,
+            starters,
+            {name: _storable(value) for name, value in chosen.items()},
+        )
+
+    @property
+    def strategies(self) -> Sequence[Any]:
+        return _values(self.distributions.get("strategy") or self.fixed["strategy"])
+
+    def suggest(self, trial: optuna.Trial) -> dict[str, Any]:
+        return relevant(self.fixed | {name: _suggest(trial, name, one) for name, one in self.distributions.items()})
+
+
+def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name != "n_bags" or settings["strategy"] == "metacost"}
+
+
+def within(value: Any, distribution: BaseDistribution) -> bool:
+    if not isinstance(distribution, FloatDistribution | IntDistribution):
+        return value in _values(distribution)
+    steps = 0 if distribution.step is None else (value - distribution.low) / distribution.step
+    return bool(distribution.low <= value <= distribution.high and steps == round(steps))
+
+
+def _suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, FloatDistribution):
+        return float(
+            trial.suggest_float(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+        )
+    if isinstance(distribution, IntDistribution):
+        return int(
+            trial.suggest_int(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+        )
+    return _plain(trial.suggest_categorical(name, _values(distribution)))
+
+
+def _values(value: Any) -> Sequence[Any]:
+    """The values, or the extremes, that a setting can take."""
+    if isinstance(value, FloatDistribution | IntDistribution):
+        return value.low, value.high
+    return value.choices if isinstance(value, CategoricalDistribution) else [value]
+
+
+def _standardised(search_space: Any) -> dict[str, Any]:
+    if not isinstance(search_space, Mapping | None):
+        raise TypeError(f"search_space must be a dict of Optuna distributions or fixed values, not {search_space!r}.")
+    chosen: dict[str, Any] = {}
+    for given, value in (search_space or {}).items():
+        if str(given).startswith(THRESHOLD_PREFIX):
+            if isinstance(value, BaseDistribution):
+                raise ValueError(f"search_space cannot search {given!r}. Use thresholds='sample' for that.")
+            continue  # It came with best_params_, and thresholds are found afresh.
+        if (name := standard_name(given)) in chosen:
+            raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
+        chosen[name] = value if isinstance(value, BaseDistribution) else _plain(value)
+    return chosen
+
+
+def _check(name: str, value: Any, trainer: Trainer) -> None:
+    if name == "scale_pos_weight" and len(trainer.scale) > 2:
+        raise ValueError(
+            "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
+            "each class by its cost to that power."
+        )
+    if name in ("monotone_constraints", "interaction_constraints"):
+        for encoder in (fold.features.encoder for fold in trainer.folds):
+            tree_parameters({name: value}, encoder.names, encoder.levels)
+        if name == "monotone_constraints" and len(trainer.scale) > 2:
+            raise ValueError(
+                "monotone_constraints needs two classes. With more, XGBoost pushes every class's score the same way, "
+                "so no probability would be monotone."
+            )
+        return
+    if isinstance(value, list | dict) or value is None:
+        raise ValueError(
+            f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
+            "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
+        )
+    for one in _values(value):
+        check_own_parameter(name, one)
+    if name in TREE_PARAMETERS and not isinstance(value, BaseDistribution):
+        check_tree_parameter(name, value, "cpu" if name != "sampling_method" else trainer.device)
+
+
+def _plain(value: Any) -> Any:
+    """As it will come back from the study's storage."""
+    return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, FloatDistribution | IntDistribution):
+        return {"low": value.low, "high": value.high, "step": value.step, "log": value.log}
+    return {"choices": _plain(value.choices)} if isinstance(value, CategoricalDistribution) else value

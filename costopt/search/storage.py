@@ -1,0 +1,139 @@
+"""Where a study is kept, and which study a name means."""
+
+import hashlib
+import logging
+import os
+import random
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import FileLock
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+
+JOURNAL = "journal.log"
+
+
+def default_root() -> Path:
+    return Path("mlruns").resolve()
+
+
+def study_folder(root: Path, name: str) -> Path:
+    """A folder name that is safe everywhere, and differs whenever the study's name does, even by case alone."""
+    safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
+    return root / "studies" / (safe if safe == name else f"{safe}.{hashlib.sha256(name.encode()).hexdigest()[:8]}")
+
+
+def generated_name() -> str:
+    return f"study-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+class _JournalLock:
+    """An operating-system lock, which dies with its process. Optuna's own blocks others for 30 s after a kill."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal, self._lock = journal, FileLock(f"{journal}.guard")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _JournalLock, (self._journal,)
+
+    def acquire(self) -> bool:
+        self._lock.acquire()
+        try:
+            self._cut_unfinished_line()
+        except BaseException:
+            self._lock.release()
+            raise
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _cut_unfinished_line(self) -> None:
+        """The next entry would fuse with it, and make the journal unreadable for good."""
+        with self._journal.open("rb+") as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - 1, 0))
+            if stream.read(1) not in (b"", b"\n"):
+                stream.seek(0)
+                stream.truncate(stream.read().rfind(b"\n") + 1)
+
+
+@dataclass(frozen=True)
+class Store:
+    """`folder` is set for a journal file, whose workers can all see each other's locks there."""
+
+    storage: BaseStorage
+    folder: Path | None
+
+    @classmethod
+    def open(cls, storage: Any) -> "Store":
+        if isinstance(storage, BaseStorage):
+            return cls(storage, None)
+        if isinstance(storage, str) and "://" in storage:
+            return cls(_database(storage), None)
+        if not isinstance(storage, str | os.PathLike) or Path(storage).is_dir():
+            raise TypeError(
+                f"storage must be a database URL, a journal file's path or an Optuna storage, not {storage!r}."
+            )
+        journal = Path(storage).resolve()
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        with journal.open("ab+") as stream:
+            stream.seek(0)
+            # Mending a journal cuts it, which must never happen to a file of another kind.
+            if not b'{"op_code"'.startswith(stream.read(10)):
+                raise ValueError(
+                    f"{journal} is not an Optuna journal. For a SQLite database, pass 'sqlite:///{storage}'."
+                )
+        lock: Any = _JournalLock(journal)
+        return cls(JournalStorage(JournalFileBackend(str(journal), lock)), journal.parent)
+
+    def generations(self, name: str) -> list[str]:
+        """The studies under this name, oldest first. `if_exists="new"` adds "name#2", "name#3" and so on."""
+        pattern = re.compile(re.escape(name) + r"(?:#(\d+))?")
+        matches = [match for one in optuna.get_all_study_names(self.storage) if (match := pattern.fullmatch(one))]
+        return [match[0] for match in sorted(matches, key=lambda match: int(match[1] or 1))]
+
+    def name_for(self, name: str, if_exists: str) -> str:
+        known = self.generations(name)
+        if not known or if_exists == "resume":
+            return known[-1] if known else name
+        return f"{name}#{int(known[-1][len(name) + 1 :] or 1) + 1}"
+
+    def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> optuna.Study:
+        with _quiet_optuna():
+            return optuna.create_study(
+                storage=self.storage, study_name=name, sampler=sampler, pruner=pruner, load_if_exists=True
+            )
+
+
+def _database(url: str) -> BaseStorage:
+    from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
+
+    # Workers that start together on an empty database collide as they create its tables.
+    for _ in range(5):
+        try:
+            return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+        except (IntegrityError, ProgrammingError, OperationalError, AssertionError):
+            time.sleep(random.SystemRandom().uniform(0.1, 0.8))
+    return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    logger = logging.getLogger("optuna")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""MLflow runs, the logged model and the UI."""

@@ -1,0 +1,51 @@
+"""A study's result as a folder of files, which can wait on disk for a server that is down."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from costopt.reporting.scored import scored
+from costopt.search.result import StudyResult
+from costopt.tracking import entries
+from costopt.tracking.entries import Entries
+from costopt.training.model import parts_of
+from costopt.training.model_file import untrusted_types
+
+MODEL_FILE = "model.costopt"
+
+
+@dataclass(frozen=True)
+class Parcel:
+    folder: Path
+
+    @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts"
+
+    @property
+    def contents(self) -> Path:
+        """Written last, so that a parcel that has this file is whole."""
+        return self.folder / "parcel.json"
+
+    def pack(self, result: StudyResult, name: str) -> None:
+        # Matplotlib takes half a second to import, and a study that fails has no use for it.
+        from costopt.reporting.drawing import render
+        from costopt.reporting.report import draw_all, report_html
+
+        result.model.save(self.artifacts / MODEL_FILE)
+        (self.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
+        rows = scored(result)
+        figures = draw_all(result, rows)
+        (self.artifacts / "plots").mkdir()
+        for plot, canvas in figures.items():
+            (self.artifacts / "plots" / f"{plot}.png").write_bytes(render(canvas, "png"))
+            canvas.set_layout_engine("none")  # Laying it out again would take as long as drawing it.
+        (self.artifacts / "report.html").write_text(report_html(result, rows, figures, name), encoding="utf-8")
+        stored = {"entries": asdict(entries.of_result(result)), "trusted": untrusted_types(parts_of(result.model))}
+        self.contents.write_text(json.dumps(stored))
+
+    def entries(self) -> Entries:
+        return Entries(**json.loads(self.contents.read_text())["entries"])
+
+    def trusted(self) -> list[str]:
+        return json.loads(self.contents.read_text())["trusted"]

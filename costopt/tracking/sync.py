@@ -1,0 +1,56 @@
+"""Bring MLflow up to date with stored studies."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import optuna
+
+from costopt.decisions.labels import listed
+from costopt.search import records
+from costopt.search.crew import Crew
+from costopt.search.storage import JOURNAL, Store
+from costopt.tracking.destination import DEFAULT_EXPERIMENT, Destination
+from costopt.tracking.local_store import local_uri, repair_paths
+from costopt.tracking.tracked_study import TRACKING, TrackedStudy
+
+
+def sync(root: Path, name: str | None, storage: str | None, uri: str | None) -> Iterator[str]:
+    """Sync the study of this name, or every study that was tracked, and say what was done for each."""
+    repair_paths(root)
+    if storage is not None and "://" not in storage and not Path(storage).exists():
+        raise FileNotFoundError(f"There is no journal file at {storage}.")
+    places = [storage] if storage else sorted(root.glob(f"studies/*/{JOURNAL}"))
+    known, synced = [], 0
+    for store in map(Store.open, places):
+        names = optuna.get_all_study_names(store.storage)
+        known += names
+        for found in names if name is None else store.generations(name):
+            study = store.study(found)
+            if name is not None or TRACKING in study.user_attrs:
+                synced += 1
+                yield _sync_study(study, store, root, uri)
+    if not synced:
+        wanted = "No tracked study" if name is None else f"No study named {name!r}"
+        there = (
+            f" The studies there are {listed(known)}." if known else " Run this where the study ran, or pass --storage."
+        )
+        raise ValueError(f"{wanted} is in {'that storage' if storage else root}.{there}")
+
+
+def _sync_study(study: optuna.Study, store: Store, root: Path, uri: str | None) -> str:
+    stored = {field: value for field, value in study.user_attrs.get(TRACKING, {}).items() if field != "key"}
+    former = stored.pop("uri", None)
+    # The stored URI has no password, and the server may have moved, so the environment's comes first.
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI") if former or not stored else None
+    if uri is not None and uri != former:
+        stored |= {"experiment_id": None, "outer_run_id": None}  # Ids mean nothing in another store.
+    if not stored.get("experiment_id"):
+        stored["experiment_name"] = stored.get("experiment_name") or DEFAULT_EXPERIMENT
+    destination = Destination(uri or from_environment or former or local_uri(root), **stored)
+    with Crew(study, store.folder) as crew:
+        crew.bury_dead_trials()
+        tracked = TrackedStudy(study, destination, root, crew, strict=True)
+        tracked.open()
+        tracked.close(None, None)
+    return f"{study.study_name}: {len(records.finished(study))} trials are in MLflow at {destination.shown}, under run {tracked.run_id}"

@@ -1,0 +1,1 @@
+"""Feature encoding, folds, boosting, MetaCost and the fitted model."""

@@ -1,0 +1,86 @@
+"""The training data, checked once."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from costopt.decisions.arrays import Floats, Ints, take
+from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.labels import (
+    check_groups,
+    check_weights,
+    factorize_labels,
+    label_array,
+    positions,
+    require_several_classes,
+)
+from costopt.decisions.rule import cost_rows
+from costopt.decisions.tables import Table, as_table, take_rows
+from costopt.decisions.tuning import warn_if_one_action_always_wins
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`y` and `groups` are positions, and `costs` is in the order of `matrix`."""
+
+    table: Table
+    y: Ints
+    weights: Floats | None
+    groups: Ints | None
+    matrix: CostMatrix
+    costs: Floats
+
+    @classmethod
+    def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
+        table = as_table(X)
+        n_rows = table.shape[0]
+        codes, labels = factorize_labels(y, n_rows=n_rows)
+        matrix = bind(costs, labels)
+        encoded = positions(labels, matrix.classes, "y")[codes]
+        weights = check_weights(sample_weight, n_rows)
+        data = cls(table, encoded, weights, check_groups(groups, n_rows), matrix, cost_array(matrix, table))
+        require_several_classes(encoded[data.counted], matrix.classes)
+        warn_if_one_action_always_wins(data.costs, matrix.actions)
+        return data
+
+    @property
+    def counted(self) -> Ints:
+        """The rows whose weight is not zero."""
+        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return label_array(self.matrix.classes)[self.y]
+
+    def rows(self, rows: Ints) -> "Dataset":
+        table, costs = take_rows(self.table, rows), cost_rows(self.costs, rows)
+        return Dataset(table, self.y[rows], take(self.weights, rows), take(self.groups, rows), self.matrix, costs)
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short digest of arrays, tables and text that is the same on every machine."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, pd.DataFrame):
+            digest.update(fingerprint(*(_column_bytes(column) for _, column in part.items())).encode())
+        elif isinstance(part, np.ndarray):
+            wide = part.astype("<i8", copy=False) if part.dtype.kind in "biu" else part
+            digest.update(str(part.shape).encode())
+            digest.update(np.ascontiguousarray(wide).data)
+        elif hasattr(part, "indptr"):
+            digest.update(fingerprint(part.data, part.indices, part.indptr, part.shape).encode())
+        else:
+            digest.update(repr(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def _column_bytes(column: pd.Series) -> str:
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        return fingerprint(np.where(np.isnan(values), np.nan, values))
+    codes, distinct = pd.factorize(column.astype("str"))
+    return fingerprint(codes, distinct.tolist())

@@ -1,0 +1,78 @@
+"""One fold's rows and its XGBoost matrices, which are built once and lent to one trial at a time."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import xgboost as xgb
+
+from costopt.decisions.arrays import Ints
+from costopt.training.encoding import Values
+from costopt.training.features import Features
+from costopt.training.splits import Split
+
+# A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
+_MOST_PLAIN_HELD_CELLS = 4e6
+_MOST_BIN_COUNTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them."""
+
+    values: Values
+    positions: Ints | None = None
+
+    def cut(self) -> Values:
+        return self.values if self.positions is None else self.values[self.positions]
+
+
+@dataclass(eq=False)
+class _Binned:
+    reference: xgb.QuantileDMatrix
+    held: xgb.DMatrix
+    idle: list[xgb.QuantileDMatrix] = field(default_factory=list)
+
+
+class Fold:
+    def __init__(self, split: Split, features: Features, train: Rows, held: Rows) -> None:
+        self.split, self.features, self._train, self._held = split, features, train, held
+        self._binned: dict[int, _Binned] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # XGBoost's matrices cannot be pickled, so each process builds its own.
+        return Fold, (self.split, self.features, self._train, self._held)
+
+    @contextmanager
+    def matrices(self, max_bin: int, threads: int) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
+        """The training and held-out matrices. The first is the borrower's alone, to set labels and weights on."""
+        options: dict[str, Any] = {
+            "feature_types": self.features.encoder.feature_types,
+            "enable_categorical": True,
+            "nthread": threads,
+        }
+        with self._lock:
+            if max_bin not in self._binned:
+                if len(self._binned) >= _MOST_BIN_COUNTS:
+                    del self._binned[next(reversed(self._binned))]
+                self._binned[max_bin] = self._bin(max_bin, options)
+            binned = self._binned[max_bin]
+            if not binned.idle:
+                binned.idle.append(
+                    xgb.QuantileDMatrix(self._train.cut(), ref=binned.reference, max_bin=max_bin, **options)
+                )
+            train = binned.idle.pop()
+        try:
+            yield train, binned.held
+        finally:
+            binned.idle.append(train)
+
+    def _bin(self, max_bin: int, options: dict[str, Any]) -> _Binned:
+        train = xgb.QuantileDMatrix(self._train.cut(), max_bin=max_bin, **options)
+        values = self._held.cut()
+        if values.size > _MOST_PLAIN_HELD_CELLS:
+            return _Binned(train, xgb.QuantileDMatrix(values, ref=train, max_bin=max_bin, **options), [train])
+        return _Binned(train, xgb.DMatrix(values, **options), [train])

@@ -1,0 +1,163 @@
+"""The fitted model."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost as xgb
+from numpy.typing import NDArray
+
+from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.constraints import Constraint
+from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.labels import Label, label_array, listed
+from costopt.decisions.rule import Rule, check_rule, expected_costs, threshold_vector
+from costopt.training.model_file import read_model, write_model
+from costopt.training.model_parts import ModelParts
+
+
+class CostModel:
+    """Boosters, their calibration and the decision rule. Get one from a search, or from `costopt.load`."""
+
+    def __init__(self, parts: ModelParts) -> None:
+        self._parts = parts
+
+    @property
+    def costs(self) -> CostMatrix:
+        return self._parts.costs
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return self._parts.constraints
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return label_array(self.costs.classes)
+
+    @property
+    def actions_(self) -> NDArray[Any]:
+        return label_array(self.costs.actions)
+
+    @property
+    def thresholds_(self) -> dict[Label, float] | None:
+        """What `predict` applies to `predict_proba`, or None if it takes the highest score."""
+        rule = self._parts.decider.rule
+        return None if rule is None else dict(zip(self.costs.classes, rule.thresholds.tolist(), strict=True))
+
+    @property
+    def boosters_(self) -> list[xgb.Booster]:
+        return [member.booster for member in self._parts.ensemble.members]
+
+    @property
+    def booster_weights_(self) -> list[float]:
+        """The share of each booster in the model's margins."""
+        return [member.weight for member in self._parts.ensemble.members]
+
+    @property
+    def feature_importances_(self) -> pd.Series:
+        """Each feature's share of the total gain, by name. With a preprocessor, the features are its outputs."""
+        return pd.Series(self._parts.ensemble.importances(), name="importance")
+
+    def transform(self, X: Any) -> list[Any]:
+        """The matrix that each of `boosters_` reads. A categorical column holds the codes of its levels."""
+        return self._parts.ensemble.matrices(self._parts.ensemble.inputs.align(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities of the true classes, in the order of `classes_`."""
+        ensemble = self._parts.ensemble
+        return self._parts.decider.calibration.proba(ensemble.margins(ensemble.inputs.align(X)))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The action for each row."""
+        return self.actions_[predict_all(self, X).decisions]
+
+    def expected_costs(self, X: Any) -> pd.DataFrame:
+        """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
+        prediction = predict_all(self, X)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(expected_costs(prediction.proba, prediction.costs), index, list(self.costs.actions))
+
+    def with_thresholds(self, thresholds: Mapping[Any, float]) -> "CostModel":
+        """A new model that decides with these thresholds. One class may be left out, and takes the remainder."""
+        self._refuse_if_constrained("with_thresholds")
+        rule = self._parts.decider.rule or Rule.theoretical(
+            "expected_cost", np.diag(-self._parts.averages.scale(self.costs))
+        )
+        return self._deciding(rule.with_thresholds(threshold_vector(thresholds, self.costs.classes)), self.costs)
+
+    def with_costs(self, costs: CostMatrix) -> "CostModel":
+        """A new model for other costs. It keeps the tuned correction, so dearer misses flag more rows."""
+        self._refuse_if_constrained("with_costs")
+        rule, averages = self._parts.decider.rule, self._parts.averages
+        if self._parts.decider.strategy == "metacost":
+            raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
+        if rule is None:
+            raise ValueError("This model takes the highest score whatever the costs. Call with_thresholds first.")
+        costs = bind(costs, self.costs.classes, "The model")
+        if costs.classes != self.costs.classes:
+            raise ValueError(
+                f"The costs have the classes {listed(costs.classes)}, the model {listed(self.costs.classes)}."
+            )
+        check_rule(rule.kind, costs.classes, costs.actions)
+        scale = averages.scale(costs)
+        if costs.columns:
+            # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
+            scale = scale * rule.scale / averages.scale(self.costs)
+        return self._deciding(rule.rescaled(scale), costs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file. An existing one is replaced only once the new one is complete."""
+        write_model(self._parts, path)
+
+    def _deciding(self, rule: Rule, costs: CostMatrix) -> "CostModel":
+        return CostModel(replace(self._parts, costs=costs, decider=replace(self._parts.decider, rule=rule)))
+
+    def _refuse_if_constrained(self, method: str) -> None:
+        if self.constraints:
+            raise ValueError(
+                f"{method} would break the constraints {listed(self.constraints)}: their prices were solved on "
+                "out-of-fold rows, which the model does not keep. Fit again with search_space=best_params_, n_trials=1."
+            )
+
+    def __repr__(self) -> str:
+        return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    proba: Floats
+    costs: Floats
+    decisions: Ints
+
+
+def predict_all(model: CostModel, X: Any) -> Prediction:
+    parts = parts_of(model)
+    table = parts.ensemble.inputs.align(X)
+    costs = cost_array(parts.costs, table)
+    margins = parts.ensemble.margins(table)
+    proba = parts.decider.calibration.proba(margins)
+    return Prediction(proba, costs, parts.decider.decide(margins, proba, costs))
+
+
+def decision_table(model: CostModel, X: Any) -> pd.DataFrame:
+    """What serving and the command line give: the decision, and each class's probability."""
+    prediction = predict_all(model, X)
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    table = pd.DataFrame(prediction.proba, index, [f"probability_{label}" for label in model.costs.classes])
+    table.insert(0, "decision", model.actions_[prediction.decisions])
+    return table
+
+
+def parts_of(model: CostModel) -> ModelParts:
+    return model._parts
+
+
+def load(path: str | os.PathLike[str], trusted: Collection[str | type] | None = None) -> CostModel:
+    """Open a saved model. No code from the file is run.
+
+    A preprocessor made of types that skops does not trust by default loads only if `trusted` names them.
+    """
+    return CostModel(read_model(path, trusted))

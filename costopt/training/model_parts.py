@@ -1,0 +1,36 @@
+"""Everything that a fitted model consists of."""
+
+from dataclasses import dataclass
+
+from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.calibration import Calibration
+from costopt.decisions.constraints import Constraint
+from costopt.decisions.costs import CostMatrix
+from costopt.decisions.rule import Rule
+from costopt.training.averages import ClassAverages
+from costopt.training.ensemble import Ensemble
+
+
+@dataclass(frozen=True, eq=False)
+class Decider:
+    """From margins to decisions, in a trial and in the fitted model alike. No `rule` means the highest score."""
+
+    strategy: str
+    calibration: Calibration
+    rule: Rule | None
+
+    def decide(self, margins: Floats, proba: Floats, costs: Floats) -> Ints:
+        if self.rule is not None:
+            return self.rule.decide(proba, costs)
+        # MetaCost's last model has learnt the costs from its labels, and calibration would undo that.
+        return (margins if self.strategy == "metacost" else proba).argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelParts:
+    costs: CostMatrix
+    constraints: tuple[Constraint, ...]
+    ensemble: Ensemble
+    decider: Decider
+    averages: ClassAverages
+    target: str | None
