@@ -15,9 +15,15 @@ from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 from costopt.decisions.tables import column_of
 
+_SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
+
+
+def _in_range(value: Any) -> bool:
+    return bool(abs(value) <= MAX_COST)
+
 
 def _finite(value: Any, what: str) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not abs(value) <= MAX_COST:
+    if not isinstance(value, Real) or isinstance(value, bool) or not _in_range(value):
         raise ValueError(f"{what} must be a finite number, no larger than {MAX_COST:g}, but is {value!r:.80}.")
     return float(value)
 
@@ -68,6 +74,8 @@ def _grid(values: Any) -> tuple[list[list[Any]], Sequence[Any] | None, Sequence[
                 raise ValueError(f"The costs for {label!r} lack {listed(lacking)}. State every cell, zeros too.")
         return [[row[column] for column in columns] for row in values.values()], list(values), columns
     line = list | tuple | np.ndarray
+    if isinstance(values, np.ndarray) and values.size > MAX_CLASSES * MAX_ACTIONS:
+        raise ValueError(f"The cost matrix has shape {values.shape}. {_SIZE_LIMITS}")
     rows = values.tolist() if isinstance(values, np.ndarray) else values
     if not isinstance(rows, line) or len(rows) == 0 or not all(isinstance(row, line) for row in rows):
         raise ValueError("Costs must be a nested list, a 2-D array, a nested dict or a DataFrame.")
@@ -110,10 +118,7 @@ class CostMatrix:
             grid, down, across = [list(column) for column in zip(*grid, strict=True)], across, down
         n_classes, n_actions = len(grid), len(grid[0]) if grid else 0
         if not (2 <= n_classes <= MAX_CLASSES and 2 <= n_actions <= MAX_ACTIONS):
-            raise ValueError(
-                f"The cost matrix has {n_classes} classes and {n_actions} actions. It needs at least two of each, "
-                f"and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
-            )
+            raise ValueError(f"The cost matrix has {n_classes} classes and {n_actions} actions. {_SIZE_LIMITS}")
         true = _axis(down, classes, "classes") or tuple(range(n_classes))
         taken = _axis(across, actions, "actions") or true
         if (len(true), len(taken)) != (n_classes, n_actions):
@@ -180,6 +185,11 @@ def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMat
     offered = ordered if set(actions) == set(classes) else actions
     cells = [[costs._cells[classes.index(true)][actions.index(taken)] for taken in offered] for true in ordered]
     return CostMatrix(cells, rows="true", classes=ordered, actions=offered)
+
+
+def named_positive(costs: CostMatrix) -> Label | None:
+    """The positive class of a matrix made by `binary`."""
+    return costs.classes[1] if costs._other_class_unnamed else None
 
 
 def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: str) -> tuple[Label, Label]:

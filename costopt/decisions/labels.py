@@ -16,6 +16,8 @@ Label: TypeAlias = str | int | float | bool
 
 def plain_label(value: Any) -> Label:
     label = value.item() if isinstance(value, np.generic) else value
+    if isinstance(label, complex):
+        raise ValueError(f"Complex data not supported, as in the label {value!r}.")
     if not isinstance(label, str | int | float) or label != label:
         raise ValueError(f"Unknown label type: {value!r}. A label must be text, a number or a boolean.")
     return label

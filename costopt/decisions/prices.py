@@ -12,7 +12,7 @@ from costopt.decisions.rule import Rule, class_scale, expected_costs, regret
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds, threshold_line, thresholds_at
 
-_MOST_SWEEPS = 25
+_MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +90,17 @@ class _PriceSearch:
         best = point = self.visit(thresholds, np.zeros(len(self.bounds)))
         if not point.shortfalls.any():
             return point
-        for _ in range(_MOST_SWEEPS if len(self.bounds) > 1 else 1):
+        for sweep in range(_MOST_SWEEPS if len(self.bounds) > 1 else 1):
             before = point
+            # Constraints that pull against each other can take turns at being just missed. Aiming inside ends that.
+            margin = (
+                0.0
+                if sweep < _PLAIN_SWEEPS or not best.shortfalls.any()
+                else _FIRST_MARGIN * 1.4 ** (sweep - _PLAIN_SWEEPS)
+            )
             for index in range(len(self.bounds)):
                 line = self._price_line(point, index)
-                shortfalls = np.where(line.reachable, self._shortfalls(line, index), np.inf)
+                shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
                 step = int(shortfalls.argmin())
                 multiplier = 0.0 if step == 0 else middle(line.edges[step], line.edges[step + 1])
                 point = self.visit(thresholds, _replaced(point.multipliers, index, multiplier))
@@ -103,7 +109,8 @@ class _PriceSearch:
                     nudged = middle(line.edges[step], line.edges[step + 1])
                     point = self.visit(thresholds, _replaced(point.multipliers, index, nudged))
                 best = min(best, point, key=_rank)
-            if np.array_equal(point.shares, before.shares, equal_nan=True):
+            settled = np.array_equal(point.shares, before.shares, equal_nan=True)
+            if not point.shortfalls.any() and (settled or margin):
                 break
         return best
 
@@ -150,9 +157,10 @@ class _PriceSearch:
         proba = self.sample.proba
         return Line(without.scores(proba, self.sample.costs), expected_costs(proba, per_multiplier))
 
-    def _shortfalls(self, line: Line, index: int) -> Floats:
+    def _shortfalls(self, line: Line, index: int, margin: float = 0.0) -> Floats:
         counted, base = line.totals(self.counted[index]), line.totals(self.base[index])
-        return self.bounds[index].shortfall(np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 1e-9))
+        shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 1e-9)
+        return self.bounds[index].shortfall(shares + self.bounds[index].sign * margin)
 
     def _best_on(self, line: Line) -> float:
         shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)

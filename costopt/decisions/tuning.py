@@ -119,7 +119,7 @@ def warn_if_one_action_always_wins(costs: Floats, actions: Sequence[Label]) -> N
     never_worse = ~regret(costs).reshape(-1, len(actions)).any(axis=0)
     if never_worse.any():
         warnings.warn(
-            f"Under these costs {actions[never_worse.argmax()]!r} is always the best action, whatever the true class, "
-            "so no model can do better than choosing it every time. Check the signs, and rows=.",
+            f"Under these costs {actions[int(never_worse.argmax())]!r} is always the best action, whatever the true "
+            "class, so no model can do better than choosing it every time. Check the signs, and rows=.",
             stacklevel=2,
         )

@@ -36,7 +36,7 @@ def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) 
     """What each independent unit, a row or a group, adds to the error of the mean."""
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     errors = (values - mean(values, weights)) * shares
-    return errors if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], errors)
+    return errors if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], errors).astype(float)
 
 
 def mean_interval(values: Floats, weights: Floats | None, groups: Ints | None, dearest: float = 0.0) -> Estimate:

@@ -39,5 +39,5 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = len(inputs.columns)
         if inputs.named:
             self.feature_names_in_ = np.array(inputs.columns, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_

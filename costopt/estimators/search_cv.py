@@ -2,7 +2,6 @@
 
 import copy
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -150,7 +149,7 @@ class CostSearchCV(CostClassifier):
                 self._keep(gathered)
         if self.verbose:
             hint = "\nSee every trial with: costopt ui" if self.model_uri_ else ""
-            print(summary_text(self._result) + hint, file=sys.stderr)
+            print(summary_text(self._result) + hint)
         return self
 
     def _keep(self, gathered: Gathered) -> None:
@@ -218,11 +217,8 @@ class CostSearchCV(CostClassifier):
         cloned = type(self)(
             **{name: one if name in ("client", "storage") else clone(one, safe=False) for name, one in given.items()}
         )
-        vars(cloned).update(
-            copy.deepcopy(
-                {name: one for name, one in vars(self).items() if name == "_metadata_request"}, {id(self): cloned}
-            )
-        )
+        if (request := getattr(self, "_metadata_request", None)) is not None:  # What set_fit_request stored.
+            cloned._metadata_request = copy.deepcopy(request, {id(self): cloned})
         return cloned
 
     def __sklearn_tags__(self) -> Tags:

@@ -19,7 +19,7 @@ _LEAST_PROBABILITY = 1e-7
 
 
 class Fitted:
-    """A classifier fitted on the classes present, numbered from 0 as XGBoost's insists, that answers for all classes."""
+    """A classifier that answers for all classes. It is fitted on those present, numbered from 0 as XGBoost's needs."""
 
     def __init__(self, estimator: Any, features: Any, y: Ints, weights: Floats | None, n_classes: int) -> None:
         self.present, codes = np.unique(y, return_inverse=True)

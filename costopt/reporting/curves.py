@@ -27,7 +27,7 @@ def classes_shown(rows: Scored) -> list[int]:
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
-    """Cost per row, recall, precision and rate as each class's threshold moves, the others keeping their proportions."""
+    """Cost per row, recall, precision and rate as each class's threshold moves against all the others."""
     rows = scored(source, X, y, sample_weight)
     sample, rule = rows.sample, rule_of(rows)
     shape, costs = rule.shape(sample.costs), sample.per_row(sample.costs)
@@ -36,7 +36,7 @@ def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: An
     for moved in classes_shown(rows):
         marked = np.clip([rule.thresholds[moved], rows.theoretical.thresholds[moved]], 1e-9, 1 - 1e-9)
         span = logit([min(marked.min() / 8, 0.02), max(1 - (1 - marked.max()) / 8, 0.9)])
-        grid = np.unique(np.concatenate([expit(np.linspace(*span, _POINTS)), marked]))
+        grid = np.unique(np.concatenate([expit(np.linspace(span[0], span[1], _POINTS)), marked]))
         line = threshold_line(sample.proba, shape, rule.thresholds, moved)
         steps = np.searchsorted(line.edges, (1 - grid) / grid) - 1
         own_class, own_action = np.eye(n_classes)[moved], np.eye(n_actions)[rows.right_actions[moved]]

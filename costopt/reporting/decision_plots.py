@@ -1,6 +1,6 @@
 """Plots of a model's decisions.
 
-Each takes a fitted search, and then shows its out-of-fold rows. With X and y it takes a `CostModel` too, and shows those.
+Each shows a fitted search's out-of-fold rows. Given X and y it shows those, and then takes a `CostModel` too.
 """
 
 from typing import Any
@@ -12,11 +12,15 @@ from matplotlib.ticker import NullLocator
 
 from costopt.decisions.uncertainty import amount
 from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
-from costopt.reporting.drawing import GREY, ORANGE, bars, figure, grid, legend, text
+from costopt.reporting.drawing import GREY, bars, figure, grid, legend, text
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import model_in, scored
 
 _MOST_MISJUDGED_CLASSES = 6
+_MARKS: dict[str, dict[str, Any]] = {
+    "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
+    "chosen": {"marker": "o", "color": "black"},
+}
 
 
 def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -25,10 +29,7 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
     canvas, (panel,) = figure("Cost at each threshold")
     for label, curve in table.groupby("class", sort=False):
         panel.plot(curve.threshold, curve.cost, label=text(label))
-    for column, style in (
-        ("theoretical", {"marker": "D", "mfc": "none", "color": "black"}),
-        ("chosen", {"marker": "o", "color": ORANGE}),
-    ):
+    for column, style in _MARKS.items():
         if (marked := table[table[column]]).size:
             panel.plot(marked.threshold, marked.cost, linestyle="", label=column, **style)
     lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
@@ -50,7 +51,7 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
         for label, curve in table.groupby("class", sort=False):
             panel.plot(curve.threshold, curve[measure], label=text(label))
         if (chosen := table[table.chosen]).size:
-            panel.plot(chosen.threshold, chosen[measure], "o", color=ORANGE, label="chosen")
+            panel.plot(chosen.threshold, chosen[measure], "o", color="black", label="chosen")
         _threshold_axis(panel, table)
         panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
         panel.yaxis.set_major_formatter("{x:.0%}")

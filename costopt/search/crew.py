@@ -77,7 +77,7 @@ class Crew:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """One worker at a time, by Lamport's bakery algorithm, which needs no more of a storage than reads and writes."""
+        """One worker at a time, by Lamport's bakery algorithm, which needs only reads and writes of a storage."""
         key = _TICKET + self.id
         try:
             self._study.set_user_attr(key, _CHOOSING)

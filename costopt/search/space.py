@@ -22,7 +22,7 @@ from costopt.training.trainer import Trainer
 THRESHOLD_PREFIX = "threshold_"
 
 _TREES: dict[str, BaseDistribution] = {
-    "eta": FloatDistribution(0.08, 0.4, log=True),
+    "eta": FloatDistribution(0.1, 0.5, log=True),
     "max_depth": IntDistribution(2, 10),
     "gamma": FloatDistribution(1e-3, 1, log=True),
     "lambda": FloatDistribution(0.3, 20, log=True),
@@ -79,11 +79,12 @@ class Space:
         ]
         if isinstance(merged["strategy"], CategoricalDistribution):
             starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
+        direction = {"rising_class": trainer.rising} if "monotone_constraints" in chosen else {}
         return cls(
             {name: value for name, value in merged.items() if name not in distributions},
             distributions,
             starters,
-            {name: _storable(value) for name, value in chosen.items()},
+            {name: _storable(value) for name, value in chosen.items()} | direction,
         )
 
     @property
@@ -147,7 +148,7 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
         )
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in (fold.features.encoder for fold in trainer.folds):
-            tree_parameters({name: value}, encoder.names, encoder.levels)
+            tree_parameters({name: value}, encoder.names, encoder.levels, trainer.rising)
         if name == "monotone_constraints" and len(trainer.scale) > 2:
             raise ValueError(
                 "monotone_constraints needs two classes. With more, XGBoost pushes every class's score the same way, "

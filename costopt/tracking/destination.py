@@ -43,7 +43,7 @@ class Destination:
             experiment_id = active.info.experiment_id
         name = experiment or (None if experiment_id else os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT)
         texts = {str(key): str(value) for key, value in (tags or {}).items()}
-        return cls(uri, name, None if name else experiment_id, active and active.info.run_id, run_name, texts)
+        return cls(uri, name, None if name else experiment_id, active.info.run_id if active else None, run_name, texts)
 
     @property
     def is_remote(self) -> bool:
@@ -68,7 +68,7 @@ class Destination:
         if experiment is None:
             root = root_of(self.uri)
             try:
-                return client.create_experiment(str(name), root and new_artifact_location(root))
+                return client.create_experiment(str(name), new_artifact_location(root) if root else None)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
@@ -76,8 +76,8 @@ class Destination:
         if experiment.lifecycle_stage == "deleted":
             raise TrackingRefused(
                 f"The MLflow experiment {experiment.name!r} has been deleted, and MLflow keeps its name taken. Restore "
-                f"it with MlflowClient({self.shown!r}).restore_experiment({experiment.experiment_id!r}), or use another, "
-                "with tracking=MLflowTracker(experiment='...')."
+                f"it with MlflowClient({self.shown!r}).restore_experiment({experiment.experiment_id!r}), or use "
+                "another, with tracking=MLflowTracker(experiment='...')."
             )
         return experiment.experiment_id
 

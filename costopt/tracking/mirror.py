@@ -153,7 +153,8 @@ class Mirror:
 
     def _search(self, kind: str) -> list[Run]:
         query = " and ".join(f"tags.`{name}` = '{value}'" for name, value in self._identity(kind).items())
-        runs, token = [], None
+        runs: list[Run] = []
+        token = None
         while True:
             page = self._mlflow.search_runs([self._experiment_id], query, max_results=250, page_token=token)
             runs += page

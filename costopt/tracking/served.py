@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
 
 import costopt
+from costopt.training.boosting import XGBOOST_VERSION
 from costopt.training.model import CostModel, decision_table, load, parts_of
 
 _MODEL, _TRUSTED = "model.costopt", "trusted.json"
@@ -61,8 +61,8 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
         loader_module=__name__,
         data_path=str(data),
         code_paths=[str(code)],
-        mlflow_model=Model(run_id=run_id, model_id=model_id),
-        signature=_signature(model),
+        # Given here, the signature needs no input example, which would put a training row into the model.
+        mlflow_model=Model(run_id=run_id, model_id=model_id, signature=_signature(model)),
         pip_requirements=_requirements(model),
     )
     return target
@@ -72,11 +72,15 @@ def _signature(model: CostModel) -> Any:
     """Typed inputs would make MLflow refuse categories, and whole numbers for floats. The model checks them itself."""
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
+    from mlflow.types.schema import AnyType
 
     kinds = {"b": "boolean", "i": "long", "f": "double"}
     decision = ColSpec(kinds.get(model.actions_.dtype.kind, "string"), "decision")
+    inputs = parts_of(model).ensemble.inputs
+    names = dict.fromkeys([*inputs.features, *map(str, model.costs.columns)])
     return ModelSignature(
-        outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)])
+        inputs=Schema([ColSpec(AnyType(), name) for name in names]) if inputs.named else None,
+        outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
     )
 
 
@@ -84,4 +88,4 @@ def _requirements(model: CostModel) -> list[str]:
     """Never this package's own name: on PyPI it belongs to someone else."""
     has_preprocessor = any(member.features.preprocessor for member in parts_of(model).ensemble.members)
     names = ["mlflow", "numpy", "pandas", "scipy", *(["scikit-learn", "skops"] if has_preprocessor else [])]
-    return [*(f"{name}=={version(name)}" for name in names), f"xgboost=={xgboost.__version__}"]
+    return [*(f"{name}=={version(name)}" for name in names), f"xgboost=={XGBOOST_VERSION}"]

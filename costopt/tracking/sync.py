@@ -53,4 +53,5 @@ def _sync_study(study: optuna.Study, store: Store, root: Path, uri: str | None) 
         tracked = TrackedStudy(study, destination, root, crew, strict=True)
         tracked.open()
         tracked.close(None, None)
-    return f"{study.study_name}: {len(records.finished(study))} trials are in MLflow at {destination.shown}, under run {tracked.run_id}"
+    n_trials = len(records.finished(study))
+    return f"{study.study_name}: {n_trials} trials are in MLflow at {destination.shown}, under run {tracked.run_id}"

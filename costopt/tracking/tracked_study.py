@@ -138,8 +138,8 @@ class TrackedStudy:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"MLflow at {self._destination.shown} is not recording this study: {cause}. The study goes on and loses "
-                f"nothing. Fill MLflow in later with: costopt sync {shlex.quote(self._study.study_name)}. Until then the "
-                f"model will be in {self._outbox.artifacts / MODEL_FILE}.",
+                f"MLflow at {self._destination.shown} is not recording this study: {cause}. The study goes on, and "
+                f"its model will wait in {self._outbox.artifacts / MODEL_FILE}. "
+                f"Fill MLflow in later with: costopt sync {shlex.quote(self._study.study_name)}",
                 stacklevel=2,
             )

@@ -34,10 +34,10 @@ def view_links(uri: str, name: str | None) -> dict[str, str]:
     with quiet_mlflow():
         client = Destination(uri).connect()
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        studies = client.search_runs(experiments, f"tags.`{entries.KIND}` = 'study'", order_by=["start_time DESC"])
+        found = client.search_runs(experiments, f"tags.`{entries.KIND}` = 'study'", order_by=["start_time DESC"])
         studies = [
             run
-            for run in studies
+            for run in found
             if name is None
             or run.data.tags[entries.STUDY_NAME].partition("#")[0] == name
             or run.data.tags[entries.STUDY_NAME] == name

@@ -11,11 +11,11 @@ import xgboost as xgb
 
 from costopt.decisions.arrays import Floats, Ints, log_softmax, mean
 
+XGBOOST_VERSION = xgb.__version__
 MOST_ROUNDS = 2_000
 _CHECK_EVERY = 5
-# A smaller relative gain in log loss is kept, but is no reason to go on.
+# A gain under this share of the first log loss is kept, but is no reason to go on. Separable rows gain so for ever.
 _REAL_GAIN = 1e-3
-_NEGLIGIBLE_LOSS = 1e-5
 
 
 class Cancelled(Exception):
@@ -91,7 +91,7 @@ def grow(
         if not best_rounds or losses[done] < losses[best_rounds]:
             best_rounds, best_margins = done, margins
         if losses[done] < to_beat:
-            last_gain, to_beat = done, losses[done] * (1 - _REAL_GAIN) - _NEGLIGIBLE_LOSS
+            last_gain, to_beat = done, losses[done] - _REAL_GAIN * losses[_CHECK_EVERY] - 1e-6
         if done - last_gain >= patience:
             break
     if best_margins is None:

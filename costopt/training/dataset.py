@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt.decisions.arrays import Floats, Ints, take
-from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.costs import CostMatrix, bind, cost_array, named_positive
 from costopt.decisions.labels import (
+    Label,
     check_groups,
     check_weights,
     factorize_labels,
@@ -33,6 +34,7 @@ class Dataset:
     groups: Ints | None
     matrix: CostMatrix
     costs: Floats
+    positive: Label | None
 
     @classmethod
     def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
@@ -42,7 +44,15 @@ class Dataset:
         matrix = bind(costs, labels)
         encoded = positions(labels, matrix.classes, "y")[codes]
         weights = check_weights(sample_weight, n_rows)
-        data = cls(table, encoded, weights, check_groups(groups, n_rows), matrix, cost_array(matrix, table))
+        data = cls(
+            table,
+            encoded,
+            weights,
+            check_groups(groups, n_rows),
+            matrix,
+            cost_array(matrix, table),
+            named_positive(costs),
+        )
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_if_one_action_always_wins(data.costs, matrix.actions)
         return data
@@ -58,7 +68,9 @@ class Dataset:
 
     def rows(self, rows: Ints) -> "Dataset":
         table, costs = take_rows(self.table, rows), cost_rows(self.costs, rows)
-        return Dataset(table, self.y[rows], take(self.weights, rows), take(self.groups, rows), self.matrix, costs)
+        return Dataset(
+            table, self.y[rows], take(self.weights, rows), take(self.groups, rows), self.matrix, costs, self.positive
+        )
 
 
 def fingerprint(*parts: Any) -> str:

@@ -192,7 +192,7 @@ class _Reader:
         if untrusted:
             raise ModelFileError(
                 f"The preprocessor in {self.path} uses types that are not trusted by default: {listed(untrusted, 50)}. "
-                "If you trust the file and these types, name them: load(path, trusted=[...]), or --trust on the command line."
+                "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
             )
         _require(stored["form"] in ("frame", "array", "sparse"), "the preprocessor's form")
         return Preprocessor(

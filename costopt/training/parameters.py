@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from costopt.decisions.arrays import Floats, Ints
-from costopt.decisions.labels import listed
+from costopt.decisions.labels import Label, listed
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -69,11 +69,20 @@ def class_weights(settings: Settings, scale: Floats, dearest: int) -> Floats:
     return weights
 
 
-def tree_parameters(settings: Settings, names: Sequence[str], categorical: Mapping[int, Any]) -> dict[str, Any]:
+def rising_class(classes: Sequence[Label], positive: Label | None, dearest: int) -> int:
+    """The class whose probability a monotone constraint of 1 raises: the one that its user would call positive."""
+    if positive is not None:
+        return classes.index(positive)
+    return 1 if tuple(classes) in ((0, 1), (-1, 1)) else dearest
+
+
+def tree_parameters(
+    settings: Settings, names: Sequence[str], categorical: Mapping[int, Any], rising: int
+) -> dict[str, Any]:
     """The settings that XGBoost takes, with column names turned into positions."""
     parameters = {name: value for name, value in settings.items() if name in TREE_PARAMETERS}
     if (monotone := parameters.pop("monotone_constraints", None)) is not None:
-        parameters["monotone_constraints"] = _monotone(monotone, names, categorical)
+        parameters["monotone_constraints"] = _monotone(monotone, names, categorical, rising)
     if (allowed := parameters.pop("interaction_constraints", None)) is not None:
         if isinstance(allowed, str) or not all(isinstance(group, list | tuple) for group in allowed):
             raise ValueError(f"interaction_constraints must be a list of lists of column names, not {allowed!r}.")
@@ -82,7 +91,7 @@ def tree_parameters(settings: Settings, names: Sequence[str], categorical: Mappi
     return parameters
 
 
-def _monotone(given: Any, names: Sequence[str], categorical: Mapping[int, Any]) -> str:
+def _monotone(given: Any, names: Sequence[str], categorical: Mapping[int, Any], rising: int) -> str:
     if isinstance(given, list | tuple) and len(given) == len(names):
         given = dict(zip(names, given, strict=True))
     if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
@@ -92,7 +101,7 @@ def _monotone(given: Any, names: Sequence[str], categorical: Mapping[int, Any]) 
         position = _position(name, names, "monotone_constraints")
         if sign and position in categorical:
             raise ValueError(f"monotone_constraints names {name!r}, which is categorical and so has no order.")
-        signs[position] = int(sign)
+        signs[position] = int(sign) if rising else -int(sign)  # XGBoost's margin is for the second class.
     return f"({','.join(map(str, signs))})"
 
 

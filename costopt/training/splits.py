@@ -60,7 +60,7 @@ def _pairs(data: Dataset, cv: Any, seed: int) -> list[Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             return list(splitter.split(data.table, data.y, data.groups))
-    pairs = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else [None]
+    pairs: list[Any] = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else [None]
     if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError(f"cv must be a number, a splitter, or pairs of (train, held-out) indices, not {cv!r:.80}.")
     return pairs

@@ -18,7 +18,7 @@ from costopt.training.features import Features, fit_preprocessed
 from costopt.training.fold import Fold, Rows
 from costopt.training.inputs import Inputs
 from costopt.training.metacost import draw_bags, out_of_bag_proba, relabel
-from costopt.training.parameters import Settings, class_weights, classes_by_dearness, tree_parameters
+from costopt.training.parameters import Settings, class_weights, classes_by_dearness, rising_class, tree_parameters
 from costopt.training.splits import Split
 
 _ROUNDS_WITH_NOTHING_TO_WATCH = 50
@@ -41,6 +41,7 @@ class Trainer:
         self.data, self.inputs, self.seed, self.device = data, inputs, seed, device
         self.scale = class_scale(data.costs, data.weights)
         self.by_dearness = classes_by_dearness(self.scale, data.y, data.weights)
+        self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_dearness[0]))
         self._preprocessor = preprocessor
         if preprocessor is None:
             table = inputs.select(data.table)
@@ -75,7 +76,7 @@ class Trainer:
         fold = self.whole if number is None else self.folds[number]
         encoder = fold.features.encoder
         parameters = {
-            **tree_parameters(settings, encoder.names, encoder.levels),
+            **tree_parameters(settings, encoder.names, encoder.levels, self.rising),
             "device": self.device,
             "nthread": threads,
             # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.

@@ -1,0 +1,3 @@
+from costopt.cli.main import main
+
+main(prog_name="costopt")

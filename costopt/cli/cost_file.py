@@ -1,0 +1,77 @@
+"""Costs from flags or from a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from costopt.cli.columns import parse_numbers
+from costopt.cli.labels import respell
+from costopt.cli.reader import Dialect, read_file
+from costopt.decisions.costs import Column, CostMatrix
+from costopt.decisions.documents import parse_json
+from costopt.decisions.labels import Label
+from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
+
+
+def cost_cell(text: str, dialect: Dialect) -> float | str:
+    """A number with either the data's decimal mark or a point, or else the name of a column."""
+    cell = pd.Series([text], dtype="str")
+    number = parse_numbers(cell, Dialect(decimal=dialect.decimal)).fillna(parse_numbers(cell, Dialect())).iloc[0]
+    return text if pd.isna(number) else float(number)
+
+
+def read_costs(path: Path, rows: Literal["true", "predicted"], labels: Sequence[Label], dialect: Dialect) -> CostMatrix:
+    """A table with labels in its first row and first column, or JSON: {row label: {column label: cost}}."""
+    try:
+        if path.stat().st_size > MAX_COST_FILE_BYTES:
+            raise ValueError(f"it passes the limit of {MAX_COST_FILE_BYTES:,} bytes")
+        cells = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path, dialect)
+        down, across = ([respell(label, labels) for label in axis] for axis in (cells.index, cells.columns))
+        return CostMatrix(
+            cells.set_axis(pd.Index(down, dtype=object)).set_axis(pd.Index(across, dtype=object), axis=1), rows=rows
+        )
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"The cost file {path} cannot be used: {error}") from None
+
+
+def _require_size(n_rows: int, n_columns: int) -> None:
+    if max(n_rows, n_columns) > max(MAX_CLASSES, MAX_ACTIONS):
+        raise ValueError(
+            f"it has {n_rows} rows and {n_columns} columns, "
+            f"and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
+        )
+
+
+def _from_json(path: Path) -> pd.DataFrame:
+    document = parse_json(path.read_bytes())
+    if not isinstance(document, dict) or not all(isinstance(row, dict) for row in document.values()):
+        raise ValueError(
+            'it must be an object of objects, such as {"good": {"good": 0, "bad": 1}, "bad": {"good": 5, "bad": 0}}.'
+        )
+    _require_size(len(document), len({label for row in document.values() for label in row}))
+    nested = {label: {other: _json_cell(cell) for other, cell in row.items()} for label, row in document.items()}
+    return CostMatrix(nested, rows="true").to_frame()
+
+
+def _json_cell(cell: Any) -> Any:
+    return Column(**cell) if isinstance(cell, dict) else cell
+
+
+def _from_table(path: Path, dialect: Dialect) -> pd.DataFrame:
+    # Its first row has an empty corner, so it is not read as a header.
+    grid = read_file(path, Dialect(encoding=dialect.encoding, no_header=True)).cells
+    grid = grid.loc[:, grid.ne("").any()]
+    _require_size(grid.shape[0] - 1, grid.shape[1] - 1)
+    body = grid.iloc[1:, 1:]
+    if body.empty or body.eq("").any(axis=None) or grid.iloc[0, 1:].eq("").any():
+        raise ValueError(
+            "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
+        )
+    text = pd.Series(body.to_numpy().ravel(), dtype="str")
+    numbers = parse_numbers(text, Dialect(decimal=dialect.decimal)).fillna(parse_numbers(text, Dialect()))
+    if (commas := text[numbers.isna() & text.str.fullmatch(r"[-+]?\d+,\d+")]).size:
+        raise ValueError(f"{commas.iloc[0]!r} is not a number. For decimal commas, pass --decimal ','.")
+    cells = numbers.astype(object).where(numbers.notna(), text.astype(object)).to_numpy().reshape(body.shape)
+    return pd.DataFrame(cells, grid.iloc[1:, 0].tolist(), grid.iloc[0, 1:].tolist())

@@ -1,0 +1,60 @@
+"""The target column of a file, and labels typed on the command line."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from costopt.cli.reader import File
+from costopt.decisions.labels import Label, listed
+from costopt.decisions.limits import MAX_CLASSES
+from costopt.training.encoding import level_text
+
+
+def read_labels(file: File, name: str) -> pd.Series:
+    """Only an empty cell, or a mark named with --na, is missing: NA and None are labels like any other."""
+    file.require([name], "the target")
+    labels = file.cells[name]
+    missing = labels.isna() | labels.isin(["", *file.dialect.na])
+    if missing.any():
+        raise ValueError(
+            f"The target {name!r} is missing in {missing.sum()} rows, first on {file.where(missing.idxmax())}. "
+            "Label those rows, or remove them."
+        )
+    distinct = labels.unique().tolist()
+    if len(distinct) <= MAX_CLASSES:
+        _refuse_near_copies(distinct, labels, file)
+    if file.is_text and labels.str.fullmatch(r"0|-?[1-9]\d{0,15}").all():
+        return labels.astype("int64")
+    return labels
+
+
+def _refuse_near_copies(distinct: Iterable[Any], labels: pd.Series, file: File) -> None:
+    first_spelling: dict[str, Any] = {}
+    for label in distinct:
+        first = first_spelling.setdefault(" ".join(str(label).casefold().split()), label)
+        if first != label:
+            raise ValueError(
+                f"The target has both {first!r} and {label!r} ({file.where((labels == label).idxmax())}), which differ "
+                "only in case or spaces. Spell them alike if they are one class, and tell them further apart if not."
+            )
+
+
+def respell(label: Any, known: Sequence[Label]) -> Any:
+    """The known label that reads the same, since a flag or a file cannot say whether 1 is text or a number."""
+    for spelling in (str, _as_number_or_text):
+        for one in known:
+            if spelling(one).strip() == spelling(label).strip():
+                return one
+    return label
+
+
+def _as_number_or_text(label: Any) -> str:
+    return level_text(label).removesuffix(".0")
+
+
+def require_known(label: Any, known: Sequence[Label], flag: str) -> Label:
+    if (found := respell(label, known)) not in known:
+        hint = " That looks like a continuous target, not class labels." if len(known) > 20 else ""
+        raise ValueError(f"{flag} is {label!r}, but the target's labels are {listed(known)}.{hint}")
+    return found

@@ -1,0 +1,44 @@
+"""The `costopt` command."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from costopt._version import __version__
+from costopt.cli.runs import sync, ui
+from costopt.cli.tune import tune
+from costopt.cli.use import evaluate, predict
+
+
+class _PlainErrors(click.Group):
+    """Errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback, for a bug report."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+        except Exception as error:
+            if os.environ.get("COSTOPT_TRACEBACK"):
+                raise
+            message = str(error).partition("Stack trace:")[0].strip()
+            expected = isinstance(error, ValueError | OSError)
+            raise click.ClickException(message if expected else f"{type(error).__name__}: {message}") from None
+
+
+@click.group(
+    cls=_PlainErrors,
+    commands=[tune, predict, evaluate, ui, sync],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="costopt")
+def main() -> None:
+    """Tune XGBoost and its decision thresholds for the lowest cost of mistakes."""

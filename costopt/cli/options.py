@@ -1,0 +1,49 @@
+"""The flags that several commands share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from costopt.cli.reader import Dialect
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+
+_DIALECT_OPTIONS = (
+    click.option("--sep", help="The separator: one character, 'tab' or 'space'. Usually found from the file."),
+    click.option("--decimal", type=click.Choice([".", ","]), default=".", help="The decimal mark."),
+    click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
+    click.option("--encoding", default="utf-8-sig", help="The text encoding, such as cp1252. UTF-8 by default."),
+    click.option("--skip-rows", type=click.IntRange(min=0), default=0, help="Lines to skip above the header."),
+    click.option("--no-header", is_flag=True, help="The first row is data. Columns are then named 1, 2, 3..."),
+    click.option("--na", multiple=True, metavar="MARK", help="A mark that means missing, such as '?'. Repeatable."),
+)
+
+trust_option = click.option(
+    "--trust", multiple=True, metavar="TYPE", help="A type that the model's preprocessor may use. Repeatable."
+)
+
+
+def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that describe a file, and pass them on as one `dialect`."""
+
+    @functools.wraps(command)
+    def with_dialect(**given: Any) -> None:
+        dialect = Dialect(**{field.name: given.pop(field.name) for field in fields(Dialect)})
+        if dialect.thousands == dialect.decimal:
+            raise click.UsageError("--thousands and --decimal name the same mark. Pass --decimal as well.")
+        command(dialect=dialect, **given)
+
+    decorated: Callable[..., None] = with_dialect
+    for option in reversed(_DIALECT_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def refuse_to_overwrite(out: Path | None, *inputs: Path | None) -> None:
+    if out is not None and out.exists() and any(path is not None and out.samefile(path) for path in inputs):
+        raise click.UsageError(f"{out} is one of this command's inputs, and would be overwritten. Choose another name.")

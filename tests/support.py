@@ -1,0 +1,143 @@
+"""Generated data and small studies."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from costopt import CostMatrix, CostSearchCV, mean_cost
+
+COSTS = CostMatrix.binary("bad", fn=5, fp=1)
+GRADES = ["low", "mid", "high"]
+GRADE_COSTS = CostMatrix([[0, 1, 4], [2, 0, 1], [9, 3, 0]], rows="true", classes=GRADES)
+REVIEW_COSTS = CostMatrix(
+    [[0, 0.3, 2], [8, 0.3, 0]], rows="true", classes=["good", "bad"], actions=["approve", "review", "decline"]
+)
+REPOSITORY = Path(__file__).parent.parent
+
+
+def loans(n=600, seed=0):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "income": random.normal(size=n),
+            "debt": random.normal(size=n),
+            "region": random.choice(["north", "south", "east"], n),
+            "amount": random.uniform(1, 10, n).round(2),
+        }
+    )
+    return X, pd.Series(np.where(random.random(n) < risk(X), "bad", "good"), name="outcome")
+
+
+def risk(X):
+    return expit(-1.3 + 1.4 * X.debt - X.income + (X.region == "south"))
+
+
+def least_cost(X, y):
+    """What knowing each loan's true risk would cost, under COSTS."""
+    return mean_cost(y, np.where(risk(X) > 1 / 6, "bad", "good"), COSTS)
+
+
+def graded(n=600, seed=0, labels=GRADES):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.normal(size=(n, 3)), columns=["a", "b", "c"])
+    proba = softmax(np.outer(X.a + X.b / 2, np.linspace(-1.5, 1.5, len(labels))), axis=1)
+    return X, pd.Series(np.array(labels, dtype=object)[draw_classes(proba, random)])
+
+
+def draw_classes(proba, random):
+    return (proba.cumsum(axis=1) < random.random((len(proba), 1))).sum(axis=1).clip(max=proba.shape[1] - 1)
+
+
+def quick(costs=COSTS, **options):
+    defaults = {"n_trials": 3, "cv": 3, "tracking": False, "verbose": 0, "n_jobs": 1, "random_state": 0}
+    return CostSearchCV(costs, **defaults | options)
+
+
+def states(search):
+    return list(search.cv_results_["state"])
+
+
+def start_python(code, *arguments, **options):
+    """A process that can import this module."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], env=environment, **pipes | options)
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out, err
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def mlflow_process(*arguments, port, env=None):
+    """One of MLflow's servers, in a process group of its own."""
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    process = subprocess.Popen(command, env=os.environ | path | (env or {}), start_new_session=True)
+    try:
+        wait_until(lambda: is_listening(port) or process.poll() is not None)
+        assert process.poll() is None
+        yield process
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def tracking_server(folder, port):
+    store = ["--backend-store-uri", f"sqlite:///{folder}/server.db", "--artifacts-destination", f"{folder}/artifacts"]
+    return mlflow_process("server", *store, port=port)
+
+
+def mlflow_client(uri=None):
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri or f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
+
+
+def all_runs(client, query=""):
+    return client.search_runs([one.experiment_id for one in client.search_experiments()], query)
+
+
+def assert_mirrored(study, client):
+    """One parent, one finished child for each trial, and nothing else. Gives the parent."""
+    runs = all_runs(client, f"tags.`costopt.study_key` = '{study.user_attrs['costopt:tracking']['key']}'")
+    (parent,) = [run for run in runs if run.data.tags["costopt.kind"] == "study"]
+    children = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+    names = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+    logged = sorted((int(run.data.tags["costopt.trial"]), run.data.tags["costopt.state"]) for run in children)
+    assert logged == [(trial.number, names[trial.state.name]) for trial in study.trials]
+    assert len(runs) == len(children) + 1
+    assert "RUNNING" not in {run.info.status for run in runs}
+    return parent

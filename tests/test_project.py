@@ -1,0 +1,62 @@
+"""The layers, the example studies and the README's own code."""
+
+import ast
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from support import REPOSITORY, loans
+
+import costopt
+
+LAYERS = ["decisions", "training", "search", "reporting", "tracking", "estimators", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    found = [name for path in (REPOSITORY / "costopt" / layer).glob("*.py") for name in imports(path)]
+    own, libraries = {name[1] for name in found if name[0] == "costopt" and name[1:]}, {name[0] for name in found}
+    assert own - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
+    assert ("xgboost" in libraries, "mlflow" in libraries) == (layer == "training", layer == "tracking")
+
+
+def test_every_export_exists():
+    assert all(getattr(costopt, name) for name in costopt.__all__)
+
+
+def run_study(name, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    return runpy.run_path(str(REPOSITORY / "studies" / f"{name}.py"))
+
+
+def test_german_credit(monkeypatch):
+    five_to_one = run_study("german_credit", monkeypatch)["rows"][0]
+    assert five_to_one["held out"] < 0.60 and five_to_one["pruned"] > 0
+
+
+@pytest.mark.parametrize("name", ["multiclass", "own_optuna_study", "review_queue", "time_ordered", "bank_churn"])
+def test_the_other_studies_save_money(name, monkeypatch, capsys):
+    X, y = loans()
+    X.assign(RowNumber=X.index, CustomerId=X.index, Surname="x", Exited=(y == "bad").astype(int)).to_csv(
+        "churn.csv", index=False
+    )
+    run_study(name, monkeypatch, "churn.csv")
+    assert re.search(r"cheapest constant decision \(\S+\): [\d.]+ per row", capsys.readouterr().out)
+
+
+def test_the_readmes_example():
+    Path("studies").symlink_to(REPOSITORY / "studies")
+    example = re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    names = {}
+    exec(example, names)
+    assert names["search"].evaluate(names["X_test"], names["y_test"]).savings > 0.1

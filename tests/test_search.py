@@ -1,0 +1,244 @@
+import pickle
+import shutil
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
+from sklearn.metrics import confusion_matrix
+from support import COSTS, GRADE_COSTS, GRADES, graded, least_cost, loans, quick, states
+
+from costopt import CostMatrix, CostObjective, FoldPruner, mean_cost
+
+NAMED = {"eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "subsample", "colsample_bytree"}
+
+
+def test_the_main_job(tmp_path, capfd):
+    search = quick(n_trials=15, cv=5).fit(*loans(1500))
+    X, y = loans(5000, seed=1)
+    assert -search.score(X, y) == mean_cost(y, search.predict(X), COSTS) < 1.08 * least_cost(X, y)
+    assert np.array_equal(search.predict(X) == "bad", search.predict_proba(X)[:, 0] > search.thresholds_["bad"])
+    assert len(states(search)) == 15 and {"complete", "pruned"} == set(states(search))
+    chosen = search.study_.trials[search.best_trial_]
+    assert NAMED | {"scale_pos_weight", "threshold_bad"} <= set(chosen.params)
+    assert chosen.params.items() <= search.best_params_.items()
+    assert chosen.value == search.best_cost_ and chosen.params["threshold_bad"] == search.thresholds_["bad"]
+    results = pd.DataFrame(search.cv_results_)
+    assert results.cv_cost.isna().equals(results.state == "pruned")
+    assert results.partial_cost.isna().equals(results.state == "complete")
+    assert not list(tmp_path.iterdir())
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_trials_value_is_the_cost_of_its_out_of_fold_decisions():
+    X, y = loans()
+    folds = [(np.setdiff1d(np.arange(600), held), held) for held in np.arange(600).reshape(3, -1)]
+    search = quick(cv=folds, refit="average", thresholds={"bad": 0.3}).fit(X, y)
+    model = search.best_estimator_
+    parts = model._parts
+    decisions = []
+    for booster, values, (_, held) in zip(model.boosters_, model.transform(X), folds, strict=True):
+        margin = booster.inplace_predict(values[held], predict_type="margin")
+        proba = parts.decider.calibration.proba(np.column_stack([0 * margin, margin]) + parts.ensemble.offset)
+        decisions += ["bad" if p > 0.3 else "good" for p in proba[:, 0]]
+    assert search.best_cost_ == pytest.approx((confusion_matrix(y, decisions) * [[0, 5], [1, 0]]).sum() / 600)
+
+
+def test_progress_shows_the_best_cost(capfd):
+    quick(verbose=1).fit(*loans())
+    out, err = capfd.readouterr()
+    assert "best cost" in err and "3/3" in err and out.startswith("Estimated cost per row")
+
+
+@pytest.mark.parametrize("strategy", ["threshold", "metacost"])
+@pytest.mark.parametrize("mode", ["auto", "solve", "sample", "theoretical", "argmax", "fixed"])
+@pytest.mark.parametrize(("costs", "make"), [(COSTS, loans), (GRADE_COSTS, graded)], ids=["two", "three"])
+def test_every_thresholds_mode(costs, make, mode, strategy):
+    X, y = make(400)
+    fixed = dict(zip(sorted(y.unique()), [0.2, 0.8] if costs is COSTS else [0.2, 0.5, 0.3], strict=True))
+    search = quick(costs, thresholds=fixed if mode == "fixed" else mode, strategy=strategy, n_bags=2, n_trials=2).fit(
+        X, y
+    )
+    recorded = [name for name in search.best_params_ if name.startswith("threshold_")]
+    assert search.best_strategy_ == strategy
+    if mode == "argmax" or (mode, strategy) == ("auto", "metacost"):
+        assert search.thresholds_ is None and not recorded
+        highest = search.classes_[search.predict_proba(X).argmax(axis=1)]
+        assert np.array_equal(search.predict(X), highest) == (strategy == "threshold")
+        return
+    assert len(recorded) == len(fixed) - 1 and sum(search.thresholds_.values()) == pytest.approx(1)
+    assert search.study_.trials[0].distributions[recorded[0]].single() == (mode != "sample")
+    if mode == "fixed":
+        assert search.thresholds_ == fixed
+    if mode == "theoretical":
+        assert np.array_equal(search.predict(X), search.expected_costs(X).idxmin(axis=1))
+
+
+def test_the_ratio_rule_in_a_study():
+    X, y = graded()
+    search = quick(GRADE_COSTS, rule="ratio").fit(X, y)
+    ratios = search.predict_proba(X) / list(search.thresholds_.values())
+    assert np.array_equal(search.predict(X), search.classes_[ratios.argmax(axis=1)])
+
+
+def test_strategies_are_searched_against_each_other_and_metacost_is_pruned():
+    search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=14).fit(*loans())
+    results = pd.DataFrame(search.cv_results_)
+    assert set(results.param_strategy) == {"threshold", "metacost"}
+    assert results.folds[results.param_strategy == "metacost"].min() == 1
+    assert search.best_strategy_ == results.param_strategy[search.best_trial_]
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 5])
+def test_the_same_seed_and_n_jobs_give_the_same_study(n_jobs):
+    X, y = graded(300)
+    one, other = (quick(GRADE_COSTS, n_trials=16, n_jobs=n_jobs).fit(X, y) for _ in range(2))
+    assert [(t.params, t.state, t.value) for t in one.study_.trials] == [
+        (t.params, t.state, t.value) for t in other.study_.trials
+    ]
+    assert np.array_equal(one.predict_proba(X), other.predict_proba(X))
+
+
+@pytest.mark.parametrize("strategy", ["threshold", "metacost"])
+def test_the_same_costs_written_differently_give_the_same_decisions(strategy):
+    X, y = graded(400)
+    values = GRADE_COSTS.to_frame().to_numpy(float)
+    variants = [
+        CostMatrix(values.T, rows="predicted", classes=GRADES),
+        CostMatrix(values[::-1, ::-1] * 0.013, rows="true", classes=GRADES[::-1]),
+        CostMatrix(values * 700 + [[-3.7], [11], [0.1]], rows="true", classes=GRADES),
+    ]
+    options = {"strategy": strategy, "n_bags": 2, "n_trials": 14 if strategy == "threshold" else 3}
+    first, *others = (quick(costs, **options).fit(X, y).predict(X) for costs in [GRADE_COSTS, *variants])
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize(
+    ("costs", "make", "strategy"), [(COSTS, loans, ["threshold", "metacost"]), (GRADE_COSTS, graded, "metacost")]
+)
+def test_best_params_retrain_the_winner(costs, make, strategy):
+    X, y = make(400)
+    old = quick(costs, strategy=strategy, n_bags=2, n_trials=5).fit(X, y)
+    new = quick(costs, search_space=old.best_params_, n_trials=1).fit(X, y)
+    assert new.best_params_ == old.best_params_
+    assert np.array_equal(new.predict_proba(X), old.predict_proba(X))
+
+
+def test_search_space_takes_aliases_distributions_and_fixed_rounds():
+    space = {
+        "learning_rate": FloatDistribution(0.5, 0.6),
+        "max_depth": np.int64(2),
+        "n_estimators": 7,
+        "max_bin": IntDistribution(16, 32, step=16),
+    }
+    search = quick(search_space=space, n_trials=5).fit(*loans())
+    assert all(0.5 <= trial.params["eta"] <= 0.6 and "max_depth" not in trial.params for trial in search.study_.trials)
+    assert {booster.num_boosted_rounds() for booster in search.best_estimator_.boosters_} == {7}
+
+
+@pytest.mark.parametrize(
+    ("refit", "weights"), [("average", [1 / 3] * 3), ("single", [1]), ("auto", [1 / 6] * 3 + [1 / 2])]
+)
+def test_refit(refit, weights):
+    assert quick(refit=refit).fit(*loans()).best_estimator_.booster_weights_ == pytest.approx(weights)
+
+
+def test_timeout_and_patience_stop_a_study():
+    assert states(quick(n_trials=None, timeout=1e-9).fit(*loans())) == ["complete"]
+    search = quick(n_trials=500, patience=4, search_space=quick().fit(*loans()).best_params_).fit(*loans())
+    assert len(states(search)) == 5
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: None,
+        optuna.pruners.MedianPruner,
+        optuna.pruners.SuccessiveHalvingPruner,
+        lambda: optuna.pruners.WilcoxonPruner(p_threshold=0.3),
+    ],
+)
+def test_optunas_pruners_and_samplers(make):
+    pruner = make()
+    search = quick(pruner=pruner, sampler=optuna.samplers.RandomSampler(0), n_trials=12, cv=5).fit(*loans())
+    assert ("pruned" in states(search)) == (pruner is not None)
+
+
+def test_a_grid_sampler_ends_the_study_when_it_runs_out():
+    fixed = quick().fit(*loans()).best_params_ | {"max_depth": IntDistribution(1, 3)}
+    search = quick(search_space=fixed, sampler=optuna.samplers.GridSampler({"max_depth": [1, 3]}), n_trials=9).fit(
+        *loans()
+    )
+    assert sorted(search.cv_results_["param_max_depth"]) == [1, 3]
+
+
+def test_fold_pruner_compares_the_same_fold_and_only_the_latest_report():
+    study = optuna.create_study(pruner=FoldPruner(keep=(0.5,), n_startup_trials=3))
+    for first, second in [(1, 10), (2, 11), (3, 12)]:
+        study.add_trial(create_trial(value=second, intermediate_values={1: first, 2: second}))
+
+    def pruned(*reports):
+        trial = study.ask()
+        for step, value in enumerate(reports, 1):
+            trial.report(value, step)
+        verdict = trial.should_prune()
+        study.tell(trial, state=TrialState.FAIL)
+        return verdict
+
+    assert [pruned(1.5), pruned(2.5), pruned(0.1, 9), pruned(0.1, 50)] == [False, True, False, True]
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_objective_in_a_users_own_study(n_jobs):
+    X, y = loans()
+    study = optuna.create_study(
+        storage="sqlite:///own.db", pruner=FoldPruner(), sampler=optuna.samplers.TPESampler(seed=0)
+    )
+    objective = CostObjective(X, y, COSTS, cv=3)
+    study.optimize(objective, n_trials=10, n_jobs=n_jobs)
+    assert {trial.state for trial in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
+    model = objective.best_model(study)
+    assert model.thresholds_["bad"] == objective.best_trial(study).params["threshold_bad"]
+    assert (
+        objective.estimated_cost(study).low < objective.best_trial(study).value < objective.estimated_cost(study).high
+    )
+    assert np.array_equal(CostObjective(X, y, COSTS, cv=3).best_model(study).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="changed: X"):
+        CostObjective(X.assign(debt=0.0), y, COSTS, cv=3).best_model(study)
+
+
+def test_a_study_that_maximises_is_refused():
+    with pytest.raises(ValueError, match="minimize"):
+        optuna.create_study(direction="maximize").optimize(CostObjective(*loans(), COSTS), n_trials=1)
+
+
+def test_a_failing_trial_does_not_end_the_study_or_count():
+    with pytest.warns(UserWarning, match="failed. The study goes on"):
+        search = quick(search_space={"max_delta_step": CategoricalDistribution([0, 1, -1])}, n_trials=14).fit(*loans())
+    assert "failed" in states(search) and len(states(search)) - states(search).count("failed") == 14
+
+
+@pytest.mark.filterwarnings("ignore:Trial")
+def test_a_fault_that_fails_every_trial_stops_the_study_with_the_real_error():
+    with pytest.raises(ValueError, match="(?s)subsample.*first 5 trials"):
+        quick(search_space={"subsample": FloatDistribution(2, 3)}, n_trials=50).fit(*loans())
+
+
+def test_cuda_without_a_gpu_is_an_error():
+    try:
+        search = quick(device="cuda").fit(*loans())
+    except ValueError as error:
+        assert "no usable GPU" in str(error)
+    else:
+        assert '"device":"cpu"' in search.best_estimator_.boosters_[0].save_config()
+        assert shutil.which("nvidia-smi"), "it ran on the CPU without saying so"
+
+
+@pytest.mark.parametrize("options", [{}, {"study_name": "kept"}])
+def test_a_fitted_search_can_be_pickled(options):
+    X, y = loans()
+    search = quick(**options).fit(X, y)
+    assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))

@@ -1,0 +1,275 @@
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import warnings
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import optuna
+import pytest
+from click.testing import CliRunner
+from optuna.distributions import CategoricalDistribution
+from support import (
+    COSTS,
+    all_runs,
+    assert_mirrored,
+    finish,
+    free_port,
+    graded,
+    is_listening,
+    loans,
+    mlflow_client,
+    mlflow_process,
+    quick,
+    start_python,
+    wait_until,
+)
+
+import costopt
+from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
+from costopt.cli.main import main
+
+X, y = loans()
+X = X.assign(
+    region=X.region.astype("category").mask(X.amount > 9),
+    age=(X.income * 9).round().astype("Int64"),
+    branch=np.where(X.debt > 1, "01", "1"),
+)
+PER_ROW = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
+
+
+@pytest.fixture(scope="module")
+def tracked(tmp_path_factory):
+    """One study, in a folder whose name MLflow and SQLAlchemy could misread."""
+    folder = tmp_path_factory.mktemp("tracked") / "é 100%20 ?"
+    folder.mkdir()
+    space = {"max_delta_step": CategoricalDistribution([0, 1, -1])}
+    with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="failed") as warned:
+        patch.chdir(folder)
+        search = quick(PER_ROW, n_trials=12, tracking=True, study_name="loans", search_space=space).fit(X, y)
+    assert all("Trial" in str(warning.message) for warning in warned if warning.category is UserWarning)
+    search.folder, search.uri = folder, f"sqlite:///{folder.parent}/é 100%2520 %3F/mlruns/mlflow.db"
+    return search
+
+
+def test_every_trial_is_a_child_run(tracked):
+    client = mlflow_client(tracked.uri)
+    parent = assert_mirrored(tracked.study_, client)
+    children = {int(run.data.tags["costopt.trial"]): run for run in all_runs(client, "tags.`costopt.kind` = 'trial'")}
+    assert {run.data.tags["costopt.state"] for run in children.values()} == {"complete", "pruned", "failed"}
+    for trial in tracked.study_.trials:
+        run, state = children[trial.number].data, trial.state.name
+        assert float(run.params["eta"]) == trial.params["eta"]
+        assert run.metrics.get("cv_cost") == (trial.value if state == "COMPLETE" else None)
+        assert ("partial_cost" in run.metrics) == (state == "PRUNED")
+        assert ("max_delta_step" in run.tags.get("costopt.error", "")) == (state == "FAIL")
+        assert ("costopt.chosen" in run.tags) == (trial.number == tracked.best_trial_)
+    assert parent.info.run_id == tracked.run_id_ and parent.info.status == "FINISHED"
+    assert parent.data.metrics["estimated_cost"] == tracked.estimated_cost_.value
+    assert parent.data.metrics["threshold_bad"] == tracked.thresholds_["bad"]
+    assert float(parent.data.tags["best_eta"]) == tracked.best_params_["eta"]
+    assert {"data_fingerprint", "folds_fingerprint", "strategy"} <= set(parent.data.params)
+    assert [path.name for path in tracked.folder.parent.iterdir()] == [tracked.folder.name]
+    assert [path.name for path in tracked.folder.iterdir()] == ["mlruns"]
+
+
+def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
+    folder = Path(mlflow_client(tracked.uri).download_artifacts(tracked.run_id_, ""))
+    assert np.array_equal(costopt.load(folder / "model.costopt").predict(X), tracked.predict(X))
+    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.png"))) == 8
+
+
+def test_the_mlflow_model_takes_the_training_frame_and_registers(tracked):
+    table = mlflow.pyfunc.load_model(tracked.model_uri_).predict(X)
+    assert list(table) == ["decision", "probability_bad", "probability_good"]
+    assert table.decision.tolist() == tracked.predict(X).tolist()
+    code = """
+import mlflow, sys
+mlflow.set_tracking_uri("sqlite:///registry.db")
+version = mlflow.register_model(sys.argv[1], "loans").version
+print(mlflow.pyfunc.load_model(f"models:/loans/{version}").metadata.get_output_schema().input_names()[0])"""
+    assert finish(start_python(code, shutil.copytree(tracked.model_uri_, Path("model").resolve())))[0].endswith(
+        "decision\n"
+    )
+
+
+def test_the_mlflow_model_loads_without_costopt_or_pickle(tracked):
+    folder = Path(tracked.model_uri_)
+    assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pickle")]
+    assert not any(
+        "costopt" in (folder / name).read_text() for name in ("requirements.txt", "conda.yaml", "python_env.yaml")
+    )
+    code = """
+import sys, mlflow, pandas
+sys.meta_path[:] = [finder for finder in sys.meta_path if "costopt" not in repr(finder)]
+sys.modules.update(dict.fromkeys(["optuna", "tqdm", "filelock"]))
+rows = pandas.DataFrame([{"income": 0, "debt": 3, "region": "north", "amount": 9, "age": 1, "branch": "1"}])
+print(mlflow.pyfunc.load_model(sys.argv[1]).predict(rows).decision[0], sys.modules["costopt"].__file__)"""
+    assert finish(start_python(code, folder))[0].strip() == f"bad {folder}/code/costopt/__init__.py"
+
+
+def test_serving_over_http_decides_as_predict_does(tracked):
+    rows = X.head(60).assign(amount=X.amount.round().astype(int), region=["mars", None, "south"] * 20)
+    rows.loc[0, "debt"] = np.nan
+    records, port = json.loads(rows.to_json(orient="records", double_precision=15)), free_port()
+
+    def post(body, kind="application/json"):
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body.encode(), {"Content-Type": kind})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.load(response)["predictions"]
+
+    model = shutil.copytree(tracked.model_uri_, Path("model").resolve())
+    with mlflow_process("models", "serve", "-m", str(model), "--env-manager", "local", port=port):
+        for body in (
+            {"dataframe_records": records},
+            {"dataframe_split": json.loads(rows.to_json(orient="split", double_precision=15))},
+            {"inputs": {name: [row[name] for row in records] for name in rows}},
+            {"instances": records},
+        ):
+            answers = post(json.dumps(body))
+            assert [row["decision"] for row in answers] == tracked.predict(rows).tolist()
+            assert [row["probability_bad"] for row in answers] == pytest.approx(tracked.predict_proba(rows)[:, 0])
+        assert [row["probability_bad"] for row in post(rows.to_csv(index=False), "text/csv")] == pytest.approx(
+            tracked.predict_proba(rows)[:, 0]
+        )
+        assert post(json.dumps({"dataframe_records": records[:1]}))[0]["decision"] == tracked.predict(rows)[0]
+        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+            post(json.dumps({"dataframe_records": [{"amount": 1}]}))
+        assert "debt" in refusal.value.read().decode()
+
+
+def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, chromium):
+    shutil.copytree(tracked.folder / "mlruns", "mlruns")
+    port = free_port()
+    ui = subprocess.Popen(
+        [sys.executable, "-m", "costopt", "ui", "--port", str(port)], stdout=subprocess.PIPE, text=True
+    )
+    try:
+        trials, studies = re.findall(r"http://127.0.0.1\S+", "".join(ui.stdout.readline() for _ in range(4)))
+        page = chromium.new_page(viewport={"width": 3200, "height": 1200})
+        page.set_default_timeout(90_000)
+        page.goto(trials)
+        page.wait_for_selector(".ag-header-cell >> text=threshold_bad")
+        cheapest = tracked.study_.best_trial.number
+        page.wait_for_selector(f".ag-row[row-index='0'] >> text='trial {cheapest}'")
+        assert {"cv_cost", "eta", "max_depth"} <= set(page.inner_text(".ag-header").split())
+        page.goto("about:blank")
+        page.goto(studies)
+        page.wait_for_selector(".ag-header-cell >> text='estimated_cost'")
+        page.click(".ag-row >> text='loans'")
+        page.goto(page.url.partition("?")[0] + "/artifacts/report.html?workflowType=machine_learning")
+        assert "should save" in page.frame_locator("iframe").locator("h1").inner_text()
+        page.click("text='plots'")
+        page.click("text='cost_curve.png'")
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 880)")
+    finally:
+        ui.send_signal(signal.SIGTERM)
+        ui.wait(60)
+    wait_until(lambda: not is_listening(port), 30)
+
+
+def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked):
+    def contents():
+        return {path: path.read_bytes() for path in tracked.folder.rglob("*") if path.is_file()}
+
+    before = contents()
+    shutil.copytree(tracked.folder / "mlruns", "mlruns")
+    options = {"tracking": True, "study_name": "loans", "search_space": tracked.search_space}
+    same = quick(PER_ROW, n_trials=12, **options).fit(X, y)
+    assert (
+        Path(same.model_uri_).is_relative_to(Path.cwd())
+        and Path(same.model_uri_).parent.name == Path(tracked.model_uri_).parent.name
+    )
+    assert mlflow.pyfunc.load_model(same.model_uri_).predict(X).decision.tolist() == tracked.predict(X).tolist()
+    with warnings.catch_warnings(action="ignore"):  # Some of its trials fail.
+        longer = quick(PER_ROW, n_trials=14, **options).fit(X, y)
+    assert assert_mirrored(longer.study_, mlflow_client()).info.run_id == tracked.run_id_
+    assert len(all_runs(mlflow_client(), "tags.`costopt.chosen` = 'true'")) == 1
+    assert contents() == before
+
+
+def test_any_characters_in_labels_and_names():
+    labels = ["<=50K", ">=50K", "e\u0301/../%"]
+    X, y = graded(200, labels=labels)
+    tracker = MLflowTracker(experiment="o'clock", run_name="é'\"", tags={"team": 7})
+    search = quick(
+        CostMatrix(1 - np.eye(3), rows="true", classes=labels), n_trials=1, tracking=tracker, study_name="../a b'"
+    )
+    parent = assert_mirrored(search.fit(X.set_axis(["[a]", "<b>", "c,d"], axis=1), y).study_, mlflow_client())
+    assert sorted(value for key, value in parent.data.metrics.items() if key.startswith("threshold_")) == sorted(
+        search.thresholds_.values()
+    )
+    assert (parent.info.run_name, parent.data.tags["team"]) == ("é'\"", "7")
+    assert [path.name for path in Path().iterdir()] == ["mlruns"] and len(list(Path("mlruns/studies").iterdir())) == 1
+
+    client = mlflow_client()
+    client.delete_experiment(parent.info.experiment_id)
+    with pytest.raises(ValueError, match="has been deleted.*restore_experiment"):
+        quick(tracking=tracker).fit(*loans())
+    assert "has been deleted" in CliRunner().invoke(main, ["sync", "../a b'"]).stderr
+
+
+def test_the_users_mlflow_state_is_respected_and_left_alone():
+    code = """
+import logging, os, mlflow, optuna
+from sklearn.decomposition import PCA
+from support import *
+mlflow.set_tracking_uri("sqlite:///own.db")
+experiment = mlflow.set_experiment("mine").experiment_id
+mlflow.xgboost.autolog(silent=True), mlflow.sklearn.autolog(silent=True)
+def state():
+    levels = [logging.getLogger(name).level for name in ("", "optuna", "mlflow")]
+    return levels, {k: v for k, v in os.environ.items() if "MLFLOW" in k}, mlflow.get_tracking_uri()
+before = state()
+alone = quick(tracking=True, preprocessor=PCA(), ignore="region", n_trials=1).fit(*loans())
+assert len(mlflow.search_runs()) == 2 and mlflow.active_run() is None
+with mlflow.start_run() as outer:
+    print("quiet from here", file=sys.stderr)
+    nested = quick(tracking=True, n_trials=1).fit(*loans())
+    assert mlflow.active_run().info.run_id == outer.info.run_id
+    assert mlflow.get_run(outer.info.run_id).info.status == "RUNNING"
+parent = mlflow.get_run(nested.run_id_)
+assert (parent.data.tags["mlflow.parentRunId"], parent.info.experiment_id) == (outer.info.run_id, experiment)
+assert state() == before
+assert not mlflow.utils.autologging_utils.autologging_is_disabled("sklearn")
+assert len(mlflow.pyfunc.load_model(alone.model_uri_).predict(loans()[0])) == 600"""
+    out, err = finish(start_python(code))
+    assert out == "" and err.endswith("quiet from here\n")
+
+
+def test_a_first_tracked_study_is_silent_when_asked():
+    assert finish(start_python("from support import *; quick(tracking=True, n_trials=1).fit(*loans())")) == ("", "")
+
+
+def test_the_tracker_in_a_users_own_study():
+    objective, study = CostObjective(X, y, COSTS, cv=3), optuna.create_study(pruner=FoldPruner())
+    study.optimize(objective, n_trials=2)
+    logged_so_far = []
+
+    def count(*_):
+        logged_so_far.append(wait_until(lambda: len(all_runs(mlflow_client())) == len(study.trials) + 1))
+
+    with pytest.raises(ZeroDivisionError), MLflowTracker() as tracker:
+        study.optimize(objective, n_trials=6, callbacks=[tracker, count])
+        study.optimize(lambda trial: 1 / 0, n_trials=1, callbacks=[tracker])
+    parent = assert_mirrored(study, mlflow_client())
+    assert (parent.info.run_id, parent.info.status, len(logged_so_far)) == (tracker.run_id, "FAILED", 6)
+    assert (
+        mlflow.pyfunc.load_model(tracker.model_uri).predict(X).decision.tolist()
+        == objective.best_model(study).predict(X).tolist()
+    )
+
+
+def test_a_first_trial_that_raises_is_still_logged():
+    study = optuna.create_study()
+    objective = CostObjective(X, y, COSTS, search_space={"subsample": CategoricalDistribution([7])})
+    with pytest.raises(ValueError, match="subsample"), MLflowTracker() as tracker:
+        study.optimize(objective, n_trials=3, callbacks=[tracker])
+    assert assert_mirrored(study, mlflow_client()).info.status == "FAILED"
