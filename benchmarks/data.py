@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.model_selection import train_test_split
 
-from costopt import CostMatrix
+from costopt import CostMatrix, CostSearchCV
 
 TASKS = json.loads((Path(__file__).parent / "tasks.json").read_text())
 
@@ -51,8 +51,6 @@ def split(folder, name, seed, most_train=3000):
 
 
 def untracked(costs, **options):
-    from costopt import CostSearchCV
-
     return CostSearchCV(
         costs, **{"ignore": costs.columns, "n_jobs": 1, "tracking": False, "verbose": 0, "random_state": 0} | options
     )

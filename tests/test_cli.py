@@ -37,7 +37,7 @@ def tune(content, *flags, costs=BINARY, name="data.csv", target="outcome"):
         "--target",
         target,
         *costs,
-        *"--trials 1 --seed 0 --jobs 1 --no-tracking --out model".split(),
+        *["--trials", "1", "--seed", "0", "--jobs", "1", "--no-tracking", "--out", "model"],
         *flags,
     )
 

@@ -61,6 +61,15 @@ def test_levels_match_by_value_and_new_ones_count_as_missing():
     )
 
 
+def test_codes_that_a_csv_reader_turned_into_numbers_match_unless_ambiguous():
+    X, y = loans()
+    codes = X.assign(region=X.region.map({"north": "01", "south": "02", "east": "2.50"}))
+    search = quick().fit(codes, y)
+    assert np.array_equal(search.predict_proba(codes.astype({"region": float})), search.predict_proba(codes))
+    with pytest.raises(ValueError, match="any of the levels '02', '2'"):
+        quick().fit(codes.replace("01", "2"), y).predict(codes.astype({"region": float}))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

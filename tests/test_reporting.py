@@ -32,13 +32,19 @@ def test_the_evaluations_figures(search):
     assert evaluation.rate["bad"] == (decided == "bad").mean()
     table = evaluation.to_frame().set_index("measure")
     assert table.loc["cost", ["value", "low", "high"]].tolist() == [evaluation.cost, *evaluation.interval]
-    assert f"always deciding 'bad'" in str(evaluation) and f"{evaluation.savings:.1%}" in str(evaluation)
+    assert "always deciding 'bad'" in str(evaluation) and f"{evaluation.savings:.1%}" in str(evaluation)
 
 
 def test_the_baseline_comes_from_the_training_rows_and_a_worse_model_is_called_worse(search):
     evaluation = search.evaluate(X[y == "bad"], y[y == "bad"])
     assert "The model is worse" in str(evaluation) and evaluation.savings is None
     assert search.evaluate(X[y == "good"], y[y == "good"]).baseline_action == "bad"
+
+
+def test_a_baseline_that_breaks_a_constraint_is_followed_by_one_that_keeps_it():
+    evaluation = quick(REVIEW_COSTS, constraints=[MaxRate("review", 0.1)]).fit(*loans()).evaluate(X, y)
+    assert (evaluation.baseline_action, evaluation.permitted_action) == ("review", "decline")
+    assert evaluation.permitted_cost == pytest.approx(2 * (y == "good").mean()) and "breaks" in str(evaluation)
 
 
 def test_a_baseline_that_gains_gives_no_percentage():
@@ -66,9 +72,8 @@ def test_intervals_cover_at_their_stated_rate(group_size):
 def test_the_estimate_corrects_a_search_that_can_only_fit_noise():
     random, even, gaps = np.random.default_rng(0), CostMatrix.binary(1, fn=1, fp=1), []
     for _ in range(6):
-        search = quick(even, thresholds="sample", n_trials=15, pruner=None).fit(
-            random.normal(size=(200, 4)), np.arange(200) % 2
-        )
+        search = quick(even, thresholds="argmax", n_trials=30, pruner=None, search_space={"n_estimators": 10})
+        search.fit(random.normal(size=(200, 30)), np.arange(200) % 2)
         gaps.append((0.5 - search.best_cost_, 0.5 - search.estimated_cost_.value))
     raw, corrected = np.mean(gaps, axis=0)
     assert raw > 0.02 and abs(corrected) < 0.7 * raw

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import signal
@@ -35,12 +34,13 @@ from support import (
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
 from costopt.cli.main import main
+from costopt.tracking.local_store import path_of
 
 X, y = loans()
 X = X.assign(
     region=X.region.astype("category").mask(X.amount > 9),
     age=(X.income * 9).round().astype("Int64"),
-    branch=np.where(X.debt > 1, "01", "1"),
+    branch=np.where(X.debt > 1, "01", "02"),
 )
 PER_ROW = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
 
@@ -57,6 +57,10 @@ def tracked(tmp_path_factory):
     assert all("Trial" in str(warning.message) for warning in warned if warning.category is UserWarning)
     search.folder, search.uri = folder, f"sqlite:///{folder.parent}/é 100%2520 %3F/mlruns/mlflow.db"
     return search
+
+
+def copy_of_model(search):
+    return shutil.copytree(path_of(search.model_uri_), Path("model").resolve())
 
 
 def test_every_trial_is_a_child_run(tracked):
@@ -95,13 +99,11 @@ import mlflow, sys
 mlflow.set_tracking_uri("sqlite:///registry.db")
 version = mlflow.register_model(sys.argv[1], "loans").version
 print(mlflow.pyfunc.load_model(f"models:/loans/{version}").metadata.get_output_schema().input_names()[0])"""
-    assert finish(start_python(code, shutil.copytree(tracked.model_uri_, Path("model").resolve())))[0].endswith(
-        "decision\n"
-    )
+    assert finish(start_python(code, copy_of_model(tracked)))[0].endswith("decision\n")
 
 
 def test_the_mlflow_model_loads_without_costopt_or_pickle(tracked):
-    folder = Path(tracked.model_uri_)
+    folder = copy_of_model(tracked)
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pickle")]
     assert not any(
         "costopt" in (folder / name).read_text() for name in ("requirements.txt", "conda.yaml", "python_env.yaml")
@@ -110,7 +112,7 @@ def test_the_mlflow_model_loads_without_costopt_or_pickle(tracked):
 import sys, mlflow, pandas
 sys.meta_path[:] = [finder for finder in sys.meta_path if "costopt" not in repr(finder)]
 sys.modules.update(dict.fromkeys(["optuna", "tqdm", "filelock"]))
-rows = pandas.DataFrame([{"income": 0, "debt": 3, "region": "north", "amount": 9, "age": 1, "branch": "1"}])
+rows = pandas.DataFrame([{"income": 0, "debt": 3, "region": "north", "amount": 9, "age": 1, "branch": "02"}])
 print(mlflow.pyfunc.load_model(sys.argv[1]).predict(rows).decision[0], sys.modules["costopt"].__file__)"""
     assert finish(start_python(code, folder))[0].strip() == f"bad {folder}/code/costopt/__init__.py"
 
@@ -125,7 +127,7 @@ def test_serving_over_http_decides_as_predict_does(tracked):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.load(response)["predictions"]
 
-    model = shutil.copytree(tracked.model_uri_, Path("model").resolve())
+    model = copy_of_model(tracked)
     with mlflow_process("models", "serve", "-m", str(model), "--env-manager", "local", port=port):
         for body in (
             {"dataframe_records": records},
@@ -142,7 +144,7 @@ def test_serving_over_http_decides_as_predict_does(tracked):
         assert post(json.dumps({"dataframe_records": records[:1]}))[0]["decision"] == tracked.predict(rows)[0]
         with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
             post(json.dumps({"dataframe_records": [{"amount": 1}]}))
-        assert "debt" in refusal.value.read().decode()
+        assert "lacks the columns" in refusal.value.read().decode()
 
 
 def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, chromium):

@@ -19,9 +19,10 @@ from costopt.training.model import parts_of
 class Evaluation:
     """Costs are means per row. Print it for the same in words.
 
-    `baseline_action` is the cheapest constant decision, chosen on the training rows. `blind_cost` is that of the same
-    model acting on its likeliest class. The confusion tables have true classes in the rows, and `confusion_cost` adds
-    up to `cost`. Recall and precision count a class's own action, or else the action that costs least on it.
+    `baseline_action` is the cheapest constant decision, chosen on the training rows. `permitted_action` is the same,
+    unless that breaks a constraint which another constant keeps. `blind_cost` is that of the same model acting on its
+    likeliest class. The confusion tables have true classes in the rows, and `confusion_cost` adds up to `cost`. Recall
+    and precision count a class's own action, or else the action that costs least on it.
     """
 
     n_rows: int
@@ -29,6 +30,8 @@ class Evaluation:
     interval: tuple[float, float]
     baseline_action: Label
     baseline_cost: float
+    permitted_action: Label
+    permitted_cost: float
     blind_cost: float
     confusion: pd.DataFrame
     confusion_cost: pd.DataFrame
@@ -52,6 +55,7 @@ class Evaluation:
             {"measure": "cost", "value": self.cost, "low": self.interval[0], "high": self.interval[1]},
             {"measure": "baseline_cost", "decision": self.baseline_action, "value": self.baseline_cost},
             {"measure": "savings", "value": self.savings},
+            {"measure": "permitted_cost", "decision": self.permitted_action, "value": self.permitted_cost},
             {"measure": "blind_cost", "value": self.blind_cost},
             {"measure": "savings_over_blind", "value": self.savings_over_blind},
         ]
@@ -85,6 +89,12 @@ class Evaluation:
             f"\n{self.recall.to_frame().to_string(float_format=percent, na_rep='-')}",
             f"\n{by_action.to_string(float_format=percent, na_rep='-')}",
         ]
+        if self.permitted_action != self.baseline_action:
+            lines.insert(
+                2,
+                f"That breaks the constraints. Savings against always deciding {self.permitted_action!r}, which keeps "
+                f"them ({amount(self.permitted_cost)}): {comparison(self.cost, self.permitted_cost)}",
+            )
         if len(self.constraints):
             lines.append("\nConstraints hold on average, not in each batch. On these rows:")
             lines += [
@@ -120,20 +130,24 @@ def summarise(rows: Scored) -> Evaluation:
     classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
     charged = row_costs(costs, y, rows.decisions)
     cost = mean_interval(charged, weights, rows.units, float(class_scale(costs, weights).max()))
-    baseline = parts_of(rows.model).averages.cheapest_constant(matrix)
+    averages, bounds = parts_of(rows.model).averages, bind_constraints(rows.model.constraints, matrix)
+    constants = averages.constants_by_cost(matrix)
+    allowed = [one for one in constants if all(averages.shares @ bound.excess[:, one] <= 1e-9 for bound in bounds)]
+    baseline, permitted = constants[0], (allowed or constants)[0]
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     right = np.eye(shape[1])[rows.right_actions]
     with np.errstate(invalid="ignore"):
         recall = (counts * right).sum(axis=1) / counts.sum(axis=1)
         precision = np.where(right.any(axis=0), (counts * right).sum(axis=0) / counts.sum(axis=0), np.nan)
-    bounds = bind_constraints(rows.model.constraints, matrix)
     return Evaluation(
         n_rows=len(y),
         cost=cost.value,
         interval=(cost.low, cost.high),
         baseline_action=matrix.actions[baseline],
         baseline_cost=average_cost(costs, y, np.full(len(y), baseline), weights),
+        permitted_action=matrix.actions[permitted],
+        permitted_cost=average_cost(costs, y, np.full(len(y), permitted), weights),
         blind_cost=average_cost(costs, y, rows.right_actions[sample.proba.argmax(axis=1)], weights),
         confusion=pd.DataFrame(counts.astype(int) if weights is None else counts, classes, actions),
         confusion_cost=pd.DataFrame(money, classes, actions),

@@ -17,10 +17,10 @@ def trial_counts(result: StudyResult) -> dict[str, int]:
 
 def _facts(result: StudyResult) -> dict[str, str]:
     evaluation, thresholds = summarise(scored(result)), result.model.thresholds_
-    baseline = f"Savings against always deciding {evaluation.baseline_action!r} ({amount(evaluation.baseline_cost)})"
+    baseline = f"Savings against always deciding {evaluation.permitted_action!r} ({amount(evaluation.permitted_cost)})"
     return {
         "Estimated cost per row": str(result.estimate),
-        baseline: comparison(result.estimate.value, evaluation.baseline_cost),
+        baseline: comparison(result.estimate.value, evaluation.permitted_cost),
         "Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())
         or "none: the highest score decides",
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)

@@ -94,13 +94,13 @@ def of_result(result: StudyResult) -> Entries:
     """The best parameters are tags, because extending a study can change them."""
     estimate, evaluation = result.estimate, summarise(scored(result))
     thresholds = {f"{THRESHOLD_PREFIX}{label}": value for label, value in (result.model.thresholds_ or {}).items()}
-    savings = share_saved(estimate.value, evaluation.baseline_cost)
+    savings = share_saved(estimate.value, evaluation.permitted_cost)
     metrics = {
         "estimated_cost": estimate.value,
         "estimated_cost_low": estimate.low,
         "estimated_cost_high": estimate.high,
         "best_cost": result.cv_cost,
-        "baseline_cost": evaluation.baseline_cost,
+        "baseline_cost": evaluation.permitted_cost,
         **({} if savings is None else {"estimated_savings": savings}),
         **{f"trials_{state}": count for state, count in trial_counts(result).items()},
         **{key(name): value for name, value in thresholds.items()},

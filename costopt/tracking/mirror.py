@@ -1,5 +1,6 @@
 """Make MLflow match a study. Every step can be repeated, or cut short and repeated, without duplicates."""
 
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -85,7 +86,11 @@ class Mirror:
 
     def publish(self, parcel: Parcel) -> None:
         run_id, result = str(self.run_id), parcel.entries()
-        self._upload(parcel.artifacts, lambda folder: self._client.log_artifacts(run_id, folder))
+        if self._artifact_uri.startswith(("file:", "/")):
+            # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
+            shutil.copytree(parcel.artifacts, path_of(self._artifact_uri), dirs_exist_ok=True)
+        else:
+            self._upload(parcel.artifacts, lambda folder: self._client.log_artifacts(run_id, folder))
         model = self._mlflow.create_logged_model(self._experiment_id, "model", run_id)
         with tempfile.TemporaryDirectory() as scratch:
             self._before_request(60.0)  # This step is local, and no sign of a dead server.
@@ -133,6 +138,7 @@ class Mirror:
             parents[0].info.status,
             parents[0].data.tags,
         )
+        self._artifact_uri = parents[0].info.artifact_uri
         self.published = self._parent_tags.get(entries.RESULT)
         if (model_id := self._parent_tags.get(entries.MODEL_ID)) is not None:
             self._find_model(model_id)
@@ -146,7 +152,9 @@ class Mirror:
             self.published = self.model_uri = None
         else:
             # A path opens anywhere on this machine. "models:/" would first need the tracking URI to be set.
-            self.model_uri = f"models:/{model_id}" if self._destination.is_remote else path_of(location)
+            path = path_of(location)
+            local = location if set(path) & set("%?#") else path
+            self.model_uri = f"models:/{model_id}" if self._destination.is_remote else local
 
     def _identity(self, kind: str) -> dict[str, Any]:
         return {entries.KIND: kind, entries.STUDY_KEY: self._key}

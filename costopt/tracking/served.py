@@ -56,6 +56,7 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
     (data / _TRUSTED).write_text(json.dumps(trusted))
     shutil.copytree(Path(costopt.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
     model = load(model_file, trusted)
+    features = parts_of(model).ensemble.inputs.features
     mlflow.pyfunc.save_model(
         str(target),
         loader_module=__name__,
@@ -63,23 +64,20 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
         code_paths=[str(code)],
         # Given here, the signature needs no input example, which would put a training row into the model.
         mlflow_model=Model(run_id=run_id, model_id=model_id, signature=_signature(model)),
+        metadata={"input_columns": list(dict.fromkeys([*features, *map(str, model.costs.columns)]))},
         pip_requirements=_requirements(model),
     )
     return target
 
 
 def _signature(model: CostModel) -> Any:
-    """Typed inputs would make MLflow refuse categories, and whole numbers for floats. The model checks them itself."""
+    """Outputs only. With typed inputs MLflow refuses categories and whole numbers, and with untyped ones, CSV."""
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
-    from mlflow.types.schema import AnyType
 
     kinds = {"b": "boolean", "i": "long", "f": "double"}
     decision = ColSpec(kinds.get(model.actions_.dtype.kind, "string"), "decision")
-    inputs = parts_of(model).ensemble.inputs
-    names = dict.fromkeys([*inputs.features, *map(str, model.costs.columns)])
     return ModelSignature(
-        inputs=Schema([ColSpec(AnyType(), name) for name in names]) if inputs.named else None,
         outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
     )
 

@@ -39,10 +39,10 @@ class ClassAverages:
                 means[name] = (sums / np.where(totals > 0, totals, 1)).tolist()
         return cls(totals / totals.sum(), means)
 
-    def cheapest_constant(self, costs: CostMatrix) -> int:
-        """The action that would have cost least had every training row got it. Costs are linear, so means suffice."""
+    def constants_by_cost(self, costs: CostMatrix) -> list[int]:
+        """The actions, by what each would cost had every training row got it. Costs are linear, so means suffice."""
         totals = self.shares @ regret(self._mean_costs(costs))
-        return int(np.round(totals / (totals.max() or 1.0), 10).argmin())
+        return np.argsort(np.round(totals / (totals.max() or 1.0), 10), kind="stable").tolist()
 
     def scale(self, costs: CostMatrix) -> Floats:
         return class_scale(self._mean_costs(costs))

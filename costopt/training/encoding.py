@@ -3,6 +3,7 @@
 Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
 """
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -124,7 +125,31 @@ class Encoder:
         else:
             found, distinct = column.array.factorize()
         known = self._code_of[position]
+        if distinct.dtype.kind in "iuf":
+            known = self._codes_of_numbers(position, distinct.tolist())
         return np.array([*(known.get(level_text(value), np.nan) for value in distinct.tolist()), np.nan], "f")[found]
+
+    def _codes_of_numbers(self, position: int, numbers: list[float]) -> dict[str, int]:
+        """A CSV reader turns the level "01" into 1. That can be undone, unless "1" is a level too."""
+        spellings = self._spellings[position]
+        for number in numbers:
+            if len(alike := spellings.get(number, ())) > 1:
+                raise ValueError(
+                    f"The column {self.names[position]!r} came as numbers, so {number!r} could be any of the levels "
+                    f"{listed(alike)}. Pass it as text."
+                )
+        known = self._code_of[position]
+        return {level_text(number): known[spellings[number][0]] for number in numbers if number in spellings}
+
+    @cached_property
+    def _spellings(self) -> dict[int, dict[float, list[str]]]:
+        by_column: dict[int, dict[float, list[str]]] = {position: {} for position in self.levels}
+        for position, levels in self.levels.items():
+            for level in levels:
+                if re.fullmatch(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)(e[-+]\d+)?|-?inf", level):
+                    number = int(level) if level.lstrip("+-").isdigit() else float(level)
+                    by_column[position].setdefault(number, []).append(level)
+        return by_column
 
     @cached_property
     def _code_of(self) -> dict[int, dict[str, int]]:

@@ -218,7 +218,7 @@ def _check_decisions(parts: ModelParts) -> None:
     _require(0 < decider.calibration.slope < 1e6 and _numbers(decider.calibration.bias, per_class), "calibration")
     _require(_numbers(parts.averages.shares, per_class, 0), "class_averages")
     _require(all(_numbers(means, per_class) for means in parts.averages.means.values()), "class_averages")
-    parts.averages.cheapest_constant(costs)
+    parts.averages.constants_by_cost(costs)
     bind_constraints(parts.constraints, costs)
     if rule is None:
         _require(costs.actions == costs.classes and not parts.constraints, "rule")

@@ -1,0 +1,58 @@
+"""Bias, coverage and width of estimated_cost_, against the same model's cost on a large held-out set.
+
+python benchmarks/estimate.py FOLDER --rows 600 [--seeds 10]
+"""
+
+import argparse
+import itertools
+
+import pandas as pd
+from data import split, untracked
+
+# Those with at least 3,000 rows left over after 3,000 are taken for training, or 2,000 for page_blocks.
+TASKS = (
+    "churn_modelling",
+    "vowels",
+    "bank_marketing",
+    "taiwan_default",
+    "tv_churn",
+    "page_blocks",
+    "mammography",
+    "caravan",
+    "satimage",
+)
+
+
+def one_run(folder, name, seed, n_rows):
+    task = split(folder, name, seed, n_rows)
+    search = untracked(task.costs, random_state=seed).fit(task.X_train, task.y_train)
+    held_out = -search.score(task.X_test, task.y_test)
+    return {"task": name, "seed": seed, "held_out": held_out, "best": search.best_cost_, **vars(search.estimated_cost_)}
+
+
+def summary(runs):
+    runs = runs.assign(covered=runs.held_out.between(runs.low, runs.high), error=(runs.value - runs.held_out) ** 2)
+    means = runs.groupby("task").mean()
+    table = pd.DataFrame(
+        {
+            "best_cost_ bias": means.best / means.held_out - 1,
+            "bias": means.value / means.held_out - 1,
+            "coverage": means.covered,
+            "width": (means.high - means.low) / means.held_out,
+            # What a 95% interval would need, were the errors normal and their size known.
+            "needed width": 2 * 1.96 * means.error**0.5 / means.held_out,
+        }
+    )
+    return pd.concat([table, table.mean().to_frame("mean").T])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder")
+    parser.add_argument("--rows", type=int, required=True)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=100)
+    given = parser.parse_args()
+    pairs = itertools.product(range(given.first_seed, given.first_seed + given.seeds), TASKS)
+    runs = pd.DataFrame([one_run(given.folder, name, seed, given.rows) for seed, name in pairs])
+    print(summary(runs).to_string(float_format="{:.1%}".format))

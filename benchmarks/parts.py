@@ -1,0 +1,232 @@
+"""The speed and memory of each part, as ratios taken in one run. Run it while nothing else does.
+
+python benchmarks/parts.py [PART ...] [--data FOLDER]
+
+`pruning`, `metacost` and `letter` read tasks from --data. The other parts generate their data.
+"""
+
+import argparse
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+
+import numpy as np
+import pandas as pd
+from data import generated, geometric_mean, names, split, untracked
+from threadpoolctl import threadpool_limits
+
+import costopt
+from costopt.decisions.policy import Policy
+from costopt.search import runner
+from costopt.tracking.tracked_study import TrackedStudy
+
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+
+def seconds(call, *arguments, clock=time.perf_counter):
+    started = clock()
+    call(*arguments)
+    return clock() - started
+
+
+def fastest(call, repeat=7, number=1):
+    return min(timeit.repeat(call, repeat=repeat, number=number)) / number
+
+
+@contextlib.contextmanager
+def time_inside(owner, name, clock=time.perf_counter):
+    """The total seconds spent in one function while the block runs."""
+    original, spent = getattr(owner, name), [0.0]
+
+    def timed(*arguments, **options):
+        started = clock()
+        try:
+            return original(*arguments, **options)
+        finally:
+            spent[0] += clock() - started
+
+    setattr(owner, name, timed)
+    try:
+        yield spent
+    finally:
+        setattr(owner, name, original)
+
+
+def against_default(folder, tasks, seeds, **options):
+    """Held-out cost and CPU time with these options, over those with the defaults."""
+    rows = []
+    for task in (split(folder, name, seed) for name in tasks for seed in seeds):
+        row = {"task": task.name}
+        for side, given in (("default", {}), ("changed", options)):
+            search = untracked(task.costs, **given)
+            row[f"{side} time"] = seconds(search.fit, task.X_train, task.y_train, clock=time.process_time)
+            row[f"{side} cost"] = -search.score(task.X_test, task.y_test)
+            row[f"{side} folds"] = search.cv_results_["folds"].mean()
+        rows.append(row)
+    means = pd.DataFrame(rows).groupby("task").mean().apply(geometric_mean)
+    return {measure: means[f"changed {measure}"] / means[f"default {measure}"] for measure in ("cost", "time", "folds")}
+
+
+def pruning(folder):
+    off = against_default(folder, names("cost"), (3, 4, 5), pruner=None)
+    yield f"on over off: time {1 / off['time']:.2f}, held-out cost {1 / off['cost']:.3f}"
+
+
+def metacost(folder):
+    ratios = against_default(folder, names("cost"), (3,), strategy="metacost")
+    yield "over thresholding: held-out cost {cost:.3f}, time {time:.1f}, folds per trial {folds:.2f}".format(**ratios)
+
+
+def cores(_):
+    """Two widths give two different studies, so several seeds are summed."""
+    for n_rows, n_features, seeds in ((3_000, 20, range(6)), (100_000, 20, range(2))):
+        X, y, costs = generated(n_rows, n_features)
+        one, two = np.sum(
+            [[seconds(untracked(costs, n_jobs=n, random_state=seed).fit, X, y) for n in (1, 2)] for seed in seeds],
+            axis=0,
+        )
+        yield f"{n_rows:,} rows: two cores are {one / two:.2f} times as fast as one"
+
+
+def tracking(_):
+    X, y, costs = generated(10_000, 20)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        code = "import costopt.estimators.search_cv, time; t = time.perf_counter(); import costopt.tracking.tracker; print(time.perf_counter() - t)"
+        importing = float(subprocess.check_output([sys.executable, "-c", code]))
+        with time_inside(TrackedStudy, "open") as creating:
+            untracked(costs, tracking=True, n_trials=1).fit(X, y)
+        yield f"start-up: {importing:.1f} s to import MLflow, {creating[0]:.1f} s to create its database"
+        for n_jobs in (1, 2):
+            off = on = 0.0
+            with time_inside(TrackedStudy, "_pack") as packing, time_inside(TrackedStudy, "close") as closing:
+                for seed in range(3):
+                    off += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed).fit, X, y)
+                    on += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed, tracking=True).fit, X, y)
+            yield (
+                f"n_jobs={n_jobs}: a study takes {off / 3:.1f} s untracked. Tracked, its trials take "
+                f"{(on - closing[0]) / off - 1:.0%} longer, and then logging the model, plots and report takes "
+                f"{closing[0] / 3:.1f} s ({packing[0] / 3:.1f} s to draw them): {on / off - 1:.0%} longer in all"
+            )
+
+
+def thresholds(_):
+    random = np.random.default_rng(0)
+    scores = random.random(1_000_000)
+    proba, y = np.column_stack([1 - scores, scores]), (random.random(len(scores)) < scores).astype(int)
+    costs = costopt.CostMatrix.binary(1, fn=5, fp=1)
+    tuning = fastest(lambda: costopt.tune_thresholds(y, proba, costs, classes=[0, 1]))
+    yield f"two classes, 1,000,000 rows: {tuning / fastest(lambda: np.argsort(scores)):.1f} times one argsort"
+
+
+def letter(folder):
+    task = split(folder, "letter", 3)
+    search = untracked(task.costs)
+    with time_inside(Policy, "settle") as settling:
+        whole = seconds(search.fit, task.X_train, task.y_train)
+    proba = search.predict_proba(task.X_test[:3000])
+    alone = seconds(lambda: costopt.tune_thresholds(task.y_test[:3000], proba, task.costs, classes=search.classes_))
+    yield f"26 classes: thresholds take {settling[0] / whole:.1%} of the study; tune_thresholds alone {alone / whole:.1%}"
+
+
+def predict(_):
+    values, y, costs = generated(100_000, 20)
+    numbers = pd.DataFrame(values.astype(float)).add_prefix("x")
+    mixed = numbers.assign(
+        **{name: pd.Categorical(np.digitize(numbers[name], [-1, 0, 1]).astype(str)) for name in ("x3", "x9", "x12")}
+    )
+    for kind, X in (("numbers", numbers), ("numbers and categories", mixed)):
+        model = untracked(costs, n_trials=1).fit(X[:5000], y[:5000]).best_estimator_
+        for rows, number in ((X[:1], 50), (X, 1)):
+            own = fastest(
+                lambda: [b.inplace_predict(rows, validate_features=False) for b in model.boosters_], 5, number
+            )  # noqa: B023
+            ours = fastest(lambda: model.predict(rows), 5, number)  # noqa: B023
+            yield f"{kind}, {len(rows):,} rows: {ours / own:.2f} times XGBoost's own time"
+
+
+def one_study(n_rows, n_trials):
+    """Seconds, and peak memory above the imports in tables, with the table itself counted."""
+    untracked(costopt.CostMatrix.binary(1, fn=5, fp=1), n_trials=1).fit(*generated(200, 10)[:2])
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    X, y, costs = generated(n_rows, 50)
+    taken = seconds(untracked(costs, n_trials=n_trials, n_jobs=2).fit, X, y)
+    return taken, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / X.nbytes
+
+
+def in_new_process(n_rows, n_trials):
+    code = f"import parts; print(*parts.one_study({n_rows}, {n_trials}))"
+    return [float(word) for word in subprocess.check_output([sys.executable, "-c", code], cwd=sys.path[0]).split()]
+
+
+def rows(_):
+    (small, _), (large, peak) = in_new_process(100_000, 10), in_new_process(1_000_000, 10)
+    yield f"10 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s); peak memory {peak:.1f} tables"
+
+
+def memory_by_trials(_):
+    (_, few), (_, many) = in_new_process(100_000, 10), in_new_process(100_000, 60)
+    yield f"100,000 rows: peak memory at 60 trials is {many / few:.2f} times that at 10"
+
+
+def trials(_):
+    X, y, costs = generated(3_000, 20)
+    few, many = np.sum(
+        [[seconds(untracked(costs, n_trials=n, random_state=seed).fit, X, y) for n in (50, 500)] for seed in range(2)],
+        axis=0,
+    )
+    yield f"500 trials over 50: {many / few:.1f} times the time"
+
+
+def dask(_):
+    from distributed import Client, LocalCluster
+
+    X, y, costs = generated(100_000, 20)
+    taken = {}
+    for n_workers in (1, 2):
+        with (
+            LocalCluster(
+                n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            untracked(costs, client=client, n_trials=4).fit(X[:500], y[:500])
+            search = untracked(costs, client=client)
+            # The process's CPU time includes the scheduler's, which runs in it.
+            with time_inside(runner.Runner, "run", time.process_time) as coordinating:
+                taken[n_workers] = seconds(search.fit, X, y)
+        if n_workers == 1:
+            own, per_trial = coordinating[0] / 50, taken[1] / 50
+    yield f"100,000 rows: two workers are {taken[1] / taken[2]:.2f} times as fast as one"
+    yield f"a trial takes {per_trial:.2f} s of a worker and {own * 1000:.0f} ms of the coordinator, which can feed {per_trial / own:.0f}"
+
+
+def gpu(_):
+    import xgboost
+
+    X, y, costs = generated(3_000_000, 50)
+    on_gpu, on_cpu = (untracked(costs, device=device, n_jobs=None, n_trials=8) for device in ("cuda", "cpu"))
+    taken = seconds(on_gpu.fit, X, y)
+    yield f"{seconds(on_cpu.fit, X, y) / taken:.1f} times as fast as all CPU cores"
+    rounds = round(np.nanmean(on_gpu.cv_results_["rounds"]))
+    wrapper = xgboost.XGBClassifier(device="cuda", n_estimators=rounds, max_depth=on_gpu.best_params_["max_depth"])
+    one_fold = seconds(lambda: wrapper.fit(X[600_000:], y[600_000:]).predict_proba(X[:600_000]))
+    yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier per fold"
+
+
+GENERATED = (cores, tracking, thresholds, predict, rows, memory_by_trials, trials, dask)
+PARTS = {part.__name__: part for part in (*GENERATED, pruning, metacost, letter, gpu)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("--data", help="the folder of the tasks' CSV files")
+    given = parser.parse_args()
+    with threadpool_limits(1, "blas"):
+        for name in given.parts or [part.__name__ for part in GENERATED]:
+            for line in PARTS[name](given.data):
+                print(f"{name}: {line}", flush=True)
