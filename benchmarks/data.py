@@ -1,4 +1,4 @@
-"""The benchmarks' data: generated, or tasks from a folder that you name. tasks.json lists the tasks and their makers."""
+"""Generated data, and tasks from a folder that you name. tasks.json lists the tasks and their makers."""
 
 import json
 from dataclasses import dataclass

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import timeit
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,10 @@ def cores(_):
 def tracking(_):
     X, y, costs = generated(10_000, 20)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        code = "import costopt.estimators.search_cv, time; t = time.perf_counter(); import costopt.tracking.tracker; print(time.perf_counter() - t)"
+        code = (
+            "import costopt.estimators.search_cv, time; started = time.perf_counter(); "
+            "import costopt.tracking.tracker; print(time.perf_counter() - started)"
+        )
         importing = float(subprocess.check_output([sys.executable, "-c", code]))
         with time_inside(TrackedStudy, "open") as creating:
             untracked(costs, tracking=True, n_trials=1).fit(X, y)
@@ -130,7 +134,7 @@ def letter(folder):
         whole = seconds(search.fit, task.X_train, task.y_train)
     proba = search.predict_proba(task.X_test[:3000])
     alone = seconds(lambda: costopt.tune_thresholds(task.y_test[:3000], proba, task.costs, classes=search.classes_))
-    yield f"26 classes: thresholds take {settling[0] / whole:.1%} of the study; tune_thresholds alone {alone / whole:.1%}"
+    yield f"thresholds take {settling[0] / whole:.1%} of the study; tune_thresholds alone {alone / whole:.1%}"
 
 
 def predict(_):
@@ -142,10 +146,11 @@ def predict(_):
     for kind, X in (("numbers", numbers), ("numbers and categories", mixed)):
         model = untracked(costs, n_trials=1).fit(X[:5000], y[:5000]).best_estimator_
         for rows, number in ((X[:1], 50), (X, 1)):
-            own = fastest(
-                lambda: [b.inplace_predict(rows, validate_features=False) for b in model.boosters_], 5, number
-            )  # noqa: B023
-            ours = fastest(lambda: model.predict(rows), 5, number)  # noqa: B023
+            own = sum(
+                fastest(partial(booster.inplace_predict, rows, validate_features=False), 5, number)
+                for booster in model.boosters_
+            )
+            ours = fastest(partial(model.predict, rows), 5, number)
             yield f"{kind}, {len(rows):,} rows: {ours / own:.2f} times XGBoost's own time"
 
 
@@ -165,7 +170,8 @@ def in_new_process(n_rows, n_trials):
 
 def rows(_):
     (small, _), (large, peak) = in_new_process(100_000, 10), in_new_process(1_000_000, 10)
-    yield f"10 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s); peak memory {peak:.1f} tables"
+    yield f"10 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s)"
+    yield f"peak memory on 1,000,000 rows: {peak:.1f} tables"
 
 
 def memory_by_trials(_):
@@ -202,7 +208,8 @@ def dask(_):
         if n_workers == 1:
             own, per_trial = coordinating[0] / 50, taken[1] / 50
     yield f"100,000 rows: two workers are {taken[1] / taken[2]:.2f} times as fast as one"
-    yield f"a trial takes {per_trial:.2f} s of a worker and {own * 1000:.0f} ms of the coordinator, which can feed {per_trial / own:.0f}"
+    yield f"a trial takes {per_trial:.2f} s of a worker and {own * 1000:.0f} ms of the coordinator"
+    yield f"so the coordinator can keep {per_trial / own:.0f} workers busy"
 
 
 def gpu(_):
@@ -215,7 +222,7 @@ def gpu(_):
     rounds = round(np.nanmean(on_gpu.cv_results_["rounds"]))
     wrapper = xgboost.XGBClassifier(device="cuda", n_estimators=rounds, max_depth=on_gpu.best_params_["max_depth"])
     one_fold = seconds(lambda: wrapper.fit(X[600_000:], y[600_000:]).predict_proba(X[:600_000]))
-    yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier per fold"
+    yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier"
 
 
 GENERATED = (cores, tracking, thresholds, predict, rows, memory_by_trials, trials, dask)

@@ -58,6 +58,5 @@ if __name__ == "__main__":
     print(found.pivot_table(index="task", columns="contender", values="cost").round(4).to_string())
     first, *others = given.contenders
     for other in others:
-        print(
-            f"{first} over {other}: cost {ratio(found, 'cost', first, other):.3f}, time {ratio(found, 'seconds', first, other):.3f}"
-        )
+        cost, taken = (ratio(found, measure, first, other) for measure in ("cost", "seconds"))
+        print(f"{first} over {other}: cost {cost:.3f}, time {taken:.3f}")

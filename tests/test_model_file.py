@@ -143,7 +143,8 @@ resource.setrlimit(resource.RLIMIT_AS, (used + 2**30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 30,) * 2)
 n = 200_000
 attempts = [lambda name=name: costopt.load(name) for name in ("many", "deep", "bomb")]
-attempts += [lambda name=name: read_costs(pathlib.Path(name), "true", [], Dialect()) for name in ("costs.json", "costs.csv", "wide.csv")]
+cost_files = map(pathlib.Path, ("costs.json", "costs.csv", "wide.csv"))
+attempts += [lambda path=path: read_costs(path, "true", [], Dialect()) for path in cost_files]
 attempts += [
     lambda: quick().fit(np.zeros((n, 1)), np.random.rand(n)),
     lambda: quick().fit(pd.DataFrame({"id": np.arange(n).astype(str)}), ["bad", "good"] * (n // 2)),

@@ -127,7 +127,9 @@ def test_a_worker_on_another_machine_is_dead_once_its_heartbeat_stops(monkeypatc
 
 
 def test_two_processes_share_a_journal_without_burying_each_other():
-    code = "from support import *; print(quick(study_name='s', n_trials=40, random_state=None).fit(*loans(3000)).best_params_)"
+    code = """
+from support import *
+print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).best_params_)"""
     first, second = (finish(process)[0] for process in [start_python(code), start_python(code)])
     trials = Store.open(JOURNAL).study("s").trials
     assert first == second and 40 <= len(trials) <= 41
@@ -148,7 +150,8 @@ search = quick(study_name="s", n_trials=10_000, tracking=True, n_jobs=2)
 try:
     search.fit(*loans())
 except KeyboardInterrupt:
-    print(len(search.predict(loans()[0])), search.run_id_, signal.getsignal(signal.SIGINT) is signal.default_int_handler)"""
+    restored = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    print(len(search.predict(loans()[0])), search.run_id_, restored)"""
     process = start_python(code)
     wait_until(lambda: JOURNAL.exists() and JOURNAL.read_text().count("costopt:outcome") >= 3)
     process.send_signal(signal.SIGINT)

@@ -137,7 +137,8 @@ class Pruner(optuna.pruners.NopPruner):
         wait_until(lambda: len(list(Path("..").glob("*.started"))) == 3)
         time.sleep(1000 * (Path.cwd().name == "victim"))
         return False
-search = quick(study_name="shared", storage=sys.argv[1], tracking=sys.argv[2], n_trials=14, random_state=None, pruner=Pruner())
+shared = {"study_name": "shared", "storage": sys.argv[1], "tracking": sys.argv[2]}
+search = quick(n_trials=14, random_state=None, pruner=Pruner(), **shared)
 X, y = loans()
 print(search.fit(X, y).run_id_, search.model_uri_, search.estimated_cost_, search.predict_proba(X).sum(axis=0))
 """

@@ -34,7 +34,6 @@ from support import (
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
 from costopt.cli.main import main
-from costopt.tracking.local_store import path_of
 
 X, y = loans()
 X = X.assign(
@@ -60,7 +59,7 @@ def tracked(tmp_path_factory):
 
 
 def copy_of_model(search):
-    return shutil.copytree(path_of(search.model_uri_), Path("model").resolve())
+    return shutil.copytree(search.model_uri_, Path("model").resolve())
 
 
 def test_every_trial_is_a_child_run(tracked):
@@ -91,7 +90,8 @@ def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
 
 
 def test_the_mlflow_model_takes_the_training_frame_and_registers(tracked):
-    table = mlflow.pyfunc.load_model(tracked.model_uri_).predict(X)
+    folder = copy_of_model(tracked)  # MLflow cannot load from a path with %20 in it.
+    table = mlflow.pyfunc.load_model(folder).predict(X)
     assert list(table) == ["decision", "probability_bad", "probability_good"]
     assert table.decision.tolist() == tracked.predict(X).tolist()
     code = """
@@ -99,7 +99,7 @@ import mlflow, sys
 mlflow.set_tracking_uri("sqlite:///registry.db")
 version = mlflow.register_model(sys.argv[1], "loans").version
 print(mlflow.pyfunc.load_model(f"models:/loans/{version}").metadata.get_output_schema().input_names()[0])"""
-    assert finish(start_python(code, copy_of_model(tracked)))[0].endswith("decision\n")
+    assert finish(start_python(code, folder))[0].endswith("decision\n")
 
 
 def test_the_mlflow_model_loads_without_costopt_or_pickle(tracked):

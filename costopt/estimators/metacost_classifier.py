@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs import CostMatrix
+from costopt.decisions.sample import Sample
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapping import Fitted, features_of, inherit_input_tags, require_scores
 from costopt.training.dataset import Dataset
 from costopt.training.inputs import Inputs
-from costopt.training.metacost import draw_bags, out_of_bag_proba, relabel, require_plain_actions
+from costopt.training.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
 from costopt.training.parameters import whole_number
 from costopt.training.seeds import seed_from
 
@@ -52,7 +53,8 @@ class MetaCostClassifier(CostClassifier):
             return fit_on(np.repeat(np.arange(len(counts)), counts), data.y).proba(features)
 
         bags = draw_bags(len(data.y), data.groups, whole_number(self.n_bags, "n_bags"), seed_from(self.random_state))
-        new_y = relabel(out_of_bag_proba(bags, predict), data.costs)
+        out_of_bag = Sample(data.y, out_of_bag_proba(bags, predict), data.costs, data.weights)
+        new_y = out_of_bag.decide(relabelling_rule(out_of_bag))
         self._fitted = fit_on(np.arange(len(new_y)), new_y)
         # The new labels were judged out of bag, so the last model has not seen a row's own label.
         self._calibration = fit_calibration(self._fitted.margins(features), data.y, data.weights)

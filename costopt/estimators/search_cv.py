@@ -49,7 +49,7 @@ class CostSearchCV(CostClassifier):
     patience : stop after this many trials without a real improvement.
     cv : a number of stratified, shuffled folds, a scikit-learn splitter, or index pairs.
     refit : "average" of the fold models, a "single" booster on all rows, or a "blend" of the two. "auto" is "blend",
-        or "single" if some rows are never held out.
+        or "average" for MetaCost, or "single" if some rows are never held out.
     preprocessor : a scikit-learn transformer, fitted inside each training fold.
     sampler, pruner : any of Optuna's. `pruner=None` turns pruning off.
     ignore : columns of X that are not features.

@@ -63,19 +63,24 @@ class Problem:
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.policy.bounds, data.y[self.held], take(data.weights, self.held))
         inputs = Inputs.of(data.table, options.ignore)
-        self.trainer = Trainer(data, inputs, splits, options.preprocessor, seed, options.device)
+        self.trainer = Trainer(data, inputs, splits, options.preprocessor, seed, options.device, self.policy.bounds)
         self.space = Space.checked(options.search_space, options.strategy, options.n_bags, self.trainer)
         if "metacost" in self.space.strategies:
             require_plain_actions(data.matrix)
         self.holds_out_every_row = bool(np.bincount(self.held, minlength=len(data.y)).all())
-        self.refit = options.refit
-        if self.refit == "auto":
-            self.refit = "blend" if self.holds_out_every_row else "single"
-        if self.refit != "average":
+        self._strategy, self._n_bags, self._refit = options.strategy, int(options.n_bags), options.refit
+        if any(self.refit_for(strategy) != "average" for strategy in self.space.strategies):
             self.trainer.prepare_whole()
         self._cv = int(options.cv) if isinstance(options.cv, Integral) else "given"
         self._preprocessor = digest_of(options.preprocessor)
-        self._strategy, self._n_bags, self._refit = options.strategy, int(options.n_bags), options.refit
+
+    def refit_for(self, strategy: str) -> str:
+        if self._refit != "auto":
+            return self._refit
+        if not self.holds_out_every_row:
+            return "single"
+        # MetaCost's scores keep growing with rows and rounds, so the folds' calibration suits only the fold models.
+        return "average" if strategy == "metacost" else "blend"
 
     @property
     def n_folds(self) -> int:

@@ -94,7 +94,7 @@ def conclude(problem: Problem, study: Study, best: BestFits, pool: Pool, cores: 
 
 def _members(problem: Problem, outcome: Outcome, fits: list[FoldFit], pool: Pool) -> list[Member]:
     trainer = problem.trainer
-    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit]
+    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(outcome.decider.strategy)]
     pairs = zip(fits, trainer.folds, strict=True)
     members = [Member(fit.booster, fold.features, folds_share / len(fits)) for fit, fold in pairs if folds_share]
     if folds_share < 1:

@@ -152,9 +152,7 @@ class Mirror:
             self.published = self.model_uri = None
         else:
             # A path opens anywhere on this machine. "models:/" would first need the tracking URI to be set.
-            path = path_of(location)
-            local = location if set(path) & set("%?#") else path
-            self.model_uri = f"models:/{model_id}" if self._destination.is_remote else local
+            self.model_uri = f"models:/{model_id}" if self._destination.is_remote else path_of(location)
 
     def _identity(self, kind: str) -> dict[str, Any]:
         return {entries.KIND: kind, entries.STUDY_KEY: self._key}

@@ -36,10 +36,15 @@ class _Served:
 def _as_rows(given: Any) -> Any:
     """MLflow's `inputs` and `instances` requests arrive as columns by name, or as records."""
     if isinstance(given, dict):
-        return pd.DataFrame({name: np.atleast_1d(np.asarray(values, dtype=object)) for name, values in given.items()})
+        columns = {name: np.atleast_1d(np.asarray(values, dtype=object)) for name, values in given.items()}
+        return pd.DataFrame({name: [_plain(value) for value in column] for name, column in columns.items()})
     if isinstance(given, list | np.ndarray) and len(given) and isinstance(given[0], dict):
-        return pd.DataFrame([{name: np.asarray(value).item() for name, value in row.items()} for row in given])
+        return pd.DataFrame([{name: _plain(value) for name, value in row.items()} for row in given])
     return given
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) else value
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -1,12 +1,15 @@
 """MetaCost's relabelling (Domingos, 1999), in its out-of-bag form, for any base model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.constraints import Bound
 from costopt.decisions.costs import CostMatrix
+from costopt.decisions.prices import solve_prices
 from costopt.decisions.rule import Rule
+from costopt.decisions.sample import Sample
 
 
 def require_plain_actions(costs: CostMatrix) -> None:
@@ -37,6 +40,10 @@ def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -
     return np.where(n_unseen > 0, unseen_total / np.maximum(n_unseen, 1), total / len(bags))
 
 
-def relabel(proba: Floats, costs: Floats) -> Ints:
-    """The class of least expected cost."""
-    return Rule.theoretical("expected_cost", costs).decide(proba, costs)
+def relabelling_rule(out_of_bag: Sample, bounds: Sequence[Bound] = ()) -> Rule:
+    """The class of least expected cost, with any constraints priced in.
+
+    The last model's scores saturate away from its labels' boundary, so a constraint could not be met out there.
+    """
+    rule = Rule.theoretical("expected_cost", out_of_bag.costs)
+    return solve_prices(out_of_bag, rule, bounds, thorough=False).rule if bounds else rule

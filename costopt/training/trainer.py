@@ -8,8 +8,9 @@ import numpy as np
 import xgboost as xgb
 
 from costopt.decisions.arrays import Floats, Ints, softmax, take
-from costopt.decisions.constraints import confusion_table
+from costopt.decisions.constraints import Bound, confusion_table
 from costopt.decisions.rule import class_scale, cost_rows
+from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
 from costopt.training.boosting import Grown, Watch, by_class, grow, objective_parameters
 from costopt.training.dataset import Dataset
@@ -17,7 +18,7 @@ from costopt.training.encoding import Encoder, warn_about_suspect_columns
 from costopt.training.features import Features, fit_preprocessed
 from costopt.training.fold import Fold, Rows
 from costopt.training.inputs import Inputs
-from costopt.training.metacost import draw_bags, out_of_bag_proba, relabel
+from costopt.training.metacost import draw_bags, out_of_bag_proba, relabelling_rule
 from costopt.training.parameters import Settings, class_weights, classes_by_dearness, rising_class, tree_parameters
 from costopt.training.splits import Split
 
@@ -36,9 +37,17 @@ class Trainer:
     """The result of `fit` depends on its arguments alone, whichever thread or process runs it."""
 
     def __init__(
-        self, data: Dataset, inputs: Inputs, splits: Sequence[Split], preprocessor: Any, seed: int, device: str
+        self,
+        data: Dataset,
+        inputs: Inputs,
+        splits: Sequence[Split],
+        preprocessor: Any,
+        seed: int,
+        device: str,
+        bounds: Sequence[Bound] = (),
     ) -> None:
         self.data, self.inputs, self.seed, self.device = data, inputs, seed, device
+        self._bounds = bounds
         self.scale = class_scale(data.costs, data.weights)
         self.by_dearness = classes_by_dearness(self.scale, data.y, data.weights)
         self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_dearness[0]))
@@ -89,7 +98,7 @@ class Trainer:
             weights = class_weights(settings, self.scale, int(self.by_dearness[0]))
             fixed_rounds = settings.get("n_estimators")
             if settings["strategy"] == "metacost":
-                return job.metacost(weights, settings["n_bags"], fixed_rounds, rounds or fixed_rounds)
+                return job.metacost(weights, self._bounds, settings["n_bags"], fixed_rounds, rounds or fixed_rounds)
             return job.weighted(weights, rounds or fixed_rounds)
 
 
@@ -107,7 +116,9 @@ class _Job:
         grown = self._grow(y, class_weights[y], self._watch_held(self.data.y[self.split.held], offset), rounds)
         return FoldFit(**vars(grown), offset=offset)
 
-    def metacost(self, class_weights: Floats, n_bags: int, bag_rounds: int | None, rounds: int | None) -> FoldFit:
+    def metacost(
+        self, class_weights: Floats, bounds: Sequence[Bound], n_bags: int, bag_rounds: int | None, rounds: int | None
+    ) -> FoldFit:
         data, (train, held) = self.data, self.split
         y, weights, offset = data.y[train], take(data.weights, train), -np.log(class_weights)
         held_proba = np.zeros((len(held), len(class_weights)))
@@ -123,10 +134,12 @@ class _Job:
             return softmax(grown.margins)
 
         bags = draw_bags(len(train), take(data.groups, train), n_bags, self.parameters["seed"])
-        new_y = relabel(out_of_bag_proba(bags, predict), cost_rows(data.costs, train))
+        out_of_bag = Sample(y, out_of_bag_proba(bags, predict), cost_rows(data.costs, train), weights)
+        rule = relabelling_rule(out_of_bag, bounds)
+        new_y = out_of_bag.decide(rule)
         # The new labels already hold the costs, so the last model has no class weights.
         no_offset = np.zeros_like(offset)
-        watch = self._watch_held(relabel(held_proba, cost_rows(data.costs, held)), no_offset)
+        watch = self._watch_held(rule.decide(held_proba, cost_rows(data.costs, held)), no_offset)
         grown = self._grow(new_y, np.ones(len(train)), watch, rounds)
         return FoldFit(
             **vars(grown), offset=no_offset, relabelled=confusion_table(y, new_y, weights, (len(offset),) * 2)
