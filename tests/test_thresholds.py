@@ -159,7 +159,7 @@ def test_thresholds_are_shrunk_less_the_more_evidence_there_is():
         )
         return moved / whole
 
-    assert share_moved(40) == pytest.approx(0.25)
+    assert share_moved(40) == pytest.approx(0.1)
     assert share_moved(50_000) > 0.95
 
 

@@ -53,19 +53,19 @@ class LocalPool:
         room = max(int(_MOST_CELLS_AT_ONCE // cells), 1) if trainer.device == "cpu" else 1
         widest = min(cores, room, _MOST_FOLDS_AT_ONCE)
         self.width = max(range(1, widest + 1), key=lambda width: (width * (cores // width), width))
-        self._trainer, self._threads = trainer, cores // self.width
+        self._trainer, self._cores = trainer, cores
         self._executor = ThreadPoolExecutor(self.width, "costopt") if self.width > 1 else None
         self._interrupted = False
 
     def submit(self, settings: Settings, number: int | None, rounds: int | None = None) -> Job:
         dropped = threading.Event()
+        # The booster on all rows is trained last, and alone.
+        threads = self._cores if number is None else self._cores // self.width
 
         def fit() -> FoldFit:
             if dropped.is_set():
                 raise Cancelled
-            return self._trainer.fit(
-                settings, number, self._threads, lambda: self._interrupted or dropped.is_set(), rounds
-            )
+            return self._trainer.fit(settings, number, threads, lambda: self._interrupted or dropped.is_set(), rounds)
 
         if self._executor is None:
             return Job(fit, dropped.set)

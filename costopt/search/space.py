@@ -30,7 +30,7 @@ _TREES: dict[str, BaseDistribution] = {
     "min_child_weight": FloatDistribution(0.05, 5, log=True),
     "subsample": FloatDistribution(0.6, 1),
     "colsample_bytree": FloatDistribution(0.6, 1),
-    "colsample_bynode": FloatDistribution(0.15, 0.8, log=True),
+    "colsample_bynode": FloatDistribution(0.15, 1, log=True),
 }
 # The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1.
 _STARTERS = (
@@ -38,7 +38,12 @@ _STARTERS = (
     (0.12, 4, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.5),
     (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3),
     (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3),
+    (0.3, 6, 1e-3, 0.5, 1e-3, 0.05, 1.0, 1.0, 1.0, 0.0),
+    (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0),
+    (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0),
 )
+# A column with fewer levels than this is split one level against the rest, and any other into two sets of levels.
+_ONE_HOT_LIMITS = (16, 4)
 _ROWS_FOR_FINE_BINS = 8_000
 
 
@@ -64,7 +69,7 @@ class Space:
             "n_bags": whole_number(n_bags, "n_bags"),
             **_TREES,
             "max_bin": 64 if len(trainer.data.y) < _ROWS_FOR_FINE_BINS else 256,
-            "max_cat_to_onehot": 16,
+            "max_cat_to_onehot": _one_hot_limit(trainer),
         }
         ratio = float(np.clip(np.round(trainer.scale.max() / trainer.scale.min(), 6), 3, 30))
         if len(trainer.scale) > 2:
@@ -74,8 +79,10 @@ class Space:
         merged = default | chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
         starters = [
-            dict(zip(_TREES, trees, strict=True)) | {"class_weight_power": power, "scale_pos_weight": ratio**power}
-            for *trees, power in _STARTERS
+            dict(zip(_TREES, trees, strict=True))
+            | {"class_weight_power": power, "scale_pos_weight": ratio**power}
+            | {"max_cat_to_onehot": _ONE_HOT_LIMITS[number in (2, 4, 6)]}
+            for number, (*trees, power) in enumerate(_STARTERS)
         ]
         if isinstance(merged["strategy"], CategoricalDistribution):
             starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
@@ -93,6 +100,13 @@ class Space:
 
     def suggest(self, trial: optuna.Trial) -> dict[str, Any]:
         return relevant(self.fixed | {name: _suggest(trial, name, one) for name, one in self.distributions.items()})
+
+
+def _one_hot_limit(trainer: Trainer) -> int | BaseDistribution:
+    """Searched only where some column's splits depend on it."""
+    sizes = [len(levels) for levels in trainer.folds[0].features.encoder.levels.values()]
+    matters = any(min(_ONE_HOT_LIMITS) <= size < max(_ONE_HOT_LIMITS) for size in sizes)
+    return CategoricalDistribution(_ONE_HOT_LIMITS) if matters else _ONE_HOT_LIMITS[0]
 
 
 def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,12 +82,16 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> Entries:
         if (rule := outcome.decider.rule) is not None:
             by_label = zip(spec["options"]["costs"]["classes"], rule.thresholds.tolist(), strict=True)
             params |= {f"{THRESHOLD_PREFIX}{label}": value for label, value in by_label}
+    return Entries(_texts(params), metrics)
+
+
+def trial_tags(trial: FrozenTrial) -> dict[str, str]:
     tags = {STATE: records.STATE_NAMES[trial.state]}
     if trial.state == TrialState.FAIL:
         tags["costopt.error"] = trial.user_attrs.get(
             records.ERROR, "It ended without a result: its process may have been killed."
         )
-    return Entries(_texts(params), metrics, tags)
+    return tags
 
 
 def of_result(result: StudyResult) -> Entries:

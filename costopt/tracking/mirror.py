@@ -78,6 +78,7 @@ class Mirror:
         if trial.number in self._children:
             return
         tags = self._identity("trial") | {entries.PARENT: self.run_id, entries.TRIAL: str(trial.number)}
+        tags |= entries.trial_tags(trial)
         run = self._mlflow.create_run(
             self._experiment_id, _milliseconds(trial.datetime_start), tags, f"trial {trial.number}"
         )

@@ -22,6 +22,12 @@ class Cancelled(Exception):
     """The study ended while this booster was growing."""
 
 
+class _Growing(xgb.Booster):
+    """`update` would read and write these in native code every round, and each such call hands the GIL over."""
+
+    feature_names = feature_types = None  # type: ignore[assignment]
+
+
 def by_class(margins: Floats) -> Floats:
     """XGBoost gives two classes one margin, for the second."""
     return np.column_stack([np.zeros_like(margins), margins]) if margins.ndim == 1 else margins
@@ -76,7 +82,7 @@ def grow(
 
     `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
     """
-    booster = xgb.Booster(dict(parameters), [train])
+    booster = _Growing(dict(parameters), [train])
     patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
     losses: dict[int, float] = {}
     best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
@@ -99,7 +105,9 @@ def grow(
     if not np.isfinite(best_margins).all():
         raise ValueError(f"Boosting diverged: its scores are not finite, with {dict(parameters)}.")
     # Slicing also frees the gradients and cached predictions, which are as long as the data.
-    return Grown(booster[:best_rounds], best_rounds, by_class(best_margins) + watch.offset.astype(np.float32), losses)
+    kept = booster[:best_rounds]
+    kept.feature_types = train.feature_types
+    return Grown(kept, best_rounds, by_class(best_margins) + watch.offset.astype(np.float32), losses)
 
 
 def _one_round(parameters: Mapping[str, Any]) -> xgb.Booster:
