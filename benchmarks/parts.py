@@ -169,14 +169,14 @@ def in_new_process(n_rows, n_trials):
 
 
 def rows(_):
-    (small, _), (large, peak) = in_new_process(100_000, 10), in_new_process(1_000_000, 10)
-    yield f"10 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s)"
+    (small, _), (large, peak) = in_new_process(100_000, 2), in_new_process(1_000_000, 2)
+    yield f"2 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s)"
     yield f"peak memory on 1,000,000 rows: {peak:.1f} tables"
 
 
 def memory_by_trials(_):
-    (_, few), (_, many) = in_new_process(100_000, 10), in_new_process(100_000, 60)
-    yield f"100,000 rows: peak memory at 60 trials is {many / few:.2f} times that at 10"
+    (_, few), (_, many) = in_new_process(100_000, 4), in_new_process(100_000, 40)
+    yield f"100,000 rows: peak memory at 40 trials is {many / few:.2f} times that at 4"
 
 
 def trials(_):

@@ -22,12 +22,12 @@ from costopt import mean_cost
 COLUMNS = ["contender", "task", "seed", "cost", "seconds"]
 
 
-def run(folder, contenders, tasks, seeds, out):
+def run(folder, contenders, tasks, seeds, n_rows, out):
     rows = pd.read_csv(out)[COLUMNS].to_numpy().tolist() if out.exists() else []
     for seed, name, contender in itertools.product(seeds, tasks, contenders):
         if any(row[:3] == [contender, name, seed] for row in rows):
             continue
-        task, started = split(folder, name, seed), time.process_time()
+        task, started = split(folder, name, seed, n_rows), time.process_time()
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
             decisions = CONTENDERS[contender](task, seed)
         taken = time.process_time() - started
@@ -49,12 +49,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
-    parser.add_argument("--suite", choices=["cost", "practice"], default="cost")
+    parser.add_argument("--suite", choices=["cost", "practice", "unseen"], default="cost")
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--rows", type=int, default=3000, help="the most training rows; use a new --out with it")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
-    found = run(given.folder, given.contenders, given.tasks or names(given.suite), given.seeds, given.out)
+    found = run(given.folder, given.contenders, given.tasks or names(given.suite), given.seeds, given.rows, given.out)
     print(found.pivot_table(index="task", columns="contender", values="cost").round(4).to_string())
     first, *others = given.contenders
     for other in others:

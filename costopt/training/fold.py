@@ -70,6 +70,11 @@ class Fold:
         finally:
             binned.idle.append(train)
 
+    def release(self) -> None:
+        """Free the matrices. They are built again if a trial asks for them."""
+        with self._lock:
+            self._binned.clear()
+
     def _bin(self, max_bin: int, options: dict[str, Any]) -> _Binned:
         train = xgb.QuantileDMatrix(self._train.cut(), max_bin=max_bin, **options)
         values = self._held.cut()

@@ -71,7 +71,9 @@ class Trainer:
 
     def _fold(self, split: Split) -> Fold:
         if self._preprocessor is None:
-            return Fold(split, self._features, Rows(self._values, split.train), Rows(self._values, split.held))
+            is_whole = np.array_equal(split.train, np.arange(len(self.data.y)))
+            train_rows = Rows(self._values, None if is_whole else split.train)
+            return Fold(split, self._features, train_rows, Rows(self._values, split.held))
         table, labels = self.inputs.select(self.data.table), self.data.labels[split.train]
         features, train = fit_preprocessed(
             self._preprocessor, take_rows(table, split.train), labels, self.inputs, self.seed
@@ -83,6 +85,9 @@ class Trainer:
     ) -> FoldFit:
         """Train on fold `number`, or on all the rows if that is None. `rounds` overrides early stopping."""
         fold = self.whole if number is None else self.folds[number]
+        if number is None:
+            for finished in self.folds:  # Or this last step would be the study's peak of memory.
+                finished.release()
         encoder = fold.features.encoder
         parameters = {
             **tree_parameters(settings, encoder.names, encoder.levels, self.rising),
