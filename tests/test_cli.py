@@ -52,6 +52,10 @@ def expected():
     return quick(n_trials=1, cv=5).fit(X, TABLE.outcome)
 
 
+def test_advice_names_flags_and_not_arguments():
+    assert "pass --ignore 'id'" in tune(TABLE.assign(id=[f"c{row}" for row in X.index]).to_csv(index=False)).stderr
+
+
 def edited(row, column, value):
     table = TABLE.astype(object)
     table.loc[row, column] = value

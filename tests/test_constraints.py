@@ -100,6 +100,11 @@ def test_constraints_hold_on_held_out_rows_and_after_loading(costs, constraint, 
     assert costopt.load("model").constraints == (constraint,)
 
 
+def test_pruning_compares_costs_under_the_constraints():
+    trials = quick(REVIEW_COSTS, constraints=[MaxRate("review", 0.05)], n_trials=12).fit(*loans(3000)).cv_results_
+    assert np.nanmean(trials["partial_cost"]) == pytest.approx(np.nanmean(trials["cv_cost"]), rel=0.15)
+
+
 def test_constraints_with_many_classes_and_metacost():
     search = quick(GRADE_COSTS, strategy="metacost", n_bags=3, n_trials=1, constraints=[MaxRate("high", 0.15)])
     assert (search.fit(*graded(1500)).predict(graded(5000, 1)[0]) == "high").mean() == pytest.approx(0.15, abs=0.04)

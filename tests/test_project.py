@@ -1,4 +1,4 @@
-"""The layers, the example studies and the README's own code."""
+"""The layers, the example studies and the code in the README and the manual."""
 
 import ast
 import re
@@ -54,9 +54,15 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
     assert re.search(r"(constant decision|which keeps them) \(\S+\): [\d.]+ per row", capsys.readouterr().out)
 
 
-def test_the_readmes_example():
+def run_examples(page, names):
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(compile(example, str(page), "exec"), names)
+    return names
+
+
+def test_the_readmes_example_saves_money_and_the_manuals_examples_follow_on_from_it():
     Path("studies").symlink_to(REPOSITORY / "studies")
-    example = re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    names = {}
-    exec(example, names)
+    names = run_examples(REPOSITORY / "README.md", {})
     assert names["search"].evaluate(names["X_test"], names["y_test"]).savings > 0.1
+    for page in sorted((REPOSITORY / "docs").glob("*.md")):
+        run_examples(page, dict(names))

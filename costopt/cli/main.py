@@ -1,6 +1,7 @@
 """The `costopt` command."""
 
 import os
+import re
 import sys
 import warnings
 from typing import Any
@@ -13,13 +14,29 @@ from costopt.cli.tune import tune
 from costopt.cli.use import evaluate, predict
 
 
+_FLAGS = {
+    r"pass ignore=\[(.*)\]": r"pass --ignore \1",
+    "list it in ignore": "pass it to --ignore",
+    "if_exists='new' or another study_name": "--new or another --name",
+}
+
+
+def _in_flags(message: str) -> str:
+    """The library's advice names Python arguments."""
+    for argument, flag in _FLAGS.items():
+        message = re.sub(argument, flag, message)
+    return message
+
+
 class _PlainErrors(click.Group):
     """Errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback, for a bug report."""
 
     def invoke(self, context: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                warnings.showwarning = lambda message, *_, **__: click.echo(
+                    f"Warning: {_in_flags(str(message))}", err=True
+                )
                 return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
@@ -29,7 +46,7 @@ class _PlainErrors(click.Group):
         except Exception as error:
             if os.environ.get("COSTOPT_TRACEBACK"):
                 raise
-            message = str(error).partition("Stack trace:")[0].strip()
+            message = _in_flags(str(error).partition("Stack trace:")[0].strip())
             expected = isinstance(error, ValueError | OSError)
             raise click.ClickException(message if expected else f"{type(error).__name__}: {message}") from None
 

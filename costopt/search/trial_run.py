@@ -9,6 +9,7 @@ import optuna
 
 from costopt.decisions.arrays import Floats, Ints, mean, take
 from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.prices import PricedRule
 from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.sample import Sample
 from costopt.search import records
@@ -56,11 +57,6 @@ def _blend(problem: Problem, sample: Sample, decisions: Ints, share: float) -> F
 def _figure(values: Floats, weights: Floats | None) -> float:
     # Equal costs reached through different sums must still tie.
     return float(f"{mean(values, weights):.13g}")
-
-
-def _decider(problem: Problem, settings: Settings, margins: Floats, rows: Ints, rule: Rule | None) -> Decider:
-    calibration = fit_calibration(margins, problem.data.y[rows], take(problem.data.weights, rows))
-    return Decider(settings["strategy"], calibration, rule)
 
 
 class TrialRun:
@@ -122,11 +118,18 @@ class TrialRun:
     def _so_far(self, by_fold: list[float]) -> float:
         return _figure(np.array(by_fold), np.array(self._fold_weights))
 
+    def _decide(self, margins: Floats, rows: Ints, mode: str) -> tuple[Decider, PricedRule, Sample, Ints]:
+        problem = self.problem
+        calibration = fit_calibration(margins, problem.data.y[rows], take(problem.data.weights, rows))
+        sample = problem.sample(rows, calibration.proba(margins))
+        settled = problem.policy.settle(sample, mode, self._start)
+        decider = Decider(self.settings["strategy"], calibration, None if self._mode == "argmax" else settled.rule)
+        return decider, settled, sample, decider.decide(margins, sample.proba, sample.costs)
+
     def _report(self, fit: FoldFit, rows: Ints) -> None:
         problem = self.problem
-        decider = _decider(problem, self.settings, fit.margins, rows, None if self._mode == "argmax" else self._start)
-        sample = problem.sample(rows, decider.calibration.proba(fit.margins))
-        decisions = decider.decide(fit.margins, sample.proba, sample.costs)
+        # One fold is too few rows to solve thresholds on. Prices are solved, or it would be another problem's cost.
+        _, _, sample, decisions = self._decide(fit.margins, rows, "theoretical")
         share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         self._fold_scores.append(_figure(_blend(problem, sample, decisions, share), sample.weights))
         self._fold_costs.append(_figure(row_costs(sample.costs, sample.y, decisions), sample.weights))
@@ -138,11 +141,7 @@ class TrialRun:
     def _finish(self) -> float:
         problem, trial = self.problem, self.trial
         margins = np.concatenate([fit.margins for fit in self._fits])
-        calibration = _decider(problem, self.settings, margins, problem.held, None).calibration
-        sample = problem.sample(problem.held, calibration.proba(margins))
-        settled = problem.policy.settle(sample, self._mode, self._start)
-        decider = Decider(self.settings["strategy"], calibration, None if self._mode == "argmax" else settled.rule)
-        decisions = decider.decide(margins, sample.proba, sample.costs)
+        decider, settled, sample, decisions = self._decide(margins, problem.held, self._mode)
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(

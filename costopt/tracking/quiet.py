@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 _RUN_LINKS = "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"
-_CHATTY_LOGGERS = ("mlflow.store.db.utils", "alembic.runtime.migration")
+_CHATTY_LOGGERS = ("mlflow.store.db.utils", "alembic.runtime.migration", "mlflow.utils.environment")
 _lock, _users, _former = threading.Lock(), 0, None
 
 
-def _is_warning(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.WARNING
+def _matters(record: logging.LogRecord) -> bool:
+    # An environment made by uv has no pip, which harms nothing.
+    return record.levelno >= logging.WARNING and "installed pip version" not in record.getMessage()
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def quiet_mlflow() -> Iterator[None]:
             _former = os.environ.get(_RUN_LINKS)
             os.environ[_RUN_LINKS] = "true"
             for name in _CHATTY_LOGGERS:
-                logging.getLogger(name).addFilter(_is_warning)
+                logging.getLogger(name).addFilter(_matters)
     try:
         yield
     finally:
@@ -36,7 +37,7 @@ def quiet_mlflow() -> Iterator[None]:
                 del os.environ[_RUN_LINKS]
                 os.environ.update({} if _former is None else {_RUN_LINKS: _former})
                 for name in _CHATTY_LOGGERS:
-                    logging.getLogger(name).removeFilter(_is_warning)
+                    logging.getLogger(name).removeFilter(_matters)
 
 
 def without_autologging() -> AbstractContextManager[object]:

@@ -22,7 +22,7 @@ from costopt.tracking.local_store import local_uri
 from costopt.tracking.quiet import quiet_mlflow
 
 _LOOPBACK, _USUAL_PORT, _START_SECONDS = "127.0.0.1", 5000, 180
-_LEADING_PARAMS = ("strategy", "eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
+_LEADING_PARAMS = ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power", "strategy")
 _STUDY_COLUMNS = (
     *(f"metrics.`{name}`" for name in ("estimated_cost", "estimated_cost_low", "estimated_cost_high", "best_cost")),
     *(f"params.`{name}`" for name in ("strategy", "thresholds", "data_fingerprint", "folds_fingerprint", "costs")),
@@ -64,15 +64,14 @@ def _trial_columns(client: MlflowClient, parent: Run, children: str) -> list[str
     )
     names = {name for run in trials for name in run.data.params}
     varying = {name for name in names if len({run.data.params.get(name) for run in trials}) > 1}
-    shown = sorted(
-        name for name in names if name in varying or name in _LEADING_PARAMS or name.startswith(THRESHOLD_PREFIX)
-    )
+    thresholds = sorted(name for name in names if name.startswith(THRESHOLD_PREFIX))
+    shown = dict.fromkeys([*thresholds, *(name for name in _LEADING_PARAMS if name in names), *sorted(varying)])
     return [
         "metrics.`cv_cost`",
         "metrics.`partial_cost`",
+        *(f"params.`{name}`" for name in shown),
         f"tags.`{entries.STATE}`",
         f"tags.`{entries.CHOSEN}`",
-        *(f"params.`{name}`" for name in shown),
     ]
 
 
@@ -83,6 +82,7 @@ def _view(client: MlflowClient, run: Run, key: str, query: str, sorted_by: str, 
         "orderByKey": f"metrics.`{sorted_by}`",
         "orderByAsc": True,
         "selectedColumns": columns,
+        "columnOrder": columns,
     }
     client.set_experiment_tag(run.info.experiment_id, f"mlflow.sharedViewState.costopt-{key}", json.dumps(state))
     return f"/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning&viewStateShareKey=costopt-{key}"
