@@ -56,6 +56,16 @@ def test_advice_names_flags_and_not_arguments():
     assert "pass --ignore 'id'" in tune(TABLE.assign(id=[f"c{row}" for row in X.index]).to_csv(index=False)).stderr
 
 
+def test_predict_matches_accents_however_written_and_warns_of_new_levels():
+    tune(CLEAN.replace("south", "s\u00fcd"))
+    as_trained = run("predict", "model", "data.csv")
+    Path("data.csv").write_bytes(CLEAN.replace("south", "su\u0308d").encode())
+    decomposed = run("predict", "model", "data.csv")
+    assert (decomposed.stdout, decomposed.stderr) == (as_trained.stdout, "")
+    Path("data.csv").write_text(CLEAN)
+    assert "count as missing: 'south'" in run("predict", "model", "data.csv").stderr
+
+
 def edited(row, column, value):
     table = TABLE.astype(object)
     table.loc[row, column] = value

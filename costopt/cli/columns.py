@@ -1,6 +1,7 @@
 """From a file's cells to typed columns: inferred for training, and as trained for prediction."""
 
 import re
+import warnings
 from collections.abc import Collection
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from costopt.cli.reader import Dialect, File
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.labels import listed
-from costopt.training.encoding import holds_numbers
+from costopt.training.encoding import holds_numbers, level_text
 from costopt.training.model import CostModel, parts_of
 
 # Beside numbers these can only mean a missing value. In a column of text they stay text: NA may be Namibia.
@@ -135,4 +136,12 @@ def _known_levels(file: File, name: str, model: CostModel) -> pd.Series:
     encoder, text = parts_of(model).ensemble.members[0].features.encoder, as_text(file, name)
     levels = encoder.levels.get(encoder.names.index(name), ()) if name in encoder.names else ()
     spelling = {f"{level}.0": level for level in levels if level.isdigit()} | {level.strip(): level for level in levels}
-    return text.map(spelling | {level: level for level in levels}).fillna(text).astype("str")
+    spelt = text.map(spelling | {level: level for level in levels}).fillna(text).astype("str")
+    known = set(levels)
+    if known and (new := [value for value in spelt.dropna().unique() if level_text(value) not in known]):
+        warnings.warn(
+            f"The column {name!r} has levels that the model never saw, in {spelt.isin(new).sum():,} of {len(spelt):,} "
+            f"rows. They count as missing: {listed(new, 5)}.",
+            stacklevel=2,
+        )
+    return spelt

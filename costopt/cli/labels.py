@@ -1,5 +1,6 @@
 """The target column of a file, and labels typed on the command line."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -32,11 +33,11 @@ def read_labels(file: File, name: str) -> pd.Series:
 def _refuse_near_copies(distinct: Iterable[Any], labels: pd.Series, file: File) -> None:
     first_spelling: dict[str, Any] = {}
     for label in distinct:
-        first = first_spelling.setdefault(" ".join(str(label).casefold().split()), label)
+        first = first_spelling.setdefault(" ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()), label)
         if first != label:
             raise ValueError(
                 f"The target has both {first!r} and {label!r} ({file.where((labels == label).idxmax())}), which differ "
-                "only in case or spaces. Spell them alike if they are one class, and tell them further apart if not."
+                "only in case, spaces or encoding. Spell them alike if they are one class, and further apart if not."
             )
 
 

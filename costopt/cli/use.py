@@ -28,7 +28,8 @@ def predict(
     loaded, file = load(model, trust), read_file(data, dialect)
     file.require(keep, "named by --keep")
     table = decision_table(loaded, model_columns(file, loaded))
-    write_table(file.cells[list(dict.fromkeys(keep))].join(table, lsuffix="_given"), out)
+    kept = file.cells[list(dict.fromkeys(keep))].rename(columns={name: f"{name}_given" for name in table})
+    write_table(kept.join(table), out)
 
 
 @click.command()

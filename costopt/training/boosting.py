@@ -16,6 +16,8 @@ MOST_ROUNDS = 2_000
 _CHECK_EVERY = 5
 # A gain under this share of the first log loss is kept, but is no reason to go on. Separable rows gain so for ever.
 _REAL_GAIN = 1e-3
+# A flat loss may still fall. One that has risen twice running, and by this share, seldom does.
+_REAL_RISE = 3e-3
 
 
 class Cancelled(Exception):
@@ -98,7 +100,7 @@ def grow(
             best_rounds, best_margins = done, margins
         if losses[done] < to_beat:
             last_gain, to_beat = done, losses[done] - _REAL_GAIN * losses[_CHECK_EVERY] - 1e-6
-        if done - last_gain >= patience:
+        if done - last_gain >= patience or _is_overfitting(list(losses.values())):
             break
     if best_margins is None:
         best_rounds, best_margins = done, watch.margins(booster)
@@ -108,6 +110,10 @@ def grow(
     kept = booster[:best_rounds]
     kept.feature_types = train.feature_types
     return Grown(kept, best_rounds, by_class(best_margins) + watch.offset.astype(np.float32), losses)
+
+
+def _is_overfitting(losses: list[float]) -> bool:
+    return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _REAL_RISE)
 
 
 def _one_round(parameters: Mapping[str, Any]) -> xgb.Booster:

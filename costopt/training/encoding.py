@@ -4,6 +4,7 @@ Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories a
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def level_text(value: Any) -> str:
     """Levels match as text, so that 3, 3.0 and "3" are one level however they travelled. "03" is another."""
     if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
         return str(int(value))  # type: ignore[call-overload]
-    text = str(value)
+    text = unicodedata.normalize("NFC", str(value))  # An accent may be a character of its own, as macOS writes it.
     return text.lower() if text.lower() in _TRUTH else text
 
 
