@@ -13,7 +13,6 @@ from costopt.cli.runs import sync, ui
 from costopt.cli.tune import tune
 from costopt.cli.use import evaluate, predict
 
-
 _FLAGS = {
     r"pass ignore=\[(.*)\]": r"pass --ignore \1",
     "list it in ignore": "pass it to --ignore",
