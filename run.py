@@ -38,6 +38,8 @@ def main(arguments):
     only_set_up = arguments[0] == "--setup"
     testing = arguments[only_set_up:][:1] == ["test"]
     set_up("[test]" if testing else "")
+    # The packages are installed uncompiled, so each new process would otherwise compile them all again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if only_set_up:
         return 0
     if testing:
