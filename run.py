@@ -7,6 +7,7 @@ python3 run.py --setup [test]               nothing
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -25,8 +26,11 @@ def set_up(extras):
     print("Setting up .venv. This happens once.", file=sys.stderr, flush=True)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
-    subprocess.run([*pip, "--constraint", "constraints.txt", "--editable", f".{extras}"], cwd=ROOT, check=True)
+    install = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
+    if uv := shutil.which("uv", path=PYTHON.parent):  # Several times as fast. .ci/run puts it there.
+        install = [uv, "pip", "install", "--python", PYTHON]
+    wanted_packages = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
+    subprocess.run([*install, "--quiet", *wanted_packages], cwd=ROOT, check=True)
     stamp.touch()
 
 

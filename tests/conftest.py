@@ -9,6 +9,7 @@ for inherited in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_EXPERIM
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from support import skip_pictures  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -17,6 +18,17 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    skip_pictures(monkeypatch.setattr)
+
+
+@pytest.fixture
+def page(chromium):
+    with chromium.new_page() as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

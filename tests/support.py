@@ -62,6 +62,14 @@ def quick(costs=COSTS, **options):
     return CostSearchCV(costs, **defaults | options)
 
 
+def skip_pictures(assign=setattr):
+    """Drawing is most of a small tracked study's time, so tests of delivery leave the pictures empty."""
+    from costopt.reporting import drawing, report
+
+    for module in (drawing, report):
+        assign(module, "render", lambda canvas, kind: b"")
+
+
 def states(search):
     return list(search.cv_results_["state"])
 

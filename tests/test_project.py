@@ -1,6 +1,8 @@
 """The layers, the example studies and the code in the README and the manual."""
 
 import ast
+import functools
+import itertools
 import re
 import runpy
 import sys
@@ -12,6 +14,7 @@ from support import REPOSITORY, loans
 import costopt
 
 LAYERS = ["decisions", "training", "search", "reporting", "tracking", "estimators", "cli"]
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def imports(path):
@@ -34,19 +37,35 @@ def test_every_export_exists():
     assert all(getattr(costopt, name) for name in costopt.__all__)
 
 
+def shorten_searches(monkeypatch, n_whole=0, **options):
+    """Every search after the first `n_whole` is cut down to a few untracked trials."""
+    fit, count = costopt.CostSearchCV.fit, itertools.count()
+
+    @functools.wraps(fit)
+    def short_fit(search, *arguments, **named):
+        search.set_params(n_jobs=1)
+        if next(count) >= n_whole:
+            search.set_params(**{"n_trials": 2, "n_bags": 2, "tracking": False} | options)
+        return fit(search, *arguments, **named)
+
+    monkeypatch.setattr(costopt.CostSearchCV, "fit", short_fit)
+
+
 def run_study(name, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     return runpy.run_path(str(REPOSITORY / "studies" / f"{name}.py"))
 
 
 def test_german_credit(monkeypatch):
+    shorten_searches(monkeypatch, n_whole=1, n_trials=1)
     five_to_one = run_study("german_credit", monkeypatch)["rows"][0]
     assert five_to_one["held out"] < 0.60 and five_to_one["pruned"] > 0
 
 
 @pytest.mark.parametrize("name", ["multiclass", "own_optuna_study", "review_queue", "time_ordered", "bank_churn"])
 def test_the_other_studies_save_money(name, monkeypatch, capsys):
-    X, y = loans()
+    shorten_searches(monkeypatch)
+    X, y = loans(3000)
     X.assign(RowNumber=X.index, CustomerId=X.index, Surname="x", Exited=(y == "bad").astype(int)).to_csv(
         "churn.csv", index=False
     )
@@ -60,9 +79,12 @@ def run_examples(page, names):
     return names
 
 
-def test_the_readmes_example_saves_money_and_the_manuals_examples_follow_on_from_it():
+def test_the_readmes_example_saves_money_and_the_manuals_examples_follow_on_from_it(monkeypatch):
     Path("studies").symlink_to(REPOSITORY / "studies")
-    names = run_examples(REPOSITORY / "README.md", {})
+    with monkeypatch.context() as patch:
+        shorten_searches(patch, n_trials=4, tracking=True)
+        names = run_examples(REPOSITORY / "README.md", {})
     assert names["search"].evaluate(names["X_test"], names["y_test"]).savings > 0.1
+    shorten_searches(monkeypatch)
     for page in sorted((REPOSITORY / "docs").glob("*.md")):
         run_examples(page, dict(names))

@@ -130,10 +130,10 @@ def reported(kind):
 
 
 @pytest.mark.parametrize("kind", ["two classes", "six hostile classes", "review"])
-def test_the_report_in_a_browser(kind, chromium):
+def test_the_report_in_a_browser(kind, page):
     search = reported(kind)
     search.report("report.html")
-    page, requested = chromium.new_page(), []
+    requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(Path("report.html").resolve().as_uri())
     text = page.inner_text("body")

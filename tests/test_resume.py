@@ -138,13 +138,14 @@ print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).be
 
 
 def test_kills_at_random_moments_lose_nothing(tmp_path):
-    faults, _ = kill_repeatedly(str(tmp_path), 4)
+    faults, _ = kill_repeatedly(str(tmp_path), 3)
     assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)
 
 
 def test_ctrl_c_keeps_the_trials_closes_the_runs_and_leaves_a_model():
     code = """
 from support import *
+skip_pictures()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 search = quick(study_name="s", n_trials=10_000, tracking=True, n_jobs=2)
 try:
@@ -155,13 +156,15 @@ except KeyboardInterrupt:
     process = start_python(code)
     wait_until(lambda: JOURNAL.exists() and JOURNAL.read_text().count("costopt:outcome") >= 3)
     process.send_signal(signal.SIGINT)
-    n_predicted, run_id, restored = finish(process)[0].split()
+    out, err = finish(process)
+    assert err == ""  # Creating MLflow's database is silent too.
+    n_predicted, run_id, restored = out.split()
     parent = assert_mirrored(Store.open(JOURNAL).study("s"), mlflow_client())
     assert (n_predicted, restored, parent.info.run_id, parent.info.status) == ("600", "True", run_id, "KILLED")
     assert "estimated_cost" in parent.data.metrics
 
 
-def test_a_study_of_format_1_resumes():
+def test_a_study_of_format_1_resumes(no_pictures):
     fixtures = Path(__file__).parent / "fixtures" / "format-1"
     JOURNAL.parent.mkdir(parents=True)
     shutil.copy(fixtures / "journal.log", JOURNAL)

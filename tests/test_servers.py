@@ -34,6 +34,7 @@ from costopt.search.storage import Store
 from costopt.tracking import courier
 
 X, y = loans()
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +131,7 @@ from support import *
 from costopt.search import crew
 from costopt.tracking import courier
 crew.BEAT_SECONDS, crew.SILENCE_SECONDS, courier.PATIENCE_SECONDS = 0.5, 8, 60
+skip_pictures()
 import optuna
 class Pruner(optuna.pruners.NopPruner):
     def prune(self, study, trial):

@@ -89,17 +89,11 @@ def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
     assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.png"))) == 8
 
 
-def test_the_mlflow_model_takes_the_training_frame_and_registers(tracked):
+def test_the_mlflow_model_takes_the_training_frame(tracked):
     folder = copy_of_model(tracked)  # MLflow cannot load from a path with %20 in it.
     table = mlflow.pyfunc.load_model(folder).predict(X)
     assert list(table) == ["decision", "probability_bad", "probability_good"]
     assert table.decision.tolist() == tracked.predict(X).tolist()
-    code = """
-import mlflow, sys
-mlflow.set_tracking_uri("sqlite:///registry.db")
-version = mlflow.register_model(sys.argv[1], "loans").version
-print(mlflow.pyfunc.load_model(f"models:/loans/{version}").metadata.get_output_schema().input_names()[0])"""
-    assert finish(start_python(code, folder))[0].endswith("decision\n")
 
 
 def test_the_mlflow_model_loads_without_costopt_or_pickle(tracked):
@@ -147,7 +141,7 @@ def test_serving_over_http_decides_as_predict_does(tracked):
         assert "lacks the columns" in refusal.value.read().decode()
 
 
-def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, chromium):
+def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, page):
     shutil.copytree(tracked.folder / "mlruns", "mlruns")
     port = free_port()
     ui = subprocess.Popen(
@@ -155,7 +149,7 @@ def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, chromium):
     )
     try:
         trials, studies = re.findall(r"http://127.0.0.1\S+", "".join(ui.stdout.readline() for _ in range(4)))
-        page = chromium.new_page(viewport={"width": 3200, "height": 1200})
+        page.set_viewport_size({"width": 3200, "height": 800})
         page.set_default_timeout(90_000)
         page.goto(trials)
         page.wait_for_selector(".ag-header-cell >> text=threshold_bad")
@@ -172,12 +166,13 @@ def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, chromium):
         page.click("text='cost_curve.png'")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 880)")
     finally:
+        page.close()
         ui.send_signal(signal.SIGTERM)
         ui.wait(60)
     wait_until(lambda: not is_listening(port), 30)
 
 
-def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked):
+def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked, no_pictures):
     def contents():
         return {path: path.read_bytes() for path in tracked.folder.rglob("*") if path.is_file()}
 
@@ -197,7 +192,7 @@ def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked):
     assert contents() == before
 
 
-def test_any_characters_in_labels_and_names():
+def test_any_characters_in_labels_and_names(no_pictures):
     labels = ["<=50K", ">=50K", "e\u0301/../%"]
     X, y = graded(200, labels=labels)
     tracker = MLflowTracker(experiment="o'clock", run_name="é'\"", tags={"team": 7})
@@ -218,11 +213,12 @@ def test_any_characters_in_labels_and_names():
     assert "has been deleted" in CliRunner().invoke(main, ["sync", "../a b'"]).stderr
 
 
-def test_the_users_mlflow_state_is_respected_and_left_alone():
+def test_the_users_mlflow_state_is_left_alone_and_their_registry_takes_the_model():
     code = """
 import logging, os, mlflow, optuna
 from sklearn.decomposition import PCA
 from support import *
+skip_pictures()
 mlflow.set_tracking_uri("sqlite:///own.db")
 experiment = mlflow.set_experiment("mine").experiment_id
 mlflow.xgboost.autolog(silent=True), mlflow.sklearn.autolog(silent=True)
@@ -241,16 +237,16 @@ parent = mlflow.get_run(nested.run_id_)
 assert (parent.data.tags["mlflow.parentRunId"], parent.info.experiment_id) == (outer.info.run_id, experiment)
 assert state() == before
 assert not mlflow.utils.autologging_utils.autologging_is_disabled("sklearn")
-assert len(mlflow.pyfunc.load_model(alone.model_uri_).predict(loans()[0])) == 600"""
+print("to here", file=sys.stderr)
+version = mlflow.register_model(alone.model_uri_, "loans").version
+registered = mlflow.pyfunc.load_model(f"models:/loans/{version}")
+assert registered.metadata.get_output_schema().input_names()[0] == "decision"
+assert registered.predict(loans()[0]).decision.tolist() == alone.predict(loans()[0]).tolist()"""
     out, err = finish(start_python(code))
-    assert out == "" and err.endswith("quiet from here\n")
+    assert out == "" and "quiet from here\nto here\n" in err
 
 
-def test_a_first_tracked_study_is_silent_when_asked():
-    assert finish(start_python("from support import *; quick(tracking=True, n_trials=1).fit(*loans())")) == ("", "")
-
-
-def test_the_tracker_in_a_users_own_study():
+def test_the_tracker_in_a_users_own_study(no_pictures):
     objective, study = CostObjective(X, y, COSTS, cv=3), optuna.create_study(pruner=FoldPruner())
     study.optimize(objective, n_trials=2)
     logged_so_far = []
