@@ -69,7 +69,7 @@ def faults_in(folder, name, seen):
     )
 
 
-def kill_repeatedly(folder, n_kills, seed=0):
+def kill_repeatedly(folder, n_kills, script=run_study, seed=0):
     """Each study is killed until it finishes, and then another starts. Gives the faults, and the number of studies."""
     context = multiprocessing.get_context("forkserver")
     # With the imports done beforehand, the kills land in the study's own work.
@@ -83,7 +83,7 @@ def kill_repeatedly(folder, n_kills, seed=0):
     )
 
     def attempt(name, seconds):
-        process = context.Process(target=run_study, args=(folder, name))
+        process = context.Process(target=script, args=(folder, name))
         process.start()
         process.join(seconds)
         process.kill()

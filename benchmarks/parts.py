@@ -9,11 +9,13 @@ import argparse
 import contextlib
 import os
 import resource
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+import warnings
 from functools import partial
 
 import numpy as np
@@ -116,6 +118,21 @@ def tracking(_):
                 f"{(on - closing[0]) / off - 1:.0%} longer, and then logging the model, plots and report takes "
                 f"{closing[0] / 3:.1f} s ({packing[0] / 3:.1f} s to draw them): {on / off - 1:.0%} longer in all"
             )
+
+
+def outage(_):
+    X, y, costs = generated(3_000, 20)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), warnings.catch_warnings(action="ignore"):
+        for fault in ("refuses connections", "hangs"):
+            with socket.socket() as deaf:
+                deaf.bind(("127.0.0.1", 0))
+                if fault == "hangs":
+                    deaf.listen()
+                uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+                off = seconds(untracked(costs, n_trials=10).fit, X, y)
+                with time_inside(TrackedStudy, "_pack") as packing:
+                    on = seconds(untracked(costs, n_trials=10, tracking=uri).fit, X, y)
+            yield f"a server that {fault} adds {on - off:.1f} s, of which {packing[0]:.1f} s is drawing the report"
 
 
 def thresholds(_):
@@ -225,7 +242,7 @@ def gpu(_):
     yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier"
 
 
-GENERATED = (cores, tracking, thresholds, predict, rows, memory_by_trials, trials, dask)
+GENERATED = (cores, tracking, outage, thresholds, predict, rows, memory_by_trials, trials, dask)
 PARTS = {part.__name__: part for part in (*GENERATED, pruning, metacost, letter, gpu)}
 
 if __name__ == "__main__":

@@ -70,6 +70,13 @@ def skip_pictures(assign=setattr):
         assign(module, "render", lambda canvas, kind: b"")
 
 
+def study_to_kill(folder, name):
+    from kill import run_study
+
+    skip_pictures()
+    run_study(folder, name)
+
+
 def states(search):
     return list(search.cv_results_["state"])
 

@@ -11,7 +11,18 @@ import pytest
 from kill import kill_repeatedly
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import StandardScaler
-from support import COSTS, assert_mirrored, finish, loans, mlflow_client, quick, start_python, states, wait_until
+from support import (
+    COSTS,
+    assert_mirrored,
+    finish,
+    loans,
+    mlflow_client,
+    quick,
+    start_python,
+    states,
+    study_to_kill,
+    wait_until,
+)
 
 import costopt
 from costopt import CostMatrix, MinRecall
@@ -138,7 +149,7 @@ print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).be
 
 
 def test_kills_at_random_moments_lose_nothing(tmp_path):
-    faults, _ = kill_repeatedly(str(tmp_path), 3)
+    faults, _ = kill_repeatedly(str(tmp_path), 4, study_to_kill)
     assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)
 
 

@@ -27,7 +27,7 @@ class Cancelled(Exception):
 class _Growing(xgb.Booster):
     """`update` would read and write these in native code every round, and each such call hands the GIL over."""
 
-    feature_names = feature_types = None  # type: ignore[assignment]
+    feature_names = feature_types = None
 
 
 def by_class(margins: Floats) -> Floats:
