@@ -81,7 +81,8 @@ def pruning(folder):
 
 
 def metacost(folder):
-    ratios = against_default(folder, names("cost"), (3,), strategy="metacost")
+    quick_tasks = ("german_credit", "churn_modelling", "sick", "bank_marketing", "cmc")
+    ratios = against_default(folder, quick_tasks, (3,), strategy="metacost")
     yield "over thresholding: held-out cost {cost:.3f}, time {time:.1f}, folds per trial {folds:.2f}".format(**ratios)
 
 
