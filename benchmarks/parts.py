@@ -8,7 +8,7 @@ python benchmarks/parts.py [PART ...] [--data FOLDER]
 import argparse
 import contextlib
 import os
-import resource
+import re
 import socket
 import subprocess
 import sys
@@ -17,6 +17,7 @@ import time
 import timeit
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -172,13 +173,18 @@ def predict(_):
             yield f"{kind}, {len(rows):,} rows: {ours / own:.2f} times XGBoost's own time"
 
 
+def peak_bytes():
+    """Linux only. getrusage would give a new process its parent's peak."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
 def one_study(n_rows, n_trials):
     """Seconds, and peak memory above the imports in tables, with the table itself counted."""
     untracked(costopt.CostMatrix.binary(1, fn=5, fp=1), n_trials=1).fit(*generated(200, 10)[:2])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     X, y, costs = generated(n_rows, 50)
     taken = seconds(untracked(costs, n_trials=n_trials, n_jobs=2).fit, X, y)
-    return taken, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / X.nbytes
+    return taken, (peak_bytes() - before) / X.nbytes
 
 
 def in_new_process(n_rows, n_trials):
@@ -193,8 +199,8 @@ def rows(_):
 
 
 def memory_by_trials(_):
-    (_, few), (_, many) = in_new_process(100_000, 4), in_new_process(100_000, 40)
-    yield f"100,000 rows: peak memory at 40 trials is {many / few:.2f} times that at 4"
+    (_, few), (_, many) = in_new_process(20_000, 4), in_new_process(20_000, 40)
+    yield f"20,000 rows: peak memory at 40 trials is {many / few:.2f} times that at 4"
 
 
 def trials(_):
