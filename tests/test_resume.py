@@ -105,6 +105,7 @@ def test_new_starts_afresh_deletes_nothing_and_is_then_the_one_resumed():
 
 def test_a_dead_trial_a_torn_line_and_leftover_locks_are_no_obstacle():
     first = named().fit(X, y)
+    before = states(first)
     first.study_.set_user_attr("costopt:beat:" + "a" * 32, 1)
     first.study_.set_user_attr("costopt:ticket:" + "a" * 32, 1)
     first.study_.ask().set_user_attr("costopt:worker", "a" * 32)
@@ -114,7 +115,7 @@ def test_a_dead_trial_a_torn_line_and_leftover_locks_are_no_obstacle():
     for leftover in ("journal.log.lock", "journal.log.guard", f"costopt-worker-{'a' * 32}.lock"):
         JOURNAL.with_name(leftover).touch()
     resumed = named(n_trials=4).fit(X, y)
-    assert states(resumed)[:5] == ["complete"] * 3 + ["failed"] * 2 and len(states(resumed)) == 6
+    assert states(resumed)[:5] == before + ["failed"] * 2 and len(states(resumed)) == 6
     assert all(json.loads(line) for line in JOURNAL.read_bytes().splitlines())
 
 

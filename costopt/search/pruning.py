@@ -15,7 +15,7 @@ class FoldPruner(BasePruner):
     report counts, since some folds are simply easier than others. The first `n_startup_trials` are never pruned.
     """
 
-    def __init__(self, keep: Sequence[float] = (0.12, 0.4, 0.5), n_startup_trials: int = 4) -> None:
+    def __init__(self, keep: Sequence[float] = (0.1, 0.3), n_startup_trials: int = 2) -> None:
         if not len(keep) or not all(0 < share <= 1 for share in keep):
             raise ValueError(f"keep must be shares above 0 and at most 1, one for each fold, not {keep!r}.")
         self.keep, self.n_startup_trials = tuple(keep), n_startup_trials
