@@ -18,6 +18,8 @@ class StartersThenTPE(BaseSampler):
     def __init__(self, starters: Sequence[Mapping[str, Any]], seed: int) -> None:
         self._starters, self._seed = starters, seed
         self._current: tuple[int, BaseSampler] | None = None
+        # One sampler that lasts reads each trial's space once, where a new one would read every trial's again.
+        self._spaces = TPESampler()
 
     def _sampler(self, study: Study, trial: FrozenTrial) -> BaseSampler:
         current = self._current
@@ -32,7 +34,8 @@ class StartersThenTPE(BaseSampler):
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         if trial.number < len(self._starters):
             return {}
-        return self._sampler(study, trial).infer_relative_search_space(study, trial)
+        is_tpe = isinstance(self._sampler(study, trial), TPESampler)
+        return self._spaces.infer_relative_search_space(study, trial) if is_tpe else {}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
