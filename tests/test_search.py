@@ -191,6 +191,22 @@ def test_fold_pruner_compares_the_same_fold_and_only_the_latest_report():
     assert [pruned(1.5), pruned(2.5), pruned(0.1, 9), pruned(0.1, 50)] == [False, True, False, True]
 
 
+def test_by_default_each_of_two_strategies_has_a_complete_trial():
+    search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=2).fit(*loans())
+    assert states(search) == ["complete", "complete"]
+    assert list(search.cv_results_["param_strategy"]) == ["threshold", "metacost"]
+
+
+def test_the_limit_on_cached_histograms_leaves_deep_trees_as_they_were():
+    X, y = loans(6000)
+    deep = {"max_depth": 14, "min_child_weight": 0, "gamma": 0, "colsample_bynode": 1, "n_estimators": 3}
+    limited, unlimited = (
+        quick(n_trials=1, search_space=deep | more).fit(X, y) for more in ({}, {"max_cached_hist_node": 65536})
+    )
+    assert limited.best_estimator_.boosters_[0].get_dump()[0].count("leaf") > 256
+    np.testing.assert_allclose(limited.predict_proba(X), unlimited.predict_proba(X), atol=1e-6)
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_the_objective_in_a_users_own_study(n_jobs):
     X, y = loans()

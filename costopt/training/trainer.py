@@ -23,6 +23,8 @@ from costopt.training.parameters import Settings, class_weights, classes_by_dear
 from costopt.training.splits import Split
 
 _ROUNDS_WITH_NOTHING_TO_WATCH = 50
+# Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
+_ON_CPU = {"max_cached_hist_node": 256}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,7 @@ class Trainer:
                 finished.release()
         encoder = fold.features.encoder
         parameters = {
+            **(_ON_CPU if self.device == "cpu" else {}),
             **tree_parameters(settings, encoder.names, encoder.levels, self.rising),
             "device": self.device,
             "nthread": threads,
