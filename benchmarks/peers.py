@@ -1,5 +1,7 @@
 """What a user would run in place of costopt. Each learns on one thread and gives decisions for the test rows."""
 
+import tempfile
+
 import numpy as np
 import optuna
 import pandas as pd
@@ -11,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold, TunedThresholdClassifierCV
 from costopt import CostThresholdClassifier
 from costopt.decisions.costs import cost_array
 
-N_TRIALS, FLAML_SECONDS = 50, 15
+N_TRIALS, FLAML_SECONDS, AUTOGLUON_SECONDS = 50, 15, 30
 
 
 class Coded:
@@ -36,7 +38,10 @@ class Coded:
         return xgboost.XGBClassifier(enable_categorical=True, n_jobs=1, random_state=self.seed, **parameters)
 
     def least_expected_cost(self, model):
-        return self.classes[np.einsum("nj,nja->na", model.predict_proba(self.test), self.test_costs).argmin(axis=1)]
+        return self.cheapest(model.predict_proba(self.test))
+
+    def cheapest(self, proba):
+        return self.classes[np.einsum("nj,nja->na", proba, self.test_costs).argmin(axis=1)]
 
     def best_trial(self, objective, pruner=None):
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -121,6 +126,28 @@ def flaml(task, seed):
     return coded.least_expected_cost(model)
 
 
+def autogluon(task, seed):
+    """AutoGluon's bagged ensemble on log loss, then the decision of least expected cost."""
+    from autogluon.tabular import TabularPredictor
+
+    coded = Coded(task, seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        predictor = TabularPredictor(
+            "__class__", eval_metric="log_loss", path=scratch, verbosity=0, learner_kwargs={"random_state": seed}
+        )
+        predictor.fit(
+            coded.train.assign(__class__=coded.y),
+            hyperparameters={name: {} for name in ("GBM", "XGB", "CAT", "RF", "XT", "LR")},
+            num_bag_folds=5,
+            time_limit=AUTOGLUON_SECONDS,
+            num_cpus=1,
+            ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
+        )
+        # It drops classes with very few rows.
+        proba = predictor.predict_proba(coded.test).reindex(columns=range(len(coded.classes)), fill_value=0)
+    return coded.cheapest(proba.to_numpy())
+
+
 def sklearn_threshold(task, seed):
     """Default XGBoost under scikit-learn's tuner, which takes only two classes and one matrix."""
     if len(task.costs.classes) > 2 or task.costs.columns:
@@ -156,5 +183,5 @@ def first_trial(task, seed):
 
 CONTENDERS = {
     one.__name__: one
-    for one in (costopt, first_trial, optuna_joint, optuna_logloss, flaml, cost_threshold, sklearn_threshold)
+    for one in (costopt, first_trial, optuna_joint, optuna_logloss, flaml, autogluon, cost_threshold, sklearn_threshold)
 }
