@@ -7,6 +7,7 @@ python benchmarks/parts.py [PART ...] [--data FOLDER]
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import re
 import socket
@@ -16,6 +17,7 @@ import tempfile
 import time
 import timeit
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -87,15 +89,34 @@ def metacost(folder):
     yield "over thresholding: held-out cost {cost:.3f}, time {time:.1f}, folds per trial {folds:.2f}".format(**ratios)
 
 
+def timed_study(n_rows, seed, n_jobs=1):
+    X, y, costs = generated(n_rows, 20)
+    search = untracked(costs, n_jobs=n_jobs, random_state=seed)
+    return seconds(search.fit, X, y), search.cv_results_["folds"].sum()
+
+
 def cores(_):
-    """Two widths give two different studies, so several seeds are summed."""
-    for n_rows, n_features, seeds in ((3_000, 20, range(6)), (100_000, 20, range(2))):
-        X, y, costs = generated(n_rows, n_features)
-        one, two = np.sum(
-            [[seconds(untracked(costs, n_jobs=n, random_state=seed).fit, X, y) for n in (1, 2)] for seed in seeds],
-            axis=0,
-        )
-        yield f"{n_rows:,} rows: two cores are {one / two:.2f} times as fast as one"
+    """Two widths give two different studies, so several seeds are summed.
+
+    Virtual cores may share a real one, so two separate processes show the most that this machine can give.
+    """
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
+        for n_rows, seeds in ((3_000, range(10)), (100_000, range(2))):
+            one, two, apart = np.sum(
+                [
+                    [
+                        timed_study(n_rows, seed),
+                        timed_study(n_rows, seed, n_jobs=2),
+                        np.mean(list(pair.map(timed_study, [n_rows] * 2, [seed] * 2)), axis=0),
+                    ]
+                    for seed in seeds
+                ],
+                axis=0,
+            )
+            yield (
+                f"{n_rows:,} rows: two cores are {one[0] / two[0]:.2f} times as fast as one, and train "
+                f"{two[1] / one[1]:.2f} times as many folds. Two separate processes reach {2 * one[0] / apart[0]:.2f}"
+            )
 
 
 def tracking(_):
@@ -178,29 +199,35 @@ def peak_bytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
-def one_study(n_rows, n_trials):
+def one_study(n_rows, n_trials, fixed):
     """Seconds, and peak memory above the imports in tables, with the table itself counted."""
     untracked(costopt.CostMatrix.binary(1, fn=5, fp=1), n_trials=1).fit(*generated(200, 10)[:2])
     before = peak_bytes()
     X, y, costs = generated(n_rows, 50)
-    taken = seconds(untracked(costs, n_trials=n_trials, n_jobs=2).fit, X, y)
+    taken = seconds(untracked(costs, n_trials=n_trials, n_jobs=2, search_space=fixed).fit, X, y)
     return taken, (peak_bytes() - before) / X.nbytes
 
 
-def in_new_process(n_rows, n_trials):
-    code = f"import parts; print(*parts.one_study({n_rows}, {n_trials}))"
-    return [float(word) for word in subprocess.check_output([sys.executable, "-c", code], cwd=sys.path[0]).split()]
+def in_new_process(n_rows, n_trials, **fixed):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(one_study, n_rows, n_trials, fixed).result()
 
 
 def rows(_):
-    (small, _), (large, peak) = in_new_process(100_000, 2), in_new_process(1_000_000, 2)
-    yield f"2 trials on 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s)"
-    yield f"peak memory on 1,000,000 rows: {peak:.1f} tables"
+    """More rows support more rounds, so the rows' own part is measured with the rounds fixed."""
+    for rounds, fixed in (("early stopping", {}), ("100 rounds", {"n_estimators": 100})):
+        (small, _), (large, peak) = (in_new_process(n_rows, 3, **fixed) for n_rows in (100_000, 1_000_000))
+        yield (
+            f"3 trials with {rounds}, 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s), "
+            f"and a peak of {peak:.1f} tables"
+        )
 
 
 def memory_by_trials(_):
-    (_, few), (_, many) = in_new_process(20_000, 4), in_new_process(20_000, 40)
-    yield f"20,000 rows: peak memory at 40 trials is {many / few:.2f} times that at 4"
+    """XGBoost's histograms grow with depth, and more trials reach deeper trees, so it is measured at one depth too."""
+    for depth, fixed in (("searched", {}), ("6", {"max_depth": 6})):
+        (_, few), (_, many) = (in_new_process(20_000, n_trials, **fixed) for n_trials in (4, 40))
+        yield f"20,000 rows, depth {depth}: peak memory at 40 trials is {many / few:.2f} times that at 4"
 
 
 def trials(_):
