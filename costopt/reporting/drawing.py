@@ -3,7 +3,8 @@
 import io
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -75,10 +76,24 @@ def grid(
     return canvas
 
 
+def fix_layout(canvas: Figure) -> None:
+    """While a figure has a layout engine, even the one named "none", every rendering draws it twice."""
+    with _drawing():
+        if (engine := canvas.get_layout_engine()) is not None:
+            engine.execute(canvas)
+        canvas.set_layout_engine(None)
+
+
 def render(canvas: Figure, kind: str) -> bytes:
-    """In SVG, text stays text, so that a browser shows any script. The default font of a PNG lacks some."""
     stream = io.BytesIO()
-    with _rendering, matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+    with _drawing():
         canvas.savefig(stream, format=kind, dpi=110)
     return stream.getvalue()
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """In SVG, text stays text, so that a browser shows any script. The default font of a PNG lacks some."""
+    with _rendering, matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield

@@ -29,7 +29,7 @@ class Parcel:
 
     def pack(self, result: StudyResult, name: str) -> None:
         # Matplotlib takes half a second to import, and a study that fails has no use for it.
-        from costopt.reporting.drawing import render
+        from costopt.reporting.drawing import fix_layout, render
         from costopt.reporting.report import draw_all, report_html
 
         result.model.save(self.artifacts / MODEL_FILE)
@@ -38,8 +38,8 @@ class Parcel:
         figures = draw_all(result, rows)
         (self.artifacts / "plots").mkdir()
         for plot, canvas in figures.items():
+            fix_layout(canvas)
             (self.artifacts / "plots" / f"{plot}.png").write_bytes(render(canvas, "png"))
-            canvas.set_layout_engine("none")  # Laying it out again would take as long as drawing it.
         (self.artifacts / "report.html").write_text(report_html(result, rows, figures, name), encoding="utf-8")
         stored = {"entries": asdict(entries.of_result(result)), "trusted": untrusted_types(parts_of(result.model))}
         self.contents.write_text(json.dumps(stored))
