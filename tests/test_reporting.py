@@ -116,6 +116,17 @@ def test_every_plot_is_a_figure(search):
         plots.confusion(search.best_estimator_)
 
 
+def test_the_history_shows_the_chosen_trial_on_the_fold_that_pruned_trials_saw(search):
+    (line,) = [line for line in plots.history(search).axes[0].lines if line.get_label() == "chosen, on the first fold"]
+    trials = search.cv_results_
+    assert line.get_ydata()[0] == trials["split0_cost"][trials["rank"] == 1].item()
+
+
+def test_ticks_between_whole_percents_are_not_rounded(search):
+    for axis in (plots.feature_importance(search).axes[0].xaxis, plots.recall_precision(search).axes[0].yaxis):
+        assert axis.get_major_formatter().format_ticks([0, 0.025, 0.3]) == ["0%", "2.5%", "30%"]
+
+
 HOSTILE = ["<script>document.title='ran'</script>", r"$\frac{$", "_under", "中文", "{{ 7 * 7 }}", '"><img src=x>']
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 
 from costopt.decisions.uncertainty import amount
 from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
-from costopt.reporting.drawing import GREY, bars, figure, grid, legend, text
+from costopt.reporting.drawing import GREY, bars, figure, grid, legend, percent_tick, text
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import model_in, scored
 
@@ -54,7 +54,7 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
             panel.plot(chosen.threshold, chosen[measure], "o", color="black", label="chosen")
         _threshold_axis(panel, table)
         panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
-        panel.yaxis.set_major_formatter("{x:.0%}")
+        panel.yaxis.set_major_formatter(percent_tick)
     legend(panels[0])
     return canvas
 

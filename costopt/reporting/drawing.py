@@ -33,6 +33,10 @@ def text(label: Any, most: int = 32) -> str:
     return (shown if len(shown) <= most else shown[: most - 1] + "…").replace("$", r"\$")
 
 
+def percent_tick(share: float, _position: int) -> str:
+    return f"{share * 100:g}%"
+
+
 def figure(title: str, n_panels: int = 1, height: float = 3.6) -> tuple[Figure, list[Axes]]:
     canvas = _NotebookFigure(figsize=(8, height), layout="constrained")
     canvas.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=11)
@@ -54,7 +58,7 @@ def bars(title: str, shares: pd.Series, measure: str, most: int = 15) -> Figure:
     canvas, (panel,) = figure(title, height=1.2 + 0.24 * max(len(top), 3))
     panel.barh(np.arange(len(top)), top.to_numpy(float), color=BLUE)
     panel.set_yticks(np.arange(len(top)), [text(name) for name in top.index])
-    panel.xaxis.set_major_formatter("{x:.0%}")
+    panel.xaxis.set_major_formatter(percent_tick)
     panel.set_xlabel(measure)
     return canvas
 

@@ -24,6 +24,9 @@ def history(search: Any) -> Figure:
     panel.plot(table.number, table.partial_cost, "x", color=GREY, label="pruned (first folds only)")
     panel.plot(table.number, table.cv_cost, "o", color=BLUE, label="complete")
     panel.plot([result.number], [result.cv_cost], "*", color=ORANGE, markersize=15, label="chosen")
+    if table.partial_cost.notna().any():
+        first_fold = table.split0_cost[table.number == result.number].item()
+        panel.axhline(first_fold, linestyle=":", color=ORANGE, label="chosen, on the first fold")
     if (failed := table.number[table.state == "failed"]).size:
         panel.plot(
             failed,
