@@ -121,6 +121,7 @@ def cores(_):
 
 def tracking(_):
     X, y, costs = generated(10_000, 20)
+    n_seeds = 8
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         code = (
             "import costopt.estimators.search_cv, time; started = time.perf_counter(); "
@@ -133,13 +134,14 @@ def tracking(_):
         for n_jobs in (1, 2):
             off = on = 0.0
             with time_inside(TrackedStudy, "_pack") as packing, time_inside(TrackedStudy, "close") as closing:
-                for seed in range(3):
+                for seed in range(n_seeds):
                     off += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed).fit, X, y)
                     on += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed, tracking=True).fit, X, y)
             yield (
-                f"n_jobs={n_jobs}: a study takes {off / 3:.1f} s untracked. Tracked, its trials take "
+                f"n_jobs={n_jobs}: a study takes {off / n_seeds:.1f} s untracked. Tracked, its trials take "
                 f"{(on - closing[0]) / off - 1:.0%} longer, and then logging the model, plots and report takes "
-                f"{closing[0] / 3:.1f} s ({packing[0] / 3:.1f} s to draw them): {on / off - 1:.0%} longer in all"
+                f"{closing[0] / n_seeds:.1f} s ({packing[0] / n_seeds:.1f} s to draw them): "
+                f"{on / off - 1:.0%} longer in all"
             )
 
 
