@@ -33,7 +33,7 @@ def text(label: Any, most: int = 32) -> str:
     return (shown if len(shown) <= most else shown[: most - 1] + "…").replace("$", r"\$")
 
 
-def percent_tick(share: float, _position: int) -> str:
+def percent_tick(share: float, _position: float) -> str:
     return f"{share * 100:g}%"
 
 
