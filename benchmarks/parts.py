@@ -218,10 +218,11 @@ def in_new_process(n_rows, n_trials, **fixed):
 def rows(_):
     """More rows support more rounds, so the rows' own part is measured with the rounds fixed."""
     for rounds, fixed in (("early stopping", {}), ("100 rounds", {"n_estimators": 100})):
-        (small, _), (large, peak) = (in_new_process(n_rows, 3, **fixed) for n_rows in (100_000, 1_000_000))
+        small, small_peak = in_new_process(100_000, 3, **fixed)
+        large, peak = in_new_process(1_000_000, 3, **fixed)
         yield (
             f"3 trials with {rounds}, 1,000,000 rows over 100,000: {large / small:.1f} times the time ({large:.0f} s), "
-            f"and a peak of {peak:.1f} tables"
+            f"and a peak of {peak:.1f} tables ({small_peak:.1f} on 100,000 rows)"
         )
 
 
