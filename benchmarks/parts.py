@@ -211,8 +211,53 @@ def one_study(n_rows, n_trials, fixed):
 
 
 def in_new_process(n_rows, n_trials, **fixed):
+    return apart(one_study, n_rows, n_trials, fixed)
+
+
+def read_once(path, ours):
+    """Seconds, and peak bytes above the imports, from a file to typed columns."""
+    from costopt.cli.columns import training_columns
+    from costopt.data.csv_file import Dialect
+    from costopt.data.files import open_table
+
+    def read():
+        with open_table(Path(path), Dialect()) as file:
+            training_columns(file, file.read(file.names), {}, [])
+
+    before = peak_bytes()
+    return seconds(read if ours else partial(pd.read_csv, path)), peak_bytes() - before
+
+
+def predict_once(model, path):
+    from costopt.cli.main import main
+
+    warnings.simplefilter("ignore")
+    main(["predict", model, path, "--out", f"{path}.out"], standalone_mode=False)
+    return peak_bytes()
+
+
+def apart(call, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(one_study, n_rows, n_trials, fixed).result()
+        return process.submit(call, *arguments).result()
+
+
+def reader(_):
+    values, y, costs = generated(300_000, 30)
+    numbers = pd.DataFrame(values.astype(float)).add_prefix("x")
+    mixed = numbers.round(2)
+    for name in mixed.columns[:10]:
+        mixed[name] = (mixed[name] * 10).astype(int)
+    for name in mixed.columns[10:20]:
+        mixed[name] = "level " + (mixed[name] * 3).astype(int).astype(str)
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, table in (("floats", numbers), ("floats, whole numbers and text", mixed)):
+            table.to_csv(path := f"{folder}/table.csv", index=False)
+            ours, theirs = (np.min([apart(read_once, path, one) for _ in range(5)], axis=0) for one in (True, False))
+            yield "{}: {:.2f} times the time of pd.read_csv, and {:.2f} times its memory".format(kind, *ours / theirs)
+        untracked(costs, n_trials=1).fit(mixed[:3000], y[:3000]).best_estimator_.save(model := f"{folder}/model")
+        pd.concat([mixed] * 4).to_csv(longer := f"{folder}/longer.csv", index=False)
+        growth = apart(predict_once, model, longer) / apart(predict_once, model, path)
+        yield f"costopt predict on four times the rows: {growth:.2f} times the peak memory"
 
 
 def rows(_):
@@ -279,7 +324,7 @@ def gpu(_):
     yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier"
 
 
-GENERATED = (cores, tracking, outage, thresholds, predict, rows, memory_by_trials, trials, dask)
+GENERATED = (cores, tracking, outage, thresholds, predict, reader, rows, memory_by_trials, trials, dask)
 PARTS = {part.__name__: part for part in (*GENERATED, pruning, metacost, letter, gpu)}
 
 if __name__ == "__main__":

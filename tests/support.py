@@ -157,3 +157,13 @@ def assert_mirrored(study, client):
     assert len(runs) == len(children) + 1
     assert "RUNNING" not in {run.info.status for run in runs}
     return parent
+
+
+def run(*arguments, input=None):
+    """The command line, in this process."""
+    from click.testing import CliRunner
+
+    from costopt.cli.main import main
+
+    apart = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}  # click 8.1
+    return CliRunner(**apart).invoke(main, [str(argument) for argument in arguments], input, catch_exceptions=False)

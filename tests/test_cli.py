@@ -1,20 +1,20 @@
+import gzip
 import io
 import json
 import random
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
-from support import loans, quick
+from support import finish, loans, quick, run, start_python
 
 import costopt
 from costopt.cli.cost_file import read_costs
-from costopt.cli.main import main
-from costopt.cli.reader import Dialect
+from costopt.data.csv_file import Dialect
 from costopt.decisions.costs import cost_array
 
 X, y = loans(200)
@@ -22,10 +22,6 @@ X = X.round(3).assign(branch=np.where(X.debt > 0.5, "01", "1"), region=X.region.
 TABLE = X.assign(outcome=y.replace("good", "NA"))
 CLEAN = TABLE.to_csv(index=False)
 BINARY = ["--positive", "bad", "--fn", "5", "--fp", "1"]
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def tune(content, *flags, costs=BINARY, name="data.csv", target="outcome"):
@@ -85,10 +81,18 @@ def edited(row, column, value):
         (CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1), []),
         (TABLE.to_csv(index=False, sep=";", decimal=","), ["--decimal", ","]),
         ("Loans, 2025\n\n" + CLEAN, ["--skip-rows", "2"]),
+        (CLEAN.replace("\n", "\nUSD,USD,,USD,,\n", 1), ["--header-rows", "2"]),
+        (TABLE.assign(amount=X.amount.map("${:.3f}".format)).to_csv(index=False), []),
+        (
+            TABLE.assign(amount=X.amount.map("{:.3f} €".format).str.replace(".", ",")).to_csv(
+                index=False, sep=";", decimal=","
+            ),
+            ["--decimal", ","],
+        ),
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
         (TABLE.assign(day="2025-01-31", id=range(200)).to_csv(index=False), ["--ignore", "day,id"]),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_files_as_users_save_them_give_the_clean_result(content, flags, expected):
     assert tune(content, *flags).exit_code == 0
@@ -142,8 +146,8 @@ def test_predict_reads_columns_as_they_were_trained(expected):
         (edited(3, "outcome", "Bad"), ["'bad'", "'Bad'", "case"]),
         (edited(3, "outcome", ""), ["missing", "line 5"]),
         (edited(3, "debt", "unknown"), ["'debt'", "line 5", "'unknown'", "--na"]),
-        (TABLE.assign(amount="$" + X.amount.astype(str)).to_csv(index=False), ["'amount'", "Remove units"]),
-        (TABLE.assign(day="31/01/2025").to_csv(index=False), ["'day' holds dates", "--ignore"]),
+        (CLEAN.replace("\n", "\nUSD,USD,,USD,,\n", 1), ["Line 2", "row of units", "--header-rows 2"]),
+        ("A,B,C,D,E,outcome\n" + CLEAN, ["Line 2", "second header row", "--skip-rows 1"]),
         (CLEAN + "1,2\n", ["Line 202", "2 values"]),
         (CLEAN + CLEAN, ["Line 202", "repeats the column names"]),
         (CLEAN.replace("debt", "income", 1), ["repeats 'income'"]),
@@ -155,6 +159,15 @@ def test_predict_reads_columns_as_they_were_trained(expected):
 )
 def test_a_file_that_cannot_be_trusted_names_the_cause_and_the_fix(content, fragments):
     assert_refused(tune(content), *fragments)
+
+
+def test_a_point_among_decimal_commas_is_read_only_as_the_flags_say():
+    content = TABLE.assign(amount=X.amount.map("{:.3f}".format)).to_csv(index=False, sep=";", decimal=",")
+    assert_refused(tune(content, "--decimal", ","), "'amount'", "--thousands")
+    assert tune(content, "--decimal", ",", "--thousands", ".").exit_code == 0
+    assert "--thousands" in run("predict", "model", "data.csv", "--decimal", ",").stderr
+    found = pd.read_csv(io.StringIO(run("predict", "model", "data.csv", "--decimal", ",", "--thousands", ".").stdout))
+    assert found.decision.tolist() == costopt.load("model").predict(X.assign(amount=(X.amount * 1000).round())).tolist()
 
 
 def test_bad_flags():
@@ -239,3 +252,107 @@ def test_a_mutated_cost_file_loads_or_is_refused(name):
                 assert np.isfinite(cost_array(costs, pd.DataFrame(1.0, [0], costs.columns))).all()
 
     check()
+
+
+def write_zip(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("export/loans.csv", CLEAN)
+        archive.writestr("__MACOSX/export/._loans.csv", b"\0")
+
+
+def write_workbook(path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"about": ["loans"]}).to_excel(book, sheet_name="Notes")
+        TABLE.to_excel(book, sheet_name="Data", index=False, startrow=1, startcol=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "flags"),
+    [
+        ("data.csv.gz", lambda path: Path(path).write_bytes(gzip.compress(CLEAN.encode())), []),
+        ("data.zip", write_zip, []),
+        ("data.xlsx", write_workbook, ["--sheet", "Data"]),
+    ],
+)
+def test_packed_files_and_workbooks(name, write, flags, expected):
+    write(name)
+    assert tune(None, *flags, name=name).exit_code == 0
+    np.testing.assert_array_equal(costopt.load("model").predict_proba(X), expected.predict_proba(X))
+    assert run("predict", "model", name, *flags).stdout == run("predict", "model", "-", input=CLEAN).stdout != ""
+    Path("model").unlink()
+    assert_refused(tune(Path(name).read_bytes()[:300], name=name), name)
+
+
+def test_a_wrong_sheet_lists_the_right_ones():
+    write_workbook("data.xlsx")
+    assert_refused(tune(None, "--sheet", "Loans", name="data.xlsx"), "'Notes', 'Data'")
+
+
+def test_every_problem_of_a_file_comes_in_one_run(expected):
+    table = TABLE.astype(object)
+    table.loc[3, "debt"], table.loc[9, "income"], table.loc[20, "outcome"] = "unknown", "tbd", ""
+    content = table.to_csv(index=False) + "1,2\n"
+    fragments = ["line 5 has 'unknown'", "line 11 has 'tbd'", "Line 202"]
+    assert_refused(
+        tune(content, "--ignore", "nothing"), *fragments, "first on line 22", "lacks 'nothing'", "5 problems"
+    )
+    expected.best_estimator_.save("model")
+    Path("out.csv").write_text("yesterday's")
+    for command in (["predict", "model", "data.csv", "--out", "out.csv"], ["evaluate", "model", "data.csv"]):
+        assert all(fragment in run(*command).stderr for fragment in fragments)
+    assert Path("out.csv").read_text() == "yesterday's" and run("predict", "model", "data.csv").stdout == ""
+
+
+def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
+    monkeypatch.setattr("costopt.data.csv_file._BLOCK_BYTES", 1)
+    monkeypatch.setattr("costopt.data.files._CELLS_PER_CHUNK", 1000)
+    big, labels = loans(3000)
+    big = big.assign(zip=["2100"] * 2990 + ["0210"] * 10, note=["two\nlines"] + ["x"] * 2999, id=range(3000))
+    lines = big.assign(outcome=labels).to_csv(index=False).split("\n")
+    content = "\n".join(line + "," * (number % 700 == 699) for number, line in enumerate(lines))
+    tune(content, "--ignore", "id")
+    model = costopt.load("model")
+    assert model.schema_.kind["zip"] == "category"
+    for out, read in (("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet), ("out.json", pd.read_json)):
+        run("predict", "model", "data.csv", "--keep", "id", "--expected-costs", "--out", out)
+        found = read(out)
+        assert found.id.astype(int).tolist() == list(range(3000)) and found.decision.tolist() == list(
+            model.predict(big)
+        )
+        np.testing.assert_allclose(found.filter(like="expected_cost_"), model.expected_costs(big), atol=1e-12)
+    Path("data.csv").write_text(content.replace(str(big.debt[2500]), "oops"))
+    assert "line 2503 has 'oops'" in run("predict", "model", "data.csv").stderr
+
+
+def test_tune_has_weights_groups_constraints_and_types_as_python_does():
+    table = TABLE.assign(w=1 + X.index % 3, customer=X.index // 2, tier=X.index % 4)
+    flags = ["--weights", "w", "--groups", "customer", "--column-type", "tier=category", "--timeout", "600"]
+    limits = ["--min-recall", "bad=0.5", "--min-precision", "bad=0.2", "--max-rate", "bad=45%"]
+    found = json.loads(tune(table.to_csv(index=False), *flags, *limits, "--json").stdout)
+    constraints = [costopt.MinRecall("bad", 0.5), costopt.MinPrecision("bad", 0.2), costopt.MaxRate("bad", 0.45)]
+    search = quick(n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints)
+    search.fit(X.assign(tier=table.tier), table.outcome, table.w, table.customer)
+    assert found["estimated_cost"] == vars(search.estimated_cost_) and found["thresholds"] == search.thresholds_
+    assert found["schema"] == search.schema_.to_dict("index") and found["model"] == "model"
+    evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)
+    assert evaluated["interval"] == list(search.evaluate(table, table.outcome, table.w, table.customer).interval)
+
+
+def test_time_order_trains_each_fold_on_earlier_days():
+    day = np.random.default_rng(0).permutation(200) // 4
+    dates = (pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y")
+    found = tune(TABLE.assign(day=dates).to_csv(index=False), "--time-order", "day", "--ignore", "day", "--json")
+    cuts = [8, 16, 25, 33, 41, 50]
+    folds = [(day < start, (day >= start) & (day < end)) for start, end in zip(cuts, cuts[1:], strict=False)]
+    assert json.loads(found.stdout)["best_cost"] == quick(n_trials=1, cv=folds).fit(X, TABLE.outcome).best_cost_
+
+
+def test_a_cp1252_pipe_gets_no_crash_and_no_progress_bar():
+    TABLE.replace({"outcome": {"NA": "良い"}}).to_csv("data.csv", index=False)
+    code = """
+from costopt.cli.main import main
+tune = "tune data.csv --target outcome --positive bad --fn 5 --fp 1 --trials 1 --no-tracking --out m"
+main(tune.split(), standalone_mode=False)
+main("evaluate m data.csv".split())"""
+    out, err = finish(start_python(code, env={"PYTHONIOENCODING": "cp1252"}))
+    assert out.count("\\u826f") > 2 and err == ""

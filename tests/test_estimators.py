@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import VotingClassifier
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -139,3 +141,36 @@ def test_a_clone_is_unfitted_and_equal():
     search = quick(search_space={"max_depth": 2}).fit(*loans())
     assert clone(search).get_params() == search.get_params() and not hasattr(clone(search), "study_")
     assert isinstance(search.feature_importances_, pd.Series)
+
+
+@pytest.mark.parametrize("labels", [(1, 2), ("bad", "good")])
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_labels_recoded_by_scikit_learn_are_refused_with_that_cause(labels, n_jobs):
+    X, y = loans(200)
+    X, y = X.drop(columns="region"), np.where(y == "bad", *labels)
+    costs = CostMatrix.binary(labels[0], fn=5, fp=1)
+    for ours in (quick(costs, n_trials=1), CostThresholdClassifier(LogisticRegression(), costs)):
+        with pytest.raises(ValueError, match="recoded to 0, 1"):
+            VotingClassifier([("ours", make_pipeline(ours))], n_jobs=n_jobs).fit(X, y)
+        with pytest.raises(ValueError, match="recoded to 0, 1"):
+            cross_val_predict(ours, X, y, cv=2, method="predict_proba", n_jobs=n_jobs)
+    assert set(cross_val_predict(ours, X, y, cv=2)) == set(labels)
+
+
+@pytest.mark.parametrize(("labels", "positive"), [((1, 0), 1), ((1, -1), 1), (("bad", "good"), 0)])
+def test_costs_that_recoding_leaves_on_the_right_class_are_accepted(labels, positive):
+    X, y = loans(200)
+    X, y = X.drop(columns="region"), np.where(y == "bad", *labels)
+    voting = VotingClassifier(
+        [("ours", CostThresholdClassifier(LogisticRegression(), CostMatrix.binary(positive, fn=5, fp=1)))]
+    )
+    alone = CostThresholdClassifier(LogisticRegression(), CostMatrix.binary(labels[0], fn=5, fp=1))
+    assert (voting.fit(X, y).predict(X) == alone.fit(X, y).predict(X)).all()
+
+
+@pytest.mark.parametrize("scoring", [None, "roc_auc", cost_scorer(COSTS)])
+def test_permutation_importance_takes_a_model(scoring):
+    X, y = loans()
+    model = quick().fit(X, y).best_estimator_
+    found = permutation_importance(model, *loans(seed=1), scoring=scoring, n_repeats=3, random_state=0)
+    assert X.columns[found.importances_mean.argmax()] == "debt"

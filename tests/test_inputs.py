@@ -156,8 +156,9 @@ def test_folds_as_a_one_shot_iterator():
         (lambda X, y: {"costs": CostMatrix.binary("bad", fn="amount", fp=1), "X": X.assign(amount=np.nan)}, "finite"),
         (lambda X, y: {"X": X.assign(debt=-np.inf)}, "'debt' holds infinite"),
         (lambda X, y: {"X": X.assign(debt=1e300)}, "too large for float32"),
-        (lambda X, y: {"X": X.assign(day=pd.Timestamp(0))}, "'day' holds dates"),
-        (lambda X, y: {"X": X.assign(day=pd.Timestamp(0).date())}, "'day' holds dates"),
+        (lambda X, y: {"column_types": {"dept": "number"}}, "column_types names 'dept'"),
+        (lambda X, y: {"column_types": {"debt": "text"}}, "It takes 'number', 'category', 'date'"),
+        (lambda X, y: {"column_types": {"region": "number"}}, "'region' holds numbers, but it has 'east'"),
         (lambda X, y: {"X": pd.concat([X, X.debt], axis=1)}, "more than one column named 'debt'"),
         (lambda X, y: {"ignore": ["dept"]}, "ignore names 'dept'"),
         (lambda X, y: {"search_space": {"max_dept": 3}}, "Did you mean 'max_depth'"),
@@ -192,7 +193,7 @@ def test_bad_input_is_refused_before_anything_is_written(change, message, tmp_pa
         (CostMatrix.binary("bad", fn=5, fp=-1), {}, "'bad' is always the best"),
         (COSTS, {"row": np.arange(600)}, "'row' looks like a row identifier"),
         (COSTS, {"key": [f"k{row}" for row in range(600)]}, "'key' looks like a row identifier"),
-        (COSTS, {"total": [" "] + [str(row / 2) for row in range(599)]}, "'total' is mostly numbers"),
+        (COSTS, {"total": ["tbd"] + [str(row / 2) for row in range(599)]}, "'total' is mostly numbers"),
     ],
 )
 def test_suspect_input_is_warned_about(costs, columns, message):

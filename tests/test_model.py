@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import shap
 import xgboost
 from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick
 
@@ -85,7 +84,10 @@ def test_monotone_constraints_go_by_name_and_raise_the_positive_class(costs, ris
 
 
 @pytest.mark.parametrize(("costs", "make"), [(COSTS, loans), (GRADE_COSTS, graded)])
+@pytest.mark.slow
 def test_the_shap_recipe(costs, make):
+    import shap
+
     X, y = make()
     model = quick(costs).fit(X, y).best_estimator_
     values = 0

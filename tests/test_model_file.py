@@ -12,6 +12,7 @@ import xgboost
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.preprocessing import FunctionTransformer
 from support import finish, loans, quick, start_python
 
 import costopt
@@ -56,8 +57,8 @@ def test_the_documented_format_is_enough_to_predict(saved):
     margins = np.tile(model["offset"], (len(X), 1))
     for entry in model["boosters"]:
         columns = [
-            X[column["name"]] if column["levels"] is None else X[column["name"]].map(column["levels"].index)
-            for column in model["features"][entry["features"]]["columns"]
+            X[column["name"]].map(column["levels"].index) if column["type"] == "category" else X[column["name"]]
+            for column in model["schema"]["columns"]
         ]
         booster = xgboost.Booster(model_file=bytearray(files[entry["file"]]))
         margins[:, 1] += entry["weight"] * booster.inplace_predict(
@@ -107,8 +108,8 @@ model.save("model")"""
 
 
 def test_a_newer_format_says_so(saved):
-    with pytest.raises(ValueError, match="format version 2, from a newer costopt"):
-        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 2}))
+    with pytest.raises(ValueError, match="format version 3, from a newer costopt"):
+        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 3}))
 
 
 def test_a_pickle_is_not_run():
@@ -135,7 +136,7 @@ def test_refusals_past_the_limits_are_quick_under_a_cap_on_memory_and_time(saved
     code = """
 import resource, numpy as np, pandas as pd, pathlib, costopt
 from costopt.cli.cost_file import read_costs
-from costopt.cli.reader import Dialect
+from costopt.data.csv_file import Dialect
 from support import COSTS, quick
 costopt.load
 used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -147,7 +148,7 @@ cost_files = map(pathlib.Path, ("costs.json", "costs.csv", "wide.csv"))
 attempts += [lambda path=path: read_costs(path, "true", [], Dialect()) for path in cost_files]
 attempts += [
     lambda: quick().fit(np.zeros((n, 1)), np.random.rand(n)),
-    lambda: quick().fit(pd.DataFrame({"id": np.arange(n).astype(str)}), ["bad", "good"] * (n // 2)),
+    lambda: quick().fit(pd.DataFrame({"id": [f"c{row}" for row in range(n)]}), ["bad", "good"] * (n // 2)),
     lambda: costopt.CostMatrix(np.broadcast_to(0.0, (20_000, 20_000)), rows="true"),
 ]
 for attempt in attempts:
@@ -208,9 +209,55 @@ def test_a_manifest_with_any_value_changed_loads_or_is_refused(saved):
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("name", ["review", "metacost", "preprocessed"])
-def test_models_of_format_1_decide_as_they_did(name):
-    expected = pd.read_csv(FIXTURES / "format-1" / f"{name}.csv")
-    model = costopt.load(FIXTURES / "format-1" / f"{name}.costopt", trusted=["numpy.dtype"])
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.costopt")), ids=lambda path: f"{path.parent.name} {path.stem}"
+)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_models_of_every_format_decide_as_they_did(path, saved_again):
+    expected, model = pd.read_csv(path.with_suffix(".csv")), costopt.load(path, trusted=["numpy.dtype"])
+    if saved_again:
+        model.save("again")
+        model = costopt.load("again", trusted=["numpy.dtype"])
     assert model.predict(expected).tolist() == expected.decision.tolist()
     np.testing.assert_allclose(model.predict_proba(expected), expected.filter(like="probability_"), atol=1e-5)
+
+
+def test_a_preprocessor_that_could_never_load_is_not_saved():
+    def local(table):
+        return table
+
+    for function, name in ((lambda table: table, "lambda"), (local, "local")):
+        model = quick(n_trials=1, preprocessor=FunctionTransformer(function), ignore="region").fit(X, y).best_estimator_
+        with pytest.raises(ValueError, match=f"never be loaded.*{name}"):
+            model.save("model")
+    assert not Path("model").exists()
+
+
+def test_a_function_in_main_is_warned_of_and_a_missing_module_is_named():
+    Path("helpers.py").write_text("def halve(table): return table / 2")
+    code = """
+from support import *
+from sklearn.preprocessing import FunctionTransformer
+import helpers
+def halve(table): return table / 2
+for name, function in (("script", halve), ("module", helpers.halve)):
+    search = quick(n_trials=1, preprocessor=FunctionTransformer(function), ignore="region").fit(*loans())
+    search.best_estimator_.save(name)"""
+    assert finish(start_python(code))[1].count("'__main__.halve', defined in this script") == 1
+    with pytest.raises(ValueError, match="the module 'helpers' is missing"):
+        costopt.load("module", trusted=["helpers.halve"])
+    with pytest.raises(ValueError, match="'__main__' has no 'halve'"):
+        costopt.load("script", trusted=["__main__.halve"])
+
+
+def test_an_xgboost_that_would_misread_the_boosters_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(xgboost, "__version__", "3.0.2")
+    with pytest.raises(ValueError, match="XGBoost 3.1 or later, and this is 3.0.2"):
+        costopt.load(saved)
+
+
+def test_a_model_holds_nothing_of_ignored_columns():
+    private = X.assign(surname=np.where(X.debt > 0, "Quillfeather", "Ostrander"), salary=987_654.0)
+    quick(n_trials=1, ignore=["surname", "salary"]).fit(private, y).best_estimator_.save("model")
+    manifest = members("model")["model.json"].decode()
+    assert "north" in manifest and "Quillfeather" not in manifest and "98765" not in manifest

@@ -13,7 +13,7 @@ from support import REPOSITORY, loans
 
 import costopt
 
-LAYERS = ["decisions", "training", "search", "reporting", "tracking", "estimators", "cli"]
+LAYERS = ["decisions", "data", "training", "search", "reporting", "tracking", "estimators", "cli"]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
@@ -56,6 +56,7 @@ def run_study(name, monkeypatch, *arguments):
     return runpy.run_path(str(REPOSITORY / "studies" / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_german_credit(monkeypatch):
     shorten_searches(monkeypatch, n_whole=1, n_trials=1)
     five_to_one = run_study("german_credit", monkeypatch)["rows"][0]
@@ -63,6 +64,7 @@ def test_german_credit(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["multiclass", "own_optuna_study", "review_queue", "time_ordered", "bank_churn"])
+@pytest.mark.slow
 def test_the_other_studies_save_money(name, monkeypatch, capsys):
     shorten_searches(monkeypatch)
     X, y = loans(3000)
@@ -79,6 +81,7 @@ def run_examples(page, names):
     return names
 
 
+@pytest.mark.slow
 def test_the_readmes_example_saves_money_and_the_manuals_examples_follow_on_from_it(monkeypatch):
     Path("studies").symlink_to(REPOSITORY / "studies")
     with monkeypatch.context() as patch:

@@ -141,6 +141,7 @@ def reported(kind):
 
 
 @pytest.mark.parametrize("kind", ["two classes", "six hostile classes", "review"])
+@pytest.mark.slow
 def test_the_report_in_a_browser(kind, page):
     search = reported(kind)
     search.report("report.html")

@@ -138,6 +138,7 @@ def test_a_worker_on_another_machine_is_dead_once_its_heartbeat_stops(monkeypatc
         assert wait_until(local.bury_dead_trials) == [0]
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_journal_without_burying_each_other():
     code = """
 from support import *
@@ -149,11 +150,13 @@ print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).be
     assert len({str(trial.params) for trial in trials}) == len(trials)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(tmp_path):
     faults, _ = kill_repeatedly(str(tmp_path), 4, study_to_kill)
     assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_trials_closes_the_runs_and_leaves_a_model():
     code = """
 from support import *
@@ -176,8 +179,9 @@ except KeyboardInterrupt:
     assert "estimated_cost" in parent.data.metrics
 
 
-def test_a_study_of_format_1_resumes(no_pictures):
-    fixtures = Path(__file__).parent / "fixtures" / "format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_study_of_every_format_resumes(version, no_pictures):
+    fixtures = Path(__file__).parent / "fixtures" / f"format-{version}"
     JOURNAL.parent.mkdir(parents=True)
     shutil.copy(fixtures / "journal.log", JOURNAL)
     stored = Store.open(JOURNAL).study("s").trials
@@ -190,8 +194,23 @@ def test_a_study_of_format_1_resumes(no_pictures):
     assert_mirrored(resumed.study_, mlflow_client())
 
 
+def test_a_study_of_format_1_keeps_the_encoding_that_it_began_with():
+    rows = X.assign(amount=X.amount.round().map("${:.0f}".format), day=np.where(X.debt > 0, "2020-01-01", "2021-05-06"))
+    study = Store.open(JOURNAL).study("s")
+    objective = costopt.CostObjective(rows, y, COSTS, cv=3)
+    study.optimize(objective, n_trials=1)
+    spec = study.user_attrs["costopt:spec"]
+    del spec["options"]["column_types"]
+    study.set_user_attr("costopt:spec", spec | {"format_version": 1})
+    for model in (named().fit(rows, y), objective.best_model(study)):
+        assert model.schema_.kind[["amount", "day"]].tolist() == ["category", "category"]
+    assert quick().fit(rows, y).schema_.kind[["amount", "day"]].tolist() == ["number", "date"]
+    with pytest.raises(ValueError, match="keeps its encoding"):
+        named(column_types={"day": "date"}).fit(rows, y)
+
+
 def test_a_study_of_a_newer_format_says_so():
     study = named(n_trials=1).fit(X, y).study_
-    study.set_user_attr("costopt:spec", {"format_version": 2})
+    study.set_user_attr("costopt:spec", {"format_version": 3})
     with pytest.raises(ValueError, match="newer costopt"):
         named().fit(X, y)

@@ -9,7 +9,6 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import distributed
 import numpy as np
 import optuna
 import pytest
@@ -34,7 +33,8 @@ from costopt.search.storage import Store
 from costopt.tracking import courier
 
 X, y = loans()
-pytestmark = pytest.mark.usefixtures("no_pictures")
+distributed = pytest.importorskip("distributed")
+pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

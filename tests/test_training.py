@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from support import COSTS, GRADE_COSTS, graded, loans, quick
 
 from costopt import CostMatrix, MetaCostClassifier
+from costopt.data.dataset import Dataset
+from costopt.data.schema import Schema
+from costopt.data.splits import Split
 from costopt.decisions.costs import bind, cost_array
-from costopt.training.dataset import Dataset
-from costopt.training.inputs import Inputs
 from costopt.training.metacost import draw_bags
-from costopt.training.splits import Split
 from costopt.training.trainer import Trainer
 
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
@@ -22,7 +22,7 @@ SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, 
 def trainer_of(X, y, costs=COSTS, n_train=400):
     data = Dataset.checked(X, y, costs)
     return Trainer(
-        data, Inputs.of(data.table, None), [Split(np.arange(n_train), np.arange(n_train, len(y)))], None, 3, "cpu"
+        data, Schema.fit(data.table), [Split(np.arange(n_train), np.arange(n_train, len(y)))], None, 3, "cpu"
     )
 
 

@@ -1,147 +1,174 @@
-"""From a file's cells to typed columns: inferred for training, and as trained for prediction."""
+"""A file's columns on their way to the schema, and its faults in terms of lines and flags."""
 
-import re
 import warnings
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from costopt.cli.reader import Dialect, File
+from costopt.data.columns import CategoryColumn, CellError, DateColumn, DurationColumn, NumberColumn, trimmed_level
+from costopt.data.encoding import ColumnErrors
+from costopt.data.files import TableFile
+from costopt.data.inference import Inference, holds_numbers
+from costopt.decisions.amounts import cells_as_text, matches, parse_amounts, read_numbers, without_missing_words
+from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.labels import listed
-from costopt.training.encoding import holds_numbers, level_text
 from costopt.training.model import CostModel, parts_of
 
-# Beside numbers these can only mean a missing value. In a column of text they stay text: NA may be Namibia.
-_MISSING_NUMBERS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>")
-_TRUTH = {"true": "1", "false": "0"}
-_DRESSED_NUMBER = (
-    r"[-+−(]?\s*[$€£¥]?\s*[-+−]?(?:\d[\d.,'’\s\u00a0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*(?:[%$€£¥]|[A-Z]{3})?[-)]?"
-)
-_DATE = (
-    r"(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}"
-    r"|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[T ]\d.*)?"
-)
 
-
-def as_text(file: File, name: str) -> pd.Series:
-    cells = file.cells[name]
-    return cells.mask(cells.isin(["", *file.dialect.na]))
-
-
-def parse_numbers(text: pd.Series, dialect: Dialect) -> pd.Series:
-    """NaN where a cell is no number as the dialect spells them."""
-    decimal, thousands = re.escape(dialect.decimal), re.escape(dialect.thousands or "")
-    whole = rf"(?:\d+|\d{{1,3}}(?:{thousands}\d{{3}})+)" if thousands else r"\d+"
-    valid = text.str.fullmatch(
-        rf"[-+]?(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?|(?i:[-+]?inf(?:inity)?)", na=False
-    )
-    plain = text.where(valid).str.replace(dialect.thousands or "\0", "").str.replace(dialect.decimal, ".")
-    return plain.astype(float)
-
-
-def training_columns(
-    file: File, names: Collection[str], numbers: Collection[str], text: Collection[str]
-) -> pd.DataFrame:
-    """`numbers` and `text` name the columns whose type is known."""
-    return pd.DataFrame({name: _training_column(file, name, name in numbers, name in text) for name in names})
-
-
-def _training_column(file: File, name: str, is_number: bool, is_text: bool) -> pd.Series:
-    cells = file.cells[name]
-    if not file.is_text and (holds_numbers(cells) or cells.dtype != "str"):
-        return cells.astype("category") if is_text else cells
-    text = as_text(file, name)
-    if is_text:
-        return text
-    present = text[~text.str.lower().isin(_MISSING_NUMBERS)].dropna()
-    if is_number or present.empty:
-        return _numbers(file, name) if is_number or text.isna().all() else text
-    if present.str.fullmatch(_DATE).mean() > 0.5:
-        raise ValueError(
-            f"The column {name!r} holds dates, such as {present.iloc[0]!r}. "
-            f"Turn them into numbers, or pass --ignore {name!r}."
-        )
-    if present.str.fullmatch(r"\d+").all() and present.str.fullmatch(r"0\d+").any():
-        return text  # Codes such as 01 and 007.
-    looks_numeric = present.str.fullmatch(_DRESSED_NUMBER) | parse_numbers(present, file.dialect).notna()
-    if looks_numeric.mean() > 0.5 or looks_numeric[~present.duplicated()].mean() > 0.8:
-        return _numbers(file, name, f" If it holds categories, pass --text {name!r}.")
-    return text
-
-
-def _numbers(file: File, name: str, more_advice: str = "") -> pd.Series:
-    text = as_text(file, name)
-    lowered = text.str.lower()
-    text = text.mask(lowered.isin(_MISSING_NUMBERS)).mask(lowered.isin(_TRUTH), lowered.map(_TRUTH))
-    numbers = parse_numbers(text, file.dialect)
-    wrong = text[numbers.isna() & text.notna()]
-    if wrong.empty:
-        return numbers
-    raise ValueError(
-        f"The column {name!r} holds numbers, but {file.where(wrong.index[0])} has {wrong.iloc[0]!r}"
-        + (f", and {len(wrong) - 1} more cannot be read" if len(wrong) > 1 else "")
-        + f". {_advice(wrong, file.dialect)}{more_advice}"
-    )
-
-
-def _advice(wrong: pd.Series, dialect: Dialect) -> str:
-    other = "," if dialect.decimal == "." else "."
-    if wrong.str.fullmatch(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?").all():
-        return (
-            f"Pass --decimal '{other}' if that is the decimal mark, or --thousands to name the mark between thousands."
-        )
-    if wrong.str.fullmatch(_DRESSED_NUMBER).any():
-        return "Remove units and signs such as $ and %, and name any mark between thousands with --thousands."
-    return (
-        f"If {listed(wrong.unique().tolist(), 5)} means missing, say so with --na, once for each. Otherwise correct it."
-    )
+def raise_problems(problems: Sequence[str]) -> None:
+    if len(problems) > 1:
+        raise ValueError(f"There are {len(problems)} problems.\n" + "\n".join(f"- {problem}" for problem in problems))
+    if problems:
+        raise ValueError(problems[0])
 
 
 def cost_columns(costs: CostMatrix) -> list[str]:
     return [str(name) for name in costs.columns]
 
 
-def model_columns(file: File, model: CostModel) -> pd.DataFrame:
-    """The columns that the model reads, each of the type that it had in training."""
-    ensemble = parts_of(model).ensemble
-    inputs, features = ensemble.inputs, ensemble.members[0].features
-    has_its_names = set(inputs.features) <= set(file.cells) and (inputs.named or not file.dialect.no_header)
-    if not has_its_names and (file.dialect.no_header or not inputs.named):
-        if file.cells.shape[1] != len(inputs.columns):
-            raise ValueError(
-                f"{file.path} has {file.cells.shape[1]} columns, and no names that the model knows. "
-                f"To match by position it needs exactly these: {listed(inputs.columns, 50)}."
-            )
-        by_position = file.cells.set_axis(inputs.columns, axis=1)
-        file = File(file.path, by_position, file.dialect, file.is_text)
-    names = list(dict.fromkeys([*inputs.features, *cost_columns(model.costs)]))
-    file.require(names, "which the model needs")
-    if not file.is_text:
-        return file.cells[names]
-    if features.preprocessor is None:
-        text = {inputs.features[position] for position in features.encoder.levels}
-    elif features.preprocessor.form == "sparse":
-        text = set()
-    else:
-        text = set(np.delete(np.array(inputs.features, dtype=object), list(features.preprocessor.number_columns)))
-    return pd.DataFrame(
-        {name: _known_levels(file, name, model) if name in text else _numbers(file, name) for name in names}
+def in_dialect(file: TableFile, column: pd.Series) -> pd.Series:
+    """The column with decimal points, if --decimal or --thousands makes amounts of its text."""
+    if holds_numbers(column) or not file.is_text or (file.dialect.decimal == "." and not file.dialect.thousands):
+        return column
+    rewritten = file.with_points(text := without_missing_words(cells_as_text(column)))
+    is_amount = ~np.isnan(parse_amounts(rewritten))
+    if (unclear := file.unexplained_points(text) & is_amount).any() and is_amount.sum() > column.count() / 2:
+        raise CellError(unreadable(file, str(column.name), "numbers", column[unclear]), column[unclear])
+    return column.mask(is_amount, pd.Series(rewritten.to_pylist(), column.index, column.dtype))
+
+
+def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells: int | None = None) -> str:
+    more = (n_cells or len(cells)) - 1
+    advice = (
+        f"If {listed(cells.unique().tolist(), 5)} means missing, say so with --na, once for each. Otherwise correct it."
+    )
+    if kind == "numbers" and matches(cells_as_text(cells), r"^[^\pL]*\d[.,]\d[^\pL]*$").all():
+        other = "," if file.dialect.decimal == "." else "."
+        advice = (
+            f"Pass --decimal '{other}' if that is the decimal mark, or --thousands to name the mark between thousands."
+        )
+    return (
+        f"The column {name!r} holds {kind}, but {file.where(cells.index[0])} has {cells.iloc[0]!r}"
+        + (f", and {more:,} more cannot be read" if more else "")
+        + f". {advice}"
     )
 
 
-def _known_levels(file: File, name: str, model: CostModel) -> pd.Series:
-    """Cells lose their outer spaces on reading, and 3 may be written 3.0, so spell each as the model knows it."""
-    encoder, text = parts_of(model).ensemble.members[0].features.encoder, as_text(file, name)
-    levels = encoder.levels.get(encoder.names.index(name), ()) if name in encoder.names else ()
-    spelling = {f"{level}.0": level for level in levels if level.isdigit()} | {level.strip(): level for level in levels}
-    spelt = text.map(spelling | {level: level for level in levels}).fillna(text).astype("str")
-    known = set(levels)
-    if known and (new := [value for value in spelt.dropna().unique() if level_text(value) not in known]):
-        warnings.warn(
-            f"The column {name!r} has levels that the model never saw, in {spelt.isin(new).sum():,} of {len(spelt):,} "
-            f"rows. They count as missing: {listed(new, 5)}.",
-            stacklevel=2,
+def _kind_in_words(column: object) -> str:
+    if isinstance(column, DateColumn):
+        return f"dates in the format {column.format}"
+    return "durations" if isinstance(column, DurationColumn) else "numbers"
+
+
+def training_columns(
+    file: TableFile, table: pd.DataFrame, stated: Mapping[str, str], numbers: Collection[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and its problems. A file can be put right by a flag, so what Python only warns of is refused here."""
+    problems, columns = [], {}
+    for name, column in table.items():
+        kind = stated.get(name) or ("number" if name in numbers else None)
+        if kind == "category" and not file.is_text:
+            column = column.astype("category")
+        columns[name] = column
+        if column.dtype.kind in "biuf" and kind in (None, "number"):
+            continue
+        try:
+            rewritten = in_dialect(file, column) if kind in (None, "number") else column
+            found = Inference(rewritten, name, kind).decide()
+        except CellError as error:
+            problems.append(unreadable(file, name, "numbers" if kind in (None, "number") else "dates", error.cells))
+            continue
+        except (ValueError, TypeError) as error:
+            problems.append(str(error))
+            continue
+        if isinstance(found, NumberColumn):
+            columns[name] = rewritten
+        if isinstance(found, NumberColumn) and found.decimal == "," and file.is_text:
+            problems.append(unreadable(file, name, "numbers", column[read_numbers(rewritten, ".")[1]]))
+        elif found.marks:
+            cells = column[rewritten.astype(object).map(trimmed_level).isin(found.marks)]
+            problems.append(
+                f"{unreadable(file, name, _kind_in_words(found), cells)} If it holds categories, pass --text {name!r}."
+            )
+    return pd.DataFrame(columns, copy=False), problems
+
+
+def read_weights(file: TableFile, column: pd.Series) -> Floats:
+    weights = read_numbers(in_dialect(file, column), ".")[0]
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ValueError(
+            f"The weights {column.name!r} must be numbers, none negative or missing, but "
+            f"{file.where(column.index[wrong][0])} has {column[wrong].tolist()[0]!r}."
         )
-    return spelt
+    return weights
+
+
+class ModelColumns:
+    """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them."""
+
+    def __init__(self, file: TableFile, model: CostModel) -> None:
+        self._file, self._schema, self._costs = file, parts_of(model).ensemble.schema, cost_columns(model.costs)
+        inputs, needed = self._schema.inputs, list(dict.fromkeys([*self._schema.required, *self._costs]))
+        self.sources = {name: name for name in needed}
+        has_its_names = set(needed) <= set(file.names) and (inputs.named or not file.dialect.no_header)
+        if not has_its_names and (file.dialect.no_header or not inputs.named):
+            if len(file.names) != len(inputs.columns):
+                raise ValueError(
+                    f"{file.shown} has {len(file.names)} columns, and no names that the model knows. "
+                    f"To match by position it needs exactly these: {listed(inputs.columns, 50)}."
+                )
+            self.sources = dict(zip(inputs.columns, file.names, strict=True))
+        self.missing = file.lacks(self.sources.values(), "which the model needs")
+        self._unread: dict[str, tuple[pd.Series, int]] = {}
+        self._errors: dict[str, None] = {}
+        self._new_levels: dict[str, Counter[str]] = {}
+        self._has_preprocessor = parts_of(model).ensemble.members[0].features.preprocessor is not None
+        self._n_rows = 0
+
+    def chunks(self, others: Collection[str] = ()) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """Each chunk's X, beside its `others` as they are in the file."""
+        for chunk in self._file.chunks(dict.fromkeys([*self.sources.values(), *others])):
+            columns = {name: self._column(name, chunk[source]) for name, source in self.sources.items()}
+            self._n_rows += len(chunk)
+            absent = dict.fromkeys(self._schema.by_name, np.nan)
+            yield pd.DataFrame(absent | columns, chunk.index), chunk[list(others)]
+
+    def _column(self, name: str, column: pd.Series) -> pd.Series:
+        own = self._schema.by_name.get(name)
+        if isinstance(own, CategoryColumn) and not self._has_preprocessor:
+            seen = self._new_levels.setdefault(name, Counter())
+            for level, count in own.unseen(column).astype(object).value_counts().items():
+                seen[level if level in seen or len(seen) < 100 else ""] += count
+        has_commas = getattr(own, "decimal", ".") == "," or name in self._schema.decimal_commas
+        is_number = isinstance(own, NumberColumn) or name in self._costs
+        try:
+            return in_dialect(self._file, column) if is_number and not has_commas else column
+        except CellError as error:
+            self.note(error)
+            return pd.Series(0.0, column.index)  # So that the other columns are still checked.
+
+    def note(self, error: ValueError) -> None:
+        for one in error.errors if isinstance(error, ColumnErrors) else [error]:
+            if isinstance(one, CellError):
+                first, count = self._unread.get(str(one.cells.name), (one.cells.head(100), 0))
+                self._unread[str(one.cells.name)] = first, count + len(one.cells)
+            elif len(self._errors) < 10:
+                self._errors[str(one)] = None
+
+    def finish(self, more_problems: Sequence[str] = ()) -> None:
+        """Raise every problem that was noted, or else warn of new levels."""
+        unread = [
+            unreadable(self._file, name, _kind_in_words(self._schema.by_name.get(name)), cells, count)
+            for name, (cells, count) in self._unread.items()
+        ]
+        raise_problems([*self._file.problems, *more_problems, *unread, *self._errors])
+        for name, levels in self._new_levels.items():
+            if levels:
+                warnings.warn(
+                    f"The column {name!r} has levels that the model never saw, in {levels.total():,} of "
+                    f"{self._n_rows:,} rows. They count as missing: {listed(filter(None, levels), 5)}.",
+                    stacklevel=2,
+                )

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from costopt.cli.columns import parse_numbers
+from costopt.cli.columns import raise_problems
 from costopt.cli.labels import respell
-from costopt.cli.reader import Dialect, read_file
+from costopt.data.csv_file import Dialect
+from costopt.data.files import open_table
+from costopt.decisions.amounts import cells_as_text, matches, parse_amounts
+from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import Column, CostMatrix
 from costopt.decisions.documents import parse_json
 from costopt.decisions.labels import Label
@@ -17,9 +21,17 @@ from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYT
 
 def cost_cell(text: str, dialect: Dialect) -> float | str:
     """A number with either the data's decimal mark or a point, or else the name of a column."""
-    cell = pd.Series([text], dtype="str")
-    number = parse_numbers(cell, Dialect(decimal=dialect.decimal)).fillna(parse_numbers(cell, Dialect())).iloc[0]
-    return text if pd.isna(number) else float(number)
+    number = _numbers(pd.Series([text]), dialect)[0]
+    return text if np.isnan(number) else float(number)
+
+
+def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
+    text = cells_as_text(cells)
+    with_comma = matches(text, ",")
+    numbers = np.where(with_comma, parse_amounts(text, dialect.decimal), parse_amounts(text))
+    if (unclear := cells[matches(text, r"^[-+]?\d+,\d+$")]).size and dialect.decimal != "," and not dialect.thousands:
+        raise ValueError(f"{unclear.iloc[0]!r} is not a plain number. For decimal commas, pass --decimal ','.")
+    return np.where(matches(text, r"\d"), numbers, np.nan)
 
 
 def read_costs(path: Path, rows: Literal["true", "predicted"], labels: Sequence[Label], dialect: Dialect) -> CostMatrix:
@@ -61,7 +73,10 @@ def _json_cell(cell: Any) -> Any:
 
 def _from_table(path: Path, dialect: Dialect) -> pd.DataFrame:
     # Its first row has an empty corner, so it is not read as a header.
-    grid = read_file(path, Dialect(encoding=dialect.encoding, no_header=True)).cells
+    with open_table(path, Dialect(encoding=dialect.encoding, no_header=True)) as file:
+        _require_size(0, len(file.names) - 2)
+        grid = file.read(file.names, text=file.names).astype(object).fillna("")
+        raise_problems(file.problems)
     grid = grid.loc[:, grid.ne("").any()]
     _require_size(grid.shape[0] - 1, grid.shape[1] - 1)
     body = grid.iloc[1:, 1:]
@@ -69,9 +84,7 @@ def _from_table(path: Path, dialect: Dialect) -> pd.DataFrame:
         raise ValueError(
             "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
         )
-    text = pd.Series(body.to_numpy().ravel(), dtype="str")
-    numbers = parse_numbers(text, Dialect(decimal=dialect.decimal)).fillna(parse_numbers(text, Dialect()))
-    if (commas := text[numbers.isna() & text.str.fullmatch(r"[-+]?\d+,\d+")]).size:
-        raise ValueError(f"{commas.iloc[0]!r} is not a number. For decimal commas, pass --decimal ','.")
-    cells = numbers.astype(object).where(numbers.notna(), text.astype(object)).to_numpy().reshape(body.shape)
+    text = pd.Series(body.to_numpy().ravel(), dtype=object)
+    numbers = _numbers(text, dialect)
+    cells = np.where(np.isnan(numbers), text, numbers).reshape(body.shape)
     return pd.DataFrame(cells, grid.iloc[1:, 0].tolist(), grid.iloc[0, 1:].tolist())

@@ -1,41 +1,41 @@
 """The target column of a file, and labels typed on the command line."""
 
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from costopt.cli.reader import File
+from costopt.data.columns import level_text
+from costopt.data.files import TableFile
 from costopt.decisions.labels import Label, listed
 from costopt.decisions.limits import MAX_CLASSES
-from costopt.training.encoding import level_text
 
 
-def read_labels(file: File, name: str) -> pd.Series:
-    """Only an empty cell, or a mark named with --na, is missing: NA and None are labels like any other."""
-    file.require([name], "the target")
-    labels = file.cells[name]
-    missing = labels.isna() | labels.isin(["", *file.dialect.na])
+def read_labels(file: TableFile, labels: pd.Series) -> tuple[pd.Series, list[str]]:
+    """The labels, and their problems. Only an empty cell, or a mark named with --na, is missing: NA is a label."""
+    missing, problems = labels.isna() | labels.isin(["", *file.dialect.na]), []
     if missing.any():
-        raise ValueError(
-            f"The target {name!r} is missing in {missing.sum()} rows, first on {file.where(missing.idxmax())}. "
+        problems.append(
+            f"The target {labels.name!r} is missing in {missing.sum()} rows, first on {file.where(missing.idxmax())}. "
             "Label those rows, or remove them."
         )
+    labels = labels[~missing]
     distinct = labels.unique().tolist()
     if len(distinct) <= MAX_CLASSES:
-        _refuse_near_copies(distinct, labels, file)
-    if file.is_text and labels.str.fullmatch(r"0|-?[1-9]\d{0,15}").all():
-        return labels.astype("int64")
-    return labels
+        problems += _near_copies(distinct, labels, file)
+    if file.is_text and all(re.fullmatch(r"0|-?[1-9]\d{0,15}", label) for label in distinct):
+        return labels.astype("int64"), problems
+    return labels, problems
 
 
-def _refuse_near_copies(distinct: Iterable[Any], labels: pd.Series, file: File) -> None:
+def _near_copies(distinct: Iterable[Any], labels: pd.Series, file: TableFile) -> Iterator[str]:
     first_spelling: dict[str, Any] = {}
     for label in distinct:
         first = first_spelling.setdefault(" ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()), label)
         if first != label:
-            raise ValueError(
+            yield (
                 f"The target has both {first!r} and {label!r} ({file.where((labels == label).idxmax())}), which differ "
                 "only in case, spaces or encoding. Spell them alike if they are one class, and further apart if not."
             )

@@ -1,5 +1,6 @@
 """The `costopt` command."""
 
+import io
 import os
 import re
 import sys
@@ -15,6 +16,8 @@ from costopt.cli.use import evaluate, predict
 
 _FLAGS = {
     r"pass ignore=\[(.*)\]": r"pass --ignore \1",
+    r"column_types=\{'(.*?)': '(.*?)'\}": r"--column-type '\1=\2'",
+    r"column_types\b": "--column-type",
     "list it in ignore": "pass it to --ignore",
     "if_exists='new' or another study_name": "--new or another --name",
 }
@@ -31,6 +34,9 @@ class _PlainErrors(click.Group):
     """Errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback, for a bug report."""
 
     def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # A cp1252 console lacks most characters.
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: click.echo(

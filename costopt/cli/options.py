@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from costopt.cli.reader import Dialect
+from costopt.data.csv_file import Dialect
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 _DIALECT_OPTIONS = (
@@ -19,10 +20,13 @@ _DIALECT_OPTIONS = (
     click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
     click.option("--encoding", default="utf-8-sig", help="The text encoding, such as cp1252. UTF-8 by default."),
     click.option("--skip-rows", type=click.IntRange(min=0), default=0, help="Lines to skip above the header."),
+    click.option("--header-rows", type=click.IntRange(min=1), default=1, help="2 if a row of units follows the names."),
     click.option("--no-header", is_flag=True, help="The first row is data. Columns are then named 1, 2, 3..."),
     click.option("--na", multiple=True, metavar="MARK", help="A mark that means missing, such as '?'. Repeatable."),
+    click.option("--sheet", metavar="NAME", help="The sheet of an .xlsx file. The first by default."),
 )
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Give the results as JSON, for a script to read.")
 trust_option = click.option(
     "--trust", multiple=True, metavar="TYPE", help="A type that the model's preprocessor may use. Repeatable."
 )
@@ -45,5 +49,5 @@ def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def refuse_to_overwrite(out: Path | None, *inputs: Path | None) -> None:
-    if out is not None and out.exists() and any(path is not None and out.samefile(path) for path in inputs):
+    if out is not None and out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise click.UsageError(f"{out} is one of this command's inputs, and would be overwritten. Choose another name.")

@@ -5,13 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
+import pandas as pd
 
-from costopt.cli.options import EXISTING_FILE, NEW_FILE, dialect_options, refuse_to_overwrite
-from costopt.cli.reader import Dialect, read_file
+from costopt.cli.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
+from costopt.cli.cost_file import cost_cell, read_costs
+from costopt.cli.labels import read_labels, require_known, respell
+from costopt.cli.options import DATA_FILE, EXISTING_FILE, NEW_FILE, dialect_options, json_option, refuse_to_overwrite
+from costopt.cli.results import echo_json, search_as_json
+from costopt.data.columns import CategoryColumn, DateColumn, EmptyColumn
+from costopt.data.csv_file import Dialect
+from costopt.data.files import TableFile, open_table
+from costopt.data.inference import Inference
+from costopt.decisions.constraints import Constraint, MaxRate, MinPrecision, MinRecall
+from costopt.decisions.costs import CostMatrix, bind
+from costopt.decisions.labels import check_groups, factorize_labels
 
 
 @click.command()
-@click.argument("data", type=EXISTING_FILE)
+@click.argument("data", type=DATA_FILE)
 @click.option("--target", required=True, metavar="COL", help="The column of labels.")
 @click.option("--positive", metavar="LABEL", help="With two classes: the one to catch.")
 @click.option("--fn", metavar="COST", help="The cost of missing a positive: a number, or a column's name.")
@@ -21,9 +33,19 @@ from costopt.cli.reader import Dialect, read_file
 @click.option("--ignore", multiple=True, metavar="COL", help="A column that is no feature. Repeatable.")
 @click.option("--text", multiple=True, metavar="COL", help="A column of categories, however they look. Repeatable.")
 @click.option(
+    "--column-type", multiple=True, metavar="COL=TYPE", help="number, category, date or a date's format. Repeatable."
+)
+@click.option("--weights", metavar="COL", help="A column that says how much each row counts.")
+@click.option("--groups", metavar="COL", help="A column, such as the customer, whose rows must share a fold.")
+@click.option("--time-order", metavar="COL", help="A column of dates or numbers. Each fold then trains on the past.")
+@click.option("--min-recall", multiple=True, metavar="LABEL[:ACTION,...]=SHARE", help="Such as bad=0.9. Repeatable.")
+@click.option("--min-precision", multiple=True, metavar="LABEL=SHARE", help="Such as bad=0.5. Repeatable.")
+@click.option("--max-rate", multiple=True, metavar="ACTION=SHARE", help="Such as review=0.1. Repeatable.")
+@click.option(
     "--strategy", type=click.Choice(["threshold", "metacost"]), multiple=True, help="Give both to search both."
 )
 @click.option("--trials", type=click.IntRange(min=1), default=50, show_default=True, help="The study's total.")
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds after which no trial starts.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Makes the study repeatable.")
 @click.option("--name", metavar="STUDY", help="A named study resumes when run again.")
 @click.option("--new", is_flag=True, help="Start afresh beside the study of that name.")
@@ -32,46 +54,133 @@ from costopt.cli.reader import Dialect, read_file
 @click.option("--no-tracking", is_flag=True, help="Log nothing to MLflow.")
 @click.option("--out", type=NEW_FILE, help="Where to save the model.")
 @click.option("--report", type=NEW_FILE, help="Where to write the HTML report.")
+@json_option
 @dialect_options
 def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect: Dialect, **flags: Any) -> None:
-    """Find the model and thresholds that cost least on DATA, a CSV, TSV or Parquet file."""
-    from costopt.cli.columns import cost_columns, training_columns
-    from costopt.cli.labels import read_labels
+    """Find the model and thresholds that cost least on DATA: a CSV, Parquet or Excel file, or - for standard input."""
     from costopt.estimators.search_cv import CostSearchCV
 
     _check_flags(flags)
     for path in filter(None, (out, report)):
         refuse_to_overwrite(path, data, flags["cost_path"])
         _require_writable(path)
-    file = read_file(data, dialect)
-    y = read_labels(file, target)
-    costs = _costs(flags, y.unique().tolist(), dialect)
-    ignored, priced = _names(flags["ignore"], file.cells.columns), cost_columns(costs)
-    text = _names(flags["text"], file.cells.columns)
-    file.require([*ignored, *text], "named by --ignore or --text")
-    file.require(priced, "named as a cost that is not a number")
-    if target in priced:
-        raise ValueError(f"The target {target!r} cannot also be a cost column: it is unknown when deciding.")
-    names = [name for name in file.cells if name != target and (name not in ignored or name in priced)]
+    with open_table(data, dialect) as file:
+        rows, options = _read(file, target, flags)
     search = CostSearchCV(
-        costs,
         strategy=list(flags["strategy"]) if len(flags["strategy"]) > 1 else (flags["strategy"] or ["threshold"])[0],
-        ignore=[name for name in ignored if name in priced],
         n_trials=flags["trials"],
+        timeout=flags["timeout"],
         study_name=flags["name"],
         storage=flags["storage"],
         if_exists="new" if flags["new"] else "resume",
         tracking=not flags["no_tracking"],
         n_jobs=flags["jobs"],
         random_state=flags["seed"],
+        verbose=not flags["as_json"],
+        **options,
     )
-    X = training_columns(file, names, priced, text)
     try:
-        search.fit(X, y)
+        search.fit(**rows)
     finally:
         # After Ctrl-C, the best model so far.
         if hasattr(search, "best_estimator_"):
-            _write(search, out, report)
+            _write(search, out, report, flags["as_json"])
+
+
+def _read(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
+    ignored = _names(flags["ignore"], file.names)
+    stated = dict.fromkeys(_names(flags["text"], file.names), "category") | dict(map(_pair, flags["column_type"]))
+    weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
+    problems = file.lacks([target], "the target")
+    problems += file.lacks([*ignored, *stated, *filter(None, (weights, groups, time))], "named by a flag")
+    as_text = [target, *(name for name, kind in stated.items() if kind != "number")]
+    table = file.read(file.names, text=as_text)
+    problems = file.problems + problems
+
+    def attempt(read: Any, *arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except ValueError as error:
+            problems.append(str(error))
+
+    costs: Any = None
+    y, priced = None, []
+    if target in table and len(table):
+        y, wrong_labels = read_labels(file, table[target])
+        problems += wrong_labels
+        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect) if len(y) else None
+    if costs is not None:
+        problems += file.lacks(priced := cost_columns(costs), "named as a cost that is not a number")
+    if target in priced:
+        problems.append(f"The target {target!r} cannot also be a cost column: it is unknown when deciding.")
+    unused = {*ignored, weights, groups}
+    names = [name for name in table if name != target and (name not in unused or name in priced)]
+    X, wrong_cells = training_columns(file, table[names], stated, priced)
+    problems += wrong_cells
+    rows = {
+        "sample_weight": attempt(read_weights, file, table[weights]) if weights in table else None,
+        "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
+    }
+    cv = attempt(_time_splits, file, table[time], stated.get(time), rows["groups"]) if time in table else 5
+    raise_problems(problems)
+    return rows | {"X": X, "y": y}, {
+        "costs": costs,
+        "ignore": [name for name in names if name in unused],
+        "column_types": {name: kind for name, kind in stated.items() if name in names},
+        "constraints": _constraints(flags, bind(costs, factorize_labels(y)[1])) or None,
+        "cv": cv,
+    }
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise click.UsageError(f"{text!r} needs the form NAME=VALUE.")
+    return name, value.strip()
+
+
+def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
+    def shares(flag: str) -> list[tuple[str, Any]]:
+        return [(name, cost_cell(share, Dialect())) for name, share in map(_pair, flags[flag])]
+
+    def recall(name: str, share: Any) -> MinRecall:
+        if respell(name, costs.classes) in costs.classes or ":" not in name:
+            return MinRecall(respell(name, costs.classes), share)
+        label, _, actions = name.rpartition(":")
+        return MinRecall(
+            respell(label, costs.classes), share, [respell(one, costs.actions) for one in actions.split(",")]
+        )
+
+    return [
+        *(recall(name, share) for name, share in shares("min_recall")),
+        *(MinPrecision(respell(name, costs.classes), share) for name, share in shares("min_precision")),
+        *(MaxRate(respell(name, costs.actions), share) for name, share in shares("max_rate")),
+    ]
+
+
+def _require_filled(file: TableFile, column: pd.Series, missing: Any) -> None:
+    if missing.any():
+        raise ValueError(f"Every row needs its {column.name!r}, but {file.where(column.index[missing][0])} has none.")
+
+
+def _read_groups(file: TableFile, column: pd.Series) -> Any:
+    _require_filled(file, column, column.isna().to_numpy())
+    return check_groups(column, len(column))
+
+
+def _time_splits(file: TableFile, column: pd.Series, stated: str | None, groups: Any) -> Any:
+    from costopt.data.splits import time_splits
+
+    inference = Inference(column := in_dialect(file, column), str(column.name), stated)
+    found = inference.decide()
+    if isinstance(found, CategoryColumn | EmptyColumn):
+        raise ValueError(f"--time-order needs dates or numbers, but {column.name!r} holds {column.tolist()[0]!r}.")
+    if any("day and month" in doubt for doubt in inference.doubts):
+        raise ValueError(inference.doubts[0])
+    times = found.seconds(column) if isinstance(found, DateColumn) else found.encode(column)[0]
+    _require_filled(file, column, np.isnan(times))
+    return time_splits(times, groups)
 
 
 def _check_flags(flags: dict[str, Any]) -> None:
@@ -91,12 +200,7 @@ def _names(given: tuple[str, ...], columns: Any) -> list[str]:
     return [name.strip() for one in given for name in ([one] if one in columns else one.split(","))]
 
 
-def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> Any:
-    from costopt.cli.cost_file import cost_cell, read_costs
-    from costopt.cli.labels import require_known
-    from costopt.decisions.costs import CostMatrix
-    from costopt.decisions.labels import factorize_labels
-
+def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> CostMatrix:
     factorize_labels(labels, "The target")
     if flags["cost_path"] is not None:
         return read_costs(flags["cost_path"], flags["rows"], labels, dialect)
@@ -104,11 +208,14 @@ def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> Any:
     return CostMatrix.binary(positive, fn=cost_cell(flags["fn"], dialect), fp=cost_cell(flags["fp"], dialect))
 
 
-def _write(search: Any, out: Path | None, report: Path | None) -> None:
+def _write(search: Any, out: Path | None, report: Path | None, as_json: bool) -> None:
     if out is not None:
         search.best_estimator_.save(out)
     if report is not None:
         search.report(report)
+    if as_json:
+        echo_json(search_as_json(search) | {"model": out, "report": report})
+        return
     for what, where in (("Model", out), ("Report", report), ("MLflow model", search.model_uri_)):
         if where is not None:
             click.echo(f"{what}: {where}")

@@ -1,12 +1,21 @@
-"""Tables out, as CSV that a spreadsheet will not run, or as Parquet."""
+"""Tables out, as CSV that a spreadsheet will not run, or as JSON or Parquet."""
 
 import csv
 import re
+import shutil
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from costopt.data.atomic import atomic_write
+from costopt.data.files import PARQUET
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -17,24 +26,50 @@ def as_inert_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
-def write_table(table: pd.DataFrame, path: Path | None) -> None:
-    if path is not None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    if path is not None and path.suffix.lower() in (".parquet", ".pq"):
-        table.to_parquet(path, index=False)
-        return
+@contextmanager
+def table_writer(path: Path | None, as_json: bool = False) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Takes a table in chunks. Nothing reaches `path`, or standard output, unless every chunk does."""
+    suffix = path.suffix.lower() if path else ""
+    with _atomic_stdout() if path is None else atomic_write(path) as stream, ExitStack() as closing:
+        parquet, is_first = None, True
+
+        def write(chunk: pd.DataFrame) -> None:
+            nonlocal parquet, is_first
+            if suffix in PARQUET:
+                table = pa.Table.from_pandas(chunk, preserve_index=False)
+                parquet = parquet or closing.enter_context(pyarrow.parquet.ParquetWriter(stream, _typed(table.schema)))
+                parquet.write_table(table.cast(parquet.schema))
+            elif as_json or suffix == ".json":
+                records = chunk.to_json(orient="records", double_precision=15, date_format="iso")
+                stream.write((("[" if is_first else ",\n") + records[1:-1]).encode())
+            else:
+                stream.write(_as_csv(chunk, "\t" if suffix == ".tsv" else ",", is_first).encode())
+            is_first = False
+
+        yield write
+        if suffix not in PARQUET and (as_json or suffix == ".json"):
+            stream.write(b"]\n")
+
+
+def _typed(schema: Any) -> Any:
+    """A column that is empty in the first chunk has no type yet."""
+    fields = [field.with_type(pa.string()) if field.type == pa.null() else field for field in schema]
+    return pa.schema(fields)
+
+
+@contextmanager
+def _atomic_stdout() -> Iterator[Any]:
+    with tempfile.TemporaryFile() as waiting:
+        yield waiting
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, sys.stdout.buffer)
+
+
+def _as_csv(table: pd.DataFrame, separator: str, with_header: bool) -> str:
     text = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
-    safe = table.assign(**{str(name): table[name].map(as_inert_text) for name in text}).rename(columns=as_inert_text)
-    separator = "\t" if path is not None and path.suffix.lower() == ".tsv" else ","
+    inert = {str(name): table[name].astype(object).map(as_inert_text) for name in text}
+    safe = table.assign(**inert).rename(columns=as_inert_text)
     # Quoted text also stays in one cell where the spreadsheet splits on semicolons.
-    risky = any(
-        re.search(r"[;\t\r]", str(value))
-        for value in [*safe.columns, *(one for name in text for one in safe[as_inert_text(name)].unique())]
-    )
-    safe.to_csv(
-        path or sys.stdout,
-        sep=separator,
-        index=False,
-        lineterminator="\n",
-        quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
-    )
+    values = [*safe.columns, *(one for column in inert.values() for one in column.astype(str).unique())]
+    quoting = csv.QUOTE_NONNUMERIC if any(re.search(r"[;\t\r]", str(value)) for value in values) else csv.QUOTE_MINIMAL
+    return str(safe.to_csv(sep=separator, index=False, header=with_header, lineterminator="\n", quoting=quoting))

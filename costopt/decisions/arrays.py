@@ -1,5 +1,7 @@
 """Array types, and the few numerical helpers that every layer shares."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,6 +9,15 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
+NUMBER = Real | Decimal
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array's masked cells are missing. NumPy's own conversion would show what lies under the mask."""
+    if not np.ma.is_masked(values):
+        return values
+    is_exact = values.dtype.kind in "bf" or (values.dtype.kind in "iu" and np.abs(values.data).max() < 2**53)
+    return (values if values.dtype.kind == "f" else values.astype(float if is_exact else object)).filled(np.nan)
 
 
 def take(values: NDArray[Any] | None, rows: Any) -> NDArray[Any] | None:

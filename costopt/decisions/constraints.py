@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.optimize import linprog
 
-from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.arrays import NUMBER, Floats, Ints
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.labels import Label, listed, plain_label
 
@@ -18,7 +17,7 @@ class UnmetConstraints(ValueError):
 
 
 def _share(value: Any, owner: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    if not isinstance(value, NUMBER) or not 0 <= float(value) <= 1:
         raise ValueError(f"{type(owner).__name__} takes a share between 0 and 1, such as 0.1, not {value!r}.")
     return float(value)
 

@@ -1,15 +1,14 @@
 """What each decision costs, as the user states it."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from costopt.decisions.arrays import Floats
+from costopt.decisions.amounts import read_numbers
+from costopt.decisions.arrays import NUMBER, Floats
 from costopt.decisions.labels import Label, in_order, listed, plain_label, positions
 from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt.decisions.rule import class_scale, theoretical_thresholds
@@ -19,11 +18,11 @@ _SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES}
 
 
 def _in_range(value: Any) -> bool:
-    return bool(abs(value) <= MAX_COST)
+    return bool(value == value and abs(value) <= MAX_COST)
 
 
 def _finite(value: Any, what: str) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not _in_range(value):
+    if not isinstance(value, NUMBER) or isinstance(value, bool) or not _in_range(value):
         raise ValueError(f"{what} must be a finite number, no larger than {MAX_COST:g}, but is {value!r:.80}.")
     return float(value)
 
@@ -227,7 +226,7 @@ def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
         raise ValueError(f"X has {len(column)} rows, but {n_rows} are being costed. They match by position.")
     if column.dtype.kind in "mM":
         raise ValueError(f"The cost column {name!r} holds dates or durations. Convert it to numbers.")
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=math.nan)
+    values = read_numbers(column)[0]
     wrong = np.flatnonzero(~(np.abs(values) <= MAX_COST))
     if len(wrong):
         raise ValueError(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.arrays import Floats, Ints, unmasked
 from costopt.decisions.limits import MAX_CLASSES
 
 Label: TypeAlias = str | int | float | bool
@@ -41,7 +41,7 @@ def label_array(labels: Sequence[Label]) -> NDArray[Any]:
 
 def _one_per_row(values: Any, name: str, n_rows: int | None) -> Any:
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+        values = np.asarray(unmasked(values), dtype=object if isinstance(values, list | tuple) else None)
         if values.ndim == 2 and values.shape[1] == 1:
             values = values[:, 0]
         if values.ndim != 1:

@@ -5,12 +5,11 @@ A cost array has shape (classes, actions), or (rows, classes, actions) where cos
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints, mean
+from costopt.decisions.arrays import NUMBER, Floats, Ints, mean
 from costopt.decisions.labels import Label, listed
 
 RULES = ("expected_cost", "ratio")
@@ -82,9 +81,9 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
     missing = [label for label in classes if label not in thresholds]
     if len(missing) > 1 or any(label not in classes for label in thresholds):
         raise ValueError(f"The thresholds name {listed(thresholds)}, but the classes are {listed(classes)}.")
-    if not all(isinstance(value, Real) and 0 < float(value) < np.inf for value in thresholds.values()):
+    if not all(isinstance(value, NUMBER) and 0 < float(value) < np.inf for value in thresholds.values()):
         raise ValueError(f"Thresholds must be positive, finite numbers, not {dict(thresholds)!r}.")
-    remainder = 1 - sum(thresholds.values())
+    remainder = 1 - sum(map(float, thresholds.values()))
     if missing and remainder <= 0:
         raise ValueError(f"The thresholds add up to 1 or more, which leaves nothing for {missing[0]!r}.")
     vector = np.array([thresholds.get(label, remainder) for label in classes], dtype=float)

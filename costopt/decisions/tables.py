@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from costopt.decisions.arrays import unmasked
 from costopt.decisions.labels import listed
 
 Table: TypeAlias = Any  # a DataFrame or a CSR matrix
@@ -22,7 +23,7 @@ def as_table(X: Any) -> Table:
         return X
     if hasattr(X, "to_pandas"):
         return as_table(X.to_pandas())
-    rows = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+    rows = np.asarray(unmasked(X), dtype=object if isinstance(X, list | tuple) else None)
     if rows.ndim != 2:
         raise ValueError(
             f"X must be a table of rows and columns, but has shape {rows.shape}. Reshape your data: "

@@ -7,16 +7,18 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
+from costopt.data.inputs import Inputs
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.labels import label_array
 from costopt.decisions.tuning import mean_cost
-from costopt.training.inputs import Inputs
+from costopt.estimators.recoding import classes_of_caller, refuse_recoded
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):
     costs: CostMatrix
     _bound_costs: CostMatrix
     _inputs: Inputs
+    _outer_classes: list[Any] | None = None
 
     def predict(self, X: Any) -> Any:
         raise NotImplementedError
@@ -31,7 +33,14 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
             )
+        refuse_recoded(y, self.costs, self._outer_classes)
         return self.costs
+
+    def __sklearn_clone__(self) -> Any:
+        cloned = super().__sklearn_clone__()
+        if classes := self._outer_classes or classes_of_caller():
+            cloned._outer_classes = classes
+        return cloned
 
     def _describe(self, costs: CostMatrix, inputs: Inputs) -> None:
         self._bound_costs, self._inputs = costs, inputs

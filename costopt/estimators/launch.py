@@ -11,6 +11,7 @@ import optuna
 from optuna.pruners import BasePruner, NopPruner
 from optuna.samplers import BaseSampler
 
+from costopt.data.seeds import seed_from
 from costopt.decisions.constraints import UnmetConstraints
 from costopt.search import records
 from costopt.search.budget import Budget
@@ -25,7 +26,6 @@ from costopt.search.sampler import StartersThenTPE
 from costopt.search.spec import adopt, stored_spec
 from costopt.search.storage import JOURNAL, Store, default_root, generated_name, study_folder
 from costopt.search.trial_run import BestFits
-from costopt.training.seeds import seed_from
 
 if TYPE_CHECKING:
     from costopt.tracking.destination import Destination
@@ -69,17 +69,28 @@ class Launch:
         if self.pruner != "auto" and not isinstance(self.pruner, BasePruner | None):
             raise TypeError(f"pruner must be 'auto', None or an instance of an Optuna pruner, not {self.pruner!r}.")
 
-    def seed(self, random_state: Any) -> int:
+    def stored_spec(self) -> dict[str, Any] | None:
+        """That of the study which this launch will resume, if any."""
+        if self.study_name is None or (stored := self._store()) is None:
+            return None
+        name = stored.name_for(self.study_name, self.if_exists)
+        return stored_spec(stored.study(name)) if name in stored.generations(self.study_name) else None
+
+    def seed(self, random_state: Any, spec: dict[str, Any] | None) -> int:
         """A named study keeps its seed. A new one takes it from its name, so that workers starting together agree."""
         if random_state is not None or self.study_name is None:
             return seed_from(random_state)
-        name = self.study_name
-        if self.storage is not None or self._journal(name).exists():
-            store = Store.open(self.storage or self._journal(name))
-            name = store.name_for(name, self.if_exists)
-            if name in store.generations(self.study_name) and (spec := stored_spec(store.study(name))):
-                return int(spec["options"]["random_state"])
-        return zlib.crc32(name.encode()) % 2**31
+        if spec is not None:
+            return int(spec["options"]["random_state"])
+        stored = self._store()
+        return (
+            zlib.crc32((stored.name_for(self.study_name, self.if_exists) if stored else self.study_name).encode())
+            % 2**31
+        )
+
+    def _store(self) -> Store | None:
+        journal = self._journal(self.study_name)
+        return Store.open(self.storage or journal) if self.storage is not None or journal.exists() else None
 
     def run(self, problem: Problem, gathered: Gathered) -> None:
         root = default_root()
@@ -144,7 +155,9 @@ class Launch:
         return study_folder(default_root(), name) / JOURNAL
 
     def _open(self, problem: Problem, stack: ExitStack) -> tuple[optuna.Study, Crew | None]:
-        sampler = copy.deepcopy(self.sampler) or StartersThenTPE(problem.space.starters, problem.seed)
+        sampler = copy.deepcopy(self.sampler) or StartersThenTPE(
+            problem.space.starters, problem.seed, bool(problem.policy.bounds)
+        )
         pruner = FoldPruner() if self.pruner == "auto" else copy.deepcopy(self.pruner) or NopPruner()
         advice = "Put them back to resume it, or start afresh with if_exists='new' or another study_name."
         if self.study_name is None and self.storage is None and self.tracking is False:

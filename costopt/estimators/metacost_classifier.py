@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from costopt.data.dataset import Dataset
+from costopt.data.inputs import Inputs
+from costopt.data.seeds import seed_from
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.sample import Sample
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapping import Fitted, features_of, inherit_input_tags, require_scores
-from costopt.training.dataset import Dataset
-from costopt.training.inputs import Inputs
 from costopt.training.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
 from costopt.training.parameters import whole_number
-from costopt.training.seeds import seed_from
 
 
 class MetaCostClassifier(CostClassifier):

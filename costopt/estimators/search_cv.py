@@ -2,9 +2,9 @@
 
 import copy
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,17 +14,20 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
+from costopt.data.atomic import atomic_write
 from costopt.decisions.arrays import Floats
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.launch import Gathered, Launch
+from costopt.estimators.recoding import classes_of_caller
 from costopt.reporting.evaluation import Evaluation, evaluate
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.budget import Budget
 from costopt.search.pools import count_cores
 from costopt.search.problem import Options, Problem
+from costopt.search.records import STUDY_FORMAT_VERSION
 from costopt.search.result import trial_table
 from costopt.tracking.quiet import without_autologging
 from costopt.training.model import CostModel, parts_of
@@ -53,6 +56,7 @@ class CostSearchCV(CostClassifier):
     preprocessor : a scikit-learn transformer, fitted inside each training fold.
     sampler, pruner : any of Optuna's. `pruner=None` turns pruning off.
     ignore : columns of X that are not features.
+    column_types : "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
     study_name : a named study is stored, and resumes when fitted again.
     storage : a database URL, a journal file's path, or an Optuna storage. By default a journal under mlruns/.
     if_exists : "resume", or "new" to start afresh beside the old study.
@@ -69,6 +73,7 @@ class CostSearchCV(CostClassifier):
     best_cost_ : the chosen trial's cost in the search. It was chosen for being low, so do not quote it.
     best_estimator_ : the `CostModel`, which predicts alone and can be saved.
     best_params_, best_strategy_, best_trial_, thresholds_ : the chosen trial's settings, number and thresholds.
+    schema_ : how each column is read, as a DataFrame with `kind` and `note`.
     cv_results_, study_ : every trial, as a dict of columns and as the `optuna.Study`.
     run_id_, model_uri_ : the parent run and the servable model in MLflow, or None.
     """
@@ -92,6 +97,7 @@ class CostSearchCV(CostClassifier):
         sampler: Any = None,
         pruner: Any = "auto",
         ignore: Any = None,
+        column_types: Mapping[Any, str] | None = None,
         study_name: str | None = None,
         storage: Any = None,
         if_exists: str = "resume",
@@ -118,6 +124,7 @@ class CostSearchCV(CostClassifier):
         self.sampler = sampler
         self.pruner = pruner
         self.ignore = ignore
+        self.column_types = column_types
         self.study_name = study_name
         self.storage = storage
         self.if_exists = if_exists
@@ -140,23 +147,25 @@ class CostSearchCV(CostClassifier):
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
         with threadpool_limits(1, "blas"):
             with without_autologging():
-                problem = Problem(
-                    X, y, self._costs_for(y), sample_weight, groups, options, launch.seed(self.random_state)
-                )
+                stored = launch.stored_spec()
+                version = stored["format_version"] if stored else STUDY_FORMAT_VERSION
+                seed = launch.seed(self.random_state, stored)
+                problem = Problem(X, y, self._costs_for(y), sample_weight, groups, options, seed, version)
             try:
                 launch.run(problem, gathered)
             finally:
                 self._keep(gathered)
         if self.verbose:
             hint = "\nSee every trial with: costopt ui" if self.model_uri_ else ""
-            print(summary_text(self._result) + hint)
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A cp1252 console lacks most characters.
+            print((summary_text(self._result) + hint).encode(encoding, "backslashreplace").decode(encoding))
         return self
 
     def _keep(self, gathered: Gathered) -> None:
         if gathered.result is None or gathered.study is None:
             return
         result = self._result = gathered.result
-        self._describe(result.model.costs, parts_of(result.model).ensemble.inputs)
+        self._describe(result.model.costs, parts_of(result.model).ensemble.schema.inputs)
         self.best_estimator_ = result.model
         self.best_params_ = copy.deepcopy(result.params)
         self.best_strategy_ = result.params["strategy"]
@@ -164,6 +173,7 @@ class CostSearchCV(CostClassifier):
         self.best_cost_ = result.cv_cost
         self.estimated_cost_ = result.estimate
         self.thresholds_ = result.model.thresholds_
+        self.schema_ = result.model.schema_
         self.cv_results_ = trial_table(result.trials)
         self.study_, self.run_id_, self.model_uri_ = gathered.study, gathered.run_id, gathered.model_uri
 
@@ -188,6 +198,10 @@ class CostSearchCV(CostClassifier):
         """Each action's expected cost on each row, for ranking a queue."""
         return self._model.expected_costs(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean cost per row, so that higher is better."""
+        return self._model.score(X, y, sample_weight)
+
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
         """The cost, savings and confusion table on rows that the search has not seen."""
         return evaluate(self._model, X, y, sample_weight, groups)
@@ -201,7 +215,8 @@ class CostSearchCV(CostClassifier):
         check_is_fitted(self)
         rows = scored(self, X, y, sample_weight, groups)
         page = report_html(self._result, rows, draw_all(self._result, rows), self.study_.study_name)
-        Path(path).write_text(page, encoding="utf-8")
+        with atomic_write(path) as stream:
+            stream.write(page.encode())
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not hasattr(self, "_result"):
@@ -219,6 +234,8 @@ class CostSearchCV(CostClassifier):
         )
         if (request := getattr(self, "_metadata_request", None)) is not None:  # What set_fit_request stored.
             cloned._metadata_request = copy.deepcopy(request, {id(self): cloned})
+        if classes := self._outer_classes or classes_of_caller():
+            cloned._outer_classes = classes
         return cloned
 
     def __sklearn_tags__(self) -> Tags:

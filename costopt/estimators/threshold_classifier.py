@@ -10,6 +10,10 @@ from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from costopt.data.dataset import Dataset
+from costopt.data.inputs import Inputs
+from costopt.data.seeds import seed_from
+from costopt.data.splits import draw_splits
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraints import Constraint, require_possible, unmet
@@ -19,10 +23,6 @@ from costopt.decisions.rule import cost_rows, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapping import Fitted, features_of, inherit_input_tags, require_scores
-from costopt.training.dataset import Dataset
-from costopt.training.inputs import Inputs
-from costopt.training.seeds import seed_from
-from costopt.training.splits import draw_splits
 
 
 class CostThresholdClassifier(CostClassifier):

@@ -10,10 +10,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from costopt.data.inputs import Inputs
 from costopt.decisions.arrays import Floats, Ints, softmax
 from costopt.decisions.tables import Table, as_table, take_rows
 from costopt.training.boosting import by_class
-from costopt.training.inputs import Inputs
 
 _LEAST_PROBABILITY = 1e-7
 

@@ -3,16 +3,23 @@
 from collections import Counter
 from html import escape
 
+from costopt.decisions.labels import listed
 from costopt.decisions.uncertainty import amount
 from costopt.reporting.evaluation import comparison, summarise
 from costopt.reporting.scored import scored
 from costopt.search.records import STATE_NAMES
 from costopt.search.result import StudyResult
+from costopt.training.model import CostModel
 
 
 def trial_counts(result: StudyResult) -> dict[str, int]:
     counts = Counter(trial.state for trial in result.trials)
     return {name: counts[state] for state, name in STATE_NAMES.items()}
+
+
+def columns_in_words(model: CostModel) -> str:
+    kinds = model.schema_["kind"]
+    return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
 
 
 def _facts(result: StudyResult) -> dict[str, str]:
@@ -25,6 +32,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
         or "none: the highest score decides",
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
+        "Columns": columns_in_words(result.model),
     }
 
 

@@ -90,9 +90,9 @@ def _gain_from_all_rows(problem: Problem, fits: Sequence[FoldFit]) -> float:
     positions = problem.stored_positions[:: -(-len(problem.stored_positions) // _MOST_ROWS_FOR_SPREAD)]
     rows = problem.held[positions]
     own = np.concatenate([np.full(len(fit.margins), number) for number, fit in enumerate(fits)])[positions]
-    table, inputs = problem.trainer.inputs.select(take_rows(problem.data.table, rows)), problem.trainer.inputs
+    table = problem.schema.select(take_rows(problem.data.table, rows))
     features = [fold.features for fold in problem.trainer.folds]
-    encoded = {one: one.transform(table, inputs) for one in set(features)}
+    encoded = {one: one.transform(table, problem.schema) for one in set(features)}
     by_model = np.array(
         [
             by_class(fit.booster.inplace_predict(encoded[one], predict_type="margin"))

@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial
 
+from costopt.data.seeds import seed_from
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.uncertainty import Estimate
@@ -15,11 +16,10 @@ from costopt.search import records
 from costopt.search.pools import LocalPool, count_cores
 from costopt.search.problem import Options, Problem
 from costopt.search.result import StudyResult, conclude, winner_of
-from costopt.search.spec import ESSENTIAL, adopt
+from costopt.search.spec import ESSENTIAL, adopt, stored_spec
 from costopt.search.trial_run import BestFits, TrialRun
 from costopt.training.boosting import check_device
 from costopt.training.model import CostModel
-from costopt.training.seeds import seed_from
 
 # A callback is given the study but not its objective, and a tracker needs that to log the model.
 objectives: "weakref.WeakKeyDictionary[optuna.Study, CostObjective]" = weakref.WeakKeyDictionary()
@@ -51,6 +51,7 @@ class CostObjective:
         refit: str = "auto",
         preprocessor: Any = None,
         ignore: Any = None,
+        column_types: Mapping[Any, str] | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
         random_state: Any = None,
@@ -60,9 +61,11 @@ class CostObjective:
         options = Options(
             strategy=strategy, n_bags=n_bags, thresholds=thresholds, rule=rule, constraints=constraints,
             search_space=search_space, cv=cv, refit=refit, preprocessor=preprocessor, ignore=ignore, device=device,
+            column_types=column_types,
         )  # fmt: skip
         seed = 0 if random_state is None else seed_from(random_state)
-        self._problem = Problem(X, y, costs, sample_weight, groups, options, seed)
+        self._arguments = X, y, costs, sample_weight, groups, options, seed
+        self._problem = Problem(*self._arguments)
         self._best = BestFits()
         self._concluded: tuple[Any, StudyResult] | None = None
 
@@ -99,6 +102,9 @@ class CostObjective:
     def _adopt(self, study: optuna.Study) -> None:
         if study.directions != [optuna.study.StudyDirection.MINIMIZE]:
             raise ValueError("CostObjective gives one cost, so create the study with direction='minimize'.")
+        version = (stored_spec(study) or {}).get("format_version", records.STUDY_FORMAT_VERSION)
+        if version != self._problem.format_version:
+            self._problem, self._best = Problem(*self._arguments, version), BestFits()
         adopt(study, self._problem.spec, ESSENTIAL, "Give this objective a study of its own.")
         objectives[study] = self
 

@@ -1,6 +1,7 @@
 """The data, folds and modelling options of a study, checked and ready for trials."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -8,6 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from costopt.data.dataset import Dataset
+from costopt.data.diagnostics import suspect_columns
+from costopt.data.fingerprint import fingerprint
+from costopt.data.preprocessing import Preprocessor, suited_input
+from costopt.data.schema import Schema
+from costopt.data.splits import draw_splits
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.constraints import constraint_to_json, require_possible
 from costopt.decisions.costs import CostMatrix, costs_to_json
@@ -19,10 +26,7 @@ from costopt.decisions.tables import take_columns
 from costopt.search.records import STUDY_FORMAT_VERSION
 from costopt.search.space import Space
 from costopt.search.spec import digest_of
-from costopt.training.dataset import Dataset, fingerprint
-from costopt.training.inputs import Inputs
 from costopt.training.metacost import require_plain_actions
-from costopt.training.splits import draw_splits
 from costopt.training.trainer import Trainer
 
 REFITS = ("auto", "blend", "average", "single")
@@ -43,6 +47,7 @@ class Options:
     refit: Any
     preprocessor: Any
     ignore: Any
+    column_types: Any
     device: Any
 
 
@@ -50,20 +55,32 @@ class Problem:
     """`held` lists the held-out rows fold by fold, which is the order of all out-of-fold predictions."""
 
     def __init__(
-        self, X: Any, y: Any, costs: CostMatrix, sample_weight: Any, groups: Any, options: Options, seed: int
+        self,
+        X: Any,
+        y: Any,
+        costs: CostMatrix,
+        sample_weight: Any,
+        groups: Any,
+        options: Options,
+        seed: int,
+        format_version: int = STUDY_FORMAT_VERSION,
     ) -> None:
         if options.refit not in REFITS:
             raise ValueError(f"refit must be one of {listed(REFITS)}, not {options.refit!r}.")
         data, splits = draw_splits(Dataset.checked(X, y, costs, sample_weight, groups), options.cv, seed)
-        self.data, self.seed = data, seed
+        self.data, self.seed, self.format_version = data, seed, format_version
         self.target = y.name if isinstance(getattr(y, "name", None), str) else None
         self.policy = Policy.checked(
             options.thresholds, options.rule, options.constraints, data.matrix, data.costs, data.weights
         )
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.policy.bounds, data.y[self.held], take(data.weights, self.held))
-        inputs = Inputs.of(data.table, options.ignore)
-        self.trainer = Trainer(data, inputs, splits, options.preprocessor, seed, options.device, self.policy.bounds)
+        schema, preprocessor = self._read_columns(options, splits[0].train)
+        self.trainer = Trainer(data, schema, splits, preprocessor, seed, options.device, self.policy.bounds)
+        suspects = suspect_columns(schema, schema.select(data.table), data.y, self.trainer.folds[0].features)
+        self.schema = schema.with_doubts(suspects)
+        for doubt in (doubt for doubts in self.schema.doubts.values() for doubt in doubts):
+            warnings.warn(doubt, stacklevel=2)
         self.space = Space.checked(options.search_space, options.strategy, options.n_bags, self.trainer)
         if "metacost" in self.space.strategies:
             require_plain_actions(data.matrix)
@@ -73,6 +90,22 @@ class Problem:
             self.trainer.prepare_whole()
         self._cv = int(options.cv) if isinstance(options.cv, Integral) else "given"
         self._preprocessor = digest_of(options.preprocessor)
+
+    def _read_columns(self, options: Options, rows: Ints) -> tuple[Schema, Preprocessor | None]:
+        data, transformer = self.data, options.preprocessor
+        schema = Schema.fit(
+            data.table,
+            options.ignore,
+            options.column_types,
+            data.matrix.columns,
+            for_preprocessor=transformer is not None,
+            format_version=self.format_version,
+        )
+        if transformer is None:
+            return schema, None
+        if self.format_version == 1:
+            return schema, Preprocessor(transformer, format_version=1)
+        return suited_input(transformer, schema.select(data.table), data.labels, rows, schema, self.seed)
 
     def refit_for(self, strategy: str) -> str:
         if self._refit != "auto":
@@ -107,7 +140,7 @@ class Problem:
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        data, policy, inputs = self.data, self.policy, self.trainer.inputs
+        data, policy, inputs = self.data, self.policy, self.schema.inputs
         wanted = {*inputs.features, *map(str, data.matrix.columns)}
         used = {name: position for position, name in enumerate(inputs.columns) if name in wanted}
         options = {
@@ -128,7 +161,8 @@ class Problem:
             "refit": self._refit,
             "preprocessor": self._preprocessor,
             "ignore": [name for name in inputs.columns if name not in inputs.features],
+            **({"column_types": self.schema.digest} if self.format_version > 1 else {}),
         }
         shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": self.n_folds}
-        spec = {"format_version": STUDY_FORMAT_VERSION, "options": options, "fixed": self.space.fixed, **shape}
+        spec = {"format_version": self.format_version, "options": options, "fixed": self.space.fixed, **shape}
         return json.loads(json.dumps(spec))

@@ -1,5 +1,7 @@
 """The progress bar."""
 
+import sys
+
 from optuna import Study
 from tqdm import tqdm
 
@@ -11,6 +13,7 @@ from costopt.search.records import OUTCOME
 class Progress:
     def __init__(self, study: Study, n_trials: int | None, shown: bool) -> None:
         self._study = study
+        shown = shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)  # A log file would fill with its frames.
         done = len(study.get_trials(deepcopy=False, states=COUNTED))
         self._bar = tqdm(total=n_trials and max(n_trials, done), initial=done, unit="trial") if shown else None
 

@@ -14,7 +14,7 @@ from costopt.decisions.calibration import Calibration
 from costopt.decisions.rule import Rule
 from costopt.training.model_parts import Decider
 
-STUDY_FORMAT_VERSION = 1
+STUDY_FORMAT_VERSION = 2
 
 SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"

@@ -70,9 +70,9 @@ def conclude(problem: Problem, study: Study, best: BestFits, pool: Pool, cores: 
     parts = ModelParts(
         problem.data.matrix,
         tuple(bound.constraint for bound in problem.policy.bounds),
-        Ensemble(problem.trainer.inputs, members, fits[0].offset),
+        Ensemble(problem.schema, members, fits[0].offset),
         outcome.decider,
-        ClassAverages.of(problem.data),
+        ClassAverages.of(problem.data, problem.schema),
         problem.target,
     )
     moved = [fit.relabelled for fit in fits if fit.relabelled is not None]

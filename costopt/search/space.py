@@ -162,7 +162,7 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
         )
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in (fold.features.encoder for fold in trainer.folds):
-            tree_parameters({name: value}, encoder.names, encoder.levels, trainer.rising)
+            tree_parameters({name: value}, encoder, trainer.rising)
         if name == "monotone_constraints" and len(trainer.scale) > 2:
             raise ValueError(
                 "monotone_constraints needs two classes. With more, XGBoost pushes every class's score the same way, "

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from optuna import Study
 
+from costopt.data.fingerprint import fingerprint
 from costopt.search.records import SPEC, STUDY_FORMAT_VERSION
-from costopt.training.dataset import fingerprint
 
 # Under any difference in these, the trials' costs could not be compared or their models rebuilt.
 ESSENTIAL = (
@@ -23,10 +23,11 @@ ESSENTIAL = (
     "constraints",
     "preprocessor",
     "ignore",
+    "column_types",
     "thresholds",
     "rule",
 )
-_DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "preprocessor")
+_DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "preprocessor", "column_types")
 
 
 def describe(value: Any) -> Any:
@@ -75,9 +76,11 @@ def adopt(study: Study, spec: Mapping[str, Any], compared: Collection[str] | Non
         study.set_user_attr(SPEC, dict(spec))
         return
     old, new = stored["options"], spec["options"]
-    changed = [name for name in (compared or new) if old.get(name) != new[name]]
+    changed = [name for name in (compared or new) if old.get(name) != new.get(name)]
     if set(changed) & {"y", "groups", "cv", "random_state"}:
         changed = [name for name in changed if name != "folds"]
+    if {"X", "ignore", "preprocessor"} & set(changed):
+        changed = [name for name in changed if name != "column_types"]
     if changed:
         details = [
             name if name in _DIGESTS else f"{name} (was {old.get(name)!r:.200}, now {new[name]!r:.200})"

@@ -160,7 +160,7 @@ class TrialRun:
                 # A range of one value shows it among the parameters, and keeps it out of the sampler's search.
                 value = float(decider.rule.thresholds[position])
                 trial.suggest_float(self._parameter(position), value, value)
-        if problem.policy.bounds:
+        if problem.policy.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
             trial.set_constraint("shortfall", outcome.shortfall)
         trial.set_user_attr(records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
         trial.set_user_attr(records.OUTCOME, outcome.to_json())

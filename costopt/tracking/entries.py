@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt._version import __version__
 from costopt.reporting.evaluation import share_saved, summarise
 from costopt.reporting.scored import scored
-from costopt.reporting.summary import trial_counts
+from costopt.reporting.summary import columns_in_words, trial_counts
 from costopt.search import records
 from costopt.search.result import StudyResult
 from costopt.search.space import THRESHOLD_PREFIX, relevant
@@ -115,6 +115,7 @@ def of_result(result: StudyResult) -> Entries:
     )
     tags = _texts(result.params | thresholds, "best_") | {
         "costopt.best_trial": str(result.number),
+        "costopt.columns": columns_in_words(result.model)[:_LONGEST_VALUE],
         "mlflow.note.content": note,
     }
     return Entries({}, metrics, tags | {RESULT: result_mark(result)})

@@ -5,8 +5,10 @@ import secrets
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+from urllib.parse import urlparse
 from urllib.request import url2pathname
+
+from sqlalchemy import make_url
 
 _OWN_LOCATION = re.compile(r"(.*)/artifacts/costopt-[0-9a-f]{8}")
 # MLflow stores absolute paths and has no public way to change them. This is the only use of its private schema.
@@ -21,14 +23,22 @@ _PATH_COLUMNS = (
 
 def local_uri(root: Path) -> str:
     """SQLAlchemy would decode a percent sign, and cut the path at a question mark."""
-    return "sqlite:///" + (root / "mlflow.db").as_posix().replace("%", "%25").replace("?", "%3F")
+    path = (root / "mlflow.db").as_posix()
+    if not _decodes_paths() and "?" in path:
+        raise ValueError(f"This SQLAlchemy cannot open {path}, since it has a question mark. Work in another folder.")
+    return "sqlite:///" + (path.replace("%", "%25").replace("?", "%3F") if _decodes_paths() else path)
+
+
+def _decodes_paths() -> bool:
+    """SQLAlchemy 2.1 does, and 2.0 does not."""
+    return make_url("sqlite:///%25").database == "%"
 
 
 def root_of(uri: str) -> Path | None:
     """The folder, if this URI means the database in an mlruns/ folder."""
     if not uri.startswith("sqlite:///"):
         return None
-    database = Path(unquote(uri.removeprefix("sqlite:///"))).resolve()
+    database = Path(make_url(uri).database or "").resolve()
     return (
         database.parent
         if database.name == "mlflow.db" and (database.parent.name == "mlruns" or (database.parent / "studies").is_dir())

@@ -34,6 +34,7 @@ class Parcel:
 
         result.model.save(self.artifacts / MODEL_FILE)
         (self.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
+        (self.artifacts / "schema.json").write_text(result.model.schema_.to_json(orient="index", indent=1))
         rows = scored(result)
         figures = draw_all(result, rows)
         (self.artifacts / "plots").mkdir()

@@ -61,7 +61,7 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
     (data / _TRUSTED).write_text(json.dumps(trusted))
     shutil.copytree(Path(costopt.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
     model = load(model_file, trusted)
-    features = parts_of(model).ensemble.inputs.features
+    features = parts_of(model).ensemble.schema.required
     mlflow.pyfunc.save_model(
         str(target),
         loader_module=__name__,
@@ -90,5 +90,5 @@ def _signature(model: CostModel) -> Any:
 def _requirements(model: CostModel) -> list[str]:
     """Never this package's own name: on PyPI it belongs to someone else."""
     has_preprocessor = any(member.features.preprocessor for member in parts_of(model).ensemble.members)
-    names = ["mlflow", "numpy", "pandas", "scipy", *(["scikit-learn", "skops"] if has_preprocessor else [])]
+    names = ["mlflow", "numpy", "pandas", "pyarrow", "scipy", *(["scikit-learn", "skops"] if has_preprocessor else [])]
     return [*(f"{name}=={version(name)}" for name in names), f"xgboost=={XGBOOST_VERSION}"]

@@ -2,39 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from costopt.data.columns import NumberColumn
+from costopt.data.dataset import Dataset
+from costopt.data.schema import Schema
+from costopt.decisions.amounts import read_numbers
 from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import CostMatrix, cost_array
 from costopt.decisions.labels import listed
 from costopt.decisions.rule import class_scale, regret
-from costopt.decisions.tables import column_names, column_of
-from costopt.training.dataset import Dataset
+from costopt.decisions.tables import column_of
 
 
 @dataclass(frozen=True, eq=False)
 class ClassAverages:
-    """Each class's share of the training rows, and its mean of every column that could serve as a cost."""
+    """Each class's share of the training rows, and its mean of each cost column and each feature that is a number."""
 
     shares: Floats
     means: Mapping[str, list[float]]
 
     @classmethod
-    def of(cls, data: Dataset) -> "ClassAverages":
+    def of(cls, data: Dataset, schema: Schema) -> "ClassAverages":
         n_classes = len(data.matrix.classes)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
         totals = np.bincount(data.y, weights, n_classes)
-        columns = {}
-        if isinstance(data.table, pd.DataFrame):
-            named = zip(column_names(data.table), data.table.items(), strict=True)
-            columns = {name: column for name, (_, column) in named if column.dtype.kind in "biuf"}
-        columns |= {str(name): pd.to_numeric(column_of(data.table, name)) for name in data.matrix.columns}
+        numbers = [] if schema.is_sparse else [one for one in schema.columns if isinstance(one, NumberColumn)]
+        by_name = dict(zip(schema.inputs.columns, data.table.items(), strict=True)) if numbers else {}
+        columns = chain(
+            ((one.name, one.read(by_name[one.name][1])) for one in numbers),
+            ((str(name), read_numbers(column_of(data.table, name))[0]) for name in data.matrix.columns),
+        )
         means = {}
-        for name, column in columns.items():
-            sums = np.bincount(data.y, weights * column.to_numpy(float, na_value=np.nan), n_classes)
+        for name, values in columns:
+            sums = np.bincount(data.y, weights * values, n_classes)
             if np.isfinite(sums).all():
                 means[name] = (sums / np.where(totals > 0, totals, 1)).tolist()
         return cls(totals / totals.sum(), means)
@@ -50,8 +55,8 @@ class ClassAverages:
     def _mean_costs(self, costs: CostMatrix) -> Floats:
         if unknown := [name for name in costs.columns if str(name) not in self.means]:
             raise ValueError(
-                f"The costs read {listed(unknown)}, which the training rows lacked as a column of finite numbers. "
-                "Use Column(name, times, plus) on one that they had, or train again."
+                f"The costs read {listed(unknown)}, which in training was neither a cost nor a feature of finite "
+                "numbers. Use Column(name, times, plus) on one that was, or train again."
             )
         array = cost_array(costs, pd.DataFrame({str(name): self.means[str(name)] for name in costs.columns}))
         return array if array.ndim == 2 else np.einsum("jja->ja", array)

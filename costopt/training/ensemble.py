@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost as xgb
 
+from costopt.data.encoding import Values
+from costopt.data.preprocessing import Features
+from costopt.data.schema import Schema
 from costopt.decisions.arrays import Floats
 from costopt.decisions.tables import Table
 from costopt.training.boosting import by_class
-from costopt.training.encoding import Values
-from costopt.training.features import Features
-from costopt.training.inputs import Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +25,14 @@ class Member:
 class Ensemble:
     """The weighted sum of the members' margins, plus `offset`, which divides the class weights out."""
 
-    inputs: Inputs
+    schema: Schema
     members: Sequence[Member]
     offset: Floats
 
     def matrices(self, table: Table) -> list[Values]:
-        selected = self.inputs.select(table)
+        selected = self.schema.select(table)
         distinct = dict.fromkeys(member.features for member in self.members)
-        encoded = {features: features.transform(selected, self.inputs) for features in distinct}
+        encoded = {features: features.transform(selected, self.schema) for features in distinct}
         return [encoded[member.features] for member in self.members]
 
     def margins(self, table: Table) -> Floats:
@@ -47,9 +47,9 @@ class Ensemble:
 
     def importances(self) -> dict[str, float]:
         """Each feature's share of the total gain of all splits."""
-        gains = {name: 0.0 for member in self.members for name in member.features.encoder.names}
+        gains = {name: 0.0 for member in self.members for name in member.features.encoder.sources}
         for member in self.members:
             for key, gain in member.booster.get_score(importance_type="total_gain").items():
-                gains[member.features.encoder.names[int(key[1:])]] += member.weight * float(np.sum(gain))
+                gains[member.features.encoder.sources[int(key[1:])]] += member.weight * float(np.sum(gain))
         total = sum(gains.values()) or 1.0
         return {name: gain / total for name, gain in gains.items()}

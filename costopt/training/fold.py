@@ -8,10 +8,10 @@ from typing import Any
 
 import xgboost as xgb
 
+from costopt.data.encoding import Values
+from costopt.data.preprocessing import Features
+from costopt.data.splits import Split
 from costopt.decisions.arrays import Ints
-from costopt.training.encoding import Values
-from costopt.training.features import Features
-from costopt.training.splits import Split
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix, bind, cost_array
-from costopt.decisions.labels import Label, label_array, listed
-from costopt.decisions.rule import Rule, check_rule, expected_costs, threshold_vector
+from costopt.decisions.labels import Label, check_weights, encode_labels, label_array, listed
+from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
 from costopt.training.model_file import read_model, write_model
 from costopt.training.model_parts import ModelParts
 
@@ -61,18 +61,43 @@ class CostModel:
         """Each feature's share of the total gain, by name. With a preprocessor, the features are its outputs."""
         return pd.Series(self._parts.ensemble.importances(), name="importance")
 
+    @property
+    def schema_(self) -> pd.DataFrame:
+        """How each column is read: its `kind` ("number", "category", "date" or "unused"), and a `note` in words."""
+        return self._parts.ensemble.schema.to_frame(self.costs.columns)
+
     def transform(self, X: Any) -> list[Any]:
         """The matrix that each of `boosters_` reads. A categorical column holds the codes of its levels."""
-        return self._parts.ensemble.matrices(self._parts.ensemble.inputs.align(X))
+        return self._parts.ensemble.matrices(self._parts.ensemble.schema.inputs.align(X))
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities of the true classes, in the order of `classes_`."""
         ensemble = self._parts.ensemble
-        return self._parts.decider.calibration.proba(ensemble.margins(ensemble.inputs.align(X)))
+        return self._parts.decider.calibration.proba(ensemble.margins(ensemble.schema.inputs.align(X)))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The action for each row."""
         return self.actions_[predict_all(self, X).decisions]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean cost per row, so that higher is better."""
+        prediction = predict_all(self, X)
+        n_rows = len(prediction.decisions)
+        true = encode_labels(y, self.costs.classes, n_rows=n_rows)
+        return -average_cost(prediction.costs, true, prediction.decisions, check_weights(sample_weight, n_rows))
+
+    def fit(self, X: Any, y: Any) -> NoReturn:
+        """Always refuses. scikit-learn's inspection tools accept only an object that has this method."""
+        raise TypeError("A CostModel is already fitted, and cannot be fitted again. Use CostSearchCV on the new rows.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        inputs = InputTags(allow_nan=True, sparse=True, string=True)
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags(), input_tags=inputs)
 
     def expected_costs(self, X: Any) -> pd.DataFrame:
         """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
@@ -135,19 +160,22 @@ class Prediction:
 
 def predict_all(model: CostModel, X: Any) -> Prediction:
     parts = parts_of(model)
-    table = parts.ensemble.inputs.align(X)
-    costs = cost_array(parts.costs, table)
+    table = parts.ensemble.schema.inputs.align(X)
+    costs = cost_array(parts.costs, parts.ensemble.schema.for_costs(table, parts.costs.columns))
     margins = parts.ensemble.margins(table)
     proba = parts.decider.calibration.proba(margins)
     return Prediction(proba, costs, parts.decider.decide(margins, proba, costs))
 
 
-def decision_table(model: CostModel, X: Any) -> pd.DataFrame:
+def decision_table(model: CostModel, X: Any, with_costs: bool = False) -> pd.DataFrame:
     """What serving and the command line give: the decision, and each class's probability."""
     prediction = predict_all(model, X)
     index = X.index if isinstance(X, pd.DataFrame) else None
     table = pd.DataFrame(prediction.proba, index, [f"probability_{label}" for label in model.costs.classes])
     table.insert(0, "decision", model.actions_[prediction.decisions])
+    if with_costs:
+        names = [f"expected_cost_{action}" for action in model.costs.actions]
+        table[names] = expected_costs(prediction.proba, prediction.costs)
     return table
 
 

@@ -4,32 +4,33 @@ import hashlib
 import io
 import json
 import os
-import uuid
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 
 from costopt._version import __version__
+from costopt.data.atomic import atomic_write
+from costopt.data.encoding import Encoder
+from costopt.data.preprocessing import Features, Preprocessor
+from costopt.data.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints import bind_constraints, constraint_from_json, constraint_to_json
 from costopt.decisions.costs import costs_from_json, costs_to_json
 from costopt.decisions.documents import parse_json
-from costopt.decisions.labels import listed
 from costopt.decisions.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt.decisions.rule import Rule, check_rule
 from costopt.training.averages import ClassAverages
-from costopt.training.encoding import Encoder
 from costopt.training.ensemble import Ensemble, Member
-from costopt.training.features import Features, Preprocessor
-from costopt.training.inputs import Inputs
 from costopt.training.model_parts import Decider, ModelParts
 from costopt.training.parameters import STRATEGIES
+from costopt.training.transformer_file import UnloadableTransformer, dump_transformer, load_transformer, types_to_trust
 
-FORMAT, FORMAT_VERSION = "costopt-model", 1
+FORMAT, FORMAT_VERSION = "costopt-model", 2
 _MANIFEST = "model.json"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
 _MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20
@@ -46,35 +47,22 @@ def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     files[_MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
     if refusal := _too_large({name: len(content) for name, content in files.items()}, len(parts.ensemble.members)):
         raise ModelFileError(f"This model could not be loaded again, so it is not saved: {refusal}.")
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as stream:
-            with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                for name, content in files.items():
-                    archive.writestr(name, content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.is_file():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
 
 
 def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
     ensemble, decider = parts.ensemble, parts.decider
     distinct = list(dict.fromkeys(member.features for member in ensemble.members))
-    features, boosters = [], []
+    features: list[dict[str, Any] | None] = []
+    boosters = []
     for number, one in enumerate(distinct):
-        stored = None
-        if one.preprocessor is not None:
-            import skops.io
-
-            files[name := f"preprocessor-{number}.skops"] = skops.io.dumps(one.preprocessor.transformer)
-            stored = {"file": name, "form": one.preprocessor.form, "number_columns": one.preprocessor.number_columns}
-        features.append({"preprocessor": stored, **one.encoder.to_json()})
+        if one.preprocessor is None:
+            features.append(None)
+            continue
+        files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
+        features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
     for number, member in enumerate(ensemble.members):
         files[name := f"booster-{number}.ubj"] = bytes(member.booster.save_raw("ubj"))
         boosters.append({"file": name, "weight": member.weight, "features": distinct.index(member.features)})
@@ -88,7 +76,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "strategy": decider.strategy,
         "calibration": decider.calibration.to_json(),
         "rule": None if decider.rule is None else decider.rule.to_json(),
-        "inputs": ensemble.inputs.to_json(),
+        "schema": ensemble.schema.to_json(),
         "features": features,
         "boosters": boosters,
         "offset": ensemble.offset.tolist(),
@@ -105,6 +93,11 @@ def _too_large(sizes: Mapping[str, int], n_boosters: int) -> str | None:
 
 
 def read_model(path: str | os.PathLike[str], trusted: Collection[str | type] | None) -> ModelParts:
+    if tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 1):
+        raise ModelFileError(
+            f"{path} needs XGBoost 3.1 or later, and this is {xgb.__version__}, which would misread its boosters "
+            "and decide wrongly. Upgrade XGBoost."
+        )
     with Path(path).open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -156,10 +149,9 @@ class _Reader:
         return content
 
     def parts(self) -> ModelParts:
-        stored = self.manifest
-        features = [
-            Features(Encoder.from_json(one), self._preprocessor(one["preprocessor"])) for one in stored["features"]
-        ]
+        stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
+        schema = Schema.from_json(stored["schema"])
+        features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [
             Member(
                 xgb.Booster(model_file=bytearray(self._file(one["file"]))),
@@ -172,7 +164,7 @@ class _Reader:
         parts = ModelParts(
             costs_from_json(stored["costs"]),
             tuple(constraint_from_json(one) for one in stored["constraints"]),
-            Ensemble(Inputs.from_json(stored["inputs"]), members, np.array(stored["offset"], dtype=float)),
+            Ensemble(schema, members, np.array(stored["offset"], dtype=float)),
             Decider(stored["strategy"], Calibration.from_json(stored["calibration"]), rule),
             ClassAverages.from_json(stored["class_averages"]),
             stored["target"],
@@ -181,23 +173,45 @@ class _Reader:
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
 
-    def _preprocessor(self, stored: Mapping[str, Any] | None) -> Preprocessor | None:
-        if stored is None:
-            return None
-        import skops.io
-
+    def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
         content = self._file(stored["file"])
         self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)), self.path.stat().st_size)
-        untrusted = [name for name in skops.io.get_untrusted_types(data=content) if name not in self.trusted]
-        if untrusted:
-            raise ModelFileError(
-                f"The preprocessor in {self.path} uses types that are not trusted by default: {listed(untrusted, 50)}. "
-                "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
-            )
-        _require(stored["form"] in ("frame", "array", "sparse"), "the preprocessor's form")
-        return Preprocessor(
-            skops.io.loads(content, trusted=self.trusted), stored["form"], tuple(stored["number_columns"])
-        )
+        try:
+            transformer = load_transformer(content, self.trusted)
+        except UnloadableTransformer as error:
+            raise ModelFileError(f"The preprocessor in {self.path} {error}") from None
+        return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no schema: each encoding listed its columns' levels, or which a preprocessor took as numbers."""
+
+    def encoding(old: Mapping[str, Any]) -> dict[str, Any]:
+        columns = [
+            {"type": "number", "name": one["name"], "note": "numbers"}
+            if one["levels"] is None
+            else {"type": "category", "note": f"categories: {len(one['levels']):,} levels", **one}
+            for one in old["columns"]
+        ]
+        return {"columns": columns, "sparse": old["sparse"]}
+
+    first, features = stored["features"][0], [None] * len(stored["features"])
+    schema = encoding(first)
+    if (preprocessor := first["preprocessor"]) is not None:
+        is_sparse = preprocessor["form"] == "sparse"
+        columns = [
+            {"type": "number", "name": name, "note": "numbers"}
+            if is_sparse or position in preprocessor["number_columns"]
+            else {"type": "raw", "name": name, "note": "passed to the preprocessor as it is"}
+            for position, name in enumerate(stored["inputs"]["features"])
+        ]
+        schema = {"columns": columns, "sparse": is_sparse}
+        features = [
+            {"file": one["preprocessor"]["file"], "dates_as_numbers": False, **encoding(one)}  # type: ignore[misc]
+            for one in stored["features"]
+        ]
+    schema |= {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}}
+    return stored | {"schema": schema, "features": features}
 
 
 def _require(condition: Any, what: str) -> None:
@@ -230,15 +244,17 @@ def _check_decisions(parts: ModelParts) -> None:
 
 
 def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
-    inputs = ensemble.inputs
+    inputs = ensemble.schema.inputs
     _require(_distinct_text(inputs.columns) and _distinct_text(inputs.features), "inputs")
     _require(inputs.features and set(inputs.features) <= set(inputs.columns), "inputs")
+    ensemble.schema.to_frame()
     _require(_numbers(ensemble.offset, (n_classes,)), "offset")
     weights = [member.weight for member in ensemble.members]
     _require(abs(sum(weights) - 1) < 1e-6 and min(weights) > 0, "the boosters' weights")
     for member in ensemble.members:
         encoder = member.features.encoder
-        _require(member.features.preprocessor is not None or encoder.names == inputs.features, "features")
+        if not encoder.is_sparse:
+            encoder.transform(pd.DataFrame(np.nan, [0], range(len(encoder.columns))))
         _require(all(map(_distinct_text, encoder.levels.values())) and type(encoder.is_sparse) is bool, "features")
         _require(member.booster.num_features() == len(encoder.names), "the number of features")
         _require((member.booster.feature_types or None) == encoder.feature_types, "the features' types")
@@ -253,10 +269,4 @@ def _distinct_text(values: Collection[Any]) -> bool:
 def untrusted_types(parts: ModelParts) -> list[str]:
     """What `trusted` must name for this model to load."""
     preprocessors = [member.features.preprocessor for member in parts.ensemble.members if member.features.preprocessor]
-    if not preprocessors:
-        return []
-    import skops.io
-
-    return sorted(
-        {name for one in preprocessors for name in skops.io.get_untrusted_types(data=skops.io.dumps(one.transformer))}
-    )
+    return sorted({name for one in preprocessors for name in types_to_trust(one.transformer)})

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from costopt.data.encoding import Encoder
 from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.labels import Label, listed
 
@@ -76,24 +77,28 @@ def rising_class(classes: Sequence[Label], positive: Label | None, dearest: int)
     return 1 if tuple(classes) in ((0, 1), (-1, 1)) else dearest
 
 
-def tree_parameters(
-    settings: Settings, names: Sequence[str], categorical: Mapping[int, Any], rising: int
-) -> dict[str, Any]:
+def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[str, Any]:
     """The settings that XGBoost takes, with column names turned into positions."""
     parameters = {name: value for name, value in settings.items() if name in TREE_PARAMETERS}
     if (monotone := parameters.pop("monotone_constraints", None)) is not None:
-        parameters["monotone_constraints"] = _monotone(monotone, names, categorical, rising)
+        parameters["monotone_constraints"] = _monotone(monotone, encoder, rising)
     if (allowed := parameters.pop("interaction_constraints", None)) is not None:
         if isinstance(allowed, str) or not all(isinstance(group, list | tuple) for group in allowed):
             raise ValueError(f"interaction_constraints must be a list of lists of column names, not {allowed!r}.")
-        groups = [[_position(name, names, "interaction_constraints") for name in group] for group in allowed]
-        parameters["interaction_constraints"] = str(groups)
+        parameters["interaction_constraints"] = str([_with_date_parts(group, encoder) for group in allowed])
     return parameters
 
 
-def _monotone(given: Any, names: Sequence[str], categorical: Mapping[int, Any], rising: int) -> str:
-    if isinstance(given, list | tuple) and len(given) == len(names):
-        given = dict(zip(names, given, strict=True))
+def _with_date_parts(group: Sequence[Any], encoder: Encoder) -> list[int]:
+    named = [_position(name, encoder.names, "interaction_constraints") for name in group]
+    parts = range(len(encoder.columns), len(encoder.names))
+    return named + [part for part in parts if part not in named and encoder.names.index(encoder.sources[part]) in named]
+
+
+def _monotone(given: Any, encoder: Encoder, rising: int) -> str:
+    names, categorical = encoder.names, encoder.levels
+    if isinstance(given, list | tuple) and len(given) == len(encoder.columns):
+        given = dict(zip(names, given, strict=False))
     if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
         raise ValueError(f"monotone_constraints must be a dict of column names to -1, 0 or 1, not {given!r}.")
     signs = [0] * len(names)

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
+from costopt.data.dataset import Dataset
+from costopt.data.preprocessing import Features, Preprocessor, fit_preprocessed
+from costopt.data.schema import Schema
+from costopt.data.splits import Split
 from costopt.decisions.arrays import Floats, Ints, softmax, take
 from costopt.decisions.constraints import Bound, confusion_table
 from costopt.decisions.rule import class_scale, cost_rows
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
 from costopt.training.boosting import Grown, Watch, by_class, grow, objective_parameters
-from costopt.training.dataset import Dataset
-from costopt.training.encoding import Encoder, warn_about_suspect_columns
-from costopt.training.features import Features, fit_preprocessed
 from costopt.training.fold import Fold, Rows
-from costopt.training.inputs import Inputs
 from costopt.training.metacost import draw_bags, out_of_bag_proba, relabelling_rule
 from costopt.training.parameters import Settings, class_weights, classes_by_dearness, rising_class, tree_parameters
-from costopt.training.splits import Split
 
 _ROUNDS_WITH_NOTHING_TO_WATCH = 50
 # Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
@@ -41,26 +40,22 @@ class Trainer:
     def __init__(
         self,
         data: Dataset,
-        inputs: Inputs,
+        schema: Schema,
         splits: Sequence[Split],
-        preprocessor: Any,
+        preprocessor: Preprocessor | None,
         seed: int,
         device: str,
         bounds: Sequence[Bound] = (),
     ) -> None:
-        self.data, self.inputs, self.seed, self.device = data, inputs, seed, device
+        self.data, self.schema, self.seed, self.device = data, schema, seed, device
         self._bounds = bounds
         self.scale = class_scale(data.costs, data.weights)
         self.by_dearness = classes_by_dearness(self.scale, data.y, data.weights)
         self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_dearness[0]))
         self._preprocessor = preprocessor
         if preprocessor is None:
-            table = inputs.select(data.table)
-            self._features = Features(Encoder.fit(table, inputs.features))
-            self._values = self._features.encoder.transform(table)
-            warn_about_suspect_columns(table, self._features.encoder)
-        elif isinstance(preprocessor, type) or not hasattr(preprocessor, "fit_transform"):
-            raise TypeError(f"preprocessor must be an instance of a scikit-learn transformer, not {preprocessor!r}.")
+            self._features = Features(schema.encoder)
+            self._values = schema.encoder.transform(schema.select(data.table))
         self.folds = [self._fold(split) for split in splits]
 
     def prepare_whole(self) -> None:
@@ -76,11 +71,11 @@ class Trainer:
             is_whole = np.array_equal(split.train, np.arange(len(self.data.y)))
             train_rows = Rows(self._values, None if is_whole else split.train)
             return Fold(split, self._features, train_rows, Rows(self._values, split.held))
-        table, labels = self.inputs.select(self.data.table), self.data.labels[split.train]
+        table, labels = self.schema.select(self.data.table), self.data.labels[split.train]
         features, train = fit_preprocessed(
-            self._preprocessor, take_rows(table, split.train), labels, self.inputs, self.seed
+            self._preprocessor, take_rows(table, split.train), labels, self.schema, self.seed
         )
-        return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.inputs)))
+        return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.schema)))
 
     def fit(
         self, settings: Settings, number: int | None, threads: int, cancelled: Callable[[], bool], rounds: int | None
@@ -93,7 +88,7 @@ class Trainer:
         encoder = fold.features.encoder
         parameters = {
             **(_ON_CPU if self.device == "cpu" else {}),
-            **tree_parameters(settings, encoder.names, encoder.levels, self.rising),
+            **tree_parameters(settings, encoder, self.rising),
             "device": self.device,
             "nthread": threads,
             # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.

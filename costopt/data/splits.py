@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from costopt.data.dataset import Dataset
 from costopt.decisions.arrays import Ints, take
-from costopt.training.dataset import Dataset
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
@@ -46,9 +46,14 @@ def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
         splitter = StratifiedKFold if can_stratify else KFold
     else:
         splitter = StratifiedGroupKFold if can_stratify and n_units <= _MOST_GROUPS_TO_STRATIFY else GroupKFold
+    groups, shuffling = data.groups, {"shuffle": True, "random_state": seed}
+    if splitter is StratifiedGroupKFold and groups is not None:
+        # Its own shuffling differs between versions of scikit-learn, and a resumed study needs the same folds.
+        new_numbers = np.argsort(np.random.RandomState(seed).permutation(n_units))
+        groups, shuffling = new_numbers[np.unique(groups, return_inverse=True)[1]], {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        pairs = splitter(n_folds, shuffle=True, random_state=seed).split(data.y, data.y, data.groups)
+        pairs = splitter(n_folds, **shuffling).split(data.y, data.y, groups)
         return [Split(train, held) for train, held in pairs if len(held)]
 
 
@@ -91,3 +96,21 @@ def _check(splits: list[Split], data: Dataset) -> None:
                 f"Fold {number} of cv has the same group on both sides. With groups, pass a number for cv, or a "
                 "splitter that respects them, such as GroupKFold."
             )
+
+
+def time_splits(times: Any, groups: Ints | None, n_folds: int = 5) -> list[Split]:
+    """Folds that train on the past and hold out what came next. Rows of one moment stay together.
+
+    A group that reaches into the held-out rows is left out of that fold's training.
+    """
+    starts = np.unique(np.sort(times)[len(times) * np.arange(1, n_folds + 1) // (n_folds + 1)])
+    period, splits = np.searchsorted(starts, times, "right"), []
+    for number in range(1, len(starts) + 1):
+        earlier, held = period < number, period == number
+        if groups is not None:
+            earlier &= ~np.isin(groups, groups[held])
+        if earlier.any():
+            splits.append(Split(np.flatnonzero(earlier), np.flatnonzero(held)))
+    if not splits:
+        raise ValueError("No rows, of other groups, come before any others in time, so there is nothing to train on.")
+    return splits

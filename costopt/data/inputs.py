@@ -1,6 +1,6 @@
 """The columns that a model was trained on, and how new input is matched to them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,9 @@ class Inputs:
     def align(self, X: Any) -> Table:
         """X under the training names. Columns match by name, or by position where either side has no names."""
         table = as_table(X)
-        if has_names(table) and (self.named or set(self.features) <= set(column_names(table))):
+        # A frame's columns 0, 1, 2 are names if the model knows them, and an array's never are.
+        is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")
+        if (has_names(table) and self.named) or (is_frame and set(self.features) <= set(column_names(table))):
             return table
         if table.shape[1] not in (len(self.columns), len(self.features)):
             raise ValueError(
@@ -57,10 +59,3 @@ class Inputs:
         if missing := [name for name in self.features if name not in position]:
             raise ValueError(f"X lacks the columns {listed(missing)}, which the model was trained on.")
         return take_columns(table, [position[name] for name in self.features])
-
-    def to_json(self) -> dict[str, Any]:
-        return {"columns": list(self.columns), "features": list(self.features)}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Inputs":
-        return cls(tuple(stored["columns"]), tuple(stored["features"]))

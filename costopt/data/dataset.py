@@ -1,11 +1,9 @@
 """The training data, checked once."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from costopt.decisions.arrays import Floats, Ints, take
@@ -71,28 +69,3 @@ class Dataset:
         return Dataset(
             table, self.y[rows], take(self.weights, rows), take(self.groups, rows), self.matrix, costs, self.positive
         )
-
-
-def fingerprint(*parts: Any) -> str:
-    """A short digest of arrays, tables and text that is the same on every machine."""
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, pd.DataFrame):
-            digest.update(fingerprint(*(_column_bytes(column) for _, column in part.items())).encode())
-        elif isinstance(part, np.ndarray):
-            wide = part.astype("<i8", copy=False) if part.dtype.kind in "biu" else part
-            digest.update(str(part.shape).encode())
-            digest.update(np.ascontiguousarray(wide).data)
-        elif hasattr(part, "indptr"):
-            digest.update(fingerprint(part.data, part.indices, part.indptr, part.shape).encode())
-        else:
-            digest.update(repr(part).encode())
-    return digest.hexdigest()[:16]
-
-
-def _column_bytes(column: pd.Series) -> str:
-    if column.dtype.kind in "biuf":
-        values = column.to_numpy(float, na_value=np.nan)
-        return fingerprint(np.where(np.isnan(values), np.nan, values))
-    codes, distinct = pd.factorize(column.astype("str"))
-    return fingerprint(codes, distinct.tolist())

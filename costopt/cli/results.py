@@ -1,0 +1,44 @@
+"""Results as JSON, for --json."""
+
+import json
+from typing import Any
+
+import click
+
+from costopt.reporting.evaluation import Evaluation, summarise
+from costopt.reporting.scored import scored
+
+
+def echo_json(document: dict[str, Any]) -> None:
+    written = json.dumps(document, default=lambda value: value.item() if hasattr(value, "item") else str(value))
+    click.echo(json.dumps(json.loads(written, parse_constant=lambda _: None), indent=1))  # JSON has no NaN.
+
+
+def search_as_json(search: Any) -> dict[str, Any]:
+    evaluation, states = summarise(scored(search)), list(search.cv_results_["state"])
+    return {
+        "estimated_cost": vars(search.estimated_cost_),
+        "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
+        "thresholds": search.thresholds_,
+        "best_cost": search.best_cost_,
+        "best_trial": search.best_trial_,
+        "best_params": search.best_params_,
+        "trials": {state: states.count(state) for state in ("complete", "pruned", "failed")},
+        "constraints": evaluation.constraints.to_dict("index"),
+        "schema": search.schema_.to_dict("index"),
+        "study": search.study_.study_name,
+        "run_id": search.run_id_,
+        "model_uri": search.model_uri_,
+    }
+
+
+def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "rows": evaluation.n_rows,
+        "cost": evaluation.cost,
+        "interval": evaluation.interval,
+        "baseline": {"action": evaluation.baseline_action, "cost": evaluation.baseline_cost},
+        "savings": evaluation.savings,
+        **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate")},
+        **{name: getattr(evaluation, name).to_dict("index") for name in ("confusion", "confusion_cost", "constraints")},
+    }

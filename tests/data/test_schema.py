@@ -1,0 +1,279 @@
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from support import COSTS, loans, quick
+
+import costopt
+from costopt import Column, CostMatrix
+from costopt.data.schema import Schema
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def fitted(cells, stated=None, **options):
+    return Schema.fit(pd.DataFrame({"c": cells}), column_types=stated and {"c": stated}, **options)
+
+
+def read(cells, stated=None, new=None):
+    return fitted(cells, stated).typed(pd.DataFrame({"c": cells if new is None else new})).c.tolist()
+
+
+def decided_by(column, bad, **options):
+    X = pd.DataFrame({"c": column, "noise": np.random.default_rng(0).normal(size=len(column))})
+    with pytest.warns(UserWarning, match="gives the label away"):
+        return X, quick(n_trials=1, **options).fit(X, np.where(bad, "bad", "good"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["$3,425.00", "(120.00)", "-$5", "$-6.5", "($7)", "8-", " 9 "], [3425, -120, -5, -6.5, -7, -8, 9]),
+        (["13.5%", "-2 %", "N/A", ""], [0.135, -0.02, np.nan, np.nan]),
+        (["1.234,50 €", "12,00 €"], [1234.5, 12]),
+        (["1 234,5", "−3"], [1234.5, -3]),
+        (["CHF 1'234.50", "CHF 2"], [1234.5, 2]),
+        (["TRUE", "false", None], [1, 0, np.nan]),
+        ([Decimal("1.5"), 2, "3"], [1.5, 2, 3]),
+    ],
+)
+def test_amounts(cells, numbers):
+    np.testing.assert_allclose(read(cells), numbers)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["01", "2", "10"],
+        pd.Categorical(["1", "2"]),
+        pd.Categorical(["2024-01-01", "2024-01-02"]),
+        ["0", "1", "2", "3+"],
+        ["A11", "A12"],
+        ["1.2.10", "1.3.11"],
+        ["10-19", "20-29"],
+        ["jan", "may"],
+    ],
+)
+def test_what_stays_a_category(cells):
+    assert fitted(cells).columns[0].kind == "category" and not fitted(cells).doubts
+
+
+@pytest.mark.parametrize(
+    ("cells", "dates"),
+    [
+        (["2018-12-03", "2018-12-04 10:30", "9999-12-31"], ["2018-12-03", "2018-12-04T10:30", "9999-12-31"]),
+        (["Dec-2018", "JAN-2019"], ["2018-12-01", "2019-01-01"]),
+        (["March 5, 2020", "May 6, 2020"], ["2020-03-05", "2020-05-06"]),
+        (["03/12/2018", "25/12/2018"], ["2018-12-03", "2018-12-25"]),
+        (["3/12/2018 1:05 PM", "12/25/2018"], ["2018-03-12T13:05", "2018-12-25"]),
+        (["2018Q4", "2019Q1"], ["2018-10-01", "2019-01-01"]),
+        (["2020-06-01T12:00:00+02:00", "2020-06-01T12:00:00Z"], ["2020-06-01T10:00", "2020-06-01T12:00"]),
+    ],
+)
+def test_dates(cells, dates):
+    schema = fitted(cells)
+    assert schema.columns[0].read(pd.Series(cells)).tolist() == np.array(dates, "datetime64[us]").tolist()
+    assert not schema.doubts
+
+
+def test_day_and_month_that_cannot_be_told_apart_name_the_option_that_settles_it():
+    cells = ["03/12/2018", "04/11/2018"]
+    assert "column_types={'c': '%d/%m/%Y'}" in fitted(cells).doubts["c"][0]
+    assert not fitted(cells, "%d/%m/%Y").doubts and read(cells, "%d/%m/%Y")[0] == pd.Timestamp("2018-12-03")
+    with pytest.raises(ValueError, match="%m/%d/%Y in training, but now holds '25/12/2018'"):
+        read(cells, new=["25/12/2018"])
+
+
+def test_two_digit_years_stay_in_order_and_name_the_option_that_settles_the_century():
+    born = [f"16-Mar-{year % 100:02}" for year in (1939, 1960, 1975, 1990, 2003)]
+    assert [date.year for date in read(born)] == [1939, 1960, 1975, 1990, 2003]
+    assert "century" in fitted(born).doubts["c"][0] and "'%d-%b-%y from 1921'" in fitted(born).doubts["c"][0]
+    assert [date.year for date in read(born, "%d-%b-%y from 1950")] == [2039, 1960, 1975, 1990, 2003]
+
+
+def test_weekday_and_hour_are_there_where_the_column_has_them():
+    hours = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(0, 9000, 7), "h"))
+    matrix = fitted(hours).encoder.transform(hours.to_frame())
+    assert (np.diff(matrix[:, 0]) > 0).all() and matrix[:, 1:].T.tolist() == [
+        list(hours.dt.weekday),
+        list(hours.dt.hour),
+    ]
+    assert fitted(hours.dt.date).encoder.names == ("c", "c (weekday)")
+    assert fitted(hours.dt.to_period("M")).encoder.names == ("c",)
+    search = quick(n_trials=1).fit(
+        hours.to_frame("c"), np.where((hours.dt.weekday > 4) & (hours.dt.hour > 17), "bad", "good")
+    )
+    assert search.predict(pd.DataFrame({"c": ["2026-12-27 20:00", "2026-12-28 20:00"]})).tolist() == ["bad", "good"]
+    assert search.feature_importances_.to_dict() == {"c": pytest.approx(1)}
+
+
+def test_the_same_instant_in_another_zone_is_the_same_row():
+    paris = pd.Series(pd.date_range("2024-01-01", periods=900, freq="11h", tz="Europe/Paris"))
+    encoder = fitted(paris).encoder
+    for other in (paris.dt.tz_convert("Asia/Tokyo"), paris.dt.tz_convert("America/Lima").astype(str)):
+        np.testing.assert_array_equal(encoder.transform(other.to_frame()), encoder.transform(paris.to_frame()))
+    with pytest.warns(UserWarning, match="taken to be in Europe/Paris"):
+        naive = encoder.transform(paris[:50].dt.tz_localize(None).to_frame())
+    np.testing.assert_array_equal(naive, encoder.transform(paris[:50].to_frame()))
+
+
+def test_durations():
+    cells = ["1 days 02:00:00", "00:00:30", "P0DT1H0M0S", "14:30"]
+    assert [one.total_seconds() for one in read(cells)] == [93600, 30, 3600, 52200]
+    with pytest.raises(ValueError, match="bare number has no unit"):
+        read(cells, new=[5])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [3, 4100000001, 4100000002, 4100000003],
+        [1.7e9 + 0.25, 1.7e9 + 0.5, 1.7e9 + 0.75, 1.7e9 + 1],
+        [5, 10**18 + 1, 10**18 + 2, 10**18 + 3],
+        [str(10**22 + last) for last in range(4)],
+    ],
+)
+def test_large_numbers_stay_apart(values):
+    which = np.arange(400) % 4
+    X, search = decided_by(pd.Series(values)[which].to_numpy(), which == 2)
+    search.best_estimator_.save("model")
+    assert ((costopt.load("model").predict(X.astype({"c": str})) == "bad") == (which == 2)).all()
+
+
+def test_large_numbers_stay_apart_and_in_order_in_long_and_sparse_columns():
+    seconds = 1_700_000_000 + np.arange(30_000)
+    for table in (pd.DataFrame({"0": seconds}), sparse.csr_matrix(seconds[:, None])):
+        matrix = Schema.fit(table).encoder.transform(table)
+        assert (np.diff(sparse.csr_matrix(matrix).toarray()[:, 0]) > 0).all()
+    assert not fitted(np.random.default_rng(0).normal(size=100_000)).columns[0].knots
+
+
+def test_long_whole_numbers_that_came_as_floats_are_refused():
+    with pytest.raises(ValueError, match="lost the last digits"):
+        fitted([10**18 + 1, 10**18 + 2]).encoder.transform(pd.DataFrame({"c": [1e18]}))
+
+
+def test_plain_numbers_for_percentages_and_unclear_marks_are_warned_of():
+    with pytest.warns(UserWarning, match="13.5% was read as 0.135"):
+        read(["13.5%", "2%"], new=[13.5])
+    assert "could mean the opposite" in fitted(["1,234", "5"]).doubts["c"][0]
+    assert "mixes '$', '€'" in fitted(["$5", "€6"]).doubts["c"][0]
+
+
+def test_integer_names_match_by_name_and_arrays_by_position():
+    X, y = loans()
+    X.columns = [3, 2, 1, 0]
+    search = quick(n_trials=1).fit(X, y)
+    for same in (X.sort_index(axis=1), X.to_numpy()):
+        np.testing.assert_array_equal(search.predict_proba(same), search.predict_proba(X))
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_masked_cells_are_missing(dtype):
+    X, y = loans()
+    values = (X.drop(columns="region").to_numpy() * 100).astype(dtype)
+    masked, with_nan = np.ma.masked_greater(values, 90), np.where(values > 90, np.nan, values)
+    search = quick(n_trials=1).fit(masked, y)
+    np.testing.assert_array_equal(
+        search.predict_proba(masked), quick(n_trials=1).fit(with_nan, y).predict_proba(with_nan)
+    )
+    with pytest.raises(ValueError, match="missing labels"):
+        quick().fit(X, np.ma.masked_array(y.to_numpy(), np.arange(600) == 4))
+
+
+@pytest.mark.parametrize("preprocessor", [None, FunctionTransformer()])
+def test_a_column_that_was_empty_in_training_stops_no_prediction(preprocessor):
+    X, y = loans()
+    search = quick(n_trials=1, preprocessor=preprocessor).fit(X.assign(due=np.nan), y)
+    assert search.schema_.kind["due"] == "unused"
+    np.testing.assert_array_equal(search.predict_proba(X.assign(due="Feb-2016")), search.predict_proba(X))
+
+
+def test_costs_may_be_decimals_or_amounts_held_as_text():
+    X, y = loans()
+    plain = quick(CostMatrix.binary("bad", fn=Column("amount", 2), fp=1.5), ignore="amount").fit(X, y)
+    costs = CostMatrix.binary("bad", fn=Column("amount", Decimal(2)), fp=Decimal("1.5"))
+    for form in (lambda value: Decimal(str(value)), "${:.2f}".format, lambda value: f"{value:.3f} €".replace(".", ",")):
+        written = X.assign(amount=X.amount.map(form))
+        if "€" in str(written.amount[0]):
+            written.loc[0, "amount"] = written.amount[0].replace("0 €", " €")  # The one row that shows the mark.
+        search = quick(costs, ignore="amount").fit(written, y)
+        assert search.estimated_cost_ == plain.estimated_cost_
+        assert search.score(written[1:], y[1:]) == plain.score(X[1:], y[1:])
+
+
+def test_column_types_overrule_the_schema_and_a_change_is_not_resumed():
+    X, y = loans()
+    X = X.assign(zip=X.index % 7, code=[f"0{row % 9}" for row in X.index], day=20240101 + X.index % 28)
+    stated = {"zip": "category", "code": "number", "day": "%Y%m%d"}
+    search = quick(n_trials=1, column_types=stated, ignore="amount", study_name="s").fit(X, y)
+    assert search.schema_.kind.tolist() == ["number", "number", "category", "unused", "category", "number", "date"]
+    assert costopt.CostObjective(X, y, COSTS, column_types=stated) is not None
+    with pytest.raises(ValueError, match="changed: column_types"):
+        quick(ignore="amount", study_name="s").fit(X, y)
+
+
+def test_a_transformer_that_refuses_dates_gets_them_as_numbers():
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(400) * 3, "D"))
+    X, search = decided_by(days.dt.strftime("%d %b %Y"), days > "2022-06-01", preprocessor=StandardScaler())
+    assert search.predict(X[:2].assign(c=["2020-05-05", "2023-01-01"])).tolist() == ["good", "bad"]
+
+
+@pytest.mark.filterwarnings("ignore:.*identifier")
+def test_a_transformer_that_reads_text_itself_still_gets_text():
+    X, y = loans()
+    own = FunctionTransformer(lambda table: table.debt.str.removeprefix("$").astype(float).to_frame())
+    with pytest.warns(UserWarning, match="so it gets them as written"):
+        search = quick(n_trials=1, preprocessor=own).fit(X.assign(debt=X.debt.map("${:.3f}".format)), y)
+    assert search.predict(X[:2].assign(debt=["$-3", "$3"])).tolist() == ["good", "bad"]
+
+
+def test_a_preprocessor_gets_the_dtypes_of_training():
+    X = pd.DataFrame(
+        {"tier": pd.Categorical([3, 1], [3, 2, 1], True), "n": [1, 2], "ok": [True, False], "t": ["", "01"]}
+    )
+    found = Schema.fit(X, for_preprocessor=True).typed(X.astype(str).assign(t=[np.nan, 1]))
+    pd.testing.assert_frame_equal(found, X)
+
+
+def sentences(y):
+    random = np.random.default_rng(0)
+    words = ["call", "back", "paid", "card", "note", "said", "the", "was", "soon", "bank"]
+    clue = np.where((y == "bad") == (random.random(len(y)) < 0.9), "overdue", "settled")
+    return [" ".join([*random.choice(words, 5), one]) for one in clue]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda y: np.arange(600.0), "identifier"),
+        (lambda y: np.random.default_rng(0).integers(10**10, 10**11, 600), "identifier"),
+        (sentences, "free text"),
+        (lambda y: y.map({"bad": "charged off", "good": "paid"}), "gives the label away"),
+        (lambda y: np.where(y == "bad", np.random.default_rng(0).lognormal(size=600), 0), "gives the label away"),
+        (lambda y: np.where(y == "bad", np.random.default_rng(0).normal(size=600), np.nan), "gives the label away"),
+    ],
+)
+def test_ruinous_columns_are_warned_of_unless_a_preprocessor_drops_them(make, message):
+    X, y = loans()
+    for preprocessor in (None, FunctionTransformer()):
+        with pytest.warns(UserWarning, match=rf"'extra'.*{message}.*ignore=\['extra'\]"):
+            search = quick(n_trials=1, preprocessor=preprocessor).fit(X.assign(extra=make(y)), y)
+        assert message in search.schema_.note["extra"]
+    quick(n_trials=1, preprocessor=make_column_transformer((OneHotEncoder(), ["region"]))).fit(
+        X.assign(extra=make(y)), y
+    )
+
+
+def test_the_recipe_for_free_text_learns_from_the_words():
+    X, y = loans()
+    X = X.assign(notes=sentences(y))
+    recipe = make_column_transformer((TfidfVectorizer(), "notes"), remainder="passthrough", sparse_threshold=0)
+    search = quick(n_trials=1, preprocessor=recipe).fit(X, y)
+    assert search.best_cost_ < 0.7 * quick(n_trials=1, ignore="notes").fit(X, y).best_cost_
+    assert len(search.predict(X[:1].assign(notes="words never seen"))) == 1
