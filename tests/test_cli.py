@@ -166,7 +166,9 @@ def test_a_point_among_decimal_commas_is_read_only_as_the_flags_say():
     assert_refused(tune(content, "--decimal", ","), "'amount'", "--thousands")
     assert tune(content, "--decimal", ",", "--thousands", ".").exit_code == 0
     assert "--thousands" in run("predict", "model", "data.csv", "--decimal", ",").stderr
-    found = pd.read_csv(io.StringIO(run("predict", "model", "data.csv", "--decimal", ",", "--thousands", ".").stdout))
+    found = pd.read_csv(
+        io.StringIO(run("predict", "model", "data.csv", "--decimal", ",", "--thousands", ".").stdout), na_filter=False
+    )
     assert found.decision.tolist() == costopt.load("model").predict(X.assign(amount=(X.amount * 1000).round())).tolist()
 
 

@@ -46,7 +46,8 @@ def test_a_trials_value_is_the_cost_of_its_out_of_fold_decisions():
     assert search.best_cost_ == pytest.approx((confusion_matrix(y, decisions) * [[0, 5], [1, 0]]).sum() / 600)
 
 
-def test_progress_shows_the_best_cost(capfd):
+def test_progress_shows_the_best_cost_on_a_terminal(capfd, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     quick(verbose=1).fit(*loans())
     out, err = capfd.readouterr()
     assert "best cost" in err and "3/3" in err and out.startswith("Estimated cost per row")

@@ -14,7 +14,6 @@ import numpy as np
 import optuna
 import pytest
 import sqlalchemy
-from click.testing import CliRunner
 from optuna.distributions import CategoricalDistribution
 from support import (
     COSTS,
@@ -28,13 +27,14 @@ from support import (
     mlflow_client,
     mlflow_process,
     quick,
+    run,
     start_python,
     wait_until,
 )
 
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
-from costopt.cli.main import main
+from costopt.tracking.local_store import local_uri
 
 X, y = loans()
 X = X.assign(
@@ -57,7 +57,7 @@ def tracked(tmp_path_factory):
         patch.chdir(folder)
         search = quick(PER_ROW, n_trials=12, tracking=True, study_name="loans", search_space=space).fit(X, y)
     assert all("Trial" in str(warning.message) for warning in warned if warning.category is UserWarning)
-    search.folder, search.uri = folder, f"sqlite:///{folder.parent}/é 100%2520 %3F/mlruns/mlflow.db"
+    search.folder, search.uri = folder, local_uri(folder / "mlruns")
     return search
 
 
@@ -214,7 +214,7 @@ def test_any_characters_in_labels_and_names(no_pictures):
     client.delete_experiment(parent.info.experiment_id)
     with pytest.raises(ValueError, match="has been deleted.*restore_experiment"):
         quick(tracking=tracker).fit(*loans())
-    assert "has been deleted" in CliRunner().invoke(main, ["sync", "../a b'"]).stderr
+    assert "has been deleted" in run("sync", "../a b'").stderr
 
 
 def test_the_users_mlflow_state_is_left_alone_and_their_registry_takes_the_model():

@@ -151,4 +151,4 @@ def test_a_preprocessor_loads_only_with_its_types_named():
     search.best_estimator_.save("model")
     with pytest.raises(ValueError, match="not trusted.*test_weights_and_groups.doubled"):
         costopt.load("model")
-    assert_survives_saving(search, X, trusted=["test_weights_and_groups.doubled"])
+    assert_survives_saving(search, X, trusted=[doubled])

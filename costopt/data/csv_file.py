@@ -58,8 +58,10 @@ class CsvFile:
         self._width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
         self._block_bytes = max(_BLOCK_BYTES, 200 * max(map(len, lines)))
         self.names = [str(number + 1) for number in range(self._width)] if dialect.no_header else rows[0][1]
-        with path.open("rb") as stream:  # Without any, no cell spans lines, and Arrow is much faster.
-            self._has_quotes = any(b'"' in block for block in iter(lambda: stream.read(2**18), b""))
+        # Arrow is much faster if it knows that no cell spans lines, and that all the text is valid.
+        with path.open("rb") as stream:
+            seen = {(b'"' in block, block.isascii()) for block in iter(lambda: stream.read(2**18), b"")}
+        self._has_quotes, self._is_ascii = any(quote for quote, _ in seen), all(plain for _, plain in seen)
         self.problems: list[str] = []
         if not dialect.no_header:
             self._check_header(rows[0][0], data)
@@ -151,7 +153,10 @@ class CsvFile:
                 invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(positions, pa.string()), null_values=self._missing, strings_can_be_null=True
+                column_types=dict.fromkeys(positions, pa.string()),
+                null_values=self._missing,
+                strings_can_be_null=True,
+                check_utf8=not self._is_ascii,
             ),
         )
         try:

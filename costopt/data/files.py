@@ -103,7 +103,8 @@ class TableFile:
 
     def _read_text(self, file: CsvFile, names: Collection[str], text: set[str]) -> pd.DataFrame:
         parts: dict[str, list[Any]] = {name: [] for name in names}
-        positions, index, too_late = {name: self.names.index(name) for name in names}, [], False
+        index: list[Any] = []
+        positions, too_late = {name: self.names.index(name) for name in names}, False
         for lines, columns in file.blocks():
             if not index:  # A cast is slow to fail, so a few cells are tried first.
                 text |= {

@@ -107,7 +107,7 @@ class Inference:
         text = self._distinct_text()
         if len(text) == 0:
             return self._empty() if self.column.dropna().astype(str).str.strip().eq("").all() else self._category()
-        if not self.parse_text:
+        if not self.parse_text or not matches(text, r"(?i)\d|^(true|false)$").any():
             return self._category()
         is_amount = ~np.isnan(parse_amounts(text, decimal_mark(text)))
         if matches(text, r"^0\d+$").any():

@@ -224,12 +224,11 @@ def test_a_transformer_that_refuses_dates_gets_them_as_numbers():
     assert search.predict(X[:2].assign(c=["2020-05-05", "2023-01-01"])).tolist() == ["good", "bad"]
 
 
-@pytest.mark.filterwarnings("ignore:.*identifier")
 def test_a_transformer_that_reads_text_itself_still_gets_text():
     X, y = loans()
     own = FunctionTransformer(lambda table: table.debt.str.removeprefix("$").astype(float).to_frame())
     with pytest.warns(UserWarning, match="so it gets them as written"):
-        search = quick(n_trials=1, preprocessor=own).fit(X.assign(debt=X.debt.map("${:.3f}".format)), y)
+        search = quick(n_trials=1, preprocessor=own).fit(X.assign(debt=X.debt.map("${:.1f}".format)), y)
     assert search.predict(X[:2].assign(debt=["$-3", "$3"])).tolist() == ["good", "bad"]
 
 
