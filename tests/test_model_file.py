@@ -125,6 +125,7 @@ def test_a_changed_booster_is_noticed(saved):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX resource limits")
+@pytest.mark.slow
 def test_refusals_past_the_limits_are_quick_under_a_cap_on_memory_and_time(saved):
     manifest = json.loads(members(saved)["model.json"])
     Path(with_manifest(saved, manifest | {"boosters": manifest["boosters"] * 1000})).rename("many")
@@ -174,6 +175,7 @@ in_one_folder = settings(max_examples=200, suppress_health_check=[HealthCheck.fu
 
 @in_one_folder
 @given(st.integers(0, 10**9), st.sampled_from(["flip", "cut", "insert"]))
+@pytest.mark.slow
 def test_a_file_with_damaged_bytes_loads_or_is_refused(saved, seed, damage):
     content, chance = bytearray(saved.read_bytes()), random.Random(seed)
     at = chance.choice([chance.randrange(len(content)), len(content) - 1 - chance.randrange(400)])
@@ -194,6 +196,7 @@ def places(node):
 ODD_VALUES = [None, True, -1, 0, 7, 1e308, 10**400, float("nan"), "", "x", [], {}, [[1]], "delete"]
 
 
+@pytest.mark.slow
 def test_a_manifest_with_any_value_changed_loads_or_is_refused(saved):
     original, chance = json.loads(members(saved)["model.json"]), random.Random(0)
     for place in range(len(list(places(original)))):
