@@ -30,7 +30,7 @@ def run_study(folder, name):
 
 
 def stored_study(folder, name):
-    from costopt.search.storage import JOURNAL, Store, study_folder
+    from costopt.search.storage.store import JOURNAL, Store, study_folder
 
     journal = study_folder(Path(folder) / "mlruns", name) / JOURNAL
     store = Store.open(journal) if journal.exists() else None
@@ -76,7 +76,7 @@ def kill_repeatedly(folder, n_kills, script=run_study, seed=0):
     context.set_forkserver_preload(
         [
             "costopt.estimators.search_cv",
-            "costopt.tracking.tracker",
+            "costopt.tracking.callback",
             "costopt.reporting.report",
             "mlflow.store.tracking.sqlalchemy_store",
         ]

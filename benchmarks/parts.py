@@ -27,9 +27,9 @@ from data import generated, geometric_mean, names, split, untracked
 from threadpoolctl import threadpool_limits
 
 import costopt
-from costopt.decisions.policy import Policy
-from costopt.search import runner
-from costopt.tracking.tracked_study import TrackedStudy
+from costopt.decisions.threshold_modes import ThresholdMode
+from costopt.search import scheduler
+from costopt.tracking.study_logger import StudyLogger
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
@@ -125,15 +125,15 @@ def tracking(_):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         code = (
             "import costopt.estimators.search_cv, time; started = time.perf_counter(); "
-            "import costopt.tracking.tracker; print(time.perf_counter() - started)"
+            "import costopt.tracking.callback; print(time.perf_counter() - started)"
         )
         importing = float(subprocess.check_output([sys.executable, "-c", code]))
-        with time_inside(TrackedStudy, "open") as creating:
+        with time_inside(StudyLogger, "open") as creating:
             untracked(costs, tracking=True, n_trials=1).fit(X, y)
         yield f"start-up: {importing:.1f} s to import MLflow, {creating[0]:.1f} s to create its database"
         for n_jobs in (1, 2):
             off = on = 0.0
-            with time_inside(TrackedStudy, "_pack") as packing, time_inside(TrackedStudy, "close") as closing:
+            with time_inside(StudyLogger, "_pack") as packing, time_inside(StudyLogger, "close") as closing:
                 for seed in range(n_seeds):
                     off += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed).fit, X, y)
                     on += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed, tracking=True).fit, X, y)
@@ -155,7 +155,7 @@ def outage(_):
                     deaf.listen()
                 uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
                 off = seconds(untracked(costs, n_trials=10).fit, X, y)
-                with time_inside(TrackedStudy, "_pack") as packing:
+                with time_inside(StudyLogger, "_pack") as packing:
                     on = seconds(untracked(costs, n_trials=10, tracking=uri).fit, X, y)
             yield f"a server that {fault} adds {on - off:.1f} s, of which {packing[0]:.1f} s is drawing the report"
 
@@ -172,7 +172,7 @@ def thresholds(_):
 def letter(folder):
     task = split(folder, "letter", 3)
     search = untracked(task.costs)
-    with time_inside(Policy, "settle") as settling:
+    with time_inside(ThresholdMode, "settle") as settling:
         whole = seconds(search.fit, task.X_train, task.y_train)
     proba = search.predict_proba(task.X_test[:3000])
     alone = seconds(lambda: costopt.tune_thresholds(task.y_test[:3000], proba, task.costs, classes=search.classes_))
@@ -302,7 +302,7 @@ def dask(_):
             untracked(costs, client=client, n_trials=4).fit(X[:500], y[:500])
             search = untracked(costs, client=client)
             # The process's CPU time includes the scheduler's, which runs in it.
-            with time_inside(runner.Runner, "run", time.process_time) as coordinating:
+            with time_inside(scheduler.TrialScheduler, "run", time.process_time) as coordinating:
                 taken[n_workers] = seconds(search.fit, X, y)
         if n_workers == 1:
             own, per_trial = coordinating[0] / 50, taken[1] / 50

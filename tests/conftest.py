@@ -9,7 +9,7 @@ for inherited in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_EXPERIM
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from support import skip_pictures  # noqa: E402
+from support import free_port, skip_pictures, tracking_server  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -44,3 +44,11 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=path, args=[*quiet, offline])
         yield browser
         browser.close()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    port = free_port()
+    with tracking_server(tmp_path_factory.mktemp("server"), port) as process:
+        process.uri = f"http://127.0.0.1:{port}"
+        yield process

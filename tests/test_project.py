@@ -13,7 +13,7 @@ from support import REPOSITORY, loans
 
 import costopt
 
-LAYERS = ["decisions", "data", "training", "search", "reporting", "tracking", "estimators", "cli"]
+LAYERS = ["decisions", "data", "model", "learners", "search", "reporting", "tracking", "estimators", "cli"]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
@@ -27,10 +27,10 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    found = [name for path in (REPOSITORY / "costopt" / layer).glob("*.py") for name in imports(path)]
+    found = [name for path in (REPOSITORY / "costopt" / layer).rglob("*.py") for name in imports(path)]
     own, libraries = {name[1] for name in found if name[0] == "costopt" and name[1:]}, {name[0] for name in found}
     assert own - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
-    assert ("xgboost" in libraries, "mlflow" in libraries) == (layer == "training", layer == "tracking")
+    assert ("xgboost" in libraries, "mlflow" in libraries) == (layer in ("model", "learners"), layer == "tracking")
 
 
 def test_every_export_exists():

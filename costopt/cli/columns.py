@@ -15,7 +15,7 @@ from costopt.decisions.amounts import cells_as_text, matches, parse_amounts, rea
 from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.labels import listed
-from costopt.training.model import CostModel, parts_of
+from costopt.model.cost_model import CostModel
 
 
 def raise_problems(problems: Sequence[str]) -> None:
@@ -110,7 +110,7 @@ class ModelColumns:
     """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them."""
 
     def __init__(self, file: TableFile, model: CostModel) -> None:
-        self._file, self._schema, self._costs = file, parts_of(model).ensemble.schema, cost_columns(model.costs)
+        self._file, self._schema, self._costs = file, model.input_schema_, cost_columns(model.costs)
         inputs, needed = self._schema.inputs, list(dict.fromkeys([*self._schema.required, *self._costs]))
         self.sources = {name: name for name in needed}
         has_its_names = set(needed) <= set(file.names) and (inputs.named or not file.dialect.no_header)
@@ -125,7 +125,6 @@ class ModelColumns:
         self._unread: dict[str, tuple[pd.Series, int]] = {}
         self._errors: dict[str, None] = {}
         self._new_levels: dict[str, Counter[str]] = {}
-        self._has_preprocessor = parts_of(model).ensemble.members[0].features.preprocessor is not None
         self._n_rows = 0
 
     def chunks(self, others: Collection[str] = ()) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
@@ -138,7 +137,7 @@ class ModelColumns:
 
     def _column(self, name: str, column: pd.Series) -> pd.Series:
         own = self._schema.by_name.get(name)
-        if isinstance(own, CategoryColumn) and not self._has_preprocessor:
+        if isinstance(own, CategoryColumn):
             seen = self._new_levels.setdefault(name, Counter())
             for level, count in own.unseen(column).astype(object).value_counts().items():
                 seen[level if level in seen or len(seen) < 100 else ""] += count

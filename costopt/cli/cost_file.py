@@ -14,9 +14,9 @@ from costopt.data.files import open_table
 from costopt.decisions.amounts import cells_as_text, matches, parse_amounts
 from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import Column, CostMatrix
-from costopt.decisions.documents import parse_json
+from costopt.decisions.json_input import parse_json
 from costopt.decisions.labels import Label
-from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
+from costopt.decisions.size_limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
 
 
 def cost_cell(text: str, dialect: Dialect) -> float | str:

@@ -10,7 +10,7 @@ import pandas as pd
 from costopt.data.columns import level_text
 from costopt.data.files import TableFile
 from costopt.decisions.labels import Label, listed
-from costopt.decisions.limits import MAX_CLASSES
+from costopt.decisions.size_limits import MAX_CLASSES
 
 
 def read_labels(file: TableFile, labels: pd.Series) -> tuple[pd.Series, list[str]]:

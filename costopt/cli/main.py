@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from costopt._version import __version__
+from costopt.cli.predict import evaluate, predict
 from costopt.cli.runs import sync, ui
 from costopt.cli.tune import tune
-from costopt.cli.use import evaluate, predict
 
 _FLAGS = {
     r"pass ignore=\[(.*)\]": r"pass --ignore \1",

@@ -173,7 +173,9 @@ class CategoryColumn(ColumnType):
         return typed if self.dtype == "object" or typed.isna().all() else typed.infer_objects()
 
     def unseen(self, column: pd.Series) -> pd.Series:
-        """The cells whose level training never had."""
+        """The cells whose level training never had. For a preprocessor not all levels are kept, so none are given."""
+        if self.values or not self.levels:
+            return column[:0]
         rows, cells = _factorized(column)
         return column[np.array([bool(level) and level not in self._codes for level in self._levels_of(cells)])[rows]]
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from costopt.decisions.any_classifier import warn_if_one_action_always_wins
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.costs import CostMatrix, bind, cost_array, named_positive
 from costopt.decisions.labels import (
@@ -18,8 +19,8 @@ from costopt.decisions.labels import (
     require_several_classes,
 )
 from costopt.decisions.rule import cost_rows
+from costopt.decisions.sample import Sample
 from costopt.decisions.tables import Table, as_table, take_rows
-from costopt.decisions.tuning import warn_if_one_action_always_wins
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,11 @@ class Dataset:
     @property
     def labels(self) -> NDArray[Any]:
         return label_array(self.matrix.classes)[self.y]
+
+    def sample(self, rows: Ints, proba: Floats) -> Sample:
+        """Without groups each row is its own, since a splitter may hold a row out more than once."""
+        groups = rows if self.groups is None else self.groups[rows]
+        return Sample(self.y[rows], proba, cost_rows(self.costs, rows), take(self.weights, rows), groups)
 
     def rows(self, rows: Ints) -> "Dataset":
         table, costs = take_rows(self.table, rows), cost_rows(self.costs, rows)

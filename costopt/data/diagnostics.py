@@ -13,9 +13,8 @@ from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.tables import Table
 
 _FEWEST_ROWS, _ROWS_PER_CLASS = 30, 1_000
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key)|^unnamed: 0|^column 1|^(row|customer|account|policy)[ _]?(no|number))$|[a-z](Id|ID)$"
-)
+_NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
+_IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
 # The best single column of any benchmark table gets far fewer of the rows right than this.
 _GIVES_AWAY = 0.98
 

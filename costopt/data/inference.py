@@ -47,7 +47,7 @@ from costopt.decisions.amounts import (
     without_missing_words,
 )
 from costopt.decisions.labels import listed
-from costopt.decisions.limits import MAX_LEVELS
+from costopt.decisions.size_limits import MAX_LEVELS
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from costopt.data.column_names import Inputs
 from costopt.data.columns import ColumnType, DateColumn, DurationColumn, EmptyColumn, NumberColumn, column_from_json
 from costopt.data.encoding import Encoder, raise_together, sparse_columns
 from costopt.data.fingerprint import fingerprint
 from costopt.data.inference import Inference, format_1_column, holds_numbers
-from costopt.data.inputs import Inputs
 from costopt.decisions.amounts import cells_as_text, decimal_mark
 from costopt.decisions.labels import listed
 from costopt.decisions.tables import Table, column_names, column_of

@@ -1,8 +1,9 @@
 """Array types, and the few numerical helpers that every layer shares."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,17 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 NUMBER = Real | Decimal
+
+
+class ArrayRecord:
+    """A dataclass that is stored as JSON, with lists for its arrays."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{name: np.array(one, float) if isinstance(one, list) else one for name, one in stored.items()})
 
 
 def unmasked(values: Any) -> Any:
@@ -26,6 +38,11 @@ def take(values: NDArray[Any] | None, rows: Any) -> NDArray[Any] | None:
 
 def mean(values: NDArray[Any], weights: Floats | None) -> float:
     return float(np.average(values, weights=weights))
+
+
+def by_class(margins: Floats) -> Floats:
+    """With two classes, XGBoost and scikit-learn give one margin, for the second."""
+    return np.column_stack([np.zeros_like(margins), margins]) if margins.ndim == 1 else margins
 
 
 def row_sums(values: Floats) -> Floats:

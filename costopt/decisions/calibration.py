@@ -1,12 +1,10 @@
 """Temperature and bias: the map from a model's margins to probabilities of the true classes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints, log_softmax, row_sums, softmax
+from costopt.decisions.arrays import ArrayRecord, Floats, Ints, log_softmax, row_sums, softmax
 
 # A weak pull towards leaving the margins alone, which keeps separable rows and absent classes finite.
 _SLOPE_PRIOR, _BIAS_PRIOR = 2.0, 0.5
@@ -14,7 +12,7 @@ _LEAST_SLOPE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(ArrayRecord):
     """softmax(slope × margins + bias)."""
 
     slope: float
@@ -22,13 +20,6 @@ class Calibration:
 
     def proba(self, margins: Floats) -> Floats:
         return softmax(self.slope * margins.astype(float) + self.bias)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"slope": self.slope, "bias": self.bias.tolist()}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Calibration":
-        return cls(float(stored["slope"]), np.array(stored["bias"], dtype=float))
 
 
 def fit_calibration(margins: Floats, y: Ints, weights: Floats | None = None) -> Calibration:

@@ -10,8 +10,8 @@ import pandas as pd
 from costopt.decisions.amounts import read_numbers
 from costopt.decisions.arrays import NUMBER, Floats
 from costopt.decisions.labels import Label, in_order, listed, plain_label, positions
-from costopt.decisions.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt.decisions.rule import class_scale, theoretical_thresholds
+from costopt.decisions.size_limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt.decisions.tables import column_of
 
 _SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."

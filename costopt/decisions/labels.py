@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt.decisions.arrays import Floats, Ints, unmasked
-from costopt.decisions.limits import MAX_CLASSES
+from costopt.decisions.size_limits import MAX_CLASSES
 
 Label: TypeAlias = str | int | float | bool
 

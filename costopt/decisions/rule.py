@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from costopt.decisions.arrays import NUMBER, Floats, Ints, mean
+from costopt.decisions.arrays import NUMBER, ArrayRecord, Floats, Ints, mean
 from costopt.decisions.labels import Label, listed
 
 RULES = ("expected_cost", "ratio")
@@ -91,7 +91,7 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class Rule(ArrayRecord):
     """Decide argmin_a Σ_j (π_j / c_j) S(j, a), where S is the regret over its scale.
 
     Under the ratio rule S is 1 − I. `prices` are what constraints add to the costs before the regret is taken.
@@ -120,7 +120,7 @@ class Rule:
         return self.with_thresholds(normalised(self.thresholds**share * theoretical ** (1 - share)))
 
     def costs_as_seen(self, costs: Floats) -> Floats:
-        """The ratio rule sees every error on a class as equally dear."""
+        """The ratio rule sees every error on a class as equally costly."""
         return self.scale[:, None] * (1 - np.eye(len(self.scale))) if self.kind == "ratio" else costs
 
     def shape(self, costs: Floats) -> Floats:
@@ -134,18 +134,3 @@ class Rule:
 
     def decide(self, proba: Floats, costs: Floats) -> Ints:
         return cheapest(self.scores(proba, costs))
-
-    def to_json(self) -> dict[str, Any]:
-        prices = None if self.prices is None else self.prices.tolist()
-        return {
-            "kind": self.kind,
-            "thresholds": self.thresholds.tolist(),
-            "scale": self.scale.tolist(),
-            "prices": prices,
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Rule":
-        prices = None if stored["prices"] is None else np.array(stored["prices"], dtype=float)
-        thresholds, scale = (np.array(stored[key], dtype=float) for key in ("thresholds", "scale"))
-        return cls(stored["kind"], thresholds, scale, prices)

@@ -16,9 +16,11 @@ class Sample:
     proba: Floats
     costs: Floats
     weights: Floats | None = None
+    groups: Ints | None = None  # Rows of one group are not independent.
 
     def rows(self, rows: Any) -> "Sample":
-        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), take(self.weights, rows))
+        weights, groups = take(self.weights, rows), take(self.groups, rows)
+        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), weights, groups)
 
     def decide(self, rule: Rule) -> Ints:
         return rule.decide(self.proba, self.costs)

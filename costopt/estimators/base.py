@@ -4,29 +4,45 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
 
-from costopt.data.inputs import Inputs
+from costopt.decisions.arrays import Floats
 from costopt.decisions.costs import CostMatrix
-from costopt.decisions.labels import label_array
-from costopt.decisions.tuning import mean_cost
 from costopt.estimators.recoding import classes_of_caller, refuse_recoded
+from costopt.model.cost_model import CostModel
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):
     costs: CostMatrix
-    _bound_costs: CostMatrix
-    _inputs: Inputs
     _outer_classes: list[Any] | None = None
 
-    def predict(self, X: Any) -> Any:
-        raise NotImplementedError
+    def __cost_model__(self) -> CostModel:
+        check_is_fitted(self)
+        return self._model
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The action for each row."""
+        return self.__cost_model__().predict(X)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities of the true classes, in the order of `classes_`."""
+        return self.__cost_model__().predict_proba(X)
+
+    def expected_costs(self, X: Any) -> pd.DataFrame:
+        """Each action's expected cost on each row, for ranking a queue."""
+        return self.__cost_model__().expected_costs(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
-        decisions = self.predict(X)
-        return -mean_cost(y, decisions, self._bound_costs, X=self._inputs.align(X), sample_weight=sample_weight)
+        return self.__cost_model__().score(X, y, sample_weight)
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """A scikit-learn constructor only keeps each argument under its own name."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     def _costs_for(self, y: Any) -> CostMatrix:
         if getattr(y, "shape", (0,))[1:] == (1,):
@@ -42,9 +58,9 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
             cloned._outer_classes = classes
         return cloned
 
-    def _describe(self, costs: CostMatrix, inputs: Inputs) -> None:
-        self._bound_costs, self._inputs = costs, inputs
-        self.classes_, self.actions_ = label_array(costs.classes), label_array(costs.actions)
+    def _set_model(self, model: CostModel) -> None:
+        self._model, inputs = model, model.input_schema_.inputs
+        self.classes_, self.actions_, self.thresholds_ = model.classes_, model.actions_, model.thresholds_
         self.n_features_in_ = len(inputs.columns)
         if inputs.named:
             self.feature_names_in_ = np.array(inputs.columns, dtype=object)

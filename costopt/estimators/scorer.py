@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from costopt.decisions.any_classifier import mean_cost
 from costopt.decisions.costs import CostMatrix
-from costopt.decisions.tuning import mean_cost
 
 
 class _CostScorer:

@@ -4,33 +4,27 @@ import copy
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from costopt.data.atomic import atomic_write
-from costopt.decisions.arrays import Floats
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
 from costopt.estimators.base import CostClassifier
-from costopt.estimators.launch import Gathered, Launch
-from costopt.estimators.recoding import classes_of_caller
+from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, evaluate
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import summary_html, summary_text
-from costopt.search.budget import Budget
-from costopt.search.pools import count_cores
-from costopt.search.problem import Options, Problem
-from costopt.search.records import STUDY_FORMAT_VERSION
-from costopt.search.result import trial_table
+from costopt.search.config import Config
+from costopt.search.objective import Objective
+from costopt.search.result import StudyResult, trial_table
+from costopt.search.study_run import StudyRun
 from costopt.tracking.quiet import without_autologging
-from costopt.training.model import CostModel, parts_of
 
 
 class CostSearchCV(CostClassifier):
@@ -108,103 +102,56 @@ class CostSearchCV(CostClassifier):
         random_state: Any = None,
         verbose: int = 1,
     ) -> None:
-        self.costs = costs
-        self.strategy = strategy
-        self.n_bags = n_bags
-        self.thresholds = thresholds
-        self.rule = rule
-        self.constraints = constraints
-        self.search_space = search_space
-        self.n_trials = n_trials
-        self.timeout = timeout
-        self.patience = patience
-        self.cv = cv
-        self.refit = refit
-        self.preprocessor = preprocessor
-        self.sampler = sampler
-        self.pruner = pruner
-        self.ignore = ignore
-        self.column_types = column_types
-        self.study_name = study_name
-        self.storage = storage
-        self.if_exists = if_exists
-        self.tracking = tracking
-        self.client = client
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostSearchCV":
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
-        launch = Launch(
-            budget=Budget.checked(self.n_trials, self.timeout, self.patience),
-            cores=count_cores(self.n_jobs),
-            **{field.name: getattr(self, field.name) for field in fields(Launch) if hasattr(self, field.name)},
-        )
-        options = Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
-        gathered = Gathered()
+        run = StudyRun(config := Config.of(vars(self)))
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
         with threadpool_limits(1, "blas"):
             with without_autologging():
-                stored = launch.stored_spec()
-                version = stored["format_version"] if stored else STUDY_FORMAT_VERSION
-                seed = launch.seed(self.random_state, stored)
-                problem = Problem(X, y, self._costs_for(y), sample_weight, groups, options, seed, version)
+                objective = Objective(X, y, self._costs_for(y), sample_weight, groups, config, *run.seed_and_format())
+            open_logger = None
+            if config.tracking is not False:
+                from costopt.tracking.callback import logger_opener
+
+                open_logger = logger_opener(config.tracking)
             try:
-                launch.run(problem, gathered)
+                run.run(objective, open_logger)
             finally:
-                self._keep(gathered)
-        if self.verbose:
+                self._keep(run)
+        if config.verbose:
             hint = "\nSee every trial with: costopt ui" if self.model_uri_ else ""
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A cp1252 console lacks most characters.
             print((summary_text(self._result) + hint).encode(encoding, "backslashreplace").decode(encoding))
         return self
 
-    def _keep(self, gathered: Gathered) -> None:
-        if gathered.result is None or gathered.study is None:
+    def _keep(self, run: StudyRun) -> None:
+        if run.result is None or run.study is None:
             return
-        result = self._result = gathered.result
-        self._describe(result.model.costs, parts_of(result.model).ensemble.schema.inputs)
-        self.best_estimator_ = result.model
-        self.best_params_ = copy.deepcopy(result.params)
-        self.best_strategy_ = result.params["strategy"]
-        self.best_trial_ = result.number
-        self.best_cost_ = result.cv_cost
-        self.estimated_cost_ = result.estimate
-        self.thresholds_ = result.model.thresholds_
-        self.schema_ = result.model.schema_
-        self.cv_results_ = trial_table(result.trials)
-        self.study_, self.run_id_, self.model_uri_ = gathered.study, gathered.run_id, gathered.model_uri
+        result = self._result = run.result
+        self._set_model(result.model)
+        self.best_estimator_, self.schema_ = result.model, result.model.schema_
+        self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
+        self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
+        self.cv_results_, self.study_ = trial_table(result.trials), run.study
+        self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
 
-    @property
-    def _model(self) -> CostModel:
+    def __cost_model__(self) -> CostModel:
         check_is_fitted(self)
         return self.best_estimator_
 
+    def __study_result__(self) -> StudyResult:
+        check_is_fitted(self)
+        return self._result
+
     @property
     def feature_importances_(self) -> pd.Series:
-        return self._model.feature_importances_
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The action for each row."""
-        return self._model.predict(X)
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities of the true classes, in the order of `classes_`."""
-        return self._model.predict_proba(X)
-
-    def expected_costs(self, X: Any) -> pd.DataFrame:
-        """Each action's expected cost on each row, for ranking a queue."""
-        return self._model.expected_costs(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean cost per row, so that higher is better."""
-        return self._model.score(X, y, sample_weight)
+        return self.__cost_model__().feature_importances_
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
         """The cost, savings and confusion table on rows that the search has not seen."""
-        return evaluate(self._model, X, y, sample_weight, groups)
+        return evaluate(self, X, y, sample_weight, groups)
 
     def report(
         self, path: str | os.PathLike[str], X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -223,20 +170,16 @@ class CostSearchCV(CostClassifier):
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": summary_text(self._result), "text/html": summary_html(self._result)}
 
-    def _html_repr(self) -> str:
-        return summary_html(self._result) if hasattr(self, "_result") else super()._html_repr()
+    @property
+    def _repr_html_(self) -> Any:
+        return partial(summary_html, self._result) if hasattr(self, "_result") else super()._repr_html_
 
     def __sklearn_clone__(self) -> "CostSearchCV":
         """A connection is shared with a clone, since it cannot be copied."""
-        given = self.get_params(deep=False)
-        cloned = type(self)(
-            **{name: one if name in ("client", "storage") else clone(one, safe=False) for name, one in given.items()}
-        )
-        if (request := getattr(self, "_metadata_request", None)) is not None:  # What set_fit_request stored.
-            cloned._metadata_request = copy.deepcopy(request, {id(self): cloned})
-        if classes := self._outer_classes or classes_of_caller():
-            cloned._outer_classes = classes
-        return cloned
+        shared = {name: getattr(self, name) for name in ("client", "storage")}
+        bare = copy.copy(self)
+        bare.__dict__.update(dict.fromkeys(shared))
+        return super(CostSearchCV, bare).__sklearn_clone__().set_params(**shared)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,16 +8,15 @@ from scipy.special import expit, logit
 
 from costopt.decisions.arrays import Floats, mean
 from costopt.decisions.rule import Rule, normalised, row_costs
-from costopt.decisions.thresholds import threshold_line
+from costopt.decisions.threshold_search import threshold_line
 from costopt.reporting.scored import Scored, scored
-from costopt.training.model import parts_of
 
 _POINTS = 120
 
 
 def rule_of(rows: Scored) -> Rule:
     """A model that takes its highest score has no thresholds, so its curves pass through the theoretical ones."""
-    return parts_of(rows.model).decider.rule or rows.theoretical
+    return rows.model.rule_ or rows.theoretical
 
 
 def classes_shown(rows: Scored) -> list[int]:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from costopt.decisions.uncertainty import amount
+from costopt.decisions.intervals import amount
 from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
 from costopt.reporting.drawing import GREY, bars, figure, grid, legend, percent_tick, text
 from costopt.reporting.evaluation import summarise
@@ -99,7 +99,7 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
 
 
 def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """The cost if mistakes on one class really cost from half to twice what was stated. It shows the dearest six."""
+    """The cost if mistakes on one class really cost from half to twice what was stated. It shows the six costliest."""
     rows = scored(source, X, y, sample_weight)
     canvas, (panel,) = figure("If the stated costs are wrong")
     factors = 2 ** np.linspace(-1, 1, 5)

@@ -8,11 +8,10 @@ import pandas as pd
 
 from costopt.decisions.arrays import Floats, take
 from costopt.decisions.constraints import Bound, bind_constraints, confusion_table
+from costopt.decisions.intervals import Estimate, amount, mean_interval, share_interval
 from costopt.decisions.labels import Label
 from costopt.decisions.rule import average_cost, class_scale, row_costs
-from costopt.decisions.uncertainty import Estimate, amount, mean_interval, share_interval
 from costopt.reporting.scored import Scored, scored
-from costopt.training.model import parts_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,11 +128,9 @@ def summarise(rows: Scored) -> Evaluation:
     shape = len(matrix.classes), len(matrix.actions)
     classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
     charged = row_costs(costs, y, rows.decisions)
-    cost = mean_interval(charged, weights, rows.units, float(class_scale(costs, weights).max()))
-    averages, bounds = parts_of(rows.model).averages, bind_constraints(rows.model.constraints, matrix)
-    constants = averages.constants_by_cost(matrix)
-    allowed = [one for one in constants if all(averages.shares @ bound.excess[:, one] <= 1e-9 for bound in bounds)]
-    baseline, permitted = constants[0], (allowed or constants)[0]
+    cost = mean_interval(charged, weights, sample.groups, float(class_scale(costs, weights).max()))
+    bounds = bind_constraints(rows.model.constraints, matrix)
+    baseline, permitted = map(matrix.actions.index, rows.model.baselines_)
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     right = np.eye(shape[1])[rows.right_actions]
@@ -166,7 +163,7 @@ def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]
     y, decisions = rows.sample.y, rows.decisions
     base = row_costs(bound.base, y, decisions) > 0
     hits: Floats = row_costs(bound.counted, y, decisions)[base]
-    share = share_interval(hits, take(rows.sample.weights, base), take(rows.units, base))
+    share = share_interval(hits, take(rows.sample.weights, base), take(rows.sample.groups, base))
     verdict = "missed"
     if not base.any():
         verdict = "no rows to count"

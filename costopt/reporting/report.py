@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from costopt.decisions.constraints import Constraint, MaxRate, MinRecall
 from costopt.decisions.costs import Cell, Column
-from costopt.decisions.uncertainty import Estimate, amount
+from costopt.decisions.intervals import Estimate, amount
 from costopt.reporting import decision_plots, search_plots
 from costopt.reporting.curves import classes_shown
 from costopt.reporting.drawing import render
@@ -17,7 +17,6 @@ from costopt.reporting.evaluation import share_saved, summarise
 from costopt.reporting.scored import Scored
 from costopt.reporting.summary import trial_counts
 from costopt.search.result import StudyResult
-from costopt.training.model import parts_of
 
 _MOST_MISTAKES_LISTED = 8
 
@@ -47,7 +46,7 @@ def report_html(result: StudyResult, rows: Scored, figures: dict[str, Figure], n
         cost=result.estimate if rows.out_of_fold else Estimate(evaluation.cost, *evaluation.interval),
         share_saved=share_saved,
         cut_off=_cut_off(rows),
-        mistakes=_dearest_mistakes(rows, evaluation.confusion.to_numpy(), evaluation.confusion_cost.to_numpy()),
+        mistakes=_costliest_mistakes(rows, evaluation.confusion.to_numpy(), evaluation.confusion_cost.to_numpy()),
         limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
         trials=trial_counts(result),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
@@ -56,7 +55,7 @@ def report_html(result: StudyResult, rows: Scored, figures: dict[str, Figure], n
 
 def _cut_off(rows: Scored) -> dict[str, Any] | None:
     """The rule in one sentence, where it is that simple."""
-    costs, rule = rows.model.costs, parts_of(rows.model).decider.rule
+    costs, rule = rows.model.costs, rows.model.rule_
     if rule is None or len(costs.classes) > 2 or costs.actions != costs.classes:
         return None
     if not np.array_equal(rule.shape(rows.sample.costs), 1 - np.eye(2)):
@@ -65,7 +64,7 @@ def _cut_off(rows: Scored) -> dict[str, Any] | None:
     return {"label": costs.classes[flagged], "other": costs.classes[1 - flagged], "threshold": rule.thresholds[flagged]}
 
 
-def _dearest_mistakes(rows: Scored, counts: Any, money: Any) -> list[dict[str, Any]]:
+def _costliest_mistakes(rows: Scored, counts: Any, money: Any) -> list[dict[str, Any]]:
     costs = rows.model.costs
     outcomes = [
         {

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from costopt.decisions.arrays import Ints, take
+from costopt.decisions.arrays import Ints
 from costopt.decisions.labels import check_groups, check_weights, encode_labels
 from costopt.decisions.rule import Rule, regret
 from costopt.decisions.sample import Sample
-from costopt.training.model import CostModel, parts_of, predict_all
+from costopt.model.cost_model import CostModel
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
@@ -21,13 +21,11 @@ class Scored:
     model: CostModel
     sample: Sample
     decisions: Ints
-    units: Ints | None
     out_of_fold: bool
 
     @cached_property
     def theoretical(self) -> Rule:
-        parts = parts_of(self.model)
-        rule = parts.decider.rule
+        rule = self.model.rule_
         if rule is None or rule.prices is not None:
             return Rule.theoretical(rule.kind if rule else "expected_cost", self.sample.costs, self.sample.weights)
         return rule.shrunk(0.0)
@@ -44,14 +42,15 @@ class Scored:
 
 def result_in(source: Any) -> "StudyResult":
     """The study behind a fitted search."""
-    result = source if hasattr(source, "estimate") else getattr(source, "_result", None)
-    if result is None:
+    if not hasattr(source, "__study_result__"):
         raise TypeError(f"This needs a fitted CostSearchCV, not {source!r:.80}. A saved model does not keep its study.")
-    return result
+    return source.__study_result__()
 
 
 def model_in(source: Any) -> CostModel:
-    return source if isinstance(source, CostModel) else result_in(source).model
+    if not hasattr(source, "__cost_model__"):
+        raise TypeError(f"This needs a CostModel or one of costopt's fitted classifiers, not {source!r:.80}.")
+    return source.__cost_model__()
 
 
 def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Scored:
@@ -60,15 +59,13 @@ def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None,
         return source
     model = model_in(source)
     if X is None and y is None:
-        if isinstance(source, CostModel):
+        if not hasattr(source, "__study_result__"):
             raise ValueError("A model does not keep its training rows. Pass X and y that it has not seen.")
         result = result_in(source)
-        return Scored(model, result.sample, result.decisions, result.units, True)
-    prediction = predict_all(model, X)
+        return Scored(model, result.sample, result.decisions, True)
+    prediction = model.decide(X)
     n_rows = len(prediction.decisions)
-    weights = check_weights(sample_weight, n_rows)
-    sample = Sample(encode_labels(y, model.costs.classes, n_rows=n_rows), prediction.proba, prediction.costs, weights)
+    weights, true = check_weights(sample_weight, n_rows), encode_labels(y, model.costs.classes, n_rows=n_rows)
+    sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
     counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-    return Scored(
-        model, sample.rows(counted), prediction.decisions[counted], take(check_groups(groups, n_rows), counted), False
-    )
+    return Scored(model, sample.rows(counted), prediction.decisions[counted], False)

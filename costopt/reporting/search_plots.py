@@ -13,7 +13,7 @@ from optuna.trial import TrialState, create_trial
 from costopt.reporting.drawing import BLUE, GREY, ORANGE, bars, figure, grid, legend
 from costopt.reporting.scored import result_in
 from costopt.search.result import trial_table
-from costopt.search.storage import Store
+from costopt.search.storage.store import Store
 
 
 def history(search: Any) -> Figure:

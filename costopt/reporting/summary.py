@@ -3,13 +3,13 @@
 from collections import Counter
 from html import escape
 
+from costopt.decisions.intervals import amount
 from costopt.decisions.labels import listed
-from costopt.decisions.uncertainty import amount
+from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import comparison, summarise
 from costopt.reporting.scored import scored
-from costopt.search.records import STATE_NAMES
 from costopt.search.result import StudyResult
-from costopt.training.model import CostModel
+from costopt.search.storage.records import STATE_NAMES
 
 
 def trial_counts(result: StudyResult) -> dict[str, int]:

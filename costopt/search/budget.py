@@ -3,17 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
-from costopt.search.records import OUTCOME
-from costopt.training.parameters import whole_number
+from costopt.search.storage.records import OUTCOME
 
 COUNTED = (TrialState.COMPLETE, TrialState.PRUNED)
 # As a share of the score above the cost of perfect decisions.
-_REAL_IMPROVEMENT = 0.005
+_LEAST_IMPROVEMENT = 0.005
 
 
 @dataclass(frozen=True)
@@ -22,18 +19,6 @@ class Budget:
     timeout: float | None
     patience: int | None
     started: float = field(default_factory=time.monotonic)
-
-    @classmethod
-    def checked(cls, n_trials: Any, timeout: Any, patience: Any) -> "Budget":
-        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
-            raise ValueError(f"timeout must be a positive number of seconds, or None, not {timeout!r}.")
-        if n_trials is None and timeout is None and patience is None:
-            raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
-        return cls(
-            None if n_trials is None else whole_number(n_trials, "n_trials"),
-            None if timeout is None else float(timeout),
-            None if patience is None else whole_number(patience, "patience"),
-        )
 
     def is_met(self, trials: Sequence[FrozenTrial], least_cost: float) -> bool:
         counted = [trial for trial in trials if trial.state in COUNTED]
@@ -61,5 +46,5 @@ def _since_improvement(counted: Sequence[FrozenTrial], least_cost: float) -> int
         since += 1
         outcome = trial.user_attrs.get(OUTCOME)
         if outcome and (outcome["shortfall"], outcome["score"] - least_cost) < to_beat:
-            to_beat, since = (outcome["shortfall"], (outcome["score"] - least_cost) * (1 - _REAL_IMPROVEMENT)), 0
+            to_beat, since = (outcome["shortfall"], (outcome["score"] - least_cost) * (1 - _LEAST_IMPROVEMENT)), 0
     return since

@@ -8,16 +8,15 @@ from optuna.trial import FrozenTrial
 
 from costopt.decisions.arrays import Floats, Ints, mean
 from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.intervals import Estimate, mean_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
-from costopt.decisions.uncertainty import Estimate, mean_interval
-from costopt.search import records
+from costopt.learners.base import FoldFit
 from costopt.search.problem import Problem
-from costopt.search.records import Outcome
-from costopt.search.trial_run import winner_scores
-from costopt.training.boosting import by_class
-from costopt.training.trainer import FoldFit
+from costopt.search.storage import records
+from costopt.search.storage.records import Outcome
+from costopt.search.trial import winner_scores
 
 _MOST_CANDIDATES = 25
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
@@ -36,9 +35,9 @@ def estimate_cost(
     """`trials` is ranked. `fits`, `sample` and `decisions` are the winner's, over all the held-out rows."""
     winner, floor = trials[0][1], mean(sample.unavoidable, sample.weights)
     costs = row_costs(sample.costs, sample.y, decisions)
-    plain = mean_interval(costs, sample.weights, problem.units(problem.held), float(problem.trainer.scale.max()))
+    plain = mean_interval(costs, sample.weights, sample.groups, float(problem.trainer.scale.max()))
     regret = max(plain.value + _optimism_of_choices(problem, trials) - floor, 0.0)
-    # Constraints hold a part of the regret in place, but it is too small a correction to treat them apart.
+    # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
     value = floor + regret * (1 + winner.rounds_optimism) / (1 + _gain_from_all_rows(problem, fits))
     below, above = (plain.value - plain.low) * _WIDENING, (plain.high - plain.value) * _WIDENING
     return Estimate(value, max(value - below, float(sample.unavoidable.min())), value + above)
@@ -54,23 +53,23 @@ def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, O
     candidates = []
     for trial, outcome in [pair for pair in trials if not pair[1].shortfall][:_MOST_CANDIDATES]:
         margins = records.unpack_margins(trial.user_attrs[records.PREDICTIONS], n_classes)
-        sample = problem.sample(rows, outcome.decider.calibration.proba(margins))
+        sample = problem.data.sample(rows, outcome.decider.calibration.proba(margins))
         candidates.append((outcome.decider, sample, outcome.decider.decide(margins, sample.proba, sample.costs)))
     scores = np.array([winner_scores(problem, sample, decisions) for _, sample, decisions in candidates])
     _, first, winning = candidates[0]
     winning_costs = row_costs(first.costs, first.y, winning)
     weights = np.ones(len(rows)) if first.weights is None else first.weights
 
-    units = np.unique(problem.units(rows), return_inverse=True)[1]
+    units = np.unique(np.asarray(first.groups), return_inverse=True)[1]
     n_units, random = int(units.max()) + 1, np.random.default_rng(problem.seed)
     excess, charged = 0.0, 0.0
     for _ in range(int(np.clip(_DRAW_CELLS / (len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
         counts = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units]
         decider, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
-        mode = problem.policy.mode_for(decider.strategy)
-        if mode == "solve" or (problem.policy.bounds and mode != "sample"):
+        mode = problem.thresholding.mode_for(decider.learnt_costs)
+        if mode == "solve" or (problem.thresholding.bounds and mode != "sample"):
             drawn = sample.rows(np.repeat(np.arange(len(rows)), counts))
-            decisions = sample.decide(problem.policy.settle(drawn, mode).rule)
+            decisions = sample.decide(problem.thresholding.solve(drawn, mode).rule)
         left_out = weights * (counts == 0)
         excess += left_out @ (row_costs(sample.costs, sample.y, decisions) - winning_costs)
         charged += left_out.sum()
@@ -93,17 +92,12 @@ def _gain_from_all_rows(problem: Problem, fits: Sequence[FoldFit]) -> float:
     table = problem.schema.select(take_rows(problem.data.table, rows))
     features = [fold.features for fold in problem.trainer.folds]
     encoded = {one: one.transform(table, problem.schema) for one in set(features)}
-    by_model = np.array(
-        [
-            by_class(fit.booster.inplace_predict(encoded[one], predict_type="margin"))
-            for fit, one in zip(fits, features, strict=True)
-        ]
-    )
+    by_model = np.array([fit.predictor.margins(encoded[one]) for fit, one in zip(fits, features, strict=True)])
     # Compare two models that both trained on the row, or the difference would hold its label.
     each = np.arange(len(rows))
     scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
     margins = np.concatenate([fit.margins for fit in fits])[positions]
-    sample = problem.sample(np.tile(rows, 2), np.empty(0))
+    sample = problem.data.sample(np.tile(rows, 2), np.empty(0))
 
     def smoothed_regret(both_ways: Floats) -> float:
         calibrated = replace(sample, proba=fit_calibration(both_ways, sample.y, sample.weights).proba(both_ways))

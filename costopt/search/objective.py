@@ -1,118 +1,136 @@
-"""The Optuna plugin."""
+"""The one objective, which both `CostSearchCV` and a user's own study run."""
 
-import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
+import numpy as np
 import optuna
-from optuna.trial import FrozenTrial
 
-from costopt.data.seeds import seed_from
-from costopt.decisions.constraints import Constraint
-from costopt.decisions.costs import CostMatrix
-from costopt.decisions.uncertainty import Estimate
-from costopt.search import records
-from costopt.search.pools import LocalPool, count_cores
-from costopt.search.problem import Options, Problem
-from costopt.search.result import StudyResult, conclude, winner_of
-from costopt.search.spec import ESSENTIAL, adopt, stored_spec
-from costopt.search.trial_run import BestFits, TrialRun
-from costopt.training.boosting import check_device
-from costopt.training.model import CostModel
-
-# A callback is given the study but not its objective, and a tracker needs that to log the model.
-objectives: "weakref.WeakKeyDictionary[optuna.Study, CostObjective]" = weakref.WeakKeyDictionary()
-trials_started: "weakref.WeakKeyDictionary[optuna.Study, int]" = weakref.WeakKeyDictionary()
+from costopt.data.dataset import Dataset
+from costopt.decisions.constraints import UnmetConstraints
+from costopt.learners.base import FoldFit
+from costopt.search.config import Config
+from costopt.search.estimate import estimate_cost
+from costopt.search.final_model import fit_final_model, refit_folds
+from costopt.search.problem import Problem
+from costopt.search.result import StudyResult
+from costopt.search.space import THRESHOLD_PREFIX
+from costopt.search.storage import records
+from costopt.search.storage.records import STUDY_FORMAT_VERSION, Outcome
+from costopt.search.storage.spec import ESSENTIAL, store_or_check_spec, stored_spec
+from costopt.search.trial import TrialRun
+from costopt.search.winner import choose_winner
+from costopt.search.workers.local_pool import LocalPool, Pool
 
 
-class CostObjective:
-    """An Optuna objective: the cross-validated cost per row of XGBoost and its thresholds, to be minimised.
+class _Link:
+    """Optuna gives a callback the study but not its objective, so this is left on the `Study` object."""
 
-    The options are those of `CostSearchCV`. Without a `random_state` the seed is 0, so that every process that works
-    on a study draws the same folds.
-    """
+    def __init__(self, objective: "Objective | None" = None) -> None:
+        self.objective = objective
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Link, ()  # A pickled study does not take the data with it.
+
+
+def objective_of(study: optuna.Study) -> "Objective | None":
+    return getattr(study, "costopt_link", _Link()).objective
+
+
+class Objective:
     def __init__(
         self,
         X: Any,
         y: Any,
-        costs: CostMatrix,
-        *,
-        sample_weight: Any = None,
-        groups: Any = None,
-        strategy: str | Sequence[str] = "threshold",
-        n_bags: int = 10,
-        thresholds: str | Mapping[Any, float] = "auto",
-        rule: str = "expected_cost",
-        constraints: Sequence[Constraint] | None = None,
-        search_space: Mapping[str, Any] | None = None,
-        cv: Any = 5,
-        refit: str = "auto",
-        preprocessor: Any = None,
-        ignore: Any = None,
-        column_types: Mapping[Any, str] | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: Any = None,
+        costs: Any,
+        weights: Any,
+        groups: Any,
+        config: Config,
+        seed: int,
+        version: int = STUDY_FORMAT_VERSION,
     ) -> None:
-        check_device(device)
-        self._cores = count_cores(n_jobs)
-        options = Options(
-            strategy=strategy, n_bags=n_bags, thresholds=thresholds, rule=rule, constraints=constraints,
-            search_space=search_space, cv=cv, refit=refit, preprocessor=preprocessor, ignore=ignore, device=device,
-            column_types=column_types,
-        )  # fmt: skip
-        seed = 0 if random_state is None else seed_from(random_state)
-        self._arguments = X, y, costs, sample_weight, groups, options, seed
-        self._problem = Problem(*self._arguments)
-        self._best = BestFits()
-        self._concluded: tuple[Any, StudyResult] | None = None
+        self._arguments = X, y, costs, weights, groups, config, seed
+        data = Dataset.checked(X, y, costs, weights, groups)
+        self.problem = Problem(data, getattr(y, "name", None), config, seed, version)
+        self._best: tuple[Outcome, list[FoldFit]] | None = None
+        self._last_result: tuple[Any, StudyResult] | None = None
 
     def __call__(self, trial: optuna.Trial) -> float:
-        trials_started[trial.study] = trials_started.get(trial.study, 0) + 1
-        if objectives.get(trial.study) is not self:
-            self._adopt(trial.study)
-        with closing(LocalPool(self._problem.trainer, self._cores)) as pool:
-            try:
-                run, cost = TrialRun(self._problem, trial, pool, self._best), None
-                while cost is None:
-                    while len(run.jobs) < pool.width and run.submit_next():
-                        pass
-                    cost = run.advance()
-            except optuna.TrialPruned:
-                raise
-            except Exception as error:
-                trial.set_user_attr(records.ERROR, f"{type(error).__name__}: {error}"[:2000])
-                raise
+        try:
+            self._join(trial.study)
+            with closing(self.open_pool()) as pool:
+                run = self.start(trial, pool)
+                while (cost := run.advance(pool.width)) is None:
+                    pass
+        except BaseException as error:
+            if not isinstance(error, optuna.TrialPruned):
+                records.record_error(trial, error)
+                # Optuna calls no callback for a trial that raises, so a tracker finds the study here.
+                vars(error)["costopt_study"] = trial.study
+            raise
         return cost
 
-    def best_trial(self, study: optuna.Study) -> FrozenTrial:
-        """The trial that `best_model` is built from. It is ranked by a steadier score than `study.best_trial`."""
-        return winner_of(self._problem, study)[0][0]
+    def open_pool(self) -> Pool:
+        if self.problem.config.client is None:
+            return LocalPool(self.problem.trainer, self.problem.config.cores)
+        from costopt.search.workers.dask_pool import DaskPool
 
-    def best_model(self, study: optuna.Study) -> CostModel:
-        """The best trial's model. It is retrained if another process ran that trial."""
-        return result_of(self, study).model
+        return DaskPool(self.problem.trainer, self.problem.config.client)
 
-    def estimated_cost(self, study: optuna.Study) -> Estimate:
-        """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return result_of(self, study).estimate
+    def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
+        return TrialRun(self.problem, trial, pool, self._keep_if_best)
 
-    def _adopt(self, study: optuna.Study) -> None:
+    def result(self, study: optuna.Study, pool: Pool | None = None) -> StudyResult:
+        """Choose the winner, fit its model and estimate its cost."""
+        if pool is None:
+            self._join(study)
+        problem, finished = self.problem, records.finished(study)
+        state = study.study_name, [(trial.number, trial.datetime_start) for trial in finished]
+        if self._last_result is not None and self._last_result[0] == state:
+            return self._last_result[1]
+        ranked = choose_winner(problem, study)
+        (trial, outcome), best = ranked[0], self._best
+        with nullcontext(pool) if pool else closing(self.open_pool()) as working:
+            fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
+            model = fit_final_model(problem, outcome, fits, working)
+        margins = np.concatenate([fit.margins for fit in fits])
+        sample = problem.data.sample(problem.held, outcome.decider.calibration.proba(margins))
+        decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
+        moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
+        thresholds = {name: value for name, value in trial.params.items() if name.startswith(THRESHOLD_PREFIX)}
+        result = StudyResult(
+            trials=finished,
+            number=trial.number,
+            params=outcome.settings | thresholds,
+            cv_cost=outcome.cv_cost,
+            estimate=estimate_cost(problem, ranked, fits, sample, decisions),
+            model=model,
+            sample=sample,
+            decisions=decisions,
+            relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
+            n_rows=len(problem.data.y),
+        )
+        self._last_result = state, result
+        return result
+
+    def result_if_any(self, study: optuna.Study) -> StudyResult | None:
+        with suppress(UnmetConstraints):
+            return self.result(study) if records.ranked(records.finished(study)) else None
+        return None
+
+    def _keep_if_best(self, outcome: Outcome, fits: list[FoldFit]) -> None:
+        """Only the best trial's fold models are kept. If threads race here, the winner is merely trained again."""
+        best = self._best
+        if best is None or (outcome.shortfall, outcome.score) < (best[0].shortfall, best[0].score):
+            self._best = outcome, fits
+
+    def _join(self, study: optuna.Study) -> None:
+        version = (stored_spec(study) or {}).get("format_version", STUDY_FORMAT_VERSION)
+        if version != self.problem.format_version:
+            Objective.__init__(self, *self._arguments, version)
+        if objective_of(study) is self:
+            return
         if study.directions != [optuna.study.StudyDirection.MINIMIZE]:
             raise ValueError("CostObjective gives one cost, so create the study with direction='minimize'.")
-        version = (stored_spec(study) or {}).get("format_version", records.STUDY_FORMAT_VERSION)
-        if version != self._problem.format_version:
-            self._problem, self._best = Problem(*self._arguments, version), BestFits()
-        adopt(study, self._problem.spec, ESSENTIAL, "Give this objective a study of its own.")
-        objectives[study] = self
-
-
-def result_of(objective: CostObjective, study: optuna.Study) -> StudyResult:
-    objective._adopt(study)
-    state = study.study_name, [(trial.number, trial.datetime_start) for trial in records.finished(study)]
-    if objective._concluded is None or objective._concluded[0] != state:
-        with closing(LocalPool(objective._problem.trainer, objective._cores)) as pool:
-            objective._concluded = state, conclude(objective._problem, study, objective._best, pool, objective._cores)
-    return objective._concluded[1]
+        store_or_check_spec(study, self.problem.spec, ESSENTIAL, "Give this objective a study of its own.")
+        vars(study)["costopt_link"] = _Link(self)

@@ -3,11 +3,12 @@
 import sys
 
 from optuna import Study
+from optuna.trial import FrozenTrial
 from tqdm import tqdm
 
-from costopt.decisions.uncertainty import amount
+from costopt.decisions.intervals import amount
 from costopt.search.budget import COUNTED
-from costopt.search.records import OUTCOME
+from costopt.search.storage.records import OUTCOME
 
 
 class Progress:
@@ -15,10 +16,10 @@ class Progress:
         self._study = study
         shown = shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)  # A log file would fill with its frames.
         done = len(study.get_trials(deepcopy=False, states=COUNTED))
-        self._bar = tqdm(total=n_trials and max(n_trials, done), initial=done, unit="trial") if shown else None
+        self._bar = tqdm(total=n_trials and max(n_trials, done), initial=done, unit="trial", disable=not shown)
 
-    def update(self) -> None:
-        if self._bar is None:
+    def update(self, _: FrozenTrial) -> None:
+        if self._bar.disable:
             return
         trials = self._study.get_trials(deepcopy=False, states=COUNTED)
         outcomes = [trial.user_attrs[OUTCOME] for trial in trials if OUTCOME in trial.user_attrs]
@@ -28,5 +29,4 @@ class Progress:
         self._bar.update(len(trials) - self._bar.n)
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._bar.close()

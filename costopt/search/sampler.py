@@ -11,8 +11,8 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from costopt.search.records import OUTCOME
 from costopt.search.space import within
+from costopt.search.storage.records import OUTCOME
 
 
 class StartersThenTPE(BaseSampler):

@@ -9,15 +9,16 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from costopt.training.boosting import check_tree_parameter
-from costopt.training.parameters import (
+from costopt.learners.base import learner_named
+from costopt.learners.parameters import (
     TREE_PARAMETERS,
     check_own_parameter,
     standard_name,
     tree_parameters,
-    whole_number,
 )
-from costopt.training.trainer import Trainer
+from costopt.learners.trainer import Trainer
+from costopt.learners.xgboost_checks import check_tree_parameter
+from costopt.search.config import Config
 
 THRESHOLD_PREFIX = "threshold_"
 
@@ -57,16 +58,17 @@ class Space:
     chosen: dict[str, Any]
 
     @classmethod
-    def checked(cls, search_space: Any, strategy: Any, n_bags: Any, trainer: Trainer) -> "Space":
+    def checked(cls, config: Config, trainer: Trainer) -> "Space":
+        strategy = config.strategy
         strategies = list(dict.fromkeys(strategy)) if isinstance(strategy, list | tuple) and strategy else [strategy]
         for one in strategies:
-            check_own_parameter("strategy", one)
-        chosen = _standardised(search_space)
+            learner_named(one)
+        chosen = _standardised(config.search_space)
         for name, value in chosen.items():
             _check(name, value, trainer)
         default = {
             "strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0],
-            "n_bags": whole_number(n_bags, "n_bags"),
+            "n_bags": config.n_bags,
             **_TREES,
             "max_bin": 64 if len(trainer.data.y) < _ROWS_FOR_FINE_BINS else 256,
             "max_cat_to_onehot": _one_hot_limit(trainer),
@@ -110,7 +112,8 @@ def _one_hot_limit(trainer: Trainer) -> int | BaseDistribution:
 
 
 def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name != "n_bags" or settings["strategy"] == "metacost"}
+    uses_bags = "strategy" in settings and learner_named(settings["strategy"]).uses_bags
+    return {name: value for name, value in settings.items() if name != "n_bags" or uses_bags}
 
 
 def within(value: Any, distribution: BaseDistribution) -> bool:
@@ -175,7 +178,7 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
             "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
         )
     for one in _values(value):
-        check_own_parameter(name, one)
+        learner_named(one) if name == "strategy" else check_own_parameter(name, one)
     if name in TREE_PARAMETERS and not isinstance(value, BaseDistribution):
         check_tree_parameter(name, value, "cpu" if name != "sampling_method" else trainer.device)
 

@@ -11,6 +11,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from costopt.search.storage.store import default_root
 from costopt.tracking.local_store import local_uri, new_artifact_location, repair_paths, root_of
 
 DEFAULT_EXPERIMENT = "costopt"
@@ -31,12 +32,12 @@ class Destination:
 
     @classmethod
     def resolve(
-        cls, root: Path, uri: Any, experiment: str | None, run_name: str | None, tags: Mapping[str, Any] | None
+        cls, uri: Any, experiment: str | None, run_name: str | None, tags: Mapping[str, Any] | None
     ) -> "Destination":
         active, experiment_id = mlflow.active_run(), os.environ.get("MLFLOW_EXPERIMENT_ID")
         has_own = mlflow.is_tracking_uri_set() or active is not None or experiment_id is not None
         own = mlflow.get_tracking_uri() if has_own else None
-        uri = str(uri) if uri is not None else own or local_uri(root)
+        uri = str(uri) if uri is not None else own or local_uri(default_root())
         if uri != own:
             active, experiment_id = None, None  # They belong to another store.
         if active is not None:

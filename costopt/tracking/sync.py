@@ -7,12 +7,12 @@ from pathlib import Path
 import optuna
 
 from costopt.decisions.labels import listed
-from costopt.search import records
-from costopt.search.crew import Crew
-from costopt.search.storage import JOURNAL, Store
+from costopt.search.storage import records
+from costopt.search.storage.store import JOURNAL, Store
+from costopt.search.workers.registry import WorkerRegistry
 from costopt.tracking.destination import DEFAULT_EXPERIMENT, Destination
 from costopt.tracking.local_store import local_uri, repair_paths
-from costopt.tracking.tracked_study import TRACKING, TrackedStudy
+from costopt.tracking.study_logger import TRACKING, StudyLogger
 
 
 def sync(root: Path, name: str | None, storage: str | None, uri: str | None) -> Iterator[str]:
@@ -48,10 +48,9 @@ def _sync_study(study: optuna.Study, store: Store, root: Path, uri: str | None) 
     if not stored.get("experiment_id"):
         stored["experiment_name"] = stored.get("experiment_name") or DEFAULT_EXPERIMENT
     destination = Destination(uri or from_environment or former or local_uri(root), **stored)
-    with Crew(study, store.folder) as crew:
-        crew.bury_dead_trials()
-        tracked = TrackedStudy(study, destination, root, crew, strict=True)
-        tracked.open()
+    with WorkerRegistry(study, store.folder) as workers:
+        workers.fail_stale_trials()
+        tracked = StudyLogger(study, workers, destination, strict=True)
         tracked.close(None, None)
     n_trials = len(records.finished(study))
     return f"{study.study_name}: {n_trials} trials are in MLflow at {destination.shown}, under run {tracked.run_id}"

@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from costopt.search.space import THRESHOLD_PREFIX
-from costopt.tracking import entries
+from costopt.tracking import run_data
 from costopt.tracking.destination import Destination
 from costopt.tracking.local_store import local_uri
 from costopt.tracking.quiet import quiet_mlflow
@@ -34,26 +34,26 @@ def view_links(uri: str, name: str | None) -> dict[str, str]:
     with quiet_mlflow():
         client = Destination(uri).connect()
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        found = client.search_runs(experiments, f"tags.`{entries.KIND}` = 'study'", order_by=["start_time DESC"])
+        found = client.search_runs(experiments, f"tags.`{run_data.KIND}` = 'study'", order_by=["start_time DESC"])
         studies = [
             run
             for run in found
             if name is None
-            or run.data.tags[entries.STUDY_NAME].partition("#")[0] == name
-            or run.data.tags[entries.STUDY_NAME] == name
+            or run.data.tags[run_data.STUDY_NAME].partition("#")[0] == name
+            or run.data.tags[run_data.STUDY_NAME] == name
         ]
         if not studies:
             raise ValueError(
                 f"MLflow has no study{'' if name is None else f' named {name!r}'} yet. Run one here first."
             )
         latest = studies[0]
-        children = f"tags.`{entries.PARENT}` = '{latest.info.run_id}'"
+        children = f"tags.`{run_data.PARENT}` = '{latest.info.run_id}'"
         return {
-            f"Trials of {latest.data.tags[entries.STUDY_NAME]}": _view(
+            f"Trials of {latest.data.tags[run_data.STUDY_NAME]}": _view(
                 client, latest, latest.info.run_id, children, "cv_cost", _trial_columns(client, latest, children)
             ),
             "Compare studies": _view(
-                client, latest, "studies", f"tags.`{entries.KIND}` = 'study'", "estimated_cost", list(_STUDY_COLUMNS)
+                client, latest, "studies", f"tags.`{run_data.KIND}` = 'study'", "estimated_cost", list(_STUDY_COLUMNS)
             ),
         }
 
@@ -70,8 +70,8 @@ def _trial_columns(client: MlflowClient, parent: Run, children: str) -> list[str
         "metrics.`cv_cost`",
         "metrics.`partial_cost`",
         *(f"params.`{name}`" for name in shown),
-        f"tags.`{entries.STATE}`",
-        f"tags.`{entries.CHOSEN}`",
+        f"tags.`{run_data.STATE}`",
+        f"tags.`{run_data.CHOSEN}`",
     ]
 
 
@@ -129,7 +129,7 @@ def _wait_until_listening(server: "subprocess.Popen[bytes]", port: int, log: IO[
 
 
 def default_uri(root: Path) -> str:
-    uri = Destination.resolve(root, None, None, None, None).uri
+    uri = Destination.resolve(None, None, None, None).uri
     if uri == local_uri(root) and not (root / "mlflow.db").exists():
         raise FileNotFoundError(
             f"There is no {root / 'mlflow.db'}. Run a study first, or start this in the folder where one ran."

@@ -243,7 +243,7 @@ def test_a_preprocessor_gets_the_dtypes_of_training():
 def sentences(y):
     random = np.random.default_rng(0)
     words = ["call", "back", "paid", "card", "note", "said", "the", "was", "soon", "bank"]
-    clue = np.where((y == "bad") == (random.random(len(y)) < 0.9), "overdue", "settled")
+    clue = np.where((y == "bad") == (random.random(len(y)) < 0.9), "overdue", "priced")
     return [" ".join([*random.choice(words, 5), one]) for one in clue]
 
 

@@ -1,0 +1,125 @@
+"""Thresholds and mean cost for the predictions of any classifier."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costopt.decisions.arrays import Floats, row_sums
+from costopt.decisions.constraint_prices import solve_prices
+from costopt.decisions.constraints import Constraint, bind_constraints, require_possible, unmet
+from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.labels import (
+    Label,
+    check_weights,
+    factorize_labels,
+    label_array,
+    listed,
+    plain_label,
+    positions,
+)
+from costopt.decisions.rule import Rule, average_cost, check_rule, regret
+from costopt.decisions.sample import Sample
+from costopt.decisions.threshold_search import solve_thresholds
+
+
+@dataclass(frozen=True, eq=False)
+class TunedThresholds:
+    """The thresholds by label, and the mean cost per row that they gave on the rows they were tuned on."""
+
+    thresholds: dict[Label, float]
+    cost: float
+    _rule: Rule = field(repr=False)
+    _costs: CostMatrix = field(repr=False)
+    _columns: list[Label] = field(repr=False)
+
+    def decide(self, proba: Any, X: Any = None) -> NDArray[Any]:
+        """The action for each row of `proba`, whose columns are in the order given to `tune_thresholds`."""
+        aligned = aligned_proba(proba, self._columns, self._costs.classes)
+        decisions = self._rule.decide(aligned, cost_array(self._costs, X, len(aligned)))
+        return label_array(self._costs.actions)[decisions]
+
+
+def tune_thresholds(
+    y: Any,
+    proba: Any,
+    costs: CostMatrix,
+    *,
+    classes: Sequence[Any],
+    rule: str = "expected_cost",
+    sample_weight: Any = None,
+    constraints: Sequence[Constraint] | None = None,
+    X: Any = None,
+) -> TunedThresholds:
+    """The thresholds with the lowest measured cost: exact for two classes, a coordinate search for more.
+
+    `classes` names the columns of `proba`, and `X` holds any cost columns. Pass out-of-fold probabilities: on rows
+    that the model was fitted to, the thresholds will not carry over. Even then `cost` is optimistic.
+    """
+    columns = [plain_label(label) for label in classes]
+    costs = bind(costs, columns, "classes")
+    check_rule(rule, costs.classes, costs.actions)
+    aligned = aligned_proba(proba, columns, costs.classes)
+    codes, labels = factorize_labels(y, n_rows=len(aligned))
+    weights = check_weights(sample_weight, len(aligned))
+    sample = Sample(positions(labels, costs.classes, "y")[codes], aligned, cost_array(costs, X, len(aligned)), weights)
+    if weights is not None and not weights.all():
+        sample = sample.rows(weights > 0)
+    warn_if_one_action_always_wins(sample.costs, costs.actions)
+    bounds = bind_constraints(constraints, costs)
+    require_possible(bounds, sample.y, sample.weights)
+
+    tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
+    if bounds:
+        priced = solve_prices(sample, tuned, bounds, thorough=True)
+        if priced.shortfall:
+            raise unmet(bounds, priced.nearest, "with these probabilities")
+        tuned = priced.rule
+    by_label = dict(zip(costs.classes, tuned.thresholds.tolist(), strict=True))
+    return TunedThresholds(by_label, sample.cost(tuned), tuned, costs, columns)
+
+
+def mean_cost(y_true: Any, y_pred: Any, costs: CostMatrix, *, X: Any = None, sample_weight: Any = None) -> float:
+    """The mean cost per row of the decisions `y_pred`. `X` holds any cost columns."""
+    true_codes, true_labels = factorize_labels(y_true, "y_true")
+    taken_codes, taken_labels = factorize_labels(y_pred, "y_pred", len(true_codes))
+    labels, name = true_labels, "y_true"
+    if isinstance(costs, CostMatrix) and set(costs.actions) == set(costs.classes):
+        labels, name = list(dict.fromkeys(true_labels + taken_labels)), "y_true or y_pred"
+    costs = bind(costs, labels, name)
+    y = positions(true_labels, costs.classes, "y_true")[true_codes]
+    decisions = positions(taken_labels, costs.actions, "y_pred", "actions")[taken_codes]
+    return average_cost(cost_array(costs, X, len(y)), y, decisions, check_weights(sample_weight, len(y)))
+
+
+def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]) -> Floats:
+    """Checked probabilities in the order of `classes`. A class without a column has probability 0."""
+    values = np.asarray(proba, dtype=float)
+    if len(set(columns)) < max(len(columns), 2):
+        raise ValueError(f"classes must name two or more different labels, one per column, not {listed(columns)}.")
+    if values.ndim != 2 or values.shape[1] != len(columns):
+        raise ValueError(
+            f"proba must have one column for each of {listed(columns)}, as predict_proba gives, "
+            f"but has shape {values.shape}."
+        )
+    sums = row_sums(values)
+    if len(values) and not (values.min() >= 0 and sums.min() > 0.98 and sums.max() < 1.02):
+        raise ValueError("proba must hold probabilities: none missing or negative, and each row adding up to 1.")
+    if tuple(columns) == tuple(classes):
+        return values
+    aligned = np.zeros((len(values), len(classes)))
+    aligned[:, positions(columns, classes, "classes")] = values
+    return aligned
+
+
+def warn_if_one_action_always_wins(costs: Floats, actions: Sequence[Label]) -> None:
+    never_worse = ~regret(costs).reshape(-1, len(actions)).any(axis=0)
+    if never_worse.any():
+        warnings.warn(
+            f"Under these costs {actions[int(never_worse.argmax())]!r} is always the best action, whatever the true "
+            "class, so no model can do better than choosing it every time. Check the signs, and rows=.",
+            stacklevel=2,
+        )

@@ -1,0 +1,1 @@
+"""Settings and a fold in; a fitted predictor and its held-out scores out."""

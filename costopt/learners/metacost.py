@@ -1,0 +1,89 @@
+"""MetaCost's relabelling (Domingos, 1999), in its out-of-bag form, around any learner."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from costopt.decisions.arrays import Floats, Ints, softmax, take
+from costopt.decisions.constraint_prices import solve_prices
+from costopt.decisions.constraints import Bound, confusion_table
+from costopt.decisions.costs import CostMatrix
+from costopt.decisions.rule import Rule, cost_rows
+from costopt.decisions.sample import Sample
+from costopt.learners.base import EvalSet, FoldFit, Learner, Task
+from costopt.learners.boosting import Boosting
+
+_ROUNDS_WITHOUT_EARLY_STOPPING = 50
+
+
+@dataclass(frozen=True)
+class MetaCost(Learner):
+    name = "metacost"
+    learns_costs = uses_bags = True
+    base: Learner
+
+    def fit(self, task: Task) -> FoldFit:
+        data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
+        weights, held_proba = take(data.weights, train), np.zeros((len(held), len(task.class_weights)))
+
+        def predict(number: int, counts: Ints) -> Floats:
+            # A bag stops on the rows that it did not draw, so no held-out label reaches it.
+            unseen = np.flatnonzero(counts == 0)
+            rounds = None if len(unseen) else task.settings.get("n_estimators", _ROUNDS_WITHOUT_EARLY_STOPPING)
+            bag = replace(task, weights=counts * task.weights, seed=task.seed + 1 + number, rounds=rounds)
+            fit = self.base.fit(replace(bag, eval_set=EvalSet(task.y[unseen], take(weights, unseen), unseen)))
+            held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
+            return softmax(np.asarray(fit.train_margins))
+
+        bags = draw_bags(len(train), take(data.groups, train), n_bags, task.seed)
+        out_of_bag = data.sample(train, out_of_bag_proba(bags, predict))
+        rule = relabelling_rule(out_of_bag, task.bounds)
+        new_y, eval_set = (
+            out_of_bag.decide(rule),
+            replace(task.eval_set, y=rule.decide(held_proba, cost_rows(data.costs, held))),
+        )
+        # The new labels already hold the costs, so the last model has no class weights.
+        fit = self.base.fit(replace(task, y=new_y, eval_set=eval_set, class_weights=np.ones_like(task.class_weights)))
+        return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2))
+
+
+def require_plain_actions(costs: CostMatrix) -> None:
+    if costs.actions != costs.classes:
+        raise ValueError(
+            "MetaCost relabels rows as classes, so it cannot learn actions that are not classes. "
+            "Use strategy='threshold' with these costs."
+        )
+
+
+def draw_bags(n_rows: int, groups: Ints | None, n_bags: int, seed: int) -> list[Ints]:
+    """How often each row is drawn into each bootstrap sample. Groups are drawn whole."""
+    units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
+    return [np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units] for _ in range(n_bags)]
+
+
+def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -> Floats:
+    """Each row's mean probabilities from the models that did not see it, or from all if every one did.
+
+    `predict(number, counts)` fits one bag's model, and gives its probabilities for all the rows.
+    """
+    total, unseen_total = 0.0, 0.0
+    for number, counts in enumerate(bags):
+        proba = predict(number, counts)
+        total, unseen_total = total + proba, unseen_total + proba * (counts == 0)[:, None]  # type: ignore[assignment]
+    n_unseen = np.sum([counts == 0 for counts in bags], axis=0)[:, None]
+    return np.where(n_unseen > 0, unseen_total / np.maximum(n_unseen, 1), total / len(bags))
+
+
+def relabelling_rule(out_of_bag: Sample, bounds: Sequence[Bound] = ()) -> Rule:
+    """The class of least expected cost, with any constraints priced in.
+
+    Constraints must go into the labels. The last model is sure of itself everywhere but near the labels' boundary, so
+    its scores could not rank the rows around any other cut.
+    """
+    rule = Rule.theoretical("expected_cost", out_of_bag.costs)
+    return solve_prices(out_of_bag, rule, bounds, thorough=False).rule if bounds else rule
+
+
+LEARNER = MetaCost(Boosting())

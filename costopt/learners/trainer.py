@@ -1,0 +1,98 @@
+"""A study's encoded folds, and the training of any one of them with a trial's settings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from costopt.data.dataset import Dataset
+from costopt.data.preprocessing import Features, Preprocessor, fit_preprocessed
+from costopt.data.schema import Schema
+from costopt.data.splits import Split
+from costopt.decisions.arrays import take
+from costopt.decisions.constraints import Bound
+from costopt.decisions.rule import class_scale
+from costopt.decisions.tables import take_rows
+from costopt.learners.base import EvalSet, FoldFit, Task, learner_named
+from costopt.learners.fold import Fold, Rows
+from costopt.learners.parameters import Settings, class_weights, classes_by_mistake_cost, rising_class
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """No `fold` means all the rows, and then `rounds` must be given. `share` is of the fold's training rows."""
+
+    settings: Settings
+    fold: int | None
+    rounds: int | None = None
+    share: float = 1.0
+
+
+class Trainer:
+    """The result of `fit` depends on its request alone, whichever thread or process runs it."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        schema: Schema,
+        splits: Sequence[Split],
+        preprocessor: Preprocessor | None,
+        seed: int,
+        device: str,
+        bounds: Sequence[Bound] = (),
+    ) -> None:
+        self.data, self.schema, self.seed, self.device = data, schema, seed, device
+        self._bounds, self._preprocessor = bounds, preprocessor
+        self.scale = class_scale(data.costs, data.weights)
+        self.by_mistake_cost = classes_by_mistake_cost(self.scale, data.y, data.weights)
+        self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_mistake_cost[0]))
+        if preprocessor is None:
+            self._features = Features(schema.encoder)
+            self._values = schema.encoder.transform(schema.select(data.table))
+        self.folds = [self._fold(split) for split in splits]
+
+    def prepare_whole(self) -> None:
+        """Add all the rows as one fold. One row stands in for its held-out matrix."""
+        self.whole = self._fold(Split(np.arange(len(self.data.y)), np.arange(1)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers train on the encoded values, so the user's table need not travel.
+        return vars(self) | {"data": replace(self.data, table=None)}
+
+    def _fold(self, split: Split) -> Fold:
+        if self._preprocessor is None:
+            is_whole = np.array_equal(split.train, np.arange(len(self.data.y)))
+            train_rows = Rows(self._values, None if is_whole else split.train)
+            return Fold(split, self._features, train_rows, Rows(self._values, split.held))
+        table, labels = self.schema.select(self.data.table), self.data.labels[split.train]
+        features, train = fit_preprocessed(
+            self._preprocessor, take_rows(table, split.train), labels, self.schema, self.seed
+        )
+        return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.schema)))
+
+    def fit(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> FoldFit:
+        data, settings = self.data, request.settings
+        fold = self.whole if request.fold is None else self.folds[request.fold]
+        for finished in self.folds if request.fold is None else ():  # Or this last step would be the peak of memory.
+            finished.release()
+        # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
+        seed = (self.seed + 7919 * (len(self.folds) if request.fold is None else request.fold)) % 2**31
+        train, held = (fold := fold.sampled(request.share, data.y, seed)).split
+        task = Task(
+            settings=settings,
+            fold=fold,
+            y=data.y[train],
+            weights=np.ones(len(train)) if data.weights is None else data.weights[train],
+            class_weights=class_weights(settings, self.scale, int(self.by_mistake_cost[0])),
+            eval_set=EvalSet(data.y[held], take(data.weights, held)),
+            rounds=request.rounds,
+            seed=seed,
+            data=data,
+            bounds=self._bounds,
+            positive_class=self.rising,
+            device=self.device,
+            threads=threads,
+            cancelled=cancelled,
+        )
+        return learner_named(settings["strategy"]).fit(task)

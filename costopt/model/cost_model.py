@@ -1,0 +1,210 @@
+"""The fitted model."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import xgboost as xgb
+from numpy.typing import NDArray
+
+from costopt.data.schema import Schema
+from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.constraints import Constraint
+from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.labels import Label, check_weights, encode_labels, label_array, listed
+from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
+from costopt.model.model_file import read_model, write_model
+from costopt.model.parts import ModelParts
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Each row's probabilities and cost matrix, and the position of its action."""
+
+    matrix: CostMatrix
+    index: pd.Index | None
+    proba: Floats
+    costs: Floats
+    decisions: Ints
+
+    def expected_costs(self) -> pd.DataFrame:
+        return pd.DataFrame(expected_costs(self.proba, self.costs), self.index, list(self.matrix.actions))
+
+    def to_frame(self, with_costs: bool = False) -> pd.DataFrame:
+        """What serving and the command line give."""
+        table = pd.DataFrame(self.proba, self.index, [f"probability_{label}" for label in self.matrix.classes])
+        table.insert(0, "decision", label_array(self.matrix.actions)[self.decisions])
+        return pd.concat([table, self.expected_costs().add_prefix("expected_cost_")], axis=1) if with_costs else table
+
+
+class CostModel:
+    """Boosters, their calibration and the decision rule. Get one from a search, or from `costopt.load`."""
+
+    def __init__(self, parts: ModelParts) -> None:
+        self._parts = parts
+
+    @property
+    def costs(self) -> CostMatrix:
+        return self._parts.costs
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return self._parts.constraints
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return label_array(self.costs.classes)
+
+    @property
+    def actions_(self) -> NDArray[Any]:
+        return label_array(self.costs.actions)
+
+    @property
+    def thresholds_(self) -> dict[Label, float] | None:
+        """What `predict` applies to `predict_proba`, or None if it takes the highest score."""
+        rule = self._parts.decider.rule
+        return None if rule is None else dict(zip(self.costs.classes, rule.thresholds.tolist(), strict=True))
+
+    @property
+    def boosters_(self) -> list[xgb.Booster]:
+        return [booster for booster, _ in self._parts.ensemble.boosters]
+
+    @property
+    def booster_weights_(self) -> list[float]:
+        """The share of each booster in the model's margins."""
+        return [member.weight for _, member in self._parts.ensemble.boosters]
+
+    @property
+    def feature_importances_(self) -> pd.Series:
+        """Each feature's share of the total gain, by name. With a preprocessor, the features are its outputs."""
+        return pd.Series(self._parts.ensemble.importances(), name="importance")
+
+    @property
+    def schema_(self) -> pd.DataFrame:
+        """How each column is read: its `kind` ("number", "category", "date" or "unused"), and a `note` in words."""
+        return self.input_schema_.to_frame(self.costs.columns)
+
+    @property
+    def input_schema_(self) -> Schema:
+        """The reader of columns that `schema_` describes."""
+        return self._parts.ensemble.schema
+
+    @property
+    def rule_(self) -> Rule | None:
+        """The thresholds with their scale and any constraints' prices, or None if the highest score decides."""
+        return self._parts.decider.rule
+
+    @property
+    def target_(self) -> str | None:
+        """The name of the column of labels in training."""
+        return self._parts.target
+
+    @property
+    def baselines_(self) -> tuple[Label, Label]:
+        """The cheapest constant decision on the training rows, and the cheapest that keeps the constraints."""
+        cheapest, permitted = self._parts.averages.baselines(self.costs, self.constraints)
+        return self.costs.actions[cheapest], self.costs.actions[permitted]
+
+    def transform(self, X: Any) -> list[Any]:
+        """The matrix that each of `boosters_` reads. A categorical column holds the codes of its levels."""
+        return self._parts.ensemble.matrices(self.input_schema_.inputs.align(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities of the true classes, in the order of `classes_`."""
+        ensemble = self._parts.ensemble
+        return self._parts.decider.calibration.proba(ensemble.margins(ensemble.schema.inputs.align(X)))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The action for each row."""
+        return self.actions_[self.decide(X).decisions]
+
+    def decide(self, X: Any) -> Prediction:
+        """Probabilities, costs and actions in one pass. `.to_frame()` gives what the served model answers."""
+        schema, decider = self.input_schema_, self._parts.decider
+        table, index = schema.inputs.align(X), X.index if isinstance(X, pd.DataFrame) else None
+        costs = cost_array(self.costs, schema.for_costs(table, self.costs.columns))
+        proba = decider.calibration.proba(margins := self._parts.ensemble.margins(table))
+        return Prediction(self.costs, index, proba, costs, decider.decide(margins, proba, costs))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Minus the mean cost per row, so that higher is better."""
+        prediction = self.decide(X)
+        n_rows = len(prediction.decisions)
+        true = encode_labels(y, self.costs.classes, n_rows=n_rows)
+        return -average_cost(prediction.costs, true, prediction.decisions, check_weights(sample_weight, n_rows))
+
+    def fit(self, X: Any, y: Any) -> NoReturn:
+        """Always refuses. scikit-learn's inspection tools accept only an object that has this method."""
+        raise TypeError("A CostModel is already fitted, and cannot be fitted again. Use CostSearchCV on the new rows.")
+
+    def __cost_model__(self) -> "CostModel":
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        inputs = InputTags(allow_nan=True, sparse=True, string=True)
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags(), input_tags=inputs)
+
+    def expected_costs(self, X: Any) -> pd.DataFrame:
+        """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
+        return self.decide(X).expected_costs()
+
+    def with_thresholds(self, thresholds: Mapping[Any, float]) -> "CostModel":
+        """A new model that decides with these thresholds. One class may be left out, and takes the remainder."""
+        self._refuse_if_constrained("with_thresholds")
+        rule = self._parts.decider.rule or Rule.theoretical(
+            "expected_cost", np.diag(-self._parts.averages.scale(self.costs))
+        )
+        return self._deciding(rule.with_thresholds(threshold_vector(thresholds, self.costs.classes)), self.costs)
+
+    def with_costs(self, costs: CostMatrix) -> "CostModel":
+        """A new model for other costs. It keeps the tuned correction, so costlier misses flag more rows."""
+        self._refuse_if_constrained("with_costs")
+        rule, averages = self._parts.decider.rule, self._parts.averages
+        if self._parts.decider.learnt_costs:
+            raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
+        if rule is None:
+            raise ValueError("This model takes the highest score whatever the costs. Call with_thresholds first.")
+        costs = bind(costs, self.costs.classes, "The model")
+        if costs.classes != self.costs.classes:
+            raise ValueError(
+                f"The costs have the classes {listed(costs.classes)}, the model {listed(self.costs.classes)}."
+            )
+        check_rule(rule.kind, costs.classes, costs.actions)
+        scale = averages.scale(costs)
+        if costs.columns:
+            # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
+            scale = scale * rule.scale / averages.scale(self.costs)
+        return self._deciding(rule.rescaled(scale), costs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file. An existing one is replaced only once the new one is complete."""
+        write_model(self._parts, path)
+
+    def _deciding(self, rule: Rule, costs: CostMatrix) -> "CostModel":
+        return CostModel(replace(self._parts, costs=costs, decider=replace(self._parts.decider, rule=rule)))
+
+    def _refuse_if_constrained(self, method: str) -> None:
+        if self.constraints:
+            raise ValueError(
+                f"{method} would break the constraints {listed(self.constraints)}: their prices were solved on "
+                "out-of-fold rows, which the model does not keep. Fit again with search_space=best_params_, n_trials=1."
+            )
+
+    def __repr__(self) -> str:
+        return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"
+
+
+def load(path: str | os.PathLike[str], trusted: Collection[str | type] | None = None) -> CostModel:
+    """Open a saved model. No code from the file is run.
+
+    A preprocessor made of types that skops does not trust by default loads only if `trusted` names them.
+    """
+    return CostModel(read_model(path, trusted))

@@ -1,0 +1,76 @@
+"""Every option of a study, checked. `CostSearchCV` documents them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from joblib import cpu_count
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
+from costopt.decisions.labels import listed
+from costopt.learners.parameters import whole_number
+
+REFITS = ("auto", "blend", "average", "single")
+
+
+@dataclass(kw_only=True)
+class Config:
+    """The options with defaults say how a study is run. A user's own Optuna study does not use them."""
+
+    strategy: Any
+    n_bags: Any
+    thresholds: Any
+    rule: Any
+    constraints: Any
+    search_space: Any
+    cv: Any
+    refit: Any
+    preprocessor: Any
+    ignore: Any
+    column_types: Any
+    n_jobs: Any
+    device: Any
+    random_state: Any
+    n_trials: Any = 1
+    timeout: Any = None
+    patience: Any = None
+    sampler: Any = None
+    pruner: Any = None
+    study_name: Any = None
+    storage: Any = None
+    if_exists: Any = "resume"
+    tracking: Any = False
+    client: Any = None
+    verbose: Any = 0
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Config":
+        return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+
+    def __post_init__(self) -> None:
+        def require(is_valid: Any, name: str, what: str, error: type[Exception] = ValueError) -> None:
+            if not is_valid:
+                raise error(f"{name} must be {what}, not {getattr(self, name)!r}.")
+
+        timeout, name, n_jobs, pruner = self.timeout, self.study_name, self.n_jobs, self.pruner
+        require(self.refit in REFITS, "refit", f"one of {listed(REFITS)}")
+        require(timeout is None or isinstance(timeout, Real) and float(timeout) > 0, "timeout", "positive, or None")
+        require(self.if_exists in ("resume", "new"), "if_exists", "'resume' or 'new'")
+        require(name is None or isinstance(name, str) and name, "study_name", "text, or None")
+        require(n_jobs is None or isinstance(n_jobs, Integral) and n_jobs, "n_jobs", "a number of cores, or -1 for all")
+        require(isinstance(self.sampler, BaseSampler | None), "sampler", "an instance of an Optuna sampler", TypeError)
+        is_pruner = pruner == "auto" or isinstance(pruner, BasePruner | None)
+        require(is_pruner, "pruner", "'auto', None or an instance of an Optuna pruner", TypeError)
+        if self.n_trials is None and timeout is None and self.patience is None:
+            raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
+        for option in ("n_trials", "patience"):
+            setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))
+        self.n_bags = whole_number(self.n_bags, "n_bags")
+        self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+
+    @property
+    def cores(self) -> int:
+        n_jobs = int(self.n_jobs or -1)
+        return n_jobs if n_jobs > 0 else max(int(cpu_count()) + 1 + n_jobs, 1)

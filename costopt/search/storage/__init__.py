@@ -1,0 +1,1 @@
+"""Where a study is kept, and what is stored with it."""

@@ -1,0 +1,84 @@
+"""What is stored with a study and its trials, as Optuna user attributes. docs/formats.md describes it."""
+
+import base64
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from costopt.decisions.arrays import Floats
+from costopt.decisions.calibration import Calibration
+from costopt.decisions.rule import Rule
+from costopt.learners.base import learner_named
+from costopt.model.parts import Decider
+
+STUDY_FORMAT_VERSION = 2
+
+SPEC = "costopt:spec"
+OUTCOME = "costopt:outcome"
+PREDICTIONS = "costopt:predictions"
+PARTIAL_COST = "costopt:partial_cost"
+ERROR = "costopt:error"
+OWNER = "costopt:worker"
+
+STATE_NAMES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A complete trial. The lowest `score` wins among those with no `shortfall` on the constraints."""
+
+    settings: dict[str, Any]
+    decider: Decider
+    rounds: list[int]
+    cv_cost: float
+    fold_costs: list[float]
+    score: float
+    rounds_optimism: float
+    shortfall: float
+    nearest: list[float | None]
+
+    def to_json(self) -> dict[str, Any]:
+        rule = self.decider.rule
+        plain = {name: value for name, value in vars(self).items() if name != "decider"}
+        return plain | {"calibration": self.decider.calibration.to_json(), "rule": rule and rule.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Outcome":
+        plain = {name: value for name, value in stored.items() if name not in ("calibration", "rule")}
+        rule = stored["rule"] and Rule.from_json(stored["rule"])
+        learner = learner_named(stored["settings"]["strategy"])
+        decider = Decider(learner.name, Calibration.from_json(stored["calibration"]), rule, learner.learns_costs)
+        return cls(decider=decider, **plain)
+
+
+def outcome_of(trial: FrozenTrial) -> Outcome | None:
+    stored = trial.user_attrs.get(OUTCOME)
+    return Outcome.from_json(stored) if stored and trial.state == TrialState.COMPLETE else None
+
+
+def record_error(trial: Trial, error: BaseException | str) -> None:
+    trial.set_user_attr(ERROR, (error if isinstance(error, str) else f"{type(error).__name__}: {error}")[:2000])
+
+
+def finished(study: Study) -> list[FrozenTrial]:
+    return study.get_trials(deepcopy=False, states=list(STATE_NAMES))
+
+
+def ranked(trials: Iterable[FrozenTrial]) -> list[tuple[FrozenTrial, Outcome]]:
+    """The complete trials, best first."""
+    pairs = [(trial, outcome) for trial in trials if (outcome := outcome_of(trial))]
+    return sorted(pairs, key=lambda pair: (pair[1].shortfall, pair[1].score, pair[0].number))
+
+
+def pack_margins(margins: Floats) -> str:
+    """Half precision, and relative to the first class, which then needs no column."""
+    return base64.b64encode(np.clip(margins[:, 1:] - margins[:, :1], -6e4, 6e4).astype("<f2").tobytes()).decode()
+
+
+def unpack_margins(packed: str, n_classes: int) -> Floats:
+    relative = np.frombuffer(base64.b64decode(packed), "<f2").reshape(-1, n_classes - 1)
+    return np.column_stack([np.zeros(len(relative)), relative])

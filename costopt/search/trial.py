@@ -1,0 +1,165 @@
+"""One trial, from its suggested settings through its folds to its cost."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import optuna
+
+from costopt.decisions.arrays import Floats, Ints, mean, take
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.constraint_prices import PricedRule
+from costopt.decisions.rule import Rule, normalised, row_costs
+from costopt.decisions.sample import Sample
+from costopt.learners.base import FoldFit, learner_named
+from costopt.learners.trainer import FitRequest
+from costopt.model.parts import Decider
+from costopt.search.problem import Problem
+from costopt.search.space import THRESHOLD_PREFIX
+from costopt.search.storage import records
+from costopt.search.storage.records import Outcome
+from costopt.search.workers.local_pool import Job, Pool
+
+# How much of a trial's score is the smoothed cost, the rest being the cost itself.
+_SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
+_SAMPLED_ODDS_FACTOR = 8.0
+
+
+def winner_scores(problem: Problem, sample: Sample, decisions: Ints) -> Floats:
+    """Each row's part in the score that picks the winner."""
+    by_cost_alone = problem.thresholding.bounds or not problem.follows_probabilities
+    return _blend(problem, sample, decisions, 0.0 if by_cost_alone else _SMOOTH_SHARE)
+
+
+def _blend(problem: Problem, sample: Sample, decisions: Ints, share: float) -> Floats:
+    costs = row_costs(sample.costs, sample.y, decisions)
+    return costs if share == 0 else share * sample.smoothed_costs(problem.trainer.scale) + (1 - share) * costs
+
+
+def _figure(values: Floats, weights: Floats | None) -> float:
+    # Equal costs reached through different sums must still tie.
+    return float(f"{mean(values, weights):.13g}")
+
+
+class TrialRun:
+    """Folds may be trained ahead and anywhere, but are judged in order, so timing never changes a study."""
+
+    def __init__(
+        self, problem: Problem, trial: optuna.Trial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
+    ) -> None:
+        self.problem, self.trial, self._pool, self._keep = problem, trial, pool, keep
+        self.settings = problem.space.suggest(trial)
+        self._learner = learner_named(self.settings["strategy"])
+        self._mode = problem.thresholding.mode_for(self._learner.learns_costs)
+        self._start = self._sampled_rule() if self._mode == "sample" else problem.thresholding.start
+        self._jobs: deque[Job] = deque()
+        self._fits: list[FoldFit] = []
+        self._fold_scores: list[float] = []
+        self._fold_costs: list[float] = []
+        self._fold_weights: list[float] = []
+
+    def submit(self, n_folds: int) -> None:
+        """Have up to `n_folds` of the coming folds in training."""
+        while len(self._jobs) < min(n_folds, self.problem.n_folds - len(self._fits)):
+            self._jobs.append(self._pool.submit(FitRequest(self.settings, len(self._fits) + len(self._jobs))))
+
+    def cancel(self) -> None:
+        while self._jobs:
+            self._jobs.pop().cancel()
+
+    def advance(self, n_folds_ahead: int = 1) -> float | None:
+        """Wait for the next fold. Give the trial's cost after the last one, or raise TrialPruned."""
+        self.submit(n_folds_ahead)
+        self._fits.append(self._jobs.popleft().result())
+        self._report(self._fits[-1], self.problem.trainer.folds[len(self._fits) - 1].split.held)
+        if len(self._fits) == self.problem.n_folds:
+            return self._finish()
+        if self.trial.should_prune():
+            self.trial.set_user_attr(records.PARTIAL_COST, self._so_far(self._fold_costs))
+            raise optuna.TrialPruned
+        return None
+
+    def _free_classes(self) -> list[int]:
+        """The g − 1 classes whose thresholds are parameters: all but the one whose mistakes cost least."""
+        return sorted(self.problem.trainer.by_mistake_cost[:-1].tolist())
+
+    def _parameter(self, position: int) -> str:
+        return f"{THRESHOLD_PREFIX}{self.problem.data.matrix.classes[position]}"
+
+    def _sampled_rule(self) -> Rule:
+        """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself."""
+        start = self.problem.thresholding.start
+        odds = np.ones(len(start.thresholds))
+        for position in self._free_classes():
+            theoretical = start.thresholds[position] / start.thresholds[self.problem.trainer.by_mistake_cost[-1]]
+            low, high = (
+                float(f"{1 / (1 + factor / theoretical):.6g}")
+                for factor in (_SAMPLED_ODDS_FACTOR, 1 / _SAMPLED_ODDS_FACTOR)
+            )
+            share = self.trial.suggest_float(self._parameter(position), low, high, log=True)
+            odds[position] = share / (1 - share)
+        return start.with_thresholds(normalised(odds))
+
+    def _so_far(self, by_fold: list[float]) -> float:
+        return _figure(np.array(by_fold), np.array(self._fold_weights))
+
+    def _decide(self, margins: Floats, rows: Ints, mode: str) -> tuple[Decider, PricedRule, Sample, Ints]:
+        problem = self.problem
+        calibration = fit_calibration(margins, problem.data.y[rows], take(problem.data.weights, rows))
+        sample = problem.data.sample(rows, calibration.proba(margins))
+        priced = problem.thresholding.solve(sample, mode, self._start)
+        rule = None if self._mode == "argmax" else priced.rule
+        decider = Decider(self._learner.name, calibration, rule, self._learner.learns_costs)
+        return decider, priced, sample, decider.decide(margins, sample.proba, sample.costs)
+
+    def _report(self, fit: FoldFit, rows: Ints) -> None:
+        problem = self.problem
+        # One fold is too few rows to solve thresholds on. Prices are solved, or it would be another problem's cost.
+        _, _, sample, decisions = self._decide(fit.margins, rows, "theoretical")
+        share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
+        self._fold_scores.append(_figure(_blend(problem, sample, decisions, share), sample.weights))
+        self._fold_costs.append(_figure(row_costs(sample.costs, sample.y, decisions), sample.weights))
+        self._fold_weights.append(len(rows) if sample.weights is None else float(sample.weights.sum()))
+        # Wilcoxon's test pairs the folds' own scores. Every other pruner reads a report as the standing so far.
+        paired = isinstance(self.trial.study.pruner, optuna.pruners.WilcoxonPruner)
+        self.trial.report(self._fold_scores[-1] if paired else self._so_far(self._fold_scores), len(self._fits))
+
+    def _finish(self) -> float:
+        problem, trial = self.problem, self.trial
+        margins = np.concatenate([fit.margins for fit in self._fits])
+        decider, priced, sample, decisions = self._decide(margins, problem.held, self._mode)
+        costs = row_costs(sample.costs, sample.y, decisions)
+        by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
+        outcome = Outcome(
+            settings=self.settings,
+            decider=decider,
+            rounds=[fit.rounds for fit in self._fits],
+            cv_cost=_figure(costs, sample.weights),
+            fold_costs=[_figure(costs[rows], take(sample.weights, rows)) for rows in by_fold],
+            score=_figure(winner_scores(problem, sample, decisions), sample.weights),
+            rounds_optimism=_rounds_optimism(self._fits),
+            shortfall=priced.shortfall,
+            nearest=[value if np.isfinite(value) else None for value in priced.nearest],
+        )
+        if decider.rule is not None and self._mode != "sample":
+            for position in self._free_classes():
+                # A range of one value shows it among the parameters, and keeps it out of the sampler's search.
+                value = float(decider.rule.thresholds[position])
+                trial.suggest_float(self._parameter(position), value, value)
+        if problem.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
+            trial.set_constraint("shortfall", outcome.shortfall)
+        trial.set_user_attr(records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
+        trial.set_user_attr(records.OUTCOME, outcome.to_json())
+        self._keep(outcome, self._fits)
+        return outcome.cv_cost
+
+
+def _rounds_optimism(fits: list[FoldFit]) -> float:
+    """How much higher the log loss would be, as a share, had each fold taken its rounds from the others."""
+    if len(fits) < 2 or not fits[0].losses:
+        return 0.0
+    borrowed = 0.0
+    for fit in fits:
+        rounds = np.median([other.rounds for other in fits if other is not fit])
+        borrowed += float(np.interp(rounds, list(fit.losses), list(fit.losses.values())))
+    return borrowed / max(sum(fit.losses[fit.rounds] for fit in fits), 1e-12) - 1 if borrowed else 0.0

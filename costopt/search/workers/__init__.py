@@ -1,0 +1,1 @@
+"""The threads, processes and machines that work on a study."""

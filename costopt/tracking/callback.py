@@ -1,0 +1,97 @@
+"""MLflow tracking for a user's own Optuna study."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import TracebackType
+from typing import Any
+
+from optuna import Study
+from optuna.trial import FrozenTrial
+
+from costopt.search.objective import objective_of
+from costopt.tracking.destination import Destination
+from costopt.tracking.study_logger import StudyLogger
+
+
+class MLflowTracker:
+    """An Optuna callback that logs a child run for each trial, under one parent run. Use it in a `with` block.
+
+    On leaving the block it logs the trials that no callback saw, logs the best model and its report, and closes the
+    parent. Passed as `CostSearchCV(tracking=...)`, it only says where the runs go.
+
+    By default they go to the URI and experiment that the user has set, or else to `mlruns/mlflow.db`.
+    """
+
+    def __init__(
+        self,
+        uri: str | None = None,
+        experiment: str | None = None,
+        run_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.uri, self.experiment, self.run_name, self.tags = uri, experiment, run_name, tags
+        self.run_id: str | None = None
+        self.model_uri: str | None = None
+        self._destination: Destination | None = None
+        self._tracked: dict[Study, StudyLogger] = {}
+
+    def __enter__(self) -> "MLflowTracker":
+        # The user's active run belongs to this thread, and callbacks may come on others.
+        self._destination = Destination.resolve(self.uri, self.experiment, self.run_name, self.tags)
+        self._opening = threading.Lock()
+        return self
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        self._track(study).log(trial)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if (study := getattr(error, "costopt_study", None)) is not None:
+                self._track(study)
+            for study, logger in self._tracked.items():
+                self._close(study, logger, status_after(error))
+        finally:
+            self._destination, self._tracked = None, {}
+            del self._opening  # A lock cannot be copied or pickled.
+
+    def _track(self, study: Study) -> StudyLogger:
+        if self._destination is None:
+            raise RuntimeError(
+                "Use the tracker in a with block, which closes its runs: with MLflowTracker() as tracker: ..."
+            )
+        with self._opening:
+            if study not in self._tracked:
+                logger = StudyLogger(study, None, self._destination)
+                self._tracked[study], self.run_id = logger, logger.run_id
+            return self._tracked[study]
+
+    def _close(self, study: Study, logger: StudyLogger, status: str) -> None:
+        result = None
+        try:
+            result = objective.result_if_any(study) if (objective := objective_of(study)) else None
+        finally:
+            logger.close(result, status)
+            self.model_uri, self.run_id = logger.model_uri, logger.run_id
+
+    def __repr__(self) -> str:
+        given = {name: getattr(self, name) for name in ("uri", "experiment", "run_name", "tags")}
+        return f"MLflowTracker({', '.join(f'{name}={value!r}' for name, value in given.items() if value is not None)})"
+
+
+def logger_opener(tracking: Any) -> Callable[..., StudyLogger]:
+    """From the `tracking` option. Where the runs go is settled now, before the study is opened."""
+    if tracking is True or isinstance(tracking, str):
+        tracking = MLflowTracker(None if tracking is True else tracking)
+    if not isinstance(tracking, MLflowTracker):
+        raise TypeError(f"tracking must be True, False, a tracking URI or an MLflowTracker, not {tracking!r}.")
+    destination = Destination.resolve(tracking.uri, tracking.experiment, tracking.run_name, tracking.tags)
+    return partial(StudyLogger, destination=destination)
+
+
+def status_after(error: BaseException | None) -> str:
+    if error is None:
+        return "FINISHED"
+    return "FAILED" if isinstance(error, Exception) else "KILLED"

@@ -1,1 +1,0 @@
-"""Feature encoding, folds, boosting, MetaCost and the fitted model."""

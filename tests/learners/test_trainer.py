@@ -1,0 +1,145 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost as xgb
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from support import COSTS, GRADE_COSTS, graded, loans, quick
+
+from costopt import CostMatrix, MetaCostClassifier
+from costopt.data.dataset import Dataset
+from costopt.data.schema import Schema
+from costopt.data.splits import Split
+from costopt.decisions.costs import bind, cost_array
+from costopt.learners.metacost import draw_bags
+from costopt.learners.trainer import FitRequest, Trainer
+
+SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
+
+
+def trainer_of(X, y, costs=COSTS, n_train=400):
+    data = Dataset.checked(X, y, costs)
+    return Trainer(
+        data, Schema.fit(data.table), [Split(np.arange(n_train), np.arange(n_train, len(y)))], None, 3, "cpu"
+    )
+
+
+def fit(trainer, **settings):
+    return trainer.fit(FitRequest(SETTINGS | settings, 0), 1, lambda: False)
+
+
+def test_metacost_matches_a_plain_loop_over_xgboost():
+    X, y = loans()
+    X = X.drop(columns="region")
+    values, good = X.to_numpy("f"), (y == "good").to_numpy(int)
+    reference = xgb.QuantileDMatrix(values[:400], max_bin=64)
+
+    def train(labels, weights, seed):
+        base = (weights @ labels / weights.mean() + 0.5) / 401
+        matrix = xgb.QuantileDMatrix(values[:400], labels, weight=weights / weights.mean(), ref=reference, max_bin=64)
+        parameters = {"objective": "binary:logistic", "eta": 0.3, "max_depth": 3, "max_bin": 64, "base_score": base}
+        return xgb.train(parameters | {"seed": seed, "nthread": 1}, matrix, 8)
+
+    bags = draw_bags(400, None, 4, 3)
+    weight = np.where(good[:400] == 1, 1.0, 3.0)
+    margins = [
+        train(good[:400], counts * weight, 0).inplace_predict(values[:400], predict_type="margin") for counts in bags
+    ]
+    p_good = [expit(margin + np.log(3)) for margin in margins]  # The class weight, divided out.
+    new_labels = []
+    for row in range(400):
+        judges = [bag for bag in range(4) if bags[bag][row] == 0] or range(4)
+        p = np.mean([p_good[bag][row] for bag in judges])
+        new_labels.append(int((1 - p) * 5 < p * 1))
+    expected = train(np.array(new_labels), np.ones(400), 0).inplace_predict(values[400:], predict_type="margin")
+
+    found = fit(trainer_of(X, y), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0)
+    assert 0 < np.mean(new_labels) < good[:400].mean()
+    np.testing.assert_allclose(found.margins[:, 1], expected, atol=1e-4)
+
+
+def test_metacost_classifier_matches_a_plain_loop():
+    X, y = graded(300)
+    fitted = MetaCostClassifier(LogisticRegression(), GRADE_COSTS, n_bags=3, random_state=1).fit(X, y)
+    costs, bags = cost_array(bind(GRADE_COSTS, y.unique())), draw_bags(300, None, 3, 1)
+    drawn = [np.repeat(np.arange(300), counts) for counts in bags]
+    probas = [LogisticRegression().fit(X.iloc[rows], y.iloc[rows]).predict_proba(X) for rows in drawn]
+    labels = []
+    for row in range(300):
+        unseen = [proba[row] for proba, rows in zip(probas, drawn, strict=True) if row not in rows]
+        labels.append(fitted.classes_[np.argmin(np.mean(unseen or [proba[row] for proba in probas], axis=0) @ costs)])
+    assert fitted.relabelled_.tolist() == labels
+    assert np.array_equal(fitted.predict(X), LogisticRegression().fit(X, labels).predict(X))
+
+
+def test_bags_draw_whole_groups():
+    groups = np.repeat([5, 2, 9, 7], 3)
+    for counts in draw_bags(12, groups, 5, 0):
+        assert (pd.Series(counts).groupby(groups).nunique() == 1).all()
+
+
+@pytest.mark.parametrize("strategy", ["threshold", "metacost"])
+def test_held_out_labels_choose_nothing_but_the_number_of_rounds(strategy):
+    X, y = loans()
+    flipped = y.where(y.index < 400, y.map({"bad": "good", "good": "bad"}))
+    one, other = (fit(trainer_of(X, labels), strategy=strategy) for labels in (y, flipped))
+    shared = min(one.rounds, other.rounds)
+    assert one.booster[:shared].get_dump() == other.booster[:shared].get_dump()
+    assert (one.rounds != other.rounds) == (strategy == "threshold")
+
+
+@pytest.mark.parametrize("strategy", ["threshold", "metacost"])
+def test_a_trial_predicts_the_same_alone_and_beside_others(strategy):
+    trainer = trainer_of(*graded(), GRADE_COSTS)
+    trials = [{"strategy": strategy, "class_weight_power": power} for power in (0, 0.5, 1, 0.2)]
+    alone = [fit(trainer_of(*graded(), GRADE_COSTS), **settings).margins for settings in trials]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda settings: fit(trainer, **settings).margins, trials))
+    assert all(np.array_equal(*pair) for pair in zip(alone, together, strict=True))
+    assert not np.array_equal(alone[0], alone[1])
+
+
+def test_bins_are_found_once_per_fold(monkeypatch):
+    built = []
+
+    class Counted(xgb.QuantileDMatrix):
+        def __init__(self, *arguments, **options):
+            built.append(options.get("ref"))
+            super().__init__(*arguments, **options)
+
+    monkeypatch.setattr(xgb, "QuantileDMatrix", Counted)
+    quick(n_trials=6, refit="average", strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
+    assert built == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("costs", "weighted"),
+    [(COSTS, "bad"), (CostMatrix.binary("bad", fn=1, fp=5), "good"), (CostMatrix.binary("good", fn=1, fp=1), "bad")],
+)
+def test_scale_pos_weight_weights_the_dearer_class_or_else_the_rarer(costs, weighted):
+    offset = fit(trainer_of(*loans(), costs), scale_pos_weight=4.0).offset
+    assert dict(zip(["bad", "good"], np.exp(-offset), strict=True))[weighted] == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    "options", [{"search_space": {"scale_pos_weight": 12}}, {"strategy": "metacost"}, {"refit": "single"}]
+)
+def test_probabilities_are_calibrated(options):
+    X, y = loans(20_000, seed=1)
+    proba = quick(n_trials=1, **options).fit(*loans(3000)).predict_proba(X)[:, 0]
+    assert proba.mean() == pytest.approx((y == "bad").mean(), abs=0.025)
+    assert (y == "bad")[proba > 0.5].mean() == pytest.approx(proba[proba > 0.5].mean(), abs=0.06)
+
+
+def test_metacost_may_relabel_everything_to_one_class():
+    for costs, (X, y) in (
+        (CostMatrix.binary("bad", fn=1e6, fp=1), loans()),
+        (CostMatrix([[0, 1, 1], [1, 0, 1], [1e6, 1e6, 0]], rows="true", classes=["low", "mid", "high"]), graded()),
+    ):
+        search = quick(costs, strategy="metacost", n_bags=2, n_trials=1).fit(X, y)
+        assert len(set(search.predict(X))) == 1
+        assert search.predict_proba(X).mean(axis=0) == pytest.approx(
+            y.value_counts(normalize=True).sort_index(), abs=0.03
+        )

@@ -1,0 +1,163 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from support import COSTS, REVIEW_COSTS, graded, least_cost, loans, quick
+
+import costopt
+from costopt import CostMatrix, MaxRate, mean_cost, plots
+from costopt.decisions.intervals import mean_interval, share_interval
+
+X, y = loans(2000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def search():
+    return quick(n_trials=10).fit(*loans(1000))
+
+
+def test_the_evaluations_figures(search):
+    evaluation, decided = search.evaluate(X, y), search.predict(X)
+    missed, alarms = ((y == "bad") & (decided == "good")).sum(), ((y == "good") & (decided == "bad")).sum()
+    assert evaluation.confusion.loc["bad", "good"] == missed and evaluation.confusion.loc["good", "bad"] == alarms
+    assert evaluation.cost == pytest.approx((5 * missed + alarms) / 2000)
+    assert evaluation.confusion_cost.loc["bad", "good"] == pytest.approx(5 * missed / 2000)
+    assert (evaluation.baseline_action, evaluation.baseline_cost) == ("bad", (y == "good").mean())
+    assert evaluation.savings == pytest.approx(1 - evaluation.cost / (y == "good").mean())
+    assert evaluation.blind_cost == mean_cost(y, search.classes_[search.predict_proba(X).argmax(axis=1)], COSTS)
+    assert evaluation.recall["bad"] == (decided == "bad")[y == "bad"].mean()
+    assert evaluation.precision["bad"] == (y == "bad")[decided == "bad"].mean()
+    assert evaluation.rate["bad"] == (decided == "bad").mean()
+    table = evaluation.to_frame().set_index("measure")
+    assert table.loc["cost", ["value", "low", "high"]].tolist() == [evaluation.cost, *evaluation.interval]
+    assert "always deciding 'bad'" in str(evaluation) and f"{evaluation.savings:.1%}" in str(evaluation)
+
+
+def test_the_baseline_comes_from_the_training_rows_and_a_worse_model_is_called_worse(search):
+    evaluation = search.evaluate(X[y == "bad"], y[y == "bad"])
+    assert "The model is worse" in str(evaluation) and evaluation.savings is None
+    assert search.evaluate(X[y == "good"], y[y == "good"]).baseline_action == "bad"
+
+
+def test_a_baseline_that_breaks_a_constraint_is_followed_by_one_that_keeps_it():
+    evaluation = quick(REVIEW_COSTS, constraints=[MaxRate("review", 0.1)]).fit(*loans()).evaluate(X, y)
+    assert (evaluation.baseline_action, evaluation.permitted_action) == ("review", "decline")
+    assert evaluation.permitted_cost == pytest.approx(2 * (y == "good").mean()) and "breaks" in str(evaluation)
+
+
+def test_a_baseline_that_gains_gives_no_percentage():
+    evaluation = quick(CostMatrix.binary("bad", fn=1, fp=0, tn=-2)).fit(*loans()).evaluate(X, y)
+    assert evaluation.baseline_cost < 0 and evaluation.savings is None
+    assert "%" not in str(evaluation).splitlines()[1]
+
+
+@pytest.mark.parametrize("group_size", [1, 10])
+def test_intervals_cover_at_their_stated_rate(group_size):
+    random, groups = np.random.default_rng(0), np.arange(300 * group_size) // group_size
+    weights = random.uniform(0.2, 2, len(groups))
+    misses = [(random.random(300) < 0.04)[groups].astype(float) for _ in range(1000)]
+    costs, shares = (
+        [make(hits) for hits in misses]
+        for make in (
+            lambda hits: mean_interval(hits, weights, groups),
+            lambda hits: share_interval(hits, weights, groups),
+        )
+    )
+    for intervals in (costs, shares):
+        assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.98
+
+
+def test_the_estimate_corrects_a_search_that_can_only_fit_noise():
+    random, even, gaps = np.random.default_rng(0), CostMatrix.binary(1, fn=1, fp=1), []
+    for _ in range(6):
+        search = quick(even, thresholds="argmax", n_trials=30, pruner=None, search_space={"n_estimators": 10})
+        search.fit(random.normal(size=(200, 30)), np.arange(200) % 2)
+        gaps.append((0.5 - search.best_cost_, 0.5 - search.estimated_cost_.value))
+    raw, corrected = np.mean(gaps, axis=0)
+    assert raw > 0.02 and abs(corrected) < 0.7 * raw
+
+
+def test_the_estimate_holds_the_cost_on_new_rows(search):
+    many = loans(30_000, seed=2)
+    assert least_cost(*many) < -search.score(*many)
+    assert search.estimated_cost_.low < -search.score(*many) < search.estimated_cost_.high
+
+
+def test_the_threshold_table_is_what_with_thresholds_would_give(search):
+    table = plots.threshold_table(search, X, y)
+    assert table.threshold[table.theoretical].item() == pytest.approx(1 / 6)
+    assert table.cost[table.chosen].item() == pytest.approx(-search.score(X, y))
+    for row in table.iloc[10:100:30].itertuples():
+        moved = costopt.evaluate(search.best_estimator_.with_thresholds({"bad": row.threshold}), X, y)
+        assert (row.cost, row.recall, row.precision) == pytest.approx(
+            (moved.cost, moved.recall["bad"], moved.precision["bad"])
+        )
+
+
+def test_the_sensitivity_plot_recosts_the_same_decisions(search):
+    misses = plots.cost_sensitivity(search, X, y).axes[0].lines[0]
+    assert misses.get_ydata()[-1] == pytest.approx(
+        mean_cost(y, search.predict(X), CostMatrix.binary("bad", fn=10, fp=1))
+    )
+
+
+def test_every_plot_is_a_figure(search):
+    metacost = quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans())
+    for name in set(plots.__all__) - {"threshold_table"}:
+        assert isinstance(getattr(plots, name)(metacost), Figure)
+    pruned, complete = plots.history(search).axes[0].lines[:2]
+    assert np.isfinite(pruned.get_ydata()).sum() + np.isfinite(complete.get_ydata()).sum() == 10
+    assert len(plots.parameter_importance(search).axes[0].patches) == 10
+    with pytest.raises(ValueError, match="did not use MetaCost"):
+        plots.relabelling(search)
+    with pytest.raises(ValueError, match="Pass X and y"):
+        plots.confusion(search.best_estimator_)
+
+
+def test_the_history_shows_the_chosen_trial_on_the_fold_that_pruned_trials_saw(search):
+    (line,) = [line for line in plots.history(search).axes[0].lines if line.get_label() == "chosen, on the first fold"]
+    trials = search.cv_results_
+    assert line.get_ydata()[0] == trials["split0_cost"][trials["rank"] == 1].item()
+
+
+def test_ticks_between_whole_percents_are_not_rounded(search):
+    for axis in (plots.feature_importance(search).axes[0].xaxis, plots.recall_precision(search).axes[0].yaxis):
+        assert axis.get_major_formatter().format_ticks([0, 0.025, 0.3]) == ["0%", "2.5%", "30%"]
+
+
+HOSTILE = ["<script>document.title='ran'</script>", r"$\frac{$", "_under", "中文", "{{ 7 * 7 }}", '"><img src=x>']
+
+
+def reported(kind):
+    if kind == "two classes":
+        return quick().fit(*loans())
+    if kind == "review":
+        return quick(REVIEW_COSTS, constraints=[MaxRate("review", 0.1)]).fit(*loans())
+    X, y = graded(labels=HOSTILE)
+    distance = np.abs(np.subtract.outer(range(6), range(6)))
+    return quick(CostMatrix(distance, rows="true", classes=HOSTILE), n_trials=1).fit(X.set_axis(HOSTILE[:3], axis=1), y)
+
+
+@pytest.mark.parametrize("kind", ["two classes", "six hostile classes", "review"])
+@pytest.mark.slow
+def test_the_report_in_a_browser(kind, page):
+    search = reported(kind)
+    search.report("report.html")
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(Path("report.html").resolve().as_uri())
+    text = page.inner_text("body")
+    assert re.match(r"The model should save [\d.]+ per case", page.inner_text("h1"))
+    assert f"{search.estimated_cost_.value:.4g}" in page.inner_text(".cards")
+    assert all(label in text for label in search.actions_) and not page.query_selector("script")
+    assert (
+        page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
+        == len(page.query_selector_all("img"))
+        == 8
+    )
+    assert [url for url in requested if not url.startswith("data:")] == [page.url]
+    assert ("At most 10% of cases get “review”" in text) == (kind == "review")
+    notebook = search._repr_mimebundle_()["text/html"]
+    assert "Estimated cost" in notebook and "<script" not in notebook and notebook == search._repr_html_()

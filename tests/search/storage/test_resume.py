@@ -1,0 +1,217 @@
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from kill import kill_repeatedly
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
+from support import (
+    COSTS,
+    REPOSITORY,
+    assert_mirrored,
+    finish,
+    loans,
+    mlflow_client,
+    quick,
+    start_python,
+    states,
+    study_to_kill,
+    wait_until,
+)
+
+import costopt
+from costopt import CostMatrix, MinRecall
+from costopt.search.storage.store import Store
+from costopt.search.workers import registry
+
+X, y = loans()
+JOURNAL = Path("mlruns/studies/s/journal.log")
+
+
+def named(**options):
+    return quick(**{"study_name": "s"} | options)
+
+
+def points(search):
+    return [(trial.params, trial.state, trial.value) for trial in search.study_.trials]
+
+
+def test_a_study_resumed_twice_is_the_uninterrupted_one():
+    for n_trials in (2, 7, 14):
+        resumed = named(n_trials=n_trials).fit(X, y)
+    whole = quick(n_trials=14).fit(X, y)
+    assert points(resumed) == points(whole) and resumed.estimated_cost_ == whole.estimated_cost_
+    again = named(n_trials=5).fit(X, y)
+    assert points(again) == points(whole) and np.array_equal(again.predict_proba(X), whole.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strategy": "metacost", "n_bags": 2},
+        {"cv": KFold(3, shuffle=True)},
+        {"preprocessor": StandardScaler(), "ignore": "region"},
+    ],
+)
+@pytest.mark.parametrize("first_seed", [None, 5])
+def test_a_study_keeps_its_seed_and_rebuilds_its_winner(options, first_seed):
+    first = named(random_state=first_seed, **options).fit(X, y)
+    second = named(random_state=None, **options).fit(X, y)
+    assert (
+        np.array_equal(first.predict_proba(X), second.predict_proba(X))
+        and first.estimated_cost_ == second.estimated_cost_
+    )
+
+
+def test_a_seeded_sampler_does_not_replay_its_points():
+    for n_trials in (3, 6):
+        search = named(n_trials=n_trials, sampler=optuna.samplers.TPESampler(seed=1)).fit(X, y)
+    assert len(set(search.cv_results_["param_eta"])) == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "data", "what"),
+    [
+        ({}, {"X": X.assign(debt=X.debt.mask(X.index == 7, 0))}, "changed: X"),
+        ({}, {"y": y[::-1]}, "changed: y"),
+        ({}, {"sample_weight": X.amount}, "changed: sample_weight"),
+        ({"costs": CostMatrix.binary("bad", fn=6, fp=1)}, {}, "changed: costs"),
+        ({"cv": 4}, {}, r"cv \(was 3, now 4\)"),
+        ({"random_state": 1}, {}, "random_state"),
+        ({"search_space": {"max_depth": 2}}, {}, "search_space"),
+        ({"constraints": [MinRecall("bad", 0.9)]}, {}, "constraints"),
+        ({"strategy": "metacost"}, {}, "strategy"),
+    ],
+)
+def test_a_change_is_refused_by_name(options, data, what):
+    first = named(n_trials=1).fit(X, y)
+    with pytest.raises(ValueError, match=what):
+        named(**options).fit(**{"X": X, "y": y} | data)
+    assert points(named(n_trials=1).fit(X, y)) == points(first)
+
+
+def test_new_starts_afresh_deletes_nothing_and_is_then_the_one_resumed():
+    old = named().fit(X, y)
+    named(cv=2, if_exists="new", n_trials=1).fit(X, y)
+    resumed = named(cv=2, n_trials=2).fit(X, y)
+    assert (resumed.study_.study_name, len(states(resumed))) == ("s#2", 2)
+    assert Store.open(JOURNAL).study("s").trials == old.study_.trials
+
+
+def test_a_dead_trial_a_torn_line_and_leftover_locks_are_no_obstacle():
+    first = named().fit(X, y)
+    before = states(first)
+    first.study_.set_user_attr("costopt:beat:" + "a" * 32, 1)
+    first.study_.set_user_attr("costopt:ticket:" + "a" * 32, 1)
+    first.study_.ask().set_user_attr("costopt:worker", "a" * 32)
+    first.study_.ask()
+    with JOURNAL.open("ab") as journal:
+        journal.write(b'{"op_code":4,"worker_id":"torn')
+    for leftover in ("journal.log.lock", "journal.log.guard", f"costopt-worker-{'a' * 32}.lock"):
+        JOURNAL.with_name(leftover).touch()
+    resumed = named(n_trials=4).fit(X, y)
+    assert states(resumed)[:5] == before + ["failed"] * 2 and len(states(resumed)) == 6
+    assert all(json.loads(line) for line in JOURNAL.read_bytes().splitlines())
+
+
+def test_a_file_that_is_no_journal_is_left_alone():
+    Path("data.db").write_bytes(b"SQLite format 3\0")
+    with pytest.raises(ValueError, match="not an Optuna journal"):
+        named(storage="data.db").fit(X, y)
+    assert Path("data.db").read_bytes() == b"SQLite format 3\0"
+
+
+def test_a_worker_on_another_machine_is_dead_once_its_heartbeat_stops(monkeypatch):
+    monkeypatch.setattr(registry, "SILENCE_SECONDS", 0.3)
+    study, remote = optuna.create_study(), "b" * 32
+    study.ask().set_user_attr("costopt:worker", remote)
+    with registry.WorkerRegistry(study, None) as local:
+        for beat in range(1, 5):
+            time.sleep(0.15)
+            study.set_user_attr(f"costopt:beat:{remote}", beat)
+            assert local.fail_stale_trials() == []
+        assert wait_until(local.fail_stale_trials) == [0]
+
+
+@pytest.mark.slow
+def test_two_processes_share_a_journal_without_burying_each_other():
+    code = """
+from support import *
+print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).best_params_)"""
+    first, second = (finish(process)[0] for process in [start_python(code), start_python(code)])
+    trials = Store.open(JOURNAL).study("s").trials
+    assert first == second and 40 <= len(trials) <= 41
+    assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
+    assert len({str(trial.params) for trial in trials}) == len(trials)
+
+
+@pytest.mark.slow
+def test_kills_at_random_moments_lose_nothing(tmp_path):
+    faults, _ = kill_repeatedly(str(tmp_path), 4, study_to_kill)
+    assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_trials_closes_the_runs_and_leaves_a_model():
+    code = """
+from support import *
+skip_pictures()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+search = quick(study_name="s", n_trials=10_000, tracking=True, n_jobs=2)
+try:
+    search.fit(*loans())
+except KeyboardInterrupt:
+    restored = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    print(len(search.predict(loans()[0])), search.run_id_, restored)"""
+    process = start_python(code)
+    wait_until(lambda: JOURNAL.exists() and JOURNAL.read_text().count("costopt:outcome") >= 3)
+    process.send_signal(signal.SIGINT)
+    out, err = finish(process)
+    assert err == ""  # Creating MLflow's database is silent too.
+    n_predicted, run_id, restored = out.split()
+    parent = assert_mirrored(Store.open(JOURNAL).study("s"), mlflow_client())
+    assert (n_predicted, restored, parent.info.run_id, parent.info.status) == ("600", "True", run_id, "KILLED")
+    assert "estimated_cost" in parent.data.metrics
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_study_of_every_format_resumes(version, no_pictures):
+    fixtures = REPOSITORY / "tests" / "fixtures" / f"format-{version}"
+    JOURNAL.parent.mkdir(parents=True)
+    shutil.copy(fixtures / "journal.log", JOURNAL)
+    stored = Store.open(JOURNAL).study("s").trials
+    rows = pd.read_csv(fixtures / "study.csv")
+    resumed = costopt.CostSearchCV(COSTS, study_name="s", n_trials=8, cv=3, verbose=0).fit(
+        rows.drop(columns="outcome"), rows.outcome
+    )
+    assert len(stored) == 6 and resumed.study_.trials[:6] == stored and len(states(resumed)) == 8
+    assert resumed.estimated_cost_.low < resumed.best_cost_ < resumed.estimated_cost_.high
+    assert_mirrored(resumed.study_, mlflow_client())
+
+
+def test_a_study_of_format_1_keeps_the_encoding_that_it_began_with():
+    rows = X.assign(amount=X.amount.round().map("${:.0f}".format), day=np.where(X.debt > 0, "2020-01-01", "2021-05-06"))
+    study = Store.open(JOURNAL).study("s")
+    objective = costopt.CostObjective(rows, y, COSTS, cv=3)
+    study.optimize(objective, n_trials=1)
+    spec = study.user_attrs["costopt:spec"]
+    del spec["options"]["column_types"]
+    study.set_user_attr("costopt:spec", spec | {"format_version": 1})
+    for model in (named().fit(rows, y), objective.best_model(study)):
+        assert model.schema_.kind[["amount", "day"]].tolist() == ["category", "category"]
+    assert quick().fit(rows, y).schema_.kind[["amount", "day"]].tolist() == ["number", "date"]
+    with pytest.raises(ValueError, match="keeps its encoding"):
+        named(column_types={"day": "date"}).fit(rows, y)
+
+
+def test_a_study_of_a_newer_format_says_so():
+    study = named(n_trials=1).fit(X, y).study_
+    study.set_user_attr("costopt:spec", {"format_version": 3})
+    with pytest.raises(ValueError, match="newer costopt"):
+        named().fit(X, y)
