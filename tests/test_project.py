@@ -63,7 +63,9 @@ def test_german_credit(monkeypatch):
     assert five_to_one["held out"] < 0.60 and five_to_one["pruned"] > 0
 
 
-@pytest.mark.parametrize("name", ["multiclass", "own_optuna_study", "review_queue", "time_ordered", "bank_churn"])
+@pytest.mark.parametrize(
+    "name", ["multiclass", "own_optuna_study", "pareto_front", "review_queue", "time_ordered", "bank_churn"]
+)
 @pytest.mark.slow
 def test_the_other_studies_save_money(name, monkeypatch, capsys):
     shorten_searches(monkeypatch)

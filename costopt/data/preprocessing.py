@@ -55,7 +55,11 @@ def fit_preprocessed(
 
     fitted = clone(preprocessor.transformer)
     unseeded = [name for name, value in fitted.get_params().items() if name.endswith("random_state") and value is None]
-    fitted.set_params(**dict.fromkeys(unseeded, seed))
+    # With this left on, scikit-learn 1.6 keeps a class in the model that later versions lack.
+    forced = [
+        name for name, value in fitted.get_params().items() if name.endswith("_int_remainder_cols") and value is True
+    ]
+    fitted.set_params(**dict.fromkeys(unseeded, seed), **dict.fromkeys(forced, False))
     given = preprocessor.input_for(features, schema)
     output = as_table(fitted.fit_transform(given, labels))
     if output.shape[0] != features.shape[0]:

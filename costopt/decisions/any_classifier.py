@@ -56,8 +56,39 @@ def tune_thresholds(
 ) -> TunedThresholds:
     """The thresholds with the lowest measured cost: exact for two classes, a coordinate search for more.
 
-    `classes` names the columns of `proba`, and `X` holds any cost columns. Pass out-of-fold probabilities: on rows
-    that the model was fitted to, the thresholds will not carry over. Even then `cost` is optimistic.
+    Parameters
+    ----------
+    y : array
+        The true labels.
+    proba : array of rows by classes
+        Out-of-fold probabilities. Thresholds tuned on rows that the model was fitted to will not carry over.
+    costs : CostMatrix
+        What each action costs for each true class.
+    classes : list
+        The label of each column of `proba`.
+    rule : {"expected_cost", "ratio"}, default="expected_cost"
+        "ratio" decides the class with the highest probability over its threshold.
+    sample_weight : array, optional
+        How much each row counts.
+    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+        Limits that the decisions must keep.
+    X : DataFrame or array, optional
+        It holds any cost columns.
+
+    Returns
+    -------
+    tuned : TunedThresholds
+        It has `thresholds`, their `cost` on these rows, which is optimistic, and `decide(proba, X=None)`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> y = ["good", "good", "bad", "good", "bad", "bad"]
+    >>> proba = [[1 - p, p] for p in (0.1, 0.2, 0.3, 0.6, 0.7, 0.9)]
+    >>> costs = costopt.CostMatrix.binary(positive="bad", fn=5, fp=1)
+    >>> tuned = costopt.tune_thresholds(y, proba, costs, classes=["good", "bad"])
+    >>> round(tuned.thresholds["bad"], 2), tuned.decide([[0.6, 0.4]]).tolist()
+    (0.25, ['bad'])
     """
     columns = [plain_label(label) for label in classes]
     costs = bind(costs, columns, "classes")
@@ -83,7 +114,32 @@ def tune_thresholds(
 
 
 def mean_cost(y_true: Any, y_pred: Any, costs: CostMatrix, *, X: Any = None, sample_weight: Any = None) -> float:
-    """The mean cost per row of the decisions `y_pred`. `X` holds any cost columns."""
+    """The mean cost per row of some decisions.
+
+    Parameters
+    ----------
+    y_true : array
+        The true labels.
+    y_pred : array
+        The decisions.
+    costs : CostMatrix
+        What each action costs for each true class.
+    X : DataFrame or array, optional
+        It holds any cost columns.
+    sample_weight : array, optional
+        How much each row counts.
+
+    Returns
+    -------
+    cost : float
+        In the costs' own unit.
+
+    Examples
+    --------
+    >>> from costopt import CostMatrix, mean_cost
+    >>> mean_cost(["bad", "good"], ["good", "good"], CostMatrix.binary(positive="bad", fn=5, fp=1))
+    2.5
+    """
     true_codes, true_labels = factorize_labels(y_true, "y_true")
     taken_codes, taken_labels = factorize_labels(y_pred, "y_pred", len(true_codes))
     labels, name = true_labels, "y_true"

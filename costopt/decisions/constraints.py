@@ -24,7 +24,27 @@ def _share(value: Any, owner: object) -> float:
 
 @dataclass(frozen=True)
 class MinRecall:
-    """At least `value` of the rows of class `label` are caught: decided as `label`, or as any of `actions`."""
+    """At least a given share of one class's rows are caught.
+
+    Parameters
+    ----------
+    label : label
+        The class.
+    value : float
+        The limit, as a share between 0 and 1.
+    actions : list, optional
+        The actions that count as catching it. By default the one of its own name.
+
+    Examples
+    --------
+    >>> import numpy as np, costopt
+    >>> risk = np.linspace(0, 1, 2000)
+    >>> y, proba = (np.random.RandomState(0).rand(2000) < risk).astype(int), np.column_stack([1 - risk, risk])
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=2, fp=1)
+    >>> tuned = costopt.tune_thresholds(y, proba, costs, classes=[0, 1], constraints=[costopt.MinRecall(1, 0.97)])
+    >>> round(float(tuned.decide(proba)[y == 1].mean()), 2)
+    0.97
+    """
 
     label: Label
     value: float
@@ -44,7 +64,25 @@ class MinRecall:
 
 @dataclass(frozen=True)
 class MinPrecision:
-    """At least `value` of the rows decided as `label` truly are of that class."""
+    """At least a given share of the rows decided as a class truly are of that class.
+
+    Parameters
+    ----------
+    label : label
+        The class.
+    value : float
+        The limit, as a share between 0 and 1.
+
+    Examples
+    --------
+    >>> import numpy as np, costopt
+    >>> risk = np.linspace(0, 1, 2000)
+    >>> y, proba = (np.random.RandomState(0).rand(2000) < risk).astype(int), np.column_stack([1 - risk, risk])
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=2, fp=1)
+    >>> tuned = costopt.tune_thresholds(y, proba, costs, classes=[0, 1], constraints=[costopt.MinPrecision(1, 0.8)])
+    >>> round(float(y[tuned.decide(proba) == 1].mean()), 1)
+    0.8
+    """
 
     label: Label
     value: float
@@ -59,7 +97,25 @@ class MinPrecision:
 
 @dataclass(frozen=True)
 class MaxRate:
-    """At most `value` of all rows get `action`."""
+    """At most a given share of all rows get one action.
+
+    Parameters
+    ----------
+    action : label
+        The action.
+    value : float
+        The limit, as a share between 0 and 1.
+
+    Examples
+    --------
+    >>> import numpy as np, costopt
+    >>> risk = np.linspace(0, 1, 2000)
+    >>> y, proba = (np.random.RandomState(0).rand(2000) < risk).astype(int), np.column_stack([1 - risk, risk])
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=2, fp=1)
+    >>> tuned = costopt.tune_thresholds(y, proba, costs, classes=[0, 1], constraints=[costopt.MaxRate(1, 0.2)])
+    >>> round(float(tuned.decide(proba).mean()), 1)
+    0.2
+    """
 
     action: Label
     value: float

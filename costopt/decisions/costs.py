@@ -29,7 +29,25 @@ def _finite(value: Any, what: str) -> float:
 
 @dataclass(frozen=True)
 class Column:
-    """A cost that differs by row: `X[name] * times + plus`. For an array, `name` is a column's position."""
+    """A cost that differs by row: `X[name] * times + plus`.
+
+    Parameters
+    ----------
+    name : str or int
+        The column's name, or for an array its position.
+    times : float, default=1
+        What the column is multiplied by.
+    plus : float, default=0
+        What is then added.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from costopt import Column, CostMatrix, mean_cost
+    >>> costs = CostMatrix.binary(positive="bad", fn=Column("amount", times=0.5, plus=20), fp=1)
+    >>> mean_cost(["bad"], ["good"], costs, X=pd.DataFrame({"amount": [1000]}))
+    520.0
+    """
 
     name: str | int
     times: float = 1
@@ -96,10 +114,22 @@ def _axis(own: Sequence[Any] | None, given: Iterable[Any] | None, what: str) -> 
 class CostMatrix:
     """The cost of each action for each true class. Negative costs are gains.
 
-    `values` is a nested list, an array, a nested dict or a DataFrame; the last two bring their own labels. A cell is a
-    number, the name of a column of X, or a `Column`. `rows` says whether each row is a `"true"` class or a
-    `"predicted"` one. It has no default, because a transposed matrix would fail silently. Without `classes`, the
-    labels are 0, 1, 2 and so on. Without `actions`, the actions are the classes.
+    Parameters
+    ----------
+    values : nested list, array, nested dict or DataFrame
+        A cell is a number, the name of a column of X, or a `Column`. A dict or a DataFrame brings its own labels.
+    rows : {"true", "predicted"}
+        What each row stands for. It has no default, because a transposed matrix would fail silently.
+    classes : list, optional
+        The labels of the true classes. By default 0, 1, 2 and so on.
+    actions : list, optional
+        What can be decided. By default the classes.
+
+    Examples
+    --------
+    >>> from costopt import CostMatrix
+    >>> CostMatrix([[0, 1], [3, 0]], rows="true", classes=["good", "bad"]).theoretical_thresholds()
+    {'good': 0.75, 'bad': 0.25}
     """
 
     def __init__(

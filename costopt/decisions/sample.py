@@ -1,6 +1,6 @@
 """Labelled rows with predicted probabilities: what thresholds and prices are tuned on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,14 @@ class Sample:
     def rows(self, rows: Any) -> "Sample":
         weights, groups = take(self.weights, rows), take(self.groups, rows)
         return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), weights, groups)
+
+    def resampled(self, counts: Ints) -> "Sample":
+        """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""
+        rows = np.repeat(np.arange(len(counts)), counts)
+        copies = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+        return replace(
+            self.rows(rows), groups=None if self.groups is None else self.groups[rows] * counts.max() + copies
+        )
 
     def decide(self, rule: Rule) -> Ints:
         return rule.decide(self.proba, self.costs)

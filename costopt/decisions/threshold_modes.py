@@ -67,5 +67,7 @@ def shrunk_to_evidence(sample: Sample, theoretical: Rule, solved: Rule) -> Rule:
     gains = sample.losses[rows, sample.decide(theoretical)] - sample.losses[rows, sample.decide(solved)]
     if gains.sum() <= 1e-9:
         return theoretical
+    if sample.groups is not None:
+        gains = np.bincount(sample.groups, gains).astype(float)
     chance = _CHANCE_GAIN**2 * (len(solved.thresholds) - 1) * (gains @ gains)
     return solved.shrunk(max(_LEAST_SHARE, 1 - chance / gains.sum() ** 2))

@@ -19,10 +19,41 @@ from costopt.model.parts import Decider
 
 
 class MetaCostClassifier(CostClassifier):
-    """Relabel each training row with its cheapest class, judged out of bag, and fit one model to that (Domingos, 1999).
+    """Relabel each training row with its cheapest class, judged out of bag, and fit one model to that.
 
-    `estimator` needs `predict_proba`. After `fit`, `estimator_` is that one model, fitted on the classes' positions,
-    or None if every row got the same label. `relabelled_` has the new label of each row whose weight is not zero.
+    This is MetaCost (Domingos, 1999). `predict` is that model's own choice, and `predict_proba` its scores, calibrated
+    against the original labels.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier
+        It needs `predict_proba`.
+    costs : CostMatrix
+        What each action costs for each true class.
+    n_bags : int, default=10
+        MetaCost's number of bootstrap models.
+    ignore : column name or list of them, optional
+        Columns of X that are not features. Costs may still read them.
+    random_state : int, optional
+        The seed of the bags.
+
+    Attributes
+    ----------
+    estimator_ : classifier or None
+        The last model, whose labels are the classes' positions. None if every row got the same label.
+    relabelled_ : array
+        The new label of each row whose weight is not zero.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> metacost = costopt.MetaCostClassifier(LogisticRegression(), costs, random_state=0).fit(X, y)
+    >>> bool(metacost.relabelled_.sum() > y.sum())  # Doubtful rows move to the class that is costly to miss.
+    True
     """
 
     def __init__(
@@ -31,6 +62,7 @@ class MetaCostClassifier(CostClassifier):
         self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "MetaCostClassifier":
+        """Fit the bags, relabel the rows, and fit the last model."""
         require_scores(self.estimator, "predict_proba")
         data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
         data = data.rows(data.counted)

@@ -36,7 +36,28 @@ class _CostScorer:
 
 
 def cost_scorer(costs: CostMatrix) -> _CostScorer:
-    """A scorer for `GridSearchCV` and `cross_val_score`: minus the mean cost per row of `predict`."""
+    """A scorer for `GridSearchCV` and `cross_val_score`.
+
+    Parameters
+    ----------
+    costs : CostMatrix
+        What each action costs for each true class.
+
+    Returns
+    -------
+    scorer : callable
+        It gives minus the mean cost per row of `predict`, and reads any cost columns from X.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> from sklearn.dummy import DummyClassifier
+    >>> costopt.cost_scorer(costs)(DummyClassifier(strategy="constant", constant=1).fit(X, y), X[:2], [0, 1])
+    -0.5
+    """
     if not isinstance(costs, CostMatrix):
         raise TypeError(f"costs must be a CostMatrix, not {costs!r:.80}.")
     return _CostScorer(costs)

@@ -24,6 +24,7 @@ from costopt.search.config import Config
 from costopt.search.objective import Objective
 from costopt.search.result import StudyResult, trial_table
 from costopt.search.study_run import StudyRun
+from costopt.search.suggestions import copy_of
 from costopt.tracking.quiet import without_autologging
 
 
@@ -32,44 +33,92 @@ class CostSearchCV(CostClassifier):
 
     Parameters
     ----------
-    costs : what each action costs for each true class.
-    strategy : "threshold", "metacost", or a list of both, to be searched as a parameter.
-    n_bags : MetaCost's number of bootstrap models.
-    thresholds : "solve" finds them inside each trial, and "sample" has the sampler propose them. "theoretical" takes
-        them from the costs, "argmax" takes the highest score, and a dict by label fixes them. "auto" is "argmax" for
-        MetaCost without constraints, and "solve" otherwise.
-    rule : "expected_cost", or "ratio" for the class with the highest probability over its threshold.
-    constraints : a list of `MinRecall`, `MinPrecision` and `MaxRate`. They hold on average, not in each batch.
-    search_space : Optuna distributions or fixed values by parameter name, laid over the default space.
-    n_trials : the study's total of complete and pruned trials.
-    timeout : seconds after which no new trial starts.
-    patience : stop after this many trials without a real improvement.
-    cv : a number of stratified, shuffled folds, a scikit-learn splitter, or index pairs.
-    refit : "average" of the fold models, a "single" booster on all rows, or a "blend" of the two. "auto" is "blend",
-        or "average" for MetaCost, or "single" if some rows are never held out.
-    preprocessor : a scikit-learn transformer, fitted inside each training fold.
-    sampler, pruner : any of Optuna's. `pruner=None` turns pruning off.
-    ignore : columns of X that are not features.
-    column_types : "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
-    study_name : a named study is stored, and resumes when fitted again.
-    storage : a database URL, a journal file's path, or an Optuna storage. By default a journal under mlruns/.
-    if_exists : "resume", or "new" to start afresh beside the old study.
-    tracking : True, False, an MLflow tracking URI, or an `MLflowTracker`.
-    client : a Dask client or its scheduler's address, to train on that cluster.
-    n_jobs : the number of cores, all by default. The same seed and `n_jobs` give the same study.
-    device : "cpu" or "cuda".
-    random_state : the seed.
-    verbose : 0 is silent.
+    costs : CostMatrix
+        What each action costs for each true class.
+    strategy : str or list of str, default="threshold"
+        "threshold" or "metacost". A list is searched as a parameter.
+    n_bags : int, default=10
+        MetaCost's number of bootstrap models.
+    thresholds : str or dict, default="auto"
+        "solve" finds them inside each trial, and "sample" has the sampler propose them. "theoretical" takes them from
+        the costs, "argmax" takes the highest score, and a dict by label fixes them. "auto" is "argmax" for MetaCost
+        without constraints, and otherwise "solve".
+    rule : {"expected_cost", "ratio"}, default="expected_cost"
+        "ratio" decides the class with the highest probability over its threshold.
+    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+        Limits that the decisions must keep.
+    search_space : dict, optional
+        Optuna distributions or fixed values by parameter name, laid over the default space.
+    cv : int, splitter or list of index pairs, default=5
+        A number means stratified, shuffled folds.
+    refit : {"auto", "blend", "average", "single"}, default="auto"
+        The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
+        is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+    preprocessor : scikit-learn transformer, optional
+        It is fitted inside each training fold.
+    ignore : column name or list of them, optional
+        Columns of X that are not features. Costs may still read them.
+    column_types : dict, optional
+        "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
+    n_jobs : int, optional
+        The number of cores, all by default. The same seed and `n_jobs` give the same study.
+    device : str, default="cpu"
+        Or "cuda", or "cuda:N".
+    start_from : fitted search, CostModel, dict of settings, or a list of these, optional
+        Those settings are the first trials, and the search goes on from them.
+    n_trials : int or None, default=50
+        The study's total of complete and pruned trials.
+    timeout : float, optional
+        Seconds after which no new trial starts.
+    patience : int, optional
+        Stop after this many trials without a real improvement.
+    sampler : Optuna sampler, optional
+        By default, a few known-good trials and then TPE.
+    pruner : Optuna pruner, "auto" or None, default="auto"
+        "auto" is `FoldPruner()`, and None turns pruning off.
+    study_name : str, optional
+        A named study is stored, and resumes when fitted again.
+    storage : str, path or Optuna storage, optional
+        A database URL or a journal file. By default a journal under mlruns/.
+    if_exists : {"resume", "new"}, default="resume"
+        "new" starts afresh beside the old study.
+    tracking : bool, str or MLflowTracker, default=True
+        Whether, or to which URI, the study is logged in MLflow.
+    client : Dask client or str, optional
+        A client, or its scheduler's address, to train on that cluster.
+    random_state : int, optional
+        The seed.
+    verbose : int, default=1
+        0 is silent.
 
     Attributes
     ----------
-    estimated_cost_ : the cost per row to expect on new data, as `.value`, `.low` and `.high`.
-    best_cost_ : the chosen trial's cost in the search. It was chosen for being low, so do not quote it.
-    best_estimator_ : the `CostModel`, which predicts alone and can be saved.
-    best_params_, best_strategy_, best_trial_, thresholds_ : the chosen trial's settings, number and thresholds.
-    schema_ : how each column is read, as a DataFrame with `kind` and `note`.
-    cv_results_, study_ : every trial, as a dict of columns and as the `optuna.Study`.
-    run_id_, model_uri_ : the parent run and the servable model in MLflow, or None.
+    estimated_cost_ : Estimate
+        The cost per row to expect on new data, as `.value`, `.low` and `.high`.
+    best_cost_, best_score_ : float
+        The chosen trial's cost in the search, and minus that. It was chosen for being low, so do not quote it.
+    best_estimator_ : CostModel
+        It predicts alone, and can be saved.
+    best_params_, best_strategy_, best_trial_, thresholds_
+        The chosen trial's settings, strategy, number and thresholds.
+    schema_ : DataFrame
+        How each column is read.
+    cv_results_, study_
+        Every trial, as a dict of columns and as the `optuna.Study`.
+    run_id_, model_uri_ : str or None
+        The parent run and the servable model in MLflow.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> search.estimated_cost_.high < 0.5  # Flagging every row would cost 0.5.
+    True
+    >>> search.predict(X[:4]).shape
+    (4,)
     """
 
     def __init__(
@@ -82,6 +131,7 @@ class CostSearchCV(CostClassifier):
         rule: str = "expected_cost",
         constraints: Sequence[Constraint] | None = None,
         search_space: Mapping[str, Any] | None = None,
+        start_from: Any = None,
         n_trials: int | None = 50,
         timeout: float | None = None,
         patience: int | None = None,
@@ -134,6 +184,7 @@ class CostSearchCV(CostClassifier):
         self.best_estimator_, self.schema_ = result.model, result.model.schema_
         self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
         self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
+        self.best_score_ = -result.cv_cost
         self.cv_results_, self.study_ = trial_table(result.trials), run.study
         self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
 
@@ -147,6 +198,7 @@ class CostSearchCV(CostClassifier):
 
     @property
     def feature_importances_(self) -> pd.Series:
+        """Each feature's share of the total gain, by name."""
         return self.__cost_model__().feature_importances_
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
@@ -175,8 +227,9 @@ class CostSearchCV(CostClassifier):
         return partial(summary_html, self._result) if hasattr(self, "_result") else super()._repr_html_
 
     def __sklearn_clone__(self) -> "CostSearchCV":
-        """A connection is shared with a clone, since it cannot be copied."""
-        shared = {name: getattr(self, name) for name in ("client", "storage")}
+        """A connection cannot be copied, and a search to start from must stay fitted, so a clone shares them."""
+        shared = {name: getattr(self, name) for name in ("client", "storage", "start_from")}
+        shared["sampler"] = copy_of(self.sampler)
         bare = copy.copy(self)
         bare.__dict__.update(dict.fromkeys(shared))
         return super(CostSearchCV, bare).__sklearn_clone__().set_params(**shared)

@@ -24,12 +24,49 @@ from costopt.model.parts import Decider
 class CostThresholdClassifier(CostClassifier):
     """Calibrate a classifier and tune its thresholds on out-of-fold scores, for any number of classes and any costs.
 
-    `estimator` needs `predict_proba` or `decision_function`. `thresholds` is "solve", "theoretical" or a dict by
-    label. `refit` is "average" of the fold models or a "single" one on all rows; "auto" averages unless some rows are
-    never held out. The other options are those of `CostSearchCV`, except that no `random_state` means a seed of 0.
+    Parameters
+    ----------
+    estimator : scikit-learn classifier
+        It needs `predict_proba` or `decision_function`.
+    costs : CostMatrix
+        What each action costs for each true class.
+    cv : int, splitter or list of index pairs, default=5
+        A number means stratified, shuffled folds.
+    thresholds : {"solve", "theoretical"} or dict, default="solve"
+        Tuned, taken from the costs, or fixed by label.
+    rule : {"expected_cost", "ratio"}, default="expected_cost"
+        "ratio" decides the class with the highest probability over its threshold.
+    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+        Limits that the decisions must keep.
+    refit : {"auto", "average", "single"}, default="auto"
+        The "average" of the fold models, or a "single" one on all rows. "auto" averages unless some rows are never held
+        out.
+    ignore : column name or list of them, optional
+        Columns of X that are not features. Costs may still read them.
+    n_jobs : int, optional
+        How many folds are fitted at once.
+    random_state : int, optional
+        The seed of the folds, 0 by default.
 
-    After `fit` it has `thresholds_`, `best_cost_` (out of fold, and a little optimistic) and `estimators_`, which were
-    fitted on the classes' positions.
+    Attributes
+    ----------
+    thresholds_ : dict
+        The thresholds by label.
+    best_cost_ : float
+        The out-of-fold cost per row, which is a little optimistic.
+    estimators_ : list
+        The fitted classifiers, whose labels are the classes' positions.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> tuned = costopt.CostThresholdClassifier(LogisticRegression(), costs, thresholds="theoretical").fit(X, y)
+    >>> round(tuned.thresholds_[1], 3)
+    0.167
     """
 
     def __init__(
@@ -49,6 +86,7 @@ class CostThresholdClassifier(CostClassifier):
         self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostThresholdClassifier":
+        """Fit the classifier on each fold, and tune on the held-out rows."""
         require_scores(self.estimator, "predict_proba", "decision_function")
         if self.refit not in ("auto", "average", "single"):
             raise ValueError(f"refit must be 'auto', 'average' or 'single', not {self.refit!r}.")

@@ -20,22 +20,23 @@ TREE_PARAMETERS = (
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
 )
 OWN_PARAMETERS = ("strategy", "n_bags", "n_estimators", "scale_pos_weight", "class_weight_power")
-_ALIASES = {
+ALIASES = {
     "learning_rate": "eta",
     "min_split_loss": "gamma",
     "reg_lambda": "lambda",
     "reg_alpha": "alpha",
     "num_boost_round": "n_estimators",
 }
+KNOWN_PARAMETERS = (*TREE_PARAMETERS, *OWN_PARAMETERS, *ALIASES)
 
 
-def standard_name(name: Any) -> str:
-    known = [*TREE_PARAMETERS, *OWN_PARAMETERS, *_ALIASES]
+def standard_name(name: Any, option: str = "search_space") -> str:
+    known = KNOWN_PARAMETERS
     if name not in known:
         close = difflib.get_close_matches(str(name), known, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It takes {listed(known, len(known))}."
-        raise ValueError(f"search_space has an unknown parameter, {name!r}. {hint}")
-    return _ALIASES.get(name, name)
+        raise ValueError(f"{option} has an unknown parameter, {name!r}. {hint}")
+    return ALIASES.get(name, name)
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:

@@ -1,5 +1,6 @@
 """The fitted model."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -41,25 +42,48 @@ class Prediction:
 
 
 class CostModel:
-    """Boosters, their calibration and the decision rule. Get one from a search, or from `costopt.load`."""
+    """Boosters, their calibration and the decision rule.
+
+    Parameters
+    ----------
+    parts : ModelParts
+        Internal. Get a model from a search, or from `costopt.load`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> model = search.best_estimator_
+    >>> model.with_thresholds({1: 0.25}).thresholds_
+    {0: 0.75, 1: 0.25}
+    >>> list(model.decide(X).to_frame())
+    ['decision', 'probability_0', 'probability_1']
+    """
 
     def __init__(self, parts: ModelParts) -> None:
         self._parts = parts
 
     @property
     def costs(self) -> CostMatrix:
+        """The costs that it decides by."""
         return self._parts.costs
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
+        """The limits that it was tuned to keep."""
         return self._parts.constraints
 
     @property
     def classes_(self) -> NDArray[Any]:
+        """The true classes, in sorted order."""
         return label_array(self.costs.classes)
 
     @property
     def actions_(self) -> NDArray[Any]:
+        """What it can decide."""
         return label_array(self.costs.actions)
 
     @property
@@ -70,6 +94,7 @@ class CostModel:
 
     @property
     def boosters_(self) -> list[xgb.Booster]:
+        """XGBoost's own boosters."""
         return [booster for booster, _ in self._parts.ensemble.boosters]
 
     @property
@@ -96,6 +121,11 @@ class CostModel:
     def rule_(self) -> Rule | None:
         """The thresholds with their scale and any constraints' prices, or None if the highest score decides."""
         return self._parts.decider.rule
+
+    @property
+    def params_(self) -> dict[str, Any] | None:
+        """The settings of the trial that this model came from. A model saved by costopt 1.0 has none."""
+        return copy.deepcopy(self._parts.params)
 
     @property
     def target_(self) -> str | None:
@@ -160,7 +190,7 @@ class CostModel:
         """A new model that decides with these thresholds. One class may be left out, and takes the remainder."""
         self._refuse_if_constrained("with_thresholds")
         rule = self._parts.decider.rule or Rule.theoretical(
-            "expected_cost", np.diag(-self._parts.averages.scale(self.costs))
+            self._parts.rule_kind, np.diag(-self._parts.averages.scale(self.costs))
         )
         return self._deciding(rule.with_thresholds(threshold_vector(thresholds, self.costs.classes)), self.costs)
 
@@ -205,6 +235,27 @@ class CostModel:
 def load(path: str | os.PathLike[str], trusted: Collection[str | type] | None = None) -> CostModel:
     """Open a saved model. No code from the file is run.
 
-    A preprocessor made of types that skops does not trust by default loads only if `trusted` names them.
+    Parameters
+    ----------
+    path : str or path
+        A file that `CostModel.save` wrote.
+    trusted : list of types or of their full names, optional
+        A preprocessor made of types that skops does not trust by default loads only if they are named here.
+
+    Returns
+    -------
+    model : CostModel
+        It decides as the saved one did.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> search.best_estimator_.save("model.costopt")
+    >>> bool((costopt.load("model.costopt").predict(X) == search.predict(X)).all())
+    True
     """
     return CostModel(read_model(path, trusted))

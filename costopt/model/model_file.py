@@ -62,14 +62,19 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
             continue
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
         features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
-    for number, (booster, member) in enumerate(ensemble.boosters):
-        files[name := f"booster-{number}.ubj"] = bytes(booster.save_raw("ubj"))
+    for number, member in enumerate(ensemble.members):
+        if isinstance(member.predictor, BoosterPredictor):
+            files[name := f"booster-{number}.ubj"] = bytes(member.predictor.booster.save_raw("ubj"))
+        else:
+            files[name := f"predictor-{number}.skops"] = dump_transformer(member.predictor)
         boosters.append({"file": name, "weight": member.weight, "features": distinct.index(member.features)})
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": {"costopt": __version__, "xgboost": xgb.__version__},
         "target": parts.target,
+        "params": parts.params,
+        "rule_kind": parts.rule_kind,
         "costs": costs_to_json(parts.costs),
         "constraints": [constraint_to_json(constraint) for constraint in parts.constraints],
         "strategy": decider.strategy,
@@ -154,7 +159,7 @@ class _Reader:
         features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [
             Member(
-                BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(one["file"])))),
+                self._predictor(one["file"]),
                 features[one["features"]],
                 float(one["weight"]),
             )
@@ -170,19 +175,29 @@ class _Reader:
             ),
             ClassAverages.from_json(stored["class_averages"]),
             stored["target"],
+            stored["rule_kind"],
+            stored["params"],
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
 
+    def _predictor(self, name: str) -> Any:
+        if name.endswith(".skops"):
+            return self._object(name, "predictor")
+        return BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
+
     def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
-        content = self._file(stored["file"])
+        transformer = self._object(stored["file"], "preprocessor")
+        return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
+
+    def _object(self, name: str, role: str) -> Any:
+        content = self._file(name)
         self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)), self.path.stat().st_size)
         try:
-            transformer = load_transformer(content, self.trusted)
+            return load_transformer(content, self.trusted)
         except UnloadableTransformer as error:
-            raise ModelFileError(f"The preprocessor in {self.path} {error}") from None
-        return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
+            raise ModelFileError(f"The {role} in {self.path} {error}") from None
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
@@ -213,6 +228,7 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
             for one in stored["features"]
         ]
     schema |= {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}}
+    stored |= {"params": None, "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost"}
     return stored | {"schema": schema, "features": features, "learnt_costs": stored["strategy"] == "metacost"}
 
 
@@ -235,6 +251,8 @@ def _check_decisions(parts: ModelParts) -> None:
     _require(_numbers(parts.averages.shares, per_class, 0), "class_averages")
     _require(all(_numbers(means, per_class) for means in parts.averages.means.values()), "class_averages")
     parts.averages.baselines(costs, parts.constraints)
+    check_rule(parts.rule_kind, costs.classes, costs.actions)
+    _require(isinstance(parts.params, dict | None), "params")
     if rule is None:
         _require(costs.actions == costs.classes and not parts.constraints, "rule")
         return

@@ -1,6 +1,7 @@
 """Everything that a fitted model consists of."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.calibration import Calibration
@@ -35,3 +36,5 @@ class ModelParts:
     decider: Decider
     averages: ClassAverages
     target: str | None
+    rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
+    params: dict[str, Any] | None = None

@@ -26,7 +26,30 @@ def classes_shown(rows: Scored) -> list[int]:
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
-    """Cost per row, recall, precision and rate as each class's threshold moves against all the others."""
+    """Cost per row, recall, precision and rate as each class's threshold moves against all the others.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    table : DataFrame
+        One row for each class and threshold.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> list(costopt.plots.threshold_table(search))[:6]
+    ['class', 'threshold', 'cost', 'recall', 'precision', 'rate']
+    """
     rows = scored(source, X, y, sample_weight)
     sample, rule = rows.sample, rule_of(rows)
     shape, costs = rule.shape(sample.costs), sample.per_row(sample.costs)

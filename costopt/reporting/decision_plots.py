@@ -24,7 +24,29 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """Cost against threshold, with the theoretical and chosen ones marked. One curve per class for more than two."""
+    """Cost against threshold, with the theoretical and chosen ones marked. One curve per class for more than two.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.cost_curve(search).savefig("cost_curve.png")
+    """
     table = threshold_table(source, X, y, sample_weight)
     canvas, (panel,) = figure("Cost at each threshold")
     for label, curve in table.groupby("class", sort=False):
@@ -44,7 +66,29 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
 
 
 def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """Recall and precision against threshold. `threshold_table` gives the numbers."""
+    """Recall and precision against threshold. `threshold_table` gives the numbers.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.recall_precision(search).savefig("recall_precision.png")
+    """
     table = threshold_table(source, X, y, sample_weight)
     canvas, panels = figure("Recall and precision at each threshold", 2)
     for panel, measure in zip(panels, ("recall", "precision"), strict=True):
@@ -68,7 +112,29 @@ def _threshold_axis(panel: Axes, table: Any) -> None:
 
 
 def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """The confusion table in money: the total cost and the number of rows of each kind of outcome."""
+    """The confusion table in money: the total cost and the number of rows of each kind of outcome.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.confusion(search).savefig("confusion.png")
+    """
     evaluation = summarise(scored(source, X, y, sample_weight))
     counts = evaluation.confusion.to_numpy()
     money = evaluation.confusion_cost.to_numpy() * counts.sum()
@@ -87,7 +153,29 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
 
 
 def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """How often a class occurred, against the probability that the model gave it."""
+    """How often a class occurred, against the probability that the model gave it.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.calibration(search).savefig("calibration.png")
+    """
     rows = scored(source, X, y, sample_weight)
     canvas, (panel,) = figure("Predicted probability against what happened")
     panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
@@ -99,7 +187,29 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
 
 
 def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """The cost if mistakes on one class really cost from half to twice what was stated. It shows the six costliest."""
+    """The cost if mistakes on one class really cost from half to twice what was stated, for up to six classes.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
+    """
     rows = scored(source, X, y, sample_weight)
     canvas, (panel,) = figure("If the stated costs are wrong")
     factors = 2 ** np.linspace(-1, 1, 5)
@@ -119,5 +229,25 @@ def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: A
 
 
 def feature_importance(source: Any) -> Figure:
-    """The 15 features that the trees gain most from."""
+    """The 15 features that the trees gain most from.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        The model to show.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.feature_importance(search).savefig("feature_importance.png")
+    """
     return bars("What the model relies on", model_in(source).feature_importances_, "Share of the trees' total gain")

@@ -10,6 +10,7 @@ from costopt.decisions.arrays import Floats, take
 from costopt.decisions.constraints import Bound, bind_constraints, confusion_table
 from costopt.decisions.intervals import Estimate, amount, mean_interval, share_interval
 from costopt.decisions.labels import Label
+from costopt.decisions.measures import measures
 from costopt.decisions.rule import average_cost, class_scale, row_costs
 from costopt.reporting.scored import Scored, scored
 
@@ -116,7 +117,37 @@ def comparison(cost: float, other: float) -> str:
 
 
 def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
-    """Evaluate a `CostModel` or a fitted search on rows that it has not seen. `groups` widens the intervals."""
+    """What a model's decisions cost, and save, on rows that it has not seen.
+
+    Parameters
+    ----------
+    model : CostModel or fitted costopt classifier
+        The model to judge.
+    X : DataFrame, array or sparse matrix
+        The rows.
+    y : array
+        Their labels.
+    sample_weight : array, optional
+        How much each row counts.
+    groups : array, optional
+        Rows with the same value, such as one customer's, are not independent.
+
+    Returns
+    -------
+    evaluation : Evaluation
+        It has `cost`, `interval`, `savings`, `confusion`, `recall` and more. Print it for the same in words.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0).fit(X[:200], y[:200])
+    >>> evaluation = costopt.evaluate(search, X[200:], y[200:])
+    >>> evaluation.n_rows, evaluation.baseline_action
+    (100, 1)
+    """
     if X is None or y is None:
         raise ValueError("evaluate needs both X and y.")
     return summarise(scored(model, X, y, sample_weight, groups))
@@ -133,10 +164,7 @@ def summarise(rows: Scored) -> Evaluation:
     baseline, permitted = map(matrix.actions.index, rows.model.baselines_)
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
-    right = np.eye(shape[1])[rows.right_actions]
-    with np.errstate(invalid="ignore"):
-        recall = (counts * right).sum(axis=1) / counts.sum(axis=1)
-        precision = np.where(right.any(axis=0), (counts * right).sum(axis=0) / counts.sum(axis=0), np.nan)
+    found = measures(counts, rows.right_actions)
     return Evaluation(
         n_rows=len(y),
         cost=cost.value,
@@ -148,9 +176,9 @@ def summarise(rows: Scored) -> Evaluation:
         blind_cost=average_cost(costs, y, rows.right_actions[sample.proba.argmax(axis=1)], weights),
         confusion=pd.DataFrame(counts.astype(int) if weights is None else counts, classes, actions),
         confusion_cost=pd.DataFrame(money, classes, actions),
-        recall=pd.Series(recall, classes, name="recall"),
-        precision=pd.Series(precision, actions, name="precision"),
-        rate=pd.Series(counts.sum(axis=0) / counts.sum(), actions, name="rate"),
+        recall=pd.Series(found["recall"], classes, name="recall"),
+        precision=pd.Series(found["precision"], actions, name="precision"),
+        rate=pd.Series(found["rate"], actions, name="rate"),
         constraints=pd.DataFrame(
             [_check(bound, rows) for bound in bounds],
             index=[repr(bound.constraint) for bound in bounds],

@@ -8,7 +8,8 @@ import numpy as np
 
 from costopt.decisions.arrays import Ints
 from costopt.decisions.labels import check_groups, check_weights, encode_labels
-from costopt.decisions.rule import Rule, regret
+from costopt.decisions.measures import right_actions
+from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.model.cost_model import CostModel
 
@@ -32,12 +33,7 @@ class Scored:
 
     @cached_property
     def right_actions(self) -> Ints:
-        """For each class, the action of its own name, or else the one that costs least on it."""
-        costs = self.model.costs
-        regrets = regret(self.sample.costs)
-        cheapest = (regrets if regrets.ndim == 2 else regrets.mean(axis=0)).argmin(axis=1)
-        own = [costs.actions.index(label) if label in costs.actions else None for label in costs.classes]
-        return np.array([other if one is None else one for one, other in zip(own, cheapest, strict=True)])
+        return right_actions(self.model.costs, self.sample.costs)
 
 
 def result_in(source: Any) -> "StudyResult":

@@ -13,11 +13,32 @@ from optuna.trial import TrialState, create_trial
 from costopt.reporting.drawing import BLUE, GREY, ORANGE, bars, figure, grid, legend
 from costopt.reporting.scored import result_in
 from costopt.search.result import trial_table
+from costopt.search.space import within
 from costopt.search.storage.store import Store
 
 
 def history(search: Any) -> Figure:
-    """Every trial's cost. A pruned trial's is over its first folds only, and may look cheaper than it is."""
+    """Every trial's cost. A pruned trial's is over its first folds only, and may look cheaper than it is.
+
+    Parameters
+    ----------
+    search : fitted CostSearchCV
+        The study to show.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.history(search).savefig("history.png")
+    """
     result = result_in(search)
     table = pd.DataFrame(trial_table(result.trials))
     canvas, (panel,) = figure("The search")
@@ -42,13 +63,37 @@ def history(search: Any) -> Figure:
 
 
 def parameter_importance(search: Any) -> Figure:
-    """Optuna's importances, for the score on the first fold: the one score that pruned trials have too."""
+    """Optuna's importances, for the score on the first fold: the one score that pruned trials have too.
+
+    Parameters
+    ----------
+    search : fitted CostSearchCV
+        The study to show.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.parameter_importance(search).savefig("parameter_importance.png")
+    """
     scored = [
         trial for trial in result_in(search).trials if trial.intermediate_values and trial.state != TrialState.FAIL
     ]
-    searched = {name: one for name, one in scored[-1].distributions.items() if not one.single()}
+    searched = {name: one for trial in scored[-1:] for name, one in trial.distributions.items() if not one.single()}
     comparable = [
-        trial for trial in scored if all(trial.distributions.get(name) == one for name, one in searched.items())
+        trial
+        for trial in scored
+        if all(
+            trial.distributions.get(name) == one and within(trial.params[name], one) for name, one in searched.items()
+        )
     ]
     importances: dict[str, float] = {}
     if searched and len(comparable) > 2:
@@ -68,7 +113,27 @@ def parameter_importance(search: Any) -> Figure:
 
 
 def relabelling(search: Any) -> Figure:
-    """The share of each class's training rows that MetaCost gave each label."""
+    """The share of each class's training rows that MetaCost gave each label.
+
+    Parameters
+    ----------
+    search : fitted CostSearchCV
+        The study to show.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, strategy="metacost", n_trials=1, tracking=False, verbose=0).fit(X, y)
+    >>> costopt.plots.relabelling(search).savefig("relabelling.png")
+    """
     result = result_in(search)
     if result.relabelled is None:
         raise ValueError("The chosen trial did not use MetaCost, so nothing was relabelled.")

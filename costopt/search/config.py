@@ -33,6 +33,7 @@ class Config:
     n_jobs: Any
     device: Any
     random_state: Any
+    start_from: Any = None
     n_trials: Any = 1
     timeout: Any = None
     patience: Any = None

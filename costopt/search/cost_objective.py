@@ -20,8 +20,67 @@ from costopt.search.winner import choose_winner
 class CostObjective(Objective):
     """An Optuna objective: the cross-validated cost per row of XGBoost and its thresholds, to be minimised.
 
-    The options are those of `CostSearchCV`. Without a `random_state` the seed is 0, so that every process that works
-    on a study draws the same folds.
+    It can be pickled, and can be one of several objectives. Each complete trial gets the user attributes `recall`,
+    `precision` and `rate`: dicts whose keys are the labels as text.
+
+    Parameters
+    ----------
+    X : DataFrame, array or sparse matrix
+        The training rows.
+    y : array
+        Their labels.
+    costs : CostMatrix
+        What each action costs for each true class.
+    sample_weight : array, optional
+        How much each row counts.
+    groups : array, optional
+        Rows with the same value, such as one customer's, are not independent.
+    strategy : str or list of str, default="threshold"
+        "threshold" or "metacost". A list is searched as a parameter.
+    n_bags : int, default=10
+        MetaCost's number of bootstrap models.
+    thresholds : str or dict, default="auto"
+        "solve" finds them inside each trial, and "sample" has the sampler propose them. "theoretical" takes them from
+        the costs, "argmax" takes the highest score, and a dict by label fixes them. "auto" is "argmax" for MetaCost
+        without constraints, and otherwise "solve".
+    rule : {"expected_cost", "ratio"}, default="expected_cost"
+        "ratio" decides the class with the highest probability over its threshold.
+    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+        Limits that the decisions must keep.
+    search_space : dict, optional
+        Optuna distributions or fixed values by parameter name, laid over the default space.
+    cv : int, splitter or list of index pairs, default=5
+        A number means stratified, shuffled folds.
+    refit : {"auto", "blend", "average", "single"}, default="auto"
+        The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
+        is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+    preprocessor : scikit-learn transformer, optional
+        It is fitted inside each training fold.
+    ignore : column name or list of them, optional
+        Columns of X that are not features. Costs may still read them.
+    column_types : dict, optional
+        "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
+    n_jobs : int, optional
+        The number of cores, all by default. The same seed and `n_jobs` give the same study.
+    device : str, default="cpu"
+        Or "cuda", or "cuda:N".
+    random_state : int, optional
+        The seed. By default 0, so that every process that works on a study draws the same folds.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> import optuna
+    >>> objective = costopt.CostObjective(X, y, costs)
+    >>> study = optuna.create_study(pruner=costopt.FoldPruner())
+    >>> study.optimize(objective, n_trials=3)
+    >>> sorted(objective.best_trial(study).user_attrs["recall"])
+    ['0', '1']
+    >>> objective.best_model(study).predict_proba(X).shape
+    (300, 2)
     """
 
     def __init__(
@@ -55,10 +114,10 @@ class CostObjective(Objective):
         """The trial that `best_model` is built from. It is ranked by a steadier score than `study.best_trial`."""
         return choose_winner(self.problem, study)[0][0]
 
-    def best_model(self, study: optuna.Study) -> CostModel:
-        """The best trial's model. It is retrained if another process ran that trial."""
-        return self.result(study).model
+    def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
+        """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
+        return self.result(study, number=getattr(trial, "number", trial)).model
 
-    def estimated_cost(self, study: optuna.Study) -> Estimate:
+    def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self.result(study).estimate
+        return self.result(study, number=getattr(trial, "number", trial)).estimate

@@ -52,7 +52,7 @@ def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, O
     rows, n_classes = problem.held[problem.stored_positions], len(problem.data.matrix.classes)
     candidates = []
     for trial, outcome in [pair for pair in trials if not pair[1].shortfall][:_MOST_CANDIDATES]:
-        margins = records.unpack_margins(trial.user_attrs[records.PREDICTIONS], n_classes)
+        margins = records.unpack_margins(records.read(trial.user_attrs, records.PREDICTIONS), n_classes)
         sample = problem.data.sample(rows, outcome.decider.calibration.proba(margins))
         candidates.append((outcome.decider, sample, outcome.decider.decide(margins, sample.proba, sample.costs)))
     scores = np.array([winner_scores(problem, sample, decisions) for _, sample, decisions in candidates])
@@ -68,7 +68,7 @@ def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, O
         decider, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
         mode = problem.thresholding.mode_for(decider.learnt_costs)
         if mode == "solve" or (problem.thresholding.bounds and mode != "sample"):
-            drawn = sample.rows(np.repeat(np.arange(len(rows)), counts))
+            drawn = sample.resampled(counts)
             decisions = sample.decide(problem.thresholding.solve(drawn, mode).rule)
         left_out = weights * (counts == 0)
         excess += left_out @ (row_costs(sample.costs, sample.y, decisions) - winning_costs)

@@ -1,6 +1,7 @@
 """The winning trial's model: its fold models, one model on all the rows, or a blend of the two."""
 
 import numpy as np
+from optuna.trial import FrozenTrial
 
 from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest
@@ -18,7 +19,9 @@ def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
     return [job.result() for job in jobs]
 
 
-def fit_final_model(problem: Problem, outcome: Outcome, fits: list[FoldFit], pool: Pool) -> CostModel:
+def fit_final_model(
+    problem: Problem, trial: FrozenTrial, outcome: Outcome, fits: list[FoldFit], pool: Pool
+) -> CostModel:
     trainer, settings = problem.trainer, outcome.settings
     folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(settings["strategy"])]
     pairs = zip(fits, trainer.folds, strict=True)
@@ -34,4 +37,11 @@ def fit_final_model(problem: Problem, outcome: Outcome, fits: list[FoldFit], poo
     ensemble.use_cores(problem.config.cores)
     averages = ClassAverages.of(problem.data, problem.schema)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
-    return CostModel(ModelParts(problem.data.matrix, constraints, ensemble, outcome.decider, averages, problem.target))
+    rule, names = outcome.decider.rule, problem.threshold_names
+    thresholds = (
+        {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names.items()} if rule else {}
+    )
+    kind, params = problem.thresholding.start.kind, settings | thresholds
+    return CostModel(
+        ModelParts(problem.data.matrix, constraints, ensemble, outcome.decider, averages, problem.target, kind, params)
+    )

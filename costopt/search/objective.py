@@ -14,10 +14,10 @@ from costopt.search.estimate import estimate_cost
 from costopt.search.final_model import fit_final_model, refit_folds
 from costopt.search.problem import Problem
 from costopt.search.result import StudyResult
-from costopt.search.space import THRESHOLD_PREFIX
 from costopt.search.storage import records
 from costopt.search.storage.records import STUDY_FORMAT_VERSION, Outcome
 from costopt.search.storage.spec import ESSENTIAL, store_or_check_spec, stored_spec
+from costopt.search.suggestions import check_sampler
 from costopt.search.trial import TrialRun
 from costopt.search.winner import choose_winner
 from costopt.search.workers.local_pool import LocalPool, Pool
@@ -58,6 +58,7 @@ class Objective:
     def __call__(self, trial: optuna.Trial) -> float:
         try:
             self._join(trial.study)
+            check_sampler(trial.study.sampler, self.problem.space)
             with closing(self.open_pool()) as pool:
                 run = self.start(trial, pool)
                 while (cost := run.advance(pool.width)) is None:
@@ -80,28 +81,27 @@ class Objective:
     def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
         return TrialRun(self.problem, trial, pool, self._keep_if_best)
 
-    def result(self, study: optuna.Study, pool: Pool | None = None) -> StudyResult:
-        """Choose the winner, fit its model and estimate its cost."""
+    def result(self, study: optuna.Study, pool: Pool | None = None, number: int | None = None) -> StudyResult:
+        """Choose the winner, unless `number` names a trial, fit its model and estimate its cost."""
         if pool is None:
             self._join(study)
         problem, finished = self.problem, records.finished(study)
-        state = study.study_name, [(trial.number, trial.datetime_start) for trial in finished]
+        state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in finished]
         if self._last_result is not None and self._last_result[0] == state:
             return self._last_result[1]
-        ranked = choose_winner(problem, study)
+        ranked = choose_winner(problem, study, number)
         (trial, outcome), best = ranked[0], self._best
         with nullcontext(pool) if pool else closing(self.open_pool()) as working:
             fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
-            model = fit_final_model(problem, outcome, fits, working)
+            model = fit_final_model(problem, trial, outcome, fits, working)
         margins = np.concatenate([fit.margins for fit in fits])
         sample = problem.data.sample(problem.held, outcome.decider.calibration.proba(margins))
         decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
         moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
-        thresholds = {name: value for name, value in trial.params.items() if name.startswith(THRESHOLD_PREFIX)}
         result = StudyResult(
             trials=finished,
             number=trial.number,
-            params=outcome.settings | thresholds,
+            params=model.params_ or {},
             cv_cost=outcome.cv_cost,
             estimate=estimate_cost(problem, ranked, fits, sample, decisions),
             model=model,
@@ -130,7 +130,7 @@ class Objective:
             Objective.__init__(self, *self._arguments, version)
         if objective_of(study) is self:
             return
-        if study.directions != [optuna.study.StudyDirection.MINIMIZE]:
-            raise ValueError("CostObjective gives one cost, so create the study with direction='minimize'.")
+        if optuna.study.StudyDirection.MINIMIZE not in study.directions:
+            raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
         store_or_check_spec(study, self.problem.spec, ESSENTIAL, "Give this objective a study of its own.")
         vars(study)["costopt_link"] = _Link(self)

@@ -23,8 +23,8 @@ from costopt.learners.base import learner_named
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
-from costopt.search.space import Space
-from costopt.search.storage.spec import digest_of
+from costopt.search.space import THRESHOLD_PREFIX, Space
+from costopt.search.storage.spec import digest_of, output_summary, runs_own_code
 
 _MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
 
@@ -84,6 +84,12 @@ class Problem:
         return len(self.trainer.folds)
 
     @cached_property
+    def threshold_names(self) -> dict[int, str]:
+        """The g − 1 thresholds that are parameters, by class: all but the class whose mistakes cost least."""
+        free = sorted(self.trainer.by_mistake_cost[:-1].tolist())
+        return {position: f"{THRESHOLD_PREFIX}{self.data.matrix.classes[position]}" for position in free}
+
+    @cached_property
     def stored_positions(self) -> Ints:
         """The out-of-fold predictions that are stored with each trial. Hashing picks them, so no release can differ."""
         most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
@@ -122,4 +128,6 @@ class Problem:
         }
         shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": self.n_folds}
         spec = {"format_version": self.format_version, "options": options, "fixed": self.space.fixed, **shape}
+        if runs_own_code(config.preprocessor):
+            spec["preprocessed"] = output_summary(self.trainer.folds[0].train.cut(), self.trainer.folds[0].held.cut())
         return json.loads(json.dumps(spec))

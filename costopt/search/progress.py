@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from costopt.decisions.intervals import amount
 from costopt.search.budget import COUNTED
-from costopt.search.storage.records import OUTCOME
+from costopt.search.storage.records import OUTCOME, read
 
 
 class Progress:
@@ -22,7 +22,7 @@ class Progress:
         if self._bar.disable:
             return
         trials = self._study.get_trials(deepcopy=False, states=COUNTED)
-        outcomes = [trial.user_attrs[OUTCOME] for trial in trials if OUTCOME in trial.user_attrs]
+        outcomes = [read(trial.user_attrs, OUTCOME) for trial in trials if OUTCOME in trial.user_attrs]
         costs = [outcome["cv_cost"] for outcome in outcomes if not outcome["shortfall"]]
         best = amount(min(costs)) if costs else "none yet"
         self._bar.set_postfix_str(f"best cost {best}, {len(trials) - len(outcomes)} pruned", refresh=False)

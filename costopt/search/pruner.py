@@ -11,8 +11,25 @@ from optuna.trial import FrozenTrial, TrialState
 class FoldPruner(BasePruner):
     """Stop a trial that ranks low among the trials that have been through the same folds.
 
-    `keep[k]` is the share that goes on after fold k + 1, and its last value serves for later folds. Only the latest
-    report counts, since some folds are simply easier than others. The first `n_startup_trials` are never pruned.
+    Only the latest report counts, since some folds are simply easier than others.
+
+    Parameters
+    ----------
+    keep : sequence of float, default=(0.1, 0.3)
+        The share of trials that goes on after each fold. The last value serves for later folds.
+    n_startup_trials : int, default=2
+        So many trials are never pruned.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from costopt import FoldPruner
+    >>> study = optuna.create_study(pruner=FoldPruner(keep=[0.5], n_startup_trials=1))
+    >>> first, second = study.ask(), study.ask()
+    >>> first.report(0.4, step=1)
+    >>> second.report(0.9, step=1)
+    >>> second.should_prune()
+    True
     """
 
     def __init__(self, keep: Sequence[float] = (0.1, 0.3), n_startup_trials: int = 2) -> None:
@@ -21,6 +38,7 @@ class FoldPruner(BasePruner):
         self.keep, self.n_startup_trials = tuple(keep), n_startup_trials
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
+        """Whether to stop this trial now. Optuna calls it."""
         if (step := trial.last_step) is None:
             return False
         states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)

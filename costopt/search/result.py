@@ -50,11 +50,13 @@ def trial_table(trials: list[FrozenTrial]) -> dict[str, Any]:
             "partial_cost": trial.user_attrs.get(records.PARTIAL_COST, np.nan),
             "score": outcome.score if outcome else np.nan,
             "meets_constraints": outcome and not outcome.shortfall,
-            "folds": len(trial.intermediate_values),
+            "folds": len(outcome.rounds if outcome else trial.intermediate_values),
             "rounds": np.mean(outcome.rounds) if outcome else np.nan,
             "seconds": trial.duration.total_seconds() if trial.duration else np.nan,
             "params": dict(trial.params),
         }
         folds = {f"split{number}_cost": cost for number, cost in enumerate(outcome.fold_costs if outcome else [])}
+        for measure in records.MEASURES:
+            row |= {f"{measure}_{label}": value for label, value in trial.user_attrs.get(measure, {}).items()}
         rows.append(row | folds | {f"param_{name}": value for name, value in trial.params.items()})
     return {str(name): column.to_numpy(copy=True) for name, column in pd.DataFrame(rows).items()}

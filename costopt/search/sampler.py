@@ -12,7 +12,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from costopt.search.space import within
-from costopt.search.storage.records import OUTCOME
+from costopt.search.storage.records import OUTCOME, read
 
 
 class StartersThenTPE(BaseSampler):
@@ -66,4 +66,4 @@ class StartersThenTPE(BaseSampler):
 
 
 def _shortfall(trial: FrozenTrial) -> list[float]:
-    return [trial.user_attrs.get(OUTCOME, {}).get("shortfall", 0.0)]
+    return [(read(trial.user_attrs, OUTCOME) or {}).get("shortfall", 0.0)]

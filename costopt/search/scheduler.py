@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
+from optuna.samplers import BruteForceSampler, GridSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt.decisions.arrays import mean
@@ -43,7 +44,10 @@ class TrialScheduler:
         self._objective, self._study, self._pool, self._workers = objective, study, pool, workers
         problem, self._listeners = objective.problem, listeners
         self._budget = Budget(problem.config.n_trials, problem.config.timeout, problem.config.patience)
-        self._window = 1 if pool.width == 1 else 2 * pool.width
+        self._n_folds_at_once = 1 if pool.width == 1 else 2 * pool.width
+        # A sampler that tries every combination would repeat one while the last few are still running.
+        self._window = 1 if isinstance(study.sampler, GridSampler | BruteForceSampler) else self._n_folds_at_once
+        self._has_complete = False
         self._queue: deque[TrialRun] = deque()
         self._open: dict[int, optuna.Trial] = {}
         self._asked, self._failures = 0, 0
@@ -81,7 +85,7 @@ class TrialScheduler:
                 break
             self._start()
         for run in self._queue:
-            run.submit(-(-self._window // len(self._queue)))
+            run.submit(-(-self._n_folds_at_once // len(self._queue)))
         return wanted
 
     def _start(self) -> None:
@@ -99,7 +103,7 @@ class TrialScheduler:
 
     def _advance(self, run: TrialRun) -> None:
         try:
-            cost = run.advance()
+            cost = run.advance(may_prune=self._may_prune())
         except optuna.TrialPruned:
             run.cancel()
             self._end(run.trial, TrialState.PRUNED)
@@ -109,10 +113,16 @@ class TrialScheduler:
                 self._fail(run.trial, error)
         else:
             if cost is not None:
+                self._has_complete = True
                 self._end(run.trial, TrialState.COMPLETE, cost)
                 return
             run.submit(1)
             self._queue.append(run)
+
+    def _may_prune(self) -> bool:
+        if self._has_complete:
+            return True
+        return not self._budget.needs_a_complete_trial(self._study.get_trials(deepcopy=False), self._least_cost)
 
     def _fail(self, trial: optuna.Trial, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from costopt.learners.base import learner_named
@@ -56,6 +55,7 @@ class Space:
     distributions: dict[str, BaseDistribution]
     starters: list[dict[str, Any]]
     chosen: dict[str, Any]
+    trainer: Trainer
 
     @classmethod
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
@@ -93,15 +93,20 @@ class Space:
             {name: value for name, value in merged.items() if name not in distributions},
             distributions,
             starters,
-            {name: _storable(value) for name, value in chosen.items()} | direction,
+            {name: _as_json(value) for name, value in chosen.items()} | direction,
+            trainer,
         )
 
     @property
     def strategies(self) -> Sequence[Any]:
-        return _values(self.distributions.get("strategy") or self.fixed["strategy"])
+        return possible_values(self.distributions.get("strategy") or self.fixed["strategy"])
 
-    def suggest(self, trial: optuna.Trial) -> dict[str, Any]:
-        return relevant(self.fixed | {name: _suggest(trial, name, one) for name, one in self.distributions.items()})
+    def is_users(self, name: str) -> bool:
+        """Whether an option sets this parameter or its range, and not the default space."""
+        return name in (*self.chosen, "strategy", "n_bags")
+
+    def check(self, name: str, value: Any) -> None:
+        _check(name, value, self.trainer)
 
 
 def _one_hot_limit(trainer: Trainer) -> int | BaseDistribution:
@@ -118,24 +123,12 @@ def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def within(value: Any, distribution: BaseDistribution) -> bool:
     if not isinstance(distribution, FloatDistribution | IntDistribution):
-        return value in _values(distribution)
+        return value in possible_values(distribution)
     steps = 0 if distribution.step is None else (value - distribution.low) / distribution.step
     return bool(distribution.low <= value <= distribution.high and steps == round(steps))
 
 
-def _suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, FloatDistribution):
-        return float(
-            trial.suggest_float(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
-        )
-    if isinstance(distribution, IntDistribution):
-        return int(
-            trial.suggest_int(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
-        )
-    return _plain(trial.suggest_categorical(name, _values(distribution)))
-
-
-def _values(value: Any) -> Sequence[Any]:
+def possible_values(value: Any) -> Sequence[Any]:
     """The values, or the extremes, that a setting can take."""
     if isinstance(value, FloatDistribution | IntDistribution):
         return value.low, value.high
@@ -153,7 +146,7 @@ def _standardised(search_space: Any) -> dict[str, Any]:
             continue  # It came with best_params_, and thresholds are found afresh.
         if (name := standard_name(given)) in chosen:
             raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
-        chosen[name] = value if isinstance(value, BaseDistribution) else _plain(value)
+        chosen[name] = value if isinstance(value, BaseDistribution) else storable(value)
     return chosen
 
 
@@ -177,18 +170,22 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
             f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
             "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
         )
-    for one in _values(value):
+    for one in possible_values(value):
         learner_named(one) if name == "strategy" else check_own_parameter(name, one)
-    if name in TREE_PARAMETERS and not isinstance(value, BaseDistribution):
-        check_tree_parameter(name, value, "cpu" if name != "sampling_method" else trainer.device)
+    # Any choice of multi_strategy is tried too, since it can fail with this table for every other setting.
+    if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
+        has_levels = any(fold.features.encoder.levels for fold in trainer.folds)
+        for one in possible_values(value):
+            device = trainer.device if name in ("sampling_method", "multi_strategy") else "cpu"
+            check_tree_parameter(name, one, device, len(trainer.scale), has_levels)
 
 
-def _plain(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """As it will come back from the study's storage."""
     return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
 
 
-def _storable(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, FloatDistribution | IntDistribution):
         return {"low": value.low, "high": value.high, "step": value.step, "log": value.log}
-    return {"choices": _plain(value.choices)} if isinstance(value, CategoricalDistribution) else value
+    return {"choices": storable(value.choices)} if isinstance(value, CategoricalDistribution) else value

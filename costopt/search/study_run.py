@@ -1,6 +1,7 @@
 """One call of `fit`: open or resume the study, and run its trials to a result."""
 
 import copy
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -9,6 +10,7 @@ from typing import Any
 
 import optuna
 from optuna.pruners import NopPruner
+from optuna.samplers import GridSampler
 
 from costopt.data.seeds import seed_from
 from costopt.search.config import Config
@@ -21,6 +23,7 @@ from costopt.search.scheduler import TrialScheduler
 from costopt.search.storage import records
 from costopt.search.storage.spec import store_or_check_spec, stored_spec
 from costopt.search.storage.store import JOURNAL, Store, default_root, generated_name, study_folder
+from costopt.search.suggestions import check_sampler, copy_of, starting_settings
 from costopt.search.workers.registry import WorkerRegistry
 
 
@@ -72,15 +75,26 @@ class StudyRun:
 
     def _open(self, objective: Objective, stack: ExitStack) -> tuple[optuna.Study, WorkerRegistry | None]:
         config, problem = self._config, objective.problem
-        sampler = copy.deepcopy(config.sampler) or StartersThenTPE(
-            problem.space.starters, problem.seed, bool(problem.thresholding.bounds)
-        )
+        check_sampler(config.sampler, problem.space)
+        samples_thresholds = problem.thresholding.mode == "sample"
+        starts = starting_settings(config.start_from, problem.space, samples_thresholds)
+        if (
+            not (problem.space.distributions or samples_thresholds or isinstance(config.sampler, GridSampler))
+            and config.n_trials != 1
+        ):
+            warnings.warn(
+                "search_space fixes every setting, so every trial will be the same. To begin with these settings and "
+                "search on, pass them as start_from. To train them once, pass n_trials=1.",
+                stacklevel=2,
+            )
+        # What a start leaves unsaid is taken from the first of the usual starters.
+        starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
+        sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))
         pruner = FoldPruner() if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
-        advice = "Put them back to resume it, or start afresh with if_exists='new' or another study_name."
         if config.study_name is None and config.storage is None and config.tracking is False:
             # Hyperband draws its brackets from the study's name, so the seed names it.
             study = Store.open(optuna.storages.InMemoryStorage()).study(f"study-{problem.seed}", sampler, pruner)
-            store_or_check_spec(study, problem.spec, None, advice)
+            _prepare(study, problem.spec, starts)
             return study, None
         name = config.study_name or generated_name()
         store = Store.open(config.storage or self._journal(name))
@@ -91,6 +105,15 @@ class StudyRun:
             )
         workers = stack.enter_context(WorkerRegistry(study, store.folder))
         with workers.turn():
-            store_or_check_spec(study, problem.spec, None, advice)
+            _prepare(study, problem.spec, starts)
         workers.fail_stale_trials()
         return study, workers
+
+
+def _prepare(study: optuna.Study, spec: dict[str, Any], starts: list[dict[str, Any]]) -> None:
+    advice = "Put them back to resume it, or start afresh with if_exists='new' or another study_name."
+    store_or_check_spec(study, spec, None, advice)
+    enqueued = [trial.system_attrs.get("fixed_params") for trial in study.get_trials(deepcopy=False)]
+    for start in starts:
+        if start not in enqueued:  # A resumed study has had them.
+            study.enqueue_trial(start)

@@ -9,15 +9,17 @@ import optuna
 from costopt.decisions.arrays import Floats, Ints, mean, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraint_prices import PricedRule
+from costopt.decisions.constraints import confusion_table
+from costopt.decisions.measures import measures, right_actions
 from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, learner_named
 from costopt.learners.trainer import FitRequest
 from costopt.model.parts import Decider
 from costopt.search.problem import Problem
-from costopt.search.space import THRESHOLD_PREFIX
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
+from costopt.search.suggestions import Suggester
 from costopt.search.workers.local_pool import Job, Pool
 
 # How much of a trial's score is the smoothed cost, the rest being the cost itself.
@@ -48,7 +50,9 @@ class TrialRun:
         self, problem: Problem, trial: optuna.Trial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
     ) -> None:
         self.problem, self.trial, self._pool, self._keep = problem, trial, pool, keep
-        self.settings = problem.space.suggest(trial)
+        self._suggester = Suggester(problem.space, trial)
+        self.settings = self._suggester.settings()
+        self._can_report = len(trial.study.directions) == 1  # Optuna cannot prune on several objectives.
         self._learner = learner_named(self.settings["strategy"])
         self._mode = problem.thresholding.mode_for(self._learner.learns_costs)
         self._start = self._sampled_rule() if self._mode == "sample" else problem.thresholding.start
@@ -67,36 +71,29 @@ class TrialRun:
         while self._jobs:
             self._jobs.pop().cancel()
 
-    def advance(self, n_folds_ahead: int = 1) -> float | None:
+    def advance(self, n_folds_ahead: int = 1, may_prune: bool = True) -> float | None:
         """Wait for the next fold. Give the trial's cost after the last one, or raise TrialPruned."""
         self.submit(n_folds_ahead)
         self._fits.append(self._jobs.popleft().result())
         self._report(self._fits[-1], self.problem.trainer.folds[len(self._fits) - 1].split.held)
         if len(self._fits) == self.problem.n_folds:
             return self._finish()
-        if self.trial.should_prune():
+        if may_prune and self._can_report and self.trial.should_prune():
             self.trial.set_user_attr(records.PARTIAL_COST, self._so_far(self._fold_costs))
             raise optuna.TrialPruned
         return None
-
-    def _free_classes(self) -> list[int]:
-        """The g − 1 classes whose thresholds are parameters: all but the one whose mistakes cost least."""
-        return sorted(self.problem.trainer.by_mistake_cost[:-1].tolist())
-
-    def _parameter(self, position: int) -> str:
-        return f"{THRESHOLD_PREFIX}{self.problem.data.matrix.classes[position]}"
 
     def _sampled_rule(self) -> Rule:
         """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself."""
         start = self.problem.thresholding.start
         odds = np.ones(len(start.thresholds))
-        for position in self._free_classes():
+        for position, name in self.problem.threshold_names.items():
             theoretical = start.thresholds[position] / start.thresholds[self.problem.trainer.by_mistake_cost[-1]]
             low, high = (
                 float(f"{1 / (1 + factor / theoretical):.6g}")
                 for factor in (_SAMPLED_ODDS_FACTOR, 1 / _SAMPLED_ODDS_FACTOR)
             )
-            share = self.trial.suggest_float(self._parameter(position), low, high, log=True)
+            share = self.trial.suggest_float(name, low, high, log=True)
             odds[position] = share / (1 - share)
         return start.with_thresholds(normalised(odds))
 
@@ -122,7 +119,8 @@ class TrialRun:
         self._fold_weights.append(len(rows) if sample.weights is None else float(sample.weights.sum()))
         # Wilcoxon's test pairs the folds' own scores. Every other pruner reads a report as the standing so far.
         paired = isinstance(self.trial.study.pruner, optuna.pruners.WilcoxonPruner)
-        self.trial.report(self._fold_scores[-1] if paired else self._so_far(self._fold_scores), len(self._fits))
+        if self._can_report:
+            self.trial.report(self._fold_scores[-1] if paired else self._so_far(self._fold_scores), len(self._fits))
 
     def _finish(self) -> float:
         problem, trial = self.problem, self.trial
@@ -142,16 +140,22 @@ class TrialRun:
             nearest=[value if np.isfinite(value) else None for value in priced.nearest],
         )
         if decider.rule is not None and self._mode != "sample":
-            for position in self._free_classes():
-                # A range of one value shows it among the parameters, and keeps it out of the sampler's search.
-                value = float(decider.rule.thresholds[position])
-                trial.suggest_float(self._parameter(position), value, value)
+            for position, name in problem.threshold_names.items():
+                self._suggester.record(name, float(decider.rule.thresholds[position]))
         if problem.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
             trial.set_constraint("shortfall", outcome.shortfall)
-        trial.set_user_attr(records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
-        trial.set_user_attr(records.OUTCOME, outcome.to_json())
+        self._record_measures(sample, decisions)
+        records.write(trial, records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
+        records.write(trial, records.OUTCOME, outcome.to_json())
         self._keep(outcome, self._fits)
         return outcome.cv_cost
+
+    def _record_measures(self, sample: Sample, decisions: Ints) -> None:
+        matrix = self.problem.data.matrix
+        confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
+        for name, values in measures(confusion, right_actions(matrix, sample.costs)).items():
+            pairs = zip(matrix.classes if name == "recall" else matrix.actions, values.tolist(), strict=True)
+            self.trial.set_user_attr(name, {str(label): None if np.isnan(value) else value for label, value in pairs})
 
 
 def _rounds_optimism(fits: list[FoldFit]) -> float:

@@ -20,7 +20,33 @@ class MLflowTracker:
     On leaving the block it logs the trials that no callback saw, logs the best model and its report, and closes the
     parent. Passed as `CostSearchCV(tracking=...)`, it only says where the runs go.
 
-    By default they go to the URI and experiment that the user has set, or else to `mlruns/mlflow.db`.
+    Parameters
+    ----------
+    uri : str, optional
+        By default the tracking URI that you have set, or else `mlruns/mlflow.db`.
+    experiment : str, optional
+        By default the one that you have set, or else "costopt".
+    run_name : str, optional
+        The parent run's name. By default the study's.
+    tags : dict, optional
+        Tags for the parent run.
+
+    Attributes
+    ----------
+    run_id, model_uri : str or None
+        The parent run and the servable model, after the block.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> import optuna
+    >>> with costopt.MLflowTracker(experiment="loans") as tracker:
+    ...     optuna.create_study().optimize(costopt.CostObjective(X, y, costs), n_trials=2, callbacks=[tracker])
+    >>> len(tracker.run_id)
+    32
     """
 
     def __init__(

@@ -76,7 +76,11 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
             "cv_cost": outcome.cv_cost,
             "score": outcome.score,
             "rounds": sum(outcome.rounds) / len(outcome.rounds),
+            "folds": len(outcome.rounds),
         }
+        for measure in records.MEASURES:
+            found = trial.user_attrs.get(measure, {}).items()
+            metrics |= {key(f"{measure}_{label}"): value for label, value in found if value is not None}
         if outcome.nearest:
             metrics["constraint_shortfall"] = outcome.shortfall
         if (rule := outcome.decider.rule) is not None:

@@ -23,6 +23,7 @@ from costopt import (
     MaxRate,
     MetaCostClassifier,
     cost_scorer,
+    evaluate,
     mean_cost,
 )
 from costopt.decisions.labels import factorize_labels
@@ -174,3 +175,15 @@ def test_permutation_importance_takes_a_model(scoring):
     model = quick().fit(X, y).best_estimator_
     found = permutation_importance(model, *loans(seed=1), scoring=scoring, n_repeats=3, random_state=0)
     assert X.columns[found.importances_mean.argmax()] == "debt"
+
+
+@pytest.mark.parametrize("wrapper", [CostThresholdClassifier, MetaCostClassifier])
+def test_evaluate_takes_the_wrappers(wrapper):
+    X, y = loans()
+    costs = CostMatrix.binary("bad", fn="amount", fp=1)
+    fitted = wrapper(LogisticRegression(), costs, ignore="region").fit(X, y)
+    evaluation = evaluate(fitted, X, y)
+    assert (
+        evaluation.cost == pytest.approx(mean_cost(y, fitted.predict(X), costs, X=X))
+        and evaluation.baseline_action == "bad"
+    )

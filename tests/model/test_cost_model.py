@@ -4,7 +4,7 @@ import xgboost
 from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick
 
 import costopt
-from costopt import Column, CostMatrix, MinRecall
+from costopt import Column, CostMatrix, MinRecall, load
 
 X, y = loans()
 
@@ -99,3 +99,10 @@ def test_the_shap_recipe(costs, make):
     explained = total if total.ndim == 1 else total[:, 1] - total[:, 0]
     proba = model.predict_proba(X)
     assert np.corrcoef(explained, np.log(proba[:, 1] / proba[:, 0]))[0, 1] > 0.99999
+
+
+def test_a_model_without_thresholds_keeps_its_ratio_rule_for_new_ones():
+    X, y = graded()
+    quick(GRADE_COSTS, rule="ratio", thresholds="argmax").fit(X, y).best_estimator_.save("model")
+    model = load("model").with_thresholds({"high": 0.2, "low": 0.5})
+    assert np.array_equal(model.predict(X), model.classes_[(model.predict_proba(X) / [0.2, 0.5, 0.3]).argmax(axis=1)])

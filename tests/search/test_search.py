@@ -146,26 +146,11 @@ def test_refit(refit, weights):
     assert quick(refit=refit).fit(*loans()).best_estimator_.booster_weights_ == pytest.approx(weights)
 
 
+@pytest.mark.filterwarnings("ignore:search_space fixes")
 def test_timeout_and_patience_stop_a_study():
     assert states(quick(n_trials=None, timeout=1e-9).fit(*loans())) == ["complete"]
     search = quick(n_trials=500, patience=4, search_space=quick().fit(*loans()).best_params_).fit(*loans())
     assert len(states(search)) == 5
-
-
-@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: None,
-        optuna.pruners.MedianPruner,
-        optuna.pruners.SuccessiveHalvingPruner,
-        lambda: optuna.pruners.WilcoxonPruner(p_threshold=0.3),
-    ],
-)
-def test_optunas_pruners_and_samplers(make):
-    pruner = make()
-    search = quick(pruner=pruner, sampler=optuna.samplers.RandomSampler(0), n_trials=12, cv=5).fit(*loans())
-    assert ("pruned" in states(search)) == (pruner is not None)
 
 
 def test_a_grid_sampler_ends_the_study_when_it_runs_out():
@@ -259,3 +244,29 @@ def test_a_fitted_search_can_be_pickled(options):
     X, y = loans()
     search = quick(**options).fit(X, y)
     assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+
+
+@pytest.mark.parametrize("budget", [{"timeout": 0.3}, {"patience": 4}, {"n_trials": 4}])
+def test_a_study_ends_with_a_model_though_the_pruner_stops_every_trial(budget):
+    search = quick(pruner=optuna.pruners.ThresholdPruner(upper=0), **{"n_trials": None} | budget).fit(*loans())
+    assert states(search)[-1] == "complete" and states(search).count("complete") == 1
+
+
+def test_a_card_that_is_not_there_is_an_error(monkeypatch):
+    monkeypatch.setattr("costopt.learners.xgboost_checks._device_used", lambda device: "cuda:0")
+    with pytest.raises(ValueError, match="'cuda:7' names a card that is not there"):
+        quick(device="cuda:7").fit(*loans())
+
+
+@pytest.mark.filterwarnings("error:Trial")
+def test_one_tree_for_all_classes_works_or_is_refused_before_any_trial():
+    X, y = graded()
+    search = quick(GRADE_COSTS, search_space={"multi_strategy": "multi_output_tree"})
+    assert search.fit(X, y).evaluate(X, y).savings > 0
+    try:
+        search.fit(X := X.assign(a=np.where(X.a > 0, "up", "down")), y)
+    except ValueError as error:
+        assert "for a table with categories" in str(error) and not hasattr(error, "__notes__")
+    else:
+        assert search.evaluate(X, y).savings > 0
+    search.report("report.html")

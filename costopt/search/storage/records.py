@@ -1,6 +1,7 @@
 """What is stored with a study and its trials, as Optuna user attributes. docs/formats.md describes it."""
 
 import base64
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,10 @@ PREDICTIONS = "costopt:predictions"
 PARTIAL_COST = "costopt:partial_cost"
 ERROR = "costopt:error"
 OWNER = "costopt:worker"
+
+MEASURES = ("recall", "precision", "rate")
+# MySQL holds 65,535 bytes in an attribute, and a piece of JSON can double as it is stored as JSON again.
+_MOST_CHARACTERS = 60_000
 
 STATE_NAMES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 
@@ -55,8 +60,25 @@ class Outcome:
         return cls(decider=decider, **plain)
 
 
+def write(owner: Study | Trial, key: str, value: Any) -> None:
+    """A long value goes in pieces. Their count is written last, so a reader never meets a part of it."""
+    text, size = json.dumps(value), _MOST_CHARACTERS // 2
+    if len(text) > _MOST_CHARACTERS:
+        for number, start in enumerate(range(0, len(text), size)):
+            owner.set_user_attr(f"{key}:{number}", text[start : start + size])
+        value = {"pieces": number + 1}
+    owner.set_user_attr(key, value)
+
+
+def read(attributes: Mapping[str, Any], key: str) -> Any:
+    value = attributes.get(key)
+    if isinstance(value, dict) and "pieces" in value:
+        return json.loads("".join(attributes[f"{key}:{number}"] for number in range(value["pieces"])))
+    return value
+
+
 def outcome_of(trial: FrozenTrial) -> Outcome | None:
-    stored = trial.user_attrs.get(OUTCOME)
+    stored = read(trial.user_attrs, OUTCOME)
     return Outcome.from_json(stored) if stored and trial.state == TrialState.COMPLETE else None
 
 

@@ -1,6 +1,7 @@
 """Where a study is kept, and which study a name means."""
 
 import hashlib
+import json
 import logging
 import os
 import random
@@ -31,7 +32,15 @@ def default_root() -> Path:
 def study_folder(root: Path, name: str) -> Path:
     """A folder name that is safe everywhere, and differs whenever the study's name does, even by case alone."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
-    return root / "studies" / (safe if safe == name else f"{safe}.{hashlib.sha256(name.encode()).hexdigest()[:8]}")
+    folder = root / "studies" / (safe if safe == name else f"{safe}.{_digest(name)}")
+    # Windows keeps these names for devices, whatever follows a point. A folder that costopt 1.0 made elsewhere stays.
+    if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", safe) and not folder.is_dir():
+        return folder.with_name(f"_{safe}.{_digest(name)}")
+    return folder
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 def generated_name() -> str:
@@ -94,26 +103,53 @@ class Store:
                 raise ValueError(
                     f"{journal} is not an Optuna journal. For a SQLite database, pass 'sqlite:///{storage}'."
                 )
+        _require_whole_lines(journal)
         lock: Any = _JournalLock(journal)
         return cls(JournalStorage(JournalFileBackend(str(journal), lock)), journal.parent)
 
     def generations(self, name: str) -> list[str]:
         """The studies under this name, oldest first. `if_exists="new"` adds "name#2", "name#3" and so on."""
-        pattern = re.compile(re.escape(name) + r"(?:#(\d+))?")
+        pattern = re.compile(re.escape(self._stored_name(name)) + r"(?:#(\d+))?")
         matches = [match for one in optuna.get_all_study_names(self.storage) if (match := pattern.fullmatch(one))]
         return [match[0] for match in sorted(matches, key=lambda match: int(match[1] or 1))]
 
     def name_for(self, name: str, if_exists: str) -> str:
-        known = self.generations(name)
+        known, name = self.generations(name), self._stored_name(name)
         if not known or if_exists == "resume":
             return known[-1] if known else name
         return f"{name}#{int(known[-1][len(name) + 1 :] or 1) + 1}"
+
+    def _stored_name(self, name: str) -> str:
+        """MySQL takes names that differ only in case or accents for the same, so the later one gets a suffix."""
+        names, apart = optuna.get_all_study_names(self.storage), f"{name} [{_digest(name)}]"
+        if apart in names or name in names:
+            return apart if apart in names else name
+        try:
+            found = self.storage.get_study_name_from_id(self.storage.get_study_id_from_name(name))
+        except KeyError:
+            return name
+        return name if found == name else apart
 
     def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> optuna.Study:
         with _quiet_optuna():
             return optuna.create_study(
                 storage=self.storage, study_name=name, sampler=sampler, pruner=pruner, load_if_exists=True
             )
+
+
+def _require_whole_lines(journal: Path) -> None:
+    """An unfinished last line is a kill's doing, and is cut. Any other damage needs a person to look."""
+    with journal.open("rb") as stream:
+        for number, line in enumerate(stream, 1):
+            try:
+                is_whole = not line.endswith(b"\n") or "op_code" in json.loads(line)
+            except (ValueError, TypeError):
+                is_whole = False
+            if not is_whole:
+                raise ValueError(
+                    f"Line {number} of the study's journal, {journal}, is damaged. Nothing was changed. Restore it "
+                    f"from a backup, or keep a copy and cut it to its first {number - 1} lines, to resume from there."
+                )
 
 
 def _database(url: str) -> BaseStorage:

@@ -53,9 +53,11 @@ class DaskPool:
 
         def result() -> FoldFit:
             while not self._interrupted:
-                with suppress(TimeoutError):
+                try:
                     distributed.wait(future, timeout=0.5)
-                    return future.result()
+                except TimeoutError:
+                    continue
+                return future.result()  # Outside the `try`, since the fold itself may raise a TimeoutError.
             raise Cancelled
 
         return Job(result, future.cancel)

@@ -2,6 +2,8 @@ import json
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pandas as pd
 import pytest
 from kill import kill_repeatedly
 from sklearn.model_selection import KFold
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import (
     COSTS,
     REPOSITORY,
@@ -27,7 +29,7 @@ from support import (
 
 import costopt
 from costopt import CostMatrix, MinRecall
-from costopt.search.storage.store import Store
+from costopt.search.storage.store import Store, study_folder
 from costopt.search.workers import registry
 
 X, y = loans()
@@ -107,8 +109,7 @@ def test_new_starts_afresh_deletes_nothing_and_is_then_the_one_resumed():
 def test_a_dead_trial_a_torn_line_and_leftover_locks_are_no_obstacle():
     first = named().fit(X, y)
     before = states(first)
-    first.study_.set_user_attr("costopt:beat:" + "a" * 32, 1)
-    first.study_.set_user_attr("costopt:ticket:" + "a" * 32, 1)
+    first.study_.set_user_attr("costopt:slot:0", {"id": "a" * 32, "beat": 1, "ticket": 1})
     first.study_.ask().set_user_attr("costopt:worker", "a" * 32)
     first.study_.ask()
     with JOURNAL.open("ab") as journal:
@@ -134,7 +135,7 @@ def test_a_worker_on_another_machine_is_dead_once_its_heartbeat_stops(monkeypatc
     with registry.WorkerRegistry(study, None) as local:
         for beat in range(1, 5):
             time.sleep(0.15)
-            study.set_user_attr(f"costopt:beat:{remote}", beat)
+            study.set_user_attr("costopt:slot:1", {"id": remote, "beat": beat, "ticket": 0})
             assert local.fail_stale_trials() == []
         assert wait_until(local.fail_stale_trials) == [0]
 
@@ -215,3 +216,54 @@ def test_a_study_of_a_newer_format_says_so():
     study.set_user_attr("costopt:spec", {"format_version": 3})
     with pytest.raises(ValueError, match="newer costopt"):
         named().fit(X, y)
+
+
+@pytest.mark.parametrize("storage", [None, "sqlite:///study.db"])
+def test_workers_that_have_left_add_no_attributes(storage):
+    counts = [len(named(n_trials=n_trials, storage=storage).fit(X, y).study_.user_attrs) for n_trials in (1, 2, 3)]
+    assert counts[0] == counts[1] == counts[2]
+
+
+def test_workers_that_join_at_once_all_see_each_other():
+    study = optuna.create_study()
+    workers = [registry.WorkerRegistry(study, None) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads, ExitStack() as stack:
+        list(threads.map(stack.enter_context, workers))
+        assert all(one.others() == {other.id for other in workers} - {one.id} for one in workers)
+    assert not any(study.user_attrs.values())
+
+
+def test_a_change_in_what_a_preprocessors_code_does_is_refused_and_a_rewrite_is_not():
+    factors = {"income": 1.0}
+
+    def fit(function, n_trials):
+        return named(preprocessor=FunctionTransformer(function), ignore="region", n_trials=n_trials).fit(X, y)
+
+    fit(lambda table: table * factors["income"], 1)
+    assert len(states(fit(lambda rows: factors["income"] * rows, 2))) == 2
+    for changed in (lambda table: table.clip(upper=9.5), lambda table: table[["debt"]]):
+        with pytest.raises(ValueError, match="changed: preprocessor"):
+            fit(changed, 3)
+    factors["income"] = 1.01
+    with pytest.raises(ValueError, match="changed: preprocessor"):
+        fit(lambda table: table * factors["income"], 3)
+
+
+@pytest.mark.parametrize(("line", "damage"), [(3, b'{"op_code":4,"wor'), (3, b"\xff\0\0"), (3, b"7"), (-2, b"{")])
+def test_a_damaged_journal_names_its_line_and_is_left_alone(line, damage):
+    named().fit(X, y)
+    lines = JOURNAL.read_bytes().split(b"\n")
+    lines[line] = damage
+    JOURNAL.write_bytes(b"\n".join(lines))
+    with pytest.raises(ValueError, match=f"Line {line % len(lines) + 1} of the study's journal.*first"):
+        named().fit(X, y)
+    assert JOURNAL.read_bytes() == b"\n".join(lines)
+
+
+def test_names_that_windows_keeps_for_devices_get_another_folder(tmp_path):
+    names = [study_folder(tmp_path, name).name for name in ("aux", "AUX", "com1", "nul")]
+    assert len(set(names)) == 4 and not {name.partition(".")[0] for name in names} & {"aux", "com1", "nul"}
+    for n_trials in (1, 2):
+        assert len(states(named(study_name="aux", n_trials=n_trials).fit(X, y))) == n_trials
+    (tmp_path / "studies" / "con").mkdir(parents=True)
+    assert study_folder(tmp_path, "con").name == "con"

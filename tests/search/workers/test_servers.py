@@ -1,4 +1,4 @@
-"""A real MLflow server, a real PostgreSQL and a real Dask cluster, all on loopback."""
+"""A real MLflow server, real databases and a real Dask cluster, all on loopback."""
 
 import os
 import shutil
@@ -13,6 +13,8 @@ from support import (
     assert_mirrored,
     finish,
     free_port,
+    graded,
+    is_listening,
     loans,
     mlflow_client,
     quick,
@@ -55,6 +57,37 @@ def postgres():
             yield f"postgresql+psycopg://costopt@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "-m", "immediate", "stop")
+
+
+@pytest.fixture
+def mysql():
+    server = shutil.which("mariadbd", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    if server is None:
+        pytest.skip("MariaDB is not installed, so MySQL as the storage is not tested")
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        shared = ["--no-defaults", f"--datadir={folder}/data", *(["--user=root"] if os.geteuid() == 0 else [])]
+        shared += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"]
+        subprocess.run(["mariadb-install-db", *shared], check=True, capture_output=True)
+        address = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--skip-grant-tables"]
+        process = subprocess.Popen([server, *shared, *address, "--character-set-server=utf8mb4"])
+        try:
+            wait_until(lambda: is_listening(port) or process.poll() is not None)
+            yield f"mysql+pymysql://root@127.0.0.1:{port}/test"
+        finally:
+            process.kill()
+            process.wait()
+
+
+def test_mysql_holds_long_predictions_and_keeps_names_apart_by_case(mysql):
+    rows, grades = graded(10_000, labels=list("abcd"))
+    costs = costopt.CostMatrix(1 - np.eye(4), rows="true", classes=list("abcd"))
+    for n_trials in (1, 2):
+        stored = quick(costs, study_name="loans", storage=mysql, n_trials=n_trials).fit(rows, grades)
+        other = quick(study_name="Loans", storage=mysql, n_trials=n_trials + 1).fit(X, y)
+        assert (len(states(stored)), len(states(other))) == (n_trials, n_trials + 1)
+    assert stored.estimated_cost_ == quick(costs, n_trials=2).fit(rows, grades).estimated_cost_
+    assert len(states(quick(study_name="Loans", storage=mysql, if_exists="new", n_trials=1).fit(X, y))) == 1
 
 
 WORKER = """
@@ -148,3 +181,18 @@ def test_a_lost_dask_workers_trial_runs_again(cluster):
     pids = list(cluster.run(os.getpid).values())[:1]
     search = quick(client=cluster, n_trials=10, pruner=Killer()).fit(X, y)
     assert not pids and same_study(search, quick(n_jobs=2, n_trials=10).fit(X, y))
+
+
+@pytest.mark.filterwarnings("ignore:Trial")
+def test_a_fold_that_raises_a_timeout_error_fails_its_trial(monkeypatch):
+    def time_out(*_):
+        raise TimeoutError("from the fold")
+
+    monkeypatch.setattr("costopt.learners.trainer.Trainer.fit", time_out)
+    with (
+        distributed.Client(
+            processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+        ) as client,
+        pytest.raises(TimeoutError, match="from the fold"),
+    ):
+        quick(client=client).fit(X, y)
