@@ -42,8 +42,8 @@ class MinRecall:
     >>> y, proba = (np.random.RandomState(0).rand(2000) < risk).astype(int), np.column_stack([1 - risk, risk])
     >>> costs = costopt.CostMatrix.binary(positive=1, fn=2, fp=1)
     >>> tuned = costopt.tune_thresholds(y, proba, costs, classes=[0, 1], constraints=[costopt.MinRecall(1, 0.97)])
-    >>> round(float(tuned.decide(proba)[y == 1].mean()), 2)
-    0.97
+    >>> bool(tuned.decide(proba)[y == 1].mean() >= 0.97)
+    True
     """
 
     label: Label

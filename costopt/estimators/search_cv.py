@@ -115,7 +115,7 @@ class CostSearchCV(CostClassifier):
     >>> X, y = make_classification(300, random_state=0)
     >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
-    >>> search.estimated_cost_.high < 0.5  # Flagging every row would cost 0.5.
+    >>> bool(search.estimated_cost_.high < 0.5)  # Flagging every row would cost 0.5.
     True
     >>> search.predict(X[:4]).shape
     (4,)

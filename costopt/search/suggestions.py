@@ -113,5 +113,5 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
             if not space.is_users(name) or (name in space.distributions and within(value, space.distributions[name])):
                 space.check(name, value)
                 start[name] = value
-        starts.append(start)
+        starts += [] if start in starts else [start]
     return starts

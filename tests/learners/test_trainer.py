@@ -86,7 +86,7 @@ def test_held_out_labels_choose_nothing_but_the_number_of_rounds(strategy):
     flipped = y.where(y.index < 400, y.map({"bad": "good", "good": "bad"}))
     one, other = (fit(trainer_of(X, labels), strategy=strategy) for labels in (y, flipped))
     shared = min(one.rounds, other.rounds)
-    assert one.booster[:shared].get_dump() == other.booster[:shared].get_dump()
+    assert one.predictor.booster[:shared].get_dump() == other.predictor.booster[:shared].get_dump()
     assert (one.rounds != other.rounds) == (strategy == "threshold")
 
 

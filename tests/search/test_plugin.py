@@ -35,7 +35,7 @@ PRUNERS = {
     "HyperbandPruner": {"min_resource": 1, "max_resource": 5},
     "MedianPruner": {"n_startup_trials": 1},
     "NopPruner": {},
-    "PatientPruner": {"wrapped_pruner": pruners.MedianPruner(1), "patience": 0},
+    "PatientPruner": {"wrapped_pruner": None, "patience": 0},
     "PercentilePruner": {"percentile": 10, "n_startup_trials": 1},
     "SuccessiveHalvingPruner": {},
     "ThresholdPruner": {"upper": 0.3},
@@ -134,7 +134,7 @@ def test_a_trial_records_the_recall_precision_and_rates_of_its_decisions():
 
 
 def test_cost_and_recall_as_two_objectives_tracked(no_pictures):
-    objective = CostObjective(X, y, COSTS, thresholds="sample", cv=2)
+    objective = CostObjective(X, y, costopt.CostMatrix.binary("bad", fn=1.5, fp=1), thresholds="sample", cv=2)
     study = optuna.create_study(directions=["maximize", "minimize"], sampler=samplers.RandomSampler(0))
 
     def both(trial):

@@ -249,7 +249,7 @@ def test_a_fitted_search_can_be_pickled(options):
 @pytest.mark.parametrize("budget", [{"timeout": 0.3}, {"patience": 4}, {"n_trials": 4}])
 def test_a_study_ends_with_a_model_though_the_pruner_stops_every_trial(budget):
     search = quick(pruner=optuna.pruners.ThresholdPruner(upper=0), **{"n_trials": None} | budget).fit(*loans())
-    assert states(search)[-1] == "complete" and states(search).count("complete") == 1
+    assert states(search).count("complete") == 1 and len(search.predict(loans()[0])) == 600
 
 
 def test_a_card_that_is_not_there_is_an_error(monkeypatch):

@@ -191,7 +191,13 @@ def test_a_fold_that_raises_a_timeout_error_fails_its_trial(monkeypatch):
     monkeypatch.setattr("costopt.learners.trainer.Trainer.fit", time_out)
     with (
         distributed.Client(
-            processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+            processes=False,
+            n_workers=1,
+            threads_per_worker=1,
+            dashboard_address=None,
+            host="127.0.0.1",
+            protocol="tcp://",
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         ) as client,
         pytest.raises(TimeoutError, match="from the fold"),
     ):

@@ -1,0 +1,85 @@
+"""Calibration, shrinkage and intervals, against values worked out apart from the code."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from scipy.special import log_softmax, softmax
+from support import draw_classes
+
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.intervals import mean_interval, share_interval
+from costopt.decisions.rule import Rule
+from costopt.decisions.sample import Sample
+from costopt.decisions.threshold_modes import shrunk_to_evidence
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_calibration_minimises_the_weighted_log_loss_with_its_priors(n_classes):
+    random = np.random.default_rng(0)
+    margins, weights = random.normal(size=(25, n_classes)), random.uniform(1, 9, 25)
+    y = draw_classes(softmax(3 * margins + 2 * np.arange(n_classes), axis=1), random)
+
+    def penalised(point):
+        log_proba = log_softmax(point[0] * margins + point[1:], axis=1)[np.arange(25), y]
+        return -weights @ log_proba / weights.mean() + (point[0] - 1) ** 2 + 0.25 * point[1:] @ point[1:]
+
+    best, found = optimize.minimize(penalised, np.ones(n_classes + 1)).x, fit_calibration(margins, y, weights)
+    np.testing.assert_allclose([found.slope, *found.bias], best, atol=0.03)
+    np.testing.assert_allclose(found.proba(margins), softmax(best[0] * margins + best[1:], axis=1), atol=0.01)
+
+
+def test_calibration_never_reverses_the_ranking():
+    margins = np.column_stack([np.zeros(400), np.linspace(-3, 3, 400)])
+    found = fit_calibration(margins, (margins[:, 1] < -1.5).astype(int))
+    assert found.slope == pytest.approx(1e-3) and found.proba(margins)[:, 1].mean() == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("won", "lost", "group_size", "n_classes", "share"),
+    [
+        (30, 10, 1, 2, 1 - 4 * 40 / 20**2),
+        (30, 10, 2, 2, 1 - 4 * 80 / 20**2),
+        (30, 10, 1, 3, 1 - 4 * 2 * 40 / 20**2),
+        (30, 10, 10, 2, 0.1),
+        (10, 10, 1, 2, 0),
+    ],
+)
+def test_shrinkage_keeps_one_minus_the_squared_ratio_of_chance_to_gain(won, lost, group_size, n_classes, share):
+    """The solved thresholds flag every row, and the theoretical ones none."""
+    y, costs = np.repeat([1, 0], [won, lost]), 1.0 - np.eye(n_classes)
+    proba = np.tile([0.6, 0.4, 0][:n_classes], (len(y), 1))
+    theoretical, solved = Rule.theoretical("expected_cost", costs), np.array([4.0, 1, 4])[:n_classes]
+    sample = Sample(y, proba, costs, groups=np.arange(len(y)) // group_size)
+    found = shrunk_to_evidence(sample, theoretical, theoretical.with_thresholds(solved / solved.sum())).thresholds
+    assert found[0] / found[1] == pytest.approx(4**share) and found.sum() == pytest.approx(1)
+
+
+def test_copies_of_a_group_in_a_bootstrap_sample_are_separate_groups():
+    sample = Sample(np.zeros(4, int), np.ones((4, 2)), np.eye(2), groups=np.array([0, 0, 1, 2]))
+    assert sorted(np.unique(sample.resampled(np.array([2, 2, 0, 1])).groups, return_counts=True)[1]) == [1, 2, 2]
+
+
+def test_the_interval_of_symmetric_costs_is_students_by_row_or_by_group():
+    values = np.array([1.0, 2, 3, 5, 6, 7])
+    for groups, units in ((None, values), (np.array([0, 0, 1, 1, 2, 2]), np.array([1.5, 4, 6.5]))):
+        found = mean_interval(values, None, groups)
+        assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, len(units) - 1, 4, stats.sem(units)))
+
+
+def test_the_interval_moves_towards_a_long_tail_and_allows_for_mistakes_not_seen():
+    values = np.repeat([0.0, 5], [90, 10])
+    error, quantile = stats.sem(values), stats.t.ppf(0.975, 99)
+    shift = np.sum((values - 0.5) ** 3) / (100 * error) ** 3 * (2 * quantile**2 + 1) / 6  # Cornish and Fisher's term.
+    found = mean_interval(values, None, None)
+    assert (found.low, found.high) == pytest.approx(
+        (0.5 + (shift / 2 - quantile) * error, 0.5 + (shift + quantile) * error)
+    )
+    assert mean_interval(np.zeros(100), None, None, 20).high == pytest.approx(3 * 20 / 100)
+
+
+def test_the_interval_of_a_share_is_wilsons():
+    found, wilson = (
+        share_interval(np.repeat([1.0, 0], [12, 28])),
+        stats.binomtest(12, 40).proportion_ci(method="wilson"),
+    )
+    assert (found.low, found.high) == pytest.approx(tuple(wilson), abs=1e-4)

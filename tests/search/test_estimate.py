@@ -1,0 +1,97 @@
+"""Each part of the estimate, against a plain calculation."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import optuna
+import pytest
+from scipy.special import expit
+from support import loans
+
+from costopt import CostMatrix, CostObjective
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.intervals import mean_interval
+from costopt.search import estimate
+from costopt.search.final_model import refit_folds
+from costopt.search.storage import records
+from costopt.search.trial import _rounds_optimism
+
+X, y = loans(300)
+CELLS = np.array([[1.0, 6], [1.5, 0.5]])  # By sorted class, "bad" first. A right decision costs something too.
+
+
+def finished(n_trials, **options):
+    objective = CostObjective(X, y, CostMatrix(CELLS, rows="true", classes=["bad", "good"]), cv=3, n_jobs=1, **options)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0), pruner=optuna.pruners.NopPruner())
+    study.optimize(objective, n_trials)
+    return objective, objective.result(study), records.ranked(study.trials)
+
+
+def smoothed(proba, true):
+    """A Brier score on the probabilities weighted by each class's regret, 5 and 1."""
+    flagged = 5 * proba[:, 0] / (5 * proba[:, 0] + proba[:, 1])
+    return np.where(true == 0, 5 * (1 - flagged) ** 2, flagged**2)
+
+
+def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened_by_a_tenth(monkeypatch):
+    objective, result, [(trial, outcome)] = finished(1)
+    monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
+    monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.25)
+    ranked, sample = [(trial, replace(outcome, rounds_optimism=0.1))], result.sample
+    found = estimate.estimate_cost(objective.problem, ranked, [], sample, result.decisions)
+    floor, plain = CELLS.min(axis=1)[sample.y].mean(), mean_interval(CELLS[sample.y, result.decisions], None, None, 5)
+    assert found.value == pytest.approx(floor + (outcome.cv_cost + 0.05 - floor) * 1.1 / 1.25)
+    assert found.high - found.value == pytest.approx(1.1 * (plain.high - plain.value))
+    assert found.value - found.low == pytest.approx(1.1 * (plain.value - plain.low))
+
+
+@pytest.mark.parametrize("stored_rows", [300, 150])
+def test_the_optimism_of_the_choice_is_the_out_of_bag_cost_of_choosing_again(stored_rows, monkeypatch):
+    monkeypatch.setattr("costopt.search.problem._MOST_STORED_ROWS", stored_rows)
+    objective, _, ranked = finished(8, thresholds="theoretical")
+    problem = objective.problem
+    true, costs, scores = problem.data.y[problem.held[problem.stored_positions]], [], []
+    for trial, outcome in ranked:
+        proba = outcome.decider.calibration.proba(records.unpack_margins(trial.user_attrs[records.PREDICTIONS], 2))
+        costs.append(CELLS[true, (proba[:, 0] < 1 / 6).astype(int)])
+        scores.append(0.8 * smoothed(proba, true) + 0.2 * costs[-1])
+    order = np.argsort(np.argsort(problem.held[problem.stored_positions]))
+    random, excess = np.random.default_rng(0), []
+    for _ in range(30):
+        counts = np.bincount(random.integers(stored_rows, size=stored_rows), minlength=stored_rows)[order]
+        excess += list((costs[np.argmin(np.array(scores) @ counts)] - costs[0])[counts == 0])
+    assert np.mean(excess) > 0
+    assert estimate._optimism_of_choices(problem, ranked) == pytest.approx(np.mean(excess) * (stored_rows / 300) ** 0.5)
+
+
+def test_solving_the_thresholds_is_charged_too():
+    objective, _, ranked = finished(1, thresholds="solve", random_state=2)
+    assert estimate._optimism_of_choices(objective.problem, ranked) > 0
+    objective, _, ranked = finished(1, thresholds="theoretical", random_state=2)
+    assert estimate._optimism_of_choices(objective.problem, ranked) == 0
+
+
+def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_models():
+    objective, _, [(_, outcome)] = finished(1)
+    problem = objective.problem
+    fits, values = refit_folds(outcome, objective.open_pool()), problem.schema.encoder.transform(X)
+    own, scatter = np.concatenate([fit.margins[:, 1] - fit.margins[:, 0] for fit in fits]), []
+    for number, fold in enumerate(problem.trainer.folds):
+        one, other = (fits[(number + step) % 3].predictor.margins(values[fold.split.held])[:, 1] for step in (1, 2))
+        scatter += list((one - other) / 2**0.5)
+    true = np.tile(problem.data.y[problem.held], 2)
+
+    def regret(margins):
+        calibration = fit_calibration(np.column_stack([0 * margins, margins]), true)
+        good = expit(calibration.slope * margins + calibration.bias[1] - calibration.bias[0])
+        return smoothed(np.column_stack([1 - good, good]), true).mean()
+
+    expected = regret(np.concatenate([own + scatter, own - scatter])) / regret(np.tile(own, 2)) - 1
+    assert expected > 0.01 and estimate._gain_from_all_rows(problem, fits) == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
+    curves = {5: {5: 1.0, 10: 1.2, 15: 1.6}, 10: {5: 2.4, 10: 2.0, 15: 2.2}, 15: {5: 3.9, 10: 3.3, 15: 3.0}}
+    fits = [SimpleNamespace(rounds=rounds, losses=losses) for rounds, losses in curves.items()]
+    assert _rounds_optimism(fits) == pytest.approx((1.4 + 2.0 + 3.6) / 6 - 1)
