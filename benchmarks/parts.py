@@ -196,6 +196,24 @@ def predict(_):
             yield f"{kind}, {len(rows):,} rows: {ours / own:.2f} times XGBoost's own time"
 
 
+def allocate(_):
+    X, y, _ = generated(1_000_000, 20)
+    cells = [[0, 0.3, 0.2, 2], [8, 0.3, 2, 0]]
+    costs = costopt.CostMatrix(cells, rows="true", actions=["approve", "review", "call", "decline"])
+    model, random = untracked(costs, n_trials=5, n_jobs=2).fit(X[:10_000], y[:10_000]), np.random.default_rng(0)
+    day, minutes, predicting = np.arange(len(X)) // 1000, random.lognormal(size=len(X)), seconds(model.predict, X)
+    three = {"review": 50_000, "call": 80_000, "decline": 20_000}
+    for kind, capacity, options in (
+        ("one cap", {"review": 50_000}, {}),
+        ("three caps", three, {}),
+        ("three caps on each of 1,000 days", {action: most // 1000 for action, most in three.items()}, {"per": day}),
+        ("one cap on sizes", {"review": 50_000}, {"size": minutes}),
+        ("three caps on sizes", three, {"size": minutes}),
+    ):
+        taken = seconds(partial(model.allocate, X, capacity, **options))
+        yield f"1,000,000 rows, {kind}: {taken / predicting:.2f} times the time of predict ({predicting:.1f} s)"
+
+
 def peak_bytes():
     """Linux only. getrusage would give a new process its parent's peak."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
@@ -324,7 +342,7 @@ def gpu(_):
     yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier"
 
 
-GENERATED = (cores, tracking, outage, thresholds, predict, reader, rows, memory_by_trials, trials, dask)
+GENERATED = (cores, tracking, outage, thresholds, predict, allocate, reader, rows, memory_by_trials, trials, dask)
 PARTS = {part.__name__: part for part in (*GENERATED, pruning, metacost, letter, gpu)}
 
 if __name__ == "__main__":

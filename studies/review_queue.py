@@ -25,7 +25,14 @@ costs = CostMatrix(
 search = CostSearchCV(costs, constraints=[MaxRate("review", 0.1)], n_trials=30, random_state=0).fit(X_train, y_train)
 print(search.evaluate(X_test, y_test))
 
-expected = search.expected_costs(X_test)
+# The constraint holds on average. Underwriters have three slots each day, and never a fourth.
+batch = X_test.assign(day=[f"day {row // 30 + 1:02}" for row in range(len(X_test))])
+decisions = pd.DataFrame(
+    {"predict": search.predict(batch), "allocate": search.allocate(batch, {"review": 3}, per="day")}
+)
+print("\nReviews by day\n", (decisions == "review").groupby(batch["day"].to_numpy()).sum())
+
+expected = search.expected_costs(batch)
 worth = expected[["approve", "decline"]].min(axis=1) - expected["review"]
-queue = X_test.assign(review_saves=worth.round())[search.predict(X_test) == "review"]
-print("\nThe head of the queue\n", queue.nlargest(5, "review_saves")[["amount", "months", "review_saves"]])
+queue = batch.assign(review_saves=worth.round())[decisions["allocate"].to_numpy() == "review"]
+print("\nThe first day's queue\n", queue[queue["day"] == "day 01"][["amount", "months", "review_saves"]])

@@ -96,11 +96,11 @@ def training_columns(
     return pd.DataFrame(columns, copy=False), problems
 
 
-def read_weights(file: TableFile, column: pd.Series) -> Floats:
+def read_weights(file: TableFile, column: pd.Series, role: str = "weights") -> Floats:
     weights = read_numbers(in_dialect(file, column), ".")[0]
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ValueError(
-            f"The weights {column.name!r} must be numbers, none negative or missing, but "
+            f"The {role} {column.name!r} must be numbers, none negative or missing, but "
             f"{file.where(column.index[wrong][0])} has {column[wrong].tolist()[0]!r}."
         )
     return weights

@@ -51,3 +51,10 @@ def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
 def refuse_to_overwrite(out: Path | None, *inputs: Path | None) -> None:
     if out is not None and out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise click.UsageError(f"{out} is one of this command's inputs, and would be overwritten. Choose another name.")
+
+
+def name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise click.UsageError(f"{text!r} needs the form NAME=VALUE.")
+    return name, value.strip()

@@ -6,6 +6,7 @@ import click
 import pandas as pd
 
 from costopt.cli.columns import ModelColumns, raise_problems, read_weights
+from costopt.cli.cost_file import cost_cell
 from costopt.cli.labels import read_labels, respell
 from costopt.cli.options import (
     DATA_FILE,
@@ -13,6 +14,7 @@ from costopt.cli.options import (
     NEW_FILE,
     dialect_options,
     json_option,
+    name_and_value,
     refuse_to_overwrite,
     trust_option,
 )
@@ -20,6 +22,7 @@ from costopt.cli.results import echo_json, evaluation_as_json
 from costopt.cli.writer import table_writer
 from costopt.data.csv_file import Dialect
 from costopt.data.files import open_table
+from costopt.decisions.allocation import allocate
 from costopt.model.cost_model import load
 from costopt.reporting import evaluation
 
@@ -30,6 +33,9 @@ from costopt.reporting import evaluation
 @click.option("--out", type=NEW_FILE, help="A .csv, .tsv, .json or .parquet file. Standard output by default.")
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id. Repeatable.")
 @click.option("--expected-costs", is_flag=True, help="Also write what each action is expected to cost.")
+@click.option("--capacity", multiple=True, metavar="ACTION=MOST", help="Such as review=10. Repeatable.")
+@click.option("--per", metavar="COL", help="The capacity holds within each value of this column, such as the day.")
+@click.option("--size", metavar="COL", help="The capacity counts this column, such as minutes, in place of rows.")
 @json_option
 @trust_option
 @dialect_options
@@ -39,24 +45,46 @@ def predict(
     out: Path | None,
     keep: tuple[str, ...],
     expected_costs: bool,
+    capacity: tuple[str, ...],
+    per: str | None,
+    size: str | None,
     as_json: bool,
     trust: tuple[str, ...],
     dialect: Dialect,
 ) -> None:
     """Write MODEL's decision and probabilities for each row of DATA."""
     refuse_to_overwrite(out, model, data)
-    loaded = load(model, trust)
+    if (per or size) and not capacity:
+        raise click.UsageError("--per and --size need --capacity.")
+    loaded, named = load(model, trust), [name for name in (per, size) if name]
+    actions = loaded.costs.actions
+    limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(name_and_value, capacity)}
     with open_table(data, dialect) as file, table_writer(out, as_json) as write:
-        columns = ModelColumns(file, loaded)
-        raise_problems(columns.missing + file.lacks(keep, "named by --keep"))
-        for X, kept in columns.chunks(dict.fromkeys(keep)):
+        columns, waiting = ModelColumns(file, loaded), []
+        raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
+        for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
             try:
-                table = loaded.decide(X).to_frame(expected_costs)
+                prediction = loaded.decide(X)
             except ValueError as error:
                 columns.note(error)
+                continue
+            table = prediction.to_frame(expected_costs)
+            table = (
+                others[list(dict.fromkeys(keep))].rename(columns={name: f"{name}_given" for name in table}).join(table)
+            )
+            if limits:  # A capacity is shared among all the rows, so they must wait for the last.
+                waiting.append((table, prediction.expected_costs(), others))
             else:
-                write(kept.rename(columns={name: f"{name}_given" for name in table}).join(table))
+                write(table)
         columns.finish()
+        if waiting:
+            table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
+            sizes = read_weights(file, others[size], "sizes") if size else None
+            write(
+                table.assign(
+                    decision=loaded.actions_[allocate(costs.to_numpy(), actions, limits, others.get(per), sizes)]
+                )
+            )
 
 
 @click.command()

@@ -39,6 +39,9 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
         "interval": evaluation.interval,
         "baseline": {"action": evaluation.baseline_action, "cost": evaluation.baseline_cost},
         "savings": evaluation.savings,
+        "saving_per_row": vars(evaluation.saving.per_row),
+        "cheapest_constant": {"action": evaluation.cheapest_action, "cost": evaluation.cheapest_saving.other_cost},
+        "class_shares": evaluation.class_shares.to_dict("index"),
         **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate")},
         **{name: getattr(evaluation, name).to_dict("index") for name in ("confusion", "confusion_cost", "constraints")},
     }

@@ -1,6 +1,7 @@
 """costopt tune."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,15 @@ import pandas as pd
 from costopt.cli.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
 from costopt.cli.cost_file import cost_cell, read_costs
 from costopt.cli.labels import read_labels, require_known, respell
-from costopt.cli.options import DATA_FILE, EXISTING_FILE, NEW_FILE, dialect_options, json_option, refuse_to_overwrite
+from costopt.cli.options import (
+    DATA_FILE,
+    EXISTING_FILE,
+    NEW_FILE,
+    dialect_options,
+    json_option,
+    name_and_value,
+    refuse_to_overwrite,
+)
 from costopt.cli.results import echo_json, search_as_json
 from costopt.data.columns import CategoryColumn, DateColumn, EmptyColumn
 from costopt.data.csv_file import Dialect
@@ -41,6 +50,9 @@ from costopt.decisions.labels import check_groups, factorize_labels
 @click.option("--min-recall", multiple=True, metavar="LABEL[:ACTION,...]=SHARE", help="Such as bad=0.9. Repeatable.")
 @click.option("--min-precision", multiple=True, metavar="LABEL=SHARE", help="Such as bad=0.5. Repeatable.")
 @click.option("--max-rate", multiple=True, metavar="ACTION=SHARE", help="Such as review=0.1. Repeatable.")
+@click.option(
+    "--confidence", type=float, metavar="SHARE", help="Such as 0.95: how sure each constraint must be to hold."
+)
 @click.option(
     "--strategy", type=click.Choice(["threshold", "metacost"]), multiple=True, help="Give both to search both."
 )
@@ -90,7 +102,9 @@ def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect
 def _read(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
     ignored = _names(flags["ignore"], file.names)
-    stated = dict.fromkeys(_names(flags["text"], file.names), "category") | dict(map(_pair, flags["column_type"]))
+    stated = dict.fromkeys(_names(flags["text"], file.names), "category") | dict(
+        map(name_and_value, flags["column_type"])
+    )
     weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
     problems = file.lacks([target], "the target")
     problems += file.lacks([*ignored, *stated, *filter(None, (weights, groups, time))], "named by a flag")
@@ -133,16 +147,9 @@ def _read(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str
     }
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.rpartition("=")
-    if not equals:
-        raise click.UsageError(f"{text!r} needs the form NAME=VALUE.")
-    return name, value.strip()
-
-
 def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
     def shares(flag: str) -> list[tuple[str, Any]]:
-        return [(name, cost_cell(share, Dialect())) for name, share in map(_pair, flags[flag])]
+        return [(name, cost_cell(share, Dialect())) for name, share in map(name_and_value, flags[flag])]
 
     def recall(name: str, share: Any) -> MinRecall:
         if respell(name, costs.classes) in costs.classes or ":" not in name:
@@ -152,11 +159,14 @@ def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
             respell(label, costs.classes), share, [respell(one, costs.actions) for one in actions.split(",")]
         )
 
-    return [
+    constraints: list[Any] = [
         *(recall(name, share) for name, share in shares("min_recall")),
         *(MinPrecision(respell(name, costs.classes), share) for name, share in shares("min_precision")),
         *(MaxRate(respell(name, costs.actions), share) for name, share in shares("max_rate")),
     ]
+    if flags["confidence"] is not None and not constraints:
+        raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
+    return [replace(constraint, confidence=flags["confidence"]) for constraint in constraints]
 
 
 def _require_filled(file: TableFile, column: pd.Series, missing: Any) -> None:

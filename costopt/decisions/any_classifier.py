@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costopt.decisions.arrays import Floats, row_sums
-from costopt.decisions.constraint_prices import solve_prices
+from costopt.decisions.constraint_prices import solve_prices, warn_if_few_rows
 from costopt.decisions.constraints import Constraint, bind_constraints, require_possible, unmet
 from costopt.decisions.costs import CostMatrix, bind, cost_array
 from costopt.decisions.labels import (
@@ -108,7 +108,7 @@ def tune_thresholds(
         priced = solve_prices(sample, tuned, bounds, thorough=True)
         if priced.shortfall:
             raise unmet(bounds, priced.nearest, "with these probabilities")
-        tuned = priced.rule
+        warn_if_few_rows(sample, tuned := priced.rule, bounds)
     by_label = dict(zip(costs.classes, tuned.thresholds.tolist(), strict=True))
     return TunedThresholds(by_label, sample.cost(tuned), tuned, costs, columns)
 

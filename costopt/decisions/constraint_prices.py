@@ -1,18 +1,22 @@
 """Lagrange prices: what each constraint must add to the costs for the rule to meet it."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats
+from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.constraints import Bound, confusion_table
+from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.line_search import Line, middle, widest_valley
-from costopt.decisions.rule import Rule, class_scale, expected_costs, regret
+from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.threshold_search import solve_thresholds, threshold_line, thresholds_at
 
 _MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
+# A constraint is warned of if its interval passes the limit by this much, or the limit allows so few exceptions.
+_MOST_REACH, _FEWEST_EXCEPTIONS = 0.07, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,9 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
 
     Thresholds move only if prices cannot do it alone, or if `thorough` asks for the plain empirical minimum.
     """
+    if any(bound.constraint.confidence for bound in bounds):
+        first = solve_prices(sample, rule, [bound.without_confidence() for bound in bounds], thorough=False)
+        bounds = [_with_sampling_error(bound, sample, sample.decide(first.rule)) for bound in bounds]
     search = _PriceSearch(sample, rule, bounds)
     best = search.ascend(rule.thresholds)
     if thorough:
@@ -50,6 +57,35 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
     if thorough or best.shortfalls.any():
         best = search.polish(best)
     return PricedRule(search.priced(best.thresholds, best.multipliers), best.rank[0], search.nearest())
+
+
+def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> tuple[Floats, Floats | None, Ints | None]:
+    """The rows in a constraint's base: whether each is counted, its weight and its group."""
+    base = row_costs(bound.base, sample.y, decisions) > 0
+    return row_costs(bound.counted, sample.y, decisions)[base], take(sample.weights, base), take(sample.groups, base)
+
+
+def _with_sampling_error(bound: Bound, sample: Sample, decisions: Ints) -> Bound:
+    hits, weights, groups = counted_rows(bound, sample, decisions)
+    if not len(hits):
+        return bound
+    in_mean_weights = len(hits) if weights is None else weights.sum() / np.mean(np.asarray(sample.weights))
+    worth = bound.row_worth * effective_rows(hits, weights, groups) / in_mean_weights
+    return replace(bound, row_worth=worth, n_groups=effective_groups(weights, groups, len(hits)))
+
+
+def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
+    for bound in bounds:
+        hits, weights, groups = counted_rows(bound, sample, sample.decide(rule))
+        found, limit = share_interval(hits, weights, groups), bound.constraint.value
+        reach = bound.sign * ((found.high if bound.sign > 0 else found.low) - limit)
+        is_rare = effective_rows(hits, weights, groups) * min(limit, 1 - limit) < _FEWEST_EXCEPTIONS
+        if bound.constraint.confidence is None and (reach > _MOST_REACH or (reach > 0 and is_rare and limit > 0)):
+            warnings.warn(
+                f"{bound.constraint} rests on only {len(hits):,} rows, where it is {found:.1%}, so it may well be "
+                "missed on new rows. Bring more rows, relax it, or pass confidence= for a safety margin.",
+                stacklevel=2,
+            )
 
 
 def _rank(point: _Point) -> tuple[float, float]:
@@ -81,7 +117,9 @@ class _PriceSearch:
         decisions = self.sample.decide(self.priced(thresholds, multipliers))
         confusion = confusion_table(self.sample.y, decisions, self.sample.weights, self.unit_prices.shape[1:])
         shares = np.array([bound.share(confusion) for bound in self.bounds])
-        shortfalls = np.array([bound.shortfall(share) for bound, share in zip(self.bounds, shares, strict=True)])
+        rows = confusion * (len(decisions) / confusion.sum())
+        pairs = zip(self.bounds, shares, strict=True)
+        shortfalls = np.array([bound.shortfall(share, (rows * bound.base).sum()) for bound, share in pairs])
         self.seen.append(_Point(thresholds, multipliers, shares, shortfalls, self.sample.loss(decisions)))
         return self.seen[-1]
 
@@ -160,7 +198,7 @@ class _PriceSearch:
     def _shortfalls(self, line: Line, index: int, margin: float = 0.0) -> Floats:
         counted, base = line.totals(self.counted[index]), line.totals(self.base[index])
         shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 1e-9)
-        return self.bounds[index].shortfall(shares + self.bounds[index].sign * margin)
+        return self.bounds[index].shortfall(shares + self.bounds[index].sign * margin, base)
 
     def _best_on(self, line: Line) -> float:
         shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.optimize import linprog
+from scipy.special import stdtrit
 
 from costopt.decisions.arrays import NUMBER, Floats, Ints
 from costopt.decisions.costs import CostMatrix
@@ -16,10 +17,18 @@ class UnmetConstraints(ValueError):
     """No decision rule that was found meets the constraints."""
 
 
-def _share(value: Any, owner: object) -> float:
+def _check_numbers(constraint: Any) -> None:
+    name, value, confidence = type(constraint).__name__, constraint.value, constraint.confidence
     if not isinstance(value, NUMBER) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{type(owner).__name__} takes a share between 0 and 1, such as 0.1, not {value!r}.")
-    return float(value)
+        raise ValueError(f"{name} takes a share between 0 and 1, such as 0.1, not {value!r}.")
+    if confidence is not None and not (isinstance(confidence, NUMBER) and 0.5 <= float(confidence) < 1):
+        raise ValueError(f"confidence must be None, or at least 0.5 and below 1, such as 0.95, not {confidence!r}.")
+    object.__setattr__(constraint, "value", float(value))
+    object.__setattr__(constraint, "confidence", confidence and float(confidence))
+
+
+def _confidence(constraint: Any) -> str:
+    return "" if constraint.confidence is None else f", confidence={constraint.confidence!r}"
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class MinRecall:
         The limit, as a share between 0 and 1.
     actions : list, optional
         The actions that count as catching it. By default the one of its own name.
+    confidence : float, optional
+        None aims at the limit. With 0.95, the model's true value is on the right side of it in 95 studies of 100.
 
     Examples
     --------
@@ -49,17 +60,18 @@ class MinRecall:
     label: Label
     value: float
     actions: Sequence[Label] | None = None
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", plain_label(self.label))
-        object.__setattr__(self, "value", _share(self.value, self))
+        _check_numbers(self)
         if self.actions is not None:
             several = isinstance(self.actions, Iterable) and not isinstance(self.actions, str)
             object.__setattr__(self, "actions", tuple(map(plain_label, self.actions if several else [self.actions])))
 
     def __repr__(self) -> str:
         actions = "" if self.actions is None else f", actions={list(self.actions)!r}"
-        return f"MinRecall({self.label!r}, {self.value!r}{actions})"
+        return f"MinRecall({self.label!r}, {self.value!r}{actions}{_confidence(self)})"
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,8 @@ class MinPrecision:
         The class.
     value : float
         The limit, as a share between 0 and 1.
+    confidence : float, optional
+        None aims at the limit. With 0.95, the model's true value is on the right side of it in 95 studies of 100.
 
     Examples
     --------
@@ -86,13 +100,14 @@ class MinPrecision:
 
     label: Label
     value: float
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", plain_label(self.label))
-        object.__setattr__(self, "value", _share(self.value, self))
+        _check_numbers(self)
 
     def __repr__(self) -> str:
-        return f"MinPrecision({self.label!r}, {self.value!r})"
+        return f"MinPrecision({self.label!r}, {self.value!r}{_confidence(self)})"
 
 
 @dataclass(frozen=True)
@@ -105,6 +120,8 @@ class MaxRate:
         The action.
     value : float
         The limit, as a share between 0 and 1.
+    confidence : float, optional
+        None aims at the limit. With 0.95, the model's true value is on the right side of it in 95 studies of 100.
 
     Examples
     --------
@@ -119,13 +136,14 @@ class MaxRate:
 
     action: Label
     value: float
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "action", plain_label(self.action))
-        object.__setattr__(self, "value", _share(self.value, self))
+        _check_numbers(self)
 
     def __repr__(self) -> str:
-        return f"MaxRate({self.action!r}, {self.value!r})"
+        return f"MaxRate({self.action!r}, {self.value!r}{_confidence(self)})"
 
 
 Constraint: TypeAlias = MinRecall | MinPrecision | MaxRate
@@ -134,11 +152,21 @@ _KINDS = {kind.__name__: kind for kind in (MinRecall, MinPrecision, MaxRate)}
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A constraint as a share: the rows in the `counted` cells of the confusion table, over those in the `base`."""
+    """A constraint as a share: the rows in the `counted` cells of the confusion table, over those in the `base`.
+
+    The limit is made stricter by `allowance`, and under a confidence by a margin for sampling error. For that, a row of
+    the base is worth `row_worth` independent ones, and the margin has `n_groups` − 1 degrees of freedom.
+    """
 
     constraint: Constraint
     counted: Floats
     base: Floats
+    allowance: float = 0.0
+    row_worth: float = 1.0
+    n_groups: float = np.inf
+
+    def without_confidence(self) -> "Bound":
+        return replace(self, constraint=replace(self.constraint, confidence=None))
 
     @property
     def sign(self) -> int:
@@ -153,9 +181,23 @@ class Bound:
         base = float((confusion * self.base).sum())
         return float((confusion * self.counted).sum()) / base if base > 0 else np.nan
 
-    def shortfall(self, share: Any) -> Any:
-        """By how much a share misses the constraint. A share of no rows misses it wholly."""
-        miss = np.nan_to_num(self.sign * (share - self.constraint.value), nan=1.0)
+    def margin(self, n_rows: Any) -> Any:
+        """How far a binomial share's quantile lies from the limit: Cornish and Fisher's expansion, plus half a row."""
+        limit, confidence = self.constraint.value, self.constraint.confidence
+        if confidence is None:
+            return 0.0
+        # Precision does not move one way with the cut, so the search gets several tries at passing by chance.
+        risk = (1 - confidence) / (2 if isinstance(self.constraint, MinPrecision) else 1)
+        z, n_rows = stdtrit(np.clip(self.n_groups - 1, 1, 1e9), 1 - risk), np.maximum(n_rows * self.row_worth, 1e-9)
+        skew = -self.sign * (z**2 - 1) * (1 - 2 * limit) / 6
+        return z * np.sqrt(limit * (1 - limit) / n_rows) + np.maximum(skew + 0.5, 0) / n_rows
+
+    def shortfall(self, share: Any, n_rows: Any = np.inf) -> Any:
+        """By how much a share of `n_rows` misses the constraint. A share of no rows misses it wholly."""
+        required = self.constraint.value - self.sign * (self.allowance + self.margin(n_rows))
+        # Catching every row, or flagging none, is as safe as can be. A precision of 1 on a few rows shows nothing.
+        required = np.clip(required, 0, 2 if isinstance(self.constraint, MinPrecision) else 1)
+        miss = np.nan_to_num(self.sign * (share - required), nan=1.0)
         return np.where(miss > 1e-9, miss, 0.0)
 
 
@@ -199,6 +241,8 @@ def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> Unm
         else f"{bound.constraint} has no rows to count"
         for bound, value in zip(bounds, nearest, strict=True)
     )
+    if any(bound.constraint.confidence for bound in bounds):
+        reach += ". A confidence needs room between the limit and that value"
     others = ", with the others held," if len(bounds) > 1 else ""
     return UnmetConstraints(
         f"The constraints cannot be met {reason}. Relax one to its nearest reachable value{others} or drop it: {reach}."
@@ -213,6 +257,12 @@ def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -
     for bound in bounds:
         if not (class_shares @ bound.counted).any():
             raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
+        n_rows = int(bound.base.max(axis=1)[y].sum())
+        if not 0 <= bound.constraint.value - bound.sign * replace(bound, row_worth=1).margin(n_rows) <= 1:
+            raise UnmetConstraints(
+                f"{bound.constraint} cannot be shown on the {n_rows:,} held-out rows that count for it, even without "
+                "one mistake. Relax the limit or the confidence, or bring more rows."
+            )
     if not _possible(bounds, class_shares):
         nearest = [_nearest_possible(bounds, index, class_shares) for index in range(len(bounds))]
         raise unmet(bounds, nearest, "together, even by a perfect model")
@@ -241,7 +291,8 @@ def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats)
 
 
 def constraint_to_json(constraint: Constraint) -> dict[str, Any]:
-    return {"kind": type(constraint).__name__, **asdict(constraint)}
+    stated = {name: one for name, one in asdict(constraint).items() if name != "confidence" or one is not None}
+    return {"kind": type(constraint).__name__, **stated}
 
 
 def constraint_from_json(stored: Mapping[str, Any]) -> Constraint:

@@ -1,11 +1,16 @@
 """95% intervals for a mean cost and for a share, with weights and groups."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
-from costopt.decisions.arrays import Floats, Ints, mean
+from costopt.decisions.arrays import Floats, Ints, mean, row_sums
+from costopt.decisions.rule import decision_costs
+from costopt.decisions.sample import Sample
+
+_FEWEST_GROUPS = 9.5
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,20 @@ class Estimate:
         return self.value
 
     def __format__(self, spec: str) -> str:
-        value, low, high = (format(number, spec) if spec else amount(number) for number in vars(self).values())
+        value, low, high = (format(number, spec) if spec else self.shown(number) for number in vars(self).values())
         return f"{value} (95% interval {low} to {high})"
+
+    def shown(self, number: float) -> str:
+        """A number on this figure's scale, to the second digit of the interval's width and no further."""
+        width = self.high - self.low
+        if not 1e-9 * abs(self.value) < width < np.inf:
+            return amount(number)
+        decimals = 1 - int(np.floor(np.log10(width)))
+        return f"{round(number, decimals) + 0.0:,.{max(decimals, 0)}f}"
+
+    def as_percent(self) -> str:
+        scaled = Estimate(*(100 * number for number in vars(self).values()))
+        return "{}% (95% interval {}% to {}%)".format(*map(scaled.shown, vars(scaled).values()))
 
     def __str__(self) -> str:
         return format(self)
@@ -32,6 +49,14 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def percent(share: float) -> str:
+    """In whole percents, with more digits only near 0 and 100, where those would hide all that matters."""
+    if np.isnan(share):
+        return "–"
+    from_end = 100 * min(share, 1 - share)
+    return f"{share:.{0 if from_end <= 0 else max(1 - int(np.floor(np.log10(from_end))), 0)}%}"
+
+
 def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) -> Floats:
     """What each independent unit, a row or a group, adds to the error of the mean."""
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
@@ -39,34 +64,75 @@ def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) 
     return errors if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], errors).astype(float)
 
 
-def mean_interval(values: Floats, weights: Floats | None, groups: Ints | None, costliest: float = 0.0) -> Estimate:
-    """Student's interval, shifted towards the long tail that a few costly mistakes give.
+def effective_groups(weights: Floats | None, groups: Ints | None, n_rows: int) -> float:
+    """Kish's count: as many groups of equal weight would give a mean that is as precise."""
+    sizes = np.ones(n_rows) if weights is None else weights
+    sizes = sizes if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], sizes).astype(float)
+    return float(sizes.sum() ** 2 / (sizes @ sizes)) if n_rows else 0.0
 
-    It reaches at least three of the `costliest` mistakes upwards, since that many can be missed by chance.
+
+def effective_rows(values: Floats, weights: Floats | None, groups: Ints | None) -> float:
+    """How many independent rows of equal weight these are worth, given how alike the rows of a group are."""
+    if not len(values) or np.ptp(values) == 0:
+        return effective_groups(weights, groups, len(values))
+    by_row, by_group = (_contributions(values, weights, units) for units in (None, groups))
+    return effective_groups(weights, None, len(values)) / max(float(by_group @ by_group / (by_row @ by_row)), 1.0)
+
+
+def warn_if_few_groups(weights: Floats | None, groups: Ints | None) -> None:
+    if groups is not None and (worth := effective_groups(weights, groups, len(groups))) < _FEWEST_GROUPS:
+        warnings.warn(
+            f"There are {len(np.unique(groups))} groups, which count as {worth:.1f} of equal size. So few cannot "
+            "show how much groups differ, and the intervals may be far too narrow. They need about ten or more.",
+            stacklevel=2,
+        )
+
+
+def cost_interval(sample: Sample, decisions: Ints, others: Ints | None = None) -> Estimate:
+    """The mean cost of `decisions`, or how much more they cost than `others` on the same rows."""
+    by_class = decision_costs(sample.costs, decisions)
+    if others is not None:
+        return mean_interval(by_class - decision_costs(sample.costs, others), sample)
+    found, regrets = mean_interval(by_class, sample), by_class - sample.costs.min(axis=-1)
+    # Even if no mistake was seen, three of the usual size may have been missed by chance.
+    chance = mean(row_sums(sample.proba * (regrets > 0)), sample.weights)
+    usual = mean(row_sums(sample.proba * regrets), sample.weights) / (chance or 1.0)
+    high = max(found.high, found.value + 3 * usual / effective_groups(sample.weights, sample.groups, len(decisions)))
+    return Estimate(found.value, max(found.low, float(sample.costs.min())), high)
+
+
+def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
+    """Student's interval for the mean of each row's value under its true class, shifted towards any long tail.
+
+    Rare, costly mistakes are often missing from a sample, and their spread with them. The model's probabilities say
+    what each row could have cost, so the spread and the skew go half-way from the observed ones to the expected ones.
     """
-    centre, errors = mean(values, weights), _contributions(values, weights, groups)
-    n_units = len(errors)
-    if n_units < 2:
+    weights, values = sample.weights, by_class[np.arange(len(sample.y)), sample.y]
+    centre, n_groups = mean(values, weights), effective_groups(weights, sample.groups, len(values))
+    by_row, by_group = (_contributions(values, weights, units) for units in (None, sample.groups))
+    if len(by_group) < 2:
         return Estimate(centre, -np.inf, np.inf)
-    spread = float(np.sqrt(errors @ errors * n_units / (n_units - 1)))
-    unseen = centre + 3 * costliest / len(values)
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
+    possible = (by_class - mean(row_sums(sample.proba * by_class), weights)) * shares[:, None]
+    more_spread, more_skew = (((sample.proba * possible**k).sum() - (by_row**k).sum()) / 2 for k in (2, 3))
+    freedom = max(n_groups - 1, 1.0)
+    spread = float(np.sqrt(by_group @ by_group * (1 + 1 / freedom) + max(more_spread, 0)))
     if spread == 0:
-        return Estimate(centre, centre, unseen)
-    quantile = float(stdtrit(n_units - 1, 0.975))
-    lean = float(np.clip(((errors / spread) ** 3).sum(), -1, 1)) * (2 * quantile**2 + 1) / 6
+        return Estimate(centre, centre, centre)
+    quantile, skew = float(stdtrit(freedom, 0.975)), ((by_group**3).sum() + more_skew) / spread**3
+    shift = float(np.clip(skew, -1, 1)) * (2 * min(quantile, 2.3) ** 2 + 1) / 6  # Cornish and Fisher's first term.
     # The short side moves half as far: the correction overshoots there when mistakes are few.
-    low, high = -quantile + min(lean, lean / 2), quantile + max(lean, lean / 2)
-    return Estimate(centre, centre + min(low, -1) * spread, max(centre + max(high, 1) * spread, unseen))
+    low, high = -quantile + min(shift, shift / 2), quantile + max(shift, shift / 2)
+    return Estimate(centre, centre + min(low, -1) * spread, centre + max(high, 1) * spread)
 
 
 def share_interval(hits: Floats, weights: Floats | None = None, groups: Ints | None = None) -> Estimate:
     """Wilson's interval, on as many independent rows as the weights and groups are worth."""
     if len(hits) == 0:
         return Estimate(np.nan, np.nan, np.nan)
-    share, errors = mean(hits, weights), _contributions(hits, weights, groups)
-    variance = float(errors @ errors)
-    worth = min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else len(errors)
-    pull = 1.96**2 / worth
+    share, n_groups = mean(hits, weights), effective_groups(weights, groups, len(hits))
+    quantile = 1.96 if n_groups > len(hits) - 0.5 else float(stdtrit(max(n_groups - 1, 1), 0.975))
+    pull = quantile**2 / effective_rows(hits, weights, groups)
     centre = (share + pull / 2) / (1 + pull)
     reach = float(np.sqrt(share * (1 - share) * pull + pull**2 / 4)) / (1 + pull)
     return Estimate(share, max(min(centre - reach, share), 0.0), min(max(centre + reach, share), 1.0))

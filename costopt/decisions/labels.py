@@ -39,7 +39,7 @@ def label_array(labels: Sequence[Label]) -> NDArray[Any]:
     return np.array(labels, dtype=None if len(kinds) == 1 and kinds != {str} else object)
 
 
-def _one_per_row(values: Any, name: str, n_rows: int | None) -> Any:
+def one_per_row(values: Any, name: str, n_rows: int | None) -> Any:
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(unmasked(values), dtype=object if isinstance(values, list | tuple) else None)
         if values.ndim == 2 and values.shape[1] == 1:
@@ -55,7 +55,7 @@ def factorize_labels(y: Any, name: str = "y", n_rows: int | None = None) -> tupl
     """The distinct labels, and each row's position among them."""
     if y is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
-    codes, distinct = pd.factorize(_one_per_row(y, name, n_rows))
+    codes, distinct = pd.factorize(one_per_row(y, name, n_rows))
     if len(codes) == 0:
         raise ValueError(f"{name} is empty: there are 0 samples.")
     if codes.min() < 0:
@@ -109,7 +109,7 @@ def require_several_classes(y: Ints, classes: Sequence[Label]) -> None:
 def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     if sample_weight is None:
         return None
-    values = _one_per_row(sample_weight, "sample_weight", n_rows)
+    values = one_per_row(sample_weight, "sample_weight", n_rows)
     weights = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float, na_value=np.nan)
     wrong = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
     if len(wrong):
@@ -122,7 +122,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
 def check_groups(groups: Any, n_rows: int) -> Ints | None:
     if groups is None:
         return None
-    codes, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
+    codes, _ = pd.factorize(one_per_row(groups, "groups", n_rows), sort=True)
     if codes.min() < 0:
         raise ValueError(f"groups is missing at position {codes.argmin()}. Give such rows a group of their own.")
     return codes

@@ -37,6 +37,11 @@ def true_class_costs(costs: Floats, y: Ints) -> Floats:
     return costs[y] if costs.ndim == 2 else costs[np.arange(len(y)), y]
 
 
+def decision_costs(costs: Floats, decisions: Ints) -> Floats:
+    """What each row's decision would cost under every class: rows by classes."""
+    return costs.T[decisions] if costs.ndim == 2 else costs[np.arange(len(decisions)), :, decisions]
+
+
 def expected_costs(proba: Floats, costs: Floats) -> Floats:
     return proba @ costs if costs.ndim == 2 else np.einsum("nj,nja->na", proba, costs)
 

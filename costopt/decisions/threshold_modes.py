@@ -1,6 +1,6 @@
 """How a study or an estimator turns out-of-fold probabilities into the rule that it will decide with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ MODES = ("auto", "solve", "sample", "theoretical", "argmax")
 _LEAST_SHARE = 0.1
 # Searching one free threshold over pure noise finds a gain of up to about two standard errors.
 _CHANCE_GAIN = 2.0
+# An out-of-fold row says less about the final model than a row that this very model had scored would.
+_OUT_OF_FOLD_WORTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,10 @@ class ThresholdMode:
             )
         if mode == "argmax" and costs.actions != costs.classes:
             raise ValueError("thresholds='argmax' can only choose among the classes, but the costs name other actions.")
-        return cls(mode, start, bounds)
+        return cls(mode, start, tuple(replace(bound, row_worth=_OUT_OF_FOLD_WORTH) for bound in bounds))
+
+    def without_confidence(self) -> "ThresholdMode":
+        return replace(self, bounds=tuple(bound.without_confidence() for bound in self.bounds))
 
     def mode_for(self, learnt_costs: bool) -> str:
         if self.mode != "auto":

@@ -1,6 +1,7 @@
 """What the three classifiers share."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
     def expected_costs(self, X: Any) -> pd.DataFrame:
         """Each action's expected cost on each row, for ranking a queue."""
         return self.__cost_model__().expected_costs(X)
+
+    def allocate(self, X: Any, capacity: Mapping[Any, float], *, per: Any = None, size: Any = None) -> NDArray[Any]:
+        """The cheapest actions for a batch that pass no capacity. See `CostModel.allocate`."""
+        return self.__cost_model__().allocate(X, capacity, per=per, size=size)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""

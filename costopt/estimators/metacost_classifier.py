@@ -11,11 +11,11 @@ from costopt.data.seeds import seed_from
 from costopt.decisions.arrays import Floats, Ints, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs import CostMatrix
+from costopt.decisions.decider import Decider
 from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import Fitted, features_of, inherit_input_tags, model_of, require_scores
+from costopt.estimators.wrapped import Fitted, ensemble_of, features_of, inherit_input_tags, model_of, require_scores
 from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
 from costopt.learners.parameters import whole_number
-from costopt.model.parts import Decider
 
 
 class MetaCostClassifier(CostClassifier):
@@ -84,7 +84,8 @@ class MetaCostClassifier(CostClassifier):
         last = fit_on(np.arange(len(new_y)), new_y)
         # The new labels were judged out of bag, so the last model has not seen a row's own label.
         calibration = fit_calibration(last.margins(features), data.y, data.weights)
-        self._set_model(model_of([last], data, inputs, Decider("metacost", calibration, None, learnt_costs=True)))
+        decider = Decider("metacost", calibration, None, learnt_costs=True)
+        self._set_model(model_of(ensemble_of([last], [1], inputs), data, decider))
         self.estimator_, self.relabelled_ = last.estimator, self.classes_[new_y]
         return self
 

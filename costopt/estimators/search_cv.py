@@ -213,7 +213,9 @@ class CostSearchCV(CostClassifier):
 
         check_is_fitted(self)
         rows = scored(self, X, y, sample_weight, groups)
-        page = report_html(self._result, rows, draw_all(self._result, rows), self.study_.study_name)
+        schema, result = rows.model.input_schema_, self._result
+        is_seen = X is not None and result.training_rows.are_among(schema.select(schema.inputs.align(X)))
+        page = report_html(result, rows, draw_all(result, rows), self.study_.study_name, is_seen)
         with atomic_write(path) as stream:
             stream.write(page.encode())
 

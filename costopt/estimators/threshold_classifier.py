@@ -13,12 +13,13 @@ from costopt.data.seeds import seed_from
 from costopt.data.splits import draw_splits
 from costopt.decisions.arrays import Ints, take
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints import Constraint, require_possible, unmet
+from costopt.decisions.constraints import Constraint, require_possible
 from costopt.decisions.costs import CostMatrix
+from costopt.decisions.decider import Decider
 from costopt.decisions.threshold_modes import ThresholdMode
 from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import Fitted, features_of, inherit_input_tags, model_of, require_scores
-from costopt.model.parts import Decider
+from costopt.estimators.wrapped import Fitted, ensemble_of, features_of, inherit_input_tags, model_of, require_scores
+from costopt.search.final_rule import solve_for_final_model
 
 
 class CostThresholdClassifier(CostClassifier):
@@ -102,23 +103,24 @@ class CostThresholdClassifier(CostClassifier):
         require_possible(thresholding.bounds, data.y[held], take(data.weights, held))
 
         fitted = Parallel(self.n_jobs)(delayed(_fit)(self.estimator, data, inputs, split.train) for split in splits)
-        margins = np.concatenate(
-            [
-                one.margins(features_of(inputs, data.table, split.held))
-                for one, split in zip(fitted, splits, strict=True)
-            ]
-        )
-        calibration = fit_calibration(margins, data.y[held], take(data.weights, held))
-        sample = data.sample(held, calibration.proba(margins))
-        priced = thresholding.solve(sample, thresholding.mode_for(False))
-        if priced.shortfall:
-            raise unmet(thresholding.bounds, priced.nearest, "by this classifier")
+        pairs = zip(fitted, splits, strict=True)
+        margins = [one.margins(features_of(inputs, data.table, split.held)) for one, split in pairs]
+        weights, mode = [1 / len(fitted)] * len(fitted), thresholding.mode_for(False)
         if self.refit == "single" or (self.refit == "auto" and len(np.unique(held)) < len(data.y)):
-            fitted = [_fit(self.estimator, data, inputs, np.arange(len(data.y)))]
+            weights = [0.0] * len(fitted) + [1.0]
+            fitted.append(_fit(self.estimator, data, inputs, np.arange(len(data.y))))
+        models = ensemble_of(fitted, weights, inputs)
+        if thresholding.bounds:
+            calibration, rule, sample = solve_for_final_model(data, splits, margins, models, thresholding, mode)
+        else:
+            calibration = fit_calibration(np.concatenate(margins), data.y[held], take(data.weights, held))
+            sample = data.sample(held, calibration.proba(np.concatenate(margins)))
+            rule = thresholding.solve(sample, mode).rule
 
-        decider = Decider("threshold", calibration, priced.rule)
-        self._set_model(model_of(fitted, data, inputs, decider, [bound.constraint for bound in thresholding.bounds]))
-        self.estimators_, self.best_cost_ = [one.estimator for one in fitted], sample.cost(priced.rule)
+        constraints = [bound.constraint for bound in thresholding.bounds]
+        self._set_model(model_of(models, data, Decider("threshold", calibration, rule), constraints))
+        self.estimators_ = [one.estimator for one, weight in zip(fitted, weights, strict=True) if weight]
+        self.best_cost_ = sample.cost(rule)
         return self
 
     def __sklearn_tags__(self) -> Tags:

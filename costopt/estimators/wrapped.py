@@ -1,5 +1,7 @@
 """Fitting and asking any scikit-learn classifier."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,12 @@ from costopt.data.dataset import Dataset
 from costopt.data.preprocessing import Features
 from costopt.data.schema import Schema
 from costopt.decisions.arrays import Floats, Ints, by_class, softmax
+from costopt.decisions.decider import Decider
 from costopt.decisions.tables import Table, as_table, take_rows
 from costopt.model.class_averages import ClassAverages
 from costopt.model.cost_model import CostModel
 from costopt.model.ensemble import Ensemble, Member
-from costopt.model.parts import Decider, ModelParts
+from costopt.model.parts import ModelParts
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -61,13 +64,16 @@ class _OnRawColumns(Ensemble):
         return [features_of(self.schema.inputs, table)] * len(self.members)
 
 
-def model_of(fitted: list[Fitted], data: Dataset, inputs: Inputs, decider: Decider, constraints: Any = ()) -> CostModel:
+def ensemble_of(fitted: list[Fitted], weights: Sequence[float], inputs: Inputs) -> Ensemble:
     schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
-    members = [Member(one, Features(schema.encoder), 1 / len(fitted)) for one in fitted]
-    ensemble = _OnRawColumns(schema, members, np.zeros(len(data.matrix.classes)))
-    return CostModel(
-        ModelParts(data.matrix, tuple(constraints), ensemble, decider, ClassAverages.of(data, schema), None)
-    )
+    members = [Member(one, Features(schema.encoder), weight) for one, weight in zip(fitted, weights, strict=True)]
+    return _OnRawColumns(schema, members, np.zeros(fitted[0].n_classes))
+
+
+def model_of(models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> CostModel:
+    ensemble = replace(models, members=[member for member in models.members if member.weight])
+    averages = ClassAverages.of(data, models.schema)
+    return CostModel(ModelParts(data.matrix, tuple(constraints), ensemble, decider, averages, None))
 
 
 def _weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]:

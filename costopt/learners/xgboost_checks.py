@@ -23,6 +23,10 @@ def _one_round(parameters: Mapping[str, Any], n_classes: int = 2, has_levels: bo
 
 
 def check_tree_parameter(name: str, value: Any, device: str, n_classes: int, has_levels: bool) -> None:
+    if value == "multi_output_tree" and xgb.__version__.startswith("3.1."):
+        raise ValueError(
+            "multi_strategy='multi_output_tree' needs XGBoost 3.2: 3.1 crashes when it stops such trees early."
+        )
     try:
         _one_round({name: value, "device": device}, n_classes, has_levels)[:1].save_raw()
     except xgb.core.XGBoostError as error:

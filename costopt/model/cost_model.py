@@ -12,11 +12,14 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 from costopt.data.schema import Schema
+from costopt.decisions.allocation import allocate
 from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix, bind, cost_array
+from costopt.decisions.description import Description, describe_rule
 from costopt.decisions.labels import Label, check_weights, encode_labels, label_array, listed
 from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
+from costopt.decisions.tables import column_of
 from costopt.model.model_file import read_model, write_model
 from costopt.model.parts import ModelParts
 
@@ -186,6 +189,21 @@ class CostModel:
         """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
         return self.decide(X).expected_costs()
 
+    def allocate(self, X: Any, capacity: Mapping[Any, float], *, per: Any = None, size: Any = None) -> NDArray[Any]:
+        """The actions of least total expected cost for a batch, within `capacity`: the most that each action may get.
+
+        `per` applies the capacity within each day or team, and `size` counts money or minutes in place of rows. Each is
+        a column's name, or one value for each row. Thresholds and constraints play no part.
+        """
+        costs = self.decide(X).expected_costs().to_numpy()
+        per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
+        return self.actions_[allocate(costs, self.costs.actions, capacity, per, size)]
+
+    def describe_rule(self) -> Description:
+        """How it decides. Print the result for that in words."""
+        scale = self._parts.averages.scale(self.costs)
+        return describe_rule(self._parts.decider, self.costs, int(scale[1] >= scale[0]))
+
     def with_thresholds(self, thresholds: Mapping[Any, float]) -> "CostModel":
         """A new model that decides with these thresholds. One class may be left out, and takes the remainder."""
         self._refuse_if_constrained("with_thresholds")
@@ -217,6 +235,15 @@ class CostModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. An existing one is replaced only once the new one is complete."""
         write_model(self._parts, path)
+
+    def _values(self, X: Any, given: Any, role: str) -> Any:
+        if not isinstance(given, str | int):
+            return given
+        table = self.input_schema_.inputs.align(X)
+        if (column := column_of(table, given)) is None:
+            raise ValueError(f"{role} names the column {given!r}, which X lacks.")
+        is_amount = role == "size" and column.dtype.kind == "O"
+        return self.input_schema_.for_costs(table, [given]).iloc[:, 0] if is_amount else column
 
     def _deciding(self, rule: Rule, costs: CostMatrix) -> "CostModel":
         return CostModel(replace(self._parts, costs=costs, decider=replace(self._parts.decider, rule=rule)))

@@ -62,6 +62,9 @@ class Ensemble:
             return np.empty((0, len(self.offset)))
         return sum(one.weight * one.predictor.margins(values).astype(float) for one, values in pairs) + self.offset
 
+    def member_margins(self, table: Table) -> list[Floats]:
+        return [one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True)]
+
     def importances(self) -> dict[str, float]:
         """Each feature's share of the total gain of all splits."""
         gains = {name: 0.0 for member in self.members for name in member.features.encoder.sources}

@@ -21,12 +21,13 @@ from costopt.data.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints import constraint_from_json, constraint_to_json
 from costopt.decisions.costs import costs_from_json, costs_to_json
+from costopt.decisions.decider import Decider
 from costopt.decisions.json_input import parse_json
 from costopt.decisions.rule import Rule, check_rule
 from costopt.decisions.size_limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt.model.class_averages import ClassAverages
 from costopt.model.ensemble import BoosterPredictor, Ensemble, Member
-from costopt.model.parts import Decider, ModelParts
+from costopt.model.parts import ModelParts
 from costopt.model.transformer_file import UnloadableTransformer, dump_transformer, load_transformer, untrusted_types
 
 FORMAT, FORMAT_VERSION = "costopt-model", 2

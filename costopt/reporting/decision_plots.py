@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from costopt.decisions.intervals import amount
+from costopt.decisions.intervals import amount, percent
 from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
 from costopt.reporting.drawing import GREY, bars, figure, grid, legend, percent_tick, text
 from costopt.reporting.evaluation import summarise
@@ -137,13 +137,17 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
     """
     evaluation = summarise(scored(source, X, y, sample_weight))
     counts = evaluation.confusion.to_numpy()
-    money = evaluation.confusion_cost.to_numpy() * counts.sum()
+    money, weighted = evaluation.confusion_cost.to_numpy(), evaluation.is_weighted
+    money = money if weighted else money * counts.sum()  # A total of weighted costs would depend on the weights' unit.
+    sizes = [
+        [f"{percent(one / counts.sum())} of the weight" if weighted else f"{one:,.0f} rows" for one in row]
+        for row in counts
+    ]
     cells = [
-        [f"{amount(cost)}\n({amount(count)} rows)" for cost, count in zip(*row, strict=True)]
-        for row in zip(money, counts, strict=True)
+        [f"{amount(cost)}\n({size})" for cost, size in zip(*row, strict=True)] for row in zip(money, sizes, strict=True)
     ]
     return grid(
-        "Total cost of each kind of outcome",
+        "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome",
         money,
         cells,
         evaluation.confusion.index,

@@ -5,13 +5,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
-from costopt.decisions.arrays import Floats, take
+from costopt.decisions.arrays import mean
+from costopt.decisions.constraint_prices import counted_rows
 from costopt.decisions.constraints import Bound, bind_constraints, confusion_table
-from costopt.decisions.intervals import Estimate, amount, mean_interval, share_interval
+from costopt.decisions.intervals import (
+    Estimate,
+    amount,
+    cost_interval,
+    effective_rows,
+    percent,
+    share_interval,
+)
 from costopt.decisions.labels import Label
 from costopt.decisions.measures import measures
-from costopt.decisions.rule import average_cost, class_scale, row_costs
+from costopt.decisions.rule import row_costs, true_class_costs
+from costopt.decisions.sample import Sample
+from costopt.reporting.savings import Saving
 from costopt.reporting.scored import Scored, scored
 
 
@@ -23,6 +34,9 @@ class Evaluation:
     unless that breaks a constraint which another constant keeps. `blind_cost` is that of the same model acting on its
     likeliest class. The confusion tables have true classes in the rows, and `confusion_cost` adds up to `cost`. Recall
     and precision count a class's own action, or else the action that costs least on it.
+
+    `saving`, `permitted_saving` and `blind_saving` compare the model with those three, row by row. `cheapest_action` is
+    the cheapest constant decision on these very rows. `class_shares` has each class's `expected` and `observed` share.
     """
 
     n_rows: int
@@ -39,6 +53,33 @@ class Evaluation:
     precision: pd.Series
     rate: pd.Series
     constraints: pd.DataFrame
+    saving: Saving
+    permitted_saving: Saving
+    blind_saving: Saving
+    cheapest_action: Label
+    cheapest_saving: Saving
+    keeps_limits: dict[Label, bool]
+    class_shares: pd.DataFrame
+    is_weighted: bool
+
+    @property
+    def is_beaten_by_another_constant(self) -> bool:
+        saving = self.cheapest_saving
+        is_other = self.cheapest_action not in (self.baseline_action, self.permitted_action)
+        return is_other and saving.per_row.value < 0 and not saving.is_nothing
+
+    @property
+    def shift_in_words(self) -> str | None:
+        """A remark, if some class is clearly more or less common than the model expected."""
+        found = [
+            f"“{label}” is {percent(row.observed)} of them, where it expected {percent(row.expected)}"
+            for label, row in self.class_shares[self.class_shares.differs].head(3).iterrows()
+        ]
+        return (
+            f"These rows are not what the model expected: {'; '.join(found)}. It may need retraining."
+            if found
+            else None
+        )
 
     @property
     def savings(self) -> float | None:
@@ -55,6 +96,7 @@ class Evaluation:
             {"measure": "cost", "value": self.cost, "low": self.interval[0], "high": self.interval[1]},
             {"measure": "baseline_cost", "decision": self.baseline_action, "value": self.baseline_cost},
             {"measure": "savings", "value": self.savings},
+            {"measure": "saving_per_row", **vars(self.saving.per_row)},
             {"measure": "permitted_cost", "decision": self.permitted_action, "value": self.permitted_cost},
             {"measure": "blind_cost", "value": self.blind_cost},
             {"measure": "savings_over_blind", "value": self.savings_over_blind},
@@ -74,31 +116,35 @@ class Evaluation:
         return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
 
     def __repr__(self) -> str:
-        def percent(share: float) -> str:
-            return f"{share:.1%}"
+        def against(action: Label, role: str, saving: Saving) -> str:
+            breaks = "" if self.keeps_limits[action] else ", which breaks the constraints"
+            return f"Savings against always deciding {action!r}, {role}{breaks} ({saving.other()}): {saving}"
 
-        by_action = pd.DataFrame({"rate": self.rate, "precision": self.precision})
-        lines = [
-            f"Cost per row: {Estimate(self.cost, *self.interval)}, on {self.n_rows:,} rows",
-            f"Savings against always deciding {self.baseline_action!r}, the cheapest constant decision "
-            f"({amount(self.baseline_cost)}): {comparison(self.cost, self.baseline_cost)}",
-            f"Savings against the same model blind to costs ({amount(self.blind_cost)}): "
-            f"{comparison(self.cost, self.blind_cost)}",
-            f"\nConfusion table, in rows\n{self.confusion.to_string(float_format=amount)}",
-            f"\nCost per row, by kind of outcome\n{self.confusion_cost.to_string(float_format=amount)}",
-            f"\n{self.recall.to_frame().to_string(float_format=percent, na_rep='-')}",
-            f"\n{by_action.to_string(float_format=percent, na_rep='-')}",
-        ]
+        cost, rows = Estimate(self.cost, *self.interval), "weighted rows" if self.is_weighted else "rows"
+        lines = [f"Cost per row: {cost}, on {self.n_rows:,} {rows}"]
+        if self.is_beaten_by_another_constant:
+            lines.append(against(self.cheapest_action, "the cheapest constant on these rows", self.cheapest_saving))
+        in_training = " in training" if self.cheapest_action != self.baseline_action else ""
+        lines.append(against(self.baseline_action, f"the cheapest constant decision{in_training}", self.saving))
         if self.permitted_action != self.baseline_action:
-            lines.insert(
-                2,
-                f"That breaks the constraints. Savings against always deciding {self.permitted_action!r}, which keeps "
-                f"them ({amount(self.permitted_cost)}): {comparison(self.cost, self.permitted_cost)}",
-            )
+            lines.append(against(self.permitted_action, "the cheapest one permitted", self.permitted_saving))
+        lines.append(
+            f"Savings against the same model blind to costs ({self.blind_saving.other()}): {self.blind_saving}"
+        )
+        lines += filter(None, [self.shift_in_words])
+        in_percent: dict[str, Any] = {"float_format": percent, "na_rep": "-"}
+        by_class = self.class_shares[["expected", "observed"]].add_suffix(" share").assign(recall=self.recall)
+        lines += [
+            f"\nConfusion table, in {'weight' if self.is_weighted else 'rows'}",
+            self.confusion.to_string(float_format=amount),
+            f"\nCost per row, by kind of outcome\n{self.confusion_cost.to_string(float_format=cost.shown)}",
+            f"\n{by_class.to_string(**in_percent)}",
+            f"\n{pd.DataFrame({'rate': self.rate, 'precision': self.precision}).to_string(**in_percent)}",
+        ]
         if len(self.constraints):
             lines.append("\nConstraints hold on average, not in each batch. On these rows:")
             lines += [
-                f"{name}: {Estimate(row.value, row.low, row.high):.1%}, {row.verdict}"
+                f"{name}: {Estimate(row.value, row.low, row.high).as_percent()}, {row.verdict}"
                 for name, row in self.constraints.iterrows()
             ]
         return "\n".join(lines)
@@ -106,14 +152,6 @@ class Evaluation:
 
 def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
-
-
-def comparison(cost: float, other: float) -> str:
-    share = share_saved(cost, other)
-    size = f"{amount(abs(other - cost))} per row" + ("" if share is None else f" ({abs(share):.1%})")
-    if np.isclose(cost, other, rtol=1e-9, atol=0):
-        return "none, as it costs the same"
-    return size if cost < other else f"none. The model is worse, by {size}"
 
 
 def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
@@ -159,21 +197,27 @@ def summarise(rows: Scored) -> Evaluation:
     shape = len(matrix.classes), len(matrix.actions)
     classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
     charged = row_costs(costs, y, rows.decisions)
-    cost = mean_interval(charged, weights, sample.groups, float(class_scale(costs, weights).max()))
+    cost = cost_interval(sample, rows.decisions)
     bounds = bind_constraints(rows.model.constraints, matrix)
     baseline, permitted = map(matrix.actions.index, rows.model.baselines_)
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     found = measures(counts, rows.right_actions)
+    cheapest = int(np.average(true_class_costs(costs, y), axis=0, weights=weights).argmin())
+    constants = {
+        one: Saving.of(sample, rows.decisions, np.full(len(y), one)) for one in {baseline, permitted, cheapest}
+    }
+    blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
+    observed = counts.sum(axis=1) / counts.sum()
     return Evaluation(
         n_rows=len(y),
         cost=cost.value,
         interval=(cost.low, cost.high),
         baseline_action=matrix.actions[baseline],
-        baseline_cost=average_cost(costs, y, np.full(len(y), baseline), weights),
+        baseline_cost=constants[baseline].other_cost,
         permitted_action=matrix.actions[permitted],
-        permitted_cost=average_cost(costs, y, np.full(len(y), permitted), weights),
-        blind_cost=average_cost(costs, y, rows.right_actions[sample.proba.argmax(axis=1)], weights),
+        permitted_cost=constants[permitted].other_cost,
+        blind_cost=blind.other_cost,
         confusion=pd.DataFrame(counts.astype(int) if weights is None else counts, classes, actions),
         confusion_cost=pd.DataFrame(money, classes, actions),
         recall=pd.Series(found["recall"], classes, name="recall"),
@@ -184,18 +228,41 @@ def summarise(rows: Scored) -> Evaluation:
             index=[repr(bound.constraint) for bound in bounds],
             columns=["limit", "value", "low", "high", "verdict"],
         ),
+        saving=constants[baseline],
+        permitted_saving=constants[permitted],
+        blind_saving=blind,
+        cheapest_action=matrix.actions[cheapest],
+        cheapest_saving=constants[cheapest],
+        keeps_limits={
+            action: all(observed @ bound.excess[:, position] <= 1e-9 for bound in bounds)
+            for position, action in enumerate(matrix.actions)
+        },
+        class_shares=pd.DataFrame(
+            [_class_share(sample, position) for position in range(shape[0])],
+            classes,
+            ["expected", "observed", "differs"],
+        ),
+        is_weighted=weights is not None and bool(np.ptp(weights) or weights[0] != 1),
     )
 
 
+def _class_share(sample: Sample, position: int) -> tuple[float, float, bool]:
+    """A difference is clear if it passes three and a half standard errors, and changes the odds by a third."""
+    proba, is_it = sample.proba[:, position], sample.y == position
+    expected, observed = mean(proba, sample.weights), mean(is_it, sample.weights)
+    variance = mean(proba * (1 - proba), sample.weights) + mean((is_it - proba) ** 2, sample.weights)
+    error = np.sqrt(variance / 2 / effective_rows(is_it - proba, sample.weights, sample.groups))
+    is_large = abs(logit(np.clip(observed, 1e-9, 1 - 1e-9)) - logit(expected)) > np.log(4 / 3)
+    return expected, observed, bool(is_large and abs(observed - expected) > 3.5 * error)
+
+
 def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]:
-    y, decisions = rows.sample.y, rows.decisions
-    base = row_costs(bound.base, y, decisions) > 0
-    hits: Floats = row_costs(bound.counted, y, decisions)[base]
-    share = share_interval(hits, take(rows.sample.weights, base), take(rows.sample.groups, base))
+    hits, weights, groups = counted_rows(bound, rows.sample, rows.decisions)
+    share = share_interval(hits, weights, groups)
     verdict = "missed"
-    if not base.any():
+    if not len(hits):
         verdict = "no rows to count"
-    elif not bound.shortfall(share.value):
+    elif not bound.without_confidence().shortfall(share.value):
         verdict = "met"
     elif share.low <= bound.constraint.value <= share.high:
         verdict = "missed, but within sampling error"

@@ -9,16 +9,15 @@ from matplotlib.figure import Figure
 
 from costopt.decisions.constraints import Constraint, MaxRate, MinRecall
 from costopt.decisions.costs import Cell, Column
-from costopt.decisions.intervals import Estimate, amount
+from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.reporting import decision_plots, search_plots
-from costopt.reporting.curves import classes_shown
 from costopt.reporting.drawing import render
-from costopt.reporting.evaluation import share_saved, summarise
+from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.scored import Scored
-from costopt.reporting.summary import trial_counts
+from costopt.reporting.summary import estimated_saving, trial_counts
 from costopt.search.result import StudyResult
 
-_MOST_MISTAKES_LISTED = 8
+_MOST_SOURCES_LISTED = 8
 
 
 def draw_all(result: StudyResult, rows: Scored) -> dict[str, Figure]:
@@ -31,56 +30,58 @@ def draw_all(result: StudyResult, rows: Scored) -> dict[str, Figure]:
     }
 
 
-def report_html(result: StudyResult, rows: Scored, figures: dict[str, Figure], name: str) -> str:
-    evaluation, model = summarise(rows), result.model
+def report_html(
+    result: StudyResult, rows: Scored, figures: dict[str, Figure], name: str, has_training_rows: bool = False
+) -> str:
+    evaluation, model = summarise(rows), rows.model
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("costopt.reporting"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"amount": amount, "percent": _percent, "cell": _cell_in_words, "limit": _limit_in_words}
+    environment.filters |= {"amount": amount, "percent": percent, "cell": _cell_in_words, "limit": _limit_in_words}
+    saving = estimated_saving(result, evaluation) if rows.out_of_fold else evaluation.permitted_saving
+    measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
+    limits = [
+        {"constraint": constraint, "found": Estimate(row.value, row.low, row.high), "verdict": row.verdict}
+        for constraint, row in zip(model.constraints, evaluation.constraints.itertuples(), strict=True)
+    ]
     return environment.get_template("report.html").render(
         name=name,
         result=result,
         evaluation=evaluation,
         model=model,
         held_out=not rows.out_of_fold,
-        cost=result.estimate if rows.out_of_fold else Estimate(evaluation.cost, *evaluation.interval),
-        share_saved=share_saved,
-        cut_off=_cut_off(rows),
-        mistakes=_costliest_mistakes(rows, evaluation.confusion.to_numpy(), evaluation.confusion_cost.to_numpy()),
-        limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
+        has_training_rows=has_training_rows,
+        cost=result.estimate if rows.out_of_fold else measured,
+        saving=saving,
+        rule=model.describe_rule(),
+        decided=counts.div(counts.sum(axis=1), axis=0),
+        sources=_sources_of_cost(evaluation),
+        limits=limits,
+        missed=[limit for limit in limits if limit["verdict"].startswith("missed")],
         trials=trial_counts(result),
+        has_importances=bool(figures["parameter_importance"].axes[0].patches),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
     )
 
 
-def _cut_off(rows: Scored) -> dict[str, Any] | None:
-    """The rule in one sentence, where it is that simple."""
-    costs, rule = rows.model.costs, rows.model.rule_
-    if rule is None or len(costs.classes) > 2 or costs.actions != costs.classes:
-        return None
-    if not np.array_equal(rule.shape(rows.sample.costs), 1 - np.eye(2)):
-        return None
-    (flagged,) = classes_shown(rows)
-    return {"label": costs.classes[flagged], "other": costs.classes[1 - flagged], "threshold": rule.thresholds[flagged]}
-
-
-def _costliest_mistakes(rows: Scored, counts: Any, money: Any) -> list[dict[str, Any]]:
-    costs = rows.model.costs
-    outcomes = [
+def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """The pairings of outcome and decision that cost or earn most, and then all the others as one."""
+    counts, money = evaluation.confusion, evaluation.confusion_cost.to_numpy()
+    shares = counts.to_numpy() / counts.to_numpy().sum()
+    cells = sorted(map(tuple, np.argwhere(money != 0)), key=lambda cell: -abs(money[cell]))[:_MOST_SOURCES_LISTED]
+    listed = [
         {
-            "true": costs.classes[true],
-            "taken": costs.actions[taken],
-            "share": counts[true, taken] / counts.sum(),
+            "true": counts.index[true],
+            "taken": counts.columns[taken],
+            "share": shares[true, taken],
             "cost": money[true, taken],
         }
-        for true, taken in np.argwhere(counts > 0)
-        if taken != rows.right_actions[true]
+        for true, taken in cells
     ]
-    return sorted(outcomes, key=lambda outcome: -outcome["cost"])[:_MOST_MISTAKES_LISTED]
-
-
-def _percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{share:.1%}"
+    others = np.ones(money.shape, bool)
+    others[tuple(np.array(cells, int).reshape(-1, 2).T)] = False
+    rest = {"true": "All others", "taken": "", "share": shares[others].sum(), "cost": money[others].sum()}
+    return [*listed, rest] if rest["share"] else listed
 
 
 def _cell_in_words(cell: Cell) -> str:
@@ -96,5 +97,6 @@ def _limit_in_words(constraint: Constraint) -> str:
     if isinstance(constraint, MaxRate):
         return f"At most {share} of cases get “{constraint.action}”"
     if isinstance(constraint, MinRecall):
-        return f"At least {share} of “{constraint.label}” cases are caught"
+        catching = " or ".join(f"“{action}”" for action in constraint.actions or [constraint.label])
+        return f"At least {share} of “{constraint.label}” cases get {catching}"
     return f"At least {share} of the cases decided “{constraint.label}” truly are"

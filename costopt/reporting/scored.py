@@ -1,5 +1,6 @@
 """A model with rows that it did not train on: the input of every figure."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costopt.decisions.arrays import Ints
+from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.labels import check_groups, check_weights, encode_labels
 from costopt.decisions.measures import right_actions
 from costopt.decisions.rule import Rule
@@ -57,11 +59,18 @@ def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None,
     if X is None and y is None:
         if not hasattr(source, "__study_result__"):
             raise ValueError("A model does not keep its training rows. Pass X and y that it has not seen.")
+        if sample_weight is not None or groups is not None:
+            warnings.warn(
+                "sample_weight and groups describe the rows in X and y, and none were given, so they are not used. "
+                "The search's own rows keep the weights and groups that they were fitted with.",
+                stacklevel=3,
+            )
         result = result_in(source)
         return Scored(model, result.sample, result.decisions, True)
     prediction = model.decide(X)
     n_rows = len(prediction.decisions)
     weights, true = check_weights(sample_weight, n_rows), encode_labels(y, model.costs.classes, n_rows=n_rows)
     sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
+    warn_if_few_groups(weights, sample.groups)
     counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
     return Scored(model, sample.rows(counted), prediction.decisions[counted], False)

@@ -16,6 +16,8 @@ from costopt.search.result import trial_table
 from costopt.search.space import within
 from costopt.search.storage.store import Store
 
+_FEWEST_TRIALS_FOR_IMPORTANCE = 10
+
 
 def history(search: Any) -> Figure:
     """Every trial's cost. A pruned trial's is over its first folds only, and may look cheaper than it is.
@@ -96,7 +98,7 @@ def parameter_importance(search: Any) -> Figure:
         )
     ]
     importances: dict[str, float] = {}
-    if searched and len(comparable) > 2:
+    if searched and len(comparable) >= _FEWEST_TRIALS_FOR_IMPORTANCE:
         study = Store.open(optuna.storages.InMemoryStorage()).study("first fold")
         study.add_trials(
             create_trial(

@@ -3,11 +3,12 @@
 from collections import Counter
 from html import escape
 
-from costopt.decisions.intervals import amount
 from costopt.decisions.labels import listed
 from costopt.model.cost_model import CostModel
-from costopt.reporting.evaluation import comparison, summarise
+from costopt.reporting.evaluation import Evaluation, summarise
+from costopt.reporting.savings import Saving
 from costopt.reporting.scored import scored
+from costopt.search.estimate import WIDENING
 from costopt.search.result import StudyResult
 from costopt.search.storage.records import STATE_NAMES
 
@@ -22,12 +23,18 @@ def columns_in_words(model: CostModel) -> str:
     return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
 
 
+def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
+    """`evaluation` is of the study's out-of-fold rows."""
+    return evaluation.permitted_saving.at_cost(result.estimate.value, WIDENING)
+
+
 def _facts(result: StudyResult) -> dict[str, str]:
     evaluation, thresholds = summarise(scored(result)), result.model.thresholds_
-    baseline = f"Savings against always deciding {evaluation.permitted_action!r} ({amount(evaluation.permitted_cost)})"
+    saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
+    breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
     return {
-        "Estimated cost per row": str(result.estimate),
-        baseline: comparison(result.estimate.value, evaluation.permitted_cost),
+        "Estimated cost per row" + (", weighted" if evaluation.is_weighted else ""): str(result.estimate),
+        f"Savings against always deciding {action!r}{breaks} ({saving.other()})": str(saving),
         "Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())
         or "none: the highest score decides",
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial
 
 from costopt.decisions.arrays import Floats, Ints, mean
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.intervals import Estimate, mean_interval
+from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
@@ -22,7 +22,7 @@ _MOST_CANDIDATES = 25
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
 _MOST_ROWS_FOR_SPREAD = 3_000
 # The rows' own noise is not all: the final model is not quite the one that they scored.
-_WIDENING = 1.1
+WIDENING = 1.05
 
 
 def estimate_cost(
@@ -34,13 +34,25 @@ def estimate_cost(
 ) -> Estimate:
     """`trials` is ranked. `fits`, `sample` and `decisions` are the winner's, over all the held-out rows."""
     winner, floor = trials[0][1], mean(sample.unavoidable, sample.weights)
-    costs = row_costs(sample.costs, sample.y, decisions)
-    plain = mean_interval(costs, sample.weights, sample.groups, float(problem.trainer.scale.max()))
+    plain = cost_interval(sample, decisions)
     regret = max(plain.value + _optimism_of_choices(problem, trials) - floor, 0.0)
     # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
     value = floor + regret * (1 + winner.rounds_optimism) / (1 + _gain_from_all_rows(problem, fits))
-    below, above = (plain.value - plain.low) * _WIDENING, (plain.high - plain.value) * _WIDENING
-    return Estimate(value, max(value - below, float(sample.unavoidable.min())), value + above)
+    # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
+    usual = np.full_like(decisions, np.bincount(decisions).argmax())
+    most = mean(
+        np.abs(np.subtract(*(row_costs(sample.costs, sample.y, one) for one in (decisions, usual)))), sample.weights
+    )
+    value = float(np.clip(value, plain.value - most, plain.value + most))
+    below, above = (plain.value - plain.low) * WIDENING, (plain.high - plain.value) * WIDENING
+    return Estimate(value, max(value - below, float(sample.unavoidable.min())), float(value + above))
+
+
+def stored_sample(problem: Problem, trial: FrozenTrial, outcome: Outcome) -> tuple[Floats, Sample]:
+    """The out-of-fold margins that were stored with a trial, and their rows."""
+    margins = records.unpack_margins(records.read(trial.user_attrs, records.PREDICTIONS), len(problem.trainer.scale))
+    rows = problem.held[problem.stored_positions]
+    return margins, problem.data.sample(rows, outcome.decider.calibration.proba(margins))
 
 
 def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, Outcome]]) -> float:
@@ -52,8 +64,7 @@ def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, O
     rows, n_classes = problem.held[problem.stored_positions], len(problem.data.matrix.classes)
     candidates = []
     for trial, outcome in [pair for pair in trials if not pair[1].shortfall][:_MOST_CANDIDATES]:
-        margins = records.unpack_margins(records.read(trial.user_attrs, records.PREDICTIONS), n_classes)
-        sample = problem.data.sample(rows, outcome.decider.calibration.proba(margins))
+        margins, sample = stored_sample(problem, trial, outcome)
         candidates.append((outcome.decider, sample, outcome.decider.decide(margins, sample.proba, sample.costs)))
     scores = np.array([winner_scores(problem, sample, decisions) for _, sample, decisions in candidates])
     _, first, winning = candidates[0]

@@ -7,6 +7,7 @@ import numpy as np
 import optuna
 
 from costopt.data.dataset import Dataset
+from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.constraints import UnmetConstraints
 from costopt.learners.base import FoldFit
 from costopt.search.config import Config
@@ -93,10 +94,7 @@ class Objective:
         (trial, outcome), best = ranked[0], self._best
         with nullcontext(pool) if pool else closing(self.open_pool()) as working:
             fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
-            model = fit_final_model(problem, trial, outcome, fits, working)
-        margins = np.concatenate([fit.margins for fit in fits])
-        sample = problem.data.sample(problem.held, outcome.decider.calibration.proba(margins))
-        decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
+            model, sample, decisions = fit_final_model(problem, ranked, fits, working)
         moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
         result = StudyResult(
             trials=finished,
@@ -108,7 +106,8 @@ class Objective:
             sample=sample,
             decisions=decisions,
             relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
-            n_rows=len(problem.data.y),
+            n_held_out=len(np.unique(problem.held)),
+            training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
         )
         self._last_result = state, result
         return result

@@ -17,6 +17,7 @@ from costopt.data.splits import draw_splits
 from costopt.decisions.arrays import Ints, take
 from costopt.decisions.constraints import constraint_to_json, require_possible
 from costopt.decisions.costs import costs_to_json
+from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.tables import take_columns
 from costopt.decisions.threshold_modes import ThresholdMode
 from costopt.learners.base import learner_named
@@ -35,6 +36,7 @@ class Problem:
     def __init__(self, data: Dataset, target: Any, config: Config, seed: int, format_version: int) -> None:
         data, splits = draw_splits(data, config.cv, seed)
         self.data, self.config, self.seed, self.format_version = data, config, seed, format_version
+        warn_if_few_groups(data.weights, data.groups)
         self.target = target if isinstance(target, str) else None
         self.thresholding = ThresholdMode.checked(
             config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights

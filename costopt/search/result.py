@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from optuna.trial import FrozenTrial
 
+from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
@@ -27,7 +28,8 @@ class StudyResult:
     sample: Sample
     decisions: Ints
     relabelled: Floats | None
-    n_rows: int
+    n_held_out: int
+    training_rows: TrainingRows
 
     def __cost_model__(self) -> CostModel:
         return self.model

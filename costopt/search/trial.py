@@ -10,12 +10,12 @@ from costopt.decisions.arrays import Floats, Ints, mean, take
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraint_prices import PricedRule
 from costopt.decisions.constraints import confusion_table
+from costopt.decisions.decider import Decider
 from costopt.decisions.measures import measures, right_actions
 from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, learner_named
 from costopt.learners.trainer import FitRequest
-from costopt.model.parts import Decider
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
@@ -104,7 +104,11 @@ class TrialRun:
         problem = self.problem
         calibration = fit_calibration(margins, problem.data.y[rows], take(problem.data.weights, rows))
         sample = problem.data.sample(rows, calibration.proba(margins))
-        priced = problem.thresholding.solve(sample, mode, self._start)
+        # A confidence that all the rows can support may be out of one fold's reach.
+        is_whole = len(rows) == len(problem.held)
+        priced = (problem.thresholding if is_whole else problem.thresholding.without_confidence()).solve(
+            sample, mode, self._start
+        )
         rule = None if self._mode == "argmax" else priced.rule
         decider = Decider(self._learner.name, calibration, rule, self._learner.learns_costs)
         return decider, priced, sample, decider.decide(margins, sample.proba, sample.costs)

@@ -11,9 +11,9 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt._version import __version__
-from costopt.reporting.evaluation import share_saved, summarise
+from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
-from costopt.reporting.summary import columns_in_words, trial_counts
+from costopt.reporting.summary import columns_in_words, estimated_saving, trial_counts
 from costopt.search.result import StudyResult
 from costopt.search.space import THRESHOLD_PREFIX, relevant
 from costopt.search.storage import records
@@ -102,7 +102,7 @@ def of_result(result: StudyResult) -> RunData:
     """The best parameters are tags, because extending a study can change them."""
     estimate, evaluation = result.estimate, summarise(scored(result))
     thresholds = {f"{THRESHOLD_PREFIX}{label}": value for label, value in (result.model.thresholds_ or {}).items()}
-    savings = share_saved(estimate.value, evaluation.permitted_cost)
+    savings = estimated_saving(result, evaluation).share
     metrics = {
         "estimated_cost": estimate.value,
         "estimated_cost_low": estimate.low,

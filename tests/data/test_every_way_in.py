@@ -94,11 +94,13 @@ def served_answers(X, scratch):
 
 @pytest.mark.filterwarnings("ignore:The column 'born'")
 @pytest.mark.parametrize("preprocessor", [None, one_hot()], ids=["plain", "one-hot"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
     X, y = generated(seed)
     settings = {"n_estimators": 60, "colsample_bytree": 0.2}
-    model = quick(n_trials=1, preprocessor=preprocessor, search_space=settings).fit(X, y).best_estimator_
+    model = (
+        quick(n_trials=1, refit="single", preprocessor=preprocessor, search_space=settings).fit(X, y).best_estimator_
+    )
     model.save("model")
     answers = [
         pd.read_csv(io.StringIO(run("predict", "model", name, "--trust", "numpy.dtype").stdout))

@@ -1,5 +1,9 @@
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import linprog
 from support import COSTS, GRADE_COSTS, REVIEW_COSTS, draw_classes, graded, loans, quick
 
@@ -7,6 +11,8 @@ import costopt
 from costopt import Column, CostMatrix, MaxRate, MinPrecision, MinRecall, tune_thresholds
 from costopt.decisions.constraints import bind_constraints
 from costopt.decisions.costs import bind, cost_array
+from costopt.reporting.evaluation import summarise
+from costopt.reporting.scored import scored
 
 
 def calibrated(classes, n_rows=1500, seed=0):
@@ -161,3 +167,52 @@ def test_combinations_that_cannot_work_are_refused(costs, options, message):
 def test_a_percentage_is_not_a_share():
     with pytest.raises(ValueError, match="between 0 and 1"):
         MaxRate("review", 10)
+
+
+@pytest.mark.parametrize("make", [MaxRate, MinRecall, MinPrecision])
+@pytest.mark.parametrize(("limit", "n_rows"), [(0.1, 60), (0.5, 40), (0.9, 100), (0.3, 2000)])
+def test_the_margin_for_a_confidence_is_the_binomial_one(make, limit, n_rows):
+    (bound,) = bind_constraints([make("bad", limit, confidence=0.95)], bind(COSTS, ["bad", "good"]))
+    counts = np.arange(n_rows + 1)
+    chance_to_pass = stats.binom.pmf(counts, n_rows, limit) @ (bound.shortfall(counts / n_rows, n_rows) == 0)
+    assert 0.2 < chance_to_pass / (0.025 if make is MinPrecision else 0.05) <= 1
+
+
+@pytest.mark.parametrize("constraint", [MaxRate(1, 0.2), MinRecall(1, 0.95), MinPrecision(1, 0.7)], ids=str)
+def test_a_confidence_holds_in_95_tunings_of_100(constraint):
+    random, held, costs = np.random.default_rng(0), [], CostMatrix.binary(1, fn=2, fp=1)
+    for _ in range(150):
+        risk = random.random(600)
+        y, safe = (random.random(600) < risk).astype(int), [replace(constraint, confidence=0.95)]
+        cut = tune_thresholds(y, np.column_stack([1 - risk, risk]), costs, classes=[0, 1], constraints=safe).thresholds[
+            1
+        ]
+        true = {MaxRate: -(1 - cut), MinRecall: 1 - cut**2, MinPrecision: (1 + cut) / 2}[type(constraint)]
+        held.append(true - np.sign(true) * constraint.value)
+    assert np.mean(np.array(held) >= 0) >= 0.93 and np.median(held) < 0.08
+
+
+def test_a_confidence_counts_groups_and_weights_and_is_saved():
+    X, y = loans(300)
+    repeated, groups = X.index.repeat(5), np.arange(1500) // 5
+    options = {"constraints": [MaxRate("bad", 0.2, confidence=0.95)], "n_trials": 1}
+    fits = [{}, {"groups": groups}, {"sample_weight": np.where(groups % 9, 1, 30)}]
+    searches = [quick(**options).fit(X.loc[repeated], y[repeated], **given) for given in fits]
+    plain, grouped, weighted = (summarise(scored(search)).rate["bad"] for search in searches)
+    assert plain > 0.17 and max(grouped, weighted) < 0.15
+    searches[0].best_estimator_.save("model")
+    assert costopt.load("model").constraints == (MaxRate("bad", 0.2, 0.95),)
+
+
+def test_a_confidence_that_the_rows_cannot_support_is_refused():
+    with pytest.raises(ValueError, match="cannot be shown on the \\d+ held-out rows"):
+        quick(constraints=[MinRecall("bad", 0.995, confidence=0.95)]).fit(*loans())
+    with pytest.raises(ValueError, match="confidence must be"):
+        MaxRate("bad", 0.1, confidence=95)
+
+
+def test_a_constraint_on_few_rows_is_warned_of_with_their_count_and_interval():
+    with pytest.warns(UserWarning, match=r"MinPrecision\('bad', 0.8\) rests on only \d\d rows.*95% interval"):
+        quick(constraints=[MinPrecision("bad", 0.8)]).fit(*loans())
+    with warnings.catch_warnings(action="error"):
+        quick(constraints=[MinRecall("bad", 0.95), MaxRate("bad", 0.9)]).fit(*loans(2000))

@@ -7,7 +7,7 @@ from scipy.special import log_softmax, softmax
 from support import draw_classes
 
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.intervals import mean_interval, share_interval
+from costopt.decisions.intervals import cost_interval, mean_interval, share_interval
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.decisions.threshold_modes import shrunk_to_evidence
@@ -59,22 +59,52 @@ def test_copies_of_a_group_in_a_bootstrap_sample_are_separate_groups():
     assert sorted(np.unique(sample.resampled(np.array([2, 2, 0, 1])).groups, return_counts=True)[1]) == [1, 2, 2]
 
 
+def known_outcomes(values, groups=None):
+    """Rows whose values are certain, so that the model expects just what was seen."""
+    return mean_interval(
+        np.column_stack([values, values]),
+        Sample(np.zeros(len(values), int), np.tile([1.0, 0], (len(values), 1)), np.eye(2), groups=groups),
+    )
+
+
 def test_the_interval_of_symmetric_costs_is_students_by_row_or_by_group():
     values = np.array([1.0, 2, 3, 5, 6, 7])
     for groups, units in ((None, values), (np.array([0, 0, 1, 1, 2, 2]), np.array([1.5, 4, 6.5]))):
-        found = mean_interval(values, None, groups)
+        found = known_outcomes(values, groups)
         assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, len(units) - 1, 4, stats.sem(units)))
 
 
-def test_the_interval_moves_towards_a_long_tail_and_allows_for_mistakes_not_seen():
+def test_the_interval_moves_towards_a_long_tail():
     values = np.repeat([0.0, 5], [90, 10])
     error, quantile = stats.sem(values), stats.t.ppf(0.975, 99)
     shift = np.sum((values - 0.5) ** 3) / (100 * error) ** 3 * (2 * quantile**2 + 1) / 6  # Cornish and Fisher's term.
-    found = mean_interval(values, None, None)
+    found = known_outcomes(values)
     assert (found.low, found.high) == pytest.approx(
         (0.5 + (shift / 2 - quantile) * error, 0.5 + (shift + quantile) * error)
     )
-    assert mean_interval(np.zeros(100), None, None, 20).high == pytest.approx(3 * 20 / 100)
+
+
+def test_the_interval_takes_half_of_the_spread_that_the_model_expects_and_the_rows_lack():
+    sample = Sample(np.zeros(100, int), np.tile([0.5, 0.25, 0.25], (100, 1)), np.eye(3))
+    found = mean_interval(np.tile([0.0, -8, 8], (100, 1)), sample)
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 99, 0, (32 / 2 / 100) ** 0.5))
+
+
+def test_the_interval_allows_for_three_mistakes_where_none_was_seen():
+    sample = Sample(np.zeros(100, int), np.tile([1 - 1e-6, 1e-6], (100, 1)), np.array([[0.0, 1], [20, 0]]))
+    found = cost_interval(sample, np.zeros(100, int))
+    assert (found.low, found.high) == pytest.approx((0, 3 * 20 / 100))
+
+
+def test_the_interval_holds_on_heavy_tailed_amounts():
+    random, held = np.random.default_rng(0), 0
+    for _ in range(400):
+        risk, costs = random.uniform(0, 0.1, 600), np.zeros((600, 2, 2))
+        costs[:, 1, 0] = random.lognormal(0, 1.5, 600)
+        sample = Sample((random.random(600) < risk).astype(int), np.column_stack([1 - risk, risk]), costs)
+        found = cost_interval(sample, np.zeros(600, int))
+        held += found.low <= 0.05 * np.exp(1.5**2 / 2) <= found.high
+    assert held >= 0.93 * 400
 
 
 def test_the_interval_of_a_share_is_wilsons():

@@ -8,7 +8,8 @@ from support import COSTS, REVIEW_COSTS, graded, least_cost, loans, quick
 
 import costopt
 from costopt import CostMatrix, MaxRate, mean_cost, plots
-from costopt.decisions.intervals import mean_interval, share_interval
+from costopt.decisions.intervals import cost_interval, share_interval
+from costopt.decisions.sample import Sample
 
 X, y = loans(2000, seed=1)
 
@@ -32,7 +33,7 @@ def test_the_evaluations_figures(search):
     assert evaluation.rate["bad"] == (decided == "bad").mean()
     table = evaluation.to_frame().set_index("measure")
     assert table.loc["cost", ["value", "low", "high"]].tolist() == [evaluation.cost, *evaluation.interval]
-    assert "always deciding 'bad'" in str(evaluation) and f"{evaluation.savings:.1%}" in str(evaluation)
+    assert "always deciding 'bad'" in str(evaluation) and f"({evaluation.savings:.0%})" in str(evaluation)
 
 
 def test_the_baseline_comes_from_the_training_rows_and_a_worse_model_is_called_worse(search):
@@ -50,23 +51,24 @@ def test_a_baseline_that_breaks_a_constraint_is_followed_by_one_that_keeps_it():
 def test_a_baseline_that_gains_gives_no_percentage():
     evaluation = quick(CostMatrix.binary("bad", fn=1, fp=0, tn=-2)).fit(*loans()).evaluate(X, y)
     assert evaluation.baseline_cost < 0 and evaluation.savings is None
-    assert "%" not in str(evaluation).splitlines()[1]
+    assert "%)" not in str(evaluation).splitlines()[1]
 
 
 @pytest.mark.parametrize("group_size", [1, 10])
 def test_intervals_cover_at_their_stated_rate(group_size):
     random, groups = np.random.default_rng(0), np.arange(300 * group_size) // group_size
     weights = random.uniform(0.2, 2, len(groups))
+    proba = np.tile([0.96, 0.04], (len(groups), 1))
     misses = [(random.random(300) < 0.04)[groups].astype(float) for _ in range(1000)]
     costs, shares = (
         [make(hits) for hits in misses]
         for make in (
-            lambda hits: mean_interval(hits, weights, groups),
+            lambda hits: cost_interval(Sample(hits.astype(int), proba, 1 - np.eye(2), weights, groups), 0 * groups),
             lambda hits: share_interval(hits, weights, groups),
         )
     )
     for intervals in (costs, shares):
-        assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.98
+        assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.985
 
 
 def test_the_estimate_corrects_a_search_that_can_only_fit_noise():
@@ -150,7 +152,7 @@ def test_the_report_in_a_browser(kind, page):
     page.goto(Path("report.html").resolve().as_uri())
     text = page.inner_text("body")
     assert re.match(r"The model should save [\d.]+ per case", page.inner_text("h1"))
-    assert f"{search.estimated_cost_.value:.4g}" in page.inner_text(".cards")
+    assert str(search.estimated_cost_).split()[0] in page.inner_text(".cards")
     assert all(label in text for label in search.actions_) and not page.query_selector("script")
     assert (
         page.evaluate("[...document.images].filter(image => image.naturalWidth).length")

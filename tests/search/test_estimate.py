@@ -11,7 +11,7 @@ from support import loans
 
 from costopt import CostMatrix, CostObjective
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.intervals import mean_interval
+from costopt.decisions.intervals import cost_interval
 from costopt.search import estimate
 from costopt.search.final_model import refit_folds
 from costopt.search.storage import records
@@ -34,16 +34,16 @@ def smoothed(proba, true):
     return np.where(true == 0, 5 * (1 - flagged) ** 2, flagged**2)
 
 
-def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened_by_a_tenth(monkeypatch):
+def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened_by_a_twentieth(monkeypatch):
     objective, result, [(trial, outcome)] = finished(1)
     monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.25)
     ranked, sample = [(trial, replace(outcome, rounds_optimism=0.1))], result.sample
     found = estimate.estimate_cost(objective.problem, ranked, [], sample, result.decisions)
-    floor, plain = CELLS.min(axis=1)[sample.y].mean(), mean_interval(CELLS[sample.y, result.decisions], None, None, 5)
+    floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(floor + (outcome.cv_cost + 0.05 - floor) * 1.1 / 1.25)
-    assert found.high - found.value == pytest.approx(1.1 * (plain.high - plain.value))
-    assert found.value - found.low == pytest.approx(1.1 * (plain.value - plain.low))
+    assert found.high - found.value == pytest.approx(1.05 * (plain.high - plain.value))
+    assert found.value - found.low == pytest.approx(1.05 * (plain.value - plain.low))
 
 
 @pytest.mark.parametrize("stored_rows", [300, 150])

@@ -12,9 +12,9 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from costopt.decisions.arrays import Floats
 from costopt.decisions.calibration import Calibration
+from costopt.decisions.decider import Decider
 from costopt.decisions.rule import Rule
 from costopt.learners.base import learner_named
-from costopt.model.parts import Decider
 
 STUDY_FORMAT_VERSION = 2
 

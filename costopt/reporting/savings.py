@@ -1,0 +1,62 @@
+"""What a model saves against a simpler way of deciding, paired by row."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from costopt.decisions.arrays import Ints, mean
+from costopt.decisions.intervals import Estimate, amount, cost_interval
+from costopt.decisions.rule import row_costs
+from costopt.decisions.sample import Sample
+
+
+@dataclass(frozen=True)
+class Saving:
+    """`per_row` is negative if the model is worse. `other_size` is the other way's cost with its gains counted too."""
+
+    per_row: Estimate
+    other_cost: float
+    other_size: float
+
+    @classmethod
+    def of(cls, sample: Sample, decisions: Ints, others: Ints) -> "Saving":
+        extra, theirs = cost_interval(sample, decisions, others), row_costs(sample.costs, sample.y, others)
+        per_row = Estimate(0.0 - extra.value, 0.0 - extra.high, 0.0 - extra.low)
+        return cls(per_row, mean(theirs, sample.weights), mean(np.abs(theirs), sample.weights))
+
+    def at_cost(self, cost: float, widening: float) -> "Saving":
+        """The same saving, moved to an estimate of the model's cost."""
+        value, found = self.other_cost - cost, self.per_row
+        low, high = (value + (end - found.value) * widening for end in (found.low, found.high))
+        return replace(self, per_row=Estimate(value, low, high))
+
+    @property
+    def is_nothing(self) -> bool:
+        return abs(self.per_row.value) <= 1e-9 * self.other_size
+
+    @property
+    def share(self) -> float | None:
+        """None where a percentage would mislead: gains cancel most of the other cost, or the saving dwarfs it."""
+        if self.other_cost > self.other_size / 2 and -2 <= self.per_row.value / self.other_cost <= 1:
+            return self.per_row.value / self.other_cost
+        return None
+
+    def size(self, unit: str) -> str:
+        """The difference, whichever way it goes."""
+        found, share = self.per_row, self.share
+        if share is None:
+            return f"{found.shown(abs(found.value))} per {unit}"
+        in_percent = Estimate(*(100 * one / self.other_cost for one in vars(found).values()))
+        return f"{found.shown(abs(found.value))} per {unit} ({in_percent.shown(100 * abs(share))}%)"
+
+    def range(self) -> str:
+        return f"{self.per_row.shown(self.per_row.low)} to {self.per_row.shown(self.per_row.high)}"
+
+    def other(self) -> str:
+        return amount(self.other_cost) if self.is_nothing else self.per_row.shown(self.other_cost)
+
+    def __str__(self) -> str:
+        if self.is_nothing:
+            return "none. The model saves nothing"
+        verdict = "" if self.per_row.value > 0 else "none. The model is worse, by "
+        return f"{verdict}{self.size('row')}; the saving's 95% interval is {self.range()}"

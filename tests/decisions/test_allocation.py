@@ -1,0 +1,104 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.optimize import linprog
+from support import REVIEW_COSTS, loans, quick, run
+
+from costopt.decisions import assignment
+from costopt.decisions.allocation import allocate
+
+
+def brute_force(costs, capacity, sizes):
+    every = np.array(list(itertools.product(range(costs.shape[1]), repeat=len(costs))))
+    fits = np.logical_and.reduce([(every == action) @ sizes <= most for action, most in capacity.items()])
+    return costs[np.arange(len(costs)), every[fits]].sum(axis=1).min(initial=np.inf)
+
+
+def small_batch(seed):
+    random = np.random.default_rng(seed)
+    n_actions = random.integers(2, 5)
+    costs = random.integers(-2, 4, (6, n_actions)) if seed % 2 else random.normal(size=(6, n_actions))
+    capped = random.permutation(n_actions)[: random.integers(1, n_actions + 1)].tolist()
+    return random, costs + 2.0 * (~np.isin(np.arange(n_actions), capped)), capped, list(range(n_actions))
+
+
+@pytest.mark.parametrize("sweeps", [0, 1, 4])
+def test_counts_are_exact(sweeps, monkeypatch):
+    monkeypatch.setattr(assignment, "_SWEEPS", sweeps)
+    for seed in range(400):
+        random, costs, capped, actions = small_batch(seed)
+        capacity = {action: random.integers(0, 4) for action in capped}
+        if (best := brute_force(costs, capacity, np.ones(6))) == np.inf:
+            with pytest.raises(ValueError, match="No assignment of the 6 rows fits"):
+                allocate(costs, actions, capacity)
+            continue
+        chosen = allocate(costs, actions, capacity)
+        assert costs[np.arange(6), chosen].sum() == pytest.approx(best)
+        assert all((chosen == action).sum() <= most for action, most in capacity.items())
+
+
+@pytest.mark.parametrize("levels", [7, 10**9])
+def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels):
+    risk = np.random.default_rng(0).integers(levels, size=6000) / levels
+    costs = np.column_stack([8 * risk, 0.3 + 0.1 * risk, 0.35 + 0.02 * risk, 2 - 2 * risk])
+    limits = [6000, 500, 700, 1500]
+    chosen = allocate(costs, list("abcd"), dict(zip("bcd", limits[1:], strict=True)))
+    each, totals = sparse.kron(sparse.eye(6000), np.ones((1, 4))), sparse.kron(np.ones((1, 6000)), sparse.eye(4))
+    best = linprog(costs.ravel(), totals, limits, each, np.ones(6000)).fun
+    assert costs[np.arange(6000), chosen].sum() == pytest.approx(best, rel=1e-8) and all(np.bincount(chosen) <= limits)
+
+
+@pytest.mark.parametrize("sweeps", [1, 30])
+def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimum(sweeps, monkeypatch):
+    monkeypatch.setattr(assignment, "_SIZE_SWEEPS", sweeps)
+    for seed in range(150):
+        random, costs, capped, actions = small_batch(seed)
+        sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}
+        if (best := brute_force(costs, capacity, sizes)) == np.inf:
+            with pytest.raises(ValueError, match="No assignment"):
+                allocate(costs, actions, capacity, size=sizes)
+            continue
+        chosen, free = allocate(costs, actions, capacity, size=sizes), np.delete(costs, capped, axis=1)
+        allowed = len(capped) * (free.min(axis=1) - costs.min(axis=1)).max() if free.size else 0.01
+        assert best - 1e-9 <= costs[np.arange(6), chosen].sum() <= best + allowed + 1e-9
+        assert all(sizes[chosen == action].sum() <= most for action, most in capacity.items())
+
+
+def test_each_day_gets_its_own_capacity_in_python_and_on_the_command_line():
+    search, (X, _) = quick(REVIEW_COSTS, n_trials=1).fit(*loans()), loans(300, seed=1)
+    X = X.assign(day=X.index % 3, minutes=5 + X.index % 7).set_axis(X.index[::-1])
+    chosen, expected = search.allocate(X, {"review": 10}, per="day"), search.expected_costs(X)
+    worth = expected.drop(columns="review").min(axis=1) - expected.review
+    assert ((chosen == "review") == (worth.groupby(X.day).rank(method="first", ascending=False) <= 10)).all()
+    assert (search.allocate(X, {"review": 300}) == expected.idxmin(axis=1)).all() and not len(
+        search.allocate(X[:0], {})
+    )
+    timed = search.allocate(X, {"review": 60, "decline": 100}, per=X.day.tolist(), size="minutes")
+    assert X.minutes[timed == "review"].groupby(X.day).sum().between(56, 60).all()
+    search.best_estimator_.save("model")
+    X.to_csv("new.csv", index=False)
+    flags = "--capacity review=60 --capacity decline=100 --per day --size minutes --out out.csv"
+    run("predict", "model", "new.csv", *flags.split())
+    assert pd.read_csv("out.csv").decision.tolist() == timed.tolist()
+    assert "the actions are" in run("predict", "model", "new.csv", "--capacity", "call=3", "--out", "no.csv").stderr
+    assert not Path("no.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"capacity": {"a": -1}}, "0 or more"),
+        ({"capacity": {"a": np.nan}}, "0 or more"),
+        ({"per": ["mon", None]}, "per is missing at position 1"),
+        ({"per": ["mon"]}, "1 values for 2 rows"),
+        ({"size": [1, -1]}, "none negative"),
+        ({"capacity": {"a": 1, "b": 0}, "per": ["mon", "mon"]}, "2 rows of 'mon'"),
+    ],
+)
+def test_bad_capacities(options, message):
+    with pytest.raises(ValueError, match=message):
+        allocate(np.eye(2), ["a", "b"], **{"capacity": {"a": 1}} | options)
