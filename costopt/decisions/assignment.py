@@ -115,13 +115,15 @@ def assign_sizes(costs: Floats, limits: Floats, sizes: Floats) -> Ints | None:
     """Above the optimum by at most one row's largest saving for each capped action. None if the rows do not fit."""
     if np.isfinite(limits[-1]):  # With no action to fall back on, even a fit can be hard to find.
         return None if sizes.sum() > limits.sum() else _by_solver(costs, limits, sizes, whole=True)
-    capped, prices = range(len(limits) - 1), np.zeros(len(limits))
+    n_capped, prices = len(limits) - 1, np.zeros(len(limits))
     chosen, sized = costs.argmin(axis=1), np.flatnonzero(sizes)
     costs, sizes = costs[sized] - costs[sized, -1:], sizes[sized]
-    by_action, allowed = np.ascontiguousarray(costs.T) / sizes, len(capped) * -costs.min(initial=0.0)
+    by_action, allowed = np.ascontiguousarray(costs.T) / sizes, n_capped * -costs.min(initial=0.0)
+    if n_capped > 1 and len(sizes) > _MOST_ROWS_FROM_SCRATCH:  # Prices that suit a sample nearly suit all the rows.
+        some = np.random.default_rng(0).integers(len(sizes), size=len(sizes) // 20)
+        _update_prices(by_action[:, some], sizes[some], limits * sizes[some].sum() / sizes.sum(), prices, 60)
     for _ in range(_SIZE_SWEEPS):
-        for action in capped:
-            prices[action] = _unit_price(_gains(by_action, prices, action), sizes, limits[action])
+        _update_prices(by_action, sizes, limits, prices, 3 if n_capped > 1 else 1)
         lower_bound = (by_action + prices[:, None]).min(axis=0) @ sizes - prices[:-1] @ limits[:-1]
         found = _within_limits(by_action, limits, sizes, (by_action + prices[:, None]).argmin(axis=0))
         if costs[np.arange(len(found)), found].sum() - lower_bound <= allowed * (1 + 1e-9):
@@ -131,6 +133,11 @@ def assign_sizes(costs: Floats, limits: Floats, sizes: Floats) -> Ints | None:
         found = found if solved is None else _within_limits(by_action, limits, sizes, solved)
     chosen[sized] = found
     return chosen
+
+
+def _update_prices(by_action: Floats, sizes: Floats, limits: Floats, prices: Floats, n_sweeps: int) -> None:
+    for action in [*range(len(limits) - 1)] * n_sweeps:
+        prices[action] = _unit_price(_gains(by_action, prices, action), sizes, limits[action])
 
 
 def _unit_price(gains: Floats, sizes: Floats, limit: float) -> float:

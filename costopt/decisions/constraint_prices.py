@@ -15,7 +15,7 @@ from costopt.decisions.sample import Sample
 from costopt.decisions.threshold_search import solve_thresholds, threshold_line, thresholds_at
 
 _MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
-# A constraint is warned of if its interval passes the limit by this much, or the limit allows so few exceptions.
+# A constraint is warned of if its interval passes the limit and reaches this far, or rests on so few exceptions.
 _MOST_REACH, _FEWEST_EXCEPTIONS = 0.07, 10
 
 
@@ -78,9 +78,10 @@ def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> Non
     for bound in bounds:
         hits, weights, groups = counted_rows(bound, sample, sample.decide(rule))
         found, limit = share_interval(hits, weights, groups), bound.constraint.value
-        reach = bound.sign * ((found.high if bound.sign > 0 else found.low) - limit)
+        worst = found.high if bound.sign > 0 else found.low
         is_rare = effective_rows(hits, weights, groups) * min(limit, 1 - limit) < _FEWEST_EXCEPTIONS
-        if bound.constraint.confidence is None and (reach > _MOST_REACH or (reach > 0 and is_rare and limit > 0)):
+        in_doubt = bound.sign * (worst - limit) > 0 and limit > 0
+        if bound.constraint.confidence is None and in_doubt and (abs(worst - found.value) > _MOST_REACH or is_rare):
             warnings.warn(
                 f"{bound.constraint} rests on only {len(hits):,} rows, where it is {found:.1%}, so it may well be "
                 "missed on new rows. Bring more rows, relax it, or pass confidence= for a safety margin.",

@@ -20,7 +20,7 @@ _LEAST_SHARE = 0.1
 # Searching one free threshold over pure noise finds a gain of up to about two standard errors.
 _CHANCE_GAIN = 2.0
 # An out-of-fold row says less about the final model than a row that this very model had scored would.
-_OUT_OF_FOLD_WORTH = 0.5
+_OUT_OF_FOLD_WORTH = 0.6
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,11 @@ def report_html(
         decided=counts.div(counts.sum(axis=1), axis=0),
         sources=_sources_of_cost(evaluation),
         limits=limits,
-        missed=[limit for limit in limits if limit["verdict"].startswith("missed")],
+        missed=[
+            limit
+            for limit in limits
+            if limit["verdict"] == "missed" or ("missed" in limit["verdict"] and not rows.out_of_fold)
+        ],
         trials=trial_counts(result),
         has_importances=bool(figures["parameter_importance"].axes[0].patches),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},

@@ -20,6 +20,8 @@ from costopt.decisions.threshold_modes import ThresholdMode
 from costopt.model.ensemble import Ensemble
 
 _MOST_ROWS, _FEWEST_TIED = 20_000, 10
+# Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
+_LUCK_ON_ALL_ROWS = 0.4
 _FEWEST_HALVINGS, _MOST_HALVINGS, _HALVING_CELLS = 3, 8, 1e5
 
 
@@ -40,15 +42,24 @@ def solve_for_final_model(
     margins = np.concatenate(as_final_scores(data, splits, held_margins, models))
     calibration = fit_calibration(margins, data.y[held], take(data.weights, held))
     sample = data.sample(held, calibration.proba(margins))
+    weighted = replace(sample, weights=_by_training_size(sample, splits))
     luck = luck_of_choices(rivals or [sample], thresholding.start, thresholding.bounds)
     luck *= np.sqrt(len(rivals[0].y) / len(held)) if rivals else 1  # Choices made on more rows fit less noise.
     for share in (1, 0.5, 0):  # A limit at the edge of what the model can do leaves no room for all of the allowance.
         bounds = tuple(replace(one, allowance=share * own) for one, own in zip(thresholding.bounds, luck, strict=True))
-        priced = replace(thresholding, bounds=bounds).solve(sample, mode)
+        priced = replace(thresholding, bounds=bounds).solve(weighted, mode)
         if not priced.shortfall:
             warn_if_few_rows(sample, priced.rule, thresholding.bounds)
             return calibration, priced.rule, sample
     raise unmet(thresholding.bounds, priced.nearest, "by the final model")
+
+
+def _by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats | None:
+    """Under a time split the early folds' models are weak, and say less about the final one."""
+    sizes = np.concatenate([np.full(len(split.held), len(split.train)) for split in splits])
+    if sizes.min() > 0.8 * sizes.max():
+        return sample.weights
+    return (sizes / sizes.max()) ** 2 * (1 if sample.weights is None else sample.weights)
 
 
 def as_final_scores(
@@ -127,7 +138,7 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
         return np.zeros(len(bounds))
     there, elsewhere = np.sum(gaps, axis=0)
     luck = np.array([bound.sign * (bound.share(elsewhere) - bound.share(there)) for bound in bounds])
-    return np.nan_to_num(luck).clip(0) / np.sqrt(2)  # Twice the rows leave that much less to luck.
+    return np.nan_to_num(luck).clip(0) * _LUCK_ON_ALL_ROWS
 
 
 def _confusion(sample: Sample, rule: Rule) -> Floats:

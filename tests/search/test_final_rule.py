@@ -68,7 +68,7 @@ def test_luck_grows_with_the_number_of_equally_good_trials():
 def test_confidence_on_the_command_line():
     X, y = loans()
     X.assign(y=y).to_csv("data.csv", index=False)
-    flags = "--target y --positive bad --fn 5 --fp 1 --trials 1 --no-tracking --out model --confidence 0.9".split()
-    assert "--confidence needs" in run("tune", "data.csv", *flags).stderr
-    run("tune", "data.csv", *flags, "--max-rate", "bad=0.2")
+    flags = "--target y --positive bad --fn 5 --fp 1 --trials 1 --no-tracking --out model --confidence 0.9"
+    assert "--confidence needs" in run("tune", "data.csv", *flags.split()).stderr
+    run("tune", "data.csv", *flags.split(), "--max-rate", "bad=0.2")
     assert costopt.load("model").constraints == (MaxRate("bad", 0.2, confidence=0.9),)
