@@ -63,8 +63,7 @@ class AdjustedCosts:
         if self.flat:
             steps.append(f"it gives every mistake on an outcome one cost: {_named(self.flat)}")
         if self.prices:
-            pairs = {f"{taken}” when it is “{true}": price for (true, taken), price in self.prices.items()}
-            steps.append(f"for the sake of the limits, it adds to the cost of deciding {_named(pairs)}")
+            steps.append(f"for the sake of the limits, it adds {self._prices_in_words()}")
         if max(self.weights.values()) > 1.0005:
             steps.append(f"it counts the costs of each outcome so many times: {_named(self.weights)}")
         own = (
@@ -73,7 +72,16 @@ class AdjustedCosts:
         start = f"For each case it works out how likely each outcome is, and what each decision should cost{own}."
         if not steps:
             return f"{start} It takes the cheapest."
-        return f"{start} It does not simply take the cheapest. First {'; then '.join(steps)}. The lowest then decides."
+        return f"{start} It does not simply take the cheapest. First, {'; then '.join(steps)}. The lowest then decides."
+
+    def _prices_in_words(self) -> str:
+        parts = []
+        for action in dict.fromkeys(taken for _, taken in self.prices):
+            own = {true: price for (true, taken), price in self.prices.items() if taken == action}
+            is_even = len(own) == len(self.weights) and np.allclose(list(own.values()), max(own.values()))
+            added = f"{max(own.values()):.3g}" if is_even else f"an amount by true outcome ({_named(own)})"
+            parts.append(f"{added} to the cost of “{action}”")
+        return ", and ".join(parts[:_MOST_NAMED]) + (", and more" if len(parts) > _MOST_NAMED else "")
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def thresholds_at(thresholds: Floats, moved: int, t: float) -> Floats:
 
 
 def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floats | None = None) -> Rule:
-    """The cheapest thresholds found: exact for two classes, and never dearer than `rule` for more.
+    """The cheapest thresholds found: exact for two classes, and never costlier than `rule` for more.
 
     Without `thorough`, more classes get one sweep from `rule`. `losses` replaces the sample's own.
     """

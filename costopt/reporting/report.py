@@ -14,7 +14,7 @@ from costopt.reporting import decision_plots, search_plots
 from costopt.reporting.drawing import render
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.scored import Scored
-from costopt.reporting.summary import estimated_saving, trial_counts
+from costopt.reporting.summary import estimated_saving, has_plain_threshold, trial_counts
 from costopt.search.result import StudyResult
 
 _MOST_SOURCES_LISTED = 8
@@ -54,6 +54,7 @@ def report_html(
         cost=result.estimate if rows.out_of_fold else measured,
         saving=saving,
         rule=model.describe_rule(),
+        has_plain_threshold=has_plain_threshold(model),
         decided=counts.div(counts.sum(axis=1), axis=0),
         sources=_sources_of_cost(evaluation),
         limits=limits,

@@ -3,6 +3,7 @@
 from collections import Counter
 from html import escape
 
+from costopt.decisions.description import Bands
 from costopt.decisions.labels import listed
 from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, summarise
@@ -23,6 +24,14 @@ def columns_in_words(model: CostModel) -> str:
     return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
 
 
+def has_plain_threshold(model: CostModel) -> bool:
+    """Whether `thresholds_` has the very probability at which the decision changes."""
+    rule, thresholds = model.describe_rule(), model.thresholds_
+    if not isinstance(rule, Bands) or len(rule.cuts) != 1 or thresholds is None:
+        return False
+    return abs(rule.cuts[0] - thresholds[rule.label]) < 1e-6
+
+
 def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
     """`evaluation` is of the study's out-of-fold rows."""
     return evaluation.permitted_saving.at_cost(result.estimate.value, WIDENING)
@@ -32,11 +41,14 @@ def _facts(result: StudyResult) -> dict[str, str]:
     evaluation, thresholds = summarise(scored(result)), result.model.thresholds_
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
     breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
+    deciding = {"Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())}
+    rule = result.model.describe_rule()
+    if thresholds is None or (isinstance(rule, Bands) and not has_plain_threshold(result.model)):
+        deciding = {"Rule": str(rule)}
     return {
         "Estimated cost per row" + (", weighted" if evaluation.is_weighted else ""): str(result.estimate),
         f"Savings against always deciding {action!r}{breaks} ({saving.other()})": str(saving),
-        "Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())
-        or "none: the highest score decides",
+        **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
         "Columns": columns_in_words(result.model),

@@ -25,17 +25,24 @@ from costopt.search.workers.local_pool import LocalPool, Pool
 
 
 class _Link:
-    """Optuna gives a callback the study but not its objective, so this is left on the `Study` object."""
+    """Optuna gives a callback the study but not its objective, and calls none for a trial that raises.
 
-    def __init__(self, objective: "Objective | None" = None) -> None:
-        self.objective = objective
+    So the objective is left on the `Study` object, and the study on the error. Pickling either drops the link.
+    """
+
+    def __init__(self, target: Any = None) -> None:
+        self.target = target
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Link, ()  # A pickled study does not take the data with it.
+        return _Link, ()
 
 
 def objective_of(study: optuna.Study) -> "Objective | None":
-    return getattr(study, "costopt_link", _Link()).objective
+    return getattr(study, "costopt_link", _Link()).target
+
+
+def study_of(error: BaseException | None) -> optuna.Study | None:
+    return getattr(error, "costopt_link", _Link()).target
 
 
 class Objective:
@@ -67,8 +74,7 @@ class Objective:
         except BaseException as error:
             if not isinstance(error, optuna.TrialPruned):
                 records.record_error(trial, error)
-                # Optuna calls no callback for a trial that raises, so a tracker finds the study here.
-                vars(error)["costopt_study"] = trial.study
+                vars(error)["costopt_link"] = _Link(trial.study)
             raise
         return cost
 

@@ -9,7 +9,7 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt.search.objective import objective_of
+from costopt.search.objective import objective_of, study_of
 from costopt.tracking.destination import Destination
 from costopt.tracking.study_logger import StudyLogger
 
@@ -75,7 +75,7 @@ class MLflowTracker:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            if (study := getattr(error, "costopt_study", None)) is not None:
+            if (study := study_of(error)) is not None:
                 self._track(study)
             for study, logger in self._tracked.items():
                 self._close(study, logger, status_after(error))

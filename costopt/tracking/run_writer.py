@@ -17,7 +17,7 @@ from costopt.tracking.destination import Destination
 from costopt.tracking.local_store import path_of
 from costopt.tracking.result_files import MODEL_FILE, ResultFiles
 from costopt.tracking.run_data import RunData
-from costopt.tracking.served_model import save_served
+from costopt.tracking.served import save_served
 
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 500_000
 

@@ -12,11 +12,13 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 import sqlalchemy
 from optuna.distributions import CategoricalDistribution
 from support import (
     COSTS,
+    REPOSITORY,
     all_runs,
     assert_mirrored,
     finish,
@@ -275,3 +277,13 @@ def test_a_first_trial_that_raises_is_still_logged():
     with pytest.raises(ValueError, match="subsample"), MLflowTracker() as tracker:
         study.optimize(objective, n_trials=3, callbacks=[tracker])
     assert assert_mirrored(study, mlflow_client()).info.status == "FAILED"
+
+
+def test_a_model_logged_by_costopt_1_finds_its_loader():
+    fixtures = REPOSITORY / "tests" / "fixtures" / "format-1"
+    Path("data").mkdir()
+    shutil.copy(fixtures / "review.costopt", "data/model.costopt")
+    Path("data/trusted.json").write_text("[]")
+    mlflow.pyfunc.save_model("logged", loader_module="costopt.tracking.served", data_path="data", pip_requirements=[])
+    rows = pd.read_csv(fixtures / "review.csv")
+    assert mlflow.pyfunc.load_model("logged").predict(rows).decision.tolist() == rows.decision.tolist()

@@ -1,4 +1,7 @@
-"""The MLflow model. It carries a copy of this package, so it loads where costopt is not installed."""
+"""The MLflow model. It carries a copy of this package, so it loads where costopt is not installed.
+
+Every logged model names this module as its loader, so it must keep its name.
+"""
 
 import json
 import shutil
