@@ -15,11 +15,9 @@ from costopt.decisions.amounts import MISSING_WORDS
 from costopt.decisions.arrays import Floats
 
 ISO = "%Y-%m-%d"
-_NAMED = [
-    form.replace("%b", month)
-    for form in ("%d-%b-%Y", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b-%Y", "%b %Y")
-    for month in ("%b", "%B")
-]
+_DAY_FIRST = ("%d-%b-%Y", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%a, %d %b %Y")
+_MONTH_FIRST = ("%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b-%Y", "%b %Y", "%A, %b %d, %Y")
+_NAMED = [form.replace("%b", month) for form in (*_DAY_FIRST, *_MONTH_FIRST) for month in ("%b", "%B")]
 # These can be read in one way only, so any date column takes them.
 _UNAMBIGUOUS = (ISO, "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", *_NAMED)
 # Where several fit a column, the first is taken: slashes are mostly American, and points and dashes European.

@@ -1,7 +1,9 @@
 """One trial's settings, from whichever of Optuna's samplers proposes them, or from those that were enqueued."""
 
 import copy
+import difflib
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -26,6 +28,11 @@ class Suggester:
         spelling = {
             ALIASES.get(name, name): name for name in (*self._grid, *self._enqueued) if name in KNOWN_PARAMETERS
         }
+        for unknown in set(self._grid) - set(spelling.values()):  # It may be a parameter of the user's own objective.
+            for close in difflib.get_close_matches(unknown, KNOWN_PARAMETERS, n=1, cutoff=0.8):
+                warnings.warn(
+                    f"The grid names {unknown!r}, which changes nothing. Did you mean {close!r}?", stacklevel=2
+                )
         settings = dict(space.fixed)
         for name in dict.fromkeys([*space.distributions, *spelling]):
             given, distribution = spelling.get(name, name), space.distributions.get(name)

@@ -92,6 +92,11 @@ def test_a_grid_is_tried_once_by_its_aliases_with_the_rest_held_still():
     assert all(one == tried[0] for one in tried)
 
 
+def test_a_misspelt_name_in_a_grid_is_warned_of():
+    with pytest.warns(UserWarning, match="Did you mean 'max_depth'"):
+        quick(sampler=samplers.GridSampler({"max_dept": [2]})).fit(X, y)
+
+
 def test_brute_force_ends_when_it_has_tried_everything_and_refuses_a_range_without_a_step():
     sampler, space = samplers.BruteForceSampler(), {"max_depth": 2, "eta": FloatDistribution(0.25, 0.75, step=0.25)}
     assert sorted(quick(sampler=sampler, search_space=space, n_trials=9).fit(X, y).cv_results_["param_eta"]) == [
