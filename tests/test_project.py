@@ -74,7 +74,9 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
         "churn.csv", index=False
     )
     run_study(name, monkeypatch, "churn.csv")
-    assert re.search(r"(constant decision|which keeps them) \(\S+\): [\d.]+ per row", capsys.readouterr().out)
+    assert re.search(
+        r"(constant decision( in training)?|one permitted) \(\S+\): [\d.]+ per row", capsys.readouterr().out
+    )
 
 
 def run_examples(page, names):

@@ -41,6 +41,7 @@ def test_counts_are_exact(sweeps, monkeypatch):
         assert all((chosen == action).sum() <= most for action, most in capacity.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [7, 10**9])
 def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels):
     risk = np.random.default_rng(0).integers(levels, size=6000) / levels

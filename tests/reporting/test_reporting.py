@@ -71,6 +71,7 @@ def test_intervals_cover_at_their_stated_rate(group_size):
         assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.985
 
 
+@pytest.mark.slow
 def test_the_estimate_corrects_a_search_that_can_only_fit_noise():
     random, even, gaps = np.random.default_rng(0), CostMatrix.binary(1, fn=1, fp=1), []
     for _ in range(6):

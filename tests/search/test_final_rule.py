@@ -18,6 +18,7 @@ from costopt.search.final_rule import luck_of_choices
 NEW = loans(10_000, seed=99)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [5, TimeSeriesSplit(5)], ids=["shuffled", "time"])
 @pytest.mark.parametrize(
     ("constraint", "tolerance"), [(MaxRate("bad", 0.1), 0.008), (MinRecall("bad", 0.95), 0.012)], ids=str
@@ -28,6 +29,7 @@ def test_the_mean_on_new_rows_is_at_the_limit(cv, constraint, tolerance):
     assert np.mean(found) == pytest.approx(constraint.value, abs=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refit", ["average", "single"])
 def test_the_same_around_a_classifier_that_overfits_its_training_rows(refit):
     rates = []
