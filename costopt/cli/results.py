@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.scored import scored
+from costopt.reporting.scored import result_in, scored
 
 
 def echo_json(document: dict[str, Any]) -> None:
@@ -15,7 +15,9 @@ def echo_json(document: dict[str, Any]) -> None:
 
 
 def search_as_json(search: Any) -> dict[str, Any]:
-    evaluation, states = summarise(scored(search)), list(search.cv_results_["state"])
+    from costopt.reporting.summary import trial_counts  # It imports Optuna, which predict does not need.
+
+    evaluation = summarise(scored(search))
     return {
         "estimated_cost": vars(search.estimated_cost_),
         "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
@@ -23,7 +25,7 @@ def search_as_json(search: Any) -> dict[str, Any]:
         "best_cost": search.best_cost_,
         "best_trial": search.best_trial_,
         "best_params": search.best_params_,
-        "trials": {state: states.count(state) for state in ("complete", "pruned", "failed")},
+        "trials": trial_counts(result_in(search)),
         "constraints": evaluation.constraints.to_dict("index"),
         "schema": search.schema_.to_dict("index"),
         "study": search.study_.study_name,

@@ -84,10 +84,8 @@ def _as_constant(problem: Problem, model: CostModel, decisions: Ints) -> Ints:
     usual, data = int(np.bincount(decisions).argmax()), problem.data
     if np.mean(decisions == usual) < 0.9:
         return decisions
-    for rows in (
-        problem.held[decisions != usual][:1000],
-        np.arange(len(data.y)),
-    ):  # The first nearly always settles it.
+    exceptions = problem.held[decisions != usual][:1000]  # These nearly always show that the model is not constant.
+    for rows in (exceptions, np.arange(len(data.y))):
         if (model.decide(take_rows(data.table, rows)).decisions != usual).any():
             return decisions
     return np.full_like(decisions, usual)
