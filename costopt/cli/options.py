@@ -28,7 +28,10 @@ _DIALECT_OPTIONS = (
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the results as JSON, for a script to read.")
 trust_option = click.option(
-    "--trust", multiple=True, metavar="TYPE", help="A type that the model's preprocessor may use. Repeatable."
+    "--trust",
+    multiple=True,
+    metavar="TYPE",
+    help="A type that the model's preprocessor or companions may use. Repeatable.",
 )
 
 

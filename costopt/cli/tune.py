@@ -56,6 +56,7 @@ from costopt.decisions.labels import check_groups, factorize_labels
 @click.option(
     "--strategy", type=click.Choice(["threshold", "metacost"]), multiple=True, help="Give both to search both."
 )
+@click.option("--companions", is_flag=True, help="Blend the boosters with other kinds of model.")
 @click.option("--trials", type=click.IntRange(min=1), default=50, show_default=True, help="The study's total.")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds after which no trial starts.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Makes the study repeatable.")
@@ -80,6 +81,7 @@ def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect
         rows, options = _read(file, target, flags)
     search = CostSearchCV(
         strategy=list(flags["strategy"]) if len(flags["strategy"]) > 1 else (flags["strategy"] or ["threshold"])[0],
+        companions="auto" if flags["companions"] else None,
         n_trials=flags["trials"],
         timeout=flags["timeout"],
         study_name=flags["name"],

@@ -13,9 +13,10 @@ from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import Fitted, ensemble_of, features_of, inherit_input_tags, model_of, require_scores
+from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
 from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
 from costopt.learners.parameters import whole_number
+from costopt.model.classifier import Fitted
 
 
 class MetaCostClassifier(CostClassifier):
@@ -71,7 +72,7 @@ class MetaCostClassifier(CostClassifier):
         features = features_of(inputs, data.table)
 
         def fit_on(rows: Ints, labels: Ints) -> Fitted:
-            return Fitted(
+            return Fitted.of(
                 self.estimator, features_of(inputs, data.table, rows), labels[rows], take(data.weights, rows), n_classes
             )
 

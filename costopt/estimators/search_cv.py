@@ -54,6 +54,9 @@ class CostSearchCV(CostClassifier):
     refit : {"auto", "blend", "average", "single"}, default="auto"
         The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
         is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+    companions : "auto" or dict of names to classifiers, optional
+        Other kinds of model, trained on the same folds and blended with the boosters. "auto" is a network, two kinds of
+        nearest neighbours and logistic regression.
     preprocessor : scikit-learn transformer, optional
         It is fitted inside each training fold.
     ignore : column name or list of them, optional
@@ -75,7 +78,7 @@ class CostSearchCV(CostClassifier):
     sampler : Optuna sampler, optional
         By default, a few known-good trials and then TPE.
     pruner : Optuna pruner, "auto" or None, default="auto"
-        "auto" is `FoldPruner()`, and None turns pruning off.
+        "auto" is a `FoldPruner`, stricter from 8,000 rows, and None turns pruning off.
     study_name : str, optional
         A named study is stored, and resumes when fitted again.
     storage : str, path or Optuna storage, optional
@@ -101,6 +104,8 @@ class CostSearchCV(CostClassifier):
         It predicts alone, and can be saved.
     best_params_, best_strategy_, best_trial_, thresholds_
         The chosen trial's settings, strategy, number and thresholds.
+    blend_ : Series
+        The weight of the boosters, as "xgboost", and of each companion. One with 0 is not in the model.
     schema_ : DataFrame
         How each column is read.
     cv_results_, study_
@@ -137,6 +142,7 @@ class CostSearchCV(CostClassifier):
         patience: int | None = None,
         cv: Any = 5,
         refit: str = "auto",
+        companions: str | Mapping[str, Any] | None = None,
         preprocessor: Any = None,
         sampler: Any = None,
         pruner: Any = "auto",
@@ -158,9 +164,8 @@ class CostSearchCV(CostClassifier):
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
         run = StudyRun(config := Config.of(vars(self)))
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
-        with threadpool_limits(1, "blas"):
-            with without_autologging():
-                objective = Objective(X, y, self._costs_for(y), sample_weight, groups, config, *run.seed_and_format())
+        with threadpool_limits(1, "blas"), without_autologging():
+            objective = Objective(X, y, self._costs_for(y), sample_weight, groups, config, *run.seed_and_format())
             open_logger = None
             if config.tracking is not False:
                 from costopt.tracking.callback import logger_opener
@@ -184,7 +189,7 @@ class CostSearchCV(CostClassifier):
         self.best_estimator_, self.schema_ = result.model, result.model.schema_
         self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
         self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
-        self.best_score_ = -result.cv_cost
+        self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()
         self.cv_results_, self.study_ = trial_table(result.trials), run.study
         self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
 

@@ -18,7 +18,8 @@ from costopt.decisions.costs import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.decisions.threshold_modes import ThresholdMode
 from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import Fitted, ensemble_of, features_of, inherit_input_tags, model_of, require_scores
+from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
+from costopt.model.classifier import Fitted
 from costopt.search.final_rule import solve_for_final_model
 
 
@@ -129,4 +130,4 @@ class CostThresholdClassifier(CostClassifier):
 
 def _fit(estimator: Any, data: Dataset, inputs: Inputs, rows: Ints) -> Fitted:
     features = features_of(inputs, data.table, rows)
-    return Fitted(estimator, features, data.y[rows], take(data.weights, rows), len(data.matrix.classes))
+    return Fitted.of(estimator, features, data.y[rows], take(data.weights, rows), len(data.matrix.classes))

@@ -3,8 +3,9 @@
 import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -33,7 +34,10 @@ class EvalSet:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """One fit. `y` and `weights` are the training rows'. `rounds`, if given, replaces early stopping."""
+    """One fit. `y` and `weights` are the training rows'. `rounds`, if given, replaces early stopping.
+
+    `effort` is "quick" for a model that only relabels rows, and "look" for one that only ranks a trial.
+    """
 
     settings: Settings
     fold: Fold
@@ -49,6 +53,8 @@ class Task:
     device: str
     threads: int
     cancelled: Callable[[], bool]
+    effort: Literal["whole", "quick", "look"] = "whole"
+    format_version: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +90,14 @@ class Learner:
         raise NotImplementedError
 
 
-def learner_named(strategy: object) -> Learner:
+@cache
+def _learners() -> dict[str, Learner]:
     modules = [import_module(f"{learners.__name__}.{one.name}") for one in pkgutil.iter_modules(learners.__path__)]
-    known = {module.LEARNER.name: module.LEARNER for module in modules if hasattr(module, "LEARNER")}
+    return {module.LEARNER.name: module.LEARNER for module in modules if hasattr(module, "LEARNER")}
+
+
+def learner_named(strategy: object) -> Learner:
+    known = _learners()
     if not isinstance(strategy, str) or strategy not in known:
         raise ValueError(f"strategy must be one of {listed(known)}, or a list of them, not {strategy!r}.")
     return known[strategy]

@@ -1,7 +1,9 @@
 """Gradient boosting with XGBoost, stopped early on the log loss. It is the strategy "threshold"."""
 
 import json
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,9 @@ _LEAST_GAIN = 1e-3
 _LEAST_RISE = 3e-3
 # Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
 _ON_CPU = {"max_cached_hist_node": 256}
+# The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
+_MOST_LEARNING = {"look": 5.5, "quick": 12.0}
+_FEWEST_ROUNDS, _LOOK_BINS = 20, 32
 
 
 class _UnnamedBooster(xgb.Booster):
@@ -33,6 +38,7 @@ class Boosting(Learner):
     name = "threshold"
 
     def fit(self, task: Task) -> FoldFit:
+        task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
         weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
         # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
         weights = weights / weights.mean()
@@ -48,10 +54,24 @@ class Boosting(Learner):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
             stops_on_held = task.eval_set.train_rows is None
-            booster, margins, losses = train_booster(parameters, train, held if stops_on_held else train, task, offset)
+            booster, margins, losses = train_booster(
+                parameters, train, held if stops_on_held else train, task, offset, most_rounds
+            )
             on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
         on_train = None if stops_on_held else margins + offset.astype(np.float32)
         return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
+
+
+def _hastened(task: Task) -> tuple[Task, int]:
+    """Fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
+    settings, rate = dict(task.settings), max(task.settings.get("eta", 0.3), 1e-9)
+    settings["eta"] = faster = max(rate, 0.6 * rate ** (1 / 3))
+    if "n_estimators" in settings:
+        settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
+    if task.effort == "look":
+        settings["max_bin"] = min(settings["max_bin"], _LOOK_BINS)
+    most = _CHECK_EVERY * round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
+    return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
 
 
 def objective_parameters(y: Ints, weights: Floats, n_classes: int) -> dict[str, Any]:
@@ -65,7 +85,12 @@ def objective_parameters(y: Ints, weights: Floats, n_classes: int) -> dict[str, 
 
 
 def train_booster(
-    parameters: Mapping[str, Any], train: xgb.DMatrix, evaluated: xgb.DMatrix, task: Task, offset: Floats
+    parameters: Mapping[str, Any],
+    train: xgb.DMatrix,
+    evaluated: xgb.DMatrix,
+    task: Task,
+    offset: Floats,
+    most_rounds: int = MOST_ROUNDS,
 ) -> tuple[xgb.Booster, Floats, dict[int, float]]:
     """The booster at its best round, its margins on `evaluated`, and the log loss by number of rounds.
 
@@ -75,7 +100,7 @@ def train_booster(
     patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
     losses: dict[int, float] = {}
     best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
-    for done in range(1, (rounds or MOST_ROUNDS) + 1):
+    for done in range(1, (rounds or most_rounds) + 1):
         if task.cancelled():
             raise Cancelled
         booster.update(train, done - 1)

@@ -1,19 +1,18 @@
 """One fold's rows and its XGBoost matrices, which are built once and lent to one trial at a time."""
 
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import xgboost as xgb
 
 from costopt.data.encoding import Values
 from costopt.data.preprocessing import Features
+from costopt.data.sampling import sample_by_class
 from costopt.data.splits import Split
-from costopt.decisions.arrays import Ints
+from costopt.decisions.arrays import Floats, Ints
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6
@@ -39,24 +38,32 @@ class _Binned:
 
 
 class Fold:
-    def __init__(self, split: Split, features: Features, train: Rows, held: Rows) -> None:
-        self.split, self.features, self.train, self.held = split, features, train, held
+    """`multiples` says how many rows each training row stands for, if they are a sample."""
+
+    def __init__(
+        self, split: Split, features: Features, train: Rows, held: Rows, multiples: Floats | None = None
+    ) -> None:
+        self.split, self.features, self.train, self.held, self.multiples = split, features, train, held, multiples
         self._binned: dict[int, _Binned] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # XGBoost's matrices cannot be pickled, so each process builds its own.
-        return Fold, (self.split, self.features, self.train, self.held)
+        return Fold, (self.split, self.features, self.train, self.held, self.multiples)
 
-    def sampled(self, share: float, y: Ints, seed: int) -> "Fold":
-        """This fold with `share` of each class's training rows, and at least one of each."""
-        if share >= 1:
+    @property
+    def size(self) -> int:
+        """The number of training rows before any sampling."""
+        return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
+
+    def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
+        """This fold with about `n_rows` training rows."""
+        if n_rows >= len(self.split.train):
             return self
-        labels, order = y[self.split.train], np.random.default_rng(seed).permutation(len(self.split.train))
-        by_label = [order[labels[order] == label] for label in np.unique(labels)]
-        kept = np.sort(np.concatenate([rows[: math.ceil(share * len(rows))] for rows in by_label]))
+        kept, multiples = sample_by_class(y[self.split.train], n_rows, seed)
+        multiples = multiples if self.multiples is None else multiples * self.multiples[kept]
         rows = Rows(self.train.values, kept if self.train.positions is None else self.train.positions[kept])
-        return Fold(Split(self.split.train[kept], self.split.held), self.features, rows, self.held)
+        return Fold(Split(self.split.train[kept], self.split.held), self.features, rows, self.held, multiples)
 
     @contextmanager
     def matrices(self, max_bin: int, threads: int) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from costopt.decisions.arrays import Floats, Ints, softmax, take
+from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraint_prices import solve_prices
 from costopt.decisions.constraints import Bound, confusion_table
 from costopt.decisions.costs import CostMatrix
@@ -15,6 +16,7 @@ from costopt.learners.base import EvalSet, FoldFit, Learner, Task
 from costopt.learners.boosting import Boosting
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 50
+_BAGS_IN_A_LOOK = 3
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,31 @@ class MetaCost(Learner):
 
     def fit(self, task: Task) -> FoldFit:
         data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
-        weights, held_proba = take(data.weights, train), np.zeros((len(held), len(task.class_weights)))
+        is_quick = task.format_version > 1  # A study that 1.0 began must train its winner again as 1.0 did.
+        n_bags = min(n_bags, _BAGS_IN_A_LOOK) if task.effort == "look" else n_bags
+        effort = "quick" if is_quick and task.effort == "whole" else task.effort
+        weights, held_proba = (
+            None if data.weights is None and task.fold.multiples is None else task.weights,
+            np.zeros((len(held), len(task.class_weights))),
+        )
 
         def predict(number: int, counts: Ints) -> Floats:
             # A bag stops on the rows that it did not draw, so no held-out label reaches it.
             unseen = np.flatnonzero(counts == 0)
             rounds = None if len(unseen) else task.settings.get("n_estimators", _ROUNDS_WITHOUT_EARLY_STOPPING)
-            bag = replace(task, weights=counts * task.weights, seed=task.seed + 1 + number, rounds=rounds)
+            bag = replace(
+                task, weights=counts * task.weights, seed=task.seed + 1 + number, rounds=rounds, effort=effort
+            )
             fit = self.base.fit(replace(bag, eval_set=EvalSet(task.y[unseen], take(weights, unseen), unseen)))
             held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
             return softmax(np.asarray(fit.train_margins))
 
         bags = draw_bags(len(train), take(data.groups, train), n_bags, task.seed)
-        out_of_bag = data.sample(train, out_of_bag_proba(bags, predict))
+        proba = out_of_bag_proba(bags, predict)
+        if is_quick:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
+            calibration = fit_calibration(_logs(proba), task.y, task.weights)
+            proba, held_proba[:] = calibration.proba(_logs(proba)), calibration.proba(_logs(held_proba))
+        out_of_bag = replace(data.sample(train, proba), weights=weights)
         rule = relabelling_rule(out_of_bag, task.bounds)
         new_y, eval_set = (
             out_of_bag.decide(rule),
@@ -46,6 +60,10 @@ class MetaCost(Learner):
         # The new labels already hold the costs, so the last model has no class weights.
         fit = self.base.fit(replace(task, y=new_y, eval_set=eval_set, class_weights=np.ones_like(task.class_weights)))
         return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2))
+
+
+def _logs(proba: Floats) -> Floats:
+    return np.log(np.maximum(proba, 1e-12))
 
 
 def require_plain_actions(costs: CostMatrix) -> None:

@@ -1,6 +1,6 @@
 """A study's encoded folds, and the training of any one of them with a trial's settings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,15 +18,22 @@ from costopt.learners.base import EvalSet, FoldFit, Task, learner_named
 from costopt.learners.fold import Fold, Rows
 from costopt.learners.parameters import Settings, class_weights, classes_by_mistake_cost, rising_class
 
+_FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
+_ROWS_BEFORE_SAMPLING = 150_000
+
 
 @dataclass(frozen=True)
 class FitRequest:
-    """No `fold` means all the rows, and then `rounds` must be given. `share` is of the fold's training rows."""
+    """No `fold` means all the rows, and then `rounds` must be given. A look takes a share of the rows and rounds.
+
+    With `companion`, that one is trained in place of the settings' strategy.
+    """
 
     settings: Settings
     fold: int | None
     rounds: int | None = None
-    share: float = 1.0
+    is_look: bool = False
+    companion: str | None = None
 
 
 class Trainer:
@@ -41,9 +48,11 @@ class Trainer:
         seed: int,
         device: str,
         bounds: Sequence[Bound] = (),
+        format_version: int = 2,
     ) -> None:
         self.data, self.schema, self.seed, self.device = data, schema, seed, device
-        self._bounds, self._preprocessor = bounds, preprocessor
+        self._bounds, self._preprocessor, self.format_version = bounds, preprocessor, format_version
+        self.companions: Mapping[str, Any] = {}
         self.scale = class_scale(data.costs, data.weights)
         self.by_mistake_cost = classes_by_mistake_cost(self.scale, data.y, data.weights)
         self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_mistake_cost[0]))
@@ -51,6 +60,18 @@ class Trainer:
             self._features = Features(schema.encoder)
             self._values = schema.encoder.transform(schema.select(data.table))
         self.folds = [self._fold(split) for split in splits]
+        self._sample_look()
+
+    def _sample_look(self) -> None:
+        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[0].split.train)))
+        self._look = self.folds[0].sampled(n_rows, self.data.y, self.seed)
+
+    def sample_large_folds(self) -> None:
+        """Beyond some size, more rows hardly change which settings win. A fold then grows by the cube root."""
+        for number, fold in enumerate(self.folds):
+            n_rows = round(_ROWS_BEFORE_SAMPLING * (fold.size / _ROWS_BEFORE_SAMPLING) ** (1 / 3))
+            self.folds[number] = fold.sampled(n_rows, self.data.y, self.seed + number)
+        self._sample_look()
 
     def prepare_whole(self) -> None:
         """Add all the rows as one fold. One row stands in for its held-out matrix."""
@@ -73,17 +94,18 @@ class Trainer:
 
     def fit(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> FoldFit:
         data, settings = self.data, request.settings
-        fold = self.whole if request.fold is None else self.folds[request.fold]
-        for finished in self.folds if request.fold is None else ():  # Or this last step would be the peak of memory.
+        fold = self.whole if request.fold is None else self._look if request.is_look else self.folds[request.fold]
+        for finished in (*self.folds, self._look) if request.fold is None else ():  # Or this would be memory's peak.
             finished.release()
         # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
         seed = (self.seed + 7919 * (len(self.folds) if request.fold is None else request.fold)) % 2**31
-        train, held = (fold := fold.sampled(request.share, data.y, seed)).split
+        train, held = fold.split
+        weights = np.ones(len(train)) if data.weights is None else data.weights[train]
         task = Task(
             settings=settings,
             fold=fold,
             y=data.y[train],
-            weights=np.ones(len(train)) if data.weights is None else data.weights[train],
+            weights=weights if fold.multiples is None else weights * fold.multiples,
             class_weights=class_weights(settings, self.scale, int(self.by_mistake_cost[0])),
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,
@@ -94,5 +116,10 @@ class Trainer:
             device=self.device,
             threads=threads,
             cancelled=cancelled,
+            effort="look" if request.is_look else "whole",
+            format_version=self.format_version,
         )
-        return learner_named(settings["strategy"]).fit(task)
+        learner = (
+            learner_named(settings["strategy"]) if request.companion is None else self.companions[request.companion]
+        )
+        return learner.fit(task)

@@ -106,8 +106,13 @@ class CostModel:
         return [member.weight for _, member in self._parts.ensemble.boosters]
 
     @property
+    def blend_(self) -> pd.Series:
+        """The weight of the boosters, as "xgboost", and of each companion. They sum to 1."""
+        return pd.Series(self._parts.ensemble.blend, name="weight")
+
+    @property
     def feature_importances_(self) -> pd.Series:
-        """Each feature's share of the total gain, by name. With a preprocessor, the features are its outputs."""
+        """Each feature's share of the boosters' total gain. With a preprocessor, the features are its outputs."""
         return pd.Series(self._parts.ensemble.importances(), name="importance")
 
     @property
@@ -143,7 +148,8 @@ class CostModel:
 
     def transform(self, X: Any) -> list[Any]:
         """The matrix that each of `boosters_` reads. A categorical column holds the codes of its levels."""
-        return self._parts.ensemble.matrices(self.input_schema_.inputs.align(X))
+        boosters = replace(self._parts.ensemble, members=[member for _, member in self._parts.ensemble.boosters])
+        return boosters.matrices(self.input_schema_.inputs.align(X))
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities of the true classes, in the order of `classes_`."""
@@ -233,7 +239,7 @@ class CostModel:
         return self._deciding(rule.rescaled(scale), costs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file. An existing one is replaced only once the new one is complete."""
+        """Write one file. An existing one is replaced only by a complete one. It warns if it holds training rows."""
         write_model(self._parts, path)
 
     def _values(self, X: Any, given: Any, role: str) -> Any:
@@ -267,7 +273,7 @@ def load(path: str | os.PathLike[str], trusted: Collection[str | type] | None = 
     path : str or path
         A file that `CostModel.save` wrote.
     trusted : list of types or of their full names, optional
-        A preprocessor made of types that skops does not trust by default loads only if they are named here.
+        A preprocessor or companion with types that skops does not trust by default loads only if they are named here.
 
     Returns
     -------

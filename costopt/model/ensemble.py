@@ -1,6 +1,6 @@
 """The members of a fitted model, and their combined margins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,6 +12,8 @@ from costopt.data.preprocessing import Features
 from costopt.data.schema import Schema
 from costopt.decisions.arrays import Floats, by_class
 from costopt.decisions.tables import Table
+
+BOOSTERS = "xgboost"
 
 
 class Predictor(Protocol):
@@ -32,6 +34,7 @@ class Member:
     predictor: Predictor
     features: Features
     weight: float
+    name: str = BOOSTERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,11 @@ class Ensemble:
     def boosters(self) -> list[tuple[xgb.Booster, Member]]:
         return [(one.predictor.booster, one) for one in self.members if isinstance(one.predictor, BoosterPredictor)]
 
+    @property
+    def blend(self) -> dict[str, float]:
+        names = dict.fromkeys(member.name for member in self.members)
+        return {name: sum(one.weight for one in self.members if one.name == name) for name in names}
+
     def use_cores(self, cores: int) -> None:
         for booster, _ in self.boosters:
             booster.set_param({"device": "cpu", "nthread": cores})
@@ -57,13 +65,14 @@ class Ensemble:
         return [encoded[member.features] for member in self.members]
 
     def margins(self, table: Table) -> Floats:
-        pairs = zip(self.members, self.matrices(table), strict=True)
         if table.shape[0] == 0:
+            self.matrices(table)  # The columns are checked all the same.
             return np.empty((0, len(self.offset)))
-        return sum(one.weight * one.predictor.margins(values).astype(float) for one, values in pairs) + self.offset
+        pairs = zip(self.members, self.member_margins(table), strict=True)
+        return sum(one.weight * margins.astype(float) for one, margins in pairs) + self.offset
 
-    def member_margins(self, table: Table) -> list[Floats]:
-        return [one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True)]
+    def member_margins(self, table: Table) -> Iterator[Floats]:
+        return (one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True))
 
     def importances(self) -> dict[str, float]:
         """Each feature's share of the total gain of all splits."""

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import warnings
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -23,10 +24,12 @@ from costopt.decisions.constraints import constraint_from_json, constraint_to_js
 from costopt.decisions.costs import costs_from_json, costs_to_json
 from costopt.decisions.decider import Decider
 from costopt.decisions.json_input import parse_json
+from costopt.decisions.labels import listed
 from costopt.decisions.rule import Rule, check_rule
 from costopt.decisions.size_limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt.model.class_averages import ClassAverages
-from costopt.model.ensemble import BoosterPredictor, Ensemble, Member
+from costopt.model.companion import CompanionPredictor
+from costopt.model.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.parts import ModelParts
 from costopt.model.transformer_file import UnloadableTransformer, dump_transformer, load_transformer, untrusted_types
 
@@ -47,6 +50,12 @@ def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     files[_MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
     if refusal := _too_large({name: len(content) for name, content in files.items()}, len(parts.ensemble.members)):
         raise ModelFileError(f"This model could not be loaded again, so it is not saved: {refusal}.")
+    if keepers := sorted({one.name for one in parts.ensemble.members if getattr(one.predictor, "keeps_rows", False)}):
+        warnings.warn(
+            f"The saved model holds training rows, which the companion {listed(keepers)} needs. They are standardised, "
+            "but can be read back. Guard the file as you do the data, or choose companions that keep no rows.",
+            stacklevel=3,
+        )
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
@@ -64,11 +73,15 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
         features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
     for number, member in enumerate(ensemble.members):
+        entry: dict[str, Any] = {"weight": member.weight, "features": distinct.index(member.features)}
         if isinstance(member.predictor, BoosterPredictor):
             files[name := f"booster-{number}.ubj"] = bytes(member.predictor.booster.save_raw("ubj"))
+        elif isinstance(member.predictor, CompanionPredictor):
+            files[name := f"companion-{number}.skops"] = dump_transformer(member.predictor.estimators, "companion")
+            entry |= {"name": member.name, "companion": member.predictor.to_json()}
         else:
-            files[name := f"predictor-{number}.skops"] = dump_transformer(member.predictor)
-        boosters.append({"file": name, "weight": member.weight, "features": distinct.index(member.features)})
+            files[name := f"predictor-{number}.skops"] = dump_transformer(member.predictor, "predictor")
+        boosters.append({"file": name, **entry})
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -160,9 +173,10 @@ class _Reader:
         features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [
             Member(
-                self._predictor(one["file"]),
+                self._predictor(one),
                 features[one["features"]],
                 float(one["weight"]),
+                str(one.get("name", BOOSTERS)),
             )
             for one in stored["boosters"]
         ]
@@ -183,7 +197,10 @@ class _Reader:
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
 
-    def _predictor(self, name: str) -> Any:
+    def _predictor(self, stored: Mapping[str, Any]) -> Any:
+        name = stored["file"]
+        if "companion" in stored:
+            return CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
         if name.endswith(".skops"):
             return self._object(name, "predictor")
         return BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
@@ -271,6 +288,10 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
     _require(_numbers(ensemble.offset, (n_classes,)), "offset")
     weights = [member.weight for member in ensemble.members]
     _require(abs(sum(weights) - 1) < 1e-6 and min(weights) > 0, "the boosters' weights")
+    for member in ensemble.members:
+        if isinstance(member.predictor, CompanionPredictor):
+            row = np.zeros((1, len(member.features.encoder.names)), "f")
+            _require(_numbers(member.predictor.margins(row), (1, n_classes)), "a companion")
     for booster, member in ensemble.boosters:
         encoder = member.features.encoder
         if not encoder.is_sparse:

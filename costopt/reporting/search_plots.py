@@ -20,7 +20,7 @@ _FEWEST_TRIALS_FOR_IMPORTANCE = 10
 
 
 def history(search: Any) -> Figure:
-    """Every trial's cost. A pruned trial's is over its first folds only, and may look cheaper than it is.
+    """Every trial's cost. A pruned trial's is from its first look or first folds only, and may mislead.
 
     Parameters
     ----------
@@ -44,7 +44,9 @@ def history(search: Any) -> Figure:
     result = result_in(search)
     table = pd.DataFrame(trial_table(result.trials))
     canvas, (panel,) = figure("The search")
-    panel.plot(table.number, table.partial_cost, "x", color=GREY, label="pruned (first folds only)")
+    for folds, mark, label in ((table.folds == 0, ".", "first look"), (table.folds > 0, "x", "first folds")):
+        if table.partial_cost[folds].notna().any():
+            panel.plot(table.number[folds], table.partial_cost[folds], mark, color=GREY, label=f"pruned ({label} only)")
     panel.plot(table.number, table.cv_cost, "o", color=BLUE, label="complete")
     panel.plot([result.number], [result.cv_cost], "*", color=ORANGE, markersize=15, label="chosen")
     if table.partial_cost.notna().any():

@@ -42,7 +42,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
     breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
     deciding = {"Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())}
-    rule = result.model.describe_rule()
+    rule, blend = result.model.describe_rule(), result.members.weight
     if thresholds is None or (isinstance(rule, Bands) and not has_plain_threshold(result.model)):
         deciding = {"Rule": str(rule)}
     return {
@@ -51,6 +51,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
+        **({"Blend": ", ".join(f"{name} {weight:.0%}" for name, weight in blend.items())} if len(blend) > 1 else {}),
         "Columns": columns_in_words(result.model),
     }
 

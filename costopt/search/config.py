@@ -27,6 +27,7 @@ class Config:
     search_space: Any
     cv: Any
     refit: Any
+    companions: Any
     preprocessor: Any
     ignore: Any
     column_types: Any

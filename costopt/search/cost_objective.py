@@ -54,6 +54,9 @@ class CostObjective(Objective):
     refit : {"auto", "blend", "average", "single"}, default="auto"
         The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
         is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+    companions : "auto" or dict of names to classifiers, optional
+        Other kinds of model, trained on the same folds and blended with the boosters. "auto" is a network, two kinds of
+        nearest neighbours and logistic regression.
     preprocessor : scikit-learn transformer, optional
         It is fitted inside each training fold.
     ignore : column name or list of them, optional
@@ -99,6 +102,7 @@ class CostObjective(Objective):
         search_space: Mapping[str, Any] | None = None,
         cv: Any = 5,
         refit: str = "auto",
+        companions: str | Mapping[str, Any] | None = None,
         preprocessor: Any = None,
         ignore: Any = None,
         column_types: Mapping[Any, str] | None = None,

@@ -12,7 +12,8 @@ from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
-from costopt.learners.base import FoldFit
+from costopt.model.ensemble import BOOSTERS
+from costopt.search.blend import Blend
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
@@ -28,16 +29,16 @@ WIDENING = 1.05
 def estimate_cost(
     problem: Problem,
     trials: Sequence[tuple[FrozenTrial, Outcome]],
-    fits: Sequence[FoldFit],
+    blend: Blend,
     sample: Sample,
     decisions: Ints,
 ) -> Estimate:
-    """`trials` is ranked. `fits`, `sample` and `decisions` are the winner's, over all the held-out rows."""
-    winner, floor = trials[0][1], mean(sample.unavoidable, sample.weights)
+    """`trials` is ranked. `sample` and `decisions` are the final blend's, over all the held-out rows."""
+    floor = mean(sample.unavoidable, sample.weights)
     plain = cost_interval(sample, decisions)
     regret = max(plain.value + _optimism_of_choices(problem, trials) - floor, 0.0)
     # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
-    value = floor + regret * (1 + winner.rounds_optimism) / (1 + _gain_from_all_rows(problem, fits))
+    value = floor + regret * (1 + blend.optimism) / (1 + _gain_from_all_rows(problem, blend))
     # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
     usual = np.full_like(decisions, np.bincount(decisions).argmax())
     most = mean(
@@ -88,12 +89,13 @@ def _optimism_of_choices(problem: Problem, trials: Sequence[tuple[FrozenTrial, O
     return max(excess / charged, 0.0) * np.sqrt(len(rows) / len(problem.held)) if charged else 0.0
 
 
-def _gain_from_all_rows(problem: Problem, fits: Sequence[FoldFit]) -> float:
+def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     """How much more regret one fold model has than the final model, as a share.
 
     The final model is rid of most of the scatter between fold models. That cannot be taken out of the out-of-fold
     scores, but it can be added once more, and the harm that this does is about the gain from removing it.
     """
+    fits = blend.fits[BOOSTERS]
     n_folds = len(fits)
     if n_folds < 3 or len(problem.held) != len(problem.data.y) or not problem.holds_out_every_row:
         return 0.0
@@ -107,7 +109,8 @@ def _gain_from_all_rows(problem: Problem, fits: Sequence[FoldFit]) -> float:
     # Compare two models that both trained on the row, or the difference would hold its label.
     each = np.arange(len(rows))
     scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
-    margins = np.concatenate([fit.margins for fit in fits])[positions]
+    scatter *= blend.weights[BOOSTERS]  # The companions' own gain is left out, which errs on the safe side.
+    margins = blend.held_margins()[positions]
     sample = problem.data.sample(np.tile(rows, 2), np.empty(0))
 
     def smoothed_regret(both_ways: Floats) -> float:

@@ -10,16 +10,18 @@ from costopt.decisions.arrays import Ints
 from costopt.decisions.decider import Decider
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
-from costopt.learners.base import FoldFit
+from costopt.learners.base import FoldFit, learner_named
 from costopt.learners.trainer import FitRequest
 from costopt.model.class_averages import ClassAverages
 from costopt.model.cost_model import CostModel
-from costopt.model.ensemble import Ensemble, Member
+from costopt.model.ensemble import BOOSTERS, Ensemble, Member
 from costopt.model.parts import ModelParts
+from costopt.search.blend import Blend
 from costopt.search.estimate import stored_sample
-from costopt.search.final_rule import solve_for_final_model
+from costopt.search.final_rule import as_final_scores, solve_on_final_scores
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
+from costopt.search.trial import decide, start_of
 from costopt.search.workers.local_pool import Pool
 
 _MOST_RIVALS = 6
@@ -31,28 +33,21 @@ def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
 
 
 def fit_final_model(
-    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], fits: list[FoldFit], pool: Pool
+    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, pool: Pool
 ) -> tuple[CostModel, Sample, Ints]:
     """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
-    trainer, (trial, outcome) = problem.trainer, ranked[0]
+    (trial, outcome), margins = ranked[0], blend.held_margins()
     settings, decider = outcome.settings, outcome.decider
-    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(settings["strategy"])]
-    pairs = zip(fits, trainer.folds, strict=True)
-    members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
-    if folds_share < 1:
-        sizes = np.array([len(fold.split.train) for fold in trainer.folds])
-        # More rows support more rounds, by about the square root of the ratio.
-        growth = np.sqrt(len(problem.data.y) / np.average(sizes, weights=sizes))
-        rounds = settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
-        whole = pool.submit(FitRequest(settings, None, rounds)).result()
-        members.append(Member(whole.predictor, trainer.whole.features, 1 - folds_share))
-    ensemble = Ensemble(problem.schema, members, fits[0].offset)
-    ensemble.use_cores(problem.config.cores)
-    margins = np.concatenate([fit.margins for fit in fits])
+    boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool)
+    if blend.companions:
+        decider = decide(problem, learner_named(decider.strategy), margins, problem.held, start_of(problem, outcome))[0]
     sample = problem.data.sample(problem.held, decider.calibration.proba(margins))
     if problem.thresholding.bounds:
-        decider, sample = _constrained(problem, ranked, fits, ensemble)
-    ensemble = replace(ensemble, members=[member for member in members if member.weight])
+        decider, sample = _constrained(problem, ranked, blend, boosters)
+    share = blend.weights[BOOSTERS]
+    members = [replace(member, weight=share * member.weight) for member in boosters.members if member.weight]
+    members += _companions(problem, outcome, blend, pool)
+    ensemble = Ensemble(problem.schema, members, share * boosters.offset)
     averages = ClassAverages.of(problem.data, problem.schema)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
     rule, names = outcome.decider.rule, problem.threshold_names
@@ -66,16 +61,50 @@ def fit_final_model(
     return model, sample, _as_constant(problem, model, decider.decide(margins, sample.proba, sample.costs))
 
 
+def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool: Pool) -> Ensemble:
+    """Every fold's, even with no weight, and then any on all the rows."""
+    trainer, settings = problem.trainer, outcome.settings
+    sizes, sampled = np.array([[fold.size, len(fold.split.train)] for fold in trainer.folds]).T
+    share_seen = float(sampled.sum() / sizes.sum())
+    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(settings["strategy"])] * share_seen
+    pairs = zip(fits, trainer.folds, strict=True)
+    members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
+    if folds_share < 1:
+        # More rows support more rounds, by about the square root of the ratio, and on very large tables by less.
+        growth = np.sqrt(len(problem.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
+        rounds = settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
+        whole = pool.submit(FitRequest(settings, None, rounds)).result()
+        members.append(Member(whole.predictor, trainer.whole.features, 1 - folds_share))
+    ensemble = Ensemble(problem.schema, members, fits[0].offset)
+    ensemble.use_cores(problem.config.cores)
+    return ensemble
+
+
+def _companions(problem: Problem, outcome: Outcome, blend: Blend, pool: Pool) -> list[Member]:
+    trainer, refit, members = problem.trainer, problem.refit_for(outcome.settings["strategy"]), []
+    for name in blend.companions:
+        fits, weight = blend.fits[name], blend.weights[name]
+        # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
+        may_average = refit == "blend" and not problem.thresholding.bounds
+        if refit == "average" or (may_average and trainer.companions[name].is_averaged):
+            pairs = zip(fits, trainer.folds, strict=True)
+            members += [Member(fit.predictor, fold.features, weight / len(fits), name) for fit, fold in pairs]
+        else:
+            request = FitRequest({}, None, round(np.mean([fit.rounds for fit in fits])), companion=name)
+            members.append(Member(pool.submit(request).result().predictor, trainer.whole.features, weight, name))
+    return members
+
+
 def _constrained(
-    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], fits: list[FoldFit], models: Ensemble
+    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, boosters: Ensemble
 ) -> tuple[Decider, Sample]:
-    decider, thresholding = ranked[0][1].decider, problem.thresholding
+    decider = ranked[0][1].decider
+    thresholding = replace(problem.thresholding, start=start_of(problem, ranked[0][1]))
     mode = thresholding.mode_for(decider.learnt_costs)
-    if mode == "sample" and decider.rule is not None:  # The sampler's thresholds, without the trial's prices.
-        thresholding = replace(thresholding, start=decider.rule.rescaled(thresholding.start.scale))
     rivals = [stored_sample(problem, *pair)[1] for pair in ranked[:_MOST_RIVALS] if not pair[1].shortfall]
-    splits, margins = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in fits]
-    calibration, rule, sample = solve_for_final_model(problem.data, splits, margins, models, thresholding, mode, rivals)
+    splits, own = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in blend.fits[BOOSTERS]]
+    margins = blend.held_margins(as_final_scores(problem.data, splits, own, boosters))
+    calibration, rule, sample = solve_on_final_scores(problem.data, splits, margins, thresholding, mode, rivals)
     return replace(decider, calibration=calibration, rule=rule), sample
 
 

@@ -32,14 +32,22 @@ def solve_for_final_model(
     models: Ensemble,
     thresholding: ThresholdMode,
     mode: str,
-    rivals: Sequence[Sample] = (),
 ) -> tuple[Calibration, Rule, Sample]:
-    """`models` has each fold's model and then any on all the rows, weighted as in the final model.
-
-    `rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included.
-    """
-    held = np.concatenate([split.held for split in splits])
+    """`models` has each fold's model and then any on all the rows, weighted as in the final model."""
     margins = np.concatenate(as_final_scores(data, splits, held_margins, models))
+    return solve_on_final_scores(data, splits, margins, thresholding, mode, ())
+
+
+def solve_on_final_scores(
+    data: Dataset,
+    splits: Sequence[Split],
+    margins: Floats,
+    thresholding: ThresholdMode,
+    mode: str,
+    rivals: Sequence[Sample],
+) -> tuple[Calibration, Rule, Sample]:
+    """`rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included."""
+    held = np.concatenate([split.held for split in splits])
     calibration = fit_calibration(margins, data.y[held], take(data.weights, held))
     sample = data.sample(held, calibration.proba(margins))
     weighted = replace(sample, weights=_by_training_size(sample, splits))
@@ -72,7 +80,7 @@ def as_final_scores(
     """
     n_rows, random = len(data.y), np.random.default_rng(0)
     rows = np.sort(random.permutation(n_rows)[:_MOST_ROWS])
-    margins = np.array(models.member_margins(take_rows(data.table, rows))) + models.offset
+    margins = np.array(list(models.member_margins(take_rows(data.table, rows)))) + models.offset
     weights = np.array([member.weight for member in models.members])
     seen = np.array([np.isin(rows, split.train) for split in splits] + [rows >= 0] * (len(weights) - len(splits)))
     final = _log_odds(np.tensordot(weights, margins, 1))

@@ -10,6 +10,7 @@ from costopt.data.dataset import Dataset
 from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.constraints import UnmetConstraints
 from costopt.learners.base import FoldFit
+from costopt.search.blend import Blend, fit_companions
 from costopt.search.config import Config
 from costopt.search.estimate import estimate_cost
 from costopt.search.final_model import fit_final_model, refit_folds
@@ -61,6 +62,7 @@ class Objective:
         data = Dataset.checked(X, y, costs, weights, groups)
         self.problem = Problem(data, getattr(y, "name", None), config, seed, version)
         self._best: tuple[Outcome, list[FoldFit]] | None = None
+        self._companions: dict[str, list[FoldFit]] | None = None
         self._last_result: tuple[Any, StudyResult] | None = None
 
     def __call__(self, trial: optuna.Trial) -> float:
@@ -85,6 +87,11 @@ class Objective:
 
         return DaskPool(self.problem.trainer, self.problem.config.client)
 
+    def companion_fits(self, pool: Pool) -> dict[str, list[FoldFit]]:
+        if self._companions is None:
+            self._companions = fit_companions(self.problem, pool)
+        return self._companions
+
     def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
         return TrialRun(self.problem, trial, pool, self._keep_if_best)
 
@@ -100,15 +107,17 @@ class Objective:
         (trial, outcome), best = ranked[0], self._best
         with nullcontext(pool) if pool else closing(self.open_pool()) as working:
             fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
-            model, sample, decisions = fit_final_model(problem, ranked, fits, working)
+            blend = Blend.of(problem, fits, self.companion_fits(working), outcome)
+            model, sample, decisions = fit_final_model(problem, ranked, blend, working)
         moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
         result = StudyResult(
             trials=finished,
             number=trial.number,
             params=model.params_ or {},
             cv_cost=outcome.cv_cost,
-            estimate=estimate_cost(problem, ranked, fits, sample, decisions),
+            estimate=estimate_cost(problem, ranked, blend, sample, decisions),
             model=model,
+            members=blend.table(problem, outcome),
             sample=sample,
             decisions=decisions,
             relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,

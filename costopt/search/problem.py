@@ -18,6 +18,7 @@ from costopt.decisions.arrays import Ints, take
 from costopt.decisions.constraints import constraint_to_json, require_possible
 from costopt.decisions.costs import costs_to_json
 from costopt.decisions.intervals import warn_if_few_groups
+from costopt.decisions.labels import listed
 from costopt.decisions.tables import take_columns
 from costopt.decisions.threshold_modes import ThresholdMode
 from costopt.learners.base import learner_named
@@ -41,10 +42,13 @@ class Problem:
         self.thresholding = ThresholdMode.checked(
             config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
         )
+        self._splits = splits
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
         schema, preprocessor = self._read_columns(splits[0].train)
-        self.trainer = Trainer(data, schema, splits, preprocessor, seed, config.device, self.thresholding.bounds)
+        self.trainer = Trainer(
+            data, schema, splits, preprocessor, seed, config.device, self.thresholding.bounds, format_version
+        )
         suspects = suspect_columns(schema, schema.select(data.table), data.y, self.trainer.folds[0].features)
         self.schema = schema.with_doubts(suspects)
         for doubt in (doubt for doubts in self.schema.doubts.values() for doubt in doubts):
@@ -53,9 +57,14 @@ class Problem:
         self._learns_costs = any(learner_named(one).learns_costs for one in self.space.strategies)
         if self._learns_costs:
             require_plain_actions(data.matrix)
+        if config.companions is not None:
+            self._add_companions()
         self.holds_out_every_row = bool(np.bincount(self.held, minlength=len(data.y)).all())
-        if any(self.refit_for(strategy) != "average" for strategy in self.space.strategies):
+        averages = [self.refit_for(strategy) == "average" for strategy in self.space.strategies]
+        if not all(averages):
             self.trainer.prepare_whole()
+        if not any(averages) and format_version > 1:
+            self.trainer.sample_large_folds()
 
     def _read_columns(self, rows: Ints) -> tuple[Schema, Preprocessor | None]:
         data, transformer = self.data, self.config.preprocessor
@@ -72,6 +81,23 @@ class Problem:
         if self.format_version == 1:
             return schema, Preprocessor(transformer, format_version=1)
         return suited_input(transformer, schema.select(data.table), data.labels, rows, schema, self.seed)
+
+    def _add_companions(self) -> None:
+        from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
+
+        self.trainer.companions = companions_from(self.config.companions)
+        if self.trainer.companions and self._learns_costs:
+            raise ValueError(
+                "companions cannot be blended with MetaCost, whose scores hold the costs where theirs do not. "
+                "Use strategy='threshold', or no companions."
+            )
+        for name in ("monotone_constraints", "interaction_constraints") if self.trainer.companions else ():
+            given = self.space.fixed.get(name) or ()
+            if any(given.values() if isinstance(given, dict) else given):
+                raise ValueError(
+                    f"The companions {listed(self.trainer.companions)} would break {name}, which only the boosters "
+                    "keep. Drop one or the other."
+                )
 
     def refit_for(self, strategy: str) -> str:
         if self.config.refit != "auto":
@@ -113,7 +139,7 @@ class Problem:
             "y": fingerprint(data.y),
             "sample_weight": None if data.weights is None else fingerprint(data.weights),
             "groups": None if data.groups is None else fingerprint(data.groups),
-            "folds": fingerprint(*(side for fold in self.trainer.folds for side in fold.split)),
+            "folds": fingerprint(*(side for split in self._splits for side in split)),
             "cv": int(config.cv) if isinstance(config.cv, Integral) else "given",
             "random_state": self.seed,
             "costs": costs_to_json(data.matrix),

@@ -7,18 +7,27 @@ from optuna import Study
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
+from costopt.search.storage.records import LOOK
+
+_AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
+_LARGE_TABLE = 8_000
+
 
 class FoldPruner(BasePruner):
-    """Stop a trial that ranks low among the trials that have been through the same folds.
+    """Stop a trial that ranks low among the trials that have come as far.
 
-    Only the latest report counts, since some folds are simply easier than others.
+    Only the latest report counts, since some folds are simply easier than others. By default each trial first gets a
+    cheap look, on a share of the rounds and rows, and only the best go on to the folds.
 
     Parameters
     ----------
-    keep : sequence of float, default=(0.1, 0.3)
-        The share of trials that goes on after each fold. The last value serves for later folds.
+    keep : sequence of float, optional
+        The share of trials that goes on after each fold. The last value serves for later folds. By default (0.4, 0.7)
+        after a first look, and (0.1, 0.3) without one.
     n_startup_trials : int, default=2
         So many trials are never pruned.
+    keep_after_look : float, optional
+        The share that goes on after the first look: 0.15 by default. If only `keep` is given, there is no look.
 
     Examples
     --------
@@ -32,10 +41,16 @@ class FoldPruner(BasePruner):
     True
     """
 
-    def __init__(self, keep: Sequence[float] = (0.1, 0.3), n_startup_trials: int = 2) -> None:
-        if not len(keep) or not all(0 < share <= 1 for share in keep):
+    def __init__(
+        self, keep: Sequence[float] | None = None, n_startup_trials: int = 2, keep_after_look: float | None = None
+    ) -> None:
+        if keep is not None and (not len(keep) or not all(0 < share <= 1 for share in keep)):
             raise ValueError(f"keep must be shares above 0 and at most 1, one for each fold, not {keep!r}.")
-        self.keep, self.n_startup_trials = tuple(keep), n_startup_trials
+        if keep_after_look is not None and not 0 < keep_after_look <= 1:
+            raise ValueError(f"keep_after_look must be a share above 0 and at most 1, not {keep_after_look!r}.")
+        self.keep, self.n_startup_trials = _AFTER_FOLDS if keep is None else tuple(keep), n_startup_trials
+        self.keep_after_look = keep_after_look or (_AFTER_LOOK if keep is None else None)
+        self._keep_with_no_look = _AFTER_FOLDS_WITH_NO_LOOK if keep is None else self.keep
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         """Whether to stop this trial now. Optuna calls it."""
@@ -47,10 +62,21 @@ class FoldPruner(BasePruner):
             return False
         value = trial.intermediate_values[step]
         rivals = [one.intermediate_values[step] for one in others if step in one.intermediate_values]
-        share = self.keep[min(len(trial.intermediate_values), len(self.keep)) - 1]
+        shares = (self.keep_after_look or 1, *self.keep) if LOOK in trial.user_attrs else self._keep_with_no_look
+        share = shares[min(len(trial.intermediate_values), len(shares)) - 1]
         sign = 1 if study.direction.name == "MINIMIZE" else -1
         ahead = sum(sign * rival <= sign * value for rival in rivals)
         return math.isnan(value) or ahead >= math.ceil(share * (len(rivals) + 1))
 
     def __repr__(self) -> str:
-        return f"FoldPruner(keep={self.keep}, n_startup_trials={self.n_startup_trials})"
+        return (
+            f"FoldPruner(keep={self.keep}, n_startup_trials={self.n_startup_trials}, "
+            f"keep_after_look={self.keep_after_look})"
+        )
+
+
+def default_pruner(n_rows: int, format_version: int) -> FoldPruner:
+    """On a large table one fold ranks the trials nearly as five do, so fewer need go on."""
+    if n_rows < _LARGE_TABLE or format_version == 1:
+        return FoldPruner()
+    return FoldPruner(keep=(0.2, 0.3), keep_after_look=0.1)

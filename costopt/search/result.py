@@ -17,7 +17,10 @@ from costopt.search.storage import records
 
 @dataclass(frozen=True, eq=False)
 class StudyResult:
-    """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares."""
+    """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares.
+
+    `members` has the `weight` and the own `cv_cost` of the boosters and of every companion that was tried.
+    """
 
     trials: list[FrozenTrial]
     number: int
@@ -25,6 +28,7 @@ class StudyResult:
     cv_cost: float
     estimate: Estimate
     model: CostModel
+    members: pd.DataFrame
     sample: Sample
     decisions: Ints
     relabelled: Floats | None
@@ -52,7 +56,8 @@ def trial_table(trials: list[FrozenTrial]) -> dict[str, Any]:
             "partial_cost": trial.user_attrs.get(records.PARTIAL_COST, np.nan),
             "score": outcome.score if outcome else np.nan,
             "meets_constraints": outcome and not outcome.shortfall,
-            "folds": len(outcome.rounds if outcome else trial.intermediate_values),
+            "folds": len(outcome.rounds) if outcome else records.folds_done(trial),
+            "look_cost": trial.user_attrs.get(records.LOOK, np.nan),
             "rounds": np.mean(outcome.rounds) if outcome else np.nan,
             "seconds": trial.duration.total_seconds() if trial.duration else np.nan,
             "params": dict(trial.params),

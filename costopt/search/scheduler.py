@@ -16,6 +16,7 @@ from optuna.samplers import BruteForceSampler, GridSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt.decisions.arrays import mean
+from costopt.learners.base import Cancelled
 from costopt.search.budget import Budget
 from costopt.search.objective import Objective
 from costopt.search.storage import records
@@ -58,6 +59,8 @@ class TrialScheduler:
     def run(self) -> None:
         try:
             with self._orderly_interrupt():
+                with suppress(Cancelled):  # They go first, so that one that fails does so before hours of trials.
+                    self._objective.companion_fits(self._pool)
                 while self._fill() and not self._interrupted:
                     if self._queue:
                         self._advance(self._queue.popleft())
@@ -140,7 +143,7 @@ class TrialScheduler:
     def _works(self) -> bool:
         """Whether any trial that has not failed has got through a fold."""
         trials = self._study.get_trials(deepcopy=False)
-        return any(trial.state != TrialState.FAIL and trial.intermediate_values for trial in trials)
+        return any(trial.state != TrialState.FAIL and records.folds_done(trial) for trial in trials)
 
     def _end(self, trial: optuna.Trial, state: TrialState, cost: float | None = None, error: str | None = None) -> None:
         # Another worker may have given this one up for dead, after a long silence.

@@ -44,7 +44,7 @@ _STARTERS = (
 )
 # A column with fewer levels than this is split one level against the rest, and any other into two sets of levels.
 _ONE_HOT_LIMITS = (16, 4)
-_ROWS_FOR_FINE_BINS = 8_000
+_ROWS_FOR_FINE_BINS, _ROWS_FOR_FINEST_BINS = 8_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Space:
             "strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0],
             "n_bags": config.n_bags,
             **_TREES,
-            "max_bin": 64 if len(trainer.data.y) < _ROWS_FOR_FINE_BINS else 256,
+            "max_bin": _bins(len(trainer.data.y), trainer.format_version),
             "max_cat_to_onehot": _one_hot_limit(trainer),
         }
         ratio = float(np.clip(np.round(trainer.scale.max() / trainer.scale.min(), 6), 3, 30))
@@ -107,6 +107,12 @@ class Space:
 
     def check(self, name: str, value: Any) -> None:
         _check(name, value, self.trainer)
+
+
+def _bins(n_rows: int, format_version: int) -> int:
+    if n_rows < _ROWS_FOR_FINE_BINS:
+        return 64
+    return 128 if n_rows < _ROWS_FOR_FINEST_BINS and format_version > 1 else 256
 
 
 def _one_hot_limit(trainer: Trainer) -> int | BaseDistribution:

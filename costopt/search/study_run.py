@@ -16,7 +16,7 @@ from costopt.data.seeds import seed_from
 from costopt.search.config import Config
 from costopt.search.objective import Objective
 from costopt.search.progress import Progress
-from costopt.search.pruner import FoldPruner
+from costopt.search.pruner import default_pruner
 from costopt.search.result import StudyResult
 from costopt.search.sampler import StartersThenTPE
 from costopt.search.scheduler import TrialScheduler
@@ -90,7 +90,8 @@ class StudyRun:
         # What a start leaves unsaid is taken from the first of the usual starters.
         starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
         sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))
-        pruner = FoldPruner() if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
+        default = default_pruner(len(problem.data.y), problem.format_version)
+        pruner = default if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
         if config.study_name is None and config.storage is None and config.tracking is False:
             # Hyperband draws its brackets from the study's name, so the seed names it.
             study = Store.open(optuna.storages.InMemoryStorage()).study(f"study-{problem.seed}", sampler, pruner)

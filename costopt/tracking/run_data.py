@@ -63,7 +63,7 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
 
 
 def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
-    params, metrics = dict(trial.params), {"folds": float(len(trial.intermediate_values))}
+    params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
     if spec is not None:
         params = relevant(spec["fixed"] | params)
     if trial.state == TrialState.COMPLETE:

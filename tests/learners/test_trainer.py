@@ -143,13 +143,3 @@ def test_metacost_may_relabel_everything_to_one_class():
         assert search.predict_proba(X).mean(axis=0) == pytest.approx(
             y.value_counts(normalize=True).sort_index(), abs=0.03
         )
-
-
-def test_a_share_of_the_rows_keeps_every_class_and_scores_all_held_out_rows():
-    X, y = graded()
-    trainer = trainer_of(X, y.replace("high", "mid").mask(y.index == 7, "high"), GRADE_COSTS)
-    labels = trainer.data.y
-    train = trainer.folds[0].sampled(0.1, labels, 0).split.train
-    assert np.bincount(labels[train]).tolist() == np.ceil(np.bincount(labels[:400]) / 10).tolist()
-    part = trainer.fit(FitRequest(SETTINGS, 0, share=0.1), 1, lambda: False)
-    assert part.margins.shape == (200, 3) and min(part.losses.values()) > min(fit(trainer).losses.values())

@@ -22,6 +22,8 @@ SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"
 PREDICTIONS = "costopt:predictions"
 PARTIAL_COST = "costopt:partial_cost"
+LOOK = "costopt:look"
+PARTIAL = "costopt:partial"
 ERROR = "costopt:error"
 OWNER = "costopt:worker"
 
@@ -80,6 +82,11 @@ def read(attributes: Mapping[str, Any], key: str) -> Any:
 def outcome_of(trial: FrozenTrial) -> Outcome | None:
     stored = read(trial.user_attrs, OUTCOME)
     return Outcome.from_json(stored) if stored and trial.state == TrialState.COMPLETE else None
+
+
+def folds_done(trial: FrozenTrial) -> int:
+    """A first look is reported as step 0, and is no fold."""
+    return len(trial.intermediate_values) - (LOOK in trial.user_attrs and 0 in trial.intermediate_values)
 
 
 def record_error(trial: Trial, error: BaseException | str) -> None:

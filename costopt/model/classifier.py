@@ -1,0 +1,67 @@
+"""Any scikit-learn classifier, as a member of a model."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from costopt.decisions.arrays import Floats, Ints, by_class, softmax
+
+_LEAST_PROBABILITY = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A classifier for all classes. It is fitted on those `present`, numbered from 0 as XGBoost's needs."""
+
+    estimator: Any
+    present: Ints
+    n_classes: int
+
+    @classmethod
+    def of(cls, estimator: Any, features: Any, y: Ints, weights: Floats | None, n_classes: int) -> Self:
+        from sklearn.base import clone
+
+        present, codes = np.unique(y, return_inverse=True)
+        if len(present) == 1:
+            return cls(None, present, n_classes)
+        return cls(clone(estimator).fit(features, codes, **weight_argument(estimator, weights)), present, n_classes)
+
+    def margins(self, features: Any) -> Floats:
+        """Log probabilities, or the decision function where there are none."""
+        known = np.zeros((features.shape[0], 1))
+        if hasattr(self.estimator, "predict_proba"):
+            known = np.log(np.maximum(self.proba(features)[:, self.present], _LEAST_PROBABILITY))
+        elif self.estimator is not None:
+            known = by_class(self.estimator.decision_function(features))
+        margins = np.repeat(known.max(axis=1, keepdims=True) + np.log(_LEAST_PROBABILITY), self.n_classes, axis=1)
+        margins[:, self.present] = known
+        return margins
+
+    def proba(self, features: Any) -> Floats:
+        if self.estimator is None or not hasattr(self.estimator, "predict_proba"):
+            return softmax(self.margins(features))
+        proba = np.zeros((features.shape[0], self.n_classes))
+        proba[:, self.present] = self.estimator.predict_proba(features)
+        return proba
+
+
+def weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]:
+    from sklearn import get_config
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import has_fit_parameter
+
+    if weights is None:
+        return {}
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        return {f"{name}__{key}": value for key, value in weight_argument(last, weights).items()}
+    if (
+        not has_fit_parameter(estimator, "sample_weight")
+        and not hasattr(estimator, "estimator")
+        and not isinstance(estimator, Pipeline)
+    ):
+        raise ValueError(
+            f"{type(estimator).__name__} does not take sample_weight, so the weights could not count in training."
+        )
+    return {"sample_weight": weights}

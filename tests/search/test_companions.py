@@ -1,0 +1,166 @@
+import pickle
+import zipfile
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from support import COSTS, GRADE_COSTS, graded, loans, quick
+
+import costopt
+from costopt.data.standardising import MOST_COLUMNS, Standardiser
+from costopt.decisions.blending import blend_weights
+from costopt.learners import companions
+
+LINEAR = {"linear": LogisticRegression()}
+
+
+def slanted(n=600, seed=0):
+    """A boundary that lies across all the columns, which trees can only follow in steps."""
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.normal(size=(n, 10))).add_prefix("x")
+    return X, np.where(X.sum(axis=1) + random.normal(0, 0.5, n) > 2, "bad", "good")
+
+
+@pytest.fixture(scope="module")
+def blended():
+    return quick(companions="auto").fit(*slanted())
+
+
+def test_companions_lower_the_cost_and_the_estimate_follows(blended):
+    plain, new = quick().fit(*slanted()), slanted(20_000, seed=1)
+    assert blended.score(*new) / plain.score(*new) < 0.75
+    assert blended.estimated_cost_.low < -blended.score(*new) < blended.estimated_cost_.high < -plain.score(*new)
+    assert blended.blend_.sum() == pytest.approx(1) and 0 < blended.blend_["xgboost"] < 0.5
+    assert plain.blend_.to_dict() == {"xgboost": 1.0}
+    assert blended.cv_results_["cv_cost"] == pytest.approx(plain.cv_results_["cv_cost"], nan_ok=True)
+
+
+def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
+    X, _ = slanted(seed=1)
+    with pytest.warns(UserWarning, match="holds training rows, which the companion .*neighbours"):
+        blended.best_estimator_.save("model")
+    assert {name.rpartition(".")[2] for name in zipfile.ZipFile("model").namelist()} == {"json", "ubj", "skops"}
+    for model in (costopt.load("model"), pickle.loads(pickle.dumps(blended.best_estimator_))):
+        assert (model.predict_proba(X) == blended.predict_proba(X)).all()
+        assert model.blend_.to_dict() == pytest.approx(blended.blend_[blended.blend_ > 0].to_dict())
+        assert len(model.transform(X)) == len(model.boosters_) == 4 and model.predict(X[:0]).shape == (0,)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_that_earns_no_weight_is_left_out():
+    search = quick(companions=LINEAR | {"constant": DummyClassifier()}).fit(*slanted())
+    assert search.blend_["constant"] == 0 and list(search.best_estimator_.blend_.index) == ["xgboost", "linear"]
+    search.best_estimator_.save("model")
+    X, y = loans()
+    assert (
+        quick(companions={"constant": DummyClassifier()}).fit(X, y).predict_proba(X)
+        == quick().fit(X, y).predict_proba(X)
+    ).all()
+
+
+def test_a_users_own_types_need_trust_and_rows_inside_a_pipeline_are_noticed():
+    own = {"near": make_pipeline(StandardScaler(), KNeighborsClassifier(40)), "forest": RandomForestClassifier(20)}
+    for name, estimator in own.items():
+        search = quick(companions={name: estimator}, search_space={"n_estimators": 1}).fit(*slanted())
+        if name == "near":
+            with pytest.warns(UserWarning, match="holds training rows"):
+                search.best_estimator_.save(name)
+            continue
+        search.best_estimator_.save(name)
+        X = slanted(seed=1)[0]
+        assert (costopt.load(name, ["sklearn.tree._tree.Tree"]).predict(X) == search.predict(X)).all()
+
+
+def test_the_weights_recover_how_the_truth_was_mixed():
+    random = np.random.default_rng(0)
+    margins = random.normal(size=(3, 40_000, 3))
+    y = (0.5 * margins[0] + 1.5 * margins[1] + random.gumbel(size=(40_000, 3))).argmax(axis=1)
+    assert blend_weights(margins, y, None) == pytest.approx([0.25, 0.75, 0], abs=0.01)
+
+
+def test_constraints_are_solved_on_the_blend():
+    limits = [costopt.MaxRate("bad", 0.15)]
+    search = quick(companions="auto", constraints=limits).fit(*slanted(1500))
+    assert search.blend_["xgboost"] < 0.5
+    assert (search.predict(slanted(20_000, seed=1)[0]) == "bad").mean() == pytest.approx(0.15, abs=0.02)
+
+
+def test_a_resumed_study_and_two_cores_give_the_same_blend():
+    X, y = slanted()
+    options = {"companions": "auto", "pruner": None}
+    quick(study_name="s", n_trials=2, **options).fit(X, y)
+    resumed, whole = quick(study_name="s", **options).fit(X, y), quick(n_jobs=2, **options).fit(X, y)
+    assert resumed.predict_proba(X) == pytest.approx(whole.predict_proba(X), abs=1e-4)
+
+
+def test_an_own_study_takes_companions():
+    objective, study = costopt.CostObjective(*slanted(), COSTS, companions=LINEAR), optuna.create_study()
+    study.optimize(objective, n_trials=1)
+    assert objective.best_model(study).blend_["linear"] > 0.5
+
+
+@pytest.mark.parametrize("kind", ["gaps", "weights", "sparse", "preprocessor", "time", "rare"])
+def test_every_kind_of_table(kind):
+    X, y = graded(400)
+    options, arguments = {}, {}
+    if kind == "gaps":
+        X = X.mask(X > 1.5).assign(level=pd.Series(["u", "v", None, "w"] * 100), same=1.0)
+    elif kind == "weights":
+        arguments["sample_weight"] = np.arange(400) % 3
+    elif kind == "sparse":
+        X = sparse.hstack([X.to_numpy(), sparse.random(400, 300, 0.02, random_state=0)]).tocsr()
+    elif kind == "preprocessor":
+        X, options["preprocessor"] = X.round(), OneHotEncoder(handle_unknown="ignore")
+    elif kind == "time":
+        options["cv"] = [(np.arange(200), np.arange(200, 400))]
+    else:
+        y = y.replace("high", "mid").mask(y.index == 7, "high")
+    for given in ("auto", {"ridge": RidgeClassifier(), "near": KNeighborsClassifier(20)}):
+        search = quick(GRADE_COSTS, companions=given, n_trials=1, **options).fit(X, y, **arguments)
+        assert search.predict_proba(X).sum(axis=1) == pytest.approx(1) and search.blend_.sum() == pytest.approx(1)
+        assert -search.score(X, y) < min(costopt.mean_cost(y, [one] * 400, GRADE_COSTS) for one in GRADE_COSTS.classes)
+
+
+def test_a_wide_table_keeps_its_telling_columns():
+    random = np.random.default_rng(0)
+    values, y = random.normal(size=(300, 900)).astype("f"), np.arange(300) % 2
+    values[:, 777] += y
+    kept = Standardiser.fit(values, y, ()).numbers
+    assert len(kept) == MOST_COLUMNS and 777 in kept
+
+
+def test_neighbours_keep_a_capped_number_of_rows(monkeypatch):
+    monkeypatch.setattr(companions, "_MOST_NEIGHBOURS", 100)
+    members = (
+        quick(companions="auto", search_space={"n_estimators": 1})
+        .fit(*slanted())
+        .best_estimator_._parts.ensemble.members
+    )
+    kept = [one.predictor.distances.indexes for one in members if "neighbours" in one.name]
+    assert kept and all(sum(index.n_samples_fit_ for index in indexes) == 100 for indexes in kept)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"search_space": {"monotone_constraints": {"debt": 1}}}, "would break monotone_constraints"),
+        ({"search_space": {"interaction_constraints": [["debt"]]}}, "would break interaction_constraints"),
+        ({"strategy": "metacost"}, "cannot be blended with MetaCost"),
+        ({"companions": "all"}, "must be None, 'auto' or a dict"),
+        ({"companions": {"xgboost": LogisticRegression()}}, "other than 'xgboost'"),
+        ({"companions": {"scaler": StandardScaler()}}, "'scaler' must be an instance of a scikit-learn classifier"),
+        ({"companions": {"near": KNeighborsClassifier(9999)}}, "'near' could not be trained"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_trial(options, cause, monkeypatch):
+    monkeypatch.setattr(optuna.Study, "ask", None)
+    with pytest.raises((ValueError, TypeError), match=cause):
+        quick(**{"companions": "auto"} | options).fit(*loans())

@@ -1,0 +1,68 @@
+import numpy as np
+import optuna
+import pytest
+from support import COSTS, loans, quick
+
+from costopt import CostObjective, FoldPruner
+from costopt.data.sampling import class_quotas, sample_by_class
+from costopt.learners import trainer
+from costopt.learners.trainer import FitRequest
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    seen, fit = [], trainer.Trainer.fit
+    monkeypatch.setattr(trainer.Trainer, "fit", lambda self, one, *rest: seen.append(one) or fit(self, one, *rest))
+    return seen
+
+
+def test_only_trials_that_survive_the_look_get_a_fold(requests):
+    search = quick(n_trials=20).fit(*loans())
+    table = search.cv_results_
+    assert sum(one.is_look for one in requests) == 20 and np.isfinite(table["look_cost"]).all()
+    assert sum(not one.is_look and one.fold is not None for one in requests) == table["folds"].sum()
+    stopped = table["folds"] == 0
+    assert stopped.sum() >= 8 and set(table["state"][stopped]) == {"pruned"}
+    assert (table["partial_cost"][stopped] == table["look_cost"][stopped]).all()
+
+
+def test_the_pruner_decides_after_the_look():
+    class Odd(FoldPruner):
+        def prune(self, study, trial):
+            return trial.number % 2 == 1
+
+    assert quick(n_trials=4, pruner=Odd()).fit(*loans()).cv_results_["folds"].tolist() == [3, 0, 3, 0]
+
+
+@pytest.mark.parametrize("pruner", [None, FoldPruner(keep=[1.0]), optuna.pruners.ThresholdPruner(upper=99)])
+def test_other_pruners_see_the_folds_alone(pruner, requests):
+    search = quick(pruner=pruner).fit(*loans())
+    assert not any(one.is_look for one in requests)
+    assert all(list(trial.intermediate_values) == [1, 2, 3] for trial in search.study_.trials)
+
+
+def test_a_look_takes_a_share_of_the_rows_and_rounds():
+    X, y = loans(9000)
+    own = CostObjective(X, y, COSTS).problem.trainer
+    settings = {"strategy": "threshold", "eta": 0.02, "max_bin": 64, "max_depth": 2}
+    look, fold = (own.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
+    assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3
+    assert min(look.losses.values()) == pytest.approx(min(fold.losses.values()), rel=0.03)
+
+
+def test_a_sample_keeps_rare_classes_whole_and_weighs_back_to_the_true_mix():
+    y = np.repeat([0, 1, 3], [10_000, 3, 600])
+    rows, multiples = sample_by_class(y, 1003, seed=0)
+    assert np.bincount(y[rows]).tolist() == [500, 3, 0, 500] and len(set(rows)) == 1003
+    assert np.bincount(y[rows], multiples) == pytest.approx([10_000, 3, 0, 600])
+    assert class_quotas(np.array([5, 5, 5]), 2).tolist() == [1, 1, 1]
+
+
+def test_very_large_folds_are_sampled_but_the_final_model_sees_every_row(monkeypatch, requests):
+    X, y = loans(6000)
+    plain = quick().fit(X, y)
+    monkeypatch.setattr(trainer, "_ROWS_BEFORE_SAMPLING", 500)
+    sampled, (new_X, new_y) = quick().fit(X, y), loans(20_000, seed=1)
+    assert sampled.best_estimator_.booster_weights_[-1] == pytest.approx(1 - 0.5 * 1000 / 4000)
+    assert sampled.predict_proba(new_X)[:, 0].mean() == pytest.approx((new_y == "bad").mean(), abs=0.015)
+    assert sampled.score(new_X, new_y) == pytest.approx(plain.score(new_X, new_y), rel=0.03)
