@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from costopt.estimators.scorer import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.threshold_classifier import CostThresholdClassifier
-    from costopt.model.cost_model import CostModel, load
+    from costopt.model.cost_model import CostModel
     from costopt.reporting.evaluation import evaluate
     from costopt.search.cost_objective import CostObjective
     from costopt.search.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
+    from costopt.tracking.loading import load
 
 # Imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
 _EXPORTS = {
@@ -29,11 +30,12 @@ _EXPORTS = {
     "estimators.scorer": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.threshold_classifier": ["CostThresholdClassifier"],
-    "model.cost_model": ["CostModel", "load"],
+    "model.cost_model": ["CostModel"],
     "reporting.evaluation": ["evaluate"],
     "search.cost_objective": ["CostObjective"],
     "search.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],
+    "tracking.loading": ["load"],
 }
 __all__ = sorted(["__version__", "plots", *(name for names in _EXPORTS.values() for name in names)])
 

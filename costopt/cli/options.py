@@ -27,12 +27,18 @@ _DIALECT_OPTIONS = (
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the results as JSON, for a script to read.")
-trust_option = click.option(
+_trust_option = click.option(
     "--trust",
     multiple=True,
     metavar="TYPE",
     help="A type that the model's preprocessor or companions may use. Repeatable.",
 )
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The flags that say how a model is opened."""
+    uri = click.option("--uri", help="The tracking URI in which to look a models:/ URI up.")
+    return uri(_trust_option(command))
 
 
 def dialect_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,25 +10,24 @@ from costopt.cli.cost_file import cost_cell
 from costopt.cli.labels import read_labels, respell
 from costopt.cli.options import (
     DATA_FILE,
-    EXISTING_FILE,
     NEW_FILE,
     dialect_options,
     json_option,
+    model_options,
     name_and_value,
     refuse_to_overwrite,
-    trust_option,
 )
 from costopt.cli.results import echo_json, evaluation_as_json
 from costopt.cli.writer import table_writer
 from costopt.data.csv_file import Dialect
 from costopt.data.files import open_table
 from costopt.decisions.allocation import allocate
-from costopt.model.cost_model import load
 from costopt.reporting import evaluation
+from costopt.tracking.loading import load
 
 
 @click.command()
-@click.argument("model", type=EXISTING_FILE)
+@click.argument("model")
 @click.argument("data", type=DATA_FILE)
 @click.option("--out", type=NEW_FILE, help="A .csv, .tsv, .json or .parquet file. Standard output by default.")
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id. Repeatable.")
@@ -37,10 +36,10 @@ from costopt.reporting import evaluation
 @click.option("--per", metavar="COL", help="The capacity holds within each value of this column, such as the day.")
 @click.option("--size", metavar="COL", help="The capacity counts this column, such as minutes, in place of rows.")
 @json_option
-@trust_option
+@model_options
 @dialect_options
 def predict(
-    model: Path,
+    model: str,
     data: Path,
     out: Path | None,
     keep: tuple[str, ...],
@@ -50,13 +49,14 @@ def predict(
     size: str | None,
     as_json: bool,
     trust: tuple[str, ...],
+    uri: str | None,
     dialect: Dialect,
 ) -> None:
-    """Write MODEL's decision and probabilities for each row of DATA."""
-    refuse_to_overwrite(out, model, data)
+    """Write MODEL's decision and probabilities for each row of DATA. MODEL is a file or an MLflow model's URI."""
+    refuse_to_overwrite(out, Path(model), data)
     if (per or size) and not capacity:
         raise click.UsageError("--per and --size need --capacity.")
-    loaded, named = load(model, trust), [name for name in (per, size) if name]
+    loaded, named = load(model, trust, uri), [name for name in (per, size) if name]
     actions = loaded.costs.actions
     limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(name_and_value, capacity)}
     with open_table(data, dialect) as file, table_writer(out, as_json) as write:
@@ -88,26 +88,27 @@ def predict(
 
 
 @click.command()
-@click.argument("model", type=EXISTING_FILE)
+@click.argument("model")
 @click.argument("data", type=DATA_FILE)
 @click.option("--target", metavar="COL", help="The column of labels. By default the one that the model was tuned on.")
 @click.option("--weights", metavar="COL", help="A column that says how much each row counts.")
 @click.option("--groups", metavar="COL", help="A column whose equal values mark rows that belong together.")
 @json_option
-@trust_option
+@model_options
 @dialect_options
 def evaluate(
-    model: Path,
+    model: str,
     data: Path,
     target: str | None,
     weights: str | None,
     groups: str | None,
     as_json: bool,
     trust: tuple[str, ...],
+    uri: str | None,
     dialect: Dialect,
 ) -> None:
     """Show what MODEL's decisions cost on DATA, which it should not have been tuned on."""
-    loaded = load(model, trust)
+    loaded = load(model, trust, uri)
     if (target := target or loaded.target_) is None:
         raise click.UsageError("The model does not know its target's name. Name the column of labels with --target.")
     with open_table(data, dialect) as file:

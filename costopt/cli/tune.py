@@ -65,6 +65,7 @@ from costopt.decisions.labels import check_groups, factorize_labels
 @click.option("--storage", metavar="URL", help="A database that workers share.")
 @click.option("--jobs", type=int, help="The number of cores to use. All by default.")
 @click.option("--no-tracking", is_flag=True, help="Log nothing to MLflow.")
+@click.option("--register", metavar="NAME[@ALIAS]", help="Add the model to MLflow's registry under this name.")
 @click.option("--out", type=NEW_FILE, help="Where to save the model.")
 @click.option("--report", type=NEW_FILE, help="Where to write the HTML report.")
 @json_option
@@ -93,12 +94,14 @@ def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect
         verbose=not flags["as_json"],
         **options,
     )
+    is_finished = False
     try:
         search.fit(**rows)
+        is_finished = True
     finally:
         # After Ctrl-C, the best model so far.
         if hasattr(search, "best_estimator_"):
-            _write(search, out, report, flags["as_json"])
+            _write(search, out, report, flags["register"] if is_finished else None, flags["as_json"])
 
 
 def _read(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -196,6 +199,8 @@ def _time_splits(file: TableFile, column: pd.Series, stated: str | None, groups:
 
 
 def _check_flags(flags: dict[str, Any]) -> None:
+    if flags["register"] and flags["no_tracking"]:
+        raise click.UsageError("--register needs the model in MLflow, so it cannot go with --no-tracking.")
     given = {name for name in ("positive", "fn", "fp", "cost_path", "rows") if flags[name] is not None}
     if given not in ({"positive", "fn", "fp"}, {"cost_path", "rows"}):
         raise click.UsageError("State the costs with either --positive, --fn and --fp, or --costs and --rows.")
@@ -220,14 +225,23 @@ def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> CostMa
     return CostMatrix.binary(positive, fn=cost_cell(flags["fn"], dialect), fp=cost_cell(flags["fp"], dialect))
 
 
-def _write(search: Any, out: Path | None, report: Path | None, as_json: bool) -> None:
+def _write(search: Any, out: Path | None, report: Path | None, register: str | None, as_json: bool) -> None:
     if out is not None:
         search.best_estimator_.save(out)
     if report is not None:
         search.report(report)
+    name, _, alias = (register or "").partition("@")
+    registered = search.register(name, alias or None) if register else None
     if as_json:
-        echo_json(search_as_json(search) | {"model": out, "report": report})
+        echo_json(
+            search_as_json(search) | {"model": out, "report": report} | ({"registered": registered} if register else {})
+        )
         return
-    for what, where in (("Model", out), ("Report", report), ("MLflow model", search.model_uri_)):
+    for what, where in (
+        ("Model", out),
+        ("Report", report),
+        ("MLflow model", search.model_uri_),
+        ("Registered", registered),
+    ):
         if where is not None:
             click.echo(f"{what}: {where}")

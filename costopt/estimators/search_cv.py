@@ -192,6 +192,7 @@ class CostSearchCV(CostClassifier):
         self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()
         self.cv_results_, self.study_ = trial_table(result.trials), run.study
         self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
+        self._logged_model = getattr(run.logger, "model", None)
 
     def __cost_model__(self) -> CostModel:
         check_is_fitted(self)
@@ -205,6 +206,16 @@ class CostSearchCV(CostClassifier):
     def feature_importances_(self) -> pd.Series:
         """Each feature's share of the total gain, by name."""
         return self.__cost_model__().feature_importances_
+
+    def register(self, name: str, alias: str | None = None) -> str:
+        """Add the logged model to the registry of the study's own store, linked to its run. Gives the version's URI."""
+        check_is_fitted(self)
+        if self._logged_model is None:
+            raise ValueError(
+                "This study's model is not in MLflow, so it cannot be registered. Fit with tracking on, or if the "
+                "server was down, fit the named study again."
+            )
+        return self._logged_model.register(name, alias)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
         """The cost, savings and confusion table on rows that the search has not seen."""

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -20,7 +20,7 @@ from costopt.decisions.description import Description, describe_rule
 from costopt.decisions.labels import Label, check_weights, encode_labels, label_array, listed
 from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
 from costopt.decisions.tables import column_of
-from costopt.model.model_file import read_model, write_model
+from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts
 
 
@@ -263,32 +263,3 @@ class CostModel:
 
     def __repr__(self) -> str:
         return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"
-
-
-def load(path: str | os.PathLike[str], trusted: Collection[str | type] | None = None) -> CostModel:
-    """Open a saved model. No code from the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-        A file that `CostModel.save` wrote.
-    trusted : list of types or of their full names, optional
-        A preprocessor or companion with types that skops does not trust by default loads only if they are named here.
-
-    Returns
-    -------
-    model : CostModel
-        It decides as the saved one did.
-
-    Examples
-    --------
-    >>> import costopt
-    >>> from sklearn.datasets import make_classification
-    >>> X, y = make_classification(300, random_state=0)
-    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
-    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
-    >>> search.best_estimator_.save("model.costopt")
-    >>> bool((costopt.load("model.costopt").predict(X) == search.predict(X)).all())
-    True
-    """
-    return CostModel(read_model(path, trusted))

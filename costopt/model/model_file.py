@@ -309,6 +309,14 @@ def _distinct_text(values: Collection[Any]) -> bool:
 
 def types_to_trust(path: Path) -> list[str]:
     """What `trusted` must name for this file to load. Only a file that was just written should be asked."""
+    return sorted({name for content in _objects(path) for name in untrusted_types(content)})
+
+
+def holds_objects(path: Path) -> bool:
+    """Whether it has a preprocessor or companions."""
+    return bool(_objects(path))
+
+
+def _objects(path: Path) -> list[bytes]:
     with zipfile.ZipFile(path) as archive:
-        stored = [archive.read(name) for name in archive.namelist() if name.endswith(".skops")]
-    return sorted({name for content in stored for name in untrusted_types(content)})
+        return [archive.read(name) for name in archive.namelist() if name.endswith(".skops")]

@@ -29,6 +29,8 @@ from costopt.search.space import THRESHOLD_PREFIX, Space
 from costopt.search.storage.spec import digest_of, output_summary, runs_own_code
 
 _MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
+_MOST_STORED_COLUMNS = 400
+_STORED_KINDS = {"number": "double", "category": "string", "date": "datetime", "unused": "string"}
 
 
 class Problem:
@@ -156,6 +158,10 @@ class Problem:
         }
         shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": self.n_folds}
         spec = {"format_version": self.format_version, "options": options, "fixed": self.space.fixed, **shape}
+        kinds = [(one.name[:100], _STORED_KINDS[one.kind]) for one in self.schema.columns[:_MOST_STORED_COLUMNS]]
+        spec |= {"target": self.target, "columns": dict(kinds)}
+        if data.matrix.columns:
+            spec["row_costs"] = fingerprint(data.costs.ravel())
         if runs_own_code(config.preprocessor):
             spec["preprocessed"] = output_summary(self.trainer.folds[0].train.cut(), self.trainer.folds[0].held.cut())
         return json.loads(json.dumps(spec))

@@ -75,8 +75,8 @@ class FoldPruner(BasePruner):
         )
 
 
-def default_pruner(n_rows: int, format_version: int) -> FoldPruner:
+def default_pruner(n_rows: int, n_strategies: int, format_version: int) -> FoldPruner:
     """On a large table one fold ranks the trials nearly as five do, so fewer need go on."""
     if n_rows < _LARGE_TABLE or format_version == 1:
         return FoldPruner()
-    return FoldPruner(keep=(0.2, 0.3), keep_after_look=0.1)
+    return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)

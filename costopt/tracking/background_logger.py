@@ -1,13 +1,20 @@
-"""MLflow's calls, made on a thread of their own, so that a slow or dead server cannot hold a study up."""
+"""MLflow's calls, made on other threads, so that a slow or dead server cannot hold a study up."""
 
+import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-# MLflow itself retries for four minutes. A study waits this long at its start, and at worst once more at its end.
+# A server that is silent for this long counts as dead. A study waits so at its start, and at worst again at its end.
 REQUEST_SECONDS = 6.5
+# After "429 Too Many Requests" MLflow waits before it tries again, for up to two minutes.
+_SECONDS_AFTER_429 = 130
+_MOST_AT_ONCE = 6
+
+_thread = threading.local()
 
 
 class Stopped(Exception):
@@ -17,29 +24,58 @@ class Stopped(Exception):
 class BackgroundLogger:
     """Runs tasks in order. After the first one that fails it runs no more, since `costopt sync` will redo them."""
 
-    def __init__(self, has_deadline: bool) -> None:
+    def __init__(self, is_remote: bool) -> None:
         self.error: Exception | None = None
-        self._has_deadline, self._stopped = has_deadline, False
-        self._deadline = float("inf")
+        self._is_remote, self._stopped = is_remote, False
+        self._deadlines: dict[int, float] = {}
+        self._slots = threading.Semaphore(_MOST_AT_ONCE)
+        self._helpers: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue[Callable[[], Any] | threading.Event | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="costopt-mlflow", daemon=True).start()
 
     def send(self, task: Callable[[], Any]) -> None:
         self._tasks.put(task)
 
+    def alongside(self, task: Callable[[], Any]) -> None:
+        """From within a task: start one that need not wait for others. A distant server takes several at once."""
+        if not self._is_remote:
+            task()
+            return
+
+        def run() -> None:
+            self._run(task)
+            self._slots.release()
+
+        self._deadlines.pop(threading.get_ident(), None)
+        self._slots.acquire()
+        self._helpers.append(threading.Thread(target=run, name="costopt-mlflow", daemon=True))
+        self._helpers[-1].start()
+
+    def join(self) -> None:
+        """From within a task: wait for all that was started alongside."""
+        self._deadlines.pop(threading.get_ident(), None)
+        while self._helpers:
+            self._helpers.pop().join()
+        if self.error is not None:
+            raise self.error
+
     def extend_deadline(self, extra_seconds: float = 0.0) -> None:
-        """A task calls this before each request, so that patience is per request."""
+        """A task calls this before each request. `extra_seconds` also holds after each reply that the request gets."""
         if self._stopped:
             raise Stopped
-        self._deadline = time.monotonic() + REQUEST_SECONDS + extra_seconds
+        _thread.extra_seconds = extra_seconds
+        self._replied(200)
 
     @property
     def has_failed(self) -> bool:
-        return self.error is not None or (self._has_deadline and time.monotonic() > self._deadline)
+        """Requests may queue behind each other, so the server counts as alive while any of them makes progress."""
+        deadline = max(self._deadlines.copy().values(), default=float("inf"))
+        return self.error is not None or (self._is_remote and time.monotonic() > deadline)
 
     def wait(self) -> bool:
         """Whether every task so far has been done. It gives up as soon as one fails or stalls."""
         done = threading.Event()
+        self._tasks.put(self.join)
         self._tasks.put(done)
         while not done.wait(0.05):
             if self.has_failed:
@@ -50,14 +86,50 @@ class BackgroundLogger:
         self._stopped = True
         self._tasks.put(None)
 
+    def _replied(self, status: int) -> None:
+        if status < 500:
+            extra = _SECONDS_AFTER_429 if status == 429 else _thread.extra_seconds
+            self._deadlines[threading.get_ident()] = time.monotonic() + REQUEST_SECONDS + extra
+
+    def _run(self, task: Callable[[], Any]) -> None:
+        _thread.replied = self._replied
+        try:
+            if self.error is None:
+                self.extend_deadline()
+                task()
+        except Exception as error:
+            self.error = self.error or error
+        self._deadlines.pop(threading.get_ident(), None)
+
     def _work(self) -> None:
         while (task := self._tasks.get()) is not None:
-            if isinstance(task, threading.Event):
-                task.set()
-            elif self.error is None:
-                try:
-                    self.extend_deadline()
-                    task()
-                except Exception as error:
-                    self.error = error
-                self._deadline = float("inf")
+            task.set() if isinstance(task, threading.Event) else self._run(task)
+
+
+_watchers: list[int] = []  # The level of urllib3's logger before the first of them, once for each.
+_watching = threading.Lock()
+
+
+@contextmanager
+def watching_replies() -> Iterator[None]:
+    """MLflow hides its retries, and the files of an upload. urllib3 logs each reply, and that shows the progress."""
+    logger = logging.getLogger("urllib3.connectionpool")
+    with _watching:
+        _watchers.append(_watchers[0] if _watchers else logger.level)
+        logger.addFilter(_note_reply)
+        logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        with _watching:
+            level = _watchers.pop()
+            if not _watchers:
+                logger.setLevel(level)
+                logger.removeFilter(_note_reply)
+
+
+def _note_reply(record: logging.LogRecord) -> bool:
+    """It lets through only what the logger would have shown anyway."""
+    if hasattr(_thread, "replied") and str(record.msg).endswith('" %s %s') and isinstance(record.args, tuple):
+        _thread.replied(record.args[-2])
+    return record.levelno >= (next(iter(_watchers), 0) or logging.getLogger("urllib3").getEffectiveLevel())

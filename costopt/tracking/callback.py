@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial
 
 from costopt.search.objective import objective_of, study_of
 from costopt.tracking.destination import Destination
+from costopt.tracking.locations import LoggedModel
 from costopt.tracking.study_logger import StudyLogger
 
 
@@ -60,6 +61,7 @@ class MLflowTracker:
         self.run_id: str | None = None
         self.model_uri: str | None = None
         self._destination: Destination | None = None
+        self._model: LoggedModel | None = None
         self._tracked: dict[Study, StudyLogger] = {}
 
     def __enter__(self) -> "MLflowTracker":
@@ -100,7 +102,13 @@ class MLflowTracker:
             result = objective.result_if_any(study) if (objective := objective_of(study)) else None
         finally:
             logger.close(result, status)
-            self.model_uri, self.run_id = logger.model_uri, logger.run_id
+            self._model, self.model_uri, self.run_id = logger.model, logger.model_uri, logger.run_id
+
+    def register(self, name: str, alias: str | None = None) -> str:
+        """Add the logged model to the registry of the study's own store, linked to its run. Gives the version's URI."""
+        if self._model is None:
+            raise ValueError("This tracker has logged no model. It does so when its with block ends.")
+        return self._model.register(name, alias)
 
     def __repr__(self) -> str:
         given = {name: getattr(self, name) for name in ("uri", "experiment", "run_name", "tags")}

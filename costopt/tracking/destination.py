@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,15 +65,23 @@ class Destination:
 
     def open_experiment(self, client: MlflowClient) -> str:
         name = self.experiment_name
-        experiment = client.get_experiment_by_name(name) if name else client.get_experiment(str(self.experiment_id))
-        if experiment is None:
-            root = root_of(self.uri)
-            try:
+        if name and self.uri.startswith("databricks") and not name.startswith("/"):
+            return self._in_workspace(client, "Databricks wants a path in the workspace")
+        try:
+            experiment = client.get_experiment_by_name(name) if name else client.get_experiment(str(self.experiment_id))
+            if experiment is None:
+                root = root_of(self.uri)
                 return client.create_experiment(str(name), new_artifact_location(root) if root else None)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
-                return self.open_experiment(client)
+        except MlflowException as error:
+            if error.error_code == "INVALID_PARAMETER_VALUE" and "absolute path" in str(error):
+                return self._in_workspace(client, str(error))
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+            if (experiment := client.get_experiment_by_name(str(name))) is None:  # Another worker may have been first.
+                raise TrackingRefused(
+                    f"MLflow at {self.shown} says that the experiment {name!r} exists, but does not show it. It may be "
+                    "deleted, or someone else's. Use another, with tracking=MLflowTracker(experiment='...')."
+                ) from error
         if experiment.lifecycle_stage == "deleted":
             raise TrackingRefused(
                 f"The MLflow experiment {experiment.name!r} has been deleted, and MLflow keeps its name taken. Restore "
@@ -81,6 +89,14 @@ class Destination:
                 "another, with tracking=MLflowTracker(experiment='...')."
             )
         return experiment.experiment_id
+
+    def _in_workspace(self, client: MlflowClient, cause: str) -> str:
+        if self.experiment_name != DEFAULT_EXPERIMENT:
+            raise TrackingRefused(
+                f"The experiment cannot be named {self.experiment_name!r}. {cause.rstrip('.')}. Give one such as "
+                "tracking=MLflowTracker(experiment='/Users/YOUR_LOGIN/loans')."
+            )
+        return replace(self, experiment_name=f"/Shared/{DEFAULT_EXPERIMENT}").open_experiment(client)
 
     def to_json(self, root: Path) -> dict[str, Any]:
         """A store inside `root` has no URI here, so that it moves with the folder."""

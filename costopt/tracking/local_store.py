@@ -1,5 +1,6 @@
 """MLflow's SQLite database and artifacts under mlruns/."""
 
+import os
 import re
 import secrets
 import sqlite3
@@ -51,7 +52,16 @@ def new_artifact_location(root: Path) -> str:
 
 
 def path_of(location: str) -> str:
-    return url2pathname(urlparse(location).path) if location.startswith("file:") else location
+    """A file URI with a host is a network share, and keeps that host."""
+    if not location.startswith("file:"):
+        return location
+    parts = urlparse(location)
+    host = "" if parts.netloc in ("", "localhost") else os.sep * 2 + parts.netloc
+    return host + url2pathname(parts.path)
+
+
+def is_on_this_machine(location: str) -> bool:
+    return location.startswith(("file:///", "file://localhost/", "/")) or Path(location).is_absolute()
 
 
 def repair_paths(root: Path) -> None:

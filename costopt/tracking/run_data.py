@@ -1,49 +1,73 @@
 """What a study and its trials are called in MLflow: the params, metrics and tags of each run."""
 
-import hashlib
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from mlflow.entities import Dataset, DatasetInput, InputTag
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt._version import __version__
+from costopt.decisions.costs import costs_to_json
+from costopt.model.ensemble import BOOSTERS
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import columns_in_words, estimated_saving, trial_counts
 from costopt.search.result import StudyResult
 from costopt.search.space import THRESHOLD_PREFIX, relevant
 from costopt.search.storage import records
+from costopt.tracking.names import LONGEST_VALUE, constraints_in_words, costs_in_words, digest, label_keys, short
 
 KIND, STUDY_KEY, STUDY_NAME = "costopt.kind", "costopt.study_key", "costopt.study"
-STATE, TRIAL, CHOSEN = "costopt.state", "costopt.trial", "costopt.chosen"
-RESULT, MODEL_ID = "costopt.result", "costopt.model_id"
-PARENT = "mlflow.parentRunId"
-_LONGEST_VALUE = 5_000
+STATE, TRIAL, CHOSEN, COMPANION = "costopt.state", "costopt.trial", "costopt.chosen", "costopt.companion"
+RESULT, BEST_TRIAL, EXACT_PARAMS = "costopt.result", "costopt.best_trial", "costopt.params"
+MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_path", "costopt.model", "costopt.current"
+GIVEN_NAME = "costopt.run_name"
+PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
+_OWN_NOTE = re.compile(r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\.")
 
 
 @dataclass(frozen=True)
 class RunData:
+    """`steps` are metrics with a value for each fold. Only a result has `ranks` by trial number, and `companions`."""
+
     params: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
-
-
-def key(name: str) -> str:
-    """One bad key makes MLflow refuse a whole batch. A changed name gets a digest, so that two never merge."""
-    safe = re.sub(r"[^\w\- ]", "_", unicodedata.normalize("NFC", name))[:200].strip()
-    return safe if safe == name else f"{safe}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+    steps: dict[str, list[float]] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)
+    companions: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 def _texts(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    texts = {
-        name: one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str)
-        for name, one in values.items()
-    }
-    return {key(prefix + name): text[:_LONGEST_VALUE] for name, text in texts.items()}
+    return {prefix + name: short(values[text]) for text, name in label_keys(values).items()}
+
+
+def _exact(values: Mapping[str, Any]) -> dict[str, str]:
+    text = json.dumps(values, ensure_ascii=False, default=str)
+    return {EXACT_PARAMS: text} if len(text) <= LONGEST_VALUE else {}
+
+
+def _by_label(prefix: str, labels: Any, values: Mapping[Any, Any]) -> dict[str, Any]:
+    keys = label_keys(labels)
+    return {prefix + keys[str(label)]: value for label, value in values.items() if value is not None}
+
+
+def _with_thresholds(settings: Mapping[str, Any], costs: Mapping[str, Any], thresholds: Any) -> dict[str, Any]:
+    """Every class's threshold, under the same key on every run."""
+    if thresholds is None:
+        return dict(settings)
+    others = {name: value for name, value in settings.items() if not name.startswith(THRESHOLD_PREFIX)}
+    return others | _by_label(THRESHOLD_PREFIX, costs["classes"], dict(zip(costs["classes"], thresholds, strict=True)))
+
+
+def _rows_digest(spec: Mapping[str, Any]) -> str:
+    """Of what makes two studies' costs comparable, which their features are no part of."""
+    options = spec["options"]
+    return digest([spec.get("row_costs"), *(options[name] for name in ("y", "sample_weight", "groups", "costs"))], 16)
 
 
 def of_study(spec: Mapping[str, Any] | None) -> RunData:
@@ -51,27 +75,49 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
     tags = {"costopt.version": __version__}
     if spec is None:
         return RunData(tags=tags)
-    options = dict(spec["options"])
-    data = json.dumps([options.pop(name) for name in ("X", "y", "sample_weight", "groups")])
-    fingerprints = {
-        "data_fingerprint": hashlib.sha256(data.encode()).hexdigest()[:16],
+    options = {name: one for name, one in spec["options"].items() if name not in ("y", "sample_weight", "groups")}
+    shown = {
+        "data_fingerprint": _rows_digest(spec),
+        "features_fingerprint": options.pop("X"),
         "folds_fingerprint": options.pop("folds"),
+        "costs": costs_in_words(options["costs"]),
+        "constraints": constraints_in_words(options["constraints"]),
     }
-    return RunData(
-        _texts(options | fingerprints | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags
+    return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
+
+
+def dataset_of(spec: Mapping[str, Any]) -> DatasetInput:
+    columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
+    dataset = Dataset(
+        name=(spec.get("target") or "labels")[:200],
+        digest=_rows_digest(spec)[:8],
+        source_type="code",
+        source=json.dumps({"tags": {}}),
+        schema=json.dumps({"mlflow_colspec": columns}, ensure_ascii=False),
+        profile=json.dumps({"num_rows": spec["rows"]}),
     )
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
 def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
+    """Only a complete trial has a `cv_cost`, so that no partial cost is ever sorted or plotted among those."""
     params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
+    known = trial.user_attrs.get(records.PARTIAL, {})
+    fold_costs, thresholds = known.get("fold_costs", []), known.get("thresholds")
     if spec is not None:
         params = relevant(spec["fixed"] | params)
+    if records.LOOK in trial.user_attrs:
+        metrics["look_cost"] = trial.user_attrs[records.LOOK]
     if trial.state == TrialState.COMPLETE:
         metrics["cv_cost"] = trial.values[0]
     elif records.PARTIAL_COST in trial.user_attrs and trial.state == TrialState.PRUNED:
         metrics["partial_cost"] = trial.user_attrs[records.PARTIAL_COST]
-    if (outcome := records.outcome_of(trial)) is not None and spec is not None:
+    if spec is None:
+        return RunData(_texts(params), metrics, _exact(params))
+    costs = spec["options"]["costs"]
+    if (outcome := records.outcome_of(trial)) is not None:
         params |= outcome.settings
+        fold_costs, thresholds = outcome.fold_costs, outcome.decider.rule and outcome.decider.rule.thresholds.tolist()
         metrics |= {
             "cv_cost": outcome.cv_cost,
             "score": outcome.score,
@@ -79,14 +125,12 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
             "folds": len(outcome.rounds),
         }
         for measure in records.MEASURES:
-            found = trial.user_attrs.get(measure, {}).items()
-            metrics |= {key(f"{measure}_{label}"): value for label, value in found if value is not None}
+            labels = costs["classes" if measure == "recall" else "actions"]
+            metrics |= _by_label(f"{measure}_", labels, trial.user_attrs.get(measure, {}))
         if outcome.nearest:
             metrics["constraint_shortfall"] = outcome.shortfall
-        if (rule := outcome.decider.rule) is not None:
-            by_label = zip(spec["options"]["costs"]["classes"], rule.thresholds.tolist(), strict=True)
-            params |= {f"{THRESHOLD_PREFIX}{label}": value for label, value in by_label}
-    return RunData(_texts(params), metrics)
+    shown = _texts(_with_thresholds(params, costs, thresholds))
+    return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
 
 
 def trial_tags(trial: FrozenTrial) -> dict[str, str]:
@@ -99,9 +143,9 @@ def trial_tags(trial: FrozenTrial) -> dict[str, str]:
 
 
 def of_result(result: StudyResult) -> RunData:
-    """The best parameters are tags, because extending a study can change them."""
-    estimate, evaluation = result.estimate, summarise(scored(result))
-    thresholds = {f"{THRESHOLD_PREFIX}{label}": value for label, value in (result.model.thresholds_ or {}).items()}
+    """Its params are the logged model's. On the run they are tags, because extending a study can change them."""
+    estimate, evaluation, model = result.estimate, summarise(scored(result)), result.model
+    thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds_ or {})
     savings = estimated_saving(result, evaluation).share
     metrics = {
         "estimated_cost": estimate.value,
@@ -111,19 +155,44 @@ def of_result(result: StudyResult) -> RunData:
         "baseline_cost": evaluation.permitted_cost,
         **({} if savings is None else {"estimated_savings": savings}),
         **{f"trials_{state}": count for state, count in trial_counts(result).items()},
-        **{key(name): value for name, value in thresholds.items()},
+        **thresholds,
     }
-    note = (
-        f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
-        "Open report.html under Artifacts for the whole picture."
+    params = _with_thresholds(
+        result.params, costs_to_json(model.costs), model.rule_ and model.rule_.thresholds.tolist()
     )
-    tags = _texts(result.params | thresholds, "best_") | {
-        "costopt.best_trial": str(result.number),
-        "costopt.columns": columns_in_words(result.model)[:_LONGEST_VALUE],
-        "mlflow.note.content": note,
+    tags = _texts(params, "best_") | _exact(result.params)
+    tags |= {
+        BEST_TRIAL: str(result.number),
+        "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
+        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen.",
+        MODEL_MARK: _model_mark(result),
+        RESULT: result_mark(result),
     }
-    return RunData({}, metrics, tags | {RESULT: result_mark(result)})
+    ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
+    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.drop(BOOSTERS).to_dict("index"))
+
+
+def with_note(existing: str | None, sentences: str) -> str:
+    """The run's Description. Only costopt's own two sentences are ever replaced, and only if they are still there."""
+    found = _OWN_NOTE.match(sentences)
+    own = found[0] if found else sentences
+    if not existing:
+        return f"{own} Open report.html under Artifacts for the whole picture."
+    return _OWN_NOTE.sub(lambda _: own, existing, count=1)
+
+
+def _model_mark(result: StudyResult) -> str:
+    """It changes when the model does. Companions and constraints can change it while the trial stays."""
+    model, mark = result.model, f"trial {result.number}"
+    if len(result.members) == 1 and not model.constraints:
+        return mark
+    rule = (
+        [np.round(one, 5).tolist() for one in vars(model.rule_).values() if isinstance(one, np.ndarray)]
+        if model.rule_
+        else []
+    )
+    return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"
 
 
 def result_mark(result: StudyResult) -> str:
-    return f"trial {result.number} of {len(result.trials)}"
+    return f"{_model_mark(result) if len(result.members) > 1 else f'trial {result.number}'} of {len(result.trials)}"

@@ -1,23 +1,21 @@
-"""The MLflow model. It carries a copy of this package, so it loads where costopt is not installed.
+"""The MLflow model's loader. The model carries a copy of this package, so it loads where costopt is not installed.
 
 Every logged model names this module as its loader, so it must keep its name.
 """
 
 import json
-import shutil
-import zipfile
-from importlib.metadata import version
+import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import costopt
-from costopt.learners.xgboost_checks import XGBOOST_VERSION
-from costopt.model.cost_model import CostModel, load
+from costopt.model.cost_model import CostModel
+from costopt.model.model_file import read_model
 
-_MODEL, _TRUSTED = "model.costopt", "trusted.json"
+FILE_IN_FOLDER, TRUSTED = "data/costopt_model/model.costopt", "trusted.json"
 
 
 class _Served:
@@ -52,48 +50,20 @@ def _plain(value: Any) -> Any:
 
 
 def _load_pyfunc(path: str) -> _Served:
-    return _Served(load(Path(path) / _MODEL, trusted=json.loads((Path(path) / _TRUSTED).read_text())))
+    if "mlflow.pyfunc.scoring_server" in sys.modules:
+        _allow_csv()
+    trusted = json.loads((Path(path) / TRUSTED).read_text())
+    return _Served(CostModel(read_model(Path(path) / Path(FILE_IN_FOLDER).name, trusted)))
 
 
-def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: str, run_id: str) -> Path:
-    import mlflow.pyfunc
-    from mlflow.models import Model
+@cache
+def _allow_csv() -> None:
+    """MLflow's server refuses CSV if an input is of any type, for want of a dtype. Given none, pandas infers them."""
+    from mlflow.types.schema import AnyType, Schema
 
-    data, code, target = scratch / "costopt_model", scratch / "code" / "costopt", scratch / "model"
-    data.mkdir()
-    shutil.copy(model_file, data / _MODEL)
-    (data / _TRUSTED).write_text(json.dumps(trusted))
-    shutil.copytree(Path(costopt.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
-    model = load(model_file, trusted)
-    features = model.input_schema_.required
-    mlflow.pyfunc.save_model(
-        str(target),
-        loader_module=__name__,
-        data_path=str(data),
-        code_paths=[str(code)],
-        # Given here, the signature needs no input example, which would put a training row into the model.
-        mlflow_model=Model(run_id=run_id, model_id=model_id, signature=_signature(model)),
-        metadata={"input_columns": list(dict.fromkeys([*features, *map(str, model.costs.columns)]))},
-        pip_requirements=_requirements(model_file),
-    )
-    return target
+    typed = Schema.pandas_types
 
+    def pandas_types(schema: Schema) -> list[Any]:
+        return [] if all(isinstance(one.type, AnyType) for one in schema.inputs) else typed(schema)
 
-def _signature(model: CostModel) -> Any:
-    """Outputs only. With typed inputs MLflow refuses categories and whole numbers, and with untyped ones, CSV."""
-    from mlflow.models import ModelSignature
-    from mlflow.types import ColSpec, Schema
-
-    kinds = {"b": "boolean", "i": "long", "f": "double"}
-    decision = ColSpec(kinds.get(model.actions_.dtype.kind, "string"), "decision")
-    return ModelSignature(
-        outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
-    )
-
-
-def _requirements(model_file: Path) -> list[str]:
-    """Never this package's own name: on PyPI it belongs to someone else."""
-    with zipfile.ZipFile(model_file) as archive:
-        has_preprocessor = any(name.endswith(".skops") for name in archive.namelist())
-    names = ["mlflow", "numpy", "pandas", "pyarrow", "scipy", *(["scikit-learn", "skops"] if has_preprocessor else [])]
-    return [*(f"{name}=={version(name)}" for name in names), f"xgboost=={XGBOOST_VERSION}"]
+    Schema.pandas_types = pandas_types

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import tempfile
+import threading
 import uuid
 import warnings
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -17,14 +18,17 @@ from costopt.search.storage import records
 from costopt.search.storage.spec import stored_spec
 from costopt.search.storage.store import default_root, study_folder
 from costopt.search.workers.registry import WorkerRegistry
-from costopt.tracking.background_logger import BackgroundLogger
+from costopt.tracking.background_logger import BackgroundLogger, watching_replies
+from costopt.tracking.connection import Connection
 from costopt.tracking.destination import Destination, TrackingRefused, without_credentials
+from costopt.tracking.locations import LoggedModel
 from costopt.tracking.quiet import quiet_mlflow
 from costopt.tracking.result_files import MODEL_FILE, ResultFiles
-from costopt.tracking.run_data import result_mark
+from costopt.tracking.run_data import RESULT, of_result, result_mark
 from costopt.tracking.run_writer import RunWriter
 
 TRACKING = "costopt:tracking"
+_SECONDS_TO_DISCARD = 3
 
 
 class StudyLogger:
@@ -35,6 +39,7 @@ class StudyLogger:
     ) -> None:
         self._study, self._workers, self._destination, self._strict = study, workers, destination, strict
         self._root, self._warned = default_root(), False
+        self.model: LoggedModel | None = None
         self.model_uri: str | None = None
         self._open()
 
@@ -46,14 +51,14 @@ class StudyLogger:
         study, destination = self._study, self._destination
         with ExitStack() as cleanup, self._turn():
             cleanup.enter_context(quiet_mlflow())
-            self._background = BackgroundLogger(has_deadline=destination.is_remote)
+            cleanup.enter_context(watching_replies() if destination.is_remote else nullcontext())
+            self._background = BackgroundLogger(destination.is_remote)
             cleanup.callback(self._background.stop)
             key = uuid.UUID(study.user_attrs.get(TRACKING, {}).get("key") or uuid.uuid4().hex).hex
             study.set_user_attr(TRACKING, {"key": key, **destination.to_json(self._root)})
             self._outbox = ResultFiles(study_folder(self._root, study.study_name) / f"outbox-{key}")
-            self._writer = RunWriter(
-                destination, key, study.study_name, stored_spec(study), self._background.extend_deadline
-            )
+            connection = Connection(destination, self._background, is_patient=self._strict)
+            self._writer = RunWriter(connection, key, study.study_name, stored_spec(study))
             self._background.send(self._writer.open)
             self._background.send(partial(self._writer.reconcile, self._own_trials()))
             if not self._strict:
@@ -78,31 +83,50 @@ class StudyLogger:
         """Fill in what is missing, and log the result. Without a status, one is worked out."""
         writer, background = self._writer, self._background
         with self._cleanup, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            is_new = result is not None and writer.published != result_mark(result)
+            # While the last trials are on their way, the report is drawn.
+            files = self._write_files(result, Path(scratch) / "result") if result and is_new else None
             background.wait()
             with self._turn():
+                background.send(writer.find_runs)
                 background.send(partial(writer.reconcile, self._own_trials()))
                 up_to_date = background.wait() and result is not None and writer.published == result_mark(result)
-                files = None if result is None or up_to_date else self._write_files(result, Path(scratch) / "result")
+                if result is not None and not up_to_date and not is_new:
+                    files = self._write_files(result, Path(scratch) / "result")
                 waiting = self._outbox if result is None and self._outbox.contents.exists() else None
-                if (sent := files or waiting) is not None:
-                    background.send(partial(writer.publish, sent))
+                if (sent := None if up_to_date else files or waiting) is not None:
+                    background.send(partial(writer.log_result, sent.run_data()))
+                elif result is not None and not up_to_date:
+                    background.send(partial(writer.log_result, of_result(result)))
                 if status != "FINISHED" and self._workers and self._workers.others():
                     status = "RUNNING"
                 n_finished = len(records.finished(self._study))
-                background.send(lambda: writer.close(status or self._status_found(n_finished)))
+                background.send(lambda: writer.set_status(status or self._status_found(n_finished, sent)))
+                if sent is not None:
+                    background.send(partial(writer.publish, sent))
                 if background.wait():
-                    if sent is not None or up_to_date:
+                    if (sent is not None or up_to_date) and writer.model is not None:
                         shutil.rmtree(self._outbox.folder, ignore_errors=True)
-                        self.model_uri = writer.model_uri
+                        self.model, self.model_uri = writer.model, writer.model.uri
                     return
+                self._discard_pending_model()
                 if files is not None:
                     self._keep(files)
         self._report_failure()
 
-    def _status_found(self, n_finished: int) -> str:
+    def _discard_pending_model(self) -> None:
+        """The upload's own thread may be stuck, and the server dead, so this gets another thread and little time."""
+        if self._writer.models.pending is not None:
+            self._background.stop()
+            discard = lambda: self._writer.models.discard_pending(self._destination.connect())  # noqa: E731
+            (thread := threading.Thread(target=discard, daemon=True)).start()
+            thread.join(_SECONDS_TO_DISCARD)
+
+    def _status_found(self, n_finished: int, sent: ResultFiles | None) -> str:
         if self._writer.status != "RUNNING":
             return self._writer.status
-        is_whole = (self._writer.published or "").endswith(f" of {n_finished}")
+        mark = sent.run_data().tags[RESULT] if sent else self._writer.published
+        is_whole = (mark or "").endswith(f" of {n_finished}")
         return "FINISHED" if is_whole else "KILLED"
 
     def _write_files(self, result: StudyResult, folder: Path) -> ResultFiles | None:

@@ -74,7 +74,11 @@ def test_every_trial_is_a_child_run(tracked):
     assert {run.data.tags["costopt.state"] for run in children.values()} == {"complete", "pruned", "failed"}
     for trial in tracked.study_.trials:
         run, state = children[trial.number].data, trial.state.name
-        assert float(run.params["eta"]) == trial.params["eta"]
+        assert run.params["eta"] == f"{trial.params['eta']:.4g}"
+        assert json.loads(run.tags["costopt.params"])["eta"] == trial.params["eta"]
+        assert ("threshold_bad" in run.params) == (state != "FAIL")
+        steps = client.get_metric_history(children[trial.number].info.run_id, "fold_cost")
+        assert state == "FAIL" or sorted(one.step for one in steps) == list(range(1, int(run.metrics["folds"]) + 1))
         assert run.metrics.get("cv_cost") == (trial.value if state == "COMPLETE" else None)
         assert ("partial_cost" in run.metrics) == (state == "PRUNED")
         assert ("max_delta_step" in run.tags.get("costopt.error", "")) == (state == "FAIL")
@@ -82,7 +86,8 @@ def test_every_trial_is_a_child_run(tracked):
     assert parent.info.run_id == tracked.run_id_ and parent.info.status == "FINISHED"
     assert parent.data.metrics["estimated_cost"] == tracked.estimated_cost_.value
     assert parent.data.metrics["threshold_bad"] == tracked.thresholds_["bad"]
-    assert float(parent.data.tags["best_eta"]) == tracked.best_params_["eta"]
+    assert json.loads(parent.data.tags["costopt.params"]) == tracked.best_params_
+    assert parent.data.params["costs"] == "fn amount, fp 1 (positive: bad)"
     assert {"data_fingerprint", "folds_fingerprint", "strategy"} <= set(parent.data.params)
     assert [path.name for path in tracked.folder.parent.iterdir()] == [tracked.folder.name]
     assert [path.name for path in tracked.folder.iterdir()] == ["mlruns"]
@@ -113,7 +118,7 @@ sys.meta_path[:] = [finder for finder in sys.meta_path if "costopt" not in repr(
 sys.modules.update(dict.fromkeys(["optuna", "tqdm", "filelock"]))
 rows = pandas.DataFrame([{"income": 0, "debt": 3, "region": "north", "amount": 9, "age": 1, "branch": "02"}])
 print(mlflow.pyfunc.load_model(sys.argv[1]).predict(rows).decision[0], sys.modules["costopt"].__file__)"""
-    assert finish(start_python(code, folder))[0].strip() == f"bad {folder}/code/costopt/__init__.py"
+    assert finish(start_python(code, folder))[0].strip() == f"bad {folder}/code.zip/costopt/__init__.py"
 
 
 def test_serving_over_http_decides_as_predict_does(tracked):
@@ -143,11 +148,11 @@ def test_serving_over_http_decides_as_predict_does(tracked):
         assert post(json.dumps({"dataframe_records": records[:1]}))[0]["decision"] == tracked.predict(rows)[0]
         with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
             post(json.dumps({"dataframe_records": [{"amount": 1}]}))
-        assert "lacks the columns" in refusal.value.read().decode()
+        assert "missing inputs" in refusal.value.read().decode()
 
 
 @pytest.mark.slow
-def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, page):
+def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(tracked, page):
     shutil.copytree(tracked.folder / "mlruns", "mlruns")
     port = free_port()
     ui = subprocess.Popen(
@@ -158,10 +163,24 @@ def test_the_ui_opens_on_the_trials_sorted_by_cost(tracked, page):
         page.set_viewport_size({"width": 3200, "height": 800})
         page.set_default_timeout(90_000)
         page.goto(trials)
-        page.wait_for_selector(".ag-header-cell >> text=threshold_bad")
-        cheapest = tracked.study_.best_trial.number
-        page.wait_for_selector(f".ag-row[row-index='0'] >> text='trial {cheapest}'")
-        assert {"cv_cost", "eta", "max_depth"} <= set(page.inner_text(".ag-header").split())
+        first = f".ag-row[row-index='0'] >> text='trial {tracked.best_trial_} (chosen)'"
+
+        def assert_shows_the_table():
+            page.wait_for_selector(".ag-header-cell >> text=threshold_bad")
+            page.wait_for_selector(first)
+            assert {"cv_cost", "partial_cost", "eta", "max_depth"} <= set(page.inner_text(".ag-header").split())
+
+        assert_shows_the_table()
+        page.reload()
+        assert_shows_the_table()
+        page.click(first)
+        page.wait_for_selector("text=costopt.chosen")
+        page.go_back()
+        assert_shows_the_table()
+        page.goto("about:blank")
+        page.goto(trials + "&compareRunsMode=CHART")
+        for axis in ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "threshold_bad", "cv_cost"):
+            page.wait_for_selector(f".parcoords .dimension >> text={axis[:12]}")
         page.goto("about:blank")
         page.goto(studies)
         page.wait_for_selector(".ag-header-cell >> text='estimated_cost'")

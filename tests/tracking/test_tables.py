@@ -1,0 +1,157 @@
+"""What the runs show, and what a resume does to them."""
+
+import json
+import math
+import sys
+import zipfile
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import FunctionTransformer
+from support import all_runs, finish, graded, loans, mlflow_client, quick, run, start_python
+
+import costopt
+from costopt import Column, CostMatrix, MaxRate, MLflowTracker
+from costopt.decisions.costs import costs_to_json
+from costopt.tracking.names import costs_in_words, label_keys
+from costopt.tracking.packaging import _requirements
+from costopt.tracking.views import view_links
+
+X, y = loans()
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+def test_a_key_names_its_class():
+    assert list(label_keys(["<30", ">30", "<=50K", "65+", "1.5", "a b", "../x"]).values()) == [
+        *("below_30", "above_30", "at_most_50K", "65_plus", "1.5", "a b", "x")
+    ]
+    assert len(set(label_keys(["a/b", "a:b", "a_b", "?", "!"]).values())) == 5
+
+
+def test_costs_in_words():
+    per_row = CostMatrix([[0, Column("amount", 0.5)], [1, -2]], rows="true", classes=["bad", "good"])
+    assert costs_in_words(costs_to_json(per_row)) == "fn 0.5 × amount, fp 1, tn -2 (positive: bad)"
+
+
+def test_trials_and_the_parent_share_keys_and_studies_on_the_same_rows_share_a_data_set():
+    labels = ["<30", ">30", "NO"]
+    rows, labelled = graded(300, labels=labels)
+    costs = CostMatrix(1 - np.eye(3), rows="true", classes=labels)
+    searches = [
+        quick(own, tracking=True, n_trials=1, constraints=[MaxRate("NO", 0.5)]).fit(table, labelled)
+        for own, table in (
+            (costs, rows),
+            (costs, rows[["a"]]),
+            (CostMatrix(2 - 2 * np.eye(3), rows="true", classes=labels), rows),
+        )
+    ]
+    parents = [mlflow_client().get_run(search.run_id_) for search in searches]
+    data = [parent.inputs.dataset_inputs[0].dataset for parent in parents]
+    assert data[0].digest == data[1].digest != data[2].digest
+    assert [column["name"] for column in json.loads(data[0].schema)["mlflow_colspec"]] == ["a", "b", "c"]
+    assert parents[0].data.params["constraints"] == "rate of NO ≤ 0.5"
+    child = all_runs(mlflow_client(), "tags.`costopt.kind` = 'trial'")[0]
+    for keys in (child.data.params, parents[0].data.metrics):
+        assert {key for key in keys if key.startswith("threshold_")} == {
+            f"threshold_{one}" for one in ("below_30", "above_30", "NO")
+        }
+
+
+def test_a_resume_keeps_the_users_text_and_marks_one_model():
+    def fit(n_trials, name="first", **options):
+        tracker = MLflowTracker(run_name=name, tags={"name": name})
+        options = {"strategy": ["threshold", "metacost"], "n_bags": 2, "study_name": "s", "pruner": None} | options
+        return quick(tracking=tracker, n_trials=n_trials, **options).fit(X, y)
+
+    first, client = fit(1, start_from={"strategy": "threshold", "n_estimators": 1, "max_depth": 1}), mlflow_client()
+    note = client.get_run(first.run_id_).data.tags["mlflow.note.content"]
+    client.set_tag(first.run_id_, "mlflow.note.content", f"Checked by audit. {note} Keep \\1 this.")
+    second = fit(2, "second", start_from={"strategy": "metacost"})
+    parent = client.get_run(first.run_id_)
+    assert second.thresholds_ is None and math.isnan(parent.data.metrics["threshold_bad"])
+    assert not [name for name in parent.data.tags if name.startswith("best_threshold")]
+    text = parent.data.tags["mlflow.note.content"]
+    assert text.startswith("Checked by audit.") and text.endswith("Keep \\1 this.") and "Trial 1 was chosen" in text
+    assert (parent.info.run_name, parent.data.tags["name"]) == ("second", "second")
+    client.set_tag(first.run_id_, "mlflow.note.content", "Mine alone")
+    third = fit(3, "second", start_from={"strategy": "threshold", "n_estimators": 1, "max_depth": 2})
+    assert third.model_uri_ == second.model_uri_ != first.model_uri_
+    assert client.get_run(first.run_id_).data.tags["mlflow.note.content"] == "Mine alone"
+    models = {one.name: one for one in client.search_logged_models([parent.info.experiment_id])}
+    assert {name: one.tags["costopt.current"] for name, one in models.items()} == {
+        "first, trial 0": "false",
+        "second, trial 1": "true",
+    }
+    current = models["second, trial 1"]
+    assert current.params["strategy"] == "metacost" and "estimated_cost" in {metric.key for metric in current.metrics}
+    trials = sorted(all_runs(client, "tags.`costopt.kind` = 'trial'"), key=lambda one: one.data.metrics["rank"])
+    assert [one.info.run_name for one in trials][0] == "trial 1 (chosen)" and "chosen" not in trials[
+        1
+    ].info.run_name + trials[2].info.run_name
+    assert list(view_links(client.tracking_uri, "second")) == ["Trials of second", "Compare studies"]
+    assert "The studies there are 'second'" in run("ui", "third").stderr
+
+
+def test_each_companion_is_a_child_run_and_the_blend_is_served():
+    options = {"tracking": True, "study_name": "s", "n_trials": 1}
+    plain = quick(**options).fit(X, y)
+    search = quick(companions={"linear": LogisticRegression(), "constant": DummyClassifier()}, **options).fit(X, y)
+    runs = {one.info.run_name: one.data for one in all_runs(mlflow_client(), "tags.`costopt.kind` = 'companion'")}
+    assert runs["companion linear"].metrics["weight"] == search.blend_["linear"] > 0
+    assert (
+        runs["companion constant"].metrics["weight"] == 0
+        and runs["companion linear"].tags["mlflow.parentRunId"] == plain.run_id_
+    )
+    assert runs["companion linear"].metrics["cv_cost"] < runs["companion constant"].metrics["cv_cost"]
+    served = mlflow.pyfunc.load_model(search.model_uri_)
+    assert served.predict(X).probability_bad.to_numpy() == pytest.approx(search.predict_proba(X)[:, 0])
+    assert "scikit-learn==" in Path(search.model_uri_, "requirements.txt").read_text()
+
+
+def test_the_signature_has_inputs_and_takes_what_predict_takes():
+    table = X.assign(
+        region=X.region.astype("category"),
+        count=pd.array([1, None, 3] * 200, "Int64"),
+        flag=X.debt > 0,
+        opened=pd.date_range("2020-01-01", periods=600, tz="Europe/Paris"),
+        waited=pd.to_timedelta(X.amount, "D"),
+        price=X.amount.map("${:.2f}".format),
+        id=range(600),
+    )
+    search = quick(tracking=True, n_trials=1, ignore="id").fit(table, y)
+    served = mlflow.pyfunc.load_model(search.model_uri_)
+    assert served.metadata.get_input_schema().input_names() == list(table)
+    for rows in (
+        table,
+        table.drop(columns="id").iloc[::-1, ::-1].assign(more=1),
+        table.assign(income=1, region=None),
+        table[:0],
+    ):
+        assert served.predict(rows).probability_bad.tolist() == search.predict_proba(rows)[:, 0].tolist()
+    example = served.metadata.load_input_example(search.model_uri_)
+    assert len(served.predict(example)) == 1 and example.income[0] not in set(table.income)
+    unnamed = quick(tracking=True, n_trials=1).fit(values := X[["income", "debt"]].to_numpy(), y)
+    assert (
+        mlflow.pyfunc.load_model(unnamed.model_uri_).predict(values).decision.tolist()
+        == unnamed.predict(values).tolist()
+    )
+    assert (costopt.load(unnamed.model_uri_).predict(values) == unnamed.predict(values)).all()
+
+
+@pytest.mark.slow
+def test_a_preprocessors_own_module_travels_and_its_packages_are_required(monkeypatch, tmp_path):
+    Path("source").mkdir()
+    Path("source/own_steps.py").write_text("def numbers(table):\n    return table[['income', 'debt']]\n")
+    monkeypatch.syspath_prepend(tmp_path / "source")
+    step = FunctionTransformer(__import__("own_steps").numbers)
+    folder = quick(tracking=True, n_trials=1, preprocessor=step).fit(X, y).model_uri_
+    del sys.modules["own_steps"]
+    assert "own_steps.py" in zipfile.ZipFile(f"{folder}/code.zip").namelist()
+    code = "import sys, mlflow, support; print(len(mlflow.pyfunc.load_model(sys.argv[1]).predict(support.loans()[0])))"
+    assert finish(start_python(code, folder))[0].strip() == "600"
+    assert any(line.startswith("optuna==") for line in _requirements(True, ["optuna.study.Study"])[0])
