@@ -177,11 +177,26 @@ def costopt(task, seed, n_trials=N_TRIALS):
     )
 
 
+def companions(task, seed):
+    search = untracked(task.costs, companions="auto", random_state=seed)
+    return search.fit(task.X_train, task.y_train).predict(task.X_test)
+
+
 def first_trial(task, seed):
     return costopt(task, seed, n_trials=1)
 
 
 CONTENDERS = {
     one.__name__: one
-    for one in (costopt, first_trial, optuna_joint, optuna_logloss, flaml, autogluon, cost_threshold, sklearn_threshold)
+    for one in (
+        costopt,
+        companions,
+        first_trial,
+        optuna_joint,
+        optuna_logloss,
+        flaml,
+        autogluon,
+        cost_threshold,
+        sklearn_threshold,
+    )
 }

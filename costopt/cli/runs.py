@@ -15,20 +15,21 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
     from costopt.search.storage.store import default_root
     from costopt.tracking.destination import without_credentials
     from costopt.tracking.ui import default_uri, serve_ui
-    from costopt.tracking.views import view_links
+    from costopt.tracking.views import save_views
 
     def show(address: str) -> None:
-        for title, path in links.items():
-            click.echo(f"{title}:\n  {address}{path}")
+        for view in views:
+            click.echo(f"{view.title}:\n  {address}{view.path}")
 
     uri = uri or default_uri(default_root())
-    links = view_links(uri, study)
+    views = save_views(uri, study)
     if uri.startswith(("http:", "https:")):
         show(without_credentials(uri).rstrip("/"))
+        click.echo('To keep the columns through a reload, click "Override saved view" once.')
         return
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the server ends with this process.
     try:
-        with serve_ui(uri, port) as (address, server):
+        with serve_ui(uri, port, views) as (address, server):
             show(address)
             click.echo("Press Ctrl-C to stop.")
             if server.wait():

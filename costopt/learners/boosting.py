@@ -25,7 +25,7 @@ _LEAST_RISE = 3e-3
 _ON_CPU = {"max_cached_hist_node": 256}
 # The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
 _MOST_LEARNING = {"look": 5.5, "quick": 12.0}
-_FEWEST_ROUNDS, _LOOK_BINS = 20, 32
+_FEWEST_ROUNDS, _MOST_BINS = 20, 32
 
 
 class _UnnamedBooster(xgb.Booster):
@@ -63,13 +63,12 @@ class Boosting(Learner):
 
 
 def _hastened(task: Task) -> tuple[Task, int]:
-    """Fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
+    """Fewer bins, and fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
     settings, rate = dict(task.settings), max(task.settings.get("eta", 0.3), 1e-9)
     settings["eta"] = faster = max(rate, 0.6 * rate ** (1 / 3))
     if "n_estimators" in settings:
         settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
-    if task.effort == "look":
-        settings["max_bin"] = min(settings["max_bin"], _LOOK_BINS)
+    settings["max_bin"] = min(settings["max_bin"], _MOST_BINS)
     most = _CHECK_EVERY * round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
     return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
 

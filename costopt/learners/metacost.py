@@ -16,7 +16,7 @@ from costopt.learners.base import EvalSet, FoldFit, Learner, Task
 from costopt.learners.boosting import Boosting
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 50
-_BAGS_IN_A_LOOK = 3
+_BAGS_IN_A_LOOK = 2
 
 
 @dataclass(frozen=True)

@@ -36,14 +36,15 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
     model = load(model_file, trusted)
     needed = list(dict.fromkeys([*model.input_schema_.required, *map(str, model.costs.columns)]))
     requirements, own_modules = _requirements(holds_objects(model_file), trusted)
-    described = Model(run_id=run_id, model_id=model_id)
+    signature, example = _signature(model, needed), _example(model, needed)
+    described = Model(run_id=run_id, model_id=model_id, signature=signature)
     mlflow.pyfunc.save_model(
         str(target),
         loader_module=served.__name__,
         data_path=str(data),
         mlflow_model=described,
-        signature=_signature(model, needed),
-        input_example=_example(model, needed),
+        signature=None if example is None else signature,  # Given here without an example, MLflow would warn.
+        input_example=example,
         metadata={"input_columns": needed},
         pip_requirements=requirements,
     )

@@ -4,6 +4,7 @@ import base64
 import json
 import time
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 from mlflow import MlflowClient
@@ -24,18 +25,41 @@ _STUDY_COLUMNS = (
 )
 
 
-def view_links(uri: str, name: str | None) -> dict[str, str]:
-    """Paths in the UI, by what they show."""
+@dataclass(frozen=True)
+class View:
+    title: str
+    key: str
+    experiment: str
+    state: dict[str, Any]
+
+    @property
+    def path(self) -> str:
+        return f"/#/experiments/{self.experiment}/runs?workflowType=machine_learning&viewStateShareKey={self.key}"
+
+
+def save_views(uri: str, name: str | None) -> list[View]:
+    """The trials of the study of this name, or of the latest, and the table of studies."""
     with quiet_mlflow():
         client = Destination(uri).connect()
         study = _latest_study(client, name)
-        title, everyone = f"Trials of {study.info.run_name}", f"tags.`{run_data.KIND}` = 'study'"
-        return {
-            title: _save(client, study, study.info.run_id, title, _trials_view(client, study)),
-            "Compare studies": _save(
-                client, study, "studies", "Compare studies", _table(everyone, "estimated_cost", list(_STUDY_COLUMNS))
+        about, studies = study.info, _table(f"tags.`{run_data.KIND}` = 'study'", "estimated_cost", list(_STUDY_COLUMNS))
+        views = [
+            View(
+                f"Trials of {about.run_name}",
+                f"costopt-{about.run_id}",
+                about.experiment_id,
+                _trials_view(client, study),
             ),
-        }
+            View(
+                "Compare studies",
+                "costopt-studies",
+                about.experiment_id,
+                studies | _widths(["costs", "constraints"], 240),
+            ),
+        ]
+        for view in views:
+            _save(client, view)
+        return views
 
 
 def _latest_study(client: MlflowClient, name: str | None) -> Run:
@@ -68,16 +92,21 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
     charts: list[dict[str, Any]] = [
         {"type": "PARALLEL", "selectedParams": leading, "selectedMetrics": ["cv_cost"], "showAllRuns": False},
         {"type": "LINE", "metricKey": "fold_cost", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0},
-        *({"type": "SCATTER", "xaxis": {"key": name, "type": "PARAM"}, "yaxis": cost} for name in leading),
+        *(
+            {"type": "SCATTER", "xaxis": {"key": name, "type": "PARAM"}, "yaxis": cost, "runsCountToCompare": 100}
+            for name in leading
+        ),
     ]
     return _table(children, "rank" if "rank" in metrics else "cv_cost", columns) | {
         "runsHiddenMode": "SHOW_ALL",
         "isAccordionReordered": True,
+        **_widths(leading),
         "compareRunSections": [
-            {"uuid": "costopt", "name": "Settings against cost", "display": True, "isReordered": True}
+            {"uuid": uuid, "name": name, "columns": columns, "display": True, "isReordered": True}
+            for uuid, name, columns in (("all", "All settings against cost", 1), ("each", "Folds, and each setting", 3))
         ],
         "compareRunCharts": [
-            {"uuid": f"costopt-{number}", "metricSectionId": "costopt", "runsCountToCompare": 100, **chart}
+            {"uuid": f"costopt-{number}", "metricSectionId": "each" if number else "all", **chart}
             for number, chart in enumerate(charts)
         ],
     }
@@ -88,12 +117,13 @@ def _table(query: str, sorted_by: str, columns: list[str]) -> dict[str, Any]:
     return {"searchFilter": query, **order, "selectedColumns": columns, "columnOrder": columns}
 
 
-def _save(client: MlflowClient, run: Run, key: str, title: str, state: dict[str, Any]) -> str:
-    """Only a saved view keeps its columns through a reload. Older UIs read the plain fields beside `state`."""
-    now, packed = int(time.time() * 1000), base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
-    saved = {"name": title, "createdAt": now, "updatedAt": now, "state": f"deflate;{packed}"}
-    plain = {name: state[name] for name in ("searchFilter", "orderByKey", "orderByAsc", "selectedColumns")}
-    client.set_experiment_tag(
-        run.info.experiment_id, f"mlflow.sharedViewState.costopt-{key}", json.dumps(saved | plain)
-    )
-    return f"/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning&viewStateShareKey=costopt-{key}"
+def _widths(params: list[str], least: int = 0) -> dict[str, Any]:
+    return {"columnWidths": {f"params.`{name}`": max(least, 50 + 8 * len(name)) for name in params}}
+
+
+def _save(client: MlflowClient, view: View) -> None:
+    """In the form of a view that was saved in the UI. Older UIs read the plain fields beside `state`."""
+    now, packed = int(time.time() * 1000), base64.b64encode(zlib.compress(json.dumps(view.state).encode())).decode()
+    saved = {"name": view.title, "createdAt": now, "updatedAt": now, "state": f"deflate;{packed}"}
+    plain = {name: view.state[name] for name in ("searchFilter", "orderByKey", "orderByAsc", "selectedColumns")}
+    client.set_experiment_tag(view.experiment, f"mlflow.sharedViewState.{view.key}", json.dumps(saved | plain))

@@ -20,7 +20,7 @@ from costopt import Column, CostMatrix, MaxRate, MLflowTracker
 from costopt.decisions.costs import costs_to_json
 from costopt.tracking.names import costs_in_words, label_keys
 from costopt.tracking.packaging import _requirements
-from costopt.tracking.views import view_links
+from costopt.tracking.views import save_views
 
 X, y = loans()
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -93,7 +93,7 @@ def test_a_resume_keeps_the_users_text_and_marks_one_model():
     assert [one.info.run_name for one in trials][0] == "trial 1 (chosen)" and "chosen" not in trials[
         1
     ].info.run_name + trials[2].info.run_name
-    assert list(view_links(client.tracking_uri, "second")) == ["Trials of second", "Compare studies"]
+    assert [view.title for view in save_views(client.tracking_uri, "second")] == ["Trials of second", "Compare studies"]
     assert "The studies there are 'second'" in run("ui", "third").stderr
 
 

@@ -161,7 +161,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(
     try:
         trials, studies = re.findall(r"http://127.0.0.1\S+", "".join(ui.stdout.readline() for _ in range(4)))
         page.set_viewport_size({"width": 3200, "height": 800})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(45_000)
         page.goto(trials)
         first = f".ag-row[row-index='0'] >> text='trial {tracked.best_trial_} (chosen)'"
 
@@ -180,7 +180,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(
         page.goto("about:blank")
         page.goto(trials + "&compareRunsMode=CHART")
         for axis in ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "threshold_bad", "cv_cost"):
-            page.wait_for_selector(f".parcoords .dimension >> text={axis[:12]}")
+            page.wait_for_selector(f".parcoords .dimension >> text={axis}")
         page.goto("about:blank")
         page.goto(studies)
         page.wait_for_selector(".ag-header-cell >> text='estimated_cost'")
