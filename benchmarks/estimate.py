@@ -1,6 +1,6 @@
 """Bias, coverage and width of estimated_cost_, against the same model's cost on a large held-out set.
 
-python benchmarks/estimate.py FOLDER --rows 600 [--seeds 10] [--heavy]
+python benchmarks/estimate.py FOLDER --rows 600 [--seeds 10] [--heavy] [--companions]
 
 --heavy replaces the tasks by generated ones, whose costs grow with a heavy-tailed amount.
 """
@@ -43,9 +43,9 @@ def heavy_tailed(name, seed, n_rows):
     return Split(name, costs, X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:])
 
 
-def one_run(folder, name, seed, n_rows):
+def one_run(folder, name, seed, n_rows, companions):
     task = heavy_tailed(name, seed, n_rows) if name in HEAVY else split(folder, name, seed, n_rows)
-    search = untracked(task.costs, random_state=seed).fit(task.X_train, task.y_train)
+    search = untracked(task.costs, random_state=seed, companions=companions).fit(task.X_train, task.y_train)
     held_out = -search.score(task.X_test, task.y_test)
     return {"task": name, "seed": seed, "held_out": held_out, "best": search.best_cost_, **vars(search.estimated_cost_)}
 
@@ -73,9 +73,12 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--heavy", action="store_true")
+    parser.add_argument("--companions", action="store_const", const="auto")
     given = parser.parse_args()
     pairs = itertools.product(range(given.first_seed, given.first_seed + given.seeds), HEAVY if given.heavy else TASKS)
     with ProcessPoolExecutor() as processes:
-        jobs = [processes.submit(one_run, given.folder, name, seed, given.rows) for seed, name in pairs]
+        jobs = [
+            processes.submit(one_run, given.folder, name, seed, given.rows, given.companions) for seed, name in pairs
+        ]
         runs = pd.DataFrame([job.result() for job in jobs])
     print(summary(runs).to_string(float_format="{:.1%}".format))

@@ -128,12 +128,12 @@ def tracking(_):
             "import costopt.tracking.callback; print(time.perf_counter() - started)"
         )
         importing = float(subprocess.check_output([sys.executable, "-c", code]))
-        with time_inside(StudyLogger, "open") as creating:
+        with time_inside(StudyLogger, "_open") as creating:
             untracked(costs, tracking=True, n_trials=1).fit(X, y)
         yield f"start-up: {importing:.1f} s to import MLflow, {creating[0]:.1f} s to create its database"
         for n_jobs in (1, 2):
             off = on = 0.0
-            with time_inside(StudyLogger, "_pack") as packing, time_inside(StudyLogger, "close") as closing:
+            with time_inside(StudyLogger, "_write_files") as packing, time_inside(StudyLogger, "close") as closing:
                 for seed in range(n_seeds):
                     off += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed).fit, X, y)
                     on += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed, tracking=True).fit, X, y)
@@ -155,7 +155,7 @@ def outage(_):
                     deaf.listen()
                 uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
                 off = seconds(untracked(costs, n_trials=10).fit, X, y)
-                with time_inside(StudyLogger, "_pack") as packing:
+                with time_inside(StudyLogger, "_write_files") as packing:
                     on = seconds(untracked(costs, n_trials=10, tracking=uri).fit, X, y)
             yield f"a server that {fault} adds {on - off:.1f} s, of which {packing[0]:.1f} s is drawing the report"
 
@@ -172,7 +172,7 @@ def thresholds(_):
 def letter(folder):
     task = split(folder, "letter", 3)
     search = untracked(task.costs)
-    with time_inside(ThresholdMode, "settle") as settling:
+    with time_inside(ThresholdMode, "solve") as settling:
         whole = seconds(search.fit, task.X_train, task.y_train)
     proba = search.predict_proba(task.X_test[:3000])
     alone = seconds(lambda: costopt.tune_thresholds(task.y_test[:3000], proba, task.costs, classes=search.classes_))
@@ -194,6 +194,40 @@ def predict(_):
             )
             ours = fastest(partial(model.predict, rows), 5, number)
             yield f"{kind}, {len(rows):,} rows: {ours / own:.2f} times XGBoost's own time"
+
+
+def explain(_):
+    import xgboost
+
+    X, y, costs = generated(25_000, 20)
+    model = untracked(costs, n_trials=2).fit(X[:5000], y[:5000]).best_estimator_
+    for rows, number in ((X[:1], 20), (X[20_000:], 1)):
+
+        def own(rows=rows):
+            matrix = xgboost.DMatrix(rows)
+            return [booster.predict(matrix, pred_contribs=True) for booster in model.boosters_]
+
+        theirs, *ours = (
+            fastest(call, 3, number) for call in (own, partial(model.explain, rows), partial(model.reasons, rows))
+        )
+        yield f"{len(rows):,} rows, over pred_contribs: explain {ours[0] / theirs:.2f}, reasons {ours[1] / theirs:.2f}"
+
+
+def distant(_):
+    from proxy import proxy
+
+    X, y, costs = generated(3_000, 20)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        from costopt.tracking.ui import serve_ui
+
+        os.environ["MLFLOW_ARTIFACTS_DESTINATION"] = f"{scratch}/artifacts"
+        with serve_ui(f"sqlite:///{scratch}/server.db", None, []) as (address, _server):
+            untracked(costs, n_trials=1, tracking=address).fit(X, y)
+            yield f"untracked: {seconds(untracked(costs).fit, X, y):.1f} s"
+            for delay in (0, 0.2, 0.5):
+                with proxy(int(address.rpartition(":")[2]), delay) as far:
+                    taken = seconds((search := untracked(costs, tracking=far.uri)).fit, X, y)
+                yield f"{delay} s away: {len(far.requests)} requests, {taken:.1f} s, model {search.model_uri_}"
 
 
 def allocate(_):
@@ -342,7 +376,21 @@ def gpu(_):
     yield f"{one_fold * on_gpu.cv_results_['folds'].sum() / taken:.1f} times as fast as refitting XGBClassifier"
 
 
-GENERATED = (cores, tracking, outage, thresholds, predict, allocate, reader, rows, memory_by_trials, trials, dask)
+GENERATED = (
+    cores,
+    tracking,
+    distant,
+    outage,
+    thresholds,
+    predict,
+    explain,
+    allocate,
+    reader,
+    rows,
+    memory_by_trials,
+    trials,
+    dask,
+)
 PARTS = {part.__name__: part for part in (*GENERATED, pruning, metacost, letter, gpu)}
 
 if __name__ == "__main__":

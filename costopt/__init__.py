@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.threshold_classifier import CostThresholdClassifier
     from costopt.model.cost_model import CostModel
+    from costopt.reporting.comparison import compare
     from costopt.reporting.evaluation import evaluate
     from costopt.search.cost_objective import CostObjective
     from costopt.search.pruner import FoldPruner
@@ -31,6 +32,7 @@ _EXPORTS = {
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.threshold_classifier": ["CostThresholdClassifier"],
     "model.cost_model": ["CostModel"],
+    "reporting.comparison": ["compare"],
     "reporting.evaluation": ["evaluate"],
     "search.cost_objective": ["CostObjective"],
     "search.pruner": ["FoldPruner"],

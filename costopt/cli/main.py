@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from costopt._version import __version__
-from costopt.cli.predict import evaluate, predict
+from costopt.cli.evaluate import compare, evaluate
+from costopt.cli.predict import predict
 from costopt.cli.runs import sync, ui
 from costopt.cli.tune import tune
 
@@ -58,7 +59,7 @@ class _PlainErrors(click.Group):
 
 @click.group(
     cls=_PlainErrors,
-    commands=[tune, predict, evaluate, ui, sync],
+    commands=[tune, predict, evaluate, compare, ui, sync],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="costopt")

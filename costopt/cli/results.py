@@ -46,4 +46,10 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
         "class_shares": evaluation.class_shares.to_dict("index"),
         **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate")},
         **{name: getattr(evaluation, name).to_dict("index") for name in ("confusion", "confusion_cost", "constraints")},
+        "bands": evaluation.bands().reset_index().to_dict("records"),
+        **{
+            name: table.rename_axis(key).reset_index().to_dict("records")
+            for name, key, table in (("segments", "segment", evaluation.segments), ("gaps", "measure", evaluation.gaps))
+            if table is not None
+        },
     }

@@ -7,7 +7,7 @@ import numpy as np
 from costopt.decisions.arrays import ArrayRecord, Floats, Ints, log_softmax, row_sums, softmax
 
 # A weak pull towards leaving the margins alone, which keeps separable rows and absent classes finite.
-_SLOPE_PRIOR, _BIAS_PRIOR = 2.0, 0.5
+_PRIOR = (2.0, 0.5)  # On the slope, and on each bias.
 _LEAST_SLOPE = 1e-3
 
 
@@ -22,14 +22,16 @@ class Calibration(ArrayRecord):
         return softmax(self.slope * margins.astype(float) + self.bias)
 
 
-def fit_calibration(margins: Floats, y: Ints, weights: Floats | None = None) -> Calibration:
+def fit_calibration(
+    margins: Floats, y: Ints, weights: Floats | None = None, pull: tuple[float, float] = _PRIOR
+) -> Calibration:
     """Minimise log loss by Newton's method. With g + 1 unknowns it takes a few passes over the rows."""
     n_rows, n_classes = margins.shape
     centred = margins - (row_sums(margins) / n_classes)[:, None].astype(float)
     weights = np.ones(n_rows) if weights is None else weights / weights.mean()
     rows = np.arange(n_rows)
     observed = np.concatenate([[weights @ centred[rows, y]], np.bincount(y, weights, n_classes)])
-    prior = np.concatenate([[_SLOPE_PRIOR], np.full(n_classes, _BIAS_PRIOR)])
+    prior = np.concatenate([pull[:1], np.full(n_classes, pull[1])])
     neutral = np.concatenate([[1.0], np.zeros(n_classes)])
 
     def measure(point: Floats) -> tuple[float, Floats]:

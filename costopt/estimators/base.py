@@ -41,6 +41,18 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
         """The cheapest actions for a batch that pass no capacity. See `CostModel.allocate`."""
         return self.__cost_model__().allocate(X, capacity, per=per, size=size)
 
+    def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Any, float]:
+        """Each class's share of these unlabelled rows. See `CostModel.estimate_base_rates`."""
+        return self.__cost_model__().estimate_base_rates(X, sample_weight)
+
+    def with_base_rates(self, rates: Mapping[Any, float]) -> CostModel:
+        """A new model for rows in which the classes have these shares."""
+        return self.__cost_model__().with_base_rates(rates)
+
+    def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> CostModel:
+        """A new model, calibrated on newly labelled rows."""
+        return self.__cost_model__().recalibrate(X, y, sample_weight, groups)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
         return self.__cost_model__().score(X, y, sample_weight)

@@ -12,13 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from costopt.data.atomic import atomic_write
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
 from costopt.estimators.base import CostClassifier
 from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, evaluate
-from costopt.reporting.scored import scored
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.objective import Objective
@@ -217,23 +215,37 @@ class CostSearchCV(CostClassifier):
             )
         return self._logged_model.register(name, alias)
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
-        """The cost, savings and confusion table on rows that the search has not seen."""
-        return evaluate(self, X, y, sample_weight, groups)
+    def explain(self, X: Any, toward: Any = None) -> pd.DataFrame:
+        """Each feature's contribution to each row's calibrated log-odds. See `CostModel.explain`."""
+        return self.__cost_model__().explain(X, toward)
+
+    def reasons(self, X: Any, top: int = 4, toward: Any = None) -> pd.DataFrame:
+        """The features that push each row hardest towards a class. See `CostModel.reasons`."""
+        return self.__cost_model__().reasons(X, top, toward)
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None) -> Evaluation:
+        """The cost, savings and confusion table on unseen rows, and their segments `by` a column."""
+        return evaluate(self, X, y, sample_weight, groups, by=by)
 
     def report(
-        self, path: str | os.PathLike[str], X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None
+        self,
+        path: str | os.PathLike[str],
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        incumbent: Any = None,
+        by: Any = None,
     ) -> None:
-        """Write a one-page HTML report, on the held-out X and y if given, and otherwise on the out-of-fold rows."""
-        from costopt.reporting.report import draw_all, report_html
+        """Write a one-page HTML report, on the held-out X and y if given, and otherwise on the out-of-fold rows.
+
+        `incumbent` and `by` need X and y. See `CostModel.report`.
+        """
+        from costopt.reporting.report import write_report
 
         check_is_fitted(self)
-        rows = scored(self, X, y, sample_weight, groups)
-        schema, result = rows.model.input_schema_, self._result
-        is_seen = X is not None and result.training_rows.are_among(schema.select(schema.inputs.align(X)))
-        page = report_html(result, rows, draw_all(result, rows), self.study_.study_name, is_seen)
-        with atomic_write(path) as stream:
-            stream.write(page.encode())
+        write_report(self, path, X, y, sample_weight, groups, incumbent, by, self.study_.study_name)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not hasattr(self, "_result"):

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,14 +15,28 @@ from numpy.typing import NDArray
 from costopt.data.schema import Schema
 from costopt.decisions.allocation import allocate
 from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.base_rates import estimate_mix, mix_vector
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix, bind, cost_array
 from costopt.decisions.description import Description, describe_rule
-from costopt.decisions.labels import Label, check_weights, encode_labels, label_array, listed
+from costopt.decisions.labels import (
+    Label,
+    check_groups,
+    check_weights,
+    encode_labels,
+    label_array,
+    listed,
+    require_several_classes,
+)
 from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
+from costopt.decisions.sample import Sample
 from costopt.decisions.tables import column_of
+from costopt.model.explanation import contributions, top_reasons
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts
+from costopt.model.updating import recalibrated, with_mix
+
+_MOST_REASONS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +197,9 @@ class CostModel:
     def __cost_model__(self) -> "CostModel":
         return self
 
+    def __model_parts__(self) -> ModelParts:
+        return self._parts
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
@@ -204,6 +222,70 @@ class CostModel:
         costs = self.decide(X).expected_costs().to_numpy()
         per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
         return self.actions_[allocate(costs, self.costs.actions, capacity, per, size)]
+
+    def explain(self, X: Any, toward: Any = None) -> pd.DataFrame:
+        """Each feature's contribution to each row's calibrated log-odds of the class `toward`, and the `base_value`.
+
+        A row sums to those log-odds, or with more than two classes to that class's score less the mean of the others'.
+        `toward` is by default the class whose mistakes cost most.
+        """
+        inputs, base = self.input_schema_.inputs, "base_value"
+        while base in inputs.features:
+            base += "_"
+        found = contributions(self._parts, inputs.align(X), self._parts.class_position(toward))
+        return pd.DataFrame(found, X.index if isinstance(X, pd.DataFrame) else None, [*inputs.features, base])
+
+    def reasons(self, X: Any, top: int = 4, toward: Any = None) -> pd.DataFrame:
+        """The features that push each row hardest towards the class: `reason_1`, `value_1`, `contribution_1` and on.
+
+        A feature that pushes away is never a reason, so a row may have fewer than `top`.
+        """
+        if not isinstance(top, int | np.integer) or isinstance(top, bool) or not 1 <= top <= _MOST_REASONS:
+            raise ValueError(f"The number of reasons must be a whole number from 1 to {_MOST_REASONS}, not {top!r}.")
+        pushes, schema = self.explain(X, toward), self.input_schema_
+        features = schema.select(schema.inputs.align(X))
+        return top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top)).set_axis(pushes.index)
+
+    def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:
+        """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks."""
+        if not len(proba := self.predict_proba(X)):
+            raise ValueError("X has no rows to estimate base rates from.")
+        mix = estimate_mix(proba, self._parts.averages.shares, check_weights(sample_weight, len(proba)))
+        return dict(zip(self.costs.classes, mix.tolist(), strict=True))
+
+    def with_base_rates(self, rates: Mapping[Any, float]) -> "CostModel":
+        """A new model for rows in which the classes have these shares. One may be left out, and takes the remainder."""
+        self._refuse_if_constrained("with_base_rates", "Use recalibrate on labelled rows, which solves them again")
+        return CostModel(with_mix(self._parts, mix_vector(rates, self.costs.classes, self._parts.averages.shares)))
+
+    def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
+        """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
+        prediction = self.decide(X)
+        n_rows, classes = len(prediction.decisions), self.costs.classes
+        true, weights = encode_labels(y, classes, n_rows=n_rows), check_weights(sample_weight, n_rows)
+        sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
+        sample = sample if weights is None else sample.rows(weights > 0)
+        require_several_classes(sample.y, classes)
+        return CostModel(recalibrated(self._parts, sample))
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        incumbent: Any = None,
+        by: Any = None,
+    ) -> None:
+        """Write a one-page HTML report on new rows.
+
+        It leads with the saving over any `incumbent`: another model, today's decisions, or the name of their column.
+        `by` names a column, or gives each row's segment.
+        """
+        # The one call upwards through the layers, made so that a loaded model has this method as a search does.
+        import_module("costopt.reporting.report").write_report(self, path, X, y, sample_weight, groups, incumbent, by)
 
     def describe_rule(self) -> Description:
         """How it decides. Print the result for that in words."""
@@ -254,11 +336,13 @@ class CostModel:
     def _deciding(self, rule: Rule, costs: CostMatrix) -> "CostModel":
         return CostModel(replace(self._parts, costs=costs, decider=replace(self._parts.decider, rule=rule)))
 
-    def _refuse_if_constrained(self, method: str) -> None:
+    def _refuse_if_constrained(
+        self, method: str, advice: str = "Fit again with search_space=best_params_, n_trials=1"
+    ) -> None:
         if self.constraints:
             raise ValueError(
                 f"{method} would break the constraints {listed(self.constraints)}: their prices were solved on "
-                "out-of-fold rows, which the model does not keep. Fit again with search_space=best_params_, n_trials=1."
+                f"out-of-fold rows, which the model does not keep. {advice}."
             )
 
     def __repr__(self) -> str:

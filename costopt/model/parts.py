@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
 from costopt.decisions.decider import Decider
+from costopt.decisions.labels import listed
 from costopt.model.class_averages import ClassAverages
 from costopt.model.ensemble import Ensemble
 
@@ -20,3 +23,15 @@ class ModelParts:
     target: str | None
     rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
     params: dict[str, Any] | None = None
+
+    def class_position(self, label: Any = None) -> int:
+        """By default that of the class whose mistakes cost most, or on a tie the rarer."""
+        classes = self.costs.classes
+        if label is None:
+            scale = self.averages.scale(self.costs)
+            return int(
+                np.lexsort((-np.arange(len(scale)), self.averages.shares, -np.round(scale / scale.max(), 10)))[0]
+            )
+        if label not in classes:
+            raise ValueError(f"toward must be one of the classes {listed(classes)}, not {label!r}.")
+        return classes.index(label)

@@ -19,10 +19,10 @@ def rule_of(rows: Scored) -> Rule:
     return rows.model.rule_ or rows.theoretical
 
 
-def classes_shown(rows: Scored) -> list[int]:
+def classes_shown(rows: Scored, most: int | None = None) -> list[int]:
     """With two classes one threshold says it all: that of the class whose mistakes cost more."""
     scale = rows.theoretical.scale
-    return [int(scale[1] >= scale[0])] if len(scale) == 2 else list(range(len(scale)))
+    return [int(scale[1] >= scale[0])] if len(scale) == 2 else sorted(rows.costliest_classes[:most])
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
@@ -50,12 +50,15 @@ def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: An
     >>> list(costopt.plots.threshold_table(search))[:6]
     ['class', 'threshold', 'cost', 'recall', 'precision', 'rate']
     """
-    rows = scored(source, X, y, sample_weight)
+    return threshold_curves(scored(source, X, y, sample_weight))
+
+
+def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFrame:
     sample, rule = rows.sample, rule_of(rows)
     shape, costs = rule.shape(sample.costs), sample.per_row(sample.costs)
     n_classes, n_actions = sample.costs.shape[-2:]
     tables = []
-    for moved in classes_shown(rows):
+    for moved in classes_shown(rows, most_classes):
         marked = np.clip([rule.thresholds[moved], rows.theoretical.thresholds[moved]], 1e-9, 1 - 1e-9)
         span = logit([min(marked.min() / 8, 0.02), max(1 - (1 - marked.max()) / 8, 0.9)])
         grid = np.unique(np.concatenate([expit(np.linspace(span[0], span[1], _POINTS)), marked]))

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from costopt.decisions.intervals import amount, percent
-from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_table
-from costopt.reporting.drawing import GREY, bars, figure, grid, legend, percent_tick, text
+from costopt.reporting.curves import classes_shown, cost_if_misjudged, reliability, threshold_curves
+from costopt.reporting.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, legend, pairs, percent_tick
 from costopt.reporting.evaluation import summarise
-from costopt.reporting.scored import model_in, scored
+from costopt.reporting.scored import Scored, model_in, scored
 
-_MOST_MISJUDGED_CLASSES = 6
+_MOST_CLASSES = 5
 _MARKS: dict[str, dict[str, Any]] = {
     "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
     "chosen": {"marker": "o", "color": "black"},
@@ -24,7 +24,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """Cost against threshold, with the theoretical and chosen ones marked. One curve per class for more than two.
+    """Cost against threshold, with the theoretical and chosen ones marked. With more classes, the five costliest.
 
     Parameters
     ----------
@@ -47,10 +47,11 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.cost_curve(search).savefig("cost_curve.png")
     """
-    table = threshold_table(source, X, y, sample_weight)
-    canvas, (panel,) = figure("Cost at each threshold")
+    rows = scored(source, X, y, sample_weight).named
+    table = threshold_curves(rows, _MOST_CLASSES)
+    canvas, (panel,) = figure(_title("Cost at each threshold", rows))
     for label, curve in table.groupby("class", sort=False):
-        panel.plot(curve.threshold, curve.cost, label=text(label))
+        panel.plot(curve.threshold, curve.cost, label=str(label))
     for column, style in _MARKS.items():
         if (marked := table[table[column]]).size:
             panel.plot(marked.threshold, marked.cost, linestyle="", label=column, **style)
@@ -89,18 +90,27 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.recall_precision(search).savefig("recall_precision.png")
     """
-    table = threshold_table(source, X, y, sample_weight)
-    canvas, panels = figure("Recall and precision at each threshold", 2)
+    rows = scored(source, X, y, sample_weight).named
+    table = threshold_curves(rows, _MOST_CLASSES)
+    canvas, panels = figure(_title("Recall and precision at each threshold", rows), 2, 4.2)
     for panel, measure in zip(panels, ("recall", "precision"), strict=True):
         for label, curve in table.groupby("class", sort=False):
-            panel.plot(curve.threshold, curve[measure], label=text(label))
+            panel.plot(curve.threshold, curve[measure], label=str(label))
         if (chosen := table[table.chosen]).size:
             panel.plot(chosen.threshold, chosen[measure], "o", color="black", label="chosen")
         _threshold_axis(panel, table)
         panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
         panel.yaxis.set_major_formatter(percent_tick)
+    panels[0].set_xlabel("")
     legend(panels[0])
     return canvas
+
+
+def _title(title: str, rows: Scored) -> str:
+    n_classes = len(rows.model.costs.classes)
+    return (
+        title if n_classes <= _MOST_CLASSES else f"{title},\nfor the {_MOST_CLASSES} costliest of {n_classes} classes"
+    )
 
 
 def _threshold_axis(panel: Axes, table: Any) -> None:
@@ -113,6 +123,8 @@ def _threshold_axis(panel: Axes, table: Any) -> None:
 
 def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
     """The confusion table in money: the total cost and the number of rows of each kind of outcome.
+
+    With more than four classes or actions, the ten costliest outcomes as bars.
 
     Parameters
     ----------
@@ -135,12 +147,22 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.confusion(search).savefig("confusion.png")
     """
-    evaluation = summarise(scored(source, X, y, sample_weight))
+    evaluation = summarise(scored(source, X, y, sample_weight).named)
     counts = evaluation.confusion.to_numpy()
     money, weighted = evaluation.confusion_cost.to_numpy(), evaluation.is_weighted
     money = money if weighted else money * counts.sum()  # A total of weighted costs would depend on the weights' unit.
+    if max(money.shape) > MOST_IN_A_GRID:
+        costliest = pairs(money, evaluation.confusion.index, evaluation.confusion.columns)
+        measure = "Weighted cost per row" if weighted else "Total cost"
+        return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
+    unit = " rows" if money.shape[1] < MOST_IN_A_GRID else ""
     sizes = [
-        [f"{percent(one / counts.sum())} of the weight" if weighted else f"{one:,.0f} rows" for one in row]
+        [
+            percent(one / counts.sum()) + (" of the weight" if money.shape[1] == 2 else "")
+            if weighted
+            else f"{one:,.0f}{unit}"
+            for one in row
+        ]
         for row in counts
     ]
     cells = [
@@ -180,18 +202,18 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.calibration(search).savefig("calibration.png")
     """
-    rows = scored(source, X, y, sample_weight)
-    canvas, (panel,) = figure("Predicted probability against what happened")
+    rows = scored(source, X, y, sample_weight).named
+    canvas, (panel,) = figure(_title("Predicted probability against what happened", rows))
     panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
-    for position in classes_shown(rows):
-        panel.plot(*reliability(rows, position), "o-", markersize=4, label=text(rows.model.costs.classes[position]))
+    for position in classes_shown(rows, _MOST_CLASSES):
+        panel.plot(*reliability(rows, position), "o-", markersize=4, label=str(rows.model.costs.classes[position]))
     panel.set(xlabel="Predicted probability", ylabel="Observed share")
     legend(panel)
     return canvas
 
 
 def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """The cost if mistakes on one class really cost from half to twice what was stated, for up to six classes.
+    """The cost if mistakes on one class really cost from half to twice what was stated, for up to five classes.
 
     Parameters
     ----------
@@ -214,12 +236,12 @@ def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: A
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
     """
-    rows = scored(source, X, y, sample_weight)
-    canvas, (panel,) = figure("If the stated costs are wrong")
+    rows = scored(source, X, y, sample_weight).named
+    canvas, (panel,) = figure(_title("If the stated costs are wrong", rows))
     factors = 2 ** np.linspace(-1, 1, 5)
-    for position in np.argsort(-rows.theoretical.scale, kind="stable")[:_MOST_MISJUDGED_CLASSES]:
+    for position in sorted(rows.costliest_classes[:_MOST_CLASSES], key=lambda one: -rows.theoretical.scale[one]):
         as_now, adjusted = np.transpose([cost_if_misjudged(rows, position, factor) for factor in factors])
-        (line,) = panel.plot(factors, as_now, label=f"mistakes on {text(rows.model.costs.classes[position])}")
+        (line,) = panel.plot(factors, as_now, label=f"mistakes on {rows.model.costs.classes[position]}")
         if not rows.model.constraints:  # Moved thresholds would break them.
             panel.plot(factors, adjusted, ":", color=line.get_color())
     if not rows.model.constraints:

@@ -24,6 +24,7 @@ from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import Scored, scored
+from costopt.reporting.segments import risk_bands, segment_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +38,8 @@ class Evaluation:
 
     `saving`, `permitted_saving` and `blind_saving` compare the model with those three, row by row. `cheapest_action` is
     the cheapest constant decision on these very rows. `class_shares` has each class's `expected` and `observed` share.
+
+    With `by`, `segments` has the figures by segment, and `gaps` each one's largest gap between two large ones.
     """
 
     n_rows: int
@@ -61,6 +64,38 @@ class Evaluation:
     keeps_limits: dict[Label, bool]
     class_shares: pd.DataFrame
     is_weighted: bool
+    rows: Scored
+    segments: pd.DataFrame | None = None
+    gaps: pd.DataFrame | None = None
+
+    def bands(self, n: int = 10, toward: Any = None) -> pd.DataFrame:
+        """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake."""
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
+        position = self.rows.model.__model_parts__().class_position(toward)
+        return risk_bands(self.rows.sample, self.rows.decisions, position, int(n))
+
+    @property
+    def largest_gap(self) -> pd.Series | None:
+        """The row of `gaps` for the action whose rate differs most between two segments."""
+        if self.gaps is None or not (rates := self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]).size:
+            return None
+        # With two actions the gaps are equal, and the one that matters is that for the costliest class.
+        wary = self.rows.model.costs.actions[
+            self.rows.right_actions[self.rows.model.__model_parts__().class_position()]
+        ]
+        return rates.iloc[int(np.argmax(rates.gap + 1e-9 * (rates.index == f"rate_{wary}")))]
+
+    @property
+    def gap_in_words(self) -> str | None:
+        if (gap := self.largest_gap) is None or self.segments is None:
+            return None
+        points, rates = Estimate(100 * gap.gap, 100 * gap.low, 100 * gap.high), self.segments[gap.name].to_dict()
+        return (
+            f"The largest gap is in the share decided “{gap.name.removeprefix('rate_')}”: "
+            f"{percent(rates[gap.highest])} of “{gap.highest}” against {percent(rates[gap.lowest])} of “{gap.lowest}”. "
+            f"In percentage points that is {points}{', so it may be chance' if gap.low <= 0 else ''}."
+        )
 
     @property
     def is_beaten_by_another_constant(self) -> bool:
@@ -147,6 +182,10 @@ class Evaluation:
                 f"{name}: {Estimate(row.value, row.low, row.high).as_percent()}, {row.verdict}"
                 for name, row in self.constraints.iterrows()
             ]
+        if self.segments is not None:
+            shown = self.segments.drop(columns=["cost_low", "cost_high"])
+            formats = dict.fromkeys(shown.columns[2:-1], percent) | {"cost": cost.shown}
+            lines += filter(None, [f"\n{shown.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
         return "\n".join(lines)
 
 
@@ -154,7 +193,9 @@ def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
 
 
-def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Evaluation:
+def evaluate(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None
+) -> Evaluation:
     """What a model's decisions cost, and save, on rows that it has not seen.
 
     Parameters
@@ -169,11 +210,13 @@ def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any 
         How much each row counts.
     groups : array, optional
         Rows with the same value, such as one customer's, are not independent.
+    by : column name or array, optional
+        Each row's segment, such as its age group or region. It need not be a feature.
 
     Returns
     -------
     evaluation : Evaluation
-        It has `cost`, `interval`, `savings`, `confusion`, `recall` and more. Print it for the same in words.
+        It has `cost`, `interval`, `savings`, `confusion`, `segments`, `bands()` and more. Print it for the same in words.
 
     Examples
     --------
@@ -188,10 +231,11 @@ def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any 
     """
     if X is None or y is None:
         raise ValueError("evaluate needs both X and y.")
-    return summarise(scored(model, X, y, sample_weight, groups))
+    rows = scored(model, X, y, sample_weight, groups)
+    return summarise(rows, None if by is None else rows.values_of(X, by, "by"))
 
 
-def summarise(rows: Scored) -> Evaluation:
+def summarise(rows: Scored, by: Any = None) -> Evaluation:
     sample, matrix = rows.sample, rows.model.costs
     y, costs, weights = sample.y, sample.costs, sample.weights
     shape = len(matrix.classes), len(matrix.actions)
@@ -209,7 +253,11 @@ def summarise(rows: Scored) -> Evaluation:
     }
     blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
     observed = counts.sum(axis=1) / counts.sum()
+    segments, gaps = (None, None) if by is None else segment_tables(rows, by)
     return Evaluation(
+        rows=rows,
+        segments=segments,
+        gaps=gaps,
         n_rows=len(y),
         cost=cost.value,
         interval=(cost.low, cost.high),

@@ -1,44 +1,100 @@
 """The report: one HTML page that needs no other file, with the conclusion first."""
 
 import base64
+import os
 from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
+from costopt.data.atomic import atomic_write
 from costopt.decisions.constraints import Constraint, MaxRate, MinRecall
 from costopt.decisions.costs import Cell, Column
 from costopt.decisions.intervals import Estimate, amount, percent
-from costopt.reporting import decision_plots, search_plots
+from costopt.decisions.labels import encode_labels
+from costopt.reporting import decision_plots, search_plots, segment_plots
 from costopt.reporting.drawing import render
 from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.scored import Scored
+from costopt.reporting.savings import Saving
+from costopt.reporting.scored import result_in, scored
+from costopt.reporting.segments import FEWEST_ROWS
 from costopt.reporting.summary import estimated_saving, has_plain_threshold, trial_counts
 from costopt.search.result import StudyResult
 
-_MOST_SOURCES_LISTED = 8
+_MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20
 
 
-def draw_all(result: StudyResult, rows: Scored) -> dict[str, Figure]:
+def write_report(
+    source: Any,
+    path: str | os.PathLike[str],
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    incumbent: Any,
+    by: Any,
+    name: str | None = None,
+) -> None:
+    if X is None and (incumbent is not None or by is not None):
+        raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
+    rows = scored(source, X, y, sample_weight, groups)
+    result, schema = result_in(source) if hasattr(source, "__study_result__") else None, rows.model.input_schema_
+    is_seen = (
+        X is not None and result is not None and result.training_rows.are_among(schema.select(schema.inputs.align(X)))
+    )
+    against = None
+    if incumbent is not None:
+        today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
+        decisions = encode_labels(rows.values_of(X, today, "incumbent"), rows.model.costs.actions, "incumbent")
+        against = Saving.of(rows.sample, rows.decisions, decisions)
+    evaluation = summarise(rows.named, None if by is None else rows.values_of(X, by, "by"))
+    figures = draw_all(result, evaluation)
+    page = report_html(result, evaluation, figures, name or rows.model.target_ or "a model", is_seen, against)
+    with atomic_write(path) as stream:
+        stream.write(page.encode())
+
+
+def draw_all(result: StudyResult | None, evaluation: Evaluation) -> dict[str, Figure]:
     of_decisions = ("confusion", "cost_curve", "recall_precision", "cost_sensitivity", "calibration")
-    of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
-    return {
-        **{name: getattr(decision_plots, name)(rows) for name in of_decisions},
-        "feature_importance": decision_plots.feature_importance(result),
-        **{name: getattr(search_plots, name)(result) for name in of_search},
-    }
+    figures = {name: getattr(decision_plots, name)(evaluation.rows) for name in of_decisions}
+    figures["feature_importance"] = decision_plots.feature_importance(evaluation.rows.model)
+    figures["bands"] = segment_plots.bands(evaluation.bands())
+    if evaluation.segments is not None:
+        figures["segments"] = segment_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")
+    if result is not None:
+        of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
+        figures |= {name: getattr(search_plots, name)(result) for name in of_search}
+    return figures
+
+
+def _largest(segments: pd.DataFrame) -> pd.DataFrame:
+    return segments.iloc[np.sort(np.argsort(-segments.rows.to_numpy(), kind="stable")[:_MOST_SEGMENTS_SHOWN])]
+
+
+def _watched(evaluation: Evaluation) -> tuple[Any, Any, Any]:
+    """The class whose mistakes cost most, the action that segments are compared on, and that class's own action."""
+    model, gap = evaluation.rows.model, evaluation.largest_gap
+    position = model.__model_parts__().class_position()
+    own = model.costs.actions[evaluation.rows.right_actions[position]]
+    return model.costs.classes[position], own if gap is None else gap.name.removeprefix("rate_"), own
 
 
 def report_html(
-    result: StudyResult, rows: Scored, figures: dict[str, Figure], name: str, has_training_rows: bool = False
+    result: StudyResult | None,
+    evaluation: Evaluation,
+    figures: dict[str, Figure],
+    name: str,
+    has_training_rows: bool = False,
+    against_incumbent: Saving | None = None,
 ) -> str:
-    evaluation, model = summarise(rows), rows.model
+    rows, model = evaluation.rows, evaluation.rows.model
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("costopt.reporting"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"amount": amount, "percent": percent, "cell": _cell_in_words, "limit": _limit_in_words}
-    saving = estimated_saving(result, evaluation) if rows.out_of_fold else evaluation.permitted_saving
+    saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else evaluation.permitted_saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
     limits = [
         {"constraint": constraint, "found": Estimate(row.value, row.low, row.high), "verdict": row.verdict}
@@ -51,7 +107,11 @@ def report_html(
         model=model,
         held_out=not rows.out_of_fold,
         has_training_rows=has_training_rows,
-        cost=result.estimate if rows.out_of_fold else measured,
+        incumbent=against_incumbent,
+        watched=_watched(evaluation),
+        segments=None if evaluation.segments is None else _largest(evaluation.segments),
+        fewest_rows=FEWEST_ROWS,
+        cost=result.estimate if result and rows.out_of_fold else measured,
         saving=saving,
         rule=model.describe_rule(),
         has_plain_threshold=has_plain_threshold(model),
@@ -63,8 +123,8 @@ def report_html(
             for limit in limits
             if limit["verdict"] == "missed" or ("missed" in limit["verdict"] and not rows.out_of_fold)
         ],
-        trials=trial_counts(result),
-        has_importances=bool(figures["parameter_importance"].axes[0].patches),
+        trials=result and trial_counts(result),
+        has_importances=result and bool(figures["parameter_importance"].axes[0].patches),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
     )
 

@@ -1,18 +1,22 @@
 """A model with rows that it did not train on: the input of every figure."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from costopt.decisions.arrays import Ints
+from costopt.decisions.constraints import constraint_from_json, constraint_to_json
+from costopt.decisions.costs import costs_from_json, costs_to_json
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.labels import check_groups, check_weights, encode_labels
 from costopt.decisions.measures import right_actions
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
+from costopt.decisions.tables import Table, column_of
 from costopt.model.cost_model import CostModel
 
 if TYPE_CHECKING:
@@ -25,6 +29,41 @@ class Scored:
     sample: Sample
     decisions: Ints
     out_of_fold: bool
+    positions: Ints | None = None  # Among the rows that were given, since those of no weight are left out.
+
+    @cached_property
+    def named(self) -> "Scored":
+        """For readers, to whom 0 and 1 say nothing: with labels such as "churned = 1"."""
+        parts = self.model.__model_parts__()
+        classes, stored = parts.costs.classes, costs_to_json(parts.costs)
+        if parts.target is None or len(classes) > 2 or any(isinstance(label, str) for label in classes):
+            return self
+
+        def name(label: Any) -> Any:
+            if isinstance(label, list | tuple):
+                return [name(one) for one in label]
+            return f"{parts.target} = {label}" if label in classes else label
+
+        costs = costs_from_json(stored | {side: name(stored[side]) for side in ("classes", "actions")})
+        constraints = tuple(
+            constraint_from_json(
+                {key: name(one) if key in ("label", "action", "actions") else one for key, one in own.items()}
+            )
+            for own in map(constraint_to_json, parts.constraints)
+        )
+        return replace(self, model=CostModel(replace(parts, costs=costs, constraints=constraints)))
+
+    @cached_property
+    def costliest_classes(self) -> list[int]:
+        """All of them, led by that whose rows lose most through the model's mistakes."""
+        sample = self.sample
+        losses = sample.losses[np.arange(len(sample.y)), self.decisions]
+        return np.argsort(-np.bincount(sample.y, losses, sample.proba.shape[1]), kind="stable").tolist()
+
+    def values_of(self, X: Any, given: Any, role: str) -> Any:
+        """A column of X, or values that were given for its rows, for the rows that count."""
+        table = self.model.input_schema_.inputs.align(X)
+        return pd.Series(row_values(table, given, role)).iloc[self.positions]
 
     @cached_property
     def theoretical(self) -> Rule:
@@ -36,6 +75,17 @@ class Scored:
     @cached_property
     def right_actions(self) -> Ints:
         return right_actions(self.model.costs, self.sample.costs)
+
+
+def row_values(table: Table, given: Any, role: str) -> Any:
+    """`given` is a column's name, or one value for each row."""
+    if isinstance(given, str | int):
+        if (column := column_of(table, given)) is None:
+            raise ValueError(f"{role} names the column {given!r}, which X lacks.")
+        return column
+    if np.ndim(given) != 1 or len(given) != table.shape[0]:
+        raise ValueError(f"{role} must be a column's name, or have one value for each of the {table.shape[0]:,} rows.")
+    return given
 
 
 def result_in(source: Any) -> "StudyResult":
@@ -73,4 +123,4 @@ def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None,
     sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
     warn_if_few_groups(weights, sample.groups)
     counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-    return Scored(model, sample.rows(counted), prediction.decisions[counted], False)
+    return Scored(model, sample.rows(counted), prediction.decisions[counted], False, counted)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from optuna.importance import get_param_importances
 from optuna.trial import TrialState, create_trial
 
-from costopt.reporting.drawing import BLUE, GREY, ORANGE, bars, figure, grid, legend
+from costopt.reporting.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, legend, pairs
 from costopt.reporting.scored import result_in
 from costopt.search.result import trial_table
 from costopt.search.space import within
@@ -67,7 +67,7 @@ def history(search: Any) -> Figure:
 
 
 def parameter_importance(search: Any) -> Figure:
-    """Optuna's importances, for the score on the first fold: the one score that pruned trials have too.
+    """Optuna's importances, for the first look or fold: the one score that pruned trials have too.
 
     Parameters
     ----------
@@ -143,5 +143,8 @@ def relabelling(search: Any) -> Figure:
         raise ValueError("The chosen trial did not use MetaCost, so nothing was relabelled.")
     shares = result.relabelled / np.maximum(result.relabelled.sum(axis=1, keepdims=True), 1e-300)
     classes = result.model.costs.classes
+    if len(classes) > MOST_IN_A_GRID:
+        moves = pairs(shares * (1 - np.eye(len(classes))), classes, classes)
+        return bars("What MetaCost relabelled most", moves, "Share of the true class's rows")
     cells = [[f"{share:.0%}" for share in row] for row in shares]
     return grid("What MetaCost relabelled", -shares, cells, classes, classes, "Label that the last model learnt")

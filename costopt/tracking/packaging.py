@@ -13,7 +13,7 @@ from typing import Any
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 import costopt
@@ -65,6 +65,7 @@ def _signature(model: CostModel, needed: list[str]) -> ModelSignature:
     return ModelSignature(
         inputs=None if schema.is_sparse else Schema(inputs),  # A signature of columns refuses a sparse matrix.
         outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
+        params=ParamSchema([ParamSpec("reasons", "long", 0), ParamSpec("toward", "string", "")]),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from costopt.model.model_file import types_to_trust
+from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
 from costopt.search.result import StudyResult
 from costopt.tracking import run_data
@@ -34,13 +35,13 @@ class ResultFiles:
         result.model.save(self.artifacts / MODEL_FILE)
         (self.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
         (self.artifacts / "schema.json").write_text(result.model.schema_.to_json(orient="index", indent=1))
-        rows = scored(result)
-        figures = draw_all(result, rows)
+        evaluation = summarise(scored(result).named)
+        figures = draw_all(result, evaluation)
         (self.artifacts / "plots").mkdir()
         for plot, canvas in figures.items():
             fix_layout(canvas)
             (self.artifacts / "plots" / f"{plot}.png").write_bytes(render(canvas, "png"))
-        (self.artifacts / "report.html").write_text(report_html(result, rows, figures, name), encoding="utf-8")
+        (self.artifacts / "report.html").write_text(report_html(result, evaluation, figures, name), encoding="utf-8")
         stored = {"entries": asdict(run_data.of_result(result)), "trusted": types_to_trust(self.artifacts / MODEL_FILE)}
         self.contents.write_text(json.dumps(stored))
 

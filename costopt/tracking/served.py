@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from costopt.model.cost_model import CostModel
+from costopt.model.explanation import values_as_text
 from costopt.model.model_file import read_model
 
 FILE_IN_FOLDER, TRUSTED = "data/costopt_model/model.costopt", "trusted.json"
@@ -26,7 +27,14 @@ class _Served:
         from mlflow.exceptions import MlflowException
 
         try:
-            return self._model.decide(_as_rows(model_input)).to_frame()
+            rows, given = _as_rows(model_input), params or {}
+            table = self._model.decide(rows).to_frame()
+            if not given.get("reasons"):
+                return table
+            labels = {str(label): label for label in self._model.costs.classes}
+            toward = labels.get(given["toward"], given["toward"]) if given.get("toward") else None
+            reasons = values_as_text(self._model.reasons(rows, given["reasons"], toward)).astype(object)
+            return pd.concat([table, reasons.where(reasons.notna(), None)], axis=1)  # JSON has null, but no NaN.
         except (ValueError, TypeError) as error:
             # The server answers this code with status 400 and the message.
             raise MlflowException.invalid_parameter_value(str(error)) from error

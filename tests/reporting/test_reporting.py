@@ -110,8 +110,10 @@ def test_every_plot_is_a_figure(search):
     metacost = quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans())
     for name in set(plots.__all__) - {"threshold_table"}:
         assert isinstance(getattr(plots, name)(metacost), Figure)
-    pruned, complete = plots.history(search).axes[0].lines[:2]
-    assert np.isfinite(pruned.get_ydata()).sum() + np.isfinite(complete.get_ydata()).sum() == 10
+    points = [
+        line for line in plots.history(search).axes[0].lines if line.get_label().startswith(("pruned", "complete"))
+    ]
+    assert sum(np.isfinite(line.get_ydata()).sum() for line in points) == 10
     assert len(plots.parameter_importance(search).axes[0].patches) == 10
     with pytest.raises(ValueError, match="did not use MetaCost"):
         plots.relabelling(search)
@@ -158,7 +160,7 @@ def test_the_report_in_a_browser(kind, page):
     assert (
         page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
         == len(page.query_selector_all("img"))
-        == 8
+        == 9
     )
     assert [url for url in requested if not url.startswith("data:")] == [page.url]
     assert ("At most 10% of cases get “review”" in text) == (kind == "review")

@@ -96,7 +96,7 @@ def test_every_trial_is_a_child_run(tracked):
 def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
     folder = Path(mlflow_client(tracked.uri).download_artifacts(tracked.run_id_, ""))
     assert np.array_equal(costopt.load(folder / "model.costopt").predict(X), tracked.predict(X))
-    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.png"))) == 8
+    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.png"))) == 9
 
 
 def test_the_mlflow_model_takes_the_training_frame(tracked):

@@ -1,0 +1,106 @@
+"""Each feature's contribution to a row's calibrated score, from XGBoost's own SHAP values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xgboost as xgb
+from scipy import sparse
+
+from costopt.data.origins import MixedColumns, origins
+from costopt.data.preprocessing import Features
+from costopt.decisions.arrays import Floats
+from costopt.decisions.labels import listed
+from costopt.decisions.tables import Table, take_rows
+from costopt.model.ensemble import BOOSTERS, Ensemble
+from costopt.model.parts import ModelParts
+
+_CELLS_AT_ONCE = 10_000_000
+
+
+def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
+    """Rows by features, and then the base value. A row sums to the class's score less the mean of the others'."""
+    ensemble, calibration, n_classes = parts.ensemble, parts.decider.calibration, len(parts.costs.classes)
+    _require_boosters_alone(ensemble)
+    contrast = np.where(np.arange(n_classes) == toward, 1, -1 / (n_classes - 1))
+    features = {
+        one: _summing_matrix(one, ensemble) for one in dict.fromkeys(member.features for member in ensemble.members)
+    }
+    selected = ensemble.schema.select(table)
+    found = np.zeros((table.shape[0], len(ensemble.schema.inputs.features) + 1))
+    for own, summing in features.items():
+        step = _CELLS_AT_ONCE // (summing.shape[0] * n_classes) + 1
+        for start in range(0, len(found), step):
+            rows = slice(start, start + step)
+            values = own.transform(take_rows(selected, rows), ensemble.schema)
+            matrix = xgb.DMatrix(values, feature_types=own.encoder.feature_types, enable_categorical=True)
+            shares = sum(
+                member.weight * _by_column(booster, matrix, contrast)
+                for booster, member in ensemble.boosters
+                if member.features is own
+            )
+            found[rows] += calibration.slope * (shares @ summing)
+    found[:, -1] += contrast @ (calibration.slope * ensemble.offset + calibration.bias)
+    return found
+
+
+def _by_column(booster: xgb.Booster, matrix: xgb.DMatrix, contrast: Floats) -> Floats:
+    try:
+        shares = booster.predict(matrix, pred_contribs=True, validate_features=False)
+    except xgb.core.XGBoostError as error:
+        raise ValueError(f"XGBoost gives no contributions for these boosters: {str(error).splitlines()[0]}") from error
+    return contrast[1] * shares if shares.ndim == 2 else np.einsum("nkf,k->nf", shares, contrast)
+
+
+def _require_boosters_alone(ensemble: Ensemble) -> None:
+    if companions := [name for name in ensemble.blend if name != BOOSTERS]:
+        raise ValueError(
+            f"This model cannot be explained: {1 - ensemble.blend[BOOSTERS]:.0%} of its score comes from the "
+            f"companions {listed(companions)}, which give no contributions. Where reasons are owed, fit without."
+        )
+    if len(ensemble.boosters) < len(ensemble.members):
+        raise ValueError("This model cannot be explained, since contributions come from costopt's own boosters alone.")
+
+
+def _summing_matrix(features: Features, ensemble: Ensemble) -> sparse.csr_array:
+    """From a booster's columns and its base value, to the user's."""
+    position = {name: at for at, name in enumerate(ensemble.schema.inputs.features)}
+    try:
+        targets = [*(position[name] for name in origins(features, ensemble.schema)), len(position)]
+    except MixedColumns as error:
+        raise ValueError(
+            f"This model cannot be explained in your columns: its preprocessor's {error} may mix several into one. "
+            "Give that step one column at a time, in a ColumnTransformer. To explain the preprocessor's outputs "
+            "instead, use boosters_ and transform(X)."
+        ) from None
+    shape = len(targets), len(position) + 1
+    return sparse.csr_array((np.ones(len(targets)), (np.arange(len(targets)), targets)), shape)
+
+
+def top_reasons(pushes: Floats, features: Table, names: Sequence[str], top: int) -> pd.DataFrame:
+    """A row with fewer than `top` features that push it has missing cells for the rest."""
+    rows, order = np.arange(len(pushes)), np.argsort(-pushes, axis=1, kind="stable")
+    table = {}
+    for rank in range(top):
+        columns = order[:, min(rank, len(names) - 1)]
+        is_reason = (pushes[rows, columns] > 0) & (rank < len(names))
+        values = np.full(len(rows), None, object)
+        for column in np.unique(columns[is_reason]):
+            chosen = np.flatnonzero(is_reason & (columns == column))
+            is_sparse = sparse.issparse(features)
+            cells = (
+                pd.Series(features[chosen][:, [column]].toarray()[:, 0]) if is_sparse else features.iloc[chosen, column]
+            )
+            values[chosen] = cells.astype(object).to_numpy()
+        table[f"reason_{rank + 1}"] = pd.Series(
+            np.array([*names, None], object)[np.where(is_reason, columns, -1)], dtype=object
+        )
+        table[f"value_{rank + 1}"] = pd.Series(values, dtype=object)
+        table[f"contribution_{rank + 1}"] = pd.Series(np.where(is_reason, pushes[rows, columns], np.nan))
+    return pd.DataFrame(table)
+
+
+def values_as_text(reasons: pd.DataFrame) -> pd.DataFrame:
+    """For a file or a reply, whose columns need one type each."""
+    texts = [name for name in reasons if not name.startswith("contribution_")]
+    return reasons.assign(**{name: reasons[name].map(str, na_action="ignore").astype("string") for name in texts})

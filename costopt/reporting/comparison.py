@@ -1,0 +1,123 @@
+"""Several ways of deciding the same rows, compared row by row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt.decisions.arrays import Floats, Ints
+from costopt.decisions.costs import CostMatrix, bind, cost_array, costs_to_json
+from costopt.decisions.intervals import cost_interval, warn_if_few_groups
+from costopt.decisions.labels import check_groups, check_weights, encode_labels, factorize_labels, listed
+from costopt.decisions.sample import Sample
+from costopt.decisions.tables import as_table
+from costopt.reporting.scored import model_in, row_values
+
+
+def compare(
+    entries: Mapping[Any, Any],
+    X: Any,
+    y: Any,
+    *,
+    costs: CostMatrix | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> pd.DataFrame:
+    """What each way of deciding costs on the same rows, and how much more or less than the first.
+
+    The differences are paired by row, so they are far surer than the costs themselves.
+
+    Parameters
+    ----------
+    entries : dict
+        By name: a model, a fitted search, the decision for each row, or the name of a column of X that holds those.
+    X : DataFrame, array or sparse matrix
+        Rows that no model has seen.
+    y : array
+        Their labels.
+    costs : CostMatrix, optional
+        By default the models' own, which must then agree.
+    sample_weight : array, optional
+        How much each row counts.
+    groups : array, optional
+        Rows with the same value, such as one customer's, are not independent.
+
+    Returns
+    -------
+    table : DataFrame
+        By name: `cost` per row, and its `difference` from the first entry's, each with `_low` and `_high` for its 95%
+        interval. An entry whose `difference_high` is below 0 is surely cheaper than the first.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(600, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0).fit(X[:300], y[:300])
+    >>> table = costopt.compare({"flag none": [0] * 300, "model": search}, X[300:], y[300:])
+    >>> bool(table.difference_high["model"] < 0)
+    True
+    """
+    if not isinstance(entries, Mapping) or not entries:
+        raise ValueError("compare needs a dict by name, such as {'today': decisions, 'new': model}.")
+    models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__cost_model__")}
+    first = next(iter(models.values()), None)
+    matrix = _agreed_costs(models, costs, y)
+    true = encode_labels(y, matrix.classes)
+    table = pd.DataFrame(index=range(len(true))) if X is None and first is None else as_table(X)
+    if table.shape[0] != len(true):
+        raise ValueError(f"X has {table.shape[0]} rows, but y has {len(true)}.")
+    decisions, probabilities = {}, []
+    for name, entry in entries.items():
+        if name in models:
+            prediction = models[name].decide(X)
+            entry = models[name].actions_[prediction.decisions]
+            probabilities += [prediction.proba] if models[name].costs.classes == matrix.classes else []
+        elif hasattr(entry, "predict"):
+            raise TypeError(f"{name!r} is not one of costopt's models. Pass its decisions: its predict(X).")
+        role = f"The entry {name!r}"
+        decisions[name] = encode_labels(row_values(table, entry, role), matrix.actions, role, len(true))
+    if first is not None:
+        table = first.input_schema_.for_costs(first.input_schema_.inputs.align(X), matrix.columns)
+    proba = (
+        np.mean(probabilities, axis=0) if probabilities else _shares_by_decisions(true, decisions, len(matrix.classes))
+    )
+    weights = check_weights(sample_weight, len(true))
+    sample = Sample(true, proba, cost_array(matrix, table), weights, check_groups(groups, len(true)))
+    warn_if_few_groups(weights, sample.groups)
+    counted = np.arange(len(true)) if weights is None else np.flatnonzero(weights)
+    sample, reference = sample.rows(counted), next(iter(decisions.values()))[counted]
+    rows = [
+        [
+            figure
+            for others in (None, reference)
+            for figure in vars(cost_interval(sample, own[counted], others)).values()
+        ]
+        for own in decisions.values()
+    ]
+    columns = [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
+    return pd.DataFrame(rows, pd.Index(list(entries), name="name", tupleize_cols=False), columns)
+
+
+def _agreed_costs(models: Mapping[Any, Any], costs: CostMatrix | None, y: Any) -> CostMatrix:
+    if costs is not None:
+        known = [label for model in models.values() for label in model.costs.classes]
+        return bind(costs, list(dict.fromkeys([*factorize_labels(y)[1], *known])))
+    if not models:
+        raise ValueError("None of the entries is a model, so compare needs costs=.")
+    (name, first), *others = models.items()
+    if differing := [other for other, model in others if costs_to_json(model.costs) != costs_to_json(first.costs)]:
+        raise ValueError(
+            f"{listed(differing)} and {name!r} have different costs. Pass the costs= to judge them all by."
+        )
+    return first.costs
+
+
+def _shares_by_decisions(y: Ints, decisions: Mapping[Any, Ints], n_classes: int) -> Floats:
+    """With no model to ask, the interval takes a row's chances from the rows that were decided alike."""
+    cells = np.unique(np.column_stack(list(decisions.values())), axis=0, return_inverse=True)[1].ravel()
+    counts = np.bincount(cells * n_classes + y, minlength=(cells.max() + 1) * n_classes).reshape(-1, n_classes)
+    smoothed = counts + 2 / n_classes
+    return (smoothed / smoothed.sum(axis=1, keepdims=True))[cells]

@@ -1,0 +1,48 @@
+"""Users' labels as a plot shows them: wrapped to fit, and never shortened into each other."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+
+def width(text: str) -> int:
+    """In Latin letters. A Japanese or Chinese character takes two."""
+    return sum(
+        2 if unicodedata.east_asian_width(letter) in "WF" else not unicodedata.combining(letter) for letter in text
+    )
+
+
+def fitted(labels: Iterable[Any], across: int, most_lines: int = 2) -> list[str]:
+    """For Matplotlib to show literally. One that is too long keeps its start, and its end or what sets it apart."""
+    texts = ["".join(letter if letter.isprintable() else " " for letter in str(label)) for label in labels]
+    shown = [_shortened(text, len(text), across, most_lines) for text in texts]
+    for clash in [one for one, count in Counter(shown).items() if count > 1]:
+        alike = [at for at, one in enumerate(shown) if one == clash]
+        shared = len(os.path.commonprefix([texts[at] for at in alike]))
+        for at in alike:
+            shown[at] = _shortened(texts[at], shared + across // 2, across, most_lines)
+    counts = Counter(shown)
+    return [(one if counts[one] == 1 else f"{one}\n({at})").replace("$", r"\$") for at, one in enumerate(shown, 1)]
+
+
+def _shortened(text: str, end: int, across: int, most_lines: int) -> str:
+    if len(lines := _wrapped(text, across)) <= most_lines:
+        return "\n".join(lines)
+    kept, more = text[:end], "…" * (end < len(text))
+    for size in range(min(across * most_lines, len(kept) - 1), 1, -1):
+        start = size * 2 // 5
+        if len(lines := _wrapped(f"{kept[:start]}…{kept[start - size :]}{more}", across)) <= most_lines:
+            break
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, across: int) -> list[str]:
+    lines = [""]
+    for letter in text:
+        if width(lines[-1] + letter) > across and lines[-1]:
+            at = len(lines[-1]) if letter == " " else max(map(lines[-1].rfind, " _-")) + 1 or len(lines[-1])
+            lines[-1:] = lines[-1][:at].rstrip(), lines[-1][at:]
+        lines[-1] = (lines[-1] + letter).lstrip() if len(lines) > 1 else lines[-1] + letter
+    return lines

@@ -1,0 +1,103 @@
+"""A model's decisions by segment of the rows, and by band of risk."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from costopt.decisions.arrays import Floats, Ints, mean, take
+from costopt.decisions.intervals import Estimate, cost_interval, effective_groups, share_interval
+from costopt.decisions.rule import row_costs
+from costopt.decisions.sample import Sample
+from costopt.reporting.scored import Scored
+
+MISSING = "(missing)"
+FEWEST_ROWS = 50
+_FEWEST_COUNTED, _MOST_FRACTIONS, _MOST_SEGMENTS = 10, 20, 1000
+
+
+def segment_tables(rows: Scored, by: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The segments, and for each measure the largest gap between two of them. `by` has a value for each row."""
+    codes, labels = _segments(by)
+    order = np.argsort(codes, kind="stable")
+    members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    found = [_measures(rows, own) for own in members]
+    index = pd.Index(labels, name=getattr(by, "name", None) or "segment", tupleize_cols=False)
+    table = pd.DataFrame([{name: figure.value for name, (figure, _) in one.items()} for one in found], index)
+    sizes = [effective_groups(take(rows.sample.weights, own), None, len(own)) for own in members]
+    table.insert(0, "rows", [len(own) for own in members])
+    table.insert(2, "cost_low", [one["cost"][0].low for one in found])
+    table.insert(3, "cost_high", [one["cost"][0].high for one in found])
+    table["small"] = np.array(sizes) < FEWEST_ROWS - 1e-6
+    large = {label: one for label, one, is_small in zip(labels, found, table.small, strict=True) if not is_small}
+    gaps = {
+        name: _largest_gap(figures)
+        for name in found[0]
+        if len(figures := {label: one[name][0] for label, one in large.items() if one[name][1] >= _FEWEST_COUNTED}) > 1
+    }
+    columns = ["gap", "low", "high", "highest", "lowest"]
+    return table, pd.DataFrame(list(gaps.values()), pd.Index(list(gaps), name="measure"), columns)
+
+
+def _segments(by: Any) -> tuple[Ints, list[Any]]:
+    values = pd.Series(by)
+    if values.dtype.kind == "f" and values.nunique() > _MOST_FRACTIONS and (values.dropna() % 1).any():
+        values = pd.qcut(values, 5, duplicates="drop")
+    try:
+        codes, labels = pd.factorize(values, sort=True)
+    except TypeError:  # Values that have no order among them.
+        codes, labels = pd.factorize(values)
+    if len(labels) > _MOST_SEGMENTS:
+        raise ValueError(
+            f"by has {len(labels):,} different values. Put them into {_MOST_SEGMENTS:,} segments or fewer."
+        )
+    return np.where(codes < 0, len(labels), codes), [*labels, *([MISSING] if (codes < 0).any() else [])]
+
+
+def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
+    """Each figure, and the number of rows that it rests on."""
+    sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.model.costs
+    is_right = decisions == rows.right_actions[sample.y]
+
+    def share(hits: Any, base: Any) -> tuple[Estimate, int]:
+        weights, groups = take(sample.weights, base), take(sample.groups, base)
+        return share_interval(hits[base].astype(float), weights, groups), int(base.sum())
+
+    actions, everyone = list(enumerate(matrix.actions)), np.ones(len(own), bool)
+    return {
+        "cost": (cost_interval(sample, decisions), len(own)),
+        **{f"rate_{action}": share(decisions == at, everyone) for at, action in actions},
+        **{f"recall_{label}": share(is_right, sample.y == at) for at, label in enumerate(matrix.classes)},
+        **{
+            f"precision_{action}": share(is_right, decisions == at)
+            for at, action in actions
+            if at in rows.right_actions
+        },
+    }
+
+
+def _largest_gap(figures: dict[Any, Estimate]) -> tuple[float, float, float, Any, Any]:
+    """Newcombe's interval for a difference. Bonferroni's rule widens it, since the pair was picked among many."""
+    ranked = sorted(figures, key=lambda label: figures[label].value)
+    lowest, highest, n_pairs = figures[ranked[0]], figures[ranked[-1]], len(figures) * (len(figures) - 1) / 2
+    gap, widening = highest.value - lowest.value, ndtri(0.025 / n_pairs) / ndtri(0.025)
+    below = np.hypot(highest.value - highest.low, lowest.high - lowest.value)
+    above = np.hypot(highest.high - highest.value, lowest.value - lowest.low)
+    return gap, gap - widening * below, gap + widening * above, ranked[-1], ranked[0]
+
+
+def risk_bands(sample: Sample, decisions: Ints, position: int, n_bands: int) -> pd.DataFrame:
+    """Bands of equal weight, from the highest chance of one class down. Rows with equal chances share a band."""
+    risk, is_it = sample.proba[:, position], sample.y == position
+    weights: Floats = np.ones(len(risk)) if sample.weights is None else sample.weights
+    levels = np.unique(-risk, return_inverse=True)[1]
+    sizes = np.bincount(levels, weights)
+    bands = ((np.cumsum(sizes) - sizes / 2) / sizes.sum() * n_bands).astype(int)[levels]
+    costs, rows = row_costs(sample.costs, sample.y, decisions), []
+    for own in (bands == band for band in np.unique(bands)):
+        rates = [mean(values[own], weights[own]) for values in (risk, is_it, costs)]
+        rows.append([int(own.sum()), risk[own].min(), risk[own].max(), *rates, weights[own] @ is_it[own]])
+    columns = ["rows", "lowest_risk", "highest_risk", "expected_rate", "observed_rate", "cost", "cumulative_capture"]
+    table = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="band"), columns)
+    return table.assign(cumulative_capture=table.cumulative_capture.cumsum() / (weights @ is_it or np.nan))

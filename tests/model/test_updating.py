@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy.special import logit
+from support import GRADE_COSTS, graded, loans, quick
+
+import costopt
+from costopt.decisions.base_rates import estimate_mix
+
+
+def thinned(X, y, label, share, seed=0):
+    kept = (y != label) | (np.random.default_rng(seed).random(len(y)) < share)
+    return X[kept], y[kept]
+
+
+@pytest.fixture(scope="module")
+def search():
+    return quick().fit(*loans(3000))
+
+
+def test_the_mix_is_found_from_exact_probabilities():
+    random, old, new = np.random.default_rng(0), np.array([0.6, 0.3, 0.1]), np.array([0.2, 0.3, 0.5])
+    points = random.normal(random.choice([-2, 0, 2], 50_000, p=new))
+    proba = old * np.exp(-((points[:, None] - [-2, 0, 2]) ** 2) / 2)
+    assert estimate_mix(proba / proba.sum(axis=1, keepdims=True), old, None) == pytest.approx(new, abs=0.015)
+
+
+@pytest.mark.parametrize("label", ["bad", "good"])
+def test_a_changed_mix_is_estimated_and_mended(search, label):
+    X, y = thinned(*loans(40_000, seed=1), label, 0.2)
+    rates = search.estimate_base_rates(X)
+    assert rates["bad"] == pytest.approx((y == "bad").mean(), abs=0.04) and sum(rates.values()) == pytest.approx(1)
+    for model in (search.with_base_rates(rates), search.recalibrate(X[:500], y[:500])):
+        assert -model.score(X, y) < -0.92 * search.score(X, y)
+        assert model.boosters_ == search.best_estimator_.boosters_
+        assert model.estimate_base_rates(X)["bad"] == pytest.approx((y == "bad").mean(), abs=0.06)
+
+
+def test_base_rates_multiply_the_odds_and_survive_saving(search):
+    X, y = loans(3000)
+    search.with_base_rates({"bad": 0.5}).with_base_rates({"bad": 0.02}).save("model")
+    model = costopt.load("model")
+    shift = logit(model.predict_proba(X)[:, 0]) - logit(search.predict_proba(X)[:, 0])
+    assert shift == pytest.approx(logit(0.02) - logit((y == "bad").mean()))
+    assert (search.best_estimator_.baselines_[0], model.baselines_[0]) == ("bad", "good")
+
+
+def test_many_classes_and_weights():
+    search = quick(GRADE_COSTS).fit(*graded(3000))
+    X, y = graded(30_000, seed=1)
+    weights = np.where(y == "high", 0.2, 1.0)
+    true = (weights * (y == "high")).sum() / weights.sum()
+    assert search.estimate_base_rates(X, weights)["high"] == pytest.approx(true, abs=0.04)
+    proba = search.recalibrate(X, y, weights).predict_proba(X)[:, 0]
+    assert np.average(proba, weights=weights) == pytest.approx(true, abs=0.005)
+
+
+def test_constraints_are_solved_again_or_refused():
+    search = quick(constraints=[costopt.MaxRate("bad", 0.3)]).fit(*loans(2000))
+    X, y = thinned(*loans(20_000, seed=1), "good", 0.3)
+    assert (search.predict(X) == "bad").mean() > 0.4
+    assert (search.recalibrate(X[:2000], y[:2000]).predict(X) == "bad").mean() == pytest.approx(0.3, abs=0.025)
+    with pytest.raises(ValueError, match="would break the constraints.*recalibrate"):
+        search.with_base_rates({"bad": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("rates", "cause"),
+    [
+        ({"bad": 30}, "between 0 and 1"),
+        ({"bad": 0.5, "good": 0.9}, "add up to 1"),
+        ({"x": 0.1}, "classes are"),
+        ({"bad": 0}, "rule"),
+    ],
+)
+def test_wrong_rates_are_refused(search, rates, cause):
+    with pytest.raises(ValueError, match=cause):
+        search.with_base_rates(rates)
+
+
+def test_metacost_says_that_it_would_not_follow():
+    with pytest.raises(ValueError, match="MetaCost"):
+        quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans()).with_base_rates({"bad": 0.1})
