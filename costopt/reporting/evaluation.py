@@ -216,7 +216,7 @@ def evaluate(
     Returns
     -------
     evaluation : Evaluation
-        It has `cost`, `interval`, `savings`, `confusion`, `segments`, `bands()` and more. Print it for the same in words.
+        It has `cost`, `interval`, `savings`, `confusion`, `segments` and more. Print it for the same in words.
 
     Examples
     --------
