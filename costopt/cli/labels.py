@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -24,19 +24,19 @@ def read_labels(file: TableFile, labels: pd.Series) -> tuple[pd.Series, list[str
     labels = labels[~missing]
     distinct = labels.unique().tolist()
     if len(distinct) <= MAX_CLASSES:
-        problems += _near_copies(distinct, labels, file)
+        problems += near_copies(distinct, lambda label: f" ({file.where((labels == label).idxmax())})")
     if file.is_text and all(re.fullmatch(r"0|-?[1-9]\d{0,15}", label) for label in distinct):
         return labels.astype("int64"), problems
     return labels, problems
 
 
-def _near_copies(distinct: Iterable[Any], labels: pd.Series, file: TableFile) -> Iterator[str]:
+def near_copies(distinct: Iterable[Any], place_of: Callable[[Any], str]) -> Iterator[str]:
     first_spelling: dict[str, Any] = {}
     for label in distinct:
         first = first_spelling.setdefault(" ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()), label)
         if first != label:
             yield (
-                f"The target has both {first!r} and {label!r} ({file.where((labels == label).idxmax())}), which differ "
+                f"The target has both {first!r} and {label!r}{place_of(label)}, which differ "
                 "only in case, spaces or encoding. Spell them alike if they are one class, and further apart if not."
             )
 

@@ -12,6 +12,7 @@ from costopt.data.csv_file import Dialect
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+DATA_FILE_OR_FOLDER = click.Path(exists=True, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 _DIALECT_OPTIONS = (

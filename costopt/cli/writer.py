@@ -17,6 +17,7 @@ import pyarrow.parquet
 from costopt.data.atomic import atomic_write
 from costopt.data.files import PARQUET
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", *PARQUET)
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 

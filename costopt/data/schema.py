@@ -42,7 +42,9 @@ class Schema:
         for_preprocessor: bool = False,
         parse_text: bool = True,
         format_version: int = 2,
+        fuller: Mapping[str, pd.Series] | None = None,
     ) -> "Schema":
+        """If the table is a sample, `fuller` has its columns with the telling cells of the other rows added."""
         inputs = Inputs.of(table, ignore)
         stated, features = stated_types(column_types, inputs.columns), inputs.select(table)
         if sparse.issparse(table):
@@ -50,6 +52,7 @@ class Schema:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
             return cls(inputs, sparse_columns(features, inputs.features, format_version > 1), True)
         named = list(zip(inputs.features, (column for _, column in features.items()), strict=True))
+        named = [(name, (fuller or {}).get(name, column)) for name, column in named]
         if format_version == 1:
             schema = cls(inputs, tuple(format_1_column(column, name, for_preprocessor) for name, column in named))
             if changed := [one.name for one in schema.columns if stated.get(one.name, one.kind) != one.kind]:

@@ -3,14 +3,17 @@
 import copy
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from costopt.data.columns import DateColumn, DurationColumn, NumberColumn
 from costopt.data.dataset import Dataset
-from costopt.decisions.arrays import Ints, take
+from costopt.decisions.arrays import Floats, Ints, take
+from costopt.decisions.tables import Table, column_of
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
@@ -96,6 +99,25 @@ def _check(splits: list[Split], data: Dataset) -> None:
                 f"Fold {number} of cv has the same group on both sides. With groups, pass a number for cv, or a "
                 "splitter that respects them, such as GroupKFold."
             )
+
+
+@dataclass(frozen=True)
+class TimeOrder:
+    """A splitter by the dates or numbers in one of X's columns, which `column` reads."""
+
+    column: DateColumn | DurationColumn | NumberColumn
+
+    def times(self, X: Table) -> Floats:
+        cells = column_of(X, self.column.name)
+        times = self.column.read(cells) if isinstance(self.column, NumberColumn) else self.column.seconds(cells)
+        if np.isnan(times).any():
+            raise ValueError(
+                f"Every row needs its {self.column.name!r}, but position {np.isnan(times).argmax()} has none."
+            )
+        return times
+
+    def split(self, X: Table, y: Any = None, groups: Ints | None = None) -> list[Split]:
+        return time_splits(self.times(X), groups)
 
 
 def time_splits(times: Any, groups: Ints | None, n_folds: int = 5) -> list[Split]:

@@ -64,19 +64,25 @@ def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) 
     return errors if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], errors).astype(float)
 
 
-def effective_groups(weights: Floats | None, groups: Ints | None, n_rows: int) -> float:
+def _powers(contributions: Floats, power: int, counts: Ints | None) -> Floats:
+    """Each contribution's power, or the sum of its parts' powers if it is the total of `counts` equal ones."""
+    return contributions**power if counts is None else (contributions.T**power / counts ** (power - 1.0)).T
+
+
+def effective_groups(weights: Floats | None, groups: Ints | None, n_rows: int, counts: Ints | None = None) -> float:
     """Kish's count: as many groups of equal weight would give a mean that is as precise."""
     sizes = np.ones(n_rows) if weights is None else weights
     sizes = sizes if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], sizes).astype(float)
-    return float(sizes.sum() ** 2 / (sizes @ sizes)) if n_rows else 0.0
+    return float(sizes.sum() ** 2 / _powers(sizes, 2, counts if groups is None else None).sum()) if n_rows else 0.0
 
 
-def effective_rows(values: Floats, weights: Floats | None, groups: Ints | None) -> float:
+def effective_rows(values: Floats, weights: Floats | None, groups: Ints | None, counts: Ints | None = None) -> float:
     """How many independent rows of equal weight these are worth, given how alike the rows of a group are."""
     if not len(values) or np.ptp(values) == 0:
-        return effective_groups(weights, groups, len(values))
+        return effective_groups(weights, groups if counts is None else None, len(values), counts)
     by_row, by_group = (_contributions(values, weights, units) for units in (None, groups))
-    return effective_groups(weights, None, len(values)) / max(float(by_group @ by_group / (by_row @ by_row)), 1.0)
+    likeness = float(by_group @ by_group / _powers(by_row, 2, counts).sum())
+    return effective_groups(weights, None, len(values), counts) / max(likeness, 1.0)
 
 
 def warn_if_few_groups(weights: Floats | None, groups: Ints | None) -> None:
@@ -97,7 +103,10 @@ def cost_interval(sample: Sample, decisions: Ints, others: Ints | None = None) -
     # Even if no mistake was seen, three of the usual size may have been missed by chance.
     chance = mean(row_sums(sample.proba * (regrets > 0)), sample.weights)
     usual = mean(row_sums(sample.proba * regrets), sample.weights) / (chance or 1.0)
-    high = max(found.high, found.value + 3 * usual / effective_groups(sample.weights, sample.groups, len(decisions)))
+    groups = sample.groups if sample.counts is None else None  # Summed rows come in batches, which are few.
+    high = max(
+        found.high, found.value + 3 * usual / effective_groups(sample.weights, groups, len(decisions), sample.counts)
+    )
     return Estimate(found.value, max(found.low, float(sample.costs.min())), high)
 
 
@@ -114,7 +123,10 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
         return Estimate(centre, -np.inf, np.inf)
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     possible = (by_class - mean(row_sums(sample.proba * by_class), weights)) * shares[:, None]
-    more_spread, more_skew = (((sample.proba * possible**k).sum() - (by_row**k).sum()) / 2 for k in (2, 3))
+    more_spread, more_skew = (
+        ((sample.proba * _powers(possible, k, sample.counts)).sum() - _powers(by_row, k, sample.counts).sum()) / 2
+        for k in (2, 3)
+    )
     freedom = max(n_groups - 1, 1.0)
     spread = float(np.sqrt(by_group @ by_group * (1 + 1 / freedom) + max(more_spread, 0)))
     if spread == 0:
@@ -126,13 +138,15 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
     return Estimate(centre, centre + min(low, -1) * spread, centre + max(high, 1) * spread)
 
 
-def share_interval(hits: Floats, weights: Floats | None = None, groups: Ints | None = None) -> Estimate:
+def share_interval(
+    hits: Floats, weights: Floats | None = None, groups: Ints | None = None, counts: Ints | None = None
+) -> Estimate:
     """Wilson's interval, on as many independent rows as the weights and groups are worth."""
     if len(hits) == 0:
         return Estimate(np.nan, np.nan, np.nan)
     share, n_groups = mean(hits, weights), effective_groups(weights, groups, len(hits))
     quantile = 1.96 if n_groups > len(hits) - 0.5 else float(stdtrit(max(n_groups - 1, 1), 0.975))
-    pull = quantile**2 / effective_rows(hits, weights, groups)
+    pull = quantile**2 / effective_rows(hits, weights, groups, counts)
     centre = (share + pull / 2) / (1 + pull)
     reach = float(np.sqrt(share * (1 - share) * pull + pull**2 / 4)) / (1 + pull)
     return Estimate(share, max(min(centre - reach, share), 0.0), min(max(centre + reach, share), 1.0))

@@ -106,7 +106,7 @@ def require_several_classes(y: Ints, classes: Sequence[Label]) -> None:
         )
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+def check_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False) -> Floats | None:
     if sample_weight is None:
         return None
     values = one_per_row(sample_weight, "sample_weight", n_rows)
@@ -114,7 +114,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     wrong = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
     if len(wrong):
         raise ValueError(f"sample_weight must be finite numbers, none negative. See position {wrong[0]}.")
-    if not weights.any():
+    if not weights.any() and not may_all_be_zero:
         raise ValueError("Every sample_weight is zero. At least one row needs a non-zero weight.")
     return weights
 

@@ -1,5 +1,6 @@
 """Labelled rows with predicted probabilities: what thresholds and prices are tuned on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,10 +18,28 @@ class Sample:
     costs: Floats
     weights: Floats | None = None
     groups: Ints | None = None  # Rows of one group are not independent.
+    counts: Ints | None = None  # If set, each row is the mean of so many alike ones, and its weight is their total.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        """End to end, with the groups numbered from 0."""
+
+        def join(name: str) -> Any:
+            return None if vars(parts[0])[name] is None else np.concatenate([vars(part)[name] for part in parts])
+
+        costs = parts[0].costs if parts[0].costs.ndim == 2 else join("costs")
+        groups = None if parts[0].groups is None else np.unique(join("groups"), return_inverse=True)[1]
+        return cls(join("y"), join("proba"), costs, join("weights"), groups, join("counts"))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y) if self.counts is None else int(self.counts.sum())
 
     def rows(self, rows: Any) -> "Sample":
         weights, groups = take(self.weights, rows), take(self.groups, rows)
-        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), weights, groups)
+        return Sample(
+            self.y[rows], self.proba[rows], cost_rows(self.costs, rows), weights, groups, take(self.counts, rows)
+        )
 
     def resampled(self, counts: Ints) -> "Sample":
         """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""

@@ -12,8 +12,18 @@ from costopt.decisions.labels import listed
 Table: TypeAlias = Any  # a DataFrame or a CSR matrix
 
 
+def is_partitioned(value: Any) -> bool:
+    """Whether it is a Dask DataFrame or Series."""
+    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "map_partitions")
+
+
 def as_table(X: Any) -> Table:
     """X without a copy where possible. An array's columns are named by position."""
+    if is_partitioned(X):
+        raise TypeError(
+            "This needs its rows in memory, and X is a Dask DataFrame. Pass a sample, such as "
+            "X.sample(frac=0.01).compute(), or call it on each partition with X.map_partitions."
+        )
     if sparse.issparse(X):
         return sparse.csr_matrix(X)
     if isinstance(X, pd.DataFrame):

@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from costopt.decisions.constraints import Constraint
 from costopt.decisions.costs import CostMatrix
+from costopt.decisions.tables import is_partitioned
 from costopt.estimators.base import CostClassifier
 from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, evaluate
@@ -86,7 +88,7 @@ class CostSearchCV(CostClassifier):
     tracking : bool, str or MLflowTracker, default=True
         Whether, or to which URI, the study is logged in MLflow.
     client : Dask client or str, optional
-        A client, or its scheduler's address, to train on that cluster.
+        A client, or its scheduler's address, to train on that cluster. X and y may then be a Dask DataFrame and Series.
     random_state : int, optional
         The seed.
     verbose : int, default=1
@@ -162,8 +164,14 @@ class CostSearchCV(CostClassifier):
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
         run = StudyRun(config := Config.of(vars(self)))
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
-        with threadpool_limits(1, "blas"), without_autologging():
-            objective = Objective(X, y, self._costs_for(y), sample_weight, groups, config, *run.seed_and_format())
+        with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
+            others = sample_weight, groups, config, *run.seed_and_format()
+            if is_partitioned(X):
+                from costopt.search.partitioned import partitioned_objective  # Dask is optional.
+
+                objective = stack.enter_context(partitioned_objective(X, y, self.costs, *others))
+            else:
+                objective = Objective(X, y, self._costs_for(y), *others)
             open_logger = None
             if config.tracking is not False:
                 from costopt.tracking.callback import logger_opener

@@ -91,13 +91,13 @@ class Learner:
 
 
 @cache
-def _learners() -> dict[str, Learner]:
-    modules = [import_module(f"{learners.__name__}.{one.name}") for one in pkgutil.iter_modules(learners.__path__)]
+def _learners(*folders: str) -> dict[str, Learner]:
+    modules = [import_module(f"{learners.__name__}.{one.name}") for one in pkgutil.iter_modules(folders)]
     return {module.LEARNER.name: module.LEARNER for module in modules if hasattr(module, "LEARNER")}
 
 
 def learner_named(strategy: object) -> Learner:
-    known = _learners()
+    known = _learners(*learners.__path__)
     if not isinstance(strategy, str) or strategy not in known:
         raise ValueError(f"strategy must be one of {listed(known)}, or a list of them, not {strategy!r}.")
     return known[strategy]

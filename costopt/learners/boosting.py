@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
+from costopt.data.encoding import Encoder
 from costopt.decisions.arrays import Floats, Ints, by_class, log_softmax, mean
 from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Task
-from costopt.learners.parameters import tree_parameters
+from costopt.learners.parameters import Settings, tree_parameters
 from costopt.model.ensemble import BoosterPredictor
 
 MOST_ROUNDS = 2_000
@@ -42,14 +43,10 @@ class Boosting(Learner):
         weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
         # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
         weights = weights / weights.mean()
-        parameters = {
-            **(_ON_CPU if task.device == "cpu" else {}),
-            **tree_parameters(task.settings, task.fold.features.encoder, task.positive_class),
-            **objective_parameters(task.y, weights, len(offset)),
-            **{"device": task.device, "nthread": task.threads, "seed": task.seed},
-            # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
-            "seed_per_iteration": True,
-        }
+        encoder = task.fold.features.encoder
+        parameters = booster_parameters(
+            task.settings, encoder, task.positive_class, task.y, weights, len(offset), task.device, task.seed
+        ) | {"nthread": task.threads}
         with task.fold.matrices(task.settings["max_bin"], task.threads) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
@@ -60,6 +57,19 @@ class Boosting(Learner):
             on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
         on_train = None if stops_on_held else margins + offset.astype(np.float32)
         return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
+
+
+def booster_parameters(
+    settings: Settings, encoder: Encoder, rising: int, y: Ints, weights: Floats, n_classes: int, device: str, seed: int
+) -> dict[str, Any]:
+    return {
+        **(_ON_CPU if device == "cpu" else {}),
+        **tree_parameters(settings, encoder, rising),
+        **objective_parameters(y, weights, n_classes),
+        **{"device": device, "seed": seed},
+        # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
+        "seed_per_iteration": True,
+    }
 
 
 def _hastened(task: Task) -> tuple[Task, int]:

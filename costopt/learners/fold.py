@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import xgboost as xgb
@@ -33,8 +33,7 @@ class Rows:
 @dataclass(eq=False)
 class _Binned:
     reference: xgb.QuantileDMatrix
-    held: xgb.DMatrix
-    idle: list[xgb.QuantileDMatrix] = field(default_factory=list)
+    idle: list[tuple[xgb.QuantileDMatrix, xgb.DMatrix]]
 
 
 class Fold:
@@ -67,7 +66,7 @@ class Fold:
 
     @contextmanager
     def matrices(self, max_bin: int, threads: int) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
-        """The training and held-out matrices. The first is the borrower's alone, to set labels and weights on."""
+        """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use."""
         options: dict[str, Any] = {
             "feature_types": self.features.encoder.feature_types,
             "enable_categorical": True,
@@ -77,26 +76,25 @@ class Fold:
             if max_bin not in self._binned:
                 if len(self._binned) >= _MOST_BIN_COUNTS:
                     del self._binned[next(reversed(self._binned))]
-                self._binned[max_bin] = self._bin(max_bin, options)
+                first = self._pair(max_bin, options)
+                self._binned[max_bin] = _Binned(first[0], [first])
             binned = self._binned[max_bin]
-            if not binned.idle:
-                binned.idle.append(
-                    xgb.QuantileDMatrix(self.train.cut(), ref=binned.reference, max_bin=max_bin, **options)
-                )
-            train = binned.idle.pop()
+            pair = binned.idle.pop() if binned.idle else self._pair(max_bin, options, binned.reference)
         try:
-            yield train, binned.held
+            yield pair
         finally:
-            binned.idle.append(train)
+            binned.idle.append(pair)
 
     def release(self) -> None:
         """Free the matrices. They are built again if a trial asks for them."""
         with self._lock:
             self._binned.clear()
 
-    def _bin(self, max_bin: int, options: dict[str, Any]) -> _Binned:
-        train = xgb.QuantileDMatrix(self.train.cut(), max_bin=max_bin, **options)
+    def _pair(
+        self, max_bin: int, options: dict[str, Any], reference: xgb.QuantileDMatrix | None = None
+    ) -> tuple[xgb.QuantileDMatrix, xgb.DMatrix]:
+        train = xgb.QuantileDMatrix(self.train.cut(), ref=reference, max_bin=max_bin, **options)
         values = self.held.cut()
         if values.size > _MOST_PLAIN_HELD_CELLS:
-            return _Binned(train, xgb.QuantileDMatrix(values, ref=train, max_bin=max_bin, **options), [train])
-        return _Binned(train, xgb.DMatrix(values, **options), [train])
+            return train, xgb.QuantileDMatrix(values, ref=train, max_bin=max_bin, **options)
+        return train, xgb.DMatrix(values, **options)

@@ -30,7 +30,7 @@ from costopt.decisions.labels import (
 )
 from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
 from costopt.decisions.sample import Sample
-from costopt.decisions.tables import column_of
+from costopt.decisions.tables import column_of, is_partitioned
 from costopt.model.explanation import contributions, top_reasons
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts
@@ -167,12 +167,16 @@ class CostModel:
         return boosters.matrices(self.input_schema_.inputs.align(X))
 
     def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities of the true classes, in the order of `classes_`."""
+        """Calibrated probabilities of the true classes, in the order of `classes_`. Lazy, for a Dask DataFrame."""
+        if is_partitioned(X):
+            return self._lazily("predict_proba", X)
         ensemble = self._parts.ensemble
         return self._parts.decider.calibration.proba(ensemble.margins(ensemble.schema.inputs.align(X)))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The action for each row."""
+        """The action for each row. Lazy, for a Dask DataFrame."""
+        if is_partitioned(X):
+            return self._lazily("predict", X)
         return self.actions_[self.decide(X).decisions]
 
     def decide(self, X: Any) -> Prediction:
@@ -185,6 +189,10 @@ class CostModel:
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
+        if is_partitioned(X):
+            from costopt.model.lazy import partitioned_score
+
+            return partitioned_score(self, X, y, sample_weight)
         prediction = self.decide(X)
         n_rows = len(prediction.decisions)
         true = encode_labels(y, self.costs.classes, n_rows=n_rows)
@@ -211,7 +219,7 @@ class CostModel:
 
     def expected_costs(self, X: Any) -> pd.DataFrame:
         """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
-        return self.decide(X).expected_costs()
+        return self._lazily("expected_costs", X) if is_partitioned(X) else self.decide(X).expected_costs()
 
     def allocate(self, X: Any, capacity: Mapping[Any, float], *, per: Any = None, size: Any = None) -> NDArray[Any]:
         """The actions of least total expected cost for a batch, within `capacity`: the most that each action may get.
@@ -323,6 +331,11 @@ class CostModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. An existing one is replaced only by a complete one. It warns if it holds training rows."""
         write_model(self._parts, path)
+
+    def _lazily(self, method: str, X: Any) -> Any:
+        from costopt.model.lazy import lazily  # Dask is optional.
+
+        return lazily(self, method, X)
 
     def _values(self, X: Any, given: Any, role: str) -> Any:
         if not isinstance(given, str | int):

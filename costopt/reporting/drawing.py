@@ -60,7 +60,7 @@ def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: floa
     """From the top down, in a figure that is made tall enough for them."""
     shown = fitted(labels, across, most_lines)
     panel.set_yticks(range(len(shown)), shown)
-    panel.set_ylim(len(shown) - 0.5, -0.5)
+    panel.set_ylim(max(len(shown), 1) - 0.5, -0.5)
     each = max([least, *(0.1 + 0.18 * (label.count("\n") + 1) for label in shown)])
     cast(Figure, panel.figure).set_figheight(1.0 + each * max(len(shown), 2))
 

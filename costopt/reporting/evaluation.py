@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from costopt.decisions.arrays import mean
+from costopt.decisions.arrays import mean, take
 from costopt.decisions.constraint_prices import counted_rows
 from costopt.decisions.constraints import Bound, bind_constraints, confusion_table
 from costopt.decisions.intervals import (
@@ -22,8 +22,9 @@ from costopt.decisions.labels import Label
 from costopt.decisions.measures import measures
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
+from costopt.decisions.tables import is_partitioned
 from costopt.reporting.savings import Saving
-from costopt.reporting.scored import Scored, scored
+from costopt.reporting.scored import Scored, model_in, scored
 from costopt.reporting.segments import risk_bands, segment_tables
 
 
@@ -73,7 +74,10 @@ class Evaluation:
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
         position = self.rows.model.__model_parts__().class_position(toward)
-        return risk_bands(self.rows.sample, self.rows.decisions, position, int(n))
+        rows, parts = self.rows.by_risk or self.rows, self.rows.model.__model_parts__()
+        if self.rows.by_risk and len(parts.costs.classes) > 2 and position != parts.class_position():
+            raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
+        return risk_bands(rows.sample, rows.decisions, position, int(n))
 
     @property
     def largest_gap(self) -> pd.Series | None:
@@ -203,7 +207,7 @@ def evaluate(
     model : CostModel or fitted costopt classifier
         The model to judge.
     X : DataFrame, array or sparse matrix
-        The rows.
+        The rows. A Dask DataFrame is scored partition by partition, and the others are then Dask Series.
     y : array
         Their labels.
     sample_weight : array, optional
@@ -231,6 +235,10 @@ def evaluate(
     """
     if X is None or y is None:
         raise ValueError("evaluate needs both X and y.")
+    if is_partitioned(X):
+        from costopt.reporting.partitioned import scored_partitions
+
+        return summarise(*scored_partitions(model_in(model), X, y, sample_weight, groups, by))
     rows = scored(model, X, y, sample_weight, groups)
     return summarise(rows, None if by is None else rows.values_of(X, by, "by"))
 
@@ -253,12 +261,13 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
     }
     blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
     observed = counts.sum(axis=1) / counts.sum()
+    is_counted = sample.counts is not None and np.array_equal(sample.counts, np.asarray(weights))
     segments, gaps = (None, None) if by is None else segment_tables(rows, by)
     return Evaluation(
         rows=rows,
         segments=segments,
         gaps=gaps,
-        n_rows=len(y),
+        n_rows=sample.n_rows,
         cost=cost.value,
         interval=(cost.low, cost.high),
         baseline_action=matrix.actions[baseline],
@@ -266,7 +275,9 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
         permitted_action=matrix.actions[permitted],
         permitted_cost=constants[permitted].other_cost,
         blind_cost=blind.other_cost,
-        confusion=pd.DataFrame(counts.astype(int) if weights is None else counts, classes, actions),
+        confusion=pd.DataFrame(
+            counts if weights is not None and not is_counted else counts.round().astype(int), classes, actions
+        ),
         confusion_cost=pd.DataFrame(money, classes, actions),
         recall=pd.Series(found["recall"], classes, name="recall"),
         precision=pd.Series(found["precision"], actions, name="precision"),
@@ -290,7 +301,7 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
             classes,
             ["expected", "observed", "differs"],
         ),
-        is_weighted=weights is not None and bool(np.ptp(weights) or weights[0] != 1),
+        is_weighted=weights is not None and not is_counted and bool(np.ptp(weights) or weights[0] != 1),
     )
 
 
@@ -299,14 +310,15 @@ def _class_share(sample: Sample, position: int) -> tuple[float, float, bool]:
     proba, is_it = sample.proba[:, position], sample.y == position
     expected, observed = mean(proba, sample.weights), mean(is_it, sample.weights)
     variance = mean(proba * (1 - proba), sample.weights) + mean((is_it - proba) ** 2, sample.weights)
-    error = np.sqrt(variance / 2 / effective_rows(is_it - proba, sample.weights, sample.groups))
+    error = np.sqrt(variance / 2 / effective_rows(is_it - proba, sample.weights, sample.groups, sample.counts))
     is_large = abs(logit(np.clip(observed, 1e-9, 1 - 1e-9)) - logit(expected)) > np.log(4 / 3)
     return expected, observed, bool(is_large and abs(observed - expected) > 3.5 * error)
 
 
 def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]:
     hits, weights, groups = counted_rows(bound, rows.sample, rows.decisions)
-    share = share_interval(hits, weights, groups)
+    counts = take(rows.sample.counts, row_costs(bound.base, rows.sample.y, rows.decisions) > 0)
+    share = share_interval(hits, weights, groups, counts)
     verdict = "missed"
     if not len(hits):
         verdict = "no rows to count"

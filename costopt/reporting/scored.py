@@ -30,6 +30,7 @@ class Scored:
     decisions: Ints
     out_of_fold: bool
     positions: Ints | None = None  # Among the rows that were given, since those of no weight are left out.
+    by_risk: "Scored | None" = None  # Where alike rows were summed: the same rows, summed by their risk.
 
     @cached_property
     def named(self) -> "Scored":

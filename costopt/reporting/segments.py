@@ -25,8 +25,9 @@ def segment_tables(rows: Scored, by: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     found = [_measures(rows, own) for own in members]
     index = pd.Index(labels, name=getattr(by, "name", None) or "segment", tupleize_cols=False)
     table = pd.DataFrame([{name: figure.value for name, (figure, _) in one.items()} for one in found], index)
-    sizes = [effective_groups(take(rows.sample.weights, own), None, len(own)) for own in members]
-    table.insert(0, "rows", [len(own) for own in members])
+    weights, counts = rows.sample.weights, rows.sample.counts
+    sizes = [effective_groups(take(weights, own), None, len(own), take(counts, own)) for own in members]
+    table.insert(0, "rows", [one["cost"][1] for one in found])
     table.insert(2, "cost_low", [one["cost"][0].low for one in found])
     table.insert(3, "cost_high", [one["cost"][0].high for one in found])
     table["small"] = np.array(sizes) < FEWEST_ROWS - 1e-6
@@ -48,11 +49,13 @@ def _segments(by: Any) -> tuple[Ints, list[Any]]:
         codes, labels = pd.factorize(values, sort=True)
     except TypeError:  # Values that have no order among them.
         codes, labels = pd.factorize(values)
-    if len(labels) > _MOST_SEGMENTS:
-        raise ValueError(
-            f"by has {len(labels):,} different values. Put them into {_MOST_SEGMENTS:,} segments or fewer."
-        )
+    require_few_segments(len(labels))
     return np.where(codes < 0, len(labels), codes), [*labels, *([MISSING] if (codes < 0).any() else [])]
+
+
+def require_few_segments(n_segments: int) -> None:
+    if n_segments > _MOST_SEGMENTS:
+        raise ValueError(f"by has {n_segments:,} different values. Put them into {_MOST_SEGMENTS:,} segments or fewer.")
 
 
 def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
@@ -61,12 +64,12 @@ def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
     is_right = decisions == rows.right_actions[sample.y]
 
     def share(hits: Any, base: Any) -> tuple[Estimate, int]:
-        weights, groups = take(sample.weights, base), take(sample.groups, base)
-        return share_interval(hits[base].astype(float), weights, groups), int(base.sum())
+        weights, groups, counts = (take(one, base) for one in (sample.weights, sample.groups, sample.counts))
+        return share_interval(hits[base].astype(float), weights, groups, counts), _n_rows(sample, base)
 
     actions, everyone = list(enumerate(matrix.actions)), np.ones(len(own), bool)
     return {
-        "cost": (cost_interval(sample, decisions), len(own)),
+        "cost": (cost_interval(sample, decisions), sample.n_rows),
         **{f"rate_{action}": share(decisions == at, everyone) for at, action in actions},
         **{f"recall_{label}": share(is_right, sample.y == at) for at, label in enumerate(matrix.classes)},
         **{
@@ -75,6 +78,10 @@ def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
             if at in rows.right_actions
         },
     }
+
+
+def _n_rows(sample: Sample, chosen: Any) -> int:
+    return int(chosen.sum() if sample.counts is None else sample.counts[chosen].sum())
 
 
 def _largest_gap(figures: dict[Any, Estimate]) -> tuple[float, float, float, Any, Any]:
@@ -97,7 +104,7 @@ def risk_bands(sample: Sample, decisions: Ints, position: int, n_bands: int) -> 
     costs, rows = row_costs(sample.costs, sample.y, decisions), []
     for own in (bands == band for band in np.unique(bands)):
         rates = [mean(values[own], weights[own]) for values in (risk, is_it, costs)]
-        rows.append([int(own.sum()), risk[own].min(), risk[own].max(), *rates, weights[own] @ is_it[own]])
+        rows.append([_n_rows(sample, own), risk[own].min(), risk[own].max(), *rates, weights[own] @ is_it[own]])
     columns = ["rows", "lowest_risk", "highest_risk", "expected_rate", "observed_rate", "cost", "cumulative_capture"]
     table = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="band"), columns)
     return table.assign(cumulative_capture=table.cumulative_capture.cumsum() / (weights @ is_it or np.nan))

@@ -45,13 +45,18 @@ def _facts(result: StudyResult) -> dict[str, str]:
     rule, blend = result.model.describe_rule(), result.members.weight
     if thresholds is None or (isinstance(rule, Bands) and not has_plain_threshold(result.model)):
         deciding = {"Rule": str(rule)}
+    rows, sampled = result.partitioned, {}
+    if rows:
+        used = f"searched on {rows.searched:,}, trained on {rows.trained:,}, estimated on {result.n_held_out:,} others"
+        sampled = {"Rows": f"{rows.whole:,}; {used}"}
     return {
-        "Estimated cost per row" + (", weighted" if evaluation.is_weighted else ""): str(result.estimate),
+        "Estimated cost per row" + (", weighted" if (rows or evaluation).is_weighted else ""): str(result.estimate),
         f"Savings against always deciding {action!r}{breaks} ({saving.other()})": str(saving),
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
         **({"Blend": ", ".join(f"{name} {weight:.0%}" for name, weight in blend.items())} if len(blend) > 1 else {}),
+        **sampled,
         "Columns": columns_in_words(result.model),
     }
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from costopt.decisions.arrays import Ints
+from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.decider import Decider
 from costopt.decisions.sample import Sample
 from costopt.decisions.tables import take_rows
@@ -37,7 +37,7 @@ def fit_final_model(
 ) -> tuple[CostModel, Sample, Ints]:
     """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
     (trial, outcome), margins = ranked[0], blend.held_margins()
-    settings, decider = outcome.settings, outcome.decider
+    decider = outcome.decider
     boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool)
     if blend.companions:
         decider = decide(problem, learner_named(decider.strategy), margins, problem.held, start_of(problem, outcome))[0]
@@ -48,17 +48,37 @@ def fit_final_model(
     members = [replace(member, weight=share * member.weight) for member in boosters.members if member.weight]
     members += _companions(problem, outcome, blend, pool)
     ensemble = Ensemble(problem.schema, members, share * boosters.offset)
+    model = assembled(problem, trial, outcome, ensemble, decider)
+    return model, sample, _as_constant(problem, model, decider.decide(margins, sample.proba, sample.costs))
+
+
+def assembled(
+    problem: Problem,
+    trial: FrozenTrial,
+    outcome: Outcome,
+    ensemble: Ensemble,
+    decider: Decider,
+    shares: Floats | None = None,
+) -> CostModel:
+    """`shares` is the mix of classes that it was calibrated on, if that is not the training rows'."""
     averages = ClassAverages.of(problem.data, problem.schema)
+    averages = averages if shares is None else replace(averages, shares=shares)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
     rule, names = outcome.decider.rule, problem.threshold_names
     thresholds = (
         {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names.items()} if rule else {}
     )
-    kind, params = problem.thresholding.start.kind, settings | thresholds
-    model = CostModel(
+    kind, params = problem.thresholding.start.kind, outcome.settings | thresholds
+    return CostModel(
         ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.target, kind, params)
     )
-    return model, sample, _as_constant(problem, model, decider.decide(margins, sample.proba, sample.costs))
+
+
+def rounds_on_more_rows(problem: Problem, outcome: Outcome, share_seen: float) -> int:
+    """More rows support more rounds: by the square root of the ratio, and beyond a sample's `share_seen` by less."""
+    sizes = np.array([fold.size for fold in problem.trainer.folds])
+    growth = np.sqrt(len(problem.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
+    return outcome.settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
 
 
 def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool: Pool) -> Ensemble:
@@ -70,9 +90,7 @@ def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool:
     pairs = zip(fits, trainer.folds, strict=True)
     members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
     if folds_share < 1:
-        # More rows support more rounds, by about the square root of the ratio, and on very large tables by less.
-        growth = np.sqrt(len(problem.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
-        rounds = settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
+        rounds = rounds_on_more_rows(problem, outcome, share_seen)
         whole = pool.submit(FitRequest(settings, None, rounds)).result()
         members.append(Member(whole.predictor, trainer.whole.features, 1 - folds_share))
     ensemble = Ensemble(problem.schema, members, fits[0].offset)

@@ -60,7 +60,10 @@ class Objective:
     ) -> None:
         self._arguments = X, y, costs, weights, groups, config, seed
         data = Dataset.checked(X, y, costs, weights, groups)
-        self.problem = Problem(data, getattr(y, "name", None), config, seed, version)
+        self._begin(Problem(data, getattr(y, "name", None), config, seed, version))
+
+    def _begin(self, problem: Problem) -> None:
+        self.problem = problem
         self._best: tuple[Outcome, list[FoldFit]] | None = None
         self._companions: dict[str, list[FoldFit]] | None = None
         self._last_result: tuple[Any, StudyResult] | None = None
@@ -129,7 +132,7 @@ class Objective:
 
     def result_if_any(self, study: optuna.Study) -> StudyResult | None:
         with suppress(UnmetConstraints):
-            return self.result(study) if records.ranked(records.finished(study)) else None
+            return Objective.result(self, study) if records.ranked(records.finished(study)) else None
         return None
 
     def _keep_if_best(self, outcome: Outcome, fits: list[FoldFit]) -> None:

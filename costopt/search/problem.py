@@ -34,9 +34,14 @@ _STORED_KINDS = {"number": "double", "category": "string", "date": "datetime", "
 
 
 class Problem:
-    """`held` lists the held-out rows fold by fold, which is the order of all out-of-fold predictions."""
+    """`held` lists the held-out rows fold by fold, which is the order of all out-of-fold predictions.
 
-    def __init__(self, data: Dataset, target: Any, config: Config, seed: int, format_version: int) -> None:
+    If the data are a sample, `schema` is that of the whole table.
+    """
+
+    def __init__(
+        self, data: Dataset, target: Any, config: Config, seed: int, format_version: int, schema: Schema | None = None
+    ) -> None:
         data, splits = draw_splits(data, config.cv, seed)
         self.data, self.config, self.seed, self.format_version = data, config, seed, format_version
         warn_if_few_groups(data.weights, data.groups)
@@ -47,7 +52,7 @@ class Problem:
         self._splits = splits
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
-        schema, preprocessor = self._read_columns(splits[0].train)
+        schema, preprocessor = (schema, None) if schema else self._read_columns(splits[0].train)
         self.trainer = Trainer(
             data, schema, splits, preprocessor, seed, config.device, self.thresholding.bounds, format_version
         )

@@ -15,6 +15,16 @@ from costopt.model.cost_model import CostModel
 from costopt.search.storage import records
 
 
+@dataclass(frozen=True)
+class RowCounts:
+    """Of a partitioned table. `is_weighted` is whether its user gave weights, since its samples always have some."""
+
+    whole: int
+    searched: int
+    trained: int
+    is_weighted: bool
+
+
 @dataclass(frozen=True, eq=False)
 class StudyResult:
     """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares.
@@ -34,6 +44,7 @@ class StudyResult:
     relabelled: Floats | None
     n_held_out: int
     training_rows: TrainingRows
+    partitioned: RowCounts | None = None
 
     def __cost_model__(self) -> CostModel:
         return self.model

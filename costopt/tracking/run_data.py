@@ -182,8 +182,10 @@ def with_note(existing: str | None, sentences: str) -> str:
 
 
 def _model_mark(result: StudyResult) -> str:
-    """It changes when the model does. Companions and constraints can change it while the trial stays."""
+    """It changes when the model does. Companions, constraints and a cluster can change it while the trial stays."""
     model, mark = result.model, f"trial {result.number}"
+    if result.partitioned:
+        return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
     if len(result.members) == 1 and not model.constraints:
         return mark
     rule = (
@@ -195,4 +197,5 @@ def _model_mark(result: StudyResult) -> str:
 
 
 def result_mark(result: StudyResult) -> str:
-    return f"{_model_mark(result) if len(result.members) > 1 else f'trial {result.number}'} of {len(result.trials)}"
+    may_change = len(result.members) > 1 or result.partitioned
+    return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"

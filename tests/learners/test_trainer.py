@@ -12,6 +12,7 @@ from costopt import CostMatrix, MetaCostClassifier
 from costopt.data.dataset import Dataset
 from costopt.data.schema import Schema
 from costopt.data.splits import Split
+from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs import bind, cost_array
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
@@ -19,10 +20,17 @@ from costopt.learners.trainer import FitRequest, Trainer
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
 
 
-def trainer_of(X, y, costs=COSTS, n_train=400):
+def trainer_of(X, y, costs=COSTS, n_train=400, version=2):
     data = Dataset.checked(X, y, costs)
     return Trainer(
-        data, Schema.fit(data.table), [Split(np.arange(n_train), np.arange(n_train, len(y)))], None, 3, "cpu"
+        data,
+        Schema.fit(data.table),
+        [Split(np.arange(n_train), np.arange(n_train, len(y)))],
+        None,
+        3,
+        "cpu",
+        (),
+        version,
     )
 
 
@@ -30,32 +38,42 @@ def fit(trainer, **settings):
     return trainer.fit(FitRequest(SETTINGS | settings, 0), 1, lambda: False)
 
 
-def test_metacost_matches_a_plain_loop_over_xgboost():
+@pytest.mark.parametrize("version", [1, 2])
+def test_metacost_matches_a_plain_loop_over_xgboost(version):
     X, y = loans()
     X = X.drop(columns="region")
     values, good = X.to_numpy("f"), (y == "good").to_numpy(int)
-    reference = xgb.QuantileDMatrix(values[:400], max_bin=64)
+    quick_bags = {"bins": 32, "eta": 0.6 * 0.3 ** (1 / 3), "rounds": 6} if version > 1 else {}
 
-    def train(labels, weights, seed):
-        base = (weights @ labels / weights.mean() + 0.5) / 401
-        matrix = xgb.QuantileDMatrix(values[:400], labels, weight=weights / weights.mean(), ref=reference, max_bin=64)
-        parameters = {"objective": "binary:logistic", "eta": 0.3, "max_depth": 3, "max_bin": 64, "base_score": base}
-        return xgb.train(parameters | {"seed": seed, "nthread": 1}, matrix, 8)
+    def train(labels, weights, bins=64, eta=0.3, rounds=8):
+        base, reference = (
+            (weights @ labels / weights.mean() + 0.5) / 401,
+            xgb.QuantileDMatrix(values[:400], max_bin=bins),
+        )
+        matrix = xgb.QuantileDMatrix(values[:400], labels, weight=weights / weights.mean(), ref=reference, max_bin=bins)
+        parameters = {"objective": "binary:logistic", "eta": eta, "max_depth": 3, "max_bin": bins, "base_score": base}
+        return xgb.train(parameters | {"nthread": 1}, matrix, rounds)
 
     bags = draw_bags(400, None, 4, 3)
     weight = np.where(good[:400] == 1, 1.0, 3.0)
-    margins = [
-        train(good[:400], counts * weight, 0).inplace_predict(values[:400], predict_type="margin") for counts in bags
-    ]
-    p_good = [expit(margin + np.log(3)) for margin in margins]  # The class weight, divided out.
-    new_labels = []
-    for row in range(400):
-        judges = [bag for bag in range(4) if bags[bag][row] == 0] or range(4)
-        p = np.mean([p_good[bag][row] for bag in judges])
-        new_labels.append(int((1 - p) * 5 < p * 1))
-    expected = train(np.array(new_labels), np.ones(400), 0).inplace_predict(values[400:], predict_type="margin")
+    boosters = [train(good[:400], counts * weight, **quick_bags) for counts in bags]
+    # The class weight is divided out.
+    by_bag = [expit(one.inplace_predict(values[:400], predict_type="margin") + np.log(3)) for one in boosters]
+    p_good = np.array(
+        [
+            np.mean([by_bag[bag][row] for bag in [bag for bag in range(4) if bags[bag][row] == 0] or range(4)])
+            for row in range(400)
+        ]
+    )
+    if version > 1:
+        logs = np.log(np.column_stack([1 - p_good, p_good]))
+        p_good = fit_calibration(logs, good[:400]).proba(logs)[:, 1]
+    new_labels = ((1 - p_good) * 5 < p_good * 1).astype(int)
+    expected = train(new_labels, np.ones(400)).inplace_predict(values[400:], predict_type="margin")
 
-    found = fit(trainer_of(X, y), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0)
+    found = fit(
+        trainer_of(X, y, version=version), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0
+    )
     assert 0 < np.mean(new_labels) < good[:400].mean()
     np.testing.assert_allclose(found.margins[:, 1], expected, atol=1e-4)
 
@@ -111,7 +129,15 @@ def test_bins_are_found_once_per_fold(monkeypatch):
 
     monkeypatch.setattr(xgb, "QuantileDMatrix", Counted)
     quick(n_trials=6, refit="average", strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
-    assert built == [None] * 3
+    assert built == [None] * 6  # Each fold's own bins, and the fewer that looks and MetaCost's bags take.
+
+
+def test_two_trials_on_one_fold_share_no_matrix():
+    (fold,) = trainer_of(*loans()).folds
+    with fold.matrices(64, 1) as first, fold.matrices(64, 1) as second:
+        assert len(set(map(id, (*first, *second)))) == 4
+    with fold.matrices(64, 1) as again:
+        assert again in (first, second)
 
 
 @pytest.mark.parametrize(

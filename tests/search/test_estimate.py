@@ -15,7 +15,7 @@ from costopt.decisions.intervals import cost_interval
 from costopt.search import estimate
 from costopt.search.final_model import refit_folds
 from costopt.search.storage import records
-from costopt.search.trial import _rounds_optimism
+from costopt.search.trial import rounds_optimism
 
 X, y = loans(300)
 CELLS = np.array([[1.0, 6], [1.5, 0.5]])  # By sorted class, "bad" first. A right decision costs something too.
@@ -94,4 +94,4 @@ def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_
 def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
     curves = {5: {5: 1.0, 10: 1.2, 15: 1.6}, 10: {5: 2.4, 10: 2.0, 15: 2.2}, 15: {5: 3.9, 10: 3.3, 15: 3.0}}
     fits = [SimpleNamespace(rounds=rounds, losses=losses) for rounds, losses in curves.items()]
-    assert _rounds_optimism(fits) == pytest.approx((1.4 + 2.0 + 3.6) / 6 - 1)
+    assert rounds_optimism(fits) == pytest.approx((1.4 + 2.0 + 3.6) / 6 - 1)

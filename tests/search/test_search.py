@@ -89,7 +89,7 @@ def test_strategies_are_searched_against_each_other_and_metacost_is_pruned():
     search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=14).fit(*loans())
     results = pd.DataFrame(search.cv_results_)
     assert set(results.param_strategy) == {"threshold", "metacost"}
-    assert results.folds[results.param_strategy == "metacost"].min() == 1
+    assert results.folds[results.param_strategy == "metacost"].min() == 0  # Dropped after its first look.
     assert search.best_strategy_ == results.param_strategy[search.best_trial_]
 
 

@@ -1,7 +1,7 @@
 """Folds trained on a Dask cluster. Sampling, pruning and tracking stay in this process."""
 
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from costopt.learners.base import Cancelled, FoldFit
@@ -30,14 +30,21 @@ def _fit(plugin_name: str, request: FitRequest) -> FoldFit:
     return plugin.trainer.fit(request, 1, lambda: plugin.ended)
 
 
+def connected(client: Any, closing: ExitStack) -> Any:
+    """The client itself, or a new one for that address, which `closing` will close."""
+    if isinstance(client, str):
+        closing.callback((client := distributed.Client(client, set_as_default=False)).close)
+    elif not isinstance(client, distributed.Client):
+        raise TypeError(f"client must be a dask.distributed Client or its scheduler's address, not {client!r}.")
+    return client
+
+
 class DaskPool:
     """Each fold takes one of a worker's threads."""
 
     def __init__(self, trainer: Trainer, client: Any) -> None:
-        if not isinstance(client, str | distributed.Client):
-            raise TypeError(f"client must be a dask.distributed Client or its scheduler's address, not {client!r}.")
-        self._owns_client = isinstance(client, str)
-        self._client = distributed.Client(client, set_as_default=False) if isinstance(client, str) else client
+        self._closing = ExitStack()
+        self._client = connected(client, self._closing)
         self._name, self._interrupted = f"costopt-{uuid.uuid4().hex}", False
         try:
             self._client.submit(check_device, trainer.device, pure=False).result()
@@ -68,5 +75,4 @@ class DaskPool:
     def close(self) -> None:
         with suppress(ValueError, OSError):  # The plugin never arrived, or the scheduler has gone.
             self._client.unregister_worker_plugin(self._name)
-        if self._owns_client:
-            self._client.close()
+        self._closing.close()
