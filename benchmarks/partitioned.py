@@ -89,9 +89,7 @@ if __name__ == "__main__":
         (small, large), millions = found, (given.rows[1] - given.rows[0]) / 1e6
         print(f"The caller's peak memory, large over small: {large['caller'] / small['caller']:.2f}")
         print(f"Time, large over small: {large['seconds'] / small['seconds']:.2f}")
-        print(
-            f"The workers' memory for each million rows: {(large['workers'] - small['workers']) / millions / 1e6:.0f} MB"
-        )
+        print(f"Worker memory for each million rows: {(large['workers'] - small['workers']) / millions / 1e6:.0f} MB")
         alone = apart(bare, folders[1], *large["winner"])
         print(f"The large study over bare training ({alone:.0f} s): {large['seconds'] / alone:.2f}", flush=True)
         cost = apart(in_memory, folders[0], given.columns)

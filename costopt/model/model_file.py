@@ -291,7 +291,14 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
     for member in ensemble.members:
         if isinstance(member.predictor, CompanionPredictor):
             row = np.zeros((1, len(member.features.encoder.names)), "f")
-            _require(_numbers(member.predictor.margins(row), (1, n_classes)), "a companion")
+            try:
+                margins = member.predictor.margins(row)
+            except AttributeError as error:
+                raise ModelFileError(
+                    f"The model's companion {member.name!r} does not work here ({error}). Unless the file is damaged, "
+                    "another version of scikit-learn fitted it: install that version."
+                ) from error
+            _require(_numbers(margins, (1, n_classes)), "a companion")
     for booster, member in ensemble.boosters:
         encoder = member.features.encoder
         if not encoder.is_sparse:
