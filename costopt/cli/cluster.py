@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 import pandas as pd
+import pyarrow.parquet
 
 from costopt.cli.writer import TABLE_SUFFIXES, table_writer
 from costopt.data.csv_file import Dialect
@@ -56,12 +57,8 @@ class ParquetFolder:
         import dask.dataframe
 
         self.shown = str(path)
-        try:
-            table = dask.dataframe.read_parquet(str(path.resolve()))
-        except ValueError as error:
-            raise ValueError(f"{path} cannot be read as Parquet files: {error}") from None
-        if not len(table.columns):
-            raise ValueError(f"{path} holds no Parquet files.")
+        _require_alike_files(path)
+        table = dask.dataframe.read_parquet(str(path.resolve()))
         self.table = table.reset_index() if table.index.name else table
         self.names = list(self.table.columns)
 
@@ -70,6 +67,22 @@ class ParquetFolder:
         return [f"{self.shown} lacks {listed(missing)}, {role}. Its columns are {listed(self.names, 25)}."] * bool(
             missing
         )
+
+
+def _require_alike_files(path: Path) -> None:
+    """Dask takes the columns of the first file for those of all, and its errors name no file."""
+    found = [one for one in sorted(path.rglob("*")) if one.suffix in (*PARQUET, ".parq") and one.is_file()]
+    files = [one for one in found if not any(part[0] in "._" for part in one.relative_to(path).parts)]
+    if path.is_dir() and not files:
+        raise ValueError(f"{path} holds no files that end in .parquet.")
+    first = None
+    for file in files:
+        try:
+            names = {name for name in pyarrow.parquet.read_schema(file).names if not name.startswith("__")}
+        except ValueError as error:
+            raise ValueError(f"{file} cannot be read as Parquet: {error}") from None
+        if odd := sorted(names ^ (first := first or names)):
+            raise ValueError(f"{file} and {files[0]} have different columns: only one of them has {listed(odd)}.")
 
 
 def write_partitions(

@@ -60,7 +60,8 @@ class ClusterTraining:
 
         def run() -> None:
             try:
-                outcome.set_result(work())
+                with self._client.as_current():  # xgboost.dask also asks for the default one.
+                    outcome.set_result(work())
             except BaseException as error:
                 outcome.set_exception(error)
 

@@ -61,7 +61,7 @@ class DaskPool:
         def result() -> FoldFit:
             while not self._interrupted:
                 try:
-                    distributed.wait(future, timeout=0.5)
+                    future.exception(timeout=0.5)  # distributed.wait would need a default client.
                 except TimeoutError:
                     continue
                 return future.result()  # Outside the `try`, since the fold itself may raise a TimeoutError.

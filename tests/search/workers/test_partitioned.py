@@ -98,6 +98,17 @@ def test_a_table_no_larger_than_the_sample_gets_an_ordinary_study(client):
     )
 
 
+def test_an_address_will_do_where_there_is_no_default_client(client):
+    as_files(table_of(10_000))
+    code = (
+        "import sys, dask.dataframe as dd, pathlib, support, costopt.data.partition_samples as samples; "
+        "samples.MOST_SEARCHED = 3000; rows = dd.read_parquet(pathlib.Path('rows').resolve()); "
+        "search = support.quick(client=sys.argv[1], n_trials=1).fit(rows.drop(columns='outcome'), rows.outcome); "
+        "print(search.__study_result__().partitioned.whole)"
+    )
+    assert finish(start_python(code, client.scheduler.address))[0] == "10000\n"
+
+
 def test_what_only_the_last_rows_hold_is_in_the_schema(client):
     X, y = graded(30_000)
     late = np.arange(len(X)) >= len(X) - 600
@@ -273,6 +284,12 @@ def test_the_commands_go_from_a_folder_to_decisions(client):
         (["decided", *cluster], "lacks 'income'"),
     ]:
         assert message in run("predict", "model", *arguments).stderr
+    table.drop(columns="debt").to_parquet("rows/part.9.parquet")
+    assert (
+        "part.9.parquet and rows/part.0.parquet have different columns" in run("tune", "rows", *cluster, *costs).stderr
+    )
+    Path("rows/part.9.parquet").write_text("cut short")
+    assert "part.9.parquet cannot be read" in run("tune", "rows", *cluster, *costs).stderr
 
 
 def test_dask_local_listens_on_loopback_only(client):
