@@ -72,7 +72,8 @@ class Sample:
         errors = self.proba * scale
         errors /= row_sums(errors)[:, None]
         errors[np.arange(len(self.y)), self.y] -= 1
-        return self.unavoidable + scale[self.y] * row_sums(errors * errors) / 2
+        errors *= errors
+        return self.unavoidable + scale[self.y] * row_sums(errors) / 2
 
     @cached_property
     def unavoidable(self) -> Floats:

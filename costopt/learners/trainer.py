@@ -122,4 +122,7 @@ class Trainer:
         learner = (
             learner_named(settings["strategy"]) if request.companion is None else self.companions[request.companion]
         )
-        return learner.fit(task)
+        fit = learner.fit(task)
+        if request.fold is None:
+            fold.release()
+        return fit

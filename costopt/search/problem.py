@@ -49,7 +49,7 @@ class Problem:
         self.thresholding = ThresholdMode.checked(
             config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
         )
-        self._splits = splits
+        self._folds_fingerprint = fingerprint(*(side for split in splits for side in split))
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
         schema, preprocessor = (schema, None) if schema else self._read_columns(splits[0].train)
@@ -146,7 +146,7 @@ class Problem:
             "y": fingerprint(data.y),
             "sample_weight": None if data.weights is None else fingerprint(data.weights),
             "groups": None if data.groups is None else fingerprint(data.groups),
-            "folds": fingerprint(*(side for split in self._splits for side in split)),
+            "folds": self._folds_fingerprint,
             "cv": int(config.cv) if isinstance(config.cv, Integral) else "given",
             "random_state": self.seed,
             "costs": costs_to_json(data.matrix),
