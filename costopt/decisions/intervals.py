@@ -10,7 +10,7 @@ from costopt.decisions.arrays import Floats, Ints, mean, row_sums
 from costopt.decisions.rule import decision_costs
 from costopt.decisions.sample import Sample
 
-_FEWEST_GROUPS = 9.5
+_FEWEST_GROUPS, _FEWEST_DEGREES = 9.5, 4.0
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,11 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
     spread = float(np.sqrt(by_group @ by_group * (1 + 1 / freedom) + max(more_spread, 0)))
     if spread == 0:
         return Estimate(centre, centre, centre)
+    if sample.groups is not None and len(by_group) < len(values) and by_group.any():
+        # Satterthwaite's rule: a spread that rests on a few large groups is itself unsure.
+        squares = (by_group / np.abs(by_group).max()) ** 2
+        unevenness = squares @ squares / squares.sum() ** 2 - 1 / len(squares)
+        freedom = min(freedom, max(2 / max(unevenness, 1e-12), _FEWEST_DEGREES))
     quantile, skew = float(stdtrit(freedom, 0.975)), ((by_group**3).sum() + more_skew) / spread**3
     shift = float(np.clip(skew, -1, 1)) * (2 * min(quantile, 2.3) ** 2 + 1) / 6  # Cornish and Fisher's first term.
     # The short side moves half as far: the correction overshoots there when mistakes are few.
