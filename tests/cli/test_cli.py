@@ -337,7 +337,9 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
     assert found["estimated_cost"] == vars(search.estimated_cost_) and found["thresholds"] == search.thresholds_
     assert found["schema"] == search.schema_.to_dict("index") and found["model"] == "model"
     evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)
-    assert evaluated["interval"] == list(search.evaluate(table, table.outcome, table.w, table.customer).interval)
+    assert evaluated["interval"] == pytest.approx(
+        search.evaluate(table, table.outcome, table.w, table.customer).interval, rel=1e-12
+    )
 
 
 def test_time_order_trains_each_fold_on_earlier_days():

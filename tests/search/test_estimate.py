@@ -13,6 +13,7 @@ from costopt import CostMatrix, CostObjective
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.intervals import cost_interval
 from costopt.search import estimate
+from costopt.search.blend import Blend
 from costopt.search.final_model import refit_folds
 from costopt.search.storage import records
 from costopt.search.trial import rounds_optimism
@@ -39,7 +40,9 @@ def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened
     monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.25)
     ranked, sample = [(trial, replace(outcome, rounds_optimism=0.1))], result.sample
-    found = estimate.estimate_cost(objective.problem, ranked, [], sample, result.decisions)
+    found = estimate.estimate_cost(
+        objective.problem, ranked, Blend.of(objective.problem, [], {}, ranked[0][1]), sample, result.decisions
+    )
     floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(floor + (outcome.cv_cost + 0.05 - floor) * 1.1 / 1.25)
     assert found.high - found.value == pytest.approx(1.05 * (plain.high - plain.value))
@@ -88,7 +91,9 @@ def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_
         return smoothed(np.column_stack([1 - good, good]), true).mean()
 
     expected = regret(np.concatenate([own + scatter, own - scatter])) / regret(np.tile(own, 2)) - 1
-    assert expected > 0.01 and estimate._gain_from_all_rows(problem, fits) == pytest.approx(expected, rel=1e-3)
+    assert expected > 0.01 and estimate._gain_from_all_rows(
+        problem, Blend.of(problem, fits, {}, outcome)
+    ) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
