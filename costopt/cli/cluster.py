@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from costopt.cli.writer import TABLE_SUFFIXES, table_writer
 from costopt.data.csv_file import Dialect
-from costopt.data.files import PARQUET
+from costopt.data.files import PARQUET, lacking
 from costopt.decisions.labels import listed
 
 dask_option = click.option(
@@ -63,10 +63,7 @@ class ParquetFolder:
         self.names = list(self.table.columns)
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
-        missing = [name for name in names if name not in self.names]
-        return [f"{self.shown} lacks {listed(missing)}, {role}. Its columns are {listed(self.names, 25)}."] * bool(
-            missing
-        )
+        return lacking(self.shown, self.names, names, role)
 
 
 def _require_alike_files(path: Path) -> None:

@@ -11,9 +11,7 @@ from costopt.cli.cluster import ParquetFolder
 from costopt.cli.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
 from costopt.cli.cost_file import cost_cell, read_costs
 from costopt.cli.labels import near_copies, read_labels, require_known, respell
-from costopt.cli.options import (
-    name_and_value,
-)
+from costopt.cli.options import name_and_value
 from costopt.data.columns import DateColumn, DurationColumn, NumberColumn
 from costopt.data.csv_file import Dialect
 from costopt.data.files import TableFile
@@ -58,13 +56,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     }
     cv = attempt(_time_splits, file, table[time], stated.get(time), rows["groups"]) if time in table else 5
     raise_problems(problems)
-    return rows | {"X": X, "y": y}, {
-        "costs": costs,
-        "ignore": [name for name in names if name in unused],
-        "column_types": {name: kind for name, kind in stated.items() if name in names},
-        "constraints": _constraints(flags, bind(costs, factorize_labels(y)[1])) or None,
-        "cv": cv,
-    }
+    return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated) | {"cv": cv}
 
 
 def read_folder(folder: ParquetFolder, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -88,12 +80,20 @@ def read_folder(folder: ParquetFolder, target: str, flags: dict[str, Any]) -> tu
         "sample_weight": weights and table[weights],
         "groups": groups and table[groups],
     }
-    return rows, {
+    options = _search_options(flags, costs, labels, names, unused, stated)
+    cv = TimeOrder(_time_column(_some_values(table[time], _TIMES_TRIED), stated.get(time))) if time else 5
+    return rows, options | {"cv": cv}
+
+
+def _search_options(
+    flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: dict[str, str]
+) -> dict[str, Any]:
+    """`names` are the columns of X."""
+    return {
         "costs": costs,
         "ignore": [name for name in names if name in unused],
         "column_types": {name: kind for name, kind in stated.items() if name in names},
         "constraints": _constraints(flags, bind(costs, factorize_labels(labels)[1])) or None,
-        "cv": TimeOrder(_time_column(_some_values(table[time], _TIMES_TRIED), stated.get(time))) if time else 5,
     }
 
 

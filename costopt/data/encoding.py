@@ -54,10 +54,7 @@ class Encoder:
         infinite = np.isinf(values.data if self.is_sparse else values)
         if infinite.any():
             columns = np.unique(values.indices[infinite]) if self.is_sparse else np.flatnonzero(infinite.any(axis=0))
-            raise ValueError(
-                f"The column {listed(self.names[column] for column in columns)} holds infinite values, or values too "
-                "large for float32. Replace them with a finite number, or with NaN for missing."
-            )
+            raise too_large([self.names[column] for column in columns])
         return values
 
     def _dense(self, frame: pd.DataFrame) -> Values:
@@ -104,6 +101,13 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
         return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"])
+
+
+def too_large(names: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"The column {listed(names)} holds infinite values, or values too large for float32. Replace them with a "
+        "finite number, or with NaN for missing."
+    )
 
 
 def sparse_columns(table: Table, names: Sequence[str], rank: bool) -> tuple[ColumnType, ...]:

@@ -55,14 +55,12 @@ class TableFile:
         return f"{'line' if self.is_text else 'row'} {row}"
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
-        if not (missing := [name for name in names if name not in self.names]):
-            return []
         hint = ""
         if self.is_text and self.dialect.no_header:
             hint = " With --no-header, columns are numbered from 1."
         elif self.is_text:
             hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
-        return [f"{self.shown} lacks {listed(missing)}, {role}. Its columns are {listed(self.names, 25)}.{hint}"]
+        return lacking(self.shown, self.names, names, role, hint)
 
     def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
         """These columns, a bounded number of rows at a time. A text file's cells stay text."""
@@ -147,6 +145,13 @@ class TableFile:
         number = rf"^[^\d.,]*(\d+|[1-9]\d{{0,2}}({between}\d{{3}})+)?({re.escape(decimal)}\d*)?([eE][-+]?\d+)?[^\d.,]*$"
         rewritten = pc.replace_substring(pc.replace_substring(cells, thousands or ".", ""), decimal, ".")
         return pc.if_else(matches(cells, number) & matches(cells, r"\d"), rewritten, cells)
+
+
+def lacking(shown: str, present: Collection[str], wanted: Collection[str], role: str, hint: str = "") -> list[str]:
+    """One problem if a table lacks any of the wanted columns, and otherwise none."""
+    if not (missing := [name for name in wanted if name not in present]):
+        return []
+    return [f"{shown} lacks {listed(missing)}, {role}. Its columns are {listed(present, 25)}.{hint}"]
 
 
 def _text(arrays: list[Any]) -> Any:

@@ -132,10 +132,11 @@ class Division:
         rates = [class_quotas(expected.astype(int), most) / np.maximum(expected, 1) for expected, most in sides]
         return cls(order, classes, cut, np.array(rates))
 
-    def divide(self, part: Part) -> tuple[Ints, NDArray[np.bool_], NDArray[np.bool_]]:
-        """Each row's class, whether it is reserved, and whether it is drawn."""
-        y, reserved = encode_labels(part.y, self.classes), self.order.keys(part) >= self.cut
-        return y, reserved, self.order.chances(part, 1) < self.rates[reserved.astype(int), y]
+    def divide(self, part: Part) -> tuple[Ints, Floats, NDArray[np.bool_], NDArray[np.bool_]]:
+        """Each row's class and key, whether it is reserved, and whether it is drawn."""
+        y, keys = encode_labels(part.y, self.classes), self.order.keys(part)
+        reserved = keys >= self.cut
+        return y, keys, reserved, self.order.chances(part, 1) < self.rates[reserved.astype(int), y]
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,12 +155,12 @@ class Draw:
 
     @classmethod
     def of(cls, division: Division, part: Part) -> "Draw":
-        y, reserved, drawn = division.divide(part)
+        y, keys, reserved, drawn = division.divide(part)
         cells, searched = reserved * len(division.classes) + y, drawn & ~reserved
         counts = [np.bincount(one, minlength=division.rates.size).reshape(2, -1) for one in (cells, cells[drawn])]
         groups = part.groups if part.groups is not None and division.order.follows_time else None
         held_groups = np.empty(0, np.uint64) if groups is None else np.unique(groups[drawn & reserved])
-        return cls(part.rows(searched), y[searched], division.order.keys(part)[searched], held_groups, *counts)
+        return cls(part.rows(searched), y[searched], keys[searched], held_groups, *counts)
 
     @classmethod
     def merged(cls, parts: list["Draw"]) -> "Draw":

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from costopt.data.columns import CategoryColumn, CellError, ColumnType, DateColumn, DurationColumn, NumberColumn
+from costopt.data.encoding import too_large
 from costopt.data.partitions import Part, Partitions, stacked
 from costopt.data.schema import Schema
 from costopt.decisions.costs import CostMatrix, cost_array
@@ -26,9 +27,8 @@ class _Findings:
 
     @classmethod
     def of(cls, schema: Schema, costs: CostMatrix, part: Part) -> "_Findings":
-        cost_array(
-            costs, schema.for_costs(part.X, costs.columns)
-        )  # A fault in these is better found before the search.
+        # A fault in the cost columns is better found before the search.
+        cost_array(costs, schema.for_costs(part.X, costs.columns))
         pairs = zip(schema.columns, schema.select(part.X).items(), strict=True)
         found = {own.name: _telling_cells(own, column) for own, (_, column) in pairs}
         return cls({name: cells for name, (cells, _) in found.items()}, all(read for _, read in found.values()))
@@ -53,10 +53,7 @@ def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]
     missing = np.isnan(values)
     extremes = [] if missing.all() else [np.nanargmin(values), np.nanargmax(values)]
     if extremes and np.abs(values[extremes]).max() > np.finfo(np.float32).max:
-        raise ValueError(
-            f"The column {own.name!r} holds infinite values, or values too large for float32. Replace them with a "
-            "finite number, or with NaN for missing."
-        )
+        raise too_large([own.name])
     return column.iloc[[*extremes, *np.flatnonzero(missing)[:1]]], True
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt.decisions.arrays import Floats, take
-from costopt.decisions.labels import check_weights, factorize_labels
+from costopt.decisions.labels import check_weights, factorize_groups, factorize_labels
 from costopt.decisions.tables import as_table, is_partitioned
 
 Result = TypeVar("Result")
@@ -131,9 +131,7 @@ def _merged(merge: Callable[[list[Result]], Result], *results: Result | None) ->
 def _hashes(groups: pd.Series | None) -> Any:
     if groups is None:
         return None
-    codes, distinct = pd.factorize(groups)
-    if codes.min() < 0:
-        raise ValueError(f"groups is missing at position {codes.argmin()}. Give such rows a group of their own.")
+    codes, distinct = factorize_groups(groups)
     values = np.asarray(distinct)
     if values.dtype.kind not in "biuf":
         return pd.util.hash_array(values.astype(str).astype(object))[codes]

@@ -120,9 +120,12 @@ def check_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False
 
 
 def check_groups(groups: Any, n_rows: int) -> Ints | None:
-    if groups is None:
-        return None
-    codes, _ = pd.factorize(one_per_row(groups, "groups", n_rows), sort=True)
+    return None if groups is None else factorize_groups(one_per_row(groups, "groups", n_rows), sort=True)[0]
+
+
+def factorize_groups(groups: Any, sort: bool = False) -> tuple[Ints, Any]:
+    """Each row's position among the distinct groups, and those."""
+    codes, distinct = pd.factorize(groups, sort=sort)
     if codes.min() < 0:
         raise ValueError(f"groups is missing at position {codes.argmin()}. Give such rows a group of their own.")
-    return codes
+    return codes, distinct

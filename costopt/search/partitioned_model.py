@@ -62,7 +62,7 @@ class _Encoding:
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
         """A `Block`'s three arrays, their length, and the held rows, with their encoded values as probabilities."""
-        y, reserved, drawn = self.division.divide(part)
+        y, _, reserved, drawn = self.division.divide(part)
         values = self.schema.encoder.transform(self.schema.select(part.X))
         weights = np.ones(len(y)) if part.weights is None else part.weights
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
