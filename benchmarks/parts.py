@@ -27,8 +27,8 @@ from data import generated, geometric_mean, names, split, untracked
 from threadpoolctl import threadpool_limits
 
 import costopt
-from costopt.decisions.threshold_modes import ThresholdMode
-from costopt.search import scheduler
+from costopt.decisions.thresholds.modes import ThresholdMode
+from costopt.search.running import scheduler
 from costopt.tracking.study_logger import StudyLogger
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -218,7 +218,7 @@ def distant(_):
 
     X, y, costs = generated(3_000, 20)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        from costopt.tracking.ui import serve_ui
+        from costopt.tracking.ui.server import serve_ui
 
         os.environ["MLFLOW_ARTIFACTS_DESTINATION"] = f"{scratch}/artifacts"
         with serve_ui(f"sqlite:///{scratch}/server.db", None, []) as (address, _server):
@@ -268,9 +268,9 @@ def in_new_process(n_rows, n_trials, **fixed):
 
 def read_once(path, ours):
     """Seconds, and peak bytes above the imports, from a file to typed columns."""
-    from costopt.cli.columns import training_columns
-    from costopt.data.csv_file import Dialect
-    from costopt.data.files import open_table
+    from costopt.cli.io.columns import training_columns
+    from costopt.data.io.csv import Dialect
+    from costopt.data.io.files import open_table
 
     def read():
         with open_table(Path(path), Dialect()) as file:

@@ -11,7 +11,7 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import StratifiedKFold, TunedThresholdClassifierCV
 
 from costopt import CostThresholdClassifier
-from costopt.decisions.costs import cost_array
+from costopt.decisions.costs.matrix import cost_array
 
 N_TRIALS, FLAML_SECONDS, AUTOGLUON_SECONDS = 50, 15, 30
 

@@ -7,35 +7,35 @@ from costopt._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from costopt import plots
+    from costopt.api.cost_model import CostModel
+    from costopt.api.cost_objective import CostObjective
     from costopt.decisions.any_classifier import mean_cost, tune_thresholds
-    from costopt.decisions.constraints import MaxRate, MinPrecision, MinRecall
-    from costopt.decisions.costs import Column, CostMatrix
+    from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
+    from costopt.decisions.costs.matrix import Column, CostMatrix
     from costopt.estimators.metacost_classifier import MetaCostClassifier
     from costopt.estimators.scorer import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.threshold_classifier import CostThresholdClassifier
-    from costopt.model.cost_model import CostModel
     from costopt.reporting.comparison import compare
     from costopt.reporting.evaluation import evaluate
-    from costopt.search.cost_objective import CostObjective
-    from costopt.search.pruner import FoldPruner
+    from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
     from costopt.tracking.loading import load
 
 # Imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
 _EXPORTS = {
     "decisions.any_classifier": ["mean_cost", "tune_thresholds"],
-    "decisions.constraints": ["MaxRate", "MinPrecision", "MinRecall"],
-    "decisions.costs": ["Column", "CostMatrix"],
+    "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
+    "decisions.costs.matrix": ["Column", "CostMatrix"],
     "estimators.metacost_classifier": ["MetaCostClassifier"],
     "estimators.scorer": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.threshold_classifier": ["CostThresholdClassifier"],
-    "model.cost_model": ["CostModel"],
+    "api.cost_model": ["CostModel"],
     "reporting.comparison": ["compare"],
     "reporting.evaluation": ["evaluate"],
-    "search.cost_objective": ["CostObjective"],
-    "search.pruner": ["FoldPruner"],
+    "api.cost_objective": ["CostObjective"],
+    "search.trials.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],
     "tracking.loading": ["load"],
 }

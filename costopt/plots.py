@@ -1,7 +1,7 @@
 """Plots, each a function that returns a Matplotlib figure."""
 
-from costopt.reporting.curves import threshold_table
-from costopt.reporting.decision_plots import (
+from costopt.reporting.plots.curves import threshold_table
+from costopt.reporting.plots.decision_plots import (
     calibration,
     confusion,
     cost_curve,
@@ -9,7 +9,7 @@ from costopt.reporting.decision_plots import (
     feature_importance,
     recall_precision,
 )
-from costopt.reporting.search_plots import history, parameter_importance, relabelling
+from costopt.reporting.plots.search_plots import history, parameter_importance, relabelling
 
 __all__ = [
     "calibration",

@@ -64,7 +64,8 @@ def quick(costs=COSTS, **options):
 
 def skip_pictures(assign=setattr):
     """Drawing is most of a small tracked study's time, so tests of delivery leave the pictures empty."""
-    from costopt.reporting import drawing, report
+    from costopt.reporting import report
+    from costopt.reporting.plots import drawing
 
     for module in (drawing, report):
         assign(module, "render", lambda canvas, kind: b"")

@@ -13,7 +13,21 @@ from support import REPOSITORY, loans
 
 import costopt
 
-LAYERS = ["decisions", "data", "model", "learners", "search", "reporting", "tracking", "estimators", "cli"]
+LAYERS = ["_base", "decisions", "data", "model", "learners", "search", "reporting"]
+LAYERS += ["distributed", "api", "tracking", "estimators", "cli"]
+    "_base",
+    "decisions",
+    "data",
+    "model",
+    "learners",
+    "search",
+    "reporting",
+    "distributed",
+    "api",
+    "tracking",
+    "estimators",
+    "cli",
+]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 

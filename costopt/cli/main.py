@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from costopt._version import __version__
-from costopt.cli.evaluate import compare, evaluate
-from costopt.cli.predict import predict
-from costopt.cli.runs import sync, ui
-from costopt.cli.tune import tune
+from costopt.cli.commands.evaluate import compare, evaluate
+from costopt.cli.commands.predict import predict
+from costopt.cli.commands.runs import sync, ui
+from costopt.cli.commands.tune import tune
 
 _FLAGS = {
     r"pass ignore=\[(.*)\]": r"pass --ignore \1",

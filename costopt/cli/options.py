@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from costopt.data.csv_file import Dialect
+from costopt.data.io.csv import Dialect
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from costopt.decisions.any_classifier import warn_if_one_action_always_wins
-from costopt.decisions.arrays import Floats, Ints, take
-from costopt.decisions.costs import CostMatrix, bind, cost_array, named_positive
-from costopt.decisions.labels import (
+from costopt._base.arrays import Floats, Ints, take
+from costopt._base.labels import (
     Label,
     check_groups,
     check_weights,
@@ -18,9 +16,11 @@ from costopt.decisions.labels import (
     positions,
     require_several_classes,
 )
+from costopt._base.tables import Table, as_table, take_rows
+from costopt.decisions.any_classifier import warn_if_one_action_always_wins
+from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
 from costopt.decisions.rule import cost_rows
 from costopt.decisions.sample import Sample
-from costopt.decisions.tables import Table, as_table, take_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints
 
 
 def class_quotas(counts: Ints, n_rows: int) -> Ints:

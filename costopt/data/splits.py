@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from costopt.data.columns import DateColumn, DurationColumn, NumberColumn
+from costopt._base.arrays import Floats, Ints, take
+from costopt._base.tables import Table, column_of
 from costopt.data.dataset import Dataset
-from costopt.decisions.arrays import Floats, Ints, take
-from costopt.decisions.tables import Table, column_of
+from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from costopt.decisions.arrays import Floats, row_sums
-from costopt.decisions.constraint_prices import solve_prices, warn_if_few_rows
-from costopt.decisions.constraints import Constraint, bind_constraints, require_possible, unmet
-from costopt.decisions.costs import CostMatrix, bind, cost_array
-from costopt.decisions.labels import (
+from costopt._base.arrays import Floats, row_sums
+from costopt._base.labels import (
     Label,
     check_weights,
     factorize_labels,
@@ -21,9 +18,12 @@ from costopt.decisions.labels import (
     plain_label,
     positions,
 )
+from costopt.decisions.constraints.kinds import Constraint, bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret
 from costopt.decisions.sample import Sample
-from costopt.decisions.threshold_search import solve_thresholds
+from costopt.decisions.thresholds.empirical import solve_thresholds
 
 
 @dataclass(frozen=True, eq=False)

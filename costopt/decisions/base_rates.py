@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt.decisions.arrays import NUMBER, Floats
-from costopt.decisions.labels import Label, listed
+from costopt._base.arrays import NUMBER, Floats
+from costopt._base.labels import Label, listed
 
 # The estimate is pulled towards the old mix as if by a few rows of each class, and by this share of the new rows.
 _PRIOR_ROWS, _PRIOR_SHARE = 2.0, 0.004

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from costopt.decisions.arrays import Floats, Ints, log_softmax
+from costopt._base.arrays import Floats, Ints, log_softmax
 
 # Weights are pulled towards a half for the first model and equal shares for the rest, by this many nats a unit squared.
 _PULL, _BIAS_PULL, _LEAST_FIRST = 30.0, 0.5, 0.1

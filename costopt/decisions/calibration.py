@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from costopt.decisions.arrays import ArrayRecord, Floats, Ints, log_softmax, row_sums, softmax
+from costopt._base.arrays import ArrayRecord, Floats, Ints, log_softmax, row_sums, softmax
 
 # A weak pull towards leaving the margins alone, which keeps separable rows and absent classes finite.
 _PRIOR = (2.0, 0.5)  # On the slope, and on each bias.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from costopt.decisions.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.rule import Rule
 

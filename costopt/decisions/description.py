@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from costopt.decisions.arrays import Floats
-from costopt.decisions.costs import CostMatrix, cost_array
+from costopt._base.arrays import Floats
+from costopt._base.labels import Label
+from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
-from costopt.decisions.labels import Label
 
 _MOST_LOG_ODDS, _MOST_NAMED = 30.0, 8
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from costopt.decisions.arrays import Floats, Ints, mean, row_sums
+from costopt._base.arrays import Floats, Ints, mean, row_sums
 from costopt.decisions.rule import decision_costs
 from costopt.decisions.sample import Sample
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints
-from costopt.decisions.costs import CostMatrix
+from costopt._base.arrays import Floats, Ints
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import regret
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from costopt.decisions.arrays import NUMBER, ArrayRecord, Floats, Ints, mean
-from costopt.decisions.labels import Label, listed
+from costopt._base.arrays import NUMBER, ArrayRecord, Floats, Ints, mean
+from costopt._base.labels import Label, listed
 
 RULES = ("expected_cost", "ratio")
 # Rounding removes the last-digit noise that rescaling or shifting a matrix leaves, so ties fall the same way.

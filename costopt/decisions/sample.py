@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints, mean, row_sums, take
+from costopt._base.arrays import Floats, Ints, mean, row_sums, take
 from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs
 
 

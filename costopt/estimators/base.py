@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from costopt.decisions.arrays import Floats
-from costopt.decisions.costs import CostMatrix
+from costopt._base.arrays import Floats
+from costopt.api.cost_model import CostModel
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.recoding import classes_of_caller, refuse_recoded
-from costopt.model.cost_model import CostModel
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from costopt.decisions.costs import CostMatrix, named_positive
-from costopt.decisions.labels import listed
+from costopt._base.labels import listed
+from costopt.decisions.costs.matrix import CostMatrix, named_positive
 
 
 def classes_of_caller() -> list[Any] | None:

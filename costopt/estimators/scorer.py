@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from costopt.decisions.any_classifier import mean_cost
-from costopt.decisions.costs import CostMatrix
+from costopt.decisions.costs.matrix import CostMatrix
 
 
 class _CostScorer:

@@ -13,19 +13,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from costopt.decisions.constraints import Constraint
-from costopt.decisions.costs import CostMatrix
-from costopt.decisions.tables import is_partitioned
+from costopt._base.tables import is_partitioned
+from costopt.api.cost_model import CostModel
+from costopt.decisions.constraints.kinds import Constraint
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier
-from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, evaluate
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.objective import Objective
 from costopt.search.result import StudyResult, trial_table
-from costopt.search.study_run import StudyRun
-from costopt.search.suggestions import copy_of
-from costopt.tracking.quiet import without_autologging
+from costopt.search.running.study_run import StudyRun
+from costopt.search.trials.suggestions import copy_of
+from costopt.tracking.client.quiet import without_autologging
 
 
 class CostSearchCV(CostClassifier):
@@ -167,7 +167,7 @@ class CostSearchCV(CostClassifier):
         with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
             others = sample_weight, groups, config, *run.seed_and_format()
             if is_partitioned(X):
-                from costopt.search.partitioned import partitioned_objective  # Dask is optional.
+                from costopt.distributed.objective import partitioned_objective  # Dask is optional.
 
                 objective = stack.enter_context(partitioned_objective(X, y, self.costs, *others))
             else:

@@ -7,20 +7,20 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from costopt.data.column_names import Inputs
+from costopt._base.arrays import Ints, take
+from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
-from costopt.data.seeds import seed_from
+from costopt.data.schema.input_names import Inputs
 from costopt.data.splits import draw_splits
-from costopt.decisions.arrays import Ints, take
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints import Constraint, require_possible
-from costopt.decisions.costs import CostMatrix
+from costopt.decisions.constraints.kinds import Constraint, require_possible
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
-from costopt.decisions.threshold_modes import ThresholdMode
+from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
 from costopt.model.classifier import Fitted
-from costopt.search.final_rule import solve_for_final_model
+from costopt.search.final.rule import solve_for_final_model
 
 
 class CostThresholdClassifier(CostClassifier):

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags, get_tags
 
-from costopt.data.column_names import Inputs
-from costopt.data.columns import RawColumn
+from costopt._base.arrays import Ints
+from costopt._base.tables import Table, as_table, take_rows
+from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
-from costopt.data.preprocessing import Features
-from costopt.data.schema import Schema
-from costopt.decisions.arrays import Ints
+from costopt.data.features.preprocessing import Features
+from costopt.data.schema.column_types import RawColumn
+from costopt.data.schema.input_names import Inputs
+from costopt.data.schema.schema import Schema
 from costopt.decisions.decider import Decider
-from costopt.decisions.tables import Table, as_table, take_rows
 from costopt.model.class_averages import ClassAverages
 from costopt.model.classifier import Fitted
-from costopt.model.cost_model import CostModel
-from costopt.model.ensemble import Ensemble, Member
+from costopt.model.members.ensemble import Ensemble, Member
 from costopt.model.parts import ModelParts
 
 

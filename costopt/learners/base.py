@@ -10,13 +10,13 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from costopt import learners
+from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import listed
 from costopt.data.dataset import Dataset
-from costopt.decisions.arrays import Floats, Ints
-from costopt.decisions.constraints import Bound
-from costopt.decisions.labels import listed
+from costopt.decisions.constraints.kinds import Bound
 from costopt.learners.fold import Fold
-from costopt.learners.parameters import Settings
-from costopt.model.ensemble import Predictor
+from costopt.learners.xgboost.parameters import Settings
+from costopt.model.members.ensemble import Predictor
 
 
 class Cancelled(Exception):
@@ -92,7 +92,7 @@ class Learner:
 
 @cache
 def _learners(*folders: str) -> dict[str, Learner]:
-    modules = [import_module(f"{learners.__name__}.{one.name}") for one in pkgutil.iter_modules(folders)]
+    modules = [import_module(one.name) for one in pkgutil.walk_packages(folders, f"{learners.__name__}.")]
     return {module.LEARNER.name: module.LEARNER for module in modules if hasattr(module, "LEARNER")}
 
 

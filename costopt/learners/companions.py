@@ -13,12 +13,12 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from costopt.data.standardising import Standardiser
-from costopt.decisions.arrays import Floats, Ints, log_softmax, mean
+from costopt._base.arrays import Floats, Ints, log_softmax, mean
+from costopt.data.features.standardising import Standardiser
 from costopt.learners.base import Cancelled, FoldFit, Learner, Task
 from costopt.model.classifier import Fitted, weight_argument
-from costopt.model.companion import CompanionPredictor, Distances
-from costopt.model.ensemble import BOOSTERS
+from costopt.model.members.companion import CompanionPredictor, Distances
+from costopt.model.members.ensemble import BOOSTERS
 
 _MOST_ROWS, _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _MOST_PAIRS = 50_000, 20_000, 2_000, 2e9
 _MOST_EPOCHS, _MOST_ROWS_SEEN, _PATIENCE, _LEAST_GAIN, _MOST_ROWS_TO_STOP_ON = 100, 1_000_000, 5, 2e-3, 10_000

@@ -8,11 +8,11 @@ from typing import Any
 
 import xgboost as xgb
 
-from costopt.data.encoding import Values
-from costopt.data.preprocessing import Features
+from costopt._base.arrays import Floats, Ints
+from costopt.data.features.encoding import Values
+from costopt.data.features.preprocessing import Features
 from costopt.data.sampling import sample_by_class
 from costopt.data.splits import Split
-from costopt.decisions.arrays import Floats, Ints
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints, softmax, take
+from costopt._base.arrays import Floats, Ints, softmax, take
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraint_prices import solve_prices
-from costopt.decisions.constraints import Bound, confusion_table
-from costopt.decisions.costs import CostMatrix
+from costopt.decisions.constraints.kinds import Bound, confusion_table
+from costopt.decisions.constraints.prices import solve_prices
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import Rule, cost_rows
 from costopt.decisions.sample import Sample
 from costopt.learners.base import EvalSet, FoldFit, Learner, Task
-from costopt.learners.boosting import Boosting
+from costopt.learners.xgboost.boosting import Boosting
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 50
 _BAGS_IN_A_LOOK = 2

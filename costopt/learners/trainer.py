@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from costopt._base.arrays import take
+from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
-from costopt.data.preprocessing import Features, Preprocessor, fit_preprocessed
-from costopt.data.schema import Schema
+from costopt.data.features.preprocessing import Features, Preprocessor, fit_preprocessed
+from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
-from costopt.decisions.arrays import take
-from costopt.decisions.constraints import Bound
+from costopt.decisions.constraints.kinds import Bound
 from costopt.decisions.rule import class_scale
-from costopt.decisions.tables import take_rows
 from costopt.learners.base import EvalSet, FoldFit, Task, learner_named
 from costopt.learners.fold import Fold, Rows
-from costopt.learners.parameters import Settings, class_weights, classes_by_mistake_cost, rising_class
+from costopt.learners.xgboost.parameters import Settings, class_weights, classes_by_mistake_cost, rising_class
 
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
 _ROWS_BEFORE_SAMPLING = 150_000

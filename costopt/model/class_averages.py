@@ -7,16 +7,16 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from costopt.data.columns import NumberColumn
+from costopt._base.arrays import ArrayRecord, Floats
+from costopt._base.labels import listed
+from costopt._base.numbers import read_numbers
+from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
-from costopt.data.schema import Schema
-from costopt.decisions.amounts import read_numbers
-from costopt.decisions.arrays import ArrayRecord, Floats
-from costopt.decisions.constraints import Constraint, bind_constraints
-from costopt.decisions.costs import CostMatrix, cost_array
-from costopt.decisions.labels import listed
+from costopt.data.schema.column_types import NumberColumn
+from costopt.data.schema.schema import Schema
+from costopt.decisions.constraints.kinds import Constraint, bind_constraints
+from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.rule import class_scale, regret
-from costopt.decisions.tables import column_of
 
 
 @dataclass(frozen=True, eq=False)

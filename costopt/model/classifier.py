@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats, Ints, by_class, softmax
+from costopt._base.arrays import Floats, Ints, by_class, softmax
 
 _LEAST_PROBABILITY = 1e-7
 

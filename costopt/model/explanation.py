@@ -7,12 +7,12 @@ import pandas as pd
 import xgboost as xgb
 from scipy import sparse
 
-from costopt.data.origins import MixedColumns, origins
-from costopt.data.preprocessing import Features
-from costopt.decisions.arrays import Floats
-from costopt.decisions.labels import listed
-from costopt.decisions.tables import Table, take_rows
-from costopt.model.ensemble import BOOSTERS, Ensemble
+from costopt._base.arrays import Floats
+from costopt._base.labels import listed
+from costopt._base.tables import Table, take_rows
+from costopt.data.features.origins import MixedColumns, origins
+from costopt.data.features.preprocessing import Features
+from costopt.model.members.ensemble import BOOSTERS, Ensemble
 from costopt.model.parts import ModelParts
 
 _CELLS_AT_ONCE = 10_000_000

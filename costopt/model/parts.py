@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from costopt.decisions.constraints import Constraint
-from costopt.decisions.costs import CostMatrix
+from costopt._base.labels import listed
+from costopt.decisions.constraints.kinds import Constraint
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
-from costopt.decisions.labels import listed
 from costopt.model.class_averages import ClassAverages
-from costopt.model.ensemble import Ensemble
+from costopt.model.members.ensemble import Ensemble
 
 
 @dataclass(frozen=True, eq=False)

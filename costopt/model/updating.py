@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from costopt.decisions.arrays import Floats
+from costopt._base.arrays import Floats
 from costopt.decisions.calibration import Calibration, fit_calibration
-from costopt.decisions.constraint_prices import solve_prices, warn_if_few_rows
-from costopt.decisions.constraints import bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.kinds import bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt.decisions.arrays import Floats, Ints
-from costopt.decisions.costs import CostMatrix, bind, cost_array, costs_to_json
+from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import check_groups, check_weights, encode_labels, factorize_labels, listed
+from costopt._base.tables import as_table
+from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
-from costopt.decisions.labels import check_groups, check_weights, encode_labels, factorize_labels, listed
 from costopt.decisions.sample import Sample
-from costopt.decisions.tables import as_table
 from costopt.reporting.scored import model_in, row_values
 
 

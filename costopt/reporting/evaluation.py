@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from costopt.decisions.arrays import mean, take
-from costopt.decisions.constraint_prices import counted_rows
-from costopt.decisions.constraints import Bound, bind_constraints, confusion_table
+from costopt._base.arrays import mean, take
+from costopt._base.labels import Label
+from costopt._base.tables import is_partitioned
+from costopt.decisions.constraints.kinds import Bound, bind_constraints, confusion_table
+from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import (
     Estimate,
     amount,
@@ -18,11 +20,9 @@ from costopt.decisions.intervals import (
     percent,
     share_interval,
 )
-from costopt.decisions.labels import Label
 from costopt.decisions.measures import measures
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
-from costopt.decisions.tables import is_partitioned
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import Scored, model_in, scored
 from costopt.reporting.segments import risk_bands, segment_tables
@@ -236,7 +236,7 @@ def evaluate(
     if X is None or y is None:
         raise ValueError("evaluate needs both X and y.")
     if is_partitioned(X):
-        from costopt.reporting.partitioned import scored_partitions
+        from costopt.distributed.evaluation import scored_partitions
 
         return summarise(*scored_partitions(model_in(model), X, y, sample_weight, groups, by))
     rows = scored(model, X, y, sample_weight, groups)

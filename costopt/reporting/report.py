@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from costopt.data.atomic import atomic_write
-from costopt.decisions.constraints import Constraint, MaxRate, MinRecall
-from costopt.decisions.costs import Cell, Column
+from costopt._base.atomic import atomic_write
+from costopt._base.labels import encode_labels
+from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinRecall
+from costopt.decisions.costs.matrix import Cell, Column
 from costopt.decisions.intervals import Estimate, amount, percent
-from costopt.decisions.labels import encode_labels
-from costopt.reporting import decision_plots, search_plots, segment_plots
-from costopt.reporting.drawing import render
 from costopt.reporting.evaluation import Evaluation, summarise
+from costopt.reporting.plots import decision_plots, search_plots, segment_plots
+from costopt.reporting.plots.drawing import render
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.segments import FEWEST_ROWS

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from costopt.decisions.arrays import Ints, mean
+from costopt._base.arrays import Ints, mean
 from costopt.decisions.intervals import Estimate, amount, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample

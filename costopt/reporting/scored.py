@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from costopt.decisions.arrays import Ints
-from costopt.decisions.constraints import constraint_from_json, constraint_to_json
-from costopt.decisions.costs import costs_from_json, costs_to_json
+from costopt._base.arrays import Ints
+from costopt._base.labels import check_groups, check_weights, encode_labels
+from costopt._base.tables import Table, column_of
+from costopt.api.cost_model import CostModel
+from costopt.decisions.constraints.kinds import constraint_from_json, constraint_to_json
+from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
 from costopt.decisions.intervals import warn_if_few_groups
-from costopt.decisions.labels import check_groups, check_weights, encode_labels
 from costopt.decisions.measures import right_actions
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.decisions.tables import Table, column_of
-from costopt.model.cost_model import CostModel
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult

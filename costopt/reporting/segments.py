@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from costopt.decisions.arrays import Floats, Ints, mean, take
+from costopt._base.arrays import Floats, Ints, mean, take
 from costopt.decisions.intervals import Estimate, cost_interval, effective_groups, share_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample

@@ -3,13 +3,13 @@
 from collections import Counter
 from html import escape
 
+from costopt._base.labels import listed
+from costopt.api.cost_model import CostModel
 from costopt.decisions.description import Bands
-from costopt.decisions.labels import listed
-from costopt.model.cost_model import CostModel
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import scored
-from costopt.search.estimate import WIDENING
+from costopt.search.final.estimate import WIDENING
 from costopt.search.result import StudyResult
 from costopt.search.storage.records import STATE_NAMES
 

@@ -9,8 +9,8 @@ from joblib import cpu_count
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
-from costopt.decisions.labels import listed
-from costopt.learners.parameters import whole_number
+from costopt._base.labels import listed
+from costopt.learners.xgboost.parameters import whole_number
 
 REFITS = ("auto", "blend", "average", "single")
 

@@ -8,20 +8,20 @@ import optuna
 
 from costopt.data.dataset import Dataset
 from costopt.data.fingerprint import TrainingRows
-from costopt.decisions.constraints import UnmetConstraints
+from costopt.decisions.constraints.kinds import UnmetConstraints
 from costopt.learners.base import FoldFit
-from costopt.search.blend import Blend, fit_companions
 from costopt.search.config import Config
-from costopt.search.estimate import estimate_cost
-from costopt.search.final_model import fit_final_model, refit_folds
+from costopt.search.final.blend import Blend, fit_companions
+from costopt.search.final.estimate import estimate_cost
+from costopt.search.final.model import fit_final_model, refit_folds
+from costopt.search.final.winner import choose_winner
 from costopt.search.problem import Problem
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.storage.records import STUDY_FORMAT_VERSION, Outcome
 from costopt.search.storage.spec import ESSENTIAL, store_or_check_spec, stored_spec
-from costopt.search.suggestions import check_sampler
-from costopt.search.trial import TrialRun
-from costopt.search.winner import choose_winner
+from costopt.search.trials.suggestions import check_sampler
+from costopt.search.trials.trial import TrialRun
 from costopt.search.workers.local_pool import LocalPool, Pool
 
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from costopt._base.arrays import Ints, take
+from costopt._base.labels import listed
+from costopt._base.tables import take_columns
 from costopt.data.dataset import Dataset
-from costopt.data.diagnostics import suspect_columns
+from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.fingerprint import fingerprint
-from costopt.data.preprocessing import Preprocessor, suited_input
-from costopt.data.schema import Schema
+from costopt.data.schema.schema import Schema
+from costopt.data.schema.warnings import suspect_columns
 from costopt.data.splits import draw_splits
-from costopt.decisions.arrays import Ints, take
-from costopt.decisions.constraints import constraint_to_json, require_possible
-from costopt.decisions.costs import costs_to_json
+from costopt.decisions.constraints.kinds import constraint_to_json, require_possible
+from costopt.decisions.costs.matrix import costs_to_json
 from costopt.decisions.intervals import warn_if_few_groups
-from costopt.decisions.labels import listed
-from costopt.decisions.tables import take_columns
-from costopt.decisions.threshold_modes import ThresholdMode
+from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.learners.base import learner_named
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
-from costopt.search.space import THRESHOLD_PREFIX, Space
 from costopt.search.storage.spec import digest_of, output_summary, runs_own_code
+from costopt.search.trials.space import THRESHOLD_PREFIX, Space
 
 _MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
 _MOST_STORED_COLUMNS = 400

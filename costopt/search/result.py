@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from optuna.trial import FrozenTrial
 
+from costopt._base.arrays import Floats, Ints
+from costopt.api.cost_model import CostModel
 from costopt.data.fingerprint import TrainingRows
-from costopt.decisions.arrays import Floats, Ints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
-from costopt.model.cost_model import CostModel
 from costopt.search.storage import records
 
 

@@ -10,8 +10,8 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from costopt.search.objective import objective_of, study_of
-from costopt.tracking.destination import Destination
-from costopt.tracking.locations import LoggedModel
+from costopt.tracking.client.destination import Destination
+from costopt.tracking.models.model_uris import LoggedModel
 from costopt.tracking.study_logger import StudyLogger
 
 

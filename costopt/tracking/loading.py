@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from costopt.model.cost_model import CostModel
-from costopt.model.model_file import read_model
+from costopt.api.cost_model import CostModel
+from costopt.model.file.model_file import read_model
 from costopt.tracking.served import FILE_IN_FOLDER
 
 
@@ -42,7 +42,7 @@ def load(
     True
     """
     if isinstance(path, str) and path.startswith(("models:/", "runs:/")):
-        from costopt.tracking.locations import fetch
+        from costopt.tracking.models.model_uris import fetch
 
         with tempfile.TemporaryDirectory() as scratch:
             return CostModel(read_model(fetch(path, tracking, scratch), trusted))

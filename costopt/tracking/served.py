@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt.model.cost_model import CostModel
+from costopt.api.cost_model import CostModel
 from costopt.model.explanation import values_as_text
-from costopt.model.model_file import read_model
+from costopt.model.file.model_file import read_model
 
 FILE_IN_FOLDER, TRUSTED = "data/costopt_model/model.costopt", "trusted.json"
 

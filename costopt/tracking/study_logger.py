@@ -18,14 +18,14 @@ from costopt.search.storage import records
 from costopt.search.storage.spec import stored_spec
 from costopt.search.storage.store import default_root, study_folder
 from costopt.search.workers.registry import WorkerRegistry
-from costopt.tracking.background_logger import BackgroundLogger, watching_replies
-from costopt.tracking.connection import Connection
-from costopt.tracking.destination import Destination, TrackingRefused, without_credentials
-from costopt.tracking.locations import LoggedModel
-from costopt.tracking.quiet import quiet_mlflow
-from costopt.tracking.result_files import MODEL_FILE, ResultFiles
-from costopt.tracking.run_data import RESULT, of_result, result_mark
-from costopt.tracking.run_writer import RunWriter
+from costopt.tracking.client.background import BackgroundLogger, watching_replies
+from costopt.tracking.client.connection import Connection
+from costopt.tracking.client.destination import Destination, TrackingRefused, without_credentials
+from costopt.tracking.client.quiet import quiet_mlflow
+from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.runs.result_files import MODEL_FILE, ResultFiles
+from costopt.tracking.runs.run_data import RESULT, of_result, result_mark
+from costopt.tracking.runs.run_writer import RunWriter
 
 TRACKING = "costopt:tracking"
 _SECONDS_TO_DISCARD = 3

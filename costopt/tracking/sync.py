@@ -6,12 +6,12 @@ from pathlib import Path
 
 import optuna
 
-from costopt.decisions.labels import listed
+from costopt._base.labels import listed
 from costopt.search.storage import records
 from costopt.search.storage.store import JOURNAL, Store
 from costopt.search.workers.registry import WorkerRegistry
-from costopt.tracking.destination import DEFAULT_EXPERIMENT, Destination
-from costopt.tracking.local_store import local_uri, repair_paths
+from costopt.tracking.client.destination import DEFAULT_EXPERIMENT, Destination
+from costopt.tracking.client.local_store import local_uri, repair_paths
 from costopt.tracking.study_logger import TRACKING, StudyLogger
 
 

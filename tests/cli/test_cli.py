@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from support import finish, loans, quick, run, start_python
 
 import costopt
-from costopt.cli.cost_file import read_costs
-from costopt.data.csv_file import Dialect
-from costopt.decisions.costs import cost_array
+from costopt.cli.io.cost_file import read_costs
+from costopt.data.io.csv import Dialect
+from costopt.decisions.costs.matrix import cost_array
 
 X, y = loans(200)
 X = X.round(3).assign(branch=np.where(X.debt > 0.5, "01", "1"), region=X.region.replace("east", "NA"))
@@ -306,8 +306,8 @@ def test_every_problem_of_a_file_comes_in_one_run(expected):
 
 
 def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
-    monkeypatch.setattr("costopt.data.csv_file._BLOCK_BYTES", 1)
-    monkeypatch.setattr("costopt.data.files._CELLS_PER_CHUNK", 1000)
+    monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
+    monkeypatch.setattr("costopt.data.io.files._CELLS_PER_CHUNK", 1000)
     big, labels = loans(3000)
     big = big.assign(zip=["2100"] * 2990 + ["0210"] * 10, note=["two\nlines"] + ["x"] * 2999, id=range(3000))
     lines = big.assign(outcome=labels).to_csv(index=False).split("\n")

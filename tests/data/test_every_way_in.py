@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from support import quick, run
 
 import costopt
-from costopt.tracking.packaging import save_served
+from costopt.tracking.models.packaging import save_served
 
 N_ROWS = 300
 

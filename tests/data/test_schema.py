@@ -11,7 +11,7 @@ from support import COSTS, loans, quick
 
 import costopt
 from costopt import Column, CostMatrix
-from costopt.data.schema import Schema
+from costopt.data.schema.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

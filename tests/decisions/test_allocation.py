@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 from support import REVIEW_COSTS, loans, quick, run
 
-from costopt.decisions import assignment
-from costopt.decisions.allocation import allocate
+from costopt.decisions.capacity import assignment
+from costopt.decisions.capacity.allocation import allocate
 
 
 def brute_force(costs, capacity, sizes):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from costopt import Column, CostMatrix, mean_cost
-from costopt.decisions.costs import bind, cost_array
+from costopt.decisions.costs.matrix import bind, cost_array
 
 TRUE, DECIDED = ["good", "bad", "bad", "good"], ["bad", "good", "bad", "good"]
 

@@ -26,7 +26,7 @@ from costopt import (
     evaluate,
     mean_cost,
 )
-from costopt.decisions.labels import factorize_labels
+from costopt._base.labels import factorize_labels
 
 
 class CostsFromY:

@@ -10,10 +10,10 @@ from support import COSTS, GRADE_COSTS, graded, loans, quick
 
 from costopt import CostMatrix, MetaCostClassifier
 from costopt.data.dataset import Dataset
-from costopt.data.schema import Schema
+from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.costs import bind, cost_array
+from costopt.decisions.costs.matrix import bind, cost_array
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
 

@@ -17,7 +17,7 @@ from support import REPOSITORY, finish, loans, quick, start_python
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate
-from costopt.model.model_file import ModelFileError
+from costopt.model.file.model_file import ModelFileError
 
 X, y = loans(300)
 COSTS = CostMatrix(
@@ -136,8 +136,8 @@ def test_refusals_past_the_limits_are_quick_under_a_cap_on_memory_and_time(saved
     Path("wide.csv").write_text("\n".join([",".join(["1"] * 300)] * 300))
     code = """
 import resource, numpy as np, pandas as pd, pathlib, costopt
-from costopt.cli.cost_file import read_costs
-from costopt.data.csv_file import Dialect
+from costopt.cli.io.cost_file import read_costs
+from costopt.data.io.csv import Dialect
 from support import COSTS, quick
 costopt.load
 used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

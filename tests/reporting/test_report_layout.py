@@ -12,7 +12,7 @@ import pytest
 from support import graded, loans, quick
 
 from costopt import CostMatrix, plots
-from costopt.reporting.label_text import fitted, width
+from costopt.reporting.plots.label_text import fitted, width
 
 COMPLAINTS = [
     f"Customer complaints received in the {n} months before the application, all channels" for n in (3, 6, 9, 12)

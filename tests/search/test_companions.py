@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import COSTS, GRADE_COSTS, graded, loans, quick
 
 import costopt
-from costopt.data.standardising import MOST_COLUMNS, Standardiser
+from costopt.data.features.standardising import MOST_COLUMNS, Standardiser
 from costopt.decisions.blending import blend_weights
 from costopt.learners import companions
 

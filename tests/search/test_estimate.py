@@ -12,11 +12,11 @@ from support import loans
 from costopt import CostMatrix, CostObjective
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.intervals import cost_interval
-from costopt.search import estimate
-from costopt.search.blend import Blend
-from costopt.search.final_model import refit_folds
+from costopt.search.final import estimate
+from costopt.search.final.blend import Blend
+from costopt.search.final.model import refit_folds
 from costopt.search.storage import records
-from costopt.search.trial import rounds_optimism
+from costopt.search.trials.trial import rounds_optimism
 
 X, y = loans(300)
 CELLS = np.array([[1.0, 6], [1.5, 0.5]])  # By sorted class, "bad" first. A right decision costs something too.

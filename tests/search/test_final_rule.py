@@ -9,11 +9,11 @@ from support import COSTS, loans, quick, run
 
 import costopt
 from costopt import CostThresholdClassifier, MaxRate, MinRecall
-from costopt.decisions.constraints import bind_constraints
-from costopt.decisions.costs import bind
+from costopt.decisions.constraints.kinds import bind_constraints
+from costopt.decisions.costs.matrix import bind
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.search.final_rule import luck_of_choices
+from costopt.search.final.rule import luck_of_choices
 
 NEW = loans(10_000, seed=99)
 

@@ -12,8 +12,9 @@ from support import assert_mirrored, loans, mlflow_client, quick, run
 
 import costopt
 from costopt import MLflowTracker
-from costopt.tracking import background_logger, locations
-from costopt.tracking.local_store import path_of
+from costopt.tracking.client import background
+from costopt.tracking.client.local_store import path_of
+from costopt.tracking.models import model_uris
 
 X, y = loans()
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
@@ -38,7 +39,7 @@ def assert_whole(server, search):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_everything_arrives_from_far_away_though_an_upload_outlasts_the_wait(server, behind, monkeypatch, caplog):
-    monkeypatch.setattr(background_logger, "REQUEST_SECONDS", 2.5)
+    monkeypatch.setattr(background, "REQUEST_SECONDS", 2.5)
     with behind(delay=0.3) as far:
         search = quick(tracking=far.uri, n_trials=6).fit(X, y)
         assert len(far.requests) < 3 * 6 + 50
@@ -50,7 +51,7 @@ def test_everything_arrives_from_far_away_though_an_upload_outlasts_the_wait(ser
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_spell_of_429_is_waited_out(server, behind, monkeypatch):
-    monkeypatch.setattr(background_logger, "REQUEST_SECONDS", 2)
+    monkeypatch.setattr(background, "REQUEST_SECONDS", 2)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
     began = []
 
@@ -66,7 +67,7 @@ def test_a_spell_of_429_is_waited_out(server, behind, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["refused", "hangs"])
 def test_a_failed_model_upload_leaves_the_parent_whole_and_no_pending_model(server, behind, fault, monkeypatch):
-    monkeypatch.setattr(background_logger, "REQUEST_SECONDS", 2)
+    monkeypatch.setattr(background, "REQUEST_SECONDS", 2)
     over = threading.Event()
 
     def broken(method, path, body):
@@ -82,7 +83,7 @@ def test_a_failed_model_upload_leaves_the_parent_whole_and_no_pending_model(serv
     assert search.model_uri_ is None and not models_of(server, search)
     with pytest.raises(ValueError, match="not in MLflow"):
         search.register("loans")
-    monkeypatch.setattr(background_logger, "REQUEST_SECONDS", 60)
+    monkeypatch.setattr(background, "REQUEST_SECONDS", 60)
     assert run("sync", "--uri", server.uri).exit_code == 0
     assert [model.status for model in models_of(server, search)] == ["READY"]
 
@@ -136,7 +137,7 @@ def test_from_the_command_line_to_the_registry_and_back(server, store, monkeypat
             patch.setenv("MLFLOW_TRACKING_URI", server.uri)
         costs = ("--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1)
         assert "models:/cli/1" in run("tune", "loans.csv", *costs, "--register", "cli@live", "--out", "m").stdout
-    locations._STORES.clear()
+    model_uris._STORES.clear()
     where, client = (("--uri", server.uri), mlflow_client(server.uri)) if store == "server" else ((), mlflow_client())
     version = client.get_model_version("cli", "1")
     assert client.get_run(version.run_id).data.tags["costopt.kind"] == "study" and not Path("mlflow.db").exists()

@@ -36,7 +36,7 @@ from support import (
 
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
-from costopt.tracking.local_store import local_uri
+from costopt.tracking.client.local_store import local_uri
 
 X, y = loans()
 X = X.assign(

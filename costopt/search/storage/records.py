@@ -10,7 +10,7 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from costopt.decisions.arrays import Floats
+from costopt._base.arrays import Floats
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.decider import Decider
 from costopt.decisions.rule import Rule

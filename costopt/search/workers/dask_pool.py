@@ -6,7 +6,7 @@ from typing import Any
 
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.learners.xgboost_checks import check_device
+from costopt.learners.xgboost.checks import check_device
 from costopt.search.workers.local_pool import Job
 
 try:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.learners.xgboost_checks import check_device
+from costopt.learners.xgboost.checks import check_device
 
 # Folds side by side beat XGBoost's own threads, but each can need its own copy of a matrix, and all share the GIL.
 _MOST_CELLS_AT_ONCE, _MOST_FOLDS_AT_ONCE = 4e7, 8

@@ -93,8 +93,8 @@ def test_mysql_holds_long_predictions_and_keeps_names_apart_by_case(mysql):
 WORKER = """
 from support import *
 from costopt.search.workers import registry
-from costopt.tracking import background_logger
-registry.BEAT_SECONDS, registry.SILENCE_SECONDS, background_logger.REQUEST_SECONDS = 0.5, 8, 60
+from costopt.tracking.client import background
+registry.BEAT_SECONDS, registry.SILENCE_SECONDS, background.REQUEST_SECONDS = 0.5, 8, 60
 skip_pictures()
 import optuna
 class Pruner(optuna.pruners.NopPruner):

@@ -1,0 +1,70 @@
+"""One view of X, whether it came as a DataFrame, an array or a sparse matrix."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from costopt._base.arrays import unmasked
+from costopt._base.labels import listed
+
+Table: TypeAlias = Any  # a DataFrame or a CSR matrix
+
+
+def is_partitioned(value: Any) -> bool:
+    """Whether it is a Dask DataFrame or Series."""
+    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "map_partitions")
+
+
+def as_table(X: Any) -> Table:
+    """X without a copy where possible. An array's columns are named by position."""
+    if is_partitioned(X):
+        raise TypeError(
+            "This needs its rows in memory, and X is a Dask DataFrame. Pass a sample, such as "
+            "X.sample(frac=0.01).compute(), or call it on each partition with X.map_partitions."
+        )
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X)
+    if isinstance(X, pd.DataFrame):
+        if not X.columns.is_unique:
+            repeated = X.columns[X.columns.duplicated()].unique()
+            raise ValueError(f"X has more than one column named {listed(repeated)}. Rename or drop the copies.")
+        return X
+    if hasattr(X, "to_pandas"):
+        return as_table(X.to_pandas())
+    rows = np.asarray(unmasked(X), dtype=object if isinstance(X, list | tuple) else None)
+    if rows.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but has shape {rows.shape}. Reshape your data: "
+            "a single row is X.iloc[[i]] or X[[i]]."
+        )
+    return pd.DataFrame(rows, copy=False).infer_objects()
+
+
+def column_names(table: Table) -> list[str]:
+    """Names as text, which is how they match and how they are stored."""
+    return [str(name) for name in (range(table.shape[1]) if sparse.issparse(table) else table.columns.tolist())]
+
+
+def has_names(table: Table) -> bool:
+    return column_names(table) != [str(position) for position in range(table.shape[1])]
+
+
+def column_of(X: Any, name: str | int) -> pd.Series | None:
+    table = as_table(X)
+    names = column_names(table)
+    if str(name) not in names:
+        return None
+    position = names.index(str(name))
+    return pd.Series(table[:, [position]].toarray()[:, 0]) if sparse.issparse(table) else table.iloc[:, position]
+
+
+def take_rows(table: Table, rows: Any) -> Table:
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+
+def take_columns(table: Table, columns: list[int]) -> Table:
+    if columns == list(range(table.shape[1])):
+        return table
+    return table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]

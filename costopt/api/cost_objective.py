@@ -1,0 +1,127 @@
+"""The Optuna plugin: the objective, under its public signature."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial
+
+from costopt._base.seeds import seed_from
+from costopt.api.cost_model import CostModel
+from costopt.decisions.constraints.kinds import Constraint
+from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.intervals import Estimate
+from costopt.learners.xgboost.checks import check_device
+from costopt.search.config import Config
+from costopt.search.final.winner import choose_winner
+from costopt.search.objective import Objective
+
+
+class CostObjective(Objective):
+    """An Optuna objective: the cross-validated cost per row of XGBoost and its thresholds, to be minimised.
+
+    It can be pickled, and can be one of several objectives. Each complete trial gets the user attributes `recall`,
+    `precision` and `rate`: dicts whose keys are the labels as text.
+
+    Parameters
+    ----------
+    X : DataFrame, array or sparse matrix
+        The training rows.
+    y : array
+        Their labels.
+    costs : CostMatrix
+        What each action costs for each true class.
+    sample_weight : array, optional
+        How much each row counts.
+    groups : array, optional
+        Rows with the same value, such as one customer's, are not independent.
+    strategy : str or list of str, default="threshold"
+        "threshold" or "metacost". A list is searched as a parameter.
+    n_bags : int, default=10
+        MetaCost's number of bootstrap models.
+    thresholds : str or dict, default="auto"
+        "solve" finds them inside each trial, and "sample" has the sampler propose them. "theoretical" takes them from
+        the costs, "argmax" takes the highest score, and a dict by label fixes them. "auto" is "argmax" for MetaCost
+        without constraints, and otherwise "solve".
+    rule : {"expected_cost", "ratio"}, default="expected_cost"
+        "ratio" decides the class with the highest probability over its threshold.
+    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+        Limits that the decisions must keep.
+    search_space : dict, optional
+        Optuna distributions or fixed values by parameter name, laid over the default space.
+    cv : int, splitter or list of index pairs, default=5
+        A number means stratified, shuffled folds.
+    refit : {"auto", "blend", "average", "single"}, default="auto"
+        The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
+        is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+    companions : "auto" or dict of names to classifiers, optional
+        Other kinds of model, trained on the same folds and blended with the boosters. "auto" is a network, two kinds of
+        nearest neighbours and logistic regression.
+    preprocessor : scikit-learn transformer, optional
+        It is fitted inside each training fold.
+    ignore : column name or list of them, optional
+        Columns of X that are not features. Costs may still read them.
+    column_types : dict, optional
+        "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
+    n_jobs : int, optional
+        The number of cores, all by default. The same seed and `n_jobs` give the same study.
+    device : str, default="cpu"
+        Or "cuda", or "cuda:N".
+    random_state : int, optional
+        The seed. By default 0, so that every process that works on a study draws the same folds.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> import optuna
+    >>> objective = costopt.CostObjective(X, y, costs)
+    >>> study = optuna.create_study(pruner=costopt.FoldPruner())
+    >>> study.optimize(objective, n_trials=3)
+    >>> sorted(objective.best_trial(study).user_attrs["recall"])
+    ['0', '1']
+    >>> objective.best_model(study).predict_proba(X).shape
+    (300, 2)
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        costs: CostMatrix,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        strategy: str | Sequence[str] = "threshold",
+        n_bags: int = 10,
+        thresholds: str | Mapping[Any, float] = "auto",
+        rule: str = "expected_cost",
+        constraints: Sequence[Constraint] | None = None,
+        search_space: Mapping[str, Any] | None = None,
+        cv: Any = 5,
+        refit: str = "auto",
+        companions: str | Mapping[str, Any] | None = None,
+        preprocessor: Any = None,
+        ignore: Any = None,
+        column_types: Mapping[Any, str] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        config, seed = Config.of(locals()), 0 if random_state is None else seed_from(random_state)
+        check_device(device)
+        super().__init__(X, y, costs, sample_weight, groups, config, seed)
+
+    def best_trial(self, study: optuna.Study) -> FrozenTrial:
+        """The trial that `best_model` is built from. It is ranked by a steadier score than `study.best_trial`."""
+        return choose_winner(self.problem, study)[0][0]
+
+    def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
+        """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
+        return self.result(study, number=getattr(trial, "number", trial)).model
+
+    def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
+        """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
+        return self.result(study, number=getattr(trial, "number", trial)).estimate

@@ -1,0 +1,134 @@
+"""costopt predict."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from costopt.api.cost_model import CostModel, Prediction
+from costopt.cli.io.cluster import ParquetFolder, check_source, cluster_client, dask_option, write_partitions
+from costopt.cli.io.columns import ModelColumns, cost_columns, raise_problems, read_weights
+from costopt.cli.io.cost_file import cost_cell
+from costopt.cli.io.labels import respell
+from costopt.cli.io.writer import table_writer
+from costopt.cli.options import (
+    DATA_FILE_OR_FOLDER,
+    dialect_options,
+    json_option,
+    model_options,
+    name_and_value,
+    refuse_to_overwrite,
+)
+from costopt.data.io.csv import Dialect
+from costopt.data.io.files import open_table
+from costopt.decisions.capacity.allocation import allocate
+from costopt.model.explanation import values_as_text
+from costopt.tracking.loading import load
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """The columns that are written for some rows."""
+
+    model: CostModel
+    keep: list[str]
+    with_costs: bool
+    n_reasons: int | None
+    toward: Any
+
+    def table(self, X: pd.DataFrame, prediction: Prediction, others: pd.DataFrame) -> pd.DataFrame:
+        table = prediction.to_frame(self.with_costs)
+        if self.n_reasons:
+            table = table.join(values_as_text(self.model.reasons(X, self.n_reasons, self.toward)))
+        return others[self.keep].rename(columns={name: f"{name}_given" for name in table}).join(table)
+
+    def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return self.table(rows, self.model.decide(rows), rows)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data", type=DATA_FILE_OR_FOLDER)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="A .csv, .tsv, .json or .parquet file, or with --dask a new folder. Standard output by default.",
+)
+@click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id. Repeatable.")
+@click.option("--expected-costs", is_flag=True, help="Also write what each action is expected to cost.")
+@click.option("--reasons", type=click.IntRange(1, 100), metavar="N", help="Also write each row's N strongest reasons.")
+@click.option(
+    "--toward", metavar="LABEL", help="The class that reasons push towards. By default the costliest to miss."
+)
+@click.option("--capacity", multiple=True, metavar="ACTION=MOST", help="Such as review=10. Repeatable.")
+@click.option("--per", metavar="COL", help="The capacity holds within each value of this column, such as the day.")
+@click.option("--size", metavar="COL", help="The capacity counts this column, such as minutes, in place of rows.")
+@dask_option
+@json_option
+@model_options
+@dialect_options
+def predict(
+    model: str,
+    data: Path,
+    out: Path | None,
+    keep: tuple[str, ...],
+    expected_costs: bool,
+    reasons: int | None,
+    toward: str | None,
+    capacity: tuple[str, ...],
+    per: str | None,
+    size: str | None,
+    dask: str | None,
+    as_json: bool,
+    trust: tuple[str, ...],
+    uri: str | None,
+    dialect: Dialect,
+) -> None:
+    """Write MODEL's decision and probabilities for each row of DATA. MODEL is a file or an MLflow model's URI."""
+    refuse_to_overwrite(out, Path(model), data)
+    if (per or size) and not capacity:
+        raise click.UsageError("--per and --size need --capacity.")
+    if toward and not reasons:
+        raise click.UsageError("--toward needs --reasons.")
+    check_source(data, dask, dialect)
+    if dask and capacity:
+        raise click.UsageError("--capacity is shared among all the rows at once, so it cannot go with --dask.")
+    if out is not None and (out.resolve().is_relative_to(data.resolve()) if dask else out.is_dir()):
+        raise click.UsageError(f"--out cannot be {out}, which is {'inside the input' if dask else 'a folder'}.")
+    loaded, named = load(model, trust, uri), [name for name in (per, size) if name]
+    answers = _Answers(
+        loaded, list(dict.fromkeys(keep)), expected_costs, reasons, toward and respell(toward, loaded.costs.classes)
+    )
+    if dask:
+        with cluster_client(dask) as client:
+            folder, needed = ParquetFolder(data), [*loaded.input_schema_.required, *cost_columns(loaded.costs)]
+            raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
+            write_partitions(folder.table[list(dict.fromkeys([*needed, *keep]))], answers, out, as_json, client)
+        return
+    actions = loaded.costs.actions
+    limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(name_and_value, capacity)}
+    with open_table(data, dialect) as file, table_writer(out, as_json) as write:
+        columns, waiting = ModelColumns(file, loaded), []
+        raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
+        for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
+            try:
+                prediction = loaded.decide(X)
+            except ValueError as error:
+                columns.note(error)
+                continue
+            table = answers.table(X, prediction, others)
+            if limits:  # A capacity is shared among all the rows, so they must wait for the last.
+                waiting.append((table, prediction.expected_costs(), others))
+            else:
+                write(table)
+        columns.finish()
+        if waiting:
+            table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
+            sizes = read_weights(file, others[size], "sizes") if size else None
+            write(
+                table.assign(
+                    decision=loaded.actions_[allocate(costs.to_numpy(), actions, limits, others.get(per), sizes)]
+                )
+            )

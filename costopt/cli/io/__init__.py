@@ -1,0 +1,1 @@
+"""From flags and files to tables, and from results to output."""

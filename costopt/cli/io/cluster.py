@@ -1,0 +1,128 @@
+"""--dask: the cluster, and a folder of Parquet files as a table on it."""
+
+import logging
+import shutil
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+import pyarrow.parquet
+
+from costopt._base.labels import listed
+from costopt.cli.io.writer import TABLE_SUFFIXES, table_writer
+from costopt.data.io.csv import Dialect
+from costopt.data.io.files import PARQUET, lacking
+
+dask_option = click.option(
+    "--dask",
+    metavar="ADDRESS",
+    help="Read DATA, a folder of Parquet files, on this Dask cluster. 'local' starts one on this machine.",
+)
+
+
+def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
+    if address is None and data.is_dir():
+        raise click.UsageError(f"{data} is a folder. To read its Parquet files, pass --dask local or --dask ADDRESS.")
+    if address is not None and not data.is_dir() and data.suffix.lower() not in PARQUET:
+        raise click.UsageError(f"--dask reads a folder of Parquet files, which {data} is not.")
+    if address is not None and dialect != Dialect():
+        raise click.UsageError("--dask reads Parquet files, so flags such as --sep, --decimal and --na do not apply.")
+
+
+@contextmanager
+def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise click.ClickException("--dask needs Dask: pip install 'dask[distributed]'.") from None
+    with ExitStack() as stack:
+        if address == "local":
+            sizes = {"n_workers": n_workers, "threads_per_worker": 1} if n_workers and n_workers > 0 else {}
+            # A scheduler serves HTTP even with no dashboard, and by default to every network.
+            local = {
+                "host": "127.0.0.1",
+                "dashboard_address": None,
+                "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+            }
+            address = stack.enter_context(distributed.LocalCluster(**local, **sizes, silence_logs=logging.CRITICAL))
+        yield stack.enter_context(distributed.Client(address))
+
+
+class ParquetFolder:
+    def __init__(self, path: Path) -> None:
+        import dask.dataframe
+
+        self.shown = str(path)
+        _require_alike_files(path)
+        table = dask.dataframe.read_parquet(str(path.resolve()))
+        self.table = table.reset_index() if table.index.name else table
+        self.names = list(self.table.columns)
+
+    def lacks(self, names: Collection[str], role: str) -> list[str]:
+        return lacking(self.shown, self.names, names, role)
+
+
+def _require_alike_files(path: Path) -> None:
+    """Dask takes the columns of the first file for those of all, and its errors name no file."""
+    found = [one for one in sorted(path.rglob("*")) if one.suffix in (*PARQUET, ".parq") and one.is_file()]
+    files = [one for one in found if not any(part[0] in "._" for part in one.relative_to(path).parts)]
+    if path.is_dir() and not files:
+        raise ValueError(f"{path} holds no files that end in .parquet.")
+    first = None
+    for file in files:
+        try:
+            names = {name for name in pyarrow.parquet.read_schema(file).names if not name.startswith("__")}
+        except ValueError as error:
+            raise ValueError(f"{file} cannot be read as Parquet: {error}") from None
+        if odd := sorted(names ^ (first := first or names)):
+            raise ValueError(f"{file} and {files[0]} have different columns: only one of them has {listed(odd)}.")
+
+
+def write_partitions(
+    table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
+) -> None:
+    """`answer` for each partition, in order: into one file, or by the workers into a new folder. All or nothing."""
+    import dask
+
+    sent = dask.delayed(answer, pure=False, traverse=False)
+    answers = [dask.delayed(_answered)(sent, one) for one in table.to_delayed()]
+    if out is None or (out.suffix.lower() in TABLE_SUFFIXES and not out.is_dir()):
+        with table_writer(out, as_json) as write:
+            futures, n_rows = client.compute(answers), 0
+            while futures:
+                if (rows := futures.pop(0).result()) is not None:
+                    write(rows)
+                    n_rows += len(rows)
+            _require_rows(n_rows)
+        return
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ValueError(f"{out} exists already. Give --out a new folder, so that no old file is mixed in.")
+    (partial := out.resolve().with_name(f".{uuid.uuid4().hex}.partial")).mkdir(parents=True)
+    try:
+        width = len(str(len(answers)))
+        paths = [str(partial / f"part.{number:0{width}}.parquet") for number in range(len(answers))]
+        _require_rows(sum(client.gather(client.compute(list(map(dask.delayed(_written), answers, paths))))))
+        partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _answered(answer: Callable[[pd.DataFrame], pd.DataFrame], rows: pd.DataFrame) -> pd.DataFrame | None:
+    return answer(rows.reset_index(drop=True)) if len(rows) else None
+
+
+def _written(rows: pd.DataFrame | None, path: str) -> int:
+    if rows is None:
+        return 0
+    with table_writer(Path(path)) as write:
+        write(rows)
+    return len(rows)
+
+
+def _require_rows(n_rows: int) -> None:
+    if not n_rows:
+        raise ValueError("The Parquet files have no rows of data.")

@@ -1,0 +1,186 @@
+"""The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+from costopt._base.labels import check_groups, factorize_labels, listed
+from costopt._base.limits import MAX_CLASSES
+from costopt.cli.io.cluster import ParquetFolder
+from costopt.cli.io.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
+from costopt.cli.io.cost_file import cost_cell, read_costs
+from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
+from costopt.cli.options import name_and_value
+from costopt.data.io.csv import Dialect
+from costopt.data.io.files import TableFile
+from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn
+from costopt.data.schema.type_inference import Inference
+from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall
+from costopt.decisions.costs.matrix import CostMatrix, bind
+
+_TIMES_TRIED = 200
+
+
+def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
+    ignored, stated, problems = _named_columns(file, target, flags)
+    weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
+    as_text = [target, *(name for name, kind in stated.items() if kind != "number")]
+    table = file.read(file.names, text=as_text)
+    problems = file.problems + problems
+
+    def attempt(read: Any, *arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except ValueError as error:
+            problems.append(str(error))
+
+    costs: Any = None
+    y, priced = None, []
+    if target in table and len(table):
+        y, wrong_labels = read_labels(file, table[target])
+        problems += wrong_labels
+        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect) if len(y) else None
+    if costs is not None:
+        problems += _cost_column_problems(file, target, priced := cost_columns(costs))
+    unused = {*ignored, weights, groups}
+    names = [name for name in table if name != target and (name not in unused or name in priced)]
+    X, wrong_cells = training_columns(file, table[names], stated, priced)
+    problems += wrong_cells
+    rows = {
+        "sample_weight": attempt(read_weights, file, table[weights]) if weights in table else None,
+        "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
+    }
+    cv = attempt(_time_splits, file, table[time], stated.get(time), rows["groups"]) if time in table else 5
+    raise_problems(problems)
+    return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated) | {"cv": cv}
+
+
+def read_folder(folder: ParquetFolder, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same for a Dask table, of which only the labels and a few times are read here."""
+    from costopt.data.splits import TimeOrder
+
+    ignored, stated, problems = _named_columns(folder, target, flags)
+    raise_problems(problems)
+    table, (weights, groups, time) = folder.table, (flags[name] for name in ("weights", "groups", "time_order"))
+    labels = _some_values(table[target], MAX_CLASSES + 1).tolist()
+    if "" in labels:
+        raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
+    costs = _costs(flags, labels, Dialect())
+    priced = cost_columns(costs)
+    raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
+    unused = {*ignored, weights, groups}
+    names = [name for name in folder.names if name != target and (name not in unused or name in (*priced, time))]
+    rows = {
+        "X": table[names],
+        "y": table[target],
+        "sample_weight": weights and table[weights],
+        "groups": groups and table[groups],
+    }
+    options = _search_options(flags, costs, labels, names, unused, stated)
+    cv = TimeOrder(_time_column(_some_values(table[time], _TIMES_TRIED), stated.get(time))) if time else 5
+    return rows, options | {"cv": cv}
+
+
+def _search_options(
+    flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: dict[str, str]
+) -> dict[str, Any]:
+    """`names` are the columns of X."""
+    return {
+        "costs": costs,
+        "ignore": [name for name in names if name in unused],
+        "column_types": {name: kind for name, kind in stated.items() if name in names},
+        "constraints": _constraints(flags, bind(costs, factorize_labels(labels)[1])) or None,
+    }
+
+
+def _some_values(column: Any, most: int) -> pd.Series:
+    """Distinct ones, from every partition, and no missing one."""
+
+    def first(cells: pd.Series) -> pd.Series:
+        return cells.dropna().drop_duplicates().iloc[:most]
+
+    return column.map_partitions(first).compute().drop_duplicates()
+
+
+def _named_columns(
+    source: TableFile | ParquetFolder, target: str, flags: dict[str, Any]
+) -> tuple[list[str], dict[str, str], list[str]]:
+    """Those to ignore, the stated types, and a problem for any named column that is absent."""
+    ignored = _names(flags["ignore"], source.names)
+    stated = dict.fromkeys(_names(flags["text"], source.names), "category") | dict(
+        map(name_and_value, flags["column_type"])
+    )
+    named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
+    return ignored, stated, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
+
+
+def _cost_column_problems(source: TableFile | ParquetFolder, target: str, priced: list[str]) -> list[str]:
+    is_unknown = f"The target {target!r} cannot also be a cost column: it is unknown when deciding."
+    return source.lacks(priced, "named as a cost that is not a number") + [is_unknown] * (target in priced)
+
+
+def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
+    def shares(flag: str) -> list[tuple[str, Any]]:
+        return [(name, cost_cell(share, Dialect())) for name, share in map(name_and_value, flags[flag])]
+
+    def recall(name: str, share: Any) -> MinRecall:
+        if respell(name, costs.classes) in costs.classes or ":" not in name:
+            return MinRecall(respell(name, costs.classes), share)
+        label, _, actions = name.rpartition(":")
+        return MinRecall(
+            respell(label, costs.classes), share, [respell(one, costs.actions) for one in actions.split(",")]
+        )
+
+    constraints: list[Any] = [
+        *(recall(name, share) for name, share in shares("min_recall")),
+        *(MinPrecision(respell(name, costs.classes), share) for name, share in shares("min_precision")),
+        *(MaxRate(respell(name, costs.actions), share) for name, share in shares("max_rate")),
+    ]
+    if flags["confidence"] is not None and not constraints:
+        raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
+    return [replace(constraint, confidence=flags["confidence"]) for constraint in constraints]
+
+
+def _require_filled(file: TableFile, column: pd.Series, missing: Any) -> None:
+    if missing.any():
+        raise ValueError(f"Every row needs its {column.name!r}, but {file.where(column.index[missing][0])} has none.")
+
+
+def _read_groups(file: TableFile, column: pd.Series) -> Any:
+    _require_filled(file, column, column.isna().to_numpy())
+    return check_groups(column, len(column))
+
+
+def _time_column(column: pd.Series, stated: str | None) -> DateColumn | DurationColumn | NumberColumn:
+    inference = Inference(column, str(column.name), stated)
+    if not isinstance(found := inference.decide(), DateColumn | DurationColumn | NumberColumn):
+        held = listed(column.iloc[:1].tolist()) or "nothing"
+        raise ValueError(f"--time-order needs dates or numbers, but {column.name!r} holds {held}.")
+    if any("day and month" in doubt for doubt in inference.doubts):
+        raise ValueError(inference.doubts[0])
+    return found
+
+
+def _time_splits(file: TableFile, column: pd.Series, stated: str | None, groups: Any) -> Any:
+    from costopt.data.splits import time_splits
+
+    found = _time_column(column := in_dialect(file, column), stated)
+    times = found.seconds(column) if isinstance(found, DateColumn) else found.encode(column)[0]
+    _require_filled(file, column, np.isnan(times))
+    return time_splits(times, groups)
+
+
+def _names(given: tuple[str, ...], columns: Any) -> list[str]:
+    return [name.strip() for one in given for name in ([one] if one in columns else one.split(","))]
+
+
+def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> CostMatrix:
+    factorize_labels(labels, "The target")
+    if flags["cost_path"] is not None:
+        return read_costs(flags["cost_path"], flags["rows"], labels, dialect)
+    positive = require_known(flags["positive"], labels, "--positive")
+    return CostMatrix.binary(positive, fn=cost_cell(flags["fn"], dialect), fp=cost_cell(flags["fp"], dialect))

@@ -1,0 +1,1 @@
+"""From parsed columns to the matrix that a model reads."""

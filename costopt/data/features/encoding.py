@@ -1,0 +1,131 @@
+"""Typed columns as the float32 matrix that XGBoost reads.
+
+Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from costopt._base.labels import listed
+from costopt._base.tables import Table
+from costopt.data.features.ranks import EXACT_IN_FLOAT32, knots_for, ranked
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, column_from_json
+
+Values: TypeAlias = Any  # a float32 array or CSR matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so input takes the training form."""
+
+    columns: tuple[ColumnType, ...]
+    is_sparse: bool
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The matrix's columns: one for each of the table's, and then the parts of its dates."""
+        return *(one.name for one in self.columns), *(name for one in self.columns for name in one.outputs[1:])
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The table's column behind each of the matrix's."""
+        return *(one.name for one in self.columns), *(one.name for one in self.columns for _ in one.outputs[1:])
+
+    @cached_property
+    def levels(self) -> Mapping[int, tuple[str, ...]]:
+        return {position: one.levels for position, one in enumerate(self.columns) if isinstance(one, CategoryColumn)}
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return ["c" if position in self.levels else "q" for position in range(len(self.names))] if self.levels else None
+
+    def transform(self, table: Table) -> Values:
+        with np.errstate(over="ignore"):
+            if self.is_sparse:
+                values = self._sparse(table if sparse.issparse(table) else self._as_sparse(table))
+            else:
+                values = self._dense(pd.DataFrame(table.toarray()) if sparse.issparse(table) else table)
+        infinite = np.isinf(values.data if self.is_sparse else values)
+        if infinite.any():
+            columns = np.unique(values.indices[infinite]) if self.is_sparse else np.flatnonzero(infinite.any(axis=0))
+            raise too_large([self.names[column] for column in columns])
+        return values
+
+    def _dense(self, frame: pd.DataFrame) -> Values:
+        plain = [
+            position
+            for position, (dtype, one) in enumerate(zip(frame.dtypes.tolist(), self.columns, strict=True))
+            if isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+            if isinstance(one, NumberColumn) and not one.knots and not one.percent
+        ]
+        if len(plain) == frame.shape[1]:
+            return np.ascontiguousarray(frame.to_numpy(np.float32))
+        values = np.empty((len(frame), len(self.names)), np.float32)
+        values[:, plain] = frame.iloc[:, plain].to_numpy(np.float32)
+        next_part, errors = frame.shape[1], []
+        for position in sorted(set(range(frame.shape[1])) - set(plain)):
+            try:
+                values[:, position], *parts = self.columns[position].encode(frame.iloc[:, position])
+            except ValueError as error:
+                errors.append(error)
+                continue
+            for part in parts:
+                values[:, next_part], next_part = part, next_part + 1
+        raise_together(errors)
+        return values
+
+    def _as_sparse(self, frame: pd.DataFrame) -> Values:
+        if not all(dtype.kind in "biuf" for dtype in frame.dtypes):
+            frame = pd.DataFrame({one.name: one.typed(frame.iloc[:, at]) for at, one in enumerate(self.columns)})
+        return sparse.csr_matrix(frame.to_numpy(float, na_value=np.nan))
+
+    def _sparse(self, table: Table) -> Values:
+        knots = {at: one.knots for at, one in enumerate(self.columns) if isinstance(one, NumberColumn) and one.knots}
+        values = table.astype(float if knots else np.float32)
+        values.sum_duplicates()
+        values.eliminate_zeros()
+        for position, own in knots.items():
+            cells = (values.indices == position) & np.isfinite(values.data)
+            values.data[cells] = ranked(values.data[cells], own)
+        return values.astype(np.float32, copy=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": [one.to_json() for one in self.columns], "sparse": self.is_sparse}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
+        return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"])
+
+
+def too_large(names: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"The column {listed(names)} holds infinite values, or values too large for float32. Replace them with a "
+        "finite number, or with NaN for missing."
+    )
+
+
+def sparse_columns(table: Table, names: Sequence[str], rank: bool) -> tuple[ColumnType, ...]:
+    large: Any = np.unique(table.indices[np.abs(table.data.astype(float)) >= EXACT_IN_FLOAT32]) if rank else []
+    knots = {position: knots_for(table.data[table.indices == position].astype(float)) for position in large}
+    return tuple(NumberColumn(name, "numbers", knots=knots.get(position, ())) for position, name in enumerate(names))
+
+
+class ColumnErrors(ValueError):
+    """The faults of several columns, so that all can be mended at once."""
+
+    errors: Sequence[Exception] = ()
+
+
+def raise_together(errors: Sequence[Exception]) -> None:
+    if len(errors) == 1:
+        raise errors[0]
+    if errors:
+        together = ColumnErrors("\n".join(map(str, errors)))
+        together.errors = errors
+        raise together

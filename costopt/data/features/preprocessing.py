@@ -1,0 +1,137 @@
+"""From a table's features to one booster's matrix: the schema, the user's preprocessor if any, and the encoder."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from costopt._base.arrays import Ints
+from costopt._base.labels import listed
+from costopt._base.tables import Table, as_table, column_names, has_names
+from costopt.data.features.encoding import Encoder, Values
+from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn, RawColumn
+from costopt.data.schema.schema import Schema
+from costopt.data.schema.type_inference import Inference, holds_numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessor:
+    """A transformer, the form in which it takes dates and durations, and the study format that encodes its output."""
+
+    transformer: Any
+    dates_as_numbers: bool = False
+    format_version: int = 2
+
+    def input_for(self, features: Table, schema: Schema) -> Any:
+        typed = schema.typed(features, self.dates_as_numbers)
+        return typed if schema.inputs.named or schema.is_sparse else typed.to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    encoder: Encoder
+    preprocessor: Preprocessor | None = None
+
+    def transform(self, features: Table, schema: Schema) -> Values:
+        if self.preprocessor is None:
+            return self.encoder.transform(features)
+        if not features.shape[0]:
+            return np.empty((0, len(self.encoder.names)), np.float32)
+        output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))
+        return self.encoder.transform(as_table(output))
+
+
+def fit_preprocessed(
+    preprocessor: Preprocessor, features: Table, labels: NDArray[Any], schema: Schema, seed: int
+) -> tuple[Features, Values]:
+    """Fit a copy of the transformer on these rows alone, and give their matrix.
+
+    That comes from `fit_transform`, in which a target encoder keeps each row's own label out of its encoding.
+    """
+    from sklearn.base import clone
+
+    fitted = clone(preprocessor.transformer)
+    unseeded = [name for name, value in fitted.get_params().items() if name.endswith("random_state") and value is None]
+    # With this left on, scikit-learn 1.6 keeps a class in the model that later versions lack.
+    forced = [
+        name for name, value in fitted.get_params().items() if name.endswith("_int_remainder_cols") and value is True
+    ]
+    fitted.set_params(**dict.fromkeys(unseeded, seed), **dict.fromkeys(forced, False))
+    given = preprocessor.input_for(features, schema)
+    output = as_table(fitted.fit_transform(given, labels))
+    if output.shape[0] != features.shape[0]:
+        raise ValueError(
+            f"The preprocessor turned {features.shape[0]} rows into {output.shape[0]}. It must keep them all."
+        )
+    found = Schema.fit(output, parse_text=False, format_version=preprocessor.format_version)
+    names = _output_names(fitted, output, given)
+    columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
+    encoder = Encoder(columns, found.is_sparse)
+    return Features(encoder, replace(preprocessor, transformer=fitted)), encoder.transform(output)
+
+
+def _output_names(transformer: Any, output: Table, given: Any) -> list[str]:
+    if not has_names(output):
+        try:
+            names = [str(name) for name in transformer.get_feature_names_out(getattr(given, "columns", None))]
+            if len(names) == output.shape[1]:
+                return names
+        except (AttributeError, ValueError):
+            pass  # Naming outputs is optional for a transformer.
+    return column_names(output)
+
+
+def suited_input(
+    transformer: Any, features: Table, labels: NDArray[Any], rows: Ints, schema: Schema, seed: int
+) -> tuple[Schema, Preprocessor]:
+    """The first input that the transformer accepts on `rows`: typed, with dates as numbers, or with text unread.
+
+    Most of scikit-learn's transformers refuse dates, and a user's own may do its own reading of text.
+    """
+    if isinstance(transformer, type) or not hasattr(transformer, "fit_transform"):
+        raise TypeError(f"preprocessor must be an instance of a scikit-learn transformer, not {transformer!r}.")
+    forms, unread = [(schema, Preprocessor(transformer))], {}
+    if any(isinstance(own, DateColumn | DurationColumn) for own in schema.columns):
+        forms.append((schema, Preprocessor(transformer, dates_as_numbers=True)))
+    for own, (_, column) in zip(schema.columns, () if schema.is_sparse else features.items(), strict=False):
+        is_read = isinstance(own, NumberColumn | DateColumn | DurationColumn)
+        if is_read and not holds_numbers(column) and column.dtype.kind not in "mM":
+            unread[own.name] = (
+                Inference(column, own.name, "category", for_preprocessor=True).decide()
+                if pd.api.types.infer_dtype(column, skipna=True) == "string"
+                else RawColumn(own.name, "passed to the preprocessor as it is")
+            )
+    if unread:
+        doubts = {name: own for name, own in schema.doubts.items() if name not in unread}
+        as_written = replace(schema, columns=tuple(unread.get(own.name, own) for own in schema.columns), doubts=doubts)
+        forms.append((as_written, Preprocessor(transformer)))
+    if len(forms) == 1:
+        return forms[0]
+    errors = []
+    for form, preprocessor in forms:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                fit_preprocessed(preprocessor, features.iloc[rows], labels[rows], form, seed)
+        except Exception as error:  # A user's transformer may refuse its input with any error.
+            errors.append(error)
+            continue
+        if form is not schema:
+            warnings.warn(
+                f"The preprocessor fails on {listed(unread)} as numbers or dates ({errors[0]!r:.120}), so it gets them "
+                f"as written. To say that this is meant, pass column_types={dict.fromkeys(unread, 'category')}.",
+                stacklevel=2,
+            )
+        return form, preprocessor
+    raise errors[0]
+
+
+def reaches_the_model(name: str, features: Table, schema: Schema, fitted: Features) -> bool:
+    """Whether a preprocessor's output depends on this column at all."""
+    rows = features.iloc[:: len(features) // 200 + 1]
+    position, moved = schema.inputs.features.index(name), rows.copy()
+    moved.isetitem(position, rows.iloc[::-1, position].array)
+    before, after = (as_table(fitted.transform(one, schema)) for one in (rows, moved))
+    return not before.equals(after) if isinstance(before, pd.DataFrame) else bool((before - after).count_nonzero())

@@ -1,0 +1,264 @@
+"""The one reader of users' files: CSV, Parquet and Excel, packed or from standard input."""
+
+import csv
+import gzip
+import re
+import shutil
+import sys
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from costopt._base.labels import listed
+from costopt._base.numbers import matches, without_missing_words
+from costopt.data.features.ranks import EXACT_IN_FLOAT64
+from costopt.data.io.csv import CsvFile, Dialect, cell_bytes
+
+PARQUET = (".parquet", ".pq")
+_CELLS_PER_CHUNK = 500_000
+
+
+class TableFile:
+    """Frames from it have each row's line, or row number, as their index. In text, only an empty cell is missing."""
+
+    def __init__(self, path: Path, shown: str, dialect: Dialect) -> None:
+        self.shown, self.dialect, self._path = shown, dialect, path
+        self._csv = None if path.suffix.lower() in PARQUET else CsvFile(path, shown, dialect)
+        if self._csv is None:
+            self.names = list(_from_parquet(pyarrow.parquet.read_schema(path).empty_table(), 0))
+        else:
+            self.names = [name or f"column {position + 1}" for position, name in enumerate(self._csv.names)]
+
+    @property
+    def is_text(self) -> bool:
+        return self._csv is not None
+
+    @property
+    def problems(self) -> list[str]:
+        """The rows that could not be read, and were left out."""
+        return self._csv.problems if self._csv else []
+
+    def where(self, row: int) -> str:
+        return f"{'line' if self.is_text else 'row'} {row}"
+
+    def lacks(self, names: Collection[str], role: str) -> list[str]:
+        hint = ""
+        if self.is_text and self.dialect.no_header:
+            hint = " With --no-header, columns are numbered from 1."
+        elif self.is_text:
+            hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
+        return lacking(self.shown, self.names, names, role, hint)
+
+    def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
+        """These columns, a bounded number of rows at a time. A text file's cells stay text."""
+        n_rows = 0
+        for chunk in self._parquet_chunks(names) if self._csv is None else self._text_chunks(self._csv, names):
+            n_rows += len(chunk)
+            if len(chunk):
+                yield chunk
+        if not n_rows and not self.problems:
+            raise ValueError(f"{self.shown} has no rows of data.")
+
+    def _parquet_chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
+        start = 0
+        with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
+            for batch in file.iter_batches(max(_CELLS_PER_CHUNK // len(self.names), 1000)):
+                yield _from_parquet(pa.Table.from_batches([batch], file.schema_arrow), start)[list(names)]
+                start += batch.num_rows
+
+    def _text_chunks(self, file: CsvFile, names: Collection[str]) -> Iterator[pd.DataFrame]:
+        positions, waiting = {name: self.names.index(name) for name in names}, []
+        for lines, columns in file.blocks():
+            waiting.append(pd.DataFrame({name: _text([columns[at]]) for name, at in positions.items()}, lines))
+            if sum(map(len, waiting)) * len(self.names) >= _CELLS_PER_CHUNK:
+                yield pd.concat(waiting)
+                waiting = []
+        if waiting:
+            yield pd.concat(waiting)
+
+    def read(self, names: Collection[str], text: Collection[str] = ()) -> pd.DataFrame:
+        """These columns, whole. One of plain numbers, unless named in `text`, is held as floats to save memory."""
+        if self._csv is None:
+            table = _from_parquet(pyarrow.parquet.read_table(self._path), 0)[list(names)]
+        else:
+            table = self._read_text(self._csv, names, set(text))
+        if not len(table) and not self.problems:
+            raise ValueError(f"{self.shown} has no rows of data.")
+        return table
+
+    def _read_text(self, file: CsvFile, names: Collection[str], text: set[str]) -> pd.DataFrame:
+        parts: dict[str, list[Any]] = {name: [] for name in names}
+        index: list[Any] = []
+        positions, too_late = {name: self.names.index(name) for name in names}, False
+        for lines, columns in file.blocks():
+            if not index:  # A cast is slow to fail, so a few cells are tried first.
+                text |= {
+                    name
+                    for name in names
+                    if _as_floats(without_missing_words(self.with_points(columns[positions[name]][:20]))) is None
+                }
+            index.append(lines)
+            for name, own in parts.items():
+                cells = columns[positions[name]]
+                is_clear = name not in text and not self.unexplained_points(cells).any()
+                if is_clear and (numbers := _plain_numbers(self.with_points(cells))) is not None:
+                    own.append(numbers)
+                    continue
+                too_late |= name not in text and bool(own)
+                text.add(name)
+                own.append(cells)
+        if too_late:  # Earlier blocks of some column were taken for numbers.
+            parts.clear()
+            return self._read_text(file, names, text)
+        whole = {name: _text(parts.pop(name)) if name in text else np.concatenate(parts.pop(name)) for name in names}
+        unnamed = [name for name in names if not file.names[positions[name]] and pd.isna(whole[name]).all()]
+        return pd.DataFrame(
+            {name: whole[name] for name in names if name not in unnamed}, np.concatenate(index), copy=False
+        )
+
+    def unexplained_points(self, cells: Any) -> Any:
+        """Among decimal commas, 1.234 could be either of two numbers, unless the dialect says which."""
+        if self.dialect.decimal == ".":
+            return np.zeros(len(cells), bool)
+        in_groups = matches(cells, r"^\D*[1-9]\d{0,2}\.\d{3}\D*$") & (self.dialect.thousands == ".")
+        return matches(cells, r"^[^\d.,]*\d*\.\d+[^\d.,]*$") & ~in_groups
+
+    def with_points(self, cells: Any) -> Any:
+        """Numbers written with the dialect's marks, rewritten with a decimal point and no mark between thousands."""
+        decimal, thousands = self.dialect.decimal, self.dialect.thousands
+        if decimal == "." and not thousands:
+            return cells
+        between = re.escape(thousands or ".")
+        number = rf"^[^\d.,]*(\d+|[1-9]\d{{0,2}}({between}\d{{3}})+)?({re.escape(decimal)}\d*)?([eE][-+]?\d+)?[^\d.,]*$"
+        rewritten = pc.replace_substring(pc.replace_substring(cells, thousands or ".", ""), decimal, ".")
+        return pc.if_else(matches(cells, number) & matches(cells, r"\d"), rewritten, cells)
+
+
+def lacking(shown: str, present: Collection[str], wanted: Collection[str], role: str, hint: str = "") -> list[str]:
+    """One problem if a table lacks any of the wanted columns, and otherwise none."""
+    if not (missing := [name for name in wanted if name not in present]):
+        return []
+    return [f"{shown} lacks {listed(missing)}, {role}. Its columns are {listed(present, 25)}.{hint}"]
+
+
+def _text(arrays: list[Any]) -> Any:
+    return pd.arrays.ArrowStringArray(pa.chunked_array(arrays, pa.string()).cast(pa.large_string()))
+
+
+def _plain_numbers(cells: Any) -> Any:
+    """None unless the schema would read the floats just as it reads the text."""
+    if (values := _as_floats(cells)) is None:
+        values = _as_floats(without_missing_words(cells))
+        if values is None or np.isnan(values).all():  # "None" in every row may yet be a level.
+            return None
+    if not (values == np.floor(values)).any():
+        return values
+    data, starts, ends = cell_bytes(cells)
+    zeros = np.flatnonzero(data.take(starts) == ord("0"))
+    after_zero = data[starts[zeros[ends[zeros] - starts[zeros] > 1]] + 1]
+    is_code = (after_zero != ord(".")).any() and matches(cells, r"^0\d+$").any()
+    is_long = (np.abs(values) >= EXACT_IN_FLOAT64).any() and matches(cells, r"^-?\d{16,}$").any()
+    return None if is_code or is_long else values
+
+
+def _as_floats(cells: Any) -> Any:
+    try:
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _from_parquet(table: Any, start: int) -> pd.DataFrame:
+    frame = table.to_pandas(integer_object_nulls=True)
+    frame = frame.reset_index(drop=None in frame.index.names).rename(columns=str)
+    return frame.set_axis(range(start + 1, start + len(frame) + 1))
+
+
+@contextmanager
+def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
+    """The path "-" is standard input."""
+    shown = "The standard input" if str(path) == "-" else str(path)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        try:
+            path = _unpacked(path, Path(scratch))
+        except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError) as error:
+            raise ValueError(f"{shown} cannot be unpacked: {error}.") from None
+        suffix = path.suffix.lower()
+        if suffix in (".xls", ".ods", ".xlsb"):
+            raise ValueError(f"{shown} is a spreadsheet of a kind that costopt does not read. Save it as .xlsx or CSV.")
+        if suffix in (".xlsx", ".xlsm"):
+            path = _sheet_as_csv(path, shown, dialect, Path(scratch) / "sheet.txt")
+            dialect = replace(dialect, sep=",", encoding="utf-8")
+        elif dialect.sheet is not None:
+            raise ValueError(f"--sheet is for an .xlsx file, which {shown} is not.")
+        yield TableFile(path, shown, dialect)
+
+
+def _unpacked(path: Path, scratch: Path) -> Path:
+    """A plain file on disk, which can be read twice."""
+
+    def copied(stream: Any, name: str) -> Path:
+        target = scratch / f"table{Path(name).suffix}"
+        with target.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        return target
+
+    if str(path) == "-":
+        return copied(sys.stdin.buffer, "")
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+            if len(names) != 1:
+                raise ValueError(f"{path} must hold one file, but holds {listed(names) or 'none'}. Unpack the table.")
+            with archive.open(names[0]) as member:
+                return copied(member, names[0])
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as packed:
+            return copied(packed, path.stem)
+    if not path.is_file():  # A pipe.
+        with path.open("rb") as stream:
+            return copied(stream, path.name)
+    return path
+
+
+def _sheet_as_csv(path: Path, shown: str, dialect: Dialect, target: Path) -> Path:
+    """As text, a sheet gets the same checks of its header and rows as any other file."""
+    import openpyxl
+
+    def text(cell: Any) -> Any:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", dialect.decimal)
+        return pd.Timedelta(cell) if isinstance(cell, timedelta) else cell
+
+    with path.open("rb") as stream, target.open("w", encoding="utf-8", newline="") as copy:
+        try:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{shown} is damaged, or is not an Excel workbook ({error}).") from None
+        names = [sheet.title for sheet in book.worksheets]
+        if dialect.sheet is not None and dialect.sheet not in names:
+            raise ValueError(f"{shown} has no sheet {dialect.sheet!r}. Its sheets are {listed(names, 30)}.")
+        if dialect.sheet is None and len(names) > 1:
+            warnings.warn(
+                f"{shown} has the sheets {listed(names)}. The first is read: --sheet names another.", stacklevel=2
+            )
+        sheet = book[dialect.sheet or names[0]]
+        sheet.reset_dimensions()  # Some programs state a size that would cut the table short.
+        width = 0
+        for row in sheet.iter_rows(values_only=True):
+            width = max(width, len(row))
+            csv.writer(copy).writerow([*map(text, row), *[None] * (width - len(row))])
+    return target

@@ -1,0 +1,329 @@
+"""The kinds of column. Each reads cells of any type, and gives them to a preprocessor or to the trees."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime, time
+from functools import cached_property
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from costopt._base.arrays import Floats
+from costopt._base.labels import listed
+from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches, read_numbers
+from costopt.data.features.ranks import EXACT_IN_FLOAT64, ranked
+from costopt.data.schema.dates import DateFormat, in_utc, read_dates, read_durations, zone_named
+
+_NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-?inf")
+DAY = 86_400
+
+
+class CellError(ValueError):
+    """Cells that their column's kind cannot read. `cells` keeps the table's index, so a file can name its lines."""
+
+    def __init__(self, message: str, cells: pd.Series) -> None:
+        super().__init__(message)
+        self.cells = cells
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CellError, (str(self), self.cells)
+
+
+def level_text(value: Any) -> str:
+    """Levels match as text, so that 3, 3.0 and "3" are one level however they travelled. "03" is another."""
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
+        return str(int(value))  # type: ignore[call-overload]
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():
+        return value.date().isoformat()
+    text = unicodedata.normalize("NFC", str(value))  # An accent may be a character of its own, as macOS writes it.
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def trimmed_level(value: Any) -> str:
+    return level_text(value.strip() if isinstance(value, str) else value)
+
+
+def number_in(text: str) -> float | None:
+    if not _NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """`note` says in words how the column is read. Cells in `marks` were no such value in training, and are missing."""
+
+    kind: ClassVar[str]
+    name: str
+    note: str = ""
+    marks: tuple[str, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the columns that `encode` gives."""
+        return (self.name,)
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        raise NotImplementedError
+
+    def typed(self, column: pd.Series) -> Any:
+        """The cells as a preprocessor got them in training."""
+        raise NotImplementedError
+
+    def _require_read(self, column: pd.Series, unread: NDArray[np.bool_], held: str, advice: str = "") -> None:
+        cells = column[unread].astype(object)
+        if len(cells := cells[~cells.map(trimmed_level).isin(self.marks).to_numpy(bool)]):
+            raise CellError(
+                f"The column {self.name!r} held {held} in training, but now holds {listed(cells.unique().tolist(), 5)}"
+                f". Correct these values, or make them missing.{advice}",
+                cells,
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        changed = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        return {"type": type(self).__name__.removesuffix("Column").lower(), **changed}
+
+
+@dataclass(frozen=True)
+class NumberColumn(ColumnType):
+    """`percent` is set if every training cell was a percentage, and none far above 100%."""
+
+    kind = "number"
+    decimal: str = "."
+    percent: bool = False
+    dtype: str | None = None
+    knots: tuple[float, ...] = ()
+
+    def read(self, column: pd.Series) -> Floats:
+        if column.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
+        values, unread = read_numbers(column, self.decimal)
+        self._require_read(column, unread, "numbers")
+        if self.percent and not matches(cells_as_text(column[np.abs(values) > 1.5]), "%").all():
+            warnings.warn(
+                f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
+                "numbers above 1. If they are percentages, add the % sign or divide them by 100.",
+                stacklevel=2,
+            )
+        return values
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        values = self.read(column)
+        if not self.knots or np.abs(np.nan_to_num(values)).max(initial=0) > np.finfo(np.float32).max:
+            return [values]
+        if isinstance(self.knots[0], int) or isinstance(self.knots[-1], int):
+            if column.dtype.kind == "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any():
+                raise ValueError(
+                    f"The column {self.name!r} came as floats, which have lost the last digits of its long whole "
+                    "numbers. Pass it as text, or with the dtype Int64."
+                )
+            values = exact_numbers(column, values)
+        return [ranked(values, self.knots)]
+
+    def typed(self, column: pd.Series) -> Any:
+        if column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype)) and not self.percent:
+            return column
+        values = self.read(column)
+        with np.errstate(all="ignore"):
+            converted = values.astype(self.dtype or float)
+        return converted if converted.dtype.kind == "f" or np.array_equal(converted, values) else values
+
+
+def exact_numbers(column: pd.Series, values: Floats) -> NDArray[Any]:
+    """`values` as Python's numbers, with every digit of those that are whole."""
+    exact = values.astype(object)
+    long = np.flatnonzero(np.isfinite(values) & (np.abs(values) >= EXACT_IN_FLOAT64))
+    for row, cell in zip(long, column.iloc[long], strict=True):
+        exact[row] = int(number_in(str(cell).strip()) or values[row])
+    return exact
+
+
+@dataclass(frozen=True)
+class CategoryColumn(ColumnType):
+    """`values` has each level as a preprocessor gets it, in a column of `dtype`.
+
+    A missing cell stands for `missing_as`, if set: training then had that word, such as "NA", and no missing cell.
+    """
+
+    kind = "category"
+    levels: tuple[str, ...] = ()
+    values: tuple[Any, ...] = ()
+    dtype: str = "text"  # or "object", "category" or "ordered"
+    missing_as: str | None = None
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        rows, cells = _factorized(column)
+        return [np.array([self._codes.get(level, np.nan) for level in self._levels_of(cells)], "f")[rows]]
+
+    def typed(self, column: pd.Series) -> Any:
+        rows, cells = _factorized(column)
+        levels = self._levels_of(cells)
+        if self.dtype in ("category", "ordered"):
+            codes = np.array([self._codes.get(level, -1) for level in levels])
+            return pd.Categorical.from_codes(codes[rows], list(self.values), self.dtype == "ordered")
+        spelt: dict[str | None, Any] = dict(zip(self.levels, self.values, strict=True)) | {None: np.nan}
+        found = np.array([spelt.get(level, level) for level in levels], object)[rows]
+        typed = pd.Series(found, column.index, object)
+        return typed if self.dtype == "object" or typed.isna().all() else typed.infer_objects()
+
+    def unseen(self, column: pd.Series) -> pd.Series:
+        """The cells whose level training never had. For a preprocessor not all levels are kept, so none are given."""
+        if self.values or not self.levels:
+            return column[:0]
+        rows, cells = _factorized(column)
+        return column[np.array([bool(level) and level not in self._codes for level in self._levels_of(cells)])[rows]]
+
+    def _levels_of(self, cells: pd.Index) -> list[str | None]:
+        """The level of each distinct cell, or its own text if it is new, and last the level of a missing cell."""
+        if cells.dtype.kind in "iuf":
+            for number in cells.tolist():
+                if len(alike := self._by_number.get(number, ())) > 1:
+                    raise ValueError(
+                        f"The column {self.name!r} came as numbers, so {number!r} could be any of the levels "
+                        f"{listed(alike)}. Pass it as text."
+                    )
+        return [*map(self._level_of, cells.tolist()), self.missing_as]
+
+    def _level_of(self, cell: Any) -> str | None:
+        if (text := level_text(cell)) in self._codes:
+            return text
+        if (text := trimmed_level(cell)) in self._by_trimmed:
+            return self._by_trimmed[text]
+        if text.lower() in MISSING_WORDS:
+            return self.missing_as
+        # A CSV reader or a spreadsheet turns the level "01" into 1. That can be undone, unless "1" is a level too.
+        alike = self._by_number.get(number_in(text), ())
+        return alike[0] if len(alike) == 1 else text
+
+    @cached_property
+    def _codes(self) -> dict[str | None, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _by_trimmed(self) -> dict[str, str]:
+        return {level.strip(): level for level in self.levels}
+
+    @cached_property
+    def _by_number(self) -> dict[float | None, list[str]]:
+        if set(self.levels) <= {"true", "false"}:
+            return {int(level == "true"): [level] for level in self.levels}
+        spellings: dict[float | None, list[str]] = {}
+        for level in self.levels:
+            if (number := number_in(level)) is not None:
+                spellings.setdefault(number, []).append(level)
+        return spellings
+
+
+def _factorized(column: pd.Series) -> tuple[NDArray[Any], pd.Index]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.remove_unused_categories()
+        return column.cat.codes.to_numpy(), column.cat.categories
+    return pd.factorize(column)
+
+
+@dataclass(frozen=True)
+class DateColumn(ColumnType):
+    """The trees get whole seconds since 1970, and the `parts`, read on a clock `offset` seconds ahead of UTC."""
+
+    kind = "date"
+    format: str = "%Y-%m-%d"
+    zone: str | None = None
+    offset: int = 0
+    unit: str = "us"
+    parts: tuple[str, ...] = ()
+    knots: tuple[float, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.name, *(f"{self.name} ({part})" for part in self.parts)
+
+    def read(self, column: pd.Series) -> NDArray[np.datetime64]:
+        """The instants, in UTC."""
+        instants = read_dates(column, DateFormat.given(self.format))
+        advice = " In JSON, write dates as ISO text." if column.dtype.kind in "iuf" else ""
+        self._require_read(column, instants.unread, f"dates in the format {self.format}", advice)
+        has_zone = ~np.isnan(instants.offsets[~np.isnat(instants.clock)])
+        if (has_zone != (self.zone is not None)).any():
+            warnings.warn(
+                f"The column {self.name!r} has times {'without' if self.zone else 'with'} a time zone, unlike in "
+                f"training. Those without one are taken to be in {self.zone or 'UTC'}.",
+                stacklevel=2,
+            )
+        return in_utc(instants, zone_named(self.zone))
+
+    def seconds(self, column: pd.Series) -> Floats:
+        instants = self.read(column).astype("datetime64[s]")
+        return np.where(np.isnat(instants), np.nan, instants.astype(np.int64))
+
+    def part(self, name: str, seconds: Floats) -> Floats:
+        local = seconds + self.offset
+        # 1 January 1970 was a Thursday, and Monday is 0.
+        return (local // DAY + 3) % 7 if name == "weekday" else local % DAY // 3600
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        seconds = self.seconds(column)
+        return [ranked(seconds, self.knots), *(self.part(name, seconds) for name in self.parts)]
+
+    def typed(self, column: pd.Series) -> Any:
+        dates = pd.DatetimeIndex(self.read(column)).as_unit(self.unit)
+        return dates if self.zone is None else dates.tz_localize("UTC").tz_convert(zone_named(self.zone))
+
+
+@dataclass(frozen=True)
+class DurationColumn(ColumnType):
+    kind = "number"
+    unit: str = "us"
+    knots: tuple[float, ...] = ()
+
+    def seconds(self, column: pd.Series) -> Floats:
+        seconds, unread = read_durations(column)
+        self._require_read(column, unread, "durations", " A bare number has no unit: write '3 days 04:05:06'.")
+        return seconds
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        return [ranked(self.seconds(column), self.knots)]
+
+    def typed(self, column: pd.Series) -> Any:
+        return pd.to_timedelta(np.round(self.seconds(column) * 1e6), "us").as_unit(self.unit)
+
+
+@dataclass(frozen=True)
+class EmptyColumn(ColumnType):
+    """It had no value in training, so whatever it holds now counts as missing."""
+
+    kind = "unused"
+    dtype: str = "float64"
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        return [np.full(len(column), np.nan)]
+
+    def typed(self, column: pd.Series) -> Any:
+        return pd.Series(np.nan, column.index, self.dtype)
+
+
+@dataclass(frozen=True)
+class RawColumn(ColumnType):
+    """Only a preprocessor can read it, as with a column of lists."""
+
+    kind = "category"
+
+    def typed(self, column: pd.Series) -> Any:
+        is_loose = column.dtype == object or column.isna().all()
+        return column.astype(object).where(column.notna(), np.nan) if is_loose else column
+
+
+_TYPES = {
+    one.__name__.removesuffix("Column").lower(): one
+    for one in (NumberColumn, CategoryColumn, DateColumn, DurationColumn, EmptyColumn, RawColumn)
+}
+
+
+def column_from_json(stored: Mapping[str, Any]) -> ColumnType:
+    given: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    return _TYPES[given.pop("type")](**given)

@@ -1,0 +1,198 @@
+"""Dates and durations, typed or held as text."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from costopt._base.arrays import Floats
+from costopt._base.numbers import MISSING_WORDS
+
+ISO = "%Y-%m-%d"
+_DAY_FIRST = ("%d-%b-%Y", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%a, %d %b %Y")
+_MONTH_FIRST = ("%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%b-%Y", "%b %Y", "%A, %b %d, %Y")
+_NAMED = [form.replace("%b", month) for form in (*_DAY_FIRST, *_MONTH_FIRST) for month in ("%b", "%B")]
+# These can be read in one way only, so any date column takes them.
+_UNAMBIGUOUS = (ISO, "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", *_NAMED)
+# Where several fit a column, the first is taken: slashes are mostly American, and points and dashes European.
+_FORMATS = (
+    *_UNAMBIGUOUS,
+    *(form.replace("%Y", "%y") for form in _NAMED),
+    *("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%m.%d.%y", "%d-%m-%y", "%m-%d-%y", "%y/%m/%d", "%y-%m-%d"),
+)
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# Versions such as 1.2.10 and codes such as 3-1-12 must not pass for dates.
+_DATE_LIKE = re.compile(rf"(?=.*\d)(?=.*(\d{{4}}|{_MONTHS}|/)).{{5,45}}$|\d\d([-.])\d\d\2\d\d\b", re.I)
+_TIME = re.compile(
+    r"(?:T|,? +|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([AP]M)? *(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$", re.I
+)
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
+_CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+_DURATION = re.compile(rf"-?\d+ days?(,? \+?{_CLOCK})?|-?{_CLOCK}|\d\d?:[0-5]\d|-?P(-?\d+D)?T\d[\d.HMS]*[HMS]")
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_NOT_A_TIME = np.iinfo(np.int64).min
+
+
+@dataclass(frozen=True)
+class DateFormat:
+    """A strftime format. A two-digit year falls in the hundred years from `first_year`."""
+
+    pattern: str = ISO
+    first_year: int | None = None
+
+    @classmethod
+    def given(cls, text: str) -> "DateFormat":
+        """From "%d-%b-%y", or "%d-%b-%y from 1930"."""
+        found = re.fullmatch(r"(.*) from (\d{4})", text)
+        return cls(found[1], int(found[2])) if found else cls(text)
+
+    def __str__(self) -> str:
+        return self.pattern if self.first_year is None else f"{self.pattern} from {self.first_year}"
+
+    def parser(self, others: Sequence[str] = _UNAMBIGUOUS) -> Callable[[str], datetime | None]:
+        """Python's own parser reads the same dates under every version of pandas, 9999-12-31 among them."""
+
+        @cache
+        def day(text: str) -> datetime | None:
+            if quarter := _QUARTER.fullmatch(text):
+                text = f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
+            return next(filter(None, (self._strptime(text, form) for form in (self.pattern, *others))), None)
+
+        def parse(text: str) -> datetime | None:
+            if re.search("%[HIXc]", self.pattern) and (whole := self._strptime(text, self.pattern)):
+                return whole
+            if (clock := _TIME.search(text)) is None:
+                return day(text)
+            return _at_time(found, *clock.groups()) if (found := day(text[: clock.start()])) else None
+
+        return parse
+
+    def _strptime(self, text: str, pattern: str) -> datetime | None:
+        try:
+            found = datetime.strptime(text, pattern)
+            if "%y" in pattern and self.first_year is not None:
+                return found.replace(year=self.first_year + (found.year - self.first_year) % 100)
+        except ValueError:
+            return None
+        return found
+
+
+def _at_time(day: datetime, hour: str, minute: str, second: str, half: str, zone: str) -> datetime | None:
+    hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
+    offset = "Z" if zone and zone.isalpha() else zone or ""
+    try:
+        return datetime.combine(day, time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}{offset}"))
+    except ValueError:
+        return None
+
+
+def fitting_formats(cells: Sequence[str]) -> list[str]:
+    """The formats that read most of these distinct cells. More than one means that the cells are ambiguous."""
+    probes = [cell for cell in cells[:: -(-len(cells) // 8)] if _DATE_LIKE.match(cell)]
+    read = {}
+    for pattern in _FORMATS if probes else ():
+        if any(map(DateFormat(pattern).parser(()), probes)):
+            dates = list(map(DateFormat(pattern).parser(), cells))
+            if any(found and 1880 <= found.year <= 2100 for found in dates):
+                read[pattern] = dates
+    if probes and not read and all(map(_QUARTER.fullmatch, probes)):
+        return [ISO]
+    most = max((sum(map(bool, dates)) for dates in read.values()), default=0)
+    readings = {tuple(dates): pattern for pattern, dates in reversed(read.items()) if sum(map(bool, dates)) == most}
+    # Monthly figures fall on the first of each month far more often than on the first twelve days of January.
+    ranked = sorted(readings, key=lambda dates: (any(d.day > 1 for d in dates if d), _FORMATS.index(readings[dates])))
+    return [readings[dates] for dates in ranked] if most > len(cells) / 2 else []
+
+
+def likely_first_year(years: Sequence[int]) -> int:
+    """The century starts in the longest run of unused two-digit years, so that the dates span the shortest time."""
+    used = np.unique(np.array(years) % 100)
+    gaps = np.diff(used, append=used[0] + 100)
+    widest = int(gaps.argmax())
+    middle = int(used[widest] + gaps[widest] / 2 + 50.5)
+    return 1940 + (middle - 1940) % 100 - 50
+
+
+@dataclass(frozen=True, eq=False)
+class Instants:
+    """`clock` is the time as written, and `offsets` its seconds ahead of UTC, or NaN where it has no zone."""
+
+    clock: NDArray[np.datetime64]
+    offsets: Floats
+    unread: NDArray[np.bool_]
+
+
+def read_dates(column: pd.Series, form: DateFormat) -> Instants:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype):
+        clock, offsets = column.dt.tz_localize(None).to_numpy("datetime64[us]"), np.full(len(column), np.nan)
+        if column.dt.tz is not None:
+            offsets = (clock - column.dt.tz_convert(None).to_numpy("datetime64[us]")) / np.timedelta64(1, "s")
+        return Instants(clock, offsets, np.zeros(len(column), bool))
+    codes, distinct = pd.factorize(column.astype(object))
+    parse = form.parser()
+    found = [*(_as_datetime(cell, parse) for cell in distinct), None]
+    micros = [(one.replace(tzinfo=None) - _EPOCH) // _MICROSECOND if one else _NOT_A_TIME for one in found]
+    ahead = [one.utcoffset().total_seconds() if one and one.tzinfo else np.nan for one in found]  # type: ignore[union-attr]
+    clock = np.array(micros, np.int64).view("datetime64[us]")
+    return Instants(clock[codes], np.array(ahead)[codes], _unread(distinct, np.isnat(clock))[codes])
+
+
+def _as_datetime(cell: Any, parse: Callable[[str], datetime | None]) -> datetime | None:
+    if isinstance(cell, pd.Period | np.datetime64):
+        cell = cell.start_time if isinstance(cell, pd.Period) else pd.Timestamp(cell)
+    if isinstance(cell, datetime):
+        return cell.to_pydatetime(warn=False) if isinstance(cell, pd.Timestamp) else cell
+    if isinstance(cell, date):
+        return datetime.combine(cell, time())
+    return parse(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip())
+
+
+def in_utc(instants: Instants, zone: Any) -> NDArray[np.datetime64]:
+    """A time without a zone is taken to be in `zone`, or in UTC if that is None."""
+    offsets = instants.offsets.copy()
+    if zone is not None:
+        naive = np.flatnonzero(np.isnan(offsets) & ~np.isnat(instants.clock))
+        offsets[naive] = [
+            (zone.utcoffset(one) or timedelta()).total_seconds() for one in instants.clock[naive].tolist()
+        ]
+    return instants.clock - np.nan_to_num(offsets).astype("timedelta64[s]")
+
+
+def zone_named(name: str | None) -> Any:
+    from zoneinfo import ZoneInfo
+
+    if name is None or name == "UTC":
+        return name and UTC
+    return time.fromisoformat(f"00:00{name}").tzinfo if name[0] in "+-" else ZoneInfo(name)
+
+
+def is_duration(cell: str) -> bool:
+    return _DURATION.fullmatch(cell) is not None
+
+
+def read_durations(column: pd.Series) -> tuple[Floats, NDArray[np.bool_]]:
+    """Seconds, and which cells hold something else. A time of day is the time since midnight."""
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(float, na_value=np.nan).round(6), np.zeros(len(column), bool)
+    codes, distinct = pd.factorize(column.astype(object))
+    text = [str(pd.Timedelta(cell) if isinstance(cell, timedelta) else cell).strip() for cell in distinct]
+    whole = [(cell + ":00" if cell.count(":") == 1 else cell) if is_duration(cell) else None for cell in text]
+    seconds = pd.to_timedelta([*whole, None], errors="coerce").total_seconds().to_numpy(float).round(6)
+    return seconds[codes], _unread(distinct, np.isnan(seconds))[codes]
+
+
+def _unread(distinct: Any, failed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The last entry stands for the missing cells."""
+    unread = np.zeros(len(failed), bool)
+    for position in np.flatnonzero(failed[:-1]):
+        unread[position] = str(distinct[position]).strip().lower() not in (*MISSING_WORDS, "nat")
+    return unread

@@ -1,0 +1,331 @@
+"""Decide what kind a training column is. This is the only place that does."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta, timezone
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
+
+from costopt._base.labels import listed
+from costopt._base.limits import MAX_LEVELS
+from costopt._base.numbers import (
+    CURRENCY,
+    MISSING_WORDS,
+    cells_as_text,
+    decimal_mark,
+    matches,
+    parse_amounts,
+    read_numbers,
+    without_missing_words,
+)
+from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
+from costopt.data.schema.column_types import (
+    DAY,
+    CategoryColumn,
+    CellError,
+    ColumnType,
+    DateColumn,
+    DurationColumn,
+    EmptyColumn,
+    NumberColumn,
+    RawColumn,
+    exact_numbers,
+    level_text,
+    number_in,
+    trimmed_level,
+)
+from costopt.data.schema.dates import (
+    DateFormat,
+    fitting_formats,
+    is_duration,
+    likely_first_year,
+    read_dates,
+    read_durations,
+)
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
+# With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
+_MANY_VALUES = 20
+_MOST_MARKS, _MOST_CELLS_TRIED = 20, 2_000
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    return not isinstance(column.dtype, pd.CategoricalDtype) and infer_dtype(column, skipna=True) in _NUMBERS
+
+
+@dataclass
+class Inference:
+    """One column's kind, and the `doubts` that its user should hear.
+
+    `stated` is its entry in `column_types`. Without `parse_text`, text is always categories.
+    """
+
+    column: pd.Series
+    name: str
+    stated: str | None = None
+    for_preprocessor: bool = False
+    parse_text: bool = True
+
+    def __post_init__(self) -> None:
+        self.doubts: list[str] = []
+
+    def decide(self) -> ColumnType:
+        column, content = self.column, infer_dtype(self.column, skipna=True)
+        if content == "complex":
+            raise ValueError(
+                f"Complex data not supported, as in the column {self.name!r}. Split it into two real columns."
+            )
+        if column.isna().all():
+            return self._empty()
+        if column.dtype == object and not _is_hashable(column):
+            if self.for_preprocessor:
+                return RawColumn(self.name, "passed to the preprocessor as it is")
+            raise TypeError(
+                f"The column {self.name!r} holds lists or other containers, but each argument must be a string or a "
+                "number. Flatten it, or list it in ignore."
+            )
+        is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        if self.stated == "category" or (is_category and self.stated is None):
+            return self._category()
+        is_duration = content in _DURATIONS or column.dtype.kind == "m"
+        if is_duration and self.stated in (None, "number", "date"):
+            return self._duration()
+        if self.stated == "number":
+            return self._number()
+        if self.stated is not None or content in _DATES or column.dtype.kind == "M":
+            return self._date()
+        return self._number() if holds_numbers(column) else self._from_text()
+
+    def _from_text(self) -> ColumnType:
+        text = self._distinct_text()
+        if len(text) == 0:
+            return self._empty() if self.column.dropna().astype(str).str.strip().eq("").all() else self._category()
+        if not self.parse_text or not matches(text, r"(?i)\d|^(true|false)$").any():
+            return self._category()
+        is_amount = ~np.isnan(parse_amounts(text, decimal_mark(text)))
+        if matches(text, r"^0\d+$").any():
+            return self._category("codes with leading zeros")
+        if self._mostly(text, is_amount):
+            return self._number()
+        if is_amount.mean() > 0.8 and len(text) >= _MANY_VALUES:
+            words = text.filter(pa.array(~is_amount)).to_pylist()
+            self.doubts.append(
+                f"The column {self.name!r} is mostly numbers, but {listed(words, 5)} "
+                f"makes each value a category. Correct those, or if they are codes pass {self._option('category')}."
+            )
+        tried = text[:: -(-len(text) // _MOST_CELLS_TRIED)]
+        cells = tried.to_pylist()
+        if self._mostly(tried, np.array(list(map(is_duration, cells)))):
+            return self._duration()
+        if formats := fitting_formats(cells):
+            parse = DateFormat(formats[0]).parser()
+            if self._mostly(tried, np.array([parse(cell) is not None for cell in cells])):
+                return self._date()
+        return self._category()
+
+    @cached_property
+    def _distinct(self) -> pd.Series:
+        return pd.Series(self.column.unique(), dtype=self.column.dtype).dropna()
+
+    def _distinct_text(self) -> Any:
+        """Sorted, so that the order of the rows changes nothing."""
+        text = pc.unique(without_missing_words(cells_as_text(self._distinct))).drop_null()
+        return text.take(pc.sort_indices(text))
+
+    @staticmethod
+    def _mostly(text: Any, read: NDArray[np.bool_]) -> bool:
+        """Whether the cells that were not read are few enough to be marks for a missing value."""
+        words = ~read & matches(text, r"[\pL\pN]")
+        if not words.any():
+            return bool(read.any())
+        return bool(read.sum() >= _MANY_VALUES and words.sum() <= min(_MOST_MARKS, len(text) / 5))
+
+    def _marks(self, unread: NDArray[np.bool_], kind: str) -> tuple[str, ...]:
+        cells = self.column[unread].astype(object)
+        marks = tuple(sorted(set(map(trimmed_level, cells.unique()))))
+        if marks and self.stated is not None:
+            raise CellError(
+                f"column_types says that {self.name!r} holds {kind}, but it has {listed(marks, 5)}. "
+                "Correct these values, or make them missing.",
+                cells,
+            )
+        if marks:
+            self.doubts.append(
+                f"The column {self.name!r} is mostly {kind}, so {listed(marks, 5)} counts as missing, in "
+                f"{len(cells):,} rows. If that is wrong, correct those rows or pass {self._option('category')}."
+            )
+        return marks
+
+    def _option(self, value: Any) -> str:
+        return f"column_types={{{self.name!r}: {str(value)!r}}}"
+
+    def _empty(self) -> ColumnType:
+        return EmptyColumn(self.name, "empty in training", (), "float64" if self.column.dtype.kind == "f" else "object")
+
+    def _number(self) -> ColumnType:
+        column, note, decimal, percent = self.column, "numbers", ".", False
+        if not holds_numbers(column):
+            text = self._distinct_text()
+            decimal, in_percent = decimal_mark(text), matches(text, "%")
+            note += self._how_written(text, decimal)
+            percent = bool(in_percent.any() and np.nanmax(np.abs(parse_amounts(text, decimal))) <= 1.5)
+        values, unread = read_numbers(column, decimal)
+        marks = self._marks(unread, "numbers")
+        is_long = column.dtype.kind != "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any()
+        knots = () if column.dtype == np.float32 else knots_for(exact_numbers(column, values) if is_long else values)
+        dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+        if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
+            dtype = np.dtype(float)
+        note += "; ranked, to keep them apart in float32" if knots else ""
+        return NumberColumn(self.name, note, marks, decimal, percent, dtype.name, knots)
+
+    def _how_written(self, text: Any, decimal: str) -> str:
+        units = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
+        if len(units) > 1:
+            self.doubts.append(
+                f"The column {self.name!r} mixes {listed(sorted(units))}, and its amounts are read as if in one unit. "
+                "Convert them to one."
+            )
+        either_way = not np.isnan(parse_amounts(text, ",")).any() and not np.isnan(parse_amounts(text)).any()
+        unclear = matches(text, r"^[^$£¥]*,[^$£¥]*$|\.\d{3}\D*€|€.*\.\d{3}") & either_way
+        if unclear.any() and self.stated is None:
+            example = text.filter(pa.array(unclear))[0].as_py()
+            self.doubts.append(
+                f"In the column {self.name!r}, {example!r} is read as {parse_amounts(text)[unclear][0]:g}, but its "
+                "mark could mean the opposite. If so, convert the column to numbers. "
+                f"If not, pass {self._option('number')}."
+            )
+        if "%" in units:
+            return ", from percentages: 13.5% is 0.135"
+        return (f", from amounts in {units[0]}" if units else "") + (", with decimal commas" if decimal == "," else "")
+
+    def _category(self, note: str = "categories") -> ColumnType:
+        column, dtype = self.column, "object" if self.column.dtype == object else "text"
+        cells = self._distinct.tolist()
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            dtype = "ordered" if column.dtype.ordered else "category"
+            cells = column.dtype.categories.tolist() if self.for_preprocessor else cells
+        elif self.for_preprocessor and infer_dtype(column, skipna=True) != "string":
+            dtype, cells = (
+                ("category", sorted(cells)) if holds_numbers(column) else (dtype, list(map(level_text, cells)))
+            )
+        spelt = {trimmed_level(cell): _storable(cell) for cell in cells}
+        # A CSV request turns a word such as NA into a missing cell, which can be undone if nothing else was missing.
+        words = sorted(level for level in spelt if level.lower() in MISSING_WORDS)
+        missing_as = words[0] if len(words) == 1 and not column.hasnans else None
+        if missing_as != "" or not self.for_preprocessor:
+            spelt.pop("", None)
+        if not self.for_preprocessor:
+            _require_few_levels(len(spelt), self.name)
+        note += f": {len(spelt):,} levels"
+        if any(words) and missing_as is None:
+            note += f"; a CSV request to a served model cannot tell {listed(filter(None, words))} from missing"
+        if not self.for_preprocessor:
+            return CategoryColumn(self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None)
+        if dtype in ("text", "object"):  # Other text arrives as it is, so a model need not hold it.
+            spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
+        return CategoryColumn(self.name, note, (), tuple(spelt), tuple(spelt.values()), dtype, missing_as)
+
+    def _date(self) -> ColumnType:
+        column = self.column
+        is_typed = column.dtype.kind == "M" or infer_dtype(column, skipna=True) in _DATES
+        form = self._date_format() if not is_typed or "%" in (self.stated or "") else DateFormat()
+        instants = read_dates(column, form)
+        marks = self._marks(instants.unread, "dates" if form == DateFormat() else f"dates in the format {form}")
+        zone, offset = None, 0
+        if not np.isnan(instants.offsets).all():
+            # Text keeps only offsets, so every way in agrees on one. With the largest, midnight stays on its day.
+            offset = int(np.nanmax(instants.offsets))
+            named = getattr(column.dtype, "tz", None)
+            fixed = str(timezone(timedelta(seconds=offset))).removeprefix("UTC") or "UTC"
+            zone = getattr(named, "key", None) or getattr(named, "zone", None) or fixed
+        unit = column.dt.unit if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype) else "us"
+        found = DateColumn(self.name, "", marks, str(form), zone, offset, unit)
+        seconds = found.seconds(column)
+        seconds = seconds[~np.isnan(seconds)]
+        clock = instants.clock[~np.isnat(instants.clock)]
+        has_days = (clock.astype("datetime64[D]") != clock.astype("datetime64[M]")).any()
+        has_hours = (clock.astype("datetime64[s]").astype(np.int64) % DAY).any()
+        wanted = {"weekday": has_days, "hour": has_hours}
+        parts = tuple(part for part, has in wanted.items() if has and np.ptp(found.part(part, seconds)))
+        note = "dates" + ("" if form == DateFormat() else f" in the format {form}")
+        note += f", with their {' and '.join(parts)}" if parts else ""
+        return replace(found, note=note, parts=parts, knots=knots_for(seconds))
+
+    def _date_format(self) -> DateFormat:
+        cells = self._distinct_text().to_pylist()
+        if "%" in (self.stated or ""):
+            form = DateFormat.given(str(self.stated))
+        elif holds_numbers(self.column) or all(cell.isdigit() for cell in cells):
+            form = DateFormat("%Y%m%d" if len(cells[0].partition(".")[0]) == 8 else "%Y-%m-%d")
+        else:
+            formats = fitting_formats(cells[:: -(-len(cells) // _MOST_CELLS_TRIED)]) or [DateFormat().pattern]
+            form = DateFormat(formats[0])
+            if len(formats) > 1:
+                self.doubts.append(
+                    f"The column {self.name!r} holds dates such as {cells[len(cells) // 2]!r}, in which day and month "
+                    f"cannot be told apart. They are read as {formats[0]}. To settle it, pass "
+                    f"{self._option(formats[0])} or {self._option(formats[1])}."
+                )
+        if "%y" not in form.pattern or form.first_year is not None:
+            return form
+        years = [found.year for found in map(form.parser(()), cells) if found]
+        form = replace(form, first_year=likely_first_year(years or [2000]))
+        if self.stated in (None, "date") and years:
+            read = [found.year for found in map(form.parser(()), cells) if found]
+            self.doubts.append(
+                f"The column {self.name!r} has two-digit years, so their century cannot be told. They are read as "
+                f"{min(read)} to {max(read)}. To settle it, pass {self._option(form)}, with the earliest year that "
+                "they can mean."
+            )
+        return form
+
+    def _duration(self) -> ColumnType:
+        seconds, unread = read_durations(self.column)
+        unit = self.column.dt.unit if isinstance(self.column.dtype, np.dtypes.TimeDelta64DType) else "us"
+        marks = self._marks(unread, "durations")
+        return DurationColumn(self.name, "durations, in seconds", marks, unit, knots_for(seconds))
+
+
+def format_1_column(column: pd.Series, name: str, for_preprocessor: bool) -> ColumnType:
+    """A study of format 1 goes on as it began: numbers by their dtype alone, and all else as it is written."""
+    if holds_numbers(column):
+        return NumberColumn(name, "numbers")
+    if for_preprocessor:
+        return RawColumn(name, "passed to the preprocessor as it is")
+    levels = {level_text(cell) for cell in column.dropna().unique().tolist()}
+    _require_few_levels(len(levels), name)
+    return CategoryColumn(name, f"categories: {len(levels):,} levels", levels=tuple(sorted(levels)))
+
+
+def _require_few_levels(n_levels: int, name: str) -> None:
+    if n_levels > MAX_LEVELS:
+        raise ValueError(
+            f"The column {name!r} has {n_levels:,} levels, and the limit is {MAX_LEVELS:,}. If it is an identifier, "
+            "list it in ignore. Otherwise convert it to numbers, or encode it with a preprocessor."
+        )
+
+
+def _is_hashable(column: pd.Series) -> bool:
+    try:
+        column.unique()
+    except TypeError:
+        return False
+    return True
+
+
+def _storable(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell.strip()
+    return cell if isinstance(cell, int | float) and np.isfinite(float(cell)) else level_text(cell)
+
+
+def _changes_on_the_way(level: str) -> bool:
+    return level.lower() in (*MISSING_WORDS, "true", "false") or number_in(level) is not None

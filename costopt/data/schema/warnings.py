@@ -1,0 +1,123 @@
+"""Columns that would ruin a model: identifiers, free text, and those that give the label away."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import Floats, Ints
+from costopt._base.tables import Table
+from costopt.data.features.preprocessing import Features, reaches_the_model
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, DateColumn, DurationColumn, NumberColumn
+from costopt.data.schema.schema import Schema
+
+_FEWEST_ROWS, _ROWS_PER_CLASS = 30, 1_000
+_NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
+_IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
+# The best single column of any benchmark table gets far fewer of the rows right than this.
+_GIVES_AWAY = 0.98
+
+
+def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) -> dict[str, str]:
+    """A warning for each such column, unless the preprocessor in `fitted` drops it, or reads its words."""
+    found = _suspects(schema, features, y)
+    if fitted.preprocessor is None:
+        return {name: warning for name, (_, warning) in found.items()}
+    passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
+    return {
+        name: warning
+        for name, (fault, warning) in found.items()
+        if (fault != "text" or passes_text_on) and reaches_the_model(name, features, schema, fitted)
+    }
+
+
+def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, str]]:
+    if schema.is_sparse or len(y) < _FEWEST_ROWS:
+        return {}
+    rows, found = _sample_by_class(y), {}
+    for own, (_, column) in zip(schema.columns, features.items(), strict=True):
+        name, drop = own.name, f"pass ignore=[{own.name!r}]"
+        if _is_free_text(own, column):
+            found[name] = (
+                "text",
+                (
+                    f"The column {name!r} looks like free text. Each sentence counts as one category, so its words "
+                    f"teach nothing. Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or {drop}."
+                ),
+            )
+        elif _is_identifier(own, column):
+            found[name] = (
+                "identifier",
+                (
+                    f"The column {name!r} looks like a row identifier: few rows share a value. It can leak the "
+                    f"label and cannot help on new rows. Unless it is a real measurement, {drop}."
+                ),
+            )
+        elif (accuracy := _accuracy_alone(own, column.iloc[rows], y[rows])) >= _GIVES_AWAY:
+            found[name] = (
+                "leak",
+                (
+                    f"The column {name!r} gives the label away: alone, it gets {accuracy:.0%} of each class right. "
+                    f"If it is known only after the outcome, the estimated cost is far too low: {drop}."
+                ),
+            )
+    return found
+
+
+def _is_free_text(own: ColumnType, column: pd.Series) -> bool:
+    if not isinstance(own, CategoryColumn):
+        return False
+    cells = column.dropna().iloc[:5_000].astype(str)
+    distinct = cells.drop_duplicates()
+    return len(distinct) > max(len(cells) / 4, 25) and distinct.str.split().str.len().mean() >= 3
+
+
+def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
+    is_named_so = _IDENTIFIER_NAME.search(own.name) is not None
+    if isinstance(own, NumberColumn) and (is_named_so or column.iloc[:2_000].is_unique):
+        values = own.read(column)
+        column = pd.Series(values[np.isfinite(values)]) if np.nanmax(np.abs(values)) < 2**53 else column
+        if len(column) < _FEWEST_ROWS or (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1).any():
+            return False
+        # Distinct by chance is likely for amounts in a wide range, and not for numbers packed this closely.
+        packed = np.nanmax(values) - np.nanmin(values) < len(column) ** 2 / 20
+        # Amounts differ in length. Long numbers that all have the same length are codes, unless they are epoch times.
+        lengths = np.floor(np.log10(np.maximum([np.nanmin(values), np.nanmax(values)], 1)))
+        is_code = lengths[0] == lengths[1] >= 7 and lengths[0] not in (9, 12)
+        if (packed or is_code) and column.is_unique:
+            return True
+    elif not isinstance(own, CategoryColumn):
+        return False
+    share = column.nunique() / max(column.count(), _FEWEST_ROWS)
+    return share > 0.25 if is_named_so else isinstance(own, CategoryColumn) and share > 0.9
+
+
+def _sample_by_class(y: Ints) -> Ints:
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    return np.concatenate([shuffled[y[shuffled] == label][:_ROWS_PER_CLASS] for label in np.unique(y)])
+
+
+def _accuracy_alone(own: ColumnType, column: pd.Series, y: Ints) -> float:
+    """The mean recall when each row takes the class of the nearest value in the other half of the rows."""
+    if isinstance(own, CategoryColumn):
+        values = pd.factorize(column)[0].astype(float)
+    elif isinstance(own, NumberColumn | DateColumn | DurationColumn):
+        values = own.encode(column)[0].astype(float)
+    else:
+        return 0.0
+    counts = np.bincount(y)
+    judged = counts[y] >= 10
+    if len(np.unique(y[judged])) < 2:
+        return 0.0
+    values, halves, right = np.nan_to_num(values, nan=-1e300), np.arange(len(y)) % 2 == 0, np.zeros(len(y))
+    for known in (halves, ~halves):
+        right[~known] = _nearest_class(values[known], y[known], 1 / counts[y[known]], values[~known]) == y[~known]
+    return float(np.average(right[judged], weights=1 / counts[y[judged]]))
+
+
+def _nearest_class(values: Floats, y: Ints, weights: Floats, asked: Floats) -> Any:
+    distinct, position = np.unique(values, return_inverse=True)
+    votes = np.zeros((len(distinct), y.max() + 1))
+    np.add.at(votes, (position, y), weights)
+    return votes.argmax(axis=1)[np.searchsorted(distinct[:-1] / 2 + distinct[1:] / 2, asked)]

@@ -1,0 +1,1 @@
+"""Deciding a batch within a hard capacity."""

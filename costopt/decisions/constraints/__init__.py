@@ -1,0 +1,1 @@
+"""Limits on recall, precision and rates, and the prices that meet them."""

@@ -1,0 +1,1 @@
+"""What each decision costs, as the user states it."""

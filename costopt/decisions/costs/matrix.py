@@ -1,0 +1,276 @@
+"""What each decision costs, as the user states it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import NUMBER, Floats
+from costopt._base.labels import Label, in_order, listed, plain_label, positions
+from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
+from costopt._base.numbers import read_numbers
+from costopt._base.tables import column_of
+from costopt.decisions.rule import class_scale, theoretical_thresholds
+
+_SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
+
+
+def _in_range(value: Any) -> bool:
+    return bool(value == value and abs(value) <= MAX_COST)
+
+
+def _finite(value: Any, what: str) -> float:
+    if not isinstance(value, NUMBER) or isinstance(value, bool) or not _in_range(value):
+        raise ValueError(f"{what} must be a finite number, no larger than {MAX_COST:g}, but is {value!r:.80}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A cost that differs by row: `X[name] * times + plus`.
+
+    Parameters
+    ----------
+    name : str or int
+        The column's name, or for an array its position.
+    times : float, default=1
+        What the column is multiplied by.
+    plus : float, default=0
+        What is then added.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from costopt import Column, CostMatrix, mean_cost
+    >>> costs = CostMatrix.binary(positive="bad", fn=Column("amount", times=0.5, plus=20), fp=1)
+    >>> mean_cost(["bad"], ["good"], costs, X=pd.DataFrame({"amount": [1000]}))
+    520.0
+    """
+
+    name: str | int
+    times: float = 1
+    plus: float = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str | int | np.integer):
+            raise ValueError(f"A Column is named by text or by position, not by {self.name!r:.80}.")
+        object.__setattr__(self, "name", plain_label(self.name))
+        object.__setattr__(self, "times", _finite(self.times, "A Column's times"))
+        object.__setattr__(self, "plus", _finite(self.plus, "A Column's plus"))
+
+
+Cell: TypeAlias = float | Column
+
+
+def _cell(value: Any) -> Cell:
+    if isinstance(value, Column):
+        return value
+    return Column(value) if isinstance(value, str) else _finite(value, "A cost that names no column")
+
+
+def _names(labels: Iterable[Any], what: str) -> tuple[Label, ...]:
+    if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
+        raise ValueError(f"{what} must be a list of labels in the matrix's order, not {labels!r:.80}.")
+    names = tuple(plain_label(label) for label in labels)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{what} names a label twice: {listed(names)}.")
+    return names
+
+
+def _grid(values: Any) -> tuple[list[list[Any]], Sequence[Any] | None, Sequence[Any] | None]:
+    """The cells row by row, with the row and column labels if `values` brings its own."""
+    if isinstance(values, pd.DataFrame):
+        return values.astype(object).to_numpy().tolist(), list(values.index), list(values.columns)
+    if isinstance(values, Mapping) and values and all(isinstance(row, Mapping) for row in values.values()):
+        columns = list(dict.fromkeys(label for row in values.values() for label in row))
+        for label, row in values.items():
+            if len(row) < len(columns):
+                lacking = [column for column in columns if column not in row]
+                raise ValueError(f"The costs for {label!r} lack {listed(lacking)}. State every cell, zeros too.")
+        return [[row[column] for column in columns] for row in values.values()], list(values), columns
+    line = list | tuple | np.ndarray
+    if isinstance(values, np.ndarray) and values.size > MAX_CLASSES * MAX_ACTIONS:
+        raise ValueError(f"The cost matrix has shape {values.shape}. {_SIZE_LIMITS}")
+    rows = values.tolist() if isinstance(values, np.ndarray) else values
+    if not isinstance(rows, line) or len(rows) == 0 or not all(isinstance(row, line) for row in rows):
+        raise ValueError("Costs must be a nested list, a 2-D array, a nested dict or a DataFrame.")
+    if len({len(row) for row in rows}) > 1:
+        raise ValueError(f"The rows of the cost matrix differ in length: {listed(len(row) for row in rows)}.")
+    return [list(row) for row in rows], None, None
+
+
+def _axis(own: Sequence[Any] | None, given: Iterable[Any] | None, what: str) -> tuple[Label, ...] | None:
+    names = None if given is None else _names(given, what)
+    if own is None:
+        return names
+    brought = _names(own, what)
+    if names is not None and set(names) != set(brought):
+        raise ValueError(f"{what} is {listed(names)}, but the costs are labelled {listed(brought)}. Leave it out.")
+    return brought
+
+
+class CostMatrix:
+    """The cost of each action for each true class. Negative costs are gains.
+
+    Parameters
+    ----------
+    values : nested list, array, nested dict or DataFrame
+        A cell is a number, the name of a column of X, or a `Column`. A dict or a DataFrame brings its own labels.
+    rows : {"true", "predicted"}
+        What each row stands for. It has no default, because a transposed matrix would fail silently.
+    classes : list, optional
+        The labels of the true classes. By default 0, 1, 2 and so on.
+    actions : list, optional
+        What can be decided. By default the classes.
+
+    Examples
+    --------
+    >>> from costopt import CostMatrix
+    >>> CostMatrix([[0, 1], [3, 0]], rows="true", classes=["good", "bad"]).theoretical_thresholds()
+    {'good': 0.75, 'bad': 0.25}
+    """
+
+    def __init__(
+        self,
+        values: Any,
+        *,
+        rows: Literal["true", "predicted"],
+        classes: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
+    ) -> None:
+        if rows not in ("true", "predicted"):
+            raise ValueError(f"rows must be 'true' or 'predicted', to say what each row stands for, not {rows!r}.")
+        grid, down, across = _grid(values)
+        if rows == "predicted":
+            grid, down, across = [list(column) for column in zip(*grid, strict=True)], across, down
+        n_classes, n_actions = len(grid), len(grid[0]) if grid else 0
+        if not (2 <= n_classes <= MAX_CLASSES and 2 <= n_actions <= MAX_ACTIONS):
+            raise ValueError(f"The cost matrix has {n_classes} classes and {n_actions} actions. {_SIZE_LIMITS}")
+        true = _axis(down, classes, "classes") or tuple(range(n_classes))
+        taken = _axis(across, actions, "actions") or true
+        if (len(true), len(taken)) != (n_classes, n_actions):
+            raise ValueError(
+                f"With rows={rows!r} the matrix has {n_classes} true classes and {n_actions} actions, but "
+                f"{len(true)} classes and {len(taken)} actions are named. Check rows=, classes= and actions=."
+            )
+        self.classes: tuple[Label, ...] = true
+        self.actions: tuple[Label, ...] = taken
+        self._cells = [[_cell(value) for value in row] for row in grid]
+        self._other_class_unnamed = False
+
+    @classmethod
+    def binary(cls, positive: Any, *, fn: Any, fp: Any, tp: Any = 0, tn: Any = 0) -> "CostMatrix":
+        """Two classes: `fn` is the cost of missing `positive`, and `fp` of a false alarm. y names the other class."""
+        costs = cls([[tn, fp], [fn, tp]], rows="true", classes=[f"not {positive}", positive])
+        costs._other_class_unnamed = True
+        return costs
+
+    @property
+    def columns(self) -> list[str | int]:
+        """The columns of X that costs are read from."""
+        return list(dict.fromkeys(cell.name for row in self._cells for cell in row if isinstance(cell, Column)))
+
+    def theoretical_thresholds(self, X: Any = None, sample_weight: Any = None) -> dict[Label, float]:
+        """The thresholds that give the decision of least expected cost. Per-row costs need X."""
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+        thresholds = theoretical_thresholds(class_scale(cost_array(self, X), weights))
+        return dict(zip(self.classes, thresholds.tolist(), strict=True))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The cells, with true classes in the rows and actions in the columns."""
+        return pd.DataFrame(
+            self._cells, index=pd.Index(self.classes, name="true"), columns=pd.Index(self.actions, name="decision")
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CostMatrix) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.classes, self.actions))
+
+    def __repr__(self) -> str:
+        if self._other_class_unnamed:
+            (tn, fp), (fn, tp) = self._cells
+            return f"CostMatrix.binary({self.classes[1]!r}, fn={fn!r}, fp={fp!r}, tp={tp!r}, tn={tn!r})"
+        actions = "" if self.actions == self.classes else f", actions={list(self.actions)!r}"
+        return f"CostMatrix({self._cells!r}, rows='true', classes={list(self.classes)!r}{actions})"
+
+
+def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMatrix:
+    """The same costs in one standard order, with classes spelt as `labels` spells them (True or 1, say).
+
+    However a matrix was written, it binds to the same arrays, so ties fall the same way.
+    """
+    if not isinstance(costs, CostMatrix):
+        raise TypeError(f"costs must be a CostMatrix, such as CostMatrix(values, rows='true'), not {costs!r:.80}.")
+    classes, actions = costs.classes, costs.actions
+    if costs._other_class_unnamed:
+        classes = actions = _name_other_class(classes, labels, name)
+    positions(labels, classes, name)
+    spelling = {label: label for label in (*classes, *labels)}
+    ordered = in_order(spelling[label] for label in classes)
+    offered = ordered if set(actions) == set(classes) else actions
+    cells = [[costs._cells[classes.index(true)][actions.index(taken)] for taken in offered] for true in ordered]
+    return CostMatrix(cells, rows="true", classes=ordered, actions=offered)
+
+
+def named_positive(costs: CostMatrix) -> Label | None:
+    """The positive class of a matrix made by `binary`."""
+    return costs.classes[1] if costs._other_class_unnamed else None
+
+
+def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: str) -> tuple[Label, Label]:
+    placeholder, positive = classes
+    others = [label for label in labels if label != positive]
+    if any(isinstance(label, float) and not label.is_integer() for label in others) and len(others) > 1:
+        raise ValueError(f"{name} looks like a continuous target, with values {listed(labels)}. Pass class labels.")
+    if len(others) > 1:
+        raise ValueError(
+            f"CostMatrix.binary needs {name} to hold the positive label {positive!r} and one other, but it holds "
+            f"{listed(labels)}. Labels match by value and type. For more classes, write a full CostMatrix."
+        )
+    return (others[0] if others else placeholder), positive
+
+
+def cost_array(costs: CostMatrix, X: Any = None, n_rows: int | None = None) -> Floats:
+    """Shape (classes, actions), or (rows, classes, actions) if any cost differs by row."""
+    if not costs.columns:
+        return np.array(costs._cells, dtype=float)
+    if X is None:
+        raise ValueError(f"The costs read the columns {listed(costs.columns)}, so pass X as well.")
+    columns = {name: _cost_column(X, name, n_rows) for name in costs.columns}
+    array = np.empty((len(columns[costs.columns[0]]), len(costs.classes), len(costs.actions)))
+    for true, row in enumerate(costs._cells):
+        for taken, cell in enumerate(row):
+            array[:, true, taken] = columns[cell.name] * cell.times + cell.plus if isinstance(cell, Column) else cell
+    return array
+
+
+def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
+    column = column_of(X, name)
+    if column is None:
+        raise ValueError(f"The cost column {name!r} is not in X. Add it, or correct its name in the cost matrix.")
+    if n_rows is not None and len(column) != n_rows:
+        raise ValueError(f"X has {len(column)} rows, but {n_rows} are being costed. They match by position.")
+    if column.dtype.kind in "mM":
+        raise ValueError(f"The cost column {name!r} holds dates or durations. Convert it to numbers.")
+    values = read_numbers(column)[0]
+    wrong = np.flatnonzero(~(np.abs(values) <= MAX_COST))
+    if len(wrong):
+        raise ValueError(
+            f"The cost column {name!r} must hold finite numbers, but {len(wrong)} rows do not: position {wrong[0]} "
+            f"holds {column.iloc[wrong[:1]].tolist()[0]!r}. Fill in or drop those rows."
+        )
+    return values
+
+
+def costs_to_json(costs: CostMatrix) -> dict[str, Any]:
+    cells = [[asdict(cell) if isinstance(cell, Column) else cell for cell in row] for row in costs._cells]
+    return {"classes": list(costs.classes), "actions": list(costs.actions), "values": cells}
+
+
+def costs_from_json(stored: Mapping[str, Any]) -> CostMatrix:
+    cells = [[Column(**cell) if isinstance(cell, dict) else cell for cell in row] for row in stored["values"]]
+    return CostMatrix(cells, rows="true", classes=stored["classes"], actions=stored["actions"])

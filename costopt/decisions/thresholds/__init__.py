@@ -1,0 +1,1 @@
+"""Finding the thresholds that cost least."""

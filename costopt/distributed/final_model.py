@@ -1,0 +1,184 @@
+"""The winner of a study on a sample, trained on the partitions and settled on rows that it has not seen."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
+from typing import Any
+
+import dask
+import numpy as np
+import optuna
+import pandas as pd
+from numpy.typing import NDArray
+from optuna.trial import FrozenTrial
+
+from costopt._base.arrays import Floats, Ints, take
+from costopt._base.labels import listed
+from costopt.data.fingerprint import TrainingRows
+from costopt.data.schema.schema import Schema
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.constraints.kinds import unmet
+from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
+from costopt.decisions.costs.matrix import CostMatrix, cost_array
+from costopt.decisions.decider import Decider
+from costopt.decisions.intervals import cost_interval, warn_if_few_groups
+from costopt.decisions.sample import Sample
+from costopt.distributed.boosting import Block, ClusterTraining
+from costopt.distributed.samples import Census, Division, Draw
+from costopt.distributed.table import Part, Partitions
+from costopt.learners.xgboost.boosting import booster_parameters
+from costopt.learners.xgboost.parameters import class_weights
+from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
+from costopt.search.final.model import assembled, rounds_on_more_rows
+from costopt.search.problem import Problem
+from costopt.search.result import RowCounts, StudyResult
+from costopt.search.storage import records
+from costopt.search.storage.records import Outcome
+from costopt.search.trials.trial import start_of
+
+_FEWEST_HELD_OF_A_CLASS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedRows:
+    partitions: Partitions
+    census: Census
+    division: Division
+    draw: Draw
+
+
+@dataclass(frozen=True, eq=False)
+class _Encoding:
+    """`factors` turn a row's own weight into its weight in training, by class."""
+
+    schema: Schema
+    matrix: CostMatrix
+    division: Division
+    factors: Floats
+    held_multiples: Floats
+    held_groups: NDArray[np.uint64]
+
+    def __call__(self, part: Part) -> tuple[Any, ...]:
+        """A `Block`'s three arrays, their length, and the held rows, with their encoded values as probabilities."""
+        y, _, reserved, drawn = self.division.divide(part)
+        values = self.schema.encoder.transform(self.schema.select(part.X))
+        weights = np.ones(len(y)) if part.weights is None else part.weights
+        train, held = ~reserved, np.flatnonzero(reserved & drawn)
+        if part.groups is not None and len(self.held_groups):
+            train &= ~np.isin(part.groups, self.held_groups)
+        costs = cost_array(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
+        rows = Sample(y[held], values[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
+        labels, weights = y[train].astype(np.float32), (weights * self.factors[y])[train].astype(np.float32)
+        return values[train], labels, weights, len(labels), rows
+
+
+def partitioned_result(
+    problem: Problem, rows: PartitionedRows, study: optuna.Study, ranked: Sequence[tuple[FrozenTrial, Outcome]]
+) -> StudyResult:
+    (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
+    ensemble, held, n_trained = training.watched(partial(_train, problem, rows, outcome, training))
+    _warn_if_few(problem, held)
+    decider, sample, priced = _settled(problem, outcome, held)
+    if priced.shortfall:
+        raise unmet(problem.thresholding.bounds, priced.nearest, "by the final model")
+    warn_if_few_rows(sample, priced.rule, problem.thresholding.bounds)
+    shares = np.bincount(held.y, held.weights, len(ensemble.offset))
+    # The calibration stands for the mix of the held rows, which under time order is not that of the others.
+    model = assembled(problem, trial, outcome, ensemble, decider, shares / shares.sum() if shares.all() else None)
+    is_weighted = rows.draw.rows.weights is not None
+    return StudyResult(
+        trials=records.finished(study),
+        number=trial.number,
+        params=model.params_ or {},
+        cv_cost=outcome.cv_cost,
+        estimate=cost_interval(sample, _crossed_decisions(problem, outcome, held)),
+        model=model,
+        members=pd.DataFrame({"weight": 1.0, "cv_cost": outcome.cv_cost}, [BOOSTERS]),
+        sample=sample,
+        decisions=decider.decide(held.proba, sample.proba, sample.costs),
+        relabelled=None,
+        n_held_out=len(held.y),
+        training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
+        partitioned=RowCounts(int(rows.draw.counts.sum()), len(problem.data.y), n_trained, is_weighted),
+    )
+
+
+def _train(
+    problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
+) -> tuple[Ensemble, Sample, int]:
+    """The booster, the held rows with its margins in place of probabilities, and the number of training rows."""
+    client, trainer, settings, draw = problem.config.client, problem.trainer, outcome.settings, rows.draw
+    by_class = class_weights(settings, trainer.scale, int(trainer.by_mistake_cost[0]))
+    totals = np.bincount(draw.y, draw.weights, len(by_class)) * by_class
+    unit = draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
+    encoding = _Encoding(
+        problem.schema, problem.data.matrix, rows.division, by_class * unit, draw.multiples[1], draw.held_groups
+    )
+    encoded = [one for number, one in enumerate(rows.partitions.map(encoding)) if number in rows.census.sizes]
+    # Computed in one go, so that each partition is read once and no worker keeps it.
+    futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
+    sizes = client.gather(futures[3::5])
+    if not sum(sizes):
+        raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
+    share_seen = min(len(draw.y) / sum(sizes), 1.0)
+    rounds = rounds_on_more_rows(problem, outcome, share_seen)
+    encoder = problem.schema.encoder
+    parameters = booster_parameters(
+        settings,
+        encoder,
+        trainer.rising,
+        np.arange(len(totals)),
+        totals * unit,
+        len(totals),
+        trainer.device,
+        problem.seed,
+    )
+    blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
+    predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
+    ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], -np.log(by_class))
+    ensemble.use_cores(problem.config.cores)
+    sent = dask.delayed(predictor, pure=False, traverse=False)
+    scored = client.gather(client.compute([dask.delayed(_scored)(sent, one) for one in futures[4::5]]))
+    held = Sample.joined([one for one in scored if one is not None])
+    return ensemble, replace(held, proba=held.proba + ensemble.offset), sum(sizes)
+
+
+def _scored(predictor: BoosterPredictor, held: Sample) -> Sample | None:
+    return replace(held, proba=predictor.margins(held.proba)) if len(held.y) else None
+
+
+def _settled(problem: Problem, outcome: Outcome, held: Sample) -> tuple[Decider, Sample, PricedRule]:
+    calibration, mode = fit_calibration(held.proba, held.y, held.weights), problem.thresholding.mode_for(False)
+    sample = replace(held, proba=calibration.proba(held.proba))
+    priced = problem.thresholding.solve(sample, mode, start_of(problem, outcome))
+    rule = None if mode == "argmax" else priced.rule
+    return replace(outcome.decider, calibration=calibration, rule=rule), sample, priced
+
+
+def _crossed_decisions(problem: Problem, outcome: Outcome, held: Sample) -> Ints:
+    """Each half of the rows is decided by the calibration and rule of the other, so that the estimate is unbiased."""
+    in_first = (np.arange(len(held.y)) if held.groups is None else held.groups) % 2 == 0
+    decisions = np.empty(len(held.y), np.intp)
+    for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
+        decider, own = _settled(problem, outcome, held if half.all() else held.rows(~half))[0], held.rows(half)
+        decisions[half] = decider.decide(own.proba, decider.calibration.proba(own.proba), own.costs)
+    return decisions
+
+
+def _warn_if_few(problem: Problem, held: Sample) -> None:
+    warn_if_few_groups(held.weights, held.groups)
+    classes = problem.data.matrix.classes
+    counts = np.bincount(held.y, minlength=len(classes))
+    if np.count_nonzero(counts) < 2:
+        raise ValueError(
+            f"The held-out rows all have the class {classes[held.y[0]]!r}, so the model cannot be calibrated. The "
+            "other classes are too rare, or under time order they end before the latest rows begin."
+        )
+    if few := [label for label, count in zip(classes, counts, strict=True) if count < _FEWEST_HELD_OF_A_CLASS]:
+        warnings.warn(
+            f"Fewer than {_FEWEST_HELD_OF_A_CLASS} held-out rows have the class {listed(few)}, so its probability and "
+            "its part of the estimated cost are rough. Fit on a pandas sample that keeps all of its rows.",
+            stacklevel=2,
+        )

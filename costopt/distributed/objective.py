@@ -1,0 +1,109 @@
+"""A study of a Dask DataFrame: search on a sample, train on the partitions, and settle the rule on reserved rows."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import optuna
+
+from costopt._base.labels import listed
+from costopt.data.dataset import Dataset
+from costopt.data.schema.schema import Schema
+from costopt.distributed.final_model import PartitionedRows, partitioned_result
+from costopt.distributed.samples import (
+    Census,
+    Division,
+    RowOrder,
+    draw_sample,
+    folds_of_sample,
+    most_searched,
+    require_known_cv,
+    take_census,
+)
+from costopt.distributed.schema import whole_schema
+from costopt.distributed.table import Part, Partitions
+from costopt.learners.base import learner_named
+from costopt.search.config import Config
+from costopt.search.final.winner import choose_winner
+from costopt.search.objective import Objective
+from costopt.search.problem import Problem
+from costopt.search.result import StudyResult
+from costopt.search.workers.dask_pool import connected
+from costopt.search.workers.local_pool import Pool
+
+
+@contextmanager
+def partitioned_objective(
+    X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int, version: int
+) -> Iterator[Objective]:
+    """A table no larger than the sample would be gets an ordinary study."""
+    _refuse_what_needs_every_row(config)
+    partitions, order = Partitions(X, y, weights, groups), RowOrder(config.cv, seed)
+    Schema.fit(partitions.empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
+    with ExitStack() as stack:
+        config = replace(config, client=connected(config.client, stack))
+        census = take_census(partitions, order, config.client)
+        if census.n_rows > most_searched(partitions.empty.shape[1]):
+            yield PartitionedObjective(partitions, census, order, costs, config, version)
+        else:
+            rows = partitions.reduce(_itself, Part.joined, config.client)
+            yield Objective(rows.X, rows.y, costs, rows.weights, rows.groups, config, seed, version)
+
+
+def _itself(part: Part) -> Part:
+    return part
+
+
+def _refuse_what_needs_every_row(config: Config) -> None:
+    strategy = (config.search_space or {}).get("strategy", config.strategy)
+    strategies = [strategy] if isinstance(strategy, str) else getattr(strategy, "choices", strategy)
+    others = [name for name in strategies if learner_named(name).name != "threshold"]
+    for is_given, what, why in (
+        (others, f"strategy {listed(others)}", "only plain boosting is distributed, and MetaCost trains many bags"),
+        (config.companions is not None, "companions", "scikit-learn's models need all of their rows in one process"),
+        (config.preprocessor is not None, "a preprocessor", "it would have to be fitted on all rows in one process"),
+        (config.refit not in ("auto", "single"), f"refit={config.refit!r}", "the fold models see only a sample"),
+    ):
+        if is_given:
+            raise ValueError(
+                f"A Dask DataFrame cannot be fitted with {what}: {why}. Leave that out, or fit on a pandas sample."
+            )
+    require_known_cv(config.cv)
+    if config.client is None:
+        raise ValueError(
+            "A Dask DataFrame needs a cluster: pass client=, such as dask.distributed.Client(). If the table fits in "
+            "memory, X.compute() will do too."
+        )
+
+
+class PartitionedObjective(Objective):
+    def __init__(
+        self, partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config, version: int
+    ) -> None:
+        division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]))
+        draw = draw_sample(partitions, division, config.client)
+        sample, weights = draw.rows, draw.weights
+        data = Dataset.checked(sample.X, sample.y, costs, weights, sample.groups)
+        schema = whole_schema(partitions, sample.X, config.ignore, config.column_types, data.matrix, config.client)
+        config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
+        self._begin(Problem(data, partitions.target, config, order.seed, version, schema))
+        self.problem.spec["rows"] = census.n_rows
+        self._rows = PartitionedRows(partitions, census, division, draw)
+
+    def result(self, study: optuna.Study, pool: Pool | None = None, number: int | None = None) -> StudyResult:
+        return partitioned_result(self.problem, self._rows, study, choose_winner(self.problem, study, number))
+
+    def result_if_any(self, study: optuna.Study) -> StudyResult | None:
+        """After Ctrl-C nobody wants to wait for the whole table."""
+        if (result := super().result_if_any(study)) is not None:
+            warnings.warn(
+                f"The study was interrupted, so its model has learnt from a sample of {len(self.problem.data.y):,} "
+                "rows only. Fit a named study again to train it on the whole table.",
+                stacklevel=2,
+            )
+        return result
+
+    def _join(self, study: optuna.Study) -> None:
+        """Only `CostSearchCV` runs this objective, and it has checked the study."""

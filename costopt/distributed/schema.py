@@ -1,0 +1,84 @@
+"""A schema that fits every partition: that of a sample, with the cells that the sample lacks added to its columns."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.limits import MAX_LEVELS
+from costopt._base.tables import column_of
+from costopt.data.features.encoding import too_large
+from costopt.data.schema.column_types import (
+    CategoryColumn,
+    CellError,
+    ColumnType,
+    DateColumn,
+    DurationColumn,
+    NumberColumn,
+)
+from costopt.data.schema.schema import Schema
+from costopt.decisions.costs.matrix import CostMatrix, cost_array
+from costopt.distributed.table import Part, Partitions, stacked
+
+_MOST_UNREAD, _MOST_PASSES = 1_000, 5
+
+
+@dataclass(frozen=True, eq=False)
+class _Findings:
+    """By column: its levels, or its extremes and any cells that its kind cannot read, and one missing cell."""
+
+    cells: dict[str, pd.Series]
+    all_read: bool
+
+    @classmethod
+    def of(cls, schema: Schema, costs: CostMatrix, part: Part) -> "_Findings":
+        # A fault in the cost columns is better found before the search.
+        cost_array(costs, schema.for_costs(part.X, costs.columns))
+        pairs = zip(schema.columns, schema.select(part.X).items(), strict=True)
+        found = {own.name: _telling_cells(own, column) for own, (_, column) in pairs}
+        return cls({name: cells for name, (cells, _) in found.items()}, all(read for _, read in found.values()))
+
+    @classmethod
+    def merged(cls, parts: list["_Findings"]) -> "_Findings":
+        cells = {name: stacked([part.cells[name] for part in parts]) for name in parts[0].cells}
+        return cls(
+            {name: _distinct(own, 2 * MAX_LEVELS) for name, own in cells.items()}, all(p.all_read for p in parts)
+        )
+
+
+def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]:
+    if isinstance(own, CategoryColumn):
+        return _distinct(column, 2 * MAX_LEVELS), True
+    if not isinstance(own, NumberColumn | DateColumn | DurationColumn):
+        return _distinct(column, _MOST_UNREAD), True
+    try:
+        values = own.read(column) if isinstance(own, NumberColumn) else own.seconds(column)
+    except CellError as error:
+        return _distinct(error.cells, _MOST_UNREAD), False
+    missing = np.isnan(values)
+    extremes = [] if missing.all() else [np.nanargmin(values), np.nanargmax(values)]
+    if extremes and np.abs(values[extremes]).max() > np.finfo(np.float32).max:
+        raise too_large([own.name])
+    return column.iloc[[*extremes, *np.flatnonzero(missing)[:1]]], True
+
+
+def _distinct(cells: pd.Series, most: int) -> pd.Series:
+    return cells.drop_duplicates().iloc[:most]
+
+
+def whole_schema(
+    partitions: Partitions, sample: pd.DataFrame, ignore: Any, column_types: Any, costs: CostMatrix, client: Any
+) -> Schema:
+    """If the added cells change a column's kind, other cells matter, and the table is read again."""
+    fit = partial(Schema.fit, sample, ignore, column_types, costs.columns)
+    schema, added = fit(), []
+    for _ in range(_MOST_PASSES):
+        added.append(found := partitions.reduce(partial(_Findings.of, schema, costs), _Findings.merged, client))
+        whole = {name: stacked([column_of(sample, name), *(one.cells[name] for one in added)]) for name in found.cells}
+        earlier, schema = schema, fit(fuller=whole)
+        if found.all_read and schema.digest == earlier.digest:
+            return schema
+    unsettled = [one.name for one, other in zip(schema.columns, earlier.columns, strict=True) if one != other]
+    raise ValueError(f"The partitions disagree on the kind of the columns {unsettled}. State it in column_types.")

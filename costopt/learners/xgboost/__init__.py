@@ -1,0 +1,1 @@
+"""XGBoost as a learner: its training, parameters and search space."""

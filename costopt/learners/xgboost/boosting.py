@@ -1,0 +1,149 @@
+"""Gradient boosting with XGBoost, stopped early on the log loss. It is the strategy "threshold"."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+
+from costopt._base.arrays import Floats, Ints, by_class, log_softmax, mean
+from costopt.data.features.encoding import Encoder
+from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Task
+from costopt.learners.xgboost.parameters import Settings, tree_parameters
+from costopt.model.members.ensemble import BoosterPredictor
+
+MOST_ROUNDS = 2_000
+_CHECK_EVERY = 5
+# When the classes can be separated perfectly, the loss never stops falling. So a gain under this share of the first
+# log loss does not count as progress.
+_LEAST_GAIN = 1e-3
+# A flat loss may still fall. One that has risen twice running, and by this share, seldom does.
+_LEAST_RISE = 3e-3
+# Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
+_ON_CPU = {"max_cached_hist_node": 256}
+# The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
+_MOST_LEARNING = {"look": 5.5, "quick": 12.0}
+_FEWEST_ROUNDS, _MOST_BINS = 20, 32
+
+
+class _UnnamedBooster(xgb.Booster):
+    """`update` would read and write these in native code every round, and each such call hands the GIL over."""
+
+    feature_names = feature_types = None
+
+
+class Boosting(Learner):
+    name = "threshold"
+
+    def fit(self, task: Task) -> FoldFit:
+        task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
+        weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
+        # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
+        weights = weights / weights.mean()
+        encoder = task.fold.features.encoder
+        parameters = booster_parameters(
+            task.settings, encoder, task.positive_class, task.y, weights, len(offset), task.device, task.seed
+        ) | {"nthread": task.threads}
+        with task.fold.matrices(task.settings["max_bin"], task.threads) as (train, held):
+            train.set_label(task.y.astype(np.float32))
+            train.set_weight(weights.astype(np.float32))
+            stops_on_held = task.eval_set.train_rows is None
+            booster, margins, losses = train_booster(
+                parameters, train, held if stops_on_held else train, task, offset, most_rounds
+            )
+            on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
+        on_train = None if stops_on_held else margins + offset.astype(np.float32)
+        return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
+
+
+def booster_parameters(
+    settings: Settings, encoder: Encoder, rising: int, y: Ints, weights: Floats, n_classes: int, device: str, seed: int
+) -> dict[str, Any]:
+    return {
+        **(_ON_CPU if device == "cpu" else {}),
+        **tree_parameters(settings, encoder, rising),
+        **objective_parameters(y, weights, n_classes),
+        **{"device": device, "seed": seed},
+        # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
+        "seed_per_iteration": True,
+    }
+
+
+def _hastened(task: Task) -> tuple[Task, int]:
+    """Fewer bins, and fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
+    settings, rate = dict(task.settings), max(task.settings.get("eta", 0.3), 1e-9)
+    settings["eta"] = faster = max(rate, 0.6 * rate ** (1 / 3))
+    if "n_estimators" in settings:
+        settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
+    settings["max_bin"] = min(settings["max_bin"], _MOST_BINS)
+    most = _CHECK_EVERY * round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
+    return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
+
+
+def objective_parameters(y: Ints, weights: Floats, n_classes: int) -> dict[str, Any]:
+    """The starting score is set here, smoothed, because XGBoost's own is infinite for a class with no rows."""
+    shares = np.bincount(y, weights, n_classes) + 0.5
+    shares /= shares.sum()
+    if n_classes == 2:
+        return {"objective": "binary:logistic", "base_score": float(np.clip(shares[1], 1e-6, 1 - 1e-6))}
+    centred = np.log(shares) - np.log(shares).mean()
+    return {"objective": "multi:softprob", "num_class": n_classes, "base_score": json.dumps(centred.tolist())}
+
+
+def train_booster(
+    parameters: Mapping[str, Any],
+    train: xgb.DMatrix,
+    evaluated: xgb.DMatrix,
+    task: Task,
+    offset: Floats,
+    most_rounds: int = MOST_ROUNDS,
+) -> tuple[xgb.Booster, Floats, dict[int, float]]:
+    """The booster at its best round, its margins on `evaluated`, and the log loss by number of rounds.
+
+    `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
+    """
+    booster, rounds = _UnnamedBooster(dict(parameters), [train]), task.rounds or task.settings.get("n_estimators")
+    patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
+    losses: dict[int, float] = {}
+    best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
+    for done in range(1, (rounds or most_rounds) + 1):
+        if task.cancelled():
+            raise Cancelled
+        booster.update(train, done - 1)
+        if rounds or done % _CHECK_EVERY:
+            continue
+        # XGBoost remembers its predictions for this matrix, and adds only the new trees.
+        margins = booster.predict(evaluated, output_margin=True, validate_features=False)
+        losses[done] = _log_loss(margins, task.eval_set, offset)
+        if not best_rounds or losses[done] < losses[best_rounds]:
+            best_rounds, best_margins = done, margins
+        if losses[done] < to_beat:
+            last_gain, to_beat = done, losses[done] - _LEAST_GAIN * losses[_CHECK_EVERY] - 1e-6
+        if done - last_gain >= patience or _is_overfitting(list(losses.values())):
+            break
+    if best_margins is None:
+        best_rounds, best_margins = done, booster.predict(evaluated, output_margin=True, validate_features=False)
+    if not np.isfinite(best_margins).all():
+        raise ValueError(f"Boosting diverged: its scores are not finite, with {dict(parameters)}.")
+    # Slicing also frees the gradients and cached predictions, which are as long as the data.
+    kept = booster[:best_rounds]
+    kept.feature_types = train.feature_types
+    return kept, by_class(best_margins), losses
+
+
+def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
+    margins = margins if rows.train_rows is None else margins[rows.train_rows]
+    if margins.ndim == 1:
+        against = (margins + np.float32(offset[1] - offset[0])) * (1 - 2 * rows.y).astype(np.float32)
+        return mean(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))), rows.weights)
+    return -mean(log_softmax(margins + offset)[np.arange(len(rows.y)), rows.y], rows.weights)
+
+
+def _is_overfitting(losses: list[float]) -> bool:
+    return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _LEAST_RISE)
+
+
+LEARNER = Boosting()

@@ -1,0 +1,69 @@
+"""A fitted preprocessor or companion as bytes, without pickle. skops stores functions and classes by name alone."""
+
+import warnings
+from collections.abc import Collection
+from importlib import import_module
+from typing import Any
+
+from costopt._base.labels import listed
+
+# A plain list of columns, which scikit-learn 1.6 keeps in every ColumnTransformer, and a network's plain arrays.
+_HARMLESS = (
+    "sklearn.compose._column_transformer._RemainderColsList",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+)
+
+
+class UnloadableTransformer(ValueError):
+    """Its message goes on from "The preprocessor"."""
+
+
+def untrusted_types(content: bytes) -> list[str]:
+    import skops.io
+
+    return list(skops.io.get_untrusted_types(data=content))
+
+
+def dump_transformer(transformer: Any, role: str = "preprocessor") -> bytes:
+    import skops.io
+
+    content = skops.io.dumps(transformer)
+    names = untrusted_types(content)
+    if unnamed := [name for name in names if _why_missing(name)]:
+        raise ValueError(
+            f"The model could never be loaded, so it is not saved: its {role} uses {listed(unnamed)}. A lambda, "
+            "or anything defined inside a function, cannot be found again by name. Define it at the top of a module."
+        )
+    if in_script := [name for name in names if name.startswith("__main__.")]:
+        warnings.warn(
+            f"The {role} uses {listed(in_script)}, defined in this script or notebook (__main__). The model will "
+            "load only where that is defined again, and cannot be served. Move it to a module of its own.",
+            stacklevel=1,
+        )
+    return bytes(content)
+
+
+def load_transformer(content: bytes, trusted: Collection[str]) -> Any:
+    import skops.io
+
+    names = untrusted_types(content)
+    if untrusted := [name for name in names if name not in (*trusted, *_HARMLESS)]:
+        raise UnloadableTransformer(
+            f"uses types that are not trusted by default: {listed(untrusted, 50)}. "
+            "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
+        )
+    for name in names:
+        if cause := _why_missing(name):
+            raise UnloadableTransformer(f"needs {name}, but {cause}.")
+    return skops.io.loads(content, trusted=names)
+
+
+def _why_missing(name: str) -> str | None:
+    module, _, attribute = name.rpartition(".")
+    try:
+        found = hasattr(import_module(module), attribute)
+    except ModuleNotFoundError as error:
+        return f"the module {error.name!r} is missing. Install it, or put its folder on PYTHONPATH"
+    return (
+        None if found else f"the module {module!r} has no {attribute!r} here. Define it there, or use the same version"
+    )

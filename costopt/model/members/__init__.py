@@ -1,0 +1,1 @@
+"""The predictors whose margins a model sums."""

@@ -1,0 +1,84 @@
+"""The members of a fitted model, and their combined margins."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import xgboost as xgb
+
+from costopt._base.arrays import Floats, by_class
+from costopt._base.tables import Table
+from costopt.data.features.encoding import Values
+from costopt.data.features.preprocessing import Features
+from costopt.data.schema.schema import Schema
+
+BOOSTERS = "xgboost"
+
+
+class Predictor(Protocol):
+    def margins(self, values: Values) -> Floats:
+        """Rows by classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class BoosterPredictor:
+    booster: xgb.Booster
+
+    def margins(self, values: Values) -> Floats:
+        return by_class(self.booster.inplace_predict(values, predict_type="margin"))
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    predictor: Predictor
+    features: Features
+    weight: float
+    name: str = BOOSTERS
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """The weighted sum of the members' margins, plus `offset`, which divides the class weights out."""
+
+    schema: Schema
+    members: Sequence[Member]
+    offset: Floats
+
+    @property
+    def boosters(self) -> list[tuple[xgb.Booster, Member]]:
+        return [(one.predictor.booster, one) for one in self.members if isinstance(one.predictor, BoosterPredictor)]
+
+    @property
+    def blend(self) -> dict[str, float]:
+        names = dict.fromkeys(member.name for member in self.members)
+        return {name: sum(one.weight for one in self.members if one.name == name) for name in names}
+
+    def use_cores(self, cores: int) -> None:
+        for booster, _ in self.boosters:
+            booster.set_param({"device": "cpu", "nthread": cores})
+
+    def matrices(self, table: Table) -> list[Values]:
+        selected = self.schema.select(table)
+        distinct = dict.fromkeys(member.features for member in self.members)
+        encoded = {features: features.transform(selected, self.schema) for features in distinct}
+        return [encoded[member.features] for member in self.members]
+
+    def margins(self, table: Table) -> Floats:
+        if table.shape[0] == 0:
+            self.matrices(table)  # The columns are checked all the same.
+            return np.empty((0, len(self.offset)))
+        pairs = zip(self.members, self.member_margins(table), strict=True)
+        return sum(one.weight * margins.astype(float) for one, margins in pairs) + self.offset
+
+    def member_margins(self, table: Table) -> Iterator[Floats]:
+        return (one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True))
+
+    def importances(self) -> dict[str, float]:
+        """Each feature's share of the total gain of all splits."""
+        gains = {name: 0.0 for member in self.members for name in member.features.encoder.sources}
+        for booster, member in self.boosters:
+            for key, gain in booster.get_score(importance_type="total_gain").items():
+                gains[member.features.encoder.sources[int(key[1:])]] += member.weight * float(np.sum(gain))
+        total = sum(gains.values()) or 1.0
+        return {name: gain / total for name, gain in gains.items()}

@@ -1,0 +1,106 @@
+"""The numbers behind the plots."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from costopt._base.arrays import Floats, mean
+from costopt.decisions.rule import Rule, normalised, row_costs
+from costopt.decisions.thresholds.empirical import threshold_line
+from costopt.reporting.scored import Scored, scored
+
+_POINTS = 120
+
+
+def rule_of(rows: Scored) -> Rule:
+    """A model that takes its highest score has no thresholds, so its curves pass through the theoretical ones."""
+    return rows.model.rule_ or rows.theoretical
+
+
+def classes_shown(rows: Scored, most: int | None = None) -> list[int]:
+    """With two classes one threshold says it all: that of the class whose mistakes cost more."""
+    scale = rows.theoretical.scale
+    return [int(scale[1] >= scale[0])] if len(scale) == 2 else sorted(rows.costliest_classes[:most])
+
+
+def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+    """Cost per row, recall, precision and rate as each class's threshold moves against all the others.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    table : DataFrame
+        One row for each class and threshold.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> list(costopt.plots.threshold_table(search))[:6]
+    ['class', 'threshold', 'cost', 'recall', 'precision', 'rate']
+    """
+    return threshold_curves(scored(source, X, y, sample_weight))
+
+
+def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFrame:
+    sample, rule = rows.sample, rule_of(rows)
+    shape, costs = rule.shape(sample.costs), sample.per_row(sample.costs)
+    n_classes, n_actions = sample.costs.shape[-2:]
+    tables = []
+    for moved in classes_shown(rows, most_classes):
+        marked = np.clip([rule.thresholds[moved], rows.theoretical.thresholds[moved]], 1e-9, 1 - 1e-9)
+        span = logit([min(marked.min() / 8, 0.02), max(1 - (1 - marked.max()) / 8, 0.9)])
+        grid = np.unique(np.concatenate([expit(np.linspace(span[0], span[1], _POINTS)), marked]))
+        line = threshold_line(sample.proba, shape, rule.thresholds, moved)
+        steps = np.searchsorted(line.edges, (1 - grid) / grid) - 1
+        own_class, own_action = np.eye(n_classes)[moved], np.eye(n_actions)[rows.right_actions[moved]]
+        caught = line.totals(sample.per_row(np.outer(own_class, own_action)))[steps]
+        flagged = line.totals(sample.per_row(np.outer(np.ones(n_classes), own_action)))[steps]
+        present = mean(sample.y == moved, sample.weights) * len(sample.y)
+        table = {
+            "class": rows.model.costs.classes[moved],
+            "threshold": grid,
+            "cost": line.totals(costs)[steps] / len(sample.y),
+            "recall": caught / (present or np.nan),
+            "precision": caught / np.where(flagged > 1e-9, flagged, np.nan),
+            "rate": flagged / len(sample.y),
+            "chosen": (grid == marked[0]) & (rows.model.thresholds_ is not None),
+            "theoretical": grid == marked[1],
+        }
+        tables.append(pd.DataFrame(table))
+    return pd.concat(tables, ignore_index=True)
+
+
+def reliability(rows: Scored, position: int, n_bins: int = 10) -> tuple[Floats, Floats]:
+    """Mean predicted probability and observed share of one class, in bins of equal width that hold enough rows."""
+    proba = rows.sample.proba[:, position]
+    weights = np.ones(len(proba)) if rows.sample.weights is None else rows.sample.weights
+    bins = np.minimum((proba * n_bins).astype(int), n_bins - 1)
+    filled = np.bincount(bins, minlength=n_bins) >= min(10, len(proba) / n_bins)
+    total, predicted, observed = (
+        np.bincount(bins, weights * values, n_bins)[filled] for values in (1, proba, rows.sample.y == position)
+    )
+    return predicted / total, observed / total
+
+
+def cost_if_misjudged(rows: Scored, position: int, factor: float) -> tuple[float, float]:
+    """The cost per row if mistakes on one class cost `factor` times as much: deciding as now, and knowing it."""
+    sample, rule = rows.sample, rule_of(rows)
+    factors = np.where(np.arange(len(rule.scale)) == position, factor, 1.0)
+    knowing = sample.decide(rule.with_thresholds(normalised(rule.thresholds / factors)))
+    regrets = (
+        row_costs(sample.costs, sample.y, decisions) - sample.unavoidable for decisions in (rows.decisions, knowing)
+    )
+    as_now, adjusted = (mean(sample.unavoidable + one * factors[sample.y], sample.weights) for one in regrets)
+    return as_now, adjusted

@@ -1,0 +1,279 @@
+"""Plots of a model's decisions.
+
+Each shows a fitted search's out-of-fold rows. Given X and y it shows those, and then takes a `CostModel` too.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from costopt.decisions.intervals import amount, percent
+from costopt.reporting.evaluation import summarise
+from costopt.reporting.plots.curves import classes_shown, cost_if_misjudged, reliability, threshold_curves
+from costopt.reporting.plots.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, legend, pairs, percent_tick
+from costopt.reporting.scored import Scored, model_in, scored
+
+_MOST_CLASSES = 5
+_MARKS: dict[str, dict[str, Any]] = {
+    "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
+    "chosen": {"marker": "o", "color": "black"},
+}
+
+
+def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """Cost against threshold, with the theoretical and chosen ones marked. With more classes, the five costliest.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.cost_curve(search).savefig("cost_curve.png")
+    """
+    rows = scored(source, X, y, sample_weight).named
+    table = threshold_curves(rows, _MOST_CLASSES)
+    canvas, (panel,) = figure(_title("Cost at each threshold", rows))
+    for label, curve in table.groupby("class", sort=False):
+        panel.plot(curve.threshold, curve.cost, label=str(label))
+    for column, style in _MARKS.items():
+        if (marked := table[table[column]]).size:
+            panel.plot(marked.threshold, marked.cost, linestyle="", label=column, **style)
+    lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
+    # The ends of a curve can be many times its minimum, and would flatten the part that matters.
+    top = min(table.cost.max(), max(table.cost.quantile(0.7), marked_cost + (marked_cost - lowest)))
+    if top > lowest:
+        panel.set_ylim(lowest - (top - lowest) * 0.08, top + (top - lowest) * 0.08)
+    _threshold_axis(panel, table)
+    panel.set_ylabel("Cost per row")
+    legend(panel)
+    return canvas
+
+
+def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """Recall and precision against threshold. `threshold_table` gives the numbers.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.recall_precision(search).savefig("recall_precision.png")
+    """
+    rows = scored(source, X, y, sample_weight).named
+    table = threshold_curves(rows, _MOST_CLASSES)
+    canvas, panels = figure(_title("Recall and precision at each threshold", rows), 2, 4.2)
+    for panel, measure in zip(panels, ("recall", "precision"), strict=True):
+        for label, curve in table.groupby("class", sort=False):
+            panel.plot(curve.threshold, curve[measure], label=str(label))
+        if (chosen := table[table.chosen]).size:
+            panel.plot(chosen.threshold, chosen[measure], "o", color="black", label="chosen")
+        _threshold_axis(panel, table)
+        panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
+        panel.yaxis.set_major_formatter(percent_tick)
+    panels[0].set_xlabel("")
+    legend(panels[0])
+    return canvas
+
+
+def _title(title: str, rows: Scored) -> str:
+    n_classes = len(rows.model.costs.classes)
+    return (
+        title if n_classes <= _MOST_CLASSES else f"{title},\nfor the {_MOST_CLASSES} costliest of {n_classes} classes"
+    )
+
+
+def _threshold_axis(panel: Axes, table: Any) -> None:
+    if table.threshold[table.chosen | table.theoretical].min() < 0.08:
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_locator(NullLocator())
+    panel.set_xlabel("Threshold")
+
+
+def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """The confusion table in money: the total cost and the number of rows of each kind of outcome.
+
+    With more than four classes or actions, the ten costliest outcomes as bars.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.confusion(search).savefig("confusion.png")
+    """
+    evaluation = summarise(scored(source, X, y, sample_weight).named)
+    counts = evaluation.confusion.to_numpy()
+    money, weighted = evaluation.confusion_cost.to_numpy(), evaluation.is_weighted
+    money = money if weighted else money * counts.sum()  # A total of weighted costs would depend on the weights' unit.
+    if max(money.shape) > MOST_IN_A_GRID:
+        costliest = pairs(money, evaluation.confusion.index, evaluation.confusion.columns)
+        measure = "Weighted cost per row" if weighted else "Total cost"
+        return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
+    unit = " rows" if money.shape[1] < MOST_IN_A_GRID else ""
+    sizes = [
+        [
+            percent(one / counts.sum()) + (" of the weight" if money.shape[1] == 2 else "")
+            if weighted
+            else f"{one:,.0f}{unit}"
+            for one in row
+        ]
+        for row in counts
+    ]
+    cells = [
+        [f"{amount(cost)}\n({size})" for cost, size in zip(*row, strict=True)] for row in zip(money, sizes, strict=True)
+    ]
+    return grid(
+        "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome",
+        money,
+        cells,
+        evaluation.confusion.index,
+        evaluation.confusion.columns,
+        "Decision",
+    )
+
+
+def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """How often a class occurred, against the probability that the model gave it.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.calibration(search).savefig("calibration.png")
+    """
+    rows = scored(source, X, y, sample_weight).named
+    canvas, (panel,) = figure(_title("Predicted probability against what happened", rows))
+    panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
+    for position in classes_shown(rows, _MOST_CLASSES):
+        panel.plot(*reliability(rows, position), "o-", markersize=4, label=str(rows.model.costs.classes[position]))
+    panel.set(xlabel="Predicted probability", ylabel="Observed share")
+    legend(panel)
+    return canvas
+
+
+def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """The cost if mistakes on one class really cost from half to twice what was stated, for up to five classes.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
+    """
+    rows = scored(source, X, y, sample_weight).named
+    canvas, (panel,) = figure(_title("If the stated costs are wrong", rows))
+    factors = 2 ** np.linspace(-1, 1, 5)
+    for position in sorted(rows.costliest_classes[:_MOST_CLASSES], key=lambda one: -rows.theoretical.scale[one]):
+        as_now, adjusted = np.transpose([cost_if_misjudged(rows, position, factor) for factor in factors])
+        (line,) = panel.plot(factors, as_now, label=f"mistakes on {rows.model.costs.classes[position]}")
+        if not rows.model.constraints:  # Moved thresholds would break them.
+            panel.plot(factors, adjusted, ":", color=line.get_color())
+    if not rows.model.constraints:
+        panel.plot([], [], ":", color=GREY, label="with thresholds moved to suit")
+    panel.set_xscale("log")
+    panel.set_xticks([0.5, 1, 2], ["half", "as stated", "twice"])
+    panel.xaxis.set_minor_locator(NullLocator())
+    panel.set(xlabel="What the mistakes really cost", ylabel="Cost per row")
+    legend(panel)
+    return canvas
+
+
+def feature_importance(source: Any) -> Figure:
+    """The 15 features that the trees gain most from.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        The model to show.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.feature_importance(search).savefig("feature_importance.png")
+    """
+    return bars("What the model relies on", model_in(source).feature_importances_, "Share of the trees' total gain")

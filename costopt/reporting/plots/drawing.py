@@ -1,0 +1,124 @@
+"""What the plots share. Figures are made without pyplot, so no window opens and no global state changes."""
+
+import io
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from costopt._base.arrays import Floats
+from costopt.decisions.intervals import amount
+from costopt.reporting.plots.label_text import fitted, width
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a8f98"
+MOST_IN_A_GRID = 4
+_WIDTH = 4.4
+_rendering = threading.Lock()
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows a figure that pyplot has never seen only if the figure can draw itself."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png")
+
+
+def percent_tick(share: float, _position: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def figure(title: str, n_panels: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+    """It is narrow, so that its text can still be read at a phone's width."""
+    canvas = _NotebookFigure(figsize=(_WIDTH, height), layout="constrained")
+    canvas.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=10)
+    panels = list(canvas.subplots(n_panels, 1, sharex=True, squeeze=False)[:, 0])
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return canvas, panels
+
+
+def legend(panel: Axes) -> None:
+    """Under the plot, where it covers nothing."""
+    # Passed explicitly, since Matplotlib leaves out labels that start with an underscore.
+    lines = [line for line in panel.get_lines() if not str(line.get_label()).startswith("_child")]
+    labels, canvas = fitted((line.get_label() for line in lines), 38), cast(Figure, panel.figure)
+    widest = max(width(part) for label in labels for part in label.split("\n"))
+    n_columns = max(min(50 // (widest + 8), 3), 1)
+    canvas.set_figheight(canvas.get_figheight() + 0.22 * sum(label.count("\n") + 1 for label in labels) / n_columns)
+    options: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1.4, "handletextpad": 0.2}
+    canvas.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=n_columns, **options)
+
+
+def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: float = 0.26, most_lines: int = 3) -> None:
+    """From the top down, in a figure that is made tall enough for them."""
+    shown = fitted(labels, across, most_lines)
+    panel.set_yticks(range(len(shown)), shown)
+    panel.set_ylim(max(len(shown), 1) - 0.5, -0.5)
+    each = max([least, *(0.1 + 0.18 * (label.count("\n") + 1) for label in shown)])
+    cast(Figure, panel.figure).set_figheight(1.0 + each * max(len(shown), 2))
+
+
+def bars(title: str, values: pd.Series, measure: str, most: int = 15, are_shares: bool = True) -> Figure:
+    top = values.sort_values(ascending=False, key=abs).head(most)
+    canvas, (panel,) = figure(title)
+    panel.barh(np.arange(len(top)), top.to_numpy(float), color=BLUE)
+    label_rows(panel, top.index)
+    panel.xaxis.set_major_formatter(percent_tick if are_shares else lambda value, _: amount(value))
+    panel.locator_params("x", nbins=3)
+    canvas.supxlabel(measure, x=0.98, ha="right", fontsize=10)
+    return canvas
+
+
+def grid(
+    title: str, values: Floats, cells: Sequence[Sequence[str]], rows: Sequence[Any], columns: Sequence[Any], across: str
+) -> Figure:
+    """For a few classes, since every cell has its figure written in it."""
+    canvas, (panel,) = figure(title)
+    reach = float(np.abs(values).max()) or 1.0
+    panel.imshow(values, cmap="RdBu_r", vmin=-1.6 * reach, vmax=1.6 * reach, aspect="auto")
+    label_rows(panel, rows, 12, 0.55, 4)
+    shown = fitted(columns, 32 // len(columns), 4)
+    panel.set_xticks(range(len(columns)), shown)
+    canvas.set_figheight(canvas.get_figheight() + 0.18 * max(label.count("\n") for label in shown))
+    panel.set(xlabel=across, ylabel="True class")
+    for row, column in np.ndindex(values.shape):
+        panel.text(column, row, cells[row][column], ha="center", va="center", fontsize=9, in_layout=False)
+    return canvas
+
+
+def pairs(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -> pd.Series:
+    """A table's largest cells, each named "row → column", for when it is too large to draw."""
+    cells = [
+        cell for cell in sorted(np.ndindex(values.shape), key=lambda cell: -abs(values[cell]))[:10] if values[cell]
+    ]
+    return pd.Series([values[cell] for cell in cells], [f"{rows[row]} → {columns[at]}" for row, at in cells], float)
+
+
+def fix_layout(canvas: Figure) -> None:
+    """While a figure has a layout engine, even the one named "none", every rendering draws it twice."""
+    with _drawing():
+        if (engine := canvas.get_layout_engine()) is not None:
+            engine.execute(canvas)
+        canvas.set_layout_engine(None)
+
+
+def render(canvas: Figure, kind: str) -> bytes:
+    stream = io.BytesIO()
+    with _drawing():
+        canvas.savefig(stream, format=kind, dpi=200)
+    return stream.getvalue()
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """In SVG, text stays text, so that a browser shows any script. The default font of a PNG lacks some."""
+    with _rendering, matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield

@@ -1,0 +1,1 @@
+"""From the trials to the winner's model and its estimated cost."""

@@ -1,0 +1,138 @@
+"""The winning trial's model: its fold models, one model on all the rows, or a blend of the two."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from optuna.trial import FrozenTrial
+
+from costopt._base.arrays import Floats, Ints
+from costopt._base.tables import take_rows
+from costopt.api.cost_model import CostModel
+from costopt.decisions.decider import Decider
+from costopt.decisions.sample import Sample
+from costopt.learners.base import FoldFit, learner_named
+from costopt.learners.trainer import FitRequest
+from costopt.model.class_averages import ClassAverages
+from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member
+from costopt.model.parts import ModelParts
+from costopt.search.final.blend import Blend
+from costopt.search.final.estimate import stored_sample
+from costopt.search.final.rule import as_final_scores, solve_on_final_scores
+from costopt.search.problem import Problem
+from costopt.search.storage.records import Outcome
+from costopt.search.trials.trial import decide, start_of
+from costopt.search.workers.local_pool import Pool
+
+_MOST_RIVALS = 6
+
+
+def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
+    jobs = [pool.submit(FitRequest(outcome.settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
+    return [job.result() for job in jobs]
+
+
+def fit_final_model(
+    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, pool: Pool
+) -> tuple[CostModel, Sample, Ints]:
+    """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
+    (trial, outcome), margins = ranked[0], blend.held_margins()
+    decider = outcome.decider
+    boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool)
+    if blend.companions:
+        decider = decide(problem, learner_named(decider.strategy), margins, problem.held, start_of(problem, outcome))[0]
+    sample = problem.data.sample(problem.held, decider.calibration.proba(margins))
+    if problem.thresholding.bounds:
+        decider, sample = _constrained(problem, ranked, blend, boosters)
+    share = blend.weights[BOOSTERS]
+    members = [replace(member, weight=share * member.weight) for member in boosters.members if member.weight]
+    members += _companions(problem, outcome, blend, pool)
+    ensemble = Ensemble(problem.schema, members, share * boosters.offset)
+    model = assembled(problem, trial, outcome, ensemble, decider)
+    return model, sample, _as_constant(problem, model, decider.decide(margins, sample.proba, sample.costs))
+
+
+def assembled(
+    problem: Problem,
+    trial: FrozenTrial,
+    outcome: Outcome,
+    ensemble: Ensemble,
+    decider: Decider,
+    shares: Floats | None = None,
+) -> CostModel:
+    """`shares` is the mix of classes that it was calibrated on, if that is not the training rows'."""
+    averages = ClassAverages.of(problem.data, problem.schema)
+    averages = averages if shares is None else replace(averages, shares=shares)
+    constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
+    rule, names = outcome.decider.rule, problem.threshold_names
+    thresholds = (
+        {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names.items()} if rule else {}
+    )
+    kind, params = problem.thresholding.start.kind, outcome.settings | thresholds
+    return CostModel(
+        ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.target, kind, params)
+    )
+
+
+def rounds_on_more_rows(problem: Problem, outcome: Outcome, share_seen: float) -> int:
+    """More rows support more rounds: by the square root of the ratio, and beyond a sample's `share_seen` by less."""
+    sizes = np.array([fold.size for fold in problem.trainer.folds])
+    growth = np.sqrt(len(problem.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
+    return outcome.settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
+
+
+def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool: Pool) -> Ensemble:
+    """Every fold's, even with no weight, and then any on all the rows."""
+    trainer, settings = problem.trainer, outcome.settings
+    sizes, sampled = np.array([[fold.size, len(fold.split.train)] for fold in trainer.folds]).T
+    share_seen = float(sampled.sum() / sizes.sum())
+    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(settings["strategy"])] * share_seen
+    pairs = zip(fits, trainer.folds, strict=True)
+    members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
+    if folds_share < 1:
+        rounds = rounds_on_more_rows(problem, outcome, share_seen)
+        whole = pool.submit(FitRequest(settings, None, rounds)).result()
+        members.append(Member(whole.predictor, trainer.whole.features, 1 - folds_share))
+    ensemble = Ensemble(problem.schema, members, fits[0].offset)
+    ensemble.use_cores(problem.config.cores)
+    return ensemble
+
+
+def _companions(problem: Problem, outcome: Outcome, blend: Blend, pool: Pool) -> list[Member]:
+    trainer, refit, members = problem.trainer, problem.refit_for(outcome.settings["strategy"]), []
+    for name in blend.companions:
+        fits, weight = blend.fits[name], blend.weights[name]
+        # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
+        may_average = refit == "blend" and not problem.thresholding.bounds
+        if refit == "average" or (may_average and trainer.companions[name].is_averaged):
+            pairs = zip(fits, trainer.folds, strict=True)
+            members += [Member(fit.predictor, fold.features, weight / len(fits), name) for fit, fold in pairs]
+        else:
+            request = FitRequest({}, None, round(np.mean([fit.rounds for fit in fits])), companion=name)
+            members.append(Member(pool.submit(request).result().predictor, trainer.whole.features, weight, name))
+    return members
+
+
+def _constrained(
+    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, boosters: Ensemble
+) -> tuple[Decider, Sample]:
+    decider = ranked[0][1].decider
+    thresholding = replace(problem.thresholding, start=start_of(problem, ranked[0][1]))
+    mode = thresholding.mode_for(decider.learnt_costs)
+    rivals = [stored_sample(problem, *pair)[1] for pair in ranked[:_MOST_RIVALS] if not pair[1].shortfall]
+    splits, own = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in blend.fits[BOOSTERS]]
+    margins = blend.held_margins(as_final_scores(problem.data, splits, own, boosters))
+    calibration, rule, sample = solve_on_final_scores(problem.data, splits, margins, thresholding, mode, rivals)
+    return replace(decider, calibration=calibration, rule=rule), sample
+
+
+def _as_constant(problem: Problem, model: CostModel, decisions: Ints) -> Ints:
+    """If the final model gives every row one action, the fold models' few exceptions say nothing about it."""
+    usual, data = int(np.bincount(decisions).argmax()), problem.data
+    if np.mean(decisions == usual) < 0.9:
+        return decisions
+    exceptions = problem.held[decisions != usual][:1000]  # These nearly always show that the model is not constant.
+    for rows in (exceptions, np.arange(len(data.y))):
+        if (model.decide(take_rows(data.table, rows)).decisions != usual).any():
+            return decisions
+    return np.full_like(decisions, usual)

@@ -1,0 +1,1 @@
+"""One call of `fit`: which trial goes next, and when to stop."""

@@ -1,0 +1,120 @@
+"""One call of `fit`: open or resume the study, and run its trials to a result."""
+
+import copy
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.pruners import NopPruner
+from optuna.samplers import GridSampler
+
+from costopt._base.seeds import seed_from
+from costopt.search.config import Config
+from costopt.search.objective import Objective
+from costopt.search.result import StudyResult
+from costopt.search.running.progress import Progress
+from costopt.search.running.scheduler import TrialScheduler
+from costopt.search.storage import records
+from costopt.search.storage.spec import store_or_check_spec, stored_spec
+from costopt.search.storage.store import JOURNAL, Store, default_root, generated_name, study_folder
+from costopt.search.trials.pruner import default_pruner
+from costopt.search.trials.sampler import StartersThenTPE
+from costopt.search.trials.suggestions import check_sampler, copy_of, starting_settings
+from costopt.search.workers.registry import WorkerRegistry
+
+
+class StudyRun:
+    """`study`, `logger` and `result` are set as they come, so the caller has them even after Ctrl-C."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.study: optuna.Study | None = None
+        self.logger: Any = None
+        self.result: StudyResult | None = None
+
+    def seed_and_format(self) -> tuple[int, int]:
+        """A named study keeps both. A new one takes its seed from its name, so that workers starting together agree."""
+        config, spec = self._config, None
+        name = config.study_name
+        if name is not None and (config.storage is not None or self._journal(name).exists()):
+            store = Store.open(config.storage or self._journal(name))
+            name = store.name_for(name, config.if_exists)
+            spec = stored_spec(store.study(name)) if name in store.generations(config.study_name) else None
+        version = spec["format_version"] if spec else records.STUDY_FORMAT_VERSION
+        if config.random_state is not None or name is None:
+            return seed_from(config.random_state), version
+        return spec["options"]["random_state"] if spec else zlib.crc32(name.encode()) % 2**31, version
+
+    def run(self, objective: Objective, open_logger: Callable[..., Any] | None) -> None:
+        """`open_logger(study, workers)` gives an object with `log(trial)` and `close(result, status)`."""
+        with ExitStack() as stack:
+            pool = stack.enter_context(closing(objective.open_pool()))
+            study, workers = self._open(objective, stack)
+            self.logger = open_logger and open_logger(study, workers)
+            self.study, status = study, "FAILED"
+            try:
+                with closing(Progress(study, self._config.n_trials, bool(self._config.verbose))) as progress:
+                    listeners = [self.logger.log, progress.update] if self.logger else [progress.update]
+                    TrialScheduler(objective, study, pool, workers, listeners).run()
+                self.result, status = objective.result(study, pool), "FINISHED"
+            except KeyboardInterrupt:
+                status = "KILLED"
+                pool.interrupt()
+                self.result = objective.result_if_any(study)
+                raise
+            finally:
+                if self.logger:
+                    self.logger.close(self.result, status)
+
+    def _journal(self, name: str) -> Path:
+        return study_folder(default_root(), name) / JOURNAL
+
+    def _open(self, objective: Objective, stack: ExitStack) -> tuple[optuna.Study, WorkerRegistry | None]:
+        config, problem = self._config, objective.problem
+        check_sampler(config.sampler, problem.space)
+        samples_thresholds = problem.thresholding.mode == "sample"
+        starts = starting_settings(config.start_from, problem.space, samples_thresholds)
+        if (
+            not (problem.space.distributions or samples_thresholds or isinstance(config.sampler, GridSampler))
+            and config.n_trials != 1
+        ):
+            warnings.warn(
+                "search_space fixes every setting, so every trial will be the same. To begin with these settings and "
+                "search on, pass them as start_from. To train them once, pass n_trials=1.",
+                stacklevel=2,
+            )
+        # What a start leaves unsaid is taken from the first of the usual starters.
+        starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
+        sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))
+        default = default_pruner(len(problem.data.y), len(problem.space.strategies), problem.format_version)
+        pruner = default if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
+        if config.study_name is None and config.storage is None and config.tracking is False:
+            # Hyperband draws its brackets from the study's name, so the seed names it.
+            study = Store.open(optuna.storages.InMemoryStorage()).study(f"study-{problem.seed}", sampler, pruner)
+            _prepare(study, problem.spec, starts)
+            return study, None
+        name = config.study_name or generated_name()
+        store = Store.open(config.storage or self._journal(name))
+        study = store.study(store.name_for(name, config.if_exists), sampler, pruner)
+        if study.get_trials(deepcopy=False) and stored_spec(study) is None:
+            raise ValueError(
+                f"The study {study.study_name!r} exists, but costopt did not make it. Choose another study_name."
+            )
+        workers = stack.enter_context(WorkerRegistry(study, store.folder))
+        with workers.turn():
+            _prepare(study, problem.spec, starts)
+        workers.fail_stale_trials()
+        return study, workers
+
+
+def _prepare(study: optuna.Study, spec: dict[str, Any], starts: list[dict[str, Any]]) -> None:
+    advice = "Put them back to resume it, or start afresh with if_exists='new' or another study_name."
+    store_or_check_spec(study, spec, None, advice)
+    enqueued = [trial.system_attrs.get("fixed_params") for trial in study.get_trials(deepcopy=False)]
+    for start in starts:
+        if start not in enqueued:  # A resumed study has had them.
+            study.enqueue_trial(start)

@@ -1,0 +1,1 @@
+"""One trial: its settings, its folds and its pruning."""

@@ -1,0 +1,1 @@
+"""Reaching MLflow's store or server."""

@@ -1,0 +1,48 @@
+"""An MLflow client whose every request is watched for progress."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from costopt.tracking.client.background import BackgroundLogger
+from costopt.tracking.client.destination import Destination
+from costopt.tracking.runs.run_data import RunData
+
+# Bytes a second. No reply comes while a file is on its way. A study gives up sooner than `costopt sync` does.
+_SLOWEST_UPLOAD, _SLOWEST_UPLOAD_IF_PATIENT = 500_000, 10_000
+
+
+class Connection:
+    def __init__(self, destination: Destination, background: BackgroundLogger, is_patient: bool) -> None:
+        self.destination, self.background, self._is_patient = destination, background, is_patient
+
+    def open(self) -> None:
+        self._client = self.destination.connect()
+        self.experiment_id = self.destination.open_experiment(self.mlflow)
+
+    @property
+    def mlflow(self) -> MlflowClient:
+        self.background.extend_deadline()
+        return self._client
+
+    def log(self, run_id: str, data: RunData, step: int = 0, timestamp: int | None = None, **linked: Any) -> None:
+        """`linked` may name the `model_id` that the metrics also belong to."""
+        now = timestamp or milliseconds(None)
+        metrics = [Metric(name, float(value), now, step, **linked) for name, value in data.metrics.items()]
+        metrics += [Metric(name, value, now, at) for name, own in data.steps.items() for at, value in enumerate(own, 1)]
+        params, tags = [Param(*pair) for pair in data.params.items()], [RunTag(*pair) for pair in data.tags.items()]
+        if metrics or params or tags:
+            self.mlflow.log_batch(run_id, metrics, params, tags, synchronous=True)
+
+    def upload(self, folder: Path, send: Callable[[MlflowClient, str], None]) -> None:
+        largest = max(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        self.background.extend_deadline(largest / (_SLOWEST_UPLOAD_IF_PATIENT if self._is_patient else _SLOWEST_UPLOAD))
+        send(self._client, str(folder))
+
+
+def milliseconds(moment: Any) -> int:
+    return int((time.time() if moment is None else moment.timestamp()) * 1000)

@@ -1,0 +1,1 @@
+"""The logged and registered model."""

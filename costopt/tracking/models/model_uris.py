@@ -1,0 +1,96 @@
+"""Where a logged model lies: registering it, and finding its file again from a URI."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from costopt.search.storage.store import default_root
+from costopt.tracking.client.destination import Destination, without_credentials
+from costopt.tracking.client.local_store import is_on_this_machine, local_uri, path_of
+from costopt.tracking.client.quiet import quiet_mlflow
+from costopt.tracking.served import FILE_IN_FOLDER
+
+# A models:/ URI does not say which server it is on, so those that this process gave out are remembered.
+_STORES: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class LoggedModel:
+    """It has a `model_id`, or on a server without logged models a `path` among its run's artifacts."""
+
+    destination: Destination
+    run_id: str
+    location: str
+    model_id: str | None
+    path: str | None = None
+
+    @property
+    def uri(self) -> str:
+        """A local path opens anywhere on this machine, where "models:/" would need the tracking URI to be set."""
+        if not self.destination.is_remote:
+            return path_of(self.location) if is_on_this_machine(self.location) else self.location
+        uri = f"models:/{self.model_id}" if self.model_id else f"runs:/{self.run_id}/{self.path}"
+        _STORES[uri] = self.destination.uri
+        return uri
+
+    def register(self, name: str, alias: str | None) -> str:
+        with quiet_mlflow():
+            client = self.destination.connect()
+            try:
+                client.create_registered_model(name)
+            except MlflowException as error:
+                if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+                    raise
+            source = self.uri if self.destination.uri.startswith("databricks") else self.location
+            version = client.create_model_version(name, source, self.run_id, model_id=self.model_id).version
+            if alias is not None:
+                client.set_registered_model_alias(name, alias, version)
+        _STORES[f"models:/{name}"] = self.destination.uri
+        return f"models:/{name}/{version}"
+
+
+def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
+    """The saved model behind a models:/ or runs:/ URI. Unless it is on this machine, it is put in `scratch`."""
+    named = re.fullmatch(r"models:/([^/@]+)(?:/([^/]+)|@(.+))?/?", model_uri)
+    own = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    uri = tracking or _STORES.get(model_uri) or own or _STORES.get(f"models:/{named and named[1]}")
+    if uri is None and not (default_root() / "mlflow.db").exists():
+        raise FileNotFoundError(
+            f"{model_uri} needs an MLflow store, and there is no mlruns/ here. Set MLFLOW_TRACKING_URI, or give the "
+            "store as tracking= or --uri."
+        )
+    destination = Destination(uri or local_uri(default_root()))
+    try:
+        with quiet_mlflow():
+            location = _location(destination, model_uri, named)
+            if is_on_this_machine(location):
+                return Path(path_of(location)) / FILE_IN_FOLDER
+            wanted = f"{location}/{FILE_IN_FOLDER}"
+            return Path(mlflow.artifacts.download_artifacts(wanted, dst_path=scratch, tracking_uri=destination.uri))
+    except MlflowException as error:
+        cause = without_credentials(f"{error!s:.300}")
+        raise FileNotFoundError(f"MLflow at {destination.shown} has no costopt model {model_uri}: {cause}") from error
+
+
+def _location(destination: Destination, model_uri: str, named: re.Match[str] | None) -> str:
+    client = destination.connect()
+    if under_run := re.fullmatch(r"runs:/([^/]+)/(.+)", model_uri):
+        return f"{client.get_run(under_run[1]).info.artifact_uri}/{under_run[2]}"
+    if named is None:
+        raise ValueError(f"{model_uri} is none of models:/ID, models:/NAME/VERSION and models:/NAME@ALIAS.")
+    name, version, alias = named.groups()
+    if destination.uri.startswith("databricks") and (version or alias):
+        return model_uri  # Unity Catalog lends its files only through MLflow's own route.
+    if not (version or alias):
+        return client.get_logged_model(name).artifact_location
+    if alias:
+        version = client.get_model_version_by_alias(name, alias).version
+    elif version == "latest":
+        versions = client.get_registered_model(name).latest_versions
+        version = max((int(one.version) for one in versions), default=1)
+    location = client.get_model_version_download_uri(name, str(version))
+    again = location.startswith(("models:/", "runs:/"))
+    return _location(destination, location, re.fullmatch(named.re, location)) if again else location

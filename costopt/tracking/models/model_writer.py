@@ -1,0 +1,83 @@
+"""A study's servable model in MLflow: one that is current, and none left pending."""
+
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput, Run
+from mlflow.exceptions import MlflowException
+
+from costopt.tracking.client.connection import Connection
+from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.models.packaging import save_served
+from costopt.tracking.runs import run_data
+from costopt.tracking.runs.result_files import MODEL_FILE, ResultFiles
+
+
+class ModelWriter:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.pending: str | None = None
+
+    def find(self, parent: Run) -> LoggedModel | None:
+        """The model that the parent's tags name, unless it has been deleted."""
+        tags, run_id, destination = parent.data.tags, parent.info.run_id, self._connection.destination
+        if path := tags.get(run_data.MODEL_PATH):
+            return LoggedModel(destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
+        if not (model_id := tags.get(run_data.MODEL_ID)):
+            return None
+        try:
+            location = self._connection.mlflow.get_logged_model(model_id).artifact_location
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return LoggedModel(destination, run_id, location, model_id)
+
+    def log(self, parent: Run, files: ResultFiles, mark: str) -> LoggedModel:
+        connection, run_id = self._connection, parent.info.run_id
+        name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
+        try:
+            model = connection.mlflow.create_logged_model(
+                connection.experiment_id, name, run_id, {run_data.CURRENT: "true"}, files.run_data().params
+            )
+        except MlflowException as error:
+            if error.get_http_status_code() not in (404, 501) and "error code 405" not in str(error):
+                raise
+            # Azure ML has no logged models. A path is never used twice, since a registered version may point to it.
+            tags = parent.data.tags
+            path = f"model-{mark.replace(' ', '-')}" if run_data.MODEL_PATH in tags else "model"
+            self._upload(files, run_id, None, lambda client, folder: client.log_artifacts(run_id, folder, path))
+            return LoggedModel(connection.destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
+        model_id = self.pending = model.model_id
+        self._upload(files, run_id, model_id, lambda client, folder: client.log_model_artifacts(model_id, folder))
+        connection.mlflow.finalize_logged_model(model_id, "READY")
+        self.pending = None
+        connection.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
+        self._retire_others(run_id, model_id)
+        return LoggedModel(connection.destination, run_id, model.artifact_location, model_id)
+
+    def discard_pending(self, client: MlflowClient) -> None:
+        if self.pending is not None:
+            with suppress(MlflowException):
+                client.delete_logged_model(self.pending)
+
+    def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Any) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            self._connection.background.extend_deadline(60)  # This step is local, and no sign of a dead server.
+            served = save_served(files.artifacts / MODEL_FILE, files.trusted(), Path(scratch), model_id, run_id)
+            self._connection.upload(served, send)
+
+    def _retire_others(self, run_id: str, current: str) -> None:
+        """Earlier winners stay, since they may be registered. Those left pending by a crash go."""
+        connection = self._connection
+        for other in connection.mlflow.search_logged_models([connection.experiment_id], f"source_run_id = '{run_id}'"):
+            if other.model_id == current or other.source_run_id != run_id:
+                continue
+            if other.status != "READY":
+                connection.mlflow.delete_logged_model(other.model_id)
+            elif other.tags.get(run_data.CURRENT) != "false":
+                connection.mlflow.set_logged_model_tags(other.model_id, {run_data.CURRENT: "false"})

@@ -1,0 +1,114 @@
+"""A saved model as an MLflow model, in few files, since each is a request to the server."""
+
+import json
+import re
+import shutil
+import sys
+import zipfile
+from importlib.metadata import distribution, packages_distributions, version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
+
+import costopt
+from costopt.api.cost_model import CostModel
+from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
+from costopt.learners.xgboost.checks import XGBOOST_VERSION
+from costopt.model.file.model_file import holds_objects
+from costopt.tracking import served
+from costopt.tracking.loading import load
+
+_CODE = "code.zip"
+_ALWAYS_THERE = ("__main__", "costopt", "numpy", "pandas", "scipy", "sklearn", "xgboost")
+
+
+def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: str | None, run_id: str) -> Path:
+    data, target = scratch / Path(served.FILE_IN_FOLDER).parent.name, scratch / "model"
+    data.mkdir()
+    shutil.copy(model_file, data / Path(served.FILE_IN_FOLDER).name)
+    (data / served.TRUSTED).write_text(json.dumps(trusted))
+    model = load(model_file, trusted)
+    needed = list(dict.fromkeys([*model.input_schema_.required, *map(str, model.costs.columns)]))
+    requirements, own_modules = _requirements(holds_objects(model_file), trusted)
+    signature, example = _signature(model, needed), _example(model, needed)
+    described = Model(run_id=run_id, model_id=model_id, signature=signature)
+    mlflow.pyfunc.save_model(
+        str(target),
+        loader_module=served.__name__,
+        data_path=str(data),
+        mlflow_model=described,
+        signature=None if example is None else signature,  # Given here without an example, MLflow would warn.
+        input_example=example,
+        metadata={"input_columns": needed},
+        pip_requirements=requirements,
+    )
+    _zip_code(target / _CODE, own_modules)
+    described.flavors["python_function"]["code"] = _CODE  # MLflow puts this on the path, and Python imports from it.
+    described.save(str(target / "MLmodel"))
+    return target
+
+
+def _signature(model: CostModel, needed: list[str]) -> ModelSignature:
+    """Inputs are of any type, since MLflow's own types refuse categories, and whole numbers sent for floats."""
+    schema, kinds = model.input_schema_, {"b": "boolean", "i": "long", "f": "double"}
+    if all(re.fullmatch(r"-?\d+", name) for name in schema.inputs.columns):  # MLflow would not match 0 with "0".
+        inputs = [ColSpec(AnyType()) for _ in schema.inputs.columns]
+    else:
+        inputs = [ColSpec(AnyType(), name, required=name in needed) for name in schema.inputs.columns]
+    decision = ColSpec(kinds.get(model.actions_.dtype.kind, "string"), "decision")
+    return ModelSignature(
+        inputs=None if schema.is_sparse else Schema(inputs),  # A signature of columns refuses a sparse matrix.
+        outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
+        params=ParamSchema([ParamSpec("reasons", "long", 0), ParamSpec("toward", "string", "")]),
+    )
+
+
+def _example(model: CostModel, needed: list[str]) -> pd.DataFrame | None:
+    """One made-up row."""
+    schema, row = model.input_schema_, {}
+    for name in needed if schema.inputs.named else schema.inputs.columns:
+        column = schema.by_name.get(name)
+        if isinstance(column, RawColumn) or schema.is_sparse:
+            return None
+        made_up: dict[type, Any] = {
+            DateColumn: "2000-01-01T00:00:00",
+            DurationColumn: "1 days",
+            CategoryColumn: "example",
+        }
+        row[name] = made_up.get(type(column), 1.0)
+    return pd.DataFrame([row])
+
+
+def _requirements(has_objects: bool, trusted: list[str]) -> tuple[list[str], list[str]]:
+    """The packages to install, and the user's own modules. A name that on PyPI may be another's is never required."""
+    modules = {name.rpartition(".")[0] for name in trusted}
+    names = ["mlflow", "numpy", "pandas", "pyarrow", "scipy", *(["scikit-learn", "skops"] if has_objects else [])]
+    own: list[str] = []
+    others = {one for one in modules if one.partition(".")[0] not in (*sys.stdlib_module_names, *_ALWAYS_THERE)}
+    providers = packages_distributions() if others else {}
+    for module in sorted(others):
+        found = providers.get(module.partition(".")[0], [])
+        published = [name for name in found if distribution(name).read_text("direct_url.json") is None]
+        names, own = names + published, own + ([] if published else [module])
+    return [*(f"{name}=={version(name)}" for name in dict.fromkeys(names)), f"xgboost=={XGBOOST_VERSION}"], own
+
+
+def _zip_code(target: Path, own_modules: list[str]) -> None:
+    """This package, and of the user's own the Python files of each top-level module that the model refers to."""
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        for name in dict.fromkeys([costopt.__name__, *(module.partition(".")[0] for module in own_modules)]):
+            spec = find_spec(name)
+            if spec is not None and spec.origin and not spec.submodule_search_locations:
+                archive.write(spec.origin, Path(spec.origin).name)
+            for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
+                for path in [folder, *sorted(folder.rglob("*"))]:
+                    if path.suffix == ".py" or (
+                        path.is_dir() and path.name.isidentifier() and path.name != "__pycache__"
+                    ):
+                        archive.write(path, path.relative_to(folder.parent))

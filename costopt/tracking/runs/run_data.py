@@ -1,0 +1,201 @@
+"""What a study and its trials are called in MLflow: the params, metrics and tags of each run."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from mlflow.entities import Dataset, DatasetInput, InputTag
+from optuna.trial import FrozenTrial, TrialState
+
+from costopt._version import __version__
+from costopt.decisions.costs.matrix import costs_to_json
+from costopt.model.members.ensemble import BOOSTERS
+from costopt.reporting.evaluation import summarise
+from costopt.reporting.scored import scored
+from costopt.reporting.summary import columns_in_words, estimated_saving, trial_counts
+from costopt.search.result import StudyResult
+from costopt.search.storage import records
+from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
+from costopt.tracking.runs.names import LONGEST_VALUE, constraints_in_words, costs_in_words, digest, label_keys, short
+
+KIND, STUDY_KEY, STUDY_NAME = "costopt.kind", "costopt.study_key", "costopt.study"
+STATE, TRIAL, CHOSEN, COMPANION = "costopt.state", "costopt.trial", "costopt.chosen", "costopt.companion"
+RESULT, BEST_TRIAL, EXACT_PARAMS = "costopt.result", "costopt.best_trial", "costopt.params"
+MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_path", "costopt.model", "costopt.current"
+GIVEN_NAME = "costopt.run_name"
+PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
+_OWN_NOTE = re.compile(r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\.")
+
+
+@dataclass(frozen=True)
+class RunData:
+    """`steps` are metrics with a value for each fold. Only a result has `ranks` by trial number, and `companions`."""
+
+    params: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    steps: dict[str, list[float]] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)
+    companions: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+def _texts(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    return {prefix + name: short(values[text]) for text, name in label_keys(values).items()}
+
+
+def _exact(values: Mapping[str, Any]) -> dict[str, str]:
+    text = json.dumps(values, ensure_ascii=False, default=str)
+    return {EXACT_PARAMS: text} if len(text) <= LONGEST_VALUE else {}
+
+
+def _by_label(prefix: str, labels: Any, values: Mapping[Any, Any]) -> dict[str, Any]:
+    keys = label_keys(labels)
+    return {prefix + keys[str(label)]: value for label, value in values.items() if value is not None}
+
+
+def _with_thresholds(settings: Mapping[str, Any], costs: Mapping[str, Any], thresholds: Any) -> dict[str, Any]:
+    """Every class's threshold, under the same key on every run."""
+    if thresholds is None:
+        return dict(settings)
+    others = {name: value for name, value in settings.items() if not name.startswith(THRESHOLD_PREFIX)}
+    return others | _by_label(THRESHOLD_PREFIX, costs["classes"], dict(zip(costs["classes"], thresholds, strict=True)))
+
+
+def _rows_digest(spec: Mapping[str, Any]) -> str:
+    """Of what makes two studies' costs comparable, which their features are no part of."""
+    options = spec["options"]
+    return digest([spec.get("row_costs"), *(options[name] for name in ("y", "sample_weight", "groups", "costs"))], 16)
+
+
+def of_study(spec: Mapping[str, Any] | None) -> RunData:
+    """Only what a resume cannot change may be a param, since MLflow never lets one be overwritten."""
+    tags = {"costopt.version": __version__}
+    if spec is None:
+        return RunData(tags=tags)
+    options = {name: one for name, one in spec["options"].items() if name not in ("y", "sample_weight", "groups")}
+    shown = {
+        "data_fingerprint": _rows_digest(spec),
+        "features_fingerprint": options.pop("X"),
+        "folds_fingerprint": options.pop("folds"),
+        "costs": costs_in_words(options["costs"]),
+        "constraints": constraints_in_words(options["constraints"]),
+    }
+    return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
+
+
+def dataset_of(spec: Mapping[str, Any]) -> DatasetInput:
+    columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
+    dataset = Dataset(
+        name=(spec.get("target") or "labels")[:200],
+        digest=_rows_digest(spec)[:8],
+        source_type="code",
+        source=json.dumps({"tags": {}}),
+        schema=json.dumps({"mlflow_colspec": columns}, ensure_ascii=False),
+        profile=json.dumps({"num_rows": spec["rows"]}),
+    )
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
+
+
+def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
+    """Only a complete trial has a `cv_cost`, so that no partial cost is ever sorted or plotted among those."""
+    params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
+    known = trial.user_attrs.get(records.PARTIAL, {})
+    fold_costs, thresholds = known.get("fold_costs", []), known.get("thresholds")
+    if spec is not None:
+        params = relevant(spec["fixed"] | params)
+    if records.LOOK in trial.user_attrs:
+        metrics["look_cost"] = trial.user_attrs[records.LOOK]
+    if trial.state == TrialState.COMPLETE:
+        metrics["cv_cost"] = trial.values[0]
+    elif records.PARTIAL_COST in trial.user_attrs and trial.state == TrialState.PRUNED:
+        metrics["partial_cost"] = trial.user_attrs[records.PARTIAL_COST]
+    if spec is None:
+        return RunData(_texts(params), metrics, _exact(params))
+    costs = spec["options"]["costs"]
+    if (outcome := records.outcome_of(trial)) is not None:
+        params |= outcome.settings
+        fold_costs, thresholds = outcome.fold_costs, outcome.decider.rule and outcome.decider.rule.thresholds.tolist()
+        metrics |= {
+            "cv_cost": outcome.cv_cost,
+            "score": outcome.score,
+            "rounds": sum(outcome.rounds) / len(outcome.rounds),
+            "folds": len(outcome.rounds),
+        }
+        for measure in records.MEASURES:
+            labels = costs["classes" if measure == "recall" else "actions"]
+            metrics |= _by_label(f"{measure}_", labels, trial.user_attrs.get(measure, {}))
+        if outcome.nearest:
+            metrics["constraint_shortfall"] = outcome.shortfall
+    shown = _texts(_with_thresholds(params, costs, thresholds))
+    return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
+
+
+def trial_tags(trial: FrozenTrial) -> dict[str, str]:
+    tags = {STATE: records.STATE_NAMES[trial.state]}
+    if trial.state == TrialState.FAIL:
+        tags["costopt.error"] = trial.user_attrs.get(
+            records.ERROR, "It ended without a result: its process may have been killed."
+        )
+    return tags
+
+
+def of_result(result: StudyResult) -> RunData:
+    """Its params are the logged model's. On the run they are tags, because extending a study can change them."""
+    estimate, evaluation, model = result.estimate, summarise(scored(result)), result.model
+    thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds_ or {})
+    savings = estimated_saving(result, evaluation).share
+    metrics = {
+        "estimated_cost": estimate.value,
+        "estimated_cost_low": estimate.low,
+        "estimated_cost_high": estimate.high,
+        "best_cost": result.cv_cost,
+        "baseline_cost": evaluation.permitted_cost,
+        **({} if savings is None else {"estimated_savings": savings}),
+        **{f"trials_{state}": count for state, count in trial_counts(result).items()},
+        **thresholds,
+    }
+    params = _with_thresholds(
+        result.params, costs_to_json(model.costs), model.rule_ and model.rule_.thresholds.tolist()
+    )
+    tags = _texts(params, "best_") | _exact(result.params)
+    tags |= {
+        BEST_TRIAL: str(result.number),
+        "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
+        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen.",
+        MODEL_MARK: _model_mark(result),
+        RESULT: result_mark(result),
+    }
+    ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
+    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.drop(BOOSTERS).to_dict("index"))
+
+
+def with_note(existing: str | None, sentences: str) -> str:
+    """The run's Description. Only costopt's own two sentences are ever replaced, and only if they are still there."""
+    found = _OWN_NOTE.match(sentences)
+    own = found[0] if found else sentences
+    if not existing:
+        return f"{own} Open report.html under Artifacts for the whole picture."
+    return _OWN_NOTE.sub(lambda _: own, existing, count=1)
+
+
+def _model_mark(result: StudyResult) -> str:
+    """It changes when the model does. Companions, constraints and a cluster can change it while the trial stays."""
+    model, mark = result.model, f"trial {result.number}"
+    if result.partitioned:
+        return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
+    if len(result.members) == 1 and not model.constraints:
+        return mark
+    rule = (
+        [np.round(one, 5).tolist() for one in vars(model.rule_).values() if isinstance(one, np.ndarray)]
+        if model.rule_
+        else []
+    )
+    return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"
+
+
+def result_mark(result: StudyResult) -> str:
+    may_change = len(result.members) > 1 or result.partitioned
+    return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"

@@ -1,0 +1,220 @@
+"""Make MLflow's runs match a study. Every step can be repeated, or cut short and repeated, without duplicates."""
+
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from optuna.trial import FrozenTrial, TrialState
+
+from costopt.search.trials.space import THRESHOLD_PREFIX
+from costopt.tracking.client.connection import Connection, milliseconds
+from costopt.tracking.client.local_store import is_on_this_machine, path_of
+from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.models.model_writer import ModelWriter
+from costopt.tracking.runs import run_data
+from costopt.tracking.runs.result_files import ResultFiles
+from costopt.tracking.runs.run_data import RunData
+
+
+class RunWriter:
+    """Runs are found by the study's key in their tags, so one whose id was lost in a crash is found all the same."""
+
+    def __init__(self, connection: Connection, key: str, name: str, spec: Mapping[str, Any] | None) -> None:
+        self._connection, self._key, self._name, self._spec = connection, key, name, spec
+        self._alongside, self.models = connection.background.alongside, ModelWriter(connection)
+        self._found: list[Run] = []
+        self._logged: set[int] = set()
+        self.run_id: str | None = None
+        self.model: LoggedModel | None = None
+        self.published: str | None = None
+
+    @property
+    def status(self) -> str:
+        return self._parent.info.status
+
+    def open(self) -> None:
+        connection, destination = self._connection, self._connection.destination
+        connection.open()
+        self.find_runs()
+        study, tags = run_data.of_study(self._spec), dict(destination.tags)
+        # A name that the user has since changed in the UI stays, unless another is given here.
+        if destination.run_name and destination.run_name != self._parent.data.tags.get(run_data.GIVEN_NAME):
+            tags |= dict.fromkeys((run_data.GIVEN_NAME, run_data.RUN_NAME), destination.run_name[:250])
+        if self._parent.data.tags.get(run_data.NOTE):
+            tags.pop(run_data.NOTE, None)
+        if self._spec is not None and not (self._parent.inputs and self._parent.inputs.dataset_inputs):
+            self._alongside(self._log_dataset)
+        connection.log(str(self.run_id), _without(replace(study, tags=study.tags | tags), self._parent.data.params))
+
+    def find_runs(self) -> None:
+        self._connection.background.join()
+        self._found = self._search()
+        parents = sorted(self._of_kind("study"), key=lambda run: (run.info.start_time, run.info.run_id))
+        for extra in parents[1:]:
+            self._discard(extra)
+        self._parent = parents[0] if parents else self._create_parent()
+        self.run_id, self.model = self._parent.info.run_id, self.models.find(self._parent)
+        self.published = self._parent.data.tags.get(run_data.RESULT) if self.model else None
+
+    def reconcile(self, trials: Iterable[FrozenTrial]) -> None:
+        """Give each of these trials exactly one finished child run, going by the runs that were last found."""
+        found: dict[int, list[Run]] = {}
+        for run in self._of_kind("trial"):
+            found.setdefault(int(run.data.tags[run_data.TRIAL]), []).append(run)
+        self._logged = set(found)
+        for trial in trials:
+            runs = sorted(found.get(trial.number, []), key=lambda run: (run.info.status == "RUNNING", run.info.run_id))
+            for extra in runs[1:]:
+                self._discard(extra)
+            if not runs:
+                self.log_trial(trial)
+                continue
+            if runs[0].data.tags.get(run_data.PARENT) != self.run_id:
+                self._connection.mlflow.set_tag(runs[0].info.run_id, run_data.PARENT, self.run_id)
+            if runs[0].info.status == "RUNNING":
+                self._alongside(partial(self._fill_in, runs[0], trial))
+
+    def log_trial(self, trial: FrozenTrial) -> None:
+        def log() -> None:
+            tags = {run_data.TRIAL: str(trial.number), **run_data.trial_tags(trial)}
+            run = self._create_child("trial", f"trial {trial.number}", tags, milliseconds(trial.datetime_start))
+            self._found.append(run)
+            self._fill_in(run, trial)
+
+        if trial.number not in self._logged:
+            self._logged.add(trial.number)
+            self._alongside(log)
+
+    def log_result(self, result: RunData) -> None:
+        """All that needs no upload. It goes first, so that a failed upload cannot hold it back."""
+        connection, run_id, old = self._connection, str(self.run_id), self._parent.data
+        connection.background.join()
+        tags = {name: text for name, text in result.tags.items() if name not in (run_data.RESULT, run_data.MODEL_MARK)}
+        tags[run_data.NOTE] = run_data.with_note(old.tags.get(run_data.NOTE), tags[run_data.NOTE])
+        tags[run_data.MODEL_MARK] = self._logged_mark
+        for stale in set(old.tags) - {*tags, *connection.destination.tags}:
+            if stale.startswith("best_"):
+                self._alongside(partial(self._delete_tag, run_id, stale))
+        # A metric cannot be deleted, so one that no longer holds becomes NaN.
+        gone = [name for name in old.metrics if name.startswith((THRESHOLD_PREFIX, "estimated_savings"))]
+        metrics = dict.fromkeys(gone, float("nan")) | result.metrics
+        connection.log(run_id, RunData({}, metrics, tags), _step(result))
+        for run in self._of_kind("trial"):
+            self._alongside(partial(self._rank, run, result))
+        earlier = {run.data.tags[run_data.COMPANION]: run for run in self._of_kind("companion")}
+        for name, own in ({name: {"weight": 0.0} for name in earlier} | result.companions).items():
+            self._alongside(partial(self._log_companion, name, own, earlier.get(name)))
+        connection.background.join()
+
+    def publish(self, files: ResultFiles) -> None:
+        connection, run_id, result = self._connection, str(self.run_id), files.run_data()
+        if is_on_this_machine(location := self._parent.info.artifact_uri):
+            # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
+            shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
+        else:
+            send = lambda client, folder: client.log_artifacts(run_id, folder)  # noqa: E731
+            self._alongside(partial(connection.upload, files.artifacts, send))
+        mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
+        if self.model is None or mark != self._logged_mark:
+            self.model = self.models.log(self._parent, files, mark)
+        model = self.model
+        where = {run_data.MODEL_ID: model.model_id} if model.model_id else {run_data.MODEL_PATH: str(model.path)}
+        costs = {name: value for name, value in result.metrics.items() if name.startswith("estimated_")}
+        linked = RunData({}, costs if model.model_id else {}, where | {run_data.MODEL_MARK: mark})
+        connection.log(run_id, linked, _step(result), model_id=model.model_id)
+        connection.background.join()
+        # Last, since it says that all the rest is there.
+        connection.mlflow.set_tag(run_id, run_data.RESULT, result.tags[run_data.RESULT])
+
+    def set_status(self, status: str) -> None:
+        if status != "RUNNING":
+            self._connection.mlflow.set_terminated(str(self.run_id), status)
+        elif self.status != status:
+            self._connection.mlflow.update_run(str(self.run_id), status)
+
+    @property
+    def _logged_mark(self) -> str:
+        """That of the model that is in MLflow. costopt 1.0 noted only its trial."""
+        tags = self._parent.data.tags
+        return tags.get(run_data.MODEL_MARK, f"trial {tags.get(run_data.BEST_TRIAL)}")
+
+    def _log_dataset(self) -> None:
+        try:
+            self._connection.mlflow.log_inputs(str(self.run_id), [run_data.dataset_of(self._spec or {})])
+        except MlflowException as error:
+            if error.get_http_status_code() not in (400, 404, 501):  # A server without data sets can take the rest.
+                raise
+
+    def _delete_tag(self, run_id: str, name: str) -> None:
+        self._connection.mlflow.delete_tag(run_id, name)
+
+    def _rank(self, run: Run, result: RunData) -> None:
+        number, tags = run.data.tags[run_data.TRIAL], {}
+        is_chosen, rank = number == result.tags[run_data.BEST_TRIAL], result.ranks.get(number)
+        plain, marked = f"trial {number}", f"trial {number} (chosen)"
+        if run.info.run_name == (plain if is_chosen else marked):
+            tags[run_data.RUN_NAME] = marked if is_chosen else plain
+        if is_chosen:
+            tags[run_data.CHOSEN] = "true"
+        elif run_data.CHOSEN in run.data.tags:
+            self._delete_tag(run.info.run_id, run_data.CHOSEN)
+        metrics = {"rank": float(rank)} if rank and rank != run.data.metrics.get("rank") else {}
+        self._connection.log(run.info.run_id, RunData({}, metrics, tags))
+
+    def _log_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
+        run = run or self._create_child("companion", f"companion {name}"[:250], {run_data.COMPANION: name})
+        self._connection.log(run.info.run_id, RunData(metrics=metrics))
+        self._connection.mlflow.set_terminated(run.info.run_id, "FINISHED")
+
+    def _create_parent(self) -> Run:
+        connection, destination = self._connection, self._connection.destination
+        outer = {run_data.PARENT: destination.outer_run_id} if destination.outer_run_id else {}
+        tags = {**destination.tags, **outer, **self._identity("study"), run_data.STUDY_NAME: self._name}
+        name = (destination.run_name or self._name)[:250]
+        return connection.mlflow.create_run(connection.experiment_id, tags=tags, run_name=name)
+
+    def _create_child(self, kind: str, name: str, tags: Mapping[str, str], started: int | None = None) -> Run:
+        every_tag = {**self._identity(kind), run_data.PARENT: self.run_id, **tags}
+        return self._connection.mlflow.create_run(self._connection.experiment_id, started, every_tag, name)
+
+    def _identity(self, kind: str) -> dict[str, Any]:
+        return {run_data.KIND: kind, run_data.STUDY_KEY: self._key}
+
+    def _of_kind(self, kind: str) -> list[Run]:
+        return [run for run in self._found if run.data.tags.get(run_data.KIND) == kind]
+
+    def _search(self) -> list[Run]:
+        connection, query = self._connection, f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
+        runs: list[Run] = []
+        token = None
+        while True:
+            page = connection.mlflow.search_runs([connection.experiment_id], query, max_results=250, page_token=token)
+            runs += page
+            if not (token := page.token):
+                return runs
+
+    def _discard(self, run: Run) -> None:
+        self._connection.mlflow.set_terminated(run.info.run_id, "KILLED")
+        self._connection.mlflow.delete_run(run.info.run_id)
+        self._found.remove(run)
+
+    def _fill_in(self, run: Run, trial: FrozenTrial) -> None:
+        run_id, ended = run.info.run_id, milliseconds(trial.datetime_complete)
+        self._connection.log(run_id, _without(run_data.of_trial(trial, self._spec), run.data.params), 0, ended)
+        # MLflow shows KILLED with the red cross of a failure, which a pruned trial is not.
+        self._connection.mlflow.set_terminated(
+            run_id, "FAILED" if trial.state == TrialState.FAIL else "FINISHED", ended
+        )
+
+
+def _without(data: RunData, logged: Collection[str]) -> RunData:
+    """MLflow refuses a second value for a param, and costopt 1.0 wrote some in another form."""
+    return replace(data, params={name: value for name, value in data.params.items() if name not in logged})
+
+
+def _step(result: RunData) -> int:
+    return int(result.metrics["trials_complete"] + result.metrics["trials_pruned"])

@@ -1,0 +1,1 @@
+"""MLflow's UI, opened on a study."""

@@ -1,0 +1,74 @@
+"""Starting MLflow's own UI."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import IO
+
+from costopt.tracking.client.destination import Destination
+from costopt.tracking.client.local_store import local_uri
+from costopt.tracking.ui.app import VIEWS
+from costopt.tracking.ui.views import View
+
+_LOOPBACK, _USUAL_PORT, _START_SECONDS = "127.0.0.1", 5000, 180
+
+
+@contextmanager
+def serve_ui(uri: str, port: int | None, views: list[View]) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
+    """Start the server on loopback, give its address once it listens, and end it afterwards."""
+    port = _free_port(port)
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true", **os.environ}
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
+    if entry_points(group="mlflow.app", name="costopt"):
+        command += ["--app-name", "costopt"]
+        environment[VIEWS] = json.dumps({view.key: asdict(view) for view in views})
+    with tempfile.TemporaryFile() as log:
+        # In the environment, a database's password does not show in the list of processes.
+        server = subprocess.Popen(command, env=environment | {"MLFLOW_BACKEND_STORE_URI": uri}, stdout=log, stderr=log)
+        try:
+            _wait_until_listening(server, port, log)
+            yield f"http://{_LOOPBACK}:{port}", server
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [_USUAL_PORT, 0] if wanted is None else [wanted]:
+        try:
+            with socket.create_server((_LOOPBACK, port)) as probe:
+                return int(probe.getsockname()[1])
+        except OSError:
+            continue
+    raise OSError(f"Port {wanted} is in use, or not yours to use. Choose another with --port.")
+
+
+def _wait_until_listening(server: "subprocess.Popen[bytes]", port: int, log: IO[bytes]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex((_LOOPBACK, port)) == 0:
+                return
+        time.sleep(0.2)
+    log.seek(0)
+    raise OSError(
+        f"MLflow's server did not start: {log.read().decode(errors='replace').strip().rpartition(chr(10))[2]}"
+    )
+
+
+def default_uri(root: Path) -> str:
+    uri = Destination.resolve(None, None, None, None).uri
+    if uri == local_uri(root) and not (root / "mlflow.db").exists():
+        raise FileNotFoundError(
+            f"There is no {root / 'mlflow.db'}. Run a study first, or start this in the folder where one ran."
+        )
+    return uri

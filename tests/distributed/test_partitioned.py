@@ -1,0 +1,330 @@
+"""Dask DataFrames, on a real cluster. The samples are made small, so that a small table is a large one."""
+
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit
+from sklearn.preprocessing import StandardScaler
+from support import (
+    COSTS,
+    GRADE_COSTS,
+    REVIEW_COSTS,
+    assert_mirrored,
+    finish,
+    graded,
+    least_cost,
+    loans,
+    mlflow_client,
+    quick,
+    risk,
+    run,
+    start_python,
+    wait_until,
+)
+
+import costopt
+from costopt import Column, CostMatrix
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+FEATURES = ["income", "debt", "region", "amount"]
+
+
+@pytest.fixture(scope="module")
+def client():
+    from costopt.cli.io.cluster import cluster_client
+
+    with cluster_client("local", 2) as own:
+        yield own
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    monkeypatch.setattr("costopt.distributed.samples.MOST_SEARCHED", 3_000)
+    monkeypatch.setattr("costopt.distributed.samples.MOST_HELD", 4_000)
+
+
+def table_of(n=40_000, seed=0):
+    X, y = loans(n, seed)
+    return X.assign(outcome=y)
+
+
+def as_files(table, n_files=6, folder="rows"):
+    """With an empty file in the middle."""
+    Path(folder).mkdir()
+    pieces = [table.iloc[rows] for rows in np.array_split(np.arange(len(table)), n_files)]
+    for number, piece in enumerate([*pieces[:2], table.iloc[:0], *pieces[2:]]):
+        piece.to_parquet(f"{folder}/part.{number}.parquet", index=False)
+    return dd.read_parquet(Path(folder).resolve())
+
+
+def fit(client, rows, costs=COSTS, features=FEATURES, weights=None, groups=None, **options):
+    return quick(costs, client=client, **options).fit(rows[features], rows.outcome, weights, groups)
+
+
+def assert_near_estimate(search, cost):
+    """The interval misses one time in twenty, and the model varies with the workers, so twice its reach is allowed."""
+    found = search.estimated_cost_
+    assert abs(cost - found.value) < found.high - found.low < 0.25 * cost
+
+
+def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(client, capsys):
+    rows = as_files(table_of().sort_values("outcome"))
+    search = fit(client, rows, tracking=True, verbose=1, study_name="s")
+    X, y = loans(200_000, 1)
+    assert -search.score(X, y) < 1.03 * least_cost(X, y)
+    assert_near_estimate(search, -search.score(X, y))
+    assert np.abs(search.predict_proba(X)[:, 0] - risk(X)).mean() < 0.04
+    counts = search.__study_result__().partitioned
+    assert counts.whole == 40_000 and 2_700 < counts.searched < 3_300 and 33_500 < counts.trained < 36_000
+    assert "Estimated cost per row: " in (printed := capsys.readouterr().out) and "Rows: 40,000; searched on" in printed
+    assert assert_mirrored(search.study_, mlflow_client()).data.params["rows"] == "40000"
+    search.best_estimator_.save("model")
+    X.head(50).to_parquet("new.parquet")
+    without_dask = (
+        "import sys; sys.modules['dask'] = sys.modules['distributed'] = None; import costopt, pandas; "
+        "print(*costopt.load('model').predict(pandas.read_parquet('new.parquet')))"
+    )
+    assert finish(start_python(without_dask))[0].split() == list(search.predict(X.head(50)))
+    assert list(costopt.load(search.model_uri_).predict(X.head(50))) == list(search.predict(X.head(50)))
+
+
+def test_a_table_no_larger_than_the_sample_gets_an_ordinary_study(client):
+    table = table_of(900)
+    np.testing.assert_array_equal(
+        fit(client, as_files(table)).predict_proba(table), fit(client, table).predict_proba(table)
+    )
+
+
+def test_an_address_will_do_where_there_is_no_default_client(client):
+    as_files(table_of(10_000))
+    code = (
+        "import sys, dask.dataframe as dd, pathlib, support, costopt.distributed.samples as samples; "
+        "samples.MOST_SEARCHED = 3000; rows = dd.read_parquet(pathlib.Path('rows').resolve()); "
+        "search = support.quick(client=sys.argv[1], n_trials=1).fit(rows.drop(columns='outcome'), rows.outcome); "
+        "print(search.__study_result__().partitioned.whole)"
+    )
+    assert finish(start_python(code, client.scheduler.address))[0] == "10000\n"
+
+
+def test_what_only_the_last_rows_hold_is_in_the_schema(client):
+    X, y = graded(30_000)
+    late = np.arange(len(X)) >= len(X) - 600
+    table = X.assign(
+        outcome=y.replace("high", "mid").mask(late, "high"),
+        shop=np.where(late, "new", np.where(X.a > 0, "x", "y")),
+        kind=pd.Categorical(np.where(X.b > 0, 1, 2)),
+        code=(X.c > 0).astype(int).astype(str),
+        price=(np.arange(len(X)) % 100).astype(str),
+        note=np.nan,
+    )
+    table.loc[len(X) - 1, ["shop", "code", "price", "note"]] = ["once", "A7", "ask", 3.0]
+    names = [name for name in table if name != "outcome"]
+    with pytest.warns(UserWarning, match="'ask' counts as missing"):
+        search = fit(client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names)
+    read = search.best_estimator_.input_schema_.by_name
+    assert (read["shop"].levels, read["code"].levels) == (("new", "once", "x", "y"), ("0", "1", "A7"))
+    assert [read[name].kind for name in ("kind", "price", "note")] == ["category", "number", "number"]
+    assert set(search.predict(table[late].head(500))) == {"high"}
+    assert (search.predict(table[~late]) == "high").mean() < 0.01
+
+
+def test_row_costs_weights_and_constraints_hold_on_new_rows(client):
+    costs = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
+    table, new = table_of(), table_of(100_000, 1)
+    for one in (table, new):
+        one["weight"] = np.where(one.outcome == "bad", 0.5, 2.0) * (one.region != "east")
+    rows = as_files(table.sort_values("weight"))
+    limit = [costopt.MinRecall("bad", 0.8)]
+    search = fit(client, rows, costs, weights=rows.weight, constraints=limit)
+    found = search.evaluate(new, new.outcome, new.weight)
+    assert found.recall["bad"] == pytest.approx(0.8, abs=0.03)
+    assert found.class_shares.expected["bad"] == pytest.approx(found.class_shares.observed["bad"], rel=0.1)
+    assert_near_estimate(search, found.cost)
+
+
+def test_no_group_is_both_trained_on_and_held_out(client):
+    """A customer's rows are copies with a random label, which can be learnt by heart and never foretold."""
+    random = np.random.default_rng(0)
+    customers = table_of(800).assign(outcome=random.choice(["bad", "good"], 800), customer=np.arange(800))
+    rows = as_files(customers.sample(30_000, replace=True, random_state=0))
+    even, deep = CostMatrix.binary("bad", fn=1, fp=1), {"max_depth": 10, "n_estimators": 60, "eta": 0.3}
+    leaky, grouped = (
+        fit(client, rows, even, groups=groups, search_space=deep, n_trials=1) for groups in (None, rows.customer)
+    )
+    assert leaky.estimated_cost_.value < 0.1 and grouped.estimated_cost_.value > 0.35
+
+
+def drifting():
+    """In the last sixth, debt means the opposite."""
+    table = table_of(36_000).assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(36_000) // 100, "D"))
+    return table.assign(debt=np.where(table.index >= 30_000, -table.debt, table.debt))
+
+
+def test_time_order_holds_out_the_latest_rows(client):
+    rows = as_files(drifting())
+    shuffled, timed = (fit(client, rows, cv=cv) for cv in (3, TimeSeriesSplit(3, gap=500)))
+    assert timed.estimated_cost_.low > shuffled.estimated_cost_.high > timed.best_cost_
+
+
+def test_predictions_are_lazy_and_equal_those_in_memory(client):
+    table = table_of(3_000)
+    model = quick(REVIEW_COSTS).fit(table[FEATURES], table.outcome)
+    rows = as_files(table)
+    beside = rows.assign(decision=model.predict(rows)).compute()
+    assert list(beside.decision) == list(model.predict(table))
+    np.testing.assert_array_equal(model.predict_proba(rows).compute(), model.predict_proba(table))
+    np.testing.assert_array_equal(model.expected_costs(rows).compute(), model.expected_costs(table))
+    assert model.score(rows, rows.outcome) == pytest.approx(model.score(table, table.outcome))
+    Path("rows/part.1.parquet").unlink()
+    lazy = model.predict(rows), model.predict_proba(rows)
+    with pytest.raises(FileNotFoundError):
+        lazy[0].compute()
+    with pytest.raises(ValueError, match="lacks the columns 'debt'"):
+        model.predict(rows[["income", "region", "amount"]])
+    with pytest.raises(TypeError, match="needs its rows in memory"):
+        model.explain(rows)
+
+
+@pytest.mark.parametrize("n_rows, is_plain", [(5_000, True), (260_000, True), (260_000, False)])
+def test_evaluate_gives_the_figures_of_the_table_in_memory(client, n_rows, is_plain):
+    costs = COSTS if is_plain else CostMatrix.binary("bad", fn=Column("amount"), fp=1)
+    model = quick(costs, constraints=[costopt.MinRecall("bad", 0.8, confidence=0.9)]).fit(*loans(2_000))
+    table = table_of(n_rows, 1).assign(weight=lambda t: t.amount // 3, customer=lambda t: (t.income * 3_000).round())
+    table.loc[:20, "region"] = None
+
+    def evaluate(rows):
+        more = () if is_plain else (rows.weight, rows.customer)
+        return model.evaluate(rows[FEATURES], rows.outcome, *more, by="region")
+
+    found, wanted = evaluate(as_files(table)), evaluate(table)
+    assert (found.n_rows, found.is_weighted) == (wanted.n_rows, wanted.is_weighted)
+    assert len(found.rows.decisions) < 20_000
+    pd.testing.assert_frame_equal(found.confusion, wanted.confusion)
+    exact = [name for name in wanted.segments if name not in ("cost_low", "cost_high")]
+    pd.testing.assert_frame_equal(found.segments[exact], wanted.segments[exact], check_index_type=False)
+    ours, theirs = found.to_frame(), wanted.to_frame()
+    np.testing.assert_allclose(ours.value, theirs.value)
+    np.testing.assert_allclose(ours.high - ours.low, theirs.high - theirs.low, rtol=0.12)
+    np.testing.assert_allclose(found.bands().observed_rate, wanted.bands().observed_rate, atol=0.02)
+    assert found.bands().rows.sum() == wanted.n_rows
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"strategy": ["threshold", "metacost"]}, "strategy 'metacost'"),
+        ({"search_space": {"strategy": "metacost"}}, "strategy 'metacost'"),
+        ({"companions": "auto"}, "with companions"),
+        ({"preprocessor": StandardScaler()}, "with a preprocessor"),
+        ({"refit": "average"}, "refit='average'"),
+        ({"cv": PredefinedSplit([0, 1])}, "cv must be a number"),
+        ({"ignore": "detb"}, "ignore names 'detb'"),
+        ({"client": None}, "needs a cluster"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_row_is_read(client, options, message):
+    rows = as_files(table_of(60))
+    Path("rows/part.1.parquet").unlink()
+    with pytest.raises(ValueError, match=message):
+        quick(**{"client": client} | options).fit(rows[FEATURES], rows.outcome)
+
+
+@pytest.mark.parametrize(
+    "column, value, message",
+    [
+        ("outcome", None, "partition 6: y has 1 missing labels"),
+        ("outcome", "unsure", "'unsure'"),
+        ("debt", np.inf, "partition 6: The column 'debt' holds infinite"),
+        ("amount", np.nan, "cost column 'amount' must hold finite"),
+    ],
+)
+def test_a_fault_in_the_last_row_is_named_before_the_search(client, column, value, message):
+    table = table_of(20_000)
+    table.loc[len(table) - 1, column] = value
+    with pytest.raises(ValueError, match=message):
+        fit(client, as_files(table), CostMatrix.binary("bad", fn=Column("amount"), fp=1), study_name="s")
+    assert not Path("mlruns").exists()
+
+
+def test_rows_that_cannot_be_matched_are_refused(client):
+    rows = as_files(table_of(60))
+    for y, message in [
+        (rows.outcome.compute(), "y must be a Dask Series"),
+        (rows.outcome.repartition(npartitions=2), "7 partitions and y has 2"),
+        (rows.outcome[rows.debt > 0], "X has 10 rows and y has"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            quick(client=client).fit(rows[FEATURES], y)
+
+
+def test_the_commands_go_from_a_folder_to_decisions(client):
+    table = drifting().sample(frac=1, random_state=0).assign(id=lambda t: t.index, customer=lambda t: t.index // 3)
+    as_files(table)
+    cluster = ["--dask", client.scheduler.address]
+    costs = ["--target", "outcome", "--positive", "bad", "--fn", "amount", "--fp", "1", "--no-tracking", "--seed", 0]
+    order = ["--ignore", "id,day", "--groups", "customer", "--time-order", "day"]
+    tuned = run(
+        "tune", "rows", *cluster, *costs, *order, "--trials", 2, "--out", "model", "--report", "r.html", "--json"
+    )
+    assert tuned.exit_code == 0, tuned.stderr
+    assert json.loads(tuned.stdout)["estimated_cost"]["low"] > json.loads(tuned.stdout)["best_cost"]
+    wanted = list(costopt.load("model").predict(table))
+    for out, read in (("decided", pd.read_parquet), ("decided.csv", pd.read_csv)):
+        assert run("predict", "model", "rows", *cluster, "--keep", "id", "--reasons", 1, "--out", out).exit_code == 0
+        assert (list(read(out).decision), list(read(out).id)) == (wanted, list(table.id)) and "reason_1" in read(out)
+    for arguments, message in [
+        (["rows"], "pass --dask local"),
+        (["decided.csv", *cluster], "reads a folder of Parquet files"),
+        (["rows", *cluster, "--out", "decided"], "exists already"),
+        (["rows", *cluster, "--out", "rows/more"], "inside the input"),
+        (["rows", *cluster, "--capacity", "bad=5"], "cannot go with --dask"),
+        (["decided", *cluster], "lacks 'income'"),
+    ]:
+        assert message in run("predict", "model", *arguments).stderr
+    table.drop(columns="debt").to_parquet("rows/part.9.parquet")
+    assert (
+        "part.9.parquet and rows/part.0.parquet have different columns" in run("tune", "rows", *cluster, *costs).stderr
+    )
+    Path("rows/part.9.parquet").write_text("cut short")
+    assert "part.9.parquet cannot be read" in run("tune", "rows", *cluster, *costs).stderr
+
+
+def test_dask_local_listens_on_loopback_only(client):
+    import psutil
+
+    pids = {os.getpid(), *client.run(os.getpid).values()}
+    listening = [one for pid in pids for one in psutil.Process(pid).net_connections() if one.status == "LISTEN"]
+    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+
+
+def boosting(dask_worker):
+    return any(str(task.key).startswith("fn-") for task in dask_worker.state.executing)
+
+
+def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_resumes(client):
+    rows, killed = as_files(table_of(100_000)), []
+
+    def kill():
+        wait_until(lambda: all(client.run(boosting).values()))
+        time.sleep(0.5)
+        killed.append(pid := min(client.run(os.getpid).values()))
+        os.kill(pid, signal.SIGKILL)
+
+    options = {"study_name": "s", "n_trials": 2, "search_space": {"n_estimators": 500, "max_depth": 3}, "cv": 2}
+    threading.Thread(target=kill, daemon=True).start()
+    with pytest.raises(RuntimeError, match="lost tcp://127.0.0.1.* during the final training"):
+        fit(client, rows, **options)
+    failed_at = pd.Timestamp.now()
+    client.wait_for_workers(2, timeout=60)
+    search = fit(client, rows, **options)
+    assert killed and [trial.datetime_complete < failed_at for trial in search.study_.trials] == [True, True]
+    assert search.best_estimator_.boosters_[0].num_boosted_rounds() == 500
