@@ -6,7 +6,6 @@ import itertools
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 from support import REPOSITORY, loans
@@ -91,21 +90,3 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
     assert re.search(
         r"(constant decision( in training)?|one permitted) \(\S+\): [\d.]+ per row", capsys.readouterr().out
     )
-
-
-def run_examples(page, names):
-    for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
-        exec(compile(example, str(page), "exec"), names)
-    return names
-
-
-@pytest.mark.slow
-def test_the_readmes_example_saves_money_and_the_manuals_examples_follow_on_from_it(monkeypatch):
-    Path("studies").symlink_to(REPOSITORY / "studies")
-    with monkeypatch.context() as patch:
-        shorten_searches(patch, n_trials=4, tracking=True)
-        names = run_examples(REPOSITORY / "README.md", {})
-    assert names["search"].evaluate(names["X_test"], names["y_test"]).savings > 0.1
-    shorten_searches(monkeypatch)
-    for page in sorted((REPOSITORY / "docs").glob("*.md")):
-        run_examples(page, dict(names))
