@@ -14,19 +14,6 @@ import costopt
 
 LAYERS = ["_base", "decisions", "data", "model", "learners", "search", "reporting"]
 LAYERS += ["distributed", "api", "tracking", "estimators", "cli"]
-    "_base",
-    "decisions",
-    "data",
-    "model",
-    "learners",
-    "search",
-    "reporting",
-    "distributed",
-    "api",
-    "tracking",
-    "estimators",
-    "cli",
-]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
