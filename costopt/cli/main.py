@@ -2,33 +2,25 @@
 
 import io
 import os
-import re
 import sys
 import warnings
 from typing import Any
 
 import click
 
+from costopt._base.advice import in_flags
 from costopt._version import __version__
 from costopt.cli.commands.evaluate import compare, evaluate
 from costopt.cli.commands.predict import predict
 from costopt.cli.commands.runs import sync, ui
 from costopt.cli.commands.tune import tune
-
-_FLAGS = {
-    r"pass ignore=\[(.*)\]": r"pass --ignore \1",
-    r"column_types=\{'(.*?)': '(.*?)'\}": r"--column-type '\1=\2'",
-    r"column_types\b": "--column-type",
-    "list it in ignore": "pass it to --ignore",
-    "if_exists='new' or another study_name": "--new or another --name",
-}
+from costopt.data.features.encoding import ColumnErrors
 
 
-def _in_flags(message: str) -> str:
-    """The library's advice names Python arguments."""
-    for argument, flag in _FLAGS.items():
-        message = re.sub(argument, flag, message)
-    return message
+def _in_words(error: Exception) -> str:
+    errors = error.errors if isinstance(error, ColumnErrors) else [error]
+    message = "\n".join(map(in_flags, errors)).partition("Stack trace:")[0].strip()  # XGBoost adds its C++ stack.
+    return message if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {message}"
 
 
 class _PlainErrors(click.Group):
@@ -40,9 +32,7 @@ class _PlainErrors(click.Group):
                 stream.reconfigure(errors="backslashreplace")  # A cp1252 console lacks most characters.
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(
-                    f"Warning: {_in_flags(str(message))}", err=True
-                )
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {in_flags(message)}", err=True)
                 return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
@@ -52,9 +42,7 @@ class _PlainErrors(click.Group):
         except Exception as error:
             if os.environ.get("COSTOPT_TRACEBACK"):
                 raise
-            message = _in_flags(str(error).partition("Stack trace:")[0].strip())
-            expected = isinstance(error, ValueError | OSError)
-            raise click.ClickException(message if expected else f"{type(error).__name__}: {message}") from None
+            raise click.ClickException(_in_words(error)) from None
 
 
 @click.group(

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from costopt._base.advice import in_flags
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_numbers, without_missing_words
@@ -89,7 +90,7 @@ def training_columns(
             problems.append(unreadable(file, name, "numbers" if kind in (None, "number") else "dates", error.cells))
             continue
         except (ValueError, TypeError) as error:
-            problems.append(str(error))
+            problems.append(in_flags(error))
             continue
         if isinstance(found, NumberColumn):
             columns[name] = rewritten
@@ -162,7 +163,7 @@ class ModelColumns:
                 first, count = self._unread.get(str(one.cells.name), (one.cells.head(100), 0))
                 self._unread[str(one.cells.name)] = first, count + len(one.cells)
             elif len(self._errors) < 10:
-                self._errors[str(one)] = None
+                self._errors[in_flags(one)] = None
 
     def finish(self, more_problems: Sequence[str] = ()) -> None:
         """Raise every problem that was noted, or else warn of new levels."""

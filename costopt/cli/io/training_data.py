@@ -7,6 +7,7 @@ import click
 import numpy as np
 import pandas as pd
 
+from costopt._base.advice import in_flags
 from costopt._base.labels import check_groups, factorize_labels, listed
 from costopt._base.limits import MAX_CLASSES
 from costopt.cli.io.cluster import ParquetFolder
@@ -21,6 +22,7 @@ from costopt.data.schema.type_inference import Inference
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall
 from costopt.decisions.costs.matrix import CostMatrix, bind
 
+# From each partition of a folder. Enough distinct dates to have a day above 12, which settles their format.
 _TIMES_TRIED = 200
 
 
@@ -36,7 +38,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
         try:
             return read(*arguments)
         except ValueError as error:
-            problems.append(str(error))
+            problems.append(in_flags(error))
 
     costs: Any = None
     y, priced = None, []
@@ -160,8 +162,8 @@ def _time_column(column: pd.Series, stated: str | None) -> DateColumn | Duration
     if not isinstance(found := inference.decide(), DateColumn | DurationColumn | NumberColumn):
         held = listed(column.iloc[:1].tolist()) or "nothing"
         raise ValueError(f"--time-order needs dates or numbers, but {column.name!r} holds {held}.")
-    if any("day and month" in doubt for doubt in inference.doubts):
-        raise ValueError(inference.doubts[0])
+    if inference.day_or_month_doubt:
+        raise ValueError(inference.day_or_month_doubt)
     return found
 
 

@@ -32,7 +32,7 @@ class CellError(ValueError):
         self.cells = cells
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CellError, (str(self), self.cells)
+        return CellError, (self.args[0], self.cells)
 
 
 def level_text(value: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from costopt._base.advice import COLUMN_TYPES, NEW_STUDY
 from costopt._base.labels import listed
 from costopt._base.numbers import cells_as_text, decimal_mark
 from costopt._base.tables import Table, column_names, column_of
@@ -64,8 +65,8 @@ class Schema:
             schema = cls(inputs, tuple(format_1_column(column, name, for_preprocessor) for name, column in named))
             if changed := [one.name for one in schema.columns if stated.get(one.name, one.kind) != one.kind]:
                 raise ValueError(
-                    f"This study began under costopt 1.0 and keeps its encoding, so column_types cannot change "
-                    f"{listed(changed)}. Start afresh with if_exists='new' or another study_name."
+                    "This study began under costopt 1.0 and keeps its encoding, so "
+                    + (COLUMN_TYPES + f" cannot change {listed(changed)}. Start afresh with " + NEW_STUDY + ".")
                 )
             return schema
         inferences = [Inference(column, name, stated.get(name), for_preprocessor, parse_text) for name, column in named]
@@ -172,11 +173,13 @@ def stated_types(column_types: Any, names: Sequence[str]) -> dict[str, str]:
         raise TypeError(f"column_types must be a dict by column, such as {{'zip': 'category'}}, not {column_types!r}.")
     stated = {str(name): kind for name, kind in (column_types or {}).items()}
     if unknown := [name for name in stated if name not in names]:
-        raise ValueError(f"column_types names {listed(unknown)}, which X lacks. Its columns are {listed(names, 30)}.")
+        raise ValueError(
+            COLUMN_TYPES + f" names {listed(unknown)}, which X lacks. Its columns are {listed(names, 30)}."
+        )
     for name, kind in stated.items():
         if not isinstance(kind, str) or (kind not in KINDS and "%" not in kind):
             raise ValueError(
-                f"column_types has {kind!r} for {name!r}. It takes {listed(KINDS)}, or a format such as '%d/%m/%Y'."
+                COLUMN_TYPES + f" has {kind!r} for {name!r}. It takes {listed(KINDS)}, or a format such as '%d/%m/%Y'."
             )
     return stated
 

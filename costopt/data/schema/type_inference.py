@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
+from costopt._base.advice import COLUMN_TYPES, Advice, column_type
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import (
@@ -54,6 +55,7 @@ _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
 _MANY_VALUES = 20
 _MOST_MARKS, _MOST_CELLS_TRIED = 20, 2_000
+_LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -75,6 +77,7 @@ class Inference:
 
     def __post_init__(self) -> None:
         self.doubts: list[str] = []
+        self.day_or_month_doubt: str | None = None
 
     def decide(self) -> ColumnType:
         column, content = self.column, infer_dtype(self.column, skipna=True)
@@ -89,7 +92,7 @@ class Inference:
                 return RawColumn(self.name, "passed to the preprocessor as it is")
             raise TypeError(
                 f"The column {self.name!r} holds lists or other containers, but each argument must be a string or a "
-                "number. Flatten it, or list it in ignore."
+                "number. Flatten it, or " + _LIST_IN_IGNORE + "."
             )
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
         if self.stated == "category" or (is_category and self.stated is None):
@@ -118,7 +121,9 @@ class Inference:
             words = text.filter(pa.array(~is_amount)).to_pylist()
             self.doubts.append(
                 f"The column {self.name!r} is mostly numbers, but {listed(words, 5)} "
-                f"makes each value a category. Correct those, or if they are codes pass {self._option('category')}."
+                "makes each value a category. Correct those, or if they are codes pass "
+                + self._option("category")
+                + "."
             )
         tried = text[:: -(-len(text) // _MOST_CELLS_TRIED)]
         cells = tried.to_pylist()
@@ -152,19 +157,19 @@ class Inference:
         marks = tuple(sorted(set(map(trimmed_level, cells.unique()))))
         if marks and self.stated is not None:
             raise CellError(
-                f"column_types says that {self.name!r} holds {kind}, but it has {listed(marks, 5)}. "
+                COLUMN_TYPES + f" says that {self.name!r} holds {kind}, but it has {listed(marks, 5)}. "
                 "Correct these values, or make them missing.",
                 cells,
             )
         if marks:
             self.doubts.append(
                 f"The column {self.name!r} is mostly {kind}, so {listed(marks, 5)} counts as missing, in "
-                f"{len(cells):,} rows. If that is wrong, correct those rows or pass {self._option('category')}."
+                f"{len(cells):,} rows. If that is wrong, correct those rows or pass " + self._option("category") + "."
             )
         return marks
 
     def _option(self, value: Any) -> str:
-        return f"column_types={{{self.name!r}: {str(value)!r}}}"
+        return column_type(self.name, value)
 
     def _empty(self) -> ColumnType:
         return EmptyColumn(self.name, "empty in training", (), "float64" if self.column.dtype.kind == "f" else "object")
@@ -200,7 +205,7 @@ class Inference:
             self.doubts.append(
                 f"In the column {self.name!r}, {example!r} is read as {parse_amounts(text)[unclear][0]:g}, but its "
                 "mark could mean the opposite. If so, convert the column to numbers. "
-                f"If not, pass {self._option('number')}."
+                "If not, pass " + self._option("number") + "."
             )
         if "%" in units:
             return ", from percentages: 13.5% is 0.135"
@@ -269,11 +274,12 @@ class Inference:
             formats = fitting_formats(cells[:: -(-len(cells) // _MOST_CELLS_TRIED)]) or [DateFormat().pattern]
             form = DateFormat(formats[0])
             if len(formats) > 1:
-                self.doubts.append(
+                self.day_or_month_doubt = (
                     f"The column {self.name!r} holds dates such as {cells[len(cells) // 2]!r}, in which day and month "
                     f"cannot be told apart. They are read as {formats[0]}. To settle it, pass "
-                    f"{self._option(formats[0])} or {self._option(formats[1])}."
+                    + (self._option(formats[0]) + " or " + self._option(formats[1]) + ".")
                 )
+                self.doubts.append(self.day_or_month_doubt)
         if "%y" not in form.pattern or form.first_year is not None:
             return form
         years = [found.year for found in map(form.parser(()), cells) if found]
@@ -282,8 +288,9 @@ class Inference:
             read = [found.year for found in map(form.parser(()), cells) if found]
             self.doubts.append(
                 f"The column {self.name!r} has two-digit years, so their century cannot be told. They are read as "
-                f"{min(read)} to {max(read)}. To settle it, pass {self._option(form)}, with the earliest year that "
-                "they can mean."
+                f"{min(read)} to {max(read)}. To settle it, pass "
+                + self._option(form)
+                + ", with the earliest year that they can mean."
             )
         return form
 
@@ -309,7 +316,8 @@ def _require_few_levels(n_levels: int, name: str) -> None:
     if n_levels > MAX_LEVELS:
         raise ValueError(
             f"The column {name!r} has {n_levels:,} levels, and the limit is {MAX_LEVELS:,}. If it is an identifier, "
-            "list it in ignore. Otherwise convert it to numbers, or encode it with a preprocessor."
+            + _LIST_IN_IGNORE
+            + ". Otherwise convert it to numbers, or encode it with a preprocessor."
         )
 
 

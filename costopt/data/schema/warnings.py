@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costopt._base.advice import pass_ignore
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt.data.features.preprocessing import Features, reaches_the_model
@@ -37,13 +38,13 @@ def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, 
         return {}
     rows, found = _sample_by_class(y), {}
     for own, (_, column) in zip(schema.columns, features.items(), strict=True):
-        name, drop = own.name, f"pass ignore=[{own.name!r}]"
+        name, drop = own.name, pass_ignore(own.name) + "."
         if _is_free_text(own, column):
             found[name] = (
                 "text",
                 (
                     f"The column {name!r} looks like free text. Each sentence counts as one category, so its words "
-                    f"teach nothing. Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or {drop}."
+                    "teach nothing. Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or " + drop
                 ),
             )
         elif _is_identifier(own, column):
@@ -51,7 +52,7 @@ def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, 
                 "identifier",
                 (
                     f"The column {name!r} looks like a row identifier: few rows share a value. It can leak the "
-                    f"label and cannot help on new rows. Unless it is a real measurement, {drop}."
+                    "label and cannot help on new rows. Unless it is a real measurement, " + drop
                 ),
             )
         elif (accuracy := _accuracy_alone(own, column.iloc[rows], y[rows])) >= _GIVES_AWAY:
@@ -59,7 +60,7 @@ def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, 
                 "leak",
                 (
                     f"The column {name!r} gives the label away: alone, it gets {accuracy:.0%} of each class right. "
-                    f"If it is known only after the outcome, the estimated cost is far too low: {drop}."
+                    "If it is known only after the outcome, the estimated cost is far too low: " + drop
                 ),
             )
     return found

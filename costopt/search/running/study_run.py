@@ -12,6 +12,7 @@ import optuna
 from optuna.pruners import NopPruner
 from optuna.samplers import GridSampler
 
+from costopt._base.advice import NEW_STUDY
 from costopt._base.seeds import seed_from
 from costopt.search.config import Config
 from costopt.search.objective import Objective
@@ -112,7 +113,7 @@ class StudyRun:
 
 
 def _prepare(study: optuna.Study, spec: dict[str, Any], starts: list[dict[str, Any]]) -> None:
-    advice = "Put them back to resume it, or start afresh with if_exists='new' or another study_name."
+    advice = "Put them back to resume it, or start afresh with " + NEW_STUDY + "."
     store_or_check_spec(study, spec, None, advice)
     enqueued = [trial.system_attrs.get("fixed_params") for trial in study.get_trials(deepcopy=False)]
     for start in starts:

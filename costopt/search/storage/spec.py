@@ -131,5 +131,5 @@ def store_or_check_spec(study: Study, spec: Mapping[str, Any], compared: Collect
             for name in changed
         ]
         raise ValueError(
-            f"The study {study.study_name!r} cannot be resumed, because these changed: {'; '.join(details)}. {advice}"
+            f"The study {study.study_name!r} cannot be resumed, because these changed: {'; '.join(details)}. " + advice
         )

@@ -1,0 +1,31 @@
+import json
+import pickle
+
+import pandas as pd
+import pytest
+
+from costopt._base.advice import NEW_STUDY, in_flags
+from costopt.cli.io.training_data import _time_column
+from costopt.data.schema.type_inference import Inference
+
+
+def test_an_error_keeps_both_wordings_between_processes():
+    error = pickle.loads(pickle.dumps(ValueError("Use " + NEW_STUDY + ".")))
+    assert str(error) == json.loads(json.dumps(error.args[0])) == "Use if_exists='new' or another study_name."
+    assert in_flags(error) == "Use --new or another --name."
+
+
+def test_a_users_text_is_never_reworded():
+    inference = Inference(pd.Series(["1,234", "5"]), "column_types")
+    inference.decide()
+    message = in_flags(UserWarning(inference.doubts[0]))
+    assert message.startswith("In the column 'column_types'") and message.endswith(
+        "--column-type 'column_types=number'."
+    )
+
+
+def test_time_order_refuses_only_dates_whose_day_and_month_are_in_doubt():
+    with pytest.raises(ValueError) as refusal:
+        _time_column(pd.Series(["02/03/2024", "04/05/2024"], name="day"), None)
+    assert "--column-type 'day=%m/%d/%Y' or --column-type 'day=%d/%m/%Y'" in in_flags(refusal.value)
+    assert _time_column(pd.Series(["25/03/24", "26/05/24"], name="day and month"), None).kind == "date"
