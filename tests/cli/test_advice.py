@@ -28,4 +28,4 @@ def test_time_order_refuses_only_dates_whose_day_and_month_are_in_doubt():
     with pytest.raises(ValueError) as refusal:
         _time_column(pd.Series(["02/03/2024", "04/05/2024"], name="day"), None)
     assert "--column-type 'day=%m/%d/%Y' or --column-type 'day=%d/%m/%Y'" in in_flags(refusal.value)
-    assert _time_column(pd.Series(["25/03/24", "26/05/24"], name="day and month"), None).kind == "date"
+    assert _time_column(pd.Series(["25-Mar-61", "26-May-24"], name="day and month"), None).kind == "date"
