@@ -19,7 +19,6 @@ from support import (
     assert_mirrored,
     finish,
     graded,
-    least_cost,
     loans,
     mlflow_client,
     quick,
@@ -36,6 +35,7 @@ dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 FEATURES = ["income", "debt", "region", "amount"]
+EVERY_ROW = {"subsample": 1.0, "max_bin": 256}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def client():
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     monkeypatch.setattr("costopt.distributed.samples.MOST_SEARCHED", 3_000)
-    monkeypatch.setattr("costopt.distributed.samples.MOST_HELD", 4_000)
+    monkeypatch.setattr("costopt.distributed.samples.MOST_HELD", 8_000)
 
 
 def table_of(n=40_000, seed=0):
@@ -70,23 +70,30 @@ def fit(client, rows, costs=COSTS, features=FEATURES, weights=None, groups=None,
     return quick(costs, client=client, **options).fit(rows[features], rows.outcome, weights, groups)
 
 
-def assert_near_estimate(search, cost):
-    """The interval misses one time in twenty, and the model varies with the workers, so twice its reach is allowed."""
+def coarse_table(n, seed=0):
+    """Each value gets a bin of its own, so with EVERY_ROW the model is the same whichever worker has which rows."""
+    X = loans(n, seed)[0].round(1)
+    return X.assign(outcome=np.where(np.random.default_rng([seed, 1]).random(n) < risk(X), "bad", "good"))
+
+
+def assert_within_estimate(search, cost):
     found = search.estimated_cost_
-    assert abs(cost - found.value) < found.high - found.low < 0.25 * cost
+    assert found.low < cost < found.high < found.low + 0.15 * cost
 
 
 def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(client, capsys):
-    rows = as_files(table_of().sort_values("outcome"))
-    search = fit(client, rows, tracking=True, verbose=1, study_name="s")
-    X, y = loans(200_000, 1)
-    assert -search.score(X, y) < 1.03 * least_cost(X, y)
-    assert_near_estimate(search, -search.score(X, y))
-    assert np.abs(search.predict_proba(X)[:, 0] - risk(X)).mean() < 0.04
+    rows = as_files(coarse_table(80_000).sort_values("outcome"))
+    search = fit(client, rows, tracking=True, verbose=1, study_name="s", search_space=EVERY_ROW)
+    X = coarse_table(100_000, 1)[FEATURES]
+    chance = risk(X)
+    cost = np.where(search.predict(X) == "bad", 1 - chance, 5 * chance).mean()
+    assert cost < 1.01 * np.minimum(1 - chance, 5 * chance).mean()
+    assert_within_estimate(search, cost)
+    assert np.abs(search.predict_proba(X)[:, 0] - chance).mean() < 0.025
     counts = search.__study_result__().partitioned
-    assert counts.whole == 40_000 and 2_700 < counts.searched < 3_300 and 33_500 < counts.trained < 36_000
-    assert "Estimated cost per row: " in (printed := capsys.readouterr().out) and "Rows: 40,000; searched on" in printed
-    assert assert_mirrored(search.study_, mlflow_client()).data.params["rows"] == "40000"
+    assert counts.whole == 80_000 and 2_700 < counts.searched < 3_300 and 67_000 < counts.trained < 72_000
+    assert "Estimated cost per row: " in (printed := capsys.readouterr().out) and "Rows: 80,000; searched on" in printed
+    assert assert_mirrored(search.study_, mlflow_client()).data.params["rows"] == "80000"
     search.best_estimator_.save("model")
     X.head(50).to_parquet("new.parquet")
     without_dask = (
@@ -95,6 +102,16 @@ def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(
     )
     assert finish(start_python(without_dask))[0].split() == list(search.predict(X.head(50)))
     assert list(costopt.load(search.model_uri_).predict(X.head(50))) == list(search.predict(X.head(50)))
+
+
+def test_both_samples_are_weighted_back_to_the_tables_mix(client):
+    """Each customer has one bad row in ten, and so has any set of them. With nothing to learn, each is a mistake."""
+    number = np.arange(20_000)
+    table = pd.DataFrame({"debt": 0.0, "outcome": np.where(number % 10, "good", "bad"), "customer": number // 10})
+    rows = dd.from_pandas(table.assign(weight=np.where(number % 10, 1.0, 2.0)), npartitions=2)
+    even = CostMatrix.binary("bad", fn=1, fp=1)
+    search = fit(client, rows, even, ["debt"], rows.weight, rows.customer, n_trials=1)
+    assert search.best_cost_ == pytest.approx(2 / 11) and search.estimated_cost_.value == pytest.approx(2 / 11)
 
 
 def test_a_table_no_larger_than_the_sample_gets_an_ordinary_study(client):
@@ -139,16 +156,16 @@ def test_what_only_the_last_rows_hold_is_in_the_schema(client):
 
 def test_row_costs_weights_and_constraints_hold_on_new_rows(client):
     costs = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
-    table, new = table_of(), table_of(100_000, 1)
+    table, new = coarse_table(80_000), coarse_table(100_000, 1)
     for one in (table, new):
         one["weight"] = np.where(one.outcome == "bad", 0.5, 2.0) * (one.region != "east")
     rows = as_files(table.sort_values("weight"))
     limit = [costopt.MinRecall("bad", 0.8)]
-    search = fit(client, rows, costs, weights=rows.weight, constraints=limit)
+    search = fit(client, rows, costs, weights=rows.weight, constraints=limit, search_space=EVERY_ROW)
     found = search.evaluate(new, new.outcome, new.weight)
     assert found.recall["bad"] == pytest.approx(0.8, abs=0.03)
     assert found.class_shares.expected["bad"] == pytest.approx(found.class_shares.observed["bad"], rel=0.1)
-    assert_near_estimate(search, found.cost)
+    assert_within_estimate(search, found.cost)
 
 
 def test_no_group_is_both_trained_on_and_held_out(client):

@@ -49,6 +49,20 @@ def test_other_costs_weights_and_actions(search):
             compare(entries, X, y)
 
 
+def test_copies_of_a_row_in_one_group_are_no_more_evidence_than_the_row(search):
+    def widths(rows, groups=None):
+        table = compare({"today": TODAY[rows], "new": search}, X.iloc[rows], y[rows], groups=groups).loc["new"]
+        return np.array([table.cost_high - table.cost_low, table.difference_high - table.difference_low])
+
+    rows = np.repeat(np.arange(3000), 9)
+    assert widths(rows, groups=rows) == pytest.approx(widths(rows[::9]), rel=0.05)
+    assert widths(rows) == pytest.approx(widths(rows[::9]) / 3, rel=0.05)
+    grouped = compare({"new": search}, X, y, groups=X.debt.round(1)).loc["new"]
+    assert (grouped.cost_low, grouped.cost_high) == pytest.approx(
+        search.evaluate(X, y, groups=X.debt.round(1)).interval
+    )
+
+
 @pytest.mark.parametrize("kind", ["plain", "groups", "heavy tails"])
 def test_the_interval_holds(kind):
     assert 0.91 <= coverage(kind, n_runs=300) <= 0.995

@@ -86,6 +86,15 @@ def test_the_weights_recover_how_the_truth_was_mixed():
     assert blend_weights(margins, y, None) == pytest.approx([0.25, 0.75, 0], abs=0.01)
 
 
+def test_a_row_of_twice_the_weight_counts_as_two_rows_in_the_blend():
+    random, counts = np.random.default_rng(0), np.resize([0, 1, 2], 600)
+    margins = random.normal(size=(2, 600, 2))
+    y = (np.where(counts[:, None] == 2, *margins[::-1]) * 3 + random.gumbel(size=(600, 2))).argmax(axis=1)
+    rows, weighted = np.repeat(np.arange(600), counts), blend_weights(margins, y, 10.0 * counts)
+    assert weighted == pytest.approx(blend_weights(margins[:, rows], y[rows], None), abs=1e-4)
+    assert weighted[1] > blend_weights(margins, y, None)[1] + 0.2
+
+
 def test_constraints_are_solved_on_the_blend():
     limits = [costopt.MaxRate("bad", 0.15)]
     search = quick(companions="auto", constraints=limits).fit(*slanted(1500))

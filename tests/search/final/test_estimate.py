@@ -10,6 +10,7 @@ from scipy.special import expit
 from support import loans
 
 from costopt import CostMatrix, CostObjective
+from costopt.decisions.blending import blend_weights
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.intervals import cost_interval
 from costopt.search.final import estimate
@@ -100,3 +101,32 @@ def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
     curves = {5: {5: 1.0, 10: 1.2, 15: 1.6}, 10: {5: 2.4, 10: 2.0, 15: 2.2}, 15: {5: 3.9, 10: 3.3, 15: 3.0}}
     fits = [SimpleNamespace(rounds=rounds, losses=losses) for rounds, losses in curves.items()]
     assert rounds_optimism(fits) == pytest.approx((1.4 + 2.0 + 3.6) / 6 - 1)
+
+
+def test_a_blend_counts_a_row_by_its_weight_and_is_charged_for_the_weights_that_it_chose():
+    random, costs = np.random.default_rng(0), CostMatrix(CELLS, rows="true", classes=["bad", "good"])
+    problem = CostObjective(X, y, costs, cv=3, sample_weight=np.resize([0.25, 1.75], 300)).problem
+    true, weights, folds = problem.data.y[problem.held], problem.data.weights[problem.held], np.repeat([0, 1, 2], 100)
+    # The companion is good on the heavy rows, and better on the first fold than on the others.
+    skill = np.array([np.full(300, 0.5), (weights > 1) * np.where(folds == 0, 1.5, 0.5)])
+    margins = np.stack([np.zeros((2, 300)), skill * (2 * true - 1) + random.normal(size=(2, 300))], axis=2)
+    curves = [(5, {5: 1.0, 10: 1.3}), (10, {5: 1.3, 10: 1.0}), (10, {5: 1.3, 10: 1.0})]
+    boosters, companion = (
+        [SimpleNamespace(margins=own[folds == n], rounds=curves[n][0], losses=curves[n][1]) for n in range(3)]
+        for own in margins
+    )
+    blend = Blend.of(problem, boosters, {"other": companion}, SimpleNamespace(rounds_optimism=0.01))
+    shares = blend_weights(margins, true, weights)
+    assert list(blend.weights.values()) == pytest.approx(shares)
+    assert shares[1] > blend_weights(margins, true, None)[1] + 0.05
+
+    def regrets(shares):
+        blended = np.tensordot(shares, margins, 1)
+        return weights * smoothed(fit_calibration(blended, true, weights).proba(blended), true)
+
+    borrowed = sum(
+        regrets(blend_weights(margins[:, folds != n], true[folds != n], weights[folds != n]))[folds == n].sum()
+        for n in range(3)
+    )
+    of_weights, of_rounds = borrowed / regrets(shares).sum() - 1, shares @ [0.01, rounds_optimism(companion)]
+    assert min(of_weights, of_rounds) > 0.005 and blend.optimism == pytest.approx(of_weights + of_rounds)

@@ -1,6 +1,7 @@
 import numpy as np
 import optuna
 import pytest
+import xgboost
 from support import COSTS, loans, quick
 
 from costopt import CostObjective, FoldPruner
@@ -48,6 +49,22 @@ def test_a_look_takes_a_share_of_the_rows_and_rounds():
     look, fold = (own.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
     assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3
     assert min(look.losses.values()) == pytest.approx(min(fold.losses.values()), rel=0.03)
+
+
+@pytest.mark.parametrize(("n_rows", "in_look"), [(900, 600), (9000, 4000), (45_000, 5000)])
+def test_a_look_trains_on_a_sixth_of_a_fold_or_4000_rows_weighted_back_to_its_mix(n_rows, in_look, monkeypatch):
+    sizes, shares, update = [], [], xgboost.Booster.update
+
+    def watched(booster, rows, *arguments, **named):
+        sizes.append(rows.num_row())
+        shares.append(np.average(rows.get_label(), weights=rows.get_weight() if len(rows.get_weight()) else None))
+        return update(booster, rows, *arguments, **named)
+
+    monkeypatch.setattr(xgboost.Booster, "update", watched)
+    X, y = loans(n_rows)[0], np.resize(["bad", *["good"] * 9], n_rows)
+    quick(n_trials=1, search_space={"n_estimators": 1, "scale_pos_weight": 1}).fit(X[["debt"]], y)
+    assert sizes[:4] == [in_look, *[n_rows * 2 // 3] * 3]
+    assert shares[:4] == pytest.approx([0.9] * 4, rel=1e-5)
 
 
 def test_a_sample_keeps_rare_classes_whole_and_weighs_back_to_the_true_mix():
