@@ -1,5 +1,6 @@
 """Numbers held as text, such as $3,425.00, (120.00) and 13.5%. Features and costs are read alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,17 @@ def cells_as_text(column: pd.Series) -> Any:
     return pc.utf8_trim_whitespace(pa.array(column, from_pandas=True).cast(pa.string()))
 
 
-def is_among(text: Any, words: Any) -> Any:
-    return pc.is_in(text, pa.array(list(words), pa.string()))
-
-
 def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
+def as_missing(text: Any, marks: Sequence[str]) -> Any:
+    is_mark = pc.is_in(text, pa.array(marks, pa.string()))
+    return pc.if_else(is_mark, pa.scalar(None, pa.string()), text) if is_mark.true_count else text
+
+
 def without_missing_words(text: Any) -> Any:
-    return pc.if_else(is_among(pc.ascii_lower(text), MISSING_WORDS), pa.scalar(None, pa.string()), text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)), pa.scalar(None, pa.string()), text)
 
 
 def parse_amounts(text: Any, decimal: str = ".") -> Floats:

@@ -307,7 +307,7 @@ def test_every_problem_of_a_file_comes_in_one_run(expected):
 
 def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
     monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
-    monkeypatch.setattr("costopt.data.io.files._CELLS_PER_CHUNK", 1000)
+    monkeypatch.setattr("costopt.data.io.csv._BLOCK_CELLS", 1000)
     big, labels = loans(3000)
     big = big.assign(zip=["2100"] * 2990 + ["0210"] * 10, note=["two\nlines"] + ["x"] * 2999, id=range(3000))
     lines = big.assign(outcome=labels).to_csv(index=False).split("\n")

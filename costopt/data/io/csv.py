@@ -1,12 +1,17 @@
-"""Delimited text, read in blocks by Arrow. Every cell stays text, so that nothing is guessed away."""
+"""Delimited text. Every cell stays text, so that nothing is guessed away.
+
+Arrow reads a file while each line is one whole row. It numbers no lines and stops at the first odd one, so from
+there Python's slower reader goes on, and tells the harmless rows from the faulty.
+"""
 
 import csv
-import io
+import re
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +22,15 @@ import pyarrow.csv
 
 from costopt._base.arrays import Ints
 from costopt._base.labels import listed
-from costopt._base.numbers import MISSING_WORDS, matches, parse_amounts
+from costopt._base.numbers import MISSING_WORDS, as_missing, matches, parse_amounts
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-_SAMPLE_LINES, _BLOCK_BYTES, _MOST_LINES_NAMED = 200, 2**21, 5
+_SAMPLE_LINES = 200  # Enough for the rows of data to outnumber any title and notes above them.
+_BLOCK_BYTES = 2**21  # Small beside any memory, and large enough that the work for each block is not felt.
+_BLOCK_CELLS = 200_000  # About as much, at ten bytes a cell.
+_MOST_LINES_NAMED = 5  # Enough to show the pattern of a fault.
+_LONGEST_CELL = 2**31 - 1  # Arrow's own limit. Python's is 131,072 characters unless raised.
 
 
 @dataclass(frozen=True)
@@ -44,50 +53,47 @@ class CsvFile:
 
     def __init__(self, path: Path, shown: str, dialect: Dialect) -> None:
         self._path, self._shown, self._dialect = path, shown, dialect
-        self._encoding, self._missing = dialect.encoding, ["", *dialect.na]
-        lines = self._first_lines()
+        csv.field_size_limit(_LONGEST_CELL)
+        with self._lines_after(dialect.skip_rows) as stream:
+            lines = [line.removeprefix("\ufeff") for line in islice(stream, _SAMPLE_LINES)]
+        if any("\0" in line for line in lines):
+            raise self._wrong_encoding()
         self._separator = _NAMED_SEPARATORS.get(dialect.sep or "", dialect.sep) or _likeliest_separator(lines)
         if len(self._separator) != 1:
             raise ValueError(f"--sep takes one character, or 'tab' or 'space', not {self._separator!r}.")
-        rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self._separator)]
+        rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self._separator) if any(cells)]
         n_header = 0 if dialect.no_header else dialect.header_rows
         if len(rows) <= n_header:
             raise ValueError(f"{shown} has no rows of data.")
         data = rows[n_header:]
         self._skipped = rows[n_header - 1][0] if n_header else dialect.skip_rows
-        self._width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
-        self._block_bytes = max(_BLOCK_BYTES, 200 * max(map(len, lines)))
-        self.names = [str(number + 1) for number in range(self._width)] if dialect.no_header else rows[0][1]
-        # Arrow is much faster if it knows that no cell spans lines, and that all the text is valid.
-        with path.open("rb") as stream:
-            seen = {(b'"' in block, block.isascii()) for block in iter(lambda: stream.read(2**18), b"")}
-        self._has_quotes, self._is_ascii = any(quote for quote, _ in seen), all(plain for _, plain in seen)
+        self._block_bytes = max(_BLOCK_BYTES, sum(map(len, lines)))  # A wide table still gets many rows a block.
+        width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
+        self.names = [str(number + 1) for number in range(width)] if dialect.no_header else rows[0][1]
         self.problems: list[str] = []
         if not dialect.no_header:
-            self._check_header(rows[0][0], data)
+            self._check_header(rows[0][0], data, width)
 
-    def _first_lines(self) -> list[str]:
-        skip = self._dialect.skip_rows
+    @contextmanager
+    def _lines_after(self, n_lines: int) -> Iterator[Iterator[str]]:
         try:
-            with self._path.open(encoding=self._encoding) as stream:
-                lines = [line.removeprefix("\ufeff") for line in islice(stream, skip, skip + _SAMPLE_LINES)]
+            with self._path.open(encoding=self._dialect.encoding, newline="") as stream:
+                yield islice(stream, n_lines, None)
         except LookupError:
-            raise ValueError(f"There is no encoding called {self._encoding!r}.") from None
+            raise ValueError(f"There is no encoding called {self._dialect.encoding!r}.") from None
         except UnicodeError:
             raise self._wrong_encoding() from None
-        if any("\0" in line for line in lines):
-            raise self._wrong_encoding()
-        return lines
 
     def _wrong_encoding(self) -> ValueError:
         return ValueError(
-            f"{self._shown} is not {self._encoding.removesuffix('-sig')} text. Name its encoding: from Excel on "
-            "Windows, that is usually --encoding cp1252 or --encoding utf-16."
+            f"{self._shown} is not {self._dialect.encoding.removesuffix('-sig')} text. Name its encoding: from Excel "
+            "on Windows, that is usually --encoding cp1252 or --encoding utf-16."
         )
 
-    def _check_header(self, line: int, data: list[tuple[int, list[str]]]) -> None:
+    def _check_header(self, line: int, data: list[tuple[int, list[str]]], width: int) -> None:
         """A wrong header is raised alone, since every other complaint would follow from it."""
-        width, names = self._width, self.names
+        names = self.names
+        # A title fills a cell or two, as in "Exported, 3 May", and leaves most of its row empty.
         if sum(map(bool, names)) <= min(2, width / 3) or (names[0].lower() == "sep=" and not any(names[1:])):
             real = next((at for at, cells in data if sum(map(bool, cells)) > width / 2), line + 1)
             raise ValueError(
@@ -112,116 +118,71 @@ class CsvFile:
 
     def blocks(self) -> Iterator[tuple[Ints, list[Any]]]:
         """Each row's line in the file, and an Arrow array for each of `names`, with nulls for empty cells."""
-        found: dict[str, list[Any]] = {"width": [], "quote": [], "header": []}
-        extra_lines = 0
-        for numbers, columns in _read_ahead(self._rows(found["width"])):
-            breaks = sum(
-                _count(column, "\n") for column in columns if self._has_quotes and _has_byte(column, b"\n")
-            ) + np.zeros_like(numbers)
-            lines = numbers + extra_lines + np.cumsum(breaks) - breaks
-            extra_lines += int(breaks.sum())
-            columns = [self._trimmed(column) for column in columns]
-            swallowing = self._swallows_rows(columns) if breaks.any() else np.zeros(len(lines), bool)
-            repeats = self._repeats_names(columns)
-            found["quote"] += lines[swallowing].tolist()
-            found["header"] += lines[repeats].tolist()
-            kept = ~(swallowing | repeats | np.logical_and.reduce([np.asarray(one.is_null()) for one in columns]))
-            yield lines[kept], columns if kept.all() else [column.filter(pa.array(kept)) for column in columns]
-        self.problems = self._in_words(found)
+        self.problems, repeats = [], []
+        for lines, cells in self._blocks_as_written():
+            columns = [as_missing(pc.utf8_trim_whitespace(one), ["", *self._dialect.na]) for one in cells]
+            is_repeat = self._repeats_names(columns)
+            repeats += lines[is_repeat].tolist()
+            kept = ~is_repeat & np.logical_or.reduce([np.asarray(one.is_valid()) for one in columns])
+            yield lines[kept], columns if kept.all() else [one.filter(pa.array(kept)) for one in columns]
+        if repeats:
+            self.problems.append(
+                f"Line {listed(repeats, _MOST_LINES_NAMED)} of {self._shown} repeats the column names. Remove it."
+            )
 
-    def _rows(self, misfits: list[Any]) -> Iterator[tuple[Ints, list[Any]]]:
-        """Arrow hands over each row that has more or fewer separators than most, and it is put back if it fits."""
-        irregular: dict[int, str] = {}
-
-        def set_aside(row: Any) -> str:
-            irregular[row.number] = row.text
-            return "skip"
-
-        positions, next_number = [str(position) for position in range(self._width)], self._skipped + 1
+    def _blocks_as_written(self) -> Iterator[tuple[Ints, list[Any]]]:
+        n_read, positions = self._skipped, [str(position) for position in range(len(self.names))]
+        encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
         options = (
             pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=self._block_bytes,
-                skip_rows=self._skipped,
-                column_names=positions,
-                encoding="utf8" if self._encoding == "utf-8-sig" else self._encoding,
+                block_size=self._block_bytes, skip_rows=n_read, column_names=positions, encoding=encoding
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._separator,
-                newlines_in_values=self._has_quotes,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(positions, pa.string()),
-                null_values=self._missing,
-                strings_can_be_null=True,
-                check_utf8=not self._is_ascii,
-            ),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         )
-        try:
-            with self._path.open("rb") as stream:
-                for batch in pyarrow.csv.open_csv(stream, *options):
-                    span = np.arange(next_number, next_number + batch.num_rows + len(irregular))
-                    numbers = span[~np.isin(span, list(irregular))][: batch.num_rows]
-                    next_number = int(numbers.max(initial=next_number - 1)) + 1
-                    due = {number: irregular.pop(number) for number in list(irregular) if number < next_number}
-                    yield self._merged(numbers, batch.columns, due, misfits)
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
-                raise self._wrong_encoding() from None
-            raise ValueError(
-                f"{self._shown} has a quotation mark that is never closed, at or after line {next_number} ({error})."
-            ) from None
-        yield self._merged(np.arange(0), [pa.array([], pa.string())] * self._width, irregular, misfits)
+        with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:
+            for batch in pyarrow.csv.open_csv(stream, *options):
+                if any(map(_is_doubtful, batch.columns)):
+                    break
+                yield n_read + 1 + np.arange(len(batch)), batch.columns
+                n_read += len(batch)
+            else:
+                return
+        rows = self._sound_rows(n_read)
+        while block := dict(islice(rows, max(_BLOCK_CELLS // len(self.names), _SAMPLE_LINES))):
+            yield np.array(list(block)), [pa.array(one, pa.string()) for one in zip(*block.values(), strict=True)]
 
-    def _merged(
-        self, numbers: Ints, columns: list[Any], irregular: dict[int, str], misfits: list[Any]
-    ) -> tuple[Ints, list[Any]]:
+    def _sound_rows(self, n_read: int) -> Iterator[tuple[int, list[str]]]:
+        """The rows after `n_read` lines, each with its first line. The faulty ones go to `problems`."""
+        width, misfits, stray_quotes = len(self.names), {}, []
         needed = max((position + 1 for position, name in enumerate(self.names) if name), default=0)
-        n_names, rows = len(self.names), {}
-        overfull = np.logical_or.reduce(
-            [np.zeros(len(numbers), bool), *(matches(one, r"\S") for one in columns[n_names:])]
-        )
-        wrong = overfull | (self._width < needed and np.logical_or.reduce([matches(one, r"\S") for one in columns]))
-        misfits += [(number, self._width, False) for number in numbers[wrong].tolist()]
-        for number, text in irregular.items():
-            for _, cells in _split(io.StringIO(text), self._separator):
-                if len(cells) < needed or any(cells[n_names:]):
-                    misfits.append((number, len(cells), "\n" in text or text.count('"') % 2 == 1))
-                else:
-                    rows[number] = cells + [""] * n_names
-        columns = (columns + [pa.nulls(len(numbers), pa.string())] * n_names)[:n_names]
-        if not rows and not wrong.any():
-            return numbers, columns
-        merged = np.concatenate([numbers, list(rows)]).astype(int)
-        order = np.argsort(merged)
-        order = order[~np.isin(merged[order], numbers[wrong])]
-        added = [
-            pa.array([None if row[at] in self._missing else row[at] for row in rows.values()], pa.string())
-            for at in range(n_names)
-        ]
-        return merged[order], [pa.concat_arrays(pair).take(order) for pair in zip(columns, added, strict=True)]
+        with self._lines_after(n_read) as stream:
+            lines, copies = tee(line.removeprefix("\ufeff") for line in stream)
+            first = n_read + 1
+            for last, cells in _split(lines, self._separator):
+                written = list(islice(copies, n_read + last - first + 1))
+                if len(written) > 1 and self._has_stray_quote(written, first):
+                    stray_quotes.append(first)
+                elif len(cells) >= needed and not any(cells[width:]):
+                    yield first, cells[:width] + [""] * (width - len(cells))
+                elif any(cells):
+                    misfits[first] = len(cells)
+                first += len(written)
+        self.problems += self._in_words(misfits, stray_quotes)
 
-    def _trimmed(self, column: Any) -> Any:
-        # As int8, the bytes of characters beyond ASCII are negative, so other kinds of space are caught too.
-        if np.frombuffer(column.buffers()[2] or b"", np.int8).min(initial=127) > ord(" "):
-            return column
-        data, starts, ends = cell_bytes(column)
-        if not len(starts) or min(data.take(starts).min(), data.take(ends - 1).min()) > ord(" "):
-            return column
-        if _has_byte(column, b'"'):  # Arrow sees no quotes after a space.
-            column = pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1")
-        column = pc.utf8_trim_whitespace(column)
-        missing = pc.is_in(column, pa.array(self._missing))
-        return pc.if_else(missing, pa.scalar(None, pa.string()), column) if missing.true_count else column
-
-    def _swallows_rows(self, columns: list[Any]) -> Any:
-        """A stray quotation mark takes whole rows into one cell, and what is left can still have the right width."""
-        enough = max(len(columns) - 1, 2)
-        return np.logical_or.reduce(
-            [(_count(one, "\n") > 0) & (_count(one, self._separator) >= enough) for one in columns]
-        )
+    def _has_stray_quote(self, lines: list[str], first: int) -> bool:
+        """Whether a row of several lines breaks anywhere but in a cell that begins and ends with a quote."""
+        between = re.escape(self._separator)
+        quoted = rf'(?<![^{between}]) *"(?:[^"]++|"")*+"\s*?(?![^{between}])'
+        if re.search(r"[\r\n]", re.sub(quoted, "", "".join(lines).rstrip("\r\n"))):
+            return True
+        if all(line.count(self._separator) == len(self.names) - 1 for line in lines if line.strip()):
+            warnings.warn(
+                f"Quotation marks make one row of lines {first} to {first + len(lines) - 1} of {self._shown}, though "
+                "each looks like a whole row. If they are rows, remove those marks.",
+                stacklevel=2,
+            )
+        return False
 
     def _repeats_names(self, columns: list[Any]) -> Any:
         repeats = np.full(len(columns[0]), not self._dialect.no_header and len(columns) > 1)
@@ -230,11 +191,10 @@ class CsvFile:
                 repeats &= np.asarray(pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False))
         return repeats
 
-    def _in_words(self, found: dict[str, list[Any]]) -> list[str]:
-        misfits = sorted(misfit for misfit in found["width"] if not misfit[2])
+    def _in_words(self, misfits: dict[int, int], stray_quotes: list[int]) -> list[str]:
         problems = [
             f"Line {line} of {self._shown} has {n_values} values, for {sum(map(bool, self.names))} columns."
-            for line, n_values, _ in misfits[:_MOST_LINES_NAMED]
+            for line, n_values in islice(misfits.items(), _MOST_LINES_NAMED)
         ]
         if misfits:
             more = len(misfits) - len(problems)
@@ -242,76 +202,48 @@ class CsvFile:
                 " Correct or remove such lines. A value that holds the separator needs quotes, and --sep names "
                 "another separator."
             )
-        if quotes := sorted(found["quote"] + [line for line, _, has_quote in found["width"] if has_quote]):
+        if stray_quotes:
             problems.append(
-                f"{self._shown} has a quotation mark that is out of place or never closed, on line {listed(quotes, 5)}."
+                f"{self._shown} has a quotation mark that is out of place or never closed, "
+                f"on line {listed(stray_quotes, _MOST_LINES_NAMED)}."
             )
-        if found["header"]:
-            problems.append(f"Line {listed(found['header'], 5)} of {self._shown} repeats the column names. Remove it.")
         return problems
 
 
-def cell_bytes(column: Any) -> tuple[Any, Ints, Ints]:
-    """An Arrow array's text as bytes, and where each cell that is not empty starts and ends."""
-    _, offsets, data = column.buffers()
-    edges = (
-        np.frombuffer(offsets, np.int32)[column.offset : column.offset + len(column) + 1]
-        if len(column)
-        else np.zeros(1, int)
-    )
-    filled = edges[1:] > edges[:-1]
-    starts, ends = (side if filled.all() else side[filled] for side in (edges[:-1], edges[1:]))
-    return np.frombuffer(data or b"", np.int8)[: edges[-1]], starts, ends
+def _is_doubtful(cells: Any) -> bool:
+    """A line break in a cell may come of a stray quote, and Arrow sees no quotes after a space."""
+    is_plain = pc.and_not(pc.ascii_is_printable(cells), pc.starts_with(cells, " "))  # Far quicker than the pattern.
+    return bool(matches(cells.filter(pc.invert(is_plain)), r'[\r\n]|^ +"').any())
 
 
-def _read_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """Arrow parses the next block while this one is being checked."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
-
-
-def _has_byte(column: Any, byte: bytes) -> bool:
-    data = column.buffers()[2]
-    return data is not None and byte in data.to_pybytes()
-
-
-def _count(column: Any, text: str) -> Ints:
-    return np.asarray(pc.count_substring(column, text).fill_null(0))
-
-
-def _split(lines: Any, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its last line."""
-    stripped = (line.rstrip() if separator == " " else line for line in lines)
-    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ValueError(f"A quotation mark is out of place or never closed ({error}).") from None
+def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line, and its cells."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        if separator == " " and row[-1:] == [""]:  # Spaces at the end of a line open no column.
+            row.pop()
+        yield reader.line_num, [cell.strip() for cell in row]
 
 
 def _likeliest_separator(lines: list[str]) -> str:
     """The one that gives the first rows the same width. Commas can be decimal marks, so they lose a tie."""
 
     def fit(separator: str) -> tuple[float, bool, int]:
-        widths = [len(cells) for _, cells in _split(lines, separator)]
+        widths = [len(cells) for _, cells in _split(lines, separator) if any(cells)]
         width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
         return (count / len(widths) if width > 1 else 0.0), separator in ";\t", width
 
     best = max(_SEPARATORS, key=fit)
     if fit(best)[0] == 0:
         agreement, _, width = fit(" ")
+        # Two words to a line are as likely to be one column of names.
         return " " if agreement == 1 and width > 2 else ","
     return best
 
 
 def _is_second_header(row: list[str], rest: list[list[str]]) -> bool:
     """It has no number in any column of numbers, and words that appear nowhere below it."""
-    if len(rest) < 5 or len(row) != len(rest[0]):
+    if len(rest) < 5 or len(row) != len(rest[0]):  # Fewer rows cannot show what is usual in a column.
         return False
     n_words = n_numeric = 0
     for cell, below in zip(row, zip(*rest, strict=True), strict=True):
@@ -319,7 +251,8 @@ def _is_second_header(row: list[str], rest: list[list[str]]) -> bool:
         is_number = ~np.isnan(parse_amounts(text)) | ~np.isnan(parse_amounts(text, ","))
         if cell and (cell in below or is_number[0]):
             return False
-        if len(text) > 1 and is_number[1:].mean() > 0.9:
+        if len(text) > 1 and is_number[1:].mean() > 0.9:  # A column of numbers may have a few marks for missing.
             n_numeric += 1
             n_words += cell.lower() not in (*MISSING_WORDS, "?", "-", ".")
+    # One word among many columns of numbers is more likely a slip in a row of data.
     return n_words > 0 and (n_words >= 2 or n_words >= n_numeric / 4)

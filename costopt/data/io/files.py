@@ -25,10 +25,11 @@ import pyarrow.parquet
 from costopt._base.labels import listed
 from costopt._base.numbers import matches, without_missing_words
 from costopt.data.features.ranks import EXACT_IN_FLOAT64
-from costopt.data.io.csv import CsvFile, Dialect, cell_bytes
+from costopt.data.io.csv import CsvFile, Dialect
 
 PARQUET = (".parquet", ".pq")
-_CELLS_PER_CHUNK = 500_000
+# A few megabytes of a Parquet file at a time, but enough rows of a wide one that each column is worth a visit.
+_CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
 
 
 class TableFile:
@@ -75,19 +76,14 @@ class TableFile:
     def _parquet_chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
         start = 0
         with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(_CELLS_PER_CHUNK // len(self.names), 1000)):
+            for batch in file.iter_batches(max(_CELLS_PER_CHUNK // len(self.names), _FEWEST_ROWS_PER_CHUNK)):
                 yield _from_parquet(pa.Table.from_batches([batch], file.schema_arrow), start)[list(names)]
                 start += batch.num_rows
 
     def _text_chunks(self, file: CsvFile, names: Collection[str]) -> Iterator[pd.DataFrame]:
-        positions, waiting = {name: self.names.index(name) for name in names}, []
+        positions = {name: self.names.index(name) for name in names}
         for lines, columns in file.blocks():
-            waiting.append(pd.DataFrame({name: _text([columns[at]]) for name, at in positions.items()}, lines))
-            if sum(map(len, waiting)) * len(self.names) >= _CELLS_PER_CHUNK:
-                yield pd.concat(waiting)
-                waiting = []
-        if waiting:
-            yield pd.concat(waiting)
+            yield pd.DataFrame({name: _text([columns[at]]) for name, at in positions.items()}, lines)
 
     def read(self, names: Collection[str], text: Collection[str] = ()) -> pd.DataFrame:
         """These columns, whole. One of plain numbers, unless named in `text`, is held as floats to save memory."""
@@ -101,15 +97,9 @@ class TableFile:
 
     def _read_text(self, file: CsvFile, names: Collection[str], text: set[str]) -> pd.DataFrame:
         parts: dict[str, list[Any]] = {name: [] for name in names}
-        index: list[Any] = []
+        index = []
         positions, too_late = {name: self.names.index(name) for name in names}, False
         for lines, columns in file.blocks():
-            if not index:  # A cast is slow to fail, so a few cells are tried first.
-                text |= {
-                    name
-                    for name in names
-                    if _as_floats(without_missing_words(self.with_points(columns[positions[name]][:20]))) is None
-                }
             index.append(lines)
             for name, own in parts.items():
                 cells = columns[positions[name]]
@@ -120,6 +110,8 @@ class TableFile:
                 too_late |= name not in text and bool(own)
                 text.add(name)
                 own.append(cells)
+        if not index:
+            return pd.DataFrame(columns=list(names))
         if too_late:  # Earlier blocks of some column were taken for numbers.
             parts.clear()
             return self._read_text(file, names, text)
@@ -164,12 +156,7 @@ def _plain_numbers(cells: Any) -> Any:
         values = _as_floats(without_missing_words(cells))
         if values is None or np.isnan(values).all():  # "None" in every row may yet be a level.
             return None
-    if not (values == np.floor(values)).any():
-        return values
-    data, starts, ends = cell_bytes(cells)
-    zeros = np.flatnonzero(data.take(starts) == ord("0"))
-    after_zero = data[starts[zeros[ends[zeros] - starts[zeros] > 1]] + 1]
-    is_code = (after_zero != ord(".")).any() and matches(cells, r"^0\d+$").any()
+    is_code = (values == np.floor(values)).any() and matches(cells, r"^0\d+$").any()
     is_long = (np.abs(values) >= EXACT_IN_FLOAT64).any() and matches(cells, r"^-?\d{16,}$").any()
     return None if is_code or is_long else values
 
