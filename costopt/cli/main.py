@@ -10,7 +10,8 @@ import click
 
 from costopt._base.advice import in_flags
 from costopt._version import __version__
-from costopt.cli.commands.evaluate import compare, evaluate
+from costopt.cli.commands.compare import compare
+from costopt.cli.commands.evaluate import evaluate
 from costopt.cli.commands.predict import predict
 from costopt.cli.commands.runs import sync, ui
 from costopt.cli.commands.tune import tune
@@ -38,7 +39,7 @@ class _PlainErrors(click.Group):
             raise
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            sys.exit(130)
+            sys.exit(130)  # What a shell reports for Ctrl-C.
         except Exception as error:
             if os.environ.get("COSTOPT_TRACEBACK"):
                 raise

@@ -15,7 +15,13 @@ DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=P
 DATA_FILE_OR_FOLDER = click.Path(exists=True, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
-_DIALECT_OPTIONS = (
+
+def _together(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+_dialect_flags = _together(
     click.option("--sep", help="The separator: one character, 'tab' or 'space'. Usually found from the file."),
     click.option("--decimal", type=click.Choice([".", ","]), default=".", help="The decimal mark."),
     click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
@@ -28,18 +34,15 @@ _DIALECT_OPTIONS = (
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the results as JSON, for a script to read.")
-_trust_option = click.option(
-    "--trust",
-    multiple=True,
-    metavar="TYPE",
-    help="A type that the model's preprocessor or companions may use. Repeatable.",
+model_options = _together(
+    click.option("--uri", help="The tracking URI in which to look a models:/ URI up."),
+    click.option(
+        "--trust",
+        multiple=True,
+        metavar="TYPE",
+        help="A type that the model's preprocessor or companions may use. Repeatable.",
+    ),
 )
-
-
-def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The flags that say how a model is opened."""
-    uri = click.option("--uri", help="The tracking URI in which to look a models:/ URI up.")
-    return uri(_trust_option(command))
 
 
 def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -52,10 +55,21 @@ def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("--thousands and --decimal name the same mark. Pass --decimal as well.")
         command(dialect=dialect, **given)
 
-    decorated: Callable[..., None] = with_dialect
-    for option in reversed(_DIALECT_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _dialect_flags(with_dialect)
+
+
+labelled_file_options = _together(
+    click.argument("data", type=DATA_FILE),
+    click.option(
+        "--target", metavar="COL", help="The column of labels. By default the one that the model was tuned on."
+    ),
+    click.option("--weights", metavar="COL", help="A column that says how much each row counts."),
+    click.option("--groups", metavar="COL", help="A column whose equal values mark rows that belong together."),
+    click.option("--incumbent", metavar="COL", help="A column of today's decisions, to measure the saving against."),
+    json_option,
+    model_options,
+    dialect_options,
+)
 
 
 def refuse_to_overwrite(out: Path | None, *inputs: Path | None) -> None:

@@ -25,6 +25,9 @@ from costopt.data.schema.column_types import (
 from costopt.data.schema.type_inference import Inference, holds_numbers
 from costopt.decisions.costs.matrix import CostMatrix
 
+# Messages show only a few examples, so a large file of faults need not fill the memory or the screen.
+_MOST_KEPT, _MOST_ERRORS = 100, 10
+
 
 def raise_problems(problems: Sequence[str]) -> None:
     if len(problems) > 1:
@@ -148,7 +151,7 @@ class ModelColumns:
         if isinstance(own, CategoryColumn):
             seen = self._new_levels.setdefault(name, Counter())
             for level, count in own.unseen(column).astype(object).value_counts().items():
-                seen[level if level in seen or len(seen) < 100 else ""] += count
+                seen[level if level in seen or len(seen) < _MOST_KEPT else ""] += count
         has_commas = getattr(own, "decimal", ".") == "," or name in self._schema.decimal_commas
         is_number = isinstance(own, NumberColumn) or name in self._costs
         try:
@@ -160,9 +163,9 @@ class ModelColumns:
     def note(self, error: ValueError) -> None:
         for one in error.errors if isinstance(error, ColumnErrors) else [error]:
             if isinstance(one, CellError):
-                first, count = self._unread.get(str(one.cells.name), (one.cells.head(100), 0))
+                first, count = self._unread.get(str(one.cells.name), (one.cells.head(_MOST_KEPT), 0))
                 self._unread[str(one.cells.name)] = first, count + len(one.cells)
-            elif len(self._errors) < 10:
+            elif len(self._errors) < _MOST_ERRORS:
                 self._errors[in_flags(one)] = None
 
     def finish(self, more_problems: Sequence[str] = ()) -> None:

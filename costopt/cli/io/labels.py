@@ -25,6 +25,7 @@ def read_labels(file: TableFile, labels: pd.Series) -> tuple[pd.Series, list[str
     distinct = labels.unique().tolist()
     if len(distinct) <= MAX_CLASSES:
         problems += near_copies(distinct, lambda label: f" ({file.where((labels == label).idxmax())})")
+    # Whole numbers that are written back as they came: no leading zero, and well within int64.
     if file.is_text and all(re.fullmatch(r"0|-?[1-9]\d{0,15}", label) for label in distinct):
         return labels.astype("int64"), problems
     return labels, problems
@@ -56,6 +57,7 @@ def _as_number_or_text(label: Any) -> str:
 
 def require_known(label: Any, known: Sequence[Label], flag: str) -> Label:
     if (found := respell(label, known)) not in known:
+        # Few tasks have so many classes, and a column of measurements nearly always has more values.
         hint = " That looks like a continuous target, not class labels." if len(known) > 20 else ""
         raise ValueError(f"{flag} is {label!r}, but the target's labels are {listed(known)}.{hint}")
     return found

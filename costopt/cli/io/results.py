@@ -1,10 +1,12 @@
-"""Results as JSON, for --json."""
+"""Results in words, or as JSON for --json."""
 
 import json
 from typing import Any
 
 import click
+import pandas as pd
 
+from costopt.decisions.intervals import Estimate
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.scored import result_in, scored
 
@@ -12,6 +14,23 @@ from costopt.reporting.scored import result_in, scored
 def echo_json(document: dict[str, Any]) -> None:
     written = json.dumps(document, default=lambda value: value.item() if hasattr(value, "item") else str(value))
     click.echo(json.dumps(json.loads(written, parse_constant=lambda _: None), indent=1))  # JSON has no NaN.
+
+
+def comparison_in_words(table: pd.DataFrame) -> str:
+    lines, first = [], table.index[0]
+    for name, row in table.iterrows():
+        lines.append(f"{name}: cost per row {Estimate(row.cost, row.cost_low, row.cost_high)}")
+        if name != first:
+            verdict = (
+                "cheaper"
+                if row.difference_high < 0
+                else "dearer"
+                if row.difference_low > 0
+                else "not clearly different"
+            )
+            difference = Estimate(row.difference, row.difference_low, row.difference_high)
+            lines.append(f"  against {first}: {difference}, so {verdict}")
+    return "\n".join(lines)
 
 
 def search_as_json(search: Any) -> dict[str, Any]:

@@ -20,8 +20,10 @@ from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches, read_nu
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, ranked
 from costopt.data.schema.dates import DateFormat, in_utc, read_dates, read_durations, zone_named
 
+# With at most 300 digits, a whole number is within the range of a float.
 _NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-?inf")
 DAY = 86_400
+LARGEST_SHARE = 1.5  # A rate may pass 100% a little. A larger number is more likely a percentage without its sign.
 
 
 class CellError(ValueError):
@@ -105,7 +107,7 @@ class NumberColumn(ColumnType):
             raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
         values, unread = read_numbers(column, self.decimal)
         self._require_read(column, unread, "numbers")
-        if self.percent and not matches(cells_as_text(column[np.abs(values) > 1.5]), "%").all():
+        if self.percent and not matches(cells_as_text(column[np.abs(values) > LARGEST_SHARE]), "%").all():
             warnings.warn(
                 f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
                 "numbers above 1. If they are percentages, add the % sign or divide them by 100.",

@@ -95,11 +95,13 @@ def _at_time(day: datetime, hour: str, minute: str, second: str, half: str, zone
 
 def fitting_formats(cells: Sequence[str]) -> list[str]:
     """The formats that read most of these distinct cells. More than one means that the cells are ambiguous."""
+    # A few cells rule out most formats, before all the cells are parsed.
     probes = [cell for cell in cells[:: -(-len(cells) // 8)] if _DATE_LIKE.match(cell)]
     read = {}
     for pattern in _FORMATS if probes else ():
         if any(map(DateFormat(pattern).parser(()), probes)):
             dates = list(map(DateFormat(pattern).parser(), cells))
+            # Codes can fit a format too, but seldom with a year in which anyone alive was born or has plans.
             if any(found and 1880 <= found.year <= 2100 for found in dates):
                 read[pattern] = dates
     if probes and not read and all(map(_QUARTER.fullmatch, probes)):
@@ -117,6 +119,7 @@ def likely_first_year(years: Sequence[int]) -> int:
     gaps = np.diff(used, append=used[0] + 100)
     widest = int(gaps.argmax())
     middle = int(used[widest] + gaps[widest] / 2 + 50.5)
+    # The middle of the hundred years falls in 1940 to 2039, which suits dates of birth and of recent events.
     return 1940 + (middle - 1940) % 100 - 50
 
 

@@ -28,6 +28,7 @@ from costopt._base.numbers import (
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
 from costopt.data.schema.column_types import (
     DAY,
+    LARGEST_SHARE,
     CategoryColumn,
     CellError,
     ColumnType,
@@ -54,7 +55,8 @@ _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", 
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
 _MANY_VALUES = 20
-_MOST_MARKS, _MOST_CELLS_TRIED = 20, 2_000
+_MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
+_MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
 
@@ -117,6 +119,7 @@ class Inference:
             return self._category("codes with leading zeros")
         if self._mostly(text, is_amount):
             return self._number()
+        # A fifth is also the largest share of words that `_mostly` takes for marks.
         if is_amount.mean() > 0.8 and len(text) >= _MANY_VALUES:
             words = text.filter(pa.array(~is_amount)).to_pylist()
             self.doubts.append(
@@ -180,7 +183,7 @@ class Inference:
             text = self._distinct_text()
             decimal, in_percent = decimal_mark(text), matches(text, "%")
             note += self._how_written(text, decimal)
-            percent = bool(in_percent.any() and np.nanmax(np.abs(parse_amounts(text, decimal))) <= 1.5)
+            percent = bool(in_percent.any() and np.nanmax(np.abs(parse_amounts(text, decimal))) <= LARGEST_SHARE)
         values, unread = read_numbers(column, decimal)
         marks = self._marks(unread, "numbers")
         is_long = column.dtype.kind != "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any()

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt._base.advice import pass_ignore
+from costopt._base.advice import Advice, pass_ignore
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt.data.features.preprocessing import Features, reaches_the_model
 from costopt.data.schema.column_types import CategoryColumn, ColumnType, DateColumn, DurationColumn, NumberColumn
 from costopt.data.schema.schema import Schema
 
-_FEWEST_ROWS, _ROWS_PER_CLASS = 30, 1_000
+_FEWEST_ROWS = 30  # In fewer rows, values are distinct or fit the label by chance.
+_ROWS_PER_CLASS = 1_000  # Enough to measure a recall near _GIVES_AWAY to within a point.
 _NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
 _IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
 # The best single column of any benchmark table gets far fewer of the rows right than this.
@@ -25,6 +26,7 @@ def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) 
     found = _suspects(schema, features, y)
     if fitted.preprocessor is None:
         return {name: warning for name, (_, warning) in found.items()}
+    # So many levels after the preprocessor mean that it left sentences as categories.
     passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
     return {
         name: warning
@@ -33,7 +35,7 @@ def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) 
     }
 
 
-def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, str]]:
+def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, Advice]]:
     if schema.is_sparse or len(y) < _FEWEST_ROWS:
         return {}
     rows, found = _sample_by_class(y), {}
@@ -69,6 +71,7 @@ def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, 
 def _is_free_text(own: ColumnType, column: pd.Series) -> bool:
     if not isinstance(own, CategoryColumn):
         return False
+    # Levels repeat and have short names, while sentences seldom repeat. The first rows are enough to tell.
     cells = column.dropna().iloc[:5_000].astype(str)
     distinct = cells.drop_duplicates()
     return len(distinct) > max(len(cells) / 4, 25) and distinct.str.split().str.len().mean() >= 3
@@ -76,12 +79,14 @@ def _is_free_text(own: ColumnType, column: pd.Series) -> bool:
 
 def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
     is_named_so = _IDENTIFIER_NAME.search(own.name) is not None
+    # A repeat among the first rows spares most columns the full test.
     if isinstance(own, NumberColumn) and (is_named_so or column.iloc[:2_000].is_unique):
         values = own.read(column)
         column = pd.Series(values[np.isfinite(values)]) if np.nanmax(np.abs(values)) < 2**53 else column
         if len(column) < _FEWEST_ROWS or (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1).any():
             return False
-        # Distinct by chance is likely for amounts in a wide range, and not for numbers packed this closely.
+        # Distinct by chance is likely for amounts in a wide range, and not for numbers packed this closely:
+        # n random draws from a range of n² / 20 would have about ten repeats.
         packed = np.nanmax(values) - np.nanmin(values) < len(column) ** 2 / 20
         # Amounts differ in length. Long numbers that all have the same length are codes, unless they are epoch times.
         lengths = np.floor(np.log10(np.maximum([np.nanmin(values), np.nanmax(values)], 1)))
@@ -91,6 +96,7 @@ def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
     elif not isinstance(own, CategoryColumn):
         return False
     share = column.nunique() / max(column.count(), _FEWEST_ROWS)
+    # A customer's id may repeat a few times. Without such a name, nearly every value must be distinct.
     return share > 0.25 if is_named_so else isinstance(own, CategoryColumn) and share > 0.9
 
 
@@ -108,7 +114,7 @@ def _accuracy_alone(own: ColumnType, column: pd.Series, y: Ints) -> float:
     else:
         return 0.0
     counts = np.bincount(y)
-    judged = counts[y] >= 10
+    judged = counts[y] >= 10  # A smaller class has too few rows in each half for its recall to mean much.
     if len(np.unique(y[judged])) < 2:
         return 0.0
     values, halves, right = np.nan_to_num(values, nan=-1e300), np.arange(len(y)) % 2 == 0, np.zeros(len(y))
