@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 from support import REVIEW_COSTS, loans, quick, run
 
-from costopt.decisions.capacity import assignment
+from costopt.decisions.capacity import assignment, knapsack
 from costopt.decisions.capacity.allocation import allocate
 
 
@@ -26,9 +26,12 @@ def small_batch(seed):
     return random, costs + 2.0 * (~np.isin(np.arange(n_actions), capped)), capped, list(range(n_actions))
 
 
-@pytest.mark.parametrize("sweeps", [0, 1, 4])
-def test_counts_are_exact(sweeps, monkeypatch):
-    monkeypatch.setattr(assignment, "_SWEEPS", sweeps)
+@pytest.fixture(params=["matching", "programme"])
+def either_solver(request, monkeypatch):
+    monkeypatch.setattr(assignment, "_MOST_PAIRS", np.inf if request.param == "matching" else -1)
+
+
+def test_counts_are_exact(either_solver):
     for seed in range(400):
         random, costs, capped, actions = small_batch(seed)
         capacity = {action: random.integers(0, 4) for action in capped}
@@ -39,6 +42,32 @@ def test_counts_are_exact(sweeps, monkeypatch):
         chosen = allocate(costs, actions, capacity)
         assert costs[np.arange(6), chosen].sum() == pytest.approx(best)
         assert all((chosen == action).sum() <= most for action, most in capacity.items())
+
+
+@pytest.mark.parametrize("capacity", [{"a": 2.9}, {"a": 2.9, "b": 0.9}])
+def test_a_fractional_capacity_is_rounded_down(either_solver, capacity):
+    costs = np.array([[-4.0, 1, 0], [-3, 1, 0], [-2, 1, 0], [1, -1, 0]])
+    assert allocate(costs, list("abc"), capacity).tolist() == [0, 0, 2, 2 if "b" in capacity else 1]
+
+
+def test_earlier_rows_win_ties_and_a_slot_that_saves_nothing_stays_empty(either_solver):
+    costs = np.tile([[1.0, 0, 2, 2], [3, 3, 3, 3]], (5, 1))
+    chosen = allocate(costs, list("abcd"), {"a": 2, "b": 1, "c": 9})
+    assert chosen[::2].tolist() == [1, 0, 0, 3, 3] and (chosen[1::2] == 3).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_near_the_margin_give_the_optimum_that_matching_does(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    costs = random.integers(4 if seed % 2 else 10**9, size=(200, 4)) * 10.0 ** (2 * seed - 15)
+    costs[::7, 1] *= 1e6
+    capacity = dict(enumerate([0, 30, 50, 125][: 4 if seed % 3 else 3]))
+    best = costs[np.arange(200), allocate(costs, range(4), capacity)].sum()
+    monkeypatch.setattr(assignment, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(assignment, "_MARGIN_ROWS", 3)
+    chosen = allocate(costs, range(4), capacity)
+    assert costs[np.arange(200), chosen].sum() == pytest.approx(best, rel=1e-12, abs=0)
+    assert all((chosen == action).sum() <= most for action, most in capacity.items())
 
 
 @pytest.mark.slow
@@ -55,7 +84,7 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
 
 @pytest.mark.parametrize("sweeps", [1, 30])
 def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimum(sweeps, monkeypatch):
-    monkeypatch.setattr(assignment, "_SIZE_SWEEPS", sweeps)
+    monkeypatch.setattr(knapsack, "_SWEEPS", sweeps)
     for seed in range(150):
         random, costs, capped, actions = small_batch(seed)
         sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}

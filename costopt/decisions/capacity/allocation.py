@@ -9,7 +9,8 @@ import pandas as pd
 from costopt._base.arrays import NUMBER, Floats, Ints
 from costopt._base.labels import Label, listed, one_per_row
 from costopt._base.numbers import read_numbers
-from costopt.decisions.capacity.assignment import assign_counts, assign_sizes
+from costopt.decisions.capacity.assignment import assign_counts
+from costopt.decisions.capacity.knapsack import assign_sizes
 
 
 def allocate(costs: Floats, actions: Sequence[Label], capacity: Any, per: Any = None, size: Any = None) -> Ints:
