@@ -218,10 +218,10 @@ def _is_doubtful(cells: Any) -> bool:
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's last line, and its cells."""
+    if separator == " ":  # Spaces at the end of a line open no column.
+        lines = (re.sub(r"(?<! ) +(?=[\r\n]*$)", "", line) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in reader:
-        if separator == " " and row[-1:] == [""]:  # Spaces at the end of a line open no column.
-            row.pop()
         yield reader.line_num, [cell.strip() for cell in row]
 
 

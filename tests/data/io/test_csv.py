@@ -75,7 +75,7 @@ def test_a_wrong_byte_far_down_names_the_encoding():
 
 
 def test_columns_aligned_with_spaces():
-    assert read("a  b c \n 1 x   y\n22 x y \n") == ([(2, ["1", "x", "y"]), (3, ["22", "x", "y"])], [])
+    assert read('a  b c \n 1 x   y\n22 x "" \n') == ([(2, ["1", "x", "y"]), (3, ["22", "x", ""])], [])
 
 
 def test_a_file_with_only_faulty_rows_has_its_problems():
