@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from costopt.api.cost_objective import CostObjective
     from costopt.decisions.any_classifier import mean_cost, tune_thresholds
     from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
-    from costopt.decisions.costs.matrix import Column, CostMatrix
+    from costopt.decisions.costs.cells import Column
+    from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.metacost_classifier import MetaCostClassifier
     from costopt.estimators.scorer import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.threshold_classifier import CostThresholdClassifier
     from costopt.reporting.comparison import compare
-    from costopt.reporting.evaluation import evaluate
     from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
     from costopt.tracking.loading import load
@@ -26,14 +26,15 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "decisions.any_classifier": ["mean_cost", "tune_thresholds"],
     "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
-    "decisions.costs.matrix": ["Column", "CostMatrix"],
+    "decisions.costs.cells": ["Column"],
+    "decisions.costs.matrix": ["CostMatrix"],
     "estimators.metacost_classifier": ["MetaCostClassifier"],
     "estimators.scorer": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.threshold_classifier": ["CostThresholdClassifier"],
     "api.cost_model": ["CostModel"],
     "reporting.comparison": ["compare"],
-    "reporting.evaluation": ["evaluate"],
+    "api.evaluation": ["evaluate"],
     "api.cost_objective": ["CostObjective"],
     "search.trials.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],

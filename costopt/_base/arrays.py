@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +22,12 @@ class ArrayRecord:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**{name: np.array(one, float) if isinstance(one, list) else one for name, one in stored.items()})
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
 
 
 def unmasked(values: Any) -> Any:

@@ -60,6 +60,17 @@ def column_of(X: Any, name: str | int) -> pd.Series | None:
     return pd.Series(table[:, [position]].toarray()[:, 0]) if sparse.issparse(table) else table.iloc[:, position]
 
 
+def row_values(table: Table, given: Any, role: str) -> Any:
+    """`given` is a column's name, or one value for each row."""
+    if isinstance(given, str | int):
+        if (column := column_of(table, given)) is None:
+            raise ValueError(f"{role} names the column {given!r}, which X lacks.")
+        return column
+    if np.ndim(given) != 1 or len(given) != table.shape[0]:
+        raise ValueError(f"{role} must be a column's name, or have one value for each of the {table.shape[0]:,} rows.")
+    return given
+
+
 def take_rows(table: Table, rows: Any) -> Table:
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 

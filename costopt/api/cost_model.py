@@ -3,8 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from importlib import import_module
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,51 +11,28 @@ import pandas as pd
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats
 from costopt._base.labels import (
     Label,
-    check_groups,
     check_weights,
-    encode_labels,
     label_array,
-    listed,
     require_several_classes,
 )
-from costopt._base.tables import column_of, is_partitioned
+from costopt._base.tables import is_partitioned, row_values
 from costopt.data.schema.schema import Schema
-from costopt.decisions.base_rates import estimate_mix, mix_vector
+from costopt.decisions.base_rates import estimate_mix
 from costopt.decisions.capacity.allocation import allocate
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
-from costopt.decisions.description import Description, describe_rule
-from costopt.decisions.rule import Rule, average_cost, check_rule, expected_costs, threshold_vector
-from costopt.decisions.sample import Sample
+from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.description import Description
+from costopt.decisions.rule import Rule, average_cost
+from costopt.model import updating
 from costopt.model.explanation import contributions, top_reasons
 from costopt.model.file.model_file import write_model
 from costopt.model.parts import ModelParts
-from costopt.model.updating import recalibrated, with_mix
+from costopt.model.prediction import Prediction
 
 _MOST_REASONS = 100
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """Each row's probabilities and cost matrix, and the position of its action."""
-
-    matrix: CostMatrix
-    index: pd.Index | None
-    proba: Floats
-    costs: Floats
-    decisions: Ints
-
-    def expected_costs(self) -> pd.DataFrame:
-        return pd.DataFrame(expected_costs(self.proba, self.costs), self.index, list(self.matrix.actions))
-
-    def to_frame(self, with_costs: bool = False) -> pd.DataFrame:
-        """What serving and the command line give."""
-        table = pd.DataFrame(self.proba, self.index, [f"probability_{label}" for label in self.matrix.classes])
-        table.insert(0, "decision", label_array(self.matrix.actions)[self.decisions])
-        return pd.concat([table, self.expected_costs().add_prefix("expected_cost_")], axis=1) if with_costs else table
 
 
 class CostModel:
@@ -107,8 +83,7 @@ class CostModel:
     @property
     def thresholds_(self) -> dict[Label, float] | None:
         """What `predict` applies to `predict_proba`, or None if it takes the highest score."""
-        rule = self._parts.decider.rule
-        return None if rule is None else dict(zip(self.costs.classes, rule.thresholds.tolist(), strict=True))
+        return self._parts.thresholds
 
     @property
     def boosters_(self) -> list[xgb.Booster]:
@@ -133,12 +108,12 @@ class CostModel:
     @property
     def schema_(self) -> pd.DataFrame:
         """How each column is read: its `kind` ("number", "category", "date" or "unused"), and a `note` in words."""
-        return self.input_schema_.to_frame(self.costs.columns)
+        return self._parts.schema_table
 
     @property
     def input_schema_(self) -> Schema:
         """The reader of columns that `schema_` describes."""
-        return self._parts.ensemble.schema
+        return self._parts.schema
 
     @property
     def rule_(self) -> Rule | None:
@@ -158,7 +133,7 @@ class CostModel:
     @property
     def baselines_(self) -> tuple[Label, Label]:
         """The cheapest constant decision on the training rows, and the cheapest that keeps the constraints."""
-        cheapest, permitted = self._parts.averages.baselines(self.costs, self.constraints)
+        cheapest, permitted = self._parts.baselines
         return self.costs.actions[cheapest], self.costs.actions[permitted]
 
     def transform(self, X: Any) -> list[Any]:
@@ -177,33 +152,24 @@ class CostModel:
         """The action for each row. Lazy, for a Dask DataFrame."""
         if is_partitioned(X):
             return self._lazily("predict", X)
-        return self.actions_[self.decide(X).decisions]
+        return self.decide(X).actions
 
     def decide(self, X: Any) -> Prediction:
         """Probabilities, costs and actions in one pass. `.to_frame()` gives what the served model answers."""
-        schema, decider = self.input_schema_, self._parts.decider
-        table, index = schema.inputs.align(X), X.index if isinstance(X, pd.DataFrame) else None
-        costs = cost_array(self.costs, schema.for_costs(table, self.costs.columns))
-        proba = decider.calibration.proba(margins := self._parts.ensemble.margins(table))
-        return Prediction(self.costs, index, proba, costs, decider.decide(margins, proba, costs))
+        return self._parts.decide(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
         if is_partitioned(X):
             from costopt.distributed.prediction import partitioned_score
 
-            return partitioned_score(self, X, y, sample_weight)
-        prediction = self.decide(X)
-        n_rows = len(prediction.decisions)
-        true = encode_labels(y, self.costs.classes, n_rows=n_rows)
-        return -average_cost(prediction.costs, true, prediction.decisions, check_weights(sample_weight, n_rows))
+            return partitioned_score(self.score, X, y, sample_weight)
+        sample, decisions, _ = self.decide(X).labelled(y, sample_weight)
+        return -average_cost(sample.costs, sample.y, decisions, sample.weights)
 
     def fit(self, X: Any, y: Any) -> NoReturn:
         """Always refuses. scikit-learn's inspection tools accept only an object that has this method."""
         raise TypeError("A CostModel is already fitted, and cannot be fitted again. Use CostSearchCV on the new rows.")
-
-    def __cost_model__(self) -> "CostModel":
-        return self
 
     def __model_parts__(self) -> ModelParts:
         return self._parts
@@ -263,18 +229,13 @@ class CostModel:
 
     def with_base_rates(self, rates: Mapping[Any, float]) -> "CostModel":
         """A new model for rows in which the classes have these shares. One may be left out, and takes the remainder."""
-        self._refuse_if_constrained("with_base_rates", "Use recalibrate on labelled rows, which solves them again")
-        return CostModel(with_mix(self._parts, mix_vector(rates, self.costs.classes, self._parts.averages.shares)))
+        return CostModel(updating.with_base_rates(self._parts, rates))
 
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
         """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
-        prediction = self.decide(X)
-        n_rows, classes = len(prediction.decisions), self.costs.classes
-        true, weights = encode_labels(y, classes, n_rows=n_rows), check_weights(sample_weight, n_rows)
-        sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
-        sample = sample if weights is None else sample.rows(weights > 0)
-        require_several_classes(sample.y, classes)
-        return CostModel(recalibrated(self._parts, sample))
+        sample = self.decide(X).labelled(y, sample_weight, groups)[0]
+        require_several_classes(sample.y, self.costs.classes)
+        return CostModel(updating.recalibrated(self._parts, sample))
 
     def report(
         self,
@@ -292,41 +253,21 @@ class CostModel:
         It leads with the saving over any `incumbent`: another model, today's decisions, or the name of their column.
         `by` names a column, or gives each row's segment.
         """
-        # The one call upwards through the layers, made so that a loaded model has this method as a search does.
-        import_module("costopt.reporting.report").write_report(self, path, X, y, sample_weight, groups, incumbent, by)
+        from costopt.reporting.report import write_report  # Predicting should not wait for Matplotlib and Optuna.
+
+        write_report(self, path, X, y, sample_weight, groups, incumbent, by)
 
     def describe_rule(self) -> Description:
         """How it decides. Print the result for that in words."""
-        scale = self._parts.averages.scale(self.costs)
-        return describe_rule(self._parts.decider, self.costs, int(scale[1] >= scale[0]))
+        return self._parts.describe_rule()
 
     def with_thresholds(self, thresholds: Mapping[Any, float]) -> "CostModel":
         """A new model that decides with these thresholds. One class may be left out, and takes the remainder."""
-        self._refuse_if_constrained("with_thresholds")
-        rule = self._parts.decider.rule or Rule.theoretical(
-            self._parts.rule_kind, np.diag(-self._parts.averages.scale(self.costs))
-        )
-        return self._deciding(rule.with_thresholds(threshold_vector(thresholds, self.costs.classes)), self.costs)
+        return CostModel(updating.with_thresholds(self._parts, thresholds))
 
     def with_costs(self, costs: CostMatrix) -> "CostModel":
         """A new model for other costs. It keeps the tuned correction, so costlier misses flag more rows."""
-        self._refuse_if_constrained("with_costs")
-        rule, averages = self._parts.decider.rule, self._parts.averages
-        if self._parts.decider.learnt_costs:
-            raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
-        if rule is None:
-            raise ValueError("This model takes the highest score whatever the costs. Call with_thresholds first.")
-        costs = bind(costs, self.costs.classes, "The model")
-        if costs.classes != self.costs.classes:
-            raise ValueError(
-                f"The costs have the classes {listed(costs.classes)}, the model {listed(self.costs.classes)}."
-            )
-        check_rule(rule.kind, costs.classes, costs.actions)
-        scale = averages.scale(costs)
-        if costs.columns:
-            # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
-            scale = scale * rule.scale / averages.scale(self.costs)
-        return self._deciding(rule.rescaled(scale), costs)
+        return CostModel(updating.with_costs(self._parts, costs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. An existing one is replaced only by a complete one. It warns if it holds training rows."""
@@ -335,28 +276,14 @@ class CostModel:
     def _lazily(self, method: str, X: Any) -> Any:
         from costopt.distributed.prediction import lazily  # Dask is optional.
 
-        return lazily(self, method, X)
+        return lazily(getattr(self, method), self.costs.classes, X)
 
     def _values(self, X: Any, given: Any, role: str) -> Any:
         if not isinstance(given, str | int):
             return given
-        table = self.input_schema_.inputs.align(X)
-        if (column := column_of(table, given)) is None:
-            raise ValueError(f"{role} names the column {given!r}, which X lacks.")
+        column = row_values(table := self.input_schema_.inputs.align(X), given, role)
         is_amount = role == "size" and column.dtype.kind == "O"
         return self.input_schema_.for_costs(table, [given]).iloc[:, 0] if is_amount else column
-
-    def _deciding(self, rule: Rule, costs: CostMatrix) -> "CostModel":
-        return CostModel(replace(self._parts, costs=costs, decider=replace(self._parts.decider, rule=rule)))
-
-    def _refuse_if_constrained(
-        self, method: str, advice: str = "Fit again with search_space=best_params_, n_trials=1"
-    ) -> None:
-        if self.constraints:
-            raise ValueError(
-                f"{method} would break the constraints {listed(self.constraints)}: their prices were solved on "
-                f"out-of-fold rows, which the model does not keep. {advice}."
-            )
 
     def __repr__(self) -> str:
         return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"

@@ -1,6 +1,8 @@
 """The Optuna plugin: the objective, under its public signature."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import optuna
@@ -8,6 +10,7 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.seeds import seed_from
 from costopt.api.cost_model import CostModel
+from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
@@ -15,6 +18,32 @@ from costopt.learners.xgboost.checks import check_device
 from costopt.search.config import Config
 from costopt.search.final.winner import choose_winner
 from costopt.search.objective import Objective
+from costopt.search.problem import Problem
+from costopt.search.storage import records
+from costopt.search.storage.spec import ESSENTIAL, store_or_check_spec, stored_spec
+from costopt.search.study_defaults import NEW_STUDY, defaults_of
+from costopt.search.trials.suggestions import check_sampler
+
+
+class _Link:
+    """Optuna gives a callback the study but not its objective, and calls none for a trial that raises.
+
+    So the objective is left on the `Study` object, and the study on the error. Pickling either drops the link.
+    """
+
+    def __init__(self, target: Any = None) -> None:
+        self.target = target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Link, ()
+
+
+def objective_of(study: optuna.Study) -> Objective | None:
+    return getattr(study, "costopt_link", _Link()).target
+
+
+def study_of(error: BaseException | None) -> optuna.Study | None:
+    return getattr(error, "costopt_link", _Link()).target
 
 
 class CostObjective(Objective):
@@ -112,16 +141,46 @@ class CostObjective(Objective):
     ) -> None:
         config, seed = Config.of(locals()), 0 if random_state is None else seed_from(random_state)
         check_device(device)
-        super().__init__(X, y, costs, sample_weight, groups, config, seed)
+        self._problem_with = partial(Problem, Dataset.checked(X, y, costs, sample_weight, groups), config, seed)
+        self._for_old_studies: dict[int, Objective] = {}
+        super().__init__(self._problem_with(NEW_STUDY))
+
+    def __call__(self, trial: optuna.Trial) -> float:
+        try:
+            objective = self._join(trial.study)
+            check_sampler(trial.study.sampler, objective.problem.space)
+            with closing(objective.open_pool()) as pool:
+                run = objective.start(trial, pool)
+                while (cost := run.advance(pool.width)) is None:
+                    pass
+        except BaseException as error:
+            if not isinstance(error, optuna.TrialPruned):
+                records.record_error(trial, error)
+                vars(error)["costopt_link"] = _Link(trial.study)
+            raise
+        return cost
 
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
         """The trial that `best_model` is built from. It is ranked by a steadier score than `study.best_trial`."""
-        return choose_winner(self.problem, study)[0][0]
+        return choose_winner(self._join(study).problem, study)[0][0]
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
-        return self.result(study, number=getattr(trial, "number", trial)).model
+        return CostModel(self._join(study).result(study, number=getattr(trial, "number", trial)).model)
 
     def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self.result(study, number=getattr(trial, "number", trial)).estimate
+        return self._join(study).result(study, number=getattr(trial, "number", trial)).estimate
+
+    def _join(self, study: optuna.Study) -> Objective:
+        """Check the study, and give its objective: this one, unless the study began with older defaults."""
+        defaults = defaults_of(stored_spec(study))
+        if defaults != NEW_STUDY and defaults.version not in self._for_old_studies:
+            self._for_old_studies[defaults.version] = Objective(self._problem_with(defaults))
+        objective = self._for_old_studies.get(defaults.version, self)
+        if objective_of(study) is not objective:
+            if optuna.study.StudyDirection.MINIMIZE not in study.directions:
+                raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
+            store_or_check_spec(study, objective.problem.spec, ESSENTIAL, "Give this objective a study of its own.")
+            vars(study)["costopt_link"] = _Link(objective)
+        return objective

@@ -1,6 +1,6 @@
 """The training data, checked once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Dataset:
     matrix: CostMatrix
     costs: Floats
     positive: Label | None
+    target: str | None
 
     @classmethod
     def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
@@ -43,15 +44,8 @@ class Dataset:
         matrix = bind(costs, labels)
         encoded = positions(labels, matrix.classes, "y")[codes]
         weights = check_weights(sample_weight, n_rows)
-        data = cls(
-            table,
-            encoded,
-            weights,
-            check_groups(groups, n_rows),
-            matrix,
-            cost_array(matrix, table),
-            named_positive(costs),
-        )
+        groups, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
+        data = cls(table, encoded, weights, groups, matrix, cost_array(matrix, table), named_positive(costs), target)
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_if_one_action_always_wins(data.costs, matrix.actions)
         return data
@@ -71,7 +65,5 @@ class Dataset:
         return Sample(self.y[rows], proba, cost_rows(self.costs, rows), take(self.weights, rows), groups)
 
     def rows(self, rows: Ints) -> "Dataset":
-        table, costs = take_rows(self.table, rows), cost_rows(self.costs, rows)
-        return Dataset(
-            table, self.y[rows], take(self.weights, rows), take(self.groups, rows), self.matrix, costs, self.positive
-        )
+        by_row = {name: take(getattr(self, name), rows) for name in ("y", "weights", "groups")}
+        return replace(self, table=take_rows(self.table, rows), costs=cost_rows(self.costs, rows), **by_row)  # type: ignore[arg-type]

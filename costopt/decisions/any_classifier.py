@@ -18,7 +18,8 @@ from costopt._base.labels import (
     plain_label,
     positions,
 )
-from costopt.decisions.constraints.kinds import Constraint, bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.bounds import bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret

@@ -6,6 +6,9 @@ from costopt._base.arrays import Floats, Ints
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.rule import Rule
 
+METACOST = "metacost"
+STRATEGIES = ("threshold", METACOST)
+
 
 @dataclass(frozen=True, eq=False)
 class Decider:

@@ -37,6 +37,11 @@ def true_class_costs(costs: Floats, y: Ints) -> Floats:
     return costs[y] if costs.ndim == 2 else costs[np.arange(len(y)), y]
 
 
+def unavoidable_costs(costs: Floats, y: Ints) -> Floats:
+    """What each row would cost if its class were known."""
+    return true_class_costs(costs.min(axis=-1, keepdims=True), y)[:, 0]
+
+
 def decision_costs(costs: Floats, decisions: Ints) -> Floats:
     """What each row's decision would cost under every class: rows by classes."""
     return costs.T[decisions] if costs.ndim == 2 else costs[np.arange(len(decisions)), :, decisions]
@@ -55,6 +60,11 @@ def class_scale(costs: Floats, weights: Floats | None = None) -> Floats:
     worst = regret(costs).max(axis=-1)
     scale = worst if costs.ndim == 2 else np.average(worst, axis=0, weights=weights)
     return np.where(scale > 0, scale, 1.0)
+
+
+def classes_by_mistake_cost(scale: Floats, shares: Floats | Ints) -> Ints:
+    """The class whose mistakes cost most comes first. On a tie the rarer one does, and then the later."""
+    return np.lexsort((-np.arange(len(scale)), shares, -np.round(scale / scale.max(), _DIGITS)))
 
 
 def normalised(values: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, mean, row_sums, take
-from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs
+from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs, unavoidable_costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +77,7 @@ class Sample:
 
     @cached_property
     def unavoidable(self) -> Floats:
-        """What each row would cost if its class were known."""
-        least = self.costs.min(axis=-1)
-        return least[self.y] if least.ndim == 1 else least[np.arange(len(self.y)), self.y]
+        return unavoidable_costs(self.costs, self.y)
 
     def per_row(self, by_class: Floats) -> Floats:
         """A (classes, actions) table looked up for each row's true class, and weighted."""

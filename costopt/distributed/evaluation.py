@@ -13,12 +13,13 @@ import pandas as pd
 from scipy.special import logit
 
 from costopt._base.labels import encode_labels
-from costopt.api.cost_model import CostModel
+from costopt._base.tables import row_values
 from costopt.decisions.costs.matrix import cost_array
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.sample import Sample
 from costopt.distributed.table import Part, Partitions, stacked
-from costopt.reporting.scored import Scored, row_values
+from costopt.model.parts import ModelParts
+from costopt.reporting.scored import Scored
 from costopt.reporting.segments import require_few_segments
 
 MOST_PLAIN_ROWS = 200_000
@@ -34,12 +35,12 @@ class _Rows:
     by_risk: pd.DataFrame | None = None  # Set once the rows are summed.
 
     @classmethod
-    def of(cls, model: CostModel, by: Any, part: Part) -> "_Rows":
+    def of(cls, model: ModelParts, by: Any, part: Part) -> "_Rows":
         found, n_rows = model.decide(part.X), len(part.X)
         weights = np.ones(n_rows) if part.weights is None else part.weights
         values = np.hstack([found.proba, found.costs.reshape(n_rows, -1)]) if model.costs.columns else found.proba
-        risk = logit(found.proba[:, model.__model_parts__().class_position()].clip(1e-12, 1 - 1e-12))
-        segment = part.by if by is None else row_values(model.input_schema_.inputs.align(part.X), by, "by")
+        risk = logit(found.proba[:, model.class_position()].clip(1e-12, 1 - 1e-12))
+        segment = part.by if by is None else row_values(model.schema.inputs.align(part.X), by, "by")
         positions = np.arange(n_rows, dtype=np.uint64) + np.uint64(part.number << 40)
         table = pd.DataFrame(values * weights[:, None]).assign(
             y=encode_labels(part.y, model.costs.classes),
@@ -71,7 +72,7 @@ def _summed(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def scored_partitions(
-    model: CostModel, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any
+    model: ModelParts, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any
 ) -> tuple[Scored, pd.Series | None]:
     """The scored rows, and their segments."""
     name = by if isinstance(by, str | int) else None

@@ -14,23 +14,24 @@ import pandas as pd
 from numpy.typing import NDArray
 from optuna.trial import FrozenTrial
 
-from costopt._base.arrays import Floats, Ints, take
+from costopt._base.arrays import Floats, Ints, softmax, take
 from costopt._base.labels import listed
+from costopt.data.features.encoding import Values
 from costopt.data.fingerprint import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints.kinds import unmet
+from costopt.decisions.constraints.bounds import unmet
 from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
+from costopt.decisions.rule import cost_rows
 from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
 from costopt.learners.xgboost.boosting import booster_parameters
-from costopt.learners.xgboost.parameters import class_weights
-from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
+from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
 from costopt.search.final.model import assembled, rounds_on_more_rows
 from costopt.search.problem import Problem
 from costopt.search.result import RowCounts, StudyResult
@@ -50,6 +51,22 @@ class PartitionedRows:
 
 
 @dataclass(frozen=True, eq=False)
+class _Held:
+    """One partition's held-out rows, encoded and waiting for the booster that will score them."""
+
+    values: Values
+    y: Ints
+    costs: Floats
+    weights: Floats
+    groups: Ints | None
+
+    def scored(self, predictor: Predictor, offset: Floats) -> tuple[Floats, Sample]:
+        """Their margins, and the rows with their uncalibrated probabilities."""
+        margins = (predictor.margins(self.values) if len(self.y) else np.empty((0, len(offset)))) + offset
+        return margins, Sample(self.y, softmax(margins), self.costs, self.weights, self.groups)
+
+
+@dataclass(frozen=True, eq=False)
 class _Encoding:
     """`factors` turn a row's own weight into its weight in training, by class."""
 
@@ -61,7 +78,7 @@ class _Encoding:
     held_groups: NDArray[np.uint64]
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
-        """A `Block`'s three arrays, their length, and the held rows, with their encoded values as probabilities."""
+        """The values, labels and weights of the partition's training rows, their number, and its held-out rows."""
         y, _, reserved, drawn = self.division.divide(part)
         values = self.schema.encoder.transform(self.schema.select(part.X))
         weights = np.ones(len(y)) if part.weights is None else part.weights
@@ -69,7 +86,7 @@ class _Encoding:
         if part.groups is not None and len(self.held_groups):
             train &= ~np.isin(part.groups, self.held_groups)
         costs = cost_array(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
-        rows = Sample(y[held], values[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
+        rows = _Held(values[held], y[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
         labels, weights = y[train].astype(np.float32), (weights * self.factors[y])[train].astype(np.float32)
         return values[train], labels, weights, len(labels), rows
 
@@ -78,9 +95,9 @@ def partitioned_result(
     problem: Problem, rows: PartitionedRows, study: optuna.Study, ranked: Sequence[tuple[FrozenTrial, Outcome]]
 ) -> StudyResult:
     (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
-    ensemble, held, n_trained = training.watched(partial(_train, problem, rows, outcome, training))
+    ensemble, margins, held, n_trained = training.watched(partial(_train, problem, rows, outcome, training))
     _warn_if_few(problem, held)
-    decider, sample, priced = _settled(problem, outcome, held)
+    decider, sample, priced = _settled(problem, outcome, margins, held)
     if priced.shortfall:
         raise unmet(problem.thresholding.bounds, priced.nearest, "by the final model")
     warn_if_few_rows(sample, priced.rule, problem.thresholding.bounds)
@@ -91,13 +108,12 @@ def partitioned_result(
     return StudyResult(
         trials=records.finished(study),
         number=trial.number,
-        params=model.params_ or {},
         cv_cost=outcome.cv_cost,
-        estimate=cost_interval(sample, _crossed_decisions(problem, outcome, held)),
+        estimate=cost_interval(sample, _crossed_decisions(problem, outcome, margins, held)),
         model=model,
         members=pd.DataFrame({"weight": 1.0, "cv_cost": outcome.cv_cost}, [BOOSTERS]),
         sample=sample,
-        decisions=decider.decide(held.proba, sample.proba, sample.costs),
+        decisions=decider.decide(margins, sample.proba, sample.costs),
         relabelled=None,
         n_held_out=len(held.y),
         training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
@@ -107,10 +123,10 @@ def partitioned_result(
 
 def _train(
     problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
-) -> tuple[Ensemble, Sample, int]:
-    """The booster, the held rows with its margins in place of probabilities, and the number of training rows."""
+) -> tuple[Ensemble, Floats, Sample, int]:
+    """The booster, its margins on the held-out rows, those rows, and the number of training rows."""
     client, trainer, settings, draw = problem.config.client, problem.trainer, outcome.settings, rows.draw
-    by_class = class_weights(settings, trainer.scale, int(trainer.by_mistake_cost[0]))
+    by_class = trainer.class_weights(settings)
     totals = np.bincount(draw.y, draw.weights, len(by_class)) * by_class
     unit = draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
     encoding = _Encoding(
@@ -124,46 +140,34 @@ def _train(
         raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
     share_seen = min(len(draw.y) / sum(sizes), 1.0)
     rounds = rounds_on_more_rows(problem, outcome, share_seen)
-    encoder = problem.schema.encoder
-    parameters = booster_parameters(
-        settings,
-        encoder,
-        trainer.rising,
-        np.arange(len(totals)),
-        totals * unit,
-        len(totals),
-        trainer.device,
-        problem.seed,
-    )
+    encoder, mix = problem.schema.encoder, totals * unit
+    parameters = booster_parameters(settings, encoder, trainer.rising, mix, trainer.device, problem.seed)
     blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
     predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
     ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], -np.log(by_class))
     ensemble.use_cores(problem.config.cores)
     sent = dask.delayed(predictor, pure=False, traverse=False)
-    scored = client.gather(client.compute([dask.delayed(_scored)(sent, one) for one in futures[4::5]]))
-    held = Sample.joined([one for one in scored if one is not None])
-    return ensemble, replace(held, proba=held.proba + ensemble.offset), sum(sizes)
+    jobs = [dask.delayed(_Held.scored)(one, sent, ensemble.offset) for one in futures[4::5]]
+    margins, held = zip(*client.gather(client.compute(jobs)), strict=True)
+    return ensemble, np.concatenate(margins), Sample.joined(held), sum(sizes)
 
 
-def _scored(predictor: BoosterPredictor, held: Sample) -> Sample | None:
-    return replace(held, proba=predictor.margins(held.proba)) if len(held.y) else None
-
-
-def _settled(problem: Problem, outcome: Outcome, held: Sample) -> tuple[Decider, Sample, PricedRule]:
-    calibration, mode = fit_calibration(held.proba, held.y, held.weights), problem.thresholding.mode_for(False)
-    sample = replace(held, proba=calibration.proba(held.proba))
+def _settled(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> tuple[Decider, Sample, PricedRule]:
+    calibration, mode = fit_calibration(margins, held.y, held.weights), problem.thresholding.mode_for(False)
+    sample = replace(held, proba=calibration.proba(margins))
     priced = problem.thresholding.solve(sample, mode, start_of(problem, outcome))
     rule = None if mode == "argmax" else priced.rule
     return replace(outcome.decider, calibration=calibration, rule=rule), sample, priced
 
 
-def _crossed_decisions(problem: Problem, outcome: Outcome, held: Sample) -> Ints:
+def _crossed_decisions(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> Ints:
     """Each half of the rows is decided by the calibration and rule of the other, so that the estimate is unbiased."""
     in_first = (np.arange(len(held.y)) if held.groups is None else held.groups) % 2 == 0
     decisions = np.empty(len(held.y), np.intp)
     for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
-        decider, own = _settled(problem, outcome, held if half.all() else held.rows(~half))[0], held.rows(half)
-        decisions[half] = decider.decide(own.proba, decider.calibration.proba(own.proba), own.costs)
+        other, own = half if half.all() else ~half, margins[half]
+        decider = _settled(problem, outcome, margins[other], held.rows(other))[0]
+        decisions[half] = decider.decide(own, decider.calibration.proba(own), cost_rows(held.costs, half))
     return decisions
 
 

@@ -4,39 +4,39 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import optuna
 
-from costopt._base.labels import listed
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
+from costopt.decisions.decider import METACOST
 from costopt.distributed.final_model import PartitionedRows, partitioned_result
 from costopt.distributed.samples import (
     Census,
     Division,
+    Draw,
     RowOrder,
-    draw_sample,
     folds_of_sample,
     most_searched,
     require_known_cv,
-    take_census,
 )
 from costopt.distributed.schema import whole_schema
 from costopt.distributed.table import Part, Partitions
-from costopt.learners.base import learner_named
 from costopt.search.config import Config
 from costopt.search.final.winner import choose_winner
 from costopt.search.objective import Objective
 from costopt.search.problem import Problem
 from costopt.search.result import StudyResult
+from costopt.search.study_defaults import StudyDefaults
 from costopt.search.workers.dask_pool import connected
 from costopt.search.workers.local_pool import Pool
 
 
 @contextmanager
 def partitioned_objective(
-    X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int, version: int
+    X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int, defaults: StudyDefaults
 ) -> Iterator[Objective]:
     """A table no larger than the sample would be gets an ordinary study."""
     _refuse_what_needs_every_row(config)
@@ -44,12 +44,13 @@ def partitioned_objective(
     Schema.fit(partitions.empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
     with ExitStack() as stack:
         config = replace(config, client=connected(config.client, stack))
-        census = take_census(partitions, order, config.client)
+        census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
         if census.n_rows > most_searched(partitions.empty.shape[1]):
-            yield PartitionedObjective(partitions, census, order, costs, config, version)
+            yield _on_a_sample(partitions, census, order, costs, config, defaults)
         else:
             rows = partitions.reduce(_itself, Part.joined, config.client)
-            yield Objective(rows.X, rows.y, costs, rows.weights, rows.groups, config, seed, version)
+            data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups)
+            yield Objective(Problem(data, config, seed, defaults))
 
 
 def _itself(part: Part) -> Part:
@@ -59,9 +60,12 @@ def _itself(part: Part) -> Part:
 def _refuse_what_needs_every_row(config: Config) -> None:
     strategy = (config.search_space or {}).get("strategy", config.strategy)
     strategies = [strategy] if isinstance(strategy, str) else getattr(strategy, "choices", strategy)
-    others = [name for name in strategies if learner_named(name).name != "threshold"]
     for is_given, what, why in (
-        (others, f"strategy {listed(others)}", "only plain boosting is distributed, and MetaCost trains many bags"),
+        (
+            METACOST in strategies,
+            f"strategy {METACOST!r}",
+            "only plain boosting is distributed, and MetaCost trains many bags",
+        ),
         (config.companions is not None, "companions", "scikit-learn's models need all of their rows in one process"),
         (config.preprocessor is not None, "a preprocessor", "it would have to be fitted on all rows in one process"),
         (config.refit not in ("auto", "single"), f"refit={config.refit!r}", "the fold models see only a sample"),
@@ -78,19 +82,25 @@ def _refuse_what_needs_every_row(config: Config) -> None:
         )
 
 
+def _on_a_sample(
+    partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config, defaults: StudyDefaults
+) -> Objective:
+    division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]))
+    draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
+    data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups)
+    schema = whole_schema(partitions, draw.rows.X, config.ignore, config.column_types, data.matrix, config.client)
+    config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
+    problem = Problem(data, config, order.seed, defaults, schema)
+    problem.spec["rows"] = census.n_rows
+    return PartitionedObjective(problem, PartitionedRows(partitions, census, division, draw))
+
+
 class PartitionedObjective(Objective):
-    def __init__(
-        self, partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config, version: int
-    ) -> None:
-        division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]))
-        draw = draw_sample(partitions, division, config.client)
-        sample, weights = draw.rows, draw.weights
-        data = Dataset.checked(sample.X, sample.y, costs, weights, sample.groups)
-        schema = whole_schema(partitions, sample.X, config.ignore, config.column_types, data.matrix, config.client)
-        config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
-        self._begin(Problem(data, partitions.target, config, order.seed, version, schema))
-        self.problem.spec["rows"] = census.n_rows
-        self._rows = PartitionedRows(partitions, census, division, draw)
+    """Its trials run on a sample, and its winner is trained on the partitions."""
+
+    def __init__(self, problem: Problem, rows: PartitionedRows) -> None:
+        super().__init__(problem)
+        self._rows = rows
 
     def result(self, study: optuna.Study, pool: Pool | None = None, number: int | None = None) -> StudyResult:
         return partitioned_result(self.problem, self._rows, study, choose_winner(self.problem, study, number))
@@ -104,6 +114,3 @@ class PartitionedObjective(Objective):
                 stacklevel=2,
             )
         return result
-
-    def _join(self, study: optuna.Study) -> None:
-        """Only `CostSearchCV` runs this objective, and it has checked the study."""

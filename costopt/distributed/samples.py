@@ -1,7 +1,6 @@
 """Two bounded samples of a partitioned table: one to search on, and one that no model trains on."""
 
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +14,7 @@ from costopt._base.labels import Label, encode_labels, factorize_labels
 from costopt.data.sampling import class_quotas
 from costopt.data.splits import Split, TimeOrder
 from costopt.decisions.costs.matrix import CostMatrix, bind
-from costopt.distributed.table import Part, Partitions
+from costopt.distributed.table import Part
 
 MOST_SEARCHED, MOST_HELD = 100_000, 250_000
 _FEWEST_SEARCHED, _MOST_SEARCHED_CELLS = 20_000, 2e7
@@ -178,14 +177,6 @@ class Draw:
     @property
     def weights(self) -> Floats:
         return self.multiples[0, self.y] * (1 if self.rows.weights is None else self.rows.weights)
-
-
-def take_census(partitions: Partitions, order: RowOrder, client: Any) -> Census:
-    return partitions.reduce(partial(Census.of, order), Census.merged, client)
-
-
-def draw_sample(partitions: Partitions, division: Division, client: Any) -> Draw:
-    return partitions.reduce(partial(Draw.of, division), Draw.merged, client)
 
 
 def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:

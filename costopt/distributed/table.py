@@ -60,7 +60,6 @@ class Partitions:
                     f"X has {X.npartitions} partitions and {name} has {column.npartitions}, so their rows cannot be "
                     "matched. Take both from one frame."
                 )
-        self.target = y.name
         # Optimised apart, a wide X and a narrow y are fused into different partitions.
         self._blocks = [
             [None] * X.npartitions if one is None else one.to_delayed(optimize_graph=False) for one in given.values()

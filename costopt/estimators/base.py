@@ -14,16 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 from costopt._base.arrays import Floats
 from costopt.api.cost_model import CostModel
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.estimators.recoding import classes_of_caller, refuse_recoded
+from costopt.model.parts import ModelParts
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):
     costs: CostMatrix
-    _outer_classes: list[Any] | None = None
 
     def __cost_model__(self) -> CostModel:
         check_is_fitted(self)
         return self._model
+
+    def __model_parts__(self) -> ModelParts:
+        return self.__cost_model__().__model_parts__()
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The action for each row."""
@@ -66,17 +68,11 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
             )
-        refuse_recoded(y, self.costs, self._outer_classes)
         return self.costs
 
-    def __sklearn_clone__(self) -> Any:
-        cloned = super().__sklearn_clone__()
-        if classes := self._outer_classes or classes_of_caller():
-            cloned._outer_classes = classes
-        return cloned
-
-    def _set_model(self, model: CostModel) -> None:
-        self._model, inputs = model, model.input_schema_.inputs
+    def _set_model(self, parts: ModelParts) -> None:
+        model = self._model = CostModel(parts)
+        inputs = parts.schema.inputs
         self.classes_, self.actions_, self.thresholds_ = model.classes_, model.actions_, model.thresholds_
         self.n_features_in_ = len(inputs.columns)
         if inputs.named:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from costopt._base.arrays import Floats, Ints, take
+from costopt._base.arrays import Floats, Ints, take, whole_number
 from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
 from costopt.data.schema.input_names import Inputs
@@ -15,7 +15,6 @@ from costopt.decisions.decider import Decider
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
 from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
-from costopt.learners.xgboost.parameters import whole_number
 from costopt.model.classifier import Fitted
 
 

@@ -15,13 +15,16 @@ from threadpoolctl import threadpool_limits
 
 from costopt._base.tables import is_partitioned
 from costopt.api.cost_model import CostModel
+from costopt.api.evaluation import evaluate
+from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier
-from costopt.reporting.evaluation import Evaluation, evaluate
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.objective import Objective
+from costopt.search.problem import Problem
 from costopt.search.result import StudyResult, trial_table
 from costopt.search.running.study_run import StudyRun
 from costopt.search.trials.suggestions import copy_of
@@ -165,13 +168,13 @@ class CostSearchCV(CostClassifier):
         run = StudyRun(config := Config.of(vars(self)))
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
         with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
-            others = sample_weight, groups, config, *run.seed_and_format()
+            how = config, *run.seed_and_defaults()
             if is_partitioned(X):
                 from costopt.distributed.objective import partitioned_objective  # Dask is optional.
 
-                objective = stack.enter_context(partitioned_objective(X, y, self.costs, *others))
+                objective = stack.enter_context(partitioned_objective(X, y, self.costs, sample_weight, groups, *how))
             else:
-                objective = Objective(X, y, self._costs_for(y), *others)
+                objective = Objective(Problem(Dataset.checked(X, y, self._costs_for(y), sample_weight, groups), *how))
             open_logger = None
             if config.tracking is not False:
                 from costopt.tracking.callback import logger_opener
@@ -192,7 +195,7 @@ class CostSearchCV(CostClassifier):
             return
         result = self._result = run.result
         self._set_model(result.model)
-        self.best_estimator_, self.schema_ = result.model, result.model.schema_
+        self.best_estimator_, self.schema_ = self._model, result.model.schema_table
         self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
         self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
         self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()

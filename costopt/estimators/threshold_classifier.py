@@ -13,7 +13,8 @@ from costopt.data.dataset import Dataset
 from costopt.data.schema.input_names import Inputs
 from costopt.data.splits import draw_splits
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints.kinds import Constraint, require_possible
+from costopt.decisions.constraints.bounds import require_possible
+from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.decisions.thresholds.modes import ThresholdMode

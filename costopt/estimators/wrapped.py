@@ -10,7 +10,6 @@ from sklearn.utils import Tags, get_tags
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import Table, as_table, take_rows
-from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.column_types import RawColumn
@@ -36,10 +35,10 @@ def ensemble_of(fitted: list[Fitted], weights: Sequence[float], inputs: Inputs) 
     return _OnRawColumns(schema, members, np.zeros(fitted[0].n_classes))
 
 
-def model_of(models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> CostModel:
+def model_of(models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> ModelParts:
     ensemble = replace(models, members=[member for member in models.members if member.weight])
     averages = ClassAverages.of(data, models.schema)
-    return CostModel(ModelParts(data.matrix, tuple(constraints), ensemble, decider, averages, None))
+    return ModelParts(data.matrix, tuple(constraints), ensemble, decider, averages, None)
 
 
 def require_scores(estimator: Any, *methods: str) -> None:

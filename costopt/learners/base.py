@@ -1,22 +1,22 @@
 """The interface between the search and whatever it trains. docs/architecture.md shows how to add a learner."""
 
-import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import import_module
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from costopt import learners
 from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import listed
 from costopt.data.dataset import Dataset
-from costopt.decisions.constraints.kinds import Bound
+from costopt.decisions.constraints.bounds import Bound
 from costopt.learners.fold import Fold
-from costopt.learners.xgboost.parameters import Settings
 from costopt.model.members.ensemble import Predictor
+
+if TYPE_CHECKING:
+    from costopt.learners.trainer import Trainer
+
+Settings: TypeAlias = Mapping[str, Any]
 
 
 class Cancelled(Exception):
@@ -54,7 +54,6 @@ class Task:
     threads: int
     cancelled: Callable[[], bool]
     effort: Literal["whole", "quick", "look"] = "whole"
-    format_version: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,25 +78,28 @@ class FoldFit:
 
 
 class Learner:
-    """A module of this package that sets `LEARNER` to one of these offers it as `strategy=name`."""
+    """A way to train. It owns its parameters, and its predictor knows how it is saved."""
 
-    name: ClassVar[str]
-    # Whether its highest margin is already the cheapest class. It can then decide nothing but classes.
-    learns_costs: ClassVar[bool] = False
-    uses_bags: ClassVar[bool] = False
+    # Every name that `search_space` may use for one of its parameters, and that parameter's standard name.
+    names: Mapping[str, str] = {}
 
     def fit(self, task: Task) -> FoldFit:
         raise NotImplementedError
 
+    def space(self, trainer: "Trainer", chosen: Collection[str]) -> dict[str, Any]:
+        """The default Optuna distribution, or fixed value, by parameter. The user sets those in `chosen`."""
+        return {}
 
-@cache
-def _learners(*folders: str) -> dict[str, Learner]:
-    modules = [import_module(one.name) for one in pkgutil.walk_packages(folders, f"{learners.__name__}.")]
-    return {module.LEARNER.name: module.LEARNER for module in modules if hasattr(module, "LEARNER")}
+    def first_trials(self, trainer: "Trainer") -> list[dict[str, Any]]:
+        """Settings that are known to be good, which a study tries first."""
+        return [{}]
+
+    def check(self, name: str, value: Any, trainer: "Trainer") -> None:
+        """Raise now for a value or a distribution that every trial would fail on."""
 
 
-def learner_named(strategy: object) -> Learner:
-    known = _learners(*learners.__path__)
-    if not isinstance(strategy, str) or strategy not in known:
-        raise ValueError(f"strategy must be one of {listed(known)}, or a list of them, not {strategy!r}.")
-    return known[strategy]
+def possible_values(value: Any) -> Sequence[Any]:
+    """The values, or the extremes, that a setting can take."""
+    if isinstance(value, FloatDistribution | IntDistribution):
+        return value.low, value.high
+    return value.choices if isinstance(value, CategoricalDistribution) else [value]

@@ -7,13 +7,12 @@ import numpy as np
 
 from costopt._base.arrays import Floats, Ints, softmax, take
 from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints.kinds import Bound, confusion_table
+from costopt.decisions.constraints.bounds import Bound, confusion_table
 from costopt.decisions.constraints.prices import solve_prices
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import Rule, cost_rows
 from costopt.decisions.sample import Sample
 from costopt.learners.base import EvalSet, FoldFit, Learner, Task
-from costopt.learners.xgboost.boosting import Boosting
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 50
 _BAGS_IN_A_LOOK = 2
@@ -21,15 +20,15 @@ _BAGS_IN_A_LOOK = 2
 
 @dataclass(frozen=True)
 class MetaCost(Learner):
-    name = "metacost"
-    learns_costs = uses_bags = True
+    """`quick_bags` trains the bags with fewer, larger steps, and calibrates them."""
+
     base: Learner
+    quick_bags: bool
 
     def fit(self, task: Task) -> FoldFit:
         data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
-        is_quick = task.format_version > 1  # A study that 1.0 began must train its winner again as 1.0 did.
         n_bags = min(n_bags, _BAGS_IN_A_LOOK) if task.effort == "look" else n_bags
-        effort = "quick" if is_quick and task.effort == "whole" else task.effort
+        effort = "quick" if self.quick_bags and task.effort == "whole" else task.effort
         weights, held_proba = (
             None if data.weights is None and task.fold.multiples is None else task.weights,
             np.zeros((len(held), len(task.class_weights))),
@@ -48,7 +47,7 @@ class MetaCost(Learner):
 
         bags = draw_bags(len(train), take(data.groups, train), n_bags, task.seed)
         proba = out_of_bag_proba(bags, predict)
-        if is_quick:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
+        if self.quick_bags:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
             calibration = fit_calibration(_logs(proba), task.y, task.weights)
             proba, held_proba[:] = calibration.proba(_logs(proba)), calibration.proba(_logs(held_proba))
         out_of_bag = replace(data.sample(train, proba), weights=weights)
@@ -102,6 +101,3 @@ def relabelling_rule(out_of_bag: Sample, bounds: Sequence[Bound] = ()) -> Rule:
     """
     rule = Rule.theoretical("expected_cost", out_of_bag.costs)
     return solve_prices(out_of_bag, rule, bounds, thorough=False).rule if bounds else rule
-
-
-LEARNER = MetaCost(Boosting())

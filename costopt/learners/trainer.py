@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import take
+from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Features, Preprocessor, fit_preprocessed
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
-from costopt.decisions.constraints.kinds import Bound
-from costopt.decisions.rule import class_scale
-from costopt.learners.base import EvalSet, FoldFit, Task, learner_named
+from costopt.decisions.constraints.bounds import Bound
+from costopt.decisions.decider import METACOST
+from costopt.decisions.rule import class_scale, classes_by_mistake_cost
+from costopt.learners.base import EvalSet, FoldFit, Learner, Settings, Task
 from costopt.learners.fold import Fold, Rows
-from costopt.learners.xgboost.parameters import Settings, class_weights, classes_by_mistake_cost, rising_class
+from costopt.learners.metacost import MetaCost
 
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
 _ROWS_BEFORE_SAMPLING = 150_000
@@ -47,20 +48,29 @@ class Trainer:
         preprocessor: Preprocessor | None,
         seed: int,
         device: str,
+        learner: Learner,
+        quick_bags: bool = True,
         bounds: Sequence[Bound] = (),
-        format_version: int = 2,
     ) -> None:
         self.data, self.schema, self.seed, self.device = data, schema, seed, device
-        self._bounds, self._preprocessor, self.format_version = bounds, preprocessor, format_version
+        self._bounds, self._preprocessor = bounds, preprocessor
+        self.learner, self._metacost = learner, MetaCost(learner, quick_bags)
         self.companions: Mapping[str, Any] = {}
-        self.scale = class_scale(data.costs, data.weights)
-        self.by_mistake_cost = classes_by_mistake_cost(self.scale, data.y, data.weights)
-        self.rising = rising_class(data.matrix.classes, data.positive, int(self.by_mistake_cost[0]))
+        self.scale, classes = class_scale(data.costs, data.weights), data.matrix.classes
+        self.by_mistake_cost = classes_by_mistake_cost(self.scale, np.bincount(data.y, data.weights, len(classes)))
+        # The class whose probability a monotone constraint of 1 raises: the one that its user would call positive.
+        usual = 1 if classes in ((0, 1), (-1, 1)) else int(self.by_mistake_cost[0])
+        self.rising = usual if data.positive is None else classes.index(data.positive)
         if preprocessor is None:
             self._features = Features(schema.encoder)
             self._values = schema.encoder.transform(schema.select(data.table))
         self.folds = [self._fold(split) for split in splits]
         self._sample_look()
+
+    def class_weights(self, settings: Settings) -> Floats:
+        weights = np.round(self.scale / self.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
+        weights[self.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
+        return weights
 
     def _sample_look(self) -> None:
         n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[0].split.train)))
@@ -106,7 +116,7 @@ class Trainer:
             fold=fold,
             y=data.y[train],
             weights=weights if fold.multiples is None else weights * fold.multiples,
-            class_weights=class_weights(settings, self.scale, int(self.by_mistake_cost[0])),
+            class_weights=self.class_weights(settings),
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,
             seed=seed,
@@ -117,12 +127,9 @@ class Trainer:
             threads=threads,
             cancelled=cancelled,
             effort="look" if request.is_look else "whole",
-            format_version=self.format_version,
         )
-        learner = (
-            learner_named(settings["strategy"]) if request.companion is None else self.companions[request.companion]
-        )
-        fit = learner.fit(task)
+        learner = self._metacost if settings.get("strategy") == METACOST else self.learner
+        fit = (learner if request.companion is None else self.companions[request.companion]).fit(task)
         if request.fold is None:
             fold.release()
         return fit

@@ -14,7 +14,8 @@ from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
-from costopt.decisions.constraints.kinds import Constraint, bind_constraints
+from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.rule import class_scale, regret
 

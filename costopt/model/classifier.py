@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier, as a member of a model."""
+"""Any scikit-learn classifier, as a member of a model. Saved files name this module, so it keeps its place."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, by_class, softmax
+from costopt.model.members.ensemble import Predictor
 
 _LEAST_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class Fitted(Predictor):
     """A classifier for all classes. It is fitted on those `present`, numbered from 0 as XGBoost's needs."""
 
     estimator: Any

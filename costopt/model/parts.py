@@ -1,16 +1,20 @@
-"""Everything that a fitted model consists of."""
+"""Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from costopt._base.labels import listed
+from costopt._base.labels import Label, listed
+from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
+from costopt.decisions.description import Description, describe_rule
+from costopt.decisions.rule import Rule, classes_by_mistake_cost
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Ensemble
+from costopt.model.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +28,43 @@ class ModelParts:
     rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
     params: dict[str, Any] | None = None
 
+    @property
+    def schema(self) -> Schema:
+        return self.ensemble.schema
+
+    @property
+    def schema_table(self) -> pd.DataFrame:
+        return self.schema.to_frame(self.costs.columns)
+
+    @property
+    def rule(self) -> Rule | None:
+        return self.decider.rule
+
+    @property
+    def thresholds(self) -> dict[Label, float] | None:
+        return None if self.rule is None else dict(zip(self.costs.classes, self.rule.thresholds.tolist(), strict=True))
+
+    @property
+    def baselines(self) -> tuple[int, int]:
+        return self.averages.baselines(self.costs, self.constraints)
+
+    def decide(self, X: Any) -> Prediction:
+        table, index = self.schema.inputs.align(X), X.index if isinstance(X, pd.DataFrame) else None
+        costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
+        proba = self.decider.calibration.proba(margins := self.ensemble.margins(table))
+        return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs))
+
+    def describe_rule(self) -> Description:
+        return describe_rule(self.decider, self.costs, self.class_position())
+
     def class_position(self, label: Any = None) -> int:
-        """By default that of the class whose mistakes cost most, or on a tie the rarer."""
-        classes = self.costs.classes
+        """By default that of the class whose mistakes cost most."""
         if label is None:
-            scale = self.averages.scale(self.costs)
-            return int(
-                np.lexsort((-np.arange(len(scale)), self.averages.shares, -np.round(scale / scale.max(), 10)))[0]
-            )
-        if label not in classes:
-            raise ValueError(f"toward must be one of the classes {listed(classes)}, not {label!r}.")
-        return classes.index(label)
+            return int(classes_by_mistake_cost(self.averages.scale(self.costs), self.averages.shares)[0])
+        if label not in self.costs.classes:
+            raise ValueError(f"toward must be one of the classes {listed(self.costs.classes)}, not {label!r}.")
+        return self.costs.classes.index(label)
+
+    def __model_parts__(self) -> "ModelParts":
+        """Searches and results have this method too, so that either can be given where a model is wanted."""
+        return self

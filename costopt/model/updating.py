@@ -1,13 +1,18 @@
-"""A model for another mix of classes, or recalibrated on new rows. The boosters stay as they are."""
+"""A model with other thresholds, costs, base rates or calibration. The boosters stay as they are."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from costopt._base.arrays import Floats
+from costopt._base.labels import listed
+from costopt.decisions.base_rates import mix_vector
 from costopt.decisions.calibration import Calibration, fit_calibration
-from costopt.decisions.constraints.kinds import bind_constraints, require_possible, unmet
+from costopt.decisions.constraints.bounds import bind_constraints, require_possible, unmet
 from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.costs.matrix import CostMatrix, bind
+from costopt.decisions.rule import Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 
@@ -15,8 +20,33 @@ from costopt.model.parts import ModelParts
 _RECALIBRATION_PRIOR = (40.0, 4.0)
 
 
-def with_mix(parts: ModelParts, mix: Floats) -> ModelParts:
-    old = parts.averages.shares
+def with_thresholds(parts: ModelParts, thresholds: Any) -> ModelParts:
+    _refuse_if_constrained(parts, "with_thresholds")
+    rule = parts.rule or Rule.theoretical(parts.rule_kind, np.diag(-parts.averages.scale(parts.costs)))
+    return _deciding_by(parts, rule.with_thresholds(threshold_vector(thresholds, parts.costs.classes)))
+
+
+def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
+    _refuse_if_constrained(parts, "with_costs")
+    rule, averages, classes = parts.rule, parts.averages, parts.costs.classes
+    if parts.decider.learnt_costs:
+        raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
+    if rule is None:
+        raise ValueError("This model takes the highest score whatever the costs. Call with_thresholds first.")
+    costs = bind(costs, classes, "The model")
+    if costs.classes != classes:
+        raise ValueError(f"The costs have the classes {listed(costs.classes)}, the model {listed(classes)}.")
+    check_rule(rule.kind, costs.classes, costs.actions)
+    scale = averages.scale(costs)
+    if costs.columns:
+        # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
+        scale = scale * rule.scale / averages.scale(parts.costs)
+    return _deciding_by(replace(parts, costs=costs), rule.rescaled(scale))
+
+
+def with_base_rates(parts: ModelParts, rates: Any) -> ModelParts:
+    _refuse_if_constrained(parts, "with_base_rates", "Use recalibrate on labelled rows, which solves them again")
+    mix = mix_vector(rates, parts.costs.classes, old := parts.averages.shares)
     shift = np.log(np.divide(mix, old, out=np.ones_like(mix), where=old > 0))
     return _calibrated(parts, Calibration(1.0, shift), mix)
 
@@ -35,7 +65,7 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     if priced.shortfall:
         raise unmet(bounds, priced.nearest, "on these rows")
     warn_if_few_rows(sample, priced.rule, bounds)
-    return replace(parts, decider=replace(parts.decider, rule=priced.rule))
+    return _deciding_by(parts, priced.rule)
 
 
 def _calibrated(parts: ModelParts, change: Calibration, shares: Floats) -> ModelParts:
@@ -50,3 +80,17 @@ def _calibrated(parts: ModelParts, change: Calibration, shares: Floats) -> Model
     return replace(
         parts, decider=replace(decider, calibration=calibration), averages=replace(parts.averages, shares=shares)
     )
+
+
+def _deciding_by(parts: ModelParts, rule: Rule) -> ModelParts:
+    return replace(parts, decider=replace(parts.decider, rule=rule))
+
+
+def _refuse_if_constrained(
+    parts: ModelParts, method: str, advice: str = "Fit again with search_space=best_params_, n_trials=1"
+) -> None:
+    if parts.constraints:
+        raise ValueError(
+            f"{method} would break the constraints {listed(parts.constraints)}: their prices were solved on "
+            f"out-of-fold rows, which the model does not keep. {advice}."
+        )

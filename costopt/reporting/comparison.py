@@ -8,11 +8,11 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import check_groups, check_weights, encode_labels, factorize_labels, listed
-from costopt._base.tables import as_table
+from costopt._base.tables import as_table, row_values
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
-from costopt.reporting.scored import model_in, row_values
+from costopt.reporting.scored import model_in
 
 
 def compare(
@@ -62,7 +62,7 @@ def compare(
     """
     if not isinstance(entries, Mapping) or not entries:
         raise ValueError("compare needs a dict by name, such as {'today': decisions, 'new': model}.")
-    models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__cost_model__")}
+    models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__model_parts__")}
     first = next(iter(models.values()), None)
     matrix = _agreed_costs(models, costs, y)
     true = encode_labels(y, matrix.classes)
@@ -73,14 +73,14 @@ def compare(
     for name, entry in entries.items():
         if name in models:
             prediction = models[name].decide(X)
-            entry = models[name].actions_[prediction.decisions]
+            entry = prediction.actions
             probabilities += [prediction.proba] if models[name].costs.classes == matrix.classes else []
         elif hasattr(entry, "predict"):
             raise TypeError(f"{name!r} is not one of costopt's models. Pass its decisions: its predict(X).")
         role = f"The entry {name!r}"
         decisions[name] = encode_labels(row_values(table, entry, role), matrix.actions, role, len(true))
     if first is not None:
-        table = first.input_schema_.for_costs(first.input_schema_.inputs.align(X), matrix.columns)
+        table = first.schema.for_costs(first.schema.inputs.align(X), matrix.columns)
     proba = (
         np.mean(probabilities, axis=0) if probabilities else _shares_by_decisions(true, decisions, len(matrix.classes))
     )

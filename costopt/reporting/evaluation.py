@@ -9,8 +9,7 @@ from scipy.special import logit
 
 from costopt._base.arrays import mean, take
 from costopt._base.labels import Label
-from costopt._base.tables import is_partitioned
-from costopt.decisions.constraints.kinds import Bound, bind_constraints, confusion_table
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table
 from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import (
     Estimate,
@@ -24,7 +23,7 @@ from costopt.decisions.measures import measures
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
 from costopt.reporting.savings import Saving
-from costopt.reporting.scored import Scored, model_in, scored
+from costopt.reporting.scored import Scored
 from costopt.reporting.segments import risk_bands, segment_tables
 
 
@@ -73,8 +72,8 @@ class Evaluation:
         """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake."""
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
-        position = self.rows.model.__model_parts__().class_position(toward)
-        rows, parts = self.rows.by_risk or self.rows, self.rows.model.__model_parts__()
+        position = self.rows.model.class_position(toward)
+        rows, parts = self.rows.by_risk or self.rows, self.rows.model
         if self.rows.by_risk and len(parts.costs.classes) > 2 and position != parts.class_position():
             raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
         return risk_bands(rows.sample, rows.decisions, position, int(n))
@@ -85,9 +84,7 @@ class Evaluation:
         if self.gaps is None or not (rates := self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]).size:
             return None
         # With two actions the gaps are equal, and the one that matters is that for the costliest class.
-        wary = self.rows.model.costs.actions[
-            self.rows.right_actions[self.rows.model.__model_parts__().class_position()]
-        ]
+        wary = self.rows.model.costs.actions[self.rows.right_actions[self.rows.model.class_position()]]
         return rates.iloc[int(np.argmax(rates.gap + 1e-9 * (rates.index == f"rate_{wary}")))]
 
     @property
@@ -197,52 +194,6 @@ def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
 
 
-def evaluate(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None
-) -> Evaluation:
-    """What a model's decisions cost, and save, on rows that it has not seen.
-
-    Parameters
-    ----------
-    model : CostModel or fitted costopt classifier
-        The model to judge.
-    X : DataFrame, array or sparse matrix
-        The rows. A Dask DataFrame is scored partition by partition, and the others are then Dask Series.
-    y : array
-        Their labels.
-    sample_weight : array, optional
-        How much each row counts.
-    groups : array, optional
-        Rows with the same value, such as one customer's, are not independent.
-    by : column name or array, optional
-        Each row's segment, such as its age group or region. It need not be a feature.
-
-    Returns
-    -------
-    evaluation : Evaluation
-        It has `cost`, `interval`, `savings`, `confusion`, `segments` and more. Print it for the same in words.
-
-    Examples
-    --------
-    >>> import costopt
-    >>> from sklearn.datasets import make_classification
-    >>> X, y = make_classification(300, random_state=0)
-    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
-    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0).fit(X[:200], y[:200])
-    >>> evaluation = costopt.evaluate(search, X[200:], y[200:])
-    >>> evaluation.n_rows, evaluation.baseline_action
-    (100, 1)
-    """
-    if X is None or y is None:
-        raise ValueError("evaluate needs both X and y.")
-    if is_partitioned(X):
-        from costopt.distributed.evaluation import scored_partitions
-
-        return summarise(*scored_partitions(model_in(model), X, y, sample_weight, groups, by))
-    rows = scored(model, X, y, sample_weight, groups)
-    return summarise(rows, None if by is None else rows.values_of(X, by, "by"))
-
-
 def summarise(rows: Scored, by: Any = None) -> Evaluation:
     sample, matrix = rows.sample, rows.model.costs
     y, costs, weights = sample.y, sample.costs, sample.weights
@@ -251,7 +202,7 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
     charged = row_costs(costs, y, rows.decisions)
     cost = cost_interval(sample, rows.decisions)
     bounds = bind_constraints(rows.model.constraints, matrix)
-    baseline, permitted = map(matrix.actions.index, rows.model.baselines_)
+    baseline, permitted = rows.model.baselines
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     found = measures(counts, rows.right_actions)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from costopt._base.atomic import atomic_write
 from costopt._base.labels import encode_labels
-from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinRecall
-from costopt.decisions.costs.matrix import Cell, Column
+from costopt.decisions.constraints.kinds import constraint_in_words
+from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.plots import decision_plots, search_plots, segment_plots
@@ -40,7 +40,7 @@ def write_report(
     if X is None and (incumbent is not None or by is not None):
         raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
     rows = scored(source, X, y, sample_weight, groups)
-    result, schema = result_in(source) if hasattr(source, "__study_result__") else None, rows.model.input_schema_
+    result, schema = result_in(source) if hasattr(source, "__study_result__") else None, rows.model.schema
     is_seen = (
         X is not None and result is not None and result.training_rows.are_among(schema.select(schema.inputs.align(X)))
     )
@@ -51,7 +51,7 @@ def write_report(
         against = Saving.of(rows.sample, rows.decisions, decisions)
     evaluation = summarise(rows.named, None if by is None else rows.values_of(X, by, "by"))
     figures = draw_all(result, evaluation)
-    page = report_html(result, evaluation, figures, name or rows.model.target_ or "a model", is_seen, against)
+    page = report_html(result, evaluation, figures, name or rows.model.target or "a model", is_seen, against)
     with atomic_write(path) as stream:
         stream.write(page.encode())
 
@@ -76,7 +76,7 @@ def _largest(segments: pd.DataFrame) -> pd.DataFrame:
 def _watched(evaluation: Evaluation) -> tuple[Any, Any, Any]:
     """The class whose mistakes cost most, the action that segments are compared on, and that class's own action."""
     model, gap = evaluation.rows.model, evaluation.largest_gap
-    position = model.__model_parts__().class_position()
+    position = model.class_position()
     own = model.costs.actions[evaluation.rows.right_actions[position]]
     return model.costs.classes[position], own if gap is None else gap.name.removeprefix("rate_"), own
 
@@ -93,7 +93,7 @@ def report_html(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("costopt.reporting"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"amount": amount, "percent": percent, "cell": _cell_in_words, "limit": _limit_in_words}
+    environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
     saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else evaluation.permitted_saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
     limits = [
@@ -147,21 +147,3 @@ def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:
     others[tuple(np.array(cells, int).reshape(-1, 2).T)] = False
     rest = {"true": "All others", "taken": "", "share": shares[others].sum(), "cost": money[others].sum()}
     return [*listed, rest] if rest["share"] else listed
-
-
-def _cell_in_words(cell: Cell) -> str:
-    if not isinstance(cell, Column):
-        return amount(cell)
-    return (
-        (f"{cell.times:g} × " if cell.times != 1 else "") + str(cell.name) + (f" {cell.plus:+g}" if cell.plus else "")
-    )
-
-
-def _limit_in_words(constraint: Constraint) -> str:
-    share = f"{constraint.value * 100:g}%"
-    if isinstance(constraint, MaxRate):
-        return f"At most {share} of cases get “{constraint.action}”"
-    if isinstance(constraint, MinRecall):
-        catching = " or ".join(f"“{action}”" for action in constraint.actions or [constraint.label])
-        return f"At least {share} of “{constraint.label}” cases get {catching}"
-    return f"At least {share} of the cases decided “{constraint.label}” truly are"

@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Ints
-from costopt._base.labels import check_groups, check_weights, encode_labels
-from costopt._base.tables import Table, column_of
-from costopt.api.cost_model import CostModel
-from costopt.decisions.constraints.kinds import constraint_from_json, constraint_to_json
-from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
+from costopt._base.tables import row_values
+from costopt.decisions.constraints.kinds import changed
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.measures import right_actions
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
+from costopt.model.parts import ModelParts
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    model: CostModel
+    model: ModelParts
     sample: Sample
     decisions: Ints
     out_of_fold: bool
@@ -35,24 +34,16 @@ class Scored:
     @cached_property
     def named(self) -> "Scored":
         """For readers, to whom 0 and 1 say nothing: with labels such as "churned = 1"."""
-        parts = self.model.__model_parts__()
-        classes, stored = parts.costs.classes, costs_to_json(parts.costs)
+        parts, classes = self.model, self.model.costs.classes
         if parts.target is None or len(classes) > 2 or any(isinstance(label, str) for label in classes):
             return self
 
         def name(label: Any) -> Any:
-            if isinstance(label, list | tuple):
-                return [name(one) for one in label]
             return f"{parts.target} = {label}" if label in classes else label
 
-        costs = costs_from_json(stored | {side: name(stored[side]) for side in ("classes", "actions")})
-        constraints = tuple(
-            constraint_from_json(
-                {key: name(one) if key in ("label", "action", "actions") else one for key, one in own.items()}
-            )
-            for own in map(constraint_to_json, parts.constraints)
-        )
-        return replace(self, model=CostModel(replace(parts, costs=costs, constraints=constraints)))
+        costs = CostMatrix(parts.costs.to_frame().rename(index=name, columns=name), rows="true")
+        constraints = tuple(changed(one, **one._labels(name)) for one in parts.constraints)
+        return replace(self, model=replace(parts, costs=costs, constraints=constraints))
 
     @cached_property
     def costliest_classes(self) -> list[int]:
@@ -63,12 +54,12 @@ class Scored:
 
     def values_of(self, X: Any, given: Any, role: str) -> Any:
         """A column of X, or values that were given for its rows, for the rows that count."""
-        table = self.model.input_schema_.inputs.align(X)
+        table = self.model.schema.inputs.align(X)
         return pd.Series(row_values(table, given, role)).iloc[self.positions]
 
     @cached_property
     def theoretical(self) -> Rule:
-        rule = self.model.rule_
+        rule = self.model.rule
         if rule is None or rule.prices is not None:
             return Rule.theoretical(rule.kind if rule else "expected_cost", self.sample.costs, self.sample.weights)
         return rule.shrunk(0.0)
@@ -78,17 +69,6 @@ class Scored:
         return right_actions(self.model.costs, self.sample.costs)
 
 
-def row_values(table: Table, given: Any, role: str) -> Any:
-    """`given` is a column's name, or one value for each row."""
-    if isinstance(given, str | int):
-        if (column := column_of(table, given)) is None:
-            raise ValueError(f"{role} names the column {given!r}, which X lacks.")
-        return column
-    if np.ndim(given) != 1 or len(given) != table.shape[0]:
-        raise ValueError(f"{role} must be a column's name, or have one value for each of the {table.shape[0]:,} rows.")
-    return given
-
-
 def result_in(source: Any) -> "StudyResult":
     """The study behind a fitted search."""
     if not hasattr(source, "__study_result__"):
@@ -96,10 +76,10 @@ def result_in(source: Any) -> "StudyResult":
     return source.__study_result__()
 
 
-def model_in(source: Any) -> CostModel:
-    if not hasattr(source, "__cost_model__"):
+def model_in(source: Any) -> ModelParts:
+    if not hasattr(source, "__model_parts__"):
         raise TypeError(f"This needs a CostModel or one of costopt's fitted classifiers, not {source!r:.80}.")
-    return source.__cost_model__()
+    return source.__model_parts__()
 
 
 def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Scored:
@@ -118,10 +98,6 @@ def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None,
             )
         result = result_in(source)
         return Scored(model, result.sample, result.decisions, True)
-    prediction = model.decide(X)
-    n_rows = len(prediction.decisions)
-    weights, true = check_weights(sample_weight, n_rows), encode_labels(y, model.costs.classes, n_rows=n_rows)
-    sample = Sample(true, prediction.proba, prediction.costs, weights, check_groups(groups, n_rows))
-    warn_if_few_groups(weights, sample.groups)
-    counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-    return Scored(model, sample.rows(counted), prediction.decisions[counted], False, counted)
+    sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
+    warn_if_few_groups(sample.weights, sample.groups)
+    return Scored(model, sample, decisions, False, counted)

@@ -4,8 +4,8 @@ from collections import Counter
 from html import escape
 
 from costopt._base.labels import listed
-from costopt.api.cost_model import CostModel
 from costopt.decisions.description import Bands
+from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import scored
@@ -19,14 +19,14 @@ def trial_counts(result: StudyResult) -> dict[str, int]:
     return {name: counts[state] for state, name in STATE_NAMES.items()}
 
 
-def columns_in_words(model: CostModel) -> str:
-    kinds = model.schema_["kind"]
+def columns_in_words(model: ModelParts) -> str:
+    kinds = model.schema_table["kind"]
     return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
 
 
-def has_plain_threshold(model: CostModel) -> bool:
+def has_plain_threshold(model: ModelParts) -> bool:
     """Whether `thresholds_` has the very probability at which the decision changes."""
-    rule, thresholds = model.describe_rule(), model.thresholds_
+    rule, thresholds = model.describe_rule(), model.thresholds
     if not isinstance(rule, Bands) or len(rule.cuts) != 1 or thresholds is None:
         return False
     return abs(rule.cuts[0] - thresholds[rule.label]) < 1e-6
@@ -38,7 +38,7 @@ def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
 
 
 def _facts(result: StudyResult) -> dict[str, str]:
-    evaluation, thresholds = summarise(scored(result)), result.model.thresholds_
+    evaluation, thresholds = summarise(scored(result)), result.model.thresholds
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
     breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
     deciding = {"Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())}

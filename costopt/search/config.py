@@ -9,8 +9,9 @@ from joblib import cpu_count
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
+from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
-from costopt.learners.xgboost.parameters import whole_number
+from costopt.learners.base import Learner
 
 REFITS = ("auto", "blend", "average", "single")
 
@@ -46,6 +47,7 @@ class Config:
     tracking: Any = False
     client: Any = None
     verbose: Any = 0
+    learner: Learner | None = None  # XGBoost by default.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import Ints, take
+from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
 from costopt._base.tables import take_columns
 from costopt.data.dataset import Dataset
@@ -17,15 +17,19 @@ from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.warnings import suspect_columns
 from costopt.data.splits import draw_splits
-from costopt.decisions.constraints.kinds import constraint_to_json, require_possible
+from costopt.decisions.calibration import Calibration, fit_calibration
+from costopt.decisions.constraints.bounds import require_possible
+from costopt.decisions.constraints.kinds import constraint_to_json
 from costopt.decisions.costs.matrix import costs_to_json
+from costopt.decisions.decider import METACOST
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.thresholds.modes import ThresholdMode
-from costopt.learners.base import learner_named
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
+from costopt.learners.xgboost.boosting import Boosting
 from costopt.search.config import Config
 from costopt.search.storage.spec import digest_of, output_summary, runs_own_code
+from costopt.search.study_defaults import StudyDefaults
 from costopt.search.trials.space import THRESHOLD_PREFIX, Space
 
 _MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
@@ -40,12 +44,11 @@ class Problem:
     """
 
     def __init__(
-        self, data: Dataset, target: Any, config: Config, seed: int, format_version: int, schema: Schema | None = None
+        self, data: Dataset, config: Config, seed: int, defaults: StudyDefaults, schema: Schema | None = None
     ) -> None:
         data, splits = draw_splits(data, config.cv, seed)
-        self.data, self.config, self.seed, self.format_version = data, config, seed, format_version
+        self.data, self.config, self.seed, self.defaults = data, config, seed, defaults
         warn_if_few_groups(data.weights, data.groups)
-        self.target = target if isinstance(target, str) else None
         self.thresholding = ThresholdMode.checked(
             config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
         )
@@ -53,15 +56,16 @@ class Problem:
         self.held = np.concatenate([split.held for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
         schema, preprocessor = (schema, None) if schema else self._read_columns(splits[0].train)
+        learner, bounds = config.learner or Boosting(defaults.bins), self.thresholding.bounds
         self.trainer = Trainer(
-            data, schema, splits, preprocessor, seed, config.device, self.thresholding.bounds, format_version
+            data, schema, splits, preprocessor, seed, config.device, learner, defaults.quick_bags, bounds
         )
         suspects = suspect_columns(schema, schema.select(data.table), data.y, self.trainer.folds[0].features)
         self.schema = schema.with_doubts(suspects)
         for doubt in (doubt for doubts in self.schema.doubts.values() for doubt in doubts):
             warnings.warn(doubt, stacklevel=2)
         self.space = Space.checked(config, self.trainer)
-        self._learns_costs = any(learner_named(one).learns_costs for one in self.space.strategies)
+        self._learns_costs = METACOST in self.space.strategies
         if self._learns_costs:
             require_plain_actions(data.matrix)
         if config.companions is not None:
@@ -70,23 +74,20 @@ class Problem:
         averages = [self.refit_for(strategy) == "average" for strategy in self.space.strategies]
         if not all(averages):
             self.trainer.prepare_whole()
-        if not any(averages) and format_version > 1:
+        if not any(averages) and defaults.hastens_large_tables:
             self.trainer.sample_large_folds()
 
     def _read_columns(self, rows: Ints) -> tuple[Schema, Preprocessor | None]:
-        data, transformer = self.data, self.config.preprocessor
-        schema = Schema.fit(
-            data.table,
-            self.config.ignore,
-            self.config.column_types,
-            data.matrix.columns,
-            for_preprocessor=transformer is not None,
-            format_version=self.format_version,
+        data, config, transformer, by_dtype = (
+            self.data,
+            self.config,
+            self.config.preprocessor,
+            self.defaults.types_by_dtype,
         )
-        if transformer is None:
-            return schema, None
-        if self.format_version == 1:
-            return schema, Preprocessor(transformer, format_version=1)
+        given = data.table, config.ignore, config.column_types, data.matrix.columns
+        schema = Schema.fit(*given, for_preprocessor=transformer is not None, by_dtype=by_dtype)
+        if transformer is None or by_dtype:
+            return schema, None if transformer is None else Preprocessor(transformer, by_dtype=True)
         return suited_input(transformer, schema.select(data.table), data.labels, rows, schema, self.seed)
 
     def _add_companions(self) -> None:
@@ -112,7 +113,10 @@ class Problem:
         if not self.holds_out_every_row:
             return "single"
         # Scores learnt from relabelled rows grow with rows and rounds, so the folds' calibration suits only the folds.
-        return "average" if learner_named(strategy).learns_costs else "blend"
+        return "average" if strategy == METACOST else "blend"
+
+    def calibration(self, margins: Floats, rows: Ints) -> Calibration:
+        return fit_calibration(margins, self.data.y[rows], take(self.data.weights, rows))
 
     @property
     def n_folds(self) -> int:
@@ -159,12 +163,12 @@ class Problem:
             "refit": self.config.refit,
             "preprocessor": digest_of(config.preprocessor),
             "ignore": [name for name in inputs.columns if name not in inputs.features],
-            **({"column_types": self.schema.digest} if self.format_version > 1 else {}),
+            "column_types": None if self.defaults.types_by_dtype else self.schema.digest,
         }
         shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": self.n_folds}
-        spec = {"format_version": self.format_version, "options": options, "fixed": self.space.fixed, **shape}
+        spec = {"format_version": self.defaults.version, "options": options, "fixed": self.space.fixed, **shape}
         kinds = [(one.name[:100], _STORED_KINDS[one.kind]) for one in self.schema.columns[:_MOST_STORED_COLUMNS]]
-        spec |= {"target": self.target, "columns": dict(kinds)}
+        spec |= {"target": data.target, "costliest": int(self.trainer.by_mistake_cost[0]), "columns": dict(kinds)}
         if data.matrix.columns:
             spec["row_costs"] = fingerprint(data.costs.ravel())
         if runs_own_code(config.preprocessor):

@@ -8,10 +8,10 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
-from costopt.api.cost_model import CostModel
 from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
+from costopt.model.parts import ModelParts
 from costopt.search.storage import records
 
 
@@ -34,10 +34,9 @@ class StudyResult:
 
     trials: list[FrozenTrial]
     number: int
-    params: dict[str, Any]
     cv_cost: float
     estimate: Estimate
-    model: CostModel
+    model: ModelParts
     members: pd.DataFrame
     sample: Sample
     decisions: Ints
@@ -46,7 +45,11 @@ class StudyResult:
     training_rows: TrainingRows
     partitioned: RowCounts | None = None
 
-    def __cost_model__(self) -> CostModel:
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.model.params or {}
+
+    def __model_parts__(self) -> ModelParts:
         return self.model
 
     def __study_result__(self) -> "StudyResult":

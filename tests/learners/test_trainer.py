@@ -16,22 +16,15 @@ from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
+from costopt.learners.xgboost.boosting import Boosting
 
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
 
 
 def trainer_of(X, y, costs=COSTS, n_train=400, version=2):
     data = Dataset.checked(X, y, costs)
-    return Trainer(
-        data,
-        Schema.fit(data.table),
-        [Split(np.arange(n_train), np.arange(n_train, len(y)))],
-        None,
-        3,
-        "cpu",
-        (),
-        version,
-    )
+    splits = [Split(np.arange(n_train), np.arange(n_train, len(y)))]
+    return Trainer(data, Schema.fit(data.table), splits, None, 3, "cpu", Boosting({0: 64}), quick_bags=version > 1)
 
 
 def fit(trainer, **settings):

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
+from costopt.api import evaluation
 from costopt.cli.io.labelled_rows import read_labelled
 from costopt.cli.io.results import comparison_in_words, echo_json, evaluation_as_json
 from costopt.cli.options import NEW_FILE, labelled_file_options, refuse_to_overwrite
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
-from costopt.reporting import comparison, evaluation
+from costopt.reporting import comparison
 from costopt.tracking.loading import load
 
 

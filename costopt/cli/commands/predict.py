@@ -7,7 +7,7 @@ from typing import Any
 import click
 import pandas as pd
 
-from costopt.api.cost_model import CostModel, Prediction
+from costopt.api.cost_model import CostModel
 from costopt.cli.io.cluster import ParquetFolder, check_source, cluster_client, dask_option, write_partitions
 from costopt.cli.io.columns import ModelColumns, cost_columns, raise_problems, read_weights
 from costopt.cli.io.cost_file import cost_cell
@@ -25,6 +25,7 @@ from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 from costopt.decisions.capacity.allocation import allocate
 from costopt.model.explanation import values_as_text
+from costopt.model.prediction import Prediction
 from costopt.tracking.loading import load
 
 

@@ -16,7 +16,8 @@ from costopt.cli.io.columns import raise_problems
 from costopt.cli.io.labels import respell
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
-from costopt.decisions.costs.matrix import Column, CostMatrix
+from costopt.decisions.costs.cells import Column
+from costopt.decisions.costs.matrix import CostMatrix
 
 
 def cost_cell(text: str, dialect: Dialect) -> float | str:

@@ -1,6 +1,5 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -19,7 +18,7 @@ from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn
 from costopt.data.schema.type_inference import Inference
-from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall
+from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind
 
 # From each partition of a folder. Enough distinct dates to have a day above 12, which settles their format.
@@ -144,7 +143,7 @@ def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
     ]
     if flags["confidence"] is not None and not constraints:
         raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
-    return [replace(constraint, confidence=flags["confidence"]) for constraint in constraints]
+    return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
 
 
 def _require_filled(file: TableFile, column: pd.Series, missing: Any) -> None:

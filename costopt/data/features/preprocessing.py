@@ -19,11 +19,11 @@ from costopt.data.schema.type_inference import Inference, holds_numbers
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """A transformer, the form in which it takes dates and durations, and the study format that encodes its output."""
+    """A transformer, the form in which it takes dates and durations, and whether its output is typed by dtype alone."""
 
     transformer: Any
     dates_as_numbers: bool = False
-    format_version: int = 2
+    by_dtype: bool = False
 
     def input_for(self, features: Table, schema: Schema) -> Any:
         typed = schema.typed(features, self.dates_as_numbers)
@@ -66,7 +66,7 @@ def fit_preprocessed(
         raise ValueError(
             f"The preprocessor turned {features.shape[0]} rows into {output.shape[0]}. It must keep them all."
         )
-    found = Schema.fit(output, parse_text=False, format_version=preprocessor.format_version)
+    found = Schema.fit(output, parse_text=False, by_dtype=preprocessor.by_dtype)
     names = _output_names(fitted, output, given)
     columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
     encoder = Encoder(columns, found.is_sparse)

@@ -49,7 +49,7 @@ class Schema:
         *,
         for_preprocessor: bool = False,
         parse_text: bool = True,
-        format_version: int = 2,
+        by_dtype: bool = False,
         fuller: Mapping[str, pd.Series] | None = None,
     ) -> "Schema":
         """If the table is a sample, `fuller` has its columns with the telling cells of the other rows added."""
@@ -58,10 +58,10 @@ class Schema:
         if sparse.issparse(table):
             if set(stated.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
-            return cls(inputs, sparse_columns(features, inputs.features, format_version > 1), True)
+            return cls(inputs, sparse_columns(features, inputs.features, not by_dtype), True)
         named = list(zip(inputs.features, (column for _, column in features.items()), strict=True))
         named = [(name, (fuller or {}).get(name, column)) for name, column in named]
-        if format_version == 1:
+        if by_dtype:
             schema = cls(inputs, tuple(format_1_column(column, name, for_preprocessor) for name, column in named))
             if changed := [one.name for one in schema.columns if stated.get(one.name, one.kind) != one.kind]:
                 raise ValueError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt.decisions.constraints.kinds import Bound, confusion_table
+from costopt.decisions.constraints.bounds import Bound, confusion_table
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
 from costopt.decisions.sample import Sample

@@ -1,73 +1,20 @@
 """What each decision costs, as the user states it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from costopt._base.arrays import NUMBER, Floats
+from costopt._base.arrays import Floats
 from costopt._base.labels import Label, in_order, listed, plain_label, positions
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
 from costopt._base.tables import column_of
+from costopt.decisions.costs.cells import as_cell, cell_from_json
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 
 _SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
-
-
-def _in_range(value: Any) -> bool:
-    return bool(value == value and abs(value) <= MAX_COST)
-
-
-def _finite(value: Any, what: str) -> float:
-    if not isinstance(value, NUMBER) or isinstance(value, bool) or not _in_range(value):
-        raise ValueError(f"{what} must be a finite number, no larger than {MAX_COST:g}, but is {value!r:.80}.")
-    return float(value)
-
-
-@dataclass(frozen=True)
-class Column:
-    """A cost that differs by row: `X[name] * times + plus`.
-
-    Parameters
-    ----------
-    name : str or int
-        The column's name, or for an array its position.
-    times : float, default=1
-        What the column is multiplied by.
-    plus : float, default=0
-        What is then added.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> from costopt import Column, CostMatrix, mean_cost
-    >>> costs = CostMatrix.binary(positive="bad", fn=Column("amount", times=0.5, plus=20), fp=1)
-    >>> mean_cost(["bad"], ["good"], costs, X=pd.DataFrame({"amount": [1000]}))
-    520.0
-    """
-
-    name: str | int
-    times: float = 1
-    plus: float = 0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str | int | np.integer):
-            raise ValueError(f"A Column is named by text or by position, not by {self.name!r:.80}.")
-        object.__setattr__(self, "name", plain_label(self.name))
-        object.__setattr__(self, "times", _finite(self.times, "A Column's times"))
-        object.__setattr__(self, "plus", _finite(self.plus, "A Column's plus"))
-
-
-Cell: TypeAlias = float | Column
-
-
-def _cell(value: Any) -> Cell:
-    if isinstance(value, Column):
-        return value
-    return Column(value) if isinstance(value, str) else _finite(value, "A cost that names no column")
 
 
 def _names(labels: Iterable[Any], what: str) -> tuple[Label, ...]:
@@ -157,12 +104,16 @@ class CostMatrix:
             )
         self.classes: tuple[Label, ...] = true
         self.actions: tuple[Label, ...] = taken
-        self._cells = [[_cell(value) for value in row] for row in grid]
+        self._cells = [[as_cell(value) for value in row] for row in grid]
         self._other_class_unnamed = False
 
     @classmethod
     def binary(cls, positive: Any, *, fn: Any, fp: Any, tp: Any = 0, tn: Any = 0) -> "CostMatrix":
-        """Two classes: `fn` is the cost of missing `positive`, and `fp` of a false alarm. y names the other class."""
+        """Two classes: `fn` is the cost of missing `positive`, and `fp` of a false alarm. y names the other class.
+
+        Inside a scikit-learn tool that recodes labels to 0 and 1, such as `VotingClassifier`, `positive=1` on the
+        labels 1 and 2 would mean the label 2, and nothing can tell. Encode y as 0 and 1 yourself there.
+        """
         costs = cls([[tn, fp], [fn, tp]], rows="true", classes=[f"not {positive}", positive])
         costs._other_class_unnamed = True
         return costs
@@ -170,7 +121,7 @@ class CostMatrix:
     @property
     def columns(self) -> list[str | int]:
         """The columns of X that costs are read from."""
-        return list(dict.fromkeys(cell.name for row in self._cells for cell in row if isinstance(cell, Column)))
+        return list(dict.fromkeys(name for row in self._cells for cell in row for name in cell._columns))
 
     def theoretical_thresholds(self, X: Any = None, sample_weight: Any = None) -> dict[Label, float]:
         """The thresholds that give the decision of least expected cost. Per-row costs need X."""
@@ -236,15 +187,13 @@ def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: s
 
 def cost_array(costs: CostMatrix, X: Any = None, n_rows: int | None = None) -> Floats:
     """Shape (classes, actions), or (rows, classes, actions) if any cost differs by row."""
-    if not costs.columns:
-        return np.array(costs._cells, dtype=float)
-    if X is None:
+    if costs.columns and X is None:
         raise ValueError(f"The costs read the columns {listed(costs.columns)}, so pass X as well.")
     columns = {name: _cost_column(X, name, n_rows) for name in costs.columns}
-    array = np.empty((len(columns[costs.columns[0]]), len(costs.classes), len(costs.actions)))
+    array = np.empty((*np.shape(next(iter(columns.values()), 0)), len(costs.classes), len(costs.actions)))
     for true, row in enumerate(costs._cells):
         for taken, cell in enumerate(row):
-            array[:, true, taken] = columns[cell.name] * cell.times + cell.plus if isinstance(cell, Column) else cell
+            array[..., true, taken] = cell._value(columns)
     return array
 
 
@@ -266,11 +215,22 @@ def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
     return values
 
 
+def costs_in_words(costs: CostMatrix, positive: int) -> str:
+    """On one line. Two classes are spoken of as `binary` does, with the class at `positive` as the positive one."""
+    cells, yes, no = [list(map(str, row)) for row in costs._cells], positive, 1 - positive
+    if len(costs.classes) != 2 or costs.actions != costs.classes:
+        rows = "; ".join(f"{label}: {', '.join(row)}" for label, row in zip(costs.classes, cells, strict=True))
+        return f"{rows} (for {', '.join(map(str, costs.actions))})"
+    named = {"fn": cells[yes][no], "fp": cells[no][yes], "tp": cells[yes][yes], "tn": cells[no][no]}
+    shown = ", ".join(f"{name} {cell}" for name, cell in named.items() if cell != "0" or name[0] == "f")
+    return f"{shown} (positive: {costs.classes[yes]})"
+
+
 def costs_to_json(costs: CostMatrix) -> dict[str, Any]:
-    cells = [[asdict(cell) if isinstance(cell, Column) else cell for cell in row] for row in costs._cells]
+    cells = [[cell._json() for cell in row] for row in costs._cells]
     return {"classes": list(costs.classes), "actions": list(costs.actions), "values": cells}
 
 
 def costs_from_json(stored: Mapping[str, Any]) -> CostMatrix:
-    cells = [[Column(**cell) if isinstance(cell, dict) else cell for cell in row] for row in stored["values"]]
+    cells = [[cell_from_json(cell) for cell in row] for row in stored["values"]]
     return CostMatrix(cells, rows="true", classes=stored["classes"], actions=stored["actions"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
-from costopt.decisions.constraints.kinds import Bound, bind_constraints
+from costopt.decisions.constraints.bounds import Bound, bind_constraints
 from costopt.decisions.constraints.prices import PricedRule, solve_prices
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import Rule, check_rule, threshold_vector

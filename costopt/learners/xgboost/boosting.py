@@ -1,18 +1,21 @@
-"""Gradient boosting with XGBoost, stopped early on the log loss. It is the strategy "threshold"."""
+"""Gradient boosting with XGBoost, stopped early on the log loss."""
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xgboost as xgb
 
-from costopt._base.arrays import Floats, Ints, by_class, log_softmax, mean
+from costopt._base.arrays import Floats, by_class, log_softmax, mean
 from costopt.data.features.encoding import Encoder
-from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Task
-from costopt.learners.xgboost.parameters import Settings, tree_parameters
+from costopt.decisions.rule import normalised
+from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Settings, Task
+from costopt.learners.trainer import Trainer
+from costopt.learners.xgboost.parameters import ALIASES, OWN_PARAMETERS, TREE_PARAMETERS, tree_parameters
+from costopt.learners.xgboost.space import check_setting, default_space, first_trials
 from costopt.model.members.ensemble import BoosterPredictor
 
 MOST_ROUNDS = 2_000
@@ -35,18 +38,25 @@ class _UnnamedBooster(xgb.Booster):
     feature_names = feature_types = None
 
 
+@dataclass(frozen=True)
 class Boosting(Learner):
-    name = "threshold"
+    """`bins` is the default `max_bin` from each number of rows on."""
+
+    bins: Mapping[int, int]
+    names = {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
+    first_trials, check = staticmethod(first_trials), staticmethod(check_setting)
+
+    def space(self, trainer: Trainer, chosen: Collection[str]) -> dict[str, Any]:
+        return default_space(trainer, chosen, self.bins)
 
     def fit(self, task: Task) -> FoldFit:
         task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
         weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
         # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
         weights = weights / weights.mean()
-        encoder = task.fold.features.encoder
-        parameters = booster_parameters(
-            task.settings, encoder, task.positive_class, task.y, weights, len(offset), task.device, task.seed
-        ) | {"nthread": task.threads}
+        mix, encoder = np.bincount(task.y, weights, len(offset)).astype(float), task.fold.features.encoder
+        parameters = booster_parameters(task.settings, encoder, task.positive_class, mix, task.device, task.seed)
+        parameters["nthread"] = task.threads
         with task.fold.matrices(task.settings["max_bin"], task.threads) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
@@ -60,12 +70,13 @@ class Boosting(Learner):
 
 
 def booster_parameters(
-    settings: Settings, encoder: Encoder, rising: int, y: Ints, weights: Floats, n_classes: int, device: str, seed: int
+    settings: Settings, encoder: Encoder, rising: int, mix: Floats, device: str, seed: int
 ) -> dict[str, Any]:
+    """`mix` is the total weight of each class's training rows."""
     return {
         **(_ON_CPU if device == "cpu" else {}),
         **tree_parameters(settings, encoder, rising),
-        **objective_parameters(y, weights, n_classes),
+        **_objective_parameters(mix),
         **{"device": device, "seed": seed},
         # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
         "seed_per_iteration": True,
@@ -83,10 +94,9 @@ def _hastened(task: Task) -> tuple[Task, int]:
     return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
 
 
-def objective_parameters(y: Ints, weights: Floats, n_classes: int) -> dict[str, Any]:
+def _objective_parameters(mix: Floats) -> dict[str, Any]:
     """The starting score is set here, smoothed, because XGBoost's own is infinite for a class with no rows."""
-    shares = np.bincount(y, weights, n_classes) + 0.5
-    shares /= shares.sum()
+    shares, n_classes = normalised(mix + 0.5), len(mix)
     if n_classes == 2:
         return {"objective": "binary:logistic", "base_score": float(np.clip(shares[1], 1e-6, 1 - 1e-6))}
     centred = np.log(shares) - np.log(shares).mean()
@@ -144,6 +154,3 @@ def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
 
 def _is_overfitting(losses: list[float]) -> bool:
     return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _LEAST_RISE)
-
-
-LEARNER = Boosting()

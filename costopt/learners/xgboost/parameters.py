@@ -1,17 +1,15 @@
 """The names that a trial's settings may have, and what each means to XGBoost."""
 
-import difflib
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, TypeAlias
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import Label, listed
+from costopt._base.arrays import whole_number
+from costopt._base.labels import listed
 from costopt.data.features.encoding import Encoder
-
-Settings: TypeAlias = Mapping[str, Any]
+from costopt.learners.base import Settings
 
 TREE_PARAMETERS = (
     *("eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "max_delta_step", "subsample"),
@@ -19,7 +17,7 @@ TREE_PARAMETERS = (
     *("num_parallel_tree", "max_cat_to_onehot", "max_cat_threshold", "sampling_method", "max_cached_hist_node"),
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
 )
-OWN_PARAMETERS = ("strategy", "n_bags", "n_estimators", "scale_pos_weight", "class_weight_power")
+OWN_PARAMETERS = ("n_estimators", "scale_pos_weight", "class_weight_power")
 ALIASES = {
     "learning_rate": "eta",
     "min_split_loss": "gamma",
@@ -27,26 +25,10 @@ ALIASES = {
     "reg_alpha": "alpha",
     "num_boost_round": "n_estimators",
 }
-KNOWN_PARAMETERS = (*TREE_PARAMETERS, *OWN_PARAMETERS, *ALIASES)
-
-
-def standard_name(name: Any, option: str = "search_space") -> str:
-    known = KNOWN_PARAMETERS
-    if name not in known:
-        close = difflib.get_close_matches(str(name), known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It takes {listed(known, len(known))}."
-        raise ValueError(f"{option} has an unknown parameter, {name!r}. {hint}")
-    return ALIASES.get(name, name)
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
 
 
 def check_own_parameter(name: str, value: Any) -> None:
-    if name in ("n_bags", "n_estimators", "max_bin"):
+    if name in ("n_estimators", "max_bin"):
         whole_number(value, name, 2 if name == "max_bin" else 1)
     if name == "scale_pos_weight" and not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"scale_pos_weight must be a positive number, not {value!r}.")
@@ -54,25 +36,6 @@ def check_own_parameter(name: str, value: Any) -> None:
         raise ValueError(f"class_weight_power must be a number between -4 and 4, not {value!r}.")
     if name == "tree_method" and value not in ("hist", "auto"):
         raise ValueError(f"tree_method must be 'hist', since each fold's bins are found only once, not {value!r}.")
-
-
-def classes_by_mistake_cost(scale: Floats, y: Ints, weights: Floats | None) -> Ints:
-    """The class whose mistakes cost most comes first. On a tie the rarer one does."""
-    counts = np.bincount(y, weights, len(scale))
-    return np.lexsort((-np.arange(len(scale)), counts, -np.round(scale / scale.max(), 10)))
-
-
-def class_weights(settings: Settings, scale: Floats, costliest: int) -> Floats:
-    weights = np.round(scale / scale.min(), 8) ** settings.get("class_weight_power", 0.0)
-    weights[costliest] *= settings.get("scale_pos_weight", 1.0)
-    return weights
-
-
-def rising_class(classes: Sequence[Label], positive: Label | None, costliest: int) -> int:
-    """The class whose probability a monotone constraint of 1 raises: the one that its user would call positive."""
-    if positive is not None:
-        return classes.index(positive)
-    return 1 if tuple(classes) in ((0, 1), (-1, 1)) else costliest
 
 
 def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[str, Any]:

@@ -78,15 +78,10 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
         features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
     for number, member in enumerate(ensemble.members):
-        entry: dict[str, Any] = {"weight": member.weight, "features": distinct.index(member.features)}
-        if isinstance(member.predictor, BoosterPredictor):
-            files[name := f"booster-{number}.ubj"] = bytes(member.predictor.booster.save_raw("ubj"))
-        elif isinstance(member.predictor, CompanionPredictor):
-            files[name := f"companion-{number}.skops"] = dump_transformer(member.predictor.estimators, "companion")
-            entry |= {"name": member.name, "companion": member.predictor.to_json()}
-        else:
-            files[name := f"predictor-{number}.skops"] = dump_transformer(member.predictor, "predictor")
-        boosters.append({"file": name, **entry})
+        pattern, content, own = member.predictor.saved()
+        files[name := pattern.format(number)] = content
+        entry = {"file": name, "weight": member.weight, "features": distinct.index(member.features)}
+        boosters.append(entry | own | ({} if member.name == BOOSTERS else {"name": member.name}))
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

@@ -10,6 +10,8 @@ from costopt._base.arrays import Floats, Ints
 from costopt.data.features.encoding import Values
 from costopt.data.features.standardising import Standardiser
 from costopt.model.classifier import Fitted
+from costopt.model.file.transformer_file import dump_transformer
+from costopt.model.members.ensemble import Predictor
 
 _NEIGHBOURS, _ROWS_AT_ONCE = (1, 3, 8), 16_384
 # Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
@@ -36,7 +38,7 @@ class Distances:
 
 
 @dataclass(frozen=True, eq=False)
-class CompanionPredictor:
+class CompanionPredictor(Predictor):
     standardiser: Standardiser
     classifier: Fitted
     distances: Distances | None = None
@@ -56,14 +58,14 @@ class CompanionPredictor:
     def keeps_rows(self) -> bool:
         return _keeps_rows(self.estimators)
 
-    def to_json(self) -> dict[str, Any]:
-        """All but `estimators`."""
-        return {
+    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+        stored = {
             "standardiser": self.standardiser.to_json(),
             "present": self.classifier.present.tolist(),
             "n_classes": self.classifier.n_classes,
             "floor": self.distances and self.distances.floor,
         }
+        return "companion-{}.skops", dump_transformer(self.estimators, "companion"), {"companion": stored}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], estimators: Sequence[Any]) -> "CompanionPredictor":

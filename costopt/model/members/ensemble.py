@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import xgboost as xgb
@@ -12,21 +12,30 @@ from costopt._base.tables import Table
 from costopt.data.features.encoding import Values
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
+from costopt.model.file.transformer_file import dump_transformer
 
 BOOSTERS = "xgboost"
 
 
-class Predictor(Protocol):
+class Predictor:
     def margins(self, values: Values) -> Floats:
         """Rows by classes."""
+        raise NotImplementedError
+
+    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+        """Its file's name, with {} for its number, that file's content, and its own entries in the model's JSON."""
+        return "predictor-{}.skops", dump_transformer(self, "predictor"), {}
 
 
 @dataclass(frozen=True, eq=False)
-class BoosterPredictor:
+class BoosterPredictor(Predictor):
     booster: xgb.Booster
 
     def margins(self, values: Values) -> Floats:
         return by_class(self.booster.inplace_predict(values, predict_type="margin"))
+
+    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+        return "booster-{}.ubj", bytes(self.booster.save_raw("ubj")), {}
 
 
 @dataclass(frozen=True, eq=False)

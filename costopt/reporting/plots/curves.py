@@ -16,13 +16,14 @@ _POINTS = 120
 
 def rule_of(rows: Scored) -> Rule:
     """A model that takes its highest score has no thresholds, so its curves pass through the theoretical ones."""
-    return rows.model.rule_ or rows.theoretical
+    return rows.model.rule or rows.theoretical
 
 
 def classes_shown(rows: Scored, most: int | None = None) -> list[int]:
     """With two classes one threshold says it all: that of the class whose mistakes cost more."""
-    scale = rows.theoretical.scale
-    return [int(scale[1] >= scale[0])] if len(scale) == 2 else sorted(rows.costliest_classes[:most])
+    return (
+        [rows.model.class_position()] if len(rows.model.costs.classes) == 2 else sorted(rows.costliest_classes[:most])
+    )
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
@@ -75,7 +76,7 @@ def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFr
             "recall": caught / (present or np.nan),
             "precision": caught / np.where(flagged > 1e-9, flagged, np.nan),
             "rate": flagged / len(sample.y),
-            "chosen": (grid == marked[0]) & (rows.model.thresholds_ is not None),
+            "chosen": (grid == marked[0]) & (rows.model.thresholds is not None),
             "theoretical": grid == marked[1],
         }
         tables.append(pd.DataFrame(table))

@@ -6,6 +6,7 @@ Each shows a fitted search's out-of-fold rows. Given X and y it shows those, and
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
@@ -276,4 +277,6 @@ def feature_importance(source: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.feature_importance(search).savefig("feature_importance.png")
     """
-    return bars("What the model relies on", model_in(source).feature_importances_, "Share of the trees' total gain")
+    return bars(
+        "What the model relies on", pd.Series(model_in(source).ensemble.importances()), "Share of the trees' total gain"
+    )

@@ -10,7 +10,7 @@ from costopt._base.arrays import Floats, Ints, mean, take
 from costopt.decisions.blending import blend_weights
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.rule import row_costs
-from costopt.learners.base import Cancelled, FoldFit, learner_named
+from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
 from costopt.model.members.ensemble import BOOSTERS
 from costopt.search.problem import Problem
@@ -87,10 +87,10 @@ class Blend:
 
     def table(self, problem: Problem, outcome: Outcome) -> pd.DataFrame:
         """Each member's weight, and the cross-validated cost that it has alone."""
-        costs, learner = {BOOSTERS: outcome.cv_cost}, learner_named(outcome.settings["strategy"])
+        costs, strategy = {BOOSTERS: outcome.cv_cost}, outcome.decider.strategy
         for name in problem.trainer.companions:
             margins = np.concatenate([fit.margins for fit in self.fits[name]])
-            _, _, sample, decisions = decide(problem, learner, margins, problem.held, start_of(problem, outcome))
+            _, _, sample, decisions = decide(problem, strategy, margins, problem.held, start_of(problem, outcome))
             costs[name] = mean(row_costs(sample.costs, sample.y, decisions), sample.weights)
         return pd.DataFrame({"weight": self.weights, "cv_cost": costs})
 
@@ -108,8 +108,11 @@ def _optimism_of_weights(problem: Problem, margins: Floats, shares: Floats, rows
         blended = np.tensordot(others, margins, 1)
         borrowed[own] = fit_calibration(blended, y, weights).proba(blended[own])
     blended = np.tensordot(shares, margins, 1)
-    samples = [
-        problem.data.sample(rows, one) for one in (borrowed, fit_calibration(blended, y, weights).proba(blended))
-    ]
-    apart, together = (mean(one.smoothed_costs(problem.trainer.scale) - one.unavoidable, weights) for one in samples)
+    apart = smoothed_regret(problem, rows, borrowed)
+    together = smoothed_regret(problem, rows, problem.calibration(blended, rows).proba(blended))
     return float(np.clip(apart / max(together, 1e-300) - 1, 0, 0.5))
+
+
+def smoothed_regret(problem: Problem, rows: Ints, proba: Floats) -> float:
+    sample = problem.data.sample(rows, proba)
+    return mean(sample.smoothed_costs(problem.trainer.scale) - sample.unavoidable, sample.weights)

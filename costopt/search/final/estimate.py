@@ -1,19 +1,17 @@
 """What the winner will cost on new rows: its cross-validated cost, corrected. docs/estimate.md gives the method."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints, mean
 from costopt._base.tables import take_rows
-from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.model.members.ensemble import BOOSTERS
-from costopt.search.final.blend import Blend
+from costopt.search.final.blend import Blend, smoothed_regret
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
@@ -111,12 +109,9 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
     scatter *= blend.weights[BOOSTERS]  # The companions' own gain is left out, which errs on the safe side.
     margins = blend.held_margins()[positions]
-    sample = problem.data.sample(np.tile(rows, 2), np.empty(0))
-
-    def smoothed_regret(both_ways: Floats) -> float:
-        calibrated = replace(sample, proba=fit_calibration(both_ways, sample.y, sample.weights).proba(both_ways))
-        return mean(calibrated.smoothed_costs(problem.trainer.scale) - calibrated.unavoidable, sample.weights)
-
-    as_is = smoothed_regret(np.concatenate([margins, margins]))
-    noisier = smoothed_regret(np.concatenate([margins + scatter, margins - scatter]))
+    twice = np.tile(rows, 2)
+    as_is, noisier = (
+        smoothed_regret(problem, twice, problem.calibration(both_ways, twice).proba(both_ways))
+        for both_ways in (np.concatenate([margins, margins]), np.concatenate([margins + scatter, margins - scatter]))
+    )
     return float(np.clip(noisier / max(as_is, 1e-300) - 1, 0, 0.5))

@@ -8,10 +8,9 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import take_rows
-from costopt.api.cost_model import CostModel
 from costopt.decisions.decider import Decider
 from costopt.decisions.sample import Sample
-from costopt.learners.base import FoldFit, learner_named
+from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member
@@ -34,13 +33,13 @@ def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
 
 def fit_final_model(
     problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, pool: Pool
-) -> tuple[CostModel, Sample, Ints]:
+) -> tuple[ModelParts, Sample, Ints]:
     """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
     (trial, outcome), margins = ranked[0], blend.held_margins()
     decider = outcome.decider
     boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool)
     if blend.companions:
-        decider = decide(problem, learner_named(decider.strategy), margins, problem.held, start_of(problem, outcome))[0]
+        decider = decide(problem, decider.strategy, margins, problem.held, start_of(problem, outcome))[0]
     sample = problem.data.sample(problem.held, decider.calibration.proba(margins))
     if problem.thresholding.bounds:
         decider, sample = _constrained(problem, ranked, blend, boosters)
@@ -59,7 +58,7 @@ def assembled(
     ensemble: Ensemble,
     decider: Decider,
     shares: Floats | None = None,
-) -> CostModel:
+) -> ModelParts:
     """`shares` is the mix of classes that it was calibrated on, if that is not the training rows'."""
     averages = ClassAverages.of(problem.data, problem.schema)
     averages = averages if shares is None else replace(averages, shares=shares)
@@ -69,9 +68,7 @@ def assembled(
         {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names.items()} if rule else {}
     )
     kind, params = problem.thresholding.start.kind, outcome.settings | thresholds
-    return CostModel(
-        ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.target, kind, params)
-    )
+    return ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.data.target, kind, params)
 
 
 def rounds_on_more_rows(problem: Problem, outcome: Outcome, share_seen: float) -> int:
@@ -126,7 +123,7 @@ def _constrained(
     return replace(decider, calibration=calibration, rule=rule), sample
 
 
-def _as_constant(problem: Problem, model: CostModel, decisions: Ints) -> Ints:
+def _as_constant(problem: Problem, model: ModelParts, decisions: Ints) -> Ints:
     """If the final model gives every row one action, the fold models' few exceptions say nothing about it."""
     usual, data = int(np.bincount(decisions).argmax()), problem.data
     if np.mean(decisions == usual) < 0.9:

@@ -12,7 +12,7 @@ from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
 from costopt.decisions.calibration import Calibration, fit_calibration
-from costopt.decisions.constraints.kinds import Bound, confusion_table, unmet
+from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
 from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample

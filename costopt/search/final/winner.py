@@ -4,7 +4,7 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt.decisions.constraints.kinds import unmet
+from costopt.decisions.constraints.bounds import unmet
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome

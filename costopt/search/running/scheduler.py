@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.samplers import BruteForceSampler, GridSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from costopt._base.arrays import mean
+from costopt._base.arrays import mean, take
+from costopt.decisions.rule import cost_rows, unavoidable_costs
 from costopt.learners.base import Cancelled
 from costopt.search.objective import Objective
 from costopt.search.running.budget import Budget
@@ -53,8 +53,8 @@ class TrialScheduler:
         self._open: dict[int, optuna.Trial] = {}
         self._asked, self._failures = 0, 0
         self._stopped, self._interrupted, self._reseeded = False, False, False
-        everything = problem.data.sample(problem.held, np.empty(0))
-        self._least_cost = mean(everything.unavoidable, everything.weights)
+        data, held = problem.data, problem.held
+        self._least_cost = mean(unavoidable_costs(cost_rows(data.costs, held), data.y[held]), take(data.weights, held))
 
     def run(self) -> None:
         try:

@@ -19,9 +19,9 @@ from costopt.search.objective import Objective
 from costopt.search.result import StudyResult
 from costopt.search.running.progress import Progress
 from costopt.search.running.scheduler import TrialScheduler
-from costopt.search.storage import records
 from costopt.search.storage.spec import store_or_check_spec, stored_spec
 from costopt.search.storage.store import JOURNAL, Store, default_root, generated_name, study_folder
+from costopt.search.study_defaults import StudyDefaults, defaults_of
 from costopt.search.trials.pruner import default_pruner
 from costopt.search.trials.sampler import StartersThenTPE
 from costopt.search.trials.suggestions import check_sampler, copy_of, starting_settings
@@ -37,7 +37,7 @@ class StudyRun:
         self.logger: Any = None
         self.result: StudyResult | None = None
 
-    def seed_and_format(self) -> tuple[int, int]:
+    def seed_and_defaults(self) -> tuple[int, StudyDefaults]:
         """A named study keeps both. A new one takes its seed from its name, so that workers starting together agree."""
         config, spec = self._config, None
         name = config.study_name
@@ -45,10 +45,9 @@ class StudyRun:
             store = Store.open(config.storage or self._journal(name))
             name = store.name_for(name, config.if_exists)
             spec = stored_spec(store.study(name)) if name in store.generations(config.study_name) else None
-        version = spec["format_version"] if spec else records.STUDY_FORMAT_VERSION
         if config.random_state is not None or name is None:
-            return seed_from(config.random_state), version
-        return spec["options"]["random_state"] if spec else zlib.crc32(name.encode()) % 2**31, version
+            return seed_from(config.random_state), defaults_of(spec)
+        return spec["options"]["random_state"] if spec else zlib.crc32(name.encode()) % 2**31, defaults_of(spec)
 
     def run(self, objective: Objective, open_logger: Callable[..., Any] | None) -> None:
         """`open_logger(study, workers)` gives an object with `log(trial)` and `close(result, status)`."""
@@ -91,7 +90,7 @@ class StudyRun:
         # What a start leaves unsaid is taken from the first of the usual starters.
         starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
         sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))
-        default = default_pruner(len(problem.data.y), len(problem.space.strategies), problem.format_version)
+        default = default_pruner(len(problem.data.y), len(problem.space.strategies), problem.defaults)
         pruner = default if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
         if config.study_name is None and config.storage is None and config.tracking is False:
             # Hyperband draws its brackets from the study's name, so the seed names it.

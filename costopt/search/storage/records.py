@@ -12,11 +12,8 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from costopt._base.arrays import Floats
 from costopt.decisions.calibration import Calibration
-from costopt.decisions.decider import Decider
+from costopt.decisions.decider import METACOST, Decider
 from costopt.decisions.rule import Rule
-from costopt.learners.base import learner_named
-
-STUDY_FORMAT_VERSION = 2
 
 SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"
@@ -57,8 +54,8 @@ class Outcome:
     def from_json(cls, stored: Mapping[str, Any]) -> "Outcome":
         plain = {name: value for name, value in stored.items() if name not in ("calibration", "rule")}
         rule = stored["rule"] and Rule.from_json(stored["rule"])
-        learner = learner_named(stored["settings"]["strategy"])
-        decider = Decider(learner.name, Calibration.from_json(stored["calibration"]), rule, learner.learns_costs)
+        strategy = stored["settings"]["strategy"]
+        decider = Decider(strategy, Calibration.from_json(stored["calibration"]), rule, strategy == METACOST)
         return cls(decider=decider, **plain)
 
 

@@ -10,7 +10,8 @@ from optuna import Study
 from scipy import sparse
 
 from costopt.data.fingerprint import fingerprint
-from costopt.search.storage.records import SPEC, STUDY_FORMAT_VERSION, read, write
+from costopt.search.storage.records import SPEC, read, write
+from costopt.search.study_defaults import NEW_STUDY
 
 # Under any difference in these, the trials' costs could not be compared or their models rebuilt.
 ESSENTIAL = (
@@ -103,10 +104,10 @@ def _options(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def stored_spec(study: Study) -> dict[str, Any] | None:
     spec = read(study.user_attrs, SPEC)
-    if spec is not None and spec["format_version"] > STUDY_FORMAT_VERSION:
+    if spec is not None and spec["format_version"] > NEW_STUDY.version:
         raise ValueError(
             f"The study {study.study_name!r} has format version {spec['format_version']}, from a newer costopt. "
-            f"This one reads up to version {STUDY_FORMAT_VERSION}: upgrade costopt to open it."
+            f"This one reads up to version {NEW_STUDY.version}: upgrade costopt to open it."
         )
     return spec
 

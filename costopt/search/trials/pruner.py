@@ -8,6 +8,7 @@ from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt.search.storage.records import LOOK
+from costopt.search.study_defaults import StudyDefaults
 
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
 _LARGE_TABLE = 8_000
@@ -75,8 +76,8 @@ class FoldPruner(BasePruner):
         )
 
 
-def default_pruner(n_rows: int, n_strategies: int, format_version: int) -> FoldPruner:
+def default_pruner(n_rows: int, n_strategies: int, defaults: StudyDefaults) -> FoldPruner:
     """On a large table one fold ranks the trials nearly as five do, so fewer need go on."""
-    if n_rows < _LARGE_TABLE or format_version == 1:
+    if n_rows < _LARGE_TABLE or not defaults.hastens_large_tables:
         return FoldPruner()
     return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)

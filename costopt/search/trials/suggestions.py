@@ -12,8 +12,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, BruteForceSampler, CmaEsSampler, GPSampler, GridSampler
 
-from costopt.learners.xgboost.parameters import ALIASES, KNOWN_PARAMETERS, standard_name
-from costopt.search.trials.space import THRESHOLD_PREFIX, Space, possible_values, relevant, storable, within
+from costopt.learners.base import possible_values
+from costopt.search.trials.space import THRESHOLD_PREFIX, Space, relevant, standard_name, storable, within
 
 
 class Suggester:
@@ -25,11 +25,9 @@ class Suggester:
 
     def settings(self) -> dict[str, Any]:
         space = self._space
-        spelling = {
-            ALIASES.get(name, name): name for name in (*self._grid, *self._enqueued) if name in KNOWN_PARAMETERS
-        }
+        spelling = {space.names[name]: name for name in (*self._grid, *self._enqueued) if name in space.names}
         for unknown in set(self._grid) - set(spelling.values()):  # It may be a parameter of the user's own objective.
-            for close in difflib.get_close_matches(unknown, KNOWN_PARAMETERS, n=1, cutoff=0.8):
+            for close in difflib.get_close_matches(unknown, space.names, n=1, cutoff=0.8):
                 warnings.warn(
                     f"The grid names {unknown!r}, which changes nothing. Did you mean {close!r}?", stacklevel=2
                 )
@@ -106,7 +104,7 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
     """What to enqueue for `start_from`. This study's own options and `search_space` win over the old settings."""
     starts = []
     for source in start_from if isinstance(start_from, list | tuple) else [] if start_from is None else [start_from]:
-        given = source.__cost_model__().params_ if hasattr(source, "__cost_model__") else source
+        given = source.__model_parts__().params if hasattr(source, "__model_parts__") else source
         if given is None:
             raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
         if not isinstance(given, Mapping):
@@ -116,7 +114,7 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
             if name.startswith(THRESHOLD_PREFIX):
                 start |= {name: value} if samples_thresholds else {}
                 continue
-            name = standard_name(name, "start_from")
+            name = standard_name(name, space.names, "start_from")
             if not space.is_users(name) or (name in space.distributions and within(value, space.distributions[name])):
                 space.check(name, value)
                 start[name] = value

@@ -7,14 +7,13 @@ import numpy as np
 import optuna
 
 from costopt._base.arrays import Floats, Ints, mean, take
-from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.constraints.kinds import confusion_table
+from costopt.decisions.constraints.bounds import confusion_table
 from costopt.decisions.constraints.prices import PricedRule
-from costopt.decisions.decider import Decider
+from costopt.decisions.decider import METACOST, Decider
 from costopt.decisions.measures import measures, right_actions
 from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.sample import Sample
-from costopt.learners.base import FoldFit, Learner, learner_named
+from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest
 from costopt.search.problem import Problem
 from costopt.search.storage import records
@@ -45,16 +44,16 @@ def _figure(values: Floats, weights: Floats | None) -> float:
 
 
 def decide(
-    problem: Problem, learner: Learner, margins: Floats, rows: Ints, start: Rule, mode: str | None = None
+    problem: Problem, strategy: str, margins: Floats, rows: Ints, start: Rule, mode: str | None = None
 ) -> tuple[Decider, PricedRule, Sample, Ints]:
     """Calibrate these held-out rows, find their rule, and decide them. `mode` overrules the study's own."""
-    own_mode = problem.thresholding.mode_for(learner.learns_costs)
-    calibration = fit_calibration(margins, problem.data.y[rows], take(problem.data.weights, rows))
+    own_mode = problem.thresholding.mode_for(strategy == METACOST)
+    calibration = problem.calibration(margins, rows)
     sample = problem.data.sample(rows, calibration.proba(margins))
     # A confidence that all the rows can support may be out of one fold's reach.
     thresholding = problem.thresholding if len(rows) == len(problem.held) else problem.thresholding.without_confidence()
     priced = thresholding.solve(sample, mode or own_mode, start)
-    decider = Decider(learner.name, calibration, None if own_mode == "argmax" else priced.rule, learner.learns_costs)
+    decider = Decider(strategy, calibration, None if own_mode == "argmax" else priced.rule, strategy == METACOST)
     return decider, priced, sample, decider.decide(margins, sample.proba, sample.costs)
 
 
@@ -74,13 +73,13 @@ class TrialRun:
         self._suggester = Suggester(problem.space, trial)
         self.settings = self._suggester.settings()
         self._can_report = len(trial.study.directions) == 1  # Optuna cannot prune on several objectives.
-        self._learner = learner_named(self.settings["strategy"])
-        self._mode = problem.thresholding.mode_for(self._learner.learns_costs)
+        self._strategy = self.settings["strategy"]
+        self._mode = problem.thresholding.mode_for(self._strategy == METACOST)
         self._start = self._sampled_rule() if self._mode == "sample" else problem.thresholding.start
-        # Other pruners would read a look's report as a fold's, and a study that 1.0 began has no looks to compare with.
+        # Other pruners would read a look's report as a fold's.
         pruner = trial.study.pruner
         wants_look = isinstance(pruner, FoldPruner) and pruner.keep_after_look is not None
-        self._is_looking = wants_look and self._can_report and problem.format_version > 1
+        self._is_looking = wants_look and self._can_report and problem.defaults.first_looks
         self._jobs: deque[Job] = deque()
         self._fits: list[FoldFit] = []
         self._fold_scores: list[float] = []
@@ -140,7 +139,7 @@ class TrialRun:
         """One fold's score, cost and weight, and the rule that decided it."""
         problem = self.problem
         # One fold is too few rows to solve thresholds on. Prices are solved, or it would be another problem's cost.
-        decider, _, sample, decisions = decide(problem, self._learner, fit.margins, rows, self._start, "theoretical")
+        decider, _, sample, decisions = decide(problem, self._strategy, fit.margins, rows, self._start, "theoretical")
         share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         return (
             _figure(_blend(problem, sample, decisions, share), sample.weights),
@@ -164,7 +163,7 @@ class TrialRun:
     def _finish(self) -> float:
         problem, trial = self.problem, self.trial
         margins = np.concatenate([fit.margins for fit in self._fits])
-        decider, priced, sample, decisions = decide(problem, self._learner, margins, problem.held, self._start)
+        decider, priced, sample, decisions = decide(problem, self._strategy, margins, problem.held, self._start)
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(

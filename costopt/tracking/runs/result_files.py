@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from costopt.model.file.model_file import types_to_trust
+from costopt.model.file.model_file import types_to_trust, write_model
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
 from costopt.search.result import StudyResult
@@ -32,9 +32,9 @@ class ResultFiles:
         from costopt.reporting.plots.drawing import fix_layout, render
         from costopt.reporting.report import draw_all, report_html
 
-        result.model.save(self.artifacts / MODEL_FILE)
+        write_model(result.model, self.artifacts / MODEL_FILE)
         (self.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
-        (self.artifacts / "schema.json").write_text(result.model.schema_.to_json(orient="index", indent=1))
+        (self.artifacts / "schema.json").write_text(result.model.schema_table.to_json(orient="index", indent=1))
         evaluation = summarise(scored(result).named)
         figures = draw_all(result, evaluation)
         (self.artifacts / "plots").mkdir()

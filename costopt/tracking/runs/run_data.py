@@ -11,7 +11,8 @@ from mlflow.entities import Dataset, DatasetInput, InputTag
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt._version import __version__
-from costopt.decisions.costs.matrix import costs_to_json
+from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
+from costopt.decisions.costs.matrix import costs_from_json, costs_in_words, costs_to_json
 from costopt.model.members.ensemble import BOOSTERS
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
@@ -19,7 +20,7 @@ from costopt.reporting.summary import columns_in_words, estimated_saving, trial_
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
-from costopt.tracking.runs.names import LONGEST_VALUE, constraints_in_words, costs_in_words, digest, label_keys, short
+from costopt.tracking.runs.names import LONGEST_VALUE, digest, label_keys, short
 
 KIND, STUDY_KEY, STUDY_NAME = "costopt.kind", "costopt.study_key", "costopt.study"
 STATE, TRIAL, CHOSEN, COMPANION = "costopt.state", "costopt.trial", "costopt.chosen", "costopt.companion"
@@ -80,8 +81,9 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         "data_fingerprint": _rows_digest(spec),
         "features_fingerprint": options.pop("X"),
         "folds_fingerprint": options.pop("folds"),
-        "costs": costs_in_words(options["costs"]),
-        "constraints": constraints_in_words(options["constraints"]),
+        "costs": costs_in_words(costs_from_json(options["costs"]), spec.get("costliest", 1)),
+        "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
+        or "none",
     }
     return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
 
@@ -145,7 +147,7 @@ def trial_tags(trial: FrozenTrial) -> dict[str, str]:
 def of_result(result: StudyResult) -> RunData:
     """Its params are the logged model's. On the run they are tags, because extending a study can change them."""
     estimate, evaluation, model = result.estimate, summarise(scored(result)), result.model
-    thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds_ or {})
+    thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds or {})
     savings = estimated_saving(result, evaluation).share
     metrics = {
         "estimated_cost": estimate.value,
@@ -157,9 +159,7 @@ def of_result(result: StudyResult) -> RunData:
         **{f"trials_{state}": count for state, count in trial_counts(result).items()},
         **thresholds,
     }
-    params = _with_thresholds(
-        result.params, costs_to_json(model.costs), model.rule_ and model.rule_.thresholds.tolist()
-    )
+    params = _with_thresholds(result.params, costs_to_json(model.costs), model.rule and model.rule.thresholds.tolist())
     tags = _texts(params, "best_") | _exact(result.params)
     tags |= {
         BEST_TRIAL: str(result.number),
@@ -189,8 +189,8 @@ def _model_mark(result: StudyResult) -> str:
     if len(result.members) == 1 and not model.constraints:
         return mark
     rule = (
-        [np.round(one, 5).tolist() for one in vars(model.rule_).values() if isinstance(one, np.ndarray)]
-        if model.rule_
+        [np.round(one, 5).tolist() for one in vars(model.rule).values() if isinstance(one, np.ndarray)]
+        if model.rule
         else []
     )
     return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"

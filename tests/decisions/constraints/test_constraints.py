@@ -9,7 +9,7 @@ from support import COSTS, GRADE_COSTS, REVIEW_COSTS, draw_classes, graded, loan
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MinPrecision, MinRecall, tune_thresholds
-from costopt.decisions.constraints.kinds import bind_constraints
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import bind, cost_array
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored

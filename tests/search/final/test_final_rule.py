@@ -9,7 +9,7 @@ from support import COSTS, loans, quick, run
 
 import costopt
 from costopt import CostThresholdClassifier, MaxRate, MinRecall
-from costopt.decisions.constraints.kinds import bind_constraints
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import bind
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample

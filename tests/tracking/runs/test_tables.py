@@ -17,9 +17,9 @@ from support import all_runs, finish, graded, loans, mlflow_client, quick, run, 
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
-from costopt.decisions.costs.matrix import costs_to_json
+from costopt.decisions.costs.matrix import costs_in_words, costs_to_json
 from costopt.tracking.models.packaging import _requirements
-from costopt.tracking.runs.names import costs_in_words, label_keys
+from costopt.tracking.runs.names import label_keys
 from costopt.tracking.ui.views import save_views
 
 X, y = loans()

@@ -1,0 +1,143 @@
+"""A constraint laid on one cost matrix's confusion table, and whether any model could meet it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.special import stdtrit
+
+from costopt._base.arrays import Floats, Ints
+from costopt.decisions.constraints.kinds import Constraint, changed
+from costopt.decisions.costs.matrix import CostMatrix
+
+
+class UnmetConstraints(ValueError):
+    """No decision rule that was found meets the constraints."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A constraint as a share: the rows in the `counted` cells of the confusion table, over those in the `base`.
+
+    The limit is made stricter by `allowance`, and under a confidence by a margin for sampling error. For that, a row of
+    the base is worth `row_worth` independent ones, and the margin has `n_groups` − 1 degrees of freedom.
+    """
+
+    constraint: Constraint
+    counted: Floats
+    base: Floats
+    allowance: float = 0.0
+    row_worth: float = 1.0
+    n_groups: float = np.inf
+
+    def without_confidence(self) -> "Bound":
+        return replace(self, constraint=changed(self.constraint, confidence=None))
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.constraint._is_upper else -1
+
+    @property
+    def _base_depends_on_decisions(self) -> bool:
+        """As a precision's does."""
+        return bool(np.ptp(self.base, axis=1).any())
+
+    @property
+    def excess(self) -> Floats:
+        """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met."""
+        return self.sign * (self.counted - self.constraint.value * self.base)
+
+    def share(self, confusion: Floats) -> float:
+        base = float((confusion * self.base).sum())
+        return float((confusion * self.counted).sum()) / base if base > 0 else np.nan
+
+    def margin(self, n_rows: Any) -> Any:
+        """How far a binomial share's quantile lies from the limit: Cornish and Fisher's expansion, plus half a row."""
+        limit, confidence = self.constraint.value, self.constraint.confidence
+        if confidence is None:
+            return 0.0
+        # Such a share does not move one way with the cut, so the search gets several tries at passing by chance.
+        risk = (1 - confidence) / (2 if self._base_depends_on_decisions else 1)
+        z, n_rows = stdtrit(np.clip(self.n_groups - 1, 1, 1e9), 1 - risk), np.maximum(n_rows * self.row_worth, 1e-9)
+        skew = -self.sign * (z**2 - 1) * (1 - 2 * limit) / 6
+        return z * np.sqrt(limit * (1 - limit) / n_rows) + np.maximum(skew + 0.5, 0) / n_rows
+
+    def shortfall(self, share: Any, n_rows: Any = np.inf) -> Any:
+        """By how much a share of `n_rows` misses the constraint. A share of no rows misses it wholly."""
+        required = self.constraint.value - self.sign * (self.allowance + self.margin(n_rows))
+        # Catching every row, or flagging none, is as safe as can be. A precision of 1 on a few rows shows nothing.
+        required = np.clip(required, 0, 2 if self._base_depends_on_decisions else 1)
+        miss = np.nan_to_num(self.sign * (share - required), nan=1.0)
+        return np.where(miss > 1e-9, miss, 0.0)
+
+
+def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Sequence[int]) -> Floats:
+    """The weight of the rows of each true class that got each action."""
+    return np.bincount(y * shape[1] + decisions, weights, shape[0] * shape[1]).reshape(shape).astype(float)
+
+
+def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
+    if constraints is None:
+        return ()
+    given = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    if not all(isinstance(constraint, Constraint) for constraint in given):
+        raise TypeError(f"constraints must be a list of MinRecall, MinPrecision and MaxRate, not {constraints!r}.")
+    return tuple(Bound(constraint, *constraint._cells(costs)) for constraint in given)
+
+
+def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> UnmetConstraints:
+    reach = "; ".join(
+        f"for {bound.constraint} it is {value:.3f}"
+        if np.isfinite(value)
+        else f"{bound.constraint} has no rows to count"
+        for bound, value in zip(bounds, nearest, strict=True)
+    )
+    if any(bound.constraint.confidence for bound in bounds):
+        reach += ". A confidence needs room between the limit and that value"
+    others = ", with the others held," if len(bounds) > 1 else ""
+    return UnmetConstraints(
+        f"The constraints cannot be met {reason}. Relax one to its nearest reachable value{others} or drop it: {reach}."
+    )
+
+
+def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -> None:
+    """Refuse constraints that no model could meet, even one that knew every label."""
+    if not bounds:
+        return
+    class_shares = np.bincount(y, weights, len(bounds[0].base)) / (len(y) if weights is None else weights.sum())
+    for bound in bounds:
+        if not (class_shares @ bound.counted).any():
+            raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
+        n_rows = int(bound.base.max(axis=1)[y].sum())
+        if not 0 <= bound.constraint.value - bound.sign * replace(bound, row_worth=1).margin(n_rows) <= 1:
+            raise UnmetConstraints(
+                f"{bound.constraint} cannot be shown on the {n_rows:,} held-out rows that count for it, even without "
+                "one mistake. Relax the limit or the confidence, or bring more rows."
+            )
+    if not _possible(bounds, class_shares):
+        nearest = [_nearest_possible(bounds, index, class_shares) for index in range(len(bounds))]
+        raise unmet(bounds, nearest, "together, even by a perfect model")
+
+
+def _possible(bounds: Sequence[Bound], class_shares: Floats) -> bool:
+    n_classes, n_actions = bounds[0].base.shape
+    solution = linprog(
+        np.zeros(n_classes * n_actions),
+        A_ub=[bound.excess.ravel() for bound in bounds],
+        b_ub=np.zeros(len(bounds)),
+        A_eq=np.repeat(np.eye(n_classes), n_actions, axis=1),
+        b_eq=class_shares,
+    )
+    return bool(solution.success)
+
+
+def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats) -> float:
+    bound, others = bounds[index], [*bounds[:index], *bounds[index + 1 :]]
+    strict, loose = bound.constraint.value, float(bound.sign > 0)
+    for _ in range(14):
+        value = (strict + loose) / 2
+        relaxed = replace(bound, constraint=changed(bound.constraint, value=value))
+        strict, loose = (strict, value) if _possible([*others, relaxed], class_shares) else (value, loose)
+    return loose

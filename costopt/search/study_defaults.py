@@ -1,0 +1,26 @@
+"""What differs between the study formats. A stored study goes on with the defaults that it began with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class StudyDefaults:
+    """`bins` is XGBoost's `max_bin` from each number of rows on. Finer bins cost time, and need rows to pay."""
+
+    version: int
+    bins: Mapping[int, int]
+    types_by_dtype: bool = False  # Numbers are known by their dtype alone, and all else is read as it is written.
+    first_looks: bool = True
+    quick_bags: bool = True
+    hastens_large_tables: bool = True  # By stricter pruning, and by sampling the folds.
+
+
+NEW_STUDY = StudyDefaults(2, {0: 64, 8_000: 128, 100_000: 256})
+_FIRST = StudyDefaults(1, {0: 64, 8_000: 256}, True, first_looks=False, quick_bags=False, hastens_large_tables=False)
+
+
+def defaults_of(spec: Mapping[str, Any] | None) -> StudyDefaults:
+    """Those of a stored study's spec, or of a new study if there is none."""
+    return {one.version: one for one in (_FIRST, NEW_STUDY)}[spec["format_version"]] if spec else NEW_STUDY
