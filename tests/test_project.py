@@ -6,6 +6,7 @@ import itertools
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 from support import REPOSITORY, loans
@@ -18,11 +19,19 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def imports(path):
+    """Inside functions too. A module that is imported by a name in quotes counts as well."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield node.module.split(".")
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Call) and re.search("import_module|__import__", ast.unparse(node.func)):
+            yield from (name.split(".") for name in re.findall(r"costopt[\w.]*", ast.unparse(node)))
+
+
+def test_imports_are_seen_wherever_they_stand():
+    Path("a.py").write_text("def f():\n from costopt import cli\n import_module('costopt.api.x').g()")
+    assert {name[1] for name in imports(Path("a.py"))} == {"cli", "api"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -30,7 +39,13 @@ def test_imports_run_one_way(layer):
     found = [name for path in (REPOSITORY / "costopt" / layer).rglob("*.py") for name in imports(path)]
     own, libraries = {name[1] for name in found if name[0] == "costopt" and name[1:]}, {name[0] for name in found}
     assert own - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
-    assert ("xgboost" in libraries, "mlflow" in libraries) == (layer in ("model", "learners"), layer == "tracking")
+    assert ("xgboost" in libraries) == (layer in ("model", "learners", "distributed", "api"))
+    assert ("mlflow" in libraries, "dask" in libraries) == (layer == "tracking", layer == "distributed")
+
+
+def test_each_folder_can_be_taken_in_at_a_glance():
+    folders = [path.parent for path in (REPOSITORY / "costopt").rglob("__init__.py")]
+    assert max(len(list(folder.glob("[a-z]*.py"))) for folder in folders) <= 13
 
 
 def test_every_export_exists():

@@ -85,8 +85,14 @@ def positions(labels: Sequence[Label], known: Sequence[Label], name: str, kind: 
                 if continuous
                 else f"Labels match by value and type, so correct them or name them in the matrix's {kind}."
             )
+            + recoding_hint(labels)
         )
     return np.array([index[label] for label in labels], dtype=np.intp)
+
+
+def recoding_hint(labels: Sequence[Label]) -> str:
+    hint = " Some of scikit-learn's tools recode labels to 0, 1, 2...: inside those, state the costs in such codes."
+    return hint if set(labels) == set(range(len(labels))) else ""
 
 
 def encode_labels(y: Any, known: Sequence[Label], name: str = "y", n_rows: int | None = None) -> Ints:

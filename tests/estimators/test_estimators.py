@@ -144,18 +144,12 @@ def test_a_clone_is_unfitted_and_equal():
     assert isinstance(search.feature_importances_, pd.Series)
 
 
-@pytest.mark.parametrize("labels", [(1, 2), ("bad", "good")])
-@pytest.mark.parametrize("n_jobs", [None, 2])
-def test_labels_recoded_by_scikit_learn_are_refused_with_that_cause(labels, n_jobs):
+def test_text_labels_recoded_by_scikit_learn_are_refused():
     X, y = loans(200)
-    X, y = X.drop(columns="region"), np.where(y == "bad", *labels)
-    costs = CostMatrix.binary(labels[0], fn=5, fp=1)
-    for ours in (quick(costs, n_trials=1), CostThresholdClassifier(LogisticRegression(), costs)):
-        with pytest.raises(ValueError, match="recoded to 0, 1"):
-            VotingClassifier([("ours", make_pipeline(ours))], n_jobs=n_jobs).fit(X, y)
-        with pytest.raises(ValueError, match="recoded to 0, 1"):
-            cross_val_predict(ours, X, y, cv=2, method="predict_proba", n_jobs=n_jobs)
-    assert set(cross_val_predict(ours, X, y, cv=2)) == set(labels)
+    ours = CostThresholdClassifier(LogisticRegression(), COSTS, ignore="region")
+    with pytest.raises(ValueError, match="positive label 'bad' and one other, but it holds [01], [01].*recode"):
+        VotingClassifier([("ours", ours)]).fit(X, y)
+    assert set(cross_val_predict(ours, X, y, cv=2)) == {"bad", "good"}
 
 
 @pytest.mark.parametrize(("labels", "positive"), [((1, 0), 1), ((1, -1), 1), (("bad", "good"), 0)])

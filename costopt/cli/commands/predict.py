@@ -8,7 +8,7 @@ import click
 import pandas as pd
 
 from costopt.api.cost_model import CostModel
-from costopt.cli.io.cluster import ParquetFolder, check_source, cluster_client, dask_option, write_partitions
+from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder, write_partitions
 from costopt.cli.io.columns import ModelColumns, cost_columns, raise_problems, read_weights
 from costopt.cli.io.cost_file import cost_cell
 from costopt.cli.io.labels import respell
@@ -104,7 +104,7 @@ def predict(
     )
     if dask:
         with cluster_client(dask) as client:
-            folder, needed = ParquetFolder(data), [*loaded.input_schema_.required, *cost_columns(loaded.costs)]
+            folder, needed = open_folder(data), [*loaded.input_schema_.required, *cost_columns(loaded.costs)]
             raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
             write_partitions(folder.table[list(dict.fromkeys([*needed, *keep]))], answers, out, as_json, client)
         return

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from costopt.cli.io.cluster import ParquetFolder, check_source, cluster_client, dask_option
+from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder
 from costopt.cli.io.results import echo_json, search_as_json
 from costopt.cli.io.training_data import read_file, read_folder
 from costopt.cli.options import (
@@ -70,7 +70,7 @@ def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect
         _require_writable(path)
     if flags["dask"]:
         with cluster_client(flags["dask"], flags["jobs"]) as client:
-            rows, options = read_folder(ParquetFolder(data), target, flags)
+            rows, options = read_folder(open_folder(data), target, flags)
             _run(rows, options | {"client": client}, out, report, flags)
     else:
         with open_table(data, dialect) as file:

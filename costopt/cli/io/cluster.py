@@ -3,19 +3,17 @@
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import pandas as pd
-import pyarrow.parquet
 
-from costopt._base.labels import listed
 from costopt.cli.io.writer import TABLE_SUFFIXES, table_writer
 from costopt.data.io.csv import Dialect
-from costopt.data.io.files import PARQUET, lacking
+from costopt.data.io.files import PARQUET
 
 dask_option = click.option(
     "--dask",
@@ -52,44 +50,19 @@ def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
         yield stack.enter_context(distributed.Client(address))
 
 
-class ParquetFolder:
-    def __init__(self, path: Path) -> None:
-        import dask.dataframe
+def open_folder(path: Path) -> Any:
+    from costopt.distributed.parquet import ParquetFolder  # Dask is optional.
 
-        self.shown = str(path)
-        _require_alike_files(path)
-        table = dask.dataframe.read_parquet(str(path.resolve()))
-        self.table = table.reset_index() if table.index.name else table
-        self.names = list(self.table.columns)
-
-    def lacks(self, names: Collection[str], role: str) -> list[str]:
-        return lacking(self.shown, self.names, names, role)
-
-
-def _require_alike_files(path: Path) -> None:
-    """Dask takes the columns of the first file for those of all, and its errors name no file."""
-    found = [one for one in sorted(path.rglob("*")) if one.suffix in (*PARQUET, ".parq") and one.is_file()]
-    files = [one for one in found if not any(part[0] in "._" for part in one.relative_to(path).parts)]
-    if path.is_dir() and not files:
-        raise ValueError(f"{path} holds no files that end in .parquet.")
-    first = None
-    for file in files:
-        try:
-            names = {name for name in pyarrow.parquet.read_schema(file).names if not name.startswith("__")}
-        except ValueError as error:
-            raise ValueError(f"{file} cannot be read as Parquet: {error}") from None
-        if odd := sorted(names ^ (first := first or names)):
-            raise ValueError(f"{file} and {files[0]} have different columns: only one of them has {listed(odd)}.")
+    return ParquetFolder(path)
 
 
 def write_partitions(
     table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
 ) -> None:
     """`answer` for each partition, in order: into one file, or by the workers into a new folder. All or nothing."""
-    import dask
+    from costopt.distributed.parquet import answers_by_partition, sum_of_calls  # Dask is optional.
 
-    sent = dask.delayed(answer, pure=False, traverse=False)
-    answers = [dask.delayed(_answered)(sent, one) for one in table.to_delayed()]
+    answers = answers_by_partition(table, answer)
     if out is None or (out.suffix.lower() in TABLE_SUFFIXES and not out.is_dir()):
         with table_writer(out, as_json) as write:
             futures, n_rows = client.compute(answers), 0
@@ -105,14 +78,10 @@ def write_partitions(
     try:
         width = len(str(len(answers)))
         paths = [str(partial / f"part.{number:0{width}}.parquet") for number in range(len(answers))]
-        _require_rows(sum(client.gather(client.compute(list(map(dask.delayed(_written), answers, paths))))))
+        _require_rows(sum_of_calls(client, _written, answers, paths))
         partial.replace(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def _answered(answer: Callable[[pd.DataFrame], pd.DataFrame], rows: pd.DataFrame) -> pd.DataFrame | None:
-    return answer(rows.reset_index(drop=True)) if len(rows) else None
 
 
 def _written(rows: pd.DataFrame | None, path: str) -> int:

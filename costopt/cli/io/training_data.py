@@ -1,6 +1,6 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 from costopt._base.advice import in_flags
 from costopt._base.labels import check_groups, factorize_labels, listed
 from costopt._base.limits import MAX_CLASSES
-from costopt.cli.io.cluster import ParquetFolder
 from costopt.cli.io.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
 from costopt.cli.io.cost_file import cost_cell, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
@@ -23,6 +22,10 @@ from costopt.decisions.costs.matrix import CostMatrix, bind
 
 # From each partition of a folder. Enough distinct dates to have a day above 12, which settles their format.
 _TIMES_TRIED = 200
+
+
+if TYPE_CHECKING:
+    from costopt.distributed.parquet import ParquetFolder
 
 
 def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -60,7 +63,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated) | {"cv": cv}
 
 
-def read_folder(folder: ParquetFolder, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The same for a Dask table, of which only the labels and a few times are read here."""
     from costopt.data.splits import TimeOrder
 
@@ -108,7 +111,7 @@ def _some_values(column: Any, most: int) -> pd.Series:
 
 
 def _named_columns(
-    source: TableFile | ParquetFolder, target: str, flags: dict[str, Any]
+    source: "TableFile | ParquetFolder", target: str, flags: dict[str, Any]
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """Those to ignore, the stated types, and a problem for any named column that is absent."""
     ignored = _names(flags["ignore"], source.names)
@@ -119,7 +122,7 @@ def _named_columns(
     return ignored, stated, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
 
 
-def _cost_column_problems(source: TableFile | ParquetFolder, target: str, priced: list[str]) -> list[str]:
+def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, priced: list[str]) -> list[str]:
     is_unknown = f"The target {target!r} cannot also be a cost column: it is unknown when deciding."
     return source.lacks(priced, "named as a cost that is not a number") + [is_unknown] * (target in priced)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats
-from costopt._base.labels import Label, in_order, listed, plain_label, positions
+from costopt._base.labels import Label, in_order, listed, plain_label, positions, recoding_hint
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
 from costopt._base.tables import column_of
@@ -181,6 +181,7 @@ def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: s
         raise ValueError(
             f"CostMatrix.binary needs {name} to hold the positive label {positive!r} and one other, but it holds "
             f"{listed(labels)}. Labels match by value and type. For more classes, write a full CostMatrix."
+            + recoding_hint(labels)
         )
     return (others[0] if others else placeholder), positive
 

@@ -16,7 +16,6 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-import costopt
 from costopt.api.cost_model import CostModel
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
 from costopt.learners.xgboost.checks import XGBOOST_VERSION
@@ -102,7 +101,7 @@ def _requirements(has_objects: bool, trusted: list[str]) -> tuple[list[str], lis
 def _zip_code(target: Path, own_modules: list[str]) -> None:
     """This package, and of the user's own the Python files of each top-level module that the model refers to."""
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-        for name in dict.fromkeys([costopt.__name__, *(module.partition(".")[0] for module in own_modules)]):
+        for name in dict.fromkeys(["costopt", *(module.partition(".")[0] for module in own_modules)]):
             spec = find_spec(name)
             if spec is not None and spec.origin and not spec.submodule_search_locations:
                 archive.write(spec.origin, Path(spec.origin).name)

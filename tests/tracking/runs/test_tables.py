@@ -17,7 +17,7 @@ from support import all_runs, finish, graded, loans, mlflow_client, quick, run, 
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
-from costopt.decisions.costs.matrix import costs_in_words, costs_to_json
+from costopt.decisions.costs.matrix import costs_in_words
 from costopt.tracking.models.packaging import _requirements
 from costopt.tracking.runs.names import label_keys
 from costopt.tracking.ui.views import save_views
@@ -35,7 +35,7 @@ def test_a_key_names_its_class():
 
 def test_costs_in_words():
     per_row = CostMatrix([[0, Column("amount", 0.5)], [1, -2]], rows="true", classes=["bad", "good"])
-    assert costs_in_words(costs_to_json(per_row)) == "fn 0.5 × amount, fp 1, tn -2 (positive: bad)"
+    assert costs_in_words(per_row, 1) == "fn 0.5 × amount, fp 1, tn -2 (positive: bad)"
 
 
 def test_trials_and_the_parent_share_keys_and_studies_on_the_same_rows_share_a_data_set():
@@ -54,7 +54,7 @@ def test_trials_and_the_parent_share_keys_and_studies_on_the_same_rows_share_a_d
     data = [parent.inputs.dataset_inputs[0].dataset for parent in parents]
     assert data[0].digest == data[1].digest != data[2].digest
     assert [column["name"] for column in json.loads(data[0].schema)["mlflow_colspec"]] == ["a", "b", "c"]
-    assert parents[0].data.params["constraints"] == "rate of NO ≤ 0.5"
+    assert parents[0].data.params["constraints"] == "At most 50% of cases get “NO”"
     child = all_runs(mlflow_client(), "tags.`costopt.kind` = 'trial'")[0]
     for keys in (child.data.params, parents[0].data.metrics):
         assert {key for key in keys if key.startswith("threshold_")} == {
