@@ -70,6 +70,16 @@ def test_rows_near_the_margin_give_the_optimum_that_matching_does(seed, monkeypa
     assert all((chosen == action).sum() <= most for action, most in capacity.items())
 
 
+def test_huge_costs_that_forbid_most_actions_do_not_hide_the_small_ones(monkeypatch):
+    random = np.random.default_rng(0)
+    costs = np.column_stack([random.random((100, 5)), random.random(100) + 1])
+    costs[:, :5][random.random((100, 5)) < 0.8] = 1e13
+    capacity = dict.fromkeys(range(5), 5)
+    best = allocate(costs, range(6), capacity)
+    monkeypatch.setattr(assignment, "_MOST_PAIRS", 0)
+    assert allocate(costs, range(6), capacity).tolist() == best.tolist()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("levels", [7, 10**9])
 def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels):

@@ -78,7 +78,8 @@ def _by_programme(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
         costs - costs.min(axis=1, keepdims=True), axis=0, return_inverse=True, return_counts=True
     )
     (n_groups, n_actions), positive = regrets.shape, regrets[regrets > 0]
-    scale = np.median(positive) if len(positive) else 1.0  # HiGHS's tolerances are absolute.
+    # HiGHS's tolerances are absolute. The unit is a small cost, since most may be huge, to forbid an action.
+    scale = np.quantile(positive, 0.01) if len(positive) else 1.0
     options = {"presolve": False, "dual_feasibility_tolerance": 1e-10}  # The tightest that it takes.
     by_action = sparse.kron(np.ones((1, n_groups)), sparse.eye(n_actions), "csr")
     by_group = sparse.kron(sparse.eye(n_groups), np.ones((1, n_actions)), "csr")
