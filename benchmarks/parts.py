@@ -221,7 +221,7 @@ def distant(_):
         from costopt.tracking.ui.server import serve_ui
 
         os.environ["MLFLOW_ARTIFACTS_DESTINATION"] = f"{scratch}/artifacts"
-        with serve_ui(f"sqlite:///{scratch}/server.db", None, []) as (address, _server):
+        with serve_ui(f"sqlite:///{scratch}/server.db", None) as (address, _server):
             untracked(costs, n_trials=1, tracking=address).fit(X, y)
             yield f"untracked: {seconds(untracked(costs).fit, X, y):.1f} s"
             for delay in (0, 0.2, 0.5):

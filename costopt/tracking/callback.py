@@ -79,8 +79,9 @@ class MLflowTracker:
         try:
             if (study := study_of(error)) is not None:
                 self._track(study)
+            status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
             for study, logger in self._tracked.items():
-                self._close(study, logger, status_after(error))
+                self._close(study, logger, status)
         finally:
             self._destination, self._tracked = None, {}
             del self._opening  # A lock cannot be copied or pickled.
@@ -123,9 +124,3 @@ def logger_opener(tracking: Any) -> Callable[..., StudyLogger]:
         raise TypeError(f"tracking must be True, False, a tracking URI or an MLflowTracker, not {tracking!r}.")
     destination = Destination.resolve(tracking.uri, tracking.experiment, tracking.run_name, tracking.tags)
     return partial(StudyLogger, destination=destination)
-
-
-def status_after(error: BaseException | None) -> str:
-    if error is None:
-        return "FINISHED"
-    return "FAILED" if isinstance(error, Exception) else "KILLED"

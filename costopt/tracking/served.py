@@ -5,7 +5,6 @@ Every logged model names this module as its loader, so it must keep its name.
 
 import json
 import sys
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import pandas as pd
 from costopt.api.cost_model import CostModel
 from costopt.model.explanation import values_as_text
 from costopt.model.file.model_file import read_model
+from costopt.tracking.workarounds.csv_requests import allow_csv
 
 FILE_IN_FOLDER, TRUSTED = "data/costopt_model/model.costopt", "trusted.json"
 
@@ -59,19 +59,6 @@ def _plain(value: Any) -> Any:
 
 def _load_pyfunc(path: str) -> _Served:
     if "mlflow.pyfunc.scoring_server" in sys.modules:
-        _allow_csv()
+        allow_csv()
     trusted = json.loads((Path(path) / TRUSTED).read_text())
     return _Served(CostModel(read_model(Path(path) / Path(FILE_IN_FOLDER).name, trusted)))
-
-
-@cache
-def _allow_csv() -> None:
-    """MLflow's server refuses CSV if an input is of any type, for want of a dtype. Given none, pandas infers them."""
-    from mlflow.types.schema import AnyType, Schema
-
-    typed = Schema.pandas_types
-
-    def pandas_types(schema: Schema) -> list[Any]:
-        return [] if all(isinstance(one.type, AnyType) for one in schema.inputs) else typed(schema)
-
-    Schema.pandas_types = pandas_types

@@ -18,7 +18,7 @@ from costopt.search.storage import records
 from costopt.search.storage.spec import stored_spec
 from costopt.search.storage.store import default_root, study_folder
 from costopt.search.workers.registry import WorkerRegistry
-from costopt.tracking.client.background import BackgroundLogger, watching_replies
+from costopt.tracking.client.background import BackgroundLogger
 from costopt.tracking.client.connection import Connection
 from costopt.tracking.client.destination import Destination, TrackingRefused, without_credentials
 from costopt.tracking.client.quiet import quiet_mlflow
@@ -26,9 +26,10 @@ from costopt.tracking.models.model_uris import LoggedModel
 from costopt.tracking.runs.result_files import MODEL_FILE, ResultFiles
 from costopt.tracking.runs.run_data import RESULT, of_result, result_mark
 from costopt.tracking.runs.run_writer import RunWriter
+from costopt.tracking.workarounds.replies import watching_replies
 
 TRACKING = "costopt:tracking"
-_SECONDS_TO_DISCARD = 3
+_SECONDS_TO_DISCARD = 3  # One request to a live server. If it fails, the next upload discards the model.
 
 
 class StudyLogger:
@@ -41,14 +42,6 @@ class StudyLogger:
         self._root, self._warned = default_root(), False
         self.model: LoggedModel | None = None
         self.model_uri: str | None = None
-        self._open()
-
-    @property
-    def run_id(self) -> str | None:
-        return self._writer.run_id
-
-    def _open(self) -> None:
-        study, destination = self._study, self._destination
         with ExitStack() as cleanup, self._turn():
             cleanup.enter_context(quiet_mlflow())
             cleanup.enter_context(watching_replies() if destination.is_remote else nullcontext())
@@ -73,6 +66,10 @@ class StudyLogger:
                     ) from error
                 self._report_failure()
             self._cleanup = cleanup.pop_all()
+
+    @property
+    def run_id(self) -> str | None:
+        return self._writer.run_id
 
     def log(self, trial: FrozenTrial) -> None:
         self._background.send(partial(self._writer.log_trial, trial))

@@ -11,13 +11,12 @@ from costopt.search.storage import records
 from costopt.search.storage.store import JOURNAL, Store
 from costopt.search.workers.registry import WorkerRegistry
 from costopt.tracking.client.destination import DEFAULT_EXPERIMENT, Destination
-from costopt.tracking.client.local_store import local_uri, repair_paths
+from costopt.tracking.client.local_store import local_uri
 from costopt.tracking.study_logger import TRACKING, StudyLogger
 
 
 def sync(root: Path, name: str | None, storage: str | None, uri: str | None) -> Iterator[str]:
     """Sync the study of this name, or every study that was tracked, and say what was done for each."""
-    repair_paths(root)
     if storage is not None and "://" not in storage and not Path(storage).exists():
         raise FileNotFoundError(f"There is no journal file at {storage}.")
     places = [storage] if storage else sorted(root.glob(f"studies/*/{JOURNAL}"))

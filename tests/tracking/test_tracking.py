@@ -171,6 +171,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(
             assert {"cv_cost", "partial_cost", "eta", "max_depth"} <= set(page.inner_text(".ag-header").split())
 
         assert_shows_the_table()
+        page.click("text=Override saved view")
         page.reload()
         assert_shows_the_table()
         page.click(first)

@@ -20,16 +20,16 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
     def show(address: str) -> None:
         for view in views:
             click.echo(f"{view.title}:\n  {address}{view.path}")
+        click.echo('To keep the columns through a reload, click "Override saved view" once.')
 
     uri = uri or default_uri(default_root())
     views = save_views(uri, study)
     if uri.startswith(("http:", "https:")):
         show(without_credentials(uri).rstrip("/"))
-        click.echo('To keep the columns through a reload, click "Override saved view" once.')
         return
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the server ends with this process.
     try:
-        with serve_ui(uri, port, views) as (address, server):
+        with serve_ui(uri, port) as (address, server):
             show(address)
             click.echo("Press Ctrl-C to stop.")
             if server.wait():

@@ -1,20 +1,19 @@
 """MLflow's calls, made on other threads, so that a slow or dead server cannot hold a study up."""
 
-import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+from costopt.tracking.workarounds.replies import on_reply
 
 # A server that is silent for this long counts as dead. A study waits so at its start, and at worst again at its end.
 REQUEST_SECONDS = 6.5
 # After "429 Too Many Requests" MLflow waits before it tries again, for up to two minutes.
 _SECONDS_AFTER_429 = 130
-_MOST_AT_ONCE = 6
-
-_thread = threading.local()
+_MOST_AT_ONCE = 6  # As many as a browser asks of one server, and within MLflow's pool of ten connections.
 
 
 class Stopped(Exception):
@@ -63,8 +62,8 @@ class BackgroundLogger:
         """A task calls this before each request. `extra_seconds` also holds after each reply that the request gets."""
         if self._stopped:
             raise Stopped
-        _thread.extra_seconds = extra_seconds
-        self._replied(200)
+        on_reply(partial(self._replied, extra_seconds))
+        self._replied(extra_seconds, 200)
 
     @property
     def has_failed(self) -> bool:
@@ -77,7 +76,7 @@ class BackgroundLogger:
         done = threading.Event()
         self._tasks.put(self.join)
         self._tasks.put(done)
-        while not done.wait(0.05):
+        while not done.wait(0.05):  # Only how soon a failure is noticed depends on this.
             if self.has_failed:
                 return False
         return self.error is None
@@ -86,13 +85,12 @@ class BackgroundLogger:
         self._stopped = True
         self._tasks.put(None)
 
-    def _replied(self, status: int) -> None:
+    def _replied(self, extra_seconds: float, status: int) -> None:
         if status < 500:
-            extra = _SECONDS_AFTER_429 if status == 429 else _thread.extra_seconds
+            extra = _SECONDS_AFTER_429 if status == 429 else extra_seconds
             self._deadlines[threading.get_ident()] = time.monotonic() + REQUEST_SECONDS + extra
 
     def _run(self, task: Callable[[], Any]) -> None:
-        _thread.replied = self._replied
         try:
             if self.error is None:
                 self.extend_deadline()
@@ -104,32 +102,3 @@ class BackgroundLogger:
     def _work(self) -> None:
         while (task := self._tasks.get()) is not None:
             task.set() if isinstance(task, threading.Event) else self._run(task)
-
-
-_watchers: list[int] = []  # The level of urllib3's logger before the first of them, once for each.
-_watching = threading.Lock()
-
-
-@contextmanager
-def watching_replies() -> Iterator[None]:
-    """MLflow hides its retries, and the files of an upload. urllib3 logs each reply, and that shows the progress."""
-    logger = logging.getLogger("urllib3.connectionpool")
-    with _watching:
-        _watchers.append(_watchers[0] if _watchers else logger.level)
-        logger.addFilter(_note_reply)
-        logger.setLevel(logging.DEBUG)
-    try:
-        yield
-    finally:
-        with _watching:
-            level = _watchers.pop()
-            if not _watchers:
-                logger.setLevel(level)
-                logger.removeFilter(_note_reply)
-
-
-def _note_reply(record: logging.LogRecord) -> bool:
-    """It lets through only what the logger would have shown anyway."""
-    if hasattr(_thread, "replied") and str(record.msg).endswith('" %s %s') and isinstance(record.args, tuple):
-        _thread.replied(record.args[-2])
-    return record.levelno >= (next(iter(_watchers), 0) or logging.getLogger("urllib3").getEffectiveLevel())

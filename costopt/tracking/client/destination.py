@@ -12,7 +12,8 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from costopt.search.storage.store import default_root
-from costopt.tracking.client.local_store import local_uri, new_artifact_location, repair_paths, root_of
+from costopt.tracking.client.local_store import local_uri, new_artifact_location, root_of
+from costopt.tracking.workarounds.moved_folder import repair_paths
 
 DEFAULT_EXPERIMENT = "costopt"
 

@@ -39,6 +39,7 @@ class ModelWriter:
 
     def log(self, parent: Run, files: ResultFiles, mark: str) -> LoggedModel:
         connection, run_id = self._connection, parent.info.run_id
+        # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
         name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
         try:
             model = connection.mlflow.create_logged_model(
@@ -67,7 +68,8 @@ class ModelWriter:
 
     def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Any) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            self._connection.background.extend_deadline(60)  # This step is local, and no sign of a dead server.
+            # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
+            self._connection.background.extend_deadline(60)
             served = save_served(files.artifacts / MODEL_FILE, files.trusted(), Path(scratch), model_id, run_id)
             self._connection.upload(served, send)
 

@@ -25,6 +25,7 @@ from costopt.tracking.loading import load
 
 _CODE = "code.zip"
 _ALWAYS_THERE = ("__main__", "costopt", "numpy", "pandas", "scipy", "sklearn", "xgboost")
+_MADE_UP: dict[type, Any] = {DateColumn: "2000-01-01T00:00:00", DurationColumn: "1 days", CategoryColumn: "example"}
 
 
 def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: str | None, run_id: str) -> Path:
@@ -75,12 +76,7 @@ def _example(model: CostModel, needed: list[str]) -> pd.DataFrame | None:
         column = schema.by_name.get(name)
         if isinstance(column, RawColumn) or schema.is_sparse:
             return None
-        made_up: dict[type, Any] = {
-            DateColumn: "2000-01-01T00:00:00",
-            DurationColumn: "1 days",
-            CategoryColumn: "example",
-        }
-        row[name] = made_up.get(type(column), 1.0)
+        row[name] = _MADE_UP.get(type(column), 1.0)
     return pd.DataFrame([row])
 
 

@@ -19,6 +19,9 @@ from costopt.tracking.runs import run_data
 from costopt.tracking.runs.result_files import ResultFiles
 from costopt.tracking.runs.run_data import RunData
 
+_LONGEST_NAME = 250  # The width of MLflow's column for a run's name.
+_PAGE = 250  # Runs in one reply. MLflow's default of 1,000 could take so long that the server would count as dead.
+
 
 class RunWriter:
     """Runs are found by the study's key in their tags, so one whose id was lost in a crash is found all the same."""
@@ -43,7 +46,7 @@ class RunWriter:
         study, tags = run_data.of_study(self._spec), dict(destination.tags)
         # A name that the user has since changed in the UI stays, unless another is given here.
         if destination.run_name and destination.run_name != self._parent.data.tags.get(run_data.GIVEN_NAME):
-            tags |= dict.fromkeys((run_data.GIVEN_NAME, run_data.RUN_NAME), destination.run_name[:250])
+            tags |= dict.fromkeys((run_data.GIVEN_NAME, run_data.RUN_NAME), destination.run_name[:_LONGEST_NAME])
         if self._parent.data.tags.get(run_data.NOTE):
             tags.pop(run_data.NOTE, None)
         if self._spec is not None and not (self._parent.inputs and self._parent.inputs.dataset_inputs):
@@ -166,7 +169,7 @@ class RunWriter:
         self._connection.log(run.info.run_id, RunData({}, metrics, tags))
 
     def _log_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
-        run = run or self._create_child("companion", f"companion {name}"[:250], {run_data.COMPANION: name})
+        run = run or self._create_child("companion", f"companion {name}"[:_LONGEST_NAME], {run_data.COMPANION: name})
         self._connection.log(run.info.run_id, RunData(metrics=metrics))
         self._connection.mlflow.set_terminated(run.info.run_id, "FINISHED")
 
@@ -174,7 +177,7 @@ class RunWriter:
         connection, destination = self._connection, self._connection.destination
         outer = {run_data.PARENT: destination.outer_run_id} if destination.outer_run_id else {}
         tags = {**destination.tags, **outer, **self._identity("study"), run_data.STUDY_NAME: self._name}
-        name = (destination.run_name or self._name)[:250]
+        name = (destination.run_name or self._name)[:_LONGEST_NAME]
         return connection.mlflow.create_run(connection.experiment_id, tags=tags, run_name=name)
 
     def _create_child(self, kind: str, name: str, tags: Mapping[str, str], started: int | None = None) -> Run:
@@ -192,7 +195,7 @@ class RunWriter:
         runs: list[Run] = []
         token = None
         while True:
-            page = connection.mlflow.search_runs([connection.experiment_id], query, max_results=250, page_token=token)
+            page = connection.mlflow.search_runs([connection.experiment_id], query, max_results=_PAGE, page_token=token)
             runs += page
             if not (token := page.token):
                 return runs

@@ -1,6 +1,5 @@
 """Starting MLflow's own UI."""
 
-import json
 import os
 import socket
 import subprocess
@@ -9,28 +8,22 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import IO
 
 from costopt.tracking.client.destination import Destination
 from costopt.tracking.client.local_store import local_uri
-from costopt.tracking.ui.app import VIEWS
-from costopt.tracking.ui.views import View
 
-_LOOPBACK, _USUAL_PORT, _START_SECONDS = "127.0.0.1", 5000, 180
+_LOOPBACK, _USUAL_PORT = "127.0.0.1", 5000  # MLflow's own default.
+_START_SECONDS = 180  # It takes about ten. This only ends the wait for one that hangs, even on a very busy machine.
 
 
 @contextmanager
-def serve_ui(uri: str, port: int | None, views: list[View]) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
+def serve_ui(uri: str, port: int | None) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
     """Start the server on loopback, give its address once it listens, and end it afterwards."""
     port = _free_port(port)
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true", **os.environ}
     command = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
-    if entry_points(group="mlflow.app", name="costopt"):
-        command += ["--app-name", "costopt"]
-        environment[VIEWS] = json.dumps({view.key: asdict(view) for view in views})
     with tempfile.TemporaryFile() as log:
         # In the environment, a database's password does not show in the list of processes.
         server = subprocess.Popen(command, env=environment | {"MLFLOW_BACKEND_STORE_URI": uri}, stdout=log, stderr=log)
@@ -60,9 +53,8 @@ def _wait_until_listening(server: "subprocess.Popen[bytes]", port: int, log: IO[
                 return
         time.sleep(0.2)
     log.seek(0)
-    raise OSError(
-        f"MLflow's server did not start: {log.read().decode(errors='replace').strip().rpartition(chr(10))[2]}"
-    )
+    last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    raise OSError(f"MLflow's server did not start: {last_line}")
 
 
 def default_uri(root: Path) -> str:

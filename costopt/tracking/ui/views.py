@@ -17,7 +17,8 @@ from costopt.tracking.client.quiet import quiet_mlflow
 from costopt.tracking.runs import run_data
 
 _NAMED_PARAMS = ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
-_MOST_THRESHOLDS = 6
+_MOST_THRESHOLDS = 6  # With the named parameters, a dozen axes: more would not be legible in one chart.
+_IS_STUDY = f"tags.`{run_data.KIND}` = 'study'"
 _STUDY_COLUMNS = (
     "attributes.`Dataset`",
     *(f"metrics.`{name}`" for name in ("estimated_cost", "estimated_cost_low", "estimated_cost_high", "best_cost")),
@@ -42,20 +43,11 @@ def save_views(uri: str, name: str | None) -> list[View]:
     with quiet_mlflow():
         client = Destination(uri).connect()
         study = _latest_study(client, name)
-        about, studies = study.info, _table(f"tags.`{run_data.KIND}` = 'study'", "estimated_cost", list(_STUDY_COLUMNS))
+        about, trials = study.info, _trials_view(client, study)
+        studies = _table(_IS_STUDY, "estimated_cost", list(_STUDY_COLUMNS)) | _widths(["costs", "constraints"], 240)
         views = [
-            View(
-                f"Trials of {about.run_name}",
-                f"costopt-{about.run_id}",
-                about.experiment_id,
-                _trials_view(client, study),
-            ),
-            View(
-                "Compare studies",
-                "costopt-studies",
-                about.experiment_id,
-                studies | _widths(["costs", "constraints"], 240),
-            ),
+            View(f"Trials of {about.run_name}", f"costopt-{about.run_id}", about.experiment_id, trials),
+            View("Compare studies", "costopt-studies", about.experiment_id, studies),
         ]
         for view in views:
             _save(client, view)
@@ -64,7 +56,7 @@ def save_views(uri: str, name: str | None) -> list[View]:
 
 def _latest_study(client: MlflowClient, name: str | None) -> Run:
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    found = client.search_runs(experiments, f"tags.`{run_data.KIND}` = 'study'", order_by=["start_time DESC"])
+    found = client.search_runs(experiments, _IS_STUDY, order_by=["start_time DESC"])
     if not found:
         raise ValueError("MLflow has no study yet. Run one here first.")
     for run in found:
@@ -118,6 +110,7 @@ def _table(query: str, sorted_by: str, columns: list[str]) -> dict[str, Any]:
 
 
 def _widths(params: list[str], least: int = 0) -> dict[str, Any]:
+    """In pixels: room for the header's icons, and for each letter of its name."""
     return {"columnWidths": {f"params.`{name}`": max(least, 50 + 8 * len(name)) for name in params}}
 
 
