@@ -21,14 +21,8 @@ def comparison_in_words(table: pd.DataFrame) -> str:
     for name, row in table.iterrows():
         lines.append(f"{name}: cost per row {Estimate(row.cost, row.cost_low, row.cost_high)}")
         if name != first:
-            verdict = (
-                "cheaper"
-                if row.difference_high < 0
-                else "dearer"
-                if row.difference_low > 0
-                else "not clearly different"
-            )
             difference = Estimate(row.difference, row.difference_low, row.difference_high)
+            verdict = "cheaper" if difference.high < 0 else "dearer" if difference.low > 0 else "not clearly different"
             lines.append(f"  against {first}: {difference}, so {verdict}")
     return "\n".join(lines)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt._base.advice import Advice, pass_ignore
+from costopt._base.advice import pass_ignore
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt.data.features.preprocessing import Features, reaches_the_model
@@ -20,51 +20,38 @@ _IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-
 # The best single column of any benchmark table gets far fewer of the rows right than this.
 _GIVES_AWAY = 0.98
 
+_FREE_TEXT = (
+    "looks like free text. Each sentence counts as one category, so its words teach nothing. "
+    "Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or"
+)
+_IDENTIFIER = (
+    "looks like a row identifier: few rows share a value. It can leak the label and cannot help on new rows. "
+    "Unless it is a real measurement,"
+)
+_LEAK = (
+    "gives the label away: alone, it gets {:.0%} of each class right. "
+    "If it is known only after the outcome, the estimated cost is far too low:"
+)
+
 
 def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) -> dict[str, str]:
     """A warning for each such column, unless the preprocessor in `fitted` drops it, or reads its words."""
-    found = _suspects(schema, features, y)
-    if fitted.preprocessor is None:
-        return {name: warning for name, (_, warning) in found.items()}
-    # So many levels after the preprocessor mean that it left sentences as categories.
-    passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
-    return {
-        name: warning
-        for name, (fault, warning) in found.items()
-        if (fault != "text" or passes_text_on) and reaches_the_model(name, features, schema, fitted)
-    }
-
-
-def _suspects(schema: Schema, features: Table, y: Ints) -> dict[str, tuple[str, Advice]]:
     if schema.is_sparse or len(y) < _FEWEST_ROWS:
         return {}
-    rows, found = _sample_by_class(y), {}
+    found: dict[str, str] = {}
+    is_preprocessed, rows = fitted.preprocessor is not None, _sample_by_class(y)
+    # So many levels after the preprocessor mean that it left sentences as categories.
+    passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
     for own, (_, column) in zip(schema.columns, features.items(), strict=True):
-        name, drop = own.name, pass_ignore(own.name) + "."
         if _is_free_text(own, column):
-            found[name] = (
-                "text",
-                (
-                    f"The column {name!r} looks like free text. Each sentence counts as one category, so its words "
-                    "teach nothing. Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or " + drop
-                ),
-            )
+            fault = _FREE_TEXT if passes_text_on or not is_preprocessed else None
         elif _is_identifier(own, column):
-            found[name] = (
-                "identifier",
-                (
-                    f"The column {name!r} looks like a row identifier: few rows share a value. It can leak the "
-                    "label and cannot help on new rows. Unless it is a real measurement, " + drop
-                ),
-            )
-        elif (accuracy := _accuracy_alone(own, column.iloc[rows], y[rows])) >= _GIVES_AWAY:
-            found[name] = (
-                "leak",
-                (
-                    f"The column {name!r} gives the label away: alone, it gets {accuracy:.0%} of each class right. "
-                    "If it is known only after the outcome, the estimated cost is far too low: " + drop
-                ),
-            )
+            fault = _IDENTIFIER
+        else:
+            accuracy = _accuracy_alone(own, column.iloc[rows], y[rows])
+            fault = _LEAK.format(accuracy) if accuracy >= _GIVES_AWAY else None
+        if fault and (not is_preprocessed or reaches_the_model(own.name, features, schema, fitted)):
+            found[own.name] = f"The column {own.name!r} {fault} " + pass_ignore(own.name) + "."
     return found
 
 
