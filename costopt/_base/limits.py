@@ -1,11 +1,11 @@
 """Sizes past which input is refused at once, instead of exhausting time or memory."""
 
-MAX_CLASSES = 256
+MAX_CLASSES = 256  # Each class gets its own trees, and more labels than this are a continuous target.
 MAX_ACTIONS = 256
-MAX_LEVELS = 50_000
-MAX_COST = 1e100
-MAX_COST_FILE_BYTES = 4 * 2**20
-MAX_MODEL_BYTES = 2 * 2**30
+MAX_LEVELS = 50_000  # A column with more is an identifier.
+MAX_COST = 1e100  # Squares and sums of it stay finite.
+MAX_COST_FILE_BYTES = 4 * 2**20  # Room for the largest matrix, at 64 bytes a cell.
+MAX_MODEL_BYTES = 2 * 2**30  # These three are far above any real model, and stop a file that would fill the memory.
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_BOOSTERS = 1_000
-MAX_NESTING = 16
+MAX_NESTING = 16  # Deeper than any file that costopt writes.

@@ -32,7 +32,7 @@ from costopt.model.file.model_file import write_model
 from costopt.model.parts import ModelParts
 from costopt.model.prediction import Prediction
 
-_MOST_REASONS = 100
+_MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
 
 
 class CostModel:

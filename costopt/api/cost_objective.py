@@ -20,7 +20,7 @@ from costopt.search.final.winner import choose_winner
 from costopt.search.objective import Objective
 from costopt.search.problem import Problem
 from costopt.search.storage import records
-from costopt.search.storage.spec import ESSENTIAL, store_or_check_spec, stored_spec
+from costopt.search.storage.spec import FREE_IN_OWN_STUDY, store_or_check_spec, stored_spec
 from costopt.search.study_defaults import NEW_STUDY, defaults_of
 from costopt.search.trials.suggestions import check_sampler
 
@@ -181,6 +181,8 @@ class CostObjective(Objective):
         if objective_of(study) is not objective:
             if optuna.study.StudyDirection.MINIMIZE not in study.directions:
                 raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
-            store_or_check_spec(study, objective.problem.spec, ESSENTIAL, "Give this objective a study of its own.")
+            store_or_check_spec(
+                study, objective.problem.spec, FREE_IN_OWN_STUDY, "Give this objective a study of its own."
+            )
             vars(study)["costopt_link"] = _Link(objective)
         return objective

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-_MOST_HASHED_ROWS = 200_000
+_MOST_HASHED_ROWS = 200_000  # Enough to tell a share of repeats, in a bounded time.
 
 
 @dataclass(frozen=True, eq=False)

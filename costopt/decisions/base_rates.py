@@ -11,7 +11,7 @@ from costopt._base.labels import Label, listed
 
 # The estimate is pulled towards the old mix as if by a few rows of each class, and by this share of the new rows.
 _PRIOR_ROWS, _PRIOR_SHARE = 2.0, 0.004
-_MOST_STEPS, _TOLERANCE = 2000, 1e-6
+_MOST_STEPS, _TOLERANCE = 2000, 1e-6  # EM creeps where classes overlap. A step is one product, so many are cheap.
 
 
 def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:

@@ -8,7 +8,7 @@ from costopt._base.arrays import ArrayRecord, Floats, Ints, log_softmax, row_sum
 
 # A weak pull towards leaving the margins alone, which keeps separable rows and absent classes finite.
 _PRIOR = (2.0, 0.5)  # On the slope, and on each bias.
-_LEAST_SLOPE = 1e-3
+_LEAST_SLOPE = 1e-3  # A negative slope would reverse the model's ranking.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def fit_calibration(
         curvature += np.diag(prior)
         step = np.linalg.solve(curvature, gradient)
         if point[0] - step[0] < _LEAST_SLOPE:
-            # A negative slope would reverse the model's ranking, so hold it at the bound and move the biases alone.
+            # Hold the slope at its bound, and move the biases alone.
             step[0] = point[0] - _LEAST_SLOPE
             step[1:] = np.linalg.solve(curvature[1:, 1:], gradient[1:] - curvature[1:, 0] * step[0])
         if gradient @ step < 1e-3:

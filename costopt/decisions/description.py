@@ -11,7 +11,8 @@ from costopt._base.labels import Label
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
 
-_MOST_LOG_ODDS, _MOST_NAMED = 30.0, 8
+_MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
+_MOST_NAMED = 8  # A longer list is no longer a sentence.
 
 
 @dataclass(frozen=True)

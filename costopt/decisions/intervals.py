@@ -10,7 +10,8 @@ from costopt._base.arrays import Floats, Ints, mean, row_sums
 from costopt.decisions.rule import decision_costs
 from costopt.decisions.sample import Sample
 
-_FEWEST_GROUPS, _FEWEST_DEGREES = 9.5, 4.0
+_FEWEST_GROUPS = 9.5  # Ten, less room for slightly uneven sizes. Fewer cannot show their own spread.
+_FEWEST_DEGREES = 4.0  # Below this, Student's quantile grows so fast that one large group would decide the width.
 
 
 @dataclass(frozen=True)

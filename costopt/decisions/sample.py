@@ -36,10 +36,8 @@ class Sample:
         return len(self.y) if self.counts is None else int(self.counts.sum())
 
     def rows(self, rows: Any) -> "Sample":
-        weights, groups = take(self.weights, rows), take(self.groups, rows)
-        return Sample(
-            self.y[rows], self.proba[rows], cost_rows(self.costs, rows), weights, groups, take(self.counts, rows)
-        )
+        optional = (take(one, rows) for one in (self.weights, self.groups, self.counts))
+        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), *optional)
 
     def resampled(self, counts: Ints) -> "Sample":
         """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""
@@ -58,7 +56,8 @@ class Sample:
     @cached_property
     def losses(self) -> Floats:
         """Each action's weighted regret on each row, in a unit that does not depend on how the costs were written."""
-        return self.per_row(self._unit_free(regret(self.costs)))
+        regrets = regret(self.costs)
+        return self.per_row(np.round(regrets / (regrets.max() or 1.0), 14))
 
     def loss(self, decisions: Ints) -> float:
         return float(self.losses[np.arange(len(self.y)), decisions].sum())
@@ -83,7 +82,3 @@ class Sample:
         """A (classes, actions) table looked up for each row's true class, and weighted."""
         values = true_class_costs(by_class, self.y)
         return values if self.weights is None else values * (self.weights / mean(self.weights, None))[:, None]
-
-    @staticmethod
-    def _unit_free(regrets: Floats) -> Floats:
-        return np.round(regrets / (regrets.max() or 1.0), 14)

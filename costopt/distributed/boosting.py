@@ -19,7 +19,7 @@ from costopt.model.members.ensemble import BoosterPredictor
 Result = TypeVar("Result")
 # For every worker to report. One that waits for a dead worker would otherwise hold its thread for good.
 _SECONDS_TO_GATHER = 60
-_SECONDS_BETWEEN_CHECKS = 0.5
+_SECONDS_BETWEEN_CHECKS = 0.5  # Soon enough for a person, and no load on the scheduler.
 # The other workers can fail of a loss before the scheduler knows of it.
 _SECONDS_TO_NOTICE = 2
 

@@ -22,8 +22,9 @@ from costopt.model.parts import ModelParts
 from costopt.reporting.scored import Scored
 from costopt.reporting.segments import require_few_segments
 
-MOST_PLAIN_ROWS = 200_000
-_BATCHES, _STEPS_PER_LOG_ODDS = 512, 200
+MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
+_BATCHES = 512  # Their spread is then known to about 3%.
+_STEPS_PER_LOG_ODDS = 200  # Rows that are summed differ by at most 0.5% in odds.
 _BY_BATCH, _BY_RISK = ["y", "decision", "likeliest", "segment", "unit"], ["y", "decision", "risk"]
 
 

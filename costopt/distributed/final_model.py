@@ -25,7 +25,7 @@ from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
-from costopt.decisions.rule import cost_rows
+from costopt.decisions.rule import cost_rows, normalised
 from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
 from costopt.distributed.samples import Census, Division, Draw
@@ -39,7 +39,7 @@ from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.trial import start_of
 
-_FEWEST_HELD_OF_A_CLASS = 30
+_FEWEST_HELD_OF_A_CLASS = 30  # With fewer, a class's share is unsure by more than a fifth of itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +101,10 @@ def partitioned_result(
     if priced.shortfall:
         raise unmet(problem.thresholding.bounds, priced.nearest, "by the final model")
     warn_if_few_rows(sample, priced.rule, problem.thresholding.bounds)
-    shares = np.bincount(held.y, held.weights, len(ensemble.offset))
+    shares = np.bincount(held.y, held.weights, len(ensemble.offset)).astype(float)
     # The calibration stands for the mix of the held rows, which under time order is not that of the others.
-    model = assembled(problem, trial, outcome, ensemble, decider, shares / shares.sum() if shares.all() else None)
+    model = assembled(problem, trial, outcome, ensemble, decider)
+    model = replace(model, averages=replace(model.averages, shares=normalised(shares))) if shares.all() else model
     is_weighted = rows.draw.rows.weights is not None
     return StudyResult(
         trials=records.finished(study),

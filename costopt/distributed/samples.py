@@ -16,9 +16,12 @@ from costopt.data.splits import Split, TimeOrder
 from costopt.decisions.costs.matrix import CostMatrix, bind
 from costopt.distributed.table import Part
 
+# The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
 MOST_SEARCHED, MOST_HELD = 100_000, 250_000
+# A wide table gets a smaller sample, to fit in each worker, but still enough to rank trials.
 _FEWEST_SEARCHED, _MOST_SEARCHED_CELLS = 20_000, 2e7
-_MOST_RESERVED, _KEYS_PER_PARTITION = 0.15, 200
+_MOST_RESERVED = 0.15  # Training loses these rows, which a rare class would otherwise drive up.
+_KEYS_PER_PARTITION = 200  # They place the cut to half a percent of a partition.
 _KNOWN_SPLITTERS = (
     TimeOrder,
     model_selection.TimeSeriesSplit,

@@ -22,7 +22,8 @@ from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.distributed.table import Part, Partitions, stacked
 
-_MOST_UNREAD, _MOST_PASSES = 1_000, 5
+_MOST_UNREAD = 1_000  # Far more distinct cells than it takes to change a column's kind.
+_MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
 
 
 @dataclass(frozen=True, eq=False)

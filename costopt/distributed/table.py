@@ -14,7 +14,7 @@ from costopt._base.labels import check_weights, factorize_groups, factorize_labe
 from costopt._base.tables import as_table, is_partitioned
 
 Result = TypeVar("Result")
-_MERGED_AT_ONCE = 4
+_MERGED_AT_ONCE = 4  # A worker holds this many partial results at a time.
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.estimators.base import CostClassifier
 from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
 from costopt.model.classifier import Fitted
-from costopt.search.final.rule import solve_for_final_model
+from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 
 
 class CostThresholdClassifier(CostClassifier):
@@ -113,7 +113,8 @@ class CostThresholdClassifier(CostClassifier):
             fitted.append(_fit(self.estimator, data, inputs, np.arange(len(data.y))))
         models = ensemble_of(fitted, weights, inputs)
         if thresholding.bounds:
-            calibration, rule, sample = solve_for_final_model(data, splits, margins, models, thresholding, mode)
+            final = np.concatenate(as_final_scores(data, splits, margins, models))
+            calibration, rule, sample = solve_on_final_scores(data, splits, final, thresholding, mode)
         else:
             calibration = fit_calibration(np.concatenate(margins), data.y[held], take(data.weights, held))
             sample = data.sample(held, calibration.proba(np.concatenate(margins)))

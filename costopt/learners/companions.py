@@ -20,8 +20,11 @@ from costopt.model.classifier import Fitted, weight_argument
 from costopt.model.members.companion import CompanionPredictor, Distances
 from costopt.model.members.ensemble import BOOSTERS
 
-_MOST_ROWS, _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _MOST_PAIRS = 50_000, 20_000, 2_000, 2e9
-_MOST_EPOCHS, _MOST_ROWS_SEEN, _PATIENCE, _LEAST_GAIN, _MOST_ROWS_TO_STOP_ON = 100, 1_000_000, 5, 2e-3, 10_000
+_MOST_ROWS = 50_000  # Beyond this a companion would take longer than the search, and adds little to the trees.
+# Neighbours are found by brute force, in a time that follows the pairs of kept and scored rows.
+_MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _MOST_PAIRS = 20_000, 2_000, 2e9
+_MOST_EPOCHS, _MOST_ROWS_SEEN, _MOST_ROWS_TO_STOP_ON = 100, 1_000_000, 10_000  # They bound the network's time.
+_PATIENCE, _LEAST_GAIN = 5, 2e-3  # A network's loss wavers between epochs, so one flat epoch must not stop it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +47,7 @@ class Companion(Learner):
             raise Cancelled
         fold = task.fold.sampled(self._most_rows(len(task.data.y)), task.data.y, task.seed)
         train, n_classes = fold.split.train, len(task.class_weights)
-        weights = np.ones(len(train)) if task.data.weights is None else task.data.weights[train]
-        weights = weights if fold.multiples is None else weights * fold.multiples
+        weights = fold.weights(task.data.weights)
         counted = np.flatnonzero(weights)
         values, y, weights = fold.train.cut()[counted], task.data.y[train[counted]], weights[counted]
         standardiser = Standardiser.fit(values, y, fold.features.encoder.levels)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints
@@ -16,7 +17,7 @@ from costopt.data.splits import Split
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6
-_MOST_BIN_COUNTS = 3
+_MOST_BIN_COUNTS = 3  # The folds' own, the looks', and one that is being searched. Each holds a copy of the rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,11 @@ class Fold:
         """The number of training rows before any sampling."""
         return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
 
+    def weights(self, given: Floats | None) -> Floats:
+        """Those of the training rows, from those of all the rows."""
+        own = np.ones(len(self.split.train)) if given is None else given[self.split.train]
+        return own if self.multiples is None else own * self.multiples
+
     def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
         """This fold with about `n_rows` training rows."""
         if n_rows >= len(self.split.train):
@@ -67,11 +73,8 @@ class Fold:
     @contextmanager
     def matrices(self, max_bin: int, threads: int) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
         """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use."""
-        options: dict[str, Any] = {
-            "feature_types": self.features.encoder.feature_types,
-            "enable_categorical": True,
-            "nthread": threads,
-        }
+        types = self.features.encoder.feature_types
+        options = {"feature_types": types, "enable_categorical": True, "nthread": threads}
         with self._lock:
             if max_bin not in self._binned:
                 if len(self._binned) >= _MOST_BIN_COUNTS:

@@ -14,8 +14,8 @@ from costopt.decisions.rule import Rule, cost_rows
 from costopt.decisions.sample import Sample
 from costopt.learners.base import EvalSet, FoldFit, Learner, Task
 
-_ROUNDS_WITHOUT_EARLY_STOPPING = 50
-_BAGS_IN_A_LOOK = 2
+_ROUNDS_WITHOUT_EARLY_STOPPING = 50  # For a bag of a tiny table that drew every row, and so has none to stop on.
+_BAGS_IN_A_LOOK = 2  # The fewest that leave most rows out of some bag.
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,8 @@ class MetaCost(Learner):
         data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
         n_bags = min(n_bags, _BAGS_IN_A_LOOK) if task.effort == "look" else n_bags
         effort = "quick" if self.quick_bags and task.effort == "whole" else task.effort
-        weights, held_proba = (
-            None if data.weights is None and task.fold.multiples is None else task.weights,
-            np.zeros((len(held), len(task.class_weights))),
-        )
+        weights = None if data.weights is None and task.fold.multiples is None else task.weights
+        held_proba = np.zeros((len(held), len(task.class_weights)))
 
         def predict(number: int, counts: Ints) -> Floats:
             # A bag stops on the rows that it did not draw, so no held-out label reaches it.
@@ -52,10 +50,8 @@ class MetaCost(Learner):
             proba, held_proba[:] = calibration.proba(_logs(proba)), calibration.proba(_logs(held_proba))
         out_of_bag = replace(data.sample(train, proba), weights=weights)
         rule = relabelling_rule(out_of_bag, task.bounds)
-        new_y, eval_set = (
-            out_of_bag.decide(rule),
-            replace(task.eval_set, y=rule.decide(held_proba, cost_rows(data.costs, held))),
-        )
+        new_y = out_of_bag.decide(rule)
+        eval_set = replace(task.eval_set, y=rule.decide(held_proba, cost_rows(data.costs, held)))
         # The new labels already hold the costs, so the last model has no class weights.
         fit = self.base.fit(replace(task, y=new_y, eval_set=eval_set, class_weights=np.ones_like(task.class_weights)))
         return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2))

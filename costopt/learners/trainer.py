@@ -19,8 +19,9 @@ from costopt.learners.base import EvalSet, FoldFit, Learner, Settings, Task
 from costopt.learners.fold import Fold, Rows
 from costopt.learners.metacost import MetaCost
 
+# Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
-_ROWS_BEFORE_SAMPLING = 150_000
+_ROWS_BEFORE_SAMPLING = 150_000  # By then more rows hardly change which settings win.
 
 
 @dataclass(frozen=True)
@@ -110,12 +111,11 @@ class Trainer:
         # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
         seed = (self.seed + 7919 * (len(self.folds) if request.fold is None else request.fold)) % 2**31
         train, held = fold.split
-        weights = np.ones(len(train)) if data.weights is None else data.weights[train]
         task = Task(
             settings=settings,
             fold=fold,
             y=data.y[train],
-            weights=weights if fold.multiples is None else weights * fold.multiples,
+            weights=fold.weights(data.weights),
             class_weights=self.class_weights(settings),
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,

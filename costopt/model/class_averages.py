@@ -14,7 +14,7 @@ from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
-from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.bounds import bind_constraints, constant_keeps
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.rule import class_scale, regret
@@ -49,7 +49,7 @@ class ClassAverages(ArrayRecord):
         """The cheapest constant action, and the cheapest that keeps the constraints. Costs are linear, so means do."""
         totals, bounds = self.shares @ regret(self._mean_costs(costs)), bind_constraints(constraints, costs)
         constants = np.argsort(np.round(totals / (totals.max() or 1.0), 10), kind="stable").tolist()
-        allowed = [one for one in constants if all(self.shares @ bound.excess[:, one] <= 1e-9 for bound in bounds)]
+        allowed = [one for one in constants if constant_keeps(bounds, self.shares, one)]
         return constants[0], (allowed or constants)[0]
 
     def scale(self, costs: CostMatrix) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from costopt._base.arrays import Floats, Ints, by_class, softmax
 from costopt.model.members.ensemble import Predictor
 
-_LEAST_PROBABILITY = 1e-7
+_LEAST_PROBABILITY = 1e-7  # A tree or a vote can give exactly 0, whose logarithm would swamp the calibration.
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from costopt.data.features.preprocessing import Features
 from costopt.model.members.ensemble import BOOSTERS, Ensemble
 from costopt.model.parts import ModelParts
 
-_CELLS_AT_ONCE = 10_000_000
+_CELLS_AT_ONCE = 10_000_000  # It bounds the memory of XGBoost's contributions at 40 MB.
 
 
 def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:

@@ -1,6 +1,7 @@
 """Several ways of deciding the same rows, compared row by row."""
 
 from collections.abc import Mapping
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -89,14 +90,10 @@ def compare(
     warn_if_few_groups(weights, sample.groups)
     counted = np.arange(len(true)) if weights is None else np.flatnonzero(weights)
     sample, reference = sample.rows(counted), next(iter(decisions.values()))[counted]
-    rows = [
-        [
-            figure
-            for others in (None, reference)
-            for figure in vars(cost_interval(sample, own[counted], others)).values()
-        ]
-        for own in decisions.values()
+    intervals = [
+        [cost_interval(sample, own[counted], other) for other in (None, reference)] for own in decisions.values()
     ]
+    rows = [astuple(cost) + astuple(difference) for cost, difference in intervals]
     columns = [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
     return pd.DataFrame(rows, pd.Index(list(entries), name="name", tupleize_cols=False), columns)
 

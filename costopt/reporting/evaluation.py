@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from costopt._base.arrays import mean, take
 from costopt._base.labels import Label
-from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table, constant_keeps
 from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import (
     Estimate,
@@ -72,8 +72,8 @@ class Evaluation:
         """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake."""
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
-        position = self.rows.model.class_position(toward)
         rows, parts = self.rows.by_risk or self.rows, self.rows.model
+        position = parts.class_position(toward)
         if self.rows.by_risk and len(parts.costs.classes) > 2 and position != parts.class_position():
             raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
         return risk_bands(rows.sample, rows.decisions, position, int(n))
@@ -137,16 +137,10 @@ class Evaluation:
             {"measure": "blind_cost", "value": self.blind_cost},
             {"measure": "savings_over_blind", "value": self.savings_over_blind},
         ]
-        for measure, table in (("confusion", self.confusion), ("confusion_cost", self.confusion_cost)):
-            rows += [
-                {"measure": measure, "true": true, "decision": taken, "value": value}
-                for true, row in table.iterrows()
-                for taken, value in row.items()
-            ]
-        for measure, about in (("recall", "true"), ("precision", "decision"), ("rate", "decision")):
-            rows += [
-                {"measure": measure, about: label, "value": value} for label, value in getattr(self, measure).items()
-            ]
+        for measure in ("confusion", "confusion_cost", "recall", "precision", "rate"):
+            values = getattr(self, measure)
+            table = (values.stack() if values.ndim == 2 else values).rename("value").reset_index()
+            rows += table.assign(measure=measure).to_dict("records")
         rows += [{"measure": name, **row} for name, row in self.constraints.iterrows()]
         frame = pd.DataFrame(rows, columns=["measure", "true", "decision", "value", "low", "high"], dtype=object)
         return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
@@ -243,27 +237,21 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
         blind_saving=blind,
         cheapest_action=matrix.actions[cheapest],
         cheapest_saving=constants[cheapest],
-        keeps_limits={
-            action: all(observed @ bound.excess[:, position] <= 1e-9 for bound in bounds)
-            for position, action in enumerate(matrix.actions)
-        },
-        class_shares=pd.DataFrame(
-            [_class_share(sample, position) for position in range(shape[0])],
-            classes,
-            ["expected", "observed", "differs"],
-        ),
+        keeps_limits={action: constant_keeps(bounds, observed, at) for at, action in enumerate(matrix.actions)},
+        class_shares=pd.DataFrame([_class_share(sample, at) for at in range(shape[0])], classes),
         is_weighted=weights is not None and not is_counted and bool(np.ptp(weights) or weights[0] != 1),
     )
 
 
-def _class_share(sample: Sample, position: int) -> tuple[float, float, bool]:
+def _class_share(sample: Sample, position: int) -> dict[str, Any]:
     """A difference is clear if it passes three and a half standard errors, and changes the odds by a third."""
     proba, is_it = sample.proba[:, position], sample.y == position
     expected, observed = mean(proba, sample.weights), mean(is_it, sample.weights)
     variance = mean(proba * (1 - proba), sample.weights) + mean((is_it - proba) ** 2, sample.weights)
     error = np.sqrt(variance / 2 / effective_rows(is_it - proba, sample.weights, sample.groups, sample.counts))
     is_large = abs(logit(np.clip(observed, 1e-9, 1 - 1e-9)) - logit(expected)) > np.log(4 / 3)
-    return expected, observed, bool(is_large and abs(observed - expected) > 3.5 * error)
+    differs = bool(is_large and abs(observed - expected) > 3.5 * error)
+    return {"expected": expected, "observed": observed, "differs": differs}
 
 
 def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]:

@@ -23,7 +23,7 @@ from costopt.reporting.segments import FEWEST_ROWS
 from costopt.reporting.summary import estimated_saving, has_plain_threshold, trial_counts
 from costopt.search.result import StudyResult
 
-_MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20
+_MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20  # Each table then fits on a printed page with its plot.
 
 
 def write_report(
@@ -94,12 +94,9 @@ def report_html(
         loader=jinja2.PackageLoader("costopt.reporting"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
+    environment.filters["found"] = lambda row: Estimate(row.value, row.low, row.high).as_percent()
     saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else evaluation.permitted_saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
-    limits = [
-        {"constraint": constraint, "found": Estimate(row.value, row.low, row.high), "verdict": row.verdict}
-        for constraint, row in zip(model.constraints, evaluation.constraints.itertuples(), strict=True)
-    ]
     return environment.get_template("report.html").render(
         name=name,
         result=result,
@@ -117,12 +114,7 @@ def report_html(
         has_plain_threshold=has_plain_threshold(model),
         decided=counts.div(counts.sum(axis=1), axis=0),
         sources=_sources_of_cost(evaluation),
-        limits=limits,
-        missed=[
-            limit
-            for limit in limits
-            if limit["verdict"] == "missed" or ("missed" in limit["verdict"] and not rows.out_of_fold)
-        ],
+        limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
         trials=result and trial_counts(result),
         has_importances=result and bool(figures["parameter_importance"].axes[0].patches),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
@@ -131,19 +123,12 @@ def report_html(
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:
     """The pairings of outcome and decision that cost or earn most, and then all the others as one."""
-    counts, money = evaluation.confusion, evaluation.confusion_cost.to_numpy()
-    shares = counts.to_numpy() / counts.to_numpy().sum()
-    cells = sorted(map(tuple, np.argwhere(money != 0)), key=lambda cell: -abs(money[cell]))[:_MOST_SOURCES_LISTED]
-    listed = [
-        {
-            "true": counts.index[true],
-            "taken": counts.columns[taken],
-            "share": shares[true, taken],
-            "cost": money[true, taken],
-        }
-        for true, taken in cells
-    ]
-    others = np.ones(money.shape, bool)
-    others[tuple(np.array(cells, int).reshape(-1, 2).T)] = False
-    rest = {"true": "All others", "taken": "", "share": shares[others].sum(), "cost": money[others].sum()}
-    return [*listed, rest] if rest["share"] else listed
+    counts, money = evaluation.confusion.stack(), evaluation.confusion_cost.stack()
+    cells = pd.DataFrame({"share": counts / counts.sum(), "cost": money}).reset_index()
+    largest = (
+        cells[cells.cost != 0]
+        .sort_values("cost", key=lambda cost: -cost.abs(), kind="stable")
+        .head(_MOST_SOURCES_LISTED)
+    )
+    rest = {"true": "All others", "decision": "", **cells.drop(largest.index)[["share", "cost"]].sum()}
+    return [*largest.to_dict("records"), *([rest] if rest["share"] else [])]

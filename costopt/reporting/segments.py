@@ -13,8 +13,10 @@ from costopt.decisions.sample import Sample
 from costopt.reporting.scored import Scored
 
 MISSING = "(missing)"
-FEWEST_ROWS = 50
-_FEWEST_COUNTED, _MOST_FRACTIONS, _MOST_SEGMENTS = 10, 20, 1000
+FEWEST_ROWS = 50  # In a smaller segment a share is unsure by 14 points or more.
+_FEWEST_COUNTED = 10  # A recall or a precision of fewer rows is left out of the gaps.
+_MOST_FRACTIONS = 20  # A column with more distinct fractions is a measurement, and is cut into fifths.
+_MOST_SEGMENTS = 1000  # More means that an identifier was given by mistake.
 
 
 def segment_tables(rows: Scored, by: Any) -> tuple[pd.DataFrame, pd.DataFrame]:

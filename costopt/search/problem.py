@@ -32,8 +32,9 @@ from costopt.search.storage.spec import digest_of, output_summary, runs_own_code
 from costopt.search.study_defaults import StudyDefaults
 from costopt.search.trials.space import THRESHOLD_PREFIX, Space
 
+# They keep a trial's record under 300 kB. Stored studies depend on both.
 _MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
-_MOST_STORED_COLUMNS = 400
+_MOST_STORED_COLUMNS = 400  # MLflow limits the length of a data set's schema.
 _STORED_KINDS = {"number": "double", "category": "string", "date": "datetime", "unused": "string"}
 
 

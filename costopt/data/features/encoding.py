@@ -3,15 +3,17 @@
 Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.tables import Table
 from costopt.data.features.ranks import EXACT_IN_FLOAT32, knots_for, ranked
@@ -68,16 +70,14 @@ class Encoder:
             return np.ascontiguousarray(frame.to_numpy(np.float32))
         values = np.empty((len(frame), len(self.names)), np.float32)
         values[:, plain] = frame.iloc[:, plain].to_numpy(np.float32)
-        next_part, errors = frame.shape[1], []
-        for position in sorted(set(range(frame.shape[1])) - set(plain)):
-            try:
-                values[:, position], *parts = self.columns[position].encode(frame.iloc[:, position])
-            except ValueError as error:
-                errors.append(error)
-                continue
-            for part in parts:
-                values[:, next_part], next_part = part, next_part + 1
-        raise_together(errors)
+        others = sorted(set(range(frame.shape[1])) - set(plain))
+
+        def encode(position: int) -> list[Floats]:
+            values[:, position], *parts = self.columns[position].encode(frame.iloc[:, position])
+            return parts
+
+        for position, part in enumerate(chain.from_iterable(each_column(encode, others)), frame.shape[1]):
+            values[:, position] = part
         return values
 
     def _as_sparse(self, frame: pd.DataFrame) -> Values:
@@ -122,10 +122,19 @@ class ColumnErrors(ValueError):
     errors: Sequence[Exception] = ()
 
 
-def raise_together(errors: Sequence[Exception]) -> None:
+def each_column(read: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
+    """What `read` gives for each. Their errors are raised together."""
+    results, errors = [], []
+    for column in columns:
+        try:
+            results.append(read(column))
+        except ValueError as error:
+            errors.append(error)
     if len(errors) == 1:
         raise errors[0]
     if errors:
         together = ColumnErrors("\n".join(map(str, errors)))
         together.errors = errors
         raise together
+
+    return results

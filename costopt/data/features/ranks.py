@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
 
-EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53
+EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53  # Above these, whole numbers begin to merge.
+# Four knots for each of XGBoost's 256 bins, from a sample that has twenty rows for each knot.
 _MOST_KNOTS, _MOST_ROWS = 1024, 20_000
 # Text and spreadsheets keep about 15 digits, so fractions that are closer than this are one value.
 _ROUNDING = 1e-14

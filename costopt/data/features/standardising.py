@@ -7,16 +7,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import ArrayRecord, Floats, Ints
 from costopt.data.features.encoding import Values
 
+# They bound the width of the dense matrix, which the companions' time and memory follow.
 MOST_COLUMNS, _MOST_LEVELS, _MOST_INDICATORS = 256, 40, 400
 # Outliers are squeezed towards this many standard deviations.
 _SOFT_LIMIT = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Standardiser:
+class Standardiser(ArrayRecord):
     """The output has the `numbers`, then a mark for each of the `gaps`, then one for each of `level_codes`.
 
     Those three hold positions in the input, as does `level_columns`. Each output is multiplied by its `factors`.
@@ -57,9 +58,6 @@ class Standardiser:
         levels = np.nan_to_num(_dense(values[:, self.level_columns]), nan=-1) == self.level_codes
         return (np.hstack([scores, np.isnan(_dense(values[:, self.gaps])), levels]) * self.factors).astype(np.float32)
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: value.tolist() for name, value in vars(self).items()}
-
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         floats = ("means", "deviations", "factors")
@@ -79,8 +77,7 @@ def _most_telling(values: Values, y: Ints, categorical: Collection[int]) -> list
     members = np.eye(y.max() + 1)[y]
     sums, squares = filled.T @ members, filled.multiply(filled).T @ np.ones(len(y))
     level = sums.sum(axis=1) ** 2 / len(y)
-    explained = ((sums**2 / np.maximum(members.sum(axis=0), 1)).sum(axis=1) - level) / np.maximum(
-        squares - level, 1e-12
-    )
+    between = (sums**2 / np.maximum(members.sum(axis=0), 1)).sum(axis=1) - level
+    explained = between / np.maximum(squares - level, 1e-12)
     explained[list(categorical)] = np.inf
     return sorted(np.argsort(-explained, kind="stable")[:MOST_COLUMNS].tolist())

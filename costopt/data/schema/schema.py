@@ -13,7 +13,7 @@ from costopt._base.advice import COLUMN_TYPES, NEW_STUDY
 from costopt._base.labels import listed
 from costopt._base.numbers import cells_as_text, decimal_mark
 from costopt._base.tables import Table, column_names, column_of
-from costopt.data.features.encoding import Encoder, raise_together, sparse_columns
+from costopt.data.features.encoding import Encoder, each_column, sparse_columns
 from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.column_types import (
     ColumnType,
@@ -70,13 +70,7 @@ class Schema:
                 )
             return schema
         inferences = [Inference(column, name, stated.get(name), for_preprocessor, parse_text) for name, column in named]
-        columns, errors = [], []
-        for inference in inferences:
-            try:
-                columns.append(inference.decide())
-            except ValueError as error:
-                errors.append(error)
-        raise_together(errors)
+        columns = each_column(Inference.decide, inferences)
         commas = tuple(str(name) for name in cost_columns if _has_decimal_commas(column_of(table, name)))
         return cls(inputs, tuple(columns), False, commas, {one.name: one.doubts for one in inferences if one.doubts})
 
@@ -110,20 +104,17 @@ class Schema:
             return features if sparse.issparse(features) else sparse.csr_matrix(features.to_numpy(float))
         frame = pd.DataFrame(features.toarray()) if sparse.issparse(features) else features
         parts: dict[str, Any] = {}
-        typed, errors = {}, []
-        for own, (_, column) in zip(self.columns, frame.reset_index(drop=True).items(), strict=True):
-            try:
-                if not (dates_as_numbers and isinstance(own, DateColumn | DurationColumn)):
-                    typed[own.name] = own.typed(column)
-                    continue
-                typed[own.name] = seconds = own.seconds(column)
-                if isinstance(own, DateColumn):
-                    parts |= {f"{own.name} ({part})": own.part(part, seconds) for part in own.parts}
-            except ValueError as error:
-                if hasattr(error, "cells"):
-                    error.cells.index = frame.index[error.cells.index]
-                errors.append(error)
-        raise_together(errors)
+
+        def read(position: int) -> Any:
+            own, column = self.columns[position], frame.iloc[:, position]
+            if not (dates_as_numbers and isinstance(own, DateColumn | DurationColumn)):
+                return pd.Series(own.typed(column)).reset_index(drop=True)
+            seconds = own.seconds(column)
+            if isinstance(own, DateColumn):
+                parts.update({f"{own.name} ({part})": own.part(part, seconds) for part in own.parts})
+            return seconds
+
+        typed = dict(zip(self.by_name, each_column(read, range(len(self.columns))), strict=True))
         return pd.DataFrame(typed | parts).set_axis(frame.index)
 
     def for_costs(self, table: Table, names: Sequence[Any]) -> Table:

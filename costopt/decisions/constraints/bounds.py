@@ -87,6 +87,11 @@ def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
     return tuple(Bound(constraint, *constraint._cells(costs)) for constraint in given)
 
 
+def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -> bool:
+    """Whether giving every row this action meets the constraints."""
+    return all(class_shares @ bound.excess[:, action] <= 1e-9 for bound in bounds)
+
+
 def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> UnmetConstraints:
     reach = "; ".join(
         f"for {bound.constraint} it is {value:.3f}"
@@ -123,14 +128,8 @@ def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -
 
 def _possible(bounds: Sequence[Bound], class_shares: Floats) -> bool:
     n_classes, n_actions = bounds[0].base.shape
-    solution = linprog(
-        np.zeros(n_classes * n_actions),
-        A_ub=[bound.excess.ravel() for bound in bounds],
-        b_ub=np.zeros(len(bounds)),
-        A_eq=np.repeat(np.eye(n_classes), n_actions, axis=1),
-        b_eq=class_shares,
-    )
-    return bool(solution.success)
+    excess, by_class = [bound.excess.ravel() for bound in bounds], np.repeat(np.eye(n_classes), n_actions, axis=1)
+    return bool(linprog(np.zeros(n_classes * n_actions), excess, np.zeros(len(bounds)), by_class, class_shares).success)
 
 
 def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats) -> float:

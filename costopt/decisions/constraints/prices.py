@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,9 +15,13 @@ from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds.empirical import solve_thresholds, threshold_line, thresholds_at
 from costopt.decisions.thresholds.line_search import Line, middle, widest_valley
 
+# Prices that have not settled in the plain sweeps are circling. Later sweeps aim inside by a growing margin.
 _MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
 # A constraint is warned of if its interval passes the limit and reaches this far, or rests on so few exceptions.
 _MOST_REACH, _FEWEST_EXCEPTIONS = 0.07, 10
+
+
+_rank = attrgetter("rank")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +94,6 @@ def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> Non
             )
 
 
-def _rank(point: _Point) -> tuple[float, float]:
-    return point.rank
-
-
 class _PriceSearch:
     def __init__(self, sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
         self.sample, self.rule, self.bounds = sample, rule, bounds
@@ -132,11 +133,8 @@ class _PriceSearch:
         for sweep in range(_MOST_SWEEPS if len(self.bounds) > 1 else 1):
             before = point
             # Constraints that pull against each other can take turns at being just missed. Aiming inside ends that.
-            margin = (
-                0.0
-                if sweep < _PLAIN_SWEEPS or not best.shortfalls.any()
-                else _FIRST_MARGIN * 1.4 ** (sweep - _PLAIN_SWEEPS)
-            )
+            is_circling = sweep >= _PLAIN_SWEEPS and best.shortfalls.any()
+            margin = _FIRST_MARGIN * 1.4 ** (sweep - _PLAIN_SWEEPS) if is_circling else 0.0
             for index in range(len(self.bounds)):
                 line = self._price_line(point, index)
                 shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)

@@ -11,9 +11,9 @@ from costopt.decisions.thresholds.line_search import Line, widest_valley
 
 # Effort is counted in cells (rows × actions) passed over, so that it is bounded and repeatable.
 _THOROUGH_CELLS = 2e7
-_MOST_SWEEPS = 8
-_MOST_STARTS = 24
-_SCAN_POINTS = 120
+_MOST_SWEEPS = 8  # A descent ends by itself once a sweep gains nothing. This bounds one that creeps.
+_MOST_STARTS = 24  # The cost has many local minima, so small problems spend their cells on more starts.
+_SCAN_POINTS = 120  # Neighbouring points then differ by about 4% in odds, near the start.
 
 
 def threshold_line(proba: Floats, shape: Floats, thresholds: Floats, moved: int) -> Line:

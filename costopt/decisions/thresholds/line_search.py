@@ -9,7 +9,7 @@ from costopt._base.arrays import Floats, Ints
 
 # Breakpoints this close together are one breakpoint, seen through rounding.
 _SAME = 1 + 1e-12
-_TINY, _HUGE = 1e-150, 1e150
+_TINY, _HUGE = 1e-150, 1e150  # They stand for 0 and infinity, and their products stay finite.
 
 
 class Line:

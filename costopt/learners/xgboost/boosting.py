@@ -18,8 +18,8 @@ from costopt.learners.xgboost.parameters import ALIASES, OWN_PARAMETERS, TREE_PA
 from costopt.learners.xgboost.space import check_setting, default_space, first_trials
 from costopt.model.members.ensemble import BoosterPredictor
 
-MOST_ROUNDS = 2_000
-_CHECK_EVERY = 5
+MOST_ROUNDS = 2_000  # Only a backstop: early stopping ends the default learning rates long before.
+_CHECK_EVERY = 5  # A check costs about as much as a round, and the loss is flat near its minimum.
 # When the classes can be separated perfectly, the loss never stops falling. So a gain under this share of the first
 # log loss does not count as progress.
 _LEAST_GAIN = 1e-3
@@ -29,6 +29,7 @@ _LEAST_RISE = 3e-3
 _ON_CPU = {"max_cached_hist_node": 256}
 # The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
 _MOST_LEARNING = {"look": 5.5, "quick": 12.0}
+# For a look or a bag: enough rounds to show a trial's worth, and coarse bins, which are faster.
 _FEWEST_ROUNDS, _MOST_BINS = 20, 32
 
 

@@ -171,15 +171,7 @@ class _Reader:
         stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
         schema = Schema.from_json(stored["schema"])
         features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
-        members = [
-            Member(
-                self._predictor(one),
-                features[one["features"]],
-                float(one["weight"]),
-                str(one.get("name", BOOSTERS)),
-            )
-            for one in stored["boosters"]
-        ]
+        members = [self._member(one, features) for one in stored["boosters"]]
         rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
         parts = ModelParts(
             costs_from_json(stored["costs"]),
@@ -197,13 +189,16 @@ class _Reader:
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
 
-    def _predictor(self, stored: Mapping[str, Any]) -> Any:
-        name = stored["file"]
-        if "companion" in stored:
-            return CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
-        if name.endswith(".skops"):
-            return self._object(name, "predictor")
-        return BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
+    def _member(self, stored: Mapping[str, Any], features: list[Features]) -> Member:
+        if not (name := stored["file"]).endswith(".skops"):
+            predictor: Any = BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
+        elif "companion" in stored:
+            predictor = CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
+        else:
+            predictor = self._object(name, "predictor")
+        return Member(
+            predictor, features[stored["features"]], float(stored["weight"]), str(stored.get("name", BOOSTERS))
+        )
 
     def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
         transformer = self._object(stored["file"], "preprocessor")

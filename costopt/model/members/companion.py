@@ -13,7 +13,8 @@ from costopt.model.classifier import Fitted
 from costopt.model.file.transformer_file import dump_transformer
 from costopt.model.members.ensemble import Predictor
 
-_NEIGHBOURS, _ROWS_AT_ONCE = (1, 3, 8), 16_384
+_NEIGHBOURS = (1, 3, 8)  # Near, middling and wider views of a row. Saved models depend on these.
+_ROWS_AT_ONCE = 16_384  # It bounds the memory of the dense, standardised rows.
 # Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
 _ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_", "component_indices_")
 

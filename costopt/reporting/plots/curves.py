@@ -11,7 +11,7 @@ from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.thresholds.empirical import threshold_line
 from costopt.reporting.scored import Scored, scored
 
-_POINTS = 120
+_POINTS = 120  # Smooth at the plots' width.
 
 
 def rule_of(rows: Scored) -> Rule:

@@ -17,7 +17,7 @@ from costopt.reporting.plots.curves import classes_shown, cost_if_misjudged, rel
 from costopt.reporting.plots.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, legend, pairs, percent_tick
 from costopt.reporting.scored import Scored, model_in, scored
 
-_MOST_CLASSES = 5
+_MOST_CLASSES = 5  # More lines cannot be told apart.
 _MARKS: dict[str, dict[str, Any]] = {
     "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
     "chosen": {"marker": "o", "color": "black"},
@@ -156,27 +156,11 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
         costliest = pairs(money, evaluation.confusion.index, evaluation.confusion.columns)
         measure = "Weighted cost per row" if weighted else "Total cost"
         return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
-    unit = " rows" if money.shape[1] < MOST_IN_A_GRID else ""
-    sizes = [
-        [
-            percent(one / counts.sum()) + (" of the weight" if money.shape[1] == 2 else "")
-            if weighted
-            else f"{one:,.0f}{unit}"
-            for one in row
-        ]
-        for row in counts
-    ]
-    cells = [
-        [f"{amount(cost)}\n({size})" for cost, size in zip(*row, strict=True)] for row in zip(money, sizes, strict=True)
-    ]
-    return grid(
-        "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome",
-        money,
-        cells,
-        evaluation.confusion.index,
-        evaluation.confusion.columns,
-        "Decision",
-    )
+    unit = " of the weight" * (money.shape[1] == 2) if weighted else " rows" * (money.shape[1] < MOST_IN_A_GRID)
+    sizes = np.vectorize(percent)(counts / counts.sum()) if weighted else np.vectorize("{:,.0f}".format)(counts)
+    cells = np.vectorize(lambda cost, size: f"{amount(cost)}\n({size}{unit})")(money, sizes)
+    title = "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome"
+    return grid(title, money, cells, evaluation.confusion.index, evaluation.confusion.columns, "Decision")
 
 
 def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:

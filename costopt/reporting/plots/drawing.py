@@ -18,8 +18,8 @@ from costopt.decisions.intervals import amount
 from costopt.reporting.plots.label_text import fitted, width
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a8f98"
-MOST_IN_A_GRID = 4
-_WIDTH = 4.4
+MOST_IN_A_GRID = 4  # More cells leave no room for their figures.
+_WIDTH = 4.4  # Inches.
 _rendering = threading.Lock()
 
 

@@ -16,7 +16,7 @@ from costopt.search.result import trial_table
 from costopt.search.storage.store import Store
 from costopt.search.trials.space import within
 
-_FEWEST_TRIALS_FOR_IMPORTANCE = 10
+_FEWEST_TRIALS_FOR_IMPORTANCE = 10  # With fewer there is about one trial for each parameter.
 
 
 def history(search: Any) -> Figure:
@@ -53,14 +53,8 @@ def history(search: Any) -> Figure:
         first_fold = table.split0_cost[table.number == result.number].item()
         panel.axhline(first_fold, linestyle=":", color=ORANGE, label="chosen, on the first fold")
     if (failed := table.number[table.state == "failed"]).size:
-        panel.plot(
-            failed,
-            np.full(len(failed), 0.98),
-            "v",
-            color="firebrick",
-            label="failed",
-            transform=panel.get_xaxis_transform(),
-        )
+        at_top = np.full(len(failed), 0.98)
+        panel.plot(failed, at_top, "v", color="firebrick", label="failed", transform=panel.get_xaxis_transform())
     panel.set(xlabel="Trial", ylabel="Cost per row")
     legend(panel)
     return canvas
@@ -88,13 +82,15 @@ def parameter_importance(search: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.parameter_importance(search).savefig("parameter_importance.png")
     """
-    scored = [
-        trial for trial in result_in(search).trials if trial.intermediate_values and trial.state != TrialState.FAIL
-    ]
-    searched = {name: one for trial in scored[-1:] for name, one in trial.distributions.items() if not one.single()}
+    trials = [one for one in result_in(search).trials if one.intermediate_values and one.state != TrialState.FAIL]
+    searched = {name: one for trial in trials[-1:] for name, one in trial.distributions.items() if not one.single()}
     comparable = [
-        trial
-        for trial in scored
+        create_trial(
+            params={name: trial.params[name] for name in searched},
+            distributions=searched,
+            value=min(trial.intermediate_values.items())[1],
+        )
+        for trial in trials
         if all(
             trial.distributions.get(name) == one and within(trial.params[name], one) for name, one in searched.items()
         )
@@ -102,14 +98,7 @@ def parameter_importance(search: Any) -> Figure:
     importances: dict[str, float] = {}
     if searched and len(comparable) >= _FEWEST_TRIALS_FOR_IMPORTANCE:
         study = Store.open(optuna.storages.InMemoryStorage()).study("first fold")
-        study.add_trials(
-            create_trial(
-                params={name: trial.params[name] for name in searched},
-                distributions=searched,
-                value=trial.intermediate_values[min(trial.intermediate_values)],
-            )
-            for trial in comparable
-        )
+        study.add_trials(comparable)
         with warnings.catch_warnings(action="ignore"):
             importances = get_param_importances(study)
     measure = "Share of the differences between trials" if importances else "Too few trials to tell"

@@ -18,7 +18,7 @@ from costopt.search.storage.records import Outcome
 from costopt.search.trials.trial import decide, rounds_optimism, start_of
 from costopt.search.workers.local_pool import Pool
 
-_MOST_CELLS = 400_000
+_MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
 
 def fit_companions(problem: Problem, pool: Pool) -> dict[str, list[FoldFit]]:

@@ -17,9 +17,10 @@ from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.trial import winner_scores
 
-_MOST_CANDIDATES = 25
+_MOST_CANDIDATES = 25  # Trials that rank lower would hardly ever win a draw.
+# Large tables get fewer draws: each takes longer, and the optimism is smaller.
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
-_MOST_ROWS_FOR_SPREAD = 3_000
+_MOST_ROWS_FOR_SPREAD = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
 # The rows' own noise is not all: the final model is not quite the one that they scored.
 WIDENING = 1.05
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Ints
 from costopt._base.tables import take_rows
 from costopt.decisions.decider import Decider
 from costopt.decisions.sample import Sample
@@ -23,7 +23,7 @@ from costopt.search.storage.records import Outcome
 from costopt.search.trials.trial import decide, start_of
 from costopt.search.workers.local_pool import Pool
 
-_MOST_RIVALS = 6
+_MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
 
 
 def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
@@ -52,16 +52,9 @@ def fit_final_model(
 
 
 def assembled(
-    problem: Problem,
-    trial: FrozenTrial,
-    outcome: Outcome,
-    ensemble: Ensemble,
-    decider: Decider,
-    shares: Floats | None = None,
+    problem: Problem, trial: FrozenTrial, outcome: Outcome, ensemble: Ensemble, decider: Decider
 ) -> ModelParts:
-    """`shares` is the mix of classes that it was calibrated on, if that is not the training rows'."""
     averages = ClassAverages.of(problem.data, problem.schema)
-    averages = averages if shares is None else replace(averages, shares=shares)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
     rule, names = outcome.decider.rule, problem.threshold_names
     thresholds = (

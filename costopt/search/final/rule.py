@@ -19,23 +19,12 @@ from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.model.members.ensemble import Ensemble
 
-_MOST_ROWS, _FEWEST_TIED = 20_000, 10
+_MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.
+_FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
 # Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
 _LUCK_ON_ALL_ROWS = 0.4
+# Large problems get fewer halvings: each takes longer, and the luck is smaller.
 _FEWEST_HALVINGS, _MOST_HALVINGS, _HALVING_CELLS = 3, 8, 1e5
-
-
-def solve_for_final_model(
-    data: Dataset,
-    splits: Sequence[Split],
-    held_margins: Sequence[Floats],
-    models: Ensemble,
-    thresholding: ThresholdMode,
-    mode: str,
-) -> tuple[Calibration, Rule, Sample]:
-    """`models` has each fold's model and then any on all the rows, weighted as in the final model."""
-    margins = np.concatenate(as_final_scores(data, splits, held_margins, models))
-    return solve_on_final_scores(data, splits, margins, thresholding, mode, ())
 
 
 def solve_on_final_scores(
@@ -44,7 +33,7 @@ def solve_on_final_scores(
     margins: Floats,
     thresholding: ThresholdMode,
     mode: str,
-    rivals: Sequence[Sample],
+    rivals: Sequence[Sample] = (),
 ) -> tuple[Calibration, Rule, Sample]:
     """`rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included."""
     held = np.concatenate([split.held for split in splits])
@@ -74,6 +63,8 @@ def as_final_scores(
     data: Dataset, splits: Sequence[Split], held_margins: Sequence[Floats], models: Ensemble
 ) -> list[Floats]:
     """Each fold's held-out scores, as the final model would spread them.
+
+    `models` has each fold's model and then any on all the rows, weighted as in the final model.
 
     No row is new to the final model. But both it and a fold's model have seen that fold's training rows, so a score
     maps to the one that has the same rank among those.

@@ -21,9 +21,6 @@ def choose_winner(problem: Problem, study: Study, number: int | None = None) -> 
             raise ValueError(f"The study {study.study_name!r} has no complete trial {number} of a CostObjective.")
     if trials[0][1].shortfall:
         nearest = [np.nan if value is None else value for value in trials[0][1].nearest]
-        raise unmet(
-            problem.thresholding.bounds,
-            nearest,
-            "by any trial of this study" if number is None else f"by trial {number}",
-        )
+        by = "by any trial of this study" if number is None else f"by trial {number}"
+        raise unmet(problem.thresholding.bounds, nearest, by)
     return trials

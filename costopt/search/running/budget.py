@@ -33,18 +33,19 @@ class Budget:
         return not _any_complete(counted) and (is_last or self._is_spent(counted, least_cost))
 
     def _is_spent(self, counted: Sequence[FrozenTrial], least_cost: float) -> bool:
-        if self.timeout is not None and time.monotonic() - self.started >= self.timeout:
-            return True
-        return self.patience is not None and _since_improvement(counted, least_cost) >= self.patience
+        return self._timed_out or (
+            self.patience is not None and _since_improvement(counted, least_cost) >= self.patience
+        )
+
+    @property
+    def _timed_out(self) -> bool:
+        return self.timeout is not None and time.monotonic() - self.started >= self.timeout
 
     def has_room(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether one more can start, counting on those under way to finish."""
-        if self.timeout is not None and time.monotonic() - self.started >= self.timeout:
+        if self._timed_out:
             return not any(trial.state == TrialState.RUNNING for trial in trials)
-        return (
-            self.n_trials is None
-            or sum(trial.state in (*COUNTED, TrialState.RUNNING) for trial in trials) < self.n_trials
-        )
+        return sum(trial.state in (*COUNTED, TrialState.RUNNING) for trial in trials) < (self.n_trials or float("inf"))
 
 
 def _any_complete(trials: Sequence[FrozenTrial]) -> bool:

@@ -24,6 +24,7 @@ from costopt.search.trials.trial import TrialRun
 from costopt.search.workers.local_pool import Pool
 from costopt.search.workers.registry import WorkerRegistry
 
+# If nothing has worked, the fault is in the set-up. Later, a bad region of the space may fail a while.
 _FAILURES_WITH_NO_SUCCESS, _FAILURES_IN_A_ROW = 5, 25
 
 

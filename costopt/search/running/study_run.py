@@ -113,7 +113,7 @@ class StudyRun:
 
 def _prepare(study: optuna.Study, spec: dict[str, Any], starts: list[dict[str, Any]]) -> None:
     advice = "Put them back to resume it, or start afresh with " + NEW_STUDY + "."
-    store_or_check_spec(study, spec, None, advice)
+    store_or_check_spec(study, spec, (), advice)
     enqueued = [trial.system_attrs.get("fixed_params") for trial in study.get_trials(deepcopy=False)]
     for start in starts:
         if start not in enqueued:  # A resumed study has had them.

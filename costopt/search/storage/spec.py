@@ -13,24 +13,10 @@ from costopt.data.fingerprint import fingerprint
 from costopt.search.storage.records import SPEC, read, write
 from costopt.search.study_defaults import NEW_STUDY
 
-# Under any difference in these, the trials' costs could not be compared or their models rebuilt.
-ESSENTIAL = (
-    "X",
-    "y",
-    "sample_weight",
-    "groups",
-    "folds",
-    "random_state",
-    "costs",
-    "constraints",
-    "preprocessor",
-    "ignore",
-    "column_types",
-    "thresholds",
-    "rule",
-    "strategy",
-)
-_MOST_SUMS = 200
+# A user's own study may differ in these. Under any other difference, trials could not be compared or rebuilt.
+FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
+_MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
+# Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
 _DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "preprocessor", "column_types")
 
 
@@ -112,14 +98,14 @@ def stored_spec(study: Study) -> dict[str, Any] | None:
     return spec
 
 
-def store_or_check_spec(study: Study, spec: Mapping[str, Any], compared: Collection[str] | None, advice: str) -> None:
+def store_or_check_spec(study: Study, spec: Mapping[str, Any], free: Collection[str], advice: str) -> None:
     """Store the spec with a new study, or refuse an old one whose spec differs."""
     stored = stored_spec(study)
     if stored is None:
         write(study, SPEC, dict(spec))
         return
     old, new = _options(stored), _options(spec)
-    changed = [name for name in (compared or new) if old.get(name) != new.get(name)]
+    changed = [name for name in new if name not in free and old.get(name) != new.get(name)]
     if not changed and _outputs_differ(stored.get("preprocessed"), spec.get("preprocessed")):
         changed = ["preprocessor"]
     if set(changed) & {"y", "groups", "cv", "random_state"}:

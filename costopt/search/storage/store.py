@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import logging
 import os
 import random
 import re
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -131,10 +128,14 @@ class Store:
         return name if found == name else apart
 
     def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> optuna.Study:
-        with _quiet_optuna():
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))  # Or it would announce every study.
+        try:
             return optuna.create_study(
                 storage=self.storage, study_name=name, sampler=sampler, pruner=pruner, load_if_exists=True
             )
+        finally:
+            optuna.logging.set_verbosity(level)
 
 
 def _require_whole_lines(journal: Path) -> None:
@@ -162,14 +163,3 @@ def _database(url: str) -> BaseStorage:
         except (IntegrityError, ProgrammingError, OperationalError, AssertionError):
             time.sleep(random.SystemRandom().uniform(0.1, 0.8))
     return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
-
-
-@contextmanager
-def _quiet_optuna() -> Iterator[None]:
-    logger = logging.getLogger("optuna")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -10,8 +10,9 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt.search.storage.records import LOOK
 from costopt.search.study_defaults import StudyDefaults
 
+# The shares that go on. The first judgement is the strictest, since it saves the most work.
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
-_LARGE_TABLE = 8_000
+_LARGE_TABLE = 8_000  # From here on, one fold ranks the trials nearly as five do.
 
 
 class FoldPruner(BasePruner):

@@ -24,7 +24,7 @@ from costopt.search.workers.local_pool import Job, Pool
 
 # How much of a trial's score is the smoothed cost, the rest being the cost itself.
 _SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
-_SAMPLED_ODDS_FACTOR = 8.0
+_SAMPLED_ODDS_FACTOR = 8.0  # Either way from the theoretical odds. Calibrated probabilities need far less.
 
 
 def winner_scores(problem: Problem, sample: Sample, decisions: Ints) -> Floats:

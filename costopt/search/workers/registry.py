@@ -19,7 +19,8 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt.search.storage.records import OWNER
 
 _SLOT = "costopt:slot:"
-BEAT_SECONDS, SILENCE_SECONDS, _CLAIM_SECONDS = 3.0, 30.0, 0.2
+BEAT_SECONDS, SILENCE_SECONDS = 3.0, 30.0  # Ten missed beats: a busy worker must not be taken for dead.
+_CLAIM_SECONDS = 0.2  # Time for another's write to the same slot to reach the database.
 _CHOOSING = -1
 
 
