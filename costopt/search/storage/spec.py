@@ -16,7 +16,6 @@ from costopt.search.study_defaults import NEW_STUDY
 # A user's own study may differ in these. Under any other difference, trials could not be compared or rebuilt.
 FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
-# Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
 _DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "preprocessor", "column_types")
 
 
