@@ -52,7 +52,8 @@ def main(arguments):
     if only_set_up:
         return 0
     if testing:
-        pytest = ["-m", "pytest", "-n", "2", "--dist", "loadfile", *(["-m", "not slow"] if floors else [])]
+        workers = ["-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]  # tests/conftest.py sets the order.
+        pytest = ["-m", "pytest", *workers, *(["-m", "not slow"] if floors else [])]
         return subprocess.call([python_of(suffix), *pytest, *arguments[1:]], cwd=ROOT)
     return subprocess.call([python_of(suffix), *arguments])
 

@@ -1,18 +1,61 @@
+import gc
 import os
 import shutil
+import sqlite3
+import sys
+import threading
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Test processes share the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for inherited in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_RUN_ID"):
     os.environ.pop(inherited, None)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from support import free_port, skip_pictures, tracking_server  # noqa: E402
+from sqlalchemy import Engine, event  # noqa: E402
+from support import free_port, mlflow_client, skip_pictures, tracking_server  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with many slow tests go first, so that neither worker is left alone with one at the end."""
+    n_slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -n_slow[item.path])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries are imported by now, and each full collection would walk through them all.
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """MLflow takes a second to create a database, so the tests copy this one."""
+    path = tmp_path_factory.mktemp("store") / "empty.db"
+    mlflow_client(f"sqlite:///{path}").search_experiments()
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("DELETE FROM experiments")  # MLflow adds its default one again, with the copy's own path.
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def copied_stores(request):
+    """In a run that has tests of MLflow, each new mlflow.db is a copy. Child processes still create their own."""
+    if "mlflow" not in sys.modules:
+        return
+    empty, lock = request.getfixturevalue("empty_store"), threading.Lock()
+
+    @event.listens_for(Engine, "do_connect")
+    def copy_if_new(dialect, record, arguments, options):
+        with lock:
+            if dialect.name == "sqlite" and (path := Path(arguments[0])).name == "mlflow.db" and not path.exists():
+                shutil.copy(empty, path)
 
 
 @pytest.fixture(autouse=True)
@@ -46,9 +89,10 @@ def chromium():
         browser.close()
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    port = free_port()
-    with tracking_server(tmp_path_factory.mktemp("server"), port) as process:
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, empty_store):
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    shutil.copy(empty_store, folder / "server.db")
+    with tracking_server(folder, port) as process:
         process.uri = f"http://127.0.0.1:{port}"
         yield process

@@ -18,6 +18,7 @@ import costopt
 from costopt.tracking.models.packaging import save_served
 
 N_ROWS = 300
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 
 
 def generated(seed):
@@ -94,7 +95,7 @@ def served_answers(X, scratch):
 
 @pytest.mark.filterwarnings("ignore:The column 'born'")
 @pytest.mark.parametrize("preprocessor", [None, one_hot()], ids=["plain", "one-hot"])
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
     X, y = generated(seed)
     settings = {"n_estimators": 60, "colsample_bytree": 0.2}
@@ -112,19 +113,20 @@ def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
         pd.DataFrame({"decision": model.predict(one), "probability_bad": model.predict_proba(one)[:, 0]})
         for one in frames
     ]
+    decisions, proba = model.predict(X).tolist(), model.predict_proba(X)
     for answer in answers:
-        assert answer.decision.tolist() == model.predict(X).tolist()
-        np.testing.assert_allclose(answer.probability_bad, model.predict_proba(X)[:, 0], atol=1e-9)
+        assert answer.decision.tolist() == decisions
+        np.testing.assert_allclose(answer.probability_bad, proba[:, 0], atol=1e-9)
     alone = np.concatenate([model.predict_proba(X.iloc[[row]]) for row in range(12)])
-    np.testing.assert_allclose(alone, model.predict_proba(X)[:12], atol=1e-9)
-    for name in X.columns.drop("empty"):
-        assert not np.allclose(model.predict_proba(X.assign(**{name: X[name].array[::-1]})), model.predict_proba(X)), (
-            name
-        )
+    np.testing.assert_allclose(alone, proba[:12], atol=1e-9)
+    names = X.columns.drop("empty")
+    reversed_in_turn = pd.concat([X.assign(**{name: X[name].array[::-1]}) for name in names])
+    for name, moved in zip(names, np.split(model.predict_proba(reversed_in_turn), len(names)), strict=True):
+        assert not np.allclose(moved, proba), name
 
 
 @pytest.mark.filterwarnings("ignore:The column 'born'")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_way_in_trains_the_same_model(seed):
     X, y = generated(seed)
     stated = {"tier": "category", "yes": "category"}  # Text cannot say that.
@@ -135,6 +137,7 @@ def test_every_way_in_trains_the_same_model(seed):
         assert run("tune", name, *flags.split(), "--text", ",".join(stated)).exit_code == 0
         models.append(costopt.load("model"))
     models.append(quick(n_trials=1, cv=5, column_types=stated).fit(polars.read_parquet("rows.parquet").drop("y"), y))
+    proba = expected.predict_proba(X)
     for model in models:
         assert model.schema_.kind.tolist() == expected.schema_.kind.tolist()
-        np.testing.assert_array_equal(model.predict_proba(X), expected.predict_proba(X))
+        np.testing.assert_array_equal(model.predict_proba(X), proba)

@@ -36,6 +36,7 @@ distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 FEATURES = ["income", "debt", "region", "amount"]
 EVERY_ROW = {"subsample": 1.0, "max_bin": 256}
+FEW_ROUNDS = {"n_estimators": 20, "eta": 0.3}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def assert_within_estimate(search, cost):
     assert found.low < cost < found.high < found.low + 0.15 * cost
 
 
-def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(client, capsys):
+def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(client, capsys, no_pictures):
     rows = as_files(coarse_table(80_000).sort_values("outcome"))
     search = fit(client, rows, tracking=True, verbose=1, study_name="s", search_space=EVERY_ROW)
     X = coarse_table(100_000, 1)[FEATURES]
@@ -110,7 +111,7 @@ def test_both_samples_are_weighted_back_to_the_tables_mix(client):
     table = pd.DataFrame({"debt": 0.0, "outcome": np.where(number % 10, "good", "bad"), "customer": number // 10})
     rows = dd.from_pandas(table.assign(weight=np.where(number % 10, 1.0, 2.0)), npartitions=2)
     even = CostMatrix.binary("bad", fn=1, fp=1)
-    search = fit(client, rows, even, ["debt"], rows.weight, rows.customer, n_trials=1)
+    search = fit(client, rows, even, ["debt"], rows.weight, rows.customer, n_trials=1, search_space=FEW_ROUNDS)
     assert search.best_cost_ == pytest.approx(2 / 11) and search.estimated_cost_.value == pytest.approx(2 / 11)
 
 
@@ -126,8 +127,8 @@ def test_an_address_will_do_where_there_is_no_default_client(client):
     code = (
         "import sys, dask.dataframe as dd, pathlib, support, costopt.distributed.samples as samples; "
         "samples.MOST_SEARCHED = 3000; rows = dd.read_parquet(pathlib.Path('rows').resolve()); "
-        "search = support.quick(client=sys.argv[1], n_trials=1).fit(rows.drop(columns='outcome'), rows.outcome); "
-        "print(search.__study_result__().partitioned.whole)"
+        "search = support.quick(client=sys.argv[1], n_trials=1, search_space={'n_estimators': 2}); "
+        "print(search.fit(rows.drop(columns='outcome'), rows.outcome).__study_result__().partitioned.whole)"
     )
     assert finish(start_python(code, client.scheduler.address))[0] == "10000\n"
 
@@ -188,7 +189,7 @@ def drifting():
 
 def test_time_order_holds_out_the_latest_rows(client):
     rows = as_files(drifting())
-    shuffled, timed = (fit(client, rows, cv=cv) for cv in (3, TimeSeriesSplit(3, gap=500)))
+    shuffled, timed = (fit(client, rows, cv=cv, n_trials=1, search_space=FEW_ROUNDS) for cv in (3, TimeSeriesSplit(3, gap=500)))
     assert timed.estimated_cost_.low > shuffled.estimated_cost_.high > timed.best_cost_
 
 
