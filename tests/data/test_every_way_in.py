@@ -120,8 +120,10 @@ def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
     alone = np.concatenate([model.predict_proba(X.iloc[[row]]) for row in range(12)])
     np.testing.assert_allclose(alone, proba[:12], atol=1e-9)
     names = X.columns.drop("empty")
-    reversed_in_turn = pd.concat([X.assign(**{name: X[name].array[::-1]}) for name in names])
-    for name, moved in zip(names, np.split(model.predict_proba(reversed_in_turn), len(names)), strict=True):
+    in_turn = pd.concat([X, *(X.assign(**{name: X[name].array[::-1]}) for name in names)])
+    same, *others = np.split(model.predict_proba(in_turn), 1 + len(names))
+    np.testing.assert_allclose(same, proba, atol=1e-9)
+    for name, moved in zip(names, others, strict=True):
         assert not np.allclose(moved, proba), name
 
 
