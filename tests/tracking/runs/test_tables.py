@@ -35,7 +35,7 @@ def test_a_key_names_its_class():
 
 def test_costs_in_words():
     per_row = CostMatrix([[0, Column("amount", 0.5)], [1, -2]], rows="true", classes=["bad", "good"])
-    assert costs_in_words(per_row, 1) == "fn 0.5 × amount, fp 1, tn -2 (positive: bad)"
+    assert costs_in_words(per_row, 0) == "fn 0.5 × amount, fp 1, tn -2 (positive: bad)"
 
 
 def test_trials_and_the_parent_share_keys_and_studies_on_the_same_rows_share_a_data_set():
