@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.tables import Table, column_of
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn
+from costopt.data.schema.column_types import Quantity
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
@@ -105,11 +105,10 @@ def _check(splits: list[Split], data: Dataset) -> None:
 class TimeOrder:
     """A splitter by the dates or numbers in one of X's columns, which `column` reads."""
 
-    column: DateColumn | DurationColumn | NumberColumn
+    column: Quantity
 
     def times(self, X: Table) -> Floats:
-        cells = column_of(X, self.column.name)
-        times = self.column.read(cells) if isinstance(self.column, NumberColumn) else self.column.seconds(cells)
+        times = self.column.parse(column_of(X, self.column.name))
         if np.isnan(times).any():
             raise ValueError(
                 f"Every row needs its {self.column.name!r}, but position {np.isnan(times).argmax()} has none."

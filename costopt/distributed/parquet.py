@@ -14,7 +14,6 @@ from costopt.data.io.files import PARQUET, lacking
 
 class ParquetFolder:
     def __init__(self, path: Path) -> None:
-
         self.shown = str(path)
         _require_alike_files(path)
         table = dask.dataframe.read_parquet(str(path.resolve()))
@@ -49,7 +48,3 @@ def answers_by_partition(table: Any, answer: Callable[[pd.DataFrame], pd.DataFra
 
 def _answered(answer: Callable[[pd.DataFrame], pd.DataFrame], rows: pd.DataFrame) -> pd.DataFrame | None:
     return answer(rows.reset_index(drop=True)) if len(rows) else None
-
-
-def sum_of_calls(client: Any, function: Callable[..., int], *arguments: Any) -> int:
-    return sum(client.gather(client.compute(list(map(dask.delayed(function), *arguments)))))

@@ -7,17 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costopt._base.advice import COLUMN_TYPES
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.tables import column_of
 from costopt.data.features.encoding import too_large
-from costopt.data.schema.column_types import (
-    CategoryColumn,
-    CellError,
-    ColumnType,
-    DateColumn,
-    DurationColumn,
-    NumberColumn,
-)
+from costopt.data.schema.column_types import CategoryColumn, CellError, ColumnType, Quantity
 from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.distributed.table import Part, Partitions, stacked
@@ -43,19 +37,17 @@ class _Findings:
 
     @classmethod
     def merged(cls, parts: list["_Findings"]) -> "_Findings":
-        cells = {name: stacked([part.cells[name] for part in parts]) for name in parts[0].cells}
-        return cls(
-            {name: _distinct(own, 2 * MAX_LEVELS) for name, own in cells.items()}, all(p.all_read for p in parts)
-        )
+        cells = {name: _distinct(stacked([part.cells[name] for part in parts])) for name in parts[0].cells}
+        return cls(cells, all(part.all_read for part in parts))
 
 
 def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]:
     if isinstance(own, CategoryColumn):
-        return _distinct(column, 2 * MAX_LEVELS), True
-    if not isinstance(own, NumberColumn | DateColumn | DurationColumn):
+        return _distinct(column), True
+    if not isinstance(own, Quantity):
         return _distinct(column, _MOST_UNREAD), True
     try:
-        values = own.read(column) if isinstance(own, NumberColumn) else own.seconds(column)
+        values = own.parse(column)
     except CellError as error:
         return _distinct(error.cells, _MOST_UNREAD), False
     missing = np.isnan(values)
@@ -65,7 +57,7 @@ def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]
     return column.iloc[[*extremes, *np.flatnonzero(missing)[:1]]], True
 
 
-def _distinct(cells: pd.Series, most: int) -> pd.Series:
+def _distinct(cells: pd.Series, most: int = 2 * MAX_LEVELS) -> pd.Series:
     return cells.drop_duplicates().iloc[:most]
 
 
@@ -82,4 +74,4 @@ def whole_schema(
         if found.all_read and schema.digest == earlier.digest:
             return schema
     unsettled = [one.name for one, other in zip(schema.columns, earlier.columns, strict=True) if one != other]
-    raise ValueError(f"The partitions disagree on the kind of the columns {unsettled}. State it in column_types.")
+    raise ValueError(f"The partitions disagree on the kind of {unsettled}. State it in " + COLUMN_TYPES + ".")

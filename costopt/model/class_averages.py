@@ -35,7 +35,7 @@ class ClassAverages(ArrayRecord):
         numbers = [] if schema.is_sparse else [one for one in schema.columns if isinstance(one, NumberColumn)]
         by_name = dict(zip(schema.inputs.columns, data.table.items(), strict=True)) if numbers else {}
         columns = chain(
-            ((one.name, one.read(by_name[one.name][1])) for one in numbers),
+            ((one.name, one.parse(by_name[one.name][1])) for one in numbers),
             ((str(name), read_numbers(column_of(data.table, name))[0]) for name in data.matrix.columns),
         )
         means = {}

@@ -189,7 +189,9 @@ def drifting():
 
 def test_time_order_holds_out_the_latest_rows(client):
     rows = as_files(drifting())
-    shuffled, timed = (fit(client, rows, cv=cv, n_trials=1, search_space=FEW_ROUNDS) for cv in (3, TimeSeriesSplit(3, gap=500)))
+    shuffled, timed = (
+        fit(client, rows, cv=cv, n_trials=1, search_space=FEW_ROUNDS) for cv in (3, TimeSeriesSplit(3, gap=500))
+    )
     assert timed.estimated_cost_.low > shuffled.estimated_cost_.high > timed.best_cost_
 
 

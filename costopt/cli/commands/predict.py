@@ -8,19 +8,12 @@ import click
 import pandas as pd
 
 from costopt.api.cost_model import CostModel
+from costopt.cli import options
 from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder, write_partitions
-from costopt.cli.io.columns import ModelColumns, cost_columns, raise_problems, read_weights
+from costopt.cli.io.columns import ModelColumns, raise_problems, read_weights
 from costopt.cli.io.cost_file import cost_cell
 from costopt.cli.io.labels import respell
 from costopt.cli.io.writer import table_writer
-from costopt.cli.options import (
-    DATA_FILE_OR_FOLDER,
-    dialect_options,
-    json_option,
-    model_options,
-    name_and_value,
-    refuse_to_overwrite,
-)
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 from costopt.decisions.capacity.allocation import allocate
@@ -51,7 +44,7 @@ class _Answers:
 
 @click.command()
 @click.argument("model")
-@click.argument("data", type=DATA_FILE_OR_FOLDER)
+@click.argument("data", type=options.DATA_FILE_OR_FOLDER)
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -67,50 +60,36 @@ class _Answers:
 @click.option("--per", metavar="COL", help="The capacity holds within each value of this column, such as the day.")
 @click.option("--size", metavar="COL", help="The capacity counts this column, such as minutes, in place of rows.")
 @dask_option
-@json_option
-@model_options
-@dialect_options
-def predict(
-    model: str,
-    data: Path,
-    out: Path | None,
-    keep: tuple[str, ...],
-    expected_costs: bool,
-    reasons: int | None,
-    toward: str | None,
-    capacity: tuple[str, ...],
-    per: str | None,
-    size: str | None,
-    dask: str | None,
-    as_json: bool,
-    trust: tuple[str, ...],
-    uri: str | None,
-    dialect: Dialect,
-) -> None:
+@options.json_option
+@options.model_options
+@options.dialect_options
+def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect: Dialect, **flags: Any) -> None:
     """Write MODEL's decision and probabilities for each row of DATA. MODEL is a file or an MLflow model's URI."""
-    refuse_to_overwrite(out, Path(model), data)
+    options.refuse_to_overwrite(out, Path(model), data)
+    capacity, per, size, keep = flags["capacity"], flags["per"], flags["size"], list(dict.fromkeys(flags["keep"]))
     if (per or size) and not capacity:
         raise click.UsageError("--per and --size need --capacity.")
-    if toward and not reasons:
+    if flags["toward"] and not flags["reasons"]:
         raise click.UsageError("--toward needs --reasons.")
     check_source(data, dask, dialect)
     if dask and capacity:
         raise click.UsageError("--capacity is shared among all the rows at once, so it cannot go with --dask.")
     if out is not None and (out.resolve().is_relative_to(data.resolve()) if dask else out.is_dir()):
         raise click.UsageError(f"--out cannot be {out}, which is {'inside the input' if dask else 'a folder'}.")
-    loaded, named = load(model, trust, uri), [name for name in (per, size) if name]
-    answers = _Answers(
-        loaded, list(dict.fromkeys(keep)), expected_costs, reasons, toward and respell(toward, loaded.costs.classes)
-    )
+    loaded, named = load(model, flags["trust"], flags["uri"]), [name for name in (per, size) if name]
+    toward = flags["toward"] and respell(flags["toward"], loaded.costs.classes)
+    answers = _Answers(loaded, keep, flags["expected_costs"], flags["reasons"], toward)
     if dask:
         with cluster_client(dask) as client:
-            folder, needed = open_folder(data), [*loaded.input_schema_.required, *cost_columns(loaded.costs)]
+            folder, needed = open_folder(data), [*loaded.input_schema_.required, *map(str, loaded.costs.columns)]
             raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
-            write_partitions(folder.table[list(dict.fromkeys([*needed, *keep]))], answers, out, as_json, client)
+            write_partitions(
+                folder.table[list(dict.fromkeys([*needed, *keep]))], answers, out, flags["as_json"], client
+            )
         return
     actions = loaded.costs.actions
-    limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(name_and_value, capacity)}
-    with open_table(data, dialect) as file, table_writer(out, as_json) as write:
+    limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(options.name_and_value, capacity)}
+    with open_table(data, dialect) as file, table_writer(out, flags["as_json"]) as write:
         columns, waiting = ModelColumns(file, loaded), []
         raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
         for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
@@ -128,8 +107,5 @@ def predict(
         if waiting:
             table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
             sizes = read_weights(file, others[size], "sizes") if size else None
-            write(
-                table.assign(
-                    decision=loaded.actions_[allocate(costs.to_numpy(), actions, limits, others.get(per), sizes)]
-                )
-            )
+            chosen = allocate(costs.to_numpy(), actions, limits, others.get(per), sizes)
+            write(table.assign(decision=loaded.actions_[chosen]))

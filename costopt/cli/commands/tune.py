@@ -6,28 +6,21 @@ from typing import Any
 
 import click
 
+from costopt.cli import options
 from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder
 from costopt.cli.io.results import echo_json, search_as_json
 from costopt.cli.io.training_data import read_file, read_folder
-from costopt.cli.options import (
-    DATA_FILE_OR_FOLDER,
-    EXISTING_FILE,
-    NEW_FILE,
-    dialect_options,
-    json_option,
-    refuse_to_overwrite,
-)
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 
 
 @click.command()
-@click.argument("data", type=DATA_FILE_OR_FOLDER)
+@click.argument("data", type=options.DATA_FILE_OR_FOLDER)
 @click.option("--target", required=True, metavar="COL", help="The column of labels.")
 @click.option("--positive", metavar="LABEL", help="With two classes: the one to catch.")
 @click.option("--fn", metavar="COST", help="The cost of missing a positive: a number, or a column's name.")
 @click.option("--fp", metavar="COST", help="The cost of a false alarm: a number, or a column's name.")
-@click.option("--costs", "cost_path", type=EXISTING_FILE, help="A cost matrix, as CSV with labels or as JSON.")
+@click.option("--costs", "cost_path", type=options.EXISTING_FILE, help="A cost matrix, as CSV with labels or as JSON.")
 @click.option("--rows", type=click.Choice(["true", "predicted"]), help="What each row of the cost file stands for.")
 @click.option("--ignore", multiple=True, metavar="COL", help="A column that is no feature. Repeatable.")
 @click.option("--text", multiple=True, metavar="COL", help="A column of categories, however they look. Repeatable.")
@@ -56,31 +49,29 @@ from costopt.data.io.files import open_table
 @click.option("--jobs", type=int, help="The number of cores to use. All by default.")
 @click.option("--no-tracking", is_flag=True, help="Log nothing to MLflow.")
 @click.option("--register", metavar="NAME[@ALIAS]", help="Add the model to MLflow's registry under this name.")
-@click.option("--out", type=NEW_FILE, help="Where to save the model.")
-@click.option("--report", type=NEW_FILE, help="Where to write the HTML report.")
+@click.option("--out", type=options.NEW_FILE, help="Where to save the model.")
+@click.option("--report", type=options.NEW_FILE, help="Where to write the HTML report.")
 @dask_option
-@json_option
-@dialect_options
-def tune(data: Path, target: str, out: Path | None, report: Path | None, dialect: Dialect, **flags: Any) -> None:
+@options.json_option
+@options.dialect_options
+def tune(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
     """Find the model and thresholds that cost least on DATA: a CSV, Parquet or Excel file, or - for standard input."""
     _check_flags(flags)
     check_source(data, flags["dask"], dialect)
-    for path in filter(None, (out, report)):
-        refuse_to_overwrite(path, data, flags["cost_path"])
+    for path in filter(None, (flags["out"], flags["report"])):
+        options.refuse_to_overwrite(path, data, flags["cost_path"])
         _require_writable(path)
     if flags["dask"]:
         with cluster_client(flags["dask"], flags["jobs"]) as client:
-            rows, options = read_folder(open_folder(data), target, flags)
-            _run(rows, options | {"client": client}, out, report, flags)
+            rows, settings = read_folder(open_folder(data), target, flags)
+            _run(rows, settings | {"client": client}, flags)
     else:
         with open_table(data, dialect) as file:
-            rows, options = read_file(file, target, flags)
-        _run(rows, options, out, report, flags)
+            rows, settings = read_file(file, target, flags)
+        _run(rows, settings, flags)
 
 
-def _run(
-    rows: dict[str, Any], options: dict[str, Any], out: Path | None, report: Path | None, flags: dict[str, Any]
-) -> None:
+def _run(rows: dict[str, Any], settings: dict[str, Any], flags: dict[str, Any]) -> None:
     from costopt.estimators.search_cv import CostSearchCV
 
     search = CostSearchCV(
@@ -95,16 +86,15 @@ def _run(
         n_jobs=flags["jobs"],
         random_state=flags["seed"],
         verbose=not flags["as_json"],
-        **options,
+        **settings,
     )
-    is_finished = False
     try:
         search.fit(**rows)
-        is_finished = True
-    finally:
-        # After Ctrl-C, the best model so far.
-        if hasattr(search, "best_estimator_"):
-            _write(search, out, report, flags["register"] if is_finished else None, flags["as_json"])
+    except BaseException:
+        if hasattr(search, "best_estimator_"):  # After Ctrl-C, the best model so far.
+            _write(search, flags | {"register": None})
+        raise
+    _write(search, flags)
 
 
 def _check_flags(flags: dict[str, Any]) -> None:
@@ -124,23 +114,17 @@ def _require_writable(path: Path) -> None:
         raise ValueError(f"{path} cannot be written, since {folder} is not a folder that you can write to.")
 
 
-def _write(search: Any, out: Path | None, report: Path | None, register: str | None, as_json: bool) -> None:
+def _write(search: Any, flags: dict[str, Any]) -> None:
+    out, report, register = flags["out"], flags["report"], flags["register"]
     if out is not None:
         search.best_estimator_.save(out)
     if report is not None:
         search.report(report)
     name, _, alias = (register or "").partition("@")
-    registered = search.register(name, alias or None) if register else None
-    if as_json:
-        echo_json(
-            search_as_json(search) | {"model": out, "report": report} | ({"registered": registered} if register else {})
-        )
+    registered = {"registered": search.register(name, alias or None)} if register else {}
+    if flags["as_json"]:
+        echo_json(search_as_json(search) | {"model": out, "report": report} | registered)
         return
-    for what, where in (
-        ("Model", out),
-        ("Report", report),
-        ("MLflow model", search.model_uri_),
-        ("Registered", registered),
-    ):
+    for what, where in ({"Model": out, "Report": report, "MLflow model": search.model_uri_} | registered).items():
         if where is not None:
-            click.echo(f"{what}: {where}")
+            click.echo(f"{what[0].upper()}{what[1:]}: {where}")

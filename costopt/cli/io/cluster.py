@@ -1,10 +1,10 @@
 """--dask: the cluster, and a folder of Parquet files as a table on it."""
 
-import logging
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +39,13 @@ def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
         raise click.ClickException("--dask needs Dask: pip install 'dask[distributed]'.") from None
     with ExitStack() as stack:
         if address == "local":
-            sizes = {"n_workers": n_workers, "threads_per_worker": 1} if n_workers and n_workers > 0 else {}
+            settings: Any = {"n_workers": n_workers, "threads_per_worker": 1} if n_workers and n_workers > 0 else {}
             # A scheduler serves HTTP even with no dashboard, and by default to every network.
-            local = {
-                "host": "127.0.0.1",
-                "dashboard_address": None,
-                "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-            }
-            address = stack.enter_context(distributed.LocalCluster(**local, **sizes, silence_logs=logging.CRITICAL))
+            settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+            local = distributed.LocalCluster(
+                host="127.0.0.1", dashboard_address=None, silence_logs=CRITICAL, **settings
+            )
+            address = stack.enter_context(local)
         yield stack.enter_context(distributed.Client(address))
 
 
@@ -60,7 +59,7 @@ def write_partitions(
     table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
 ) -> None:
     """`answer` for each partition, in order: into one file, or by the workers into a new folder. All or nothing."""
-    from costopt.distributed.parquet import answers_by_partition, sum_of_calls  # Dask is optional.
+    from costopt.distributed.parquet import answers_by_partition  # Dask is optional.
 
     answers = answers_by_partition(table, answer)
     if out is None or (out.suffix.lower() in TABLE_SUFFIXES and not out.is_dir()):
@@ -78,7 +77,7 @@ def write_partitions(
     try:
         width = len(str(len(answers)))
         paths = [str(partial / f"part.{number:0{width}}.parquet") for number in range(len(answers))]
-        _require_rows(sum_of_calls(client, _written, answers, paths))
+        _require_rows(sum(client.gather(client.map(_written, client.compute(answers), paths))))
         partial.replace(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -14,16 +14,8 @@ from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_nu
 from costopt.api.cost_model import CostModel
 from costopt.data.features.encoding import ColumnErrors
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import (
-    CategoryColumn,
-    CellError,
-    DateColumn,
-    DurationColumn,
-    NumberColumn,
-    trimmed_level,
-)
+from costopt.data.schema.column_types import CategoryColumn, CellError, NumberColumn, trimmed_level
 from costopt.data.schema.type_inference import Inference, holds_numbers
-from costopt.decisions.costs.matrix import CostMatrix
 
 # Messages show only a few examples, so a large file of faults need not fill the memory or the screen.
 _MOST_KEPT, _MOST_ERRORS = 100, 10
@@ -36,10 +28,6 @@ def raise_problems(problems: Sequence[str]) -> None:
         raise ValueError(problems[0])
 
 
-def cost_columns(costs: CostMatrix) -> list[str]:
-    return [str(name) for name in costs.columns]
-
-
 def in_dialect(file: TableFile, column: pd.Series) -> pd.Series:
     """The column with decimal points, if --decimal or --thousands makes amounts of its text."""
     if holds_numbers(column) or not file.is_text or (file.dialect.decimal == "." and not file.dialect.thousands):
@@ -47,7 +35,7 @@ def in_dialect(file: TableFile, column: pd.Series) -> pd.Series:
     rewritten = file.with_points(text := without_missing_words(cells_as_text(column)))
     is_amount = ~np.isnan(parse_amounts(rewritten))
     if (unclear := file.unexplained_points(text) & is_amount).any() and is_amount.sum() > column.count() / 2:
-        raise CellError(unreadable(file, str(column.name), "numbers", column[unclear]), column[unclear])
+        raise CellError(unreadable(file, str(column.name), "numbers", column[unclear]), column[unclear], "numbers")
     return column.mask(is_amount, pd.Series(rewritten.to_pylist(), column.index, column.dtype))
 
 
@@ -68,12 +56,6 @@ def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells:
     )
 
 
-def _kind_in_words(column: object) -> str:
-    if isinstance(column, DateColumn):
-        return f"dates in the format {column.format}"
-    return "durations" if isinstance(column, DurationColumn) else "numbers"
-
-
 def training_columns(
     file: TableFile, table: pd.DataFrame, stated: Mapping[str, str], numbers: Collection[str]
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -90,19 +72,18 @@ def training_columns(
             rewritten = in_dialect(file, column) if kind in (None, "number") else column
             found = Inference(rewritten, name, kind).decide()
         except CellError as error:
-            problems.append(unreadable(file, name, "numbers" if kind in (None, "number") else "dates", error.cells))
+            problems.append(unreadable(file, name, error.held, error.cells))
             continue
         except (ValueError, TypeError) as error:
             problems.append(in_flags(error))
             continue
-        if isinstance(found, NumberColumn):
-            columns[name] = rewritten
+        columns[name] = rewritten if isinstance(found, NumberColumn) else column
         if isinstance(found, NumberColumn) and found.decimal == "," and file.is_text:
             problems.append(unreadable(file, name, "numbers", column[read_numbers(rewritten, ".")[1]]))
         elif found.marks:
             cells = column[rewritten.astype(object).map(trimmed_level).isin(found.marks)]
             problems.append(
-                f"{unreadable(file, name, _kind_in_words(found), cells)} If it holds categories, pass --text {name!r}."
+                f"{unreadable(file, name, found.held, cells)} If it holds categories, pass --text {name!r}."
             )
     return pd.DataFrame(columns, copy=False), problems
 
@@ -121,7 +102,7 @@ class ModelColumns:
     """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them."""
 
     def __init__(self, file: TableFile, model: CostModel) -> None:
-        self._file, self._schema, self._costs = file, model.input_schema_, cost_columns(model.costs)
+        self._file, self._schema, self._costs = file, model.input_schema_, list(map(str, model.costs.columns))
         inputs, needed = self._schema.inputs, list(dict.fromkeys([*self._schema.required, *self._costs]))
         self.sources = {name: name for name in needed}
         has_its_names = set(needed) <= set(file.names) and (inputs.named or not file.dialect.no_header)
@@ -133,7 +114,7 @@ class ModelColumns:
                 )
             self.sources = dict(zip(inputs.columns, file.names, strict=True))
         self.missing = file.lacks(self.sources.values(), "which the model needs")
-        self._unread: dict[str, tuple[pd.Series, int]] = {}
+        self._unread: dict[str, tuple[str, pd.Series, int]] = {}
         self._errors: dict[str, None] = {}
         self._new_levels: dict[str, Counter[str]] = {}
         self._n_rows = 0
@@ -163,16 +144,15 @@ class ModelColumns:
     def note(self, error: ValueError) -> None:
         for one in error.errors if isinstance(error, ColumnErrors) else [error]:
             if isinstance(one, CellError):
-                first, count = self._unread.get(str(one.cells.name), (one.cells.head(_MOST_KEPT), 0))
-                self._unread[str(one.cells.name)] = first, count + len(one.cells)
+                held, first, count = self._unread.get(str(one.cells.name), (one.held, one.cells.head(_MOST_KEPT), 0))
+                self._unread[str(one.cells.name)] = held, first, count + len(one.cells)
             elif len(self._errors) < _MOST_ERRORS:
                 self._errors[in_flags(one)] = None
 
     def finish(self, more_problems: Sequence[str] = ()) -> None:
         """Raise every problem that was noted, or else warn of new levels."""
         unread = [
-            unreadable(self._file, name, _kind_in_words(self._schema.by_name.get(name)), cells, count)
-            for name, (cells, count) in self._unread.items()
+            unreadable(self._file, name, held, cells, count) for name, (held, cells, count) in self._unread.items()
         ]
         raise_problems([*self._file.problems, *more_problems, *unread, *self._errors])
         for name, levels in self._new_levels.items():

@@ -44,15 +44,11 @@ def near_copies(distinct: Iterable[Any], place_of: Callable[[Any], str]) -> Iter
 
 def respell(label: Any, known: Sequence[Label]) -> Any:
     """The known label that reads the same, since a flag or a file cannot say whether 1 is text or a number."""
-    for spelling in (str, _as_number_or_text):
+    for spelling in (str, lambda one: level_text(one).removesuffix(".0")):
         for one in known:
             if spelling(one).strip() == spelling(label).strip():
                 return one
     return label
-
-
-def _as_number_or_text(label: Any) -> str:
-    return level_text(label).removesuffix(".0")
 
 
 def require_known(label: Any, known: Sequence[Label], flag: str) -> Label:

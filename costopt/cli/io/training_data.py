@@ -9,13 +9,13 @@ import pandas as pd
 from costopt._base.advice import in_flags
 from costopt._base.labels import check_groups, factorize_labels, listed
 from costopt._base.limits import MAX_CLASSES
-from costopt.cli.io.columns import cost_columns, in_dialect, raise_problems, read_weights, training_columns
+from costopt.cli.io.columns import in_dialect, raise_problems, read_weights, training_columns
 from costopt.cli.io.cost_file import cost_cell, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
 from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn
+from costopt.data.schema.column_types import DateColumn, Quantity
 from costopt.data.schema.type_inference import Inference
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind
@@ -49,7 +49,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
         problems += wrong_labels
         costs = attempt(_costs, flags, y.unique().tolist(), file.dialect) if len(y) else None
     if costs is not None:
-        problems += _cost_column_problems(file, target, priced := cost_columns(costs))
+        problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
     unused = {*ignored, weights, groups}
     names = [name for name in table if name != target and (name not in unused or name in priced)]
     X, wrong_cells = training_columns(file, table[names], stated, priced)
@@ -74,7 +74,7 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
     if "" in labels:
         raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
     costs = _costs(flags, labels, Dialect())
-    priced = cost_columns(costs)
+    priced = list(map(str, costs.columns))
     raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
     unused = {*ignored, weights, groups}
     names = [name for name in folder.names if name != target and (name not in unused or name in (*priced, time))]
@@ -104,10 +104,7 @@ def _search_options(
 def _some_values(column: Any, most: int) -> pd.Series:
     """Distinct ones, from every partition, and no missing one."""
 
-    def first(cells: pd.Series) -> pd.Series:
-        return cells.dropna().drop_duplicates().iloc[:most]
-
-    return column.map_partitions(first).compute().drop_duplicates()
+    return column.map_partitions(lambda cells: cells.dropna().drop_duplicates().head(most)).compute().drop_duplicates()
 
 
 def _named_columns(
@@ -115,9 +112,8 @@ def _named_columns(
 ) -> tuple[list[str], dict[str, str], list[str]]:
     """Those to ignore, the stated types, and a problem for any named column that is absent."""
     ignored = _names(flags["ignore"], source.names)
-    stated = dict.fromkeys(_names(flags["text"], source.names), "category") | dict(
-        map(name_and_value, flags["column_type"])
-    )
+    stated = dict.fromkeys(_names(flags["text"], source.names), "category")
+    stated.update(map(name_and_value, flags["column_type"]))
     named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
     return ignored, stated, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
 
@@ -128,22 +124,20 @@ def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, pric
 
 
 def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
-    def shares(flag: str) -> list[tuple[str, Any]]:
-        return [(name, cost_cell(share, Dialect())) for name, share in map(name_and_value, flags[flag])]
-
     def recall(name: str, share: Any) -> MinRecall:
         if respell(name, costs.classes) in costs.classes or ":" not in name:
             return MinRecall(respell(name, costs.classes), share)
-        label, _, actions = name.rpartition(":")
-        return MinRecall(
-            respell(label, costs.classes), share, [respell(one, costs.actions) for one in actions.split(",")]
-        )
+        label, _, named = name.rpartition(":")
+        actions = [respell(one, costs.actions) for one in named.split(",")]
+        return MinRecall(respell(label, costs.classes), share, actions)
 
-    constraints: list[Any] = [
-        *(recall(name, share) for name, share in shares("min_recall")),
-        *(MinPrecision(respell(name, costs.classes), share) for name, share in shares("min_precision")),
-        *(MaxRate(respell(name, costs.actions), share) for name, share in shares("max_rate")),
-    ]
+    kinds: dict[str, Any] = {
+        "min_recall": recall,
+        "min_precision": lambda name, share: MinPrecision(respell(name, costs.classes), share),
+        "max_rate": lambda name, share: MaxRate(respell(name, costs.actions), share),
+    }
+    given = [(kind, *name_and_value(text)) for flag, kind in kinds.items() for text in flags[flag]]
+    constraints = [kind(name, cost_cell(share, Dialect())) for kind, name, share in given]
     if flags["confidence"] is not None and not constraints:
         raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
     return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
@@ -159,9 +153,9 @@ def _read_groups(file: TableFile, column: pd.Series) -> Any:
     return check_groups(column, len(column))
 
 
-def _time_column(column: pd.Series, stated: str | None) -> DateColumn | DurationColumn | NumberColumn:
+def _time_column(column: pd.Series, stated: str | None) -> Quantity:
     inference = Inference(column, str(column.name), stated)
-    if not isinstance(found := inference.decide(), DateColumn | DurationColumn | NumberColumn):
+    if not isinstance(found := inference.decide(), Quantity):
         held = listed(column.iloc[:1].tolist()) or "nothing"
         raise ValueError(f"--time-order needs dates or numbers, but {column.name!r} holds {held}.")
     if inference.day_or_month_doubt:
@@ -173,7 +167,7 @@ def _time_splits(file: TableFile, column: pd.Series, stated: str | None, groups:
     from costopt.data.splits import time_splits
 
     found = _time_column(column := in_dialect(file, column), stated)
-    times = found.seconds(column) if isinstance(found, DateColumn) else found.encode(column)[0]
+    times = found.parse(column) if isinstance(found, DateColumn) else found.encode(column)[0]
     _require_filled(file, column, np.isnan(times))
     return time_splits(times, groups)
 

@@ -54,8 +54,7 @@ def table_writer(path: Path | None, as_json: bool = False) -> Iterator[Callable[
 
 def _typed(schema: Any) -> Any:
     """A column that is empty in the first chunk has no type yet."""
-    fields = [field.with_type(pa.string()) if field.type == pa.null() else field for field in schema]
-    return pa.schema(fields)
+    return pa.schema([field.with_type(pa.string()) if field.type == pa.null() else field for field in schema])
 
 
 @contextmanager

@@ -119,7 +119,9 @@ def sparse_columns(table: Table, names: Sequence[str], rank: bool) -> tuple[Colu
 class ColumnErrors(ValueError):
     """The faults of several columns, so that all can be mended at once."""
 
-    errors: Sequence[Exception] = ()
+    def __init__(self, message: str, errors: Sequence[Exception] = ()) -> None:
+        super().__init__(message)
+        self.errors = errors
 
 
 def each_column(read: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
@@ -130,11 +132,6 @@ def each_column(read: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]
             results.append(read(column))
         except ValueError as error:
             errors.append(error)
-    if len(errors) == 1:
-        raise errors[0]
     if errors:
-        together = ColumnErrors("\n".join(map(str, errors)))
-        together.errors = errors
-        raise together
-
+        raise errors[0] if len(errors) == 1 else ColumnErrors("\n".join(map(str, errors)), errors)
     return results

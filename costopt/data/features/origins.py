@@ -12,7 +12,7 @@ from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
 
 # Their outputs are named after single columns, but can depend on the others.
-_MIXING = ("Normalizer", "KNNImputer", "IterativeImputer")
+_MIXING = ("Normalizer", "KNNImputer", "IterativeImputer", "FunctionTransformer", "FeatureUnion")
 
 
 class MixedColumns(ValueError):
@@ -36,7 +36,8 @@ def _traced(step: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str
 
     if len(set(inputs)) == 1 and n_outputs is not None:
         return [inputs[0]] * n_outputs
-    if step is None or isinstance(step, str):  # "passthrough"
+    is_elementwise = isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc))
+    if step is None or isinstance(step, str) or is_elementwise:  # The text is "passthrough".
         return list(inputs)
     if isinstance(step, Pipeline):
         steps = [one for _, one in step.steps]
@@ -50,8 +51,6 @@ def _traced(step: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str
             if width := step.output_indices_[name].stop - step.output_indices_[name].start:
                 outputs += _traced(part, [inputs[at] for at in _positions(step, chosen)], width)
         return outputs
-    if isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc)):
-        return list(inputs)
     return _by_names(step, inputs)
 
 
@@ -65,11 +64,7 @@ def _positions(step: Any, chosen: Any) -> list[int]:
 def _by_names(step: Any, inputs: Sequence[str]) -> list[str]:
     """scikit-learn's own steps put an input's name into the name of each output that it feeds."""
     kind = type(step)
-    if kind.__module__.startswith("sklearn.") and kind.__name__ not in (
-        *_MIXING,
-        "FunctionTransformer",
-        "FeatureUnion",
-    ):
+    if kind.__module__.startswith("sklearn.") and kind.__name__ not in _MIXING:
         unnamed = copy.copy(step)
         vars(unnamed).pop("feature_names_in_", None)
         names = unnamed.get_feature_names_out([f"\x02{at}\x03" for at in range(len(inputs))])

@@ -1,6 +1,7 @@
 """From a table's features to one booster's matrix: the schema, the user's preprocessor if any, and the encoder."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from costopt._base.arrays import Ints
 from costopt._base.labels import listed
 from costopt._base.tables import Table, as_table, column_names, has_names
 from costopt.data.features.encoding import Encoder, Values
-from costopt.data.schema.column_types import DateColumn, DurationColumn, NumberColumn, RawColumn
+from costopt.data.schema.column_types import DateColumn, DurationColumn, Quantity, RawColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.type_inference import Inference, holds_numbers
 
@@ -54,12 +55,12 @@ def fit_preprocessed(
     from sklearn.base import clone
 
     fitted = clone(preprocessor.transformer)
-    unseeded = [name for name, value in fitted.get_params().items() if name.endswith("random_state") and value is None]
-    # With this left on, scikit-learn 1.6 keeps a class in the model that later versions lack.
-    forced = [
-        name for name, value in fitted.get_params().items() if name.endswith("_int_remainder_cols") and value is True
-    ]
-    fitted.set_params(**dict.fromkeys(unseeded, seed), **dict.fromkeys(forced, False))
+    for name, value in fitted.get_params().items():
+        if name.endswith("random_state") and value is None:
+            fitted.set_params(**{name: seed})
+        # With this left on, scikit-learn 1.6 keeps a class in the model that later versions lack.
+        if name.endswith("_int_remainder_cols") and value is True:
+            fitted.set_params(**{name: False})
     given = preprocessor.input_for(features, schema)
     output = as_table(fitted.fit_transform(given, labels))
     if output.shape[0] != features.shape[0]:
@@ -75,12 +76,10 @@ def fit_preprocessed(
 
 def _output_names(transformer: Any, output: Table, given: Any) -> list[str]:
     if not has_names(output):
-        try:
+        with suppress(AttributeError, ValueError):  # Naming outputs is optional for a transformer.
             names = [str(name) for name in transformer.get_feature_names_out(getattr(given, "columns", None))]
             if len(names) == output.shape[1]:
                 return names
-        except (AttributeError, ValueError):
-            pass  # Naming outputs is optional for a transformer.
     return column_names(output)
 
 
@@ -97,8 +96,7 @@ def suited_input(
     if any(isinstance(own, DateColumn | DurationColumn) for own in schema.columns):
         forms.append((schema, Preprocessor(transformer, dates_as_numbers=True)))
     for own, (_, column) in zip(schema.columns, () if schema.is_sparse else features.items(), strict=False):
-        is_read = isinstance(own, NumberColumn | DateColumn | DurationColumn)
-        if is_read and not holds_numbers(column) and column.dtype.kind not in "mM":
+        if isinstance(own, Quantity) and not holds_numbers(column) and column.dtype.kind not in "mM":
             unread[own.name] = (
                 Inference(column, own.name, "category", for_preprocessor=True).decide()
                 if pd.api.types.infer_dtype(column, skipna=True) == "string"

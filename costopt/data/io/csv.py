@@ -118,7 +118,8 @@ class CsvFile:
 
     def blocks(self) -> Iterator[tuple[Ints, list[Any]]]:
         """Each row's line in the file, and an Arrow array for each of `names`, with nulls for empty cells."""
-        self.problems, repeats = [], []
+        self.problems.clear()
+        repeats = []
         for lines, cells in self._blocks_as_written():
             columns = [as_missing(pc.utf8_trim_whitespace(one), ["", *self._dialect.na]) for one in cells]
             is_repeat = self._repeats_names(columns)

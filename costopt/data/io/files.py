@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,39 +39,28 @@ class TableFile:
     def __init__(self, path: Path, shown: str, dialect: Dialect) -> None:
         self.shown, self.dialect, self._path = shown, dialect, path
         self._csv = None if path.suffix.lower() in PARQUET else CsvFile(path, shown, dialect)
+        self.is_text = self._csv is not None
+        self.problems = self._csv.problems if self._csv else []  # The rows that could not be read, and were left out.
         if self._csv is None:
             self.names = list(_from_parquet(pyarrow.parquet.read_schema(path).empty_table(), 0))
         else:
             self.names = [name or f"column {position + 1}" for position, name in enumerate(self._csv.names)]
 
-    @property
-    def is_text(self) -> bool:
-        return self._csv is not None
-
-    @property
-    def problems(self) -> list[str]:
-        """The rows that could not be read, and were left out."""
-        return self._csv.problems if self._csv else []
-
     def where(self, row: int) -> str:
         return f"{'line' if self.is_text else 'row'} {row}"
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
-        hint = ""
-        if self.is_text and self.dialect.no_header:
+        hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
+        if self.dialect.no_header:
             hint = " With --no-header, columns are numbered from 1."
-        elif self.is_text:
-            hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
-        return lacking(self.shown, self.names, names, role, hint)
+        return lacking(self.shown, self.names, names, role, hint if self.is_text else "")
 
     def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
         """These columns, a bounded number of rows at a time. A text file's cells stay text."""
-        n_rows = 0
-        for chunk in self._parquet_chunks(names) if self._csv is None else self._text_chunks(self._csv, names):
-            n_rows += len(chunk)
-            if len(chunk):
-                yield chunk
-        if not n_rows and not self.problems:
+        chunks = filter(len, self._parquet_chunks(names) if self._csv is None else self._text_chunks(self._csv, names))
+        if (first := next(chunks, None)) is not None:
+            yield from chain([first], chunks)
+        elif not self.problems:
             raise ValueError(f"{self.shown} has no rows of data.")
 
     def _parquet_chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime, time
 from functools import cached_property
 from numbers import Real
@@ -29,12 +29,9 @@ LARGEST_SHARE = 1.5  # A rate may pass 100% a little. A larger number is more li
 class CellError(ValueError):
     """Cells that their column's kind cannot read. `cells` keeps the table's index, so a file can name its lines."""
 
-    def __init__(self, message: str, cells: pd.Series) -> None:
+    def __init__(self, message: str, cells: Any = None, held: str = "") -> None:
         super().__init__(message)
-        self.cells = cells
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CellError, (self.args[0], self.cells)
+        self.cells, self.held = cells, held
 
 
 def level_text(value: Any) -> str:
@@ -62,6 +59,7 @@ class ColumnType:
     """`note` says in words how the column is read. Cells in `marks` were no such value in training, and are missing."""
 
     kind: ClassVar[str]
+    held = "numbers"
     name: str
     note: str = ""
     marks: tuple[str, ...] = ()
@@ -78,14 +76,12 @@ class ColumnType:
         """The cells as a preprocessor got them in training."""
         raise NotImplementedError
 
-    def _require_read(self, column: pd.Series, unread: NDArray[np.bool_], held: str, advice: str = "") -> None:
+    def _require_read(self, column: pd.Series, unread: NDArray[np.bool_], advice: str = "") -> None:
         cells = column[unread].astype(object)
         if len(cells := cells[~cells.map(trimmed_level).isin(self.marks).to_numpy(bool)]):
-            raise CellError(
-                f"The column {self.name!r} held {held} in training, but now holds {listed(cells.unique().tolist(), 5)}"
-                f". Correct these values, or make them missing.{advice}",
-                cells,
-            )
+            shown = listed(cells.unique().tolist(), 5)
+            fault = f"The column {self.name!r} held {self.held} in training, but now holds {shown}."
+            raise CellError(f"{fault} Correct these values, or make them missing.{advice}", cells, self.held)
 
     def to_json(self) -> dict[str, Any]:
         changed = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
@@ -93,20 +89,33 @@ class ColumnType:
 
 
 @dataclass(frozen=True)
-class NumberColumn(ColumnType):
-    """`percent` is set if every training cell was a percentage, and none far above 100%."""
+class Quantity(ColumnType):
+    """Numbers, dates or durations. With `knots`, the trees get their ranks."""
 
     kind = "number"
+    knots: tuple[float, ...] = field(default=(), kw_only=True)
+
+    def parse(self, column: pd.Series) -> Floats:
+        """Dates give whole seconds since 1970, and durations seconds."""
+        raise NotImplementedError
+
+    def encode(self, column: pd.Series) -> list[Floats]:
+        return [ranked(self.parse(column), self.knots)]
+
+
+@dataclass(frozen=True)
+class NumberColumn(Quantity):
+    """`percent` is set if every training cell was a percentage, and none far above 100%."""
+
     decimal: str = "."
     percent: bool = False
     dtype: str | None = None
-    knots: tuple[float, ...] = ()
 
-    def read(self, column: pd.Series) -> Floats:
+    def parse(self, column: pd.Series) -> Floats:
         if column.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
         values, unread = read_numbers(column, self.decimal)
-        self._require_read(column, unread, "numbers")
+        self._require_read(column, unread)
         if self.percent and not matches(cells_as_text(column[np.abs(values) > LARGEST_SHARE]), "%").all():
             warnings.warn(
                 f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
@@ -116,7 +125,7 @@ class NumberColumn(ColumnType):
         return values
 
     def encode(self, column: pd.Series) -> list[Floats]:
-        values = self.read(column)
+        values = self.parse(column)
         if not self.knots or np.abs(np.nan_to_num(values)).max(initial=0) > np.finfo(np.float32).max:
             return [values]
         if isinstance(self.knots[0], int) or isinstance(self.knots[-1], int):
@@ -131,7 +140,7 @@ class NumberColumn(ColumnType):
     def typed(self, column: pd.Series) -> Any:
         if column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype)) and not self.percent:
             return column
-        values = self.read(column)
+        values = self.parse(column)
         with np.errstate(all="ignore"):
             converted = values.astype(self.dtype or float)
         return converted if converted.dtype.kind == "f" or np.array_equal(converted, values) else values
@@ -230,7 +239,7 @@ def _factorized(column: pd.Series) -> tuple[NDArray[Any], pd.Index]:
 
 
 @dataclass(frozen=True)
-class DateColumn(ColumnType):
+class DateColumn(Quantity):
     """The trees get whole seconds since 1970, and the `parts`, read on a clock `offset` seconds ahead of UTC."""
 
     kind = "date"
@@ -239,7 +248,10 @@ class DateColumn(ColumnType):
     offset: int = 0
     unit: str = "us"
     parts: tuple[str, ...] = ()
-    knots: tuple[float, ...] = ()
+
+    @property
+    def held(self) -> str:  # type: ignore[override]
+        return f"dates in the format {self.format}"
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -249,7 +261,7 @@ class DateColumn(ColumnType):
         """The instants, in UTC."""
         instants = read_dates(column, DateFormat.given(self.format))
         advice = " In JSON, write dates as ISO text." if column.dtype.kind in "iuf" else ""
-        self._require_read(column, instants.unread, f"dates in the format {self.format}", advice)
+        self._require_read(column, instants.unread, advice)
         has_zone = ~np.isnan(instants.offsets[~np.isnat(instants.clock)])
         if (has_zone != (self.zone is not None)).any():
             warnings.warn(
@@ -259,7 +271,7 @@ class DateColumn(ColumnType):
             )
         return in_utc(instants, zone_named(self.zone))
 
-    def seconds(self, column: pd.Series) -> Floats:
+    def parse(self, column: pd.Series) -> Floats:
         instants = self.read(column).astype("datetime64[s]")
         return np.where(np.isnat(instants), np.nan, instants.astype(np.int64))
 
@@ -269,7 +281,7 @@ class DateColumn(ColumnType):
         return (local // DAY + 3) % 7 if name == "weekday" else local % DAY // 3600
 
     def encode(self, column: pd.Series) -> list[Floats]:
-        seconds = self.seconds(column)
+        seconds = self.parse(column)
         return [ranked(seconds, self.knots), *(self.part(name, seconds) for name in self.parts)]
 
     def typed(self, column: pd.Series) -> Any:
@@ -278,21 +290,17 @@ class DateColumn(ColumnType):
 
 
 @dataclass(frozen=True)
-class DurationColumn(ColumnType):
-    kind = "number"
+class DurationColumn(Quantity):
+    held = "durations"
     unit: str = "us"
-    knots: tuple[float, ...] = ()
 
-    def seconds(self, column: pd.Series) -> Floats:
+    def parse(self, column: pd.Series) -> Floats:
         seconds, unread = read_durations(column)
-        self._require_read(column, unread, "durations", " A bare number has no unit: write '3 days 04:05:06'.")
+        self._require_read(column, unread, " A bare number has no unit: write '3 days 04:05:06'.")
         return seconds
 
-    def encode(self, column: pd.Series) -> list[Floats]:
-        return [ranked(self.seconds(column), self.knots)]
-
     def typed(self, column: pd.Series) -> Any:
-        return pd.to_timedelta(np.round(self.seconds(column) * 1e6), "us").as_unit(self.unit)
+        return pd.to_timedelta(np.round(self.parse(column) * 1e6), "us").as_unit(self.unit)
 
 
 @dataclass(frozen=True)

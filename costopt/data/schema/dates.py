@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -123,8 +124,7 @@ def likely_first_year(years: Sequence[int]) -> int:
     return 1940 + (middle - 1940) % 100 - 50
 
 
-@dataclass(frozen=True, eq=False)
-class Instants:
+class Instants(NamedTuple):
     """`clock` is the time as written, and `offsets` its seconds ahead of UTC, or NaN where it has no zone."""
 
     clock: NDArray[np.datetime64]
@@ -171,7 +171,6 @@ def in_utc(instants: Instants, zone: Any) -> NDArray[np.datetime64]:
 
 
 def zone_named(name: str | None) -> Any:
-    from zoneinfo import ZoneInfo
 
     if name is None or name == "UTC":
         return name and UTC
@@ -195,7 +194,5 @@ def read_durations(column: pd.Series) -> tuple[Floats, NDArray[np.bool_]]:
 
 def _unread(distinct: Any, failed: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The last entry stands for the missing cells."""
-    unread = np.zeros(len(failed), bool)
-    for position in np.flatnonzero(failed[:-1]):
-        unread[position] = str(distinct[position]).strip().lower() not in (*MISSING_WORDS, "nat")
-    return unread
+    is_word = pd.Series(distinct[failed[:-1]]).astype(str).str.strip().str.lower().isin([*MISSING_WORDS, "nat"])
+    return np.isin(np.arange(len(failed)), np.flatnonzero(failed[:-1])[~is_word.to_numpy()])

@@ -15,14 +15,7 @@ from costopt._base.numbers import cells_as_text, decimal_mark
 from costopt._base.tables import Table, column_names, column_of
 from costopt.data.features.encoding import Encoder, each_column, sparse_columns
 from costopt.data.fingerprint import fingerprint
-from costopt.data.schema.column_types import (
-    ColumnType,
-    DateColumn,
-    DurationColumn,
-    EmptyColumn,
-    NumberColumn,
-    column_from_json,
-)
+from costopt.data.schema.column_types import ColumnType, EmptyColumn, NumberColumn, Quantity, column_from_json
 from costopt.data.schema.input_names import Inputs
 from costopt.data.schema.type_inference import Inference, format_1_column, holds_numbers
 
@@ -107,12 +100,10 @@ class Schema:
 
         def read(position: int) -> Any:
             own, column = self.columns[position], frame.iloc[:, position]
-            if not (dates_as_numbers and isinstance(own, DateColumn | DurationColumn)):
+            if not (dates_as_numbers and isinstance(own, Quantity)) or isinstance(own, NumberColumn):
                 return pd.Series(own.typed(column)).reset_index(drop=True)
-            seconds = own.seconds(column)
-            if isinstance(own, DateColumn):
-                parts.update({f"{own.name} ({part})": own.part(part, seconds) for part in own.parts})
-            return seconds
+            parts.update(zip(own.outputs[1:], own.encode(column)[1:], strict=True))
+            return own.parse(column)
 
         typed = dict(zip(self.by_name, each_column(read, range(len(self.columns))), strict=True))
         return pd.DataFrame(typed | parts).set_axis(frame.index)
@@ -124,7 +115,7 @@ class Schema:
             column = column_of(table, name)
             if column is not None and not holds_numbers(column):
                 comma = name in self.decimal_commas or getattr(self.by_name.get(name), "decimal", ".") == ","
-                column = pd.Series(NumberColumn(name, decimal="," if comma else ".").read(column))
+                column = pd.Series(NumberColumn(name, decimal="," if comma else ".").parse(column))
             if column is not None:
                 read[name] = column.reset_index(drop=True)
         return pd.DataFrame(read)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_hashable
 
 from costopt._base.advice import COLUMN_TYPES, Advice, column_type
 from costopt._base.labels import listed
@@ -26,6 +26,7 @@ from costopt._base.numbers import (
     without_missing_words,
 )
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
+from costopt.data.schema import dates
 from costopt.data.schema.column_types import (
     DAY,
     LARGEST_SHARE,
@@ -42,14 +43,6 @@ from costopt.data.schema.column_types import (
     number_in,
     trimmed_level,
 )
-from costopt.data.schema.dates import (
-    DateFormat,
-    fitting_formats,
-    is_duration,
-    likely_first_year,
-    read_dates,
-    read_durations,
-)
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
@@ -61,7 +54,7 @@ _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    return not isinstance(column.dtype, pd.CategoricalDtype) and infer_dtype(column, skipna=True) in _NUMBERS
+    return infer_dtype(column, skipna=True) in _NUMBERS
 
 
 @dataclass
@@ -89,18 +82,16 @@ class Inference:
             )
         if column.isna().all():
             return self._empty()
-        if column.dtype == object and not _is_hashable(column):
+        if column.dtype == object and content != "string" and not all(map(is_hashable, column)):
             if self.for_preprocessor:
                 return RawColumn(self.name, "passed to the preprocessor as it is")
             raise TypeError(
                 f"The column {self.name!r} holds lists or other containers, but each argument must be a string or a "
                 "number. Flatten it, or " + _LIST_IN_IGNORE + "."
             )
-        is_category = isinstance(column.dtype, pd.CategoricalDtype)
-        if self.stated == "category" or (is_category and self.stated is None):
+        if self.stated == "category" or (content == "categorical" and self.stated is None):
             return self._category()
-        is_duration = content in _DURATIONS or column.dtype.kind == "m"
-        if is_duration and self.stated in (None, "number", "date"):
+        if (content in _DURATIONS or column.dtype.kind == "m") and self.stated in (None, "number", "date"):
             return self._duration()
         if self.stated == "number":
             return self._number()
@@ -125,15 +116,15 @@ class Inference:
             self.doubts.append(
                 f"The column {self.name!r} is mostly numbers, but {listed(words, 5)} "
                 "makes each value a category. Correct those, or if they are codes pass "
-                + self._option("category")
+                + column_type(self.name, "category")
                 + "."
             )
         tried = text[:: -(-len(text) // _MOST_CELLS_TRIED)]
         cells = tried.to_pylist()
-        if self._mostly(tried, np.array(list(map(is_duration, cells)))):
+        if self._mostly(tried, np.array(list(map(dates.is_duration, cells)))):
             return self._duration()
-        if formats := fitting_formats(cells):
-            parse = DateFormat(formats[0]).parser()
+        if formats := dates.fitting_formats(cells):
+            parse = dates.DateFormat(formats[0]).parser()
             if self._mostly(tried, np.array([parse(cell) is not None for cell in cells])):
                 return self._date()
         return self._category()
@@ -163,16 +154,16 @@ class Inference:
                 COLUMN_TYPES + f" says that {self.name!r} holds {kind}, but it has {listed(marks, 5)}. "
                 "Correct these values, or make them missing.",
                 cells,
+                kind.split()[0],
             )
         if marks:
             self.doubts.append(
                 f"The column {self.name!r} is mostly {kind}, so {listed(marks, 5)} counts as missing, in "
-                f"{len(cells):,} rows. If that is wrong, correct those rows or pass " + self._option("category") + "."
+                f"{len(cells):,} rows. If that is wrong, correct those rows or pass "
+                + column_type(self.name, "category")
+                + "."
             )
         return marks
-
-    def _option(self, value: Any) -> str:
-        return column_type(self.name, value)
 
     def _empty(self) -> ColumnType:
         return EmptyColumn(self.name, "empty in training", (), "float64" if self.column.dtype.kind == "f" else "object")
@@ -192,7 +183,7 @@ class Inference:
         if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
             dtype = np.dtype(float)
         note += "; ranked, to keep them apart in float32" if knots else ""
-        return NumberColumn(self.name, note, marks, decimal, percent, dtype.name, knots)
+        return NumberColumn(self.name, note, marks, decimal, percent, dtype.name, knots=knots)
 
     def _how_written(self, text: Any, decimal: str) -> str:
         units = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
@@ -208,7 +199,7 @@ class Inference:
             self.doubts.append(
                 f"In the column {self.name!r}, {example!r} is read as {parse_amounts(text)[unclear][0]:g}, but its "
                 "mark could mean the opposite. If so, convert the column to numbers. "
-                "If not, pass " + self._option("number") + "."
+                "If not, pass " + column_type(self.name, "number") + "."
             )
         if "%" in units:
             return ", from percentages: 13.5% is 0.135"
@@ -221,21 +212,19 @@ class Inference:
             dtype = "ordered" if column.dtype.ordered else "category"
             cells = column.dtype.categories.tolist() if self.for_preprocessor else cells
         elif self.for_preprocessor and infer_dtype(column, skipna=True) != "string":
-            dtype, cells = (
-                ("category", sorted(cells)) if holds_numbers(column) else (dtype, list(map(level_text, cells)))
-            )
+            dtype = "category" if holds_numbers(column) else dtype
+            cells = sorted(cells) if dtype == "category" else list(map(level_text, cells))
         spelt = {trimmed_level(cell): _storable(cell) for cell in cells}
         # A CSV request turns a word such as NA into a missing cell, which can be undone if nothing else was missing.
         words = sorted(level for level in spelt if level.lower() in MISSING_WORDS)
         missing_as = words[0] if len(words) == 1 and not column.hasnans else None
         if missing_as != "" or not self.for_preprocessor:
             spelt.pop("", None)
-        if not self.for_preprocessor:
-            _require_few_levels(len(spelt), self.name)
         note += f": {len(spelt):,} levels"
         if any(words) and missing_as is None:
             note += f"; a CSV request to a served model cannot tell {listed(filter(None, words))} from missing"
         if not self.for_preprocessor:
+            _require_few_levels(len(spelt), self.name)
             return CategoryColumn(self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None)
         if dtype in ("text", "object"):  # Other text arrives as it is, so a model need not hold it.
             spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
@@ -244,9 +233,9 @@ class Inference:
     def _date(self) -> ColumnType:
         column = self.column
         is_typed = column.dtype.kind == "M" or infer_dtype(column, skipna=True) in _DATES
-        form = self._date_format() if not is_typed or "%" in (self.stated or "") else DateFormat()
-        instants = read_dates(column, form)
-        marks = self._marks(instants.unread, "dates" if form == DateFormat() else f"dates in the format {form}")
+        form = self._date_format() if not is_typed or "%" in (self.stated or "") else dates.DateFormat()
+        instants = dates.read_dates(column, form)
+        marks = self._marks(instants.unread, "dates" if form == dates.DateFormat() else f"dates in the format {form}")
         zone, offset = None, 0
         if not np.isnan(instants.offsets).all():
             # Text keeps only offsets, so every way in agrees on one. With the largest, midnight stays on its day.
@@ -256,52 +245,54 @@ class Inference:
             zone = getattr(named, "key", None) or getattr(named, "zone", None) or fixed
         unit = column.dt.unit if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype) else "us"
         found = DateColumn(self.name, "", marks, str(form), zone, offset, unit)
-        seconds = found.seconds(column)
+        seconds = found.parse(column)
         seconds = seconds[~np.isnan(seconds)]
         clock = instants.clock[~np.isnat(instants.clock)]
         has_days = (clock.astype("datetime64[D]") != clock.astype("datetime64[M]")).any()
         has_hours = (clock.astype("datetime64[s]").astype(np.int64) % DAY).any()
         wanted = {"weekday": has_days, "hour": has_hours}
         parts = tuple(part for part, has in wanted.items() if has and np.ptp(found.part(part, seconds)))
-        note = "dates" + ("" if form == DateFormat() else f" in the format {form}")
+        note = "dates" + ("" if form == dates.DateFormat() else f" in the format {form}")
         note += f", with their {' and '.join(parts)}" if parts else ""
         return replace(found, note=note, parts=parts, knots=knots_for(seconds))
 
-    def _date_format(self) -> DateFormat:
+    def _date_format(self) -> dates.DateFormat:
         cells = self._distinct_text().to_pylist()
         if "%" in (self.stated or ""):
-            form = DateFormat.given(str(self.stated))
+            form = dates.DateFormat.given(str(self.stated))
         elif holds_numbers(self.column) or all(cell.isdigit() for cell in cells):
-            form = DateFormat("%Y%m%d" if len(cells[0].partition(".")[0]) == 8 else "%Y-%m-%d")
+            form = dates.DateFormat("%Y%m%d" if len(cells[0].partition(".")[0]) == 8 else "%Y-%m-%d")
         else:
-            formats = fitting_formats(cells[:: -(-len(cells) // _MOST_CELLS_TRIED)]) or [DateFormat().pattern]
-            form = DateFormat(formats[0])
+            formats = dates.fitting_formats(cells[:: -(-len(cells) // _MOST_CELLS_TRIED)]) or [
+                dates.DateFormat().pattern
+            ]
+            form = dates.DateFormat(formats[0])
             if len(formats) > 1:
                 self.day_or_month_doubt = (
                     f"The column {self.name!r} holds dates such as {cells[len(cells) // 2]!r}, in which day and month "
                     f"cannot be told apart. They are read as {formats[0]}. To settle it, pass "
-                    + (self._option(formats[0]) + " or " + self._option(formats[1]) + ".")
+                    + (column_type(self.name, formats[0]) + " or " + column_type(self.name, formats[1]) + ".")
                 )
                 self.doubts.append(self.day_or_month_doubt)
         if "%y" not in form.pattern or form.first_year is not None:
             return form
         years = [found.year for found in map(form.parser(()), cells) if found]
-        form = replace(form, first_year=likely_first_year(years or [2000]))
+        form = replace(form, first_year=dates.likely_first_year(years or [2000]))
         if self.stated in (None, "date") and years:
             read = [found.year for found in map(form.parser(()), cells) if found]
             self.doubts.append(
                 f"The column {self.name!r} has two-digit years, so their century cannot be told. They are read as "
                 f"{min(read)} to {max(read)}. To settle it, pass "
-                + self._option(form)
+                + column_type(self.name, form)
                 + ", with the earliest year that they can mean."
             )
         return form
 
     def _duration(self) -> ColumnType:
-        seconds, unread = read_durations(self.column)
+        seconds, unread = dates.read_durations(self.column)
         unit = self.column.dt.unit if isinstance(self.column.dtype, np.dtypes.TimeDelta64DType) else "us"
         marks = self._marks(unread, "durations")
-        return DurationColumn(self.name, "durations, in seconds", marks, unit, knots_for(seconds))
+        return DurationColumn(self.name, "durations, in seconds", marks, unit, knots=knots_for(seconds))
 
 
 def format_1_column(column: pd.Series, name: str, for_preprocessor: bool) -> ColumnType:
@@ -322,14 +313,6 @@ def _require_few_levels(n_levels: int, name: str) -> None:
             + _LIST_IN_IGNORE
             + ". Otherwise convert it to numbers, or encode it with a preprocessor."
         )
-
-
-def _is_hashable(column: pd.Series) -> bool:
-    try:
-        column.unique()
-    except TypeError:
-        return False
-    return True
 
 
 def _storable(cell: Any) -> Any:

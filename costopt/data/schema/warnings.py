@@ -10,7 +10,7 @@ from costopt._base.advice import pass_ignore
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt.data.features.preprocessing import Features, reaches_the_model
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, DateColumn, DurationColumn, NumberColumn
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
 from costopt.data.schema.schema import Schema
 
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct or fit the label by chance.
@@ -68,7 +68,7 @@ def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
     is_named_so = _IDENTIFIER_NAME.search(own.name) is not None
     # A repeat among the first rows spares most columns the full test.
     if isinstance(own, NumberColumn) and (is_named_so or column.iloc[:2_000].is_unique):
-        values = own.read(column)
+        values = own.parse(column)
         column = pd.Series(values[np.isfinite(values)]) if np.nanmax(np.abs(values)) < 2**53 else column
         if len(column) < _FEWEST_ROWS or (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1).any():
             return False
@@ -96,7 +96,7 @@ def _accuracy_alone(own: ColumnType, column: pd.Series, y: Ints) -> float:
     """The mean recall when each row takes the class of the nearest value in the other half of the rows."""
     if isinstance(own, CategoryColumn):
         values = pd.factorize(column)[0].astype(float)
-    elif isinstance(own, NumberColumn | DateColumn | DurationColumn):
+    elif isinstance(own, Quantity):
         values = own.encode(column)[0].astype(float)
     else:
         return 0.0
