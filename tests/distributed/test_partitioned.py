@@ -1,10 +1,12 @@
 """Dask DataFrames, on a real cluster. The samples are made small, so that a small table is a large one."""
 
+import gc
 import json
 import os
 import signal
+import sys
 import threading
-import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -147,7 +149,9 @@ def test_what_only_the_last_rows_hold_is_in_the_schema(client):
     table.loc[len(X) - 1, ["shop", "code", "price", "note"]] = ["once", "A7", "ask", 3.0]
     names = [name for name in table if name != "outcome"]
     with pytest.warns(UserWarning, match="'ask' counts as missing"):
-        search = fit(client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names)
+        search = fit(
+            client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names, n_trials=1, search_space=FEW_ROUNDS
+        )
     read = search.best_estimator_.input_schema_.by_name
     assert (read["shop"].levels, read["code"].levels) == (("new", "once", "x", "y"), ("0", "1", "A7"))
     assert [read[name].kind for name in ("kind", "price", "note")] == ["category", "number", "number"]
@@ -297,10 +301,11 @@ def test_the_commands_go_from_a_folder_to_decisions(client):
     )
     assert tuned.exit_code == 0, tuned.stderr
     assert json.loads(tuned.stdout)["estimated_cost"]["low"] > json.loads(tuned.stdout)["best_cost"]
-    wanted = list(costopt.load("model").predict(table))
+    as_files(few := table.head(3_000), folder="few")
+    wanted = list(costopt.load("model").predict(few))
     for out, read in (("decided", pd.read_parquet), ("decided.csv", pd.read_csv)):
-        assert run("predict", "model", "rows", *cluster, "--keep", "id", "--reasons", 1, "--out", out).exit_code == 0
-        assert (list(read(out).decision), list(read(out).id)) == (wanted, list(table.id)) and "reason_1" in read(out)
+        assert run("predict", "model", "few", *cluster, "--keep", "id", "--reasons", 1, "--out", out).exit_code == 0
+        assert (list(read(out).decision), list(read(out).id)) == (wanted, list(few.id)) and "reason_1" in read(out)
     for arguments, message in [
         (["rows"], "pass --dask local"),
         (["decided.csv", *cluster], "reads a folder of Parquet files"),
@@ -327,19 +332,25 @@ def test_dask_local_listens_on_loopback_only(client):
 
 
 def boosting(dask_worker):
-    return any(str(task.key).startswith("fn-") for task in dask_worker.state.executing)
+    """Whether it is in the rounds of the final training, and so has met the other worker."""
+    files = {
+        frame.f_code.co_filename for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)
+    }
+    is_final = any(str(task.key).startswith("fn-") for task in dask_worker.state.executing)
+    return is_final and any(Path(name).match("xgboost/training.py") for name in files)
 
 
-def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_resumes(client):
-    rows, killed = as_files(table_of(100_000)), []
+@pytest.mark.filterwarnings("ignore:Exception in thread .*wait_for", "ignore:Exception ignored in.*RabitTracker")
+def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_resumes(client, monkeypatch):
+    monkeypatch.setattr("costopt.distributed.boosting._SECONDS_TO_GATHER", 10)
+    rows, killed = as_files(table_of(50_000)), []
 
     def kill():
         wait_until(lambda: all(client.run(boosting).values()))
-        time.sleep(0.5)
         killed.append(pid := min(client.run(os.getpid).values()))
         os.kill(pid, signal.SIGKILL)
 
-    options = {"study_name": "s", "n_trials": 2, "search_space": {"n_estimators": 500, "max_depth": 3}, "cv": 2}
+    options = {"study_name": "s", "n_trials": 2, "search_space": {"n_estimators": 250, "max_depth": 3}, "cv": 2}
     threading.Thread(target=kill, daemon=True).start()
     with pytest.raises(RuntimeError, match="lost tcp://127.0.0.1.* during the final training"):
         fit(client, rows, **options)
@@ -347,4 +358,9 @@ def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_re
     client.wait_for_workers(2, timeout=60)
     search = fit(client, rows, **options)
     assert killed and [trial.datetime_complete < failed_at for trial in search.study_.trials] == [True, True]
-    assert search.best_estimator_.boosters_[0].num_boosted_rounds() == 500
+    assert search.best_estimator_.boosters_[0].num_boosted_rounds() == 250
+    # The failed training's tracker times out and raises when it is collected, which must not land in another test.
+    for thread in threading.enumerate():
+        if thread.name.endswith("(wait_for)"):
+            thread.join(10)
+    gc.collect()

@@ -34,6 +34,7 @@ def blended():
     return quick(companions="auto").fit(*slanted())
 
 
+@pytest.mark.slow
 def test_companions_lower_the_cost_and_the_estimate_follows(blended):
     plain, new = quick().fit(*slanted()), slanted(20_000, seed=1)
     assert blended.score(*new) / plain.score(*new) < 0.75
@@ -95,6 +96,7 @@ def test_a_row_of_twice_the_weight_counts_as_two_rows_in_the_blend():
     assert weighted[1] > blend_weights(margins, y, None)[1] + 0.2
 
 
+@pytest.mark.slow
 def test_constraints_are_solved_on_the_blend():
     limits = [costopt.MaxRate("bad", 0.15)]
     search = quick(companions="auto", constraints=limits).fit(*slanted(1500))
@@ -102,6 +104,7 @@ def test_constraints_are_solved_on_the_blend():
     assert (search.predict(slanted(20_000, seed=1)[0]) == "bad").mean() == pytest.approx(0.15, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_resumed_study_and_two_cores_give_the_same_blend():
     X, y = slanted()
     options = {"companions": "auto", "pruner": None}
