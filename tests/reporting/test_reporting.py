@@ -68,7 +68,7 @@ def test_intervals_cover_at_their_stated_rate(group_size):
         )
     )
     for intervals in (costs, shares):
-        assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.985
+        assert 0.925 < np.mean([one.low <= 0.04 <= one.high for one in intervals]) < 0.98
 
 
 @pytest.mark.slow
