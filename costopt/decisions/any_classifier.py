@@ -9,18 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, row_sums
-from costopt._base.labels import (
-    Label,
-    check_weights,
-    factorize_labels,
-    label_array,
-    listed,
-    plain_label,
-    positions,
-)
-from costopt.decisions.constraints.bounds import bind_constraints, require_possible, unmet
+from costopt._base.labels import Label, check_weights, factorize_labels, label_array, listed, plain_label, positions
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret
 from costopt.decisions.sample import Sample
@@ -95,21 +87,11 @@ def tune_thresholds(
     costs = bind(costs, columns, "classes")
     check_rule(rule, costs.classes, costs.actions)
     aligned = aligned_proba(proba, columns, costs.classes)
-    codes, labels = factorize_labels(y, n_rows=len(aligned))
-    weights = check_weights(sample_weight, len(aligned))
-    sample = Sample(positions(labels, costs.classes, "y")[codes], aligned, cost_array(costs, X, len(aligned)), weights)
-    if weights is not None and not weights.all():
-        sample = sample.rows(weights > 0)
+    sample, _ = Sample.checked(y, costs.classes, aligned, cost_array(costs, X, len(aligned)), sample_weight)
     warn_if_one_action_always_wins(sample.costs, costs.actions)
-    bounds = bind_constraints(constraints, costs)
-    require_possible(bounds, sample.y, sample.weights)
-
     tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
-    if bounds:
-        priced = solve_prices(sample, tuned, bounds, thorough=True)
-        if priced.shortfall:
-            raise unmet(bounds, priced.nearest, "with these probabilities")
-        warn_if_few_rows(sample, tuned := priced.rule, bounds)
+    if bounds := bind_constraints(constraints, costs):
+        tuned = constrained(sample, tuned, bounds, "with these probabilities")
     by_label = dict(zip(costs.classes, tuned.thresholds.tolist(), strict=True))
     return TunedThresholds(by_label, sample.cost(tuned), tuned, costs, columns)
 

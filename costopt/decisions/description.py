@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit
@@ -27,11 +28,7 @@ class Bands:
         if not self.cuts:
             return f"It decides “{self.actions[0]}” in every case."
         cuts = [f"{100 * cut:.{3 if cut < 0.99 else 6}g}%" for cut in self.cuts]
-        ranges = [
-            f"below {cuts[0]}",
-            *(f"from {a} to {b}" for a, b in zip(cuts, cuts[1:], strict=False)),
-            f"above {cuts[-1]}",
-        ]
+        ranges = [f"below {cuts[0]}", *(f"from {a} to {b}" for a, b in pairwise(cuts)), f"above {cuts[-1]}"]
         parts = [f"“{action}” {span}" for action, span in zip(self.actions, ranges, strict=True)]
         return f"It works out the chance of “{self.label}”, and decides {', '.join(parts[:-1])} and {parts[-1]}."
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, mean, row_sums, take
+from costopt._base.labels import Label, check_groups, check_weights, encode_labels
 from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs, unavoidable_costs
 
 
@@ -19,6 +20,16 @@ class Sample:
     weights: Floats | None = None
     groups: Ints | None = None  # Rows of one group are not independent.
     counts: Ints | None = None  # If set, each row is the mean of so many alike ones, and its weight is their total.
+
+    @classmethod
+    def checked(
+        cls, y: Any, classes: Sequence[Label], proba: Floats, costs: Floats, sample_weight: Any, groups: Any = None
+    ) -> tuple["Sample", Ints]:
+        """From a user's labels, weights and groups: the rows whose weight is not zero, and their positions."""
+        weights, true = check_weights(sample_weight, len(proba)), encode_labels(y, classes, n_rows=len(proba))
+        counted = np.arange(len(proba)) if weights is None else np.flatnonzero(weights)
+        sample = cls(true, proba, costs, weights, check_groups(groups, len(proba)))
+        return sample if len(counted) == len(proba) else sample.rows(counted), counted
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -43,9 +54,8 @@ class Sample:
         """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""
         rows = np.repeat(np.arange(len(counts)), counts)
         copies = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-        return replace(
-            self.rows(rows), groups=None if self.groups is None else self.groups[rows] * counts.max() + copies
-        )
+        groups = None if self.groups is None else self.groups[rows] * counts.max() + copies
+        return replace(self.rows(rows), groups=groups)
 
     def decide(self, rule: Rule) -> Ints:
         return rule.decide(self.proba, self.costs)

@@ -3,22 +3,19 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
 
-from costopt._base.arrays import Floats, Ints, take, whole_number
+from costopt._base.arrays import Floats, Ints, whole_number
 from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
 from costopt.data.schema.input_names import Inputs
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
-from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, require_scores
 from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
-from costopt.model.classifier import Fitted
 
 
-class MetaCostClassifier(CostClassifier):
+class MetaCostClassifier(WrappingClassifier):
     """Relabel each training row with its cheapest class, judged out of bag, and fit one model to that.
 
     This is MetaCost (Domingos, 1999). `predict` is that model's own choice, and `predict_proba` its scores, calibrated
@@ -67,27 +64,18 @@ class MetaCostClassifier(CostClassifier):
         data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
         data = data.rows(data.counted)
         require_plain_actions(data.matrix)
-        inputs, n_classes = Inputs.of(data.table, self.ignore), len(data.matrix.classes)
+        inputs = Inputs.of(data.table, self.ignore)
         features = features_of(inputs, data.table)
 
-        def fit_on(rows: Ints, labels: Ints) -> Fitted:
-            return Fitted.of(
-                self.estimator, features_of(inputs, data.table, rows), labels[rows], take(data.weights, rows), n_classes
-            )
-
         def predict(_: int, counts: Ints) -> Floats:
-            return fit_on(np.repeat(np.arange(len(counts)), counts), data.y).proba(features)
+            return self._fit_on(data, inputs, np.repeat(np.arange(len(counts)), counts), data.y).proba(features)
 
         bags = draw_bags(len(data.y), data.groups, whole_number(self.n_bags, "n_bags"), seed_from(self.random_state))
         out_of_bag = data.sample(np.arange(len(data.y)), out_of_bag_proba(bags, predict))
         new_y = out_of_bag.decide(relabelling_rule(out_of_bag))
-        last = fit_on(np.arange(len(new_y)), new_y)
+        last = self._fit_on(data, inputs, np.arange(len(new_y)), new_y)
         # The new labels were judged out of bag, so the last model has not seen a row's own label.
         calibration = fit_calibration(last.margins(features), data.y, data.weights)
-        decider = Decider("metacost", calibration, None, learnt_costs=True)
-        self._set_model(model_of(ensemble_of([last], [1], inputs), data, decider))
+        self._keep(ensemble_of([last], [1], inputs), data, Decider("metacost", calibration, None, learnt_costs=True))
         self.estimator_, self.relabelled_ = last.estimator, self.classes_[new_y]
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        return inherit_input_tags(super().__sklearn_tags__(), self.estimator)

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from costopt._base.arrays import Ints, take
+from costopt._base.arrays import take
 from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
 from costopt.data.schema.input_names import Inputs
@@ -18,13 +17,11 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.decisions.thresholds.modes import ThresholdMode
-from costopt.estimators.base import CostClassifier
-from costopt.estimators.wrapped import ensemble_of, features_of, inherit_input_tags, model_of, require_scores
-from costopt.model.classifier import Fitted
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, require_scores
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 
 
-class CostThresholdClassifier(CostClassifier):
+class CostThresholdClassifier(WrappingClassifier):
     """Calibrate a classifier and tune its thresholds on out-of-fold scores, for any number of classes and any costs.
 
     Parameters
@@ -104,13 +101,13 @@ class CostThresholdClassifier(CostClassifier):
         held = np.concatenate([split.held for split in splits])
         require_possible(thresholding.bounds, data.y[held], take(data.weights, held))
 
-        fitted = Parallel(self.n_jobs)(delayed(_fit)(self.estimator, data, inputs, split.train) for split in splits)
+        fitted = Parallel(self.n_jobs)(delayed(self._fit_on)(data, inputs, one.train, data.y) for one in splits)
         pairs = zip(fitted, splits, strict=True)
         margins = [one.margins(features_of(inputs, data.table, split.held)) for one, split in pairs]
         weights, mode = [1 / len(fitted)] * len(fitted), thresholding.mode_for(False)
         if self.refit == "single" or (self.refit == "auto" and len(np.unique(held)) < len(data.y)):
             weights = [0.0] * len(fitted) + [1.0]
-            fitted.append(_fit(self.estimator, data, inputs, np.arange(len(data.y))))
+            fitted.append(self._fit_on(data, inputs, np.arange(len(data.y)), data.y))
         models = ensemble_of(fitted, weights, inputs)
         if thresholding.bounds:
             final = np.concatenate(as_final_scores(data, splits, margins, models))
@@ -121,15 +118,7 @@ class CostThresholdClassifier(CostClassifier):
             rule = thresholding.solve(sample, mode).rule
 
         constraints = [bound.constraint for bound in thresholding.bounds]
-        self._set_model(model_of(models, data, Decider("threshold", calibration, rule), constraints))
+        self._keep(models, data, Decider("threshold", calibration, rule), constraints)
         self.estimators_ = [one.estimator for one, weight in zip(fitted, weights, strict=True) if weight]
         self.best_cost_ = sample.cost(rule)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        return inherit_input_tags(super().__sklearn_tags__(), self.estimator)
-
-
-def _fit(estimator: Any, data: Dataset, inputs: Inputs, rows: Ints) -> Fitted:
-    features = features_of(inputs, data.table, rows)
-    return Fitted.of(estimator, features, data.y[rows], take(data.weights, rows), len(data.matrix.classes))

@@ -54,15 +54,10 @@ def weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]
 
     if weights is None:
         return {}
-    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+    if (is_pipeline := isinstance(estimator, Pipeline)) and not get_config()["enable_metadata_routing"]:
         name, last = estimator.steps[-1]
         return {f"{name}__{key}": value for key, value in weight_argument(last, weights).items()}
-    if (
-        not has_fit_parameter(estimator, "sample_weight")
-        and not hasattr(estimator, "estimator")
-        and not isinstance(estimator, Pipeline)
-    ):
-        raise ValueError(
-            f"{type(estimator).__name__} does not take sample_weight, so the weights could not count in training."
-        )
-    return {"sample_weight": weights}
+    if has_fit_parameter(estimator, "sample_weight") or hasattr(estimator, "estimator") or is_pipeline:
+        return {"sample_weight": weights}
+    name = type(estimator).__name__
+    raise ValueError(f"{name} does not take sample_weight, so the weights could not count in training.")

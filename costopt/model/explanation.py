@@ -23,12 +23,10 @@ def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
     ensemble, calibration, n_classes = parts.ensemble, parts.decider.calibration, len(parts.costs.classes)
     _require_boosters_alone(ensemble)
     contrast = np.where(np.arange(n_classes) == toward, 1, -1 / (n_classes - 1))
-    features = {
-        one: _summing_matrix(one, ensemble) for one in dict.fromkeys(member.features for member in ensemble.members)
-    }
     selected = ensemble.schema.select(table)
     found = np.zeros((table.shape[0], len(ensemble.schema.inputs.features) + 1))
-    for own, summing in features.items():
+    for own in dict.fromkeys(member.features for member in ensemble.members):
+        summing = _summing_matrix(own, ensemble)
         step = _CELLS_AT_ONCE // (summing.shape[0] * n_classes) + 1
         for start in range(0, len(found), step):
             rows = slice(start, start + step)
@@ -80,21 +78,16 @@ def _summing_matrix(features: Features, ensemble: Ensemble) -> sparse.csr_array:
 def top_reasons(pushes: Floats, features: Table, names: Sequence[str], top: int) -> pd.DataFrame:
     """A row with fewer than `top` features that push it has missing cells for the rest."""
     rows, order = np.arange(len(pushes)), np.argsort(-pushes, axis=1, kind="stable")
-    table = {}
+    table, labels, is_sparse = {}, np.array([*names, None], object), sparse.issparse(features)
     for rank in range(top):
         columns = order[:, min(rank, len(names) - 1)]
         is_reason = (pushes[rows, columns] > 0) & (rank < len(names))
         values = np.full(len(rows), None, object)
         for column in np.unique(columns[is_reason]):
             chosen = np.flatnonzero(is_reason & (columns == column))
-            is_sparse = sparse.issparse(features)
-            cells = (
-                pd.Series(features[chosen][:, [column]].toarray()[:, 0]) if is_sparse else features.iloc[chosen, column]
-            )
-            values[chosen] = cells.astype(object).to_numpy()
-        table[f"reason_{rank + 1}"] = pd.Series(
-            np.array([*names, None], object)[np.where(is_reason, columns, -1)], dtype=object
-        )
+            cells = features[chosen][:, [column]].toarray()[:, 0] if is_sparse else features.iloc[chosen, column]
+            values[chosen] = cells.astype(object)
+        table[f"reason_{rank + 1}"] = pd.Series(labels[np.where(is_reason, columns, -1)], dtype=object)
         table[f"value_{rank + 1}"] = pd.Series(values, dtype=object)
         table[f"contribution_{rank + 1}"] = pd.Series(np.where(is_reason, pushes[rows, columns], np.nan))
     return pd.DataFrame(table)

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import check_groups, check_weights, encode_labels, label_array
+from costopt._base.labels import label_array
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import expected_costs
 from costopt.decisions.sample import Sample
@@ -30,11 +29,8 @@ class Prediction:
 
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
         """The rows whose weight is not zero: as a sample, their decisions, and their positions."""
-        n_rows = len(self.decisions)
-        weights, true = check_weights(sample_weight, n_rows), encode_labels(y, self.matrix.classes, n_rows=n_rows)
-        sample = Sample(true, self.proba, self.costs, weights, check_groups(groups, n_rows))
-        counted = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-        return sample.rows(counted), self.decisions[counted], counted
+        sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, sample_weight, groups)
+        return sample, self.decisions[counted], counted
 
     def expected_costs(self) -> pd.DataFrame:
         return pd.DataFrame(expected_costs(self.proba, self.costs), self.index, list(self.matrix.actions))

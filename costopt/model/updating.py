@@ -9,8 +9,8 @@ from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt.decisions.base_rates import mix_vector
 from costopt.decisions.calibration import Calibration, fit_calibration
-from costopt.decisions.constraints.bounds import bind_constraints, require_possible, unmet
-from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind
 from costopt.decisions.rule import Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
@@ -59,13 +59,8 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     parts = _calibrated(parts, change, np.average(sample.proba, axis=0, weights=sample.weights))
     if not parts.constraints or parts.decider.rule is None:
         return parts
-    bounds = bind_constraints(parts.constraints, parts.costs)
-    require_possible(bounds, sample.y, sample.weights)
-    priced = solve_prices(sample, replace(parts.decider.rule, prices=None), bounds, thorough=True)
-    if priced.shortfall:
-        raise unmet(bounds, priced.nearest, "on these rows")
-    warn_if_few_rows(sample, priced.rule, bounds)
-    return _deciding_by(parts, priced.rule)
+    bounds, unpriced = bind_constraints(parts.constraints, parts.costs), replace(parts.decider.rule, prices=None)
+    return _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
 
 
 def _calibrated(parts: ModelParts, change: Calibration, shares: Floats) -> ModelParts:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import check_groups, check_weights, encode_labels, factorize_labels, listed
+from costopt._base.labels import encode_labels, factorize_labels, listed
 from costopt._base.tables import as_table, row_values
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
@@ -82,18 +82,11 @@ def compare(
         decisions[name] = encode_labels(row_values(table, entry, role), matrix.actions, role, len(true))
     if first is not None:
         table = first.schema.for_costs(first.schema.inputs.align(X), matrix.columns)
-    proba = (
-        np.mean(probabilities, axis=0) if probabilities else _shares_by_decisions(true, decisions, len(matrix.classes))
-    )
-    weights = check_weights(sample_weight, len(true))
-    sample = Sample(true, proba, cost_array(matrix, table), weights, check_groups(groups, len(true)))
-    warn_if_few_groups(weights, sample.groups)
-    counted = np.arange(len(true)) if weights is None else np.flatnonzero(weights)
-    sample, reference = sample.rows(counted), next(iter(decisions.values()))[counted]
-    intervals = [
-        [cost_interval(sample, own[counted], other) for other in (None, reference)] for own in decisions.values()
-    ]
-    rows = [astuple(cost) + astuple(difference) for cost, difference in intervals]
+    proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
+    sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)
+    warn_if_few_groups(sample.weights, sample.groups)
+    taken = [own[counted] for own in decisions.values()]
+    rows = [astuple(cost_interval(sample, own)) + astuple(cost_interval(sample, own, taken[0])) for own in taken]
     columns = [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
     return pd.DataFrame(rows, pd.Index(list(entries), name="name", tupleize_cols=False), columns)
 

@@ -11,14 +11,7 @@ from costopt._base.arrays import mean, take
 from costopt._base.labels import Label
 from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table, constant_keeps
 from costopt.decisions.constraints.prices import counted_rows
-from costopt.decisions.intervals import (
-    Estimate,
-    amount,
-    cost_interval,
-    effective_rows,
-    percent,
-    share_interval,
-)
+from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent, share_interval
 from costopt.decisions.measures import measures
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
@@ -107,15 +100,11 @@ class Evaluation:
     @property
     def shift_in_words(self) -> str | None:
         """A remark, if some class is clearly more or less common than the model expected."""
-        found = [
+        found = "; ".join(
             f"“{label}” is {percent(row.observed)} of them, where it expected {percent(row.expected)}"
             for label, row in self.class_shares[self.class_shares.differs].head(3).iterrows()
-        ]
-        return (
-            f"These rows are not what the model expected: {'; '.join(found)}. It may need retraining."
-            if found
-            else None
         )
+        return f"These rows are not what the model expected: {found}. It may need retraining." if found else None
 
     @property
     def savings(self) -> float | None:
@@ -201,9 +190,7 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     found = measures(counts, rows.right_actions)
     cheapest = int(np.average(true_class_costs(costs, y), axis=0, weights=weights).argmin())
-    constants = {
-        one: Saving.of(sample, rows.decisions, np.full(len(y), one)) for one in {baseline, permitted, cheapest}
-    }
+    constants = {at: Saving.of(sample, rows.decisions, np.full(len(y), at)) for at in {baseline, permitted, cheapest}}
     blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
     observed = counts.sum(axis=1) / counts.sum()
     is_counted = sample.counts is not None and np.array_equal(sample.counts, np.asarray(weights))

@@ -41,9 +41,7 @@ def write_report(
         raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
     rows = scored(source, X, y, sample_weight, groups)
     result, schema = result_in(source) if hasattr(source, "__study_result__") else None, rows.model.schema
-    is_seen = (
-        X is not None and result is not None and result.training_rows.are_among(schema.select(schema.inputs.align(X)))
-    )
+    is_seen = bool(X is not None and result and result.training_rows.are_among(schema.select(schema.inputs.align(X))))
     against = None
     if incumbent is not None:
         today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
@@ -125,10 +123,6 @@ def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:
     """The pairings of outcome and decision that cost or earn most, and then all the others as one."""
     counts, money = evaluation.confusion.stack(), evaluation.confusion_cost.stack()
     cells = pd.DataFrame({"share": counts / counts.sum(), "cost": money}).reset_index()
-    largest = (
-        cells[cells.cost != 0]
-        .sort_values("cost", key=lambda cost: -cost.abs(), kind="stable")
-        .head(_MOST_SOURCES_LISTED)
-    )
+    largest = cells.loc[cells.cost[cells.cost != 0].abs().nlargest(_MOST_SOURCES_LISTED).index]
     rest = {"true": "All others", "decision": "", **cells.drop(largest.index)[["share", "cost"]].sum()}
     return [*largest.to_dict("records"), *([rest] if rest["share"] else [])]

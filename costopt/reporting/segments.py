@@ -74,11 +74,7 @@ def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
         "cost": (cost_interval(sample, decisions), sample.n_rows),
         **{f"rate_{action}": share(decisions == at, everyone) for at, action in actions},
         **{f"recall_{label}": share(is_right, sample.y == at) for at, label in enumerate(matrix.classes)},
-        **{
-            f"precision_{action}": share(is_right, decisions == at)
-            for at, action in actions
-            if at in rows.right_actions
-        },
+        **{f"precision_{name}": share(is_right, decisions == at) for at, name in actions if at in rows.right_actions},
     }
 
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import TracebackType
 from typing import Any
 
 from optuna import Study
@@ -73,9 +72,7 @@ class MLflowTracker:
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
         self._track(study).log(trial)
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if (study := study_of(error)) is not None:
                 self._track(study)

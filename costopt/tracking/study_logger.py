@@ -123,8 +123,7 @@ class StudyLogger:
         if self._writer.status != "RUNNING":
             return self._writer.status
         mark = sent.run_data().tags[RESULT] if sent else self._writer.published
-        is_whole = (mark or "").endswith(f" of {n_finished}")
-        return "FINISHED" if is_whole else "KILLED"
+        return "FINISHED" if (mark or "").endswith(f" of {n_finished}") else "KILLED"
 
     def _write_files(self, result: StudyResult, folder: Path) -> ResultFiles | None:
         files = ResultFiles(folder)

@@ -85,10 +85,8 @@ class MinRecall(Constraint):
         super().__post_init__()
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
-        true, catching = (
-            cells_of(self, [self.label], costs, "classes"),
-            [self.label] if self.actions is None else self.actions,
-        )
+        true = cells_of(self, [self.label], costs, "classes")
+        catching = [self.label] if self.actions is None else self.actions
         hint = " Say which of them catch the class, with actions=[...]."
         return true * cells_of(self, catching, costs, "actions", hint), true
 
@@ -181,9 +179,8 @@ def cells_of(constraint: Constraint, labels: Sequence[Label], costs: CostMatrix,
 
 def constraint_in_words(constraint: Constraint) -> str:
     sure = f", with {100 * constraint.confidence:g}% confidence" if constraint.confidence else ""
-    return (
-        f"At {'most' if constraint._is_upper else 'least'} {constraint.value * 100:g}% of {constraint._words()}{sure}"
-    )
+    side = "most" if constraint._is_upper else "least"
+    return f"At {side} {constraint.value * 100:g}% of {constraint._words()}{sure}"
 
 
 def constraint_to_json(constraint: Constraint) -> dict[str, Any]:

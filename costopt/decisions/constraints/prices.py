@@ -3,12 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt.decisions.constraints.bounds import Bound, confusion_table
+from costopt.decisions.constraints.bounds import Bound, confusion_table, require_possible, unmet
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
 from costopt.decisions.sample import Sample
@@ -19,9 +18,6 @@ from costopt.decisions.thresholds.line_search import Line, middle, widest_valley
 _MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
 # A constraint is warned of if its interval passes the limit and reaches this far, or rests on so few exceptions.
 _MOST_REACH, _FEWEST_EXCEPTIONS = 0.07, 10
-
-
-_rank = attrgetter("rank")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +37,9 @@ class _Point:
     shortfalls: Floats
     loss: float
 
-    @property
-    def rank(self) -> tuple[float, float]:
-        return float(self.shortfalls.sum()), self.loss
+    def __lt__(self, other: "_Point") -> bool:
+        """The better point is nearer to the constraints, or as near and cheaper."""
+        return (self.shortfalls.sum(), self.loss) < (other.shortfalls.sum(), other.loss)
 
 
 def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thorough: bool) -> PricedRule:
@@ -57,11 +53,21 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
     search = _PriceSearch(sample, rule, bounds)
     best = search.ascend(rule.thresholds)
     if thorough:
-        best = min(best, search.ascend(Rule.theoretical(rule.kind, sample.costs, sample.weights).thresholds), key=_rank)
+        best = min(best, search.ascend(Rule.theoretical(rule.kind, sample.costs, sample.weights).thresholds))
         best = search.trade_thresholds_for_prices(best)
     if thorough or best.shortfalls.any():
         best = search.polish(best)
-    return PricedRule(search.priced(best.thresholds, best.multipliers), best.rank[0], search.nearest())
+    return PricedRule(search.priced(best.thresholds, best.multipliers), float(best.shortfalls.sum()), search.nearest())
+
+
+def constrained(sample: Sample, rule: Rule, bounds: Sequence[Bound], where: str) -> Rule:
+    """The rule priced to meet the constraints on these rows, or an error that they cannot be met `where`."""
+    require_possible(bounds, sample.y, sample.weights)
+    priced = solve_prices(sample, rule, bounds, thorough=True)
+    if priced.shortfall:
+        raise unmet(bounds, priced.nearest, where)
+    warn_if_few_rows(sample, priced.rule, bounds)
+    return priced.rule
 
 
 def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> tuple[Floats, Floats | None, Ints | None]:
@@ -139,13 +145,12 @@ class _PriceSearch:
                 line = self._price_line(point, index)
                 shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
                 step = int(shortfalls.argmin())
-                multiplier = 0.0 if step == 0 else middle(line.edges[step], line.edges[step + 1])
-                point = self.visit(thresholds, _replaced(point.multipliers, index, multiplier))
+                inside = middle(line.edges[step], line.edges[step + 1])
+                point = self.visit(thresholds, _replaced(point.multipliers, index, inside if step else 0.0))
                 if shortfalls[step] == 0 and point.shortfalls[index] > 0:
                     # At a price of exactly zero, tied rows fall the other way.
-                    nudged = middle(line.edges[step], line.edges[step + 1])
-                    point = self.visit(thresholds, _replaced(point.multipliers, index, nudged))
-                best = min(best, point, key=_rank)
+                    point = self.visit(thresholds, _replaced(point.multipliers, index, inside))
+                best = min(best, point)
             settled = np.array_equal(point.shares, before.shares, equal_nan=True)
             if not point.shortfalls.any() and (settled or margin):
                 break
@@ -160,7 +165,7 @@ class _PriceSearch:
             priced = self.priced(point.thresholds, point.multipliers)
             tuned = solve_thresholds(self.sample, priced, thorough=False, losses=losses)
             point = self.ascend(tuned.rescaled(self.rule.scale).thresholds)
-            best = min(best, point, key=_rank)
+            best = min(best, point)
         return best
 
     def polish(self, best: _Point) -> _Point:
@@ -169,24 +174,21 @@ class _PriceSearch:
             before = best
             for index in range(len(self.bounds)):
                 multiplier = self._best_on(self._price_line(best, index))
-                best = min(best, self.visit(best.thresholds, _replaced(best.multipliers, index, multiplier)), key=_rank)
+                best = min(best, self.visit(best.thresholds, _replaced(best.multipliers, index, multiplier)))
             for moved in range(len(best.thresholds)):
                 priced = self.priced(best.thresholds, best.multipliers)
                 line = threshold_line(self.sample.proba, priced.shape(self.sample.costs), priced.thresholds, moved)
                 shifted = priced.with_thresholds(thresholds_at(priced.thresholds, moved, self._best_on(line)))
-                best = min(best, self.visit(shifted.rescaled(self.rule.scale).thresholds, best.multipliers), key=_rank)
+                best = min(best, self.visit(shifted.rescaled(self.rule.scale).thresholds, best.multipliers))
             if best is before:
                 break
         return best
 
     def nearest(self) -> tuple[float, ...]:
-        def closeness(point: _Point, index: int) -> tuple[bool, float]:
-            return bool(np.delete(point.shortfalls, index).any()), point.shortfalls[index]
+        def closest(index: int) -> _Point:
+            return min(self.seen, key=lambda point: (np.delete(point.shortfalls, index).any(), point.shortfalls[index]))
 
-        return tuple(
-            float(min(self.seen, key=lambda point: closeness(point, index)).shares[index])
-            for index in range(len(self.bounds))
-        )
+        return tuple(float(closest(index).shares[index]) for index in range(len(self.bounds)))
 
     def _price_line(self, point: _Point, index: int) -> Line:
         without = self.priced(point.thresholds, _replaced(point.multipliers, index, 0.0))
@@ -206,6 +208,4 @@ class _PriceSearch:
 
 
 def _replaced(values: Floats, index: int, value: float) -> Floats:
-    changed = values.copy()
-    changed[index] = value
-    return changed
+    return np.where(np.arange(len(values)) == index, value, values)

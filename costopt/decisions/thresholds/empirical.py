@@ -18,18 +18,14 @@ _SCAN_POINTS = 120  # Neighbouring points then differ by about 4% in odds, near 
 
 def threshold_line(proba: Floats, shape: Floats, thresholds: Floats, moved: int) -> Line:
     """The decisions as one class's threshold, 1 / (1 + t), moves and the others keep their proportions."""
-    others = thresholds.copy()
-    others[moved] = 0
+    others = thresholds * (np.arange(len(thresholds)) != moved)
     inverse = np.divide(others.sum(), others, out=np.zeros_like(others), where=others > 0)
     return Line(expected_costs(proba, shape * inverse[:, None]), proba[:, moved, None] * shape[..., moved, :])
 
 
 def thresholds_at(thresholds: Floats, moved: int, t: float) -> Floats:
-    result = thresholds.copy()
-    result[moved] = 0
-    result = normalised(result) * (t / (1 + t))
-    result[moved] = 1 / (1 + t)
-    return np.maximum(result, 1e-200)
+    is_moved = np.arange(len(thresholds)) == moved
+    return np.maximum(np.where(is_moved, 1 / (1 + t), normalised(thresholds * ~is_moved) * (t / (1 + t))), 1e-200)
 
 
 def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floats | None = None) -> Rule:
@@ -37,10 +33,10 @@ def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floa
 
     Without `thorough`, more classes get one sweep from `rule`. `losses` replaces the sample's own.
     """
-    n_classes = len(rule.thresholds)
-    if n_classes == 2 and losses is None and _is_plain_cut_off(rule.shape(sample.costs), sample):
+    n_classes, shape = len(rule.thresholds), rule.shape(sample.costs)
+    if losses is None and sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2)):
         return rule.with_thresholds(_best_cut_off(sample))
-    search = _CoordinateSearch(sample, rule.shape(sample.costs), sample.losses if losses is None else losses)
+    search = _CoordinateSearch(sample, shape, sample.losses if losses is None else losses)
     if n_classes == 2:
         return rule.with_thresholds(search.step(rule.thresholds, 1)[0])
     if not thorough:
@@ -51,10 +47,6 @@ def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floa
     # Where only some starts can be followed, the cheapest go first, so that the result is no worse than any.
     starts = sorted(starts, key=search.loss)[: int(max(affordable / sweeps, 1))]
     return rule.with_thresholds(min((search.descend(start, sweeps) for start in starts), key=lambda end: end[1])[0])
-
-
-def _is_plain_cut_off(shape: Floats, sample: Sample) -> bool:
-    return sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2))
 
 
 def _best_cut_off(sample: Sample) -> Floats:

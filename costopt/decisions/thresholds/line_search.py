@@ -21,6 +21,7 @@ class Line:
         self._first, at, self._rows, self._before, self._after = switches(fixed, moving)
         self._order = np.argsort(at)
         self.edges = np.concatenate([[0.0], at[self._order], [np.inf]])
+        self.reachable = _reachable(self.edges)
 
     def totals(self, values: Floats) -> Floats:
         """For each step, the sum over rows of values[row, its decision]."""
@@ -29,13 +30,9 @@ class Line:
         start = flat[np.arange(0, flat.size, self._n_actions) + self._first].sum()
         return np.cumsum(np.concatenate([[start], changes[self._order]]))
 
-    @property
-    def reachable(self) -> np.ndarray:
-        """Rows that tie switch together, so the steps between them do not exist."""
-        return reachable_steps(self.edges)
 
-
-def reachable_steps(edges: Floats) -> np.ndarray:
+def _reachable(edges: Floats) -> np.ndarray:
+    """Rows that tie switch together, so the steps between them do not exist."""
     return edges[1:] > edges[:-1] * _SAME
 
 
@@ -45,10 +42,9 @@ def middle(low: float, high: float) -> float:
     return float(np.clip((low / (1 + low) + high / (1 + high)) / (1 / (1 + low) + 1 / (1 + high)), _TINY, _HUGE))
 
 
-def widest_valley(edges: Floats, totals: Floats, allowed: np.ndarray | None = None) -> tuple[float, float]:
+def widest_valley(edges: Floats, totals: Floats, allowed: np.ndarray | bool = True) -> tuple[float, float]:
     """The middle of the widest run of steps with the lowest total, and that total."""
-    reachable = reachable_steps(edges)
-    heights = np.where(reachable if allowed is None else reachable & allowed, totals, np.inf)
+    heights = np.where(_reachable(edges) & allowed, totals, np.inf)
     lowest = heights.min()
     floor = np.flatnonzero(heights <= lowest + 1e-12 * max(abs(totals[0]), abs(totals[-1]), 1.0))
     starts_valley = np.concatenate([[True], edges[floor[1:]] > edges[floor[:-1] + 1] * _SAME])

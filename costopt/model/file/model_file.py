@@ -28,12 +28,7 @@ from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
 from costopt.decisions.decider import Decider
 from costopt.decisions.rule import Rule, check_rule
 from costopt.model.class_averages import ClassAverages
-from costopt.model.file.transformer_file import (
-    UnloadableTransformer,
-    dump_transformer,
-    load_transformer,
-    untrusted_types,
-)
+from costopt.model.file.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.parts import ModelParts
@@ -42,10 +37,6 @@ FORMAT, FORMAT_VERSION = "costopt-model", 2
 _MANIFEST = "model.json"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
 _MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20
-
-
-class ModelFileError(ValueError):
-    """A file that cannot be opened as a model, and why."""
 
 
 def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
@@ -134,7 +125,7 @@ class _Reader:
         self.archive, self.path = archive, path
         named = [trusted] if isinstance(trusted, str | type) else list(trusted or [])
         self.trusted = [one if isinstance(one, str) else f"{one.__module__}.{one.__name__}" for one in named]
-        self._refuse_if_large(archive, path.stat().st_size)
+        self._refuse_if_large(archive)
         self.manifest = parse_json(self._unpack(_MANIFEST))
         _require(self.manifest["format"] == FORMAT, "format")
         version = self.manifest["format_version"]
@@ -144,14 +135,12 @@ class _Reader:
                 f"{path} has format version {version}, from a newer costopt. This one reads up to version "
                 f"{FORMAT_VERSION}: upgrade costopt to open it."
             )
-        self._refuse_if_large(
-            archive, path.stat().st_size, max(map(len, map(self.manifest.get, ("boosters", "features"))))
-        )
+        self._refuse_if_large(archive, max(len(self.manifest["boosters"]), len(self.manifest["features"])))
 
-    def _refuse_if_large(self, archive: zipfile.ZipFile, packed: int, n_boosters: int = 0) -> None:
+    def _refuse_if_large(self, archive: zipfile.ZipFile, n_boosters: int = 0) -> None:
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
         refusal = _too_large(sizes, n_boosters)
-        if sum(sizes.values()) > max(packed * _MOST_EXPANSION, _ANY_FILE_MAY_HOLD):
+        if sum(sizes.values()) > max(self.path.stat().st_size * _MOST_EXPANSION, _ANY_FILE_MAY_HOLD):
             refusal = refusal or f"it unpacks to more than the limit of {_MOST_EXPANSION} times its size"
         if refusal:
             raise ModelFileError(f"{self.path} is too large to be a model: {refusal}.")
@@ -206,11 +195,8 @@ class _Reader:
 
     def _object(self, name: str, role: str) -> Any:
         content = self._file(name)
-        self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)), self.path.stat().st_size)
-        try:
-            return load_transformer(content, self.trusted)
-        except UnloadableTransformer as error:
-            raise ModelFileError(f"The {role} in {self.path} {error}") from None
+        self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)))
+        return load_transformer(content, self.trusted, f"The {role} in {self.path}")
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
@@ -311,14 +297,10 @@ def _distinct_text(values: Collection[Any]) -> bool:
 
 def types_to_trust(path: Path) -> list[str]:
     """What `trusted` must name for this file to load. Only a file that was just written should be asked."""
-    return sorted({name for content in _objects(path) for name in untrusted_types(content)})
+    return sorted({name for content in stored_objects(path) for name in untrusted_types(content)})
 
 
-def holds_objects(path: Path) -> bool:
-    """Whether it has a preprocessor or companions."""
-    return bool(_objects(path))
-
-
-def _objects(path: Path) -> list[bytes]:
+def stored_objects(path: Path) -> list[bytes]:
+    """Its preprocessors and companions."""
     with zipfile.ZipFile(path) as archive:
         return [archive.read(name) for name in archive.namelist() if name.endswith(".skops")]

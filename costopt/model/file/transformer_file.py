@@ -14,8 +14,8 @@ _HARMLESS = (
 )
 
 
-class UnloadableTransformer(ValueError):
-    """Its message goes on from "The preprocessor"."""
+class ModelFileError(ValueError):
+    """A file that cannot be opened as a model, and why."""
 
 
 def untrusted_types(content: bytes) -> list[str]:
@@ -43,18 +43,19 @@ def dump_transformer(transformer: Any, role: str = "preprocessor") -> bytes:
     return bytes(content)
 
 
-def load_transformer(content: bytes, trusted: Collection[str]) -> Any:
+def load_transformer(content: bytes, trusted: Collection[str], what: str) -> Any:
+    """`what` names it in an error."""
     import skops.io
 
     names = untrusted_types(content)
     if untrusted := [name for name in names if name not in (*trusted, *_HARMLESS)]:
-        raise UnloadableTransformer(
-            f"uses types that are not trusted by default: {listed(untrusted, 50)}. "
+        raise ModelFileError(
+            f"{what} uses types that are not trusted by default: {listed(untrusted, 50)}. "
             "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
         )
     for name in names:
         if cause := _why_missing(name):
-            raise UnloadableTransformer(f"needs {name}, but {cause}.")
+            raise ModelFileError(f"{what} needs {name}, but {cause}.")
     return skops.io.loads(content, trusted=names)
 
 
@@ -64,6 +65,5 @@ def _why_missing(name: str) -> str | None:
         found = hasattr(import_module(module), attribute)
     except ModuleNotFoundError as error:
         return f"the module {error.name!r} is missing. Install it, or put its folder on PYTHONPATH"
-    return (
-        None if found else f"the module {module!r} has no {attribute!r} here. Define it there, or use the same version"
-    )
+    lack = f"the module {module!r} has no {attribute!r} here. Define it there, or use the same version"
+    return None if found else lack

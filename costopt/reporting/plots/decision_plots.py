@@ -14,7 +14,7 @@ from matplotlib.ticker import NullLocator
 from costopt.decisions.intervals import amount, percent
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.plots.curves import classes_shown, cost_if_misjudged, reliability, threshold_curves
-from costopt.reporting.plots.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, legend, pairs, percent_tick
+from costopt.reporting.plots.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, pairs, percent_tick, with_legend
 from costopt.reporting.scored import Scored, model_in, scored
 
 _MOST_CLASSES = 5  # More lines cannot be told apart.
@@ -50,21 +50,15 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
     """
     rows = scored(source, X, y, sample_weight).named
     table = threshold_curves(rows, _MOST_CLASSES)
-    canvas, (panel,) = figure(_title("Cost at each threshold", rows))
-    for label, curve in table.groupby("class", sort=False):
-        panel.plot(curve.threshold, curve.cost, label=str(label))
-    for column, style in _MARKS.items():
-        if (marked := table[table[column]]).size:
-            panel.plot(marked.threshold, marked.cost, linestyle="", label=column, **style)
+    _, (panel,) = figure(_title("Cost at each threshold", rows))
+    _draw_curves(panel, table, "cost", ["theoretical", "chosen"])
     lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
     # The ends of a curve can be many times its minimum, and would flatten the part that matters.
     top = min(table.cost.max(), max(table.cost.quantile(0.7), marked_cost + (marked_cost - lowest)))
     if top > lowest:
         panel.set_ylim(lowest - (top - lowest) * 0.08, top + (top - lowest) * 0.08)
-    _threshold_axis(panel, table)
     panel.set_ylabel("Cost per row")
-    legend(panel)
-    return canvas
+    return with_legend(panel)
 
 
 def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -93,28 +87,26 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
     """
     rows = scored(source, X, y, sample_weight).named
     table = threshold_curves(rows, _MOST_CLASSES)
-    canvas, panels = figure(_title("Recall and precision at each threshold", rows), 2, 4.2)
+    _, panels = figure(_title("Recall and precision at each threshold", rows), 2, 4.2)
     for panel, measure in zip(panels, ("recall", "precision"), strict=True):
-        for label, curve in table.groupby("class", sort=False):
-            panel.plot(curve.threshold, curve[measure], label=str(label))
-        if (chosen := table[table.chosen]).size:
-            panel.plot(chosen.threshold, chosen[measure], "o", color="black", label="chosen")
-        _threshold_axis(panel, table)
+        _draw_curves(panel, table, measure, ["chosen"])
         panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
         panel.yaxis.set_major_formatter(percent_tick)
     panels[0].set_xlabel("")
-    legend(panels[0])
-    return canvas
+    return with_legend(panels[0])
 
 
 def _title(title: str, rows: Scored) -> str:
     n_classes = len(rows.model.costs.classes)
-    return (
-        title if n_classes <= _MOST_CLASSES else f"{title},\nfor the {_MOST_CLASSES} costliest of {n_classes} classes"
-    )
+    return title + f",\nfor the {_MOST_CLASSES} costliest of {n_classes} classes" * (n_classes > _MOST_CLASSES)
 
 
-def _threshold_axis(panel: Axes, table: Any) -> None:
+def _draw_curves(panel: Axes, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
+    for label, curve in table.groupby("class", sort=False):
+        panel.plot(curve.threshold, curve[measure], label=str(label))
+    for mark in marks:
+        if (marked := table[table[mark]]).size:
+            panel.plot(marked.threshold, marked[measure], linestyle="", label=mark, **_MARKS[mark])
     if table.threshold[table.chosen | table.theoretical].min() < 0.08:
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter("{x:g}")
@@ -188,13 +180,12 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     >>> costopt.plots.calibration(search).savefig("calibration.png")
     """
     rows = scored(source, X, y, sample_weight).named
-    canvas, (panel,) = figure(_title("Predicted probability against what happened", rows))
+    _, (panel,) = figure(_title("Predicted probability against what happened", rows))
     panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
     for position in classes_shown(rows, _MOST_CLASSES):
         panel.plot(*reliability(rows, position), "o-", markersize=4, label=str(rows.model.costs.classes[position]))
     panel.set(xlabel="Predicted probability", ylabel="Observed share")
-    legend(panel)
-    return canvas
+    return with_legend(panel)
 
 
 def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -222,7 +213,7 @@ def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: A
     >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
     """
     rows = scored(source, X, y, sample_weight).named
-    canvas, (panel,) = figure(_title("If the stated costs are wrong", rows))
+    _, (panel,) = figure(_title("If the stated costs are wrong", rows))
     factors = 2 ** np.linspace(-1, 1, 5)
     for position in sorted(rows.costliest_classes[:_MOST_CLASSES], key=lambda one: -rows.theoretical.scale[one]):
         as_now, adjusted = np.transpose([cost_if_misjudged(rows, position, factor) for factor in factors])
@@ -235,8 +226,7 @@ def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: A
     panel.set_xticks([0.5, 1, 2], ["half", "as stated", "twice"])
     panel.xaxis.set_minor_locator(NullLocator())
     panel.set(xlabel="What the mistakes really cost", ylabel="Cost per row")
-    legend(panel)
-    return canvas
+    return with_legend(panel)
 
 
 def feature_importance(source: Any) -> Figure:

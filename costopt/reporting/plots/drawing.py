@@ -44,8 +44,8 @@ def figure(title: str, n_panels: int = 1, height: float = 3.1) -> tuple[Figure, 
     return canvas, panels
 
 
-def legend(panel: Axes) -> None:
-    """Under the plot, where it covers nothing."""
+def with_legend(panel: Axes) -> Figure:
+    """The panel's figure, with a legend under the plot, where it covers nothing."""
     # Passed explicitly, since Matplotlib leaves out labels that start with an underscore.
     lines = [line for line in panel.get_lines() if not str(line.get_label()).startswith("_child")]
     labels, canvas = fitted((line.get_label() for line in lines), 38), cast(Figure, panel.figure)
@@ -54,6 +54,7 @@ def legend(panel: Axes) -> None:
     canvas.set_figheight(canvas.get_figheight() + 0.22 * sum(label.count("\n") + 1 for label in labels) / n_columns)
     options: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1.4, "handletextpad": 0.2}
     canvas.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=n_columns, **options)
+    return canvas
 
 
 def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: float = 0.26, most_lines: int = 3) -> None:
@@ -95,10 +96,8 @@ def grid(
 
 def pairs(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -> pd.Series:
     """A table's largest cells, each named "row → column", for when it is too large to draw."""
-    cells = [
-        cell for cell in sorted(np.ndindex(values.shape), key=lambda cell: -abs(values[cell]))[:10] if values[cell]
-    ]
-    return pd.Series([values[cell] for cell in cells], [f"{rows[row]} → {columns[at]}" for row, at in cells], float)
+    cells = pd.Series(values.ravel(), [f"{row} → {column}" for row in rows for column in columns], float)
+    return cells[cells != 0].sort_values(key=lambda cell: -cell.abs(), kind="stable").head(10)
 
 
 def fix_layout(canvas: Figure) -> None:

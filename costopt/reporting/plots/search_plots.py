@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from optuna.importance import get_param_importances
 from optuna.trial import TrialState, create_trial
 
-from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, legend, pairs
+from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, pairs, with_legend
 from costopt.reporting.scored import result_in
 from costopt.search.result import trial_table
 from costopt.search.storage.store import Store
@@ -43,7 +43,7 @@ def history(search: Any) -> Figure:
     """
     result = result_in(search)
     table = pd.DataFrame(trial_table(result.trials))
-    canvas, (panel,) = figure("The search")
+    _, (panel,) = figure("The search")
     for folds, mark, label in ((table.folds == 0, ".", "first look"), (table.folds > 0, "x", "first folds")):
         if table.partial_cost[folds].notna().any():
             panel.plot(table.number[folds], table.partial_cost[folds], mark, color=GREY, label=f"pruned ({label} only)")
@@ -56,8 +56,7 @@ def history(search: Any) -> Figure:
         at_top = np.full(len(failed), 0.98)
         panel.plot(failed, at_top, "v", color="firebrick", label="failed", transform=panel.get_xaxis_transform())
     panel.set(xlabel="Trial", ylabel="Cost per row")
-    legend(panel)
-    return canvas
+    return with_legend(panel)
 
 
 def parameter_importance(search: Any) -> Figure:

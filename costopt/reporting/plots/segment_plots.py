@@ -4,19 +4,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from costopt.reporting.plots.drawing import BLUE, GREY, ORANGE, figure, label_rows, legend, percent_tick
+from costopt.reporting.plots.drawing import BLUE, GREY, ORANGE, figure, label_rows, percent_tick, with_legend
 
 
 def bands(table: pd.DataFrame) -> Figure:
-    canvas, (panel,) = figure("Outcomes by band of risk")
+    _, (panel,) = figure("Outcomes by band of risk")
     panel.bar(table.index, table.observed_rate, color=BLUE, alpha=0.3)
     panel.plot(table.index, table.observed_rate, "s", color=BLUE, label="observed")
     panel.plot(table.index, table.expected_rate, "x", color=ORANGE, label="expected")
     panel.plot(table.index, table.cumulative_capture, color=GREY, label="captured so far")
     panel.set(xlabel="Band, from the highest risk", xticks=table.index, ylim=(0, 1.03))
     panel.yaxis.set_major_formatter(percent_tick)
-    legend(panel)
-    return canvas
+    return with_legend(panel)
 
 
 def segments(table: pd.DataFrame, measure: str) -> Figure:

@@ -16,10 +16,6 @@ _SECONDS_AFTER_429 = 130
 _MOST_AT_ONCE = 6  # As many as a browser asks of one server, and within MLflow's pool of ten connections.
 
 
-class Stopped(Exception):
-    pass
-
-
 class BackgroundLogger:
     """Runs tasks in order. After the first one that fails it runs no more, since `costopt sync` will redo them."""
 
@@ -61,7 +57,7 @@ class BackgroundLogger:
     def extend_deadline(self, extra_seconds: float = 0.0) -> None:
         """A task calls this before each request. `extra_seconds` also holds after each reply that the request gets."""
         if self._stopped:
-            raise Stopped
+            raise RuntimeError("Tracking has stopped.")
         on_reply(partial(self._replied, extra_seconds))
         self._replied(extra_seconds, 200)
 

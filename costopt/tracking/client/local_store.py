@@ -12,14 +12,10 @@ from sqlalchemy import make_url
 def local_uri(root: Path) -> str:
     """SQLAlchemy would decode a percent sign, and cut the path at a question mark."""
     path = (root / "mlflow.db").as_posix()
-    if not _decodes_paths() and "?" in path:
+    decodes = make_url("sqlite:///%25").database == "%"  # SQLAlchemy 2.1 does, and 2.0 does not.
+    if not decodes and "?" in path:
         raise ValueError(f"This SQLAlchemy cannot open {path}, since it has a question mark. Work in another folder.")
-    return "sqlite:///" + (path.replace("%", "%25").replace("?", "%3F") if _decodes_paths() else path)
-
-
-def _decodes_paths() -> bool:
-    """SQLAlchemy 2.1 does, and 2.0 does not."""
-    return make_url("sqlite:///%25").database == "%"
+    return "sqlite:///" + (path.replace("%", "%25").replace("?", "%3F") if decodes else path)
 
 
 def root_of(uri: str) -> Path | None:
@@ -27,11 +23,8 @@ def root_of(uri: str) -> Path | None:
     if not uri.startswith("sqlite:///"):
         return None
     database = Path(make_url(uri).database or "").resolve()
-    return (
-        database.parent
-        if database.name == "mlflow.db" and (database.parent.name == "mlruns" or (database.parent / "studies").is_dir())
-        else None
-    )
+    is_own = database.parent.name == "mlruns" or (database.parent / "studies").is_dir()
+    return database.parent if database.name == "mlflow.db" and is_own else None
 
 
 def new_artifact_location(root: Path) -> str:

@@ -19,7 +19,7 @@ from mlflow.types.schema import AnyType
 from costopt.api.cost_model import CostModel
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
 from costopt.learners.xgboost.checks import XGBOOST_VERSION
-from costopt.model.file.model_file import holds_objects
+from costopt.model.file.model_file import stored_objects
 from costopt.tracking import served
 from costopt.tracking.loading import load
 
@@ -35,7 +35,7 @@ def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: s
     (data / served.TRUSTED).write_text(json.dumps(trusted))
     model = load(model_file, trusted)
     needed = list(dict.fromkeys([*model.input_schema_.required, *map(str, model.costs.columns)]))
-    requirements, own_modules = _requirements(holds_objects(model_file), trusted)
+    requirements, own_modules = _requirements(bool(stored_objects(model_file)), trusted)
     signature, example = _signature(model, needed), _example(model, needed)
     described = Model(run_id=run_id, model_id=model_id, signature=signature)
     mlflow.pyfunc.save_model(
@@ -103,7 +103,6 @@ def _zip_code(target: Path, own_modules: list[str]) -> None:
                 archive.write(spec.origin, Path(spec.origin).name)
             for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
                 for path in [folder, *sorted(folder.rglob("*"))]:
-                    if path.suffix == ".py" or (
-                        path.is_dir() and path.name.isidentifier() and path.name != "__pycache__"
-                    ):
+                    is_package = path.is_dir() and path.name.isidentifier() and path.name != "__pycache__"
+                    if path.suffix == ".py" or is_package:
                         archive.write(path, path.relative_to(folder.parent))

@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
-from costopt.decisions.costs.matrix import costs_from_json, costs_in_words, costs_to_json
+from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
 from costopt.model.members.ensemble import BOOSTERS
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
@@ -57,12 +57,12 @@ def _by_label(prefix: str, labels: Any, values: Mapping[Any, Any]) -> dict[str, 
     return {prefix + keys[str(label)]: value for label, value in values.items() if value is not None}
 
 
-def _with_thresholds(settings: Mapping[str, Any], costs: Mapping[str, Any], thresholds: Any) -> dict[str, Any]:
+def _with_thresholds(settings: Mapping[str, Any], classes: Any, thresholds: Any) -> dict[str, Any]:
     """Every class's threshold, under the same key on every run."""
     if thresholds is None:
         return dict(settings)
     others = {name: value for name, value in settings.items() if not name.startswith(THRESHOLD_PREFIX)}
-    return others | _by_label(THRESHOLD_PREFIX, costs["classes"], dict(zip(costs["classes"], thresholds, strict=True)))
+    return others | _by_label(THRESHOLD_PREFIX, classes, dict(zip(classes, thresholds, strict=True)))
 
 
 def _rows_digest(spec: Mapping[str, Any]) -> str:
@@ -131,17 +131,14 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
             metrics |= _by_label(f"{measure}_", labels, trial.user_attrs.get(measure, {}))
         if outcome.nearest:
             metrics["constraint_shortfall"] = outcome.shortfall
-    shown = _texts(_with_thresholds(params, costs, thresholds))
+    shown = _texts(_with_thresholds(params, costs["classes"], thresholds))
     return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
 
 
 def trial_tags(trial: FrozenTrial) -> dict[str, str]:
-    tags = {STATE: records.STATE_NAMES[trial.state]}
-    if trial.state == TrialState.FAIL:
-        tags["costopt.error"] = trial.user_attrs.get(
-            records.ERROR, "It ended without a result: its process may have been killed."
-        )
-    return tags
+    error = trial.user_attrs.get(records.ERROR, "It ended without a result: its process may have been killed.")
+    state = {STATE: records.STATE_NAMES[trial.state]}
+    return state | {"costopt.error": error} if trial.state == TrialState.FAIL else state
 
 
 def of_result(result: StudyResult) -> RunData:
@@ -159,7 +156,7 @@ def of_result(result: StudyResult) -> RunData:
         **{f"trials_{state}": count for state, count in trial_counts(result).items()},
         **thresholds,
     }
-    params = _with_thresholds(result.params, costs_to_json(model.costs), model.rule and model.rule.thresholds.tolist())
+    params = _with_thresholds(result.params, model.costs.classes, model.rule and model.rule.thresholds.tolist())
     tags = _texts(params, "best_") | _exact(result.params)
     tags |= {
         BEST_TRIAL: str(result.number),
@@ -188,11 +185,8 @@ def _model_mark(result: StudyResult) -> str:
         return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
     if len(result.members) == 1 and not model.constraints:
         return mark
-    rule = (
-        [np.round(one, 5).tolist() for one in vars(model.rule).values() if isinstance(one, np.ndarray)]
-        if model.rule
-        else []
-    )
+    fields = vars(model.rule).values() if model.rule else ()
+    rule = [np.round(one, 5).tolist() for one in fields if isinstance(one, np.ndarray)]
     return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"
 
 

@@ -84,7 +84,7 @@ class RunWriter:
     def log_trial(self, trial: FrozenTrial) -> None:
         def log() -> None:
             tags = {run_data.TRIAL: str(trial.number), **run_data.trial_tags(trial)}
-            run = self._create_child("trial", f"trial {trial.number}", tags, milliseconds(trial.datetime_start))
+            run = self._create("trial", f"trial {trial.number}", self.run_id, tags, milliseconds(trial.datetime_start))
             self._found.append(run)
             self._fill_in(run, trial)
 
@@ -169,36 +169,26 @@ class RunWriter:
         self._connection.log(run.info.run_id, RunData({}, metrics, tags))
 
     def _log_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
-        run = run or self._create_child("companion", f"companion {name}"[:_LONGEST_NAME], {run_data.COMPANION: name})
+        run = run or self._create("companion", f"companion {name}", self.run_id, {run_data.COMPANION: name})
         self._connection.log(run.info.run_id, RunData(metrics=metrics))
         self._connection.mlflow.set_terminated(run.info.run_id, "FINISHED")
 
     def _create_parent(self) -> Run:
-        connection, destination = self._connection, self._connection.destination
-        outer = {run_data.PARENT: destination.outer_run_id} if destination.outer_run_id else {}
-        tags = {**destination.tags, **outer, **self._identity("study"), run_data.STUDY_NAME: self._name}
-        name = (destination.run_name or self._name)[:_LONGEST_NAME]
-        return connection.mlflow.create_run(connection.experiment_id, tags=tags, run_name=name)
+        destination = self._connection.destination
+        tags = {**destination.tags, run_data.STUDY_NAME: self._name}
+        return self._create("study", destination.run_name or self._name, destination.outer_run_id, tags)
 
-    def _create_child(self, kind: str, name: str, tags: Mapping[str, str], started: int | None = None) -> Run:
-        every_tag = {**self._identity(kind), run_data.PARENT: self.run_id, **tags}
-        return self._connection.mlflow.create_run(self._connection.experiment_id, started, every_tag, name)
-
-    def _identity(self, kind: str) -> dict[str, Any]:
-        return {run_data.KIND: kind, run_data.STUDY_KEY: self._key}
+    def _create(self, kind: str, name: str, under: str | None, tags: dict[str, str], start: int | None = None) -> Run:
+        tags = tags | {run_data.KIND: kind, run_data.STUDY_KEY: self._key} | ({run_data.PARENT: under} if under else {})
+        return self._connection.mlflow.create_run(self._connection.experiment_id, start, tags, name[:_LONGEST_NAME])
 
     def _of_kind(self, kind: str) -> list[Run]:
         return [run for run in self._found if run.data.tags.get(run_data.KIND) == kind]
 
-    def _search(self) -> list[Run]:
-        connection, query = self._connection, f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
-        runs: list[Run] = []
-        token = None
-        while True:
-            page = connection.mlflow.search_runs([connection.experiment_id], query, max_results=_PAGE, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
+    def _search(self, token: str | None = None) -> list[Run]:
+        experiments, query = [self._connection.experiment_id], f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
+        page = self._connection.mlflow.search_runs(experiments, query, max_results=_PAGE, page_token=token)
+        return [*page, *(self._search(page.token) if page.token else ())]
 
     def _discard(self, run: Run) -> None:
         self._connection.mlflow.set_terminated(run.info.run_id, "KILLED")
@@ -209,9 +199,8 @@ class RunWriter:
         run_id, ended = run.info.run_id, milliseconds(trial.datetime_complete)
         self._connection.log(run_id, _without(run_data.of_trial(trial, self._spec), run.data.params), 0, ended)
         # MLflow shows KILLED with the red cross of a failure, which a pruned trial is not.
-        self._connection.mlflow.set_terminated(
-            run_id, "FAILED" if trial.state == TrialState.FAIL else "FINISHED", ended
-        )
+        status = "FAILED" if trial.state == TrialState.FAIL else "FINISHED"
+        self._connection.mlflow.set_terminated(run_id, status, ended)
 
 
 def _without(data: RunData, logged: Collection[str]) -> RunData:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -37,11 +37,8 @@ def serve_ui(uri: str, port: int | None) -> Iterator[tuple[str, "subprocess.Pope
 
 def _free_port(wanted: int | None) -> int:
     for port in [_USUAL_PORT, 0] if wanted is None else [wanted]:
-        try:
-            with socket.create_server((_LOOPBACK, port)) as probe:
-                return int(probe.getsockname()[1])
-        except OSError:
-            continue
+        with suppress(OSError), socket.create_server((_LOOPBACK, port)) as probe:
+            return int(probe.getsockname()[1])
     raise OSError(f"Port {wanted} is in use, or not yours to use. Choose another with --port.")
 
 

@@ -31,11 +31,8 @@ def repair_paths(root: Path) -> None:
         if "experiments" not in tables:
             return
         locations = dict(database.execute("SELECT experiment_id, artifact_location FROM experiments"))
-        former = {
-            Path(path_of(match[1]))
-            for location in locations.values()
-            if (match := _OWN_LOCATION.fullmatch(location or ""))
-        }
+        matches = (_OWN_LOCATION.fullmatch(location or "") for location in locations.values())
+        former = {Path(path_of(match[1])) for match in matches if match}
         default = Path(path_of(locations.get(0) or ""))
         if not former and default.parent.name == "mlruns" and _has_copied_artifacts(root, default.parent, locations):
             former = {default.parent}
