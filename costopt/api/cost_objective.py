@@ -21,7 +21,7 @@ from costopt.search.objective import Objective
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.spec import FREE_IN_OWN_STUDY, store_or_check_spec, stored_spec
-from costopt.search.study_defaults import NEW_STUDY, defaults_of
+from costopt.search.study_defaults import LATEST, defaults_of
 from costopt.search.trials.suggestions import check_sampler
 
 
@@ -79,7 +79,12 @@ class CostObjective(Objective):
     search_space : dict, optional
         Optuna distributions or fixed values by parameter name, laid over the default space.
     cv : int, splitter or list of index pairs, default=5
-        A number means stratified, shuffled folds.
+        A number means stratified, shuffled folds, or with `time` that many periods.
+    time : column name, optional
+        The column of dates or numbers that says when each row happened. Each fold is then a period, decided by a model
+        of what was known before it, and the estimate is for the next period. Rows may come in any order.
+    label_delay : str, timedelta or number, optional
+        How long an outcome takes to be known, such as "90D", or a number in the unit of `time`.
     refit : {"auto", "blend", "average", "single"}, default="auto"
         The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
         is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
@@ -130,6 +135,8 @@ class CostObjective(Objective):
         constraints: Sequence[Constraint] | None = None,
         search_space: Mapping[str, Any] | None = None,
         cv: Any = 5,
+        time: Any = None,
+        label_delay: Any = None,
         refit: str = "auto",
         companions: str | Mapping[str, Any] | None = None,
         preprocessor: Any = None,
@@ -143,7 +150,7 @@ class CostObjective(Objective):
         check_device(device)
         self._problem_with = partial(Problem, Dataset.checked(X, y, costs, sample_weight, groups), config, seed)
         self._for_old_studies: dict[int, Objective] = {}
-        super().__init__(self._problem_with(NEW_STUDY))
+        super().__init__(self._problem_with(LATEST))
 
     def __call__(self, trial: optuna.Trial) -> float:
         try:
@@ -175,7 +182,7 @@ class CostObjective(Objective):
     def _join(self, study: optuna.Study) -> Objective:
         """Check the study, and give its objective: this one, unless the study began with older defaults."""
         defaults = defaults_of(stored_spec(study))
-        if defaults != NEW_STUDY and defaults.version not in self._for_old_studies:
+        if defaults != LATEST and defaults.version not in self._for_old_studies:
             self._for_old_studies[defaults.version] = Objective(self._problem_with(defaults))
         objective = self._for_old_studies.get(defaults.version, self)
         if objective_of(study) is not objective:

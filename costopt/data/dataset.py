@@ -17,6 +17,7 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.tables import Table, as_table, take_rows
+from costopt.data.timeline import Timeline
 from costopt.decisions.any_classifier import warn_if_one_action_always_wins
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
 from costopt.decisions.rule import cost_rows
@@ -35,6 +36,7 @@ class Dataset:
     costs: Floats
     positive: Label | None
     target: str | None
+    timeline: Timeline | None = None
 
     @classmethod
     def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
@@ -66,4 +68,5 @@ class Dataset:
 
     def rows(self, rows: Ints) -> "Dataset":
         by_row = {name: take(getattr(self, name), rows) for name in ("y", "weights", "groups")}
+        by_row["timeline"] = self.timeline and self.timeline.rows(rows)  # type: ignore[assignment]
         return replace(self, table=take_rows(self.table, rows), costs=cost_rows(self.costs, rows), **by_row)  # type: ignore[arg-type]

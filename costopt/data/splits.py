@@ -8,12 +8,12 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt._base.tables import Table, column_of
+from costopt._base.tables import Table
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import Quantity
+from costopt.data.timeline import TimeColumn
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
@@ -25,18 +25,33 @@ class Split(NamedTuple):
 
 
 def draw_splits(data: Dataset, cv: Any, seed: int) -> tuple[Dataset, list[Split]]:
-    """The rows that count, and folds over them. A row of zero weight is dropped as if it had never been there."""
+    """The rows that count, and folds over them. A row of zero weight is dropped as if it had never been there.
+
+    Under time the rows are sorted by it, so that their order in the table plays no part.
+    """
     counted = data.counted
     kept = data if len(counted) == len(data.y) else data.rows(counted)
-    if isinstance(cv, Integral):
+    if kept.timeline is not None:
+        if (np.diff(kept.timeline.times) < 0).any():
+            kept = kept.rows(np.argsort(kept.timeline.times, kind="stable"))
+        splits = forward_splits(kept, cv)
+    elif isinstance(cv, Integral):
         splits = _shuffled(kept, int(cv), seed)
     else:
         renumbered = np.full(len(data.y), -1)
         renumbered[counted] = np.arange(len(counted))
         given = [[renumbered[_indices(side, len(data.y))] for side in pair] for pair in _pairs(data, cv, seed)]
         splits = [Split(train[train >= 0], held[held >= 0]) for train, held in given]
+        if isinstance(cv, TimeSeriesSplit):
+            splits = [without_held_groups(split, kept.groups) for split in splits]
     _check(splits, kept)
     return kept, splits
+
+
+def without_held_groups(split: Split, groups: Any) -> Split:
+    """Time cuts through groups, so one that reaches into the held-out rows is left out of that fold's training."""
+    train, held = split
+    return split if groups is None else Split(train[~np.isin(groups[train], groups[held])], held)
 
 
 def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
@@ -101,37 +116,42 @@ def _check(splits: list[Split], data: Dataset) -> None:
             )
 
 
+def forward_splits(data: Dataset, n_folds: Any) -> list[Split]:
+    """The later half of the rows, cut into periods. Each is held out from a model of what was known before it."""
+    if not isinstance(n_folds, Integral) or int(n_folds) < 2:
+        raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds!r:.80}.")
+    assert data.timeline is not None
+    times, n_folds = data.timeline.times, int(n_folds)
+    starts = np.unique(times[len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)])
+    if len(moments := np.unique(times)) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
+        starts = moments[-n_folds:]
+    splits = _on_the_past(times, data.groups, starts, data.timeline.delay)
+    if len(splits) < n_folds:
+        warnings.warn(
+            f"Only {len(splits)} of {n_folds} periods can be held out, since rows of one moment stay together and each "
+            "period needs earlier rows to train on. The estimate is the rougher for it.",
+            stacklevel=2,
+        )
+    return splits
+
+
+def _on_the_past(times: Floats, groups: Ints | None, starts: Floats, delay: float = 0.0) -> list[Split]:
+    period = np.searchsorted(starts, times, "right")
+    sides = ((times < start - delay, period == number) for number, start in enumerate(starts, 1))
+    every = (without_held_groups(Split(np.flatnonzero(train), np.flatnonzero(held)), groups) for train, held in sides)
+    splits = [split for split in every if len(split.train)]
+    if not splits:
+        which = ", of other groups," * (groups is not None) + " with a known outcome" * (delay > 0)
+        raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
+    return splits
+
+
 @dataclass(frozen=True)
 class TimeOrder:
-    """A splitter by the dates or numbers in one of X's columns, which `column` reads."""
+    """The folds of `--time-order` in study formats 1 and 2: six equal parts, with all but the first held out."""
 
-    column: Quantity
-
-    def times(self, X: Table) -> Floats:
-        times = self.column.parse(column_of(X, self.column.name))
-        if np.isnan(times).any():
-            raise ValueError(
-                f"Every row needs its {self.column.name!r}, but position {np.isnan(times).argmax()} has none."
-            )
-        return times
+    column: TimeColumn
 
     def split(self, X: Table, y: Any = None, groups: Ints | None = None) -> list[Split]:
-        return time_splits(self.times(X), groups)
-
-
-def time_splits(times: Any, groups: Ints | None, n_folds: int = 5) -> list[Split]:
-    """Folds that train on the past and hold out what came next. Rows of one moment stay together.
-
-    A group that reaches into the held-out rows is left out of that fold's training.
-    """
-    starts = np.unique(np.sort(times)[len(times) * np.arange(1, n_folds + 1) // (n_folds + 1)])
-    period, splits = np.searchsorted(starts, times, "right"), []
-    for number in range(1, len(starts) + 1):
-        earlier, held = period < number, period == number
-        if groups is not None:
-            earlier &= ~np.isin(groups, groups[held])
-        if earlier.any():
-            splits.append(Split(np.flatnonzero(earlier), np.flatnonzero(held)))
-    if not splits:
-        raise ValueError("No rows, of other groups, come before any others in time, so there is nothing to train on.")
-    return splits
+        times = self.column.times(X)
+        return _on_the_past(times, groups, np.unique(np.sort(times)[len(times) * np.arange(1, 6) // 6]))

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt._base.arrays import NUMBER, Floats
+from costopt._base.arrays import NUMBER, Floats, Ints
 from costopt._base.labels import Label, listed
+from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.rule import normalised
 
 # The estimate is pulled towards the old mix as if by a few rows of each class, and by this share of the new rows.
 _PRIOR_ROWS, _PRIOR_SHARE = 2.0, 0.004
@@ -25,6 +27,13 @@ def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:
         if (np.abs(mix - before) <= _TOLERANCE * mix).all():
             break
     return mix
+
+
+def calibrated_mix(proba: Floats, y: Ints, weights: Floats | None, usual: Floats) -> Floats:
+    """The mix that `proba` is calibrated for: these rows' own, less the change in odds that would fit it to them."""
+    counts = np.bincount(y, None if weights is None else weights / weights.mean(), len(usual)) + _PRIOR_ROWS * usual
+    change = fit_calibration(np.log(np.maximum(proba, 1e-300)), y, weights, pull=(1e9, 0.5))  # The slope stays at 1.
+    return normalised(counts * np.exp(-change.bias))
 
 
 def mix_vector(rates: Any, classes: Sequence[Label], old: Floats) -> Floats:

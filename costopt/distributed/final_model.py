@@ -1,7 +1,7 @@
 """The winner of a study on a sample, trained on the partitions and settled on rows that it has not seen."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
@@ -19,6 +19,7 @@ from costopt._base.labels import listed
 from costopt.data.features.encoding import Values
 from costopt.data.fingerprint import TrainingRows
 from costopt.data.schema.schema import Schema
+from costopt.data.timeline import Fading
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraints.bounds import unmet
 from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
@@ -30,6 +31,8 @@ from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
+from costopt.learners.base import Settings
+from costopt.learners.fold import hiding
 from costopt.learners.xgboost.boosting import booster_parameters
 from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
 from costopt.search.final.model import assembled, rounds_on_more_rows
@@ -48,6 +51,9 @@ class PartitionedRows:
     census: Census
     division: Division
     draw: Draw
+
+    def counts(self, n_trained: int) -> RowCounts:
+        return RowCounts(self.census.n_rows, len(self.draw.y), n_trained, self.draw.rows.weights is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +74,20 @@ class _Held:
 
 @dataclass(frozen=True, eq=False)
 class _Encoding:
-    """`factors` turn a row's own weight into its weight in training, by class."""
+    """`factors` turn a row's own weight into its weight in training, by class. `fading` goes by the rows' keys."""
 
     schema: Schema
     matrix: CostMatrix
     division: Division
     factors: Floats
+    fading: Fading | None
+    hidden: tuple[int, ...]
     held_multiples: Floats
     held_groups: NDArray[np.uint64]
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
         """The values, labels and weights of the partition's training rows, their number, and its held-out rows."""
-        y, _, reserved, drawn = self.division.divide(part)
+        y, keys, reserved, drawn = self.division.divide(part)
         values = self.schema.encoder.transform(self.schema.select(part.X))
         weights = np.ones(len(y)) if part.weights is None else part.weights
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
@@ -87,15 +95,17 @@ class _Encoding:
             train &= ~np.isin(part.groups, self.held_groups)
         costs = cost_array(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
         rows = _Held(values[held], y[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
-        labels, weights = y[train].astype(np.float32), (weights * self.factors[y])[train].astype(np.float32)
-        return values[train], labels, weights, len(labels), rows
+        weights = weights * self.factors[y] * (1 if self.fading is None else self.fading(keys))
+        labels = y[train].astype(np.float32)
+        return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), len(labels), rows
 
 
 def partitioned_result(
     problem: Problem, rows: PartitionedRows, study: optuna.Study, ranked: Sequence[tuple[FrozenTrial, Outcome]]
 ) -> StudyResult:
+    """The winner, settled on the reserved rows."""
     (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
-    ensemble, margins, held, n_trained = training.watched(partial(_train, problem, rows, outcome, training))
+    ensemble, margins, held, n_trained = training.watched(partial(_scored, problem, rows, outcome, training))
     _warn_if_few(problem, held)
     decider, sample, priced = _settled(problem, outcome, margins, held)
     if priced.shortfall:
@@ -105,7 +115,6 @@ def partitioned_result(
     # The calibration stands for the mix of the held rows, which under time order is not that of the others.
     model = assembled(problem, trial, outcome, ensemble, decider)
     model = replace(model, averages=replace(model.averages, shares=normalised(shares))) if shares.all() else model
-    is_weighted = rows.draw.rows.weights is not None
     return StudyResult(
         trials=records.finished(study),
         number=trial.number,
@@ -118,39 +127,53 @@ def partitioned_result(
         relabelled=None,
         n_held_out=len(held.y),
         training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
-        partitioned=RowCounts(int(rows.draw.counts.sum()), len(problem.data.y), n_trained, is_weighted),
+        partitioned=rows.counts(n_trained),
     )
 
 
-def _train(
-    problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
-) -> tuple[Ensemble, Floats, Sample, int]:
-    """The booster, its margins on the held-out rows, those rows, and the number of training rows."""
-    client, trainer, settings, draw = problem.config.client, problem.trainer, outcome.settings, rows.draw
+def train_on_partitions(
+    problem: Problem, rows: PartitionedRows, settings: Settings, rounds: Callable[[int], int], training: ClusterTraining
+) -> tuple[Predictor, list[Any], int]:
+    """The booster, futures of each partition's held-out rows, and the number of training rows, which sets `rounds`."""
+    client, trainer, data, draw = problem.config.client, problem.trainer, problem.data, rows.draw
     by_class = trainer.class_weights(settings)
-    totals = np.bincount(draw.y, draw.weights, len(by_class)) * by_class
+    totals = np.bincount(data.y, trainer.training_weights(trainer.whole, settings), len(by_class)) * by_class
     unit = draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
+    fading = None if data.timeline is None else data.timeline.fading(len(data.y), settings.get("half_life"))
+    in_time = fading, trainer.hidden(settings)
     encoding = _Encoding(
-        problem.schema, problem.data.matrix, rows.division, by_class * unit, draw.multiples[1], draw.held_groups
+        problem.schema, data.matrix, rows.division, by_class * unit, *in_time, draw.multiples[1], draw.held_groups
     )
     encoded = [one for number, one in enumerate(rows.partitions.map(encoding)) if number in rows.census.sizes]
     # Computed in one go, so that each partition is read once and no worker keeps it.
     futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
     sizes = client.gather(futures[3::5])
-    if not sum(sizes):
+    if not (n_rows := sum(sizes)):
         raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
-    share_seen = min(len(draw.y) / sum(sizes), 1.0)
-    rounds = rounds_on_more_rows(problem, outcome, share_seen)
     encoder, mix = problem.schema.encoder, totals * unit
     parameters = booster_parameters(settings, encoder, trainer.rising, mix, trainer.device, problem.seed)
     blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
-    predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
-    ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], -np.log(by_class))
+    predictor = training.train(blocks, sizes, parameters, rounds(n_rows), len(encoder.names), encoder.feature_types)
+    return predictor, futures[4::5], n_rows
+
+
+def _scored(
+    problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
+) -> tuple[Ensemble, Floats, Sample, int]:
+    """The booster, its margins on the held-out rows, those rows, and the number of training rows."""
+
+    def rounds(n_rows: int) -> int:
+        return rounds_on_more_rows(problem, outcome, min(len(rows.draw.y) / n_rows, 1.0))
+
+    client, trainer = problem.config.client, problem.trainer
+    predictor, waiting, n_rows = train_on_partitions(problem, rows, outcome.settings, rounds, training)
+    offset = -np.log(trainer.class_weights(outcome.settings))
+    ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], offset)
     ensemble.use_cores(problem.config.cores)
     sent = dask.delayed(predictor, pure=False, traverse=False)
-    jobs = [dask.delayed(_Held.scored)(one, sent, ensemble.offset) for one in futures[4::5]]
+    jobs = [dask.delayed(_Held.scored)(one, sent, offset) for one in waiting]
     margins, held = zip(*client.gather(client.compute(jobs)), strict=True)
-    return ensemble, np.concatenate(margins), Sample.joined(held), sum(sizes)
+    return ensemble, np.concatenate(margins), Sample.joined(held), n_rows
 
 
 def _settled(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> tuple[Decider, Sample, PricedRule]:

@@ -1,4 +1,4 @@
-"""A study of a Dask DataFrame: search on a sample, train on the partitions, and settle the rule on reserved rows."""
+"""A study of a Dask DataFrame: search on a sample, and train the winner on the partitions."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,8 +11,11 @@ import optuna
 
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
+from costopt.data.splits import TimeOrder
+from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.decider import METACOST
-from costopt.distributed.final_model import PartitionedRows, partitioned_result
+from costopt.distributed.boosting import ClusterTraining
+from costopt.distributed.final_model import PartitionedRows, partitioned_result, train_on_partitions
 from costopt.distributed.samples import (
     Census,
     Division,
@@ -23,15 +26,19 @@ from costopt.distributed.samples import (
     require_known_cv,
 )
 from costopt.distributed.schema import whole_schema
-from costopt.distributed.table import Part, Partitions
+from costopt.distributed.table import Part, Partitions, some_values
+from costopt.learners.base import Settings
+from costopt.model.members.ensemble import Predictor
 from costopt.search.config import Config
 from costopt.search.final.winner import choose_winner
 from costopt.search.objective import Objective
-from costopt.search.problem import Problem
+from costopt.search.problem import Problem, as_time_order
 from costopt.search.result import StudyResult
 from costopt.search.study_defaults import StudyDefaults
 from costopt.search.workers.dask_pool import connected
 from costopt.search.workers.local_pool import Pool
+
+_TIMES_TRIED = 200  # From each partition. Enough distinct dates to have a day above 12, which settles their format.
 
 
 @contextmanager
@@ -40,10 +47,14 @@ def partitioned_objective(
 ) -> Iterator[Objective]:
     """A table no larger than the sample would be gets an ordinary study."""
     _refuse_what_needs_every_row(config)
-    partitions, order = Partitions(X, y, weights, groups), RowOrder(config.cv, seed)
+    partitions = Partitions(X, y, weights, groups)
     Schema.fit(partitions.empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
     with ExitStack() as stack:
         config = replace(config, client=connected(config.client, stack))
+        column = None if config.time is None else _time_column(X, partitions, config)
+        if column and not defaults.models_time:
+            config = as_time_order(config, column)
+        order = RowOrder(TimeOrder(column) if column else config.cv, seed)
         census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
         if census.n_rows > most_searched(partitions.empty.shape[1]):
             yield _on_a_sample(partitions, census, order, costs, config, defaults)
@@ -51,6 +62,13 @@ def partitioned_objective(
             rows = partitions.reduce(_itself, Part.joined, config.client)
             data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups)
             yield Objective(Problem(data, config, seed, defaults))
+
+
+def _time_column(X: Any, partitions: Partitions, config: Config) -> TimeColumn:
+    some = partitions.empty
+    if config.time in list(some.columns):
+        some = some_values(X[config.time], _TIMES_TRIED, config.client).to_frame().reindex(columns=some.columns)
+    return TimeColumn.of(some, config.time, config.column_types)
 
 
 def _itself(part: Part) -> Part:
@@ -85,14 +103,17 @@ def _refuse_what_needs_every_row(config: Config) -> None:
 def _on_a_sample(
     partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config, defaults: StudyDefaults
 ) -> Objective:
-    division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]))
+    division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]), reserves=config.time is None)
     draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
     data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups)
+    if config.time is not None:
+        data = replace(data, timeline=Timeline.of(data.table, order.cv.column, config.label_delay))
     schema = whole_schema(partitions, draw.rows.X, config.ignore, config.column_types, data.matrix, config.client)
     config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
     problem = Problem(data, config, order.seed, defaults, schema)
     problem.spec["rows"] = census.n_rows
-    return PartitionedObjective(problem, PartitionedRows(partitions, census, division, draw))
+    kind = ReservingObjective if config.time is None else ForwardObjective
+    return kind(problem, PartitionedRows(partitions, census, division, draw))
 
 
 class PartitionedObjective(Objective):
@@ -101,9 +122,6 @@ class PartitionedObjective(Objective):
     def __init__(self, problem: Problem, rows: PartitionedRows) -> None:
         super().__init__(problem)
         self._rows = rows
-
-    def result(self, study: optuna.Study, pool: Pool | None = None, number: int | None = None) -> StudyResult:
-        return partitioned_result(self.problem, self._rows, study, choose_winner(self.problem, study, number))
 
     def result_if_any(self, study: optuna.Study) -> StudyResult | None:
         """After Ctrl-C nobody wants to wait for the whole table."""
@@ -114,3 +132,27 @@ class PartitionedObjective(Objective):
                 stacklevel=2,
             )
         return result
+
+
+class ReservingObjective(PartitionedObjective):
+    """The winner's calibration, rule and estimate come from rows that no model has trained on."""
+
+    def result(
+        self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Any = None
+    ) -> StudyResult:
+        return partitioned_result(self.problem, self._rows, study, choose_winner(self.problem, study, number))
+
+
+class ForwardObjective(PartitionedObjective):
+    """Under time the latest rows teach most, so none is reserved, and the sample's periods settle the rule."""
+
+    def result(
+        self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Any = None
+    ) -> StudyResult:
+        result = super().result(study, pool, number, self._on_partitions)
+        return replace(result, partitioned=self._rows.counts(self._rows.census.n_rows))
+
+    def _on_partitions(self, settings: Settings, rounds: int) -> Predictor:
+        training = ClusterTraining(self.problem.config.client)
+        train = partial(train_on_partitions, self.problem, self._rows, settings, lambda _: rounds, training)
+        return training.watched(train)[0]

@@ -12,7 +12,7 @@ from sklearn import model_selection
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, encode_labels, factorize_labels
 from costopt.data.sampling import class_quotas
-from costopt.data.splits import Split, TimeOrder
+from costopt.data.splits import Split, TimeOrder, without_held_groups
 from costopt.decisions.costs.matrix import CostMatrix, bind
 from costopt.distributed.table import Part
 
@@ -47,7 +47,7 @@ def require_known_cv(cv: Any) -> None:
 
 @dataclass(frozen=True)
 class RowOrder:
-    """The rows with the highest keys are reserved: the latest, or else whole groups or single rows by chance."""
+    """Any reserved rows are those with the highest keys: the latest, or else whole groups or rows by chance."""
 
     cv: Any
     seed: int
@@ -58,7 +58,7 @@ class RowOrder:
 
     def keys(self, part: Part) -> Floats:
         if isinstance(self.cv, TimeOrder):
-            return self.cv.times(part.X)
+            return self.cv.column.times(part.X)
         if self.follows_time:
             return part.number + np.arange(len(part.X)) / len(part.X)
         if part.groups is not None:
@@ -124,12 +124,12 @@ class Division:
     rates: Floats
 
     @classmethod
-    def of(cls, census: Census, order: RowOrder, costs: CostMatrix, n_searched: int) -> "Division":
+    def of(cls, census: Census, order: RowOrder, costs: CostMatrix, n_searched: int, reserves: bool) -> "Division":
         classes = bind(costs, list(census.counts)).classes
         counts = np.array([census.counts.get(label, 0) for label in classes])
         # No more is reserved than the rarest class needs to fill its part of the sample.
         needed = (class_quotas(counts, MOST_HELD) / np.maximum(counts, 1)).max()
-        cut, share = census.cut(min(needed, _MOST_RESERVED))
+        cut, share = census.cut(min(needed, _MOST_RESERVED)) if reserves else (np.inf, 0.0)
         sides = ((np.ceil(counts * (1 - share)), n_searched), (np.ceil(counts * share), MOST_HELD))
         rates = [class_quotas(expected.astype(int), most) / np.maximum(expected, 1) for expected, most in sides]
         return cls(order, classes, cut, np.array(rates))
@@ -193,5 +193,6 @@ def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:
     for start in range(n_rows - cv.n_splits * size, n_rows, size):
         end = start - cv.gap
         train = (positions < end) & (positions >= end - (cv.max_train_size or n_rows))
-        splits.append(Split(np.flatnonzero(train), np.flatnonzero((positions >= start) & (positions < start + size))))
-    return splits
+        held = (positions >= start) & (positions < start + size)
+        splits.append(Split(np.flatnonzero(train), np.flatnonzero(held)))
+    return [without_held_groups(split, draw.rows.groups) for split in splits]

@@ -92,6 +92,12 @@ def no_rows_of(X: Any) -> pd.DataFrame:
     return as_table(make_meta(X))
 
 
+def some_values(column: Any, most: int, client: Any = None) -> pd.Series:
+    """Distinct ones, up to `most` from every partition, and no missing one."""
+    found = column.map_partitions(lambda cells: cells.dropna().drop_duplicates().head(most))
+    return found.compute(scheduler=client).drop_duplicates()
+
+
 def stacked(pieces: Sequence[Any]) -> Any:
     """Frames or columns, end to end. Categories stay so though their levels differ, where pandas would give text."""
     if isinstance(pieces[0], pd.DataFrame):

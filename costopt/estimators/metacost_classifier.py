@@ -11,7 +11,7 @@ from costopt.data.schema.input_names import Inputs
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
-from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, require_scores
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, model_of, require_scores
 from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
 
 
@@ -76,6 +76,8 @@ class MetaCostClassifier(WrappingClassifier):
         last = self._fit_on(data, inputs, np.arange(len(new_y)), new_y)
         # The new labels were judged out of bag, so the last model has not seen a row's own label.
         calibration = fit_calibration(last.margins(features), data.y, data.weights)
-        self._keep(ensemble_of([last], [1], inputs), data, Decider("metacost", calibration, None, learnt_costs=True))
+        self._set_model(
+            model_of(ensemble_of([last], [1], inputs), data, Decider("metacost", calibration, None, learnt_costs=True))
+        )
         self.estimator_, self.relabelled_ = last.estimator, self.classes_[new_y]
         return self

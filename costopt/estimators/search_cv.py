@@ -53,7 +53,12 @@ class CostSearchCV(CostClassifier):
     search_space : dict, optional
         Optuna distributions or fixed values by parameter name, laid over the default space.
     cv : int, splitter or list of index pairs, default=5
-        A number means stratified, shuffled folds.
+        A number means stratified, shuffled folds, or with `time` that many periods.
+    time : column name, optional
+        The column of dates or numbers that says when each row happened. Each fold is then a period, decided by a model
+        of what was known before it, and the estimate is for the next period. Rows may come in any order.
+    label_delay : str, timedelta or number, optional
+        How long an outcome takes to be known, such as "90D", or a number in the unit of `time`.
     refit : {"auto", "blend", "average", "single"}, default="auto"
         The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
         is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
@@ -144,6 +149,8 @@ class CostSearchCV(CostClassifier):
         timeout: float | None = None,
         patience: int | None = None,
         cv: Any = 5,
+        time: Any = None,
+        label_delay: Any = None,
         refit: str = "auto",
         companions: str | Mapping[str, Any] | None = None,
         preprocessor: Any = None,

@@ -17,7 +17,8 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.decisions.thresholds.modes import ThresholdMode
-from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, require_scores
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, model_of, require_scores
+from costopt.search.final.model import with_calibrated_mix
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 
 
@@ -109,16 +110,16 @@ class CostThresholdClassifier(WrappingClassifier):
             weights = [0.0] * len(fitted) + [1.0]
             fitted.append(self._fit_on(data, inputs, np.arange(len(data.y)), data.y))
         models = ensemble_of(fitted, weights, inputs)
+        scores = np.concatenate(as_final_scores(data, splits, margins, models) if thresholding.bounds else margins)
+        calibration = fit_calibration(scores, data.y[held], take(data.weights, held))
+        sample = data.sample(held, calibration.proba(scores))
         if thresholding.bounds:
-            final = np.concatenate(as_final_scores(data, splits, margins, models))
-            calibration, rule, sample = solve_on_final_scores(data, splits, final, thresholding, mode)
+            rule = solve_on_final_scores(sample, splits, thresholding, mode)
         else:
-            calibration = fit_calibration(np.concatenate(margins), data.y[held], take(data.weights, held))
-            sample = data.sample(held, calibration.proba(np.concatenate(margins)))
             rule = thresholding.solve(sample, mode).rule
-
         constraints = [bound.constraint for bound in thresholding.bounds]
-        self._keep(models, data, Decider("threshold", calibration, rule), constraints)
+        model = model_of(models, data, Decider("threshold", calibration, rule), constraints)
+        self._set_model(with_calibrated_mix(model, data, splits))
         self.estimators_ = [one.estimator for one, weight in zip(fitted, weights, strict=True) if weight]
         self.best_cost_ = sample.cost(rule)
         return self

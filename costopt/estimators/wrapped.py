@@ -36,6 +36,11 @@ def ensemble_of(fitted: list[Fitted], weights: Sequence[float], inputs: Inputs) 
     return _OnRawColumns(schema, members, np.zeros(fitted[0].n_classes))
 
 
+def model_of(models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> ModelParts:
+    ensemble = replace(models, members=[member for member in models.members if member.weight])
+    return ModelParts(data.matrix, tuple(constraints), ensemble, decider, ClassAverages.of(data, models.schema), None)
+
+
 class WrappingClassifier(CostClassifier):
     """A cost classifier around the user's `estimator`."""
 
@@ -44,11 +49,6 @@ class WrappingClassifier(CostClassifier):
     def _fit_on(self, data: Dataset, inputs: Inputs, rows: Ints, y: Ints) -> Fitted:
         features = features_of(inputs, data.table, rows)
         return Fitted.of(self.estimator, features, y[rows], take(data.weights, rows), len(data.matrix.classes))
-
-    def _keep(self, models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> None:
-        ensemble = replace(models, members=[member for member in models.members if member.weight])
-        averages = ClassAverages.of(data, models.schema)
-        self._set_model(ModelParts(data.matrix, tuple(constraints), ensemble, decider, averages, None))
 
     def __sklearn_tags__(self) -> Tags:
         tags, own = super().__sklearn_tags__(), get_tags(self.estimator).input_tags

@@ -53,6 +53,7 @@ class Task:
     device: str
     threads: int
     cancelled: Callable[[], bool]
+    hidden: tuple[int, ...] = ()  # Columns of the fold's matrix that the trial must not use.
     effort: Literal["whole", "quick", "look"] = "whole"
 
 

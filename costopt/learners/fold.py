@@ -17,7 +17,7 @@ from costopt.data.splits import Split
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6
-_MOST_BIN_COUNTS = 3  # The folds' own, the looks', and one that is being searched. Each holds a copy of the rows.
+_MOST_BIN_COUNTS = 4  # The folds' own and the looks', each with and without the time. Each holds a copy of the rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Fold:
         self, split: Split, features: Features, train: Rows, held: Rows, multiples: Floats | None = None
     ) -> None:
         self.split, self.features, self.train, self.held, self.multiples = split, features, train, held, multiples
-        self._binned: dict[int, _Binned] = {}
+        self._binned: dict[tuple[int, tuple[int, ...]], _Binned] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,18 +71,23 @@ class Fold:
         return Fold(Split(self.split.train[kept], self.split.held), self.features, rows, self.held, multiples)
 
     @contextmanager
-    def matrices(self, max_bin: int, threads: int) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
-        """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use."""
+    def matrices(
+        self, max_bin: int, threads: int, hidden: tuple[int, ...] = ()
+    ) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
+        """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use.
+
+        The `hidden` columns are constant in training, so that no tree splits on them.
+        """
         types = self.features.encoder.feature_types
         options = {"feature_types": types, "enable_categorical": True, "nthread": threads}
         with self._lock:
-            if max_bin not in self._binned:
+            if (key := (max_bin, hidden)) not in self._binned:
                 if len(self._binned) >= _MOST_BIN_COUNTS:
                     del self._binned[next(reversed(self._binned))]
-                first = self._pair(max_bin, options)
-                self._binned[max_bin] = _Binned(first[0], [first])
-            binned = self._binned[max_bin]
-            pair = binned.idle.pop() if binned.idle else self._pair(max_bin, options, binned.reference)
+                first = self._pair(max_bin, hidden, options)
+                self._binned[key] = _Binned(first[0], [first])
+            binned = self._binned[key]
+            pair = binned.idle.pop() if binned.idle else self._pair(max_bin, hidden, options, binned.reference)
         try:
             yield pair
         finally:
@@ -94,10 +99,18 @@ class Fold:
             self._binned.clear()
 
     def _pair(
-        self, max_bin: int, options: dict[str, Any], reference: xgb.QuantileDMatrix | None = None
+        self,
+        max_bin: int,
+        hidden: tuple[int, ...],
+        options: dict[str, Any],
+        reference: xgb.QuantileDMatrix | None = None,
     ) -> tuple[xgb.QuantileDMatrix, xgb.DMatrix]:
-        train = xgb.QuantileDMatrix(self.train.cut(), ref=reference, max_bin=max_bin, **options)
+        train = xgb.QuantileDMatrix(hiding(self.train.cut(), hidden), ref=reference, max_bin=max_bin, **options)
         values = self.held.cut()
         if values.size > _MOST_PLAIN_HELD_CELLS:
-            return train, xgb.QuantileDMatrix(values, ref=train, max_bin=max_bin, **options)
+            return train, xgb.QuantileDMatrix(hiding(values, hidden), ref=train, max_bin=max_bin, **options)
         return train, xgb.DMatrix(values, **options)
+
+
+def hiding(values: Values, columns: tuple[int, ...]) -> Values:
+    return np.where(np.isin(np.arange(values.shape[1]), columns), np.float32(0), values) if columns else values

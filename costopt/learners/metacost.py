@@ -29,7 +29,7 @@ class MetaCost(Learner):
         data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
         n_bags = min(n_bags, _BAGS_IN_A_LOOK) if task.effort == "look" else n_bags
         effort = "quick" if self.quick_bags and task.effort == "whole" else task.effort
-        weights = None if data.weights is None and task.fold.multiples is None else task.weights
+        weights = None if (task.weights == 1).all() else task.weights
         held_proba = np.zeros((len(held), len(task.class_weights)))
 
         def predict(number: int, counts: Ints) -> Floats:

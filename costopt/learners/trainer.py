@@ -73,6 +73,24 @@ class Trainer:
         weights[self.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
         return weights
 
+    @property
+    def time_columns(self) -> tuple[int, ...]:
+        """The matrix's columns that come from the time, if trials can hide them. A preprocessor may mix them in."""
+        if self.data.timeline is None or self._preprocessor is not None or self.schema.is_sparse:
+            return ()
+        return tuple(
+            at for at, name in enumerate(self.schema.encoder.sources) if name == self.data.timeline.column.name
+        )
+
+    def hidden(self, settings: Settings) -> tuple[int, ...]:
+        return () if settings.get("use_time", True) else self.time_columns
+
+    def training_weights(self, fold: Fold, settings: Settings) -> Floats:
+        weights, timeline, rows = fold.weights(self.data.weights), self.data.timeline, fold.split.train
+        if timeline is None:
+            return weights
+        return weights * timeline.fading(rows.max() + 1, settings.get("half_life"))(timeline.times[rows])
+
     def _sample_look(self) -> None:
         n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[0].split.train)))
         self._look = self.folds[0].sampled(n_rows, self.data.y, self.seed)
@@ -115,7 +133,8 @@ class Trainer:
             settings=settings,
             fold=fold,
             y=data.y[train],
-            weights=fold.weights(data.weights),
+            weights=self.training_weights(fold, settings),
+            hidden=self.hidden(settings),
             class_weights=self.class_weights(settings),
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,

@@ -11,6 +11,7 @@ from optuna.samplers import BaseSampler
 
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
+from costopt.data.timeline import LABEL_DELAY, TIME
 from costopt.learners.base import Learner
 
 REFITS = ("auto", "blend", "average", "single")
@@ -32,6 +33,8 @@ class Config:
     preprocessor: Any
     ignore: Any
     column_types: Any
+    time: Any
+    label_delay: Any
     n_jobs: Any
     device: Any
     random_state: Any
@@ -67,6 +70,10 @@ class Config:
         require(isinstance(self.sampler, BaseSampler | None), "sampler", "an instance of an Optuna sampler", TypeError)
         is_pruner = pruner == "auto" or isinstance(pruner, BasePruner | None)
         require(is_pruner, "pruner", "'auto', None or an instance of an Optuna pruner", TypeError)
+        if self.label_delay is not None and self.time is None:
+            raise ValueError(LABEL_DELAY + " needs " + TIME + ", the column that says when each row happened.")
+        if self.time is not None:
+            require(isinstance(self.cv, Integral), "cv", "a number of periods, since time draws the folds")
         if self.n_trials is None and timeout is None and self.patience is None:
             raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
         for option in ("n_trials", "patience"):

@@ -11,7 +11,8 @@ from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.learners.base import FoldFit
 from costopt.search.final.blend import Blend, fit_companions
 from costopt.search.final.estimate import estimate_cost
-from costopt.search.final.model import fit_final_model, refit_folds
+from costopt.search.final.model import FitWhole, fit_final_model, refit_folds
+from costopt.search.final.periods import Periods, estimate_next_period
 from costopt.search.final.winner import choose_winner
 from costopt.search.problem import Problem
 from costopt.search.result import StudyResult
@@ -45,7 +46,13 @@ class Objective:
     def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
         return TrialRun(self.problem, trial, pool, self._keep_if_best)
 
-    def result(self, study: optuna.Study, pool: Pool | None = None, number: int | None = None) -> StudyResult:
+    def result(
+        self,
+        study: optuna.Study,
+        pool: Pool | None = None,
+        number: int | None = None,
+        fit_whole: FitWhole | None = None,
+    ) -> StudyResult:
         """Choose the winner, unless `number` names a trial, fit its model and estimate its cost."""
         problem, finished = self.problem, records.finished(study)
         state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in finished]
@@ -56,13 +63,18 @@ class Objective:
         with nullcontext(pool) if pool else closing(self.open_pool()) as working:
             fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
             blend = Blend.of(problem, fits, self.companion_fits(working), outcome)
-            model, sample, decisions = fit_final_model(problem, ranked, blend, working)
+            model, sample, decisions = fit_final_model(problem, ranked, blend, working, fit_whole)
         moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
+        if (periods := Periods.of(problem, sample, decisions)) is None:
+            estimate = estimate_cost(problem, ranked, blend, sample, decisions)
+        else:
+            estimate = estimate_next_period(periods, [one for _, one in ranked], blend.optimism, sample)
         result = StudyResult(
             trials=finished,
             number=trial.number,
             cv_cost=outcome.cv_cost,
-            estimate=estimate_cost(problem, ranked, blend, sample, decisions),
+            estimate=estimate,
+            periods=periods,
             model=model,
             members=blend.table(problem, outcome),
             sample=sample,

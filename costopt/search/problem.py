@@ -2,12 +2,14 @@
 
 import json
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from costopt._base.advice import NEW_STUDY
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
 from costopt._base.tables import take_columns
@@ -16,7 +18,8 @@ from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.warnings import suspect_columns
-from costopt.data.splits import draw_splits
+from costopt.data.splits import TimeOrder, draw_splits
+from costopt.data.timeline import LABEL_DELAY, TimeColumn, Timeline
 from costopt.decisions.calibration import Calibration, fit_calibration
 from costopt.decisions.constraints.bounds import require_possible
 from costopt.decisions.constraints.kinds import constraint_to_json
@@ -47,6 +50,7 @@ class Problem:
     def __init__(
         self, data: Dataset, config: Config, seed: int, defaults: StudyDefaults, schema: Schema | None = None
     ) -> None:
+        data, config = _in_time(data, config, defaults)
         data, splits = draw_splits(data, config.cv, seed)
         self.data, self.config, self.seed, self.defaults = data, config, seed, defaults
         warn_if_few_groups(data.weights, data.groups)
@@ -55,6 +59,7 @@ class Problem:
         )
         self._folds_fingerprint = fingerprint(*(side for split in splits for side in split))
         self.held = np.concatenate([split.held for split in splits])
+        self.fold_of_held = np.repeat(np.arange(len(splits)), [len(split.held) for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
         schema, preprocessor = (schema, None) if schema else self._read_columns(splits[0].train)
         learner, bounds = config.learner or Boosting(defaults.bins), self.thresholding.bounds
@@ -153,6 +158,8 @@ class Problem:
             "groups": None if data.groups is None else fingerprint(data.groups),
             "folds": self._folds_fingerprint,
             "cv": int(config.cv) if isinstance(config.cv, Integral) else "given",
+            "time": data.timeline and [data.timeline.column.name, fingerprint(data.timeline.times)],
+            "label_delay": data.timeline and data.timeline.delay,
             "random_state": self.seed,
             "costs": costs_to_json(data.matrix),
             "strategy": config.strategy if isinstance(config.strategy, str) else sorted(config.strategy),
@@ -175,3 +182,26 @@ class Problem:
         if runs_own_code(config.preprocessor):
             spec["preprocessed"] = output_summary(self.trainer.folds[0].train.cut(), self.trainer.folds[0].held.cut())
         return json.loads(json.dumps(spec))
+
+
+def _in_time(data: Dataset, config: Config, defaults: StudyDefaults) -> tuple[Dataset, Config]:
+    if config.time is None or data.timeline is not None:
+        return data, config
+    column = TimeColumn.of(data.table, config.time, config.column_types)
+    if defaults.models_time:
+        return replace(data, timeline=Timeline.of(data.table, column, config.label_delay)), config
+    # Such a study was begun by the command line, which drew the folds and then dropped an ignored column from X.
+    ordered = as_time_order(config, column)
+    ordered.cv = ordered.cv.split(data.table, None, data.groups)
+    if column.name in (config.ignore or ()) and column.name not in data.matrix.columns:
+        data = replace(data, table=data.table.drop(columns=column.name))
+        ordered.ignore = [name for name in config.ignore if name != column.name]
+        ordered.column_types = {name: kind for name, kind in (config.column_types or {}).items() if name != column.name}
+    return data, ordered
+
+
+def as_time_order(config: Config, column: TimeColumn) -> Config:
+    """The options with which a study of format 1 or 2 took its folds from a column of times."""
+    if config.label_delay is not None:
+        raise ValueError("This study began without " + LABEL_DELAY + ". Start afresh with " + NEW_STUDY + ".")
+    return replace(config, cv=TimeOrder(column), time=None)

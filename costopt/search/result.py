@@ -12,6 +12,7 @@ from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
+from costopt.search.final.periods import Periods
 from costopt.search.storage import records
 
 
@@ -44,6 +45,7 @@ class StudyResult:
     n_held_out: int
     training_rows: TrainingRows
     partitioned: RowCounts | None = None
+    periods: Periods | None = None
 
     @property
     def params(self) -> dict[str, Any]:

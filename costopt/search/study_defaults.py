@@ -1,7 +1,7 @@
 """What differs between the study formats. A stored study goes on with the defaults that it began with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -14,13 +14,23 @@ class StudyDefaults:
     types_by_dtype: bool = False  # Numbers are known by their dtype alone, and all else is read as it is written.
     first_looks: bool = True
     quick_bags: bool = True
+    models_time: bool = True  # Without this, `time` only orders the folds.
     hastens_large_tables: bool = True  # By stricter pruning, and by sampling the folds.
 
 
-NEW_STUDY = StudyDefaults(2, {0: 64, 8_000: 128, 100_000: 256})
-_FIRST = StudyDefaults(1, {0: 64, 8_000: 256}, True, first_looks=False, quick_bags=False, hastens_large_tables=False)
+LATEST = StudyDefaults(3, {0: 64, 8_000: 128, 100_000: 256})
+_SECOND = replace(LATEST, version=2, models_time=False)
+_FIRST = replace(
+    _SECOND,
+    version=1,
+    bins={0: 64, 8_000: 256},
+    types_by_dtype=True,
+    first_looks=False,
+    quick_bags=False,
+    hastens_large_tables=False,
+)
 
 
 def defaults_of(spec: Mapping[str, Any] | None) -> StudyDefaults:
     """Those of a stored study's spec, or of a new study if there is none."""
-    return {one.version: one for one in (_FIRST, NEW_STUDY)}[spec["format_version"]] if spec else NEW_STUDY
+    return {one.version: one for one in (_FIRST, _SECOND, LATEST)}[spec["format_version"]] if spec else LATEST

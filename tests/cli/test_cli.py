@@ -345,10 +345,10 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
 def test_time_order_trains_each_fold_on_earlier_days():
     day = np.random.default_rng(0).permutation(200) // 4
     dates = (pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y")
-    found = tune(TABLE.assign(day=dates).to_csv(index=False), "--time-order", "day", "--ignore", "day", "--json")
-    cuts = [8, 16, 25, 33, 41, 50]
-    folds = [(day < start, (day >= start) & (day < end)) for start, end in zip(cuts, cuts[1:], strict=False)]
-    assert json.loads(found.stdout)["best_cost"] == quick(n_trials=1, cv=folds).fit(X, TABLE.outcome).best_cost_
+    flags = ["--time-order", "day", "--label-delay", "3D", "--ignore", "day", "--json"]
+    found = tune(TABLE.assign(day=dates).to_csv(index=False), *flags)
+    same = quick(n_trials=1, cv=5, time="day", label_delay=3, ignore="day").fit(X.assign(day=day), TABLE.outcome)
+    assert json.loads(found.stdout)["best_cost"] == same.best_cost_
 
 
 def test_a_cp1252_pipe_gets_no_crash_and_no_progress_bar():

@@ -3,26 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 import pandas as pd
 
 from costopt._base.advice import in_flags
-from costopt._base.labels import check_groups, factorize_labels, listed
+from costopt._base.labels import check_groups, factorize_labels
 from costopt._base.limits import MAX_CLASSES
-from costopt.cli.io.columns import in_dialect, raise_problems, read_weights, training_columns
+from costopt.cli.io.columns import raise_problems, read_weights, training_columns
 from costopt.cli.io.cost_file import cost_cell, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
 from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import DateColumn, Quantity
-from costopt.data.schema.type_inference import Inference
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind
-
-# From each partition of a folder. Enough distinct dates to have a day above 12, which settles their format.
-_TIMES_TRIED = 200
-
 
 if TYPE_CHECKING:
     from costopt.distributed.parquet import ParquetFolder
@@ -51,26 +44,27 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
     unused = {*ignored, weights, groups}
-    names = [name for name in table if name != target and (name not in unused or name in priced)]
+    names = [name for name in table if name != target and (name not in unused or name in (*priced, time))]
     X, wrong_cells = training_columns(file, table[names], stated, priced)
     problems += wrong_cells
     rows = {
         "sample_weight": attempt(read_weights, file, table[weights]) if weights in table else None,
         "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
     }
-    cv = attempt(_time_splits, file, table[time], stated.get(time), rows["groups"]) if time in table else 5
+    if time in table:
+        attempt(_require_filled, file, table[time])
     raise_problems(problems)
-    return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated) | {"cv": cv}
+    return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated)
 
 
 def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The same for a Dask table, of which only the labels and a few times are read here."""
-    from costopt.data.splits import TimeOrder
+    """The same for a Dask table, of which only the labels are read here."""
+    from costopt.distributed.table import some_values
 
     ignored, stated, problems = _named_columns(folder, target, flags)
     raise_problems(problems)
     table, (weights, groups, time) = folder.table, (flags[name] for name in ("weights", "groups", "time_order"))
-    labels = _some_values(table[target], MAX_CLASSES + 1).tolist()
+    labels = some_values(table[target], MAX_CLASSES + 1).tolist()
     if "" in labels:
         raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
     costs = _costs(flags, labels, Dialect())
@@ -84,9 +78,7 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
         "sample_weight": weights and table[weights],
         "groups": groups and table[groups],
     }
-    options = _search_options(flags, costs, labels, names, unused, stated)
-    cv = TimeOrder(_time_column(_some_values(table[time], _TIMES_TRIED), stated.get(time))) if time else 5
-    return rows, options | {"cv": cv}
+    return rows, _search_options(flags, costs, labels, names, unused, stated)
 
 
 def _search_options(
@@ -95,16 +87,12 @@ def _search_options(
     """`names` are the columns of X."""
     return {
         "costs": costs,
+        "time": flags["time_order"],
+        "label_delay": flags["label_delay"],
         "ignore": [name for name in names if name in unused],
         "column_types": {name: kind for name, kind in stated.items() if name in names},
         "constraints": _constraints(flags, bind(costs, factorize_labels(labels)[1])) or None,
     }
-
-
-def _some_values(column: Any, most: int) -> pd.Series:
-    """Distinct ones, from every partition, and no missing one."""
-
-    return column.map_partitions(lambda cells: cells.dropna().drop_duplicates().head(most)).compute().drop_duplicates()
 
 
 def _named_columns(
@@ -143,33 +131,14 @@ def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
     return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
 
 
-def _require_filled(file: TableFile, column: pd.Series, missing: Any) -> None:
-    if missing.any():
+def _require_filled(file: TableFile, column: pd.Series) -> None:
+    if (missing := column.isna().to_numpy()).any():
         raise ValueError(f"Every row needs its {column.name!r}, but {file.where(column.index[missing][0])} has none.")
 
 
 def _read_groups(file: TableFile, column: pd.Series) -> Any:
-    _require_filled(file, column, column.isna().to_numpy())
+    _require_filled(file, column)
     return check_groups(column, len(column))
-
-
-def _time_column(column: pd.Series, stated: str | None) -> Quantity:
-    inference = Inference(column, str(column.name), stated)
-    if not isinstance(found := inference.decide(), Quantity):
-        held = listed(column.iloc[:1].tolist()) or "nothing"
-        raise ValueError(f"--time-order needs dates or numbers, but {column.name!r} holds {held}.")
-    if inference.day_or_month_doubt:
-        raise ValueError(inference.day_or_month_doubt)
-    return found
-
-
-def _time_splits(file: TableFile, column: pd.Series, stated: str | None, groups: Any) -> Any:
-    from costopt.data.splits import time_splits
-
-    found = _time_column(column := in_dialect(file, column), stated)
-    times = found.parse(column) if isinstance(found, DateColumn) else found.encode(column)[0]
-    _require_filled(file, column, np.isnan(times))
-    return time_splits(times, groups)
 
 
 def _names(given: tuple[str, ...], columns: Any) -> list[str]:

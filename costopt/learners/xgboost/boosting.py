@@ -58,7 +58,7 @@ class Boosting(Learner):
         mix, encoder = np.bincount(task.y, weights, len(offset)).astype(float), task.fold.features.encoder
         parameters = booster_parameters(task.settings, encoder, task.positive_class, mix, task.device, task.seed)
         parameters["nthread"] = task.threads
-        with task.fold.matrices(task.settings["max_bin"], task.threads) as (train, held):
+        with task.fold.matrices(task.settings["max_bin"], task.threads, task.hidden) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
             stops_on_held = task.eval_set.train_rows is None

@@ -17,7 +17,7 @@ TREE_PARAMETERS = (
     *("num_parallel_tree", "max_cat_to_onehot", "max_cat_threshold", "sampling_method", "max_cached_hist_node"),
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
 )
-OWN_PARAMETERS = ("n_estimators", "scale_pos_weight", "class_weight_power")
+OWN_PARAMETERS = ("n_estimators", "scale_pos_weight", "class_weight_power", "use_time")
 ALIASES = {
     "learning_rate": "eta",
     "min_split_loss": "gamma",

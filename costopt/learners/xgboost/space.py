@@ -1,11 +1,12 @@
 """XGBoost's default search space and first trials. docs/search.md gives the reasons for the ranges."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from costopt._base.labels import listed
 from costopt.learners.base import possible_values
 from costopt.learners.trainer import Trainer
 from costopt.learners.xgboost.checks import check_tree_parameter
@@ -32,6 +33,17 @@ _STARTERS = (
     (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0),
     (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0),
 )
+# The first trials under time, in the order of _TREES, and then rounds, use_time and the two half-lives. Under drift
+# many shallow trees tend to last best, so those come first, where no pruner stops them.
+_TIME_STARTERS = (
+    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 150, True, 10.0, 0.3),
+    (0.12, 6, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 45, True, 10.0, 0.3),
+    (0.15, 3, 1e-3, 3.0, 1e-3, 1.0, 0.8, 1.0, 0.5, 60, True, 0.1, 0.1),
+    (0.15, 4, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 60, False, 10.0, 3.0),
+    (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.5, 80, False, 0.25, 0.1),
+)
+# Early stopping would choose a period's rounds by that period's own outcomes, so under time they are searched.
+_ROUNDS_IN_TIME = IntDistribution(15, 300, log=True)
 # A column with fewer levels than this is split one level against the rest, and any other into two sets of levels.
 _ONE_HOT_LIMITS = (16, 4)
 
@@ -43,10 +55,16 @@ def default_space(trainer: Trainer, chosen: Collection[str], bins: Mapping[int, 
         space["class_weight_power"] = FloatDistribution(0, 1)
     elif "class_weight_power" not in chosen:
         space["scale_pos_weight"] = FloatDistribution(1, _cost_ratio(trainer), log=True)
-    return space
+    if trainer.data.timeline is not None:
+        space["n_estimators"] = _ROUNDS_IN_TIME
+    return space | ({"use_time": CategoricalDistribution([True, False])} if trainer.time_columns else {})
 
 
 def first_trials(trainer: Trainer) -> list[dict[str, Any]]:
+    if trainer.data.timeline is not None:
+        names = (*_TREES, "n_estimators", "use_time", "half_life", "calibration_half_life")
+        plain = {"class_weight_power": 0.0, "scale_pos_weight": 1.0, "max_cat_to_onehot": _ONE_HOT_LIMITS[0]}
+        return [dict(zip(names, values, strict=True)) | plain for values in _TIME_STARTERS]
     return [
         dict(zip(_TREES, trees, strict=True))
         | {"class_weight_power": power, "scale_pos_weight": _cost_ratio(trainer) ** power}
@@ -74,6 +92,8 @@ def check_setting(name: str, value: Any, trainer: Trainer) -> None:
             "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
             "each class by its cost to that power."
         )
+    if name == "use_time":
+        _check_use_time(possible_values(value), trainer)
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in encoders:
             tree_parameters({name: value}, encoder, trainer.rising)
@@ -94,3 +114,12 @@ def check_setting(name: str, value: Any, trainer: Trainer) -> None:
         if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
             device = trainer.device if name in ("sampling_method", "multi_strategy") else "cpu"
             check_tree_parameter(name, one, device, n_classes, any(encoder.levels for encoder in encoders))
+
+
+def _check_use_time(values: Sequence[Any], trainer: Trainer) -> None:
+    if not all(isinstance(one, bool) for one in values):
+        raise ValueError(f"use_time must be True or False, not {listed(values)}.")
+    if (timeline := trainer.data.timeline) is None:
+        raise ValueError("use_time needs time, the column that says when each row happened.")
+    if not trainer.time_columns and not all(values) and timeline.column.name in trainer.schema.by_name:
+        raise ValueError("use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore.")

@@ -33,7 +33,7 @@ from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.parts import ModelParts
 
-FORMAT, FORMAT_VERSION = "costopt-model", 2
+FORMAT, FORMAT_VERSION = "costopt-model", 3
 _MANIFEST = "model.json"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
 _MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20

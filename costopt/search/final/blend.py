@@ -15,7 +15,8 @@ from costopt.learners.trainer import FitRequest
 from costopt.model.members.ensemble import BOOSTERS
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
-from costopt.search.trials.trial import decide, rounds_optimism, start_of
+from costopt.search.trials.judging import judge_folds
+from costopt.search.trials.trial import rounds_optimism, start_of
 from costopt.search.workers.local_pool import Pool
 
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
@@ -66,7 +67,7 @@ class Blend:
         rows = problem.held[::step]
         shares = blend_weights(margins, problem.data.y[rows], take(problem.data.weights, rows))
         stopping = [outcome.rounds_optimism, *(rounds_optimism(own) for own in companions.values())]
-        folds = np.repeat(np.arange(len(boosters)), [len(fit.margins) for fit in boosters])[::step]
+        folds = problem.fold_of_held[::step]
         optimism = shares @ stopping + _optimism_of_weights(problem, margins, shares, rows, folds)
         return cls(fits, dict(zip(fits, shares.tolist(), strict=True)), float(optimism))
 
@@ -87,10 +88,10 @@ class Blend:
 
     def table(self, problem: Problem, outcome: Outcome) -> pd.DataFrame:
         """Each member's weight, and the cross-validated cost that it has alone."""
-        costs, strategy = {BOOSTERS: outcome.cv_cost}, outcome.decider.strategy
+        costs = {BOOSTERS: outcome.cv_cost}
         for name in problem.trainer.companions:
             margins = np.concatenate([fit.margins for fit in self.fits[name]])
-            _, _, sample, decisions = decide(problem, strategy, margins, problem.held, start_of(problem, outcome))
+            _, _, sample, decisions = judge_folds(problem, outcome.settings, margins, start_of(problem, outcome))
             costs[name] = mean(row_costs(sample.costs, sample.y, decisions), sample.weights)
         return pd.DataFrame({"weight": self.weights, "cv_cost": costs})
 

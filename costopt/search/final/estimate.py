@@ -100,7 +100,7 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
         return 0.0
     positions = problem.stored_positions[:: -(-len(problem.stored_positions) // _MOST_ROWS_FOR_SPREAD)]
     rows = problem.held[positions]
-    own = np.concatenate([np.full(len(fit.margins), number) for number, fit in enumerate(fits)])[positions]
+    own = problem.fold_of_held[positions]
     table = problem.schema.select(take_rows(problem.data.table, rows))
     features = [fold.features for fold in problem.trainer.folds]
     encoded = {one: one.transform(table, problem.schema) for one in set(features)}

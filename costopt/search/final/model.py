@@ -1,6 +1,6 @@
 """The winning trial's model: its fold models, one model on all the rows, or a blend of the two."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,22 +8,30 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import take_rows
+from costopt.data.dataset import Dataset
+from costopt.data.splits import Split
+from costopt.decisions.base_rates import calibrated_mix
 from costopt.decisions.decider import Decider
 from costopt.decisions.sample import Sample
-from costopt.learners.base import FoldFit
+from costopt.learners.base import FoldFit, Settings
 from costopt.learners.trainer import FitRequest
 from costopt.model.class_averages import ClassAverages
-from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member
+from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
 from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Blend
 from costopt.search.final.estimate import stored_sample
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
-from costopt.search.trials.trial import decide, start_of
+from costopt.search.trials.judging import forward_rule, judge_folds
+from costopt.search.trials.trial import start_of
 from costopt.search.workers.local_pool import Pool
 
 _MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
+_MOST_ROWS_FOR_MIX = 50_000  # A share of 1% is then known to a twentieth of itself.
+
+# Trains with these settings and rounds on a whole table, where the problem holds only a sample of it.
+FitWhole = Callable[[Settings, int], Predictor]
 
 
 def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
@@ -32,14 +40,19 @@ def refit_folds(outcome: Outcome, pool: Pool) -> list[FoldFit]:
 
 
 def fit_final_model(
-    problem: Problem, ranked: Sequence[tuple[FrozenTrial, Outcome]], blend: Blend, pool: Pool
+    problem: Problem,
+    ranked: Sequence[tuple[FrozenTrial, Outcome]],
+    blend: Blend,
+    pool: Pool,
+    fit_whole: FitWhole | None,
 ) -> tuple[ModelParts, Sample, Ints]:
     """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
     (trial, outcome), margins = ranked[0], blend.held_margins()
-    decider = outcome.decider
-    boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool)
-    if blend.companions:
-        decider = decide(problem, decider.strategy, margins, problem.held, start_of(problem, outcome))[0]
+    decider, is_timed = outcome.decider, problem.data.timeline is not None
+    boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool, fit_whole)
+    if blend.companions or is_timed:
+        judged = judge_folds(problem, outcome.settings, margins, start_of(problem, outcome))
+        decider = judged.decider
     sample = problem.data.sample(problem.held, decider.calibration.proba(margins))
     if problem.thresholding.bounds:
         decider, sample = _constrained(problem, ranked, blend, boosters)
@@ -48,6 +61,9 @@ def fit_final_model(
     members += _companions(problem, outcome, blend, pool)
     ensemble = Ensemble(problem.schema, members, share * boosters.offset)
     model = assembled(problem, trial, outcome, ensemble, decider)
+    model = with_calibrated_mix(model, problem.data, [fold.split for fold in problem.trainer.folds])
+    if is_timed:
+        return model, judged.sample, judged.decisions
     return model, sample, _as_constant(problem, model, decider.decide(margins, sample.proba, sample.costs))
 
 
@@ -64,6 +80,15 @@ def assembled(
     return ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.data.target, kind, params)
 
 
+def with_calibrated_mix(model: ModelParts, data: Dataset, splits: Sequence[Split]) -> ModelParts:
+    """If only some rows were held out, the probabilities stand for another mix of classes than the training rows'."""
+    if len(np.unique(np.concatenate([split.held for split in splits]))) == len(data.y):
+        return model
+    latest = data.rows(splits[-1].held[:: len(splits[-1].held) // _MOST_ROWS_FOR_MIX + 1])
+    mix = calibrated_mix(model.decide(latest.table).proba, latest.y, latest.weights, model.averages.shares)
+    return replace(model, averages=replace(model.averages, shares=mix))
+
+
 def rounds_on_more_rows(problem: Problem, outcome: Outcome, share_seen: float) -> int:
     """More rows support more rounds: by the square root of the ratio, and beyond a sample's `share_seen` by less."""
     sizes = np.array([fold.size for fold in problem.trainer.folds])
@@ -71,7 +96,9 @@ def rounds_on_more_rows(problem: Problem, outcome: Outcome, share_seen: float) -
     return outcome.settings.get("n_estimators") or max(round(np.average(outcome.rounds, weights=sizes) * growth), 1)
 
 
-def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool: Pool) -> Ensemble:
+def _boosters(
+    problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool: Pool, fit_whole: FitWhole | None
+) -> Ensemble:
     """Every fold's, even with no weight, and then any on all the rows."""
     trainer, settings = problem.trainer, outcome.settings
     sizes, sampled = np.array([[fold.size, len(fold.split.train)] for fold in trainer.folds]).T
@@ -81,8 +108,9 @@ def _boosters(problem: Problem, outcome: Outcome, fits: Sequence[FoldFit], pool:
     members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
     if folds_share < 1:
         rounds = rounds_on_more_rows(problem, outcome, share_seen)
-        whole = pool.submit(FitRequest(settings, None, rounds)).result()
-        members.append(Member(whole.predictor, trainer.whole.features, 1 - folds_share))
+        request = FitRequest(settings, None, rounds)
+        whole = fit_whole(settings, rounds) if fit_whole else pool.submit(request).result().predictor
+        members.append(Member(whole, trainer.whole.features, 1 - folds_share))
     ensemble = Ensemble(problem.schema, members, fits[0].offset)
     ensemble.use_cores(problem.config.cores)
     return ensemble
@@ -112,7 +140,13 @@ def _constrained(
     rivals = [stored_sample(problem, *pair)[1] for pair in ranked[:_MOST_RIVALS] if not pair[1].shortfall]
     splits, own = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in blend.fits[BOOSTERS]]
     margins = blend.held_margins(as_final_scores(problem.data, splits, own, boosters))
-    calibration, rule, sample = solve_on_final_scores(problem.data, splits, margins, thresholding, mode, rivals)
+    if problem.data.timeline is None:
+        calibration = problem.calibration(margins, problem.held)
+        sample = problem.data.sample(problem.held, calibration.proba(margins))
+    else:
+        calibration, sample, start = forward_rule(problem, ranked[0][1].settings, margins, mode, thresholding.start)
+        thresholding, mode = replace(thresholding, start=start), "theoretical"
+    rule = solve_on_final_scores(sample, splits, thresholding, mode, rivals)
     return replace(decider, calibration=calibration, rule=rule), sample
 
 

@@ -7,11 +7,10 @@ import numpy as np
 from scipy.special import log_expit
 from scipy.stats import rankdata
 
-from costopt._base.arrays import Floats, log_softmax, take
+from costopt._base.arrays import Floats, log_softmax
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
-from costopt.decisions.calibration import Calibration, fit_calibration
 from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
 from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
 from costopt.decisions.rule import Rule
@@ -28,26 +27,18 @@ _FEWEST_HALVINGS, _MOST_HALVINGS, _HALVING_CELLS = 3, 8, 1e5
 
 
 def solve_on_final_scores(
-    data: Dataset,
-    splits: Sequence[Split],
-    margins: Floats,
-    thresholding: ThresholdMode,
-    mode: str,
-    rivals: Sequence[Sample] = (),
-) -> tuple[Calibration, Rule, Sample]:
+    sample: Sample, splits: Sequence[Split], thresholding: ThresholdMode, mode: str, rivals: Sequence[Sample] = ()
+) -> Rule:
     """`rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included."""
-    held = np.concatenate([split.held for split in splits])
-    calibration = fit_calibration(margins, data.y[held], take(data.weights, held))
-    sample = data.sample(held, calibration.proba(margins))
     weighted = replace(sample, weights=_by_training_size(sample, splits))
     luck = luck_of_choices(rivals or [sample], thresholding.start, thresholding.bounds)
-    luck *= np.sqrt(len(rivals[0].y) / len(held)) if rivals else 1  # Choices made on more rows fit less noise.
+    luck *= np.sqrt(len(rivals[0].y) / len(sample.y)) if rivals else 1  # Choices made on more rows fit less noise.
     for share in (1, 0.5, 0):  # A limit at the edge of what the model can do leaves no room for all of the allowance.
         bounds = tuple(replace(one, allowance=share * own) for one, own in zip(thresholding.bounds, luck, strict=True))
         priced = replace(thresholding, bounds=bounds).solve(weighted, mode)
         if not priced.shortfall:
             warn_if_few_rows(sample, priced.rule, thresholding.bounds)
-            return calibration, priced.rule, sample
+            return priced.rule
     raise unmet(thresholding.bounds, priced.nearest, "by the final model")
 
 

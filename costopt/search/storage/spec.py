@@ -11,7 +11,7 @@ from scipy import sparse
 
 from costopt.data.fingerprint import fingerprint
 from costopt.search.storage.records import SPEC, read, write
-from costopt.search.study_defaults import NEW_STUDY
+from costopt.search.study_defaults import LATEST
 
 # A user's own study may differ in these. Under any other difference, trials could not be compared or rebuilt.
 FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
@@ -89,10 +89,10 @@ def _options(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def stored_spec(study: Study) -> dict[str, Any] | None:
     spec = read(study.user_attrs, SPEC)
-    if spec is not None and spec["format_version"] > NEW_STUDY.version:
+    if spec is not None and spec["format_version"] > LATEST.version:
         raise ValueError(
             f"The study {study.study_name!r} has format version {spec['format_version']}, from a newer costopt. "
-            f"This one reads up to version {NEW_STUDY.version}: upgrade costopt to open it."
+            f"This one reads up to version {LATEST.version}: upgrade costopt to open it."
         )
     return spec
 
@@ -107,7 +107,7 @@ def store_or_check_spec(study: Study, spec: Mapping[str, Any], free: Collection[
     changed = [name for name in new if name not in free and old.get(name) != new.get(name)]
     if not changed and _outputs_differ(stored.get("preprocessed"), spec.get("preprocessed")):
         changed = ["preprocessor"]
-    if set(changed) & {"y", "groups", "cv", "random_state"}:
+    if set(changed) & {"y", "groups", "cv", "random_state", "time", "label_delay"}:
         changed = [name for name in changed if name != "folds"]
     if {"X", "ignore", "preprocessor"} & set(changed):
         changed = [name for name in changed if name != "column_types"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from costopt._base.arrays import whole_number
@@ -16,6 +17,8 @@ from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 
 THRESHOLD_PREFIX = "threshold_"
+# Shares of the time that the training rows span: from trusting only the latest period, to hardly fading at all.
+_HALF_LIVES = dict.fromkeys(("half_life", "calibration_half_life"), FloatDistribution(0.05, 10, log=True))
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,13 @@ class Space:
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
         strategy, learner = config.strategy, trainer.learner
         strategies = list(dict.fromkeys(strategy)) if isinstance(strategy, list | tuple) and strategy else [strategy]
-        names = {"strategy": "strategy", "n_bags": "n_bags", **learner.names}
+        names = {name: name for name in ("strategy", "n_bags", *_HALF_LIVES)} | dict(learner.names)
         chosen = _standardised(config.search_space, names)
         for name, value in [*(("strategy", one) for one in strategies), *chosen.items()]:
             _check(name, value, trainer)
         default = {"strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0]}
-        merged = default | {"n_bags": config.n_bags} | learner.space(trainer, chosen) | chosen
+        merged = default | {"n_bags": config.n_bags} | learner.space(trainer, chosen)
+        merged |= (_HALF_LIVES if trainer.data.timeline else {}) | chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
         starters = learner.first_trials(trainer)
         if isinstance(merged["strategy"], CategoricalDistribution):
@@ -107,6 +111,13 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
     for one in possible_values(value):
         if name == "n_bags":
             whole_number(one, name)
+        elif name in _HALF_LIVES:
+            if trainer.data.timeline is None:
+                raise ValueError(f"{name} needs time, the column that says when each row happened.")
+            if one is not None and not (isinstance(one, int | float) and 0 < one < np.inf):
+                raise ValueError(
+                    f"{name} must be a positive share of the time that the rows span, or None, not {one!r}."
+                )
         elif one not in STRATEGIES:
             raise ValueError(f"strategy must be one of {listed(STRATEGIES)}, or a list of them, not {one!r}.")
 

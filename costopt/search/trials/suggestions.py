@@ -116,7 +116,12 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
                 continue
             name = standard_name(name, space.names, "start_from")
             if not space.is_users(name) or (name in space.distributions and within(value, space.distributions[name])):
-                space.check(name, value)
-                start[name] = value
+                try:
+                    space.check(name, value)
+                    start[name] = value
+                except ValueError:
+                    # A dict may hold a slip, but what an old model has and cannot apply here is dropped.
+                    if source is given:
+                        raise
         starts += [] if start in starts else [start]
     return starts

@@ -8,8 +8,7 @@ import optuna
 
 from costopt._base.arrays import Floats, Ints, mean, take
 from costopt.decisions.constraints.bounds import confusion_table
-from costopt.decisions.constraints.prices import PricedRule
-from costopt.decisions.decider import METACOST, Decider
+from costopt.decisions.decider import METACOST
 from costopt.decisions.measures import measures, right_actions
 from costopt.decisions.rule import Rule, normalised, row_costs
 from costopt.decisions.sample import Sample
@@ -18,6 +17,7 @@ from costopt.learners.trainer import FitRequest
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
+from costopt.search.trials.judging import judge_fold, judge_folds
 from costopt.search.trials.pruner import FoldPruner
 from costopt.search.trials.suggestions import Suggester
 from costopt.search.workers.local_pool import Job, Pool
@@ -43,20 +43,6 @@ def _figure(values: Floats, weights: Floats | None) -> float:
     return float(f"{mean(values, weights):.13g}")
 
 
-def decide(
-    problem: Problem, strategy: str, margins: Floats, rows: Ints, start: Rule, mode: str | None = None
-) -> tuple[Decider, PricedRule, Sample, Ints]:
-    """Calibrate these held-out rows, find their rule, and decide them. `mode` overrules the study's own."""
-    own_mode = problem.thresholding.mode_for(strategy == METACOST)
-    calibration = problem.calibration(margins, rows)
-    sample = problem.data.sample(rows, calibration.proba(margins))
-    # A confidence that all the rows can support may be out of one fold's reach.
-    thresholding = problem.thresholding if len(rows) == len(problem.held) else problem.thresholding.without_confidence()
-    priced = thresholding.solve(sample, mode or own_mode, start)
-    decider = Decider(strategy, calibration, None if own_mode == "argmax" else priced.rule, strategy == METACOST)
-    return decider, priced, sample, decider.decide(margins, sample.proba, sample.costs)
-
-
 def start_of(problem: Problem, outcome: Outcome) -> Rule:
     """The thresholds that this trial began with: the study's, or else the sampler's, without any prices."""
     start, rule = problem.thresholding.start, outcome.decider.rule
@@ -73,8 +59,7 @@ class TrialRun:
         self._suggester = Suggester(problem.space, trial)
         self.settings = self._suggester.settings()
         self._can_report = len(trial.study.directions) == 1  # Optuna cannot prune on several objectives.
-        self._strategy = self.settings["strategy"]
-        self._mode = problem.thresholding.mode_for(self._strategy == METACOST)
+        self._mode = problem.thresholding.mode_for(self.settings["strategy"] == METACOST)
         self._start = self._sampled_rule() if self._mode == "sample" else problem.thresholding.start
         # Other pruners would read a look's report as a fold's.
         pruner = trial.study.pruner
@@ -101,8 +86,8 @@ class TrialRun:
     def advance(self, n_folds_ahead: int = 1, may_prune: bool = True) -> float | None:
         """Wait for the first look or the next fold. Give the trial's cost after the last, or raise TrialPruned."""
         self.submit(n_folds_ahead)
-        fit, rows = self._jobs.popleft().result(), self.problem.trainer.folds[len(self._fits)].split.held
-        score, cost, weight, rule = self._judge(fit, rows)
+        fit = self._jobs.popleft().result()
+        score, cost, weight, rule = self._judge(fit)
         if self._is_looking:
             self._is_looking = False
             self.trial.set_user_attr(records.LOOK, cost)
@@ -135,16 +120,15 @@ class TrialRun:
     def _so_far(self, by_fold: list[float]) -> float:
         return _figure(np.array(by_fold), np.array(self._fold_weights))
 
-    def _judge(self, fit: FoldFit, rows: Ints) -> tuple[float, float, float, Rule | None]:
+    def _judge(self, fit: FoldFit) -> tuple[float, float, float, Rule | None]:
         """One fold's score, cost and weight, and the rule that decided it."""
-        problem = self.problem
-        # One fold is too few rows to solve thresholds on. Prices are solved, or it would be another problem's cost.
-        decider, _, sample, decisions = decide(problem, self._strategy, fit.margins, rows, self._start, "theoretical")
+        problem, margins = self.problem, [one.margins for one in (*self._fits, fit)]
+        decider, _, sample, decisions = judge_fold(problem, self.settings, margins, self._start)
         share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         return (
             _figure(_blend(problem, sample, decisions, share), sample.weights),
             _figure(row_costs(sample.costs, sample.y, decisions), sample.weights),
-            len(rows) if sample.weights is None else float(sample.weights.sum()),
+            len(sample.y) if sample.weights is None else float(sample.weights.sum()),
             decider.rule,
         )
 
@@ -163,7 +147,7 @@ class TrialRun:
     def _finish(self) -> float:
         problem, trial = self.problem, self.trial
         margins = np.concatenate([fit.margins for fit in self._fits])
-        decider, priced, sample, decisions = decide(problem, self._strategy, margins, problem.held, self._start)
+        decider, priced, sample, decisions = judge_folds(problem, self.settings, margins, self._start)
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(

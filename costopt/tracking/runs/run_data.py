@@ -81,6 +81,7 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         "data_fingerprint": _rows_digest(spec),
         "features_fingerprint": options.pop("X"),
         "folds_fingerprint": options.pop("folds"),
+        "time": options.get("time") and options["time"][0],
         "costs": costs_in_words(costs_from_json(options["costs"]), spec.get("costliest", 1)),
         "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
         or "none",

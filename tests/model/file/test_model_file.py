@@ -108,8 +108,8 @@ model.save("model")"""
 
 
 def test_a_newer_format_says_so(saved):
-    with pytest.raises(ValueError, match="format version 3, from a newer costopt"):
-        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 3}))
+    with pytest.raises(ValueError, match="format version 4, from a newer costopt"):
+        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 4}))
 
 
 def test_a_pickle_is_not_run():

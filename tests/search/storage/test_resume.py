@@ -213,7 +213,7 @@ def test_a_study_of_format_1_keeps_the_encoding_that_it_began_with():
 
 def test_a_study_of_a_newer_format_says_so():
     study = named(n_trials=1).fit(X, y).study_
-    study.set_user_attr("costopt:spec", {"format_version": 3})
+    study.set_user_attr("costopt:spec", {"format_version": 4})
     with pytest.raises(ValueError, match="newer costopt"):
         named().fit(X, y)
 

@@ -1,0 +1,81 @@
+"""Under time: each held-out period's cost, and what the next one will cost. docs/estimate.md gives the method."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, stdtrit
+
+from costopt._base.arrays import Floats, Ints, mean
+from costopt.decisions.intervals import Estimate, cost_interval
+from costopt.decisions.sample import Sample
+from costopt.search.problem import Problem
+from costopt.search.storage.records import Outcome
+
+# Drift that five periods are too few to show is still allowed for, as this share of one period's sampling variance.
+_LEAST_DRIFT = 0.25
+_CHANCE = 0.005  # Of calling a steady cost moving.
+_CLEAR_TREND = 0.8  # The correlation of cost with time from which it is said to rise or fall.
+
+
+@dataclass(frozen=True, eq=False)
+class Periods:
+    """`table` has each period's `first` and `last` time, `rows`, and `cost` with its interval from `low` to `high`."""
+
+    table: pd.DataFrame
+
+    @classmethod
+    def of(cls, problem: Problem, sample: Sample, decisions: Ints) -> "Periods | None":
+        if (timeline := problem.data.timeline) is None:
+            return None
+        members = [np.flatnonzero(problem.fold_of_held == fold) for fold in range(problem.n_folds)]
+        costs = [astuple(cost_interval(sample.rows(own), decisions[own])) for own in members]
+        first, last = (
+            timeline.column.shown(timeline.times[problem.held[[own[end] for own in members]]]) for end in (0, -1)
+        )
+        table = pd.DataFrame({"first": first, "last": last, "rows": list(map(len, members))})
+        return cls(table.join(pd.DataFrame(costs, columns=["cost", "low", "high"])))
+
+    @property
+    def variances(self) -> Floats:
+        """Of each period's cost, from sampling alone."""
+        return np.maximum(((self.table.high - self.table.low).to_numpy() / (2 * 1.96)) ** 2, 1e-300)
+
+    @property
+    def movement(self) -> str | None:
+        """One of "rising", "falling" and "moving", if Cochran's Q shows the periods to differ by more than chance."""
+        costs, precisions = self.table.cost.to_numpy(), 1 / self.variances
+        if len(costs) < 2 or not precisions.all():
+            return None
+        if not chdtrc(len(costs) - 1, precisions @ (costs - np.average(costs, weights=precisions)) ** 2) < _CHANCE:
+            return None
+        trend = np.corrcoef(np.arange(len(costs)), costs)[0, 1]
+        return "moving" if abs(trend) < _CLEAR_TREND else "rising" if trend > 0 else "falling"
+
+    def next_cost(self) -> Estimate:
+        """A local level model: the true cost takes a random step each period, and is seen through sampling noise."""
+        costs, variances = self.table.cost.to_numpy(), self.variances
+        if not np.isfinite(variances).all():  # A period of one row, or of one group.
+            return Estimate(float(np.average(costs, weights=self.table.rows)), -np.inf, np.inf)
+        seen = np.mean(np.diff(costs) ** 2 - variances[1:] - variances[:-1]) if len(costs) > 1 else 0.0
+        drift, level, doubt = max(seen, _LEAST_DRIFT * variances.mean()), costs[0], variances[0]
+        for cost, variance in zip(costs[1:], variances[1:], strict=True):
+            gain = (doubt + drift) / (doubt + drift + variance)
+            level, doubt = level + gain * (cost - level), gain * variance
+        reach = stdtrit(len(costs) + 1, 0.975) * np.sqrt(doubt + drift + variances[-2:].mean())
+        return Estimate(float(level), float(level - reach), float(level + reach))
+
+
+def estimate_next_period(periods: Periods, ranked: Sequence[Outcome], optimism: float, sample: Sample) -> Estimate:
+    """`optimism` is the blend's, as a share of the avoidable cost."""
+    found, floor = periods.next_cost(), mean(sample.unavoidable, sample.weights)
+    shift = _optimism_of_winner(ranked) + max(found.value - floor, 0.0) * optimism
+    return Estimate(found.value + shift, max(found.low + shift, float(sample.unavoidable.min())), found.high + shift)
+
+
+def _optimism_of_winner(ranked: Sequence[Outcome]) -> float:
+    """How much more each period costs under the trial that the other periods would have chosen."""
+    costs = np.array([one.fold_costs for one in ranked if not one.shortfall])
+    chosen = (costs.sum(axis=1, keepdims=True) - costs).argmin(axis=0)
+    return max(float(np.mean(costs[chosen, np.arange(len(chosen))] - costs[0])), 0.0)
