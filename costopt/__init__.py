@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
     from costopt.decisions.costs.cells import Column
     from costopt.decisions.costs.matrix import CostMatrix
+    from costopt.estimators.backtest import backtest
     from costopt.estimators.metacost_classifier import MetaCostClassifier
     from costopt.estimators.scorer import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
@@ -28,6 +29,7 @@ _EXPORTS = {
     "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
     "decisions.costs.cells": ["Column"],
     "decisions.costs.matrix": ["CostMatrix"],
+    "estimators.backtest": ["backtest"],
     "estimators.metacost_classifier": ["MetaCostClassifier"],
     "estimators.scorer": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],

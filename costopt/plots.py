@@ -10,8 +10,10 @@ from costopt.reporting.plots.decision_plots import (
     recall_precision,
 )
 from costopt.reporting.plots.search_plots import history, parameter_importance, relabelling
+from costopt.reporting.plots.time_plots import backtest
 
 __all__ = [
+    "backtest",
     "calibration",
     "confusion",
     "cost_curve",

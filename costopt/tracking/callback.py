@@ -114,10 +114,13 @@ class MLflowTracker:
 
 
 def logger_opener(tracking: Any) -> Callable[..., StudyLogger]:
-    """From the `tracking` option. Where the runs go is settled now, before the study is opened."""
+    """Where the runs go is settled now, before the study is opened."""
+    return partial(StudyLogger, destination=destination_of(tracking))
+
+
+def destination_of(tracking: Any) -> Destination:
     if tracking is True or isinstance(tracking, str):
         tracking = MLflowTracker(None if tracking is True else tracking)
     if not isinstance(tracking, MLflowTracker):
         raise TypeError(f"tracking must be True, False, a tracking URI or an MLflowTracker, not {tracking!r}.")
-    destination = Destination.resolve(tracking.uri, tracking.experiment, tracking.run_name, tracking.tags)
-    return partial(StudyLogger, destination=destination)
+    return Destination.resolve(tracking.uri, tracking.experiment, tracking.run_name, tracking.tags)

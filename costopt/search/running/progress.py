@@ -11,12 +11,16 @@ from costopt.search.running.budget import COUNTED
 from costopt.search.storage.records import OUTCOME, read
 
 
+def progress_bar(total: int | None, unit: str, shown: bool, done: int = 0) -> tqdm:
+    shown = shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)  # A log file would fill with its frames.
+    return tqdm(total=total, initial=done, unit=unit, disable=not shown)
+
+
 class Progress:
     def __init__(self, study: Study, n_trials: int | None, shown: bool) -> None:
         self._study = study
-        shown = shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)  # A log file would fill with its frames.
         done = len(study.get_trials(deepcopy=False, states=COUNTED))
-        self._bar = tqdm(total=n_trials and max(n_trials, done), initial=done, unit="trial", disable=not shown)
+        self._bar = progress_bar(n_trials and max(n_trials, done), "trial", shown, done)
 
     def update(self, _: FrozenTrial) -> None:
         if self._bar.disable:

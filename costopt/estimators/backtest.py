@@ -1,0 +1,188 @@
+"""What a search would have cost period by period, under each way of renewing its model."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from costopt._base.arrays import Ints, mean, take
+from costopt._base.labels import encode_labels, listed
+from costopt._base.seeds import seed_from
+from costopt._base.tables import row_values
+from costopt.api.cost_model import CostModel
+from costopt.data.dataset import Dataset
+from costopt.data.schedule import period_starts
+from costopt.data.timeline import TimeColumn, Timeline
+from costopt.decisions.constraints.bounds import UnmetConstraints
+from costopt.decisions.intervals import Estimate
+from costopt.decisions.rule import row_costs
+from costopt.estimators.search_cv import CostSearchCV
+from costopt.search.config import Config
+from costopt.search.running.progress import progress_bar
+
+RENEWALS = ("never", "recalibrate", "refit", "search")
+
+
+def backtest(
+    search: CostSearchCV,
+    X: Any,
+    y: Any,
+    *,
+    every: Any = None,
+    start: Any = None,
+    renew: str | Sequence[str] = "refit",
+    incumbent: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> pd.DataFrame:
+    """What the search's model would have cost in each period, had it been made from what was known by then.
+
+    Parameters
+    ----------
+    search : CostSearchCV
+        It must have `time`. Only its options are used, and it is left unchanged.
+    X, y
+        All the rows, in any order, and their labels.
+    every : str, timedelta or number, optional
+        A period's length: a pandas frequency such as "M" or "14D", or a number in the unit of `time`. By default there
+        are six periods of equally many rows.
+    start : date or number, optional
+        The first moment to decide. By default half of the rows come before it.
+    renew : str or list of str, default="refit"
+        What is done before each later period: "never" keeps the first model, "recalibrate" adjusts it to the outcomes
+        that came in since, "refit" trains again with the same settings, and "search" runs the whole study again.
+    incumbent : column name, array or model, optional
+        Today's decisions.
+    sample_weight, groups : array, optional
+        As in `fit`.
+
+    Returns
+    -------
+    table : DataFrame
+        A row for each `period`, named by its first moment, and `renew`. It has the period's `rows`, any total `weight`,
+        and its `cost` per row. `estimate`, `estimate_low` and `estimate_high` are what the model's own study expected.
+        `baseline_cost` is of the constant decision that was cheapest until then, and `incumbent_cost` of today's.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(600, random_state=0)
+    >>> X[:, 0] = range(600)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, time=0, n_trials=1, tracking=False, verbose=0)
+    >>> costopt.backtest(search, X, y, every=100, renew="never").period.tolist()
+    [300.0, 400.0, 500.0]
+    """
+    renewals = _checked(search, renew)
+    data = Dataset.checked(X, y, search.costs, sample_weight, groups)
+    config = Config.of(vars(search))
+    timeline = Timeline.of(data.table, TimeColumn.of(data.table, config.time, config.column_types), config.label_delay)
+    todays = None
+    if incumbent is not None:
+        given = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
+        todays = encode_labels(row_values(data.table, given, "incumbent"), data.matrix.actions, "incumbent")
+        todays = todays[data.counted]
+    data, timeline = data.rows(data.counted), timeline.rows(data.counted)
+    starts = period_starts(timeline, every, start)
+    # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
+    unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
+    template = clone(search).set_params(**unnamed, random_state=seed_from(config.random_state))
+    found: list[dict[str, Any]] = []
+    with ExitStack() as stack:
+        logger = None
+        if config.tracking is not False:
+            from costopt.tracking.backtest_logger import BacktestLogger
+
+            options = {"every": every, "start": timeline.column.shown(starts)[0], "renew": ", ".join(renewals)}
+            logger = stack.enter_context(BacktestLogger(replace(config, random_state=template.random_state), data.matrix, options))
+        bar = stack.enter_context(progress_bar(len(starts), "period", bool(config.verbose)))
+        renewing = _Renewing(template, data, np.flatnonzero(timeline.known_before(starts[0])), renewals)
+        for moment, end, period in zip(starts, [*starts[1:], np.inf], timeline.column.shown(starts), strict=True):
+            known = np.flatnonzero(timeline.known_before(moment))
+            renewing.learn(known, period)
+            rows = np.flatnonzero((timeline.times >= moment) & (timeline.times < end))
+            found += (lines := _judged(renewing.in_service, period, data.rows(rows), data.rows(known), take(todays, rows)))
+            if logger:
+                logger.log(lines)
+            bar.update()
+    return pd.DataFrame(found)
+
+
+def _checked(search: Any, renew: Any) -> list[str]:
+    if not isinstance(search, CostSearchCV):
+        raise TypeError(f"backtest needs a CostSearchCV, to fit again on each period's past, not {search!r:.80}.")
+    if search.time is None:
+        raise ValueError("backtest needs a search with time, the column that says when each row happened.")
+    renewals = list(renew) if isinstance(renew, list | tuple) else [renew]
+    if not renewals or not all(one in RENEWALS for one in renewals):
+        raise ValueError(f"renew must be one of {listed(RENEWALS)}, or a list of them, not {renew!r}.")
+    if "recalibrate" in renewals and "metacost" in str(search.strategy) and not search.constraints:
+        if search.thresholds in ("auto", "argmax"):
+            raise ValueError(
+                "A MetaCost model decides by its raw scores, so to recalibrate it would change no decision. Leave "
+                "'recalibrate' out, or pass thresholds='solve'."
+            )
+    return list(dict.fromkeys(renewals))
+
+
+@dataclass(frozen=True)
+class _InService:
+    """`estimate` is that of the study that trained the model."""
+
+    model: CostModel
+    estimate: Estimate
+
+
+class _Renewing:
+    """One model for each way of renewing. All begin as the same one, and see only the rows that they are given."""
+
+    def __init__(self, template: CostSearchCV, data: Dataset, known: Ints, renewals: Sequence[str]) -> None:
+        self._template, self._data, self._known = template, data, known
+        self._first = self._fitted(known)
+        self.in_service = dict.fromkeys(renewals, self._first)
+
+    def learn(self, known: Ints, period: Any) -> None:
+        new, self._known = np.setdiff1d(known, self._known), known
+        for renew, old in self.in_service.items() if len(new) else ():
+            try:
+                self.in_service[renew] = self._renewed(renew, old, new)
+            except UnmetConstraints as error:
+                warnings.warn(f"Under {renew!r}, the old model also decides the period of {period}. {error}", stacklevel=3)
+
+    def _renewed(self, renew: str, old: _InService, new: Ints) -> _InService:
+        if renew == "recalibrate":
+            return replace(old, model=old.model.recalibrate(*self._arguments(new)))
+        if renew == "refit":
+            return self._fitted(self._known, start_from=self._first.model, n_trials=1, sampler=None)
+        return self._fitted(self._known) if renew == "search" else old
+
+    def _fitted(self, rows: Ints, **options: Any) -> _InService:
+        search = clone(self._template).set_params(**options).fit(*self._arguments(rows))
+        return _InService(search.best_estimator_, search.estimated_cost_)
+
+    def _arguments(self, rows: Ints) -> tuple[Any, ...]:
+        some = self._data.rows(rows)
+        return some.table, some.labels, some.weights, some.groups
+
+
+def _judged(
+    in_service: dict[str, _InService], period: Any, rows: Dataset, past: Dataset, todays: Ints | None
+) -> list[dict[str, Any]]:
+    def cost(data: Dataset, decisions: Any) -> float:
+        return mean(row_costs(data.costs, data.y, np.broadcast_to(decisions, len(data.y))), data.weights)
+
+    size = {"rows": len(rows.y)} | ({} if rows.weights is None else {"weight": rows.weights.sum()})
+    others = {"baseline_cost": cost(rows, min(range(len(rows.matrix.actions)), key=lambda one: cost(past, one)))}
+    others |= {} if todays is None else {"incumbent_cost": cost(rows, todays)}
+    lines = []
+    for renew, one in in_service.items():
+        decisions, expected = encode_labels(one.model.predict(rows.table), rows.matrix.actions), one.estimate
+        own = {"estimate": expected.value, "estimate_low": expected.low, "estimate_high": expected.high}
+        lines.append({"period": period, "renew": renew, **size, "cost": cost(rows, decisions), **own, **others})
+    return lines
