@@ -10,6 +10,7 @@ import click
 
 from costopt._base.advice import in_flags
 from costopt._version import __version__
+from costopt.cli.commands.backtest import backtest
 from costopt.cli.commands.compare import compare
 from costopt.cli.commands.evaluate import evaluate
 from costopt.cli.commands.predict import predict
@@ -48,7 +49,7 @@ class _PlainErrors(click.Group):
 
 @click.group(
     cls=_PlainErrors,
-    commands=[tune, predict, evaluate, compare, ui, sync],
+    commands=[tune, predict, evaluate, compare, backtest, ui, sync],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="costopt")

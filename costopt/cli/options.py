@@ -16,12 +16,12 @@ DATA_FILE_OR_FOLDER = click.Path(exists=True, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _together(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def together(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """One decorator for several options, which --help lists in this order."""
     return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
-_dialect_flags = _together(
+_dialect_flags = together(
     click.option("--sep", help="The separator: one character, 'tab' or 'space'. Usually found from the file."),
     click.option("--decimal", type=click.Choice([".", ","]), default=".", help="The decimal mark."),
     click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
@@ -34,7 +34,7 @@ _dialect_flags = _together(
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the results as JSON, for a script to read.")
-model_options = _together(
+model_options = together(
     click.option("--uri", help="The tracking URI in which to look a models:/ URI up."),
     click.option(
         "--trust",
@@ -58,7 +58,7 @@ def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
     return _dialect_flags(with_dialect)
 
 
-labelled_file_options = _together(
+labelled_file_options = together(
     click.argument("data", type=DATA_FILE),
     click.option(
         "--target", metavar="COL", help="The column of labels. By default the one that the model was tuned on."

@@ -55,7 +55,9 @@ def _moment(column: TimeColumn, given: Any) -> float:
         # pandas would take a number for nanoseconds, and guess between the day and the month.
         moment = pd.to_datetime(str(given), format="ISO8601")
         return float((moment if moment.tzinfo else moment.tz_localize(column.shown([0]).tz)).timestamp())
-    wanted = "a date with the year first, such as '2025-07-01'" if isinstance(column.type, DateColumn) else "one of those"
+    wanted = (
+        "a date with the year first, such as '2025-07-01'" if isinstance(column.type, DateColumn) else "one of those"
+    )
     raise ValueError(_START + f" is {given!r}, but {column.name!r} holds {column.type.held}. Give {wanted}.")
 
 

@@ -22,10 +22,9 @@ from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.rule import row_costs
 from costopt.estimators.search_cv import CostSearchCV
+from costopt.reporting.backtest import RENEWALS
 from costopt.search.config import Config
 from costopt.search.running.progress import progress_bar
-
-RENEWALS = ("never", "recalibrate", "refit", "search")
 
 
 def backtest(
@@ -92,7 +91,7 @@ def backtest(
     starts = period_starts(timeline, every, start)
     # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
     unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
-    template = clone(search).set_params(**unnamed, random_state=seed_from(config.random_state))
+    template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
     found: list[dict[str, Any]] = []
     with ExitStack() as stack:
         logger = None
@@ -100,14 +99,16 @@ def backtest(
             from costopt.tracking.backtest_logger import BacktestLogger
 
             options = {"every": every, "start": timeline.column.shown(starts)[0], "renew": ", ".join(renewals)}
-            logger = stack.enter_context(BacktestLogger(replace(config, random_state=template.random_state), data.matrix, options))
+            logger = stack.enter_context(BacktestLogger(config, data, options | {"random_state": seed}))
         bar = stack.enter_context(progress_bar(len(starts), "period", bool(config.verbose)))
         renewing = _Renewing(template, data, np.flatnonzero(timeline.known_before(starts[0])), renewals)
         for moment, end, period in zip(starts, [*starts[1:], np.inf], timeline.column.shown(starts), strict=True):
             known = np.flatnonzero(timeline.known_before(moment))
             renewing.learn(known, period)
             rows = np.flatnonzero((timeline.times >= moment) & (timeline.times < end))
-            found += (lines := _judged(renewing.in_service, period, data.rows(rows), data.rows(known), take(todays, rows)))
+            found += (
+                lines := _judged(renewing.in_service, period, data.rows(rows), data.rows(known), take(todays, rows))
+            )
             if logger:
                 logger.log(lines)
             bar.update()
@@ -122,12 +123,12 @@ def _checked(search: Any, renew: Any) -> list[str]:
     renewals = list(renew) if isinstance(renew, list | tuple) else [renew]
     if not renewals or not all(one in RENEWALS for one in renewals):
         raise ValueError(f"renew must be one of {listed(RENEWALS)}, or a list of them, not {renew!r}.")
-    if "recalibrate" in renewals and "metacost" in str(search.strategy) and not search.constraints:
-        if search.thresholds in ("auto", "argmax"):
-            raise ValueError(
-                "A MetaCost model decides by its raw scores, so to recalibrate it would change no decision. Leave "
-                "'recalibrate' out, or pass thresholds='solve'."
-            )
+    takes_highest = "metacost" in str(search.strategy) and search.thresholds in ("auto", "argmax")
+    if "recalibrate" in renewals and takes_highest and not search.constraints:
+        raise ValueError(
+            "A MetaCost model decides by its raw scores, so to recalibrate it would change no decision. Leave "
+            "'recalibrate' out, or pass thresholds='solve'."
+        )
     return list(dict.fromkeys(renewals))
 
 
@@ -153,7 +154,9 @@ class _Renewing:
             try:
                 self.in_service[renew] = self._renewed(renew, old, new)
             except UnmetConstraints as error:
-                warnings.warn(f"Under {renew!r}, the old model also decides the period of {period}. {error}", stacklevel=3)
+                warnings.warn(
+                    f"Under {renew!r}, the old model also decides the period of {period}. {error}", stacklevel=3
+                )
 
     def _renewed(self, renew: str, old: _InService, new: Ints) -> _InService:
         if renew == "recalibrate":

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+RENEWALS = ("never", "recalibrate", "refit", "search")
 OTHERS = {"baseline_cost": "no model", "incumbent_cost": "today's decisions"}
 
 

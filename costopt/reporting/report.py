@@ -15,7 +15,7 @@ from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.plots import decision_plots, search_plots, segment_plots
+from costopt.reporting.plots import decision_plots, search_plots, segment_plots, time_plots
 from costopt.reporting.plots.drawing import render
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import result_in, scored
@@ -64,6 +64,7 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation) -> dict[str, Fi
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
+        figures |= {} if result.periods is None else {"periods": time_plots.periods(result.periods.table)}
     return figures
 
 

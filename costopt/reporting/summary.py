@@ -34,7 +34,14 @@ def has_plain_threshold(model: ModelParts) -> bool:
 
 def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
     """`evaluation` is of the study's out-of-fold rows."""
-    return evaluation.permitted_saving.at_cost(result.estimate.value, WIDENING)
+    found = evaluation.permitted_saving
+    if result.periods is None or found.is_nothing:
+        return found.at_cost(found.other_cost if result.periods else result.estimate.value, WIDENING)
+    action = evaluation.rows.model.costs.actions.index(evaluation.permitted_action)
+    per_row = result.periods.next_saving(result.sample, result.decisions, action)
+    other_cost = result.periods.next_cost().value + per_row.value
+    size = found.other_size + other_cost - found.other_cost
+    return Saving(per_row, other_cost, max(size, abs(other_cost))).at_cost(result.estimate.value, 1.0)
 
 
 def _facts(result: StudyResult) -> dict[str, str]:
@@ -47,10 +54,14 @@ def _facts(result: StudyResult) -> dict[str, str]:
         deciding = {"Rule": str(rule)}
     rows, sampled = result.partitioned, {}
     if rows:
-        used = f"searched on {rows.searched:,}, trained on {rows.trained:,}, estimated on {result.n_held_out:,} others"
+        used = f"searched on {rows.searched:,}, trained on {rows.trained:,}, estimated on {result.n_held_out:,}"
+        used += " others" if result.periods is None else " of the searched ones"
         sampled = {"Rows": f"{rows.whole:,}; {used}"}
+    when = "" if result.periods is None else " in the next period"
+    weighted = ", weighted" if (rows or evaluation).is_weighted else ""
     return {
-        "Estimated cost per row" + (", weighted" if (rows or evaluation).is_weighted else ""): str(result.estimate),
+        f"Estimated cost per row{when}{weighted}": str(result.estimate),
+        **({} if result.periods is None else {"Cost by period": str(result.periods)}),
         f"Savings against always deciding {action!r}{breaks} ({saving.other()})": str(saving),
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)

@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from costopt.decisions.costs.matrix import CostMatrix, costs_in_words
+from costopt.data.dataset import Dataset
+from costopt.decisions.costs.matrix import costs_in_words
+from costopt.decisions.rule import class_scale, classes_by_mistake_cost
 from costopt.reporting.backtest import OTHERS, mean_costs
 from costopt.search.config import Config
 from costopt.tracking.callback import destination_of
@@ -23,13 +26,15 @@ from costopt.tracking.runs.run_data import KIND, PARENT, RunData
 from costopt.tracking.workarounds.replies import watching_replies
 
 _OWN_METRICS = ("cost", "estimate", "estimate_low", "estimate_high")
-_OPTIONS = ("time", "label_delay", "strategy", "n_trials", "random_state")
+_OPTIONS = ("time", "label_delay", "strategy", "n_trials")
 
 
 class BacktestLogger:
-    def __init__(self, config: Config, costs: CostMatrix, options: Mapping[str, Any]) -> None:
+    def __init__(self, config: Config, data: Dataset, options: Mapping[str, Any]) -> None:
         self._destination, self._name = destination_of(config.tracking), config.study_name
-        params = {name: getattr(config, name) for name in _OPTIONS} | {"costs": costs_in_words(costs), **options}
+        counts = np.bincount(data.y, data.weights, len(data.matrix.classes))
+        costs = costs_in_words(data.matrix, classes_by_mistake_cost(class_scale(data.costs, data.weights), counts)[0])
+        params = {name: getattr(config, name) for name in _OPTIONS} | {"costs": costs, **options}
         self._params = {name: short(str(value)) for name, value in params.items() if value is not None}
         self._periods: list[list[dict[str, Any]]] = []
 
@@ -63,7 +68,9 @@ class BacktestLogger:
             background.send(lambda: self._connection.mlflow.set_terminated(self._run_id, status))
             if not background.wait():
                 cause = without_credentials(f"{background.error!s:.300}") if background.error else "it does not answer"
-                warnings.warn(f"MLflow at {self._destination.shown} did not record this backtest: {cause}.", stacklevel=3)
+                warnings.warn(
+                    f"MLflow at {self._destination.shown} did not record this backtest: {cause}.", stacklevel=3
+                )
 
     def _open(self) -> None:
         connection, destination = self._connection, self._destination
@@ -80,7 +87,9 @@ class BacktestLogger:
     def _send_results(self, table: pd.DataFrame, folder: Path) -> None:
         from costopt.reporting.plots import drawing, time_plots  # Matplotlib is slow to import.
 
-        means = {f"mean_{name}" if name in OTHERS else f"mean_cost_{name}": one for name, one in mean_costs(table).items()}
+        means = {
+            f"mean_{name}" if name in OTHERS else f"mean_cost_{name}": one for name, one in mean_costs(table).items()
+        }
         self._background.send(partial(self._log, RunData(metrics=means)))
         table.to_csv(folder / "backtest.csv", index=False)
         (folder / "backtest.png").write_bytes(drawing.render(time_plots.backtest(table), "png"))

@@ -33,14 +33,14 @@ def read_labelled(
     columns.finish(problems)
     rows = {
         "X": X,
-        "y": _respelt(labels, model.costs.classes),
+        "y": respelt(labels, model.costs.classes),
         "sample_weight": read_weights(file, others[weights]) if weights else None,
         "groups": others.get(groups),
     }
-    return rows, _respelt(others[incumbent], model.costs.actions) if incumbent else None, others
+    return rows, respelt(others[incumbent], model.costs.actions) if incumbent else None, others
 
 
-def _respelt(labels: pd.Series, known: Sequence[Label]) -> pd.Series:
+def respelt(labels: pd.Series, known: Sequence[Label]) -> pd.Series:
     labels = labels.astype(object)
     # Labels are few. This bounds the work on a wrong column, which is refused afterwards.
     found = labels.map({label: respell(label, known) for label in labels.dropna().unique()[:1000]})

@@ -30,9 +30,10 @@ def comparison_in_words(table: pd.DataFrame) -> str:
 def search_as_json(search: Any) -> dict[str, Any]:
     from costopt.reporting.summary import trial_counts  # It imports Optuna, which predict does not need.
 
-    evaluation = summarise(scored(search))
+    evaluation, periods = summarise(scored(search)), result_in(search).periods
     return {
         "estimated_cost": vars(search.estimated_cost_),
+        **({"periods": periods.table.to_dict("records"), "movement": periods.movement} if periods else {}),
         "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
         "thresholds": search.thresholds_,
         "best_cost": search.best_cost_,

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc, stdtrit
 
 from costopt._base.arrays import Floats, Ints, mean
-from costopt.decisions.intervals import Estimate, cost_interval
+from costopt.decisions.intervals import Estimate, amount, cost_interval
 from costopt.decisions.sample import Sample
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
@@ -40,7 +40,7 @@ class Periods:
     @property
     def variances(self) -> Floats:
         """Of each period's cost, from sampling alone."""
-        return np.maximum(((self.table.high - self.table.low).to_numpy() / (2 * 1.96)) ** 2, 1e-300)
+        return _variances(self.table.low.to_numpy(), self.table.high.to_numpy())
 
     @property
     def movement(self) -> str | None:
@@ -53,18 +53,55 @@ class Periods:
         trend = np.corrcoef(np.arange(len(costs)), costs)[0, 1]
         return "moving" if abs(trend) < _CLEAR_TREND else "rising" if trend > 0 else "falling"
 
+    @property
+    def dates(self) -> list[str]:
+        """Each period's first and last moment. Where periods last for days, the time of day is left out."""
+        ends = self.table[["first", "last"]]
+        if ends["first"].dtype.kind == "M":
+            is_long = (ends["last"] - ends["first"]).min() >= pd.Timedelta(days=2) or (
+                ends["last"].dt.normalize() == ends["last"]
+            ).all()
+            ends = ends.map(lambda moment: f"{moment:%Y-%m-%d}" if is_long else f"{moment:%Y-%m-%d %H:%M:%S}")
+        elif ends["first"].dtype.kind == "f":
+            ends = ends.map(lambda number: f"{number:.15g}")
+        return [str(first) if first == last else f"{first} to {last}" for first, last in ends.itertuples(index=False)]
+
+    @property
+    def verdict(self) -> str:
+        if self.movement is None:
+            return "The periods differ by no more than chance would make them."
+        return f"The cost is {self.movement}, by more than chance would explain. A backtest shows how often to renew."
+
+    def __str__(self) -> str:
+        span = f"{self.dates[0].split(' to ')[0]} to {self.dates[-1].split(' to ')[-1]}"
+        return f"{', '.join(map(amount, self.table.cost))} ({span}). {self.verdict}"
+
     def next_cost(self) -> Estimate:
-        """A local level model: the true cost takes a random step each period, and is seen through sampling noise."""
-        costs, variances = self.table.cost.to_numpy(), self.variances
-        if not np.isfinite(variances).all():  # A period of one row, or of one group.
-            return Estimate(float(np.average(costs, weights=self.table.rows)), -np.inf, np.inf)
-        seen = np.mean(np.diff(costs) ** 2 - variances[1:] - variances[:-1]) if len(costs) > 1 else 0.0
-        drift, level, doubt = max(seen, _LEAST_DRIFT * variances.mean()), costs[0], variances[0]
-        for cost, variance in zip(costs[1:], variances[1:], strict=True):
-            gain = (doubt + drift) / (doubt + drift + variance)
-            level, doubt = level + gain * (cost - level), gain * variance
-        reach = stdtrit(len(costs) + 1, 0.975) * np.sqrt(doubt + drift + variances[-2:].mean())
-        return Estimate(float(level), float(level - reach), float(level + reach))
+        return forecast(self.table.cost.to_numpy(), self.variances)
+
+    def next_saving(self, sample: Sample, decisions: Ints, action: int) -> Estimate:
+        """Against always deciding `action`, whose own cost moves too. `sample` has the periods' rows, in order."""
+        members = np.split(np.arange(len(decisions)), self.table.rows.cumsum()[:-1])
+        by_period = [cost_interval(sample.rows(own), np.full(len(own), action), decisions[own]) for own in members]
+        savings, low, high = np.array(list(map(astuple, by_period))).T
+        return forecast(savings, _variances(low, high))
+
+
+def _variances(low: Floats, high: Floats) -> Floats:
+    return np.maximum(((high - low) / (2 * 1.96)) ** 2, 1e-300)
+
+
+def forecast(values: Floats, variances: Floats) -> Estimate:
+    """A local level model: the truth takes a random step each period, and is seen through sampling noise."""
+    if not np.isfinite(variances).all():  # A period of one row, or of one group.
+        return Estimate(float(values.mean()), -np.inf, np.inf)
+    seen = np.mean(np.diff(values) ** 2 - variances[1:] - variances[:-1]) if len(values) > 1 else 0.0
+    drift, level, doubt = max(seen, _LEAST_DRIFT * variances.mean()), values[0], variances[0]
+    for value, variance in zip(values[1:], variances[1:], strict=True):
+        gain = (doubt + drift) / (doubt + drift + variance)
+        level, doubt = level + gain * (value - level), gain * variance
+    reach = stdtrit(len(values) + 1, 0.975) * np.sqrt(doubt + drift + variances[-2:].mean())
+    return Estimate(float(level), float(level - reach), float(level + reach))
 
 
 def estimate_next_period(periods: Periods, ranked: Sequence[Outcome], optimism: float, sample: Sample) -> Estimate:
