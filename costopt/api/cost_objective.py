@@ -168,7 +168,7 @@ class CostObjective(Objective):
         return cost
 
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
-        """The trial that `best_model` is built from. It is ranked by a steadier score than `study.best_trial`."""
+        """The trial that `best_model` is built from: the cheapest that meets the constraints."""
         return choose_winner(self._join(study).problem, study)[0][0]
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:

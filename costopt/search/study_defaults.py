@@ -15,11 +15,12 @@ class StudyDefaults:
     first_looks: bool = True
     quick_bags: bool = True
     models_time: bool = True  # Without this, `time` only orders the folds.
+    compares_costs: bool = True  # Without this, the smoothed score picks the winner and is a pruned trial's value.
     hastens_large_tables: bool = True  # By stricter pruning, and by sampling the folds.
 
 
 LATEST = StudyDefaults(3, {0: 64, 8_000: 128, 100_000: 256})
-_SECOND = replace(LATEST, version=2, models_time=False)
+_SECOND = replace(LATEST, version=2, models_time=False, compares_costs=False)
 _FIRST = replace(
     _SECOND,
     version=1,

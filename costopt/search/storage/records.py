@@ -33,7 +33,10 @@ STATE_NAMES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", Tri
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A complete trial. The lowest `score` wins among those with no `shortfall` on the constraints."""
+    """A complete trial. The lowest `score` wins among those with no `shortfall` on the constraints.
+
+    It is `cv_cost`, except in studies of formats 1 and 2.
+    """
 
     settings: dict[str, Any]
     decider: Decider
@@ -82,7 +85,9 @@ def outcome_of(trial: FrozenTrial) -> Outcome | None:
 
 
 def folds_done(trial: FrozenTrial) -> int:
-    """A first look is reported as step 0, and is no fold."""
+    """A first look is reported as step 0, and a pruned trial's projected cost as the last step. Neither is a fold."""
+    if PARTIAL in trial.user_attrs:
+        return len(trial.user_attrs[PARTIAL]["fold_costs"])
     return len(trial.intermediate_values) - (LOOK in trial.user_attrs and 0 in trial.intermediate_values)
 
 
@@ -95,7 +100,7 @@ def finished(study: Study) -> list[FrozenTrial]:
 
 
 def ranked(trials: Iterable[FrozenTrial]) -> list[tuple[FrozenTrial, Outcome]]:
-    """The complete trials, best first."""
+    """The complete trials, best first. As in Optuna, the earlier wins a tie."""
     pairs = [(trial, outcome) for trial in trials if (outcome := outcome_of(trial))]
     return sorted(pairs, key=lambda pair: (pair[1].shortfall, pair[1].score, pair[0].number))
 

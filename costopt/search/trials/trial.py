@@ -22,14 +22,14 @@ from costopt.search.trials.pruner import FoldPruner
 from costopt.search.trials.suggestions import Suggester
 from costopt.search.workers.local_pool import Job, Pool
 
-# How much of a trial's score is the smoothed cost, the rest being the cost itself.
+# How much of the score that the pruner sees is the smoothed cost, the rest being the cost itself.
 _SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
 _SAMPLED_ODDS_FACTOR = 8.0  # Either way from the theoretical odds. Calibrated probabilities need far less.
 
 
 def winner_scores(problem: Problem, sample: Sample, decisions: Ints) -> Floats:
-    """Each row's part in the score that picks the winner."""
-    by_cost_alone = problem.thresholding.bounds or not problem.follows_probabilities
+    """Each row's part in the score that picks the winner. That is its cost, except in some old studies."""
+    by_cost_alone = problem.defaults.compares_costs or problem.thresholding.bounds or not problem.follows_probabilities
     return _blend(problem, sample, decisions, 0.0 if by_cost_alone else _SMOOTH_SHARE)
 
 
@@ -100,6 +100,8 @@ class TrialRun:
             self.trial.set_user_attr(records.PARTIAL_COST, cost)
             thresholds = None if rule is None else rule.thresholds.tolist()
             self.trial.set_user_attr(records.PARTIAL, {"fold_costs": self._fold_costs, "thresholds": thresholds})
+            if self.problem.defaults.compares_costs:  # Optuna takes the last report as a pruned trial's value.
+                self.trial.report(projected_cost(self.trial, len(self._fits)), self.problem.n_folds)
             raise optuna.TrialPruned
         return None
 
@@ -178,6 +180,22 @@ class TrialRun:
         for name, values in measures(confusion, right_actions(matrix, sample.costs)).items():
             pairs = zip(matrix.classes if name == "recall" else matrix.actions, values.tolist(), strict=True)
             self.trial.set_user_attr(name, {str(label): None if np.isnan(value) else value for label, value in pairs})
+
+
+def projected_cost(trial: optuna.Trial, step: int) -> float:
+    """What a pruned trial would have cost on all the folds, or NaN if no complete trial was ahead of it at `step`.
+
+    Its own cost so far would not compare, since folds differ. So this is the cost of the complete trials that were
+    ahead, plus how far it was behind them.
+    """
+    trials = trial.study.get_trials(deepcopy=False)
+    own = trials[trial.number].intermediate_values[step]
+    costs = [
+        outcome.cv_cost + behind
+        for other, outcome in records.ranked(trials)
+        if (behind := own - other.intermediate_values.get(step, np.inf)) >= 0 and not outcome.shortfall
+    ]
+    return float(np.mean(costs)) if costs else np.nan
 
 
 def rounds_optimism(fits: Sequence[FoldFit]) -> float:
