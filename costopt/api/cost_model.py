@@ -19,6 +19,8 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.tables import is_partitioned, row_values
+from costopt.data.checks import warned
+from costopt.data.checks.order import misordered
 from costopt.data.schema.schema import Schema
 from costopt.decisions.base_rates import estimate_mix
 from costopt.decisions.capacity.allocation import allocate
@@ -165,6 +167,7 @@ class CostModel:
 
             return partitioned_score(self.score, X, y, sample_weight)
         sample, decisions, _ = self.decide(X).labelled(y, sample_weight)
+        warned(misordered(X, y=y, sample_weight=sample_weight))
         return -average_cost(sample.costs, sample.y, decisions, sample.weights)
 
     def fit(self, X: Any, y: Any) -> NoReturn:
@@ -194,6 +197,7 @@ class CostModel:
         a column's name, or one value for each row. Thresholds and constraints play no part.
         """
         costs = self.decide(X).expected_costs().to_numpy()
+        warned(misordered(X, per=per, size=size))
         per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
         return self.actions_[allocate(costs, self.costs.actions, capacity, per, size)]
 
@@ -224,6 +228,7 @@ class CostModel:
         """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks."""
         if not len(proba := self.predict_proba(X)):
             raise ValueError("X has no rows to estimate base rates from.")
+        warned(misordered(X, sample_weight=sample_weight))
         mix = estimate_mix(proba, self._parts.averages.shares, check_weights(sample_weight, len(proba)))
         return dict(zip(self.costs.classes, mix.tolist(), strict=True))
 
@@ -233,7 +238,8 @@ class CostModel:
 
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
         """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
-        sample = self.decide(X).labelled(y, sample_weight, groups)[0]
+        sample, _, counted = self.decide(X).labelled(y, sample_weight, groups)
+        warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups) + self._parts.seen_among(X, counted))
         require_several_classes(sample.y, self.costs.classes)
         return CostModel(updating.recalibrated(self._parts, sample))
 

@@ -49,5 +49,5 @@ def evaluate(
         from costopt.distributed.evaluation import scored_partitions
 
         return summarise(*scored_partitions(model_in(model), X, y, sample_weight, groups, by))
-    rows = scored(model, X, y, sample_weight, groups)
+    rows = scored(model, X, y, sample_weight, groups, by=by)
     return summarise(rows, None if by is None else rows.values_of(X, by, "by"))

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from functools import cache, partial
 from typing import Any
 
 import click
@@ -34,7 +35,8 @@ class _PlainErrors(click.Group):
                 stream.reconfigure(errors="backslashreplace")  # A cp1252 console lacks most characters.
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {in_flags(message)}", err=True)
+                say_once = cache(partial(click.echo, err=True))  # An evaluation and its report find the same things.
+                warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {in_flags(message)}")
                 return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise

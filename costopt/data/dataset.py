@@ -17,6 +17,8 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.tables import Table, as_table, take_rows
+from costopt.data.checks import warned
+from costopt.data.checks.order import misordered
 from costopt.data.timeline import Timeline
 from costopt.decisions.any_classifier import warn_if_one_action_always_wins
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
@@ -37,6 +39,7 @@ class Dataset:
     positive: Label | None
     target: str | None
     timeline: Timeline | None = None
+    cautions: tuple[str, ...] = ()
 
     @classmethod
     def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
@@ -46,11 +49,11 @@ class Dataset:
         matrix = bind(costs, labels)
         encoded = positions(labels, matrix.classes, "y")[codes]
         weights = check_weights(sample_weight, n_rows)
-        groups, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
-        data = cls(table, encoded, weights, groups, matrix, cost_array(matrix, table), named_positive(costs), target)
+        units, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
+        data = cls(table, encoded, weights, units, matrix, cost_array(matrix, table), named_positive(costs), target)
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_if_one_action_always_wins(data.costs, matrix.actions)
-        return data
+        return replace(data, cautions=warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups)))
 
     @property
     def counted(self) -> Ints:

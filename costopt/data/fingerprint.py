@@ -1,41 +1,10 @@
 """Short digests of a study's data, the same on every machine and under every supported library."""
 
 import hashlib
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-
-_MOST_HASHED_ROWS = 200_000  # Enough to tell a share of repeats, in a bounded time.
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """Hashes of the training rows, kept in memory only. `repeated` is the share of them that equal another."""
-
-    hashes: NDArray[np.uint64]
-    repeated: float
-
-    @classmethod
-    def of(cls, features: Any) -> "TrainingRows":
-        hashes = _row_hashes(features)
-        return cls(hashes, float(pd.Series(hashes).duplicated(keep=False).mean()) if len(hashes) else 0.0)
-
-    def are_among(self, features: Any) -> bool:
-        """Whether far more of these rows are training rows than new rows would be."""
-        hashes = _row_hashes(features)
-        return (
-            bool(len(hashes)) and np.isin(hashes, self.hashes).mean() > self.repeated + (1 - self.repeated) / 4 + 0.02
-        )
-
-
-def _row_hashes(table: Any) -> NDArray[np.uint64]:
-    with suppress(TypeError, AttributeError):  # Sparse matrices, and columns of lists, go without.
-        return pd.util.hash_pandas_object(table.iloc[:_MOST_HASHED_ROWS], index=False).to_numpy()
-    return np.empty(0, np.uint64)
 
 
 def fingerprint(*parts: Any) -> str:

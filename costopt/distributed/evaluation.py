@@ -4,7 +4,7 @@ Every figure is a sum over rows, so it stays exact. The intervals come from the 
 rows, each of which holds whole groups.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,11 @@ from scipy.special import logit
 
 from costopt._base.labels import encode_labels
 from costopt._base.tables import row_values
+from costopt.data.checks import warned
 from costopt.decisions.costs.matrix import cost_array
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.sample import Sample
-from costopt.distributed.table import Part, Partitions, stacked
+from costopt.distributed.table import Part, Partitions, first_cautions, stacked
 from costopt.model.parts import ModelParts
 from costopt.reporting.scored import Scored
 from costopt.reporting.segments import require_few_segments
@@ -34,6 +35,8 @@ class _Rows:
 
     table: pd.DataFrame
     by_risk: pd.DataFrame | None = None  # Set once the rows are summed.
+    n_matches: int = 0  # With the model's training rows.
+    cautions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: ModelParts, by: Any, part: Part) -> "_Rows":
@@ -53,16 +56,19 @@ class _Rows:
             count=1,
             weight=weights,
         )
-        return cls.merged([cls(table)])
+        n_matches = int(model.training_rows.matches(model.schema, part.X).sum()) if model.training_rows else 0
+        return cls.merged([cls(table, None, n_matches, part.cautions)])
 
     @classmethod
     def merged(cls, parts: list["_Rows"]) -> "_Rows":
         table = stacked([part.table for part in parts])
+        found = sum(part.n_matches for part in parts), first_cautions(parts)
         if len(table) <= MOST_PLAIN_ROWS and all(part.by_risk is None for part in parts):
-            return cls(table)
+            return cls(table, None, *found)
         require_few_segments(table.segment.nunique())
         by_risk = [_summed(part.table, _BY_RISK) if part.by_risk is None else part.by_risk for part in parts]
-        return cls(_summed(table.assign(unit=table.unit % _BATCHES), _BY_BATCH), _summed(stacked(by_risk), _BY_RISK))
+        by_batch = _summed(table.assign(unit=table.unit % _BATCHES), _BY_BATCH)
+        return cls(by_batch, _summed(stacked(by_risk), _BY_RISK), *found)
 
 
 def _summed(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -97,6 +103,8 @@ def scored_partitions(
         return Scored(model, sample, table.decision.to_numpy(), False, by_risk=by_risk)
 
     found = scored(rows.table, None if rows.by_risk is None else scored(rows.by_risk))
+    seen = model.training_rows.caution(rows.n_matches, found.sample.n_rows) if model.training_rows else []
+    found = replace(found, cautions=warned([*rows.cautions, *seen]))
     if groups is not None:
         warn_if_few_groups(found.sample.weights, found.sample.groups)
     return found, None if by is None else rows.table.segment.rename(by.name if name is None else name)

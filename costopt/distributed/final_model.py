@@ -16,8 +16,10 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints, softmax, take
 from costopt._base.labels import listed
+from costopt.data.checks import warned
+from costopt.data.checks.row_hashes import row_hashes
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.features.encoding import Values
-from costopt.data.fingerprint import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.data.timeline import Fading
 from costopt.decisions.calibration import fit_calibration
@@ -29,12 +31,15 @@ from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.rule import cost_rows, normalised
 from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
+from costopt.distributed.hashes import SampledHashes
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
 from costopt.learners.base import Settings
 from costopt.learners.fold import hiding
 from costopt.learners.xgboost.boosting import booster_parameters
 from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
+from costopt.search.final.cautions import time_cautions
+from costopt.search.final.estimate import stored_sample
 from costopt.search.final.model import assembled, rounds_on_more_rows
 from costopt.search.problem import Problem
 from costopt.search.result import RowCounts, StudyResult
@@ -84,9 +89,10 @@ class _Encoding:
     hidden: tuple[int, ...]
     held_multiples: Floats
     held_groups: NDArray[np.uint64]
+    n_rows: int
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
-        """The values, labels and weights of the partition's training rows, their number, and its held-out rows."""
+        """The values, labels and weights of the partition's training rows, hashes, and its held-out rows."""
         y, keys, reserved, drawn = self.division.divide(part)
         values = self.schema.encoder.transform(self.schema.select(part.X))
         weights = np.ones(len(y)) if part.weights is None else part.weights
@@ -97,7 +103,8 @@ class _Encoding:
         rows = _Held(values[held], y[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
         weights = weights * self.factors[y] * (1 if self.fading is None else self.fading(keys))
         labels = y[train].astype(np.float32)
-        return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), len(labels), rows
+        hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X)), y, train, self.n_rows)
+        return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), hashes, rows
 
 
 def partitioned_result(
@@ -105,7 +112,7 @@ def partitioned_result(
 ) -> StudyResult:
     """The winner, settled on the reserved rows."""
     (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
-    ensemble, margins, held, n_trained = training.watched(partial(_scored, problem, rows, outcome, training))
+    ensemble, margins, held, hashes = training.watched(partial(_scored, problem, rows, outcome, training))
     _warn_if_few(problem, held)
     decider, sample, priced = _settled(problem, outcome, margins, held)
     if priced.shortfall:
@@ -113,7 +120,8 @@ def partitioned_result(
     warn_if_few_rows(sample, priced.rule, problem.thresholding.bounds)
     shares = np.bincount(held.y, held.weights, len(ensemble.offset)).astype(float)
     # The calibration stands for the mix of the held rows, which under time order is not that of the others.
-    model = assembled(problem, trial, outcome, ensemble, decider)
+    known = TrainingRows.of(hashes.trained(problem))
+    model = replace(assembled(problem, trial, outcome, ensemble, decider), training_rows=known)
     model = replace(model, averages=replace(model.averages, shares=normalised(shares))) if shares.all() else model
     return StudyResult(
         trials=records.finished(study),
@@ -126,54 +134,64 @@ def partitioned_result(
         decisions=decider.decide(margins, sample.proba, sample.costs),
         relabelled=None,
         n_held_out=len(held.y),
-        training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
-        partitioned=rows.counts(n_trained),
+        cautions=problem.data.cautions
+        + warned(hashes.caution(problem) + _time_cautions(problem, rows, trial, outcome)),
+        partitioned=rows.counts(hashes.n_trained),
     )
+
+
+def _time_cautions(problem: Problem, rows: PartitionedRows, trial: FrozenTrial, outcome: Outcome) -> list[str]:
+    """From the searched rows, since the dates of the reserved ones stay on the workers."""
+    margins, sample = stored_sample(problem, trial, outcome)
+    decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
+    return time_cautions(problem, problem.held[problem.stored_positions], sample, decisions, rows.division.order.cv)
 
 
 def train_on_partitions(
     problem: Problem, rows: PartitionedRows, settings: Settings, rounds: Callable[[int], int], training: ClusterTraining
-) -> tuple[Predictor, list[Any], int]:
-    """The booster, futures of each partition's held-out rows, and the number of training rows, which sets `rounds`."""
+) -> tuple[Predictor, list[Any], SampledHashes]:
+    """The booster, futures of each partition's held-out rows, and hashes. `rounds` goes by the training rows."""
     client, trainer, data, draw = problem.config.client, problem.trainer, problem.data, rows.draw
     by_class = trainer.class_weights(settings)
     totals = np.bincount(data.y, trainer.training_weights(trainer.whole, settings), len(by_class)) * by_class
     unit = draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
     fading = None if data.timeline is None else data.timeline.fading(len(data.y), settings.get("half_life"))
     in_time = fading, trainer.hidden(settings)
+    held = draw.multiples[1], draw.held_groups
     encoding = _Encoding(
-        problem.schema, data.matrix, rows.division, by_class * unit, *in_time, draw.multiples[1], draw.held_groups
+        problem.schema, data.matrix, rows.division, by_class * unit, *in_time, *held, rows.census.n_rows
     )
     encoded = [one for number, one in enumerate(rows.partitions.map(encoding)) if number in rows.census.sizes]
     # Computed in one go, so that each partition is read once and no worker keeps it.
     futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
-    sizes = client.gather(futures[3::5])
+    hashes = client.gather(futures[3::5])
+    sizes = [one.n_trained for one in hashes]
     if not (n_rows := sum(sizes)):
         raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
     encoder, mix = problem.schema.encoder, totals * unit
     parameters = booster_parameters(settings, encoder, trainer.rising, mix, trainer.device, problem.seed)
     blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
     predictor = training.train(blocks, sizes, parameters, rounds(n_rows), len(encoder.names), encoder.feature_types)
-    return predictor, futures[4::5], n_rows
+    return predictor, futures[4::5], SampledHashes.joined(hashes)
 
 
 def _scored(
     problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
-) -> tuple[Ensemble, Floats, Sample, int]:
-    """The booster, its margins on the held-out rows, those rows, and the number of training rows."""
+) -> tuple[Ensemble, Floats, Sample, SampledHashes]:
+    """The booster, its margins on the held-out rows, those rows, and hashes of the table."""
 
     def rounds(n_rows: int) -> int:
         return rounds_on_more_rows(problem, outcome, min(len(rows.draw.y) / n_rows, 1.0))
 
     client, trainer = problem.config.client, problem.trainer
-    predictor, waiting, n_rows = train_on_partitions(problem, rows, outcome.settings, rounds, training)
+    predictor, waiting, hashes = train_on_partitions(problem, rows, outcome.settings, rounds, training)
     offset = -np.log(trainer.class_weights(outcome.settings))
     ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], offset)
     ensemble.use_cores(problem.config.cores)
     sent = dask.delayed(predictor, pure=False, traverse=False)
     jobs = [dask.delayed(_Held.scored)(one, sent, offset) for one in waiting]
     margins, held = zip(*client.gather(client.compute(jobs)), strict=True)
-    return ensemble, np.concatenate(margins), Sample.joined(held), n_rows
+    return ensemble, np.concatenate(margins), Sample.joined(held), hashes
 
 
 def _settled(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> tuple[Decider, Sample, PricedRule]:

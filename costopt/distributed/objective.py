@@ -9,6 +9,8 @@ from typing import Any
 
 import optuna
 
+from costopt.data.checks import warned
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import TimeOrder
@@ -56,12 +58,13 @@ def partitioned_objective(
             config = as_time_order(config, column)
         order = RowOrder(TimeOrder(column) if column else config.cv, seed)
         census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
+        warned(census.cautions)
         if census.n_rows > most_searched(partitions.empty.shape[1]):
             yield _on_a_sample(partitions, census, order, costs, config, defaults)
         else:
             rows = partitions.reduce(_itself, Part.joined, config.client)
             data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups)
-            yield Objective(Problem(data, config, seed, defaults))
+            yield Objective(Problem(replace(data, cautions=census.cautions), config, seed, defaults))
 
 
 def _time_column(X: Any, partitions: Partitions, config: Config) -> TimeColumn:
@@ -110,7 +113,7 @@ def _on_a_sample(
         data = replace(data, timeline=Timeline.of(data.table, order.cv.column, config.label_delay))
     schema = whole_schema(partitions, draw.rows.X, config.ignore, config.column_types, data.matrix, config.client)
     config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
-    problem = Problem(data, config, order.seed, defaults, schema)
+    problem = Problem(replace(data, cautions=census.cautions), config, order.seed, defaults, schema)
     problem.spec["rows"] = census.n_rows
     kind = ReservingObjective if config.time is None else ForwardObjective
     return kind(problem, PartitionedRows(partitions, census, division, draw))
@@ -146,13 +149,18 @@ class ReservingObjective(PartitionedObjective):
 class ForwardObjective(PartitionedObjective):
     """Under time the latest rows teach most, so none is reserved, and the sample's periods settle the rule."""
 
+    _training_rows: TrainingRows | None = None
+
     def result(
         self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Any = None
     ) -> StudyResult:
         result = super().result(study, pool, number, self._on_partitions)
-        return replace(result, partitioned=self._rows.counts(self._rows.census.n_rows))
+        model = replace(result.model, training_rows=self._training_rows)
+        return replace(result, model=model, partitioned=self._rows.counts(self._rows.census.n_rows))
 
     def _on_partitions(self, settings: Settings, rounds: int) -> Predictor:
         training = ClusterTraining(self.problem.config.client)
         train = partial(train_on_partitions, self.problem, self._rows, settings, lambda _: rounds, training)
-        return training.watched(train)[0]
+        predictor, _, hashes = training.watched(train)
+        self._training_rows = TrainingRows.of(hashes.trained(self.problem))
+        return predictor

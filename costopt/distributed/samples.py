@@ -14,7 +14,7 @@ from costopt._base.labels import Label, encode_labels, factorize_labels
 from costopt.data.sampling import class_quotas
 from costopt.data.splits import Split, TimeOrder, without_held_groups
 from costopt.decisions.costs.matrix import CostMatrix, bind
-from costopt.distributed.table import Part
+from costopt.distributed.table import Part, first_cautions
 
 # The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
 MOST_SEARCHED, MOST_HELD = 100_000, 250_000
@@ -77,6 +77,7 @@ class Census:
     sizes: dict[int, int]
     keys: Floats
     shares: Floats
+    cautions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, order: RowOrder, part: Part) -> "Census":
@@ -84,14 +85,15 @@ class Census:
         keys = np.sort(order.keys(part))
         keys = keys[((np.arange(_KEYS_PER_PARTITION) + 0.5) / _KEYS_PER_PARTITION * len(keys)).astype(int)]
         counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        return cls(counts, {part.number: len(codes)}, keys, np.full(len(keys), len(codes) / len(keys)))
+        return cls(counts, {part.number: len(codes)}, keys, np.full(len(keys), len(codes) / len(keys)), part.cautions)
 
     @classmethod
     def merged(cls, parts: list["Census"]) -> "Census":
         labels = factorize_labels([label for part in parts for label in part.counts])[1]
         counts = {label: sum(part.counts.get(label, 0) for part in parts) for label in labels}
         keys, shares = np.concatenate([part.keys for part in parts]), np.concatenate([part.shares for part in parts])
-        return cls(counts, {number: size for part in parts for number, size in part.sizes.items()}, keys, shares)
+        sizes = {number: size for part in parts for number, size in part.sizes.items()}
+        return cls(counts, sizes, keys, shares, first_cautions(parts))
 
     @property
     def n_rows(self) -> int:

@@ -10,6 +10,8 @@ from sklearn.utils import Tags, get_tags
 
 from costopt._base.arrays import Ints, take
 from costopt._base.tables import Table, as_table, take_rows
+from costopt.data.checks.repeats import HashedRows
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.column_types import RawColumn
@@ -38,7 +40,8 @@ def ensemble_of(fitted: list[Fitted], weights: Sequence[float], inputs: Inputs) 
 
 def model_of(models: Ensemble, data: Dataset, decider: Decider, constraints: Any = ()) -> ModelParts:
     ensemble = replace(models, members=[member for member in models.members if member.weight])
-    return ModelParts(data.matrix, tuple(constraints), ensemble, decider, ClassAverages.of(data, models.schema), None)
+    parts = ModelParts(data.matrix, tuple(constraints), ensemble, decider, ClassAverages.of(data, models.schema), None)
+    return replace(parts, training_rows=TrainingRows.of(HashedRows.of(models.schema, data.table, data.y)))
 
 
 class WrappingClassifier(CostClassifier):

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from costopt._base.arrays import Ints
 from costopt._base.labels import Label, listed
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
@@ -27,6 +29,7 @@ class ModelParts:
     target: str | None
     rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
     params: dict[str, Any] | None = None
+    training_rows: TrainingRows | None = None
 
     @property
     def schema(self) -> Schema:
@@ -53,6 +56,11 @@ class ModelParts:
         costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
         proba = self.decider.calibration.proba(margins := self.ensemble.margins(table))
         return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs))
+
+    def seen_among(self, X: Any, rows: Ints, name: str = "the model") -> list[str]:
+        """A caution if it was trained on some of these `rows` of X."""
+        known = self.training_rows
+        return [] if known is None else known.caution(known.matches(self.schema, X)[rows].sum(), len(rows), name)
 
     def describe_rule(self) -> Description:
         return describe_rule(self.decider, self.costs, self.class_position())

@@ -10,6 +10,8 @@ import pandas as pd
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
 from costopt._base.tables import as_table, row_values
+from costopt.data.checks import warned
+from costopt.data.checks.order import misordered
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
@@ -85,6 +87,9 @@ def compare(
     proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
+    given = {f"the entry {name!r}": entry for name, entry in entries.items()}
+    warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups, **given))
+    warned(one for name, model in models.items() for one in model.seen_among(X, counted, f"the model {name!r}"))
     taken = [own[counted] for own in decisions.values()]
     rows = [astuple(cost_interval(sample, own)) + astuple(cost_interval(sample, own, taken[0])) for own in taken]
     columns = [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]

@@ -150,7 +150,7 @@ class Evaluation:
         lines.append(
             f"Savings against the same model blind to costs ({self.blind_saving.other()}): {self.blind_saving}"
         )
-        lines += filter(None, [self.shift_in_words])
+        lines += filter(None, [*self.rows.cautions, self.shift_in_words])
         in_percent: dict[str, Any] = {"float_format": percent, "na_rep": "-"}
         by_class = self.class_shares[["expected", "observed"]].add_suffix(" share").assign(recall=self.recall)
         lines += [

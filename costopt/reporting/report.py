@@ -39,9 +39,8 @@ def write_report(
 ) -> None:
     if X is None and (incumbent is not None or by is not None):
         raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
-    rows = scored(source, X, y, sample_weight, groups)
-    result, schema = result_in(source) if hasattr(source, "__study_result__") else None, rows.model.schema
-    is_seen = bool(X is not None and result and result.training_rows.are_among(schema.select(schema.inputs.align(X))))
+    rows = scored(source, X, y, sample_weight, groups, incumbent=incumbent, by=by)
+    result = result_in(source) if hasattr(source, "__study_result__") else None
     against = None
     if incumbent is not None:
         today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
@@ -49,7 +48,7 @@ def write_report(
         against = Saving.of(rows.sample, rows.decisions, decisions)
     evaluation = summarise(rows.named, None if by is None else rows.values_of(X, by, "by"))
     figures = draw_all(result, evaluation)
-    page = report_html(result, evaluation, figures, name or rows.model.target or "a model", is_seen, against)
+    page = report_html(result, evaluation, figures, name or rows.model.target or "a model", against)
     with atomic_write(path) as stream:
         stream.write(page.encode())
 
@@ -85,7 +84,6 @@ def report_html(
     evaluation: Evaluation,
     figures: dict[str, Figure],
     name: str,
-    has_training_rows: bool = False,
     against_incumbent: Saving | None = None,
 ) -> str:
     rows, model = evaluation.rows, evaluation.rows.model
@@ -102,7 +100,7 @@ def report_html(
         evaluation=evaluation,
         model=model,
         held_out=not rows.out_of_fold,
-        has_training_rows=has_training_rows,
+        cautions=[*rows.cautions, *(f"In the study: {one}" for one in (result.cautions if result else ()))],
         incumbent=against_incumbent,
         watched=_watched(evaluation),
         segments=None if evaluation.segments is None else _largest(evaluation.segments),

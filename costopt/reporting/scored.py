@@ -10,6 +10,8 @@ import pandas as pd
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import row_values
+from costopt.data.checks import warned
+from costopt.data.checks.order import misordered
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import warn_if_few_groups
@@ -30,6 +32,7 @@ class Scored:
     out_of_fold: bool
     positions: Ints | None = None  # Among the rows that were given, since those of no weight are left out.
     by_risk: "Scored | None" = None  # Where alike rows were summed: the same rows, summed by their risk.
+    cautions: tuple[str, ...] = ()
 
     @cached_property
     def named(self) -> "Scored":
@@ -82,8 +85,10 @@ def model_in(source: Any) -> ModelParts:
     return source.__model_parts__()
 
 
-def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Scored:
-    """The rows given, or without any the search's own out-of-fold rows."""
+def scored(
+    source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None, **beside: Any
+) -> Scored:
+    """The rows given, or without any the search's own out-of-fold rows. `beside` has other values for each row."""
     if isinstance(source, Scored):
         return source
     model = model_in(source)
@@ -100,4 +105,5 @@ def scored(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None,
         return Scored(model, result.sample, result.decisions, True)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
-    return Scored(model, sample, decisions, False, counted)
+    cautions = misordered(X, y=y, sample_weight=sample_weight, groups=groups, **beside) + model.seen_among(X, counted)
+    return Scored(model, sample, decisions, False, counted, cautions=warned(cautions))

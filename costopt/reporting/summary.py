@@ -69,6 +69,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
         **({"Blend": ", ".join(f"{name} {weight:.0%}" for name, weight in blend.items())} if len(blend) > 1 else {}),
         **sampled,
         "Columns": columns_in_words(result.model),
+        **({"Caution": " Also: ".join(result.cautions)} if result.cautions else {}),
     }
 
 

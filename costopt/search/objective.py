@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import optuna
 
-from costopt.data.fingerprint import TrainingRows
+from costopt.data.checks import warned
 from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.learners.base import FoldFit
 from costopt.search.final.blend import Blend, fit_companions
+from costopt.search.final.cautions import time_cautions
 from costopt.search.final.estimate import estimate_cost
 from costopt.search.final.model import FitWhole, fit_final_model, refit_folds
 from costopt.search.final.periods import Periods, estimate_next_period
@@ -69,6 +70,8 @@ class Objective:
             estimate = estimate_cost(problem, ranked, blend, sample, decisions)
         else:
             estimate = estimate_next_period(periods, [one for _, one in ranked], blend.optimism, sample)
+        cautions = problem.hashed.caution([fold.split for fold in problem.trainer.folds])
+        cautions += time_cautions(problem, problem.held, sample, decisions, problem.config.cv)
         result = StudyResult(
             trials=finished,
             number=trial.number,
@@ -81,7 +84,7 @@ class Objective:
             decisions=decisions,
             relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
             n_held_out=len(np.unique(problem.held)),
-            training_rows=TrainingRows.of(problem.schema.select(problem.data.table)),
+            cautions=problem.data.cautions + warned(cautions),
         )
         self._last_result = state, result
         return result

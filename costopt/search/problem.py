@@ -13,6 +13,7 @@ from costopt._base.advice import NEW_STUDY
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
 from costopt._base.tables import take_columns
+from costopt.data.checks.repeats import HashedRows
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.fingerprint import fingerprint
@@ -127,6 +128,10 @@ class Problem:
     @property
     def n_folds(self) -> int:
         return len(self.trainer.folds)
+
+    @cached_property
+    def hashed(self) -> HashedRows:
+        return HashedRows.of(self.schema, self.data.table, self.data.y)
 
     @cached_property
     def threshold_names(self) -> dict[int, str]:

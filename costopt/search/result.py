@@ -8,7 +8,6 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
-from costopt.data.fingerprint import TrainingRows
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
@@ -43,7 +42,7 @@ class StudyResult:
     decisions: Ints
     relabelled: Floats | None
     n_held_out: int
-    training_rows: TrainingRows
+    cautions: tuple[str, ...]
     partitioned: RowCounts | None = None
     periods: Periods | None = None
 

@@ -364,3 +364,18 @@ def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_re
         if thread.name.endswith("(wait_for)"):
             thread.join(10)
     gc.collect()
+
+
+def test_copies_drift_training_rows_and_a_wrong_order_are_found_across_partitions(client):
+    table = table_of(20_000).sort_values("debt").assign(day=pd.date_range("2020", periods=20_000, freq="h"))
+    rows, columns = as_files(pd.concat([table, table])), [*FEATURES, "day"]
+    with pytest.warns(UserWarning) as caught:
+        search = quick(n_trials=1, search_space=FEW_ROUNDS, client=client).fit(rows[columns], rows.outcome)
+    copies, drift = search.__study_result__().cautions
+    assert copies.startswith("About 20,000 of the 40,000 rows repeat") and "drifts along 'day'" in drift
+    assert {copies, drift} <= {str(one.message) for one in caught}
+    reversed_y = rows.outcome.map_partitions(lambda part: part.iloc[::-1])
+    order, seen = search.evaluate(rows[columns], reversed_y).rows.cautions
+    assert order.startswith("In partition 0: The index of y is X's in another order")
+    assert int(seen.split()[1].replace(",", "")) > 36_000 and "of these 40,000 rows are among" in seen
+    assert not search.evaluate(table[columns].assign(debt=table.debt + 1), table.outcome).rows.cautions

@@ -6,6 +6,7 @@ from typing import Any
 import click
 import pandas as pd
 
+from costopt._base.advice import in_flags
 from costopt.decisions.intervals import Estimate
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.scored import result_in, scored
@@ -42,6 +43,7 @@ def search_as_json(search: Any) -> dict[str, Any]:
         "trials": trial_counts(result_in(search)),
         "constraints": evaluation.constraints.to_dict("index"),
         "schema": search.schema_.to_dict("index"),
+        "cautions": list(map(in_flags, result_in(search).cautions)),
         "study": search.study_.study_name,
         "run_id": search.run_id_,
         "model_uri": search.model_uri_,
@@ -60,6 +62,7 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
         "class_shares": evaluation.class_shares.to_dict("index"),
         **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate")},
         **{name: getattr(evaluation, name).to_dict("index") for name in ("confusion", "confusion_cost", "constraints")},
+        "cautions": evaluation.rows.cautions,
         "bands": evaluation.bands().reset_index().to_dict("records"),
         **{
             name: table.rename_axis(key).reset_index().to_dict("records")

@@ -12,6 +12,8 @@ from costopt.cli.io.columns import raise_problems, read_weights, training_column
 from costopt.cli.io.cost_file import cost_cell, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
 from costopt.cli.options import name_and_value
+from costopt.data.checks import warned
+from costopt.data.checks.drift import class_shares, drifting, event_dates
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
@@ -54,6 +56,9 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if time in table:
         attempt(_require_filled, file, table[time])
     raise_problems(problems)
+    if time is None:  # The study looks at the dates in X, but never gets these.
+        left_out = table[[name for name in ignored if name not in names]]
+        warned(drifting(event_dates(left_out, {}), class_shares(*factorize_labels(y), *rows.values())))
     return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated)
 
 

@@ -19,6 +19,7 @@ from costopt._base.json_input import parse_json
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._version import __version__
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
 from costopt.data.schema.schema import Schema
@@ -34,7 +35,7 @@ from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble,
 from costopt.model.parts import ModelParts
 
 FORMAT, FORMAT_VERSION = "costopt-model", 3
-_MANIFEST = "model.json"
+_MANIFEST, _DIGESTS = "model.json", "training-rows.bin"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
 _MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20
 
@@ -73,6 +74,8 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         files[name := pattern.format(number)] = content
         entry = {"file": name, "weight": member.weight, "features": distinct.index(member.features)}
         boosters.append(entry | own | ({} if member.name == BOOSTERS else {"name": member.name}))
+    if parts.training_rows:
+        files[_DIGESTS] = parts.training_rows.digests.astype("<u4").tobytes()
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -91,6 +94,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "boosters": boosters,
         "offset": ensemble.offset.tolist(),
         "class_averages": parts.averages.to_json(),
+        "training_rows": parts.training_rows and parts.training_rows.to_json(),
     }
 
 
@@ -173,6 +177,7 @@ class _Reader:
             stored["target"],
             stored["rule_kind"],
             stored["params"],
+            TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))

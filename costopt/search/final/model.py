@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import take_rows
+from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
 from costopt.decisions.base_rates import calibrated_mix
@@ -60,7 +61,9 @@ def fit_final_model(
     members = [replace(member, weight=share * member.weight) for member in boosters.members if member.weight]
     members += _companions(problem, outcome, blend, pool)
     ensemble = Ensemble(problem.schema, members, share * boosters.offset)
-    model = assembled(problem, trial, outcome, ensemble, decider)
+    model = replace(
+        assembled(problem, trial, outcome, ensemble, decider), training_rows=TrainingRows.of(problem.hashed)
+    )
     model = with_calibrated_mix(model, problem.data, [fold.split for fold in problem.trainer.folds])
     if is_timed:
         return model, judged.sample, judged.decisions

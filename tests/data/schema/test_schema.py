@@ -1,3 +1,4 @@
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -27,6 +28,7 @@ def read(cells, stated=None, new=None):
 def decided_by(column, bad, **options):
     X = pd.DataFrame({"c": column, "noise": np.random.default_rng(0).normal(size=len(column))})
     with pytest.warns(UserWarning, match="gives the label away"):
+        warnings.filterwarnings("ignore", ".* drifts along")  # True of a date that decides the label.
         return X, quick(n_trials=1, **options).fit(X, np.where(bad, "bad", "good"))
 
 

@@ -1,0 +1,193 @@
+"""Rows that are not new: drifting, repeated, already trained on, or in another order."""
+
+import json
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.model_selection import KFold, TimeSeriesSplit
+from support import COSTS, loans, quick, run, skip_pictures
+
+import costopt
+from costopt.data.checks import drift
+from costopt.data.checks.order import misordered
+from costopt.data.checks.repeats import HashedRows
+from costopt.data.checks.row_hashes import row_hashes
+from costopt.data.checks.training_rows import TrainingRows
+from costopt.data.schema.schema import Schema
+from costopt.reporting.summary import summary_text
+
+DAYS = pd.date_range("2020-01-01", periods=1000)
+PINNED = [3960545083650151111, 18052345921267303636]  # Saved models hold such hashes.
+TUNE = ["--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1, "--jobs", 1, "--no-tracking"]
+
+
+def small(**options):
+    return quick(n_trials=1, search_space={"n_estimators": 10}, **options)
+
+
+def said(call, *arguments, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call(*arguments, **options)
+    return " ".join(str(one.message) for one in caught)
+
+
+def hashed(X, y):
+    return HashedRows.of(Schema.fit(X), X, pd.factorize(y)[0])
+
+
+def copies(X, y, rows):
+    return "".join(hashed(X.iloc[rows], y.iloc[rows]).caution(list(KFold(5, shuffle=True, random_state=0).split(rows))))
+
+
+def answers(n, n_columns, seed=0):
+    """A questionnaire, whose rows are often equal by chance."""
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.choice(list("abc"), (n, n_columns), p=[0.6, 0.3, 0.1])).add_prefix("q")
+    return X, pd.Series(np.where((X.q0 == "b") & (X.q1 == "a"), "bad", "good"))
+
+
+def rising():
+    """A tenth of the first fifth is bad, and half of the last."""
+    is_bad = np.arange(1000) % 10 < np.repeat([1, 2, 3, 4, 5], 200)
+    return loans(1000)[0].assign(applied=DAYS), pd.Series(np.where(is_bad, "bad", "good"), name="outcome")
+
+
+@pytest.fixture(scope="module")
+def search():
+    return small().fit(*loans())
+
+
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    skip_pictures(monkeypatch.setattr)
+
+
+def test_copies_from_a_join_or_from_over_sampling_are_counted():
+    X, y = loans()
+    assert copies(X, y, np.r_[:600, :600, :600]).startswith("1,200 of the 1,800 rows repeat")
+    assert copies(X, y, np.r_[:600, :60]).startswith("60 of the 660 rows")
+    rare = pd.Series(np.arange(600) < 15)
+    assert copies(X, rare, np.r_[:600, :15, :15]).startswith("30 of the 630 rows")
+    assert not copies(X, y, np.r_[:600, :12]) and not copies(X, y, np.r_[:600, [0] * 200])
+    assert hashed(
+        sparse.random(200, 500, 0.05, "csr", random_state=0)[np.r_[:200, :50]], y[np.r_[:200, :50]]
+    ).has_copies
+
+
+@pytest.mark.parametrize("n_columns", [2, 6, 9, 12])
+def test_rows_that_are_equal_by_chance_are_neither_copies_nor_training_rows(n_columns):
+    X, y = answers(3000, n_columns)
+    for table in (X, pd.get_dummies(X)):
+        rows = hashed(table[:2000], y[:2000])
+        assert table[:2000].duplicated().sum() > 100 and not rows.has_copies
+        known = TrainingRows.of(rows)
+        assert known is None or not known.caution(known.matches(Schema.fit(table), table[2000:]).sum(), 1000)
+
+
+def test_a_study_tells_of_copies_everywhere_unless_groups_keep_them_together():
+    (X, y), twice, search = loans(200), np.r_[:200, :200], small()
+    assert "200 of the 400 rows repeat" in said(search.fit, X.iloc[twice], y.iloc[twice])
+    search.report("report.html")
+    for text in (summary_text(search.__study_result__()), Path("report.html").read_text("utf-8")):
+        assert "200 of the 400 rows repeat" in text and "groups=" in text
+    assert "200 of these 200 rows" in said(search.evaluate, X, y)
+    assert not said(small().fit, X.iloc[twice], y.iloc[twice], groups=twice)
+
+
+def test_a_model_counts_its_training_rows_however_it_was_changed_or_stored(search):
+    X, y = (pd.concat([old[:40], new]) for old, new in zip(loans(), loans(360, seed=1), strict=True))
+    changed = search.best_estimator_.with_costs(COSTS).with_thresholds({"bad": 0.3}).with_base_rates({"bad": 0.2})
+    changed.recalibrate(*loans(seed=2)).save("model")
+    model, words = costopt.load("model"), "40 of these 400 rows are among those that the model"
+    assert said(model.recalibrate, X, y).startswith(words) and said(costopt.evaluate, model, X, y).startswith(words)
+    assert f"{words} 'new' was" in said(costopt.compare, {"today": ["good"] * 400, "new": model}, X, y)
+    assert words in said(model.report, "report.html", X, y) and words in Path("report.html").read_text("utf-8")
+    assert not said(costopt.evaluate, model, X, y, np.arange(400) >= 40) and not said(model.score, X, y)
+    assert len(zipfile.ZipFile("model").read("training-rows.bin")) == 4 * 600
+    X.assign(outcome=y).iloc[:, ::-1].to_csv("rows.csv", index=False)
+    done = run("evaluate", "model", "rows.csv", "--json", "--report", "report.html")
+    assert done.stderr.count(words) == 1 and words in json.loads(done.stdout)["cautions"][0]
+
+
+@pytest.mark.parametrize("for_preprocessor", [False, True])
+def test_a_row_has_one_hash_in_any_dtype_and_in_any_release(for_preprocessor):
+    X = pd.DataFrame({"n": [1.1, np.nan, -0.0], "c": ["a", None, "b"], "d": DAYS[:3], "b": [True, False, True]})
+    text = pd.DataFrame({"n": ["1.1", None, "0"], "c": X.c.astype("category"), "d": X.d.astype(str), "b": [1, 0, 1]})
+    schema = Schema.fit(X, for_preprocessor=for_preprocessor)
+    assert row_hashes(schema, X).tolist() == row_hashes(schema, text).tolist()
+    plain = X[["n", "c"]]
+    assert int(row_hashes(Schema.fit(plain, for_preprocessor=for_preprocessor), plain)[0]) == PINNED[for_preprocessor]
+
+
+def test_a_large_table_keeps_a_sample_that_still_gives_the_count():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(210_000, 2)))
+    known = TrainingRows.of(hashed(X[:200_000], np.zeros(200_000)))
+    assert len(known.digests) == pytest.approx(32_768, rel=0.02)
+    found = known.matches(Schema.fit(X), X[195_000:])
+    about, count = known.caution(found.sum(), 15_000)[0].split()[:2]
+    assert about == "About" and int(count.replace(",", "")) == pytest.approx(5000, rel=0.1)
+    assert not known.caution(found[5000:].sum(), 10_000)
+
+
+def test_drift_is_told_of_until_time_is_given():
+    X, y = rising()
+    words = "The share of 'bad' drifts along 'applied': it is 10% in the 200 rows from 2020-01-01, and 50% in the 200"
+    search = small(ignore="applied")
+    assert words in said(search.fit, X.astype({"applied": str})[::-1], y[::-1])
+    assert "time='applied'" in summary_text(search.__study_result__())
+    assert "drifts" not in said(small(time="applied").fit, X, y)
+    X.assign(outcome=y).to_csv("rows.csv", index=False)
+    for more in ([], ["--ignore", "applied"]):
+        warning = run("tune", "rows.csv", *TUNE, *more).stderr
+        assert words in warning and "pass --time-order 'applied'." in warning
+
+
+def test_a_cost_that_moves_is_drift_though_the_mix_is_steady():
+    X, y = loans(1000)
+    costs = costopt.CostMatrix.binary("bad", fn="loss", fp="margin")
+    X = X.assign(applied=DAYS, margin=np.linspace(1, 9, 1000), loss=np.linspace(2, 18, 1000))
+    assert "The cost per row drifts along 'applied'" in said(small(costs=costs).fit, X, y)
+
+
+def test_steady_rows_births_and_a_few_large_groups_are_not_drift():
+    def found(dates, y, groups=None):
+        return drift.drifting(drift.event_dates(dates, {}), drift.class_shares(y, ["good", "bad"], None, groups))
+
+    dates, y = pd.DataFrame({"applied": DAYS}), pd.factorize(rising()[1], sort=True)[0]
+    assert found(dates, y) and not any(found(dates, np.random.default_rng(seed).permutation(y)) for seed in range(50))
+    assert not found(dates.set_axis(["date_of_birth"], axis=1), y)
+    assert not found(pd.DataFrame({"d": pd.date_range("1950", periods=1000, freq="20D")}), y)
+    assert not found(dates, y, np.arange(1000) // 200)
+    slight = (np.arange(100_000) % 100 < np.repeat([20, 24], 50_000)).astype(int)
+    assert not found(pd.DataFrame({"applied": DAYS.repeat(100)}), slight)
+
+
+def test_a_time_series_split_needs_sorted_rows():
+    (X, y), search = loans(1000), small(cv=TimeSeriesSplit(3))
+    assert "not sorted by 'applied': 750 of the 750 held-out" in said(search.fit, X.assign(applied=DAYS[::-1]), y)
+    assert not said(search.fit, X.assign(applied=DAYS, joined=DAYS[::-1]), y)
+
+
+def test_an_index_in_another_order_is_told_of_and_still_matched_by_position(search):
+    X, y = loans(100, seed=1)
+    moved, region = X.iloc[np.r_[2, 0, 1, 3:100]], X.region[::-1]
+    (words,) = misordered(moved, y=X.debt, groups=X.debt.to_numpy(), by=moved.debt, sample_weight=X.debt * 0)
+    assert words.startswith("The index of y is X's in another order: 3 of its 100")
+    assert not misordered(X.set_axis(X.index + 1), y=y) and not misordered(X.to_numpy(), y=y[::-1])
+    assert misordered(X.set_index(["region", "amount"]), y=X.set_index(["region", "amount"]).debt[::-1])
+    assert "index of by" in said(search.evaluate, X, y, by=region)
+    assert "index of groups" in said(search.recalibrate, X, y, groups=region)
+    assert "index of the entry 'today'" in said(costopt.compare, {"today": y[::-1], "new": search}, X, y)
+    assert "index of incumbent" in said(search.report, "report.html", X, y, incumbent=y[::-1])
+    assert "index of incumbent" in Path("report.html").read_text("utf-8")
+    with pytest.warns(UserWarning, match="index of y"):
+        assert search.score(X, y[::-1]) == search.score(X, y[::-1].to_numpy())
+    with pytest.warns(UserWarning, match="index of sample_weight"):
+        fitted = small().fit(X, y, X.amount[::-1])
+    assert "index of sample_weight" in summary_text(fitted.__study_result__())
