@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from costopt.api.cost_objective import CostObjective
     from costopt.decisions.any_classifier import mean_cost, tune_thresholds
     from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
-    from costopt.decisions.costs.cells import Column
+    from costopt.decisions.costs.cells import Column, Formula
     from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.backtest import backtest
     from costopt.estimators.metacost_classifier import MetaCostClassifier
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "decisions.any_classifier": ["mean_cost", "tune_thresholds"],
     "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
-    "decisions.costs.cells": ["Column"],
+    "decisions.costs.cells": ["Column", "Formula"],
     "decisions.costs.matrix": ["CostMatrix"],
     "estimators.backtest": ["backtest"],
     "estimators.metacost_classifier": ["MetaCostClassifier"],

@@ -1,5 +1,6 @@
 """Labels, weights and groups: checked once, then carried as positions."""
 
+import difflib
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -31,6 +32,13 @@ def in_order(labels: Iterable[Label]) -> tuple[Label, ...]:
 def listed(values: Iterable[Any], most: int = 10) -> str:
     shown = [repr(value) for value in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def did_you_mean(name: Any, known: Iterable[Any], least_likeness: float = 0.6) -> str:
+    """A sentence that names the nearest of `known`, whatever its case, or nothing if none is alike."""
+    by_lower = {str(one).lower(): one for one in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, 1, least_likeness)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
 
 
 def label_array(labels: Sequence[Label]) -> NDArray[Any]:

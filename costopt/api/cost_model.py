@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -135,6 +136,12 @@ class CostModel:
     @property
     def baselines_(self) -> tuple[Label, Label]:
         """The cheapest constant decision on the training rows, and the cheapest that keeps the constraints."""
+        if not self._parts.averages.are_exact_for(self.costs):
+            warnings.warn(
+                "with_costs brought a formula that is not linear, and the model keeps only its columns' means, so "
+                "baselines_ is a guess. evaluate finds the cheapest constant decision on the rows that it is given.",
+                stacklevel=2,
+            )
         cheapest, permitted = self._parts.baselines
         return self.costs.actions[cheapest], self.costs.actions[permitted]
 

@@ -11,12 +11,17 @@ from costopt.cli import options
 study_options = options.together(
     click.option("--target", required=True, metavar="COL", help="The column of labels."),
     click.option("--positive", metavar="LABEL", help="With two classes: the one to catch."),
-    click.option("--fn", metavar="COST", help="The cost of missing a positive: a number, or a column's name."),
-    click.option("--fp", metavar="COST", help="The cost of a false alarm: a number, or a column's name."),
+    click.option(
+        "--fn", metavar="COST", help="The cost of missing a positive: a number, a column's name, or '=formula'."
+    ),
+    click.option("--fp", metavar="COST", help="The cost of a false alarm, in the same forms."),
     click.option(
         "--costs", "cost_path", type=options.EXISTING_FILE, help="A cost matrix, as CSV with labels or as JSON."
     ),
     click.option("--rows", type=click.Choice(["true", "predicted"]), help="What each row of the cost file stands for."),
+    click.option(
+        "--assume", multiple=True, metavar="NAME=VALUE", help="For formulas: fee=20, or lgd=0.4:0.6:0.8. Repeatable."
+    ),
     click.option("--ignore", multiple=True, metavar="COL", help="A column that is no feature. Repeatable."),
     click.option("--text", multiple=True, metavar="COL", help="A column of categories, however they look. Repeatable."),
     click.option(

@@ -20,7 +20,7 @@ from costopt._base.tables import Table, as_table, take_rows
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
 from costopt.data.timeline import Timeline
-from costopt.decisions.any_classifier import warn_if_one_action_always_wins
+from costopt.decisions.any_classifier import warn_of_doubtful_costs
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
 from costopt.decisions.rule import cost_rows
 from costopt.decisions.sample import Sample
@@ -52,7 +52,7 @@ class Dataset:
         units, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
         data = cls(table, encoded, weights, units, matrix, cost_array(matrix, table), named_positive(costs), target)
         require_several_classes(encoded[data.counted], matrix.classes)
-        warn_if_one_action_always_wins(data.costs, matrix.actions)
+        warn_of_doubtful_costs(data.costs, matrix)
         return replace(data, cautions=warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups)))
 
     @property

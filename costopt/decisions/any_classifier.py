@@ -88,7 +88,7 @@ def tune_thresholds(
     check_rule(rule, costs.classes, costs.actions)
     aligned = aligned_proba(proba, columns, costs.classes)
     sample, _ = Sample.checked(y, costs.classes, aligned, cost_array(costs, X, len(aligned)), sample_weight)
-    warn_if_one_action_always_wins(sample.costs, costs.actions)
+    warn_of_doubtful_costs(sample.costs, costs)
     tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
     if bounds := bind_constraints(constraints, costs):
         tuned = constrained(sample, tuned, bounds, "with these probabilities")
@@ -154,11 +154,26 @@ def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]
     return aligned
 
 
-def warn_if_one_action_always_wins(costs: Floats, actions: Sequence[Label]) -> None:
+def warn_of_doubtful_costs(costs: Floats, matrix: CostMatrix) -> None:
+    actions = matrix.actions
     never_worse = ~regret(costs).reshape(-1, len(actions)).any(axis=0)
     if never_worse.any():
         warnings.warn(
             f"Under these costs {actions[int(never_worse.argmax())]!r} is always the best action, whatever the true "
             "class, so no model can do better than choosing it every time. Check the signs, and rows=.",
+            stacklevel=2,
+        )
+    else:
+        warn_if_wrong_labels_win(costs if costs.ndim == 2 else costs.mean(axis=0), matrix)
+
+
+def warn_if_wrong_labels_win(mean_costs: Floats, matrix: CostMatrix) -> None:
+    if not set(matrix.classes) <= set(matrix.actions):
+        return
+    of_labels = mean_costs[:, positions(matrix.classes, matrix.actions, "classes")]
+    if (of_labels.min(axis=1) < of_labels.diagonal()).all():
+        warnings.warn(
+            "Under these costs a wrong label is the cheapest for every class, so the model will aim at the wrong rows. "
+            "If the figures are profits, change their signs: a gain is a negative cost.",
             stacklevel=2,
         )

@@ -1,11 +1,11 @@
 """What a model remembers of its training rows, so that it can take other costs without them."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
-import pandas as pd
 
 from costopt._base.arrays import ArrayRecord, Floats
 from costopt._base.labels import listed
@@ -16,16 +16,21 @@ from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.bounds import bind_constraints, constant_keeps
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix, cost_array
+from costopt.decisions.costs.cells import Cell
+from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
 from costopt.decisions.rule import class_scale, regret
 
 
 @dataclass(frozen=True, eq=False)
 class ClassAverages(ArrayRecord):
-    """Each class's share of the training rows, and its mean of each cost column and each feature that is a number."""
+    """Each class's share of the training rows, and its mean of each cost column and each feature that is a number.
+
+    A linear cost's mean follows from those. `formulas` has the means of the others that the model was trained with.
+    """
 
     shares: Floats
     means: Mapping[str, list[float]]
+    formulas: Mapping[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Dataset, schema: Schema) -> "ClassAverages":
@@ -38,28 +43,53 @@ class ClassAverages(ArrayRecord):
             ((one.name, one.parse(by_name[one.name][1])) for one in numbers),
             ((str(name), read_numbers(column_of(data.table, name))[0]) for name in data.matrix.columns),
         )
-        means = {}
-        for name, values in columns:
-            sums = np.bincount(data.y, weights * values, n_classes)
-            if np.isfinite(sums).all():
-                means[name] = (sums / np.where(totals > 0, totals, 1)).tolist()
-        return cls(totals / totals.sum(), means)
+
+        def by_class(values: Floats) -> list[float]:
+            return (np.bincount(data.y, weights * values, n_classes) / np.where(totals > 0, totals, 1)).tolist()
+
+        means = {name: found for name, values in columns if np.isfinite(found := by_class(values)).all()}
+        formulas = {
+            key: by_class(data.costs.reshape(len(data.y), -1)[:, at])
+            for at, cell in enumerate(cells_in(data.matrix))
+            if (key := _key(cell, data.matrix))
+        }
+        return cls(totals / totals.sum(), means, formulas)
+
+    def are_exact_for(self, costs: CostMatrix) -> bool:
+        return all(key in self.formulas for cell in cells_in(costs) if (key := _key(cell, costs)))
 
     def baselines(self, costs: CostMatrix, constraints: Sequence[Constraint]) -> tuple[int, int]:
-        """The cheapest constant action, and the cheapest that keeps the constraints. Costs are linear, so means do."""
-        totals, bounds = self.shares @ regret(self._mean_costs(costs)), bind_constraints(constraints, costs)
+        """The cheapest constant action, and the cheapest that keeps the constraints."""
+        totals, bounds = self.shares @ regret(self.mean_costs(costs)), bind_constraints(constraints, costs)
         constants = np.argsort(np.round(totals / (totals.max() or 1.0), 10), kind="stable").tolist()
         allowed = [one for one in constants if constant_keeps(bounds, self.shares, one)]
         return constants[0], (allowed or constants)[0]
 
     def scale(self, costs: CostMatrix) -> Floats:
-        return class_scale(self._mean_costs(costs))
+        return class_scale(self.mean_costs(costs))
 
-    def _mean_costs(self, costs: CostMatrix) -> Floats:
+    def mean_costs(self, costs: CostMatrix) -> Floats:
+        """Each action's mean cost on each class. Unless `are_exact_for` these costs, it is a rough guide."""
         if unknown := [name for name in costs.columns if str(name) not in self.means]:
             raise ValueError(
                 f"The costs read {listed(unknown)}, which in training was neither a cost nor a feature of finite "
-                "numbers. Use Column(name, times, plus) on one that was, or train again."
+                "numbers. Use one that was, or train again."
             )
-        array = cost_array(costs, pd.DataFrame({str(name): self.means[str(name)] for name in costs.columns}))
-        return array if array.ndim == 2 else np.einsum("jja->ja", array)
+        return np.array([[self._mean(cell, costs, true) for cell in row] for true, row in enumerate(costs._cells)])
+
+    def _mean(self, cell: Cell, costs: CostMatrix, true: int) -> float:
+        if (key := _key(cell, costs)) in self.formulas:
+            return self.formulas[key][true]
+        at_means = {name: self.means[str(name)][true] for name in cell._columns(costs.assumptions)}
+        try:
+            return cell._value(likely_values(costs) | at_means)
+        except ValueError:
+            if not key:
+                raise
+            return 0.0  # 1 / x has a value on rows of -1 and 1, but none at their mean.
+
+
+def _key(cell: Cell, costs: CostMatrix) -> str:
+    """The cell and its assumptions' values, or nothing if it is linear."""
+    likely = likely_values(costs)
+    return "" if cell._is_linear(likely) else json.dumps([str(cell), *(likely.get(name) for name in cell._names)])

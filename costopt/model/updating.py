@@ -7,11 +7,12 @@ import numpy as np
 
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
+from costopt.decisions.any_classifier import warn_if_wrong_labels_win
 from costopt.decisions.base_rates import mix_vector
 from costopt.decisions.calibration import Calibration, fit_calibration
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.prices import constrained
-from costopt.decisions.costs.matrix import CostMatrix, bind
+from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 from costopt.decisions.rule import Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
@@ -37,7 +38,14 @@ def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
     if costs.classes != classes:
         raise ValueError(f"The costs have the classes {listed(costs.classes)}, the model {listed(classes)}.")
     check_rule(rule.kind, costs.classes, costs.actions)
+    check_names(costs, parts.schema.inputs.columns)
     scale = averages.scale(costs)
+    if rule.kind == "ratio" and not averages.are_exact_for(costs):
+        raise ValueError(
+            "rule='ratio' decides by each class's mean cost, and the mean of a new formula that is not linear needs "
+            "the training rows. Fit again with search_space=best_params_, n_trials=1."
+        )
+    warn_if_wrong_labels_win(averages.mean_costs(costs), costs)
     if costs.columns:
         # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
         scale = scale * rule.scale / averages.scale(parts.costs)

@@ -9,10 +9,10 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
-from costopt._base.tables import as_table, row_values
+from costopt._base.tables import as_table, column_names, row_values
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
-from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, costs_to_json
+from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
 from costopt.reporting.scored import model_in
@@ -83,7 +83,10 @@ def compare(
         role = f"The entry {name!r}"
         decisions[name] = encode_labels(row_values(table, entry, role), matrix.actions, role, len(true))
     if first is not None:
-        table = first.schema.for_costs(first.schema.inputs.align(X), matrix.columns)
+        table = first.schema.inputs.align(X)
+        if costs is not None:
+            check_names(matrix, column_names(table))
+        table = first.schema.for_costs(table, matrix.columns)
     proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)

@@ -185,11 +185,12 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
     charged = row_costs(costs, y, rows.decisions)
     cost = cost_interval(sample, rows.decisions)
     bounds = bind_constraints(rows.model.constraints, matrix)
-    baseline, permitted = rows.model.baselines
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     found = measures(counts, rows.right_actions)
     cheapest = int(np.average(true_class_costs(costs, y), axis=0, weights=weights).argmin())
+    # Where the training rows' cheapest constant is not known, the model faces the hardest one to beat.
+    baseline, permitted = rows.model.baselines if rows.model.averages.are_exact_for(matrix) else (cheapest, cheapest)
     constants = {at: Saving.of(sample, rows.decisions, np.full(len(y), at)) for at in {baseline, permitted, cheapest}}
     blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
     observed = counts.sum(axis=1) / counts.sum()

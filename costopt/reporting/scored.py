@@ -13,7 +13,7 @@ from costopt._base.tables import row_values
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
 from costopt.decisions.constraints.kinds import changed
-from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.costs.matrix import relabelled
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.measures import right_actions
 from costopt.decisions.rule import Rule
@@ -44,7 +44,7 @@ class Scored:
         def name(label: Any) -> Any:
             return f"{parts.target} = {label}" if label in classes else label
 
-        costs = CostMatrix(parts.costs.to_frame().rename(index=name, columns=name), rows="true")
+        costs = relabelled(parts.costs, map(name, classes), map(name, parts.costs.actions))
         constraints = tuple(changed(one, **one._labels(name)) for one in parts.constraints)
         return replace(self, model=replace(parts, costs=costs, constraints=constraints))
 

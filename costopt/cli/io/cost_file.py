@@ -1,6 +1,6 @@
 """Costs from flags or from a file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,16 +14,38 @@ from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
 from costopt._base.numbers import cells_as_text, matches, parse_amounts
 from costopt.cli.io.columns import raise_problems
 from costopt.cli.io.labels import respell
+from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
-from costopt.decisions.costs.cells import Column
+from costopt.decisions.costs.cells import Formula, cell_from_json
 from costopt.decisions.costs.matrix import CostMatrix
 
 
-def cost_cell(text: str, dialect: Dialect) -> float | str:
-    """A number with either the data's decimal mark or a point, or else the name of a column."""
-    number = _numbers(pd.Series([text]), dialect)[0]
-    return text if np.isnan(number) else float(number)
+def cost_cell(text: str, dialect: Dialect, columns: Collection[str] = ()) -> float | str | Formula:
+    """A number with either the data's decimal mark or a point, a formula after "=", or else the name of a column."""
+    return _cells(pd.Series([text], dtype=object), dialect, columns)[0]
+
+
+def _cells(texts: pd.Series, dialect: Dialect, columns: Collection[str]) -> list[Any]:
+    def cell(text: str, number: float) -> Any:
+        if text.lstrip().startswith("="):
+            return text if text in columns else Formula(text.lstrip()[1:].strip())
+        return text if np.isnan(number) else float(number)
+
+    return list(map(cell, texts, _numbers(texts, dialect)))
+
+
+def flag_numbers(flag: str, given: Sequence[str], separator: str, dialect: Dialect) -> dict[str, list[float]]:
+    """From flags such as --assume lgd=0.4:0.6:0.8."""
+    found: dict[str, list[float]] = {}
+    for name, text in map(name_and_value, given):
+        numbers = _numbers(pd.Series(text.split(separator), dtype=object), dialect)
+        if np.isnan(numbers).any():
+            raise ValueError(f"{flag} {name}={text} needs numbers, with {separator!r} between them.")
+        if name.strip() in found:
+            raise ValueError(f"{flag} names {name!r} twice.")
+        found[name.strip()] = numbers.tolist()
+    return found
 
 
 def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
@@ -35,16 +57,22 @@ def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     return np.where(matches(text, r"\d"), numbers, np.nan)
 
 
-def read_costs(path: Path, rows: Literal["true", "predicted"], labels: Sequence[Label], dialect: Dialect) -> CostMatrix:
+def read_costs(
+    path: Path,
+    rows: Literal["true", "predicted"],
+    labels: Sequence[Label],
+    dialect: Dialect,
+    columns: Collection[str] = (),
+    assume: Mapping[str, Any] | None = None,
+) -> CostMatrix:
     """A table with labels in its first row and first column, or JSON: {row label: {column label: cost}}."""
     try:
         if path.stat().st_size > MAX_COST_FILE_BYTES:
             raise ValueError(f"it passes the limit of {MAX_COST_FILE_BYTES:,} bytes")
-        cells = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path, dialect)
+        cells = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path, dialect, columns)
         down, across = ([respell(label, labels) for label in axis] for axis in (cells.index, cells.columns))
-        return CostMatrix(
-            cells.set_axis(pd.Index(down, dtype=object)).set_axis(pd.Index(across, dtype=object), axis=1), rows=rows
-        )
+        cells = cells.set_axis(pd.Index(down, dtype=object)).set_axis(pd.Index(across, dtype=object), axis=1)
+        return CostMatrix(cells, rows=rows, assume=assume)
     except (ValueError, TypeError) as error:
         raise ValueError(f"The cost file {path} cannot be used: {error}") from None
 
@@ -64,15 +92,11 @@ def _from_json(path: Path) -> pd.DataFrame:
             'it must be an object of objects, such as {"good": {"good": 0, "bad": 1}, "bad": {"good": 5, "bad": 0}}.'
         )
     _require_size(len(document), len({label for row in document.values() for label in row}))
-    nested = {label: {other: _json_cell(cell) for other, cell in row.items()} for label, row in document.items()}
+    nested = {label: {other: cell_from_json(cell) for other, cell in row.items()} for label, row in document.items()}
     return CostMatrix(nested, rows="true").to_frame()
 
 
-def _json_cell(cell: Any) -> Any:
-    return Column(**cell) if isinstance(cell, dict) else cell
-
-
-def _from_table(path: Path, dialect: Dialect) -> pd.DataFrame:
+def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.DataFrame:
     # Its first row has an empty corner, so it is not read as a header.
     with open_table(path, Dialect(encoding=dialect.encoding, no_header=True)) as file:
         _require_size(0, len(file.names) - 2)
@@ -86,6 +110,5 @@ def _from_table(path: Path, dialect: Dialect) -> pd.DataFrame:
             "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
         )
     text = pd.Series(body.to_numpy().ravel(), dtype=object)
-    numbers = _numbers(text, dialect)
-    cells = np.where(np.isnan(numbers), text, numbers).reshape(body.shape)
+    cells = np.array(_cells(text, dialect, columns), dtype=object).reshape(body.shape)
     return pd.DataFrame(cells, grid.iloc[1:, 0].tolist(), grid.iloc[0, 1:].tolist())

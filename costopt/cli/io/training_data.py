@@ -9,7 +9,7 @@ from costopt._base.advice import in_flags
 from costopt._base.labels import check_groups, factorize_labels
 from costopt._base.limits import MAX_CLASSES
 from costopt.cli.io.columns import raise_problems, read_weights, training_columns
-from costopt.cli.io.cost_file import cost_cell, read_costs
+from costopt.cli.io.cost_file import cost_cell, flag_numbers, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
 from costopt.cli.options import name_and_value
 from costopt.data.checks import warned
@@ -17,7 +17,7 @@ from costopt.data.checks.drift import class_shares, drifting, event_dates
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
-from costopt.decisions.costs.matrix import CostMatrix, bind
+from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 
 if TYPE_CHECKING:
     from costopt.distributed.parquet import ParquetFolder
@@ -42,7 +42,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if target in table and len(table):
         y, wrong_labels = read_labels(file, table[target])
         problems += wrong_labels
-        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect) if len(y) else None
+        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect, file.names) if len(y) else None
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
     unused = {*ignored, weights, groups}
@@ -72,7 +72,7 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
     labels = some_values(table[target], MAX_CLASSES + 1).tolist()
     if "" in labels:
         raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
-    costs = _costs(flags, labels, Dialect())
+    costs = _costs(flags, labels, Dialect(), folder.names)
     priced = list(map(str, costs.columns))
     raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
     unused = {*ignored, weights, groups}
@@ -150,9 +150,15 @@ def _names(given: tuple[str, ...], columns: Any) -> list[str]:
     return [name.strip() for one in given for name in ([one] if one in columns else one.split(","))]
 
 
-def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect) -> CostMatrix:
+def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect, columns: Any) -> CostMatrix:
     factorize_labels(labels, "The target")
+    given = flag_numbers("--assume", flags["assume"], ":", dialect)
+    assume = {name: values[0] if len(values) == 1 else tuple(values) for name, values in given.items()}
     if flags["cost_path"] is not None:
-        return read_costs(flags["cost_path"], flags["rows"], labels, dialect)
-    positive = require_known(flags["positive"], labels, "--positive")
-    return CostMatrix.binary(positive, fn=cost_cell(flags["fn"], dialect), fp=cost_cell(flags["fp"], dialect))
+        costs = read_costs(flags["cost_path"], flags["rows"], labels, dialect, columns, assume)
+    else:
+        positive = require_known(flags["positive"], labels, "--positive")
+        fn, fp = (cost_cell(flags[name], dialect, columns) for name in ("fn", "fp"))
+        costs = CostMatrix.binary(positive, fn=fn, fp=fp, assume=assume)
+    check_names(costs, columns)
+    return costs

@@ -1,17 +1,20 @@
 """What each decision costs, as the user states it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats
-from costopt._base.labels import Label, in_order, listed, plain_label, positions, recoding_hint
+from costopt._base.labels import Label, did_you_mean, in_order, listed, plain_label, positions, recoding_hint
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
-from costopt._base.tables import column_of
-from costopt.decisions.costs.cells import as_cell, cell_from_json
+from costopt._base.tables import as_table, column_names, column_of
+from costopt.decisions.costs.assumptions import Assumption, checked_assumptions
+from costopt.decisions.costs.cells import Cell, as_cell, cell_from_json
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 
 _SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
@@ -64,13 +67,16 @@ class CostMatrix:
     Parameters
     ----------
     values : nested list, array, nested dict or DataFrame
-        A cell is a number, the name of a column of X, or a `Column`. A dict or a DataFrame brings its own labels.
+        A cell is a number, the name of a column of X, a `Column` or a `Formula`. A dict or a DataFrame brings its own
+        labels.
     rows : {"true", "predicted"}
         What each row stands for. It has no default, because a transposed matrix would fail silently.
     classes : list, optional
         The labels of the true classes. By default 0, 1, 2 and so on.
     actions : list, optional
         What can be decided. By default the classes.
+    assume : dict, optional
+        The figures that formulas name: each a value, or (low, likely, high). Studies and decisions use the likely one.
 
     Examples
     --------
@@ -86,6 +92,7 @@ class CostMatrix:
         rows: Literal["true", "predicted"],
         classes: Iterable[Any] | None = None,
         actions: Iterable[Any] | None = None,
+        assume: Mapping[str, Any] | None = None,
     ) -> None:
         if rows not in ("true", "predicted"):
             raise ValueError(f"rows must be 'true' or 'predicted', to say what each row stands for, not {rows!r}.")
@@ -106,22 +113,52 @@ class CostMatrix:
         self.actions: tuple[Label, ...] = taken
         self._cells = [[as_cell(value) for value in row] for row in grid]
         self._other_class_unnamed = False
+        self._stated_order = tuple(range(n_classes))  # Binding sorts the classes. This is how the user had them.
+        self._assume(assume)
+        used = list(dict.fromkeys(name for cell in cells_in(self) for name in cell._names))
+        for name in self._assumed:
+            if name not in used:
+                warnings.warn(f"No formula uses the assumption {name!r}.{did_you_mean(name, used)}", stacklevel=2)
+
+    def _assume(self, given: Mapping[str, Any] | None) -> None:
+        self._assumed: dict[str, Assumption] = checked_assumptions({} if given is None else given)
+        for cell in cells_in(self):
+            _refuse_shared_names(self, columns := cell._columns(self._assumed))
+            if not columns:
+                cell._value(likely_values(self))
 
     @classmethod
-    def binary(cls, positive: Any, *, fn: Any, fp: Any, tp: Any = 0, tn: Any = 0) -> "CostMatrix":
+    def binary(
+        cls, positive: Any, *, fn: Any, fp: Any, tp: Any = 0, tn: Any = 0, assume: Mapping[str, Any] | None = None
+    ) -> "CostMatrix":
         """Two classes: `fn` is the cost of missing `positive`, and `fp` of a false alarm. y names the other class.
 
         Inside a scikit-learn tool that recodes labels to 0 and 1, such as `VotingClassifier`, `positive=1` on the
         labels 1 and 2 would mean the label 2, and nothing can tell. Encode y as 0 and 1 yourself there.
         """
-        costs = cls([[tn, fp], [fn, tp]], rows="true", classes=[f"not {positive}", positive])
+        costs = cls([[tn, fp], [fn, tp]], rows="true", classes=[f"not {positive}", positive], assume=assume)
         costs._other_class_unnamed = True
         return costs
 
     @property
     def columns(self) -> list[str | int]:
         """The columns of X that costs are read from."""
-        return list(dict.fromkeys(name for row in self._cells for cell in row for name in cell._columns))
+        return list(dict.fromkeys(name for cell in cells_in(self) for name in cell._columns(self._assumed)))
+
+    @property
+    def assumptions(self) -> dict[str, Assumption]:
+        """By name, each one's `low`, `likely` and `high` value."""
+        return dict(self._assumed)
+
+    def assuming(self, /, **assumptions: Any) -> "CostMatrix":
+        """A new matrix in which these assumptions are replaced, each by a value or by (low, likely, high)."""
+        for name in assumptions:
+            if name not in self._assumed:
+                known = f"They assume {listed(self._assumed) or 'nothing'}.{did_you_mean(name, self._assumed)}"
+                raise ValueError(f"The costs have no assumption {name!r}. {known}")
+        changed = copy.copy(self)
+        changed._assume(self._assumed | assumptions)
+        return changed
 
     def theoretical_thresholds(self, X: Any = None, sample_weight: Any = None) -> dict[Label, float]:
         """The thresholds that give the decision of least expected cost. Per-row costs need X."""
@@ -136,17 +173,39 @@ class CostMatrix:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, CostMatrix) and vars(self) == vars(other)
+        return isinstance(other, CostMatrix) and all(
+            one == vars(other)[name] for name, one in vars(self).items() if name != "_stated_order"
+        )
 
     def __hash__(self) -> int:
         return hash((self.classes, self.actions))
 
     def __repr__(self) -> str:
+        assume = f", assume={_stated(self)!r}" if self._assumed else ""
         if self._other_class_unnamed:
             (tn, fp), (fn, tp) = self._cells
-            return f"CostMatrix.binary({self.classes[1]!r}, fn={fn!r}, fp={fp!r}, tp={tp!r}, tn={tn!r})"
+            return f"CostMatrix.binary({self.classes[1]!r}, fn={fn!r}, fp={fp!r}, tp={tp!r}, tn={tn!r}{assume})"
         actions = "" if self.actions == self.classes else f", actions={list(self.actions)!r}"
-        return f"CostMatrix({self._cells!r}, rows='true', classes={list(self.classes)!r}{actions})"
+        return f"CostMatrix({self._cells!r}, rows='true', classes={list(self.classes)!r}{actions}{assume})"
+
+
+def cells_in(costs: CostMatrix) -> list[Cell]:
+    """Row by row, with true classes in the rows."""
+    return [cell for row in costs._cells for cell in row]
+
+
+def likely_values(costs: CostMatrix) -> dict[Any, Any]:
+    return {name: one.likely for name, one in costs._assumed.items()}
+
+
+def _stated(costs: CostMatrix) -> dict[str, Any]:
+    return {name: one.stated for name, one in costs._assumed.items()}
+
+
+def relabelled(costs: CostMatrix, classes: Iterable[Label], actions: Iterable[Label]) -> CostMatrix:
+    changed = copy.copy(costs)
+    changed.classes, changed.actions, changed._other_class_unnamed = tuple(classes), tuple(actions), False
+    return changed
 
 
 def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMatrix:
@@ -163,8 +222,11 @@ def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMat
     spelling = {label: label for label in (*classes, *labels)}
     ordered = in_order(spelling[label] for label in classes)
     offered = ordered if set(actions) == set(classes) else actions
-    cells = [[costs._cells[classes.index(true)][actions.index(taken)] for taken in offered] for true in ordered]
-    return CostMatrix(cells, rows="true", classes=ordered, actions=offered)
+    bound = relabelled(costs, ordered, offered)
+    bound._cells = [[costs._cells[classes.index(true)][actions.index(taken)] for taken in offered] for true in ordered]
+    if not costs._other_class_unnamed:
+        bound._stated_order = tuple(ordered.index(classes[position]) for position in costs._stated_order)
+    return bound
 
 
 def named_positive(costs: CostMatrix) -> Label | None:
@@ -188,20 +250,52 @@ def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: s
 
 def cost_array(costs: CostMatrix, X: Any = None, n_rows: int | None = None) -> Floats:
     """Shape (classes, actions), or (rows, classes, actions) if any cost differs by row."""
-    if costs.columns and X is None:
-        raise ValueError(f"The costs read the columns {listed(costs.columns)}, so pass X as well.")
-    columns = {name: _cost_column(X, name, n_rows) for name in costs.columns}
+    return array_of(costs, cost_columns(costs, X, n_rows))
+
+
+def array_of(costs: CostMatrix, columns: Mapping[Any, Floats]) -> Floats:
+    """The same, from what `cost_columns` gives."""
     array = np.empty((*np.shape(next(iter(columns.values()), 0)), len(costs.classes), len(costs.actions)))
+    values = likely_values(costs) | dict(columns)
     for true, row in enumerate(costs._cells):
         for taken, cell in enumerate(row):
-            array[..., true, taken] = cell._value(columns)
+            array[..., true, taken] = cell._value(values)
     return array
+
+
+def cost_columns(costs: CostMatrix, X: Any, n_rows: int | None = None) -> dict[Any, Floats]:
+    names = costs.columns
+    if names and X is None:
+        raise ValueError(f"The costs read the columns {listed(names)}, so pass X as well.")
+    if names or (costs._assumed and hasattr(X, "columns")):
+        check_names(costs, column_names(as_table(X)))
+    return {name: _cost_column(X, name, n_rows) for name in names}
+
+
+def check_names(costs: CostMatrix, columns: Collection[str]) -> None:
+    """Each name in a formula must be a column or an assumption, and not both."""
+    _refuse_shared_names(costs, columns)
+    known = dict.fromkeys([*columns, *costs._assumed])
+    for cell in cells_in(costs):
+        cell._point_at_unknown(known)
+
+
+def _refuse_shared_names(costs: CostMatrix, columns: Collection[Any]) -> None:
+    if shared := [name for name in columns if str(name) in costs._assumed]:
+        raise ValueError(
+            f"{shared[0]!r} is both a column and an assumption. Rename one of them. Only a formula can read an "
+            "assumption: plain text in a cell is a column's name."
+        )
 
 
 def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
     column = column_of(X, name)
     if column is None:
-        raise ValueError(f"The cost column {name!r} is not in X. Add it, or correct its name in the cost matrix.")
+        raise ValueError(
+            f"The cost column {name!r} is not in X. Add it, or correct its name in the cost matrix."
+            + did_you_mean(name, column_names(as_table(X)))
+            + " For arithmetic, use a Formula." * any(sign in str(name) for sign in "+*/")
+        )
     if n_rows is not None and len(column) != n_rows:
         raise ValueError(f"X has {len(column)} rows, but {n_rows} are being costed. They match by position.")
     if column.dtype.kind in "mM":
@@ -229,9 +323,12 @@ def costs_in_words(costs: CostMatrix, positive: int) -> str:
 
 def costs_to_json(costs: CostMatrix) -> dict[str, Any]:
     cells = [[cell._json() for cell in row] for row in costs._cells]
-    return {"classes": list(costs.classes), "actions": list(costs.actions), "values": cells}
+    assumed = {"assume": _stated(costs)} if costs._assumed else {}
+    return {"classes": list(costs.classes), "actions": list(costs.actions), "values": cells, **assumed}
 
 
 def costs_from_json(stored: Mapping[str, Any]) -> CostMatrix:
     cells = [[cell_from_json(cell) for cell in row] for row in stored["values"]]
-    return CostMatrix(cells, rows="true", classes=stored["classes"], actions=stored["actions"])
+    costs = CostMatrix(cells, rows="true", classes=stored["classes"], actions=stored["actions"])
+    costs._assume(stored.get("assume"))
+    return costs

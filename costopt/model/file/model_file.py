@@ -84,6 +84,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "params": parts.params,
         "rule_kind": parts.rule_kind,
         "costs": costs_to_json(parts.costs),
+        "class_order": parts.costs._stated_order,
         "constraints": [constraint_to_json(constraint) for constraint in parts.constraints],
         "strategy": decider.strategy,
         "learnt_costs": decider.learnt_costs,
@@ -166,8 +167,12 @@ class _Reader:
         features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
         rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
+        costs = costs_from_json(stored["costs"])
+        order = tuple(map(int, stored.get("class_order", costs._stated_order)))
+        _require(tuple(sorted(order)) == costs._stated_order, "class_order")
+        costs._stated_order = order
         parts = ModelParts(
-            costs_from_json(stored["costs"]),
+            costs,
             tuple(constraint_from_json(one) for one in stored["constraints"]),
             Ensemble(schema, members, np.array(stored["offset"], dtype=float)),
             Decider(
@@ -253,7 +258,8 @@ def _check_decisions(parts: ModelParts) -> None:
     _require(parts.target is None or isinstance(parts.target, str), "target")
     _require(0 < decider.calibration.slope < 1e6 and _numbers(decider.calibration.bias, per_class), "calibration")
     _require(_numbers(parts.averages.shares, per_class, 0), "class_averages")
-    _require(all(_numbers(means, per_class) for means in parts.averages.means.values()), "class_averages")
+    stored_means = [*parts.averages.means.values(), *parts.averages.formulas.values()]
+    _require(all(_numbers(means, per_class) for means in stored_means), "class_averages")
     parts.averages.baselines(costs, parts.constraints)
     check_rule(parts.rule_kind, costs.classes, costs.actions)
     _require(isinstance(parts.params, dict | None), "params")

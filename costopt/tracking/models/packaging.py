@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
@@ -18,6 +19,7 @@ from mlflow.types.schema import AnyType
 
 from costopt.api.cost_model import CostModel
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
+from costopt.decisions.costs.matrix import array_of
 from costopt.learners.xgboost.checks import XGBOOST_VERSION
 from costopt.model.file.model_file import stored_objects
 from costopt.tracking import served
@@ -77,6 +79,10 @@ def _example(model: CostModel, needed: list[str]) -> pd.DataFrame | None:
         if isinstance(column, RawColumn) or schema.is_sparse:
             return None
         row[name] = _MADE_UP.get(type(column), 1.0)
+    try:
+        array_of(model.costs, dict.fromkeys(model.costs.columns, np.ones(1)))
+    except ValueError:  # A formula may divide by zero on such a row.
+        return None
     return pd.DataFrame([row])
 
 

@@ -77,12 +77,14 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
     if spec is None:
         return RunData(tags=tags)
     options = {name: one for name, one in spec["options"].items() if name not in ("y", "sample_weight", "groups")}
+    costs = costs_from_json(options["costs"])
     shown = {
+        **{f"assume_{name}": str(one) for name, one in costs.assumptions.items()},
         "data_fingerprint": _rows_digest(spec),
         "features_fingerprint": options.pop("X"),
         "folds_fingerprint": options.pop("folds"),
         "time": options.get("time") and options["time"][0],
-        "costs": costs_in_words(costs_from_json(options["costs"]), spec.get("costliest", 1)),
+        "costs": costs_in_words(costs, spec.get("costliest", 1)),
         "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
         or "none",
     }
