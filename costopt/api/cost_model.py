@@ -20,6 +20,7 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.tables import is_partitioned, row_values
+from costopt.api.evaluation import evaluate
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
 from costopt.data.schema.schema import Schema
@@ -34,6 +35,8 @@ from costopt.model.explanation import contributions, top_reasons
 from costopt.model.file.model_file import write_model
 from costopt.model.parts import ModelParts
 from costopt.model.prediction import Prediction
+from costopt.reporting.display import facts_html, facts_text, model_facts
+from costopt.reporting.evaluation import Evaluation
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
 
@@ -99,13 +102,18 @@ class CostModel:
         return [member.weight for _, member in self._parts.ensemble.boosters]
 
     @property
+    def estimators_(self) -> list[Any]:
+        """The fitted copies of the user's `estimator`, whose labels are the classes' positions."""
+        return [one for member in self._parts.ensemble.own_members for one in member.predictor.estimators]
+
+    @property
     def blend_(self) -> pd.Series:
-        """The weight of the boosters, as "xgboost", and of each companion. They sum to 1."""
+        """The weight of the boosters, as "xgboost", or of the "estimator", and of each companion. They sum to 1."""
         return pd.Series(self._parts.ensemble.blend, name="weight")
 
     @property
     def feature_importances_(self) -> pd.Series:
-        """Each feature's share of the boosters' total gain. With a preprocessor, the features are its outputs."""
+        """Each feature's share of the gain or importance. With a preprocessor, the features are its outputs."""
         return pd.Series(self._parts.ensemble.importances(), name="importance")
 
     @property
@@ -146,9 +154,10 @@ class CostModel:
         return self.costs.actions[cheapest], self.costs.actions[permitted]
 
     def transform(self, X: Any) -> list[Any]:
-        """The matrix that each of `boosters_` reads. A categorical column holds the codes of its levels."""
-        boosters = replace(self._parts.ensemble, members=[member for _, member in self._parts.ensemble.boosters])
-        return boosters.matrices(self.input_schema_.inputs.align(X))
+        """What each of `boosters_` or `estimators_` reads. For a booster, a category is the code of its level."""
+        own = replace(self._parts.ensemble, members=self._parts.ensemble.own_members)
+        pairs = zip(own.members, own.matrices(self.input_schema_.inputs.align(X)), strict=True)
+        return [member.predictor.input_for(values) for member, values in pairs]
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities of the true classes, in the order of `classes_`. Lazy, for a Dask DataFrame."""
@@ -250,6 +259,10 @@ class CostModel:
         require_several_classes(sample.y, self.costs.classes)
         return CostModel(updating.recalibrated(self._parts, sample))
 
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None) -> Evaluation:
+        """The cost, savings and confusion table on unseen rows, and their segments `by` a column."""
+        return evaluate(self, X, y, sample_weight, groups, by=by)
+
     def report(
         self,
         path: str | os.PathLike[str],
@@ -271,7 +284,7 @@ class CostModel:
         write_report(self, path, X, y, sample_weight, groups, incumbent, by)
 
     def describe_rule(self) -> Description:
-        """How it decides. Print the result for that in words."""
+        """How it decides, in words."""
         return self._parts.describe_rule()
 
     def with_thresholds(self, thresholds: Mapping[Any, float]) -> "CostModel":
@@ -297,6 +310,12 @@ class CostModel:
         column = row_values(table := self.input_schema_.inputs.align(X), given, role)
         is_amount = role == "size" and column.dtype.kind == "O"
         return self.input_schema_.for_costs(table, [given]).iloc[:, 0] if is_amount else column
+
+    def _repr_html_(self) -> str:
+        return facts_html("CostModel", model_facts(self._parts))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(facts_text(model_facts(self._parts)))
 
     def __repr__(self) -> str:
         return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"

@@ -17,33 +17,13 @@ from costopt.decisions.intervals import Estimate
 from costopt.learners.xgboost.checks import check_device
 from costopt.search.config import Config
 from costopt.search.final.winner import choose_winner
+from costopt.search.link import Link, objective_of
 from costopt.search.objective import Objective
 from costopt.search.problem import Problem
 from costopt.search.storage import records
 from costopt.search.storage.spec import FREE_IN_OWN_STUDY, store_or_check_spec, stored_spec
 from costopt.search.study_defaults import LATEST, defaults_of
 from costopt.search.trials.suggestions import check_sampler
-
-
-class _Link:
-    """Optuna gives a callback the study but not its objective, and calls none for a trial that raises.
-
-    So the objective is left on the `Study` object, and the study on the error. Pickling either drops the link.
-    """
-
-    def __init__(self, target: Any = None) -> None:
-        self.target = target
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Link, ()
-
-
-def objective_of(study: optuna.Study) -> Objective | None:
-    return getattr(study, "costopt_link", _Link()).target
-
-
-def study_of(error: BaseException | None) -> optuna.Study | None:
-    return getattr(error, "costopt_link", _Link()).target
 
 
 class CostObjective(Objective):
@@ -64,6 +44,8 @@ class CostObjective(Objective):
         How much each row counts.
     groups : array, optional
         Rows with the same value, such as one customer's, are not independent.
+    estimator : scikit-learn classifier or pipeline, optional
+        It takes XGBoost's place, and `search_space` names its parameters as "estimator__C". It has no default space.
     strategy : str or list of str, default="threshold"
         "threshold" or "metacost". A list is searched as a parameter.
     n_bags : int, default=10
@@ -128,6 +110,7 @@ class CostObjective(Objective):
         *,
         sample_weight: Any = None,
         groups: Any = None,
+        estimator: Any = None,
         strategy: str | Sequence[str] = "threshold",
         n_bags: int = 10,
         thresholds: str | Mapping[Any, float] = "auto",
@@ -163,7 +146,7 @@ class CostObjective(Objective):
         except BaseException as error:
             if not isinstance(error, optuna.TrialPruned):
                 records.record_error(trial, error)
-                vars(error)["costopt_link"] = _Link(trial.study)
+                vars(error)["costopt_link"] = Link(trial.study)
             raise
         return cost
 
@@ -191,5 +174,5 @@ class CostObjective(Objective):
             store_or_check_spec(
                 study, objective.problem.spec, FREE_IN_OWN_STUDY, "Give this objective a study of its own."
             )
-            vars(study)["costopt_link"] = _Link(objective)
+            vars(study)["costopt_link"] = Link(objective)
         return objective

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from html import escape
 from itertools import pairwise
 
 import numpy as np
@@ -16,8 +17,16 @@ _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but it
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
 
 
-@dataclass(frozen=True)
-class Bands:
+class _InWords:
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<p class="tex2jax_ignore mathjax_ignore">{escape(str(self))}</p>'
+
+
+@dataclass(frozen=True, repr=False)
+class Bands(_InWords):
     """With two classes and fixed costs, the probability of `label` alone decides. `cuts` lie between the `actions`."""
 
     label: Label
@@ -33,8 +42,8 @@ class Bands:
         return f"It works out the chance of “{self.label}”, and decides {', '.join(parts[:-1])} and {parts[-1]}."
 
 
-@dataclass(frozen=True)
-class Ratios:
+@dataclass(frozen=True, repr=False)
+class Ratios(_InWords):
     thresholds: dict[Label, float]
 
     def __str__(self) -> str:
@@ -44,8 +53,8 @@ class Ratios:
         )
 
 
-@dataclass(frozen=True)
-class AdjustedCosts:
+@dataclass(frozen=True, repr=False)
+class AdjustedCosts(_InWords):
     """The least expected cost, after adding `prices` to the costs and multiplying each class's by its weight.
 
     `flat` replaces the stated costs under the ratio rule: it is the one cost of any mistake on each class.
@@ -82,8 +91,8 @@ class AdjustedCosts:
         return ", and ".join(parts[:_MOST_NAMED]) + (", and more" if len(parts) > _MOST_NAMED else "")
 
 
-@dataclass(frozen=True)
-class HighestScore:
+@dataclass(frozen=True, repr=False)
+class HighestScore(_InWords):
     learnt_costs: bool
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from costopt._base.labels import listed
 from costopt.data.checks import warned
 from costopt.data.checks.row_hashes import row_hashes
 from costopt.data.checks.training_rows import TrainingRows
-from costopt.data.features.encoding import Values
+from costopt.data.features.encoding import Values, hiding
 from costopt.data.schema.schema import Schema
 from costopt.data.timeline import Fading
 from costopt.decisions.calibration import fit_calibration
@@ -35,11 +35,11 @@ from costopt.distributed.hashes import SampledHashes
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
 from costopt.learners.base import Settings
-from costopt.learners.fold import hiding
 from costopt.learners.xgboost.boosting import booster_parameters
 from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
 from costopt.search.final.cautions import time_cautions
 from costopt.search.final.estimate import stored_sample
+from costopt.search.final.leaderboard import leaderboard
 from costopt.search.final.model import assembled, rounds_on_more_rows
 from costopt.search.problem import Problem
 from costopt.search.result import RowCounts, StudyResult
@@ -130,6 +130,7 @@ def partitioned_result(
         estimate=cost_interval(sample, _crossed_decisions(problem, outcome, margins, held)),
         model=model,
         members=pd.DataFrame({"weight": 1.0, "cv_cost": outcome.cv_cost}, [BOOSTERS]),
+        leaderboard=leaderboard(problem, ranked),
         sample=sample,
         decisions=decider.decide(margins, sample.proba, sample.costs),
         relabelled=None,

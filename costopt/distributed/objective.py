@@ -87,6 +87,7 @@ def _refuse_what_needs_every_row(config: Config) -> None:
             f"strategy {METACOST!r}",
             "only plain boosting is distributed, and MetaCost trains many bags",
         ),
+        (config.estimator is not None, "an estimator", "only XGBoost is trained on the partitions"),
         (config.companions is not None, "companions", "scikit-learn's models need all of their rows in one process"),
         (config.preprocessor is not None, "a preprocessor", "it would have to be fitted on all rows in one process"),
         (config.refit not in ("auto", "single"), f"refit={config.refit!r}", "the fold models see only a sample"),

@@ -14,7 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from costopt._base.arrays import Floats
 from costopt.api.cost_model import CostModel
 from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.description import Description
 from costopt.model.parts import ModelParts
+from costopt.model.prediction import Prediction
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):
@@ -35,6 +37,10 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
         """Calibrated probabilities of the true classes, in the order of `classes_`."""
         return self.__cost_model__().predict_proba(X)
 
+    def decide(self, X: Any) -> Prediction:
+        """Probabilities, costs and actions in one pass. See `CostModel.decide`."""
+        return self.__cost_model__().decide(X)
+
     def expected_costs(self, X: Any) -> pd.DataFrame:
         """Each action's expected cost on each row, for ranking a queue."""
         return self.__cost_model__().expected_costs(X)
@@ -46,6 +52,18 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Any, float]:
         """Each class's share of these unlabelled rows. See `CostModel.estimate_base_rates`."""
         return self.__cost_model__().estimate_base_rates(X, sample_weight)
+
+    def describe_rule(self) -> Description:
+        """How it decides, in words."""
+        return self.__cost_model__().describe_rule()
+
+    def with_thresholds(self, thresholds: Mapping[Any, float]) -> CostModel:
+        """A new model that decides with these thresholds."""
+        return self.__cost_model__().with_thresholds(thresholds)
+
+    def with_costs(self, costs: CostMatrix) -> CostModel:
+        """A new model for other costs. See `CostModel.with_costs`."""
+        return self.__cost_model__().with_costs(costs)
 
     def with_base_rates(self, rates: Mapping[Any, float]) -> CostModel:
         """A new model for rows in which the classes have these shares."""

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import Floats, Ints, whole_number
+from costopt._base.arrays import whole_number
 from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
-from costopt.data.schema.input_names import Inputs
+from costopt.data.splits import Split
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.decisions.decider import Decider
-from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, model_of, require_scores
-from costopt.learners.metacost import draw_bags, out_of_bag_proba, relabelling_rule, require_plain_actions
+from costopt.decisions.decider import METACOST, Decider
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, fit_fold, model_of
+from costopt.learners.estimator import require_classifier
+from costopt.learners.metacost import require_plain_actions
 
 
 class MetaCostClassifier(WrappingClassifier):
@@ -60,24 +61,15 @@ class MetaCostClassifier(WrappingClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "MetaCostClassifier":
         """Fit the bags, relabel the rows, and fit the last model."""
-        require_scores(self.estimator, "predict_proba")
+        require_classifier(self.estimator, methods=["predict_proba"])
         data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
         data = data.rows(data.counted)
         require_plain_actions(data.matrix)
-        inputs = Inputs.of(data.table, self.ignore)
-        features = features_of(inputs, data.table)
-
-        def predict(_: int, counts: Ints) -> Floats:
-            return self._fit_on(data, inputs, np.repeat(np.arange(len(counts)), counts), data.y).proba(features)
-
-        bags = draw_bags(len(data.y), data.groups, whole_number(self.n_bags, "n_bags"), seed_from(self.random_state))
-        out_of_bag = data.sample(np.arange(len(data.y)), out_of_bag_proba(bags, predict))
-        new_y = out_of_bag.decide(relabelling_rule(out_of_bag))
-        last = self._fit_on(data, inputs, np.arange(len(new_y)), new_y)
+        trainer = self._trainer(data, [Split(np.arange(len(data.y)), np.arange(1))], seed_from(self.random_state))
+        fit = fit_fold(trainer, 0, {"strategy": METACOST, "n_bags": whole_number(self.n_bags, "n_bags")})
+        last = ensemble_of(trainer, [fit], [1])
         # The new labels were judged out of bag, so the last model has not seen a row's own label.
-        calibration = fit_calibration(last.margins(features), data.y, data.weights)
-        self._set_model(
-            model_of(ensemble_of([last], [1], inputs), data, Decider("metacost", calibration, None, learnt_costs=True))
-        )
-        self.estimator_, self.relabelled_ = last.estimator, self.classes_[new_y]
+        calibration = fit_calibration(last.margins(data.table), data.y, data.weights)
+        self._set_model(model_of(last, data, Decider(METACOST, calibration, None, learnt_costs=True)))
+        self.estimator_, self.relabelled_ = self._model.estimators_[0], self.classes_[fit.learnt_y]
         return self

@@ -3,7 +3,7 @@
 import copy
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -38,6 +38,8 @@ class CostSearchCV(CostClassifier):
     ----------
     costs : CostMatrix
         What each action costs for each true class.
+    estimator : scikit-learn classifier or pipeline, optional
+        It takes XGBoost's place, and `search_space` names its parameters as "estimator__C". It has no default space.
     strategy : str or list of str, default="threshold"
         "threshold" or "metacost". A list is searched as a parameter.
     n_bags : int, default=10
@@ -87,6 +89,8 @@ class CostSearchCV(CostClassifier):
         By default, a few known-good trials and then TPE.
     pruner : Optuna pruner, "auto" or None, default="auto"
         "auto" is a `FoldPruner`, stricter from 8,000 rows, and None turns pruning off.
+    callbacks : list of functions, optional
+        Optuna's own: each gets the study and a trial that has ended, and may call `study.stop()`.
     study_name : str, optional
         A named study is stored, and resumes when fitted again.
     storage : str, path or Optuna storage, optional
@@ -112,8 +116,10 @@ class CostSearchCV(CostClassifier):
         It predicts alone, and can be saved.
     best_params_, best_strategy_, best_trial_, thresholds_
         The chosen trial's settings, strategy, number and thresholds.
+    leaderboard_ : DataFrame
+        The complete trials, the chosen one first, each with its `difference` in cost from that one and a 95% interval.
     blend_ : Series
-        The weight of the boosters, as "xgboost", and of each companion. One with 0 is not in the model.
+        The weight of "xgboost", or of the "estimator", and of each companion. One with 0 is not in the model.
     schema_ : DataFrame
         How each column is read.
     cv_results_, study_
@@ -138,6 +144,7 @@ class CostSearchCV(CostClassifier):
         self,
         costs: CostMatrix,
         *,
+        estimator: Any = None,
         strategy: str | Sequence[str] = "threshold",
         n_bags: int = 10,
         thresholds: str | Mapping[Any, float] = "auto",
@@ -156,6 +163,7 @@ class CostSearchCV(CostClassifier):
         preprocessor: Any = None,
         sampler: Any = None,
         pruner: Any = "auto",
+        callbacks: Sequence[Callable[..., Any]] | None = None,
         ignore: Any = None,
         column_types: Mapping[Any, str] | None = None,
         study_name: str | None = None,
@@ -206,6 +214,7 @@ class CostSearchCV(CostClassifier):
         self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
         self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
         self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()
+        self.leaderboard_ = result.leaderboard.copy()
         self.cv_results_, self.study_ = trial_table(result.trials), run.study
         self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
         self._logged_model = getattr(run.logger, "model", None)
@@ -275,8 +284,8 @@ class CostSearchCV(CostClassifier):
         return partial(summary_html, self._result) if hasattr(self, "_result") else super()._repr_html_
 
     def __sklearn_clone__(self) -> "CostSearchCV":
-        """A connection cannot be copied, and a search to start from must stay fitted, so a clone shares them."""
-        shared = {name: getattr(self, name) for name in ("client", "storage", "start_from")}
+        """A clone shares connections, which cannot be copied, and callbacks and starts, which must keep their state."""
+        shared = {name: getattr(self, name) for name in ("client", "storage", "start_from", "callbacks")}
         shared["sampler"] = copy_of(self.sampler)
         bare = copy.copy(self)
         bare.__dict__.update(dict.fromkeys(shared))

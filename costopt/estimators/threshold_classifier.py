@@ -9,7 +9,6 @@ from sklearn.utils.parallel import Parallel, delayed
 from costopt._base.arrays import take
 from costopt._base.seeds import seed_from
 from costopt.data.dataset import Dataset
-from costopt.data.schema.input_names import Inputs
 from costopt.data.splits import draw_splits
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraints.bounds import require_possible
@@ -17,7 +16,8 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.decider import Decider
 from costopt.decisions.thresholds.modes import ThresholdMode
-from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, features_of, model_of, require_scores
+from costopt.estimators.wrapped import WrappingClassifier, ensemble_of, fit_fold, model_of
+from costopt.learners.estimator import require_classifier
 from costopt.search.final.model import with_calibrated_mix
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 
@@ -88,28 +88,28 @@ class CostThresholdClassifier(WrappingClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostThresholdClassifier":
         """Fit the classifier on each fold, and tune on the held-out rows."""
-        require_scores(self.estimator, "predict_proba", "decision_function")
+        require_classifier(self.estimator)
         if self.refit not in ("auto", "average", "single"):
             raise ValueError(f"refit must be 'auto', 'average' or 'single', not {self.refit!r}.")
         if self.thresholds in ("sample", "argmax"):
             raise ValueError(f"thresholds must be 'solve', 'theoretical' or a dict by label, not {self.thresholds!r}.")
         seed = 0 if self.random_state is None else seed_from(self.random_state)
         data, splits = draw_splits(Dataset.checked(X, y, self._costs_for(y), sample_weight, groups), self.cv, seed)
-        inputs = Inputs.of(data.table, self.ignore)
+        trainer = self._trainer(data, splits, seed)
         thresholding = ThresholdMode.checked(
             self.thresholds, self.rule, self.constraints, data.matrix, data.costs, data.weights
         )
         held = np.concatenate([split.held for split in splits])
         require_possible(thresholding.bounds, data.y[held], take(data.weights, held))
 
-        fitted = Parallel(self.n_jobs)(delayed(self._fit_on)(data, inputs, one.train, data.y) for one in splits)
-        pairs = zip(fitted, splits, strict=True)
-        margins = [one.margins(features_of(inputs, data.table, split.held)) for one, split in pairs]
+        fitted = Parallel(self.n_jobs)(delayed(fit_fold)(trainer, fold) for fold in range(len(splits)))
+        margins = [fit.margins for fit in fitted]
         weights, mode = [1 / len(fitted)] * len(fitted), thresholding.mode_for(False)
         if self.refit == "single" or (self.refit == "auto" and len(np.unique(held)) < len(data.y)):
             weights = [0.0] * len(fitted) + [1.0]
-            fitted.append(self._fit_on(data, inputs, np.arange(len(data.y)), data.y))
-        models = ensemble_of(fitted, weights, inputs)
+            trainer.prepare_whole()
+            fitted.append(fit_fold(trainer, None))
+        models = ensemble_of(trainer, fitted, weights)
         scores = np.concatenate(as_final_scores(data, splits, margins, models) if thresholding.bounds else margins)
         calibration = fit_calibration(scores, data.y[held], take(data.weights, held))
         sample = data.sample(held, calibration.proba(scores))
@@ -120,6 +120,6 @@ class CostThresholdClassifier(WrappingClassifier):
         constraints = [bound.constraint for bound in thresholding.bounds]
         model = model_of(models, data, Decider("threshold", calibration, rule), constraints)
         self._set_model(with_calibrated_mix(model, data, splits))
-        self.estimators_ = [one.estimator for one, weight in zip(fitted, weights, strict=True) if weight]
+        self.estimators_ = self._model.estimators_
         self.best_cost_ = sample.cost(rule)
         return self

@@ -1,5 +1,6 @@
 """The interface between the search and whatever it trains. docs/architecture.md shows how to add a learner."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -8,10 +9,11 @@ import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import listed
 from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.bounds import Bound
 from costopt.learners.fold import Fold
-from costopt.model.members.ensemble import Predictor
+from costopt.model.members.ensemble import BOOSTERS, Predictor
 
 if TYPE_CHECKING:
     from costopt.learners.trainer import Trainer
@@ -21,6 +23,10 @@ Settings: TypeAlias = Mapping[str, Any]
 
 class Cancelled(Exception):
     """The study ended while this fold was training."""
+
+
+class Inapplicable(ValueError):
+    """A setting that is sound in itself, but has no meaning in this study."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +57,10 @@ class Task:
     bounds: Sequence[Bound]
     positive_class: int
     device: str
-    threads: int
+    threads: int  # 0 leaves that to the learner.
     cancelled: Callable[[], bool]
     hidden: tuple[int, ...] = ()  # Columns of the fold's matrix that the trial must not use.
+    counts: Ints | None = None  # In a bag, how often each row was drawn. `weights` already include this.
     effort: Literal["whole", "quick", "look"] = "whole"
 
 
@@ -62,7 +69,7 @@ class FoldFit:
     """`raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
 
     `losses` is by number of rounds. `train_margins` are given if early stopping used training rows. `relabelled` is the
-    weight of the training rows by true class and by the class that they were learnt as.
+    weight of the training rows by true class and by the class that they were learnt as, which `learnt_y` has for each.
     """
 
     predictor: Predictor
@@ -71,6 +78,7 @@ class FoldFit:
     rounds: int = 1
     losses: dict[int, float] = field(default_factory=dict)
     train_margins: Floats | None = None
+    learnt_y: Ints | None = None
     relabelled: Floats | None = None
 
     @property
@@ -81,6 +89,10 @@ class FoldFit:
 class Learner:
     """A way to train. It owns its parameters, and its predictor knows how it is saved."""
 
+    name = BOOSTERS  # Its key in `blend_`.
+    title = "XGBoost"
+    # Whether the search's short cuts and its own parameters suit it: first looks, sampled folds and half-lives.
+    is_tuned = True
     # Every name that `search_space` may use for one of its parameters, and that parameter's standard name.
     names: Mapping[str, str] = {}
 
@@ -98,9 +110,28 @@ class Learner:
     def check(self, name: str, value: Any, trainer: "Trainer") -> None:
         """Raise now for a value or a distribution that every trial would fail on."""
 
+    def try_out(self, trainer: "Trainer", candidates: Sequence[Settings]) -> None:
+        """Raise now if it cannot be trained on these rows with any of these settings."""
+
 
 def possible_values(value: Any) -> Sequence[Any]:
     """The values, or the extremes, that a setting can take."""
     if isinstance(value, FloatDistribution | IntDistribution):
         return value.low, value.high
     return value.choices if isinstance(value, CategoricalDistribution) else [value]
+
+
+def storable(value: Any) -> Any:
+    """As it will come back from the study's storage."""
+    return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
+
+
+def check_use_time(values: Sequence[Any], trainer: "Trainer") -> None:
+    if not all(isinstance(one, bool) for one in values):
+        raise ValueError(f"use_time must be True or False, not {listed(values)}.")
+    if (timeline := trainer.data.timeline) is None:
+        raise Inapplicable("use_time needs time, the column that says when each row happened.")
+    if not trainer.time_columns and not all(values) and timeline.column.name in trainer.schema.by_name:
+        raise Inapplicable(
+            "use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore."
+        )

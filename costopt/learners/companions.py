@@ -2,23 +2,23 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from costopt._base.arrays import Floats, Ints, log_softmax, mean
 from costopt.data.features.standardising import Standardiser
 from costopt.learners.base import Cancelled, FoldFit, Learner, Task
-from costopt.model.classifier import Fitted, weight_argument
+from costopt.learners.estimator import fit_classifier, require_classifier
+from costopt.model.classifier import Fitted, last_step
 from costopt.model.members.companion import CompanionPredictor, Distances
-from costopt.model.members.ensemble import BOOSTERS
 
 _MOST_ROWS = 50_000  # Beyond this a companion would take longer than the search, and adds little to the trees.
 # Neighbours are found by brute force, in a time that follows the pairs of kept and scored rows.
@@ -66,32 +66,37 @@ class Companion(Learner):
         raise NotImplementedError
 
 
-def _logistic(strength: float) -> LogisticRegression:
-    return LogisticRegression(C=1 / strength, max_iter=2000, tol=1e-3)
+def _logistic(values: Floats, rows: _Rows, strength: float) -> Fitted:
+    """Dividing the weights multiplies the penalty, whose own parameter scikit-learn renames in 1.10."""
+    return Fitted.of(
+        LogisticRegression(max_iter=2000, tol=1e-3), values, rows.y, rows.weights / strength, rows.n_classes
+    )
+
+
+class Logistic(Companion):
+    def _fit(self, rows: _Rows, task: Task) -> tuple[CompanionPredictor, dict[int, float]]:
+        return CompanionPredictor(rows.standardiser, _logistic(rows.values, rows, 3)), {}
 
 
 @dataclass(frozen=True)
 class Classifier(Companion):
-    """One that takes no weights is trained without them. They still count in the blend and the thresholds."""
+    """One that takes no weights is trained on rows that are drawn by weight."""
 
-    estimator: Any = field(default_factory=lambda: _logistic(3))
+    estimator: Any
 
     def _fit(self, rows: _Rows, task: Task) -> tuple[CompanionPredictor, dict[int, float]]:
-        estimator = clone(self.estimator)
-        given = estimator.get_params()
-        estimator.set_params(
-            **{name: task.seed for name in given if name.endswith("random_state") and given[name] is None}
-        )
-        weights = rows.weights if np.ptp(rows.weights) and _takes_weights(estimator) else None
-        fitted = Fitted.of(estimator, rows.values, rows.y, weights, rows.n_classes)
-        return CompanionPredictor(rows.standardiser, fitted), {}
+        values, y, weights = rows.values, rows.y, rows.weights if np.ptp(rows.weights) else None
+        if weights is not None and not has_fit_parameter(last_step(self.estimator), "sample_weight"):
+            drawn = drawn_by_weight(weights, task.seed)
+            values, y, weights = values[drawn], y[drawn], None
+        return CompanionPredictor(rows.standardiser, fit_classifier(self.estimator, values, y, weights, task)), {}
 
 
-def _takes_weights(estimator: Any) -> bool:
-    try:
-        return bool(weight_argument(estimator, np.ones(1)))
-    except ValueError:
-        return False
+def drawn_by_weight(weights: Floats, seed: int) -> Ints:
+    """Each row as often as its weight, rounded up or down by chance. That is systematic sampling, in a random order."""
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(weights))
+    return np.repeat(order, np.diff(np.floor(np.cumsum(weights[order]) + random.random()), prepend=0).astype(int))
 
 
 class Network(Companion):
@@ -151,27 +156,23 @@ class Neighbours(Companion):
         present, own_class = np.unique(rows.y, return_inverse=True)
         indexes = [NearestNeighbors(algorithm="brute").fit(values[rows.y == label]) for label in present]
         distances = Distances(indexes, 0.1 * float(np.sqrt(values.var(axis=0).sum())) or 1.0)
-        fitted = Fitted.of(_logistic(0.1), distances.transform(values, own_class), rows.y, rows.weights, rows.n_classes)
+        fitted = _logistic(distances.transform(values, own_class), rows, 0.1)
         return CompanionPredictor(standardiser, fitted, distances), {}
 
 
-def companions_from(option: Any) -> dict[str, Companion]:
+def companions_from(option: Any, taken: str) -> dict[str, Companion]:
+    """`taken` is the name of the learner that they join."""
     if isinstance(option, str) and option == "auto":
         return {
             "network": Network(),
             "neighbours": Neighbours(by_importance=False),
             "weighted_neighbours": Neighbours(by_importance=True),
-            "logistic": Classifier(),
+            "logistic": Logistic(),
         }
     if not isinstance(option, Mapping):
         raise ValueError(f"companions must be None, 'auto' or a dict of names to classifiers, not {option!r:.200}.")
     for name, estimator in option.items():
-        if not isinstance(name, str) or name in ("", BOOSTERS):
-            raise ValueError(f"A companion's name must be text, and other than {BOOSTERS!r}, not {name!r}.")
-        gives_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
-        if isinstance(estimator, type) or not gives_scores or not hasattr(estimator, "get_params"):
-            raise TypeError(
-                f"The companion {name!r} must be an instance of a scikit-learn classifier with predict_proba or "
-                f"decision_function, not {estimator!r:.200}."
-            )
+        if not isinstance(name, str) or name in ("", taken):
+            raise ValueError(f"A companion's name must be text, and other than {taken!r}, not {name!r}.")
+        require_classifier(estimator, f"The companion {name!r}")
     return {name: Classifier(estimator) for name, estimator in option.items()}

@@ -10,7 +10,8 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints
-from costopt.data.features.encoding import Values
+from costopt._base.tables import take_rows
+from costopt.data.features.encoding import Values, hiding
 from costopt.data.features.preprocessing import Features
 from costopt.data.sampling import sample_by_class
 from costopt.data.splits import Split
@@ -28,7 +29,7 @@ class Rows:
     positions: Ints | None = None
 
     def cut(self) -> Values:
-        return self.values if self.positions is None else self.values[self.positions]
+        return self.values if self.positions is None else take_rows(self.values, self.positions)
 
 
 @dataclass(eq=False)
@@ -110,7 +111,3 @@ class Fold:
         if values.size > _MOST_PLAIN_HELD_CELLS:
             return train, xgb.QuantileDMatrix(hiding(values, hidden), ref=train, max_bin=max_bin, **options)
         return train, xgb.DMatrix(values, **options)
-
-
-def hiding(values: Values, columns: tuple[int, ...]) -> Values:
-    return np.where(np.isin(np.arange(values.shape[1]), columns), np.float32(0), values) if columns else values

@@ -39,7 +39,9 @@ class MetaCost(Learner):
             bag = replace(
                 task, weights=counts * task.weights, seed=task.seed + 1 + number, rounds=rounds, effort=effort
             )
-            fit = self.base.fit(replace(bag, eval_set=EvalSet(task.y[unseen], take(weights, unseen), unseen)))
+            fit = self.base.fit(
+                replace(bag, counts=counts, eval_set=EvalSet(task.y[unseen], take(weights, unseen), unseen))
+            )
             held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
             return softmax(np.asarray(fit.train_margins))
 
@@ -54,7 +56,7 @@ class MetaCost(Learner):
         eval_set = replace(task.eval_set, y=rule.decide(held_proba, cost_rows(data.costs, held)))
         # The new labels already hold the costs, so the last model has no class weights.
         fit = self.base.fit(replace(task, y=new_y, eval_set=eval_set, class_weights=np.ones_like(task.class_weights)))
-        return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2))
+        return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2), learnt_y=new_y)
 
 
 def _logs(proba: Floats) -> Floats:

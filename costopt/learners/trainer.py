@@ -9,7 +9,7 @@ import numpy as np
 from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
-from costopt.data.features.preprocessing import Features, Preprocessor, fit_preprocessed
+from costopt.data.features.preprocessing import Preprocessor, fit_preprocessed
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
 from costopt.decisions.constraints.bounds import Bound
@@ -18,6 +18,7 @@ from costopt.decisions.rule import class_scale, classes_by_mistake_cost
 from costopt.learners.base import EvalSet, FoldFit, Learner, Settings, Task
 from costopt.learners.fold import Fold, Rows
 from costopt.learners.metacost import MetaCost
+from costopt.model.members.estimator import plain_features
 
 # Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
@@ -63,8 +64,8 @@ class Trainer:
         usual = 1 if classes in ((0, 1), (-1, 1)) else int(self.by_mistake_cost[0])
         self.rising = usual if data.positive is None else classes.index(data.positive)
         if preprocessor is None:
-            self._features = Features(schema.encoder)
-            self._values = schema.encoder.transform(schema.select(data.table))
+            self._features = plain_features(schema)
+            self._values = self._features.transform(schema.select(data.table), schema)
         self.folds = [self._fold(split) for split in splits]
         self._sample_look()
 

@@ -1,14 +1,17 @@
 """Any scikit-learn classifier, as a member of a model. Saved files name this module, so it keeps its place."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from costopt._base.arrays import Floats, Ints, by_class, softmax
+from costopt._base.arrays import Floats, Ints, by_class
 from costopt.model.members.ensemble import Predictor
 
 _LEAST_PROBABILITY = 1e-7  # A tree or a vote can give exactly 0, whose logarithm would swamp the calibration.
+# Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
+_ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_", "component_indices_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +24,34 @@ class Fitted(Predictor):
 
     @classmethod
     def of(cls, estimator: Any, features: Any, y: Ints, weights: Floats | None, n_classes: int) -> Self:
-        from sklearn.base import clone
-
+        """It fits `estimator` itself, so pass a copy."""
         present, codes = np.unique(y, return_inverse=True)
         if len(present) == 1:
             return cls(None, present, n_classes)
-        return cls(clone(estimator).fit(features, codes, **weight_argument(estimator, weights)), present, n_classes)
+        estimator.fit(features, codes, **weight_argument(estimator, weights))
+        return cls(estimator, present, n_classes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"present": self.present.tolist(), "n_classes": self.n_classes}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], estimator: Any) -> Self:
+        return cls(estimator, np.array(stored["present"], int), int(stored["n_classes"]))
 
     def margins(self, features: Any) -> Floats:
         """Log probabilities, or the decision function where there are none."""
         known = np.zeros((features.shape[0], 1))
         if hasattr(self.estimator, "predict_proba"):
-            known = np.log(np.maximum(self.proba(features)[:, self.present], _LEAST_PROBABILITY))
+            known = np.log(np.maximum(np.asarray(self.estimator.predict_proba(features), float), _LEAST_PROBABILITY))
         elif self.estimator is not None:
             known = by_class(self.estimator.decision_function(features))
         margins = np.repeat(known.max(axis=1, keepdims=True) + np.log(_LEAST_PROBABILITY), self.n_classes, axis=1)
         margins[:, self.present] = known
         return margins
 
-    def proba(self, features: Any) -> Floats:
-        if self.estimator is None or not hasattr(self.estimator, "predict_proba"):
-            return softmax(self.margins(features))
-        proba = np.zeros((features.shape[0], self.n_classes))
-        proba[:, self.present] = self.estimator.predict_proba(features)
-        return proba
+
+def last_step(estimator: Any) -> Any:
+    return last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
 
 
 def weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]:
@@ -57,7 +64,17 @@ def weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]
     if (is_pipeline := isinstance(estimator, Pipeline)) and not get_config()["enable_metadata_routing"]:
         name, last = estimator.steps[-1]
         return {f"{name}__{key}": value for key, value in weight_argument(last, weights).items()}
+    # A wrapper hands them on to the classifier inside it, or refuses them itself.
     if has_fit_parameter(estimator, "sample_weight") or hasattr(estimator, "estimator") or is_pipeline:
         return {"sample_weight": weights}
     name = type(estimator).__name__
     raise ValueError(f"{name} does not take sample_weight, so the weights could not count in training.")
+
+
+def keeps_rows(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(keeps_rows, value))
+    if isinstance(value, type) or not (hasattr(value, "get_params") or hasattr(value, "predict_proba")):
+        return False
+    own = getattr(value, "__dict__", {})
+    return any(name in own for name in _ROW_ATTRIBUTES) or keeps_rows(list(own.values()))

@@ -51,13 +51,16 @@ def _by_column(booster: xgb.Booster, matrix: xgb.DMatrix, contrast: Floats) -> F
 
 
 def _require_boosters_alone(ensemble: Ensemble) -> None:
+    if not ensemble.boosters:
+        raise ValueError(
+            "This model cannot be explained, since contributions come from costopt's own boosters alone. Where reasons "
+            "are owed, run a search without estimator."
+        )
     if companions := [name for name in ensemble.blend if name != BOOSTERS]:
         raise ValueError(
             f"This model cannot be explained: {1 - ensemble.blend[BOOSTERS]:.0%} of its score comes from the "
             f"companions {listed(companions)}, which give no contributions. Where reasons are owed, fit without."
         )
-    if len(ensemble.boosters) < len(ensemble.members):
-        raise ValueError("This model cannot be explained, since contributions come from costopt's own boosters alone.")
 
 
 def _summing_matrix(features: Features, ensemble: Ensemble) -> sparse.csr_array:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from contextlib import suppress
 from typing import Any
 
 import jinja2
@@ -14,6 +15,7 @@ from costopt._base.labels import encode_labels
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
+from costopt.model.members.ensemble import NoImportances
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.plots import decision_plots, search_plots, segment_plots, time_plots
 from costopt.reporting.plots.drawing import render
@@ -56,7 +58,8 @@ def write_report(
 def draw_all(result: StudyResult | None, evaluation: Evaluation) -> dict[str, Figure]:
     of_decisions = ("confusion", "cost_curve", "recall_precision", "cost_sensitivity", "calibration")
     figures = {name: getattr(decision_plots, name)(evaluation.rows) for name in of_decisions}
-    figures["feature_importance"] = decision_plots.feature_importance(evaluation.rows.model)
+    with suppress(NoImportances):
+        figures["feature_importance"] = decision_plots.feature_importance(evaluation.rows.model)
     figures["bands"] = segment_plots.bands(evaluation.bands())
     if evaluation.segments is not None:
         figures["segments"] = segment_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")

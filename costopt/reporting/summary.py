@@ -1,11 +1,10 @@
 """A study's result in a few lines."""
 
 from collections import Counter
-from html import escape
 
-from costopt._base.labels import listed
 from costopt.decisions.description import Bands
 from costopt.model.parts import ModelParts
+from costopt.reporting.display import blend_in_words, columns_in_words, facts_html, facts_text, params_in_words
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import scored
@@ -17,11 +16,6 @@ from costopt.search.storage.records import STATE_NAMES
 def trial_counts(result: StudyResult) -> dict[str, int]:
     counts = Counter(trial.state for trial in result.trials)
     return {name: counts[state] for state, name in STATE_NAMES.items()}
-
-
-def columns_in_words(model: ModelParts) -> str:
-    kinds = model.schema_table["kind"]
-    return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
 
 
 def has_plain_threshold(model: ModelParts) -> bool:
@@ -49,7 +43,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
     breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
     deciding = {"Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())}
-    rule, blend = result.model.describe_rule(), result.members.weight
+    rule = result.model.describe_rule()
     if thresholds is None or (isinstance(rule, Bands) and not has_plain_threshold(result.model)):
         deciding = {"Rule": str(rule)}
     rows, sampled = result.partitioned, {}
@@ -66,7 +60,10 @@ def _facts(result: StudyResult) -> dict[str, str]:
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
-        **({"Blend": ", ".join(f"{name} {weight:.0%}" for name, weight in blend.items())} if len(blend) > 1 else {}),
+        "Runners-up": result.runners_up if len(result.trials) > 1 else "",
+        "Estimator": "" if result.model.ensemble.boosters else result.model.ensemble.members[0].predictor.title,
+        "Parameters": params_in_words(result.params),
+        "Blend": blend_in_words(result.members.weight),
         **sampled,
         "Columns": columns_in_words(result.model),
         **({"Caution": " Also: ".join(result.cautions)} if result.cautions else {}),
@@ -74,13 +71,8 @@ def _facts(result: StudyResult) -> dict[str, str]:
 
 
 def summary_text(result: StudyResult) -> str:
-    return "\n".join(f"{name}: {value}" for name, value in _facts(result).items())
+    return facts_text(_facts(result))
 
 
 def summary_html(result: StudyResult) -> str:
-    cell = 'style="text-align:left"'
-    rows = "".join(
-        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(value)}</td></tr>"
-        for name, value in _facts(result).items()
-    )
-    return f"<table><caption {cell}>CostSearchCV</caption>{rows}</table>"
+    return facts_html("CostSearchCV", _facts(result))

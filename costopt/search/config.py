@@ -21,6 +21,7 @@ REFITS = ("auto", "blend", "average", "single")
 class Config:
     """The options with defaults say how a study is run. A user's own Optuna study does not use them."""
 
+    estimator: Any
     strategy: Any
     n_bags: Any
     thresholds: Any
@@ -44,6 +45,7 @@ class Config:
     patience: Any = None
     sampler: Any = None
     pruner: Any = None
+    callbacks: Any = None
     study_name: Any = None
     storage: Any = None
     if_exists: Any = "resume"
@@ -70,11 +72,15 @@ class Config:
         require(isinstance(self.sampler, BaseSampler | None), "sampler", "an instance of an Optuna sampler", TypeError)
         is_pruner = pruner == "auto" or isinstance(pruner, BasePruner | None)
         require(is_pruner, "pruner", "'auto', None or an instance of an Optuna pruner", TypeError)
+        are_callable = isinstance(self.callbacks, list | tuple | None) and all(map(callable, self.callbacks or ()))
+        require(are_callable, "callbacks", "a list of functions of a study and a trial", TypeError)
+        self.callbacks = self.callbacks or ()
+        require(self.estimator is None or self.device == "cpu", "device", "'cpu' with an estimator, which has its own")
         if self.label_delay is not None and self.time is None:
             raise ValueError(LABEL_DELAY + " needs " + TIME + ", the column that says when each row happened.")
         if self.time is not None:
             require(isinstance(self.cv, Integral), "cv", "a number of periods, since time draws the folds")
-        if self.n_trials is None and timeout is None and self.patience is None:
+        if self.n_trials is None and timeout is None and self.patience is None and not self.callbacks:
             raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
         for option in ("n_trials", "patience"):
             setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))

@@ -12,6 +12,7 @@ from costopt.learners.base import FoldFit
 from costopt.search.final.blend import Blend, fit_companions
 from costopt.search.final.cautions import time_cautions
 from costopt.search.final.estimate import estimate_cost
+from costopt.search.final.leaderboard import leaderboard
 from costopt.search.final.model import FitWhole, fit_final_model, refit_folds
 from costopt.search.final.periods import Periods, estimate_next_period
 from costopt.search.final.winner import choose_winner
@@ -80,6 +81,7 @@ class Objective:
             periods=periods,
             model=model,
             members=blend.table(problem, outcome),
+            leaderboard=leaderboard(problem, ranked),
             sample=sample,
             decisions=decisions,
             relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,

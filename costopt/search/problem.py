@@ -28,6 +28,8 @@ from costopt.decisions.costs.matrix import costs_to_json
 from costopt.decisions.decider import METACOST
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.thresholds.modes import ThresholdMode
+from costopt.learners.base import Learner
+from costopt.learners.estimator import Estimator
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
 from costopt.learners.xgboost.boosting import Boosting
@@ -63,7 +65,8 @@ class Problem:
         self.fold_of_held = np.repeat(np.arange(len(splits)), [len(split.held) for split in splits])
         require_possible(self.thresholding.bounds, data.y[self.held], take(data.weights, self.held))
         schema, preprocessor = (schema, None) if schema else self._read_columns(splits[0].train)
-        learner, bounds = config.learner or Boosting(defaults.bins), self.thresholding.bounds
+        learner, bounds = _learner(config, defaults), self.thresholding.bounds
+        schema = schema if config.estimator is None else schema.exactly()
         self.trainer = Trainer(
             data, schema, splits, preprocessor, seed, config.device, learner, defaults.quick_bags, bounds
         )
@@ -77,11 +80,12 @@ class Problem:
             require_plain_actions(data.matrix)
         if config.companions is not None:
             self._add_companions()
+        learner.try_out(self.trainer, self.space.probes)
         self.holds_out_every_row = bool(np.bincount(self.held, minlength=len(data.y)).all())
         averages = [self.refit_for(strategy) == "average" for strategy in self.space.strategies]
         if not all(averages):
             self.trainer.prepare_whole()
-        if not any(averages) and defaults.hastens_large_tables:
+        if not any(averages) and defaults.hastens_large_tables and learner.is_tuned:
             self.trainer.sample_large_folds()
 
     def _read_columns(self, rows: Ints) -> tuple[Schema, Preprocessor | None]:
@@ -100,7 +104,7 @@ class Problem:
     def _add_companions(self) -> None:
         from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
 
-        self.trainer.companions = companions_from(self.config.companions)
+        self.trainer.companions = companions_from(self.config.companions, self.trainer.learner.name)
         if self.trainer.companions and self._learns_costs:
             raise ValueError(
                 "companions cannot be blended with MetaCost, whose scores hold the costs where theirs do not. "
@@ -174,6 +178,9 @@ class Problem:
             "constraints": [constraint_to_json(bound.constraint) for bound in thresholding.bounds],
             "search_space": self.space.chosen,
             "refit": self.config.refit,
+            "estimator": None
+            if config.estimator is None
+            else [self.trainer.learner.title, digest_of(config.estimator)],
             "preprocessor": digest_of(config.preprocessor),
             "ignore": [name for name in inputs.columns if name not in inputs.features],
             "column_types": None if self.defaults.types_by_dtype else self.schema.digest,
@@ -187,6 +194,12 @@ class Problem:
         if runs_own_code(config.preprocessor):
             spec["preprocessed"] = output_summary(self.trainer.folds[0].train.cut(), self.trainer.folds[0].held.cut())
         return json.loads(json.dumps(spec))
+
+
+def _learner(config: Config, defaults: StudyDefaults) -> Learner:
+    if config.estimator is None:
+        return config.learner or Boosting(defaults.bins)
+    return Estimator(config.estimator, config.search_space)
 
 
 def _in_time(data: Dataset, config: Config, defaults: StudyDefaults) -> tuple[Dataset, Config]:

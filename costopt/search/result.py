@@ -11,6 +11,7 @@ from costopt._base.arrays import Floats, Ints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
+from costopt.search.final.leaderboard import runners_up_in_words
 from costopt.search.final.periods import Periods
 from costopt.search.storage import records
 
@@ -29,7 +30,7 @@ class RowCounts:
 class StudyResult:
     """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares.
 
-    `members` has the `weight` and the own `cv_cost` of the boosters and of every companion that was tried.
+    `members` has the `weight` and the own `cv_cost` of the winner and of every companion that was tried.
     """
 
     trials: list[FrozenTrial]
@@ -38,6 +39,7 @@ class StudyResult:
     estimate: Estimate
     model: ModelParts
     members: pd.DataFrame
+    leaderboard: pd.DataFrame
     sample: Sample
     decisions: Ints
     relabelled: Floats | None
@@ -49,6 +51,10 @@ class StudyResult:
     @property
     def params(self) -> dict[str, Any]:
         return self.model.params or {}
+
+    @property
+    def runners_up(self) -> str:
+        return runners_up_in_words(self.leaderboard)
 
     def __model_parts__(self) -> ModelParts:
         return self.model

@@ -8,7 +8,7 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt.api.cost_objective import objective_of, study_of
+from costopt.search.link import objective_of, study_of
 from costopt.tracking.client.destination import Destination
 from costopt.tracking.models.model_uris import LoggedModel
 from costopt.tracking.study_logger import StudyLogger

@@ -24,10 +24,18 @@ Values: TypeAlias = Any  # a float32 array or CSR matrix
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so input takes the training form."""
+    """XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so input takes the training form.
+
+    An exact encoder gives float64, for an estimator other than XGBoost.
+    """
 
     columns: tuple[ColumnType, ...]
     is_sparse: bool
+    is_exact: bool = False
+
+    @property
+    def dtype(self) -> type:
+        return np.float64 if self.is_exact else np.float32
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -67,9 +75,9 @@ class Encoder:
             if isinstance(one, NumberColumn) and not one.knots and not one.percent
         ]
         if len(plain) == frame.shape[1]:
-            return np.ascontiguousarray(frame.to_numpy(np.float32))
-        values = np.empty((len(frame), len(self.names)), np.float32)
-        values[:, plain] = frame.iloc[:, plain].to_numpy(np.float32)
+            return np.ascontiguousarray(frame.to_numpy(self.dtype))
+        values: Values = np.empty((len(frame), len(self.names)), self.dtype)
+        values[:, plain] = frame.iloc[:, plain].to_numpy(self.dtype)
         others = sorted(set(range(frame.shape[1])) - set(plain))
 
         def encode(position: int) -> list[Floats]:
@@ -87,20 +95,25 @@ class Encoder:
 
     def _sparse(self, table: Table) -> Values:
         knots = {at: one.knots for at, one in enumerate(self.columns) if isinstance(one, NumberColumn) and one.knots}
-        values = table.astype(float if knots else np.float32)
+        values = table.astype(float if knots else self.dtype)
         values.sum_duplicates()
         values.eliminate_zeros()
         for position, own in knots.items():
             cells = (values.indices == position) & np.isfinite(values.data)
             values.data[cells] = ranked(values.data[cells], own)
-        return values.astype(np.float32, copy=False)
+        return values.astype(self.dtype, copy=False)
 
     def to_json(self) -> dict[str, Any]:
-        return {"columns": [one.to_json() for one in self.columns], "sparse": self.is_sparse}
+        exact = {"exact": True} if self.is_exact else {}
+        return {"columns": [one.to_json() for one in self.columns], "sparse": self.is_sparse, **exact}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
-        return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"])
+        return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"], stored.get("exact") is True)
+
+
+def hiding(values: Values, columns: tuple[int, ...]) -> Values:
+    return np.where(np.isin(np.arange(values.shape[1]), columns), np.float32(0), values) if columns else values
 
 
 def too_large(names: Sequence[str]) -> ValueError:

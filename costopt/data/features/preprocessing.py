@@ -68,9 +68,10 @@ def fit_preprocessed(
             f"The preprocessor turned {features.shape[0]} rows into {output.shape[0]}. It must keep them all."
         )
     found = Schema.fit(output, parse_text=False, by_dtype=preprocessor.by_dtype)
+    found = found.exactly() if schema.is_exact else found
     names = _output_names(fitted, output, given)
     columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
-    encoder = Encoder(columns, found.is_sparse)
+    encoder = replace(found.encoder, columns=columns)
     return Features(encoder, replace(preprocessor, transformer=fitted)), encoder.transform(output)
 
 

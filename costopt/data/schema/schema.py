@@ -17,7 +17,7 @@ from costopt.data.features.encoding import Encoder, each_column, sparse_columns
 from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.column_types import ColumnType, EmptyColumn, NumberColumn, Quantity, column_from_json
 from costopt.data.schema.input_names import Inputs
-from costopt.data.schema.type_inference import Inference, format_1_column, holds_numbers
+from costopt.data.schema.type_inference import RANKED, Inference, format_1_column, holds_numbers
 
 KINDS = ("number", "category", "date")
 
@@ -31,6 +31,7 @@ class Schema:
     is_sparse: bool = False
     decimal_commas: tuple[str, ...] = ()  # The cost columns that are written so.
     doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    is_exact: bool = False
 
     @classmethod
     def fit(
@@ -69,7 +70,15 @@ class Schema:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.columns, self.is_sparse)
+        return Encoder(self.columns, self.is_sparse, self.is_exact)
+
+    def exactly(self) -> "Schema":
+        """With each number as it is, in float64, and never as its rank."""
+        columns = tuple(
+            replace(one, knots=(), note=one.note.replace(RANKED, "")) if isinstance(one, Quantity) else one
+            for one in self.columns
+        )
+        return replace(self, columns=columns, is_exact=True)
 
     @cached_property
     def by_name(self) -> dict[str, ColumnType]:
@@ -147,7 +156,8 @@ class Schema:
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
         columns = tuple(map(column_from_json, stored["columns"]))
         inputs = Inputs(tuple(stored["inputs"]), tuple(column.name for column in columns))
-        return cls(inputs, columns, stored["sparse"], tuple(stored["decimal_commas"]), dict(stored["doubts"]))
+        found = cls(inputs, columns, stored["sparse"], tuple(stored["decimal_commas"]), dict(stored["doubts"]))
+        return replace(found, is_exact=stored.get("exact") is True)
 
 
 def stated_types(column_types: Any, names: Sequence[str]) -> dict[str, str]:

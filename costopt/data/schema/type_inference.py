@@ -44,6 +44,7 @@ from costopt.data.schema.column_types import (
     trimmed_level,
 )
 
+RANKED = "; ranked, to keep them apart in float32"
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
@@ -182,7 +183,7 @@ class Inference:
         dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
         if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
             dtype = np.dtype(float)
-        note += "; ranked, to keep them apart in float32" if knots else ""
+        note += RANKED if knots else ""
         return NumberColumn(self.name, note, marks, decimal, percent, dtype.name, knots=knots)
 
     def _how_written(self, text: Any, decimal: str) -> str:

@@ -1,13 +1,12 @@
 """XGBoost's default search space and first trials. docs/search.md gives the reasons for the ranges."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from costopt._base.labels import listed
-from costopt.learners.base import possible_values
+from costopt.learners.base import Inapplicable, check_use_time, possible_values
 from costopt.learners.trainer import Trainer
 from costopt.learners.xgboost.checks import check_tree_parameter
 from costopt.learners.xgboost.parameters import TREE_PARAMETERS, check_own_parameter, tree_parameters
@@ -88,17 +87,17 @@ def _one_hot_limit(trainer: Trainer) -> int | BaseDistribution:
 def check_setting(name: str, value: Any, trainer: Trainer) -> None:
     n_classes, encoders = len(trainer.scale), [fold.features.encoder for fold in trainer.folds]
     if name == "scale_pos_weight" and n_classes > 2:
-        raise ValueError(
+        raise Inapplicable(
             "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
             "each class by its cost to that power."
         )
     if name == "use_time":
-        _check_use_time(possible_values(value), trainer)
+        check_use_time(possible_values(value), trainer)
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in encoders:
             tree_parameters({name: value}, encoder, trainer.rising)
         if name == "monotone_constraints" and n_classes > 2:
-            raise ValueError(
+            raise Inapplicable(
                 "monotone_constraints needs two classes. With more, XGBoost pushes every class's score the same way, "
                 "so no probability would be monotone."
             )
@@ -114,12 +113,3 @@ def check_setting(name: str, value: Any, trainer: Trainer) -> None:
         if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
             device = trainer.device if name in ("sampling_method", "multi_strategy") else "cpu"
             check_tree_parameter(name, one, device, n_classes, any(encoder.levels for encoder in encoders))
-
-
-def _check_use_time(values: Sequence[Any], trainer: Trainer) -> None:
-    if not all(isinstance(one, bool) for one in values):
-        raise ValueError(f"use_time must be True or False, not {listed(values)}.")
-    if (timeline := trainer.data.timeline) is None:
-        raise ValueError("use_time needs time, the column that says when each row happened.")
-    if not trainer.time_columns and not all(values) and timeline.column.name in trainer.schema.by_name:
-        raise ValueError("use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore.")

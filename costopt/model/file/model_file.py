@@ -29,9 +29,11 @@ from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
 from costopt.decisions.decider import Decider
 from costopt.decisions.rule import Rule, check_rule
 from costopt.model.class_averages import ClassAverages
+from costopt.model.classifier import keeps_rows
 from costopt.model.file.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
+from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
 from costopt.model.parts import ModelParts
 
 FORMAT, FORMAT_VERSION = "costopt-model", 3
@@ -47,10 +49,11 @@ def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     files[_MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
     if refusal := _too_large({name: len(content) for name, content in files.items()}, len(parts.ensemble.members)):
         raise ModelFileError(f"This model could not be loaded again, so it is not saved: {refusal}.")
-    if keepers := sorted({one.name for one in parts.ensemble.members if getattr(one.predictor, "keeps_rows", False)}):
+    if keepers := sorted({one.name for one in parts.ensemble.members if keeps_rows(one.predictor.estimators)}):
+        keeper = "its estimator" if ESTIMATOR in keepers else f"the companion {listed(keepers)}"
         warnings.warn(
-            f"The saved model holds training rows, which the companion {listed(keepers)} needs. They are standardised, "
-            "but can be read back. Guard the file as you do the data, or choose companions that keep no rows.",
+            f"The saved model holds training rows, which {keeper} needs. They can be read back. Guard the file as you "
+            "do the data, or choose classifiers that keep no rows.",
             stacklevel=3,
         )
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -164,7 +167,7 @@ class _Reader:
     def parts(self) -> ModelParts:
         stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
         schema = Schema.from_json(stored["schema"])
-        features = [Features(schema.encoder) if one is None else self._preprocessed(one) for one in stored["features"]]
+        features = [plain_features(schema) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
         rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
         costs = costs_from_json(stored["costs"])
@@ -189,15 +192,16 @@ class _Reader:
         return parts
 
     def _member(self, stored: Mapping[str, Any], features: list[Features]) -> Member:
+        own = features[stored["features"]]
         if not (name := stored["file"]).endswith(".skops"):
             predictor: Any = BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
         elif "companion" in stored:
             predictor = CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
+        elif ESTIMATOR in stored:
+            predictor = EstimatorPredictor.from_json(stored[ESTIMATOR], self._object(name, ESTIMATOR), own.encoder)
         else:
             predictor = self._object(name, "predictor")
-        return Member(
-            predictor, features[stored["features"]], float(stored["weight"]), str(stored.get("name", BOOSTERS))
-        )
+        return Member(predictor, own, float(stored["weight"]), str(stored.get("name", BOOSTERS)))
 
     def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
         transformer = self._object(stored["file"], "preprocessor")
@@ -281,6 +285,9 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
     weights = [member.weight for member in ensemble.members]
     _require(abs(sum(weights) - 1) < 1e-6 and min(weights) > 0, "the boosters' weights")
     for member in ensemble.members:
+        if isinstance(member.predictor, EstimatorPredictor):
+            fitted = member.predictor.classifier
+            _require(fitted.n_classes == n_classes and set(fitted.present) <= set(range(n_classes)), "an estimator")
         if isinstance(member.predictor, CompanionPredictor):
             row = np.zeros((1, len(member.features.encoder.names)), "f")
             try:
@@ -312,6 +319,6 @@ def types_to_trust(path: Path) -> list[str]:
 
 
 def stored_objects(path: Path) -> list[bytes]:
-    """Its preprocessors and companions."""
+    """Its preprocessors, estimators and companions."""
     with zipfile.ZipFile(path) as archive:
         return [archive.read(name) for name in archive.namelist() if name.endswith(".skops")]

@@ -1,4 +1,4 @@
-"""A fitted preprocessor or companion as bytes, without pickle. skops stores functions and classes by name alone."""
+"""A fitted preprocessor or classifier as bytes, without pickle. skops stores functions and classes by name alone."""
 
 import warnings
 from collections.abc import Collection

@@ -15,8 +15,6 @@ from costopt.model.members.ensemble import Predictor
 
 _NEIGHBOURS = (1, 3, 8)  # Near, middling and wider views of a row. Saved models depend on these.
 _ROWS_AT_ONCE = 16_384  # It bounds the memory of the dense, standardised rows.
-# Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
-_ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_", "component_indices_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +53,10 @@ class CompanionPredictor(Predictor):
     def estimators(self) -> list[Any]:
         return [self.classifier.estimator, *(self.distances.indexes if self.distances else ())]
 
-    @property
-    def keeps_rows(self) -> bool:
-        return _keeps_rows(self.estimators)
-
     def saved(self) -> tuple[str, bytes, dict[str, Any]]:
         stored = {
             "standardiser": self.standardiser.to_json(),
-            "present": self.classifier.present.tolist(),
-            "n_classes": self.classifier.n_classes,
+            **self.classifier.to_json(),
             "floor": self.distances and self.distances.floor,
         }
         return "companion-{}.skops", dump_transformer(self.estimators, "companion"), {"companion": stored}
@@ -72,15 +65,6 @@ class CompanionPredictor(Predictor):
     def from_json(cls, stored: Mapping[str, Any], estimators: Sequence[Any]) -> "CompanionPredictor":
         return cls(
             Standardiser.from_json(stored["standardiser"]),
-            Fitted(estimators[0], np.array(stored["present"], int), int(stored["n_classes"])),
+            Fitted.from_json(stored, estimators[0]),
             Distances(estimators[1:], float(stored["floor"])) if stored["floor"] else None,
         )
-
-
-def _keeps_rows(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_keeps_rows, value))
-    if isinstance(value, type) or not (hasattr(value, "get_params") or hasattr(value, "predict_proba")):
-        return False
-    own = getattr(value, "__dict__", {})
-    return any(name in own for name in _ROW_ATTRIBUTES) or _keeps_rows(list(own.values()))

@@ -17,10 +17,31 @@ from costopt.model.file.transformer_file import dump_transformer
 BOOSTERS = "xgboost"
 
 
+class NoImportances(ValueError, AttributeError):
+    """An AttributeError too, since scikit-learn asks with `hasattr`."""
+
+
 class Predictor:
     def margins(self, values: Values) -> Floats:
         """Rows by classes."""
         raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        return type(self).__name__
+
+    def input_for(self, values: Values) -> Any:
+        """The matrix in the form that its library gets."""
+        return values
+
+    @property
+    def estimators(self) -> list[Any]:
+        """The scikit-learn estimators that it holds."""
+        return []
+
+    def importances(self) -> dict[int, float] | None:
+        """By column of its matrix, if it has any."""
+        return None
 
     def saved(self) -> tuple[str, bytes, dict[str, Any]]:
         """Its file's name, with {} for its number, that file's content, and its own entries in the model's JSON."""
@@ -30,9 +51,14 @@ class Predictor:
 @dataclass(frozen=True, eq=False)
 class BoosterPredictor(Predictor):
     booster: xgb.Booster
+    title = "XGBoost"
 
     def margins(self, values: Values) -> Floats:
         return by_class(self.booster.inplace_predict(values, predict_type="margin"))
+
+    def importances(self) -> dict[int, float]:
+        gains = self.booster.get_score(importance_type="total_gain")
+        return {int(key[1:]): float(np.sum(gain)) for key, gain in gains.items()}
 
     def saved(self) -> tuple[str, bytes, dict[str, Any]]:
         return "booster-{}.ubj", bytes(self.booster.save_raw("ubj")), {}
@@ -57,6 +83,11 @@ class Ensemble:
     @property
     def boosters(self) -> list[tuple[xgb.Booster, Member]]:
         return [(one.predictor.booster, one) for one in self.members if isinstance(one.predictor, BoosterPredictor)]
+
+    @property
+    def own_members(self) -> list[Member]:
+        """Those of the learner that was searched. The rest are companions."""
+        return [member for member in self.members if member.name == self.members[0].name]
 
     @property
     def blend(self) -> dict[str, float]:
@@ -84,10 +115,13 @@ class Ensemble:
         return (one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True))
 
     def importances(self) -> dict[str, float]:
-        """Each feature's share of the total gain of all splits."""
+        """Each feature's share of the total gain of all splits, or of an estimator's own importances."""
+        found = [(member, own) for member in self.members if (own := member.predictor.importances()) is not None]
+        if not found:
+            raise NoImportances("This estimator has no importances by column. Use sklearn's permutation_importance.")
         gains = {name: 0.0 for member in self.members for name in member.features.encoder.sources}
-        for booster, member in self.boosters:
-            for key, gain in booster.get_score(importance_type="total_gain").items():
-                gains[member.features.encoder.sources[int(key[1:])]] += member.weight * float(np.sum(gain))
+        for member, own in found:
+            for column, gain in own.items():
+                gains[member.features.encoder.sources[column]] += member.weight * gain
         total = sum(gains.values()) or 1.0
         return {name: gain / total for name, gain in gains.items()}

@@ -251,6 +251,6 @@ def feature_importance(source: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.feature_importance(search).savefig("feature_importance.png")
     """
-    return bars(
-        "What the model relies on", pd.Series(model_in(source).ensemble.importances()), "Share of the trees' total gain"
-    )
+    ensemble = model_in(source).ensemble
+    measure = "Share of the trees' total gain" if ensemble.boosters else "Share of the estimator's own importances"
+    return bars("What the model relies on", pd.Series(ensemble.importances()), measure)

@@ -1,4 +1,4 @@
-"""Plots of a fitted search's trials."""
+"""Plots of the trials of a fitted search, or of a user's own study."""
 
 import warnings
 from typing import Any
@@ -8,15 +8,25 @@ import optuna
 import pandas as pd
 from matplotlib.figure import Figure
 from optuna.importance import get_param_importances
-from optuna.trial import TrialState, create_trial
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, pairs, with_legend
 from costopt.reporting.scored import result_in
+from costopt.search.link import objective_of
 from costopt.search.result import trial_table
+from costopt.search.storage import records
 from costopt.search.storage.store import Store
 from costopt.search.trials.space import within
 
 _FEWEST_TRIALS_FOR_IMPORTANCE = 10  # With fewer there is about one trial for each parameter.
+
+
+def _trials_in(search: Any) -> list[FrozenTrial]:
+    if not isinstance(search, optuna.Study):
+        return result_in(search).trials
+    if not records.ranked(trials := records.finished(search)):
+        raise ValueError(f"The study {search.study_name!r} has no complete trial of a CostObjective yet.")
+    return trials
 
 
 def history(search: Any) -> Figure:
@@ -24,7 +34,7 @@ def history(search: Any) -> Figure:
 
     Parameters
     ----------
-    search : fitted CostSearchCV
+    search : fitted CostSearchCV, or Optuna study of a CostObjective
         The study to show.
 
     Returns
@@ -41,16 +51,16 @@ def history(search: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.history(search).savefig("history.png")
     """
-    result = result_in(search)
-    table = pd.DataFrame(trial_table(result.trials))
+    table = pd.DataFrame(trial_table(_trials_in(search)))
+    chosen = table[table["rank"] == 1]
     _, (panel,) = figure("The search")
     for folds, mark, label in ((table.folds == 0, ".", "first look"), (table.folds > 0, "x", "first folds")):
         if table.partial_cost[folds].notna().any():
             panel.plot(table.number[folds], table.partial_cost[folds], mark, color=GREY, label=f"pruned ({label} only)")
     panel.plot(table.number, table.cv_cost, "o", color=BLUE, label="complete")
-    panel.plot([result.number], [result.cv_cost], "*", color=ORANGE, markersize=15, label="chosen")
+    panel.plot(chosen.number, chosen.cv_cost, "*", color=ORANGE, markersize=15, label="chosen")
     if table.partial_cost.notna().any():
-        first_fold = table.split0_cost[table.number == result.number].item()
+        first_fold = chosen.split0_cost.item()
         panel.axhline(first_fold, linestyle=":", color=ORANGE, label="chosen, on the first fold")
     if (failed := table.number[table.state == "failed"]).size:
         at_top = np.full(len(failed), 0.98)
@@ -64,7 +74,7 @@ def parameter_importance(search: Any) -> Figure:
 
     Parameters
     ----------
-    search : fitted CostSearchCV
+    search : fitted CostSearchCV, or Optuna study of a CostObjective
         The study to show.
 
     Returns
@@ -81,7 +91,7 @@ def parameter_importance(search: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.parameter_importance(search).savefig("parameter_importance.png")
     """
-    trials = [one for one in result_in(search).trials if one.intermediate_values and one.state != TrialState.FAIL]
+    trials = [one for one in _trials_in(search) if one.intermediate_values and one.state != TrialState.FAIL]
     searched = {name: one for trial in trials[-1:] for name, one in trial.distributions.items() if not one.single()}
     comparable = [
         create_trial(
@@ -109,7 +119,7 @@ def relabelling(search: Any) -> Figure:
 
     Parameters
     ----------
-    search : fitted CostSearchCV
+    search : fitted CostSearchCV, or Optuna study of a CostObjective
         The study to show.
 
     Returns
@@ -126,7 +136,7 @@ def relabelling(search: Any) -> Figure:
     >>> search = costopt.CostSearchCV(costs, strategy="metacost", n_trials=1, tracking=False, verbose=0).fit(X, y)
     >>> costopt.plots.relabelling(search).savefig("relabelling.png")
     """
-    result = result_in(search)
+    result = objective.result(search) if (objective := objective_of(search)) else result_in(search)
     if result.relabelled is None:
         raise ValueError("The chosen trial did not use MetaCost, so nothing was relabelled.")
     shares = result.relabelled / np.maximum(result.relabelled.sum(axis=1, keepdims=True), 1e-300)

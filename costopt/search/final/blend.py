@@ -1,4 +1,4 @@
-"""The winner's boosters, blended with the companions. Without companions the blend is the boosters alone."""
+"""The winner's fold models, blended with the companions. Without companions the blend is the winner alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.rule import row_costs
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
-from costopt.model.members.ensemble import BOOSTERS
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.judging import judge_folds
@@ -59,9 +58,10 @@ class Blend:
         companions: Mapping[str, Sequence[FoldFit]],
         outcome: Outcome,
     ) -> "Blend":
-        fits = {BOOSTERS: boosters, **companions}
+        name = problem.trainer.learner.name
+        fits = {name: boosters, **companions}
         if not companions:
-            return cls(fits, {BOOSTERS: 1.0}, outcome.rounds_optimism)
+            return cls(fits, {name: 1.0}, outcome.rounds_optimism)
         step = -(-len(problem.held) * len(problem.trainer.scale) // _MOST_CELLS)
         margins = np.array([np.concatenate([fit.margins for fit in own])[::step] for own in fits.values()], float)
         rows = problem.held[::step]
@@ -72,23 +72,28 @@ class Blend:
         return cls(fits, dict(zip(fits, shares.tolist(), strict=True)), float(optimism))
 
     @property
+    def own(self) -> str:
+        """The name of the learner that was searched."""
+        return next(iter(self.fits))
+
+    @property
     def companions(self) -> list[str]:
         """Those that earned a weight."""
-        return [name for name, weight in self.weights.items() if weight and name != BOOSTERS]
+        return [name for name, weight in self.weights.items() if weight and name != self.own]
 
     def held_margins(self, boosters: Sequence[Floats] | None = None) -> Floats:
         """The out-of-fold margins. `boosters`, by fold, stands in for the boosters' own."""
-        margins = np.concatenate(boosters or [fit.margins for fit in self.fits[BOOSTERS]])
+        margins = np.concatenate(boosters or [fit.margins for fit in self.fits[self.own]])
         if not self.companions:
             return margins
         others = (
             self.weights[name] * np.concatenate([fit.margins for fit in self.fits[name]]) for name in self.companions
         )
-        return sum(others, self.weights[BOOSTERS] * margins.astype(float))
+        return sum(others, self.weights[self.own] * margins.astype(float))
 
     def table(self, problem: Problem, outcome: Outcome) -> pd.DataFrame:
         """Each member's weight, and the cross-validated cost that it has alone."""
-        costs = {BOOSTERS: outcome.cv_cost}
+        costs = {self.own: outcome.cv_cost}
         for name in problem.trainer.companions:
             margins = np.concatenate([fit.margins for fit in self.fits[name]])
             _, _, sample, decisions = judge_folds(problem, outcome.settings, margins, start_of(problem, outcome))

@@ -10,7 +10,6 @@ from costopt._base.tables import take_rows
 from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
-from costopt.model.members.ensemble import BOOSTERS
 from costopt.search.final.blend import Blend, smoothed_regret
 from costopt.search.problem import Problem
 from costopt.search.storage import records
@@ -94,7 +93,7 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     The final model is rid of most of the scatter between fold models. That cannot be taken out of the out-of-fold
     scores, but it can be added once more, and the harm that this does is about the gain from removing it.
     """
-    fits = blend.fits[BOOSTERS]
+    fits = blend.fits[blend.own]
     n_folds = len(fits)
     if n_folds < 3 or len(problem.held) != len(problem.data.y) or not problem.holds_out_every_row:
         return 0.0
@@ -108,7 +107,7 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     # Compare two models that both trained on the row, or the difference would hold its label.
     each = np.arange(len(rows))
     scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
-    scatter *= blend.weights[BOOSTERS]  # The companions' own gain is left out, which errs on the safe side.
+    scatter *= blend.weights[blend.own]  # The companions' own gain is left out, which errs on the safe side.
     margins = blend.held_margins()[positions]
     twice = np.tile(rows, 2)
     as_is, noisier = (

@@ -17,10 +17,11 @@ from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, Settings
 from costopt.learners.trainer import FitRequest
 from costopt.model.class_averages import ClassAverages
-from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
+from costopt.model.members.ensemble import Ensemble, Member, Predictor
 from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Blend
 from costopt.search.final.estimate import stored_sample
+from costopt.search.final.leaderboard import params_of
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
@@ -50,14 +51,14 @@ def fit_final_model(
     """The model of the first of `ranked`, and the out-of-fold rows and decisions that stand for it."""
     (trial, outcome), margins = ranked[0], blend.held_margins()
     decider, is_timed = outcome.decider, problem.data.timeline is not None
-    boosters = _boosters(problem, outcome, blend.fits[BOOSTERS], pool, fit_whole)
+    boosters = _boosters(problem, outcome, blend.fits[blend.own], pool, fit_whole)
     if blend.companions or is_timed:
         judged = judge_folds(problem, outcome.settings, margins, start_of(problem, outcome))
         decider = judged.decider
     sample = problem.data.sample(problem.held, decider.calibration.proba(margins))
     if problem.thresholding.bounds:
         decider, sample = _constrained(problem, ranked, blend, boosters)
-    share = blend.weights[BOOSTERS]
+    share = blend.weights[blend.own]
     members = [replace(member, weight=share * member.weight) for member in boosters.members if member.weight]
     members += _companions(problem, outcome, blend, pool)
     ensemble = Ensemble(problem.schema, members, share * boosters.offset)
@@ -75,11 +76,7 @@ def assembled(
 ) -> ModelParts:
     averages = ClassAverages.of(problem.data, problem.schema)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
-    rule, names = outcome.decider.rule, problem.threshold_names
-    thresholds = (
-        {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names.items()} if rule else {}
-    )
-    kind, params = problem.thresholding.start.kind, outcome.settings | thresholds
+    kind, params = problem.thresholding.start.kind, params_of(problem, trial, outcome)
     return ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.data.target, kind, params)
 
 
@@ -108,12 +105,14 @@ def _boosters(
     share_seen = float(sampled.sum() / sizes.sum())
     folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[problem.refit_for(settings["strategy"])] * share_seen
     pairs = zip(fits, trainer.folds, strict=True)
-    members = [Member(fit.predictor, fold.features, folds_share / len(fits)) for fit, fold in pairs]
+    members = [
+        Member(fit.predictor, fold.features, folds_share / len(fits), trainer.learner.name) for fit, fold in pairs
+    ]
     if folds_share < 1:
         rounds = rounds_on_more_rows(problem, outcome, share_seen)
         request = FitRequest(settings, None, rounds)
         whole = fit_whole(settings, rounds) if fit_whole else pool.submit(request).result().predictor
-        members.append(Member(whole, trainer.whole.features, 1 - folds_share))
+        members.append(Member(whole, trainer.whole.features, 1 - folds_share, trainer.learner.name))
     ensemble = Ensemble(problem.schema, members, fits[0].offset)
     ensemble.use_cores(problem.config.cores)
     return ensemble
@@ -141,7 +140,7 @@ def _constrained(
     thresholding = replace(problem.thresholding, start=start_of(problem, ranked[0][1]))
     mode = thresholding.mode_for(decider.learnt_costs)
     rivals = [stored_sample(problem, *pair)[1] for pair in ranked[:_MOST_RIVALS] if not pair[1].shortfall]
-    splits, own = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in blend.fits[BOOSTERS]]
+    splits, own = [fold.split for fold in problem.trainer.folds], [fit.margins for fit in blend.fits[blend.own]]
     margins = blend.held_margins(as_final_scores(problem.data, splits, own, boosters))
     if problem.data.timeline is None:
         calibration = problem.calibration(margins, problem.held)

@@ -1,7 +1,7 @@
 """When a study has had enough trials."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from optuna.trial import FrozenTrial, TrialState
@@ -18,6 +18,7 @@ class Budget:
     n_trials: int | None
     timeout: float | None
     patience: int | None
+    is_stopped: Callable[[], bool]
     started: float = field(default_factory=time.monotonic)
 
     def is_met(self, trials: Sequence[FrozenTrial], least_cost: float) -> bool:
@@ -33,17 +34,17 @@ class Budget:
         return not _any_complete(counted) and (is_last or self._is_spent(counted, least_cost))
 
     def _is_spent(self, counted: Sequence[FrozenTrial], least_cost: float) -> bool:
-        return self._timed_out or (
+        return self._must_end or (
             self.patience is not None and _since_improvement(counted, least_cost) >= self.patience
         )
 
     @property
-    def _timed_out(self) -> bool:
-        return self.timeout is not None and time.monotonic() - self.started >= self.timeout
+    def _must_end(self) -> bool:
+        return self.is_stopped() or self.timeout is not None and time.monotonic() - self.started >= self.timeout
 
     def has_room(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether one more can start, counting on those under way to finish."""
-        if self._timed_out:
+        if self._must_end:
             return not any(trial.state == TrialState.RUNNING for trial in trials)
         return sum(trial.state in (*COUNTED, TrialState.RUNNING) for trial in trials) < (self.n_trials or float("inf"))
 

@@ -1,5 +1,6 @@
 """Which trial of a `CostSearchCV` goes next, and when to stop."""
 
+import copy
 import signal
 import threading
 import time
@@ -20,6 +21,7 @@ from costopt.learners.base import Cancelled
 from costopt.search.objective import Objective
 from costopt.search.running.budget import Budget
 from costopt.search.storage import records
+from costopt.search.storage.store import StoppableStudy
 from costopt.search.trials.trial import TrialRun
 from costopt.search.workers.local_pool import Pool
 from costopt.search.workers.registry import WorkerRegistry
@@ -38,14 +40,15 @@ class TrialScheduler:
     def __init__(
         self,
         objective: Objective,
-        study: optuna.Study,
+        study: StoppableStudy,
         pool: Pool,
         workers: WorkerRegistry | None,
         listeners: Sequence[Callable[[FrozenTrial], None]],
+        n_trials: int | None,
     ) -> None:
         self._objective, self._study, self._pool, self._workers = objective, study, pool, workers
         problem, self._listeners = objective.problem, listeners
-        self._budget = Budget(problem.config.n_trials, problem.config.timeout, problem.config.patience)
+        self._budget = Budget(n_trials, problem.config.timeout, problem.config.patience, lambda: study.is_stopped)
         self._n_folds_at_once = 1 if pool.width == 1 else 2 * pool.width
         # A sampler that tries every combination would repeat one while the last few are still running.
         self._window = 1 if isinstance(study.sampler, GridSampler | BruteForceSampler) else self._n_folds_at_once
@@ -64,7 +67,8 @@ class TrialScheduler:
                     self._objective.companion_fits(self._pool)
                 while self._fill() and not self._interrupted:
                     if self._queue:
-                        self._advance(self._queue.popleft())
+                        self._advance(run := self._queue.popleft())
+                        self._call_back(run.trial.number)
                     else:
                         time.sleep(0.2)  # The last trials are other workers'.
             if self._interrupted:
@@ -123,6 +127,10 @@ class TrialScheduler:
             run.submit(1)
             self._queue.append(run)
 
+    def _call_back(self, number: int) -> None:
+        for callback in self._objective.problem.config.callbacks if number not in self._open else ():
+            callback(self._study, copy.deepcopy(self._study.get_trials(deepcopy=False)[number]))
+
     def _may_prune(self) -> bool:
         if self._has_complete:
             return True
@@ -151,13 +159,7 @@ class TrialScheduler:
         with suppress(UpdateFinishedTrialError):
             if error is not None:
                 records.record_error(trial, error)
-            try:
-                self._study.tell(trial, cost, state, skip_if_finished=True)
-            except RuntimeError as raised:
-                # A grid sampler that has run out calls Study.stop, which works only inside Study.optimize.
-                if "Study.stop" not in str(raised):
-                    raise
-                self._stopped = True
+            self._study.tell(trial, cost, state, skip_if_finished=True)
         del self._open[trial.number]
         self._failures *= state == TrialState.FAIL
         self._ended(trial.number)

@@ -1,6 +1,7 @@
 """One call of `fit`: open or resume the study, and run its trials to a result."""
 
 import copy
+import sys
 import warnings
 import zlib
 from collections.abc import Callable
@@ -16,11 +17,12 @@ from costopt._base.advice import NEW_STUDY
 from costopt._base.seeds import seed_from
 from costopt.search.config import Config
 from costopt.search.objective import Objective
+from costopt.search.problem import Problem
 from costopt.search.result import StudyResult
 from costopt.search.running.progress import Progress
 from costopt.search.running.scheduler import TrialScheduler
 from costopt.search.storage.spec import store_or_check_spec, stored_spec
-from costopt.search.storage.store import JOURNAL, Store, default_root, generated_name, study_folder
+from costopt.search.storage.store import JOURNAL, StoppableStudy, Store, default_root, generated_name, study_folder
 from costopt.search.study_defaults import StudyDefaults, defaults_of
 from costopt.search.trials.pruner import default_pruner
 from costopt.search.trials.sampler import StartersThenTPE
@@ -51,15 +53,19 @@ class StudyRun:
 
     def run(self, objective: Objective, open_logger: Callable[..., Any] | None) -> None:
         """`open_logger(study, workers)` gives an object with `log(trial)` and `close(result, status)`."""
+        problem = objective.problem
+        check_sampler(self._config.sampler, problem.space)
+        starts = starting_settings(self._config.start_from, problem.space, problem.thresholding.mode == "sample")
+        n_trials = self._most_trials(problem, len(starts))
         with ExitStack() as stack:
             pool = stack.enter_context(closing(objective.open_pool()))
-            study, workers = self._open(objective, stack)
+            study, workers = self._open(problem, starts, stack)
             self.logger = open_logger and open_logger(study, workers)
             self.study, status = study, "FAILED"
             try:
-                with closing(Progress(study, self._config.n_trials, bool(self._config.verbose))) as progress:
+                with closing(Progress(study, n_trials, bool(self._config.verbose))) as progress:
                     listeners = [self.logger.log, progress.update] if self.logger else [progress.update]
-                    TrialScheduler(objective, study, pool, workers, listeners).run()
+                    TrialScheduler(objective, study, pool, workers, listeners, n_trials).run()
                 self.result, status = objective.result(study, pool), "FINISHED"
             except KeyboardInterrupt:
                 status = "KILLED"
@@ -73,20 +79,27 @@ class StudyRun:
     def _journal(self, name: str) -> Path:
         return study_folder(default_root(), name) / JOURNAL
 
-    def _open(self, objective: Objective, stack: ExitStack) -> tuple[optuna.Study, WorkerRegistry | None]:
-        config, problem = self._config, objective.problem
-        check_sampler(config.sampler, problem.space)
-        samples_thresholds = problem.thresholding.mode == "sample"
-        starts = starting_settings(config.start_from, problem.space, samples_thresholds)
-        if (
-            not (problem.space.distributions or samples_thresholds or isinstance(config.sampler, GridSampler))
-            and config.n_trials != 1
-        ):
+    def _most_trials(self, problem: Problem, n_starts: int) -> int | None:
+        """An estimator with nothing to search gets one trial for each strategy and each start."""
+        config, space = self._config, problem.space
+        if set(space.distributions) - {"strategy"} or problem.thresholding.mode == "sample":
+            return config.n_trials
+        if isinstance(config.sampler, GridSampler) or (config.sampler is not None and space.distributions):
+            return config.n_trials
+        if config.estimator is not None:
+            return min(n_starts + len(space.starters), config.n_trials or sys.maxsize)
+        if not space.distributions and config.n_trials != 1:
             warnings.warn(
                 "search_space fixes every setting, so every trial will be the same. To begin with these settings and "
                 "search on, pass them as start_from. To train them once, pass n_trials=1.",
                 stacklevel=2,
             )
+        return config.n_trials
+
+    def _open(
+        self, problem: Problem, starts: list[dict[str, Any]], stack: ExitStack
+    ) -> tuple[StoppableStudy, WorkerRegistry | None]:
+        config = self._config
         # What a start leaves unsaid is taken from the first of the usual starters.
         starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
         sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, Ints
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.decider import METACOST, Decider
 from costopt.decisions.rule import Rule
@@ -18,6 +19,7 @@ from costopt.decisions.rule import Rule
 SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"
 PREDICTIONS = "costopt:predictions"
+DECISIONS = "costopt:decisions"
 PARTIAL_COST = "costopt:partial_cost"
 LOOK = "costopt:look"
 PARTIAL = "costopt:partial"
@@ -113,3 +115,12 @@ def pack_margins(margins: Floats) -> str:
 def unpack_margins(packed: str, n_classes: int) -> Floats:
     relative = np.frombuffer(base64.b64decode(packed), "<f2").reshape(-1, n_classes - 1)
     return np.column_stack([np.zeros(len(relative)), relative])
+
+
+def pack_decisions(decisions: Ints) -> str:
+    """A byte holds any action, since there are at most 256."""
+    return base64.b64encode(zlib.compress(decisions.astype(np.uint8).tobytes())).decode()
+
+
+def unpack_decisions(packed: str) -> Ints:
+    return np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8).astype(np.intp)

@@ -16,7 +16,7 @@ from costopt.search.study_defaults import LATEST
 # A user's own study may differ in these. Under any other difference, trials could not be compared or rebuilt.
 FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
-_DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "preprocessor", "column_types")
+_DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "estimator", "preprocessor", "column_types")
 
 
 def describe(value: Any) -> Any:

@@ -7,6 +7,7 @@ import random
 import re
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -74,6 +75,17 @@ class _JournalLock:
                 stream.truncate(stream.read().rfind(b"\n") + 1)
 
 
+class StoppableStudy(optuna.Study):
+    """Optuna's `stop` works only inside `optimize`, where `CostSearchCV` has a scheduler of its own."""
+
+    is_stopped = False
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        with suppress(RuntimeError):
+            super().stop()
+
+
 @dataclass(frozen=True)
 class Store:
     """`folder` is set for a journal file, whose workers can all see each other's locks there."""
@@ -127,15 +139,14 @@ class Store:
             return name
         return name if found == name else apart
 
-    def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> optuna.Study:
+    def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> StoppableStudy:
         level = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))  # Or it would announce every study.
         try:
-            return optuna.create_study(
-                storage=self.storage, study_name=name, sampler=sampler, pruner=pruner, load_if_exists=True
-            )
+            optuna.create_study(storage=self.storage, study_name=name, load_if_exists=True)
         finally:
             optuna.logging.set_verbosity(level)
+        return StoppableStudy(name, self.storage, sampler, pruner)
 
 
 def _require_whole_lines(journal: Path) -> None:

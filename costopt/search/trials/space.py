@@ -1,9 +1,9 @@
 """What is searched: the learner's default space, with the user's choices laid over it."""
 
 import difflib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
 from costopt.decisions.decider import METACOST, STRATEGIES
-from costopt.learners.base import possible_values
+from costopt.learners.base import Inapplicable, possible_values, storable
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 
@@ -42,7 +42,7 @@ class Space:
             _check(name, value, trainer)
         default = {"strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0]}
         merged = default | {"n_bags": config.n_bags} | learner.space(trainer, chosen)
-        merged |= (_HALF_LIVES if trainer.data.timeline else {}) | chosen
+        merged |= (_HALF_LIVES if trainer.data.timeline and learner.is_tuned else {}) | chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
         starters = learner.first_trials(trainer)
         if isinstance(merged["strategy"], CategoricalDistribution):
@@ -61,6 +61,16 @@ class Space:
     def strategies(self) -> Sequence[Any]:
         return possible_values(self.distributions.get("strategy") or self.fixed["strategy"])
 
+    @property
+    def probes(self) -> list[dict[str, Any]]:
+        """Settings to try before a study: about the first trial's, and then those at each end of the ranges."""
+        ends = [{name: possible_values(one)[end] for name, one in self.distributions.items()} for end in (0, -1)]
+        usual = {
+            name: own for name, one in self.distributions.items() if within(own := self.starters[0].get(name), one)
+        }
+        points = [ends[0] | usual, *ends] if self.distributions else [{}]
+        return [self.fixed | point | {"strategy": STRATEGIES[0]} for point in points]
+
     def is_users(self, name: str) -> bool:
         """Whether an option sets this parameter or its range, and not the default space."""
         return name in (*self.chosen, "strategy", "n_bags")
@@ -77,13 +87,17 @@ def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
 def within(value: Any, distribution: BaseDistribution) -> bool:
     if not isinstance(distribution, FloatDistribution | IntDistribution):
         return value in possible_values(distribution)
-    steps = 0 if distribution.step is None else (value - distribution.low) / distribution.step
-    return bool(distribution.low <= value <= distribution.high and steps == round(steps))
+    if not isinstance(value, Real):
+        return False
+    steps = 0 if distribution.step is None else (float(value) - distribution.low) / distribution.step
+    return bool(distribution.low <= float(value) <= distribution.high and steps == round(steps))
 
 
 def standard_name(name: Any, names: Mapping[str, str], option: str = "search_space") -> str:
     if name not in names:
-        close = difflib.get_close_matches(str(name), names, n=1)
+        # A prefix that all the names share would make any of them look close.
+        tails = {one.rpartition("__")[2]: one for one in names}
+        close = [tails[one] for one in difflib.get_close_matches(str(name).rpartition("__")[2], tails, n=1)]
         hint = f"Did you mean {close[0]!r}?" if close else f"It takes {listed(names, len(names))}."
         raise ValueError(f"{option} has an unknown parameter, {name!r}. {hint}")
     return names[name]
@@ -113,18 +127,13 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
             whole_number(one, name)
         elif name in _HALF_LIVES:
             if trainer.data.timeline is None:
-                raise ValueError(f"{name} needs time, the column that says when each row happened.")
+                raise Inapplicable(f"{name} needs time, the column that says when each row happened.")
             if one is not None and not (isinstance(one, int | float) and 0 < one < np.inf):
                 raise ValueError(
                     f"{name} must be a positive share of the time that the rows span, or None, not {one!r}."
                 )
         elif one not in STRATEGIES:
             raise ValueError(f"strategy must be one of {listed(STRATEGIES)}, or a list of them, not {one!r}.")
-
-
-def storable(value: Any) -> Any:
-    """As it will come back from the study's storage."""
-    return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
 
 
 def _as_json(value: Any) -> Any:

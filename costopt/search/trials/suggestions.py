@@ -5,6 +5,7 @@ import difflib
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,8 +13,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, BruteForceSampler, CmaEsSampler, GPSampler, GridSampler
 
-from costopt.learners.base import possible_values
-from costopt.search.trials.space import THRESHOLD_PREFIX, Space, relevant, standard_name, storable, within
+from costopt.learners.base import Inapplicable, possible_values, storable
+from costopt.search.trials.space import THRESHOLD_PREFIX, Space, relevant, standard_name, within
 
 
 class Suggester:
@@ -114,14 +115,12 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
             if name.startswith(THRESHOLD_PREFIX):
                 start |= {name: value} if samples_thresholds else {}
                 continue
-            name = standard_name(name, space.names, "start_from")
-            if not space.is_users(name) or (name in space.distributions and within(value, space.distributions[name])):
-                try:
+            # What cannot apply here is dropped. Only a dict can hold a slip, which is refused.
+            with suppress(Inapplicable if source is given else ValueError):
+                name = standard_name(name, space.names, "start_from")
+                searched = space.distributions.get(name)
+                if not space.is_users(name) or (searched and within(value, searched)):
                     space.check(name, value)
                     start[name] = value
-                except ValueError:
-                    # A dict may hold a slip, but what an old model has and cannot apply here is dropped.
-                    if source is given:
-                        raise
-        starts += [] if start in starts else [start]
+        starts += [start] if start and start not in starts else []
     return starts

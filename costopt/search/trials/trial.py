@@ -64,7 +64,8 @@ class TrialRun:
         # Other pruners would read a look's report as a fold's.
         pruner = trial.study.pruner
         wants_look = isinstance(pruner, FoldPruner) and pruner.keep_after_look is not None
-        self._is_looking = wants_look and self._can_report and problem.defaults.first_looks
+        may_look = problem.defaults.first_looks and problem.trainer.learner.is_tuned
+        self._is_looking = wants_look and may_look and self._can_report
         self._jobs: deque[Job] = deque()
         self._fits: list[FoldFit] = []
         self._fold_scores: list[float] = []
@@ -170,6 +171,7 @@ class TrialRun:
             trial.set_constraint("shortfall", outcome.shortfall)
         self._record_measures(sample, decisions)
         records.write(trial, records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
+        records.write(trial, records.DECISIONS, records.pack_decisions(decisions[problem.stored_positions]))
         records.write(trial, records.OUTCOME, outcome.to_json())
         self._keep(outcome, self._fits)
         return outcome.cv_cost

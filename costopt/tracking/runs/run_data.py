@@ -13,10 +13,10 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
 from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
-from costopt.model.members.ensemble import BOOSTERS
+from costopt.reporting.display import columns_in_words
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import scored
-from costopt.reporting.summary import columns_in_words, estimated_saving, trial_counts
+from costopt.reporting.summary import estimated_saving, trial_counts
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
@@ -28,7 +28,10 @@ RESULT, BEST_TRIAL, EXACT_PARAMS = "costopt.result", "costopt.best_trial", "cost
 MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_path", "costopt.model", "costopt.current"
 GIVEN_NAME = "costopt.run_name"
 PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
-_OWN_NOTE = re.compile(r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\.")
+_OWN_NOTE = re.compile(
+    r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
+    r"( (The runner-up is|(All|Of the) \d+ runners-up|No other trial is)[^.]*\.)?"
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         "data_fingerprint": _rows_digest(spec),
         "features_fingerprint": options.pop("X"),
         "folds_fingerprint": options.pop("folds"),
+        "estimator": options["estimator"][0] if options.get("estimator") else "XGBoost",
         "time": options.get("time") and options["time"][0],
         "costs": costs_in_words(costs, spec.get("costliest", 1)),
         "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
@@ -164,16 +168,17 @@ def of_result(result: StudyResult) -> RunData:
     tags |= {
         BEST_TRIAL: str(result.number),
         "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
-        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen.",
+        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
+        + result.runners_up,
         MODEL_MARK: _model_mark(result),
         RESULT: result_mark(result),
     }
     ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
-    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.drop(BOOSTERS).to_dict("index"))
+    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.iloc[1:].to_dict("index"))
 
 
 def with_note(existing: str | None, sentences: str) -> str:
-    """The run's Description. Only costopt's own two sentences are ever replaced, and only if they are still there."""
+    """The run's Description. Only costopt's own sentences are ever replaced, and only if they are still there."""
     found = _OWN_NOTE.match(sentences)
     own = found[0] if found else sentences
     if not existing:

@@ -1,0 +1,144 @@
+"""Any scikit-learn classifier or pipeline, as a learner."""
+
+import inspect
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from threadpoolctl import threadpool_limits
+
+from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import listed
+from costopt._base.tables import take_rows
+from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task, check_use_time, possible_values, storable
+from costopt.learners.trainer import FitRequest, Trainer
+from costopt.model.classifier import Fitted, last_step
+from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estimator_input
+
+PREFIX = "estimator__"
+
+
+def require_classifier(
+    estimator: Any, role: str = ESTIMATOR, methods: Sequence[str] = ("predict_proba", "decision_function")
+) -> None:
+    gives_scores = any(hasattr(estimator, method) for method in methods)
+    if isinstance(estimator, type) or not gives_scores or not hasattr(estimator, "get_params"):
+        raise TypeError(
+            f"{role} must be an instance of a scikit-learn classifier with {' or '.join(methods)}, not "
+            f"{estimator!r:.200}."
+        )
+
+
+def fit_classifier(estimator: Any, features: Any, y: Ints, weights: Floats | None, task: Task) -> Fitted:
+    """Fit a copy. Where it has no seed or no number of threads, it gets the task's."""
+    estimator = clone(estimator)
+    parts = _parts(estimator)
+    for name, value in estimator.get_params().items():
+        path, _, own = name.rpartition("__")
+        # scikit-learn's n_jobs=None is one thread. Other libraries would take every core, for each fold at once.
+        takes_threads = own == "n_jobs" and task.threads and not type(parts.get(path)).__module__.startswith("sklearn")
+        if value is None and (own == "random_state" or takes_threads):
+            estimator.set_params(**{name: task.threads if takes_threads else task.seed})
+    with threadpool_limits(task.threads or None, "openmp"):
+        return Fitted.of(estimator, features, y, weights, len(task.class_weights))
+
+
+class Estimator(Learner):
+    """It has no default space. `search_space` is kept for the values that JSON would change, such as tuples."""
+
+    name, is_tuned = ESTIMATOR, False
+
+    def __init__(self, estimator: Any, search_space: Any = None) -> None:
+        require_classifier(estimator)
+        self.estimator, self.title = estimator, type(last_step(estimator)).__name__
+        self._own = {PREFIX + name: value for name, value in _parameters(estimator).items()}
+        self.names = {name: name for name in (*self._own, "use_time")}
+        given = search_space.items() if isinstance(search_space, Mapping) else ()
+        self._given = {(name, _text(one)): one for name, value in given for one in possible_values(value)}
+
+    def first_trials(self, trainer: Trainer) -> list[dict[str, Any]]:
+        return [self._own | {"use_time": True}]
+
+    def check(self, name: str, value: Any, trainer: Trainer) -> None:
+        if name == "use_time":
+            check_use_time(possible_values(value), trainer)
+        elif isinstance(value, list) and isinstance(self._own[name], int | float):
+            raise ValueError(
+                f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
+                "such as CategoricalDistribution(choices)."
+            )
+
+    def try_out(self, trainer: Trainer, candidates: Sequence[Settings]) -> None:
+        errors = []
+        for settings in candidates:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    trainer.fit(FitRequest(settings, 0), 1, lambda: False)
+                return
+            except Exception as error:  # A user's classifier may fail with any error.
+                errors.append(error)
+        cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
+        raise ValueError(
+            f"The estimator {self.title} could not be trained. {cause}\n{_what_it_gets(trainer, candidates[0])}".strip()
+        ) from errors[0]
+
+    def fit(self, task: Task) -> FoldFit:
+        if task.cancelled():
+            raise Cancelled
+        chosen = {
+            name.removeprefix(PREFIX): clone(self._given.get((name, _text(value)), value), safe=False)
+            for name, value in task.settings.items()
+            if name.startswith(PREFIX)
+        }
+        values, encoder = task.fold.train.cut(), task.fold.features.encoder
+        drawn, y, weights = values, task.y, task.weights
+        if task.counts is not None:  # A bag's rows are repeated, so that the estimator need not take weights.
+            rows = np.repeat(np.arange(len(y)), task.counts)
+            drawn, y, weights = take_rows(values, rows), y[rows], weights[rows] / task.counts[rows]
+        is_weighted = task.data.weights is not None or (weights != 1).any()
+        estimator, features = clone(self.estimator).set_params(**chosen), estimator_input(drawn, encoder, task.hidden)
+        fitted = fit_classifier(estimator, features, y, weights if is_weighted else None, task)
+        predictor = EstimatorPredictor(fitted, encoder, task.hidden)
+        with threadpool_limits(task.threads or None, "openmp"):
+            on_train = None if task.eval_set.train_rows is None else predictor.margins(values)
+            on_held = predictor.margins(task.fold.held.cut())
+        return FoldFit(predictor, on_held, np.zeros(fitted.n_classes), train_margins=on_train)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(storable(value))
+
+
+def _parts(estimator: Any) -> dict[str, Any]:
+    """Itself and the estimators inside it, by their path."""
+    inner = estimator.get_params().items()
+    return {"": estimator} | {name: one for name, one in inner if hasattr(one, "get_params")}
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    """CatBoost lists only those that were set, so the constructors are asked too."""
+    declared = {
+        f"{path}__{name}".removeprefix("__"): one.default
+        for path, part in _parts(estimator).items()
+        for name, one in inspect.signature(type(part)).parameters.items()
+        if one.default is not one.empty
+    }
+    return declared | estimator.get_params()
+
+
+def _what_it_gets(trainer: Trainer, settings: Settings) -> str:
+    """What a classifier is likeliest to have refused."""
+    fold = trainer.folds[0]
+    encoder, values = fold.features.encoder, fold.train.cut()
+    gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.isnan(values).any(axis=0))
+    facts = [
+        f"{listed([encoder.names[at] for at in columns], 5)} {how}"
+        for columns, how in ((encoder.levels, "as pandas categories"), (gaps, "with missing values"))
+        if len(columns)
+    ]
+    advice = f"It gets {', and '.join(facts)}. If it cannot take those, put an encoder or an imputer before it. "
+    is_weighted = trainer.data.weights is not None or settings.get("half_life")
+    return advice * bool(facts) + "It is given sample_weight." * bool(is_weighted)

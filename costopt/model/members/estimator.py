@@ -1,0 +1,84 @@
+"""The user's own classifier as a member of a model, and the form in which it gets its columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import Floats
+from costopt._base.tables import Table
+from costopt.data.features.encoding import Encoder, Values, hiding
+from costopt.data.features.preprocessing import Features
+from costopt.data.schema.column_types import RawColumn
+from costopt.data.schema.schema import Schema
+from costopt.model.classifier import Fitted, last_step
+from costopt.model.file.transformer_file import dump_transformer
+from costopt.model.members.ensemble import Predictor
+
+ESTIMATOR = "estimator"
+
+
+class _AsGiven(Features):
+    def transform(self, features: Table, schema: Schema) -> Values:
+        return features.to_numpy() if isinstance(features, pd.DataFrame) and not schema.inputs.named else features
+
+
+def plain_features(schema: Schema) -> Features:
+    """With no preprocessor. A wrapper's schema reads no column, and leaves all of them to its classifier."""
+    is_raw = all(isinstance(column, RawColumn) for column in schema.columns)
+    return (_AsGiven if is_raw else Features)(schema.encoder)
+
+
+def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -> Any:
+    """The matrix as a DataFrame with categories, unless it is sparse, or has neither names nor categories."""
+    if not encoder.is_exact or encoder.is_sparse:  # Only a wrapper's is not exact, and its columns are as given.
+        return values
+    values, is_unnamed = hiding(values, hidden), encoder.names == tuple(map(str, range(len(encoder.names))))
+    if is_unnamed and not encoder.levels:
+        return values
+    frame = pd.DataFrame(values, columns=None if is_unnamed else encoder.names)
+    for position, levels in encoder.levels.items():
+        codes = np.nan_to_num(values[:, position], nan=-1).astype(int)
+        frame.isetitem(position, pd.Categorical.from_codes(codes, levels))
+    return frame
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorPredictor(Predictor):
+    """The `hidden` columns are zero for every row, as they were in training."""
+
+    classifier: Fitted
+    encoder: Encoder
+    hidden: tuple[int, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "a constant" if (own := self.classifier.estimator) is None else type(last_step(own)).__name__
+
+    def input_for(self, values: Values) -> Any:
+        return estimator_input(values, self.encoder, self.hidden)
+
+    def margins(self, values: Values) -> Floats:
+        margins = self.classifier.margins(self.input_for(values))
+        if not np.isfinite(margins).all():
+            raise ValueError("The estimator gives scores that are not finite.")
+        return margins
+
+    @property
+    def estimators(self) -> list[Any]:
+        return [self.classifier.estimator]
+
+    def importances(self) -> dict[int, float] | None:
+        """Its own, if they are by column. A pipeline's would be of other columns."""
+        found: Any = getattr(self.classifier.estimator, "feature_importances_", None)
+        return dict(enumerate(map(float, found))) if np.shape(found) == (len(self.encoder.names),) else None
+
+    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+        stored = self.classifier.to_json() | {"hidden": self.hidden}
+        return "estimator-{}.skops", dump_transformer(self.classifier.estimator, ESTIMATOR), {ESTIMATOR: stored}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], estimator: Any, encoder: Encoder) -> "EstimatorPredictor":
+        return cls(Fitted.from_json(stored, estimator), encoder, tuple(map(int, stored["hidden"])))

@@ -1,0 +1,77 @@
+"""What a search and its model offer to someone who works with them by hand."""
+
+import numpy as np
+import optuna
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from support import COSTS, GRADE_COSTS, graded, loans, quick, states
+
+import costopt
+from costopt import CostMatrix, plots
+
+X, y = loans(300)
+
+
+@pytest.fixture(scope="module")
+def search():
+    return quick().fit(X.rename(columns={"debt": "<b>debt"}), y)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_callbacks_see_each_trial_end_and_can_stop_the_study(n_jobs):
+    seen = []
+    callbacks = [lambda _, trial: seen.append(trial), optuna.study.MaxTrialsCallback(5, states=None)]
+    search = clone(quick(n_trials=None, callbacks=callbacks, n_jobs=n_jobs)).fit(X, y)
+    assert sorted(seen, key=lambda trial: trial.number) == search.study_.trials and "failed" not in states(search)
+    assert len(seen) == 5 if n_jobs == 1 else 5 <= len(seen) < 20
+
+
+def test_a_stopped_study_still_gets_a_model_and_resumes():
+    options = {"pruner": optuna.pruners.ThresholdPruner(upper=0), "study_name": "s"}
+    search = quick(n_trials=9, callbacks=[lambda study, _: study.stop()], **options).fit(X, y)
+    assert states(search) == ["pruned", "complete"] and len(states(quick(n_trials=4, **options).fit(X, y))) == 4
+    with pytest.raises(TypeError, match="callbacks must be a list"):
+        quick(callbacks=print).fit(X, y)
+
+
+def test_the_searchs_plots_take_an_own_study():
+    options = {"estimator": LogisticRegression(), "strategy": "metacost", "n_bags": 2, "cv": 2, "ignore": "region"}
+    study, space = optuna.create_study(), {"estimator__tol": optuna.distributions.FloatDistribution(1e-4, 1, log=True)}
+    with pytest.raises(ValueError, match="no complete trial"):
+        plots.history(study)
+    study.optimize(costopt.CostObjective(X, y, COSTS, search_space=space, n_jobs=1, **options), n_trials=2)
+    (chosen,) = [line for line in plots.history(study).axes[0].lines if line.get_label() == "chosen"]
+    assert chosen.get_xydata().tolist() == [[study.best_trial.number, study.best_value]]
+    assert plots.parameter_importance(study).axes and plots.relabelling(study).axes
+
+
+def test_each_displays_in_words_and_keeps_the_users_text_as_text(search):
+    model, rule = search.best_estimator_, search.describe_rule()
+    assert repr(rule) == str(rule) and str(rule) in rule._repr_html_()
+    for page in (search._repr_html_(), model._repr_html_()):
+        assert (
+            f"max_depth={search.best_params_['max_depth']}," in page and "&lt;b&gt;debt" in page and "<b>" not in page
+        )
+    assert str(rule) in model._repr_html_()
+
+
+def test_a_search_and_its_model_have_the_same_methods(search):
+    model, (new, new_y) = search.best_estimator_, loans(300, seed=1)
+    new, dearer = new.rename(columns={"debt": "<b>debt"}), CostMatrix.binary("bad", fn=9, fp=1)
+    assert search.decide(new).to_frame().equals(model.decide(new).to_frame())
+    assert search.with_costs(dearer).thresholds_ == model.with_costs(dearer).thresholds_ != model.thresholds_
+    assert search.with_thresholds({"bad": 0.25}).thresholds_ == {"bad": 0.25, "good": 0.75}
+    assert repr(model.evaluate(new, new_y, by="region")) == repr(search.evaluate(new, new_y, by="region"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_start_from_drops_what_cannot_apply(search):
+    timed = {"half_life": 0.5, "use_time": False, "monotone_constraints": {"a": 1}}
+    for start in (search, search.best_params_ | timed):
+        params = quick(GRADE_COSTS, start_from=start, n_trials=1).fit(*graded(200)).best_params_
+        assert params["eta"] == search.best_params_["eta"] and not {"scale_pos_weight", *timed} & set(params)
+    linear = quick(estimator=LogisticRegression(), start_from=search, ignore="region").fit(X, y)
+    assert states(linear) == ["complete"] and np.isfinite(linear.best_cost_)
+    with pytest.raises(ValueError, match="max_bin"):
+        quick(start_from={"max_bin": 0}).fit(X, y)

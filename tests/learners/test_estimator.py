@@ -1,0 +1,202 @@
+"""Any classifier in XGBoost's place."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, least_cost, loans, mlflow_client, quick
+
+import costopt
+from costopt import CostThresholdClassifier, MetaCostClassifier
+from costopt.learners.companions import drawn_by_weight
+
+X, y = loans()
+NUMBERS = X.drop(columns="region")
+LEAVES = {"estimator__num_leaves": IntDistribution(2, 40), "estimator__learning_rate": FloatDistribution(0.05, 0.5)}
+LIGHTGBM_TYPES = ["lightgbm.sklearn.LGBMClassifier", "lightgbm.basic.Booster", "collections.OrderedDict"]
+
+
+def light():
+    return LGBMClassifier(n_estimators=15, verbose=-1)
+
+
+def linear(last=None):
+    categories = (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_include="category"))
+    return make_pipeline(make_column_transformer(categories, remainder=StandardScaler()), last or LogisticRegression())
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """It keeps what it was given."""
+
+    def __init__(self, option=None, random_state=None):
+        self.option, self.random_state = option, random_state
+
+    def fit(self, X, y, sample_weight=None):
+        self.given_, self.weights_ = X, sample_weight
+        return self
+
+    def predict_proba(self, X):
+        return np.full((X.shape[0], 2), 0.5)
+
+
+def spy(X, sample_weight=None, **options):
+    return quick(estimator=Spy(), refit="single", **options).fit(X, y, sample_weight).best_estimator_
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_lightgbm_is_searched_pruned_resumed_tracked_saved_and_served():
+    import mlflow.pyfunc
+
+    options = {"estimator": light(), "search_space": LEAVES, "n_trials": 8}
+    quick(**options | {"n_trials": 4}, study_name="s").fit(X, y)
+    search, whole = quick(**options, study_name="s", tracking=True).fit(X, y), quick(**options).fit(X, y)
+    assert search.best_params_ == whole.best_params_ and "pruned" in search.cv_results_["state"]
+    assert set(search.best_params_) == {"strategy", "threshold_bad", *LEAVES}
+    assert search.study_.trials[0].params["estimator__num_leaves"] == light().num_leaves
+    model, (new, new_y) = search.best_estimator_, loans(4000, seed=1)
+    assert {one.num_leaves for one in model.estimators_} == {search.best_params_["estimator__num_leaves"]}
+    assert search.estimated_cost_.low < -search.score(new, new_y) < search.estimated_cost_.high
+    assert search.feature_importances_.idxmax() in ("debt", "income") and search.blend_.to_dict() == {"estimator": 1}
+    assert mlflow_client().get_run(search.run_id_).data.params["estimator"] == "LGBMClassifier"
+
+    model.save("model")
+    assert {name.rpartition(".")[2] for name in zipfile.ZipFile("model").namelist()} <= {"json", "skops", "bin"}
+    with pytest.raises(ValueError, match="estimator in model uses types that are not trusted.*LGBMClassifier"):
+        costopt.load("model")
+    new = new[:50].assign(region=["west", None, *new.region[2:50]])
+    np.testing.assert_array_equal(costopt.load("model", LIGHTGBM_TYPES).predict_proba(new), model.predict_proba(new))
+    folder = Path(mlflow_client().get_logged_model(search.model_uri_.rpartition("/")[2]).artifact_location[5:])
+    assert "lightgbm==" in (folder / "requirements.txt").read_text()
+    assert mlflow.pyfunc.load_model(str(folder)).predict(new).decision.tolist() == model.predict(new).tolist()
+    with pytest.raises(ValueError, match="cannot be resumed, because these changed: estimator\\."):
+        quick(**options | {"estimator": light().set_params(max_depth=2)}, study_name="s").fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.usefixtures("no_pictures")
+def test_a_pipeline_with_no_space_gets_one_trial_and_a_report():
+    search, (new, new_y) = quick(estimator=linear(), n_trials=50).fit(X, y), loans(4000, seed=1)
+    assert len(search.study_.trials) == 1 and -search.score(new, new_y) < 1.08 * least_cost(new, new_y)
+    search.report("report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "LogisticRegression" in page and "XGBoost" not in page and not hasattr(search, "feature_importances_")
+    with pytest.raises(ValueError, match="cannot be explained.*without estimator"):
+        search.reasons(new)
+
+
+def test_it_gets_the_columns_as_they_were_read_with_every_digit():
+    table = pd.DataFrame({"long": 10**9 + np.arange(600) % 7, "price": "$1.10", "day": "2024-01-02", "area": X.region})
+    model = spy(table.assign(skipped=1), ignore="skipped")
+    given = model.estimators_[0].given_
+    assert list(given) == list(table) and given.area.cat.categories.tolist() == ["east", "north", "south"]
+    assert given.astype({"area": str}).equals(table.assign(price=1.1, day=1704153600.0).astype({"long": float}))
+    assert model.transform(table.assign(area="west"))[0].area.isna().all() and model.estimators_[0].weights_ is None
+    assert type(spy(NUMBERS.to_numpy()).estimators_[0].given_) is np.ndarray
+    assert sparse.issparse(spy(sparse.csr_matrix(NUMBERS.to_numpy())).estimators_[0].given_)
+
+
+@pytest.mark.parametrize("value", [(3, 2), {0: 1, 1: 5}, None, LinearSVC(tol=1)], ids=str)
+def test_a_setting_arrives_as_it_was_given(value):
+    assert repr(spy(X, search_space={"estimator__option": value}).estimators_[0].option) == repr(value)
+
+
+def test_weights_and_a_seed_arrive():
+    (fitted,) = spy(X, X.amount).estimators_
+    assert fitted.weights_.tolist() == X.amount.tolist() and fitted.random_state is not None
+
+
+def test_under_time_it_can_fade_and_hide_the_time():
+    table = X.assign(day=np.arange(600.0)[::-1])
+    model = spy(table, time="day", search_space={"half_life": 0.5, "use_time": False})
+    weights, given = model.estimators_[0].weights_, model.estimators_[0].given_
+    assert weights[-1] / weights[0] == pytest.approx(4) and not (given.day.any() or model.transform(table)[0].day.any())
+    search = quick(estimator=linear(KNeighborsClassifier(30)), time="day").fit(table, y)
+    assert len(search.study_.trials) == 1 and search.estimated_cost_.value < 0.7
+    with pytest.warns(UserWarning, match="holds training rows, which its estimator needs"):
+        search.best_estimator_.save("model")
+
+
+def test_metacost_wraps_one_that_takes_no_weights():
+    options = {"strategy": ["threshold", "metacost"], "n_bags": 3, "n_trials": 9}
+    search = quick(GRADE_COSTS, estimator=KNeighborsClassifier(25), **options).fit(*graded())
+    blind = quick(GRADE_COSTS, estimator=KNeighborsClassifier(25), thresholds="argmax").fit(*graded())
+    assert sorted(search.leaderboard_.strategy) == ["metacost", "threshold"]
+    assert search.leaderboard_.cv_cost.max() < 0.9 * blind.best_cost_
+
+
+def test_constraints_actions_groups_and_scores_that_are_no_probabilities():
+    table, labels = loans(2000)
+    search = quick(REVIEW_COSTS, estimator=linear(LinearSVC()), constraints=[costopt.MaxRate("review", 0.1)])
+    search.fit(table, labels, groups=np.arange(2000) // 4)
+    assert (search.predict(loans(5000, seed=1)[0]) == "review").mean() == pytest.approx(0.1, abs=0.025)
+
+
+@pytest.mark.filterwarnings("ignore:The column")
+def test_a_preprocessor_companions_and_an_own_study():
+    table = X.assign(words=X.region + " side")
+    words = make_column_transformer((TfidfVectorizer(), "words"), ("passthrough", ["income", "debt"]))
+    options = {"estimator": DecisionTreeClassifier(), "companions": {"linear": LogisticRegression()}, "cv": 3}
+    space = {"estimator__max_depth": CategoricalDistribution([2, 3])}
+    objective = costopt.CostObjective(table, y, COSTS, preprocessor=words, search_space=space, n_jobs=1, **options)
+    (study := optuna.create_study()).optimize(objective, n_trials=2)
+    (model := objective.best_model(study)).save("model")
+    assert list(model.blend_.index) == ["estimator", "linear"]
+    loaded = costopt.load("model", ["sklearn.tree._tree.Tree"])
+    np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"estimator": LogisticRegression}, "must be an instance of a scikit-learn classifier"),
+        ({"estimator": LinearRegression()}, "with predict_proba or decision_function"),
+        ({"estimator": LogisticRegression()}, "(?s)could not be trained.*'region' as pandas categories"),
+        ({"estimator": linear(KNeighborsClassifier())}, "does not take sample_weight"),
+        ({"estimator": linear(OneVsRestClassifier(LogisticRegression()))}, "sample_weight"),
+        ({"search_space": {"num_leaves": 4}}, "Did you mean 'estimator__num_leaves'"),
+        ({"search_space": {"estimator__num_leafs": 4}}, "Did you mean 'estimator__num_leaves'"),
+        ({"search_space": {"estimator__num_leaves": [4, 8]}}, "Give one value to fix it"),
+        ({"search_space": {"estimator__num_leaves": 1}}, "could not be trained"),
+        ({"device": "cuda"}, "device must be 'cpu' with an estimator"),
+        ({"companions": {"estimator": LogisticRegression()}}, "other than 'estimator'"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_trial(options, cause, monkeypatch):
+    monkeypatch.setattr(optuna.Study, "ask", None)
+    with pytest.raises((ValueError, TypeError), match=cause):
+        quick(**{"estimator": light()} | options).fit(X, y, X.amount)
+
+
+@pytest.mark.parametrize("wrapper", [CostThresholdClassifier, MetaCostClassifier])
+@pytest.mark.parametrize("table", [X, NUMBERS.to_numpy()], ids=["frame", "array"])
+def test_a_wrappers_model_predicts_after_loading(wrapper, table):
+    columns = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough") if table is X else None
+    model = wrapper(make_pipeline(columns, LogisticRegression()), COSTS).fit(table, y).with_thresholds({"bad": 0.3})
+    model.save("model")
+    np.testing.assert_array_equal(costopt.load("model").predict_proba(table), model.predict_proba(table))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_weights_count_for_a_companion_that_takes_none():
+    """Without the weights, the labels are noise."""
+    is_true = np.arange(600) % 2 == 0
+    labels = np.where(is_true == (NUMBERS.sum(axis=1) > 5.5), "bad", "good")
+    search = quick(companions={"ovr": OneVsRestClassifier(LogisticRegression())}, search_space={"n_estimators": 1})
+    assert search.fit(NUMBERS, labels, np.where(is_true, 1, 0.01)).blend_["ovr"] > 0.5
+    assert np.bincount(drawn_by_weight(np.array([2.0, 0, 1, 3]), 0)).tolist() == [2, 0, 1, 3]
