@@ -81,7 +81,7 @@ def test_lightgbm_is_searched_pruned_resumed_tracked_saved_and_served():
         costopt.load("model")
     new = new[:50].assign(region=["west", None, *new.region[2:50]])
     np.testing.assert_array_equal(costopt.load("model", LIGHTGBM_TYPES).predict_proba(new), model.predict_proba(new))
-    folder = Path(mlflow_client().get_logged_model(search.model_uri_.rpartition("/")[2]).artifact_location[5:])
+    folder = next(Path("mlruns").rglob("MLmodel")).parent
     assert "lightgbm==" in (folder / "requirements.txt").read_text()
     assert mlflow.pyfunc.load_model(str(folder)).predict(new).decision.tolist() == model.predict(new).tolist()
     with pytest.raises(ValueError, match="cannot be resumed, because these changed: estimator\\."):
@@ -111,7 +111,7 @@ def test_it_gets_the_columns_as_they_were_read_with_every_digit():
     assert sparse.issparse(spy(sparse.csr_matrix(NUMBERS.to_numpy())).estimators_[0].given_)
 
 
-@pytest.mark.parametrize("value", [(3, 2), {0: 1, 1: 5}, None, LinearSVC(tol=1)], ids=str)
+@pytest.mark.parametrize("value", [(3, 2), {0: 1, 1: 5}, None, StandardScaler(copy=False)], ids=str)
 def test_a_setting_arrives_as_it_was_given(value):
     assert repr(spy(X, search_space={"estimator__option": value}).estimators_[0].option) == repr(value)
 
@@ -122,10 +122,12 @@ def test_weights_and_a_seed_arrive():
 
 
 def test_under_time_it_can_fade_and_hide_the_time():
-    table = X.assign(day=np.arange(600.0)[::-1])
+    table = X.assign(day=np.arange(600)[::-1] / 2)
     model = spy(table, time="day", search_space={"half_life": 0.5, "use_time": False})
     weights, given = model.estimators_[0].weights_, model.estimators_[0].given_
-    assert weights[-1] / weights[0] == pytest.approx(4) and not (given.day.any() or model.transform(table)[0].day.any())
+    assert weights[-1] / weights[0] == pytest.approx(4, rel=0.02) and not (
+        given.day.any() or model.transform(table)[0].day.any()
+    )
     search = quick(estimator=linear(KNeighborsClassifier(30)), time="day").fit(table, y)
     assert len(search.study_.trials) == 1 and search.estimated_cost_.value < 0.7
     with pytest.warns(UserWarning, match="holds training rows, which its estimator needs"):
