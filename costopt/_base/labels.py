@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints, unmasked
 from costopt._base.limits import MAX_CLASSES
+from costopt._base.numbers import read_numbers
 
 Label: TypeAlias = str | int | float | bool
 
@@ -124,7 +125,7 @@ def check_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False
     if sample_weight is None:
         return None
     values = one_per_row(sample_weight, "sample_weight", n_rows)
-    weights = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float, na_value=np.nan)
+    weights = read_numbers(pd.Series(values, name=getattr(values, "name", None) or "sample_weight"))[0]
     wrong = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
     if len(wrong):
         raise ValueError(f"sample_weight must be finite numbers, none negative. See position {wrong[0]}.")

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from costopt._base.arrays import unmasked
@@ -12,18 +13,40 @@ from costopt._base.labels import listed
 Table: TypeAlias = Any  # a DataFrame or a CSR matrix
 
 
+class CellError(ValueError):
+    """Cells that are not what their column `held`. `cells` keeps the table's index, so a file can name its lines."""
+
+    def __init__(self, message: str, cells: Any = None, held: str = "") -> None:
+        super().__init__(message)
+        self.cells, self.held = cells, held
+
+
 def is_partitioned(value: Any) -> bool:
     """Whether it is a Dask DataFrame or Series."""
     return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "map_partitions")
 
 
-def as_table(X: Any) -> Table:
-    """X without a copy where possible. An array's columns are named by position."""
+def require_in_memory(X: Any) -> None:
     if is_partitioned(X):
         raise TypeError(
             "This needs its rows in memory, and X is a Dask DataFrame. Pass a sample, such as "
             "X.sample(frac=0.01).compute(), or call it on each partition with X.map_partitions."
         )
+    if hasattr(type(X), "collect_schema") and not hasattr(type(X), "to_pandas"):
+        raise TypeError(f"X is a {type(X).__name__}, which holds no rows yet. Pass X.collect().")
+
+
+def keeping_digits(frame: pd.DataFrame, source: Any) -> pd.DataFrame:
+    """`frame` came from a Polars or Arrow table. Whole numbers beside a null became floats, which round long ones."""
+    for name, column in frame.items():
+        if column.dtype == float and column.hasnans and (column.abs() >= 2**53).any():
+            frame[name] = pd.array((source[name].to_pylist if isinstance(source, pa.Table) else source[name].to_list)())
+    return frame
+
+
+def as_table(X: Any) -> Table:
+    """X without a copy where possible. An array's columns are named by position."""
+    require_in_memory(X)
     if sparse.issparse(X):
         return sparse.csr_matrix(X)
     if isinstance(X, pd.DataFrame):
@@ -32,7 +55,7 @@ def as_table(X: Any) -> Table:
             raise ValueError(f"X has more than one column named {listed(repeated)}. Rename or drop the copies.")
         return X
     if hasattr(X, "to_pandas"):
-        return as_table(X.to_pandas())
+        return keeping_digits(as_table(X.to_pandas()), X)
     rows = np.asarray(unmasked(X), dtype=object if isinstance(X, list | tuple) else None)
     if rows.ndim != 2:
         raise ValueError(

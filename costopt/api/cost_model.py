@@ -19,7 +19,7 @@ from costopt._base.labels import (
     label_array,
     require_several_classes,
 )
-from costopt._base.tables import is_partitioned, row_values
+from costopt._base.tables import is_partitioned, require_in_memory, row_values
 from costopt.api.evaluation import evaluate
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
@@ -242,10 +242,12 @@ class CostModel:
 
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:
         """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks."""
+        require_in_memory(X)
         if not len(proba := self.predict_proba(X)):
             raise ValueError("X has no rows to estimate base rates from.")
         warned(misordered(X, sample_weight=sample_weight))
-        mix = estimate_mix(proba, self._parts.averages.shares, check_weights(sample_weight, len(proba)))
+        weights = check_weights(self.input_schema_.amounts(sample_weight), len(proba))
+        mix = estimate_mix(proba, self._parts.averages.shares, weights)
         return dict(zip(self.costs.classes, mix.tolist(), strict=True))
 
     def with_base_rates(self, rates: Mapping[Any, float]) -> "CostModel":
@@ -305,11 +307,11 @@ class CostModel:
         return lazily(getattr(self, method), self.costs.classes, X)
 
     def _values(self, X: Any, given: Any, role: str) -> Any:
-        if not isinstance(given, str | int):
-            return given
-        column = row_values(table := self.input_schema_.inputs.align(X), given, role)
-        is_amount = role == "size" and column.dtype.kind == "O"
-        return self.input_schema_.for_costs(table, [given]).iloc[:, 0] if is_amount else column
+        schema = self.input_schema_
+        column = row_values(schema.inputs.align(X), given, role) if isinstance(given, str | int) else given
+        if role == "size":
+            return schema.amounts(column)
+        return schema.keys(column) if isinstance(column, pd.Series) else column
 
     def _repr_html_(self) -> str:
         return facts_html("CostModel", model_facts(self._parts))

@@ -1,5 +1,6 @@
 """The Optuna plugin: the objective, under its public signature."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -8,9 +9,9 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial
 
+from costopt._base.numbers import TwoReadings
 from costopt._base.seeds import seed_from
 from costopt.api.cost_model import CostModel
-from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
@@ -78,7 +79,8 @@ class CostObjective(Objective):
     ignore : column name or list of them, optional
         Columns of X that are not features. Costs may still read them.
     column_types : dict, optional
-        "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
+        "number", "category", "date", a date's strftime format, or a number's marks as "1.234,5" or
+        "1,234.5", by column, where `schema_` should differ.
     n_jobs : int, optional
         The number of cores, all by default. The same seed and `n_jobs` give the same study.
     device : str, default="cpu"
@@ -131,9 +133,15 @@ class CostObjective(Objective):
     ) -> None:
         config, seed = Config.of(locals()), 0 if random_state is None else seed_from(random_state)
         check_device(device)
-        self._problem_with = partial(Problem, Dataset.checked(X, y, costs, sample_weight, groups), config, seed)
+        self._problem_with = partial(Problem.of, X, y, costs, sample_weight, groups, config, seed)
         self._for_old_studies: dict[int, Objective] = {}
-        super().__init__(self._problem_with(LATEST))
+        try:
+            super().__init__(self._problem_with(LATEST))
+        except TwoReadings as refusal:  # A stored study goes on as it began, and only `_join` sees which it is.
+            super().__init__(self._problem_with(defaults_of({"format_version": 2})))
+            warnings.warn(
+                refusal.args[0] + " Until then, only a study from costopt 1.1 or earlier can run.", stacklevel=2
+            )
 
     def __call__(self, trial: optuna.Trial) -> float:
         try:
@@ -165,7 +173,7 @@ class CostObjective(Objective):
     def _join(self, study: optuna.Study) -> Objective:
         """Check the study, and give its objective: this one, unless the study began with older defaults."""
         defaults = defaults_of(stored_spec(study))
-        if defaults != LATEST and defaults.version not in self._for_old_studies:
+        if defaults != self.problem.defaults and defaults.version not in self._for_old_studies:
             self._for_old_studies[defaults.version] = Objective(self._problem_with(defaults))
         objective = self._for_old_studies.get(defaults.version, self)
         if objective_of(study) is not objective:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ def together(*options: Any) -> Callable[[Callable[..., None]], Callable[..., Non
 
 _dialect_flags = together(
     click.option("--sep", help="The separator: one character, 'tab' or 'space'. Usually found from the file."),
-    click.option("--decimal", type=click.Choice([".", ","]), default=".", help="The decimal mark."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the numbers do not show it."),
     click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
     click.option("--encoding", default="utf-8-sig", help="The text encoding, such as cp1252. UTF-8 by default."),
     click.option("--skip-rows", type=click.IntRange(min=0), default=0, help="Lines to skip above the header."),
@@ -51,8 +51,10 @@ def dialect_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_dialect(**given: Any) -> None:
         dialect = Dialect(**{field.name: given.pop(field.name) for field in fields(Dialect)})
-        if dialect.thousands == dialect.decimal:
-            raise click.UsageError("--thousands and --decimal name the same mark. Pass --decimal as well.")
+        if dialect.thousands and dialect.thousands == dialect.decimal:
+            raise click.UsageError("--thousands and --decimal name the same mark.")
+        if dialect.thousands and not dialect.decimal:
+            dialect = replace(dialect, decimal="," if dialect.thousands == "." else ".")
         command(dialect=dialect, **given)
 
     return _dialect_flags(with_dialect)

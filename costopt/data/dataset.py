@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints, take
@@ -16,9 +17,14 @@ from costopt._base.labels import (
     positions,
     require_several_classes,
 )
-from costopt._base.tables import Table, as_table, take_rows
+from costopt._base.numbers import may_be_text
+from costopt._base.tables import Table, as_table, column_names, column_of, take_rows
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
+from costopt.data.schema.column_types import NumberColumn
+from costopt.data.schema.schema import amounts_in
+from costopt.data.schema.stated import Stated
+from costopt.data.schema.type_inference import Inference
 from costopt.data.timeline import Timeline
 from costopt.decisions.any_classifier import warn_of_doubtful_costs
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
@@ -28,7 +34,7 @@ from costopt.decisions.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`y` and `groups` are positions, and `costs` is in the order of `matrix`."""
+    """`y` and `groups` are positions, and `costs` is in the order of `matrix`. `amounts` read the cost columns."""
 
     table: Table
     y: Ints
@@ -38,19 +44,39 @@ class Dataset:
     costs: Floats
     positive: Label | None
     target: str | None
+    stated: Stated
+    amounts: tuple[NumberColumn, ...]
     timeline: Timeline | None = None
     cautions: tuple[str, ...] = ()
 
     @classmethod
-    def checked(cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None) -> "Dataset":
+    def checked(
+        cls,
+        X: Any,
+        y: Any,
+        costs: CostMatrix,
+        sample_weight: Any = None,
+        groups: Any = None,
+        column_types: Any = None,
+        as_in_1_1: bool = False,
+    ) -> "Dataset":
         table = as_table(X)
+        stated = Stated.of(column_types, column_names(table))
+        if as_in_1_1:
+            stated, table, sample_weight = stated.for_old_study(table, sample_weight)
+        if may_be_text(sample_weight) and sample_weight.name is not None:
+            own = Inference(sample_weight, str(sample_weight.name), stated).as_money()
+            sample_weight = pd.Series(own.floats(sample_weight), sample_weight.index)
         n_rows = table.shape[0]
         codes, labels = factorize_labels(y, n_rows=n_rows)
         matrix = bind(costs, labels)
         encoded = positions(labels, matrix.classes, "y")[codes]
         weights = check_weights(sample_weight, n_rows)
         units, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
-        data = cls(table, encoded, weights, units, matrix, cost_array(matrix, table), named_positive(costs), target)
+        priced = {str(name): cells for name in matrix.columns if (cells := column_of(table, name)) is not None}
+        amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
+        array = cost_array(matrix, amounts_in(table, amounts))
+        data = cls(table, encoded, weights, units, matrix, array, named_positive(costs), target, stated, amounts)
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_of_doubtful_costs(data.costs, matrix)
         return replace(data, cautions=warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups)))

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from costopt._base.advice import Advice
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
+from costopt._base.numbers import TwoReadings
 from costopt._base.tables import Table, column_names, column_of
 from costopt.data.schema.column_types import DateColumn, NumberColumn, Quantity
 from costopt.data.schema.dates import zone_named
-from costopt.data.schema.schema import stated_types
+from costopt.data.schema.stated import Stated
 from costopt.data.schema.type_inference import Inference
 
 TIME = Advice("time", "--time-order")
@@ -36,12 +37,12 @@ class TimeColumn:
         if not isinstance(name, str | int) or (cells := column_of(table, name)) is None:
             columns = listed(column_names(table), 30)
             raise ValueError(TIME + f" must name a column of X, not {name!r:.80}. Its columns are {columns}.")
-        inference = Inference(cells, str(name), stated_types(column_types, column_names(table)).get(str(name)))
+        inference = Inference(cells, str(name), Stated.of(column_types, column_names(table)))
         if not isinstance(found := inference.decide(), Quantity):
             held = listed(cells.dropna().iloc[:1].tolist()) or "nothing"
             raise ValueError(TIME + f" needs dates or numbers, but {name!r} holds {held}.")
-        if inference.day_or_month_doubt:  # A feature gets a warning, but here the folds would train on the future.
-            raise ValueError(inference.day_or_month_doubt)
+        if inference.two_readings:  # A feature gets a warning, but here the folds would train on the future.
+            raise TwoReadings(inference.two_readings)
         return cls(found)
 
     @property
@@ -50,7 +51,7 @@ class TimeColumn:
 
     def times(self, table: Table) -> Floats:
         cells = column_of(table, self.name)
-        if not (is_known := np.isfinite(times := self.type.parse(cells))).all():
+        if not (is_known := np.isfinite(times := self.type.floats(cells))).all():
             raise ValueError(f"Every row needs its {self.name!r}, but position {is_known.argmin()} has none.")
         return times
 

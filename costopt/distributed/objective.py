@@ -9,10 +9,12 @@ from typing import Any
 
 import optuna
 
+from costopt._base.tables import column_names
 from costopt.data.checks import warned
 from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
+from costopt.data.schema.stated import Stated, settled_on
 from costopt.data.splits import TimeOrder
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.decider import METACOST
@@ -27,7 +29,7 @@ from costopt.distributed.samples import (
     most_searched,
     require_known_cv,
 )
-from costopt.distributed.schema import whole_schema
+from costopt.distributed.schema import cells_that_tell, whole_schema
 from costopt.distributed.table import Part, Partitions, some_values
 from costopt.learners.base import Settings
 from costopt.model.members.ensemble import Predictor
@@ -53,6 +55,10 @@ def partitioned_objective(
     Schema.fit(partitions.empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
     with ExitStack() as stack:
         config = replace(config, client=connected(config.client, stack))
+        stated = replace(
+            Stated.of(config.column_types, column_names(partitions.empty)), as_in_1_1=defaults.reads_as_1_1
+        )
+        config = replace(config, column_types=settled_on(cells_that_tell(X, client=config.client), stated))
         column = None if config.time is None else _time_column(X, partitions, config)
         if column and not defaults.models_time:
             config = as_time_order(config, column)
@@ -63,7 +69,7 @@ def partitioned_objective(
             yield _on_a_sample(partitions, census, order, costs, config, defaults)
         else:
             rows = partitions.reduce(_itself, Part.joined, config.client)
-            data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups)
+            data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups, config.column_types)
             yield Objective(Problem(replace(data, cautions=census.cautions), config, seed, defaults))
 
 
@@ -109,10 +115,10 @@ def _on_a_sample(
 ) -> Objective:
     division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]), reserves=config.time is None)
     draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
-    data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups)
+    data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups, config.column_types)
     if config.time is not None:
         data = replace(data, timeline=Timeline.of(data.table, order.cv.column, config.label_delay))
-    schema = whole_schema(partitions, draw.rows.X, config.ignore, config.column_types, data.matrix, config.client)
+    schema = whole_schema(partitions, data, config.ignore, config.client)
     config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
     problem = Problem(replace(data, cautions=census.cautions), config, order.seed, defaults, schema)
     problem.spec["rows"] = census.n_rows

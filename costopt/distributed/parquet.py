@@ -9,16 +9,22 @@ import pandas as pd
 import pyarrow.parquet
 
 from costopt._base.labels import listed
+from costopt._base.numbers import NumberFormat
 from costopt.data.io.files import PARQUET, lacking
+from costopt.distributed.schema import reading
+from costopt.model.parts import ModelParts
 
 
 class ParquetFolder:
-    def __init__(self, path: Path) -> None:
-        self.shown = str(path)
+    def __init__(self, path: Path, source: NumberFormat) -> None:
+        self.shown, self.source = str(path), source
         _require_alike_files(path)
         table = dask.dataframe.read_parquet(str(path.resolve()))
         self.table = table.reset_index() if table.index.name else table
         self.names = list(self.table.columns)
+
+    def read_by(self, model: ModelParts, table: Any) -> ModelParts:
+        return reading(model, table, self.source)
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
         return lacking(self.shown, self.names, names, role)

@@ -17,6 +17,7 @@ from costopt._base.tables import row_values
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
 from costopt.data.schedule import period_starts
+from costopt.data.schema.stated import settled_on
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.decisions.intervals import Estimate
@@ -79,8 +80,8 @@ def backtest(
     [300.0, 400.0, 500.0]
     """
     renewals = _checked(search, renew)
-    data = Dataset.checked(X, y, search.costs, sample_weight, groups)
     config = Config.of(vars(search))
+    data = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
     timeline = Timeline.of(data.table, TimeColumn.of(data.table, config.time, config.column_types), config.label_delay)
     todays = None
     if incumbent is not None:
@@ -92,6 +93,7 @@ def backtest(
     # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
     unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
     template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
+    template.set_params(column_types=settled_on(data.table, data.stated))
     found: list[dict[str, Any]] = []
     with ExitStack() as stack:
         logger = None

@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 from costopt._base.tables import is_partitioned
 from costopt.api.cost_model import CostModel
 from costopt.api.evaluation import evaluate
-from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier
@@ -72,7 +71,8 @@ class CostSearchCV(CostClassifier):
     ignore : column name or list of them, optional
         Columns of X that are not features. Costs may still read them.
     column_types : dict, optional
-        "number", "category", "date" or a strftime format, by column, where `schema_` should differ.
+        "number", "category", "date", a date's strftime format, or a number's marks as "1.234,5" or
+        "1,234.5", by column, where `schema_` should differ.
     n_jobs : int, optional
         The number of cores, all by default. The same seed and `n_jobs` give the same study.
     device : str, default="cpu"
@@ -189,7 +189,7 @@ class CostSearchCV(CostClassifier):
 
                 objective = stack.enter_context(partitioned_objective(X, y, self.costs, sample_weight, groups, *how))
             else:
-                objective = Objective(Problem(Dataset.checked(X, y, self._costs_for(y), sample_weight, groups), *how))
+                objective = Objective(Problem.of(X, y, self._costs_for(y), sample_weight, groups, *how))
             open_logger = None
             if config.tracking is not False:
                 from costopt.tracking.callback import logger_opener

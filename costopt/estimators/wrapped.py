@@ -32,7 +32,9 @@ class WrappingClassifier(CostClassifier):
 
     def _trainer(self, data: Dataset, splits: Sequence[Split], seed: int) -> Trainer:
         inputs = Inputs.of(data.table, self.ignore)
-        schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
+        schema = Schema(inputs, tuple(map(RawColumn, inputs.features))).with_others(
+            data.table, data.stated, data.amounts
+        )
         return Trainer(data, schema, splits, None, seed, "cpu", Estimator(self.estimator), quick_bags=False)
 
     def __sklearn_tags__(self) -> Tags:

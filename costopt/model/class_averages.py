@@ -9,7 +9,6 @@ import numpy as np
 
 from costopt._base.arrays import ArrayRecord, Floats
 from costopt._base.labels import listed
-from costopt._base.numbers import read_numbers
 from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
@@ -40,8 +39,8 @@ class ClassAverages(ArrayRecord):
         numbers = [] if schema.is_sparse else [one for one in schema.columns if isinstance(one, NumberColumn)]
         by_name = dict(zip(schema.inputs.columns, data.table.items(), strict=True)) if numbers else {}
         columns = chain(
-            ((one.name, one.parse(by_name[one.name][1])) for one in numbers),
-            ((str(name), read_numbers(column_of(data.table, name))[0]) for name in data.matrix.columns),
+            ((one.name, one.floats(by_name[one.name][1])) for one in numbers),
+            ((own.name, own.floats(column_of(data.table, own.name))) for own in data.amounts),
         )
 
         def by_class(values: Floats) -> list[float]:

@@ -1,6 +1,6 @@
 """Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -55,7 +55,10 @@ class ModelParts:
         table, index = self.schema.inputs.align(X), X.index if isinstance(X, pd.DataFrame) else None
         costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
         proba = self.decider.calibration.proba(margins := self.ensemble.margins(table))
-        return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs))
+        return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs), self.schema)
+
+    def with_schema(self, schema: Schema) -> "ModelParts":
+        return replace(self, ensemble=replace(self.ensemble, schema=schema))
 
     def seen_among(self, X: Any, rows: Ints, name: str = "the model") -> list[str]:
         """A caution if it was trained on some of these `rows` of X."""

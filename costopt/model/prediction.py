@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import label_array
+from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import expected_costs
 from costopt.decisions.sample import Sample
@@ -22,6 +23,7 @@ class Prediction:
     proba: Floats
     costs: Floats
     decisions: Ints
+    schema: Schema
 
     @property
     def actions(self) -> NDArray[Any]:
@@ -29,7 +31,8 @@ class Prediction:
 
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
         """The rows whose weight is not zero: as a sample, their decisions, and their positions."""
-        sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, sample_weight, groups)
+        weights = self.schema.amounts(sample_weight)
+        sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, weights, groups)
         return sample, self.decisions[counted], counted
 
     def expected_costs(self) -> pd.DataFrame:

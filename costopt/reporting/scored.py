@@ -58,7 +58,8 @@ class Scored:
     def values_of(self, X: Any, given: Any, role: str) -> Any:
         """A column of X, or values that were given for its rows, for the rows that count."""
         table = self.model.schema.inputs.align(X)
-        return pd.Series(row_values(table, given, role)).iloc[self.positions]
+        values = pd.Series(row_values(table, given, role))
+        return (self.model.schema.keys(values) if role == "by" else values).iloc[self.positions]
 
     @cached_property
     def theoretical(self) -> Rule:

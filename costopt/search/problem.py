@@ -17,6 +17,7 @@ from costopt.data.checks.repeats import HashedRows
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.fingerprint import fingerprint
+from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.warnings import suspect_columns
 from costopt.data.splits import TimeOrder, draw_splits
@@ -88,6 +89,13 @@ class Problem:
         if not any(averages) and defaults.hastens_large_tables and learner.is_tuned:
             self.trainer.sample_large_folds()
 
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int, defaults: StudyDefaults
+    ) -> "Problem":
+        data = Dataset.checked(X, y, costs, weights, groups, config.column_types, defaults.reads_as_1_1)
+        return cls(data, config, seed, defaults)
+
     def _read_columns(self, rows: Ints) -> tuple[Schema, Preprocessor | None]:
         data, config, transformer, by_dtype = (
             self.data,
@@ -95,7 +103,7 @@ class Problem:
             self.config.preprocessor,
             self.defaults.types_by_dtype,
         )
-        given = data.table, config.ignore, config.column_types, data.matrix.columns
+        given = data.table, config.ignore, data.stated, data.amounts
         schema = Schema.fit(*given, for_preprocessor=transformer is not None, by_dtype=by_dtype)
         if transformer is None or by_dtype:
             return schema, None if transformer is None else Preprocessor(transformer, by_dtype=True)
@@ -155,6 +163,10 @@ class Problem:
         """Whether better probabilities mean cheaper decisions in every trial, or the thresholds decide as much."""
         return self.thresholding.mode in ("auto", "solve", "theoretical") and not self._learns_costs
 
+    def _has_new_commas(self, own: NumberColumn) -> bool:
+        """An old study has no record of its costs' marks, so there only a stated one can be a change."""
+        return own.written.decimal == "," and (own.name in self.data.stated.formats or not self.defaults.reads_as_1_1)
+
     @cached_property
     def spec(self) -> dict[str, Any]:
         data, config, thresholding, inputs = self.data, self.config, self.thresholding, self.schema.inputs
@@ -184,6 +196,7 @@ class Problem:
             "preprocessor": digest_of(config.preprocessor),
             "ignore": [name for name in inputs.columns if name not in inputs.features],
             "column_types": None if self.defaults.types_by_dtype else self.schema.digest,
+            "decimal_commas": [own.name for own in data.amounts if self._has_new_commas(own)] or None,
         }
         shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": self.n_folds}
         spec = {"format_version": self.defaults.version, "options": options, "fixed": self.space.fixed, **shape}
@@ -205,7 +218,7 @@ def _learner(config: Config, defaults: StudyDefaults) -> Learner:
 def _in_time(data: Dataset, config: Config, defaults: StudyDefaults) -> tuple[Dataset, Config]:
     if config.time is None or data.timeline is not None:
         return data, config
-    column = TimeColumn.of(data.table, config.time, config.column_types)
+    column = TimeColumn.of(data.table, config.time, data.stated)
     if defaults.models_time:
         return replace(data, timeline=Timeline.of(data.table, column, config.label_delay)), config
     # Such a study was begun by the command line, which drew the folds and then dropped an ignored column from X.
@@ -214,7 +227,6 @@ def _in_time(data: Dataset, config: Config, defaults: StudyDefaults) -> tuple[Da
     if column.name in (config.ignore or ()) and column.name not in data.matrix.columns:
         data = replace(data, table=data.table.drop(columns=column.name))
         ordered.ignore = [name for name in config.ignore if name != column.name]
-        ordered.column_types = {name: kind for name, kind in (config.column_types or {}).items() if name != column.name}
     return data, ordered
 
 

@@ -12,6 +12,7 @@ class StudyDefaults:
     version: int
     bins: Mapping[int, int]
     types_by_dtype: bool = False  # Numbers are known by their dtype alone, and all else is read as it is written.
+    reads_as_1_1: bool = False  # Unclear marks are guessed, and a named zone's hours are all in summer time.
     first_looks: bool = True
     quick_bags: bool = True
     models_time: bool = True  # Without this, `time` only orders the folds.
@@ -20,7 +21,7 @@ class StudyDefaults:
 
 
 LATEST = StudyDefaults(3, {0: 64, 8_000: 128, 100_000: 256})
-_SECOND = replace(LATEST, version=2, models_time=False, compares_costs=False)
+_SECOND = replace(LATEST, version=2, models_time=False, compares_costs=False, reads_as_1_1=True)
 _FIRST = replace(
     _SECOND,
     version=1,

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from costopt._base.advice import NEW_STUDY, in_flags
-from costopt.cli.io.training_data import _time_column
 from costopt.data.schema.type_inference import Inference
+from costopt.data.timeline import TimeColumn
 
 
 def test_an_error_keeps_both_wordings_between_processes():
@@ -19,13 +19,14 @@ def test_a_users_text_is_never_reworded():
     inference = Inference(pd.Series(["1,234", "5"]), "column_types")
     inference.decide()
     message = in_flags(UserWarning(inference.doubts[0]))
-    assert message.startswith("In the column 'column_types'") and message.endswith(
-        "--column-type 'column_types=number'."
-    )
+    assert message.startswith("In the column 'column_types'") and message.endswith("--decimal '.' to settle it.")
 
 
 def test_time_order_refuses_only_dates_whose_day_and_month_are_in_doubt():
     with pytest.raises(ValueError) as refusal:
-        _time_column(pd.Series(["02/03/2024", "04/05/2024"], name="day"), None)
+        TimeColumn.of(pd.DataFrame({"day": ["02/03/2024", "04/05/2024"]}), "day", None)
     assert "--column-type 'day=%m/%d/%Y' or --column-type 'day=%d/%m/%Y'" in in_flags(refusal.value)
-    assert _time_column(pd.Series(["25-Mar-61", "26-May-24"], name="day and month"), None).kind == "date"
+    assert (
+        TimeColumn.of(pd.DataFrame({"day and month": ["25-Mar-61", "26-May-24"]}), "day and month", None).type.kind
+        == "date"
+    )

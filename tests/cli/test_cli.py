@@ -80,6 +80,7 @@ def edited(row, column, value):
         (CLEAN.replace("\n", ",\n"), []),
         (CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1), []),
         (TABLE.to_csv(index=False, sep=";", decimal=","), ["--decimal", ","]),
+        (TABLE.to_csv(index=False, sep=";", decimal=","), []),
         ("Loans, 2025\n\n" + CLEAN, ["--skip-rows", "2"]),
         (CLEAN.replace("\n", "\nUSD,USD,,USD,,\n", 1), ["--header-rows", "2"]),
         (TABLE.assign(amount=X.amount.map("${:.3f}".format)).to_csv(index=False), []),
@@ -92,7 +93,7 @@ def edited(row, column, value):
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
         (TABLE.assign(day="2025-01-31", id=range(200)).to_csv(index=False), ["--ignore", "day,id"]),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_files_as_users_save_them_give_the_clean_result(content, flags, expected):
     assert tune(content, *flags).exit_code == 0
@@ -141,7 +142,7 @@ def test_predict_reads_columns_as_they_were_trained(expected):
     [
         ("Loans of 2025\n" + CLEAN, ["title", "--skip-rows 1"]),
         ("Loans of 2025,,,,,\n,,,,,\n" + CLEAN, ["title", "--skip-rows 2"]),
-        (TABLE.to_csv(index=False, sep=";", decimal=","), ["'income'", "--decimal ','"]),
+        (edited(3, "debt", "1.99."), ["'debt'", "line 5", "'1.99.'. Correct it"]),
         (TABLE.to_csv(index=False, header=False), ["--no-header"]),
         (edited(3, "outcome", "Bad"), ["'bad'", "'Bad'", "case"]),
         (edited(3, "outcome", ""), ["missing", "line 5"]),
@@ -159,17 +160,6 @@ def test_predict_reads_columns_as_they_were_trained(expected):
 )
 def test_a_file_that_cannot_be_trusted_names_the_cause_and_the_fix(content, fragments):
     assert_refused(tune(content), *fragments)
-
-
-def test_a_point_among_decimal_commas_is_read_only_as_the_flags_say():
-    content = TABLE.assign(amount=X.amount.map("{:.3f}".format)).to_csv(index=False, sep=";", decimal=",")
-    assert_refused(tune(content, "--decimal", ","), "'amount'", "--thousands")
-    assert tune(content, "--decimal", ",", "--thousands", ".").exit_code == 0
-    assert "--thousands" in run("predict", "model", "data.csv", "--decimal", ",").stderr
-    found = pd.read_csv(
-        io.StringIO(run("predict", "model", "data.csv", "--decimal", ",", "--thousands", ".").stdout), na_filter=False
-    )
-    assert found.decision.tolist() == costopt.load("model").predict(X.assign(amount=(X.amount * 1000).round())).tolist()
 
 
 def test_bad_flags():

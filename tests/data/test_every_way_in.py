@@ -131,6 +131,7 @@ def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_way_in_trains_the_same_model(seed):
     X, y = generated(seed)
+    X["zoned"] = X.zoned.dt.tz_convert("+02:00")  # Text keeps an offset, and not the name of a zone.
     stated = {"tier": "category", "yes": "category"}  # Text cannot say that.
     expected = quick(n_trials=1, cv=5).fit(X, y)
     flags = "--target y --positive bad --fn 5 --fp 1 --trials 1 --seed 0 --jobs 1 --no-tracking --out model"

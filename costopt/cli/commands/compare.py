@@ -26,8 +26,8 @@ def compare(models: tuple[str, ...], data: Path, dialect: Dialect, **flags: Any)
     flags["target"] = flags["target"] or loaded[models[0]].target_
     with open_table(data, dialect) as file:
         read = [read_labelled(file, model, flags) for model in loaded.values()]
-    rows, incumbent, _ = read[0]
-    rows["X"] = pd.concat([own["X"] for own, _, _ in read], axis=1)
+    loaded, (_, rows, incumbent, _) = dict(zip(loaded, (own[0] for own in read), strict=True)), read[0]
+    rows["X"] = pd.concat([own["X"] for _, own, _, _ in read], axis=1)
     # Each model gives its unread features as empty columns, so of two with one name the fuller is kept.
     fullest = rows["X"].iloc[:, rows["X"].isna().sum().to_numpy().argsort(kind="stable")]
     rows["X"] = fullest.loc[:, ~fullest.columns.duplicated()]

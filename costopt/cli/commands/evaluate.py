@@ -25,7 +25,7 @@ def evaluate(model: str, data: Path, by: str | None, report: Path | None, dialec
     refuse_to_overwrite(report, Path(model), data)
     loaded = load(model, flags["trust"], flags["uri"])
     with open_table(data, dialect) as file:
-        rows, incumbent, others = read_labelled(file, loaded, flags, [by] if by else [])
+        loaded, rows, incumbent, others = read_labelled(file, loaded, flags, [by] if by else [])
     found = evaluation.evaluate(loaded, **rows, by=others.get(by))
     if report is not None:
         loaded.report(report, **rows, incumbent=incumbent, by=others.get(by))

@@ -1,6 +1,7 @@
 """costopt predict."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
 from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder, write_partitions
-from costopt.cli.io.columns import ModelColumns, raise_problems, read_weights
+from costopt.cli.io.columns import ModelColumns, raise_problems, require_amounts
 from costopt.cli.io.cost_file import cost_cell
 from costopt.cli.io.labels import respell
 from costopt.cli.io.writer import table_writer
@@ -78,19 +79,25 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         raise click.UsageError(f"--out cannot be {out}, which is {'inside the input' if dask else 'a folder'}.")
     loaded, named = load(model, flags["trust"], flags["uri"]), [name for name in (per, size) if name]
     toward = flags["toward"] and respell(flags["toward"], loaded.costs.classes)
-    answers = _Answers(loaded, keep, flags["expected_costs"], flags["reasons"], toward)
+    answers_of = partial(
+        _Answers, keep=keep, with_costs=flags["expected_costs"], n_reasons=flags["reasons"], toward=toward
+    )
     if dask:
         with cluster_client(dask) as client:
-            folder, needed = open_folder(data), [*loaded.input_schema_.required, *map(str, loaded.costs.columns)]
-            raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
-            write_partitions(
-                folder.table[list(dict.fromkeys([*needed, *keep]))], answers, out, flags["as_json"], client
+            folder, needed = (
+                open_folder(data, dialect),
+                [*loaded.input_schema_.required, *map(str, loaded.costs.columns)],
             )
+            raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
+            table = folder.table[list(dict.fromkeys([*needed, *keep]))]
+            answers = answers_of(CostModel(folder.read_by(loaded.__model_parts__(), table)))
+            write_partitions(table, answers, out, flags["as_json"], client)
         return
     actions = loaded.costs.actions
     limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(options.name_and_value, capacity)}
     with open_table(data, dialect) as file, table_writer(out, flags["as_json"]) as write:
-        columns, waiting = ModelColumns(file, loaded), []
+        columns, waiting = ModelColumns(file, loaded, named), []
+        loaded, answers = columns.model, answers_of(columns.model)
         raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
         for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
             try:
@@ -106,6 +113,7 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         columns.finish()
         if waiting:
             table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
-            sizes = read_weights(file, others[size], "sizes") if size else None
-            chosen = allocate(costs.to_numpy(), actions, limits, others.get(per), sizes)
+            schema = loaded.input_schema_
+            sizes = schema.amounts(require_amounts(file, others[size], "sizes")) if size else None
+            chosen = allocate(costs.to_numpy(), actions, limits, schema.keys(others[per]) if per else None, sizes)
             write(table.assign(decision=loaded.actions_[chosen]))

@@ -33,7 +33,7 @@ def tune(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
     check_source(data, flags["dask"], dialect)
     if flags["dask"]:
         with cluster_client(flags["dask"], flags["jobs"]) as client:
-            rows, settings = read_folder(open_folder(data), target, flags)
+            rows, settings = read_folder(open_folder(data, dialect), target, flags)
             _run(rows, settings | {"client": client}, flags)
     else:
         with open_table(data, dialect) as file:

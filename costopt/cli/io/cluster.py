@@ -11,6 +11,7 @@ from typing import Any
 import click
 import pandas as pd
 
+from costopt._base.numbers import NumberFormat
 from costopt.cli.io.writer import TABLE_SUFFIXES, table_writer
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import PARQUET
@@ -27,8 +28,8 @@ def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
         raise click.UsageError(f"{data} is a folder. To read its Parquet files, pass --dask local or --dask ADDRESS.")
     if address is not None and not data.is_dir() and data.suffix.lower() not in PARQUET:
         raise click.UsageError(f"--dask reads a folder of Parquet files, which {data} is not.")
-    if address is not None and dialect != Dialect():
-        raise click.UsageError("--dask reads Parquet files, so flags such as --sep, --decimal and --na do not apply.")
+    if address is not None and dialect != Dialect(decimal=dialect.decimal, thousands=dialect.thousands):
+        raise click.UsageError("--dask reads Parquet files, so flags such as --sep and --na do not apply.")
 
 
 @contextmanager
@@ -49,10 +50,10 @@ def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
         yield stack.enter_context(distributed.Client(address))
 
 
-def open_folder(path: Path) -> Any:
+def open_folder(path: Path, dialect: Dialect) -> Any:
     from costopt.distributed.parquet import ParquetFolder  # Dask is optional.
 
-    return ParquetFolder(path)
+    return ParquetFolder(path, NumberFormat(dialect.decimal, dialect.thousands))
 
 
 def write_partitions(

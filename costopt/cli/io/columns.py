@@ -2,20 +2,22 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from costopt._base.advice import in_flags
-from costopt._base.arrays import Floats
 from costopt._base.labels import listed
-from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_numbers, without_missing_words
+from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_numbers
+from costopt._base.tables import CellError
 from costopt.api.cost_model import CostModel
 from costopt.data.features.encoding import ColumnErrors
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import CategoryColumn, CellError, NumberColumn, trimmed_level
-from costopt.data.schema.type_inference import Inference, holds_numbers
+from costopt.data.schema.column_types import CategoryColumn, NumberColumn, trimmed_level
+from costopt.data.schema.stated import Stated
+from costopt.data.schema.type_inference import Inference
 
 # Messages show only a few examples, so a large file of faults need not fill the memory or the screen.
 _MOST_KEPT, _MOST_ERRORS = 100, 10
@@ -28,80 +30,63 @@ def raise_problems(problems: Sequence[str]) -> None:
         raise ValueError(problems[0])
 
 
-def in_dialect(file: TableFile, column: pd.Series) -> pd.Series:
-    """The column with decimal points, if --decimal or --thousands makes amounts of its text."""
-    if holds_numbers(column) or not file.is_text or (file.dialect.decimal == "." and not file.dialect.thousands):
-        return column
-    rewritten = file.with_points(text := without_missing_words(cells_as_text(column)))
-    is_amount = ~np.isnan(parse_amounts(rewritten))
-    if (unclear := file.unexplained_points(text) & is_amount).any() and is_amount.sum() > column.count() / 2:
-        raise CellError(unreadable(file, str(column.name), "numbers", column[unclear]), column[unclear], "numbers")
-    return column.mask(is_amount, pd.Series(rewritten.to_pylist(), column.index, column.dtype))
-
-
 def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells: int | None = None) -> str:
-    more = (n_cells or len(cells)) - 1
+    more, first, text = (n_cells or len(cells)) - 1, cells.iloc[0], cells_as_text(cells)
     advice = (
         f"If {listed(cells.unique().tolist(), 5)} means missing, say so with --na, once for each. Otherwise correct it."
     )
-    if kind == "numbers" and matches(cells_as_text(cells), r"^[^\pL]*\d[.,]\d[^\pL]*$").all():
-        other = "," if file.dialect.decimal == "." else "."
-        advice = (
-            f"Pass --decimal '{other}' if that is the decimal mark, or --thousands to name the mark between thousands."
-        )
+    fitting = [mark for mark in ".," if kind == "numbers" and not np.isnan(parse_amounts(text, mark)).any()]
+    if kind in ("costs", "weights", "sizes"):
+        advice = "Every row needs a finite number" + ("." if kind == "costs" else ", and none may be negative.")
+    elif fitting and file.source.decimal:
+        advice = f"Pass --decimal '{fitting[0]}' if that is the decimal mark. Otherwise correct it."
+    elif fitting:
+        advice = "Its other cells have another decimal mark. Write them all alike."
+    elif matches(text, r"\d").all():
+        advice = "Correct it, or name it with --na if it means missing."
     return (
-        f"The column {name!r} holds {kind}, but {file.where(cells.index[0])} has {cells.iloc[0]!r}"
+        f"The column {name!r} holds {kind}, but {file.where(cells.index[0])} "
+        + ("has none" if pd.isna(first) else f"has {cells.tolist()[0]!r}")
         + (f", and {more:,} more cannot be read" if more else "")
         + f". {advice}"
     )
 
 
-def training_columns(
-    file: TableFile, table: pd.DataFrame, stated: Mapping[str, str], numbers: Collection[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and its problems. A file can be put right by a flag, so what Python only warns of is refused here."""
-    problems, columns = [], {}
+def training_problems(file: TableFile, table: pd.DataFrame, stated: Stated, costs: Collection[str]) -> list[str]:
+    """A file can be put right by a flag, so words among numbers, which Python only warns of, are refused here."""
+    problems, stated = [], replace(stated, kinds={**dict.fromkeys(costs, "number"), **stated.kinds})
     for name, column in table.items():
-        kind = stated.get(name) or ("number" if name in numbers else None)
-        if kind == "category" and not file.is_text:
-            column = column.astype("category")
-        columns[name] = column
-        if column.dtype.kind in "biuf" and kind in (None, "number"):
-            continue
         try:
-            rewritten = in_dialect(file, column) if kind in (None, "number") else column
-            found = Inference(rewritten, name, kind).decide()
+            is_plain = column.dtype.kind in "biuf" and stated.kinds.get(name, "number") == "number"
+            if not is_plain and (found := Inference(column, name, stated).decide()).marks:
+                cells = column[column.astype(object).map(trimmed_level).isin(found.marks)]
+                fault = unreadable(file, name, found.held, cells)
+                problems.append(f"{fault} If it holds categories, pass --text {name!r}.")
+            if name in costs:
+                require_amounts(file, column, "costs")
         except CellError as error:
             problems.append(unreadable(file, name, error.held, error.cells))
-            continue
         except (ValueError, TypeError) as error:
             problems.append(in_flags(error))
-            continue
-        columns[name] = rewritten if isinstance(found, NumberColumn) else column
-        if isinstance(found, NumberColumn) and found.decimal == "," and file.is_text:
-            problems.append(unreadable(file, name, "numbers", column[read_numbers(rewritten, ".")[1]]))
-        elif found.marks:
-            cells = column[rewritten.astype(object).map(trimmed_level).isin(found.marks)]
-            problems.append(
-                f"{unreadable(file, name, found.held, cells)} If it holds categories, pass --text {name!r}."
-            )
-    return pd.DataFrame(columns, copy=False), problems
+    return problems
 
 
-def read_weights(file: TableFile, column: pd.Series, role: str = "weights") -> Floats:
-    weights = read_numbers(in_dialect(file, column), ".")[0]
-    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        raise ValueError(
-            f"The {role} {column.name!r} must be numbers, none negative or missing, but "
-            f"{file.where(column.index[wrong][0])} has {column[wrong].tolist()[0]!r}."
-        )
-    return weights
+def require_amounts(file: TableFile, column: pd.Series, role: str) -> pd.Series:
+    """Find the faulty lines among costs, weights or sizes. Which of two readings holds makes no difference to that."""
+    found = file.source.settled(cells_as_text(column))
+    values = read_numbers(column, replace(found, unclear=None))[0]
+    if (wrong := ~(np.isfinite(values) & ((values >= 0) | (role == "costs")))).any():
+        raise ValueError(unreadable(file, str(column.name), role, column[wrong]))
+    return column
 
 
 class ModelColumns:
-    """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them."""
+    """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them.
 
-    def __init__(self, file: TableFile, model: CostModel) -> None:
+    `model` reads those and the `others` by the marks of the whole file, whatever one chunk suggests.
+    """
+
+    def __init__(self, file: TableFile, model: CostModel, others: Collection[str] = ()) -> None:
         self._file, self._schema, self._costs = file, model.input_schema_, list(map(str, model.costs.columns))
         inputs, needed = self._schema.inputs, list(dict.fromkeys([*self._schema.required, *self._costs]))
         self.sources = {name: name for name in needed}
@@ -114,6 +99,14 @@ class ModelColumns:
                 )
             self.sources = dict(zip(inputs.columns, file.names, strict=True))
         self.missing = file.lacks(self.sources.values(), "which the model needs")
+        amounts = {own.name for own in self._schema.columns if isinstance(own, NumberColumn)} | {*self._costs}
+        wanted = {name: source for name, source in self.sources.items() if name in amounts}
+        wanted = {
+            name: source for name, source in ({one: one for one in others} | wanted).items() if source in file.names
+        }
+        cells = file.telling_cells(set(wanted.values()))
+        schema = self._schema.reading(file.source, {name: cells[source] for name, source in wanted.items()})
+        self.model = CostModel(model.__model_parts__().with_schema(schema))
         self._unread: dict[str, tuple[str, pd.Series, int]] = {}
         self._errors: dict[str, None] = {}
         self._new_levels: dict[str, Counter[str]] = {}
@@ -133,13 +126,7 @@ class ModelColumns:
             seen = self._new_levels.setdefault(name, Counter())
             for level, count in own.unseen(column).astype(object).value_counts().items():
                 seen[level if level in seen or len(seen) < _MOST_KEPT else ""] += count
-        has_commas = getattr(own, "decimal", ".") == "," or name in self._schema.decimal_commas
-        is_number = isinstance(own, NumberColumn) or name in self._costs
-        try:
-            return in_dialect(self._file, column) if is_number and not has_commas else column
-        except CellError as error:
-            self.note(error)
-            return pd.Series(0.0, column.index)  # So that the other columns are still checked.
+        return column
 
     def note(self, error: ValueError) -> None:
         for one in error.errors if isinstance(error, ColumnErrors) else [error]:

@@ -1,6 +1,7 @@
 """Costs from flags or from a file."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from costopt._base.arrays import Floats
 from costopt._base.json_input import parse_json
 from costopt._base.labels import Label
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
-from costopt._base.numbers import cells_as_text, matches, parse_amounts
+from costopt._base.numbers import NumberFormat, cells_as_text, matches
 from costopt.cli.io.columns import raise_problems
 from costopt.cli.io.labels import respell
 from costopt.cli.options import name_and_value
@@ -49,11 +50,16 @@ def flag_numbers(flag: str, given: Sequence[str], separator: str, dialect: Diale
 
 
 def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
-    text = cells_as_text(cells)
-    with_comma = matches(text, ",")
-    numbers = np.where(with_comma, parse_amounts(text, dialect.decimal), parse_amounts(text))
-    if (unclear := cells[matches(text, r"^[-+]?\d+,\d+$")]).size and dialect.decimal != "," and not dialect.thousands:
-        raise ValueError(f"{unclear.iloc[0]!r} is not a plain number. For decimal commas, pass --decimal ','.")
+    """Costs may have decimal points whatever the data's mark, so --decimal ',' settles only the cells with a comma."""
+    text, numbers = cells_as_text(cells), np.full(len(cells), np.nan)
+    for_points = (
+        NumberFormat(separator="") if dialect.decimal == "," else NumberFormat(dialect.decimal, None, dialect.sep)
+    )
+    has_comma = matches(text, ",")
+    for rows, source in ((has_comma, NumberFormat(dialect.decimal, None, dialect.sep)), (~has_comma, for_points)):
+        if (found := source.settled(own := text.filter(rows))).unclear:
+            raise ValueError(f"{found.readings} Write it with no mark between thousands, or with a fourth decimal.")
+        numbers[rows] = found.parse(own)
     return np.where(matches(text, r"\d"), numbers, np.nan)
 
 
@@ -110,5 +116,7 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
             "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
         )
     text = pd.Series(body.to_numpy().ravel(), dtype=object)
-    cells = np.array(_cells(text, dialect, columns), dtype=object).reshape(body.shape)
+    cells = np.array(_cells(text, replace(dialect, sep=file.source.separator), columns), dtype=object).reshape(
+        body.shape
+    )
     return pd.DataFrame(cells, grid.iloc[1:, 0].tolist(), grid.iloc[0, 1:].tolist())

@@ -8,19 +8,20 @@ import pandas as pd
 
 from costopt._base.labels import Label
 from costopt.api.cost_model import CostModel
-from costopt.cli.io.columns import ModelColumns, raise_problems, read_weights
+from costopt.cli.io.columns import ModelColumns, raise_problems, require_amounts
 from costopt.cli.io.labels import read_labels, respell
 from costopt.data.io.files import TableFile
 
 
 def read_labelled(
     file: TableFile, model: CostModel, flags: dict[str, Any], more: Sequence[str] = ()
-) -> tuple[dict[str, Any], pd.Series | None, pd.DataFrame]:
-    """The arguments that describe the rows, today's decisions if named, and the columns that flags name."""
+) -> tuple[CostModel, dict[str, Any], pd.Series | None, pd.DataFrame]:
+    """The model as it reads this file, the rows as arguments, any incumbent, and the columns that flags name."""
     if (target := flags["target"] or model.target_) is None:
         raise click.UsageError("The model does not know its target's name. Name the column of labels with --target.")
     weights, groups, incumbent = flags["weights"], flags["groups"], flags["incumbent"]
-    columns, named = ModelColumns(file, model), [*filter(None, (weights, groups, incumbent)), *more]
+    columns = ModelColumns(file, model, [*filter(None, [weights]), *more])
+    model, named = columns.model, [*filter(None, (weights, groups, incumbent)), *more]
     raise_problems(file.lacks([target], "the target") + columns.missing + file.lacks(named, "named by a flag"))
     if not (chunks := list(columns.chunks(dict.fromkeys([target, *named])))):
         columns.finish()
@@ -34,10 +35,10 @@ def read_labelled(
     rows = {
         "X": X,
         "y": respelt(labels, model.costs.classes),
-        "sample_weight": read_weights(file, others[weights]) if weights else None,
+        "sample_weight": require_amounts(file, others[weights], "weights") if weights else None,
         "groups": others.get(groups),
     }
-    return rows, respelt(others[incumbent], model.costs.actions) if incumbent else None, others
+    return model, rows, respelt(others[incumbent], model.costs.actions) if incumbent else None, others
 
 
 def respelt(labels: pd.Series, known: Sequence[Label]) -> pd.Series:

@@ -8,7 +8,7 @@ import pandas as pd
 from costopt._base.advice import in_flags
 from costopt._base.labels import check_groups, factorize_labels
 from costopt._base.limits import MAX_CLASSES
-from costopt.cli.io.columns import raise_problems, read_weights, training_columns
+from costopt.cli.io.columns import raise_problems, require_amounts, training_problems
 from costopt.cli.io.cost_file import cost_cell, flag_numbers, read_costs
 from costopt.cli.io.labels import near_copies, read_labels, require_known, respell
 from costopt.cli.options import name_and_value
@@ -16,6 +16,7 @@ from costopt.data.checks import warned
 from costopt.data.checks.drift import class_shares, drifting, event_dates
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
+from costopt.data.schema.stated import Stated
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 
@@ -27,7 +28,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
     ignored, stated, problems = _named_columns(file, target, flags)
     weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
-    as_text = [target, *(name for name, kind in stated.items() if kind != "number")]
+    as_text = [target, *(name for name, kind in stated.kinds.items() if kind != "number")]
     table = file.read(file.names, text=as_text)
     problems = file.problems + problems
 
@@ -47,10 +48,11 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
     unused = {*ignored, weights, groups}
     names = [name for name in table if name != target and (name not in unused or name in (*priced, time))]
-    X, wrong_cells = training_columns(file, table[names], stated, priced)
-    problems += wrong_cells
+    categories = [name for name in names if stated.kinds.get(name) == "category" and not file.is_text]
+    X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
+    problems += training_problems(file, X, stated, priced)
     rows = {
-        "sample_weight": attempt(read_weights, file, table[weights]) if weights in table else None,
+        "sample_weight": attempt(require_amounts, file, table[weights], "weights") if weights in table else None,
         "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
     }
     if time in table:
@@ -87,7 +89,7 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
 
 
 def _search_options(
-    flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: dict[str, str]
+    flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: Stated
 ) -> dict[str, Any]:
     """`names` are the columns of X."""
     return {
@@ -95,20 +97,21 @@ def _search_options(
         "time": flags["time_order"],
         "label_delay": flags["label_delay"],
         "ignore": [name for name in names if name in unused],
-        "column_types": {name: kind for name, kind in stated.items() if name in names},
+        "column_types": stated,
         "constraints": _constraints(flags, bind(costs, factorize_labels(labels)[1])) or None,
     }
 
 
 def _named_columns(
     source: "TableFile | ParquetFolder", target: str, flags: dict[str, Any]
-) -> tuple[list[str], dict[str, str], list[str]]:
+) -> tuple[list[str], Stated, list[str]]:
     """Those to ignore, the stated types, and a problem for any named column that is absent."""
     ignored = _names(flags["ignore"], source.names)
     stated = dict.fromkeys(_names(flags["text"], source.names), "category")
     stated.update(map(name_and_value, flags["column_type"]))
     named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
-    return ignored, stated, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
+    said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
+    return ignored, said, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
 
 
 def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, priced: list[str]) -> list[str]:

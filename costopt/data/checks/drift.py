@@ -54,7 +54,7 @@ def event_dates(table: Table, types: Mapping[str, ColumnType]) -> dict[TimeColum
     for name in map(str, table.columns) if isinstance(table, pd.DataFrame) else ():
         own = types.get(name) or _type_of(column_of(table, name), name)
         if isinstance(own, DateColumn) and not _BIRTH.search(name):
-            times = own.parse(column_of(table, name))
+            times = own.floats(column_of(table, name))
             # `time` needs a date in every row, so a column that many rows lack is something else.
             if np.isnan(times).mean() < 0.1 and np.ptp(np.nanquantile(times, (0.1, 0.9))) < _MOST_YEARS * 365 * DAY:
                 found[TimeColumn(own)] = times

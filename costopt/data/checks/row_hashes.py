@@ -45,7 +45,7 @@ def _band_hashes(values: Table) -> Iterator[Hashes]:
 
 def _cell_codes(own: ColumnType, column: pd.Series) -> Hashes:
     if not isinstance(own, RawColumn) and not (isinstance(own, CategoryColumn) and (own.values or not own.levels)):
-        return _bits(own.encode(column)[0])
+        return _bits(own.encode(own.parse(column))[0])
     # The schema has no codes for what only a preprocessor reads.
     if isinstance(own, RawColumn) and column.dtype.kind in "biuf":
         return _bits(column.to_numpy(float, na_value=np.nan))

@@ -1,19 +1,19 @@
 """Typed columns as the float32 matrix that XGBoost reads.
 
-Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
+`Encoder.parse` reads the cells, and `Encoder.encode` is arithmetic on what it read. Levels get codes of our own,
+because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
-from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.tables import Table
 from costopt.data.features.ranks import EXACT_IN_FLOAT32, knots_for, ranked
@@ -76,17 +76,17 @@ class Encoder:
         ]
         if len(plain) == frame.shape[1]:
             return np.ascontiguousarray(frame.to_numpy(self.dtype))
-        values: Values = np.empty((len(frame), len(self.names)), self.dtype)
-        values[:, plain] = frame.iloc[:, plain].to_numpy(self.dtype)
-        others = sorted(set(range(frame.shape[1])) - set(plain))
+        return self.encode(self.parse(frame))
 
-        def encode(position: int) -> list[Floats]:
-            values[:, position], *parts = self.columns[position].encode(frame.iloc[:, position])
-            return parts
+    def parse(self, frame: pd.DataFrame) -> list[NDArray[Any]]:
+        """The numbers, seconds or levels' positions of each column. `frame` has them in training order."""
+        return each_column(lambda pair: pair[0].parse(pair[1][1]), zip(self.columns, frame.items(), strict=True))
 
-        for position, part in enumerate(chain.from_iterable(each_column(encode, others)), frame.shape[1]):
-            values[:, position] = part
-        return values
+    def encode(self, parsed: Sequence[NDArray[Any]]) -> Values:
+        """The dense matrix, whose columns are `names`."""
+        outputs = [own.encode(values) for own, values in zip(self.columns, parsed, strict=True)]
+        in_order = [*(own[0] for own in outputs), *(part for own in outputs for part in own[1:])]
+        return np.ascontiguousarray(np.array(in_order, self.dtype).T)
 
     def _as_sparse(self, frame: pd.DataFrame) -> Values:
         if not all(dtype.kind in "biuf" for dtype in frame.dtypes):

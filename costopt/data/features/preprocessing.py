@@ -15,6 +15,7 @@ from costopt._base.tables import Table, as_table, column_names, has_names
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.schema.column_types import DateColumn, DurationColumn, Quantity, RawColumn
 from costopt.data.schema.schema import Schema
+from costopt.data.schema.stated import Stated
 from costopt.data.schema.type_inference import Inference, holds_numbers
 
 
@@ -38,7 +39,7 @@ class Features:
 
     def transform(self, features: Table, schema: Schema) -> Values:
         if self.preprocessor is None:
-            return self.encoder.transform(features)
+            return schema.encoder.transform(features)
         if not features.shape[0]:
             return np.empty((0, len(self.encoder.names)), np.float32)
         output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))
@@ -99,7 +100,7 @@ def suited_input(
     for own, (_, column) in zip(schema.columns, () if schema.is_sparse else features.items(), strict=False):
         if isinstance(own, Quantity) and not holds_numbers(column) and column.dtype.kind not in "mM":
             unread[own.name] = (
-                Inference(column, own.name, "category", for_preprocessor=True).decide()
+                Inference(column, own.name, Stated({own.name: "category"}), for_preprocessor=True).decide()
                 if pd.api.types.infer_dtype(column, skipna=True) == "string"
                 else RawColumn(own.name, "passed to the preprocessor as it is")
             )

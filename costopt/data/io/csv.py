@@ -38,7 +38,7 @@ class Dialect:
     """What a file cannot tell."""
 
     sep: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     thousands: str | None = None
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
@@ -58,10 +58,10 @@ class CsvFile:
             lines = [line.removeprefix("\ufeff") for line in islice(stream, _SAMPLE_LINES)]
         if any("\0" in line for line in lines):
             raise self._wrong_encoding()
-        self._separator = _NAMED_SEPARATORS.get(dialect.sep or "", dialect.sep) or _likeliest_separator(lines)
-        if len(self._separator) != 1:
-            raise ValueError(f"--sep takes one character, or 'tab' or 'space', not {self._separator!r}.")
-        rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self._separator) if any(cells)]
+        self.separator = _NAMED_SEPARATORS.get(dialect.sep or "", dialect.sep) or _likeliest_separator(lines)
+        if len(self.separator) != 1:
+            raise ValueError(f"--sep takes one character, or 'tab' or 'space', not {self.separator!r}.")
+        rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self.separator) if any(cells)]
         n_header = 0 if dialect.no_header else dialect.header_rows
         if len(rows) <= n_header:
             raise ValueError(f"{shown} has no rows of data.")
@@ -138,7 +138,7 @@ class CsvFile:
             pyarrow.csv.ReadOptions(
                 block_size=self._block_bytes, skip_rows=n_read, column_names=positions, encoding=encoding
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         )
         with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:
@@ -160,7 +160,7 @@ class CsvFile:
         with self._lines_after(n_read) as stream:
             lines, copies = tee(line.removeprefix("\ufeff") for line in stream)
             first = n_read + 1
-            for last, cells in _split(lines, self._separator):
+            for last, cells in _split(lines, self.separator):
                 written = list(islice(copies, n_read + last - first + 1))
                 if len(written) > 1 and self._has_stray_quote(written, first):
                     stray_quotes.append(first)
@@ -173,11 +173,11 @@ class CsvFile:
 
     def _has_stray_quote(self, lines: list[str], first: int) -> bool:
         """Whether a row of several lines breaks anywhere but in a cell that begins and ends with a quote."""
-        between = re.escape(self._separator)
+        between = re.escape(self.separator)
         quoted = rf'(?<![^{between}]) *"(?:[^"]++|"")*+"\s*?(?![^{between}])'
         if re.search(r"[\r\n]", re.sub(quoted, "", "".join(lines).rstrip("\r\n"))):
             return True
-        if all(line.count(self._separator) == len(self.names) - 1 for line in lines if line.strip()):
+        if all(line.count(self.separator) == len(self.names) - 1 for line in lines if line.strip()):
             warnings.warn(
                 f"Quotation marks make one row of lines {first} to {first + len(lines) - 1} of {self._shown}, though "
                 "each looks like a whole row. If they are rows, remove those marks.",

@@ -20,13 +20,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from costopt._base.labels import listed
-from costopt._base.numbers import matches, without_missing_words
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
+from costopt._base.numbers import NumberFormat, matches, telling_cells
 from costopt.data.io.csv import CsvFile, Dialect
+from costopt.data.schema.stated import floats_if_plain
 
 PARQUET = (".parquet", ".pq")
 # A few megabytes of a Parquet file at a time, but enough rows of a wide one that each column is worth a visit.
@@ -36,10 +35,12 @@ _CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
 class TableFile:
     """Frames from it have each row's line, or row number, as their index. In text, only an empty cell is missing."""
 
-    def __init__(self, path: Path, shown: str, dialect: Dialect) -> None:
+    def __init__(self, path: Path, shown: str, dialect: Dialect, is_workbook: bool = False) -> None:
         self.shown, self.dialect, self._path = shown, dialect, path
         self._csv = None if path.suffix.lower() in PARQUET else CsvFile(path, shown, dialect)
         self.is_text = self._csv is not None
+        separator = "" if is_workbook else self._csv.separator if self._csv else None
+        self.source = NumberFormat(dialect.decimal, dialect.thousands, separator)
         self.problems = self._csv.problems if self._csv else []  # The rows that could not be read, and were left out.
         if self._csv is None:
             self.names = list(_from_parquet(pyarrow.parquet.read_schema(path).empty_table(), 0))
@@ -62,6 +63,15 @@ class TableFile:
             yield from chain([first], chunks)
         elif not self.problems:
             raise ValueError(f"{self.shown} has no rows of data.")
+
+    def telling_cells(self, names: Collection[str]) -> dict[str, pd.Series]:
+        """From the whole file, the few cells that settle each column's marks. A flag spares this reading."""
+        found = {name: pd.Series([], dtype=object) for name in names}
+        with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
+            for chunk in self.chunks(names) if names and not self.source.decimal else ():
+                for name, cells in found.items():
+                    found[name] = telling_cells(pd.concat([cells, telling_cells(chunk[name]).astype(object)]))
+        return found
 
     def _parquet_chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
         start = 0
@@ -93,8 +103,7 @@ class TableFile:
             index.append(lines)
             for name, own in parts.items():
                 cells = columns[positions[name]]
-                is_clear = name not in text and not self.unexplained_points(cells).any()
-                if is_clear and (numbers := _plain_numbers(self.with_points(cells))) is not None:
+                if name not in text and (numbers := self._plain_numbers(cells)) is not None:
                     own.append(numbers)
                     continue
                 too_late |= name not in text and bool(own)
@@ -111,22 +120,10 @@ class TableFile:
             {name: whole[name] for name in names if name not in unnamed}, np.concatenate(index), copy=False
         )
 
-    def unexplained_points(self, cells: Any) -> Any:
-        """Among decimal commas, 1.234 could be either of two numbers, unless the dialect says which."""
-        if self.dialect.decimal == ".":
-            return np.zeros(len(cells), bool)
-        in_groups = matches(cells, r"^\D*[1-9]\d{0,2}\.\d{3}\D*$") & (self.dialect.thousands == ".")
-        return matches(cells, r"^[^\d.,]*\d*\.\d+[^\d.,]*$") & ~in_groups
-
-    def with_points(self, cells: Any) -> Any:
-        """Numbers written with the dialect's marks, rewritten with a decimal point and no mark between thousands."""
-        decimal, thousands = self.dialect.decimal, self.dialect.thousands
-        if decimal == "." and not thousands:
-            return cells
-        between = re.escape(thousands or ".")
-        number = rf"^[^\d.,]*(\d+|[1-9]\d{{0,2}}({between}\d{{3}})+)?({re.escape(decimal)}\d*)?([eE][-+]?\d+)?[^\d.,]*$"
-        rewritten = pc.replace_substring(pc.replace_substring(cells, thousands or ".", ""), decimal, ".")
-        return pc.if_else(matches(cells, number) & matches(cells, r"\d"), rewritten, cells)
+    def _plain_numbers(self, cells: Any) -> Any:
+        """Where a point may be no decimal mark, the cells stay text, and the schema settles it from all of them."""
+        has_points = self.source.decimal == "." or (self.source.decimal is None and self.source.separator == ",")
+        return floats_if_plain(cells) if has_points or not matches(cells, r"\.").any() else None
 
 
 def lacking(shown: str, present: Collection[str], wanted: Collection[str], role: str, hint: str = "") -> list[str]:
@@ -138,24 +135,6 @@ def lacking(shown: str, present: Collection[str], wanted: Collection[str], role:
 
 def _text(arrays: list[Any]) -> Any:
     return pd.arrays.ArrowStringArray(pa.chunked_array(arrays, pa.string()).cast(pa.large_string()))
-
-
-def _plain_numbers(cells: Any) -> Any:
-    """None unless the schema would read the floats just as it reads the text."""
-    if (values := _as_floats(cells)) is None:
-        values = _as_floats(without_missing_words(cells))
-        if values is None or np.isnan(values).all():  # "None" in every row may yet be a level.
-            return None
-    is_code = (values == np.floor(values)).any() and matches(cells, r"^0\d+$").any()
-    is_long = (np.abs(values) >= EXACT_IN_FLOAT64).any() and matches(cells, r"^-?\d{16,}$").any()
-    return None if is_code or is_long else values
-
-
-def _as_floats(cells: Any) -> Any:
-    try:
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        return None
 
 
 def _from_parquet(table: Any, start: int) -> pd.DataFrame:
@@ -181,7 +160,7 @@ def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
             dialect = replace(dialect, sep=",", encoding="utf-8")
         elif dialect.sheet is not None:
             raise ValueError(f"--sheet is for an .xlsx file, which {shown} is not.")
-        yield TableFile(path, shown, dialect)
+        yield TableFile(path, shown, dialect, suffix in (".xlsx", ".xlsm"))
 
 
 def _unpacked(path: Path, scratch: Path) -> Path:
@@ -217,7 +196,9 @@ def _sheet_as_csv(path: Path, shown: str, dialect: Dialect, target: Path) -> Pat
 
     def text(cell: Any) -> Any:
         if isinstance(cell, float):
-            return repr(cell).removesuffix(".0").replace(".", dialect.decimal)
+            # A fourth decimal keeps a true 1.234 from passing for a thousand and more.
+            plain = re.sub(r"^-?[1-9]\d?\d?\.\d{3}$", r"\g<0>0", repr(cell).removesuffix(".0"))
+            return plain.replace(".", dialect.decimal or ".")
         return pd.Timedelta(cell) if isinstance(cell, timedelta) else cell
 
     with path.open("rb") as stream, target.open("w", encoding="utf-8", newline="") as copy:

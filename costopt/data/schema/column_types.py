@@ -1,10 +1,14 @@
-"""The kinds of column. Each reads cells of any type, and gives them to a preprocessor or to the trees."""
+"""The kinds of column. Each takes two steps on the way to the trees.
+
+`parse` turns cells of any type into numbers, seconds or the positions of levels, by the column's one format. `encode`
+turns those into the matrix's columns, by arithmetic alone.
+"""
 
 import re
 import unicodedata
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime, time
 from functools import cached_property
 from numbers import Real
@@ -16,22 +20,24 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
-from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches, read_numbers
+from costopt._base.numbers import (
+    MISSING_WORDS,
+    UNKNOWN,
+    NumberFormat,
+    cells_as_text,
+    matches,
+    may_be_text,
+    read_numbers,
+)
+from costopt._base.tables import CellError
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, ranked
-from costopt.data.schema.dates import DateFormat, in_utc, read_dates, read_durations, zone_named
+from costopt.data.schema.dates import DateFormat, in_utc, read_dates, read_durations, zone_changes, zone_named
 
 # With at most 300 digits, a whole number is within the range of a float.
 _NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-?inf")
 DAY = 86_400
-LARGEST_SHARE = 1.5  # A rate may pass 100% a little. A larger number is more likely a percentage without its sign.
-
-
-class CellError(ValueError):
-    """Cells that their column's kind cannot read. `cells` keeps the table's index, so a file can name its lines."""
-
-    def __init__(self, message: str, cells: Any = None, held: str = "") -> None:
-        super().__init__(message)
-        self.cells, self.held = cells, held
+# A plain number in a column of percentages is suspect at ten times the largest in training, or well past 100%.
+_FAR_OUTSIDE, _PAST_THE_WHOLE = 10, 1.5
 
 
 def level_text(value: Any) -> str:
@@ -69,8 +75,13 @@ class ColumnType:
         """The names of the columns that `encode` gives."""
         return (self.name,)
 
-    def encode(self, column: pd.Series) -> list[Floats]:
+    def parse(self, column: pd.Series) -> NDArray[Any]:
+        """A number for each cell, and NaN for a missing one."""
         raise NotImplementedError
+
+    def encode(self, values: NDArray[Any]) -> list[Floats]:
+        """What `parse` gave, as one array for each of `outputs`."""
+        return [values]
 
     def typed(self, column: pd.Series) -> Any:
         """The cells as a preprocessor got them in training."""
@@ -95,52 +106,71 @@ class Quantity(ColumnType):
     kind = "number"
     knots: tuple[float, ...] = field(default=(), kw_only=True)
 
-    def parse(self, column: pd.Series) -> Floats:
+    def floats(self, column: pd.Series) -> Floats:
         """Dates give whole seconds since 1970, and durations seconds."""
         raise NotImplementedError
 
-    def encode(self, column: pd.Series) -> list[Floats]:
-        return [ranked(self.parse(column), self.knots)]
+    def parse(self, column: pd.Series) -> NDArray[Any]:
+        return self.floats(column)
+
+    def encode(self, values: NDArray[Any]) -> list[Floats]:
+        return [ranked(values, self.knots)]
 
 
 @dataclass(frozen=True)
 class NumberColumn(Quantity):
-    """`percent` is set if every training cell was a percentage, and none far above 100%."""
+    """`written` is the format of training, and `given` what is known of the rows at hand, which is not saved.
 
-    decimal: str = "."
-    percent: bool = False
+    If training had percentages, `percent` is the largest, as a share.
+    """
+
+    written: NumberFormat = UNKNOWN
+    percent: float = 0
     dtype: str | None = None
+    given: NumberFormat = UNKNOWN
 
-    def parse(self, column: pd.Series) -> Floats:
+    def floats(self, column: pd.Series, is_money: bool = False) -> Floats:
         if column.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
-        values, unread = read_numbers(column, self.decimal)
+        column = column if column.name == self.name else column.rename(self.name)
+        # A cell that counted as missing in training says nothing about the marks of the others.
+        known = column.mask(column.isin(self.marks)) if self.marks and may_be_text(column) else column
+        values, unread = read_numbers(known, self.given, self.written, is_money)
         self._require_read(column, unread)
-        if self.percent and not matches(cells_as_text(column[np.abs(values) > LARGEST_SHARE]), "%").all():
+        limit = min(_FAR_OUTSIDE * self.percent, _PAST_THE_WHOLE * max(self.percent, 1))
+        if self.percent and not matches(cells_as_text(column[np.abs(values) > limit]), "%").all():
             warnings.warn(
                 f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
-                "numbers above 1. If they are percentages, add the % sign or divide them by 100.",
+                f"numbers above {limit:.2g}. If they are percentages, add the % sign or divide them by 100.",
                 stacklevel=2,
             )
         return values
 
-    def encode(self, column: pd.Series) -> list[Floats]:
-        values = self.parse(column)
-        if not self.knots or np.abs(np.nan_to_num(values)).max(initial=0) > np.finfo(np.float32).max:
-            return [values]
-        if isinstance(self.knots[0], int) or isinstance(self.knots[-1], int):
-            if column.dtype.kind == "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any():
-                raise ValueError(
-                    f"The column {self.name!r} came as floats, which have lost the last digits of its long whole "
-                    "numbers. Pass it as text, or with the dtype Int64."
-                )
-            values = exact_numbers(column, values)
-        return [ranked(values, self.knots)]
+    def parse(self, column: pd.Series) -> NDArray[Any]:
+        """Floats, or Python's own numbers if the knots have more digits than a float holds."""
+        values = self.floats(column)
+        if not self.knots or not (isinstance(self.knots[0], int) or isinstance(self.knots[-1], int)):
+            return values
+        if column.dtype.kind == "f" and (np.abs(values[np.isfinite(values)]) >= EXACT_IN_FLOAT64).any():
+            raise ValueError(
+                f"The column {self.name!r} came as floats, which have lost the last digits of its long whole "
+                "numbers. Pass it as text, or with the dtype Int64."
+            )
+        return exact_numbers(column, values)
+
+    def encode(self, values: NDArray[Any]) -> list[Floats]:
+        # A number that float32 cannot hold stays as it is, and the encoder refuses it.
+        is_too_large = bool(self.knots) and (np.abs(values.astype(float)) > np.finfo(np.float32).max).any()
+        return [values.astype(float) if is_too_large else ranked(values, self.knots)]
+
+    def to_json(self) -> dict[str, Any]:
+        written = {name: value for name, value in asdict(self.written).items() if value is not None}
+        return {name: value for name, value in super().to_json().items() if name != "given"} | {"written": written}
 
     def typed(self, column: pd.Series) -> Any:
         if column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype)) and not self.percent:
             return column
-        values = self.parse(column)
+        values = self.floats(column)
         with np.errstate(all="ignore"):
             converted = values.astype(self.dtype or float)
         return converted if converted.dtype.kind == "f" or np.array_equal(converted, values) else values
@@ -168,9 +198,9 @@ class CategoryColumn(ColumnType):
     dtype: str = "text"  # or "object", "category" or "ordered"
     missing_as: str | None = None
 
-    def encode(self, column: pd.Series) -> list[Floats]:
+    def parse(self, column: pd.Series) -> NDArray[Any]:
         rows, cells = _factorized(column)
-        return [np.array([self._codes.get(level, np.nan) for level in self._levels_of(cells)], "f")[rows]]
+        return np.array([self._codes.get(level, np.nan) for level in self._levels_of(cells)], "f")[rows]
 
     def typed(self, column: pd.Series) -> Any:
         rows, cells = _factorized(column)
@@ -240,7 +270,10 @@ def _factorized(column: pd.Series) -> tuple[NDArray[Any], pd.Index]:
 
 @dataclass(frozen=True)
 class DateColumn(Quantity):
-    """The trees get whole seconds since 1970, and the `parts`, read on a clock `offset` seconds ahead of UTC."""
+    """The trees get whole seconds since 1970, and the `parts`.
+
+    Those are read on the clock of `zone` if `is_local`, and otherwise on one that is `offset` seconds ahead of UTC.
+    """
 
     kind = "date"
     format: str = "%Y-%m-%d"
@@ -248,6 +281,7 @@ class DateColumn(Quantity):
     offset: int = 0
     unit: str = "us"
     parts: tuple[str, ...] = ()
+    is_local: bool = False
 
     @property
     def held(self) -> str:  # type: ignore[override]
@@ -271,18 +305,22 @@ class DateColumn(Quantity):
             )
         return in_utc(instants, zone_named(self.zone))
 
-    def parse(self, column: pd.Series) -> Floats:
+    def floats(self, column: pd.Series) -> Floats:
         instants = self.read(column).astype("datetime64[s]")
         return np.where(np.isnat(instants), np.nan, instants.astype(np.int64))
 
-    def part(self, name: str, seconds: Floats) -> Floats:
-        local = seconds + self.offset
-        # 1 January 1970 was a Thursday, and Monday is 0.
-        return (local // DAY + 3) % 7 if name == "weekday" else local % DAY // 3600
+    @property
+    def clock(self) -> tuple[Floats, Floats]:
+        """The instants at which the clock changes, and its seconds ahead of UTC before the first and from each on."""
+        return zone_changes(self.zone) if self.is_local else (np.empty(0), np.array([float(self.offset)]))
 
-    def encode(self, column: pd.Series) -> list[Floats]:
-        seconds = self.parse(column)
-        return [ranked(seconds, self.knots), *(self.part(name, seconds) for name in self.parts)]
+    def encode(self, values: NDArray[Any]) -> list[Floats]:
+        changes, offsets = self.clock
+        hours = np.floor((values + offsets[np.searchsorted(changes, values, "right")]) / 3600)
+        days = np.floor(hours / 24)
+        # 1 January 1970 was a Thursday, and Monday is 0. On floats, NumPy's % is several times slower than this.
+        parts = {"weekday": days + 3 - 7 * np.floor((days + 3) / 7), "hour": hours - 24 * days}
+        return [ranked(values, self.knots), *(parts[name] for name in self.parts)]
 
     def typed(self, column: pd.Series) -> Any:
         dates = pd.DatetimeIndex(self.read(column)).as_unit(self.unit)
@@ -294,7 +332,7 @@ class DurationColumn(Quantity):
     held = "durations"
     unit: str = "us"
 
-    def parse(self, column: pd.Series) -> Floats:
+    def floats(self, column: pd.Series) -> Floats:
         seconds, unread = read_durations(column)
         self._require_read(column, unread, " A bare number has no unit: write '3 days 04:05:06'.")
         return seconds
@@ -310,8 +348,8 @@ class EmptyColumn(ColumnType):
     kind = "unused"
     dtype: str = "float64"
 
-    def encode(self, column: pd.Series) -> list[Floats]:
-        return [np.full(len(column), np.nan)]
+    def parse(self, column: pd.Series) -> NDArray[Any]:
+        return np.full(len(column), np.nan)
 
     def typed(self, column: pd.Series) -> Any:
         return pd.Series(np.nan, column.index, self.dtype)
@@ -336,4 +374,5 @@ _TYPES = {
 
 def column_from_json(stored: Mapping[str, Any]) -> ColumnType:
     given: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    given |= {"written": NumberFormat(**given["written"])} if "written" in given else {}
     return _TYPES[given.pop("type")](**given)

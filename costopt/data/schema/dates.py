@@ -1,19 +1,24 @@
 """Dates and durations, typed or held as text."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
-from costopt._base.numbers import MISSING_WORDS
+from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches
 
 ISO = "%Y-%m-%d"
 _DAY_FIRST = ("%d-%b-%Y", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%a, %d %b %Y")
@@ -31,13 +36,27 @@ _FORMATS = (
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # Versions such as 1.2.10 and codes such as 3-1-12 must not pass for dates.
 _DATE_LIKE = re.compile(rf"(?=.*\d)(?=.*(\d{{4}}|{_MONTHS}|/)).{{5,45}}$|\d\d([-.])\d\d\2\d\d\b", re.I)
+_YEAR, _NAME = r"(?:19|20)\d\d", r"(\pL{3,})\.?"
+# How dates look in any language, and how many names of months they can have. "Spring 2021" has too few to be one.
+_LOOKS = (
+    (
+        rf"^(?:\pL+\.?,? )?[0-3]?\d(?:st|nd|rd|th|er|\.)?(?: de)?[-/. ]*{_NAME}(?: de)?[-/., ]*(?:{_YEAR}|\d\d)\b",
+        range(25),
+    ),
+    (rf"^{_NAME}[-/ ][0-3]?\d(?:st|nd|rd|th)?,? {_YEAR}\b", range(25)),
+    (rf"^{_NAME}[-/ ]{_YEAR}$", range(10, 13)),
+    (rf"^()(?:{_YEAR}[-/.年년] ?[01]?\d[-/.月월] ?[0-3]?\d|[0-3]?\d[-/.] ?[0-3]?\d[-/.] ?{_YEAR})(?:\D|$)", range(2)),
+)
 _TIME = re.compile(
     r"(?:T|,? +|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([AP]M)? *(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$", re.I
 )
+_ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
 _CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
 _DURATION = re.compile(rf"-?\d+ days?(,? \+?{_CLOCK})?|-?{_CLOCK}|\d\d?:[0-5]\d|-?P(-?\d+D)?T\d[\d.HMS]*[HMS]")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+# From 1900 to 2100, in steps of six days. No zone has changed its clock twice within one.
+_ZONE_SECONDS = range(-2_208_988_800, 4_102_444_800, 6 * 86_400)
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -114,6 +133,17 @@ def fitting_formats(cells: Sequence[str]) -> list[str]:
     return [readings[dates] for dates in ranked] if most > len(cells) / 2 else []
 
 
+def unread_date(text: Any) -> str | None:
+    """A cell that no format reads, if most of these distinct cells look like dates."""
+    for pattern, n_names in _LOOKS:
+        like = text.filter(matches(text, pattern))
+        names = pc.unique(pc.utf8_lower(pc.replace_substring_regex(like, pattern + ".*", r"\1")))
+        if len(like) > len(text) / 2 and len(names) in n_names:
+            parse = DateFormat().parser()
+            return next((cell for cell in like.to_pylist() if parse(cell) is None), None)
+    return None
+
+
 def likely_first_year(years: Sequence[int]) -> int:
     """The century starts in the longest run of unused two-digit years, so that the dates span the shortest time."""
     used = np.unique(np.array(years) % 100)
@@ -140,6 +170,37 @@ def read_dates(column: pd.Series, form: DateFormat) -> Instants:
         if column.dt.tz is not None:
             offsets = (clock - column.dt.tz_convert(None).to_numpy("datetime64[us]")) / np.timedelta64(1, "s")
         return Instants(clock, offsets, np.zeros(len(column), bool))
+    if form.pattern != ISO or pd.api.types.infer_dtype(column) != "string":
+        return _one_by_one(column, form)
+    text = cells_as_text(column)
+    first = re.fullmatch(rf"{_ISO_DAY}{_ISO_TIME}(Z|[-+]\d\d:?\d\d)", "".join(text.drop_null()[:1].to_pylist()))
+    zone = first[3] if first else ""
+    with suppress(pa.ArrowInvalid):
+        return _iso_instants(text, len(zone))
+    # Some cells are not like the first, and only those need the slow way.
+    like = _ISO_TIME + re.sub(r"\d", r"\\d", re.sub("[-+]", "[-+]", zone)) if zone else f"({_ISO_TIME})?"
+    is_like = matches(text, f"^{_ISO_DAY}{like}$")
+    with suppress(pa.ArrowInvalid):
+        parts = _iso_instants(text.filter(is_like), len(zone)), _one_by_one(column[~is_like], form)
+        order = np.argsort(np.argsort(~is_like, kind="stable"))
+        return Instants(*(np.concatenate(both)[order] for both in zip(*parts, strict=True)))
+    return _one_by_one(column, form)
+
+
+def _iso_instants(text: Any, zone_length: int) -> Instants:
+    """By Arrow, which refuses them all unless each is a valid date and ends in a zone of that length."""
+    clock = np.asarray(
+        (pc.binary_slice(text.cast(pa.binary()), 0, -zone_length).cast(pa.string()) if zone_length else text).cast(
+            pa.timestamp("us")
+        )
+    )
+    offsets = np.full(len(text), np.nan)
+    if zone_length:
+        offsets = (clock - np.asarray(text.cast(pa.timestamp("us", "UTC")))) / np.timedelta64(1, "s")
+    return Instants(clock, offsets, np.zeros(len(text), bool))
+
+
+def _one_by_one(column: pd.Series, form: DateFormat) -> Instants:
     codes, distinct = pd.factorize(column.astype(object))
     parse = form.parser()
     found = [*(_as_datetime(cell, parse) for cell in distinct), None]
@@ -171,10 +232,25 @@ def in_utc(instants: Instants, zone: Any) -> NDArray[np.datetime64]:
 
 
 def zone_named(name: str | None) -> Any:
-
     if name is None or name == "UTC":
         return name and UTC
     return time.fromisoformat(f"00:00{name}").tzinfo if name[0] in "+-" else ZoneInfo(name)
+
+
+@cache
+def zone_changes(name: str) -> tuple[Floats, Floats]:
+    """The seconds since 1970 at which a zone's clock changes, and its offset before the first and from each on."""
+    zone = ZoneInfo(name)
+
+    def offset(seconds: int) -> float:
+        return (_EPOCH.replace(tzinfo=UTC) + timedelta(0, seconds)).astimezone(zone).utcoffset().total_seconds()  # type: ignore[union-attr]
+
+    offsets, changes = [offset(_ZONE_SECONDS[0])], []
+    for start, end in pairwise(_ZONE_SECONDS):
+        if offset(end) != offsets[-1]:
+            changes.append(start + bisect_left(range(start, end), True, key=lambda at: offset(at) != offsets[-1]))
+            offsets.append(offset(end))
+    return np.array(changes, float), np.array(offsets)
 
 
 def is_duration(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """What each column of X is. It is fitted once, saved with the model, and applied on every way in."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,25 +12,37 @@ from scipy import sparse
 
 from costopt._base.advice import COLUMN_TYPES, NEW_STUDY
 from costopt._base.labels import listed
-from costopt._base.numbers import cells_as_text, decimal_mark
-from costopt._base.tables import Table, column_names, column_of
+from costopt._base.numbers import NumberFormat, cells_as_text, matches, may_be_text, written_cells
+from costopt._base.tables import CellError, Table, column_names, column_of
 from costopt.data.features.encoding import Encoder, each_column, sparse_columns
+from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.fingerprint import fingerprint
-from costopt.data.schema.column_types import ColumnType, EmptyColumn, NumberColumn, Quantity, column_from_json
+from costopt.data.schema.column_types import (
+    CategoryColumn,
+    ColumnType,
+    EmptyColumn,
+    NumberColumn,
+    Quantity,
+    column_from_json,
+)
 from costopt.data.schema.input_names import Inputs
-from costopt.data.schema.type_inference import RANKED, Inference, format_1_column, holds_numbers
+from costopt.data.schema.stated import Stated, settled_on
+from costopt.data.schema.type_inference import RANKED, Inference, format_1_column
 
-KINDS = ("number", "category", "date")
+_MOST_CODES = 20  # As many as get a segment each.
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """`columns` has the type of each feature. `doubts` is what the user should check, by column."""
+    """`columns` has the type of each feature, and `others` the format of numbers that are none, such as costs.
+
+    `doubts` is what the user should check, by column.
+    """
 
     inputs: Inputs
     columns: tuple[ColumnType, ...]
     is_sparse: bool = False
-    decimal_commas: tuple[str, ...] = ()  # The cost columns that are written so.
+    others: tuple[NumberColumn, ...] = ()
     doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     is_exact: bool = False
 
@@ -39,34 +52,62 @@ class Schema:
         table: Table,
         ignore: Any = None,
         column_types: Any = None,
-        cost_columns: Sequence[Any] = (),
+        amounts: Sequence[NumberColumn] = (),
         *,
         for_preprocessor: bool = False,
         parse_text: bool = True,
         by_dtype: bool = False,
         fuller: Mapping[str, pd.Series] | None = None,
     ) -> "Schema":
-        """If the table is a sample, `fuller` has its columns with the telling cells of the other rows added."""
+        """`amounts` are the cost columns, which are settled already.
+
+        If the table is a sample, `fuller` has its columns with the telling cells of the other rows added.
+        """
         inputs = Inputs.of(table, ignore)
-        stated, features = stated_types(column_types, inputs.columns), inputs.select(table)
+        stated, features = Stated.of(column_types, inputs.columns), inputs.select(table)
         if sparse.issparse(table):
-            if set(stated.values()) - {"number"}:
+            if set(stated.kinds.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
             return cls(inputs, sparse_columns(features, inputs.features, not by_dtype), True)
         named = list(zip(inputs.features, (column for _, column in features.items()), strict=True))
         named = [(name, (fuller or {}).get(name, column)) for name, column in named]
         if by_dtype:
             schema = cls(inputs, tuple(format_1_column(column, name, for_preprocessor) for name, column in named))
-            if changed := [one.name for one in schema.columns if stated.get(one.name, one.kind) != one.kind]:
+            if changed := [one.name for one in schema.columns if stated.kinds.get(one.name, one.kind) != one.kind]:
                 raise ValueError(
                     "This study began under costopt 1.0 and keeps its encoding, so "
                     + (COLUMN_TYPES + f" cannot change {listed(changed)}. Start afresh with " + NEW_STUDY + ".")
                 )
-            return schema
-        inferences = [Inference(column, name, stated.get(name), for_preprocessor, parse_text) for name, column in named]
+            return schema.with_others(table, stated, amounts)
+        inferences = [Inference(column, name, stated, for_preprocessor, parse_text) for name, column in named]
         columns = each_column(Inference.decide, inferences)
-        commas = tuple(str(name) for name in cost_columns if _has_decimal_commas(column_of(table, name)))
-        return cls(inputs, tuple(columns), False, commas, {one.name: one.doubts for one in inferences if one.doubts})
+        doubts = {one.name: one.doubts for one in inferences if one.doubts}
+        return cls(inputs, tuple(columns), doubts=doubts).with_others(table, stated, amounts)
+
+    def with_others(self, table: Table, stated: Stated, amounts: Sequence[NumberColumn]) -> "Schema":
+        """An ignored column keeps its marks too, if they are known, since it may serve as a size or as weights."""
+        unused = set(self.inputs.columns) - set(self.by_name) if isinstance(table, pd.DataFrame) else ()
+        formats = settled_on({name: column_of(table, name) for name in unused}, stated).formats
+        others = {name: NumberColumn(name, written=one) for name, one in formats.items() if one.decimal}
+        others = {name: own for name, own in others.items() if name not in self.by_name}
+        others |= {own.name: own for own in amounts if not isinstance(self.by_name.get(own.name), NumberColumn)}
+        return replace(self, others=tuple(others[name] for name in sorted(others)))
+
+    def numbers(self, name: Any) -> NumberColumn:
+        """How any column is read where numbers are wanted, whether training had it or not."""
+        known = (own for own in (*self.others, self.by_name.get(str(name))) if isinstance(own, NumberColumn))
+        return next((own for own in known if own.name == str(name)), NumberColumn(str(name)))
+
+    def reading(self, source: NumberFormat, telling: Mapping[str, pd.Series]) -> "Schema":
+        """For new rows that come in parts: with these columns' formats settled by `telling` cells from all parts."""
+        settled = {}
+        for name, cells in telling.items():
+            own = self.numbers(name)
+            settled[name] = replace(
+                own, given=source.settled(written_cells(cells[~cells.isin(own.marks)]), own.written)
+            )
+        columns = tuple(settled.pop(own.name, own) if isinstance(own, NumberColumn) else own for own in self.columns)
+        return replace(self, columns=columns, others=tuple(({own.name: own for own in self.others} | settled).values()))
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -111,29 +152,41 @@ class Schema:
             own, column = self.columns[position], frame.iloc[:, position]
             if not (dates_as_numbers and isinstance(own, Quantity)) or isinstance(own, NumberColumn):
                 return pd.Series(own.typed(column)).reset_index(drop=True)
-            parts.update(zip(own.outputs[1:], own.encode(column)[1:], strict=True))
-            return own.parse(column)
+            parts.update(zip(own.outputs[1:], own.encode(values := own.parse(column))[1:], strict=True))
+            return values
 
         typed = dict(zip(self.by_name, each_column(read, range(len(self.columns))), strict=True))
         return pd.DataFrame(typed | parts).set_axis(frame.index)
 
     def for_costs(self, table: Table, names: Sequence[Any]) -> Table:
-        """The table with its cost columns read as in training, whatever these few rows might suggest."""
-        read = {}
-        for name in map(str, names):
-            column = column_of(table, name)
-            if column is not None and not holds_numbers(column):
-                comma = name in self.decimal_commas or getattr(self.by_name.get(name), "decimal", ".") == ","
-                column = pd.Series(NumberColumn(name, decimal="," if comma else ".").parse(column))
-            if column is not None:
-                read[name] = column.reset_index(drop=True)
-        return pd.DataFrame(read)
+        """The cost columns as numbers."""
+        return amounts_in(table, [self.numbers(name) for name in names])
+
+    def amounts(self, given: Any) -> Any:
+        """For sizes and weights: a named column of text as numbers, and anything else as it is."""
+        if not may_be_text(given) or given.name is None:
+            return given
+        return pd.Series(self.numbers(given.name).floats(given, is_money=True), given.index, name=given.name)
+
+    def keys(self, column: pd.Series) -> pd.Series:
+        """For `by` and `per`: text as its numbers if it holds any, and otherwise in one spelling for each value."""
+        if not may_be_text(column) or isinstance(column.dtype, pd.CategoricalDtype) or column.isna().all():
+            return column
+        own = self.by_name.get(name := "values" if column.name is None else str(column.name))
+        with suppress(CellError):  # Bands made from a column keep its name, and hold other cells.
+            if isinstance(own, Quantity | CategoryColumn):
+                return _as_keys(own, column)
+        number = self.numbers(name)
+        said = Stated(formats={name: number.given.settled(written_cells(column), number.written)})
+        found = Inference(column, name, said, for_preprocessor=True).decide()
+        return _as_keys(replace(number, marks=found.marks) if isinstance(found, NumberColumn) else found, column)
 
     @property
     def digest(self) -> str:
         """Of how the columns are read. With the data's own fingerprint, that settles the matrix."""
-        read = ("type", "format", "decimal")
-        return fingerprint([[column.to_json().get(key) for key in read] for column in self.columns])
+        stored = [column.to_json() for column in self.columns]
+        commas = ["," if one.get("written", {}).get("decimal") == "," else None for one in stored]
+        return fingerprint([[one["type"], one.get("format"), comma] for one, comma in zip(stored, commas, strict=True)])
 
     def to_frame(self, cost_columns: Sequence[Any] = ()) -> pd.DataFrame:
         rows = []
@@ -148,7 +201,7 @@ class Schema:
         return {
             "inputs": list(self.inputs.columns),
             **self.encoder.to_json(),
-            "decimal_commas": self.decimal_commas,
+            "others": [own.to_json() for own in self.others],
             "doubts": dict(self.doubts),
         }
 
@@ -156,25 +209,29 @@ class Schema:
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
         columns = tuple(map(column_from_json, stored["columns"]))
         inputs = Inputs(tuple(stored["inputs"]), tuple(column.name for column in columns))
-        found = cls(inputs, columns, stored["sparse"], tuple(stored["decimal_commas"]), dict(stored["doubts"]))
-        return replace(found, is_exact=stored.get("exact") is True)
+        others: Any = tuple(map(column_from_json, stored["others"]))
+        return cls(inputs, columns, stored["sparse"], others, dict(stored["doubts"]), stored.get("exact") is True)
 
 
-def stated_types(column_types: Any, names: Sequence[str]) -> dict[str, str]:
-    if not isinstance(column_types, Mapping | None):
-        raise TypeError(f"column_types must be a dict by column, such as {{'zip': 'category'}}, not {column_types!r}.")
-    stated = {str(name): kind for name, kind in (column_types or {}).items()}
-    if unknown := [name for name in stated if name not in names]:
-        raise ValueError(
-            COLUMN_TYPES + f" names {listed(unknown)}, which X lacks. Its columns are {listed(names, 30)}."
-        )
-    for name, kind in stated.items():
-        if not isinstance(kind, str) or (kind not in KINDS and "%" not in kind):
-            raise ValueError(
-                COLUMN_TYPES + f" has {kind!r} for {name!r}. It takes {listed(KINDS)}, or a format such as '%d/%m/%Y'."
-            )
-    return stated
+def _as_keys(own: ColumnType, column: pd.Series) -> pd.Series:
+    if not isinstance(own, Quantity):
+        return column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+    values, text = own.floats(column), cells_as_text(column)
+    if not isinstance(own, NumberColumn) or not matches(text, r"\d").any():
+        return column.groupby(values).transform("first")
+    if (np.abs(values) >= EXACT_IN_FLOAT64).any():  # Floats would merge these.
+        return column
+    numbers = pd.Series(values, column.index, name=column.name)
+    if (np.nan_to_num(values) % 1).any():
+        return numbers
+    numbers = numbers.astype("Int64")
+    # A few plain codes, such as "101", keep their text, in the order of their numbers.
+    is_code = numbers.nunique() <= _MOST_CODES and not matches(text, r"\D").any()
+    return numbers.astype("category").cat.rename_categories(str) if is_code else numbers
 
 
-def _has_decimal_commas(column: pd.Series | None) -> bool:
-    return column is not None and not holds_numbers(column) and decimal_mark(cells_as_text(column)) == ","
+def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
+    """Those of these columns that the table has, as numbers. Dates stay, and whoever wants a cost refuses them."""
+    cells = {own: column for own in amounts if (column := column_of(table, own.name)) is not None}
+    read = {own.name: one.array if one.dtype.kind in "mM" else own.floats(one, True) for own, one in cells.items()}
+    return pd.DataFrame(read, table.index if isinstance(table, pd.DataFrame) else None)

@@ -13,25 +13,30 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_hashable
 
 from costopt._base.advice import COLUMN_TYPES, Advice, column_type
+from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import (
     CURRENCY,
+    CURRENCY_WORDS,
     MISSING_WORDS,
+    PASS_NUMBERS,
+    UNKNOWN,
+    NumberFormat,
+    TwoReadings,
     cells_as_text,
-    decimal_mark,
     matches,
-    parse_amounts,
+    may_be_text,
     read_numbers,
     without_missing_words,
+    written_cells,
 )
+from costopt._base.tables import CellError
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
 from costopt.data.schema import dates
 from costopt.data.schema.column_types import (
     DAY,
-    LARGEST_SHARE,
     CategoryColumn,
-    CellError,
     ColumnType,
     DateColumn,
     DurationColumn,
@@ -43,6 +48,7 @@ from costopt.data.schema.column_types import (
     number_in,
     trimmed_level,
 )
+from costopt.data.schema.stated import Stated
 
 RANKED = "; ranked, to keep them apart in float32"
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -51,6 +57,7 @@ _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64
 _MANY_VALUES = 20
 _MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
+_NEW_SINCE_1_1 = rf"{CURRENCY_WORDS}|^\PN*%\d|\d,\d\d,\d{{3}}(\D|$)"  # Amounts that were text to that release.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
 
@@ -60,20 +67,58 @@ def holds_numbers(column: pd.Series) -> bool:
 
 @dataclass
 class Inference:
-    """One column's kind, and the `doubts` that its user should hear.
+    """One column's kind and format, and the `doubts` that its user should hear.
 
-    `stated` is its entry in `column_types`. Without `parse_text`, text is always categories.
+    Without `parse_text`, text is always categories.
     """
 
     column: pd.Series
     name: str
-    stated: str | None = None
+    said: Stated = Stated()
     for_preprocessor: bool = False
     parse_text: bool = True
 
     def __post_init__(self) -> None:
+        self.stated = self.said.kinds.get(self.name)
         self.doubts: list[str] = []
-        self.day_or_month_doubt: str | None = None
+        self.two_readings: str | None = None  # A feature gets a warning of this, and money or time a refusal.
+
+    def as_money(self) -> NumberColumn:
+        """For a column that costs or weights are read from."""
+        if self._format.unclear:
+            raise TwoReadings(self._format.doubt(self.name) + self._to_settle_marks)
+        if not may_be_text(self.column):
+            return NumberColumn(self.name, written=self._format)
+        if len(cells := self.column[self._numbers[1]].astype(object)):
+            fault = f"The column {self.name!r} must hold finite numbers, but has {listed(cells.unique().tolist(), 5)}."
+            raise CellError(f"{fault} Correct or drop those rows.", cells, "numbers")
+        return NumberColumn(self.name, written=self._format, percent=self._percent())
+
+    @cached_property
+    def _format(self) -> NumberFormat:
+        found = given = self.said.formats.get(self.name, UNKNOWN)
+        if may_be_text(self.column) and given.decimal is None:
+            text = written_cells(self._distinct)
+            # Release 1.1 advised the kind "number" to confirm that 1,850 has no decimals.
+            found = given.settled(text, NumberFormat(separator="," if self.stated == "number" else None))
+            if self.said.as_in_1_1:
+                return NumberFormat("," if found.decimal == "," and matches(text, ",").any() else ".")
+        return found if found.decimal else UNKNOWN
+
+    @property
+    def _numbers(self) -> tuple[Floats, NDArray[np.bool_]]:
+        return read_numbers(self.column, replace(self._format, unclear=None))
+
+    @property
+    def _to_settle_marks(self) -> str:
+        in_python = (
+            f"{PASS_NUMBERS}, or pass {column_type(self.name, '1.234,5')} or {column_type(self.name, '1,234.5')}"
+        )
+        return Advice(in_python, PASS_NUMBERS.in_flags) + " to settle it."
+
+    def _percent(self) -> float:
+        shares = self._distinct_text.filter(matches(self._distinct_text, "%"))
+        return float(np.nan_to_num(np.abs(self._format.parse(shares)), posinf=0).max(initial=0))
 
     def decide(self) -> ColumnType:
         column, content = self.column, infer_dtype(self.column, skipna=True)
@@ -101,14 +146,16 @@ class Inference:
         return self._number() if holds_numbers(column) else self._from_text()
 
     def _from_text(self) -> ColumnType:
-        text = self._distinct_text()
+        text = self._distinct_text
         if len(text) == 0:
             return self._empty() if self.column.dropna().astype(str).str.strip().eq("").all() else self._category()
         if not self.parse_text or not matches(text, r"(?i)\d|^(true|false)$").any():
             return self._category()
-        is_amount = ~np.isnan(parse_amounts(text, decimal_mark(text)))
-        if matches(text, r"^0\d+$").any():
-            return self._category("codes with leading zeros")
+        is_amount = ~np.isnan(self._format.parse(text))
+        if self.said.as_in_1_1:
+            is_amount &= ~matches(text, _NEW_SINCE_1_1) | matches(text, r"\d\.\d")
+        if (is_padded := matches(text, r"^0\d+$")).any():
+            return self._codes(text, is_amount, is_padded)
         if self._mostly(text, is_amount):
             return self._number()
         # A fifth is also the largest share of words that `_mostly` takes for marks.
@@ -128,12 +175,38 @@ class Inference:
             parse = dates.DateFormat(formats[0]).parser()
             if self._mostly(tried, np.array([parse(cell) is not None for cell in cells])):
                 return self._date()
-        return self._category()
+        return self._unread_dates(tried) or self._category()
+
+    def _codes(self, text: Any, is_amount: NDArray[np.bool_], is_padded: NDArray[np.bool_]) -> ColumnType:
+        """Codes have one length, or are few."""
+        lengths = pc.unique(pc.utf8_length(text))
+        is_odd = len(text) >= _MANY_VALUES and (len(lengths) > 1 or is_padded.sum() == 1)
+        if self._mostly(text, is_amount) and (is_odd or matches(text.filter(is_amount), r"\D").any()):
+            self.doubts.append(
+                f"The column {self.name!r} looks like numbers, but the leading zero of "
+                f"{listed(text.filter(is_padded).to_pylist(), 3)} makes each value a category. To settle it, pass "
+                + (column_type(self.name, "number") + " or " + column_type(self.name, "category") + ".")
+            )
+        return self._category("codes with leading zeros")
+
+    def _unread_dates(self, text: Any) -> ColumnType | None:
+        """As categories, dates teach nothing: new rows have other ones."""
+        if len(text) < _MANY_VALUES or self.for_preprocessor:
+            return None
+        if (example := dates.unread_date(text)) is None:
+            return None
+        self.doubts.append(
+            f"The column {self.name!r} looks like dates, such as {example!r}, but no one format reads them all, so it "
+            f"is {'read as categories' if self.said.as_in_1_1 else 'not used'}. Write them as 2021-03-05, or state "
+            "their format. If they are categories, pass " + column_type(self.name, "category") + "."
+        )
+        return None if self.said.as_in_1_1 else EmptyColumn(self.name, "dates that could not be read", (), "object")
 
     @cached_property
     def _distinct(self) -> pd.Series:
         return pd.Series(self.column.unique(), dtype=self.column.dtype).dropna()
 
+    @cached_property
     def _distinct_text(self) -> Any:
         """Sorted, so that the order of the rows changes nothing."""
         text = pc.unique(without_missing_words(cells_as_text(self._distinct))).drop_null()
@@ -170,13 +243,10 @@ class Inference:
         return EmptyColumn(self.name, "empty in training", (), "float64" if self.column.dtype.kind == "f" else "object")
 
     def _number(self) -> ColumnType:
-        column, note, decimal, percent = self.column, "numbers", ".", False
+        column, written, note, percent = self.column, self._format, "numbers", 0.0
         if not holds_numbers(column):
-            text = self._distinct_text()
-            decimal, in_percent = decimal_mark(text), matches(text, "%")
-            note += self._how_written(text, decimal)
-            percent = bool(in_percent.any() and np.nanmax(np.abs(parse_amounts(text, decimal))) <= LARGEST_SHARE)
-        values, unread = read_numbers(column, decimal)
+            note, percent = note + self._how_written(), self._percent()
+        values, unread = self._numbers
         marks = self._marks(unread, "numbers")
         is_long = column.dtype.kind != "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any()
         knots = () if column.dtype == np.float32 else knots_for(exact_numbers(column, values) if is_long else values)
@@ -184,24 +254,19 @@ class Inference:
         if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
             dtype = np.dtype(float)
         note += RANKED if knots else ""
-        return NumberColumn(self.name, note, marks, decimal, percent, dtype.name, knots=knots)
+        return NumberColumn(self.name, note, marks, written, percent, dtype.name, knots=knots)
 
-    def _how_written(self, text: Any, decimal: str) -> str:
+    def _how_written(self) -> str:
+        text, decimal = self._distinct_text, self._format.decimal
         units = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
         if len(units) > 1:
             self.doubts.append(
                 f"The column {self.name!r} mixes {listed(sorted(units))}, and its amounts are read as if in one unit. "
                 "Convert them to one."
             )
-        either_way = not np.isnan(parse_amounts(text, ",")).any() and not np.isnan(parse_amounts(text)).any()
-        unclear = matches(text, r"^[^$£¥]*,[^$£¥]*$|\.\d{3}\D*€|€.*\.\d{3}") & either_way
-        if unclear.any() and self.stated is None:
-            example = text.filter(pa.array(unclear))[0].as_py()
-            self.doubts.append(
-                f"In the column {self.name!r}, {example!r} is read as {parse_amounts(text)[unclear][0]:g}, but its "
-                "mark could mean the opposite. If so, convert the column to numbers. "
-                "If not, pass " + column_type(self.name, "number") + "."
-            )
+        if self._format.unclear:
+            self.two_readings = self._format.doubt(self.name) + self._to_settle_marks
+            self.doubts.append(self._format.warning(self.name) + self._to_settle_marks)
         if "%" in units:
             return ", from percentages: 13.5% is 0.135"
         return (f", from amounts in {units[0]}" if units else "") + (", with decimal commas" if decimal == "," else "")
@@ -237,28 +302,27 @@ class Inference:
         form = self._date_format() if not is_typed or "%" in (self.stated or "") else dates.DateFormat()
         instants = dates.read_dates(column, form)
         marks = self._marks(instants.unread, "dates" if form == dates.DateFormat() else f"dates in the format {form}")
-        zone, offset = None, 0
+        zone, offset, is_local = None, 0, False
         if not np.isnan(instants.offsets).all():
-            # Text keeps only offsets, so every way in agrees on one. With the largest, midnight stays on its day.
-            offset = int(np.nanmax(instants.offsets))
-            named = getattr(column.dtype, "tz", None)
-            fixed = str(timezone(timedelta(seconds=offset))).removeprefix("UTC") or "UTC"
-            zone = getattr(named, "key", None) or getattr(named, "zone", None) or fixed
+            # Text keeps offsets and no zone. With the largest, midnight stays on its day all year.
+            offset, named = int(np.nanmax(instants.offsets)), _zone_name(self._distinct)
+            zone = named or str(timezone(timedelta(seconds=offset))).removeprefix("UTC") or "UTC"
+            is_local = named not in (None, "UTC") and not self.said.as_in_1_1
         unit = column.dt.unit if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype) else "us"
-        found = DateColumn(self.name, "", marks, str(form), zone, offset, unit)
-        seconds = found.parse(column)
+        found = DateColumn(self.name, "", marks, str(form), zone, offset, unit, ("weekday", "hour"), is_local)
+        seconds = found.floats(column)
         seconds = seconds[~np.isnan(seconds)]
         clock = instants.clock[~np.isnat(instants.clock)]
         has_days = (clock.astype("datetime64[D]") != clock.astype("datetime64[M]")).any()
         has_hours = (clock.astype("datetime64[s]").astype(np.int64) % DAY).any()
-        wanted = {"weekday": has_days, "hour": has_hours}
-        parts = tuple(part for part, has in wanted.items() if has and np.ptp(found.part(part, seconds)))
+        each = zip(found.parts, (has_days, has_hours), found.encode(seconds)[1:], strict=True)
+        parts = tuple(part for part, has, values in each if has and np.ptp(values))
         note = "dates" + ("" if form == dates.DateFormat() else f" in the format {form}")
         note += f", with their {' and '.join(parts)}" if parts else ""
         return replace(found, note=note, parts=parts, knots=knots_for(seconds))
 
     def _date_format(self) -> dates.DateFormat:
-        cells = self._distinct_text().to_pylist()
+        cells = self._distinct_text.to_pylist()
         if "%" in (self.stated or ""):
             form = dates.DateFormat.given(str(self.stated))
         elif holds_numbers(self.column) or all(cell.isdigit() for cell in cells):
@@ -269,12 +333,12 @@ class Inference:
             ]
             form = dates.DateFormat(formats[0])
             if len(formats) > 1:
-                self.day_or_month_doubt = (
+                self.two_readings = (
                     f"The column {self.name!r} holds dates such as {cells[len(cells) // 2]!r}, in which day and month "
                     f"cannot be told apart. They are read as {formats[0]}. To settle it, pass "
                     + (column_type(self.name, formats[0]) + " or " + column_type(self.name, formats[1]) + ".")
                 )
-                self.doubts.append(self.day_or_month_doubt)
+                self.doubts.append(self.two_readings)
         if "%y" not in form.pattern or form.first_year is not None:
             return form
         years = [found.year for found in map(form.parser(()), cells) if found]
@@ -294,6 +358,13 @@ class Inference:
         unit = self.column.dt.unit if isinstance(self.column.dtype, np.dtypes.TimeDelta64DType) else "us"
         marks = self._marks(unread, "durations")
         return DurationColumn(self.name, "durations, in seconds", marks, unit, knots=knots_for(seconds))
+
+
+def _zone_name(moments: pd.Series) -> str | None:
+    """That of the one named zone that they all have."""
+    zones = {getattr(one, "tzinfo", None) for one in (moments if moments.dtype == object else moments.iloc[:1])}
+    names = {getattr(zone, "key", None) or getattr(zone, "zone", None) for zone in zones}
+    return names.pop() if len(names) == 1 else None
 
 
 def format_1_column(column: pd.Series, name: str, for_preprocessor: bool) -> ColumnType:

@@ -17,6 +17,8 @@ _FEWEST_ROWS = 30  # In fewer rows, values are distinct or fit the label by chan
 _ROWS_PER_CLASS = 1_000  # Enough to measure a recall near _GIVES_AWAY to within a point.
 _NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
 _IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
+_NUMBER_NAME = re.compile(r"(?i:(^|[\W_])(nr|no|num)|number|nummer)\W?$|[a-z](Nr|No|Num)\W?$")
+_LATEST_EPOCH = 2**31  # The year 2038. Ten digits beyond it are no seconds since 1970.
 # The best single column of any benchmark table gets far fewer of the rows right than this.
 _GIVES_AWAY = 0.98
 
@@ -68,7 +70,7 @@ def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
     is_named_so = _IDENTIFIER_NAME.search(own.name) is not None
     # A repeat among the first rows spares most columns the full test.
     if isinstance(own, NumberColumn) and (is_named_so or column.iloc[:2_000].is_unique):
-        values = own.parse(column)
+        values = own.floats(column)
         column = pd.Series(values[np.isfinite(values)]) if np.nanmax(np.abs(values)) < 2**53 else column
         if len(column) < _FEWEST_ROWS or (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1).any():
             return False
@@ -77,7 +79,8 @@ def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
         packed = np.nanmax(values) - np.nanmin(values) < len(column) ** 2 / 20
         # Amounts differ in length. Long numbers that all have the same length are codes, unless they are epoch times.
         lengths = np.floor(np.log10(np.maximum([np.nanmin(values), np.nanmax(values)], 1)))
-        is_code = lengths[0] == lengths[1] >= 7 and lengths[0] not in (9, 12)
+        is_epoch = lengths[0] in (9, 12) and np.nanmax(values) / 10 ** (lengths[0] - 9) < _LATEST_EPOCH
+        is_code = lengths[0] == lengths[1] >= 7 and (not is_epoch or bool(_NUMBER_NAME.search(own.name)))
         if (packed or is_code) and column.is_unique:
             return True
     elif not isinstance(own, CategoryColumn):
@@ -97,7 +100,7 @@ def _accuracy_alone(own: ColumnType, column: pd.Series, y: Ints) -> float:
     if isinstance(own, CategoryColumn):
         values = pd.factorize(column)[0].astype(float)
     elif isinstance(own, Quantity):
-        values = own.encode(column)[0].astype(float)
+        values = own.encode(own.parse(column))[0].astype(float)
     else:
         return 0.0
     counts = np.bincount(y)

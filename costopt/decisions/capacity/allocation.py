@@ -50,7 +50,7 @@ def _checked(capacity: Any, actions: Sequence[Label]) -> tuple[list[int], Floats
 
 
 def _sizes(size: Any, n_rows: int) -> Floats:
-    column = pd.Series(one_per_row(size, "size", n_rows))
+    column = pd.Series(one_per_row(size, "size", n_rows), name=getattr(size, "name", None) or "size")
     if column.dtype.kind in "mM":
         raise ValueError("size holds dates or durations. Convert it to numbers, in the capacity's unit.")
     sizes = read_numbers(column)[0]

@@ -12,7 +12,7 @@ from costopt._base.arrays import Floats
 from costopt._base.labels import Label, did_you_mean, in_order, listed, plain_label, positions, recoding_hint
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
-from costopt._base.tables import as_table, column_names, column_of
+from costopt._base.tables import CellError, as_table, column_names, column_of
 from costopt.decisions.costs.assumptions import Assumption, checked_assumptions
 from costopt.decisions.costs.cells import Cell, as_cell, cell_from_json
 from costopt.decisions.rule import class_scale, theoretical_thresholds
@@ -303,9 +303,11 @@ def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
     values = read_numbers(column)[0]
     wrong = np.flatnonzero(~(np.abs(values) <= MAX_COST))
     if len(wrong):
-        raise ValueError(
+        raise CellError(
             f"The cost column {name!r} must hold finite numbers, but {len(wrong)} rows do not: position {wrong[0]} "
-            f"holds {column.iloc[wrong[:1]].tolist()[0]!r}. Fill in or drop those rows."
+            f"holds {column.iloc[wrong[:1]].tolist()[0]!r}. Fill in or drop those rows.",
+            column.iloc[wrong],
+            "costs",
         )
     return values
 

@@ -166,6 +166,7 @@ class _Reader:
 
     def parts(self) -> ModelParts:
         stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
+        stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
         schema = Schema.from_json(stored["schema"])
         features = [plain_features(schema) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
@@ -211,6 +212,25 @@ class _Reader:
         content = self._file(name)
         self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)))
         return load_transformer(content, self.trusted, f"The {role} in {self.path}")
+
+
+def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept a number's `decimal` comma, and otherwise read it as a comma-separated file would have it."""
+    schema, numbers = stored["schema"], set()
+
+    def written(has_commas: bool, had_units: bool = False) -> dict[str, Any]:
+        return {"decimal": ","} if has_commas else {"decimal": "."} if had_units else {"separator": ","}
+
+    for one in schema["columns"]:
+        if one["type"] == "number":
+            numbers.add(one["name"])
+            one["written"] = written(one.pop("decimal", ".") == ",", "from amounts" in one.get("note", ""))
+    schema["others"] = [
+        {"type": "number", "name": name, "written": written(name in schema["decimal_commas"])}
+        for name in schema["inputs"]
+        if name not in numbers
+    ]
+    return stored
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:

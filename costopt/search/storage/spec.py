@@ -110,7 +110,7 @@ def store_or_check_spec(study: Study, spec: Mapping[str, Any], free: Collection[
     if set(changed) & {"y", "groups", "cv", "random_state", "time", "label_delay"}:
         changed = [name for name in changed if name != "folds"]
     if {"X", "ignore", "preprocessor"} & set(changed):
-        changed = [name for name in changed if name != "column_types"]
+        changed = [name for name in changed if name not in ("column_types", "decimal_commas")]
     if changed:
         details = [
             name if name in _DIGESTS else f"{name} (was {old.get(name)!r:.200}, now {new[name]!r:.200})"

@@ -164,7 +164,7 @@ def test_long_whole_numbers_that_came_as_floats_are_refused():
 def test_plain_numbers_for_percentages_and_unclear_marks_are_warned_of():
     with pytest.warns(UserWarning, match="13.5% was read as 0.135"):
         read(["13.5%", "2%"], new=[13.5])
-    assert "could mean the opposite" in fitted(["1,234", "5"]).doubts["c"][0]
+    assert "could be 1234 or 1.234" in fitted(["1,234", "5"]).doubts["c"][0]
     assert "mixes '$', '€'" in fitted(["$5", "€6"]).doubts["c"][0]
 
 
