@@ -66,7 +66,9 @@ def _in_calendar(column: TimeColumn, first: float, last: float, every: Any, is_e
         # pandas anchors these on a period's last day, where its first is needed.
         every = re.sub(r"^(\d*)W$", r"\1W-MON", re.sub(r"^(\d*[MQY])E?$", r"\1S", every))
     try:
-        offset = pd.tseries.frequencies.to_offset(every if isinstance(every, str | timedelta | pd.DateOffset) else "?")
+        offset = pd.tseries.frequencies.to_offset(
+            every if isinstance(every, str | timedelta | pd.offsets.BaseOffset) else "?"
+        )
     except ValueError:
         raise ValueError(
             _EVERY + f" is {every!r}, but {column.name!r} holds dates. Give a frequency such as 'M', 'W' or '30D'."

@@ -136,40 +136,44 @@ def _checked(search: Any, renew: Any) -> list[str]:
 
 @dataclass(frozen=True)
 class _InService:
-    """`estimate` is that of the study that trained the model."""
+    """`estimate` is that of the study that trained the model, and `rows` are all that it has learnt from."""
 
     model: CostModel
     estimate: Estimate
+    rows: Ints
 
 
 class _Renewing:
     """One model for each way of renewing. All begin as the same one, and see only the rows that they are given."""
 
     def __init__(self, template: CostSearchCV, data: Dataset, known: Ints, renewals: Sequence[str]) -> None:
-        self._template, self._data, self._known = template, data, known
+        self._template, self._data = template, data
         self._first = self._fitted(known)
         self.in_service = dict.fromkeys(renewals, self._first)
 
     def learn(self, known: Ints, period: Any) -> None:
-        new, self._known = np.setdiff1d(known, self._known), known
-        for renew, old in self.in_service.items() if len(new) else ():
+        for renew, old in self.in_service.items():
             try:
-                self.in_service[renew] = self._renewed(renew, old, new)
+                self.in_service[renew] = self._renewed(renew, old, known)
             except UnmetConstraints as error:
                 warnings.warn(
                     f"Under {renew!r}, the old model also decides the period of {period}. {error}", stacklevel=3
                 )
 
-    def _renewed(self, renew: str, old: _InService, new: Ints) -> _InService:
-        if renew == "recalibrate":
-            return replace(old, model=old.model.recalibrate(*self._arguments(new)))
+    def _renewed(self, renew: str, old: _InService, known: Ints) -> _InService:
+        if renew == "never" or not len(new := np.setdiff1d(known, old.rows)):
+            return old
         if renew == "refit":
-            return self._fitted(self._known, start_from=self._first.model, n_trials=1, sampler=None)
-        return self._fitted(self._known) if renew == "search" else old
+            return self._fitted(known, start_from=self._first.model, n_trials=1, sampler=None)
+        if renew == "search":
+            return self._fitted(known)
+        if len(np.unique(self._data.y[new])) < 2:  # They wait for a period that has another class.
+            return old
+        return replace(old, model=old.model.recalibrate(*self._arguments(new)), rows=known)
 
     def _fitted(self, rows: Ints, **options: Any) -> _InService:
         search = clone(self._template).set_params(**options).fit(*self._arguments(rows))
-        return _InService(search.best_estimator_, search.estimated_cost_)
+        return _InService(search.best_estimator_, search.estimated_cost_, rows)
 
     def _arguments(self, rows: Ints) -> tuple[Any, ...]:
         some = self._data.rows(rows)

@@ -71,7 +71,9 @@ class Problem:
         self.trainer = Trainer(
             data, schema, splits, preprocessor, seed, config.device, learner, defaults.quick_bags, bounds
         )
-        suspects = suspect_columns(schema, schema.select(data.table), data.y, self.trainer.folds[0].features)
+        suspects = suspect_columns(
+            schema, schema.select(data.table), data.y, self.trainer.folds[0].features, config.time
+        )
         self.schema = schema.with_doubts(suspects)
         for doubt in (doubt for doubts in self.schema.doubts.values() for doubt in doubts):
             warnings.warn(doubt, stacklevel=2)

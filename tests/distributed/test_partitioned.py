@@ -32,6 +32,7 @@ from support import (
 
 import costopt
 from costopt import Column, CostMatrix
+from costopt.reporting.scored import result_in
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -197,6 +198,26 @@ def test_time_order_holds_out_the_latest_rows(client):
         fit(client, rows, cv=cv, n_trials=1, search_space=FEW_ROUNDS) for cv in (3, TimeSeriesSplit(3, gap=500))
     )
     assert timed.estimated_cost_.low > shuffled.estimated_cost_.high > timed.best_cost_
+
+
+def test_groups_with_a_time_series_split(client):
+    rows = as_files(drifting().assign(customer=lambda table: table.index // 7))
+    search = fit(client, rows, groups=rows.customer, cv=TimeSeriesSplit(3), n_trials=1, search_space=FEW_ROUNDS)
+    assert search.estimated_cost_.low > search.best_cost_
+
+
+def test_under_time_the_final_model_learns_from_the_latest_rows(client):
+    table = drifting().assign(weight=lambda table: 1 + table.index % 2)
+    rows, late = as_files(table.sample(frac=1, random_state=0)), table[-3_000:]
+    options = {"time": "day", "label_delay": "2D", "n_trials": 1, "constraints": [costopt.MaxRate("bad", 0.6)]}
+    faded, unfaded = (
+        fit(client, rows, COSTS, [*FEATURES, "day"], rows.weight, search_space=FEW_ROUNDS | fixed, **options)
+        for fixed in ({"use_time": False, "half_life": 0.05}, {"use_time": False, "half_life": None})
+    )
+    assert result_in(faded).partitioned.trained == 36_000 and result_in(faded).periods.movement
+    debt_slope = [np.corrcoef(late.debt, one.predict_proba(late)[:, 0])[0, 1] for one in (faded, unfaded)]
+    assert debt_slope[0] < -0.4 and debt_slope[1] > 0.4
+    np.testing.assert_array_equal(faded.predict_proba(late), faded.predict_proba(late.assign(day=table.day[0])))
 
 
 def test_predictions_are_lazy_and_equal_those_in_memory(client):

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from support import COSTS, all_runs, free_port, loans, mlflow_client, quick, run
 
 import costopt
-from costopt import CostMatrix, MaxRate, MinPrecision
+from costopt import CostMatrix, MaxRate, MinPrecision, MinRecall
 from costopt.api.cost_model import CostModel
 from costopt.data.schedule import period_starts
 from costopt.data.timeline import TimeColumn, Timeline
@@ -75,7 +75,9 @@ def test_the_table_equals_the_same_work_done_by_hand():
     line, today = found.loc["search"], np.where(last[0].debt > 0, "bad", "good")
     assert (line.rows, line.weight) == (182, last[2].sum())
     assert line.baseline_cost == pytest.approx(models["search"].evaluate(*last).baseline_cost)
-    assert line.incumbent_cost == pytest.approx(costopt.mean_cost(last[1], today, costs, X=last[0], sample_weight=last[2]))
+    assert line.incumbent_cost == pytest.approx(
+        costopt.mean_cost(last[1], today, costs, X=last[0], sample_weight=last[2])
+    )
     assert mean_costs(table)["never"] == pytest.approx(-first.score(*rows("2024-07-01", "2025")))
 
 
@@ -98,11 +100,23 @@ def test_nothing_from_a_period_or_the_delay_before_it_reaches_its_model(monkeypa
 
 
 def test_a_renewal_that_cannot_meet_the_limits_keeps_the_old_model():
-    labels = y.where(X.day < "2024-07-01", "good")
-    search = timed(constraints=[costopt.MinRecall("bad", 0.3), MinPrecision("bad", 0.4)])
+    labels = y.where((X.day < "2024-07-01") | (X.index % 90 == 0), "good")
+    search = timed(constraints=[MinRecall("bad", 0.9), MinPrecision("bad", 0.3)])
     with pytest.warns(UserWarning, match="the old model also decides the period of 2024-10-01"):
         table = costopt.backtest(search, X, labels, **QUARTERS, renew=["never", "recalibrate"])
     assert table.cost[2] == table.cost[3]
+
+
+def test_outcomes_of_one_class_wait_to_be_recalibrated_on():
+    labels = y.where(X.day.dt.month != 10, "good")
+    table = costopt.backtest(timed(), X, labels, every="M", start="2024-10-01", renew="recalibrate")
+    month = {
+        number: (X[X.day.dt.month.isin(number)], labels[X.day.dt.month.isin(number)])
+        for number in (range(10), (11,), (10, 11), (12,))
+    }
+    first = timed().fit(*month[range(10)])
+    wanted = -first.score(*month[11,]), -first.recalibrate(*month[10, 11]).score(*month[12,])
+    assert tuple(table.cost[1:]) == pytest.approx(wanted)
 
 
 def test_the_command_and_its_one_run_in_mlflow():

@@ -36,7 +36,7 @@ _LEAK = (
 )
 
 
-def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) -> dict[str, str]:
+def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features, time: Any = None) -> dict[str, str]:
     """A warning for each such column, unless the preprocessor in `fitted` drops it, or reads its words."""
     if schema.is_sparse or len(y) < _FEWEST_ROWS:
         return {}
@@ -47,7 +47,7 @@ def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features) 
     for own, (_, column) in zip(schema.columns, features.items(), strict=True):
         if _is_free_text(own, column):
             fault = _FREE_TEXT if passes_text_on or not is_preprocessed else None
-        elif _is_identifier(own, column):
+        elif own.name != str(time) and _is_identifier(own, column):
             fault = _IDENTIFIER
         else:
             accuracy = _accuracy_alone(own, column.iloc[rows], y[rows])
