@@ -55,5 +55,8 @@ if __name__ == "__main__":
     seeds = range(parser.parse_args().seeds)
     warnings.simplefilter("ignore")
     runs = {drift: pd.DataFrame([one_run(drift, seed) for seed in seeds]) for drift in DRIFTS}
-    means = {drift: {**own.drop(columns="held").apply(geometric_mean), "held": own.held.mean()} for drift, own in runs.items()}
+    means = {
+        drift: {**own.drop(columns="held").apply(geometric_mean), "held": own.held.mean()}
+        for drift, own in runs.items()
+    }
     print(pd.DataFrame(means).T.round(3).to_string())

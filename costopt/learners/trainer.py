@@ -93,8 +93,9 @@ class Trainer:
         return weights * timeline.fading(rows.max() + 1, settings.get("half_life"))(timeline.times[rows])
 
     def _sample_look(self) -> None:
-        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[0].split.train)))
-        self._look = self.folds[0].sampled(n_rows, self.data.y, self.seed)
+        fold = self.folds[0 if self.data.timeline is None else -1]  # The latest period is most like the next.
+        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(fold.split.train)))
+        self._look = fold.sampled(n_rows, self.data.y, self.seed)
 
     def sample_large_folds(self) -> None:
         """Beyond some size, more rows hardly change which settings win. A fold then grows by the cube root."""

@@ -32,17 +32,27 @@ _STARTERS = (
     (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0),
     (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0),
 )
-# The first trials under time, in the order of _TREES, and then rounds, use_time and the two half-lives. Under drift
-# many shallow trees tend to last best, so those come first, where no pruner stops them.
+# Periods are too few and too noisy to rank many settings, so under time the ranges keep to what tends to last: many
+# shallow trees, held back so little that they can follow the latest rows. Early stopping would choose a period's rounds
+# by that period's own outcomes, so the rounds are searched.
+_TREES_IN_TIME: dict[str, BaseDistribution] = {
+    "eta": FloatDistribution(0.2, 0.4, log=True),
+    "max_depth": IntDistribution(1, 6, log=True),
+    "lambda": FloatDistribution(1, 5, log=True),
+    "min_child_weight": FloatDistribution(0.2, 2, log=True),
+    "subsample": FloatDistribution(0.8, 1),
+    "colsample_bytree": FloatDistribution(0.8, 1),
+    "colsample_bynode": FloatDistribution(0.3, 1, log=True),
+    "n_estimators": IntDistribution(50, 250, log=True),
+}
+# In the order of _TREES, and then rounds, use_time and the two half-lives. No pruner stops the first two.
 _TIME_STARTERS = (
-    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 150, True, 10.0, 0.3),
-    (0.12, 6, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 45, True, 10.0, 0.3),
-    (0.15, 3, 1e-3, 3.0, 1e-3, 1.0, 0.8, 1.0, 0.5, 60, True, 0.1, 0.1),
-    (0.15, 4, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 60, False, 10.0, 3.0),
-    (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.5, 80, False, 0.25, 0.1),
+    (0.3, 2, 1e-3, 3.0, 1e-3, 1.0, 1.0, 1.0, 0.5, 160, True, 10.0, 0.3),
+    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.9, 1.0, 0.5, 100, True, 2.0, 0.2),
+    (0.3, 2, 1e-3, 3.0, 1e-3, 1.0, 1.0, 1.0, 0.5, 100, True, 0.1, 0.1),
+    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.9, 1.0, 0.5, 100, False, 10.0, 0.3),
+    (0.2, 6, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 60, True, 10.0, 0.3),
 )
-# Early stopping would choose a period's rounds by that period's own outcomes, so under time they are searched.
-_ROUNDS_IN_TIME = IntDistribution(15, 300, log=True)
 # A column with fewer levels than this is split one level against the rest, and any other into two sets of levels.
 _ONE_HOT_LIMITS = (16, 4)
 
@@ -55,7 +65,7 @@ def default_space(trainer: Trainer, chosen: Collection[str], bins: Mapping[int, 
     elif "class_weight_power" not in chosen:
         space["scale_pos_weight"] = FloatDistribution(1, _cost_ratio(trainer), log=True)
     if trainer.data.timeline is not None:
-        space["n_estimators"] = _ROUNDS_IN_TIME
+        space |= _TREES_IN_TIME
     return space | ({"use_time": CategoricalDistribution([True, False])} if trainer.time_columns else {})
 
 

@@ -31,14 +31,18 @@ class Judged(NamedTuple):
     decisions: Ints
 
 
-def judge_fold(problem: Problem, settings: Settings, margins: Sequence[Floats], start: Rule) -> Judged:
-    """The last of the folds that have `margins` so far, for the pruner."""
+def judge_fold(problem: Problem, settings: Settings, margins: Sequence[Floats], start: Rule, is_look: bool) -> Judged:
+    """The last of the folds that have `margins` so far, or else the first look, for the pruner."""
     fold = len(margins) - 1
     # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved, or it would be
     # another problem's cost.
     judge = _Judge(problem, settings, problem.thresholding.without_confidence(), "theoretical", start)
     if problem.data.timeline is not None:
-        return judge.period(np.concatenate(margins), fold)
+        return (
+            judge.period(np.concatenate(margins), fold)
+            if not is_look
+            else judge.without_outcomes(margins[0], problem.trainer.folds[-1].split.held)
+        )
     judge = judge if problem.n_folds > 1 else replace(judge, thresholding=problem.thresholding)
     return judge.in_hindsight(margins[fold], problem.trainer.folds[fold].split.held)
 
@@ -74,26 +78,26 @@ class _Judge:
         assert data.timeline is not None
         own = np.flatnonzero(self.problem.fold_of_held == fold)
         n_known = int(data.timeline.rows(held).known_before(data.timeline.times[held[own[0]]]).sum())
-        if n_known >= len(own) / 4:
-            decider, priced = self.from_the_past(margins[:n_known])
-        else:
-            decider, priced = self._without_outcomes(margins[own], held[own])
-        sample = data.sample(held[own], decider.calibration.proba(margins[own]))
-        return Judged(decider, priced, sample, decider.decide(margins[own], sample.proba, sample.costs))
+        if n_known < len(own) / 4:
+            return self.without_outcomes(margins[own], held[own])
+        return self._applied(*self.from_the_past(margins[:n_known]), margins[own], held[own])
 
     def from_the_past(self, margins: Floats) -> tuple[Decider, PricedRule]:
         """For the rows that follow the first held-out ones, which have these margins."""
         calibration, sample, rule = forward_rule(self.problem, self.settings, margins, self.mode, self.start)
         return self._decider(calibration, self.thresholding.solve(sample, "theoretical", rule))
 
-    def _without_outcomes(self, margins: Floats, rows: Ints) -> tuple[Decider, PricedRule]:
+    def without_outcomes(self, margins: Floats, rows: Ints) -> Judged:
         """The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them."""
         calibration = Calibration(1.0, np.zeros(margins.shape[1]))
         proba, noise = calibration.proba(margins), np.random.default_rng(0).gumbel(size=margins.shape)
         drawn = replace(self.problem.data.sample(rows, proba), y=(margins + noise).argmax(axis=1))
-        return self._decider(
-            calibration, self.thresholding.without_confidence().solve(drawn, "theoretical", self.start)
-        )
+        priced = self.thresholding.without_confidence().solve(drawn, "theoretical", self.start)
+        return self._applied(*self._decider(calibration, priced), margins, rows)
+
+    def _applied(self, decider: Decider, priced: PricedRule, margins: Floats, rows: Ints) -> Judged:
+        sample = self.problem.data.sample(rows, decider.calibration.proba(margins))
+        return Judged(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs))
 
     def _decider(self, calibration: Calibration, priced: PricedRule) -> tuple[Decider, PricedRule]:
         learns_costs = self.settings["strategy"] == METACOST

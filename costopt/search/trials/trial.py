@@ -126,7 +126,7 @@ class TrialRun:
     def _judge(self, fit: FoldFit) -> tuple[float, float, float, Rule | None]:
         """One fold's score, cost and weight, and the rule that decided it."""
         problem, margins = self.problem, [one.margins for one in (*self._fits, fit)]
-        decider, _, sample, decisions = judge_fold(problem, self.settings, margins, self._start)
+        decider, _, sample, decisions = judge_fold(problem, self.settings, margins, self._start, self._is_looking)
         share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         return (
             _figure(_blend(problem, sample, decisions, share), sample.weights),
