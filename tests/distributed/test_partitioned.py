@@ -321,7 +321,9 @@ def test_the_commands_go_from_a_folder_to_decisions(client):
         "tune", "rows", *cluster, *costs, *order, "--trials", 2, "--out", "model", "--report", "r.html", "--json"
     )
     assert tuned.exit_code == 0, tuned.stderr
-    assert json.loads(tuned.stdout)["estimated_cost"]["low"] > json.loads(tuned.stdout)["best_cost"]
+    found = json.loads(tuned.stdout)
+    # Debt changes its meaning in the fourth of the five periods, which no model could have known.
+    assert found["periods"][3]["low"] > max(period["high"] for period in found["periods"][:3]) and found["movement"]
     as_files(few := table.head(3_000), folder="few")
     wanted = list(costopt.load("model").predict(few))
     for out, read in (("decided", pd.read_parquet), ("decided.csv", pd.read_csv)):

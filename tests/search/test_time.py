@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import TimeSeriesSplit
 from support import COSTS, REPOSITORY, loans, quick, run
@@ -135,12 +137,19 @@ def test_the_past_periods_correction_is_applied_in_full_only_if_they_agree():
     assert bias(0.99, 0.61) == pytest.approx(np.log(4) / 2, abs=0.01)
 
 
-def test_the_forecast_by_hand():
-    # The drift is 3² - 1 - 1 = 7, and the gain 8/9. Student's t with 3 degrees of freedom reaches 3.1824.
-    found = forecast(np.array([1.0, 4.0]), np.ones(2))
-    assert (found.value, found.high - found.value) == pytest.approx((11 / 3, 3.1824 * np.sqrt(8 / 9 + 8)), rel=1e-4)
-    # With no drift in sight it is a quarter of the variance, and the gain 5/9.
-    assert forecast(np.zeros(2), np.ones(2)).high == pytest.approx(3.1824 * np.sqrt(5 / 9 + 1.25), rel=1e-4)
+def test_the_forecast_is_the_posterior_of_a_random_walk():
+    values, variances = np.array([1.0, 4.0, 3.0]), np.array([1.0, 2.0, 0.6])
+    drifts, found = np.geomspace(0.25 * 1.2, 3 * 5, 12), []
+    for drift in drifts:
+        # The covariance of the three periods and the next, from a level about which nothing is known.
+        joint = 1e6 + drift * np.minimum.outer(np.arange(4), np.arange(4)) + np.diag([*variances, 1.3])
+        slopes = np.linalg.solve(joint[:3, :3], joint[:3, 3])
+        weight = multivariate_normal(cov=joint[:3, :3]).pdf(values) * drift**-0.25
+        found.append((weight, slopes @ values, joint[3, 3] - slopes @ joint[:3, 3]))
+    weights, means, spreads = np.array(found).T
+    mean = np.average(means, weights=weights)
+    reach = 1.96 * np.average(spreads + (means - mean) ** 2, weights=weights) ** 0.5
+    assert astuple(forecast(values, variances)) == pytest.approx((mean, mean - reach, mean + reach), rel=1e-4)
 
 
 def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
@@ -166,10 +175,10 @@ def test_a_rising_cost_is_followed_and_shown():
     X, result = X.assign(day=12_500), result_in(search)
     found = search.evaluate(X, y)
     assert search.best_cost_ < 0.85 * found.cost and search.estimated_cost_.value == pytest.approx(found.cost, rel=0.12)
-    # Flagging nobody costs 5 a bad row, so its cost rises even faster than the model's.
+    # Flagging everybody costs 1 a good row, so its cost falls while the model's rises.
     saving = estimated_saving(result, evaluation := summarise(scored(search)))
-    assert evaluation.permitted_action == "good" and evaluation.permitted_cost < 0.8
-    assert saving.other_cost == pytest.approx(5 * 0.24, rel=0.1)
+    assert evaluation.permitted_action == "bad" and evaluation.permitted_cost > 0.84
+    assert saving.other_cost == pytest.approx(1 - 0.23, abs=0.02)
     assert "(6000 to 11999). The cost is rising" in summary_text(result)
     search.report("report.html")
     assert "The cost is rising" in (page := Path("report.html").read_text()) and "10800 to 11999" in page

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, stdtrit
+from scipy.special import chdtrc, softmax
 
 from costopt._base.arrays import Floats, Ints, mean
 from costopt.decisions.intervals import Estimate, amount, cost_interval
@@ -15,6 +15,8 @@ from costopt.search.storage.records import Outcome
 
 # Drift that five periods are too few to show is still allowed for, as this share of one period's sampling variance.
 _LEAST_DRIFT = 0.25
+_MOST_DRIFT, _N_DRIFTS = 3, 12  # Times the mean square of the steps seen. A finer grid changes nothing.
+_SMALL_STEPS = 0.25  # The prior's preference for them. With none, intervals are 5% wider and hold no more often.
 _CHANCE = 0.005  # Of calling a steady cost moving.
 _CLEAR_TREND = 0.8  # The correlation of cost with time from which it is said to rise or fall.
 
@@ -58,9 +60,8 @@ class Periods:
         """Each period's first and last moment. Where periods last for days, the time of day is left out."""
         ends = self.table[["first", "last"]]
         if ends["first"].dtype.kind == "M":
-            is_long = (ends["last"] - ends["first"]).min() >= pd.Timedelta(days=2) or (
-                ends["last"].dt.normalize() == ends["last"]
-            ).all()
+            has_hours = (ends["last"].dt.normalize() != ends["last"]).any()
+            is_long = not has_hours or (ends["last"] - ends["first"]).min() >= pd.Timedelta(days=2)
             ends = ends.map(lambda moment: f"{moment:%Y-%m-%d}" if is_long else f"{moment:%Y-%m-%d %H:%M:%S}")
         elif ends["first"].dtype.kind == "f":
             ends = ends.map(lambda number: f"{number:.15g}")
@@ -92,15 +93,22 @@ def _variances(low: Floats, high: Floats) -> Floats:
 
 
 def forecast(values: Floats, variances: Floats) -> Estimate:
-    """A local level model: the truth takes a random step each period, and is seen through sampling noise."""
+    """A local level model: the truth takes a random step each period, and is seen through sampling noise.
+
+    A few periods cannot settle the steps' variance, so Kalman's filter runs for each of a range, weighted by its fit.
+    """
     if not np.isfinite(variances).all():  # A period of one row, or of one group.
         return Estimate(float(values.mean()), -np.inf, np.inf)
-    seen = np.mean(np.diff(values) ** 2 - variances[1:] - variances[:-1]) if len(values) > 1 else 0.0
-    drift, level, doubt = max(seen, _LEAST_DRIFT * variances.mean()), values[0], variances[0]
+    seen = np.mean(np.diff(values) ** 2) if len(values) > 1 else 0.0
+    drifts = np.geomspace(_LEAST_DRIFT * variances.mean(), max(_MOST_DRIFT * seen, variances.mean()), _N_DRIFTS)
+    levels, doubts, log_weights = np.full_like(drifts, values[0]), variances[0], -_SMALL_STEPS * np.log(drifts)
     for value, variance in zip(values[1:], variances[1:], strict=True):
-        gain = (doubt + drift) / (doubt + drift + variance)
-        level, doubt = level + gain * (value - level), gain * variance
-    reach = stdtrit(len(values) + 1, 0.975) * np.sqrt(doubt + drift + variances[-2:].mean())
+        spread = doubts + drifts + variance
+        log_weights -= (np.log(spread) + (value - levels) ** 2 / spread) / 2
+        gains = (doubts + drifts) / spread
+        levels, doubts = levels + gains * (value - levels), gains * variance
+    level = (weights := softmax(log_weights)) @ levels
+    reach = 1.96 * np.sqrt(weights @ (doubts + drifts + (levels - level) ** 2) + variances[-2:].mean())
     return Estimate(float(level), float(level - reach), float(level + reach))
 
 
