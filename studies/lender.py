@@ -27,7 +27,9 @@ costs = CostMatrix(
 search = CostSearchCV(
     costs,
     constraints=[costopt.MaxRate("review", 0.1)],
-    ignore=["loan_id", "applied", "age_group", "rule_said"],
+    time="applied",
+    label_delay="30D",
+    ignore=["loan_id", "age_group", "rule_said"],
     random_state=0,
 ).fit(X[past], y[past])
 search.best_estimator_.save("lender.costopt")

@@ -14,6 +14,16 @@ def backtest(table: pd.DataFrame) -> Figure:
     """Each period's cost under each way of renewing, from `costopt.backtest`. The legend gives the mean costs.
 
     The shaded band is the range that was expected for the last way of renewing.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(600, random_state=0)
+    >>> X[:, 0] = range(600)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, time=0, n_trials=1, tracking=False, verbose=0)
+    >>> costopt.plots.backtest(costopt.backtest(search, X, y, renew="never")).savefig("backtest.png")
     """
     if not isinstance(table, pd.DataFrame) or not {"period", "renew", "rows", "cost"} <= set(table):
         raise TypeError(f"This needs the table that costopt.backtest gives, not {table!r:.80}.")

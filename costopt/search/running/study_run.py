@@ -103,7 +103,7 @@ class StudyRun:
         # What a start leaves unsaid is taken from the first of the usual starters.
         starters = [problem.space.starters[0]] * len(starts) + problem.space.starters
         sampler = copy_of(config.sampler) or StartersThenTPE(starters, problem.seed, bool(problem.thresholding.bounds))
-        default = default_pruner(len(problem.data.y), len(problem.space.strategies), problem.defaults)
+        default = default_pruner(problem.data, len(problem.space.strategies), problem.defaults)
         pruner = default if config.pruner == "auto" else copy.deepcopy(config.pruner) or NopPruner()
         if config.study_name is None and config.storage is None and config.tracking is False:
             # Hyperband draws its brackets from the study's name, so the seed names it.

@@ -7,6 +7,7 @@ from optuna import Study
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
+from costopt.data.dataset import Dataset
 from costopt.search.storage.records import LOOK
 from costopt.search.study_defaults import StudyDefaults
 
@@ -77,8 +78,8 @@ class FoldPruner(BasePruner):
         )
 
 
-def default_pruner(n_rows: int, n_strategies: int, defaults: StudyDefaults) -> FoldPruner:
-    """On a large table one fold ranks the trials nearly as five do, so fewer need go on."""
-    if n_rows < _LARGE_TABLE or not defaults.hastens_large_tables:
+def default_pruner(data: Dataset, n_strategies: int, defaults: StudyDefaults) -> FoldPruner:
+    """On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not."""
+    if len(data.y) < _LARGE_TABLE or data.timeline is not None or not defaults.hastens_large_tables:
         return FoldPruner()
     return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)
