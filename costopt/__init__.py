@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.threshold_classifier import CostThresholdClassifier
     from costopt.reporting.comparison import compare
+    from costopt.reporting.sensitivity import sensitivity
     from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
     from costopt.tracking.loading import load
@@ -36,6 +37,7 @@ _EXPORTS = {
     "estimators.threshold_classifier": ["CostThresholdClassifier"],
     "api.cost_model": ["CostModel"],
     "reporting.comparison": ["compare"],
+    "reporting.sensitivity": ["sensitivity"],
     "api.evaluation": ["evaluate"],
     "api.cost_objective": ["CostObjective"],
     "search.trials.pruner": ["FoldPruner"],

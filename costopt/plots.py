@@ -1,11 +1,11 @@
 """Plots, each a function that returns a Matplotlib figure."""
 
+from costopt.reporting.plots.cost_plots import cost_sensitivity, net_benefit
 from costopt.reporting.plots.curves import threshold_table
 from costopt.reporting.plots.decision_plots import (
     calibration,
     confusion,
     cost_curve,
-    cost_sensitivity,
     feature_importance,
     recall_precision,
 )
@@ -20,6 +20,7 @@ __all__ = [
     "cost_sensitivity",
     "feature_importance",
     "history",
+    "net_benefit",
     "parameter_importance",
     "recall_precision",
     "relabelling",

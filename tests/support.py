@@ -1,6 +1,8 @@
 """Generated data and small studies."""
 
+import html
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -60,6 +62,13 @@ def draw_classes(proba, random):
 def quick(costs=COSTS, **options):
     defaults = {"n_trials": 3, "cv": 3, "tracking": False, "verbose": 0, "n_jobs": 1, "random_state": 0}
     return CostSearchCV(costs, **defaults | options)
+
+
+def words(search, *rows, **options):
+    """The text of its report."""
+    search.report("report.html", *rows, **options)
+    page = re.sub(r"<style.*?</style>", " ", Path("report.html").read_text(encoding="utf-8"), flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
 
 def skip_pictures(assign=setattr):

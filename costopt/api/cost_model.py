@@ -26,6 +26,7 @@ from costopt.data.checks.order import misordered
 from costopt.data.schema.schema import Schema
 from costopt.decisions.base_rates import estimate_mix
 from costopt.decisions.capacity.allocation import allocate
+from costopt.decisions.constraints.bounds import bind_constraints, broken_by
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.description import Description
@@ -210,12 +211,21 @@ class CostModel:
         """The actions of least total expected cost for a batch, within `capacity`: the most that each action may get.
 
         `per` applies the capacity within each day or team, and `size` counts money or minutes in place of rows. Each is
-        a column's name, or one value for each row. Thresholds and constraints play no part.
+        a column's name, or one value for each row. Thresholds and constraints play no part, and it warns if the
+        result is expected to break a constraint.
         """
-        costs = self.decide(X).expected_costs().to_numpy()
+        found = self.decide(X)
         warned(misordered(X, per=per, size=size))
         per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
-        return self.actions_[allocate(costs, self.costs.actions, capacity, per, size)]
+        chosen = allocate(found.expected_costs().to_numpy(), self.costs.actions, capacity, per, size)
+        bounds = bind_constraints(self.constraints, self.costs)
+        for constraint, share in broken_by(bounds, found.proba, chosen, found.decisions):
+            warnings.warn(
+                f"This allocation is expected to give {share:.1%} for {constraint}, which it breaks: allocate keeps "
+                "the capacity at the least cost, and leaves constraints out. predict keeps them.",
+                stacklevel=2,
+            )
+        return self.actions_[chosen]
 
     def explain(self, X: Any, toward: Any = None) -> pd.DataFrame:
         """Each feature's contribution to each row's calibrated log-odds of the class `toward`, and the `base_value`.
@@ -261,9 +271,18 @@ class CostModel:
         require_several_classes(sample.y, self.costs.classes)
         return CostModel(updating.recalibrated(self._parts, sample))
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None) -> Evaluation:
-        """The cost, savings and confusion table on unseen rows, and their segments `by` a column."""
-        return evaluate(self, X, y, sample_weight, groups, by=by)
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        by: Any = None,
+        costs: CostMatrix | None = None,
+    ) -> Evaluation:
+        """The cost, savings and confusion table on unseen rows. See `costopt.evaluate`."""
+        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs)
 
     def report(
         self,
@@ -279,7 +298,7 @@ class CostModel:
         """Write a one-page HTML report on new rows.
 
         It leads with the saving over any `incumbent`: another model, today's decisions, or the name of their column.
-        `by` names a column, or gives each row's segment.
+        `by` names a column, or gives each row's segment. Several columns are crossed.
         """
         from costopt.reporting.report import write_report  # Predicting should not wait for Matplotlib and Optuna.
 

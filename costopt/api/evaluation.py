@@ -2,13 +2,21 @@
 
 from typing import Any
 
-from costopt._base.tables import is_partitioned
+from costopt._base.tables import column_names, is_partitioned
+from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.scored import model_in, scored
+from costopt.reporting.scored import model_in, other_costs, scored
 
 
 def evaluate(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    by: Any = None,
+    costs: CostMatrix | None = None,
 ) -> Evaluation:
     """What a model's decisions cost, and save, on rows that it has not seen.
 
@@ -24,8 +32,10 @@ def evaluate(
         How much each row counts.
     groups : array, optional
         Rows with the same value, such as one customer's, are not independent.
-    by : column name or array, optional
-        Each row's segment, such as its age group or region. It need not be a feature.
+    by : column name, array, list of names or DataFrame, optional
+        Each row's segment, such as its age group or region. It need not be a feature. Several columns are crossed.
+    costs : CostMatrix, optional
+        Other costs to charge the same decisions by. The model still decides by its own.
 
     Returns
     -------
@@ -45,9 +55,15 @@ def evaluate(
     """
     if X is None or y is None:
         raise ValueError("evaluate needs both X and y.")
+    parts = model_in(model)
+    charged = None if costs is None else other_costs(parts, costs)
     if is_partitioned(X):
         from costopt.distributed.evaluation import scored_partitions
 
-        return summarise(*scored_partitions(model_in(model), X, y, sample_weight, groups, by))
+        return summarise(*scored_partitions(parts, X, y, sample_weight, groups, by, charged))
     rows = scored(model, X, y, sample_weight, groups, by=by)
-    return summarise(rows, None if by is None else rows.values_of(X, by, "by"))
+    if charged is not None:
+        check_names(charged, column_names(parts.schema.inputs.align(X)))
+        columns = {name: values[rows.positions] for name, values in parts.cost_columns(X, charged).items()}
+        rows = rows.charged_by(charged, array_of(charged, columns))
+    return summarise(rows, rows.segments_by(X, by))

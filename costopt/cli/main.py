@@ -16,6 +16,7 @@ from costopt.cli.commands.compare import compare
 from costopt.cli.commands.evaluate import evaluate
 from costopt.cli.commands.predict import predict
 from costopt.cli.commands.runs import sync, ui
+from costopt.cli.commands.sensitivity import sensitivity
 from costopt.cli.commands.tune import tune
 from costopt.data.features.encoding import ColumnErrors
 
@@ -51,7 +52,7 @@ class _PlainErrors(click.Group):
 
 @click.group(
     cls=_PlainErrors,
-    commands=[tune, predict, evaluate, compare, backtest, ui, sync],
+    commands=[tune, predict, evaluate, compare, sensitivity, backtest, ui, sync],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="costopt")

@@ -9,9 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 from costopt._base.arrays import Floats
+from costopt._base.digits import significant
 from costopt._base.labels import Label
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.decider import Decider
+from costopt.decisions.intervals import amount
 
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
@@ -36,7 +38,7 @@ class Bands(_InWords):
     def __str__(self) -> str:
         if not self.cuts:
             return f"It decides “{self.actions[0]}” in every case."
-        cuts = [f"{100 * cut:.{3 if cut < 0.99 else 6}g}%" for cut in self.cuts]
+        cuts = [f"{significant(100 * cut, 3 if cut < 0.99 else 6)}%" for cut in self.cuts]
         ranges = [f"below {cuts[0]}", *(f"from {a} to {b}" for a, b in pairwise(cuts)), f"above {cuts[-1]}"]
         parts = [f"“{action}” {span}" for action, span in zip(self.actions, ranges, strict=True)]
         return f"It works out the chance of “{self.label}”, and decides {', '.join(parts[:-1])} and {parts[-1]}."
@@ -68,7 +70,7 @@ class AdjustedCosts(_InWords):
     def __str__(self) -> str:
         steps = []
         if self.flat:
-            steps.append(f"it gives every mistake on an outcome one cost: {_named(self.flat)}")
+            steps.append(f"it gives every mistake on an outcome one cost: {_named(self.flat, amount)}")
         if self.prices:
             steps.append(f"for the sake of the limits, it adds {self._prices_in_words()}")
         if max(self.weights.values()) > 1.0005:
@@ -86,7 +88,7 @@ class AdjustedCosts(_InWords):
         for action in dict.fromkeys(taken for _, taken in self.prices):
             own = {true: price for (true, taken), price in self.prices.items() if taken == action}
             is_even = len(own) == len(self.weights) and np.allclose(list(own.values()), max(own.values()))
-            added = f"{max(own.values()):.3g}" if is_even else f"an amount by true outcome ({_named(own)})"
+            added = significant(max(own.values()), 3) if is_even else f"an amount by true outcome ({_named(own)})"
             parts.append(f"{added} to the cost of “{action}”")
         return ", and ".join(parts[:_MOST_NAMED]) + (", and more" if len(parts) > _MOST_NAMED else "")
 
@@ -148,7 +150,7 @@ def _switches(decided: Callable[[float], int], low: float, high: float) -> list[
     )
 
 
-def _named(values: dict) -> str:
+def _named(values: dict, write: Callable[[float], str] = lambda value: significant(value, 3)) -> str:
     ranked = sorted(values.items(), key=lambda pair: -pair[1])
-    shown = ", ".join(f"“{label}” {value:.3g}" for label, value in ranked[:_MOST_NAMED])
+    shown = ", ".join(f"“{label}” {write(value)}" for label, value in ranked[:_MOST_NAMED])
     return shown + (f", and {len(ranked) - _MOST_NAMED} lower ones" if len(ranked) > _MOST_NAMED else "")

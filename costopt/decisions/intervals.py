@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from costopt._base.arrays import Floats, Ints, mean, row_sums
+from costopt._base.digits import significant
 from costopt.decisions.rule import decision_costs
 from costopt.decisions.sample import Sample
 
@@ -46,16 +47,18 @@ class Estimate:
 
 
 def amount(value: float) -> str:
-    """A cost with enough digits to compare, whether it is a fraction or millions."""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    """A cost with enough digits to compare, whether it is a fraction or millions. One in whole cents keeps them."""
+    is_in_cents = 100 <= abs(value) < 1e6 and abs(value - round(value, 2)) < 1e-9
+    return significant(value, 8 if is_in_cents else 4)
 
 
 def percent(share: float) -> str:
     """In whole percents, with more digits only near 0 and 100, where those would hide all that matters."""
     if np.isnan(share):
         return "–"
-    from_end = 100 * min(share, 1 - share)
-    return f"{share:.{0 if from_end <= 0 else max(1 - int(np.floor(np.log10(from_end))), 0)}%}"
+    share = round(share, 7) + 0.0  # A sum of weights can miss its total in the last digit.
+    from_end = round(100 * min(share, 1 - share), 5)
+    return f"{share:.{0 if from_end <= 0 else np.clip(1 - int(np.floor(np.log10(from_end))), 0, 5)}%}"
 
 
 def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) -> Floats:
@@ -111,6 +114,11 @@ def cost_interval(sample: Sample, decisions: Ints, others: Ints | None = None) -
     return Estimate(found.value, max(found.low, float(sample.costs.min())), high)
 
 
+def saving_over_mix(sample: Sample, decisions: Ints, mix: Floats) -> Estimate:
+    """How much less `decisions` cost than actions that are drawn at random, in the shares `mix`."""
+    return mean_interval(sample.costs @ mix - decision_costs(sample.costs, decisions), sample)
+
+
 def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
     """Student's interval for the mean of each row's value under its true class, shifted towards any long tail.
 
@@ -118,9 +126,10 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
     what each row could have cost, so the spread and the skew go half-way from the observed ones to the expected ones.
     """
     weights, values = sample.weights, by_class[np.arange(len(sample.y)), sample.y]
-    centre, n_groups = mean(values, weights), effective_groups(weights, sample.groups, len(values))
+    centre, n_groups = mean(values, weights), effective_groups(weights, sample.groups, len(values), sample.counts)
+    parts = sample.counts if sample.groups is None else None  # Without groups, summed rows are still independent.
     by_row, by_group = (_contributions(values, weights, units) for units in (None, sample.groups))
-    if len(by_group) < 2:
+    if (len(by_group) if parts is None else parts.sum()) < 2:
         return Estimate(centre, -np.inf, np.inf)
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     possible = (by_class - mean(row_sums(sample.proba * by_class), weights)) * shares[:, None]
@@ -129,7 +138,7 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
         for k in (2, 3)
     )
     freedom = max(n_groups - 1, 1.0)
-    spread = float(np.sqrt(by_group @ by_group * (1 + 1 / freedom) + max(more_spread, 0)))
+    spread = float(np.sqrt(_powers(by_group, 2, parts).sum() * (1 + 1 / freedom) + max(more_spread, 0)))
     if spread == 0:
         return Estimate(centre, centre, centre)
     if sample.groups is not None and len(by_group) < len(values) and by_group.any():
@@ -137,7 +146,7 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
         squares = (by_group / np.abs(by_group).max()) ** 2
         unevenness = squares @ squares / squares.sum() ** 2 - 1 / len(squares)
         freedom = min(freedom, max(2 / max(unevenness, 1e-12), _FEWEST_DEGREES))
-    quantile, skew = float(stdtrit(freedom, 0.975)), ((by_group**3).sum() + more_skew) / spread**3
+    quantile, skew = float(stdtrit(freedom, 0.975)), (_powers(by_group, 3, parts).sum() + more_skew) / spread**3
     shift = float(np.clip(skew, -1, 1)) * (2 * min(quantile, 2.3) ** 2 + 1) / 6  # Cornish and Fisher's first term.
     # The short side moves half as far: the correction overshoots there when mistakes are few.
     low, high = -quantile + min(shift, shift / 2), quantile + max(shift, shift / 2)

@@ -13,20 +13,22 @@ import pandas as pd
 from scipy.special import logit
 
 from costopt._base.labels import encode_labels
-from costopt._base.tables import row_values
+from costopt._base.tables import column_names
 from costopt.data.checks import warned
-from costopt.decisions.costs.matrix import cost_array
+from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.intervals import warn_if_few_groups
+from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.distributed.table import Part, Partitions, first_cautions, stacked
 from costopt.model.parts import ModelParts
-from costopt.reporting.scored import Scored
-from costopt.reporting.segments import require_few_segments
+from costopt.reporting.scored import Scored, segment_columns
+from costopt.reporting.segmenting import Fifths, number_counts, require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
 _BATCHES = 512  # Their spread is then known to about 3%.
 _STEPS_PER_LOG_ODDS = 200  # Rows that are summed differ by at most 0.5% in odds.
-_BY_BATCH, _BY_RISK = ["y", "decision", "likeliest", "segment", "unit"], ["y", "decision", "risk"]
+_MOST_COUNTED, _DIGITS_COUNTED = 10**6, 5  # More values to segment by are rounded, which moves a cut by under 0.01%.
+_BY_BATCH, _BY_RISK = ["y", "decision", "likeliest", "unlimited", "unit"], ["y", "decision", "risk"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +41,19 @@ class _Rows:
     cautions: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: ModelParts, by: Any, part: Part) -> "_Rows":
+    def of(cls, model: ModelParts, matrix: CostMatrix, by: "_Segments", part: Part) -> "_Rows":
         found, n_rows = model.decide(part.X), len(part.X)
         weights = np.ones(n_rows) if part.weights is None else part.weights
-        values = np.hstack([found.proba, found.costs.reshape(n_rows, -1)]) if model.costs.columns else found.proba
+        costs = found.costs if matrix is model.costs else array_of(matrix, model.cost_columns(part.X, matrix))
+        values = np.hstack([found.proba, costs.reshape(n_rows, -1)]) if matrix.columns else found.proba
         risk = logit(found.proba[:, model.class_position()].clip(1e-12, 1 - 1e-12))
-        segment = part.by if by is None else row_values(model.schema.inputs.align(part.X), by, "by")
         positions = np.arange(n_rows, dtype=np.uint64) + np.uint64(part.number << 40)
         table = pd.DataFrame(values * weights[:, None]).assign(
             y=encode_labels(part.y, model.costs.classes),
             decision=found.decisions,
             likeliest=found.proba.argmax(axis=1),
-            segment=0 if segment is None else segment.reset_index(drop=True),
+            unlimited=cheapest(expected_costs(found.proba, found.costs)) if model.constraints else 0,
+            **by.keys(part),
             unit=pd.util.hash_array(positions) if part.groups is None else part.groups,
             risk=np.floor(risk * _STEPS_PER_LOG_ODDS),
             count=1,
@@ -65,46 +68,89 @@ class _Rows:
         found = sum(part.n_matches for part in parts), first_cautions(parts)
         if len(table) <= MOST_PLAIN_ROWS and all(part.by_risk is None for part in parts):
             return cls(table, None, *found)
-        require_few_segments(table.segment.nunique())
+        require_few_segments(max((table[key].nunique() for key in _segment_keys(table)), default=0))
         by_risk = [_summed(part.table, _BY_RISK) if part.by_risk is None else part.by_risk for part in parts]
-        by_batch = _summed(table.assign(unit=table.unit % _BATCHES), _BY_BATCH)
+        by_batch = _summed(table.assign(unit=table.unit % _BATCHES), [*_BY_BATCH, *_segment_keys(table)])
         return cls(by_batch, _summed(stacked(by_risk), _BY_RISK), *found)
+
+
+@dataclass(frozen=True, eq=False)
+class _Segments:
+    """`names` are columns of X, or None if the partitions bring their own. `fifths` has any cuts, for each column."""
+
+    model: ModelParts
+    names: Any
+    fifths: tuple[Fifths | None, ...] = ()
+
+    def columns(self, part: Part) -> pd.DataFrame:
+        return segment_columns(self.model, part.X, part.by if self.names is None else self.names)
+
+    def counts(self, part: Part) -> list[pd.Series]:
+        return [number_counts(column).rename(name) for name, column in self.columns(part).items()]
+
+    def keys(self, part: Part) -> dict[str, pd.Series]:
+        pairs = zip(self.fifths, self.columns(part).items() if self.fifths else (), strict=True)
+        return {f"segment {at}": cut(column) if cut else column for at, (cut, (_, column)) in enumerate(pairs)}
+
+
+def _added_counts(parts: list[list[pd.Series]]) -> list[pd.Series]:
+    def added(*counts: pd.Series) -> pd.Series:
+        total = pd.concat(counts).groupby(level=0).sum()
+        if len(total) <= _MOST_COUNTED:
+            return total
+        values = total.index.to_numpy()
+        unit = 10 ** (np.floor(np.log10(np.abs(values).clip(1e-290, 1e290))) + 1 - _DIGITS_COUNTED)
+        return total.groupby(np.round(values / unit) * unit).sum()
+
+    return list(map(added, *parts))
+
+
+def _segment_keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in table if str(name).startswith("segment")]
 
 
 def _summed(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """The keys that are not summed by keep a value, so that all tables have the same columns."""
-    others = {name: 0 for name in (*_BY_BATCH, *_BY_RISK) if name not in keys}
+    others = {name: 0 for name in (*_BY_BATCH, *_BY_RISK, *_segment_keys(table)) if name not in keys}
     sums = table.drop(columns=list(others)).groupby(keys, dropna=False, observed=True, sort=False).sum()
     return sums.reset_index().assign(**others)[table.columns]
 
 
 def scored_partitions(
-    model: ModelParts, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any
-) -> tuple[Scored, pd.Series | None]:
+    model: ModelParts, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any, charged: CostMatrix | None
+) -> tuple[Scored, pd.DataFrame | None]:
     """The scored rows, and their segments."""
-    name = by if isinstance(by, str | int) else None
-    partitions = Partitions(X, y, sample_weight, groups, by if name is None else None)
+    is_named = isinstance(by, str | int | list)
+    partitions, matrix = Partitions(X, y, sample_weight, groups, None if is_named else by), charged or model.costs
     model.decide(partitions.empty)
-    rows = partitions.reduce(partial(_Rows.of, model, name), _Rows.merged)
+    if charged:
+        check_names(charged, column_names(model.schema.inputs.align(partitions.empty)))
+    segments = _Segments(model, by if is_named else None)
+    counts = [] if by is None else partitions.reduce(segments.counts, _added_counts)
+    segments = replace(segments, fifths=tuple(map(Fifths.of, counts)))
+    rows = partitions.reduce(partial(_Rows.of, model, matrix, segments), _Rows.merged)
     is_summed, n_classes = rows.by_risk is not None, len(model.costs.classes)
 
     def scored(table: pd.DataFrame, by_risk: Scored | None = None) -> Scored:
         weights = table.weight.to_numpy()
         means = table[[column for column in table if isinstance(column, int)]].to_numpy() / weights[:, None]
-        costs = means[:, n_classes:].reshape(len(table), n_classes, -1) if model.costs.columns else None
+        costs = means[:, n_classes:].reshape(len(table), n_classes, -1) if matrix.columns else None
         sample = Sample(
             table.y.to_numpy(),
             means[:, :n_classes],
-            cost_array(model.costs) if costs is None else costs,
+            array_of(matrix, {}) if costs is None else costs,
             weights if is_summed or sample_weight is not None else None,
             pd.factorize(table.unit)[0] if is_summed or groups is not None else None,
             table["count"].to_numpy() if is_summed else None,
         )
-        return Scored(model, sample, table.decision.to_numpy(), False, by_risk=by_risk)
+        found = Scored(model, sample, table.decision.to_numpy(), False, by_risk=by_risk)
+        return replace(found, unlimited=table.unlimited.to_numpy()).charged_by(matrix, sample.costs)
 
     found = scored(rows.table, None if rows.by_risk is None else scored(rows.by_risk))
     seen = model.training_rows.caution(rows.n_matches, found.sample.n_rows) if model.training_rows else []
     found = replace(found, cautions=warned([*rows.cautions, *seen]))
     if groups is not None:
         warn_if_few_groups(found.sample.weights, found.sample.groups)
-    return found, None if by is None else rows.table.segment.rename(by.name if name is None else name)
+    return found, None if by is None else rows.table[_segment_keys(rows.table)].set_axis(
+        [one.name for one in counts], axis=1
+    )

@@ -25,7 +25,7 @@ from costopt.data.timeline import Fading
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraints.bounds import unmet
 from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
-from costopt.decisions.costs.matrix import CostMatrix, cost_array
+from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_columns
 from costopt.decisions.decider import Decider
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.rule import cost_rows, normalised
@@ -70,11 +70,12 @@ class _Held:
     costs: Floats
     weights: Floats
     groups: Ints | None
+    columns: dict[Any, Floats]
 
-    def scored(self, predictor: Predictor, offset: Floats) -> tuple[Floats, Sample]:
-        """Their margins, and the rows with their uncalibrated probabilities."""
+    def scored(self, predictor: Predictor, offset: Floats) -> tuple[Floats, Sample, dict[Any, Floats]]:
+        """Their margins, the rows with their uncalibrated probabilities, and their cost columns."""
         margins = (predictor.margins(self.values) if len(self.y) else np.empty((0, len(offset)))) + offset
-        return margins, Sample(self.y, softmax(margins), self.costs, self.weights, self.groups)
+        return margins, Sample(self.y, softmax(margins), self.costs, self.weights, self.groups), self.columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +100,9 @@ class _Encoding:
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
         if part.groups is not None and len(self.held_groups):
             train &= ~np.isin(part.groups, self.held_groups)
-        costs = cost_array(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
-        rows = _Held(values[held], y[held], costs, (weights * self.held_multiples[y])[held], take(part.groups, held))
+        columns = cost_columns(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
+        costs, held_weights = array_of(self.matrix, columns), (weights * self.held_multiples[y])[held]
+        rows = _Held(values[held], y[held], costs, held_weights, take(part.groups, held), columns)
         weights = weights * self.factors[y] * (1 if self.fading is None else self.fading(keys))
         labels = y[train].astype(np.float32)
         hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X)), y, train, self.n_rows)
@@ -112,7 +114,7 @@ def partitioned_result(
 ) -> StudyResult:
     """The winner, settled on the reserved rows."""
     (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
-    ensemble, margins, held, hashes = training.watched(partial(_scored, problem, rows, outcome, training))
+    ensemble, margins, held, columns, hashes = training.watched(partial(_scored, problem, rows, outcome, training))
     _warn_if_few(problem, held)
     decider, sample, priced = _settled(problem, outcome, margins, held)
     if priced.shortfall:
@@ -135,6 +137,7 @@ def partitioned_result(
         decisions=decider.decide(margins, sample.proba, sample.costs),
         relabelled=None,
         n_held_out=len(held.y),
+        cost_columns=columns,
         cautions=problem.data.cautions
         + warned(hashes.caution(problem) + _time_cautions(problem, rows, trial, outcome)),
         partitioned=rows.counts(hashes.n_trained),
@@ -178,8 +181,8 @@ def train_on_partitions(
 
 def _scored(
     problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
-) -> tuple[Ensemble, Floats, Sample, SampledHashes]:
-    """The booster, its margins on the held-out rows, those rows, and hashes of the table."""
+) -> tuple[Ensemble, Floats, Sample, dict[Any, Floats], SampledHashes]:
+    """The booster, its margins on the held-out rows, those rows, their cost columns, and hashes of the table."""
 
     def rounds(n_rows: int) -> int:
         return rounds_on_more_rows(problem, outcome, min(len(rows.draw.y) / n_rows, 1.0))
@@ -191,8 +194,9 @@ def _scored(
     ensemble.use_cores(problem.config.cores)
     sent = dask.delayed(predictor, pure=False, traverse=False)
     jobs = [dask.delayed(_Held.scored)(one, sent, offset) for one in waiting]
-    margins, held = zip(*client.gather(client.compute(jobs)), strict=True)
-    return ensemble, np.concatenate(margins), Sample.joined(held), hashes
+    margins, held, columns = zip(*client.gather(client.compute(jobs)), strict=True)
+    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+    return ensemble, np.concatenate(margins), Sample.joined(held), joined, hashes
 
 
 def _settled(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> tuple[Decider, Sample, PricedRule]:

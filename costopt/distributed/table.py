@@ -51,7 +51,7 @@ class Partitions:
         for name, column in list(given.items())[1:]:
             if column is None and name != "y":
                 continue
-            if not is_partitioned(column) or column.ndim != 1:
+            if not is_partitioned(column) or (column.ndim != 1 and name != "by"):
                 raise TypeError(
                     f"With a Dask DataFrame as X, {name} must be a Dask Series, such as a column of the same frame, "
                     f"not {type(column).__name__}."

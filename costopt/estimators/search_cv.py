@@ -250,9 +250,18 @@ class CostSearchCV(CostClassifier):
         """The features that push each row hardest towards a class. See `CostModel.reasons`."""
         return self.__cost_model__().reasons(X, top, toward)
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, by: Any = None) -> Evaluation:
-        """The cost, savings and confusion table on unseen rows, and their segments `by` a column."""
-        return evaluate(self, X, y, sample_weight, groups, by=by)
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        by: Any = None,
+        costs: CostMatrix | None = None,
+    ) -> Evaluation:
+        """The cost, savings and confusion table on unseen rows. See `costopt.evaluate`."""
+        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs)
 
     def report(
         self,

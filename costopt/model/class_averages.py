@@ -13,7 +13,7 @@ from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
-from costopt.decisions.constraints.bounds import bind_constraints, constant_keeps
+from costopt.decisions.constraints.bounds import bind_constraints, cheapest_constants
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.cells import Cell
 from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
@@ -55,14 +55,13 @@ class ClassAverages(ArrayRecord):
         return cls(totals / totals.sum(), means, formulas)
 
     def are_exact_for(self, costs: CostMatrix) -> bool:
-        return all(key in self.formulas for cell in cells_in(costs) if (key := _key(cell, costs)))
+        has_columns = all(str(name) in self.means for name in costs.columns)
+        return has_columns and all(key in self.formulas for cell in cells_in(costs) if (key := _key(cell, costs)))
 
     def baselines(self, costs: CostMatrix, constraints: Sequence[Constraint]) -> tuple[int, int]:
         """The cheapest constant action, and the cheapest that keeps the constraints."""
-        totals, bounds = self.shares @ regret(self.mean_costs(costs)), bind_constraints(constraints, costs)
-        constants = np.argsort(np.round(totals / (totals.max() or 1.0), 10), kind="stable").tolist()
-        allowed = [one for one in constants if constant_keeps(bounds, self.shares, one)]
-        return constants[0], (allowed or constants)[0]
+        totals = self.shares @ regret(self.mean_costs(costs))
+        return cheapest_constants(bind_constraints(constraints, costs), self.shares, totals)
 
     def scale(self, costs: CostMatrix) -> Floats:
         return class_scale(self.mean_costs(costs))

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from costopt._base.arrays import Ints
+from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, listed
 from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix, cost_array
+from costopt.decisions.costs.matrix import CostMatrix, cost_array, cost_columns
 from costopt.decisions.decider import Decider
 from costopt.decisions.description import Description, describe_rule
 from costopt.decisions.rule import Rule, classes_by_mistake_cost
@@ -64,6 +64,10 @@ class ModelParts:
         """A caution if it was trained on some of these `rows` of X."""
         known = self.training_rows
         return [] if known is None else known.caution(known.matches(self.schema, X)[rows].sum(), len(rows), name)
+
+    def cost_columns(self, X: Any, costs: CostMatrix) -> dict[Any, Floats]:
+        """Those that these costs read, as the model reads them."""
+        return cost_columns(costs, self.schema.for_costs(self.schema.inputs.align(X), costs.columns))
 
     def describe_rule(self) -> Description:
         return describe_rule(self.decider, self.costs, self.class_position())

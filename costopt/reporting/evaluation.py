@@ -7,17 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from costopt._base.arrays import mean, take
+from costopt._base.arrays import Floats, mean
 from costopt._base.labels import Label
-from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table, constant_keeps
-from costopt.decisions.constraints.prices import counted_rows
-from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent, share_interval
-from costopt.decisions.measures import measures
+from costopt.decisions.constraints.bounds import (
+    Bound,
+    bind_constraints,
+    cheapest_constants,
+    cheapest_mix,
+    confusion_table,
+    constant_keeps,
+)
+from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
+from costopt.decisions.measures import measures, money_caught
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
-from costopt.reporting.savings import Saving
+from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
-from costopt.reporting.segments import risk_bands, segment_tables
+from costopt.reporting.segmenting import segment_name
+from costopt.reporting.segments import limit_share, risk_bands, segment_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +38,12 @@ class Evaluation:
 
     `saving`, `permitted_saving` and `blind_saving` compare the model with those three, row by row. `cheapest_action` is
     the cheapest constant decision on these very rows. `class_shares` has each class's `expected` and `observed` share.
+
+    `caught` is recall that also counts actions such as a review, and with per-row costs `money_caught` is the same by
+    the money at stake. `hit_rate` is the share of each action's rows that are of the class whose mistakes cost most.
+
+    With constraints, `random_rates` are the shares of the cheapest random decision that keeps them, `random_cost` is
+    its cost, and `random_saving` the saving over it. `limit_cost` is what the model would save without them.
 
     With `by`, `segments` has the figures by segment, and `gaps` each one's largest gap between two large ones.
     """
@@ -58,8 +71,58 @@ class Evaluation:
     class_shares: pd.DataFrame
     is_weighted: bool
     rows: Scored
+    caught: pd.Series
+    money_caught: pd.Series | None
+    hit_rate: pd.Series
+    random_rates: pd.Series | None
+    random_saving: Saving | None
+    limit_cost: Estimate | None
     segments: pd.DataFrame | None = None
     gaps: pd.DataFrame | None = None
+
+    @property
+    def random_cost(self) -> float | None:
+        return None if self.random_saving is None else self.random_saving.other_cost
+
+    @property
+    def is_random_cheaper(self) -> bool:
+        """Whether the cheapest way to keep the limits without a model mixes several actions."""
+        return self.random_rates is not None and int(np.count_nonzero(self.random_rates)) > 1
+
+    @property
+    def without_model(self) -> tuple[Floats, Saving]:
+        """Each action's share in the way of deciding that reports compare with, and the saving over it."""
+        if self.is_random_cheaper and self.random_rates is not None and self.random_saving:
+            return self.random_rates.to_numpy(), self.random_saving
+        actions = self.rows.matrix.actions
+        return np.eye(len(actions))[actions.index(self.permitted_action)], self.permitted_saving
+
+    @property
+    def limit_cost_in_words(self) -> str | None:
+        if (found := self.limit_cost) is None:
+            return None
+        if found.value == found.low == found.high == 0:
+            return "The limits cost nothing here: the model would decide the same without them."
+        if found.low <= 0:
+            ends = f"{found.shown(found.low)} to {found.shown(found.high)}"
+            return f"The limits have no clear cost here: per case, its 95% interval is {ends}."
+        return f"The limits cost {found} per case, against the same model deciding without them."
+
+    @property
+    def catch_in_words(self) -> str | None:
+        """For the class whose mistakes cost most, where recall alone would mislead."""
+        rows, at = self.rows, self.rows.model.class_position()
+        catching = [
+            f"“{action}”" for action, is_in in zip(rows.matrix.actions, rows.catching[at], strict=True) if is_in
+        ]
+        money = np.nan if self.money_caught is None else self.money_caught.iloc[at]
+        if np.isnan(self.caught.iloc[at]) or (len(catching) == 1 and np.isnan(money)):
+            return None
+        return (
+            f"Of the “{rows.matrix.classes[at]}” cases, {percent(self.caught.iloc[at])} are caught: they get "
+            + " or ".join(catching)
+            + ("." if np.isnan(money) else f". They hold {percent(money)} of the money at stake in such cases.")
+        )
 
     def bands(self, n: int = 10, toward: Any = None) -> pd.DataFrame:
         """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake."""
@@ -77,7 +140,7 @@ class Evaluation:
         if self.gaps is None or not (rates := self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]).size:
             return None
         # With two actions the gaps are equal, and the one that matters is that for the costliest class.
-        wary = self.rows.model.costs.actions[self.rows.right_actions[self.rows.model.class_position()]]
+        wary = self.rows.matrix.actions[self.rows.right_actions[self.rows.model.class_position()]]
         return rates.iloc[int(np.argmax(rates.gap + 1e-9 * (rates.index == f"rate_{wary}")))]
 
     @property
@@ -87,7 +150,8 @@ class Evaluation:
         points, rates = Estimate(100 * gap.gap, 100 * gap.low, 100 * gap.high), self.segments[gap.name].to_dict()
         return (
             f"The largest gap is in the share decided “{gap.name.removeprefix('rate_')}”: "
-            f"{percent(rates[gap.highest])} of “{gap.highest}” against {percent(rates[gap.lowest])} of “{gap.lowest}”. "
+            f"{percent(rates[gap.highest])} of “{segment_name(gap.highest)}” against "
+            f"{percent(rates[gap.lowest])} of “{segment_name(gap.lowest)}”. "
             f"In percentage points that is {points}{', so it may be chance' if gap.low <= 0 else ''}."
         )
 
@@ -126,8 +190,23 @@ class Evaluation:
             {"measure": "blind_cost", "value": self.blind_cost},
             {"measure": "savings_over_blind", "value": self.savings_over_blind},
         ]
-        for measure in ("confusion", "confusion_cost", "recall", "precision", "rate"):
-            values = getattr(self, measure)
+        if self.limit_cost is not None:
+            rows += [
+                {"measure": "random_cost", "value": self.random_cost},
+                {"measure": "limit_cost", **vars(self.limit_cost)},
+            ]
+        for measure in (
+            "confusion",
+            "confusion_cost",
+            "recall",
+            "precision",
+            "rate",
+            "caught",
+            "money_caught",
+            "hit_rate",
+        ):
+            if (values := getattr(self, measure)) is None:
+                continue
             table = (values.stack() if values.ndim == 2 else values).rename("value").reset_index()
             rows += table.assign(measure=measure).to_dict("records")
         rows += [{"measure": name, **row} for name, row in self.constraints.iterrows()]
@@ -141,6 +220,11 @@ class Evaluation:
 
         cost, rows = Estimate(self.cost, *self.interval), "weighted rows" if self.is_weighted else "rows"
         lines = [f"Cost per row: {cost}, on {self.n_rows:,} {rows}"]
+        if self.is_random_cheaper:
+            mix, saving = self.without_model
+            lines.append(
+                f"Savings against {mix_in_words(mix, self.rows.matrix.actions)}, at {saving.other()}: {saving}"
+            )
         if self.is_beaten_by_another_constant:
             lines.append(against(self.cheapest_action, "the cheapest constant on these rows", self.cheapest_saving))
         in_training = " in training" if self.cheapest_action != self.baseline_action else ""
@@ -150,15 +234,22 @@ class Evaluation:
         lines.append(
             f"Savings against the same model blind to costs ({self.blind_saving.other()}): {self.blind_saving}"
         )
-        lines += filter(None, [*self.rows.cautions, self.shift_in_words])
+        lines += filter(None, [self.limit_cost_in_words, self.catch_in_words, *self.rows.cautions, self.shift_in_words])
         in_percent: dict[str, Any] = {"float_format": percent, "na_rep": "-"}
-        by_class = self.class_shares[["expected", "observed"]].add_suffix(" share").assign(recall=self.recall)
+        by_class, shown = self.class_shares[["expected", "observed"]].add_suffix(" share"), self.rows.shown
+        by_action = pd.DataFrame({"rate": self.rate, "precision": self.precision})
+        if self.rows.catching.sum() > len(by_class):
+            by_class["caught"], by_action["hit rate"] = self.caught, self.hit_rate
+        else:
+            by_class["recall"] = self.recall
+        if self.money_caught is not None:
+            by_class["money caught"] = self.money_caught
         lines += [
             f"\nConfusion table, in {'weight' if self.is_weighted else 'rows'}",
-            self.confusion.to_string(float_format=amount),
-            f"\nCost per row, by kind of outcome\n{self.confusion_cost.to_string(float_format=cost.shown)}",
-            f"\n{by_class.to_string(**in_percent)}",
-            f"\n{pd.DataFrame({'rate': self.rate, 'precision': self.precision}).to_string(**in_percent)}",
+            shown(self.confusion).to_string(float_format=amount),
+            f"\nCost per row, by kind of outcome\n{shown(self.confusion_cost).to_string(float_format=cost.shown)}",
+            f"\n{shown(by_class).to_string(**in_percent)}",
+            f"\n{shown(by_action).to_string(**in_percent)}",
         ]
         if len(self.constraints):
             lines.append("\nConstraints hold on average, not in each batch. On these rows:")
@@ -167,9 +258,9 @@ class Evaluation:
                 for name, row in self.constraints.iterrows()
             ]
         if self.segments is not None:
-            shown = self.segments.drop(columns=["cost_low", "cost_high"])
-            formats = dict.fromkeys(shown.columns[2:-1], percent) | {"cost": cost.shown}
-            lines += filter(None, [f"\n{shown.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
+            table = self.segments.drop(columns=["cost_low", "cost_high"])
+            formats = dict.fromkeys(table.select_dtypes(float), percent) | {"cost": cost.shown}
+            lines += filter(None, [f"\n{table.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
         return "\n".join(lines)
 
 
@@ -177,8 +268,8 @@ def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
 
 
-def summarise(rows: Scored, by: Any = None) -> Evaluation:
-    sample, matrix = rows.sample, rows.model.costs
+def summarise(rows: Scored, by: pd.DataFrame | None = None) -> Evaluation:
+    sample, matrix = rows.sample, rows.matrix
     y, costs, weights = sample.y, sample.costs, sample.weights
     shape = len(matrix.classes), len(matrix.actions)
     classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
@@ -188,15 +279,29 @@ def summarise(rows: Scored, by: Any = None) -> Evaluation:
     counts = confusion_table(y, rows.decisions, weights, shape)
     money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
     found = measures(counts, rows.right_actions)
-    cheapest = int(np.average(true_class_costs(costs, y), axis=0, weights=weights).argmin())
-    # Where the training rows' cheapest constant is not known, the model faces the hardest one to beat.
-    baseline, permitted = rows.model.baselines if rows.model.averages.are_exact_for(matrix) else (cheapest, cheapest)
+    totals, averages = np.average(true_class_costs(costs, y), axis=0, weights=weights), rows.model.averages
+    cheapest, shares = int(totals.argmin()), sample.class_shares
+    # The rivals are chosen on the training rows, unless their mean costs are unknown, as for a new formula.
+    if averages.are_exact_for(matrix):
+        totals, shares = averages.shares @ averages.mean_costs(matrix), averages.shares
+    baseline, permitted = cheapest_constants(bounds, shares, totals)
+    mix = cheapest_mix(bounds, shares, totals) if bounds else None
     constants = {at: Saving.of(sample, rows.decisions, np.full(len(y), at)) for at in {baseline, permitted, cheapest}}
     blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
     observed = counts.sum(axis=1) / counts.sum()
     is_counted = sample.counts is not None and np.array_equal(sample.counts, np.asarray(weights))
     segments, gaps = (None, None) if by is None else segment_tables(rows, by)
+    with np.errstate(invalid="ignore"):
+        caught = (counts * rows.catching).sum(axis=1) / counts.sum(axis=1)
+        hit_rate = counts[rows.model.class_position()] / counts.sum(axis=0)
+    in_money = money_caught(sample, rows.decisions, rows.right_actions, rows.catching) if matrix.columns else None
     return Evaluation(
+        caught=pd.Series(caught, classes, name="caught"),
+        money_caught=None if in_money is None else pd.Series(in_money, classes, name="money_caught"),
+        hit_rate=pd.Series(hit_rate, actions, name="hit_rate"),
+        random_rates=None if mix is None else pd.Series(mix, actions, name="random_rates"),
+        random_saving=None if mix is None else Saving.over_mix(sample, rows.decisions, mix),
+        limit_cost=cost_interval(sample, rows.decisions, rows.without_limits) if bounds else None,
         rows=rows,
         segments=segments,
         gaps=gaps,
@@ -243,11 +348,9 @@ def _class_share(sample: Sample, position: int) -> dict[str, Any]:
 
 
 def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]:
-    hits, weights, groups = counted_rows(bound, rows.sample, rows.decisions)
-    counts = take(rows.sample.counts, row_costs(bound.base, rows.sample.y, rows.decisions) > 0)
-    share = share_interval(hits, weights, groups, counts)
+    share = limit_share(bound, rows.sample, rows.decisions)
     verdict = "missed"
-    if not len(hits):
+    if np.isnan(share.value):
         verdict = "no rows to count"
     elif not bound.without_confidence().shortfall(share.value):
         verdict = "met"

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,18 +11,23 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from costopt._base.arrays import Ints
 from costopt._base.atomic import atomic_write
-from costopt._base.labels import encode_labels
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.model.members.ensemble import NoImportances
+from costopt.reporting.break_even import Findings
 from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.plots import decision_plots, search_plots, segment_plots, time_plots
-from costopt.reporting.plots.drawing import render
-from costopt.reporting.savings import Saving
+from costopt.reporting.plots import cost_plots, decision_plots, search_plots, segment_plots, time_plots
+from costopt.reporting.plots.curves import class_colours
+from costopt.reporting.plots.drawing import GREY, render
+from costopt.reporting.plots.label_text import is_right_to_left
+from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import result_in, scored
+from costopt.reporting.segmenting import segment_name
 from costopt.reporting.segments import FEWEST_ROWS
+from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold, trial_counts
 from costopt.search.result import StudyResult
 
@@ -43,24 +49,34 @@ def write_report(
         raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
     rows = scored(source, X, y, sample_weight, groups, incumbent=incumbent, by=by)
     result = result_in(source) if hasattr(source, "__study_result__") else None
-    against = None
-    if incumbent is not None:
-        today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
-        decisions = encode_labels(rows.values_of(X, today, "incumbent"), rows.model.costs.actions, "incumbent")
-        against = Saving.of(rows.sample, rows.decisions, decisions)
-    evaluation = summarise(rows.named, None if by is None else rows.values_of(X, by, "by"))
-    figures = draw_all(result, evaluation)
-    page = report_html(result, evaluation, figures, name or rows.model.target or "a model", against)
+    today = rows.decisions_of(X, incumbent)
+    against = None if today is None else Saving.of(rows.sample, rows.decisions, today)
+    evaluation = summarise(rows.named, rows.segments_by(X, by))
+    findings = findings_for(evaluation, today)
+    figures = draw_all(result, evaluation, findings)
+    page = report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", against)
     with atomic_write(path) as stream:
         stream.write(page.encode())
 
 
-def draw_all(result: StudyResult | None, evaluation: Evaluation) -> dict[str, Figure]:
-    of_decisions = ("confusion", "cost_curve", "recall_precision", "cost_sensitivity", "calibration")
+def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
+    """Or the reason that there are none: a formula can fail at the end of a range, though not at the likely value."""
+    try:
+        findings = Findings.of(WhatIf(evaluation.rows, incumbent, within_limits=True))
+        return findings if findings.sentences else ""
+    except ValueError as error:
+        return str(error).partition("\n")[0]
+
+
+def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findings | str) -> dict[str, Figure]:
+    of_decisions = ("confusion", "cost_curve", "recall_precision", "calibration")
     figures = {name: getattr(decision_plots, name)(evaluation.rows) for name in of_decisions}
     with suppress(NoImportances):
         figures["feature_importance"] = decision_plots.feature_importance(evaluation.rows.model)
-    figures["bands"] = segment_plots.bands(evaluation.bands())
+    if isinstance(findings, Findings):
+        figures["cost_sensitivity"] = cost_plots.cost_sensitivity(findings.table)
+    colour = class_colours(evaluation.rows).get(evaluation.rows.model.class_position(), GREY)
+    figures["bands"] = segment_plots.bands(evaluation.bands(), colour)
     if evaluation.segments is not None:
         figures["segments"] = segment_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")
     if result is not None:
@@ -71,7 +87,9 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation) -> dict[str, Fi
 
 
 def _largest(segments: pd.DataFrame) -> pd.DataFrame:
-    return segments.iloc[np.sort(np.argsort(-segments.rows.to_numpy(), kind="stable")[:_MOST_SEGMENTS_SHOWN])]
+    """Any that clearly miss a limit, and then the largest."""
+    keeps_limits = segments.get("missed_limits", pd.Series("", segments.index)) == ""
+    return segments.iloc[np.sort(np.lexsort((-segments.rows, keeps_limits))[:_MOST_SEGMENTS_SHOWN])]
 
 
 def _watched(evaluation: Evaluation) -> tuple[Any, Any, Any]:
@@ -85,17 +103,23 @@ def _watched(evaluation: Evaluation) -> tuple[Any, Any, Any]:
 def report_html(
     result: StudyResult | None,
     evaluation: Evaluation,
+    findings: Findings | str,
     figures: dict[str, Figure],
     name: str,
     against_incumbent: Saving | None = None,
 ) -> str:
     rows, model = evaluation.rows, evaluation.rows.model
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("costopt.reporting"), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("costopt.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_isolated,
     )
     environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
+    environment.filters |= {"segment": segment_name, "ordered": rows.shown}
     environment.filters["found"] = lambda row: Estimate(row.value, row.low, row.high).as_percent()
-    saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else evaluation.permitted_saving
+    mix, saving = evaluation.without_model
+    saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
     return environment.get_template("report.html").render(
         name=name,
@@ -110,15 +134,24 @@ def report_html(
         fewest_rows=FEWEST_ROWS,
         cost=result.estimate if result and rows.out_of_fold else measured,
         saving=saving,
+        rival=mix_in_words(mix, model.costs.actions),
+        findings=findings,
         rule=model.describe_rule(),
         has_plain_threshold=has_plain_threshold(model),
-        decided=counts.div(counts.sum(axis=1), axis=0),
+        decided=rows.shown(counts.div(counts.sum(axis=1), axis=0)),
         sources=_sources_of_cost(evaluation),
         limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
         trials=result and trial_counts(result),
         has_importances=result and bool(figures["parameter_importance"].axes[0].patches),
         pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
     )
+
+
+def _isolated(value: Any) -> Any:
+    """Right-to-left labels between Unicode's isolates, so that the words and figures beside them stay put."""
+    if hasattr(value, "__html__") or not is_right_to_left(text := str(value)):
+        return value
+    return re.sub("“(.*?)”", "“\u2068\\1\u2069”", text) if "“" in text else f"\u2068{text}\u2069"
 
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:

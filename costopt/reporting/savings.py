@@ -1,12 +1,14 @@
 """What a model saves against a simpler way of deciding, paired by row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from costopt._base.arrays import Ints, mean
-from costopt.decisions.intervals import Estimate, amount, cost_interval
-from costopt.decisions.rule import row_costs
+from costopt._base.arrays import Floats, Ints, mean
+from costopt._base.labels import Label
+from costopt.decisions.intervals import Estimate, amount, cost_interval, percent, saving_over_mix
+from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
 
 
@@ -24,6 +26,13 @@ class Saving:
         per_row = Estimate(0.0 - extra.value, 0.0 - extra.high, 0.0 - extra.low)
         return cls(per_row, mean(theirs, sample.weights), mean(np.abs(theirs), sample.weights))
 
+    @classmethod
+    def over_mix(cls, sample: Sample, decisions: Ints, mix: Floats) -> "Saving":
+        """Against actions that are drawn at random, in these shares."""
+        theirs = true_class_costs(sample.costs, sample.y)
+        sizes = (mean(costs @ mix, sample.weights) for costs in (theirs, np.abs(theirs)))
+        return cls(saving_over_mix(sample, decisions, mix), *sizes)
+
     def at_cost(self, cost: float, widening: float) -> "Saving":
         """The same saving, moved to an estimate of the model's cost."""
         value, found = self.other_cost - cost, self.per_row
@@ -33,6 +42,20 @@ class Saving:
     @property
     def is_nothing(self) -> bool:
         return abs(self.per_row.value) <= 1e-9 * self.other_size
+
+    @property
+    def may_be_chance(self) -> bool:
+        return not self.is_nothing and self.per_row.low <= 0 <= self.per_row.high
+
+    @property
+    def is_unclear(self) -> bool:
+        """A loss that may be chance, or a saving that is too small even to show."""
+        found = self.per_row
+        return self.may_be_chance and (found.value < 0 or found.shown(found.value) == found.shown(0.0))
+
+    @property
+    def is_loss(self) -> bool:
+        return self.per_row.value < 0 and not self.is_nothing and not self.may_be_chance
 
     @property
     def share(self) -> float | None:
@@ -58,5 +81,14 @@ class Saving:
     def __str__(self) -> str:
         if self.is_nothing:
             return "none. The model saves nothing"
+        if self.is_unclear:
+            return f"none that is clear; the saving's 95% interval is {self.range()}"
         verdict = "" if self.per_row.value > 0 else "none. The model is worse, by "
         return f"{verdict}{self.size('row')}; the saving's 95% interval is {self.range()}"
+
+
+def mix_in_words(mix: Floats, actions: Sequence[Label]) -> str:
+    if np.count_nonzero(mix) == 1:
+        return f"always deciding “{actions[int(mix.argmax())]}”"
+    shares = ", ".join(f"{percent(share)} “{action}”" for action, share in zip(actions, mix, strict=True) if share)
+    return f"deciding at random within the limits ({shares})"

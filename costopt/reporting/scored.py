@@ -1,27 +1,31 @@
 """A model with rows that it did not train on: the input of every figure."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from costopt._base.arrays import Ints
-from costopt._base.tables import row_values
+from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import encode_labels, listed, positions
+from costopt._base.tables import column_names, row_values
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
 from costopt.decisions.constraints.kinds import changed
-from costopt.decisions.costs.matrix import relabelled
+from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
-from costopt.decisions.measures import right_actions
-from costopt.decisions.rule import Rule
+from costopt.decisions.measures import catching_actions, right_actions
+from costopt.decisions.rule import Rule, cheapest, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
+
+_MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segments.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,33 @@ class Scored:
     positions: Ints | None = None  # Among the rows that were given, since those of no weight are left out.
     by_risk: "Scored | None" = None  # Where alike rows were summed: the same rows, summed by their risk.
     cautions: tuple[str, ...] = ()
+    columns: dict[Any, Floats] = field(default_factory=dict)  # The cost columns.
+    charged: CostMatrix | None = None  # The sample's costs, if they are not those that the model decides by.
+    unlimited: Ints | None = None  # Set where the sample can no longer give `without_limits`.
+
+    @property
+    def matrix(self) -> CostMatrix:
+        return self.charged or self.model.costs
+
+    @property
+    def without_limits(self) -> Ints:
+        """The decisions of least expected cost."""
+        if self.unlimited is not None:
+            return self.unlimited
+        return cheapest(expected_costs(self.sample.proba, self.sample.costs))
+
+    def charged_by(self, matrix: CostMatrix, costs: Floats) -> "Scored":
+        """The same decisions under other costs, whose actions may be more, or in another order."""
+        moved = positions(self.model.costs.actions, matrix.actions, "The model", "actions")
+        decided: dict[str, Any] = {"decisions": moved[self.decisions], "unlimited": moved[self.without_limits]}
+        return replace(self, sample=replace(self.sample, costs=costs), charged=matrix, **decided)
+
+    def shown(self, table: Any) -> Any:
+        """A table by `true` class or by `decision`, or by both, in the order that the user stated."""
+        orders = dict(zip(("true", "decision"), stated_order(self.matrix), strict=True))
+        for axis, index in enumerate(table.axes):
+            table = table.take(orders[index.name], axis=axis) if index.name in orders else table
+        return table
 
     @cached_property
     def named(self) -> "Scored":
@@ -55,11 +86,18 @@ class Scored:
         losses = sample.losses[np.arange(len(sample.y)), self.decisions]
         return np.argsort(-np.bincount(sample.y, losses, sample.proba.shape[1]), kind="stable").tolist()
 
-    def values_of(self, X: Any, given: Any, role: str) -> Any:
-        """A column of X, or values that were given for its rows, for the rows that count."""
-        table = self.model.schema.inputs.align(X)
-        values = pd.Series(row_values(table, given, role))
-        return (self.model.schema.keys(values) if role == "by" else values).iloc[self.positions]
+    def decisions_of(self, X: Any, incumbent: Any) -> Ints | None:
+        """`incumbent` is a model, the decision for each row of X, or the name of their column."""
+        if incumbent is None:
+            return None
+        if X is None:
+            raise ValueError("incumbent describes the rows in X and y, and none were given.")
+        today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
+        today = pd.Series(row_values(self.model.schema.inputs.align(X), today, "incumbent"))
+        return encode_labels(today.iloc[self.positions], self.model.costs.actions, "incumbent")
+
+    def segments_by(self, X: Any, by: Any) -> pd.DataFrame | None:
+        return None if by is None else segment_columns(self.model, X, by).iloc[self.positions]
 
     @cached_property
     def theoretical(self) -> Rule:
@@ -70,7 +108,36 @@ class Scored:
 
     @cached_property
     def right_actions(self) -> Ints:
-        return right_actions(self.model.costs, self.sample.costs)
+        return right_actions(self.matrix, self.sample.costs)
+
+    @cached_property
+    def catching(self) -> NDArray[np.bool_]:
+        return catching_actions(self.sample.costs, self.right_actions, self.sample.weights)
+
+
+def segment_columns(model: ModelParts, X: Any, by: Any) -> pd.DataFrame:
+    """`by` is a column of X by name, a list of those, each row's value, or a DataFrame of such values."""
+    table = model.schema.inputs.align(X)
+    several = [column for _, column in by.items()] if isinstance(by, pd.DataFrame) else [by]
+    if isinstance(by, list) and all(isinstance(one, str) for one in by):
+        several = by if len(by) != table.shape[0] or set(by) <= set(column_names(table)) else several
+    if not 0 < len(several) <= _MOST_CROSSED:
+        raise ValueError(
+            f"by takes 1 to {_MOST_CROSSED} columns, or one value for each of the {table.shape[0]:,} rows."
+        )
+    columns = [pd.Series(row_values(table, one, "by")).reset_index(drop=True) for one in several]
+    return pd.concat([one.rename("segment" if one.name is None else one.name) for one in columns], axis=1)
+
+
+def other_costs(model: ModelParts, costs: CostMatrix) -> CostMatrix:
+    """Costs that the model's decisions can be charged by."""
+    matrix, own = bind(costs, model.costs.classes, "The model"), model.costs
+    if matrix.classes != own.classes or not set(own.actions) <= set(matrix.actions):
+        raise ValueError(
+            f"costs must have the model's classes, {listed(own.classes)}, and its actions, {listed(own.actions)}. "
+            f"They have {listed(matrix.classes)} and {listed(matrix.actions)}."
+        )
+    return matrix
 
 
 def result_in(source: Any) -> "StudyResult":
@@ -103,8 +170,9 @@ def scored(
                 stacklevel=3,
             )
         result = result_in(source)
-        return Scored(model, result.sample, result.decisions, True)
+        return Scored(model, result.sample, result.decisions, True, columns=result.cost_columns)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
     cautions = misordered(X, y=y, sample_weight=sample_weight, groups=groups, **beside) + model.seen_among(X, counted)
-    return Scored(model, sample, decisions, False, counted, cautions=warned(cautions))
+    columns = {name: values[counted] for name, values in model.cost_columns(X, model.costs).items()}
+    return Scored(model, sample, decisions, False, counted, cautions=warned(cautions), columns=columns)

@@ -1,5 +1,6 @@
 """A model's decisions by segment of the rows, and by band of risk."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,32 +8,31 @@ import pandas as pd
 from scipy.special import ndtri
 
 from costopt._base.arrays import Floats, Ints, mean, take
-from costopt.decisions.intervals import Estimate, cost_interval, effective_groups, share_interval
+from costopt.decisions.constraints.bounds import Bound, bind_constraints
+from costopt.decisions.constraints.prices import counted_rows
+from costopt.decisions.intervals import Estimate, cost_interval, share_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.reporting.scored import Scored
+from costopt.reporting.segmenting import segments_of
 
-MISSING = "(missing)"
 FEWEST_ROWS = 50  # In a smaller segment a share is unsure by 14 points or more.
 _FEWEST_COUNTED = 10  # A recall or a precision of fewer rows is left out of the gaps.
-_MOST_FRACTIONS = 20  # A column with more distinct fractions is a measurement, and is cut into fifths.
-_MOST_SEGMENTS = 1000  # More means that an identifier was given by mistake.
 
 
-def segment_tables(rows: Scored, by: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The segments, and for each measure the largest gap between two of them. `by` has a value for each row."""
-    codes, labels = _segments(by)
+def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The segments, and for each measure the largest gap between two of them. `by` has values for each row."""
+    codes, labels = segments_of([rows.model.schema.keys(column) for _, column in by.items()], rows.sample.counts)
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
     found = [_measures(rows, own) for own in members]
-    index = pd.Index(labels, name=getattr(by, "name", None) or "segment", tupleize_cols=False)
-    table = pd.DataFrame([{name: figure.value for name, (figure, _) in one.items()} for one in found], index)
-    weights, counts = rows.sample.weights, rows.sample.counts
-    sizes = [effective_groups(take(weights, own), None, len(own), take(counts, own)) for own in members]
+    table = pd.DataFrame([{name: figure.value for name, (figure, _) in one.items()} for one in found], labels)
     table.insert(0, "rows", [one["cost"][1] for one in found])
     table.insert(2, "cost_low", [one["cost"][0].low for one in found])
     table.insert(3, "cost_high", [one["cost"][0].high for one in found])
-    table["small"] = np.array(sizes) < FEWEST_ROWS - 1e-6
+    table["small"] = table.rows < FEWEST_ROWS
+    if bounds := bind_constraints(rows.model.constraints, rows.matrix):
+        table["missed_limits"] = [_clearly_missed(bounds, rows, own, len(members)) for own in members]
     large = {label: one for label, one, is_small in zip(labels, found, table.small, strict=True) if not is_small}
     gaps = {
         name: _largest_gap(figures)
@@ -43,27 +43,27 @@ def segment_tables(rows: Scored, by: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     return table, pd.DataFrame(list(gaps.values()), pd.Index(list(gaps), name="measure"), columns)
 
 
-def _segments(by: Any) -> tuple[Ints, list[Any]]:
-    values = pd.Series(by)
-    if values.dtype.kind == "f" and values.nunique() > _MOST_FRACTIONS and (values.dropna() % 1).any():
-        values = pd.qcut(values, 5, duplicates="drop")
-    try:
-        codes, labels = pd.factorize(values, sort=True)
-    except TypeError:  # Values that have no order among them.
-        codes, labels = pd.factorize(values)
-    require_few_segments(len(labels))
-    return np.where(codes < 0, len(labels), codes), [*labels, *([MISSING] if (codes < 0).any() else [])]
+def limit_share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:
+    counts = take(sample.counts, row_costs(bound.base, sample.y, decisions) > 0)
+    return share_interval(*counted_rows(bound, sample, decisions), counts)
 
 
-def require_few_segments(n_segments: int) -> None:
-    if n_segments > _MOST_SEGMENTS:
-        raise ValueError(f"by has {n_segments:,} different values. Put them into {_MOST_SEGMENTS:,} segments or fewer.")
+def _clearly_missed(bounds: Sequence[Bound], rows: Scored, own: Ints, n_segments: int) -> str:
+    """The limits that lie outside a segment's interval, widened since among many segments some would by chance."""
+    missed, widening = [], ndtri(0.025 / n_segments) / ndtri(0.025)
+    for bound in bounds:
+        share = limit_share(bound, rows.sample.rows(own), rows.decisions[own])
+        reach = share.value - share.low if bound.sign > 0 else share.high - share.value
+        if bound.sign * (share.value - bound.constraint.value) > widening * reach:
+            missed.append(repr(bound.constraint))
+    return "; ".join(missed)
 
 
 def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
     """Each figure, and the number of rows that it rests on."""
-    sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.model.costs
-    is_right = decisions == rows.right_actions[sample.y]
+    sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.matrix
+    is_right, is_caught = decisions == rows.right_actions[sample.y], rows.catching[sample.y, decisions]
+    widely_caught = [(at, label) for at, label in enumerate(matrix.classes) if rows.catching[at].sum() > 1]
 
     def share(hits: Any, base: Any) -> tuple[Estimate, int]:
         weights, groups, counts = (take(one, base) for one in (sample.weights, sample.groups, sample.counts))
@@ -74,6 +74,7 @@ def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
         "cost": (cost_interval(sample, decisions), sample.n_rows),
         **{f"rate_{action}": share(decisions == at, everyone) for at, action in actions},
         **{f"recall_{label}": share(is_right, sample.y == at) for at, label in enumerate(matrix.classes)},
+        **{f"caught_{label}": share(is_caught, sample.y == at) for at, label in widely_caught},
         **{f"precision_{name}": share(is_right, decisions == at) for at, name in actions if at in rows.right_actions},
     }
 

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from costopt._base.digits import significant
+from costopt.decisions.costs.matrix import stated_order
 from costopt.decisions.description import Bands
 from costopt.model.parts import ModelParts
 from costopt.reporting.display import blend_in_words, columns_in_words, facts_html, facts_text, params_in_words
@@ -28,11 +30,10 @@ def has_plain_threshold(model: ModelParts) -> bool:
 
 def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
     """`evaluation` is of the study's out-of-fold rows."""
-    found = evaluation.permitted_saving
+    mix, found = evaluation.without_model
     if result.periods is None or found.is_nothing:
         return found.at_cost(found.other_cost if result.periods else result.estimate.value, WIDENING)
-    action = evaluation.rows.model.costs.actions.index(evaluation.permitted_action)
-    per_row = result.periods.next_saving(result.sample, result.decisions, action)
+    per_row = result.periods.next_saving(result.sample, result.decisions, mix)
     other_cost = result.periods.next_cost().value + per_row.value
     size = found.other_size + other_cost - found.other_cost
     return Saving(per_row, other_cost, max(size, abs(other_cost))).at_cost(result.estimate.value, 1.0)
@@ -41,11 +42,15 @@ def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
 def _facts(result: StudyResult) -> dict[str, str]:
     evaluation, thresholds = summarise(scored(result)), result.model.thresholds
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
-    breaks = "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
-    deciding = {"Thresholds": ", ".join(f"{label} {value:.3g}" for label, value in (thresholds or {}).items())}
-    rule = result.model.describe_rule()
-    if thresholds is None or (isinstance(rule, Bands) and not has_plain_threshold(result.model)):
-        deciding = {"Rule": str(rule)}
+    rival = f"always deciding {action!r}" + (
+        "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
+    )
+    if evaluation.is_random_cheaper:
+        rival = "deciding at random within the limits"
+    deciding, matrix = {"Rule": str(result.model.describe_rule())}, result.model.costs
+    if thresholds and has_plain_threshold(result.model):
+        labels = [matrix.classes[at] for at in stated_order(matrix)[0]]
+        deciding = {"Thresholds": ", ".join(f"{label} {significant(thresholds[label], 3)}" for label in labels)}
     rows, sampled = result.partitioned, {}
     if rows:
         used = f"searched on {rows.searched:,}, trained on {rows.trained:,}, estimated on {result.n_held_out:,}"
@@ -56,7 +61,8 @@ def _facts(result: StudyResult) -> dict[str, str]:
     return {
         f"Estimated cost per row{when}{weighted}": str(result.estimate),
         **({} if result.periods is None else {"Cost by period": str(result.periods)}),
-        f"Savings against always deciding {action!r}{breaks} ({saving.other()})": str(saving),
+        f"Savings against {rival} ({saving.other()})": str(saving),
+        "Limits": evaluation.limit_cost_in_words or "",
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",

@@ -8,6 +8,7 @@ import optuna
 
 from costopt.data.checks import warned
 from costopt.decisions.constraints.bounds import UnmetConstraints
+from costopt.decisions.costs.matrix import cost_columns
 from costopt.learners.base import FoldFit
 from costopt.search.final.blend import Blend, fit_companions
 from costopt.search.final.cautions import time_cautions
@@ -73,6 +74,7 @@ class Objective:
             estimate = estimate_next_period(periods, [one for _, one in ranked], blend.optimism, sample)
         cautions = problem.hashed.caution([fold.split for fold in problem.trainer.folds])
         cautions += time_cautions(problem, problem.held, sample, decisions, problem.config.cv)
+        columns = cost_columns(problem.data.matrix, problem.data.table)
         result = StudyResult(
             trials=finished,
             number=trial.number,
@@ -86,6 +88,7 @@ class Objective:
             decisions=decisions,
             relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
             n_held_out=len(np.unique(problem.held)),
+            cost_columns={name: values[problem.held] for name, values in columns.items()},
             cautions=problem.data.cautions + warned(cautions),
         )
         self._last_result = state, result

@@ -44,6 +44,7 @@ class StudyResult:
     decisions: Ints
     relabelled: Floats | None
     n_held_out: int
+    cost_columns: dict[Any, Floats]  # Of the sample's rows, so that they can be costed under other assumptions.
     cautions: tuple[str, ...]
     partitioned: RowCounts | None = None
     periods: Periods | None = None

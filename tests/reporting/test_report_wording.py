@@ -1,12 +1,11 @@
 """What the report and the summaries say, against what the model does."""
 
-import html
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick
+from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick, words
 
 from costopt import Column, CostMatrix, MaxRate, MinRecall, plots
 from costopt.decisions.description import AdjustedCosts, Bands, HighestScore, Ratios
@@ -15,12 +14,6 @@ from costopt.reporting.summary import summary_text
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 PER_ROW = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
-
-
-def words(search, *rows, **options):
-    search.report("report.html", *rows, **options)
-    page = re.sub(r"<style.*?</style>", " ", Path("report.html").read_text(encoding="utf-8"), flags=re.DOTALL)
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
 
 def follow(rule, model, X):

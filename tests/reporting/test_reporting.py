@@ -99,13 +99,6 @@ def test_the_threshold_table_is_what_with_thresholds_would_give(search):
         )
 
 
-def test_the_sensitivity_plot_recosts_the_same_decisions(search):
-    misses = plots.cost_sensitivity(search, X, y).axes[0].lines[0]
-    assert misses.get_ydata()[-1] == pytest.approx(
-        mean_cost(y, search.predict(X), CostMatrix.binary("bad", fn=10, fp=1))
-    )
-
-
 def test_every_plot_is_a_figure(search):
     metacost = quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans())
     for name in set(plots.__all__) - {"threshold_table"}:

@@ -17,18 +17,19 @@ from costopt.tracking.loading import load
 
 @click.command()
 @click.argument("model")
-@click.option("--by", metavar="COL", help="Also give the figures for each value of this column.")
+@click.option("--by", multiple=True, metavar="COL", help="Also give the figures by this column. Several are crossed.")
 @click.option("--report", type=NEW_FILE, help="Where to write the HTML report.")
 @labelled_file_options
-def evaluate(model: str, data: Path, by: str | None, report: Path | None, dialect: Dialect, **flags: Any) -> None:
+def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, dialect: Dialect, **flags: Any) -> None:
     """Show what MODEL's decisions cost on DATA, which it should not have been tuned on."""
     refuse_to_overwrite(report, Path(model), data)
     loaded = load(model, flags["trust"], flags["uri"])
     with open_table(data, dialect) as file:
-        loaded, rows, incumbent, others = read_labelled(file, loaded, flags, [by] if by else [])
-    found = evaluation.evaluate(loaded, **rows, by=others.get(by))
+        loaded, rows, incumbent, others = read_labelled(file, loaded, flags, by)
+    segments = others[list(dict.fromkeys(by))] if by else None
+    found = evaluation.evaluate(loaded, **rows, by=segments)
     if report is not None:
-        loaded.report(report, **rows, incumbent=incumbent, by=others.get(by))
+        loaded.report(report, **rows, incumbent=incumbent, by=segments)
     against = None if incumbent is None else comparison.compare({flags["incumbent"]: incumbent, model: loaded}, **rows)
     if flags["as_json"]:
         echo_json(evaluation_as_json(found) | ({} if against is None else {"comparison": against.to_dict("index")}))

@@ -36,6 +36,7 @@ def search_as_json(search: Any) -> dict[str, Any]:
         "estimated_cost": vars(search.estimated_cost_),
         **({"periods": periods.table.to_dict("records"), "movement": periods.movement} if periods else {}),
         "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
+        **_limits_as_json(evaluation),
         "thresholds": search.thresholds_,
         "best_cost": search.best_cost_,
         "best_trial": search.best_trial_,
@@ -50,6 +51,12 @@ def search_as_json(search: Any) -> dict[str, Any]:
     }
 
 
+def _limits_as_json(evaluation: Evaluation) -> dict[str, Any]:
+    rates, limit_cost = evaluation.random_rates, evaluation.limit_cost
+    random = None if rates is None else {"rates": rates.to_dict(), "cost": evaluation.random_cost}
+    return {} if limit_cost is None else {"random": random, "limit_cost": vars(limit_cost)}
+
+
 def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "rows": evaluation.n_rows,
@@ -59,13 +66,15 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
         "savings": evaluation.savings,
         "saving_per_row": vars(evaluation.saving.per_row),
         "cheapest_constant": {"action": evaluation.cheapest_action, "cost": evaluation.cheapest_saving.other_cost},
+        **_limits_as_json(evaluation),
+        "money_caught": None if evaluation.money_caught is None else evaluation.money_caught.to_dict(),
         "class_shares": evaluation.class_shares.to_dict("index"),
-        **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate")},
+        **{name: getattr(evaluation, name).to_dict() for name in ("recall", "precision", "rate", "caught", "hit_rate")},
         **{name: getattr(evaluation, name).to_dict("index") for name in ("confusion", "confusion_cost", "constraints")},
         "cautions": evaluation.rows.cautions,
         "bands": evaluation.bands().reset_index().to_dict("records"),
         **{
-            name: table.rename_axis(key).reset_index().to_dict("records")
+            name: table.set_axis(table.index.to_flat_index().rename(key)).reset_index().to_dict("records")
             for name, key, table in (("segments", "segment", evaluation.segments), ("gaps", "measure", evaluation.gaps))
             if table is not None
         },

@@ -92,6 +92,29 @@ def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -
     return all(class_shares @ bound.excess[:, action] <= 1e-9 for bound in bounds)
 
 
+def cheapest_constants(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> tuple[int, int]:
+    """Given each action's mean cost: the cheapest, and the cheapest that meets the constraints, if any does."""
+    ranked = np.argsort(np.round((costs - costs.min()) / (np.ptp(costs) or 1.0), 10), kind="stable").tolist()
+    return ranked[0], ([one for one in ranked if constant_keeps(bounds, class_shares, one)] or ranked)[0]
+
+
+def cheapest_mix(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> Floats | None:
+    """Each action's share in the cheapest random decision that meets the constraints, given each one's mean cost."""
+    excess, relative = [class_shares @ bound.excess for bound in bounds], (costs - costs.min()) / (np.ptp(costs) or 1.0)
+    found = linprog(relative, excess, np.zeros(len(bounds)), np.ones((1, len(costs))), [1.0])
+    return found.x.round(12) + 0.0 if found.success else None
+
+
+def broken_by(bounds: Sequence[Bound], proba: Floats, decisions: Ints, usual: Ints) -> list[tuple[Constraint, float]]:
+    """The constraints that these decisions are expected to miss by more than the `usual` ones, and their shares."""
+    found = []
+    for bound in (one.without_confidence() for one in bounds):
+        own, before = (bound.share(proba.T @ np.eye(bound.base.shape[1])[one]) for one in (decisions, usual))
+        if np.isfinite(own) and bound.shortfall(own) > (bound.shortfall(before) if np.isfinite(before) else 0) + 1e-9:
+            found.append((bound.constraint, own))
+    return found
+
+
 def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> UnmetConstraints:
     reach = "; ".join(
         f"for {bound.constraint} it is {value:.3f}"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from costopt._base.digits import as_stated
 from costopt.decisions.costs.cells import finite
 
 
@@ -21,7 +22,7 @@ class Assumption(NamedTuple):
         return tuple(self) if self.low < self.high else self.likely
 
     def __str__(self) -> str:
-        return f"{self.likely:,.10g}" + f" ({self.low:,.10g} to {self.high:,.10g})" * (self.low < self.high)
+        return as_stated(self.likely) + f" ({as_stated(self.low)} to {as_stated(self.high)})" * (self.low < self.high)
 
 
 def checked_assumptions(given: Any) -> dict[str, Assumption]:

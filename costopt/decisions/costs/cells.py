@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from costopt._base.arrays import NUMBER, Floats
+from costopt._base.digits import as_stated
 from costopt._base.labels import did_you_mean, plain_label
 from costopt._base.limits import MAX_COST
 from costopt.decisions.costs import formula_tree
@@ -79,7 +80,7 @@ class Fixed(_Plain, float):
         return float(self)
 
     def __str__(self) -> str:
-        return f"{self:.10g}"
+        return as_stated(self)
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ class Column(_Plain, _NoArithmetic):
         return asdict(self)
 
     def __str__(self) -> str:
-        return f"{self.times:.10g} × " * (self.times != 1) + str(self.name) + f" {self.plus:+.10g}" * (self.plus != 0)
+        plus = f" {'+' * (self.plus > 0)}{as_stated(self.plus)}" * (self.plus != 0)
+        return f"{as_stated(self.times)} × " * (self.times != 1) + str(self.name) + plus
 
 
 @dataclass(frozen=True)

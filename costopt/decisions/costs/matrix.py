@@ -229,6 +229,12 @@ def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMat
     return bound
 
 
+def stated_order(costs: CostMatrix) -> tuple[list[int], list[int]]:
+    """The positions of the classes and of the actions, in the order in which the user wrote them."""
+    classes = list(costs._stated_order)
+    return classes, classes if costs.actions == costs.classes else list(range(len(costs.actions)))
+
+
 def named_positive(costs: CostMatrix) -> Label | None:
     """The positive class of a matrix made by `binary`."""
     return costs.classes[1] if costs._other_class_unnamed else None
@@ -314,10 +320,16 @@ def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
 
 def costs_in_words(costs: CostMatrix, positive: int) -> str:
     """On one line. Two classes are spoken of as `binary` does, with the class at `positive` as the positive one."""
+    assumed = ", ".join(f"{name} = {one}" for name, one in costs._assumed.items())
+    return _cells_in_words(costs, positive) + f", assuming {assumed}" * bool(assumed)
+
+
+def _cells_in_words(costs: CostMatrix, positive: int) -> str:
     cells, yes, no = [list(map(str, row)) for row in costs._cells], positive, 1 - positive
     if len(costs.classes) != 2 or costs.actions != costs.classes:
-        rows = "; ".join(f"{label}: {', '.join(row)}" for label, row in zip(costs.classes, cells, strict=True))
-        return f"{rows} (for {', '.join(map(str, costs.actions))})"
+        down, across = stated_order(costs)
+        rows = "; ".join(f"{costs.classes[true]}: {', '.join(cells[true][at] for at in across)}" for true in down)
+        return f"{rows} (for {', '.join(str(costs.actions[at]) for at in across)})"
     named = {"fn": cells[yes][no], "fp": cells[no][yes], "tp": cells[yes][yes], "tn": cells[no][no]}
     shown = ", ".join(f"{name} {cell}" for name, cell in named.items() if cell != "0" or name[0] == "f")
     return f"{shown} (positive: {costs.classes[yes]})"

@@ -4,26 +4,44 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from costopt._base.arrays import Floats, mean
-from costopt.decisions.rule import Rule, normalised, row_costs
+from costopt.decisions.costs.matrix import stated_order
+from costopt.decisions.rule import Rule
+from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds.empirical import threshold_line
 from costopt.reporting.scored import Scored, scored
 
 _POINTS = 120  # Smooth at the plots' width.
+MOST_CLASSES = 5  # More lines cannot be told apart.
+_N_COLOURS = 10  # Of Matplotlib's cycle.
 
 
 def rule_of(rows: Scored) -> Rule:
-    """A model that takes its highest score has no thresholds, so its curves pass through the theoretical ones."""
-    return rows.model.rule or rows.theoretical
+    """A model that takes its highest score decides as a ratio rule does, and its curves pass through that one."""
+    decider = rows.model.decider
+    if decider.rule is not None:
+        return decider.rule
+    # Calibration multiplies each class's odds by exp(bias), so dividing by it gives back MetaCost's own ranking.
+    return Rule("ratio", softmax(decider.calibration.bias * decider.learnt_costs), rows.theoretical.scale)
 
 
 def classes_shown(rows: Scored, most: int | None = None) -> list[int]:
-    """With two classes one threshold says it all: that of the class whose mistakes cost more."""
-    return (
-        [rows.model.class_position()] if len(rows.model.costs.classes) == 2 else sorted(rows.costliest_classes[:most])
-    )
+    """In the user's order. With two classes one threshold says it all: that of the class whose mistakes cost more."""
+    shown = [rows.model.class_position()] if len(rows.matrix.classes) == 2 else rows.costliest_classes[:most]
+    return [position for position in stated_order(rows.matrix)[0] if position in shown]
+
+
+def class_colours(rows: Scored) -> dict[int, str]:
+    """By position, for the classes that get a line. Every plot of these rows gives a class the same one."""
+    shown, order = classes_shown(rows, MOST_CLASSES), stated_order(rows.matrix)[0]
+    return {position: f"C{(order if len(order) <= _N_COLOURS else shown).index(position)}" for position in shown}
+
+
+def title_for(title: str, rows: Scored) -> str:
+    n_classes = len(rows.matrix.classes)
+    return title + f",\nfor the {MOST_CLASSES} costliest of {n_classes} classes" * (n_classes > MOST_CLASSES)
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
@@ -76,7 +94,7 @@ def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFr
             "recall": caught / (present or np.nan),
             "precision": caught / np.where(flagged > 1e-9, flagged, np.nan),
             "rate": flagged / len(sample.y),
-            "chosen": (grid == marked[0]) & (rows.model.thresholds is not None),
+            "chosen": grid == marked[0],
             "theoretical": grid == marked[1],
         }
         tables.append(pd.DataFrame(table))
@@ -95,13 +113,13 @@ def reliability(rows: Scored, position: int, n_bins: int = 10) -> tuple[Floats, 
     return predicted / total, observed / total
 
 
-def cost_if_misjudged(rows: Scored, position: int, factor: float) -> tuple[float, float]:
-    """The cost per row if mistakes on one class cost `factor` times as much: deciding as now, and knowing it."""
-    sample, rule = rows.sample, rule_of(rows)
-    factors = np.where(np.arange(len(rule.scale)) == position, factor, 1.0)
-    knowing = sample.decide(rule.with_thresholds(normalised(rule.thresholds / factors)))
-    regrets = (
-        row_costs(sample.costs, sample.y, decisions) - sample.unavoidable for decisions in (rows.decisions, knowing)
+def net_benefits(sample: Sample, position: int, thresholds: Floats) -> tuple[Floats, Floats]:
+    """At each threshold: of treating the rows whose risk of the class reaches it, and of treating all."""
+    weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
+    n_reached = np.searchsorted(thresholds, sample.proba[:, position], side="right")
+    true, false = (
+        np.bincount(n_reached, weights * own, len(thresholds) + 1)[::-1].cumsum()[::-1] / weights.sum()
+        for own in (sample.y == position, sample.y != position)
     )
-    as_now, adjusted = (mean(sample.unavoidable + one * factors[sample.y], sample.weights) for one in regrets)
-    return as_now, adjusted
+    odds = thresholds / (1 - thresholds)
+    return true[1:] - odds * false[1:], true[0] - odds * false[0]

@@ -13,11 +13,20 @@ from matplotlib.ticker import NullLocator
 
 from costopt.decisions.intervals import amount, percent
 from costopt.reporting.evaluation import summarise
-from costopt.reporting.plots.curves import classes_shown, cost_if_misjudged, reliability, threshold_curves
-from costopt.reporting.plots.drawing import GREY, MOST_IN_A_GRID, bars, figure, grid, pairs, percent_tick, with_legend
+from costopt.reporting.plots.curves import MOST_CLASSES, class_colours, reliability, threshold_curves, title_for
+from costopt.reporting.plots.drawing import (
+    GREY,
+    MOST_IN_A_GRID,
+    amount_tick,
+    bars,
+    figure,
+    grid,
+    pairs,
+    percent_tick,
+    with_legend,
+)
 from costopt.reporting.scored import Scored, model_in, scored
 
-_MOST_CLASSES = 5  # More lines cannot be told apart.
 _MARKS: dict[str, dict[str, Any]] = {
     "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
     "chosen": {"marker": "o", "color": "black"},
@@ -49,9 +58,10 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
     >>> costopt.plots.cost_curve(search).savefig("cost_curve.png")
     """
     rows = scored(source, X, y, sample_weight).named
-    table = threshold_curves(rows, _MOST_CLASSES)
-    _, (panel,) = figure(_title("Cost at each threshold", rows))
-    _draw_curves(panel, table, "cost", ["theoretical", "chosen"])
+    table = threshold_curves(rows, MOST_CLASSES)
+    _, (panel,) = figure(title_for("Cost at each threshold", rows))
+    _draw_curves(panel, rows, table, "cost", ["theoretical", "chosen"] if rows.model.rule else ["chosen"])
+    panel.yaxis.set_major_formatter(amount_tick)
     lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
     # The ends of a curve can be many times its minimum, and would flatten the part that matters.
     top = min(table.cost.max(), max(table.cost.quantile(0.7), marked_cost + (marked_cost - lowest)))
@@ -86,30 +96,25 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
     >>> costopt.plots.recall_precision(search).savefig("recall_precision.png")
     """
     rows = scored(source, X, y, sample_weight).named
-    table = threshold_curves(rows, _MOST_CLASSES)
-    _, panels = figure(_title("Recall and precision at each threshold", rows), 2, 4.2)
+    table = threshold_curves(rows, MOST_CLASSES)
+    _, panels = figure(title_for("Recall and precision at each threshold", rows), 2, 4.2)
     for panel, measure in zip(panels, ("recall", "precision"), strict=True):
-        _draw_curves(panel, table, measure, ["chosen"])
+        _draw_curves(panel, rows, table, measure, ["chosen"])
         panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
         panel.yaxis.set_major_formatter(percent_tick)
     panels[0].set_xlabel("")
     return with_legend(panels[0])
 
 
-def _title(title: str, rows: Scored) -> str:
-    n_classes = len(rows.model.costs.classes)
-    return title + f",\nfor the {_MOST_CLASSES} costliest of {n_classes} classes" * (n_classes > _MOST_CLASSES)
-
-
-def _draw_curves(panel: Axes, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
-    for label, curve in table.groupby("class", sort=False):
-        panel.plot(curve.threshold, curve[measure], label=str(label))
+def _draw_curves(panel: Axes, rows: Scored, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
+    for (label, curve), colour in zip(table.groupby("class", sort=False), class_colours(rows).values(), strict=True):
+        panel.plot(curve.threshold, curve[measure], color=colour, label=str(label))
     for mark in marks:
         if (marked := table[table[mark]]).size:
             panel.plot(marked.threshold, marked[measure], linestyle="", label=mark, **_MARKS[mark])
     if table.threshold[table.chosen | table.theoretical].min() < 0.08:
         panel.set_xscale("log")
-        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_major_formatter(amount_tick)
         panel.xaxis.set_minor_locator(NullLocator())
     panel.set_xlabel("Threshold")
 
@@ -141,18 +146,19 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
     >>> costopt.plots.confusion(search).savefig("confusion.png")
     """
     evaluation = summarise(scored(source, X, y, sample_weight).named)
-    counts = evaluation.confusion.to_numpy()
-    money, weighted = evaluation.confusion_cost.to_numpy(), evaluation.is_weighted
+    table = evaluation.rows.shown(evaluation.confusion)
+    counts = table.to_numpy()
+    money, weighted = evaluation.rows.shown(evaluation.confusion_cost).to_numpy(), evaluation.is_weighted
     money = money if weighted else money * counts.sum()  # A total of weighted costs would depend on the weights' unit.
     if max(money.shape) > MOST_IN_A_GRID:
-        costliest = pairs(money, evaluation.confusion.index, evaluation.confusion.columns)
+        costliest = pairs(money, table.index, table.columns)
         measure = "Weighted cost per row" if weighted else "Total cost"
         return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
     unit = " of the weight" * (money.shape[1] == 2) if weighted else " rows" * (money.shape[1] < MOST_IN_A_GRID)
     sizes = np.vectorize(percent)(counts / counts.sum()) if weighted else np.vectorize("{:,.0f}".format)(counts)
     cells = np.vectorize(lambda cost, size: f"{amount(cost)}\n({size}{unit})")(money, sizes)
     title = "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome"
-    return grid(title, money, cells, evaluation.confusion.index, evaluation.confusion.columns, "Decision")
+    return grid(title, money, cells, table.index, table.columns, "Decision")
 
 
 def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -180,52 +186,12 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     >>> costopt.plots.calibration(search).savefig("calibration.png")
     """
     rows = scored(source, X, y, sample_weight).named
-    _, (panel,) = figure(_title("Predicted probability against what happened", rows))
+    _, (panel,) = figure(title_for("Predicted probability against what happened", rows))
     panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
-    for position in classes_shown(rows, _MOST_CLASSES):
-        panel.plot(*reliability(rows, position), "o-", markersize=4, label=str(rows.model.costs.classes[position]))
+    for position, colour in class_colours(rows).items():
+        label = str(rows.matrix.classes[position])
+        panel.plot(*reliability(rows, position), "o-", markersize=4, color=colour, label=label)
     panel.set(xlabel="Predicted probability", ylabel="Observed share")
-    return with_legend(panel)
-
-
-def cost_sensitivity(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
-    """The cost if mistakes on one class really cost from half to twice what was stated, for up to five classes.
-
-    Parameters
-    ----------
-    source : fitted CostSearchCV or CostModel
-        Without X and y, a search's own out-of-fold rows are shown.
-    X, y, sample_weight : optional
-        Rows that the model has not seen, their labels and their weights.
-
-    Returns
-    -------
-    figure : matplotlib.figure.Figure
-        Show it in a notebook, or call its `savefig`.
-
-    Examples
-    --------
-    >>> import costopt
-    >>> from sklearn.datasets import make_classification
-    >>> X, y = make_classification(300, random_state=0)
-    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
-    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
-    >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
-    """
-    rows = scored(source, X, y, sample_weight).named
-    _, (panel,) = figure(_title("If the stated costs are wrong", rows))
-    factors = 2 ** np.linspace(-1, 1, 5)
-    for position in sorted(rows.costliest_classes[:_MOST_CLASSES], key=lambda one: -rows.theoretical.scale[one]):
-        as_now, adjusted = np.transpose([cost_if_misjudged(rows, position, factor) for factor in factors])
-        (line,) = panel.plot(factors, as_now, label=f"mistakes on {rows.model.costs.classes[position]}")
-        if not rows.model.constraints:  # Moved thresholds would break them.
-            panel.plot(factors, adjusted, ":", color=line.get_color())
-    if not rows.model.constraints:
-        panel.plot([], [], ":", color=GREY, label="with thresholds moved to suit")
-    panel.set_xscale("log")
-    panel.set_xticks([0.5, 1, 2], ["half", "as stated", "twice"])
-    panel.xaxis.set_minor_locator(NullLocator())
-    panel.set(xlabel="What the mistakes really cost", ylabel="Cost per row")
     return with_legend(panel)
 
 

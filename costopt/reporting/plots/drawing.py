@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from costopt._base.arrays import Floats
-from costopt.decisions.intervals import amount
-from costopt.reporting.plots.label_text import fitted, width
+from costopt._base.digits import significant
+from costopt.reporting.plots.label_text import fitted, pair_labels, width
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a8f98"
 MOST_IN_A_GRID = 4  # More cells leave no room for their figures.
@@ -31,14 +31,18 @@ class _NotebookFigure(Figure):
 
 
 def percent_tick(share: float, _position: float) -> str:
-    return f"{share * 100:g}%"
+    return f"{significant(share * 100, 6)}%"
 
 
-def figure(title: str, n_panels: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+def amount_tick(value: float, _position: float) -> str:
+    return significant(value, 6)
+
+
+def figure(title: str, n_panels: int = 1, height: float = 3.1, shares_x: bool = True) -> tuple[Figure, list[Axes]]:
     """It is narrow, so that its text can still be read at a phone's width."""
     canvas = _NotebookFigure(figsize=(_WIDTH, height), layout="constrained")
     canvas.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=10)
-    panels = list(canvas.subplots(n_panels, 1, sharex=True, squeeze=False)[:, 0])
+    panels = list(canvas.subplots(n_panels, 1, sharex=shares_x, squeeze=False)[:, 0])
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return canvas, panels
@@ -59,7 +63,7 @@ def with_legend(panel: Axes) -> Figure:
 
 def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: float = 0.26, most_lines: int = 3) -> None:
     """From the top down, in a figure that is made tall enough for them."""
-    shown = fitted(labels, across, most_lines)
+    shown = pair_labels(labels, across) if isinstance(labels, pd.MultiIndex) else fitted(labels, across, most_lines)
     panel.set_yticks(range(len(shown)), shown)
     panel.set_ylim(max(len(shown), 1) - 0.5, -0.5)
     each = max([least, *(0.1 + 0.18 * (label.count("\n") + 1) for label in shown)])
@@ -71,7 +75,7 @@ def bars(title: str, values: pd.Series, measure: str, most: int = 15, are_shares
     canvas, (panel,) = figure(title)
     panel.barh(np.arange(len(top)), top.to_numpy(float), color=BLUE)
     label_rows(panel, top.index)
-    panel.xaxis.set_major_formatter(percent_tick if are_shares else lambda value, _: amount(value))
+    panel.xaxis.set_major_formatter(percent_tick if are_shares else amount_tick)
     panel.locator_params("x", nbins=3)
     canvas.supxlabel(measure, x=0.98, ha="right", fontsize=10)
     return canvas
@@ -95,8 +99,10 @@ def grid(
 
 
 def pairs(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -> pd.Series:
-    """A table's largest cells, each named "row → column", for when it is too large to draw."""
-    cells = pd.Series(values.ravel(), [f"{row} → {column}" for row in rows for column in columns], float)
+    """A table's largest cells, by row and column, for when it is too large to draw."""
+    cells = pd.Series(
+        values.ravel(), pd.MultiIndex.from_product([list(map(str, one)) for one in (rows, columns)]), float
+    )
     return cells[cells != 0].sort_values(key=lambda cell: -cell.abs(), kind="stable").head(10)
 
 

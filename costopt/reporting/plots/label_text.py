@@ -6,6 +6,25 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+_JOINERS = "\u200c\u200d"  # Unseen, but part of the spelling in Persian and in Indian scripts.
+_LEFT_TO_RIGHT = "\u200e"
+
+
+def is_right_to_left(text: str) -> bool:
+    return not text.isascii() and any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text)
+
+
+def pair_labels(pairs: Iterable[tuple[Any, Any]], across: int) -> list[str]:
+    """Each as "first → second". The two are fitted apart, and the arrow keeps its sense in any script."""
+    pairs = [(str(first), str(second)) for first, second in pairs]
+    labels = list(dict.fromkeys(label for pair in pairs for label in pair))
+    shown, found = dict(zip(labels, fitted(labels, across - 2), strict=True)), []
+    for first, second in pairs:
+        is_reversed = is_right_to_left(first + second)
+        space = "\n" if is_reversed or width(first + second) > across - 3 else " "
+        found.append(f"{shown[first]}{space}{_LEFT_TO_RIGHT * is_reversed}→ {shown[second]}")
+    return found
+
 
 def width(text: str) -> int:
     """In Latin letters. A Japanese or Chinese character takes two."""
@@ -16,7 +35,7 @@ def width(text: str) -> int:
 
 def fitted(labels: Iterable[Any], across: int, most_lines: int = 2) -> list[str]:
     """For Matplotlib to show literally. One that is too long keeps its start, and its end or what sets it apart."""
-    texts = ["".join(letter if letter.isprintable() else " " for letter in str(label)) for label in labels]
+    texts = ["".join(one if one.isprintable() or one in _JOINERS else " " for one in str(label)) for label in labels]
     shown = [_shortened(text, len(text), across, most_lines) for text in texts]
     for clash in [one for one, count in Counter(shown).items() if count > 1]:
         alike = [at for at, one in enumerate(shown) if one == clash]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from optuna.importance import get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from costopt.decisions.costs.matrix import stated_order
 from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, pairs, with_legend
 from costopt.reporting.scored import result_in
 from costopt.search.link import objective_of
@@ -140,7 +141,8 @@ def relabelling(search: Any) -> Figure:
     if result.relabelled is None:
         raise ValueError("The chosen trial did not use MetaCost, so nothing was relabelled.")
     shares = result.relabelled / np.maximum(result.relabelled.sum(axis=1, keepdims=True), 1e-300)
-    classes = result.model.costs.classes
+    order = stated_order(result.model.costs)[0]
+    classes, shares = [result.model.costs.classes[at] for at in order], shares[np.ix_(order, order)]
     if len(classes) > MOST_IN_A_GRID:
         moves = pairs(shares * (1 - np.eye(len(classes))), classes, classes)
         return bars("What MetaCost relabelled most", moves, "Share of the true class's rows")

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc, softmax
 
 from costopt._base.arrays import Floats, Ints, mean
-from costopt.decisions.intervals import Estimate, amount, cost_interval
+from costopt.decisions.intervals import Estimate, amount, cost_interval, saving_over_mix
 from costopt.decisions.sample import Sample
 from costopt.search.problem import Problem
 from costopt.search.storage.records import Outcome
@@ -80,10 +80,10 @@ class Periods:
     def next_cost(self) -> Estimate:
         return forecast(self.table.cost.to_numpy(), self.variances)
 
-    def next_saving(self, sample: Sample, decisions: Ints, action: int) -> Estimate:
-        """Against always deciding `action`, whose own cost moves too. `sample` has the periods' rows, in order."""
+    def next_saving(self, sample: Sample, decisions: Ints, mix: Floats) -> Estimate:
+        """Against actions drawn in the shares `mix`, whose cost moves too. `sample` has the periods' rows in order."""
         members = np.split(np.arange(len(decisions)), self.table.rows.cumsum()[:-1])
-        by_period = [cost_interval(sample.rows(own), np.full(len(own), action), decisions[own]) for own in members]
+        by_period = [saving_over_mix(sample.rows(own), decisions[own], mix) for own in members]
         savings, low, high = np.array(list(map(astuple, by_period))).T
         return forecast(savings, _variances(low, high))
 

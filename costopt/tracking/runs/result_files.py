@@ -30,18 +30,20 @@ class ResultFiles:
     def write(self, result: StudyResult, name: str) -> None:
         # Matplotlib takes half a second to import, and a study that fails has no use for it.
         from costopt.reporting.plots.drawing import fix_layout, render
-        from costopt.reporting.report import draw_all, report_html
+        from costopt.reporting.report import draw_all, findings_for, report_html
 
         write_model(result.model, self.artifacts / MODEL_FILE)
         (self.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
         (self.artifacts / "schema.json").write_text(result.model.schema_table.to_json(orient="index", indent=1))
         evaluation = summarise(scored(result).named)
-        figures = draw_all(result, evaluation)
+        figures = draw_all(result, evaluation, findings := findings_for(evaluation))
         (self.artifacts / "plots").mkdir()
         for plot, canvas in figures.items():
             fix_layout(canvas)
             (self.artifacts / "plots" / f"{plot}.png").write_bytes(render(canvas, "png"))
-        (self.artifacts / "report.html").write_text(report_html(result, evaluation, figures, name), encoding="utf-8")
+        (self.artifacts / "report.html").write_text(
+            report_html(result, evaluation, findings, figures, name), encoding="utf-8"
+        )
         stored = {"entries": asdict(run_data.of_result(result)), "trusted": types_to_trust(self.artifacts / MODEL_FILE)}
         self.contents.write_text(json.dumps(stored))
 

@@ -158,7 +158,7 @@ def of_result(result: StudyResult) -> RunData:
         "estimated_cost_low": estimate.low,
         "estimated_cost_high": estimate.high,
         "best_cost": result.cv_cost,
-        "baseline_cost": evaluation.permitted_cost,
+        "baseline_cost": evaluation.without_model[1].other_cost,
         **({} if savings is None else {"estimated_savings": savings}),
         **{f"trials_{state}": count for state, count in trial_counts(result).items()},
         **thresholds,

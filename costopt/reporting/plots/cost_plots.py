@@ -1,0 +1,133 @@
+"""Plots of what a model is worth under other costs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from costopt.reporting.break_even import Findings, by_swing
+from costopt.reporting.plots.curves import class_colours, net_benefits, title_for
+from costopt.reporting.plots.drawing import GREY, amount_tick, figure, percent_tick, with_legend
+from costopt.reporting.plots.label_text import fitted
+from costopt.reporting.scored import scored
+from costopt.reporting.sensitivity import WhatIf
+
+_MOST_PANELS = 4  # More would not fit on a printed page.
+_PANEL_HEIGHT = 1.8  # Inches.
+
+
+def cost_sensitivity(
+    source: Any,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    vary: Mapping[str, Any] | None = None,
+    incumbent: Any = None,
+    groups: Any = None,
+) -> Figure:
+    """The table of `costopt.sensitivity`, for the four assumptions or cells that move the saving most.
+
+    The model breaks even where its line crosses the alternative's. The band around it is the saving's 95% interval.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel, or the table itself
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+    vary, incumbent, groups : optional
+        As for `costopt.sensitivity`.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
+    """
+    table = source
+    if not isinstance(source, pd.DataFrame):
+        table = Findings.of(WhatIf.of(source, X, y, sample_weight, groups, incumbent), vary).table
+    shown = table[table.assumption.isin(by_swing(table)[:_MOST_PANELS])]
+    names = shown.assumption.unique().tolist()
+    canvas, panels = figure("If the stated costs are wrong", len(names) or 1, 0.9 + _PANEL_HEIGHT * len(names), False)
+    for panel, name, label in zip(panels, names, fitted(names, 40), strict=False):
+        _draw_costs(panel, shown[shown.assumption == name].sort_values("value"), table.attrs)
+        if name in table.attrs.get("stated", ()):
+            panel.axvline(table.attrs["stated"][name], color=GREY, linewidth=0.8, linestyle="--", label="as stated")
+        panel.set_xlabel(label + "\nin multiples of the stated figure" * (name in table.attrs.get("multiples", ())))
+    return with_legend(panels[0]) if names else canvas
+
+
+def _draw_costs(panel: Axes, lines: pd.DataFrame, notes: Mapping[Any, Any]) -> None:
+    values, other = lines.value, lines.cost + lines.saving
+    panel.plot(values, lines.cost, ".-", color="black", label="the model")
+    if lines.cost_if_known.notna().any():
+        panel.plot(values, lines.cost_if_known, ":", color="black", label="if it knew the value")
+    panel.plot(values, other, color=GREY, linewidth=2, label=notes.get("against", "the alternative"))
+    panel.fill_between(values, other - lines.saving_high, other - lines.saving_low, color="black", alpha=0.1, lw=0)
+    panel.fill_between(values, other, lines.cost, lines.saving < 0, True, color="firebrick", alpha=0.4, lw=0)
+    panel.set_ylabel("Cost per row")
+    panel.locator_params(nbins=5)
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_formatter(amount_tick)
+
+
+def net_benefit(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
+    """The decision curve (Vickers and Elkin, 2006), beside treating all and treating none.
+
+    At a threshold t, the rows whose risk is t or more are treated. The net benefit is the true positives less
+    t / (1 − t) times the false positives, per row. The risk is that of the class whose mistakes cost more, or with more
+    classes of each of the five costliest against the rest.
+
+    Parameters
+    ----------
+    source : fitted CostSearchCV or CostModel
+        Without X and y, a search's own out-of-fold rows are shown.
+    X, y, sample_weight : optional
+        Rows that the model has not seen, their labels and their weights.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.net_benefit(search).savefig("net_benefit.png")
+    """
+    rows = scored(source, X, y, sample_weight).named
+    _, (panel,) = figure(title_for("Decision curve", rows))
+    colours, top = class_colours(rows), 0.0
+    # Rare outcomes are treated at risks well below 1%.
+    thresholds = np.concatenate([np.arange(10) / 1000, np.arange(1, 100) / 100])
+    for position, colour in colours.items():
+        by_model, by_all = net_benefits(rows.sample, position, thresholds)
+        panel.plot(thresholds, by_model, color=colour, label=f"model: {rows.model.costs.classes[position]}")
+        panel.plot(
+            thresholds, by_all, "--", color=colour, linewidth=1, label="treat all" if len(colours) == 1 else None
+        )
+        top = max(top, by_all[0])
+    if len(colours) > 1:
+        panel.plot([], [], "--", color=GREY, linewidth=1, label="treat all")
+    panel.plot(thresholds, 0 * thresholds, color="black", linewidth=1, label="treat none")
+    top = top or 1.0
+    panel.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1), ylim=(-0.2 * top, 1.1 * top))
+    panel.xaxis.set_major_formatter(percent_tick)
+    return with_legend(panel)

@@ -1,0 +1,154 @@
+"""Figures that could flatter or confuse."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import COSTS, GRADE_COSTS, GRADES, REVIEW_COSTS, graded, loans, quick, words
+
+import costopt
+from costopt import Column, CostMatrix, MaxRate, MinRecall, mean_cost, plots
+from costopt.decisions.description import AdjustedCosts
+from costopt.decisions.intervals import amount, percent
+from costopt.reporting.plots.label_text import pair_labels
+from costopt.reporting.summary import summary_text
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+X, y = loans(2000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return quick(n_trials=1).fit(*loans()).best_estimator_
+
+
+@pytest.fixture(scope="module")
+def limited():
+    return quick(n_trials=1, constraints=[MaxRate("bad", 0.4)]).fit(*loans())
+
+
+def test_a_limited_model_is_compared_with_deciding_at_random(limited):
+    found, bad = limited.evaluate(X, y), (y == "bad").mean()
+    assert found.random_rates.to_dict() == {"bad": 0.4, "good": 0.6} and found.permitted_action == "good"
+    assert found.random_cost == pytest.approx(0.4 * (1 - bad) + 0.6 * 5 * bad)
+    assert found.random_saving.per_row.value == pytest.approx(found.random_cost - found.cost)
+    free = mean_cost(y, limited.expected_costs(X).idxmin(axis=1), COSTS)
+    assert found.limit_cost.value == pytest.approx(found.cost - free) and found.limit_cost.low > 0
+    assert f"saved {found.random_saving.size('case')}" in (text := words(limited, X, y)) and "The limits cost" in text
+
+
+def test_noise_under_a_limit_saves_nothing_sure():
+    search = quick(n_trials=1, constraints=[MaxRate("bad", 0.4)]).fit(X, y[::-1].to_numpy())
+    assert not re.search(r"should save [\d.]+ per case \([1-9]\d%", words(search))
+    assert "against deciding at random" in summary_text(search.__study_result__())
+
+
+def test_a_loss_is_called_a_loss_and_chance_is_not(model):
+    timid = model.with_thresholds({"bad": 0.7})
+    assert "worse than always deciding “bad”" in words(timid, X, y, incumbent=["good"] * len(y))
+    today = model.predict(X)
+    today[np.flatnonzero((today == "bad") & (y == "good"))[0]] = "good"
+    assert "is not clearly different from today's decisions" in words(model, X, y, incumbent=today)
+
+
+def test_allocate_warns_only_of_a_limit_that_it_breaks():
+    search = quick(CostMatrix.binary("bad", fn=1, fp=1), n_trials=1, constraints=[MinRecall("bad", 0.8)]).fit(X, y)
+    with pytest.warns(UserWarning, match=r"expected to give \d\d.\d% for MinRecall"):
+        assert (search.allocate(X, {"bad": 10**6}) == search.expected_costs(X).idxmin(axis=1)).all()
+
+
+def test_allocate_is_silent_within_the_limits(limited):
+    with warnings.catch_warnings(action="error"):
+        assert (limited.allocate(X, {"bad": 100}) == "bad").sum() == 100
+
+
+def test_a_review_catches_and_has_a_hit_rate_and_money_is_counted(model):
+    cells = REVIEW_COSTS.to_frame().astype(object)
+    cells.loc["bad", "approve"] = Column("amount")
+    model, weights = model.with_costs(CostMatrix(cells, rows="true")), 1 + X.index % 3
+    found, decided, bad = costopt.evaluate(model, X, y, weights, by="region"), model.predict(X), y == "bad"
+    caught = (decided != "approve")[bad]
+    assert found.caught["bad"] == pytest.approx(np.average(caught, weights=weights[bad])) != found.recall["bad"]
+    assert found.money_caught["bad"] == pytest.approx(np.average(caught, weights=(X.amount * weights)[bad]))
+    assert found.hit_rate["review"] == pytest.approx(np.average(bad, weights=weights * (decided == "review")))
+    said = f"{percent(found.caught['bad'])} are caught: they get “review” or “decline”. They hold"
+    assert said in str(found) and said in words(model, X, y, weights) and "caught_bad" in found.segments
+
+
+def test_thresholds_are_printed_only_where_they_cut():
+    search = quick(CostMatrix.binary("bad", fn=Column("amount"), fp=1), n_trials=1).fit(*loans(200))
+    assert "Thresholds" not in (text := summary_text(search.__study_result__())) and "no one threshold" in text
+
+
+@pytest.mark.parametrize(("costs", "make"), [(COSTS, loans), (GRADE_COSTS, graded)])
+def test_metacosts_curves_pass_through_its_own_decisions(costs, make):
+    search, rows = quick(costs, strategy="metacost", n_bags=2, n_trials=1).fit(*make(300)), make(seed=1)
+    table = plots.threshold_table(search, *rows)
+    assert table.cost[table.chosen].mean() == pytest.approx(-search.score(*rows))
+    assert "theoretical" not in [line.get_label() for line in plots.cost_curve(search).axes[0].lines]
+    assert "The model has no threshold" in words(search)
+
+
+@pytest.mark.parametrize(
+    ("by", "rows"),
+    [
+        (np.arange(2000), [400] * 5),
+        (np.arange(2000) % 25, [80] * 25),
+        (np.maximum(np.arange(2000) - 1599.0, 0), [1600, 100, 100, 100, 100]),
+        ([-np.inf, np.inf, np.inf, np.nan, np.nan, *range(1995)], [1, *[399] * 5, 2, 2]),
+        (["a", "", None, " "] * 500, [500, 1500]),
+        (pd.Categorical(["b", "", "a", "a"] * 500, ["b", "a", ""]), [500, 1000, 500]),
+    ],
+)
+def test_how_a_column_is_cut(model, by, rows):
+    assert costopt.evaluate(model, X, y, by=by).segments.rows.tolist() == rows
+
+
+def test_fifths_are_pandas_own(model):
+    found = costopt.evaluate(model, X, y, by="amount").segments.rows
+    assert found.to_dict() == pd.qcut(X.amount, 5).value_counts().to_dict()
+
+
+def test_uneven_weights_do_not_make_a_segment_small(model):
+    by = np.where(X.debt.rank() > 1940, "indebted", "other")
+    found = costopt.evaluate(model, X, y, 1 + 5 * (X.index % 2), by=by)
+    assert not found.segments.small.any() and found.largest_gap.highest == "indebted"
+
+
+def test_columns_are_crossed_and_a_missed_limit_is_marked(limited):
+    by = pd.DataFrame({"region": X.region, "owes": X.debt > 0})
+    found = limited.evaluate(X, y, by=by).segments
+    assert found.rows.to_dict() == by.value_counts().to_dict()
+    assert found.equals(limited.evaluate(X.assign(owes=by.owes), y, by=["region", "owes"]).segments)
+    assert (found.missed_limits == "MaxRate('bad', 0.4)").tolist() == [False, True] * 3
+    text = words(limited, X, y, by=by)
+    assert "by region and owes" in text and "south, True misses a limit" in text and "missed in 3 of" in text
+
+
+def test_numbers_are_written_as_people_write_them():
+    assert [percent(share) for share in (1 - 1.4e-16, 1e-17, 0.9996, 0.0123)] == ["100%", "0%", "99.960%", "1.2%"]
+    assert [amount(cost) for cost in (150.25, 6160.123, 999.996, 2e-5)] == ["150.25", "6,160", "1,000", "0.00002"]
+    assert "adds 6,160 to" in str(AdjustedCosts({"a": 1.0}, {("a", "b"): 6160.0}, None, False))
+    assert str(Column("amount", 2e-5, -150.25)) == "0.00002 × amount -150.25"
+
+
+def test_classes_are_shown_in_the_users_order_and_in_one_colour():
+    quick(GRADE_COSTS, n_trials=1).fit(*graded(300)).best_estimator_.save("model")
+    model, rows = costopt.load("model"), graded(seed=1)
+    found = costopt.evaluate(model, *rows)
+    assert list(found.confusion) == list(model.classes_) == sorted(GRADES)
+    assert re.search("decision +low +mid +high\ntrue +\nlow .*\nmid .*\nhigh ", str(found))
+    assert "Decide “low” Decide “mid” Decide “high” low 0 1 4 mid 2 0 1 high 9 3 0" in words(model, *rows)
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.count("<table") == page.count("<thead>")
+    for plot in (plots.cost_curve, plots.recall_precision, plots.calibration):
+        lines = [(line.get_label(), line.get_color()) for line in plot(model, *rows).axes[0].lines]
+        assert [line for line in lines if line[0] in GRADES] == [("low", "C0"), ("mid", "C1"), ("high", "C2")]
+
+
+def test_the_arrow_survives_long_and_right_to_left_labels():
+    long, short, arabic = pair_labels([("a" * 90, "b" * 90), ("x", "y"), ("جيد", "سيئ")], 22)
+    assert "a\n→ b" in long and (short, arabic) == ("x → y", "جيد\n\u200e→ سيئ")

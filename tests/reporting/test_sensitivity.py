@@ -1,0 +1,159 @@
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import COSTS, GRADE_COSTS, graded, loans, quick, run, words
+
+import costopt
+from costopt import CostMatrix, Formula, MaxRate, mean_cost, plots, sensitivity
+from costopt.reporting.break_even import Findings
+from costopt.reporting.sensitivity import WhatIf
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+X, y = loans(1500, seed=1)
+WEIGHTS, TODAY = (
+    np.random.default_rng(0).exponential(size=1500) * (X.index % 9 > 0),
+    np.where(X.debt > 1, "bad", "good"),
+)
+OFFER = CostMatrix.binary(
+    "bad",
+    tp=Formula("fee - take_up * amount * 40"),
+    fp=Formula("fee"),
+    fn=0,
+    assume={"fee": (19, 20, 21), "take_up": (0.05, 0.45, 0.55)},
+)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return quick(n_trials=1).fit(*loans())
+
+
+@pytest.fixture(scope="module")
+def offer():
+    return quick(OFFER, n_trials=1).fit(*loans())
+
+
+def by_hand(model, costs, X, y, weights, incumbent=None):
+    now, known = model.predict(X), model.with_costs(costs).predict(X)
+
+    def cost(decisions):
+        return mean_cost(y, decisions, costs, X=X, sample_weight=weights)
+
+    other = min(([action] * len(y) for action in model.actions_), key=cost) if incumbent is None else incumbent
+    paired = costopt.compare({"now": model, "other": other}, X, y, costs=costs, sample_weight=weights).loc["other"]
+    saving = cost(other) - cost(now), paired.difference_low, paired.difference_high
+    return [cost(now), cost(known), np.average(now != known, weights=weights), *saving]
+
+
+@pytest.mark.parametrize(("weights", "incumbent"), [(None, None), (WEIGHTS, None), (None, TODAY)])
+def test_each_figure_by_hand(plain, offer, weights, incumbent):
+    given = {"sample_weight": weights, "incumbent": incumbent}
+    for search, vary, costs in [
+        (plain, {"bad as good": [0.1]}, CostMatrix.binary("bad", fn=0.5, fp=1)),
+        (plain, {"good as bad": [0.5]}, CostMatrix.binary("bad", fn=5, fp=0.5)),
+        (offer, {"take_up": [0.2]}, OFFER.assuming(take_up=0.2)),
+    ]:
+        found = sensitivity(search, X, y, vary=vary, **given).iloc[0, 2:].tolist()
+        expected = by_hand(search.best_estimator_, costs, X, y, weights, incumbent)
+        assert found[:4] == pytest.approx(expected[:4]) and found[4:] == pytest.approx(expected[4:], abs=1e-5)
+
+
+@pytest.mark.parametrize("rule", ["expected_cost", "ratio"])
+def test_three_classes_and_either_rule(rule):
+    model, rows = quick(GRADE_COSTS, n_trials=1, rule=rule).fit(*graded(300)).best_estimator_, graded(seed=1)
+    table = sensitivity(model, *rows).set_index(["assumption", "value"])
+    doubled = CostMatrix([[0, 1, 4], [2, 0, 1], [18, 3, 0]], rows="true", classes=GRADE_COSTS.classes)
+    assert table.loc["high as low", 2].tolist() == pytest.approx(by_hand(model, doubled, *rows, None))
+    assert table.index.levshape == (6, 5) and (table.xs(1, level="value").changed == 0).all()
+
+
+def test_groups_widen_the_interval(plain):
+    rows = np.repeat(np.arange(500), 9)
+    once, copied = sensitivity(plain, X[:500], y[:500]), sensitivity(plain, X.iloc[rows], y[rows], groups=rows)
+    assert (copied.saving_high - copied.saving_low).tolist() == pytest.approx(once.saving_high - once.saving_low, 0.1)
+
+
+def test_by_default_it_spans_the_stated_ranges(offer):
+    values = sensitivity(offer, X, y).groupby("assumption").value.agg(list)
+    assert values.take_up == [step / 20 for step in range(1, 12)] and values.fee[::5] == [19, 20, 21]
+    for vary, cause in [
+        ({"takeup": [1]}, "Did you mean 'take_up'"),
+        ({"fee": []}, "no values"),
+        ({"fee": "2"}, "finite"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            sensitivity(offer, X, y, vary=vary)
+
+
+def test_a_smaller_gain_is_drawn_as_a_worse_result(plain):
+    model = plain.best_estimator_.with_costs(CostMatrix.binary("bad", tp=-200, fp=65, fn=0))
+    halved = mean_cost(y, model.predict(X), CostMatrix.binary("bad", tp=-100, fp=65, fn=0))
+    for source in ([model, X, y], [sensitivity(model, X, y)]):
+        values, costs = plots.cost_sensitivity(*source).axes[0].lines[0].get_data()
+        assert (values[0], costs[0]) == pytest.approx((0.5, halved)) and halved > -model.score(X, y)
+
+
+def test_the_break_even_and_the_value_to_decide_by(offer):
+    text, flagged, values = words(offer, X, y), offer.predict(X) == "bad", np.arange(1, 12) / 20
+    even = 20 * flagged.sum() / (40 * X.amount[flagged & (y == "bad")].sum())
+    assert (
+        "matters most is “take_up”" in text and "fee - take_up * amount * 40" in text and "0.45 (0.05 to 0.55)" in text
+    )
+    assert f"stops paying if “take_up” is below {even:.3g}, where it breaks even with always deciding “good”" in text
+    decided = [offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values]
+    costs = np.array([[mean_cost(y, one, OFFER.assuming(take_up=truth), X=X) for truth in values] for one in decided])
+    losses = (costs - costs.diagonal()).max(axis=1)
+    assert f"decide by {values[losses.argmin()]}. That loses at most {losses.min():.4g} per" in text
+    assert f"the stated value can lose {losses[8]:.4g}" in text
+
+
+def test_a_studys_own_rows_can_be_costed_again(offer):
+    what_if = WhatIf.of(offer, None, None, None, None, None)
+    assert what_if.costs_at("take_up", 0.45).tolist() == what_if.rows.sample.costs.tolist()
+    assert Findings.of(what_if).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
+
+
+def test_a_formula_that_fails_in_its_range_does_not_stop_the_report(plain):
+    costs = CostMatrix.binary("bad", fn=Formula("1 / share"), fp=1, assume={"share": (0, 0.2, 1)})
+    assert "divides by zero, where share is 0" in words(plain.best_estimator_.with_costs(costs), X, y)
+
+
+@pytest.mark.parametrize("options", [{"constraints": [MaxRate("bad", 0.3)]}, {"strategy": "metacost", "n_bags": 2}])
+def test_what_cannot_be_worked_out_is_said(options):
+    search = quick(n_trials=1, **options).fit(*loans())
+    table = sensitivity(search, X, y)
+    assert table[["cost_if_known", "changed"]].isna().all(axis=None)
+    assert table.cost[table.value == 1].tolist() == pytest.approx([-search.score(X, y)] * 2)
+    assert re.search("cannot be worked out for this model, since (its limits|MetaCost)", words(search))
+
+
+def test_the_command(offer):
+    offer.best_estimator_.save("model")
+    X.assign(outcome=y, today=TODAY).to_csv("rows.csv", index=False)
+    assert "stops paying if “take_up” is below" in run("sensitivity", "model", "rows.csv").stdout
+    shown = run("sensitivity", "model", "rows.csv", "--vary", "fee=5:30", "--incumbent", "today", "--json").stdout
+    expected = sensitivity(offer, X, y, vary={"fee": [5, 30]}, incumbent=TODAY)
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(shown)["table"]), expected)
+
+
+def test_net_benefit_by_hand(plain):
+    model, everybody, nobody = (
+        dict(line.get_xydata()) for line in plots.net_benefit(plain, X, y, WEIGHTS).axes[0].lines
+    )
+    worth = np.where(y == "bad", 1, -0.2 / 0.8)
+    assert model[0.2] == pytest.approx(np.average(worth * (plain.predict_proba(X)[:, 0] >= 0.2), weights=WEIGHTS))
+    assert (everybody[0.2], nobody[0.2]) == pytest.approx((np.average(worth, weights=WEIGHTS), 0))
+
+
+def test_evaluate_charges_the_same_decisions_by_other_costs(plain):
+    more = {"good": {"call": 1, "good": 0, "bad": 2}, "bad": {"call": 1, "good": Formula("loss ** 2"), "bad": 0}}
+    costs, rows = CostMatrix(more, rows="true"), X.assign(loss=X.amount / 2)
+    found = plain.evaluate(rows, y, WEIGHTS, costs=costs, by="region")
+    assert found.cost == pytest.approx(mean_cost(y, plain.predict(X), costs, X=rows, sample_weight=WEIGHTS))
+    assert (found.baseline_action, found.rate["call"]) == ("call", 0) and "north" in str(found)
+    assert plain.evaluate(X, y, costs=COSTS).to_frame().equals(plain.evaluate(X, y).to_frame())
+    with pytest.raises(ValueError, match="must have the model's classes"):
+        plain.evaluate(X, y, costs=CostMatrix([[0, 1], [1, 0]], rows="true", classes=["good", "bad"], actions=[0, 1]))
