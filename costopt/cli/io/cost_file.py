@@ -33,7 +33,7 @@ def _cells(texts: pd.Series, dialect: Dialect, columns: Collection[str]) -> list
             return text if text in columns else Formula(text.lstrip()[1:].strip())
         return text if np.isnan(number) else float(number)
 
-    return list(map(cell, texts, _numbers(texts, dialect)))
+    return list(map(cell, texts, _numbers(texts.mask(texts.str.lstrip().str.startswith("="), ""), dialect)))
 
 
 def flag_numbers(flag: str, given: Sequence[str], separator: str, dialect: Dialect) -> dict[str, list[float]]:
