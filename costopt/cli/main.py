@@ -5,29 +5,48 @@ import os
 import sys
 import warnings
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import click
 
 from costopt._base.advice import in_flags
 from costopt._version import __version__
-from costopt.cli.commands.backtest import backtest
-from costopt.cli.commands.compare import compare
-from costopt.cli.commands.evaluate import evaluate
-from costopt.cli.commands.predict import predict
-from costopt.cli.commands.runs import sync, ui
-from costopt.cli.commands.sensitivity import sensitivity
-from costopt.cli.commands.tune import tune
-from costopt.data.features.encoding import ColumnErrors
+
+# Each command's module and summary. Only the one that runs is imported, since pandas alone takes half a second.
+_COMMANDS = {
+    "tune": ("tune", "Find the model and thresholds that cost least."),
+    "predict": ("predict", "Decide the rows of a file."),
+    "evaluate": ("evaluate", "Say what a model's decisions cost on labelled rows."),
+    "compare": ("compare", "Compare models, or today's decisions, on labelled rows."),
+    "backtest": ("backtest", "Say what the model would have cost, period by period."),
+    "sensitivity": ("sensitivity", "Say what the decisions would cost if the stated costs were wrong."),
+    "ui": ("runs", "Start MLflow's UI."),
+    "sync": ("runs", "Bring MLflow up to date with a stored study."),
+}
 
 
 def _in_words(error: Exception) -> str:
+    from costopt.data.features.encoding import ColumnErrors
+
     errors = error.errors if isinstance(error, ColumnErrors) else [error]
     message = "\n".join(map(in_flags, errors)).partition("Stack trace:")[0].strip()  # XGBoost adds its C++ stack.
     return message if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {message}"
 
 
-class _PlainErrors(click.Group):
+class _LazyCommands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"costopt.cli.commands.{_COMMANDS[name][0]}"), name) if name in _COMMANDS else None
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+class _PlainErrors(_LazyCommands):
     """Errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback, for a bug report."""
 
     def invoke(self, context: click.Context) -> Any:
@@ -50,11 +69,7 @@ class _PlainErrors(click.Group):
             raise click.ClickException(_in_words(error)) from None
 
 
-@click.group(
-    cls=_PlainErrors,
-    commands=[tune, predict, evaluate, compare, sensitivity, backtest, ui, sync],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_PlainErrors, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="costopt")
 def main() -> None:
     """Tune XGBoost and its decision thresholds for the lowest cost of mistakes."""
