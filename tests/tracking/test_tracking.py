@@ -76,7 +76,9 @@ def test_every_trial_is_a_child_run(tracked):
         run, state = children[trial.number].data, trial.state.name
         assert run.params["eta"] == f"{trial.params['eta']:.4g}"
         assert json.loads(run.tags["costopt.params"])["eta"] == trial.params["eta"]
-        assert ("threshold_bad" in run.params) == (state != "FAIL")
+        assert ("threshold_bad" in run.params) == (state == "COMPLETE")
+        assert ("(pruned)" in children[trial.number].info.run_name) == (state == "PRUNED")
+        assert run.metrics.get("projected_cost") == (None if pd.isna(trial.value) else trial.value)
         steps = client.get_metric_history(children[trial.number].info.run_id, "fold_cost")
         assert state == "FAIL" or sorted(one.step for one in steps) == list(range(1, int(run.metrics["folds"]) + 1))
         assert run.metrics.get("cv_cost") == (trial.value if state == "COMPLETE" else None)
@@ -152,7 +154,7 @@ def test_serving_over_http_decides_as_predict_does(tracked):
 
 
 @pytest.mark.slow
-def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(tracked, page):
+def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_leaves_the_users_columns(tracked, page):
     shutil.copytree(tracked.folder / "mlruns", "mlruns")
     port = free_port()
     ui = subprocess.Popen(
@@ -160,29 +162,26 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_keeps_its_columns(
     )
     try:
         trials, studies = re.findall(r"http://127.0.0.1\S+", "".join(ui.stdout.readline() for _ in range(4)))
-        page.set_viewport_size({"width": 3200, "height": 800})
+        page.set_viewport_size({"width": 1280, "height": 800})
         page.set_default_timeout(45_000)
         page.goto(trials)
-        first = f".ag-row[row-index='0'] >> text='trial {tracked.best_trial_} (chosen)'"
-
-        def assert_shows_the_table():
-            page.wait_for_selector(".ag-header-cell >> text=threshold_bad")
-            page.wait_for_selector(first)
-            assert {"cv_cost", "partial_cost", "eta", "max_depth"} <= set(page.inner_text(".ag-header").split())
-
-        assert_shows_the_table()
-        page.click("text=Override saved view")
-        page.reload()
-        assert_shows_the_table()
-        page.click(first)
-        page.wait_for_selector("text=costopt.chosen")
+        page.wait_for_selector(f".ag-row[row-index='0'] >> text='trial {tracked.best_trial_} (chosen)'")
+        table = page.locator(".ag-root").bounding_box()
+        for name in ("cv_cost", "threshold_bad", "eta"):
+            header = page.wait_for_selector(f".ag-header-cell >> text='{name}'").bounding_box()
+            assert header["x"] + header["width"] < table["x"] + table["width"]
+        page.set_viewport_size({"width": 3200, "height": 1400})
+        page.goto(studies)
+        page.wait_for_selector(".ag-row >> text='no companions'")
         page.go_back()
-        assert_shows_the_table()
-        page.goto("about:blank")
+        page.wait_for_selector(".ag-row >> text=(pruned)")
+        assert "estimated_cost" not in page.inner_text(".ag-header")
+        assert "cv_cost" not in page.evaluate("JSON.stringify(localStorage)")  # Where the user's own columns are.
         page.goto(trials + "&compareRunsMode=CHART")
         for axis in ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "threshold_bad", "cv_cost"):
             page.wait_for_selector(f".parcoords .dimension >> text={axis}")
-        page.goto("about:blank")
+        bars = page.locator(".js-plotly-plot").first.locator(".bars .point")
+        wait_until(lambda: bars.count() >= sum(trial.state.name != "FAIL" for trial in tracked.study_.trials), 45)
         page.goto(studies)
         page.wait_for_selector(".ag-header-cell >> text='estimated_cost'")
         page.click(".ag-row >> text='loans'")

@@ -18,6 +18,7 @@ from costopt.tracking.client.local_store import local_uri, new_artifact_location
 from costopt.tracking.workarounds.csv_requests import allow_csv
 from costopt.tracking.workarounds.moved_folder import repair_paths
 from costopt.tracking.workarounds.replies import on_reply, watching_replies
+from costopt.tracking.workarounds.server_files import files_on_server
 
 
 def test_mlflow_reads_csv_for_inputs_of_any_type_only_once_patched(monkeypatch):
@@ -60,3 +61,8 @@ def test_no_table_of_mlflow_keeps_the_old_path_of_a_repaired_folder(tmp_path):
     repair_paths(new)
     assert stale == tables_with(new) == {"experiments", "runs", "logged_models", "model_versions"}
     assert not tables_with(old)
+
+
+def test_a_servers_files_are_sought_on_that_server_and_not_on_the_global_one():
+    found = files_on_server("mlflow-artifacts:/1/models", "http://127.0.0.1:9/team")
+    assert found.artifact_uri == "http://127.0.0.1:9/team/api/2.0/mlflow-artifacts/artifacts/1/models"

@@ -20,7 +20,7 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
     def show(address: str) -> None:
         for view in views:
             click.echo(f"{view.title}:\n  {address}{view.path}")
-        click.echo('To keep the columns through a reload, click "Override saved view" once.')
+        click.echo("If the columns are gone after a reload, choose the view again from the menu at the top right.")
 
     uri = uri or default_uri(default_root())
     views = save_views(uri, study)

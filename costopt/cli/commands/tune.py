@@ -12,6 +12,7 @@ from costopt.cli.io.training_data import read_file, read_folder
 from costopt.cli.study_options import check_study_flags, search_from, study_options
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
+from costopt.tracking.models.registry_names import check_registry_names
 
 
 @click.command()
@@ -56,8 +57,15 @@ def _run(rows: dict[str, Any], settings: dict[str, Any], flags: dict[str, Any]) 
 def _check_flags(flags: dict[str, Any]) -> None:
     if flags["register"] and flags["no_tracking"]:
         raise click.UsageError("--register needs the model in MLflow, so it cannot go with --no-tracking.")
+    if flags["register"]:
+        check_registry_names(*_name_and_alias(flags["register"]))
     if flags["dask"] and (flags["companions"] or "metacost" in flags["strategy"]):
         raise click.UsageError("--dask cannot go with --companions or MetaCost, which need all rows in one process.")
+
+
+def _name_and_alias(text: str) -> tuple[str, str | None]:
+    name, _, alias = text.partition("@")
+    return name, alias or None
 
 
 def _write(search: Any, flags: dict[str, Any]) -> None:
@@ -66,8 +74,7 @@ def _write(search: Any, flags: dict[str, Any]) -> None:
         search.best_estimator_.save(out)
     if report is not None:
         search.report(report)
-    name, _, alias = (register or "").partition("@")
-    registered = {"registered": search.register(name, alias or None)} if register else {}
+    registered = {"registered": search.register(*_name_and_alias(register))} if register else {}
     if flags["as_json"]:
         echo_json(search_as_json(search) | {"model": out, "report": report} | registered)
         return

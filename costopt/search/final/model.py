@@ -76,7 +76,8 @@ def assembled(
 ) -> ModelParts:
     averages = ClassAverages.of(problem.data, problem.schema)
     constraints = tuple(bound.constraint for bound in problem.thresholding.bounds)
-    kind, params = problem.thresholding.start.kind, params_of(problem, trial, outcome)
+    # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
+    kind, params = problem.thresholding.start.kind, params_of(problem, trial, replace(outcome, decider=decider))
     return ModelParts(problem.data.matrix, constraints, ensemble, decider, averages, problem.data.target, kind, params)
 
 

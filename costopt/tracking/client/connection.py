@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import LoggedModel, Metric, Param, Run, RunTag
 
 from costopt.tracking.client.background import BackgroundLogger
 from costopt.tracking.client.destination import Destination
 from costopt.tracking.runs.run_data import RunData
+from costopt.tracking.workarounds.server_files import files_on_server
 
 # Bytes a second. No reply comes while a file is on its way. A study gives up sooner than `costopt sync` does.
 _SLOWEST_UPLOAD, _SLOWEST_UPLOAD_IF_PATIENT = 500_000, 10_000
@@ -38,10 +40,19 @@ class Connection:
         if metrics or params or tags:
             self.mlflow.log_batch(run_id, metrics, params, tags, synchronous=True)
 
-    def upload(self, folder: Path, send: Callable[[MlflowClient, str], None]) -> None:
-        largest = max(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    def upload_to_run(self, run: Run, folder: Path, path: str | None = None) -> None:
+        self._upload(folder, run.info.artifact_uri, path, partial(self._client.log_artifacts, run.info.run_id))
+
+    def upload_to_model(self, model: LoggedModel, folder: Path) -> None:
+        send = lambda folder, _: self._client.log_model_artifacts(model.model_id, folder)  # noqa: E731
+        self._upload(folder, model.artifact_location, None, send)
+
+    def _upload(self, folder: Path, location: str, path: str | None, send: Callable[[str, str | None], None]) -> None:
+        largest = max(one.stat().st_size for one in folder.rglob("*") if one.is_file())
         self.background.extend_deadline(largest / (_SLOWEST_UPLOAD_IF_PATIENT if self._is_patient else _SLOWEST_UPLOAD))
-        send(self._client, str(folder))
+        if location.startswith("mlflow-artifacts:"):
+            send = files_on_server(location, self.destination.uri).log_artifacts
+        send(str(folder), path)
 
 
 def milliseconds(moment: Any) -> int:

@@ -1,20 +1,25 @@
 """Where a logged model lies: registering it, and finding its file again from a URI."""
 
+import json
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from costopt.search.storage.store import default_root
 from costopt.tracking.client.destination import Destination, without_credentials
 from costopt.tracking.client.local_store import is_on_this_machine, local_uri, path_of
 from costopt.tracking.client.quiet import quiet_mlflow
+from costopt.tracking.models.registry_names import check_registry_names
 from costopt.tracking.served import FILE_IN_FOLDER
 
 # A models:/ URI does not say which server it is on, so those that this process gave out are remembered.
 _STORES: dict[str, str] = {}
+_VERSIONS = "mlflow.modelVersions"  # Without this tag, the UI calls a logged model "Not registered".
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,35 @@ class LoggedModel:
         return uri
 
     def register(self, name: str, alias: str | None) -> str:
-        with quiet_mlflow():
+        """If the registry refuses a step, the earlier ones are undone."""
+        check_registry_names(name, alias)
+        with quiet_mlflow(), ExitStack() as undo:
             client = self.destination.connect()
             try:
                 client.create_registered_model(name)
+                undo.callback(_delete_if_empty, client, name)
             except MlflowException as error:
                 if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
                     raise
             source = self.uri if self.destination.uri.startswith("databricks") else self.location
             version = client.create_model_version(name, source, self.run_id, model_id=self.model_id).version
+            undo.callback(client.delete_model_version, name, version)
             if alias is not None:
                 client.set_registered_model_alias(name, alias, version)
+            undo.pop_all()
+            if self.model_id:
+                known = json.loads(client.get_logged_model(self.model_id).tags.get(_VERSIONS, "[]"))
+                client.set_logged_model_tags(
+                    self.model_id, {_VERSIONS: json.dumps([*known, {"name": name, "version": version}])}
+                )
         _STORES[f"models:/{name}"] = self.destination.uri
         return f"models:/{name}/{version}"
+
+
+def _delete_if_empty(client: MlflowClient, name: str) -> None:
+    """Someone else may have added a version meanwhile."""
+    if not client.get_registered_model(name).latest_versions:
+        client.delete_registered_model(name)
 
 
 def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:

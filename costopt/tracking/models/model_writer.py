@@ -2,9 +2,9 @@
 
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Run
@@ -43,7 +43,7 @@ class ModelWriter:
         name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
         try:
             model = connection.mlflow.create_logged_model(
-                connection.experiment_id, name, run_id, {run_data.CURRENT: "true"}, files.run_data().params
+                connection.experiment_id, name, run_id, _marks(True), files.run_data().params
             )
         except MlflowException as error:
             if error.get_http_status_code() not in (404, 501) and "error code 405" not in str(error):
@@ -51,10 +51,10 @@ class ModelWriter:
             # Azure ML has no logged models. A path is never used twice, since a registered version may point to it.
             tags = parent.data.tags
             path = f"model-{mark.replace(' ', '-')}" if run_data.MODEL_PATH in tags else "model"
-            self._upload(files, run_id, None, lambda client, folder: client.log_artifacts(run_id, folder, path))
+            self._upload(files, run_id, None, lambda folder: connection.upload_to_run(parent, folder, path))
             return LoggedModel(connection.destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
         model_id = self.pending = model.model_id
-        self._upload(files, run_id, model_id, lambda client, folder: client.log_model_artifacts(model_id, folder))
+        self._upload(files, run_id, model_id, lambda folder: connection.upload_to_model(model, folder))
         connection.mlflow.finalize_logged_model(model_id, "READY")
         self.pending = None
         connection.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
@@ -66,12 +66,11 @@ class ModelWriter:
             with suppress(MlflowException):
                 client.delete_logged_model(self.pending)
 
-    def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Any) -> None:
+    def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Callable[[Path], None]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
             self._connection.background.extend_deadline(60)
-            served = save_served(files.artifacts / MODEL_FILE, files.trusted(), Path(scratch), model_id, run_id)
-            self._connection.upload(served, send)
+            send(save_served(files.artifacts / MODEL_FILE, files.trusted(), Path(scratch), model_id, run_id))
 
     def _retire_others(self, run_id: str, current: str) -> None:
         """Earlier winners stay, since they may be registered. Those left pending by a crash go."""
@@ -82,4 +81,10 @@ class ModelWriter:
             if other.status != "READY":
                 connection.mlflow.delete_logged_model(other.model_id)
             elif other.tags.get(run_data.CURRENT) != "false":
-                connection.mlflow.set_logged_model_tags(other.model_id, {run_data.CURRENT: "false"})
+                connection.mlflow.set_logged_model_tags(other.model_id, _marks(False))
+
+
+def _marks(is_current: bool) -> dict[str, str]:
+    """The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from"."""
+    source = "costopt (current)" if is_current else "costopt (replaced)"
+    return {run_data.CURRENT: str(is_current).lower(), "mlflow.source.name": source}

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import zipfile
-from importlib.metadata import distribution, packages_distributions, version
+from importlib.metadata import Distribution, distribution, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -95,9 +95,14 @@ def _requirements(has_objects: bool, trusted: list[str]) -> tuple[list[str], lis
     providers = packages_distributions() if others else {}
     for module in sorted(others):
         found = providers.get(module.partition(".")[0], [])
-        published = [name for name in found if distribution(name).read_text("direct_url.json") is None]
+        published = [name for name in found if _is_published(distribution(name))]
         names, own = names + published, own + ([] if published else [module])
     return [*(f"{name}=={version(name)}" for name in dict.fromkeys(names)), f"xgboost=={XGBOOST_VERSION}"], own
+
+
+def _is_published(package: Distribution) -> bool:
+    """One installed from a folder or a URL records that place. So does conda's, with the folder it was built in."""
+    return package.read_text("direct_url.json") is None or (package.read_text("INSTALLER") or "").strip() == "conda"
 
 
 def _zip_code(target: Path, own_modules: list[str]) -> None:

@@ -26,7 +26,7 @@ KIND, STUDY_KEY, STUDY_NAME = "costopt.kind", "costopt.study_key", "costopt.stud
 STATE, TRIAL, CHOSEN, COMPANION = "costopt.state", "costopt.trial", "costopt.chosen", "costopt.companion"
 RESULT, BEST_TRIAL, EXACT_PARAMS = "costopt.result", "costopt.best_trial", "costopt.params"
 MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_path", "costopt.model", "costopt.current"
-GIVEN_NAME = "costopt.run_name"
+GIVEN_NAME, BLEND, PROJECTED = "costopt.run_name", "costopt.blend", "projected_cost"
 PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 _OWN_NOTE = re.compile(
     r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
@@ -113,22 +113,27 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
     params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
     known = trial.user_attrs.get(records.PARTIAL, {})
     fold_costs, thresholds = known.get("fold_costs", []), known.get("thresholds")
+    if spec is not None and spec["options"]["thresholds"] in ("auto", "solve"):
+        thresholds = None  # Until all folds are done, a trial is judged by the theoretical ones.
     if spec is not None:
         params = relevant(spec["fixed"] | params)
     if records.LOOK in trial.user_attrs:
         metrics["look_cost"] = trial.user_attrs[records.LOOK]
     if trial.state == TrialState.COMPLETE:
-        metrics["cv_cost"] = trial.values[0]
+        metrics["cv_cost"] = metrics[PROJECTED] = trial.values[0]
     elif records.PARTIAL_COST in trial.user_attrs and trial.state == TrialState.PRUNED:
         metrics["partial_cost"] = trial.user_attrs[records.PARTIAL_COST]
     if spec is None:
         return RunData(_texts(params), metrics, _exact(params))
     costs = spec["options"]["costs"]
+    if known and np.isfinite(projected := trial.intermediate_values.get(spec["n_folds"], np.nan)):
+        metrics[PROJECTED] = projected
     if (outcome := records.outcome_of(trial)) is not None:
         params |= outcome.settings
         fold_costs, thresholds = outcome.fold_costs, outcome.decider.rule and outcome.decider.rule.thresholds.tolist()
         metrics |= {
             "cv_cost": outcome.cv_cost,
+            PROJECTED: outcome.cv_cost,
             "score": outcome.score,
             "rounds": sum(outcome.rounds) / len(outcome.rounds),
             "folds": len(outcome.rounds),
@@ -140,6 +145,12 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
             metrics["constraint_shortfall"] = outcome.shortfall
     shown = _texts(_with_thresholds(params, costs["classes"], thresholds))
     return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
+
+
+def trial_name(number: Any, state: str | None, is_chosen: bool = False) -> str:
+    """Charts name their runs, but show no tags."""
+    mark = "chosen" if is_chosen else state if state in ("pruned", "failed") else None
+    return f"trial {number} ({mark})" if mark else f"trial {number}"
 
 
 def trial_tags(trial: FrozenTrial) -> dict[str, str]:
@@ -167,6 +178,7 @@ def of_result(result: StudyResult) -> RunData:
     tags = _texts(params, "best_") | _exact(result.params)
     tags |= {
         BEST_TRIAL: str(result.number),
+        BLEND: _blend_in_words(result),
         "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
         NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
         + result.runners_up,
@@ -175,6 +187,13 @@ def of_result(result: StudyResult) -> RunData:
     }
     ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
     return RunData(_texts(params), metrics, tags, {}, ranks, result.members.iloc[1:].to_dict("index"))
+
+
+def _blend_in_words(result: StudyResult) -> str:
+    """The companions come first, since a narrow column shows only the start."""
+    weights = result.members.weight.iloc[1:].sort_values(ascending=False)
+    used = ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items() if weight)
+    return used[:LONGEST_VALUE] or ("no companion helped" if len(weights) else "no companions")
 
 
 def with_note(existing: str | None, sentences: str) -> str:

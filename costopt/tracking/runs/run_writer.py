@@ -84,7 +84,8 @@ class RunWriter:
     def log_trial(self, trial: FrozenTrial) -> None:
         def log() -> None:
             tags = {run_data.TRIAL: str(trial.number), **run_data.trial_tags(trial)}
-            run = self._create("trial", f"trial {trial.number}", self.run_id, tags, milliseconds(trial.datetime_start))
+            name = run_data.trial_name(trial.number, tags[run_data.STATE])
+            run = self._create("trial", name, self.run_id, tags, milliseconds(trial.datetime_start))
             self._found.append(run)
             self._fill_in(run, trial)
 
@@ -119,8 +120,7 @@ class RunWriter:
             # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
-            send = lambda client, folder: client.log_artifacts(run_id, folder)  # noqa: E731
-            self._alongside(partial(connection.upload, files.artifacts, send))
+            self._alongside(partial(connection.upload_to_run, self._parent, files.artifacts))
         mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
         if self.model is None or mark != self._logged_mark:
             self.model = self.models.log(self._parent, files, mark)
@@ -158,9 +158,9 @@ class RunWriter:
     def _rank(self, run: Run, result: RunData) -> None:
         number, tags = run.data.tags[run_data.TRIAL], {}
         is_chosen, rank = number == result.tags[run_data.BEST_TRIAL], result.ranks.get(number)
-        plain, marked = f"trial {number}", f"trial {number} (chosen)"
-        if run.info.run_name == (plain if is_chosen else marked):
-            tags[run_data.RUN_NAME] = marked if is_chosen else plain
+        name = run_data.trial_name(number, run.data.tags.get(run_data.STATE), is_chosen)
+        if name != run.info.run_name and run.info.run_name in (f"trial {number}", f"trial {number} (chosen)"):
+            tags[run_data.RUN_NAME] = name
         if is_chosen:
             tags[run_data.CHOSEN] = "true"
         elif run_data.CHOSEN in run.data.tags:

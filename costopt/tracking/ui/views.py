@@ -4,6 +4,7 @@ import base64
 import json
 import time
 import zlib
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,13 +18,25 @@ from costopt.tracking.client.quiet import quiet_mlflow
 from costopt.tracking.runs import run_data
 
 _NAMED_PARAMS = ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
-_MOST_THRESHOLDS = 6  # With the named parameters, a dozen axes: more would not be legible in one chart.
+_MOST_SETTINGS, _MOST_THRESHOLDS = 6, 6  # More than a dozen axes would not be legible in one chart.
 _IS_STUDY = f"tags.`{run_data.KIND}` = 'study'"
 _STUDY_COLUMNS = (
+    "metrics.`estimated_cost`",
+    f"tags.`{run_data.BLEND}`",
+    *(f"metrics.`{name}`" for name in ("estimated_cost_low", "estimated_cost_high", "best_cost")),
+    *(f"params.`{name}`" for name in ("estimator", "costs", "constraints", "strategy", "thresholds", "features", "rows")),
     "attributes.`Dataset`",
-    *(f"metrics.`{name}`" for name in ("estimated_cost", "estimated_cost_low", "estimated_cost_high", "best_cost")),
-    *(f"params.`{name}`" for name in ("costs", "constraints", "strategy", "thresholds", "features", "rows")),
 )
+_WIDE = {"metrics.`estimated_cost`": 160, **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240)}
+# The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the settings.
+_NARROW = {"attributes.`Run Name`": 158, "runDateAndNestInfo": 76, "metrics.`rank`": 84}
+_FOLDS_CHART = {
+    "type": "LINE",
+    "metricKey": "fold_cost",
+    "xAxisKey": "step",
+    "scaleType": "linear",
+    "lineSmoothness": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,9 @@ class View:
 
     @property
     def path(self) -> str:
-        return f"/#/experiments/{self.experiment}/runs?workflowType=machine_learning&viewStateShareKey={self.key}"
+        """The part before # makes each view a page of its own. Within one page, Back keeps the other view's columns."""
+        route = f"/experiments/{self.experiment}/runs?workflowType=machine_learning&viewStateShareKey={self.key}"
+        return f"/?view={self.key[:16]}#{route}"
 
 
 def save_views(uri: str, name: str | None) -> list[View]:
@@ -44,7 +59,7 @@ def save_views(uri: str, name: str | None) -> list[View]:
         client = Destination(uri).connect()
         study = _latest_study(client, name)
         about, trials = study.info, _trials_view(client, study)
-        studies = _table(_IS_STUDY, "estimated_cost", list(_STUDY_COLUMNS)) | _widths(["costs", "constraints"], 240)
+        studies = _table(_IS_STUDY, "estimated_cost", list(_STUDY_COLUMNS), _WIDE)
         views = [
             View(f"Trials of {about.run_name}", f"costopt-{about.run_id}", about.experiment_id, trials),
             View("Compare studies", "costopt-studies", about.experiment_id, studies),
@@ -74,44 +89,59 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
     names, metrics = ({name for run in runs for name in getattr(run.data, kind)} for kind in ("params", "metrics"))
     varying = {name for name in names if len({run.data.params.get(name) for run in trials}) > 1}
     thresholds = sorted(name for name in names if name.startswith(THRESHOLD_PREFIX))
-    leading = [*(name for name in _NAMED_PARAMS if name in names), *thresholds[:_MOST_THRESHOLDS]]
+    # Two classes' thresholds add up to 1, so the one that the model names is enough.
+    named = [name for name in thresholds if name in json.loads(study.data.tags.get(run_data.EXACT_PARAMS, "{}"))]
+    shown = (named if len(thresholds) == 2 and named else thresholds)[:_MOST_THRESHOLDS]
+    searched = sorted(varying - {*thresholds, *_NAMED_PARAMS})
+    settings = [*(name for name in _NAMED_PARAMS if name in varying), *searched][:_MOST_SETTINGS]
+    # A study that costopt 1.1 or earlier began has no projected costs.
+    pruned = [run for run in trials if run.data.tags.get(run_data.STATE) == "pruned"]
+    cost = run_data.PROJECTED if any(run_data.PROJECTED in run.data.metrics for run in pruned) else "cv_cost"
     columns = [
-        *(f"metrics.`{name}`" for name in ("rank", "cv_cost", "partial_cost", "folds", "weight") if name in metrics),
-        f"tags.`{run_data.STATE}`",
-        *(f"params.`{name}`" for name in dict.fromkeys([*thresholds, *leading, *sorted(varying)])),
+        *_keys("metrics", ["cv_cost"], metrics),
+        *_keys("params", [*shown, *settings], names),
+        *_keys("metrics", ["partial_cost" if cost == "cv_cost" else cost, "rank", "folds", "weight"], metrics),
+        *_keys("params", [*searched, *thresholds], names - {*shown, *settings}),
     ]
-    cost = {"key": "cv_cost", "type": "METRIC"}
-    charts: list[dict[str, Any]] = [
-        {"type": "PARALLEL", "selectedParams": leading, "selectedMetrics": ["cv_cost"], "showAllRuns": False},
-        {"type": "LINE", "metricKey": "fold_cost", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0},
-        *(
-            {"type": "SCATTER", "xaxis": {"key": name, "type": "PARAM"}, "yaxis": cost, "runsCountToCompare": 100}
-            for name in leading
-        ),
-    ]
-    return _table(children, "rank" if "rank" in metrics else "cv_cost", columns) | {
+    # A few pruned trials have no projected cost, but every trial has one of these.
+    always = "look_cost" if "look_cost" in metrics else "folds"
+    sections = {
+        "Every trial": (2, [{"type": "BAR", "metricKey": name} for name in (always, cost)]),
+        "Complete trials, with their thresholds": (1, [_parallel([*settings, *shown], "cv_cost")]),
+        "Each setting, and each fold": (2, [*(_scatter(name, cost) for name in settings), _FOLDS_CHART]),
+    }
+    return _table(children, "rank" if "rank" in metrics else "cv_cost", columns, _NARROW) | {
         "runsHiddenMode": "SHOW_ALL",
         "isAccordionReordered": True,
-        **_widths(leading),
         "compareRunSections": [
-            {"uuid": uuid, "name": name, "columns": columns, "display": True, "isReordered": True}
-            for uuid, name, columns in (("all", "All settings against cost", 1), ("each", "Folds, and each setting", 3))
+            {"uuid": f"costopt-{at}", "name": name, "columns": n_columns, "display": True, "isReordered": True}
+            for at, (name, (n_columns, _)) in enumerate(sections.items())
         ],
         "compareRunCharts": [
-            {"uuid": f"costopt-{number}", "metricSectionId": "each" if number else "all", **chart}
+            {"uuid": f"costopt-{at}-{number}", "metricSectionId": f"costopt-{at}", "runsCountToCompare": 100, **chart}
+            for at, (_, charts) in enumerate(sections.values())
             for number, chart in enumerate(charts)
         ],
     }
 
 
-def _table(query: str, sorted_by: str, columns: list[str]) -> dict[str, Any]:
+def _keys(kind: str, wanted: Iterable[str], known: Container[str]) -> list[str]:
+    return [f"{kind}.`{name}`" for name in wanted if name in known]
+
+
+def _parallel(params: list[str], cost: str) -> dict[str, Any]:
+    return {"type": "PARALLEL", "selectedParams": params, "selectedMetrics": [cost], "showAllRuns": False}
+
+
+def _scatter(param: str, cost: str) -> dict[str, Any]:
+    return {"type": "SCATTER", "xaxis": {"key": param, "type": "PARAM"}, "yaxis": {"key": cost, "type": "METRIC"}}
+
+
+def _table(query: str, sorted_by: str, columns: list[str], widths: dict[str, int]) -> dict[str, Any]:
+    """Each column is as wide as its whole header: in pixels, its margins and each letter of its name."""
+    widths = {column: max(28 + 8 * len(column.split("`")[1]), 76) for column in columns} | widths
     order = {"orderByKey": f"metrics.`{sorted_by}`", "orderByAsc": True}
-    return {"searchFilter": query, **order, "selectedColumns": columns, "columnOrder": columns}
-
-
-def _widths(params: list[str], least: int = 0) -> dict[str, Any]:
-    """In pixels: room for the header's icons, and for each letter of its name."""
-    return {"columnWidths": {f"params.`{name}`": max(least, 50 + 8 * len(name)) for name in params}}
+    return {"searchFilter": query, **order, "selectedColumns": columns, "columnOrder": list(widths), "columnWidths": widths}
 
 
 def _save(client: MlflowClient, view: View) -> None:

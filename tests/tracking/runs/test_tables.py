@@ -10,6 +10,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow.exceptions import MlflowException
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import FunctionTransformer
@@ -88,6 +89,7 @@ def test_a_resume_keeps_the_users_text_and_marks_one_model():
         "second, trial 1": "true",
     }
     current = models["second, trial 1"]
+    assert [models[name].tags["mlflow.source.name"] for name in sorted(models)] == ["costopt (replaced)", "costopt (current)"]
     assert current.params["strategy"] == "metacost" and "estimated_cost" in {metric.key for metric in current.metrics}
     trials = sorted(all_runs(client, "tags.`costopt.kind` = 'trial'"), key=lambda one: one.data.metrics["rank"])
     assert [one.info.run_name for one in trials][0] == "trial 1 (chosen)" and "chosen" not in trials[
@@ -108,6 +110,10 @@ def test_each_companion_is_a_child_run_and_the_blend_is_served():
         and runs["companion linear"].tags["mlflow.parentRunId"] == plain.run_id_
     )
     assert runs["companion linear"].metrics["cv_cost"] < runs["companion constant"].metrics["cv_cost"]
+    client = mlflow_client()
+    assert client.get_run(search.run_id_).data.tags["costopt.blend"] == f"linear {search.blend_['linear']:.0%}"
+    logged = json.loads(Path(client.download_artifacts(search.run_id_, "best_params.json")).read_text())
+    assert logged["threshold_bad"] == search.thresholds_["bad"] != plain.thresholds_["bad"]
     served = mlflow.pyfunc.load_model(search.model_uri_)
     assert served.predict(X).probability_bad.to_numpy() == pytest.approx(search.predict_proba(X)[:, 0])
     assert "scikit-learn==" in Path(search.model_uri_, "requirements.txt").read_text()
@@ -155,3 +161,42 @@ def test_a_preprocessors_own_module_travels_and_its_packages_are_required(monkey
     code = "import sys, mlflow, support; print(len(mlflow.pyfunc.load_model(sys.argv[1]).predict(support.loans()[0])))"
     assert finish(start_python(code, folder))[0].strip() == "600"
     assert any(line.startswith("optuna==") for line in _requirements(True, ["optuna.study.Study"])[0])
+
+
+def test_a_package_from_conda_is_required_though_it_records_where_it_was_built(monkeypatch, tmp_path):
+    (info := tmp_path / "brewed-1.2.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: brewed\nVersion: 1.2\n")
+    (info / "top_level.txt").write_text("brewed\n")
+    (info / "direct_url.json").write_text('{"dir_info": {}, "url": "file:///build/work"}')
+    monkeypatch.syspath_prepend(tmp_path)
+    for installer, is_required in (("conda", True), ("pip\n", False)):
+        (info / "INSTALLER").write_text(installer)
+        required, own = _requirements(True, ["brewed.Step"])
+        assert ("brewed==1.2" in required, own) == (is_required, [] if is_required else ["brewed"])
+
+
+def test_a_registration_shows_on_the_model_and_a_refused_one_leaves_nothing(monkeypatch):
+    search, client = quick(tracking=True, n_trials=1).fit(X, y), mlflow_client()
+    for name, alias in (("credit", "v1"), ("credit", "Latest"), ("credit", "a b"), ("a/b", None)):
+        with pytest.raises(ValueError, match="MLflow (refuses|cannot)"):
+            search.register(name, alias)
+    assert [search.register("credit", "v1_live"), search.register("other")] == ["models:/credit/1", "models:/other/1"]
+
+    def forbidden(*arguments):
+        raise MlflowException("No permission")
+
+    monkeypatch.setattr(mlflow.MlflowClient, "set_registered_model_alias", forbidden)
+    for name in ("credit", "third"):
+        with pytest.raises(MlflowException, match="No permission"):
+            search.register(name, "live")
+    assert len(client.search_model_versions()) == len(client.search_registered_models()) == 2
+    model = client.get_logged_model(client.get_run(search.run_id_).data.tags["costopt.model_id"])
+    versions = json.loads(model.tags["mlflow.modelVersions"])
+    assert [(one["name"], int(one["version"])) for one in versions] == [("credit", 1), ("other", 1)]
+
+
+def test_the_command_line_refuses_an_alias_before_the_study():
+    X.assign(outcome=y).to_csv("loans.csv", index=False)
+    costs = ("--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1)
+    assert "refuses the alias 'v1'" in run("tune", "loans.csv", *costs, "--register", "credit@v1").stderr
+    assert not Path("mlruns").exists()
