@@ -93,5 +93,5 @@ class BacktestLogger:
         self._background.send(partial(self._log, RunData(metrics=means)))
         table.to_csv(folder / "backtest.csv", index=False)
         (folder / "backtest.png").write_bytes(drawing.render(time_plots.backtest(table), "png"))
-        upload = partial(self._connection.upload, folder, lambda client, path: client.log_artifacts(self._run_id, path))
-        self._background.send(upload)
+        connection = self._connection
+        self._background.send(lambda: connection.upload_to_run(connection.mlflow.get_run(self._run_id), folder))

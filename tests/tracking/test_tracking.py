@@ -185,7 +185,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_leaves_the_users_c
         page.goto(studies)
         page.wait_for_selector(".ag-header-cell >> text='estimated_cost'")
         page.click(".ag-row >> text='loans'")
-        page.goto(page.url.partition("?")[0] + "/artifacts/report.html?workflowType=machine_learning")
+        page.goto(re.sub(r"(#[^?]*).*", r"\1", page.url) + "/artifacts/report.html?workflowType=machine_learning")
         assert "should save" in page.frame_locator("iframe").locator("h1").inner_text()
         page.click("text='plots'")
         page.click("text='cost_curve.png'")

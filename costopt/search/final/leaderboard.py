@@ -18,7 +18,8 @@ from costopt.search.storage.records import Outcome
 def params_of(problem: Problem, trial: FrozenTrial, outcome: Outcome) -> dict[str, Any]:
     """A trial's settings, and then its thresholds."""
     rule, names = outcome.decider.rule, problem.threshold_names.items()
-    thresholds = {name: trial.params.get(name, float(rule.thresholds[at])) for at, name in names} if rule else {}
+    sampled = trial.params if problem.thresholding.mode == "sample" else {}
+    thresholds = {name: sampled.get(name, float(rule.thresholds[at])) for at, name in names} if rule else {}
     return outcome.settings | thresholds
 
 

@@ -24,10 +24,16 @@ _STUDY_COLUMNS = (
     "metrics.`estimated_cost`",
     f"tags.`{run_data.BLEND}`",
     *(f"metrics.`{name}`" for name in ("estimated_cost_low", "estimated_cost_high", "best_cost")),
-    *(f"params.`{name}`" for name in ("estimator", "costs", "constraints", "strategy", "thresholds", "features", "rows")),
+    *(
+        f"params.`{name}`"
+        for name in ("estimator", "costs", "constraints", "strategy", "thresholds", "features", "rows")
+    ),
     "attributes.`Dataset`",
 )
-_WIDE = {"metrics.`estimated_cost`": 160, **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240)}
+_WIDE = {
+    "metrics.`estimated_cost`": 160,
+    **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240),
+}
 # The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the settings.
 _NARROW = {"attributes.`Run Name`": 158, "runDateAndNestInfo": 76, "metrics.`rank`": 84}
 _FOLDS_CHART = {
@@ -141,7 +147,13 @@ def _table(query: str, sorted_by: str, columns: list[str], widths: dict[str, int
     """Each column is as wide as its whole header: in pixels, its margins and each letter of its name."""
     widths = {column: max(28 + 8 * len(column.split("`")[1]), 76) for column in columns} | widths
     order = {"orderByKey": f"metrics.`{sorted_by}`", "orderByAsc": True}
-    return {"searchFilter": query, **order, "selectedColumns": columns, "columnOrder": list(widths), "columnWidths": widths}
+    return {
+        "searchFilter": query,
+        **order,
+        "selectedColumns": columns,
+        "columnOrder": list(widths),
+        "columnWidths": widths,
+    }
 
 
 def _save(client: MlflowClient, view: View) -> None:

@@ -89,7 +89,10 @@ def test_a_resume_keeps_the_users_text_and_marks_one_model():
         "second, trial 1": "true",
     }
     current = models["second, trial 1"]
-    assert [models[name].tags["mlflow.source.name"] for name in sorted(models)] == ["costopt (replaced)", "costopt (current)"]
+    assert [models[name].tags["mlflow.source.name"] for name in sorted(models)] == [
+        "costopt (replaced)",
+        "costopt (current)",
+    ]
     assert current.params["strategy"] == "metacost" and "estimated_cost" in {metric.key for metric in current.metrics}
     trials = sorted(all_runs(client, "tags.`costopt.kind` = 'trial'"), key=lambda one: one.data.metrics["rank"])
     assert [one.info.run_name for one in trials][0] == "trial 1 (chosen)" and "chosen" not in trials[
