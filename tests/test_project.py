@@ -92,3 +92,14 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
     assert re.search(
         r"(constant decision( in training)?|one permitted) \(\S+\): [\d.]+ per row", capsys.readouterr().out
     )
+
+
+@pytest.mark.slow
+def test_the_retention_study_finds_its_break_even(monkeypatch, capsys):
+    shorten_searches(monkeypatch, n_trials=1)
+    names = run_study("retention", monkeypatch)
+    offered, leaves = names["search"].predict(names["X_test"]) == "offer", names["y_test"] == "leaves"
+    spent = 10 * offered.sum() + 50 * (offered & ~leaves).sum()
+    even = spent / (names["X_test"].value - 50)[offered & leaves].sum()
+    assert f"breaks even at a take-up of {even:.1%}" in capsys.readouterr().out
+    assert f"is below {even:.3g}" in Path("retention.html").read_text(encoding="utf-8")

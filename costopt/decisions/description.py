@@ -150,7 +150,7 @@ def _switches(decided: Callable[[float], int], low: float, high: float) -> list[
     )
 
 
-def _named(values: dict, write: Callable[[float], str] = lambda value: significant(value, 3)) -> str:
+def _named(values: dict, write: Callable[[float], str] = lambda value: significant(value, 4)) -> str:
     ranked = sorted(values.items(), key=lambda pair: -pair[1])
     shown = ", ".join(f"“{label}” {write(value)}" for label, value in ranked[:_MOST_NAMED])
     return shown + (f", and {len(ranked) - _MOST_NAMED} lower ones" if len(ranked) > _MOST_NAMED else "")

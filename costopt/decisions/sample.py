@@ -64,7 +64,7 @@ class Sample:
 
         Means stay exact. Weights within 1% of each other count as one, which moves an interval by under 0.01%.
         """
-        if self.groups is not None or self.costs.ndim == 3:
+        if self.costs.ndim == 3 or (self.groups is not None and not pd.Index(self.groups).is_unique):
             return self, np.arange(len(self.y))
         weights, kinds = np.ones(len(self.y)) if self.weights is None else self.weights, self.y.astype(np.int64)
         for key in keys if self.weights is None else (*keys, (100 * np.log(weights / weights.min())).astype(int)):

@@ -1,39 +1,38 @@
 """What a sensitivity table means: what matters most, where the model stops paying, and which value to decide by."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
 from costopt._base.digits import significant
-from costopt.decisions.intervals import amount
 from costopt.reporting.savings import mix_in_words
 from costopt.reporting.sensitivity import WhatIf
 
 _MOST_CELLS = 6  # Each takes several passes over the rows, and a matrix can have thousands.
 
 
-@dataclass(frozen=True, eq=False)
+def main_table(what_if: WhatIf, vary: Mapping[str, Sequence[float]] | None = None) -> pd.DataFrame:
+    """By default for every stated range, or else for the few cells that the saving rests on most."""
+    values = what_if.values_to_try(vary)
+    if vary is None and len(values) > _MOST_CELLS and set(values) <= set(what_if.cells):
+        stakes = _stakes(what_if)
+        kept = sorted(values, key=lambda name: -stakes[what_if.cells[name]])[:_MOST_CELLS]
+        values = {name: own for name, own in values.items() if name in kept}
+    return what_if.table(values)
+
+
 class Findings:
-    what_if: WhatIf
-    table: pd.DataFrame
+    """`sentences` says it in words."""
 
-    @classmethod
-    def of(cls, what_if: WhatIf, vary: Mapping[str, Sequence[float]] | None = None) -> "Findings":
-        """By default for every stated range, or else for the few cells that the saving rests on most."""
-        values = what_if.values_to_try(vary)
-        if vary is None and len(values) > _MOST_CELLS and set(values) <= set(what_if.cells):
-            stakes = _stakes(what_if)
-            kept = sorted(values, key=lambda name: -stakes[what_if.cells[name]])[:_MOST_CELLS]
-            values = {name: own for name, own in values.items() if name in kept}
-        return cls(what_if, what_if.table(values))
-
-    @cached_property
-    def ranked(self) -> list[str]:
-        return by_swing(self.table)
+    def __init__(self, what_if: WhatIf, table: pd.DataFrame) -> None:
+        self.what_if, self.table, self._ranked = what_if, table, by_swing(table)
+        self.sentences = ["Every cost is zero, so there is nothing to vary."]
+        if self._ranked:
+            first, *others = self._ranked
+            also = [words for name in others if (words := self._where_it_stops(name))]
+            self.sentences = [self._what_matters(first), " ".join([self._paying(first), *also]), self._deciding(first)]
 
     def _lines(self, name: str) -> pd.DataFrame:
         return self.table[self.table.assumption == name].sort_values("value")
@@ -68,14 +67,6 @@ class Findings:
             losses.append([line.cost + what_if.extra_cost(truth, *one) - line.cost_if_known for one in changes])
         return pd.Series(np.max(losses, axis=0).clip(0), choices)
 
-    @cached_property
-    def sentences(self) -> list[str]:
-        if not self.ranked:
-            return ["Every cost is zero, so there is nothing to vary."]
-        first, *others = self.ranked
-        also = [words for name in others if (words := self._where_it_stops(name))]
-        return [self._what_matters(first), " ".join([self._paying(first), *also[:2]]), self._deciding(first)]
-
     def _subject(self, name: str) -> str:
         if name not in self.what_if.cells:
             return f"“{name}”"
@@ -89,12 +80,12 @@ class Findings:
     def _what_matters(self, name: str) -> str:
         lines, is_cell = self._lines(name), name in self.what_if.cells
         (low, high), costs, savings = (lines[column].iloc[[0, -1]] for column in ("value", "cost", "saving"))
-        opening = "The one that was varied" if len(self.ranked) == 1 else "The one that matters most"
+        opening = "The one that was varied" if len(self._ranked) == 1 else "The one that matters most"
         return (
             f"{opening.replace('one', 'figure' if is_cell else 'assumption')} is {self._subject(name)}. "
             f"As it goes from {significant(low, 6)} to {self._value(name, high)}, the cost per case "
-            f"goes from {' to '.join(map(amount, costs))}, and the saving against {self._rival} from "
-            f"{' to '.join(map(amount, savings))}."
+            f"goes from {' to '.join(map(_money, costs))}, and the saving against {self._rival} from "
+            f"{' to '.join(map(_money, savings))}."
         )
 
     @property
@@ -107,7 +98,8 @@ class Findings:
     def _paying(self, name: str) -> str:
         lines = self._lines(name)
         if words := self._where_it_stops(name):
-            return words
+            pays = self.what_if.saving(self.what_if.rows.sample.costs).per_row.value > self._nothing
+            return words + " With the costs as stated, it does not pay." * (not pays)
         if not (lines.saving > self._nothing).any():
             return "The model pays nowhere in that range, so there is no break-even."
         doubt = ", though not surely: in part of it the likely range includes saving nothing"
@@ -131,14 +123,18 @@ class Findings:
                 ". So neither can the value to decide by: that needs a new study for each."
             )
         losses = self.worst_losses(name)
-        best, most = losses.idxmin(), f"at most {amount(losses.min())} per case against knowing the truth"
+        best, most = losses.idxmin(), f"at most {_money(losses.min())} per case against knowing the truth"
         if losses.iloc[0] <= losses.min() + self._nothing:
             kept = "" if name in self.what_if.cells else f", {self._value(name, losses.index[0])}"
             return f"To lose least over that range, keep deciding by the stated value{kept}. That loses {most}."
         return (
             f"To lose least over that range, decide by {self._value(name, best)}. That loses {most}, where the stated "
-            f"value can lose {amount(losses.iloc[0])}."
+            f"value can lose {_money(losses.iloc[0])}."
         )
+
+
+def _money(value: float) -> str:
+    return significant(value, 3)
 
 
 def by_swing(table: pd.DataFrame) -> list[str]:

@@ -17,7 +17,7 @@ from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.model.members.ensemble import NoImportances
-from costopt.reporting.break_even import Findings
+from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.evaluation import Evaluation, summarise
 from costopt.reporting.plots import cost_plots, decision_plots, search_plots, segment_plots, time_plots
 from costopt.reporting.plots.curves import class_colours
@@ -61,9 +61,9 @@ def write_report(
 
 def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
     """Or the reason that there are none: a formula can fail at the end of a range, though not at the likely value."""
+    what_if = WhatIf(evaluation.rows, incumbent, within_limits=True)
     try:
-        findings = Findings.of(WhatIf(evaluation.rows, incumbent, within_limits=True))
-        return findings if findings.sentences else ""
+        return Findings(what_if, main_table(what_if))
     except ValueError as error:
         return str(error).partition("\n")[0]
 

@@ -194,7 +194,8 @@ class WhatIf:
     def table(self, values: Mapping[str, Sequence[float]]) -> pd.DataFrame:
         table = pd.DataFrame([self._line(name, value) for name in values for value in values[name]], columns=COLUMNS)
         table.attrs["stated"] = {name: self.stated(name) for name in values}
-        table.attrs["multiples"] = [name for name in values if name in self.cells]
+        matrix, cells = self.rows.matrix, {name: self.cells[name] for name in values if name in self.cells}
+        table.attrs["cells"] = {name: (matrix.classes[true], matrix.actions[at]) for name, (true, at) in cells.items()}
         table.attrs["against"] = "no model" if self.incumbent is None else "today's decisions"
         return table
 

@@ -161,7 +161,7 @@ def test_what_only_the_last_rows_hold_is_in_the_schema(client):
 
 
 def test_row_costs_weights_and_constraints_hold_on_new_rows(client):
-    costs = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
+    costs = CostMatrix.binary("bad", fn=costopt.Formula("amount * lgd"), fp=1, assume={"lgd": (0.5, 1, 2)})
     table, new = coarse_table(80_000), coarse_table(100_000, 1)
     for one in (table, new):
         one["weight"] = np.where(one.outcome == "bad", 0.5, 2.0) * (one.region != "east")
@@ -172,6 +172,8 @@ def test_row_costs_weights_and_constraints_hold_on_new_rows(client):
     assert found.recall["bad"] == pytest.approx(0.8, abs=0.03)
     assert found.class_shares.expected["bad"] == pytest.approx(found.class_shares.observed["bad"], rel=0.1)
     assert_within_estimate(search, found.cost)
+    result = search.__study_result__()
+    assert result.cost_columns["amount"].tolist() == result.sample.costs[:, 0, 1].tolist()
 
 
 def test_no_group_is_both_trained_on_and_held_out(client):
@@ -261,6 +263,18 @@ def test_evaluate_gives_the_figures_of_the_table_in_memory(client, n_rows, is_pl
     np.testing.assert_allclose(ours.high - ours.low, theirs.high - theirs.low, rtol=0.12)
     np.testing.assert_allclose(found.bands().observed_rate, wanted.bands().observed_rate, atol=0.02)
     assert found.bands().rows.sum() == wanted.n_rows
+
+
+def test_evaluate_cuts_and_crosses_segments_as_in_memory(client):
+    model, table = quick(n_trials=1).fit(*loans()), table_of(210_000, 1)
+    costs = CostMatrix.binary("bad", fn=costopt.Formula("amount ** 2"), fp=1)
+    table = table.assign(owed=table.debt.clip(0) * table.amount).sort_values("debt")
+    found, wanted = (
+        model.evaluate(rows[FEATURES], rows.outcome, by=rows[["region", "owed"]], costs=costs).segments
+        for rows in (as_files(table), table)
+    )
+    assert found.rows.to_dict() == wanted.rows.to_dict() and len(found) == 15
+    np.testing.assert_allclose(found.cost, wanted.cost)
 
 
 @pytest.mark.parametrize(

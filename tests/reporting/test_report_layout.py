@@ -12,12 +12,14 @@ import pytest
 from support import graded, loans, quick
 
 from costopt import CostMatrix, plots
+from costopt.reporting.plots.drawing import grid
 from costopt.reporting.plots.label_text import fitted, width
 
 COMPLAINTS = [
     f"Customer complaints received in the {n} months before the application, all channels" for n in (3, 6, 9, 12)
 ]
 JAPANESE = ["返済が遅れる見込みのあるお客様", "返済が遅れる見込みのないお客様", "すでに返済を終えられたお客様"]
+HINDI = ["ग्राहक जिसने समय पर भुगतान किया", "विलंबित भुगतान वाले ग्राहक", "भुगतान नहीं करने वाले ग्राहक"]
 pytestmark = pytest.mark.slow
 TEXTS = """() => [...document.querySelectorAll('svg text')].map(one => {
     const box = one.getBoundingClientRect(), whole = one.ownerSVGElement.getBoundingClientRect();
@@ -27,9 +29,17 @@ TEXTS = """() => [...document.querySelectorAll('svg text')].map(one => {
 
 def test_labels_stay_apart_and_fit():
     alike = [f"{'the same start ' * 9}{n}{' and the same end' * 9}" for n in range(3)]
-    for labels in (COMPLAINTS, JAPANESE, alike, ["a\nb", "a b"]):
+    for labels in (COMPLAINTS, JAPANESE, HINDI, alike, ["a\nb", "a b"]):
         shown = fitted(labels, 12, 3)
         assert len(set(shown)) == len(labels) and max(width(line) for one in shown for line in one.split("\n")) <= 12
+
+
+@pytest.mark.filterwarnings("ignore:Glyph", "ignore:Matplotlib currently")
+def test_hindi_labels_do_not_overprint():
+    figure = grid("", np.eye(3), np.eye(3), HINDI, HINDI, "Decision")
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))
 
 
 def report_of(kind):

@@ -8,7 +8,7 @@ from support import COSTS, GRADE_COSTS, graded, loans, quick, run, words
 
 import costopt
 from costopt import CostMatrix, Formula, MaxRate, mean_cost, plots, sensitivity
-from costopt.reporting.break_even import Findings
+from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.sensitivity import WhatIf
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -106,14 +106,14 @@ def test_the_break_even_and_the_value_to_decide_by(offer):
     decided = [offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values]
     costs = np.array([[mean_cost(y, one, OFFER.assuming(take_up=truth), X=X) for truth in values] for one in decided])
     losses = (costs - costs.diagonal()).max(axis=1)
-    assert f"decide by {values[losses.argmin()]}. That loses at most {losses.min():.4g} per" in text
-    assert f"the stated value can lose {losses[8]:.4g}" in text
+    assert f"decide by {values[losses.argmin()]}. That loses at most {losses.min():.3g} per" in text
+    assert f"the stated value can lose {losses[8]:.3g}" in text
 
 
 def test_a_studys_own_rows_can_be_costed_again(offer):
     what_if = WhatIf.of(offer, None, None, None, None, None)
     assert what_if.costs_at("take_up", 0.45).tolist() == what_if.rows.sample.costs.tolist()
-    assert Findings.of(what_if).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
+    assert Findings(what_if, main_table(what_if)).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
 
 
 def test_a_formula_that_fails_in_its_range_does_not_stop_the_report(plain):

@@ -8,15 +8,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from costopt.reporting.break_even import Findings, by_swing
+from costopt.reporting.break_even import by_swing, main_table
 from costopt.reporting.plots.curves import class_colours, net_benefits, title_for
 from costopt.reporting.plots.drawing import GREY, amount_tick, figure, percent_tick, with_legend
-from costopt.reporting.plots.label_text import fitted
+from costopt.reporting.plots.label_text import fitted, pair_labels
 from costopt.reporting.scored import scored
 from costopt.reporting.sensitivity import WhatIf
 
-_MOST_PANELS = 4  # More would not fit on a printed page.
-_PANEL_HEIGHT = 1.8  # Inches.
+_MOST_PANELS = 4  # More would not fit on a page.
+_PANEL_HEIGHT = 1.7  # Inches.
 
 
 def cost_sensitivity(
@@ -58,15 +58,19 @@ def cost_sensitivity(
     """
     table = source
     if not isinstance(source, pd.DataFrame):
-        table = Findings.of(WhatIf.of(source, X, y, sample_weight, groups, incumbent), vary).table
-    shown = table[table.assumption.isin(by_swing(table)[:_MOST_PANELS])]
-    names = shown.assumption.unique().tolist()
-    canvas, panels = figure("If the stated costs are wrong", len(names) or 1, 0.9 + _PANEL_HEIGHT * len(names), False)
-    for panel, name, label in zip(panels, names, fitted(names, 40), strict=False):
-        _draw_costs(panel, shown[shown.assumption == name].sort_values("value"), table.attrs)
+        table = main_table(WhatIf.of(source, X, y, sample_weight, groups, incumbent), vary)
+    names, cells = by_swing(table)[:_MOST_PANELS], table.attrs.get("cells", {})
+    names = [name for name in names if name not in cells] + [name for name in cells if name in names]
+    labels = dict(zip(names, fitted(names, 40), strict=True))
+    for name, pair in zip(cells, pair_labels(cells.values(), 40), strict=True):
+        labels[name] = f"{pair}\n(true → decision), in multiples of the stated"
+    canvas, panels = figure("If the stated costs are wrong", len(names) or 1, 0.6 + _PANEL_HEIGHT * len(names), False)
+    for panel, name in zip(panels, names, strict=False):
+        _draw_costs(panel, table[table.assumption == name].sort_values("value"), table.attrs)
         if name in table.attrs.get("stated", ()):
             panel.axvline(table.attrs["stated"][name], color=GREY, linewidth=0.8, linestyle="--", label="as stated")
-        panel.set_xlabel(label + "\nin multiples of the stated figure" * (name in table.attrs.get("multiples", ())))
+        panel.set_xlabel(labels[name])
+        canvas.set_figheight(canvas.get_figheight() + 0.18 * labels[name].count("\n"))
     return with_legend(panels[0]) if names else canvas
 
 

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from costopt.decisions.intervals import amount, percent
+from costopt._base.digits import significant
+from costopt.decisions.intervals import percent
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.plots.curves import MOST_CLASSES, class_colours, reliability, threshold_curves, title_for
 from costopt.reporting.plots.drawing import (
@@ -156,7 +157,7 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
         return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
     unit = " of the weight" * (money.shape[1] == 2) if weighted else " rows" * (money.shape[1] < MOST_IN_A_GRID)
     sizes = np.vectorize(percent)(counts / counts.sum()) if weighted else np.vectorize("{:,.0f}".format)(counts)
-    cells = np.vectorize(lambda cost, size: f"{amount(cost)}\n({size}{unit})")(money, sizes)
+    cells = np.vectorize(lambda cost, size: f"{significant(cost, 4)}\n({size}{unit})")(money, sizes)
     title = "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome"
     return grid(title, money, cells, table.index, table.columns, "Decision")
 

@@ -64,7 +64,8 @@ def with_legend(panel: Axes) -> Figure:
 def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: float = 0.26, most_lines: int = 3) -> None:
     """From the top down, in a figure that is made tall enough for them."""
     shown = pair_labels(labels, across) if isinstance(labels, pd.MultiIndex) else fitted(labels, across, most_lines)
-    panel.set_yticks(range(len(shown)), shown)
+    # A browser draws other scripts narrower than Matplotlib lays them out, so only the starts of their lines align.
+    panel.set_yticks(range(len(shown)), shown, multialignment="right" if "".join(shown).isascii() else "left")
     panel.set_ylim(max(len(shown), 1) - 0.5, -0.5)
     each = max([least, *(0.1 + 0.18 * (label.count("\n") + 1) for label in shown)])
     cast(Figure, panel.figure).set_figheight(1.0 + each * max(len(shown), 2))

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from matplotlib.font_manager import FontProperties, findfont, get_font
+
 _JOINERS = "\u200c\u200d"  # Unseen, but part of the spelling in Persian and in Indian scripts.
 _LEFT_TO_RIGHT = "\u200e"
 
@@ -27,9 +29,15 @@ def pair_labels(pairs: Iterable[tuple[Any, Any]], across: int) -> list[str]:
 
 
 def width(text: str) -> int:
-    """In Latin letters. A Japanese or Chinese character takes two."""
+    """In Latin letters. A Japanese one takes two, and so does the box that Matplotlib lays out for one it lacks."""
+    if text.isascii():
+        return len(text)
+    font = get_font(findfont(FontProperties()))
     return sum(
-        2 if unicodedata.east_asian_width(letter) in "WF" else not unicodedata.combining(letter) for letter in text
+        2
+        if unicodedata.east_asian_width(one) in "WF" or not font.get_char_index(ord(one))
+        else not unicodedata.combining(one)
+        for one in text
     )
 
 
@@ -57,9 +65,20 @@ def _shortened(text: str, end: int, across: int, most_lines: int) -> str:
     return "\n".join(lines)
 
 
+def _syllables(text: str) -> list[str]:
+    """Each letter with its marks, such as Hindi's vowel signs, which cannot begin a line."""
+    found: list[str] = []
+    for letter in text:
+        if found and unicodedata.category(letter).startswith("M"):
+            found[-1] += letter
+        else:
+            found.append(letter)
+    return found
+
+
 def _wrapped(text: str, across: int) -> list[str]:
     lines = [""]
-    for letter in text:
+    for letter in _syllables(text):
         if width(lines[-1] + letter) > across and lines[-1]:
             at = len(lines[-1]) if letter == " " else max(map(lines[-1].rfind, " _-")) + 1 or len(lines[-1])
             lines[-1:] = lines[-1][:at].rstrip(), lines[-1][at:]
