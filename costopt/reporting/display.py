@@ -1,6 +1,6 @@
 """A few named facts, as text or as a notebook's table. An empty one is left out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -8,6 +8,8 @@ from costopt._base.labels import listed
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.matrix import costs_in_words
 from costopt.model.parts import ModelParts
+
+_NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'  # Or Jupyter would typeset the text between two dollar signs.
 
 
 def facts_text(facts: Mapping[str, str]) -> str:
@@ -21,8 +23,13 @@ def facts_html(title: str, facts: Mapping[str, str]) -> str:
         for name, value in facts.items()
         if value
     )
-    # These classes keep Jupyter from reading the text between two dollar signs as mathematics.
-    return f'<table class="tex2jax_ignore mathjax_ignore"><caption {cell}>{title}</caption>{rows}</table>'
+    return f"<table {_NO_MATHEMATICS}><caption {cell}>{title}</caption>{rows}</table>"
+
+
+def prose_html(sentences: Sequence[str], tables: str) -> str:
+    """The sentences wrap, and the tables keep their columns."""
+    paragraphs = "".join(f"<p>{escape(one)}</p>" for one in sentences)
+    return f"<div {_NO_MATHEMATICS}>{paragraphs}<pre>{escape(tables)}</pre></div>"
 
 
 def columns_in_words(model: ModelParts) -> str:

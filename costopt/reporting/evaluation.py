@@ -21,6 +21,7 @@ from costopt.decisions.intervals import Estimate, amount, cost_interval, effecti
 from costopt.decisions.measures import measures, money_caught
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
+from costopt.reporting.display import prose_html
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
 from costopt.reporting.segmenting import segment_name
@@ -262,6 +263,10 @@ class Evaluation:
             formats = dict.fromkeys(table.select_dtypes(float), percent) | {"cost": cost.shown}
             lines += filter(None, [f"\n{table.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        sentences, _, tables = repr(self).partition("\n\n")
+        return prose_html(sentences.splitlines(), tables)
 
 
 def share_saved(cost: float, other: float) -> float | None:

@@ -54,6 +54,9 @@ def test_each_displays_in_words_and_keeps_the_users_text_as_text(search):
             f"max_depth={search.best_params_['max_depth']}," in page and "&lt;b&gt;debt" in page and "<b>" not in page
         )
     assert str(rule) in model._repr_html_()
+    new, new_y = loans(300, seed=1)
+    page = model.evaluate(new.rename(columns={"debt": "<b>debt"}), new_y, by=["<i>", "a"] * 150)._repr_html_()
+    assert "<p>Cost per row: " in page and "<pre>Confusion table" in page and "&lt;i&gt;" in page
 
 
 def test_a_search_and_its_model_have_the_same_methods(search):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, mean, take
+from costopt.data.features.encoding import Values
 from costopt.decisions.blending import blend_weights
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.rule import row_costs
@@ -90,6 +91,11 @@ class Blend:
             self.weights[name] * np.concatenate([fit.margins for fit in self.fits[name]]) for name in self.companions
         )
         return sum(others, self.weights[self.own] * margins.astype(float))
+
+    def fold_margins(self, fold: int, values: Values) -> Floats:
+        """What one fold's models together make of any rows."""
+        names = (self.own, *self.companions)
+        return np.sum([self.weights[name] * self.fits[name][fold].predictor.margins(values) for name in names], axis=0)
 
     def table(self, problem: Problem, outcome: Outcome) -> pd.DataFrame:
         """Each member's weight, and the cross-validated cost that it has alone."""

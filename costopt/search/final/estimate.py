@@ -22,6 +22,9 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
 _MOST_ROWS_FOR_SPREAD = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
 # The rows' own noise is not all: the final model is not quite the one that they scored.
 WIDENING = 1.05
+# Companions change more than trees between the folds and all the rows. On n rows that moves their share of the regret
+# by up to this over √n, which was set for 95% coverage on 90 studies.
+_COMPANIONS_REACH = 7.0
 
 
 def estimate_cost(
@@ -34,7 +37,8 @@ def estimate_cost(
     """`trials` is ranked. `sample` and `decisions` are the final blend's, over all the held-out rows."""
     floor = mean(sample.unavoidable, sample.weights)
     plain = cost_interval(sample, decisions)
-    regret = max(plain.value + _optimism_of_choices(problem, trials) - floor, 0.0)
+    share = blend.weights[blend.own]  # The winner's luck reaches the blend only as far as the winner does.
+    regret = max(plain.value + share * _optimism_of_choices(problem, trials) - floor, 0.0)
     # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
     value = floor + regret * (1 + blend.optimism) / (1 + _gain_from_all_rows(problem, blend))
     # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
@@ -43,8 +47,9 @@ def estimate_cost(
         np.abs(np.subtract(*(row_costs(sample.costs, sample.y, one) for one in (decisions, usual)))), sample.weights
     )
     value = float(np.clip(value, plain.value - most, plain.value + most))
-    below, above = (plain.value - plain.low) * WIDENING, (plain.high - plain.value) * WIDENING
-    return Estimate(value, max(value - below, float(sample.unavoidable.min())), float(value + above))
+    doubt = _COMPANIONS_REACH * (1 - share) * (value - floor) / np.sqrt(len(np.unique(problem.held)))
+    below, above = np.hypot(WIDENING * np.array([plain.value - plain.low, plain.high - plain.value]), doubt)
+    return Estimate(value, max(float(value - below), float(sample.unavoidable.min())), float(value + above))
 
 
 def stored_sample(problem: Problem, trial: FrozenTrial, outcome: Outcome) -> tuple[Floats, Sample]:
@@ -93,8 +98,7 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     The final model is rid of most of the scatter between fold models. That cannot be taken out of the out-of-fold
     scores, but it can be added once more, and the harm that this does is about the gain from removing it.
     """
-    fits = blend.fits[blend.own]
-    n_folds = len(fits)
+    n_folds = problem.n_folds
     if n_folds < 3 or len(problem.held) != len(problem.data.y) or not problem.holds_out_every_row:
         return 0.0
     positions = problem.stored_positions[:: -(-len(problem.stored_positions) // _MOST_ROWS_FOR_SPREAD)]
@@ -103,11 +107,10 @@ def _gain_from_all_rows(problem: Problem, blend: Blend) -> float:
     table = problem.schema.select(take_rows(problem.data.table, rows))
     features = [fold.features for fold in problem.trainer.folds]
     encoded = {one: one.transform(table, problem.schema) for one in set(features)}
-    by_model = np.array([fit.predictor.margins(encoded[one]) for fit, one in zip(fits, features, strict=True)])
+    by_model = np.array([blend.fold_margins(fold, encoded[one]) for fold, one in enumerate(features)])
     # Compare two models that both trained on the row, or the difference would hold its label.
     each = np.arange(len(rows))
     scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
-    scatter *= blend.weights[blend.own]  # The companions' own gain is left out, which errs on the safe side.
     margins = blend.held_margins()[positions]
     twice = np.tile(rows, 2)
     as_is, noisier = (

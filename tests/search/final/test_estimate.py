@@ -50,21 +50,32 @@ def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened
     assert found.value - found.low == pytest.approx(1.05 * (plain.value - plain.low))
 
 
+def test_a_blend_has_its_share_of_the_winners_luck_and_a_wider_interval(monkeypatch):
+    objective, result, ranked = finished(1)
+    monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
+    monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.0)
+    blend, sample = Blend({"xgboost": [], "other": []}, {"xgboost": 0.4, "other": 0.6}, 0.0), result.sample
+    found = estimate.estimate_cost(objective.problem, ranked, blend, sample, result.decisions)
+    floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
+    assert found.value == pytest.approx(plain.value + 0.4 * 0.05)
+    doubt = 7 * 0.6 * (found.value - floor) / 300**0.5
+    assert (found.high - found.value) ** 2 == pytest.approx((1.05 * (plain.high - plain.value)) ** 2 + doubt**2)
+
+
 @pytest.mark.parametrize("stored_rows", [300, 150])
 def test_the_optimism_of_the_choice_is_the_out_of_bag_cost_of_choosing_again(stored_rows, monkeypatch):
     monkeypatch.setattr("costopt.search.problem._MOST_STORED_ROWS", stored_rows)
     objective, _, ranked = finished(8, thresholds="theoretical")
     problem = objective.problem
-    true, costs, scores = problem.data.y[problem.held[problem.stored_positions]], [], []
+    true, costs = problem.data.y[problem.held[problem.stored_positions]], []
     for trial, outcome in ranked:
         proba = outcome.decider.calibration.proba(records.unpack_margins(trial.user_attrs[records.PREDICTIONS], 2))
         costs.append(CELLS[true, (proba[:, 0] < 1 / 6).astype(int)])
-        scores.append(0.8 * smoothed(proba, true) + 0.2 * costs[-1])
     order = np.argsort(np.argsort(problem.held[problem.stored_positions]))
     random, excess = np.random.default_rng(0), []
     for _ in range(30):
         counts = np.bincount(random.integers(stored_rows, size=stored_rows), minlength=stored_rows)[order]
-        excess += list((costs[np.argmin(np.array(scores) @ counts)] - costs[0])[counts == 0])
+        excess += list((costs[np.argmin(np.array(costs) @ counts)] - costs[0])[counts == 0])
     assert np.mean(excess) > 0
     assert estimate._optimism_of_choices(problem, ranked) == pytest.approx(np.mean(excess) * (stored_rows / 300) ** 0.5)
 
@@ -95,6 +106,8 @@ def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_
     assert expected > 0.01 and estimate._gain_from_all_rows(
         problem, Blend.of(problem, fits, {}, outcome)
     ) == pytest.approx(expected, rel=1e-3)
+    with_a_twin = Blend({"xgboost": fits, "twin": fits}, {"xgboost": 0.3, "twin": 0.7}, 0.0)
+    assert estimate._gain_from_all_rows(problem, with_a_twin) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
