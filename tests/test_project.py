@@ -79,7 +79,17 @@ def test_german_credit(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["multiclass", "own_optuna_study", "pareto_front", "review_queue", "fraud", "bank_churn", "lender"]
+    "name",
+    [
+        "multiclass",
+        "three_families",
+        "own_optuna_study",
+        "pareto_front",
+        "review_queue",
+        "fraud",
+        "bank_churn",
+        "lender",
+    ],
 )
 @pytest.mark.slow
 def test_the_other_studies_save_money(name, monkeypatch, capsys):

@@ -133,7 +133,7 @@ def _what_it_gets(trainer: Trainer, settings: Settings) -> str:
     """What a classifier is likeliest to have refused."""
     fold = trainer.folds[0]
     encoder, values = fold.features.encoder, fold.train.cut()
-    gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.isnan(values).any(axis=0))
+    gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.ptp(np.isnan(values).astype(np.int8), axis=0))
     facts = [
         f"{listed([encoder.names[at] for at in columns], 5)} {how}"
         for columns, how in ((encoder.levels, "as pandas categories"), (gaps, "with missing values"))

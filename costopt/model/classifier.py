@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier, as a member of a model. Saved files name this module, so it keeps its place."""
+"""Any scikit-learn classifier, as a member of a model. Files of format 2 name this module, so it keeps its place."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, by_class
-from costopt.model.members.ensemble import Predictor
 
 _LEAST_PROBABILITY = 1e-7  # A tree or a vote can give exactly 0, whose logarithm would swamp the calibration.
 # Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
@@ -15,7 +14,7 @@ _ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_", "component_in
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted(Predictor):
+class Fitted:
     """A classifier for all classes. It is fitted on those `present`, numbered from 0 as XGBoost's needs."""
 
     estimator: Any

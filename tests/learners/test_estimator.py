@@ -107,6 +107,7 @@ def test_it_gets_the_columns_as_they_were_read_with_every_digit():
     assert list(given) == list(table) and given.area.cat.categories.tolist() == ["east", "north", "south"]
     assert given.astype({"area": str}).equals(table.assign(price=1.1, day=1704153600.0).astype({"long": float}))
     assert model.transform(table.assign(area="west"))[0].area.isna().all() and model.estimators_[0].weights_ is None
+    assert spy(X.assign(empty=np.nan)).transform(X.assign(empty=5))[0]["empty"].eq(0).all()
     assert type(spy(NUMBERS.to_numpy()).estimators_[0].given_) is np.ndarray
     assert sparse.issparse(spy(sparse.csr_matrix(NUMBERS.to_numpy())).estimators_[0].given_)
 

@@ -29,7 +29,7 @@ from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
 from costopt.decisions.decider import Decider
 from costopt.decisions.rule import Rule, check_rule
 from costopt.model.class_averages import ClassAverages
-from costopt.model.classifier import keeps_rows
+from costopt.model.classifier import Fitted, keeps_rows
 from costopt.model.file.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
@@ -202,6 +202,7 @@ class _Reader:
             predictor = EstimatorPredictor.from_json(stored[ESTIMATOR], self._object(name, ESTIMATOR), own.encoder)
         else:
             predictor = self._object(name, "predictor")
+            predictor = EstimatorPredictor(predictor, own.encoder) if isinstance(predictor, Fitted) else predictor
         return Member(predictor, own, float(stored["weight"]), str(stored.get("name", BOOSTERS)))
 
     def _preprocessed(self, stored: Mapping[str, Any]) -> Features:

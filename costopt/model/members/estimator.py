@@ -11,7 +11,7 @@ from costopt._base.arrays import Floats
 from costopt._base.tables import Table
 from costopt.data.features.encoding import Encoder, Values, hiding
 from costopt.data.features.preprocessing import Features
-from costopt.data.schema.column_types import RawColumn
+from costopt.data.schema.column_types import EmptyColumn, RawColumn
 from costopt.data.schema.schema import Schema
 from costopt.model.classifier import Fitted, last_step
 from costopt.model.file.transformer_file import dump_transformer
@@ -35,7 +35,9 @@ def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -
     """The matrix as a DataFrame with categories, unless it is sparse, or has neither names nor categories."""
     if not encoder.is_exact or encoder.is_sparse:  # Only a wrapper's is not exact, and its columns are as given.
         return values
-    values, is_unnamed = hiding(values, hidden), encoder.names == tuple(map(str, range(len(encoder.names))))
+    # Many classifiers refuse a column with no value at all, and a pipeline may name it, so it becomes zeros.
+    empty = tuple(at for at, column in enumerate(encoder.columns) if isinstance(column, EmptyColumn))
+    values, is_unnamed = hiding(values, hidden + empty), encoder.names == tuple(map(str, range(len(encoder.names))))
     if is_unnamed and not encoder.levels:
         return values
     frame = pd.DataFrame(values, columns=None if is_unnamed else encoder.names)

@@ -50,9 +50,10 @@ def _stored_decisions(problem: Problem, trial: FrozenTrial, outcome: Outcome) ->
 
 def runners_up_in_words(board: pd.DataFrame) -> str:
     """One sentence: whether they are really dearer, or tied."""
-    others = board[board.get("meets_constraints", board.trial >= 0)].iloc[1:]
+    is_limited = "meets_constraints" in board
+    others = (board[board.meets_constraints] if is_limited else board).iloc[1:]
     if not len(others):
-        limits = " and meets the constraints" if "meets_constraints" in board else ""
+        limits = " and meets the constraints" if is_limited else ""
         return f"No other trial is complete{limits}, so there is no runner-up."
     dearer, cheaper = int((others.difference_low > 0).sum()), int((others.difference_high < 0).sum())
     counts = {
@@ -62,6 +63,7 @@ def runners_up_in_words(board: pd.DataFrame) -> str:
     }
     found = {words: count for words, count in counts.items() if count}
     if len(found) == 1:
-        return f"{'The runner-up is' if len(others) == 1 else f'All {len(others)} runners-up are'} {min(found)}."
+        who = {1: "The runner-up is", 2: "Both runners-up are"}.get(len(others), f"All {len(others)} runners-up are")
+        return f"{who} {next(iter(found))}."
     parts = [f"{count} {'is' if count == 1 else 'are'} {words}" for words, count in found.items()]
     return f"Of the {len(others)} runners-up, {', '.join(parts[:-1])}, and {parts[-1]}."

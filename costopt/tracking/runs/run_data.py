@@ -30,7 +30,7 @@ GIVEN_NAME, BLEND, PROJECTED = "costopt.run_name", "costopt.blend", "projected_c
 PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 _OWN_NOTE = re.compile(
     r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
-    r"( (The runner-up is|(All|Of the) \d+ runners-up|No other trial is)[^.]*\.)?"
+    r"( (The runner-up is|(Both|All \d+|Of the \d+) runners-up|No other trial is)[^.]*\.)?"
 )
 
 

@@ -65,7 +65,7 @@ def test_a_blend_has_its_share_of_the_winners_luck_and_a_wider_interval(monkeypa
 @pytest.mark.parametrize("stored_rows", [300, 150])
 def test_the_optimism_of_the_choice_is_the_out_of_bag_cost_of_choosing_again(stored_rows, monkeypatch):
     monkeypatch.setattr("costopt.search.problem._MOST_STORED_ROWS", stored_rows)
-    objective, _, ranked = finished(8, thresholds="theoretical")
+    objective, _, ranked = finished(8, thresholds="theoretical", random_state=1)
     problem = objective.problem
     true, costs = problem.data.y[problem.held[problem.stored_positions]], []
     for trial, outcome in ranked:
