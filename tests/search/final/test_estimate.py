@@ -72,7 +72,7 @@ def test_the_optimism_of_the_choice_is_the_out_of_bag_cost_of_choosing_again(sto
         proba = outcome.decider.calibration.proba(records.unpack_margins(trial.user_attrs[records.PREDICTIONS], 2))
         costs.append(CELLS[true, (proba[:, 0] < 1 / 6).astype(int)])
     order = np.argsort(np.argsort(problem.held[problem.stored_positions]))
-    random, excess = np.random.default_rng(0), []
+    random, excess = np.random.default_rng(1), []
     for _ in range(30):
         counts = np.bincount(random.integers(stored_rows, size=stored_rows), minlength=stored_rows)[order]
         excess += list((costs[np.argmin(np.array(costs) @ counts)] - costs[0])[counts == 0])
