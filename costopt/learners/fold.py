@@ -32,6 +32,20 @@ class Rows:
         return self.values if self.positions is None else take_rows(self.values, self.positions)
 
 
+class _TrainingMatrix(xgb.QuantileDMatrix):
+    """Boosting asks for these three every round. Native code would answer, and each such call hands the GIL over."""
+
+    def __init__(self, values: Values, **options: Any) -> None:
+        self._n_rows, self._types = values.shape[0], options["feature_types"]
+        super().__init__(values, **options)
+
+    def num_row(self) -> int:
+        return int(self._n_rows)
+
+    feature_names: Any = vars(xgb.DMatrix)["feature_names"].getter(lambda self: None)
+    feature_types: Any = vars(xgb.DMatrix)["feature_types"].getter(lambda self: self._types)
+
+
 @dataclass(eq=False)
 class _Binned:
     reference: xgb.QuantileDMatrix
@@ -106,7 +120,7 @@ class Fold:
         options: dict[str, Any],
         reference: xgb.QuantileDMatrix | None = None,
     ) -> tuple[xgb.QuantileDMatrix, xgb.DMatrix]:
-        train = xgb.QuantileDMatrix(hiding(self.train.cut(), hidden), ref=reference, max_bin=max_bin, **options)
+        train = _TrainingMatrix(hiding(self.train.cut(), hidden), ref=reference, max_bin=max_bin, **options)
         values = self.held.cut()
         if values.size > _MOST_PLAIN_HELD_CELLS:
             return train, xgb.QuantileDMatrix(hiding(values, hidden), ref=train, max_bin=max_bin, **options)
