@@ -182,7 +182,7 @@ class CostModel:
         if is_partitioned(X):
             from costopt.distributed.prediction import partitioned_score
 
-            return partitioned_score(self.score, X, y, sample_weight)
+            return partitioned_score(self, X, y, sample_weight)
         sample, decisions, _ = self.decide(X).labelled(y, sample_weight)
         warned(misordered(X, y=y, sample_weight=sample_weight))
         return -average_cost(sample.costs, sample.y, decisions, sample.weights)
@@ -323,7 +323,7 @@ class CostModel:
     def _lazily(self, method: str, X: Any) -> Any:
         from costopt.distributed.prediction import lazily  # Dask is optional.
 
-        return lazily(getattr(self, method), self.costs.classes, X)
+        return lazily(self, method, X)
 
     def _values(self, X: Any, given: Any, role: str) -> Any:
         schema = self.input_schema_

@@ -1,5 +1,7 @@
-"""One booster on the partitions of a table, trained by xgboost.dask, which cannot outlive the loss of a worker."""
+"""One booster on the partitions of a table, trained by xgboost.dask, which cannot outlive a worker that has rows."""
 
+import os
+import socket
 import threading
 import time
 import uuid
@@ -12,6 +14,7 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats
+from costopt._base.labels import listed
 from costopt.data.features.encoding import Values
 from costopt.learners.base import Cancelled
 from costopt.model.members.ensemble import BoosterPredictor
@@ -47,12 +50,29 @@ class _StopOn(xgb.callback.TrainingCallback):
         return False
 
 
+def require_own_cards(client: Any, device: Any) -> None:
+    """xgboost.dask would refuse these too, but only after the search."""
+    advice = "Pass device='cuda', and start one worker for each card, with its own CUDA_VISIBLE_DEVICES."
+    if str(device).startswith("cuda:"):
+        raise ValueError(f"device={device!r} names one card, but each Dask worker trains on its own. {advice}")
+    cards = client.run(_card) if device == "cuda" else {}
+    if sharing := [worker for worker, card in cards.items() if list(cards.values()).count(card) > 1]:
+        raise ValueError(f"The Dask workers {listed(sharing)} share a GPU, which XGBoost does not allow. {advice}")
+
+
+def _card() -> tuple[str, ...]:
+    """The machine, the cards that its container was given, and the first of them that CUDA shows."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    return socket.gethostname(), os.environ.get("NVIDIA_VISIBLE_DEVICES", ""), first
+
+
 class ClusterTraining:
     def __init__(self, client: Any) -> None:
         self._client, self._name = client, f"costopt-stop-{uuid.uuid4().hex}"
+        self._training: set[str] = set()  # The workers that XGBoost runs on. Dask makes up for the loss of any other.
 
     def watched(self, work: Callable[[], Result]) -> Result:
-        """`work`'s result, or an error as soon as a worker is lost. It runs in a thread, since it may never return."""
+        """`work`'s result, or an error as soon as XGBoost loses a worker. It may never return, so has a thread."""
         import distributed
 
         workers = set(self._client.nthreads())
@@ -66,7 +86,8 @@ class ClusterTraining:
                 outcome.set_exception(error)
 
         def require_workers(cause: BaseException | None = None) -> None:
-            if (lost := workers - set(present := self._client.nthreads())) or not present:
+            needed = self._training or (workers if cause else set())
+            if (lost := needed - set(present := self._client.nthreads())) or not present:
                 raise RuntimeError(
                     f"The Dask cluster lost {', '.join(sorted(lost)) or 'its workers'} during the final training, "
                     "which cannot go on without them. Workers most often die for lack of memory. A study with a "
@@ -114,8 +135,10 @@ class ClusterTraining:
             enable_categorical=True,
             max_bin=parameters["max_bin"],
         )
+        self._training = set(matrix.worker_map)
         gathering = xgb.collective.Config(tracker_timeout=_SECONDS_TO_GATHER)
         trained = xgb_dask.train(
             self._client, dict(parameters), matrix, rounds, callbacks=[_StopOn(self._name)], coll_cfg=gathering
         )
+        self._training = set()
         return BoosterPredictor(trained["booster"])

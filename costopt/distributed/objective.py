@@ -9,17 +9,20 @@ from typing import Any
 
 import optuna
 
-from costopt._base.tables import column_names
+from costopt._base.numbers import UNKNOWN
+from costopt._base.tables import column_names, is_partitioned
 from costopt.data.checks import warned
 from costopt.data.checks.training_rows import TrainingRows
 from costopt.data.dataset import Dataset
+from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.stated import Stated, settled_on
 from costopt.data.splits import TimeOrder
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.decider import METACOST
-from costopt.distributed.boosting import ClusterTraining
+from costopt.distributed.boosting import ClusterTraining, require_own_cards
 from costopt.distributed.final_model import PartitionedRows, partitioned_result, train_on_partitions
+from costopt.distributed.marks import as_numbers, cells_that_tell
 from costopt.distributed.samples import (
     Census,
     Division,
@@ -29,7 +32,7 @@ from costopt.distributed.samples import (
     most_searched,
     require_known_cv,
 )
-from costopt.distributed.schema import cells_that_tell, whole_schema
+from costopt.distributed.schema import whole_schema
 from costopt.distributed.table import Part, Partitions, some_values
 from costopt.learners.base import Settings
 from costopt.model.members.ensemble import Predictor
@@ -51,14 +54,18 @@ def partitioned_objective(
 ) -> Iterator[Objective]:
     """A table no larger than the sample would be gets an ordinary study."""
     _refuse_what_needs_every_row(config)
-    partitions = Partitions(X, y, weights, groups)
-    Schema.fit(partitions.empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
+    empty = Partitions(X, y, weights, groups).empty
+    Schema.fit(empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
     with ExitStack() as stack:
         config = replace(config, client=connected(config.client, stack))
-        stated = replace(
-            Stated.of(config.column_types, column_names(partitions.empty)), as_in_1_1=defaults.reads_as_1_1
-        )
-        config = replace(config, column_types=settled_on(cells_that_tell(X, client=config.client), stated))
+        stated = Stated.of(config.column_types, column_names(empty))
+        if is_partitioned(weights):
+            given = stated.formats.get(str(weights.name), UNKNOWN)
+            weights = as_numbers(weights, NumberColumn(str(weights.name), given=given), config.client)
+        if defaults.reads_as_1_1:
+            stated = stated.for_old_study(empty, None)[0]
+        stated = settled_on(cells_that_tell(X).compute(scheduler=config.client), stated)
+        config, partitions = replace(config, column_types=stated), Partitions(X, y, weights, groups)
         column = None if config.time is None else _time_column(X, partitions, config)
         if column and not defaults.models_time:
             config = as_time_order(config, column)
@@ -113,6 +120,7 @@ def _refuse_what_needs_every_row(config: Config) -> None:
 def _on_a_sample(
     partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config, defaults: StudyDefaults
 ) -> Objective:
+    require_own_cards(config.client, config.device)
     division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]), reserves=config.time is None)
     draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
     data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups, config.column_types)

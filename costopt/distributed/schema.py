@@ -1,25 +1,21 @@
 """A schema that fits every partition: that of a sample, with the cells that the sample lacks added to its columns."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
 from costopt._base.advice import COLUMN_TYPES
 from costopt._base.limits import MAX_LEVELS
-from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells
 from costopt._base.tables import CellError, column_of
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import too_large
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity
 from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
-from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
-from costopt.model.parts import ModelParts
+from costopt.distributed.table import Part, Partitions, stacked
 
 _MOST_UNREAD = 1_000  # Far more distinct cells than it takes to change a column's kind.
 _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
@@ -64,28 +60,6 @@ def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]
 
 def _distinct(cells: pd.Series, most: int = 2 * MAX_LEVELS) -> pd.Series:
     return cells.drop_duplicates().iloc[:most]
-
-
-def cells_that_tell(X: Any, names: Collection[str] | None = None, client: Any = None) -> dict[str, pd.Series]:
-    """From every partition, the few cells that settle the marks of each of these columns that may be text."""
-    empty = no_rows_of(X)
-    text = [name for name, column in empty.items() if may_be_text(column) and (names is None or str(name) in names)]
-    if not text:
-        return {}
-    parts = [dask.delayed(_telling_by_name)(one) for one in X[text].to_delayed()]
-    found = dask.compute(*parts, scheduler=client)
-    return {name: telling_cells(pd.concat([part[name] for part in found])) for name in found[0]}
-
-
-def reading(model: ModelParts, X: Any, source: NumberFormat = UNKNOWN, others: Collection[Any] = ()) -> ModelParts:
-    """The model, with the marks of its numbers and of the `others` settled from all the partitions."""
-    names = {own.name for own in model.schema.columns if isinstance(own, NumberColumn)}
-    cells = cells_that_tell(X, {*names, *map(str, [*model.costs.columns, *others])})
-    return model.with_schema(model.schema.reading(source, cells))
-
-
-def _telling_by_name(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    return {str(name): telling_cells(column).astype(object) for name, column in rows.items()}
 
 
 def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any) -> Schema:

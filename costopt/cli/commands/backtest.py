@@ -11,7 +11,7 @@ from costopt.cli import options
 from costopt.cli.io.columns import raise_problems
 from costopt.cli.io.labelled_rows import respelt
 from costopt.cli.io.training_data import read_file
-from costopt.cli.io.writer import table_writer
+from costopt.cli.io.writer import kind_of_output, table_writer
 from costopt.cli.study_options import check_study_flags, search_from, study_options
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
@@ -40,6 +40,7 @@ def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
         raise click.UsageError("A backtest needs --time, the column that says when each row happened.")
     if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.UsageError("--plot must end in .png, .svg or .pdf.")
+    kind_of_output(flags["out"])
     check_study_flags(flags, data, flags["out"], plot)
     with open_table(data, dialect) as file:
         raise_problems(file.lacks([incumbent] if incumbent else [], "named by a flag"))

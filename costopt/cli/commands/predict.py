@@ -10,7 +10,7 @@ import pandas as pd
 
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
-from costopt.cli.io.cluster import check_source, cluster_client, dask_option, open_folder, write_partitions
+from costopt.cli.io.cluster import as_it_reads, check_source, cluster_client, dask_option, open_folder, write_partitions
 from costopt.cli.io.columns import ModelColumns, raise_problems, require_amounts
 from costopt.cli.io.cost_file import cost_cell
 from costopt.cli.io.labels import respell
@@ -49,7 +49,7 @@ class _Answers:
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    help="A .csv, .tsv, .json or .parquet file, or with --dask a new folder. Standard output by default.",
+    help="A .csv, .csv.gz, .tsv, .json, .parquet or .xlsx file, or with --dask a new folder. By default, printed.",
 )
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id. Repeatable.")
 @click.option("--expected-costs", is_flag=True, help="Also write what each action is expected to cost.")
@@ -90,7 +90,7 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
             )
             raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
             table = folder.table[list(dict.fromkeys([*needed, *keep]))]
-            answers = answers_of(CostModel(folder.read_by(loaded.__model_parts__(), table)))
+            answers = answers_of(as_it_reads(loaded, table, folder.source))
             write_partitions(table, answers, out, flags["as_json"], client)
         return
     actions = loaded.costs.actions
@@ -99,6 +99,7 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         columns, waiting = ModelColumns(file, loaded, named), []
         loaded, answers = columns.model, answers_of(columns.model)
         raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
+        raise_problems(file.gaps_in(keep))
         for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
             try:
                 prediction = loaded.decide(X)

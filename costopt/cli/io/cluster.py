@@ -12,9 +12,10 @@ import click
 import pandas as pd
 
 from costopt._base.numbers import NumberFormat
+from costopt.api.cost_model import CostModel
 from costopt.cli.io.writer import TABLE_SUFFIXES, table_writer
 from costopt.data.io.csv import Dialect
-from costopt.data.io.files import PARQUET
+from costopt.data.io.parquet import PARQUET
 
 dask_option = click.option(
     "--dask",
@@ -54,6 +55,12 @@ def open_folder(path: Path, dialect: Dialect) -> Any:
     from costopt.distributed.parquet import ParquetFolder  # Dask is optional.
 
     return ParquetFolder(path, NumberFormat(dialect.decimal, dialect.thousands))
+
+
+def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
+    from costopt.distributed.marks import reading  # Dask is optional.
+
+    return CostModel(reading(model.__model_parts__(), table, source).compute())
 
 
 def write_partitions(

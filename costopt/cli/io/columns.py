@@ -99,6 +99,7 @@ class ModelColumns:
                 )
             self.sources = dict(zip(inputs.columns, file.names, strict=True))
         self.missing = file.lacks(self.sources.values(), "which the model needs")
+        self.missing += file.gaps_in([*self.sources.values(), *others])
         amounts = {own.name for own in self._schema.columns if isinstance(own, NumberColumn)} | {*self._costs}
         wanted = {name: source for name, source in self.sources.items() if name in amounts}
         wanted = {

@@ -23,6 +23,7 @@ def read_labelled(
     columns = ModelColumns(file, model, [*filter(None, [weights]), *more])
     model, named = columns.model, [*filter(None, (weights, groups, incumbent)), *more]
     raise_problems(file.lacks([target], "the target") + columns.missing + file.lacks(named, "named by a flag"))
+    raise_problems(file.gaps_in([target, *named]))
     if not (chunks := list(columns.chunks(dict.fromkeys([target, *named])))):
         columns.finish()
     X, others = (pd.concat(side) for side in zip(*chunks, strict=True))

@@ -1,5 +1,6 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -50,7 +51,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     names = [name for name in table if name != target and (name not in unused or name in (*priced, time))]
     categories = [name for name in names if stated.kinds.get(name) == "category" and not file.is_text]
     X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
-    problems += training_problems(file, X, stated, priced)
+    problems += file.gaps_in([target, weights, groups, *names]) or training_problems(file, X, stated, priced)
     rows = {
         "sample_weight": attempt(require_amounts, file, table[weights], "weights") if weights in table else None,
         "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
@@ -111,6 +112,7 @@ def _named_columns(
     stated.update(map(name_and_value, flags["column_type"]))
     named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
     said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
+    said = replace(said, kinds_in_1_1=source.kinds_in_1_1)
     return ignored, said, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
 
 

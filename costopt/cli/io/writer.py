@@ -1,12 +1,17 @@
-"""Tables out, as CSV that a spreadsheet will not run, or as JSON or Parquet."""
+"""Tables out, as CSV that a spreadsheet will not run, or as JSON, Parquet or a workbook."""
 
+import bz2
 import csv
+import gzip
+import lzma
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import date, timedelta
+from numbers import Integral, Number
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +20,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from costopt._base.atomic import atomic_write
-from costopt.data.io.files import PARQUET
+from costopt.data.io.parquet import PARQUET
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", *PARQUET)
+_PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_NOT_WRITTEN = (".zip", ".zst", ".7z", ".tar", ".tgz", ".xls", ".xlsm", ".xlsb", ".ods", ".feather", ".arrow", ".orc")
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".xlsx", *PARQUET, *_PACKERS, *_NOT_WRITTEN)
+_SHEET_ROWS = 2**20  # Excel's limit.
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -27,11 +35,25 @@ def as_inert_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
+def kind_of_output(path: Path | None) -> tuple[str, Any]:
+    """The table's suffix, and any function that packs it."""
+    name = Path(path.name.lower() if path else "")
+    suffix = Path(name.stem).suffix if (packer := _PACKERS.get(name.suffix)) else name.suffix
+    if suffix in _NOT_WRITTEN or (packer and suffix == ".xlsx"):
+        raise ValueError(f"{path} is a kind of file that costopt does not write. Use .csv, .csv.gz, .parquet or .xlsx.")
+    return suffix, packer
+
+
 @contextmanager
 def table_writer(path: Path | None, as_json: bool = False) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Takes a table in chunks. Nothing reaches `path`, or standard output, unless every chunk does."""
-    suffix = path.suffix.lower() if path else ""
-    with _atomic_stdout() if path is None else atomic_write(path) as stream, ExitStack() as closing:
+    suffix, packer = kind_of_output(path)
+    with ExitStack() as closing:
+        stream = closing.enter_context(_atomic_stdout() if path is None else atomic_write(path))
+        stream = closing.enter_context(packer(stream, "wb")) if packer else stream
+        if suffix == ".xlsx":
+            yield closing.enter_context(_sheet_writer(stream))
+            return
         parquet, is_first = None, True
 
         def write(chunk: pd.DataFrame) -> None:
@@ -50,6 +72,38 @@ def table_writer(path: Path | None, as_json: bool = False) -> Iterator[Callable[
         yield write
         if suffix not in PARQUET and (as_json or suffix == ".json"):
             stream.write(b"]\n")
+
+
+@contextmanager
+def _sheet_writer(stream: Any) -> Iterator[Callable[[pd.DataFrame], None]]:
+    import openpyxl  # It is slow to import.
+
+    book, n_rows = openpyxl.Workbook(write_only=True), 0
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if pd.isna(value) is True:
+            return None
+        # A sheet keeps 15 digits, and no time zones.
+        is_long = isinstance(value, Integral) and abs(int(value)) >= 10**15
+        if isinstance(value, Number | date | timedelta) and not is_long and getattr(value, "tzinfo", None) is None:
+            return value
+        text = openpyxl.cell.WriteOnlyCell(sheet, openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
+        text.data_type = "s"  # Otherwise text that begins with = would be a formula.
+        return text
+
+    def write(chunk: pd.DataFrame) -> None:
+        nonlocal n_rows
+        rows = [chunk.columns.tolist()] * (not n_rows) + chunk.astype(object).to_numpy().tolist()
+        if (n_rows := n_rows + len(rows)) > _SHEET_ROWS:
+            raise ValueError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write a .csv or .parquet file.")
+        for row in rows:
+            sheet.append(list(map(cell, row)))
+
+    try:
+        yield write
+    finally:
+        book.save(stream)  # After an error too, since only this clears openpyxl's temporary file away.
 
 
 def _typed(schema: Any) -> Any:

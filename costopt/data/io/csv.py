@@ -51,8 +51,8 @@ class Dialect:
 class CsvFile:
     """`names` has a name for each column, or "" for none. `problems` is complete once `blocks` has been read."""
 
-    def __init__(self, path: Path, shown: str, dialect: Dialect) -> None:
-        self._path, self._shown, self._dialect = path, shown, dialect
+    def __init__(self, path: Path, shown: str, dialect: Dialect, is_sheet: bool = False) -> None:
+        self._path, self._shown, self._dialect, self._is_sheet = path, shown, dialect, is_sheet
         csv.field_size_limit(_LONGEST_CELL)
         with self._lines_after(dialect.skip_rows) as stream:
             lines = [line.removeprefix("\ufeff") for line in islice(stream, _SAMPLE_LINES)]
@@ -66,7 +66,9 @@ class CsvFile:
         if len(rows) <= n_header:
             raise ValueError(f"{shown} has no rows of data.")
         data = rows[n_header:]
-        self._skipped = rows[n_header - 1][0] if n_header else dialect.skip_rows
+        if is_sheet and n_header and sum(map(bool, rows[0][1])) > 1:  # A note beside a table does not widen it.
+            data = [(line, cells[: len(rows[0][1])]) for line, cells in data]
+        self.skipped = rows[n_header - 1][0] if n_header else dialect.skip_rows
         self._block_bytes = max(_BLOCK_BYTES, sum(map(len, lines)))  # A wide table still gets many rows a block.
         width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
         self.names = [str(number + 1) for number in range(width)] if dialect.no_header else rows[0][1]
@@ -132,7 +134,7 @@ class CsvFile:
             )
 
     def _blocks_as_written(self) -> Iterator[tuple[Ints, list[Any]]]:
-        n_read, positions = self._skipped, [str(position) for position in range(len(self.names))]
+        n_read, positions = self.skipped, [str(position) for position in range(len(self.names))]
         encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
         options = (
             pyarrow.csv.ReadOptions(
@@ -156,6 +158,7 @@ class CsvFile:
     def _sound_rows(self, n_read: int) -> Iterator[tuple[int, list[str]]]:
         """The rows after `n_read` lines, each with its first line. The faulty ones go to `problems`."""
         width, misfits, stray_quotes = len(self.names), {}, []
+        notes: list[str] = []
         needed = max((position + 1 for position, name in enumerate(self.names) if name), default=0)
         with self._lines_after(n_read) as stream:
             lines, copies = tee(line.removeprefix("\ufeff") for line in stream)
@@ -166,10 +169,18 @@ class CsvFile:
                     stray_quotes.append(first)
                 elif len(cells) >= needed and not any(cells[width:]):
                     yield first, cells[:width] + [""] * (width - len(cells))
+                elif self._is_sheet and len(cells) > width:
+                    notes += filter(None, cells[width:])
+                    yield first, cells[:width]
                 elif any(cells):
                     misfits[first] = len(cells)
                 first += len(written)
         self.problems += self._in_words(misfits, stray_quotes)
+        if notes:
+            warnings.warn(
+                f"{self._shown} has {listed(notes, 3)} beside its table, in a column with no name, which is not read.",
+                stacklevel=2,
+            )
 
     def _has_stray_quote(self, lines: list[str], first: int) -> bool:
         """Whether a row of several lines breaks anywhere but in a cell that begins and ends with a quote."""
@@ -177,10 +188,12 @@ class CsvFile:
         quoted = rf'(?<![^{between}]) *"(?:[^"]++|"")*+"\s*?(?![^{between}])'
         if re.search(r"[\r\n]", re.sub(quoted, "", "".join(lines).rstrip("\r\n"))):
             return True
-        if all(line.count(self.separator) == len(self.names) - 1 for line in lines if line.strip()):
+        # Spaces fill any text, so between them no count of cells tells a stray quote from a note of several lines.
+        counts = {re.sub(quoted, "", line).count(self.separator) for line in lines if line.strip()}
+        if self.separator == " " or counts == {len(self.names) - 1}:
             warnings.warn(
-                f"Quotation marks make one row of lines {first} to {first + len(lines) - 1} of {self._shown}, though "
-                "each looks like a whole row. If they are rows, remove those marks.",
+                f"Quotation marks make one row of lines {first} to {first + len(lines) - 1} of {self._shown}. If "
+                "they are separate rows, remove those marks.",
                 stacklevel=2,
             )
         return False

@@ -1,6 +1,5 @@
 """The one reader of users' files: CSV, Parquet and Excel, packed or from standard input."""
 
-import csv
 import gzip
 import re
 import shutil
@@ -9,43 +8,53 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from costopt._base.labels import listed
 from costopt._base.numbers import NumberFormat, matches, telling_cells
 from costopt.data.io.csv import CsvFile, Dialect
+from costopt.data.io.parquet import PARQUET, ParquetFile
 from costopt.data.schema.stated import floats_if_plain
 
-PARQUET = (".parquet", ".pq")
-# A few megabytes of a Parquet file at a time, but enough rows of a wide one that each column is worth a visit.
-_CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
+if TYPE_CHECKING:
+    from costopt.data.io.workbook import Gap
 
 
 class TableFile:
     """Frames from it have each row's line, or row number, as their index. In text, only an empty cell is missing."""
 
-    def __init__(self, path: Path, shown: str, dialect: Dialect, is_workbook: bool = False) -> None:
-        self.shown, self.dialect, self._path = shown, dialect, path
-        self._csv = None if path.suffix.lower() in PARQUET else CsvFile(path, shown, dialect)
-        self.is_text = self._csv is not None
-        separator = "" if is_workbook else self._csv.separator if self._csv else None
-        self.source = NumberFormat(dialect.decimal, dialect.thousands, separator)
-        self.problems = self._csv.problems if self._csv else []  # The rows that could not be read, and were left out.
-        if self._csv is None:
-            self.names = list(_from_parquet(pyarrow.parquet.read_schema(path).empty_table(), 0))
+    def __init__(self, path: Path, shown: str, dialect: Dialect, gaps: "Sequence[Gap] | None" = None) -> None:
+        """`gaps` is None unless the text was copied from a workbook."""
+        self.shown, self.dialect, self._gaps = shown, dialect, gaps or ()
+        is_parquet = path.suffix.lower() in PARQUET
+        self._file = file = ParquetFile(path) if is_parquet else CsvFile(path, shown, dialect, gaps is not None)
+        self.is_text, self.names = not is_parquet, [name or f"column {at + 1}" for at, name in enumerate(file.names)]
+        self.source = NumberFormat(dialect.decimal, dialect.thousands)
+        self.problems: list[str] = []  # The rows that could not be read, and were left out.
+        self.kinds_in_1_1: dict[str, str | None] = {}
+        if isinstance(file, CsvFile):
+            self.source = replace(self.source, separator=file.separator if gaps is None else "")
+            self.problems = file.problems
         else:
-            self.names = [name or f"column {position + 1}" for position, name in enumerate(self._csv.names)]
+            self.kinds_in_1_1 = dict.fromkeys(file.ranges)
+
+    def gaps_in(self, names: Collection[str]) -> list[str]:
+        """A problem for each of these columns in which a workbook's cells would wrongly pass for missing."""
+        first: dict[str, Gap] = {}
+        for gap in self._gaps:
+            if isinstance(self._file, CsvFile) and gap.row > self._file.skipped and gap.column <= len(self.names):
+                first.setdefault(self.names[gap.column - 1], gap)
+        found = {name: gap for name, gap in first.items() if name in names}
+        return [f"In the column {name!r} of {self.shown}, {gap.cell} {gap.fault}." for name, gap in found.items()]
 
     def where(self, row: int) -> str:
         return f"{'line' if self.is_text else 'row'} {row}"
@@ -58,7 +67,8 @@ class TableFile:
 
     def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
         """These columns, a bounded number of rows at a time. A text file's cells stay text."""
-        chunks = filter(len, self._parquet_chunks(names) if self._csv is None else self._text_chunks(self._csv, names))
+        file = self._file
+        chunks = filter(len, self._text_chunks(file, names) if isinstance(file, CsvFile) else file.chunks(names))
         if (first := next(chunks, None)) is not None:
             yield from chain([first], chunks)
         elif not self.problems:
@@ -73,13 +83,6 @@ class TableFile:
                     found[name] = telling_cells(pd.concat([cells, telling_cells(chunk[name]).astype(object)]))
         return found
 
-    def _parquet_chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
-        start = 0
-        with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(_CELLS_PER_CHUNK // len(self.names), _FEWEST_ROWS_PER_CHUNK)):
-                yield _from_parquet(pa.Table.from_batches([batch], file.schema_arrow), start)[list(names)]
-                start += batch.num_rows
-
     def _text_chunks(self, file: CsvFile, names: Collection[str]) -> Iterator[pd.DataFrame]:
         positions = {name: self.names.index(name) for name in names}
         for lines, columns in file.blocks():
@@ -87,10 +90,8 @@ class TableFile:
 
     def read(self, names: Collection[str], text: Collection[str] = ()) -> pd.DataFrame:
         """These columns, whole. One of plain numbers, unless named in `text`, is held as floats to save memory."""
-        if self._csv is None:
-            table = _from_parquet(pyarrow.parquet.read_table(self._path), 0)[list(names)]
-        else:
-            table = self._read_text(self._csv, names, set(text))
+        file = self._file
+        table = self._read_text(file, names, set(text)) if isinstance(file, CsvFile) else file.read(names)
         if not len(table) and not self.problems:
             raise ValueError(f"{self.shown} has no rows of data.")
         return table
@@ -137,12 +138,6 @@ def _text(arrays: list[Any]) -> Any:
     return pd.arrays.ArrowStringArray(pa.chunked_array(arrays, pa.string()).cast(pa.large_string()))
 
 
-def _from_parquet(table: Any, start: int) -> pd.DataFrame:
-    frame = table.to_pandas(integer_object_nulls=True)
-    frame = frame.reset_index(drop=None in frame.index.names).rename(columns=str)
-    return frame.set_axis(range(start + 1, start + len(frame) + 1))
-
-
 @contextmanager
 def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
     """The path "-" is standard input."""
@@ -152,15 +147,18 @@ def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
             path = _unpacked(path, Path(scratch))
         except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError) as error:
             raise ValueError(f"{shown} cannot be unpacked: {error}.") from None
-        suffix = path.suffix.lower()
+        suffix, gaps = path.suffix.lower(), None
         if suffix in (".xls", ".ods", ".xlsb"):
             raise ValueError(f"{shown} is a spreadsheet of a kind that costopt does not read. Save it as .xlsx or CSV.")
         if suffix in (".xlsx", ".xlsm"):
-            path = _sheet_as_csv(path, shown, dialect, Path(scratch) / "sheet.txt")
+            from costopt.data.io.workbook import copy_sheet  # openpyxl is slow to import.
+
+            copy = Path(scratch) / "sheet.txt"
+            gaps, path = copy_sheet(path, shown, dialect, copy), copy
             dialect = replace(dialect, sep=",", encoding="utf-8")
         elif dialect.sheet is not None:
             raise ValueError(f"--sheet is for an .xlsx file, which {shown} is not.")
-        yield TableFile(path, shown, dialect, suffix in (".xlsx", ".xlsm"))
+        yield TableFile(path, shown, dialect, gaps)
 
 
 def _unpacked(path: Path, scratch: Path) -> Path:
@@ -188,35 +186,3 @@ def _unpacked(path: Path, scratch: Path) -> Path:
         with path.open("rb") as stream:
             return copied(stream, path.name)
     return path
-
-
-def _sheet_as_csv(path: Path, shown: str, dialect: Dialect, target: Path) -> Path:
-    """As text, a sheet gets the same checks of its header and rows as any other file."""
-    import openpyxl
-
-    def text(cell: Any) -> Any:
-        if isinstance(cell, float):
-            # A fourth decimal keeps a true 1.234 from passing for a thousand and more.
-            plain = re.sub(r"^-?[1-9]\d?\d?\.\d{3}$", r"\g<0>0", repr(cell).removesuffix(".0"))
-            return plain.replace(".", dialect.decimal or ".")
-        return pd.Timedelta(cell) if isinstance(cell, timedelta) else cell
-
-    with path.open("rb") as stream, target.open("w", encoding="utf-8", newline="") as copy:
-        try:
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise ValueError(f"{shown} is damaged, or is not an Excel workbook ({error}).") from None
-        names = [sheet.title for sheet in book.worksheets]
-        if dialect.sheet is not None and dialect.sheet not in names:
-            raise ValueError(f"{shown} has no sheet {dialect.sheet!r}. Its sheets are {listed(names, 30)}.")
-        if dialect.sheet is None and len(names) > 1:
-            warnings.warn(
-                f"{shown} has the sheets {listed(names)}. The first is read: --sheet names another.", stacklevel=2
-            )
-        sheet = book[dialect.sheet or names[0]]
-        sheet.reset_dimensions()  # Some programs state a size that would cut the table short.
-        width = 0
-        for row in sheet.iter_rows(values_only=True):
-            width = max(width, len(row))
-            csv.writer(copy).writerow([*map(text, row), *[None] * (width - len(row))])
-    return target

@@ -37,6 +37,7 @@ class Stated:
     kinds: Mapping[str, str] = field(default_factory=dict)
     formats: Mapping[str, NumberFormat] = field(default_factory=dict)
     as_in_1_1: bool = False
+    kinds_in_1_1: Mapping[str, str | None] = field(default_factory=dict)  # None for a column that it did not find.
 
     @classmethod
     def of(cls, column_types: Any, names: Sequence[str]) -> "Stated":
@@ -71,7 +72,13 @@ class Stated:
         in_python = {name: one for name, one in self.formats.items() if one.separator is None}
         if len(in_python) < len(self.formats):
             table = pd.DataFrame({name: self._rewritten(column) for name, column in table.items()}, copy=False)
-        return Stated(self.kinds, in_python, as_in_1_1=True), table, self._rewritten(weights)
+        lost = [name for name, kind in self.kinds_in_1_1.items() if kind is None and name in table]
+        kinds = {name: kind for name, kind in self.kinds_in_1_1.items() if kind} | dict(self.kinds)
+        return (
+            Stated(kinds, in_python, as_in_1_1=True),
+            table.drop(columns=lost) if lost else table,
+            self._rewritten(weights),
+        )
 
     def _rewritten(self, column: Any) -> Any:
         """That release's command line gave a file's amounts decimal points, and made floats of the plain ones."""

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,9 @@ def test_columns_aligned_with_spaces():
 def test_a_file_with_only_faulty_rows_has_its_problems():
     rows, problems = read("a,b,c\n1,2\n")
     assert rows == [] and "Line 2" in problems[0]
+
+
+@pytest.mark.parametrize("rows", ['2  "x   y\n3  x    y\n4  x"   y\n', '2 x "y \n3 x y" \n', '2 "x y\n3 "x y\n'])
+def test_a_stray_quote_between_spaces_never_joins_rows_in_silence(rows, recwarn):
+    problems = read(ROWS.replace(",", " ") + rows)[1]
+    assert re.search(f"lines? {NEXT}", " ".join([*problems, *(str(one.message) for one in recwarn)]))

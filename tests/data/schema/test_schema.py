@@ -12,6 +12,7 @@ from support import COSTS, loans, quick
 
 import costopt
 from costopt import Column, CostMatrix
+from costopt.data.schema.dates import DateFormat, read_dates
 from costopt.data.schema.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -255,6 +256,7 @@ def sentences(y):
     [
         (lambda y: np.arange(600.0), "identifier"),
         (lambda y: np.random.default_rng(0).integers(10**10, 10**11, 600), "identifier"),
+        (lambda y: np.random.default_rng(0).integers(10**9, 10**10, 600), "identifier"),
         (sentences, "free text"),
         (lambda y: y.map({"bad": "charged off", "good": "paid"}), "gives the label away"),
         (lambda y: np.where(y == "bad", np.random.default_rng(0).lognormal(size=600), 0), "gives the label away"),
@@ -279,3 +281,41 @@ def test_the_recipe_for_free_text_learns_from_the_words():
     search = quick(n_trials=1, preprocessor=recipe).fit(X, y)
     assert search.best_cost_ < 0.7 * quick(n_trials=1, ignore="notes").fit(X, y).best_cost_
     assert len(search.predict(X[:1].assign(notes="words never seen"))) == 1
+
+
+@pytest.mark.parametrize("form", ["%d-{}-%Y", "%d. {} %y", "{} %d, %Y", "{}-%Y", "%Y年%m月%d日"])
+def test_dates_that_cannot_be_read_are_left_out_with_a_warning(form):
+    months = ["Jän", "Feb", "Mär", "Apr", "Mai", "Juni", "Juli", "Aug", "Sept", "Okt", "Nov", "Dez"]
+    cells = [day.strftime(form).format(months[day.month - 1]) for day in pd.date_range("2015", periods=300, freq="9D")]
+    assert fitted(cells).columns[0].kind == "unused" and "looks like dates" in fitted(cells).doubts["c"][0]
+    assert fitted(cells, "category").columns[0].kind == "category"
+
+
+def test_codes_and_seasons_are_not_taken_for_dates_or_amounts():
+    seasons = [f"{season} {year}" for season in ("Spring", "Fall") for year in range(2000, 2020)]
+    for cells in (seasons, [f"{code:05}" for code in range(500, 99_000, 900)]):
+        assert fitted(cells).columns[0].kind == "category" and not fitted(cells).doubts
+
+
+def test_one_leading_zero_among_amounts_is_warned_of():
+    cells = ["0450", *map(str, range(200, 9000, 100))]
+    assert "leading zero of '0450'" in fitted(cells).doubts["c"][0] and read(cells, "number")[0] == 450
+
+
+@pytest.mark.parametrize("zone", ["America/Chicago", "Australia/Lord_Howe", "Asia/Kolkata"])
+def test_a_named_zone_gives_the_local_hour_all_year(zone):
+    moments = pd.Series(pd.date_range("2023-10-01", "2024-11-10", freq="30min", tz=zone))
+    encoder = Schema.from_json(fitted(moments[4000:5000]).to_json()).encoder
+    matrix = encoder.transform(moments.dt.tz_convert("UTC").to_frame())
+    assert matrix[:, 1:].T.tolist() == [moments.dt.day_of_week.tolist(), moments.dt.hour.tolist()]
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+02:00", "-0530"])
+def test_iso_text_is_read_alike_in_bulk_and_one_by_one(zone):
+    cells = [f"2024-03-31T01:30:00{zone}", None, f"9999-12-30 23:59:59.5{zone}"]
+    for others in ([], ["NA", "5 Mar 2021", "2024-01-01T00:00+01:00", "soon"], [f"2024-02-30T00:00{zone}"]):
+        column = pd.Series(cells + others)
+        for found, wanted in zip(
+            read_dates(column, DateFormat()), read_dates(column, DateFormat("%Y/%m/%d %H")), strict=True
+        ):
+            np.testing.assert_array_equal(found, wanted)

@@ -1,0 +1,274 @@
+"""One format for each column: a number is the same in every role and by every way in, or a message names its column."""
+
+import io
+import json
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from babel.numbers import format_currency, format_decimal, format_percent, get_decimal_symbol
+from support import COSTS, quick, run
+
+import costopt
+from costopt import Column, CostMatrix
+from costopt._base.labels import check_weights
+from costopt._base.numbers import NumberFormat, cells_as_text, read_numbers, telling_cells
+from costopt.cli.io.columns import ModelColumns
+from costopt.cli.io.cost_file import cost_cell
+from costopt.data.dataset import Dataset
+from costopt.data.io.csv import Dialect
+from costopt.data.io.files import open_table
+from costopt.data.schema.schema import Schema
+from costopt.data.schema.stated import Stated
+from costopt.data.timeline import TimeColumn
+from costopt.decisions.costs.matrix import cost_array
+from costopt.search.study_defaults import defaults_of
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+BY_AMOUNT = CostMatrix.binary("bad", fn="amount", fp=1000)
+TUNE = ["--target", "y", "--positive", "bad", "--fn", "amount", "--fp", "1000", "--trials", "1", "--seed", "0"]
+TUNE += ["--jobs", "1", "--no-tracking", "--out", "model"]
+LOCALES = {
+    **{"en_US": "USD", "en_IN": "INR", "de_DE": "EUR", "de_CH": "CHF", "fr_FR": "EUR", "nl_NL": "EUR", "pt_BR": "BRL"},
+    **{"es_CL": "CLP", "sv_SE": "SEK", "da_DK": "DKK", "pl_PL": "PLN", "tr_TR": "TRY", "ja_JP": "JPY", "en_IE": "EUR"},
+}
+# The largest value and the decimals. The first two have no cell that shows which mark is which.
+SHAPES = [(9_000, 0), (900, 3), (9_000, 2), (5_000_000, 0)]
+CELLS = pd.Series(["1.850 €", "950 €"], name="amount")
+
+
+def priced(n=200):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"ratio": random.uniform(1, 5, n).round(3), "amount": random.integers(200, 9000, n)})
+    return X, np.where(1.5 * X.ratio - 6 + random.logistic(size=n) > 0, "bad", "good")
+
+
+X, y = priced()
+GERMAN = X.assign(
+    ratio=X.ratio.map("{:.3f}".format).str.replace(".", ","), amount=X.amount.map("{:,} €".format).str.replace(",", ".")
+)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return quick(BY_AMOUNT, n_trials=1, cv=5).fit(X, y).best_estimator_
+
+
+def written(locale, random):
+    """Columns of numbers, each beside its text."""
+    for most, places in SHAPES:
+        values, digits = random.uniform(1, most, 6).round(places), "0." + "0" * places if places else "0"
+        yield values, [format_decimal(value, f"#,##{digits}", locale) for value in values]
+        usual = format_currency(1, LOCALES[locale], locale=locale, format_type="accounting")
+        form = re.sub(r"1([.,]0+)?", f"#,##{digits}", re.sub(r"[^\d\s.,]+\.?", "¤", usual))
+        yield values, [format_currency(value, LOCALES[locale], form, locale, currency_digits=False) for value in values]
+    values = random.uniform(-5_000, 5_000, 6).round()
+    yield values, [format_currency(value, LOCALES[locale], locale=locale, format_type="accounting") for value in values]
+    values = random.uniform(0, 1, 6).round(3)
+    yield values, [format_percent(value, locale=locale, decimal_quantization=False) for value in values]
+
+
+def in_training(table, stated):
+    """What each role makes of the column `amount`."""
+    labels = ["bad", "good"] * 3
+
+    def feature():
+        schema = Schema.fit(table[["amount"]], column_types=stated)
+        for doubt in schema.doubts.get("amount", ()):
+            warnings.warn(doubt, stacklevel=1)
+        return schema.encoder.parse(table[["amount"]])[0]
+
+    yield feature
+    yield lambda: Dataset.checked(
+        table, labels, CostMatrix.binary("bad", fn="amount", fp=1), column_types=stated
+    ).costs[:, 0, 1]
+    yield lambda: TimeColumn.of(table, "amount", stated).times(table)
+    if not table.amount.astype(str).str.contains(r"[-−(]").any():
+        yield lambda: Dataset.checked(table, labels, COSTS, table.amount, column_types=stated).weights
+
+
+def in_new_rows(table, schema):
+    yield lambda: schema.encoder.parse(table[["amount"]])[0]
+    yield lambda: cost_array(BY_AMOUNT, schema.for_costs(table, ["amount"]))[:, 1, 0]
+    yield lambda: schema.amounts(table.amount)
+    yield lambda: schema.keys(table.amount).astype(float)
+
+
+def ways_in(cells):
+    """The table, what its file says of it, and whether a bare 1.234 or 1,234 is by rule as in English there."""
+    table = pd.DataFrame({"amount": cells, "other": range(6)})
+    yield table, None, True
+    for name, separator in (("t.csv", ","), ("t.csv", ";"), ("t.parquet", None)):
+        table.to_csv(name, sep=separator, index=False) if separator else table.to_parquet(name)
+        with open_table(Path(name), Dialect()) as file:
+            yield file.read(file.names), file.source, separator != ";"
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_numbers_of_any_locale_are_right_or_their_column_is_named(locale):
+    mark, typed = get_decimal_symbol(locale), Schema.fit(pd.DataFrame({"amount": [1.5]}))
+    for values, cells in written(locale, np.random.default_rng(list(locale.encode()))):
+        has_two_readings = all(re.fullmatch(r"\D*\d{1,3}([.,]\d{3})?\D*", cell) for cell in cells)
+        is_bare = not re.search(r"[^\d.]", "".join(cells))
+        for table, source, is_english in ways_in(cells):
+            is_by_rule = is_english and (is_bare or (source and source.separator == "," and "," in "".join(cells)))
+            if mark == "," and has_two_readings and is_by_rule:
+                continue
+            stated = source and Stated().in_file(source, ["amount"])
+            schema = typed.reading(source, {"amount": telling_cells(table.amount)}) if source else typed
+            for read in (*in_training(table, stated), *in_new_rows(table, schema)):
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".* is the cheapest")
+                    try:
+                        np.testing.assert_allclose(read(), values, rtol=1e-12, err_msg=str(cells))
+                    except (ValueError, UserWarning) as message:
+                        assert has_two_readings and re.search("'amount'.* could be", str(message)), (cells, message)
+        # With the marks stated once, nothing is in doubt, in training or in any one new row.
+        table, stated = pd.DataFrame({"amount": cells}), {"amount": "1.234,5" if mark == "," else "1,234.5"}
+        saved = Schema.from_json(json.loads(json.dumps(Schema.fit(table, column_types=stated).to_json())))
+        for read in in_new_rows(table[:1], saved):
+            np.testing.assert_allclose(read(), values[:1], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["$1,850", "$950"], [1850, 950]),
+        (["13.197", "2"], [13.197, 2]),
+        (["1.850 €", "1.000.000 €"], [1850, 1e6]),
+        (["1,850", "0,5"], [1.85, 0.5]),
+        (["€ 1.850,-", "€ 5,–", "-€ 7,-", "8,50-"], [1850, 5, -7, -8.5]),
+        (["₹9,99,500.00", "Rs. 1,00,000", "Rs.500"], [999500, 1e5, 500]),
+        (["1 234,567"], [1234.567]),
+        ([13.197, "1.234,5"], [13.197, 1234.5]),
+    ],
+)
+def test_one_sensible_reading_passes_without_a_word(cells, numbers):
+    assert read_numbers(pd.Series(cells))[0].tolist() == numbers
+
+
+@pytest.mark.parametrize(
+    ("cell", "source", "saved", "number"),
+    [
+        ("1.850", NumberFormat(".", None, ";"), NumberFormat(","), 1.85),  # A flag wins.
+        ("12.5", NumberFormat(separator=";"), NumberFormat(",", None, ";"), 12.5),  # So does the only reading.
+        ("1.850", NumberFormat(separator=";"), NumberFormat(","), 1850),
+        ("1.850", NumberFormat(), NumberFormat(",", None, ";"), 1850),
+        ("1.850", NumberFormat(separator=","), NumberFormat(",", None, ";"), 1.85),  # The file speaks against it,
+        ("1.850", NumberFormat(separator=","), NumberFormat(",", None, ","), 1850),  # unless training's was like it.
+        ("1,850", NumberFormat(separator=","), NumberFormat(), 1850),
+        ("1,850", NumberFormat(separator=","), NumberFormat(","), None),
+        ("1,850", NumberFormat(separator=";"), NumberFormat("."), None),
+        ("1,850", NumberFormat(separator=";"), NumberFormat(".", ",", ";"), 1850),
+        ("1,850", NumberFormat(), NumberFormat(".", unclear="2,000"), None),  # A guess settles no money.
+    ],
+)
+def test_what_settles_new_rows(cell, source, saved, number):
+    found = source.settled(cells_as_text(pd.Series([cell])), saved)
+    assert (None if found.unclear else found.parse(cells_as_text(pd.Series([cell])))[0]) == number
+
+
+def test_money_with_two_readings_is_refused_and_a_feature_is_warned_of(plain):
+    both = r"'1\.\d+ €' could be 1\.\d+ or 1\d{3}\. .*column_types=\{'amount': '1\.234,5'\}"
+    with pytest.raises(ValueError, match=both):
+        quick(BY_AMOUNT, ignore="amount").fit(X.assign(amount=GERMAN.amount), y)
+    assert re.search(r"could be 1\.85 or 1850\. It is read as 1\.85", Schema.fit(CELLS.to_frame()).doubts["amount"][0])
+    for call in (
+        lambda: plain.predict(X.assign(amount=GERMAN.amount)),
+        lambda: plain.allocate(X.assign(budget=GERMAN.amount), {"bad": 50_000}, size="budget"),
+        lambda: plain.allocate(X, {"bad": 50_000}, size=GERMAN.amount.tolist()),
+        lambda: costopt.mean_cost(y, y, BY_AMOUNT, X=GERMAN),
+        lambda: check_weights(CELLS, 2),
+    ):
+        with pytest.raises(ValueError, match=r"could be .* Convert it to numbers\.$"):
+            call()
+    with pytest.raises(ValueError, match="'50.000' could be 50 or 50000"):
+        cost_cell("50.000", Dialect(decimal=","))
+    assert [cost_cell(one, Dialect(decimal=",")) for one in ("0.5", "1,250", "1.250,0")] == [0.5, 1.25, 1250]
+
+
+def test_a_loaded_model_reads_every_role_by_its_saved_marks(plain):
+    table = GERMAN.assign(budget=GERMAN.amount.str.removesuffix(" €"))
+    stated = dict.fromkeys(table, "1.234,5")
+    quick(BY_AMOUNT, n_trials=1, cv=5, column_types=stated, ignore="budget").fit(table, y).best_estimator_.save("m")
+    model, rows = costopt.load("m"), X.assign(budget=X.amount)
+    assert (
+        model.allocate(table, {"bad": 5e4}, size="budget") == plain.allocate(rows, {"bad": 5e4}, size="budget")
+    ).all()
+    assert model.score(table, y, table.budget) == plain.score(X, y, X.amount) == model.score(X, y, X.amount)
+    with warnings.catch_warnings(action="ignore"):  # These are its training rows.
+        found, wanted = (one.evaluate(own, y, by="ratio").segments for one, own in ((model, table), (plain, X)))
+    pd.testing.assert_frame_equal(found, wanted)
+    assert len(found) == 5
+
+
+def test_a_stored_study_resumes_with_its_guess_and_a_new_one_is_refused(monkeypatch):
+    table, guessed = X.assign(amount=GERMAN.amount), X.assign(amount=GERMAN.amount.str[:-2].astype(float))
+    with monkeypatch.context() as old:
+        old.setattr("costopt.search.study_defaults.LATEST", defaults_of({"format_version": 2}))
+        old.setattr("costopt.search.running.study_run.defaults_of", lambda _: defaults_of({"format_version": 2}))
+        began = quick(BY_AMOUNT, n_trials=1, study_name="s").fit(table, y)
+    resumed = quick(BY_AMOUNT, n_trials=1, study_name="s").fit(table, y)
+    assert resumed.best_cost_ == began.best_cost_ and resumed.score(table, y) == began.score(guessed, y)
+    with pytest.warns(UserWarning, match="only a study from costopt 1.1"):
+        objective = costopt.CostObjective(table, y, BY_AMOUNT)
+    with pytest.raises(ValueError, match="could be"):
+        optuna.create_study().optimize(objective, 1)
+
+
+def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once(plain):
+    GERMAN.assign(y=y, w=GERMAN.amount.str[:-2]).to_csv("de.csv", sep=";", index=False)
+    assert re.search(r"'amount'.* could be .* --decimal ','", run("tune", "de.csv", *TUNE, "--ignore", "w").stderr)
+    assert run("tune", "de.csv", *TUNE, "--ignore", "w", "--decimal", ",").stderr == ""
+    X.assign(y=y, w=X.amount).to_csv("en.csv", index=False)
+    limits = ["--capacity", "bad=50000", "--size", "w"]
+    for name in ("de.csv", "en.csv"):
+        answer = run("predict", "model", name)
+        assert answer.stderr == "" and answer.stdout == plain.decide(X).to_frame().to_csv(
+            index=False, lineterminator="\n"
+        )
+        chosen = pd.read_csv(io.StringIO(run("predict", "model", name, *limits).stdout)).decision
+        assert chosen.tolist() == plain.allocate(X, {"bad": 50_000}, size="amount").tolist()
+    german, english = (
+        run("evaluate", "model", one, "--by", "ratio", "--weights", "w", "--json") for one in ("de.csv", "en.csv")
+    )
+    assert german.stdout == english.stdout and len(json.loads(german.stdout)["segments"]) == 5
+
+
+def test_a_large_file_has_one_format_and_names_the_line_of_a_missing_cost(plain, monkeypatch):
+    monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
+    plain.save("model")
+    Path("big.csv").write_text("ratio;amount\n" + "1,234;950\n" * 900 + "2,5;950\n")
+    with open_table(Path("big.csv"), Dialect()) as file:
+        columns = ModelColumns(file, plain)
+        first, *later = (rows for rows, _ in columns.chunks())
+    assert later and columns.model.transform(first)[0][0, 0] == np.float32(1.234)
+    Path("big.csv").write_text("ratio;amount\n" + "2,5;950\n" * 900 + "2,5;\n")
+    assert "'amount' holds costs, but line 902 has none" in run("predict", "model", "big.csv").stderr
+    Path("big.csv").write_text("ratio;amount\n1,234;950\n")
+    assert "'ratio', '1,234' could be 1234 or 1.234" in run("predict", "model", "big.csv").stderr
+
+
+def test_plain_numbers_far_outside_a_cost_columns_percentages_are_warned_of():
+    table = X.assign(lgd=(X.amount / 9000).map("{:.2f}%".format))
+    data = Dataset.checked(table, y, CostMatrix.binary("bad", fn=Column("lgd", 1000), fp=1))
+    schema = Schema.fit(table, "lgd", None, data.amounts)
+    schema.for_costs(pd.DataFrame({"lgd": [0.02]}), ["lgd"])
+    with pytest.warns(UserWarning, match="'lgd' held percentages"):
+        assert schema.for_costs(pd.DataFrame({"lgd": [0.8]}), ["lgd"]).lgd[0] == 0.8
+
+
+def test_keys_have_one_spelling_for_each_value():
+    schema = Schema.fit(pd.DataFrame({"day": ["2024-01-05"], "code": ["01"], "amount": [1.5]}))
+    for name, cells, keys in (
+        ("day", ["2024-01-05", "2024/01/05"], ["2024-01-05"] * 2),
+        ("code", ["01", "1"], ["01", "1"]),
+        ("amount", ["low", "high "], ["low", "high"]),
+        ("new", ["$1,000", "$1000"], [1000, 1000]),
+    ):
+        assert schema.keys(pd.Series(cells, name=name)).tolist() == keys
+    assert schema.keys(pd.Series(["10", "2"])).sort_values().tolist() == ["2", "10"]
