@@ -21,11 +21,14 @@ CURRENCY_WORDS = r"CZK|HUF|RON|RUB|TRY|KRW|HKD|SGD|kr\.?|zł|Kč|Ft|lei|Rs\.?|Fr
 CURRENCY = (
     rf"(?:[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|{CURRENCY_WORDS})"
 )
+_WORDS = {"true": 1.0, "false": 0.0} | {
+    sign + one: float(sign + one) for sign in ("", *"+-") for one in ("inf", "infinity")
+}
 _GAPS = " \u00a0\u2009\u202f"
-_HAS_MARK = r"\d[.,]|(^|[^\pL])[.,]\d"  # The point in "kr. 5" is none.
+_HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
 # Where these currencies are at home, a comma stands between thousands. Brazil's R$ is not among them.
 _AS_IN_DOLLARS = r"(^|[^R])([$£¥￥₹₩]|USD|GBP|JPY|INR)[^\d]*\d+,"
-_BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?\PN?%?\)?$"
+_BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?\D?%?\)?$"
 _SPEAKS_AGAINST = {",": ",", ";": "."}  # A file's separator, and the decimal mark that seldom goes with it.
 PASS_NUMBERS = Advice("Convert it to numbers", "Pass --decimal ',' or --decimal '.'")
 
@@ -103,6 +106,8 @@ def written_cells(column: pd.Series) -> Any:
 
 
 def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
+    if not len(text):  # On few cells, nearly all the time goes into compiling the pattern.
+        return np.zeros(0, bool)
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
@@ -146,8 +151,8 @@ def parse_amounts(text: Any, decimal: str = ".", thousands: str | None = None) -
         np.asarray(pc.replace_substring(pc.utf8_trim(bare, "-+−("), decimal, ".").cast(pa.float64())) * signs
     )
     values[matches(text, "%")] /= 100
-    for word, value in (("true", 1), ("false", 0), (r"\+?inf(inity)?", np.inf), ("-inf(inity)?", -np.inf)):
-        values[~valid] = np.where(matches(text.filter(pa.array(~valid)), f"(?i)^{word}$"), value, values[~valid])
+    words = pc.index_in(pc.ascii_lower(text.filter(pa.array(~valid))), pa.array(list(_WORDS))).fill_null(-1)
+    values[~valid] = np.array([*_WORDS.values(), np.nan])[np.asarray(words)]
     return values
 
 

@@ -23,6 +23,7 @@ from costopt._base.tables import is_partitioned, require_in_memory, row_values
 from costopt.api.evaluation import evaluate
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
+from costopt.data.schema.keys import keys_of
 from costopt.data.schema.schema import Schema
 from costopt.decisions.base_rates import estimate_mix
 from costopt.decisions.capacity.allocation import allocate
@@ -330,7 +331,7 @@ class CostModel:
         column = row_values(schema.inputs.align(X), given, role) if isinstance(given, str | int) else given
         if role == "size":
             return schema.amounts(column)
-        return schema.keys(column) if isinstance(column, pd.Series) else column
+        return keys_of(schema, column) if isinstance(column, pd.Series) else column
 
     def _repr_html_(self) -> str:
         return facts_html("CostModel", model_facts(self._parts))

@@ -13,20 +13,24 @@ import pandas as pd
 from scipy.special import logit
 
 from costopt._base.labels import encode_labels
+from costopt._base.numbers import telling_cells
 from costopt._base.tables import column_names
 from costopt.data.checks import warned
+from costopt.data.schema.keys import Keys
 from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
+from costopt.distributed.marks import as_numbers, reading
 from costopt.distributed.table import Part, Partitions, first_cautions, stacked
 from costopt.model.parts import ModelParts
-from costopt.reporting.scored import Scored, segment_columns
+from costopt.reporting.scored import Scored, segment_cells
 from costopt.reporting.segmenting import Fifths, number_counts, require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
 _BATCHES = 512  # Their spread is then known to about 3%.
 _STEPS_PER_LOG_ODDS = 200  # Rows that are summed differ by at most 0.5% in odds.
+_MOST_EXAMPLES = 2_000  # More than there can be segments.
 _MOST_COUNTED, _DIGITS_COUNTED = 10**6, 5  # More values to segment by are rounded, which moves a cut by under 0.01%.
 _BY_BATCH, _BY_RISK = ["y", "decision", "likeliest", "unlimited", "unit"], ["y", "decision", "risk"]
 
@@ -80,10 +84,18 @@ class _Segments:
 
     model: ModelParts
     names: Any
+    readers: tuple[Keys, ...] = ()
     fifths: tuple[Fifths | None, ...] = ()
 
+    def cells(self, part: Part) -> list[pd.Series]:
+        table = segment_cells(self.model, part.X, part.by if self.names is None else self.names)
+        return [column for _, column in table.items()]
+
+    def examples(self, part: Part) -> list[pd.Series]:
+        return _examples([self.cells(part)])
+
     def columns(self, part: Part) -> pd.DataFrame:
-        return segment_columns(self.model, part.X, part.by if self.names is None else self.names)
+        return pd.concat([read(cells) for read, cells in zip(self.readers, self.cells(part), strict=True)], axis=1)
 
     def counts(self, part: Part) -> list[pd.Series]:
         return [number_counts(column).rename(name) for name, column in self.columns(part).items()]
@@ -91,6 +103,12 @@ class _Segments:
     def keys(self, part: Part) -> dict[str, pd.Series]:
         pairs = zip(self.fifths, self.columns(part).items() if self.fifths else (), strict=True)
         return {f"segment {at}": cut(column) if cut else column for at, (cut, (_, column)) in enumerate(pairs)}
+
+
+def _examples(parts: list[list[pd.Series]]) -> list[pd.Series]:
+    """Of each column, enough cells to tell its kind and its marks."""
+    columns = [stacked(pieces).drop_duplicates() for pieces in zip(*parts, strict=True)]
+    return [stacked([column.head(_MOST_EXAMPLES), telling_cells(column)]) for column in columns]
 
 
 def _added_counts(parts: list[list[pd.Series]]) -> list[pd.Series]:
@@ -121,11 +139,15 @@ def scored_partitions(
 ) -> tuple[Scored, pd.DataFrame | None]:
     """The scored rows, and their segments."""
     is_named = isinstance(by, str | int | list)
-    partitions, matrix = Partitions(X, y, sample_weight, groups, None if is_named else by), charged or model.costs
+    weights = as_numbers(sample_weight, model.schema.numbers(getattr(sample_weight, "name", None)))
+    partitions, matrix = Partitions(X, y, weights, groups, None if is_named else by), charged or model.costs
     model.decide(partitions.empty)
+    model = reading(model, X, matrix.columns).compute()
     if charged:
         check_names(charged, column_names(model.schema.inputs.align(partitions.empty)))
     segments = _Segments(model, by if is_named else None)
+    examples = [] if by is None else partitions.reduce(segments.examples, _examples)
+    segments = replace(segments, readers=tuple(Keys.of(model.schema, cells) for cells in examples))
     counts = [] if by is None else partitions.reduce(segments.counts, _added_counts)
     segments = replace(segments, fifths=tuple(map(Fifths.of, counts)))
     rows = partitions.reduce(partial(_Rows.of, model, matrix, segments), _Rows.merged)

@@ -26,10 +26,10 @@ def _telling(*parts: Any) -> dict[str, pd.Series]:
     return {str(name): telling_cells(pd.concat([part[name] for part in parts])).astype(object) for name in names}
 
 
-def reading(model: ModelParts, X: Any, source: NumberFormat = UNKNOWN) -> Any:
+def reading(model: ModelParts, X: Any, others: Collection[Any] = (), source: NumberFormat = UNKNOWN) -> Any:
     """Lazily, the model with the formats of X's numbers settled."""
     names = {own.name for own in model.schema.columns if isinstance(own, NumberColumn)}
-    cells = cells_that_tell(X, {*names, *map(str, model.costs.columns)})
+    cells = cells_that_tell(X, {*names, *map(str, [*model.costs.columns, *others])})
     return dask.delayed(_reading)(dask.delayed(model, pure=False, traverse=False), cells, source)
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -416,3 +417,44 @@ def test_copies_drift_training_rows_and_a_wrong_order_are_found_across_partition
     assert order.startswith("In partition 0: The index of y is X's in another order")
     assert int(seen.split()[1].replace(",", "")) > 36_000 and "of these 40,000 rows are among" in seen
     assert not search.evaluate(table[columns].assign(debt=table.debt + 1), table.outcome).rows.cautions
+
+
+def test_marks_are_settled_from_all_the_partitions(client):
+    table = table_of(8_000).assign(amount=np.arange(8_000) + 1_000.0, w=np.arange(8_000) % 3 + 1_000)
+    table.loc[7_999, ["amount", "w"]] = [2_000_000, 1_000_000]  # Only this row shows that points part the thousands.
+    text = {name: table[name].map("{:,.0f}".format).str.replace(",", ".") for name in ("amount", "w")}
+    costs = CostMatrix.binary("bad", fn="amount", fp=2_000)
+    options = {"n_trials": 1, "search_space": FEW_ROUNDS, "client": client, "cv": 2}
+    plain, german = (dd.from_pandas(one, npartitions=4) for one in (table, table.assign(**text)))
+    wanted, found = (quick(costs, **options).fit(one[FEATURES], one.outcome, one.w) for one in (plain, german))
+    assert found.best_cost_ == wanted.best_cost_
+    assert wanted.predict(german).compute().tolist() == wanted.predict(table).tolist()
+    assert wanted.score(german, german.outcome, german.w) == pytest.approx(wanted.score(table, table.outcome, table.w))
+    on_dask, in_memory = (wanted.evaluate(one, one.outcome, one.w, by="amount").segments for one in (german, table))
+    assert len(on_dask) == 5 and on_dask.cost.tolist() == pytest.approx(in_memory.cost.tolist())
+    with pytest.raises(TypeError, match="needs its rows in memory"):
+        wanted.best_estimator_.estimate_base_rates(plain)
+
+
+@pytest.mark.parametrize(("device", "message"), [("cuda:1", "names one card"), ("cuda", "share a GPU")])
+def test_cards_that_xgboost_would_refuse_are_refused_before_the_search(client, device, message):
+    rows = dd.from_pandas(table_of(8_000), npartitions=2)
+    with pytest.raises(ValueError, match=message):
+        quick(client=client, device=device).fit(rows[FEATURES], rows.outcome)
+
+
+def test_the_final_training_survives_an_idle_worker_leaving(client, monkeypatch):
+    from xgboost import dask as xgb_dask
+
+    train, left = xgb_dask.train, []
+
+    def as_one_leaves(own, parameters, matrix, *arguments, **options):
+        (idle,) = set(client.nthreads()) - set(matrix.worker_map)
+        left.append(client.restart_workers([idle]))
+        time.sleep(1)  # The watcher looks twice in this time.
+        return train(own, parameters, matrix, *arguments, **options)
+
+    monkeypatch.setattr(xgb_dask, "train", as_one_leaves)
+    rows = dd.from_pandas(table_of(8_000), npartitions=1)
+    search = quick(n_trials=1, search_space=FEW_ROUNDS, client=client, cv=2, time="income")
+    assert search.fit(rows[FEATURES], rows.outcome).best_estimator_.boosters_ and left

@@ -17,6 +17,7 @@ from costopt.cli.io.labels import respell
 from costopt.cli.io.writer import table_writer
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
+from costopt.data.schema.keys import keys_of
 from costopt.decisions.capacity.allocation import allocate
 from costopt.model.explanation import values_as_text
 from costopt.model.prediction import Prediction
@@ -116,5 +117,5 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
             table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
             schema = loaded.input_schema_
             sizes = schema.amounts(require_amounts(file, others[size], "sizes")) if size else None
-            chosen = allocate(costs.to_numpy(), actions, limits, schema.keys(others[per]) if per else None, sizes)
+            chosen = allocate(costs.to_numpy(), actions, limits, keys_of(schema, others[per]) if per else None, sizes)
             write(table.assign(decision=loaded.actions_[chosen]))

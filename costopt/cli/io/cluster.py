@@ -60,7 +60,7 @@ def open_folder(path: Path, dialect: Dialect) -> Any:
 def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
     from costopt.distributed.marks import reading  # Dask is optional.
 
-    return CostModel(reading(model.__model_parts__(), table, source).compute())
+    return CostModel(reading(model.__model_parts__(), table, source=source).compute())
 
 
 def write_partitions(

@@ -1,7 +1,6 @@
 """What each column of X is. It is fitted once, saved with the model, and applied on every way in."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +11,11 @@ from scipy import sparse
 
 from costopt._base.advice import COLUMN_TYPES, NEW_STUDY
 from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, cells_as_text, matches, may_be_text, written_cells
-from costopt._base.tables import CellError, Table, column_names, column_of
+from costopt._base.numbers import NumberFormat, may_be_text, written_cells
+from costopt._base.tables import Table, column_names, column_of
 from costopt.data.features.encoding import Encoder, each_column, sparse_columns
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.column_types import (
-    CategoryColumn,
     ColumnType,
     EmptyColumn,
     NumberColumn,
@@ -28,8 +25,6 @@ from costopt.data.schema.column_types import (
 from costopt.data.schema.input_names import Inputs
 from costopt.data.schema.stated import Stated, settled_on
 from costopt.data.schema.type_inference import RANKED, Inference, format_1_column
-
-_MOST_CODES = 20  # As many as get a segment each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,19 +163,6 @@ class Schema:
             return given
         return pd.Series(self.numbers(given.name).floats(given, is_money=True), given.index, name=given.name)
 
-    def keys(self, column: pd.Series) -> pd.Series:
-        """For `by` and `per`: text as its numbers if it holds any, and otherwise in one spelling for each value."""
-        if not may_be_text(column) or isinstance(column.dtype, pd.CategoricalDtype) or column.isna().all():
-            return column
-        own = self.by_name.get(name := "values" if column.name is None else str(column.name))
-        with suppress(CellError):  # Bands made from a column keep its name, and hold other cells.
-            if isinstance(own, Quantity | CategoryColumn):
-                return _as_keys(own, column)
-        number = self.numbers(name)
-        said = Stated(formats={name: number.given.settled(written_cells(column), number.written)})
-        found = Inference(column, name, said, for_preprocessor=True).decide()
-        return _as_keys(replace(number, marks=found.marks) if isinstance(found, NumberColumn) else found, column)
-
     @property
     def digest(self) -> str:
         """Of how the columns are read. With the data's own fingerprint, that settles the matrix."""
@@ -211,23 +193,6 @@ class Schema:
         inputs = Inputs(tuple(stored["inputs"]), tuple(column.name for column in columns))
         others: Any = tuple(map(column_from_json, stored["others"]))
         return cls(inputs, columns, stored["sparse"], others, dict(stored["doubts"]), stored.get("exact") is True)
-
-
-def _as_keys(own: ColumnType, column: pd.Series) -> pd.Series:
-    if not isinstance(own, Quantity):
-        return column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
-    values, text = own.floats(column), cells_as_text(column)
-    if not isinstance(own, NumberColumn) or not matches(text, r"\d").any():
-        return column.groupby(values).transform("first")
-    if (np.abs(values) >= EXACT_IN_FLOAT64).any():  # Floats would merge these.
-        return column
-    numbers = pd.Series(values, column.index, name=column.name)
-    if (np.nan_to_num(values) % 1).any():
-        return numbers
-    numbers = numbers.astype("Int64")
-    # A few plain codes, such as "101", keep their text, in the order of their numbers.
-    is_code = numbers.nunique() <= _MOST_CODES and not matches(text, r"\D").any()
-    return numbers.astype("category").cat.rename_categories(str) if is_code else numbers
 
 
 def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
