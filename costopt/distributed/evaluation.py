@@ -24,7 +24,7 @@ from costopt.decisions.sample import Sample
 from costopt.distributed.marks import as_numbers, reading
 from costopt.distributed.table import Part, Partitions, first_cautions, stacked
 from costopt.model.parts import ModelParts
-from costopt.reporting.scored import Scored, segment_cells
+from costopt.reporting.scored import Scored, segment_columns
 from costopt.reporting.segmenting import Fifths, number_counts, require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
@@ -88,7 +88,7 @@ class _Segments:
     fifths: tuple[Fifths | None, ...] = ()
 
     def cells(self, part: Part) -> list[pd.Series]:
-        table = segment_cells(self.model, part.X, part.by if self.names is None else self.names)
+        table = segment_columns(self.model, part.X, part.by if self.names is None else self.names)
         return [column for _, column in table.items()]
 
     def examples(self, part: Part) -> list[pd.Series]:

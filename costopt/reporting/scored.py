@@ -14,7 +14,6 @@ from costopt._base.labels import encode_labels, listed, positions
 from costopt._base.tables import column_names, row_values
 from costopt.data.checks import warned
 from costopt.data.checks.order import misordered
-from costopt.data.schema.keys import keys_of
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
@@ -117,11 +116,6 @@ class Scored:
 
 
 def segment_columns(model: ModelParts, X: Any, by: Any) -> pd.DataFrame:
-    """With numbers and dates that came as text read as the model reads them."""
-    return pd.concat([keys_of(model.schema, one) for _, one in segment_cells(model, X, by).items()], axis=1)
-
-
-def segment_cells(model: ModelParts, X: Any, by: Any) -> pd.DataFrame:
     """`by` is a column of X by name, a list of those, each row's value, or a DataFrame of such values."""
     table = model.schema.inputs.align(X)
     several = [column for _, column in by.items()] if isinstance(by, pd.DataFrame) else [by]

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from costopt._base.arrays import Floats, Ints, mean, take
+from costopt.data.schema.keys import keys_of
 from costopt.decisions.constraints.bounds import Bound, bind_constraints
 from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import Estimate, cost_interval, share_interval
@@ -22,7 +23,7 @@ _FEWEST_COUNTED = 10  # A recall or a precision of fewer rows is left out of the
 
 def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The segments, and for each measure the largest gap between two of them. `by` has values for each row."""
-    codes, labels = segments_of([rows.model.schema.keys(column) for _, column in by.items()], rows.sample.counts)
+    codes, labels = segments_of([keys_of(rows.model.schema, column) for _, column in by.items()], rows.sample.counts)
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
     found = [_measures(rows, own) for own in members]

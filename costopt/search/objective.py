@@ -7,6 +7,7 @@ import numpy as np
 import optuna
 
 from costopt.data.checks import warned
+from costopt.data.schema.schema import amounts_in
 from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.decisions.costs.matrix import cost_columns
 from costopt.learners.base import FoldFit
@@ -74,7 +75,7 @@ class Objective:
             estimate = estimate_next_period(periods, [one for _, one in ranked], blend.optimism, sample)
         cautions = problem.hashed.caution([fold.split for fold in problem.trainer.folds])
         cautions += time_cautions(problem, problem.held, sample, decisions, problem.config.cv)
-        columns = cost_columns(problem.data.matrix, problem.data.table)
+        columns = cost_columns(problem.data.matrix, amounts_in(problem.data.table, problem.data.amounts))
         result = StudyResult(
             trials=finished,
             number=trial.number,
