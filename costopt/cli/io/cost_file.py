@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from costopt._base.arrays import Floats
 from costopt._base.json_input import parse_json
@@ -57,7 +58,7 @@ def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     )
     has_comma = matches(text, ",")
     for rows, source in ((has_comma, NumberFormat(dialect.decimal, None, dialect.sep)), (~has_comma, for_points)):
-        if (found := source.settled(own := text.filter(rows))).unclear:
+        if (found := source.settled(own := text.filter(pa.array(rows)))).unclear:
             raise ValueError(f"{found.readings} Write it with no mark between thousands, or with a fourth decimal.")
         numbers[rows] = found.parse(own)
     return np.where(matches(text, r"\d"), numbers, np.nan)

@@ -136,7 +136,7 @@ def fitting_formats(cells: Sequence[str]) -> list[str]:
 def unread_date(text: Any) -> str | None:
     """A cell that no format reads, if most of these distinct cells look like dates."""
     for pattern, n_names in _LOOKS:
-        like = text.filter(matches(text, pattern))
+        like = text.filter(pa.array(matches(text, pattern)))
         names = pc.unique(pc.utf8_lower(pc.replace_substring_regex(like, pattern + ".*", r"\1")))
         if len(like) > len(text) / 2 and len(names) in n_names:
             parse = DateFormat().parser()
@@ -181,7 +181,7 @@ def read_dates(column: pd.Series, form: DateFormat) -> Instants:
     like = _ISO_TIME + re.sub(r"\d", r"\\d", re.sub("[-+]", "[-+]", zone)) if zone else f"({_ISO_TIME})?"
     is_like = matches(text, f"^{_ISO_DAY}{like}$")
     with suppress(pa.ArrowInvalid):
-        parts = _iso_instants(text.filter(is_like), len(zone)), _one_by_one(column[~is_like], form)
+        parts = _iso_instants(text.filter(pa.array(is_like)), len(zone)), _one_by_one(column[~is_like], form)
         order = np.argsort(np.argsort(~is_like, kind="stable"))
         return Instants(*(np.concatenate(both)[order] for both in zip(*parts, strict=True)))
     return _one_by_one(column, form)

@@ -117,7 +117,7 @@ class Inference:
         return Advice(in_python, PASS_NUMBERS.in_flags) + " to settle it."
 
     def _percent(self) -> float:
-        shares = self._distinct_text.filter(matches(self._distinct_text, "%"))
+        shares = self._distinct_text.filter(pa.array(matches(self._distinct_text, "%")))
         return float(np.nan_to_num(np.abs(self._format.parse(shares)), posinf=0).max(initial=0))
 
     def decide(self) -> ColumnType:
@@ -181,10 +181,11 @@ class Inference:
         """Codes have one length, or are few."""
         lengths = pc.unique(pc.utf8_length(text))
         is_odd = len(text) >= _MANY_VALUES and (len(lengths) > 1 or is_padded.sum() == 1)
-        if self._mostly(text, is_amount) and (is_odd or matches(text.filter(is_amount), r"\D").any()):
+        if self._mostly(text, is_amount) and (is_odd or matches(text.filter(pa.array(is_amount)), r"\D").any()):
             self.doubts.append(
                 f"The column {self.name!r} looks like numbers, but the leading zero of "
-                f"{listed(text.filter(is_padded).to_pylist(), 3)} makes each value a category. To settle it, pass "
+                f"{listed(text.filter(pa.array(is_padded)).to_pylist(), 3)} makes each value a category. "
+                "To settle it, pass "
                 + (column_type(self.name, "number") + " or " + column_type(self.name, "category") + ".")
             )
         return self._category("codes with leading zeros")
