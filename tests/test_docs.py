@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 import optuna
+import pandas as pd
 import pytest
 from support import REPOSITORY
 
 import costopt
+from costopt.decisions.costs.matrix import cost_array
 
 README = REPOSITORY / "README.md"
 MANUAL = sorted((REPOSITORY / "docs").glob("*.md"))
@@ -53,6 +55,14 @@ def test_the_readmes_example_saves_money(monkeypatch):
 @pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs_by_itself(page, monkeypatch):
     assert run_examples(page, monkeypatch).keys() > {"__builtins__"}
+
+
+def test_the_manuals_formulas_give_what_a_calculator_does():
+    names = {"CostMatrix": costopt.CostMatrix}
+    exec(next(one for one in examples(REPOSITORY / "docs" / "costs.md") if "fraud" in one), names)
+    loan = pd.DataFrame({"amount": [1000], "months": [24]})
+    assert cost_array(names["credit"], loan).ravel() == pytest.approx([0, 102.5, 620, 0])
+    assert cost_array(names["fraud"], loan).ravel() == pytest.approx([0, 8, 20, 1000, 158, 0])
 
 
 def prose(page):

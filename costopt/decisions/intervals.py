@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from costopt._base.arrays import Floats, Ints, mean, row_sums
@@ -65,18 +66,19 @@ def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) 
     """What each independent unit, a row or a group, adds to the error of the mean."""
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     errors = (values - mean(values, weights)) * shares
-    return errors if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], errors).astype(float)
+    return errors if groups is None else np.bincount(pd.factorize(groups)[0], errors).astype(float)
 
 
 def _powers(contributions: Floats, power: int, counts: Ints | None) -> Floats:
     """Each contribution's power, or the sum of its parts' powers if it is the total of `counts` equal ones."""
-    return contributions**power if counts is None else (contributions.T**power / counts ** (power - 1.0)).T
+    raised = contributions ** (power - 1) * contributions  # NumPy squares many times faster than it cubes.
+    return raised if counts is None else (raised.T / counts ** (power - 1.0)).T
 
 
 def effective_groups(weights: Floats | None, groups: Ints | None, n_rows: int, counts: Ints | None = None) -> float:
     """Kish's count: as many groups of equal weight would give a mean that is as precise."""
     sizes = np.ones(n_rows) if weights is None else weights
-    sizes = sizes if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], sizes).astype(float)
+    sizes = sizes if groups is None else np.bincount(pd.factorize(groups)[0], sizes).astype(float)
     return float(sizes.sum() ** 2 / _powers(sizes, 2, counts if groups is None else None).sum()) if n_rows else 0.0
 
 
@@ -141,7 +143,7 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
     spread = float(np.sqrt(_powers(by_group, 2, parts).sum() * (1 + 1 / freedom) + max(more_spread, 0)))
     if spread == 0:
         return Estimate(centre, centre, centre)
-    if sample.groups is not None and len(by_group) < len(values) and by_group.any():
+    if sample.groups is not None and len(by_group) < sample.n_rows and by_group.any():
         # Satterthwaite's rule: a spread that rests on a few large groups is itself unsure.
         squares = (by_group / np.abs(by_group).max()) ** 2
         unevenness = squares @ squares / squares.sum() ** 2 - 1 / len(squares)

@@ -34,7 +34,7 @@ def average_cost(costs: Floats, y: Ints, decisions: Ints, weights: Floats | None
 
 def true_class_costs(costs: Floats, y: Ints) -> Floats:
     """What every action would cost on each row: rows by actions."""
-    return costs[y] if costs.ndim == 2 else costs[np.arange(len(y)), y]
+    return costs.take(y, axis=0) if costs.ndim == 2 else costs[np.arange(len(y)), y]
 
 
 def unavoidable_costs(costs: Floats, y: Ints) -> Floats:
@@ -44,7 +44,7 @@ def unavoidable_costs(costs: Floats, y: Ints) -> Floats:
 
 def decision_costs(costs: Floats, decisions: Ints) -> Floats:
     """What each row's decision would cost under every class: rows by classes."""
-    return costs.T[decisions] if costs.ndim == 2 else costs[np.arange(len(decisions)), :, decisions]
+    return costs.T.take(decisions, axis=0) if costs.ndim == 2 else costs[np.arange(len(decisions)), :, decisions]
 
 
 def expected_costs(proba: Floats, costs: Floats) -> Floats:

@@ -60,20 +60,20 @@ class Sample:
         return normalised(np.bincount(self.y, self.weights, self.proba.shape[1]).astype(float))
 
     def summed(self, *keys: Ints) -> tuple["Sample", Ints]:
-        """Rows of one class, weight and keys as one, and a position for each. Groups or per-row costs keep them apart.
+        """Rows of one class, weight, group and keys as one, and a position for each. Per-row costs keep them apart.
 
-        Means stay exact. Weights within 1% of each other count as one, which moves an interval by under 0.01%.
+        Means stay exact. Weights within 1% of each other count as one, which barely moves an interval.
         """
-        if self.costs.ndim == 3 or (self.groups is not None and not pd.Index(self.groups).is_unique):
+        if self.costs.ndim == 3:
             return self, np.arange(len(self.y))
+        groups = None if self.groups is None or pd.Index(self.groups).is_unique else pd.factorize(self.groups)[0]
         weights, kinds = np.ones(len(self.y)) if self.weights is None else self.weights, self.y.astype(np.int64)
-        for key in keys if self.weights is None else (*keys, (100 * np.log(weights / weights.min())).astype(int)):
-            kinds = kinds * (key.max() + 1) + key
-        kinds, distinct = pd.factorize(kinds)
-        firsts, totals = np.zeros(len(distinct), np.intp), np.bincount(kinds, weights).astype(float)
+        for key in (*keys, (100 * np.log(weights / weights.min())).astype(int), *([] if groups is None else [groups])):
+            kinds = pd.factorize(kinds * (key.max() + 1) + key)[0]
+        firsts, totals = np.zeros(kinds.max() + 1, np.intp), np.bincount(kinds, weights).astype(float)
         firsts[kinds] = np.arange(len(kinds))
         proba = np.column_stack([np.bincount(kinds, weights * column) / totals for column in self.proba.T])
-        return Sample(self.y[firsts], proba, self.costs, totals, None, np.bincount(kinds)), firsts
+        return Sample(self.y[firsts], proba, self.costs, totals, take(groups, firsts), np.bincount(kinds)), firsts
 
     def rows(self, rows: Any) -> "Sample":
         optional = (take(one, rows) for one in (self.weights, self.groups, self.counts))

@@ -70,10 +70,10 @@ def test_three_classes_and_either_rule(rule):
     assert table.index.levshape == (6, 5) and (table.xs(1, level="value").changed == 0).all()
 
 
-def test_groups_widen_the_interval(plain):
-    rows = np.repeat(np.arange(500), 9)
-    once, copied = sensitivity(plain, X[:500], y[:500]), sensitivity(plain, X.iloc[rows], y[rows], groups=rows)
-    assert (copied.saving_high - copied.saving_low).tolist() == pytest.approx(once.saving_high - once.saving_low, 0.1)
+def test_with_groups_the_interval_is_that_of_the_rows(plain):
+    groups = X.debt.round(1)
+    found = sensitivity(plain, X, y, vary={"bad as good": 1}, groups=groups).iloc[0, 5:].tolist()
+    assert found == pytest.approx(list(vars(plain.evaluate(X, y, groups=groups).cheapest_saving.per_row).values()))
 
 
 def test_by_default_it_spans_the_stated_ranges(offer):
