@@ -99,7 +99,9 @@ class Estimator(Learner):
             rows = np.repeat(np.arange(len(y)), task.counts)
             drawn, y, weights = take_rows(values, rows), y[rows], weights[rows] / task.counts[rows]
         is_weighted = task.data.weights is not None or (weights != 1).any()
-        estimator, features = clone(self.estimator).set_params(**chosen), estimator_input(drawn, encoder, task.hidden)
+        estimator, features = clone(self.estimator), estimator_input(drawn, encoder, task.hidden)
+        if chosen:
+            estimator.set_params(**chosen)
         fitted = fit_classifier(estimator, features, y, weights if is_weighted else None, task)
         predictor = EstimatorPredictor(fitted, encoder, task.hidden)
         with threadpool_limits(task.threads or None, "openmp"):
@@ -115,7 +117,9 @@ def _text(value: Any) -> str:
 def _parts(estimator: Any) -> dict[str, Any]:
     """Itself and the estimators inside it, by their path."""
     inner = estimator.get_params().items()
-    return {"": estimator} | {name: one for name, one in inner if hasattr(one, "get_params")}
+    return {"": estimator} | {
+        name: one for name, one in inner if hasattr(one, "get_params") and not isinstance(one, type)
+    }
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:

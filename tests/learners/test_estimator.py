@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -193,6 +194,11 @@ def test_a_wrappers_model_predicts_after_loading(wrapper, table):
     model = wrapper(make_pipeline(columns, LogisticRegression()), COSTS).fit(table, y).with_thresholds({"bad": 0.3})
     model.save("model")
     np.testing.assert_array_equal(costopt.load("model").predict_proba(table), model.predict_proba(table))
+
+
+def test_a_wrapper_takes_a_frozen_estimator():
+    fitted = LogisticRegression().fit(NUMBERS, y)
+    assert CostThresholdClassifier(FrozenEstimator(fitted), COSTS).fit(NUMBERS, y).estimators_[0].estimator is fitted
 
 
 @pytest.mark.filterwarnings("error")
