@@ -67,7 +67,8 @@ class TrialScheduler:
                     self._objective.companion_fits(self._pool)
                 while self._fill() and not self._interrupted:
                     if self._queue:
-                        self._advance(run := self._queue.popleft())
+                        with self._study.batch():
+                            self._advance(run := self._queue.popleft())
                         self._call_back(run.trial.number)
                     else:
                         time.sleep(0.2)  # The last trials are other workers'.
@@ -106,7 +107,8 @@ class TrialScheduler:
             self._study.sampler.reseed_rng()
             self._reseeded = True
         self._asked += 1
-        self._queue.append(run := self._objective.start(trial, self._pool))
+        with self._study.batch():
+            self._queue.append(run := self._objective.start(trial, self._pool))
         run.submit(1)
 
     def _advance(self, run: TrialRun) -> None:

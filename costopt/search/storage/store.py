@@ -1,24 +1,23 @@
 """Where a study is kept, and which study a name means."""
 
 import hashlib
-import json
 import os
 import random
 import re
 import secrets
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import optuna
-from filelock import FileLock
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+
+from costopt.search.storage.journal import Journal
 
 JOURNAL = "journal.log"
 
@@ -45,40 +44,14 @@ def generated_name() -> str:
     return f"study-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-class _JournalLock:
-    """An operating-system lock, which dies with its process. Optuna's own blocks others for 30 s after a kill."""
-
-    def __init__(self, journal: Path) -> None:
-        self._journal, self._lock = journal, FileLock(f"{journal}.guard")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _JournalLock, (self._journal,)
-
-    def acquire(self) -> bool:
-        self._lock.acquire()
-        try:
-            self._cut_unfinished_line()
-        except BaseException:
-            self._lock.release()
-            raise
-        return True
-
-    def release(self) -> None:
-        self._lock.release()
-
-    def _cut_unfinished_line(self) -> None:
-        """The next entry would fuse with it, and make the journal unreadable for good."""
-        with self._journal.open("rb+") as stream:
-            stream.seek(max(stream.seek(0, os.SEEK_END) - 1, 0))
-            if stream.read(1) not in (b"", b"\n"):
-                stream.seek(0)
-                stream.truncate(stream.read().rfind(b"\n") + 1)
-
-
 class StoppableStudy(optuna.Study):
     """Optuna's `stop` works only inside `optimize`, where `CostSearchCV` has a scheduler of its own."""
 
     is_stopped = False
+    journal: Journal | None = None
+
+    def batch(self) -> AbstractContextManager[None]:
+        return self.journal.batch() if self.journal else nullcontext()
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -92,6 +65,7 @@ class Store:
 
     storage: BaseStorage
     folder: Path | None
+    journal: Journal | None = None
 
     @classmethod
     def open(cls, storage: Any) -> "Store":
@@ -103,18 +77,8 @@ class Store:
             raise TypeError(
                 f"storage must be a database URL, a journal file's path or an Optuna storage, not {storage!r}."
             )
-        journal = Path(storage).resolve()
-        journal.parent.mkdir(parents=True, exist_ok=True)
-        with journal.open("ab+") as stream:
-            stream.seek(0)
-            # Mending a journal cuts it, which must never happen to a file of another kind.
-            if not b'{"op_code"'.startswith(stream.read(10)):
-                raise ValueError(
-                    f"{journal} is not an Optuna journal. For a SQLite database, pass 'sqlite:///{storage}'."
-                )
-        _require_whole_lines(journal)
-        lock: Any = _JournalLock(journal)
-        return cls(JournalStorage(JournalFileBackend(str(journal), lock)), journal.parent)
+        journal = Journal.checked(path := Path(storage).resolve(), storage)
+        return cls(JournalStorage(journal), path.parent, journal)
 
     def generations(self, name: str) -> list[str]:
         """The studies under this name, oldest first. `if_exists="new"` adds "name#2", "name#3" and so on."""
@@ -146,22 +110,9 @@ class Store:
             optuna.create_study(storage=self.storage, study_name=name, load_if_exists=True)
         finally:
             optuna.logging.set_verbosity(level)
-        return StoppableStudy(name, self.storage, sampler, pruner)
-
-
-def _require_whole_lines(journal: Path) -> None:
-    """An unfinished last line is a kill's doing, and is cut. Any other damage needs a person to look."""
-    with journal.open("rb") as stream:
-        for number, line in enumerate(stream, 1):
-            try:
-                is_whole = not line.endswith(b"\n") or "op_code" in json.loads(line)
-            except (ValueError, TypeError):
-                is_whole = False
-            if not is_whole:
-                raise ValueError(
-                    f"Line {number} of the study's journal, {journal}, is damaged. Nothing was changed. Restore it "
-                    f"from a backup, or keep a copy and cut it to its first {number - 1} lines, to resume from there."
-                )
+        study = StoppableStudy(name, self.storage, sampler, pruner)
+        study.journal = self.journal
+        return study
 
 
 def _database(url: str) -> BaseStorage:
