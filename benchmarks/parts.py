@@ -268,13 +268,14 @@ def in_new_process(n_rows, n_trials, **fixed):
 
 def read_once(path, ours):
     """Seconds, and peak bytes above the imports, from a file to typed columns."""
-    from costopt.cli.io.columns import training_columns
+    from costopt.cli.io.columns import training_problems
     from costopt.data.io.csv import Dialect
     from costopt.data.io.files import open_table
+    from costopt.data.schema.stated import Stated
 
     def read():
         with open_table(Path(path), Dialect()) as file:
-            training_columns(file, file.read(file.names), {}, [])
+            training_problems(file, file.read(file.names), Stated().in_file(file.source, file.names), [])
 
     before = peak_bytes()
     return seconds(read if ours else partial(pd.read_csv, path)), peak_bytes() - before
@@ -291,6 +292,20 @@ def predict_once(model, path):
 def apart(call, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(call, *arguments).result()
+
+
+def timestamps(_):
+    from costopt.data.schema.schema import Schema
+
+    moments = pd.Timestamp("2020") + pd.to_timedelta(np.random.default_rng(0).integers(0, 10**8, 300_000), "s")
+    text = pd.Series(moments).astype(str).str.replace(" ", "T")
+    for name, cells in {"no zone": text, "an offset": text + "+02:00", "dtype object": text.astype(object)}.items():
+        encode = partial(Schema.fit(cells.to_frame()).encoder.transform, cells.to_frame())
+        ours, theirs = (
+            min(seconds(one, clock=time.process_time) for _ in range(5))
+            for one in (encode, partial(pd.to_datetime, cells))
+        )
+        yield f"{name}: {ours / theirs:.2f} times pd.to_datetime"
 
 
 def reader(_):
@@ -386,6 +401,7 @@ GENERATED = (
     explain,
     allocate,
     reader,
+    timestamps,
     rows,
     memory_by_trials,
     trials,

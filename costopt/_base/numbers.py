@@ -28,7 +28,7 @@ _GAPS = " \u00a0\u2009\u202f"
 _HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
 # Where these currencies are at home, a comma stands between thousands. Brazil's R$ is not among them.
 _AS_IN_DOLLARS = r"(^|[^R])([$£¥￥₹₩]|USD|GBP|JPY|INR)[^\d]*\d+,"
-_BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?\D?%?\)?$"
+_BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?(\D?%)?\)?$"
 _SPEAKS_AGAINST = {",": ",", ";": "."}  # A file's separator, and the decimal mark that seldom goes with it.
 PASS_NUMBERS = Advice("Convert it to numbers", "Pass --decimal ',' or --decimal '.'")
 

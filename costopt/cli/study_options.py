@@ -28,7 +28,7 @@ study_options = options.together(
         "--column-type",
         multiple=True,
         metavar="COL=TYPE",
-        help="number, category, date or a date's format. Repeatable.",
+        help="number, category, date, 1.234,5 or %d/%m/%Y. Repeatable.",
     ),
     click.option("--weights", metavar="COL", help="A column that says how much each row counts."),
     click.option("--groups", metavar="COL", help="A column, such as the customer, whose rows must share a fold."),

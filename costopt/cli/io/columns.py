@@ -39,7 +39,7 @@ def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells:
     if kind in ("costs", "weights", "sizes"):
         advice = "Every row needs a finite number" + ("." if kind == "costs" else ", and none may be negative.")
     elif fitting and file.source.decimal:
-        advice = f"Pass --decimal '{fitting[0]}' if that is the decimal mark. Otherwise correct it."
+        advice = f"That needs --decimal '{fitting[0]}'. Without the flag, each column is read by its own marks."
     elif fitting:
         advice = "Its other cells have another decimal mark. Write them all alike."
     elif matches(text, r"\d").all():

@@ -46,14 +46,14 @@ def ranked(values: NDArray[Any], knots: Sequence[float]) -> Floats:
     """1 at the first knot, 2 at the second and so on. Between two it rises by up to a half, and so stays below."""
     if not knots:
         return values
-    edges, ranks = np.array(knots, values.dtype), np.full(len(values), np.nan)
-    present = values == values
-    found = values[present]
+    edges, present = np.array(knots, values.dtype), values == values
+    found = np.where(present, values, edges[:1])
     passed = np.searchsorted(edges, found + _ROUNDING * np.abs(found) if _has_fractions(edges) else found, "right")
-    start = np.clip(passed - 1, 0, len(edges) - 2)
-    share = ((found - edges[start]) / np.diff(edges)[start]).astype(float)
-    ranks[present] = np.where(passed == 0, 0.5, passed + np.where(passed < len(edges), share.clip(0, 1) / 2, 0))
-    return ranks
+    # By the number of knots passed. Below the first knot and above the last, the rank does not rise.
+    ranks, starts = np.append(0.5, np.arange(1, len(edges) + 1)), np.append(edges[:1], edges)
+    widths = np.concatenate([[np.inf], np.diff(edges), [np.inf]])
+    share = ((found - starts[passed]) / widths[passed]).astype(float, copy=False)
+    return np.where(present, ranks[passed] + share.clip(0, 1) / 2, np.nan)
 
 
 def _has_fractions(values: NDArray[Any]) -> bool:

@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, matches, telling_cells
+from costopt._base.numbers import NumberFormat, matches, may_be_text, telling_cells, written_cells
 from costopt.data.io.csv import CsvFile, Dialect
 from costopt.data.io.parquet import PARQUET, ParquetFile
 from costopt.data.schema.stated import floats_if_plain
@@ -77,10 +77,17 @@ class TableFile:
     def telling_cells(self, names: Collection[str]) -> dict[str, pd.Series]:
         """From the whole file, the few cells that settle each column's marks. A flag spares this reading."""
         found = {name: pd.Series([], dtype=object) for name in names}
+        unsettled = set() if self.source.decimal else set(names)
         with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
-            for chunk in self.chunks(names) if names and not self.source.decimal else ():
-                for name, cells in found.items():
-                    found[name] = telling_cells(pd.concat([cells, telling_cells(chunk[name]).astype(object)]))
+            for chunk in self.chunks(names) if unsettled else ():
+                for name in list(unsettled):
+                    if len(more := telling_cells(chunk[name])):
+                        found[name] = telling_cells(pd.concat([found[name], more.astype(object)]))
+                    shown = NumberFormat(separator="").settled(written_cells(found[name]))
+                    if not may_be_text(chunk[name]) or (shown.decimal and not shown.unclear):
+                        unsettled.remove(name)
+                if not unsettled:
+                    break
         return found
 
     def _text_chunks(self, file: CsvFile, names: Collection[str]) -> Iterator[pd.DataFrame]:

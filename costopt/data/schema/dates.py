@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
-from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches
+from costopt._base.numbers import MISSING_WORDS, cells_as_text, matches, may_be_text
 
 ISO = "%Y-%m-%d"
 _DAY_FIRST = ("%d-%b-%Y", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%a, %d %b %Y")
@@ -170,10 +170,10 @@ def read_dates(column: pd.Series, form: DateFormat) -> Instants:
         if column.dt.tz is not None:
             offsets = (clock - column.dt.tz_convert(None).to_numpy("datetime64[us]")) / np.timedelta64(1, "s")
         return Instants(clock, offsets, np.zeros(len(column), bool))
-    if form.pattern != ISO or pd.api.types.infer_dtype(column) != "string":
+    if form.pattern != ISO or not may_be_text(column):
         return _one_by_one(column, form)
     text = cells_as_text(column)
-    first = re.fullmatch(rf"{_ISO_DAY}{_ISO_TIME}(Z|[-+]\d\d:?\d\d)", "".join(text.drop_null()[:1].to_pylist()))
+    first = re.fullmatch(rf"{_ISO_DAY}{_ISO_TIME}(Z|[-+]\d\d:?\d\d)", "".join(text[:1000].drop_null()[:1].to_pylist()))
     zone = first[3] if first else ""
     with suppress(pa.ArrowInvalid):
         return _iso_instants(text, len(zone))
@@ -185,6 +185,13 @@ def read_dates(column: pd.Series, form: DateFormat) -> Instants:
         order = np.argsort(np.argsort(~is_like, kind="stable"))
         return Instants(*(np.concatenate(both)[order] for both in zip(*parts, strict=True)))
     return _one_by_one(column, form)
+
+
+def are_timestamps(column: pd.Series) -> bool:
+    """Whether every cell is ISO text with a time of day, or missing."""
+    if not matches(cells_as_text(column.dropna().iloc[:1]), f"^{_ISO_DAY}{_ISO_TIME}").any():
+        return False
+    return not read_dates(column, DateFormat()).unread.any()
 
 
 def _iso_instants(text: Any, zone_length: int) -> Instants:

@@ -27,6 +27,7 @@ from costopt._base.numbers import (
     cells_as_text,
     matches,
     may_be_text,
+    parse_amounts,
     read_numbers,
     without_missing_words,
     written_cells,
@@ -146,6 +147,8 @@ class Inference:
         return self._number() if holds_numbers(column) else self._from_text()
 
     def _from_text(self) -> ColumnType:
+        if self.parse_text and dates.are_timestamps(self.column):  # The usual long column of distinct text.
+            return self._date(is_iso=True)
         text = self._distinct_text
         if len(text) == 0:
             return self._empty() if self.column.dropna().astype(str).str.strip().eq("").all() else self._category()
@@ -154,6 +157,8 @@ class Inference:
         is_amount = ~np.isnan(self._format.parse(text))
         if self.said.as_in_1_1:
             is_amount &= ~matches(text, _NEW_SINCE_1_1) | matches(text, r"\d\.\d")
+        elif not is_amount.all():  # Numbers with the wrong mark must not pass for categories.
+            is_amount |= ~np.isnan(parse_amounts(text, "." if self._format.decimal == "," else ","))
         if (is_padded := matches(text, r"^0\d+$")).any():
             return self._codes(text, is_amount, is_padded)
         if self._mostly(text, is_amount):
@@ -297,16 +302,16 @@ class Inference:
             spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
         return CategoryColumn(self.name, note, (), tuple(spelt), tuple(spelt.values()), dtype, missing_as)
 
-    def _date(self) -> ColumnType:
+    def _date(self, is_iso: bool = False) -> ColumnType:
         column = self.column
-        is_typed = column.dtype.kind == "M" or infer_dtype(column, skipna=True) in _DATES
+        is_typed = is_iso or column.dtype.kind == "M" or infer_dtype(column, skipna=True) in _DATES
         form = self._date_format() if not is_typed or "%" in (self.stated or "") else dates.DateFormat()
         instants = dates.read_dates(column, form)
         marks = self._marks(instants.unread, "dates" if form == dates.DateFormat() else f"dates in the format {form}")
         zone, offset, is_local = None, 0, False
         if not np.isnan(instants.offsets).all():
             # Text keeps offsets and no zone. With the largest, midnight stays on its day all year.
-            offset, named = int(np.nanmax(instants.offsets)), _zone_name(self._distinct)
+            offset, named = int(np.nanmax(instants.offsets)), None if is_iso else _zone_name(self._distinct)
             zone = named or str(timezone(timedelta(seconds=offset))).removeprefix("UTC") or "UTC"
             is_local = named not in (None, "UTC") and not self.said.as_in_1_1
         unit = column.dt.unit if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype) else "us"

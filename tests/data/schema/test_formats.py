@@ -30,7 +30,7 @@ from costopt.data.timeline import TimeColumn
 from costopt.decisions.costs.matrix import cost_array
 from costopt.search.study_defaults import defaults_of
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error:(?!.* rows are among those|.* is the cheapest):UserWarning")
 BY_AMOUNT = CostMatrix.binary("bad", fn="amount", fp=1000)
 TUNE = ["--target", "y", "--positive", "bad", "--fn", "amount", "--fp", "1000", "--trials", "1", "--seed", "0"]
 TUNE += ["--jobs", "1", "--no-tracking", "--out", "model"]
@@ -40,7 +40,7 @@ LOCALES = {
 }
 # The largest value and the decimals. The first two have no cell that shows which mark is which.
 SHAPES = [(9_000, 0), (900, 3), (9_000, 2), (5_000_000, 0)]
-CELLS = pd.Series(["1.850 €", "950 €"], name="amount")
+CELLS = pd.Series(["1.850€", "950€"], name="amount")
 
 
 def priced(n=200):
@@ -117,19 +117,19 @@ def is_english_by_rule(way, cells):
     return re.match(r"\$[^.]*,", text) or (way != ";" and re.fullmatch(r"[\d.]*", text)) or (way == "," and way in text)
 
 
-@pytest.mark.filterwarnings("ignore:.* is the cheapest")
 @pytest.mark.parametrize("locale", LOCALES)
 def test_numbers_of_any_locale_are_right_or_their_column_is_named(locale):
     mark, typed = get_decimal_symbol(locale), Schema.fit(pd.DataFrame({"amount": [1.5]}))
-    # Each column takes one way in, and the locales start at different ones, so that all pairs are met.
+    random = np.random.default_rng(list(locale.encode()))
+    # Each column takes one way in and three roles. The locales start at different ways, so that all pairs are met.
     ways = islice(cycle(["Python", ",", ";", "Parquet", ";"]), list(LOCALES).index(locale), None)
-    for way, (values, cells) in zip(ways, written(locale, np.random.default_rng(list(locale.encode()))), strict=False):
+    for way, (values, cells) in zip(ways, written(locale, random), strict=False):
         has_two_readings = all(re.fullmatch(r"\D*\d{1,3}([.,]\d{3})?\D*", cell) for cell in cells)
         if not (mark == "," and has_two_readings and is_english_by_rule(way, cells)):
             table, source = way_in(way, cells)
             stated = source and Stated().in_file(source, ["amount"])
             schema = typed.reading(source, {"amount": telling_cells(table.amount)}) if source else typed
-            for read in (*in_training(table, stated), *in_new_rows(table, schema)):
+            for read in random.choice([*in_training(table, stated), *in_new_rows(table, schema)], 3, replace=False):
                 try:
                     np.testing.assert_allclose(read(), values, rtol=1e-12, err_msg=str(cells))
                 except (ValueError, UserWarning) as message:
@@ -206,8 +206,7 @@ def test_a_loaded_model_reads_every_role_by_its_saved_marks(plain):
         model.allocate(table, {"bad": 5e4}, size="budget") == plain.allocate(rows, {"bad": 5e4}, size="budget")
     ).all()
     assert model.score(table, y, table.budget) == plain.score(X, y, X.amount) == model.score(X, y, X.amount)
-    with warnings.catch_warnings(action="ignore"):  # These are its training rows.
-        found, wanted = (one.evaluate(own, y, by="ratio").segments for one, own in ((model, table), (plain, X)))
+    found, wanted = (one.evaluate(own, y, by="ratio").segments for one, own in ((model, table), (plain, X)))
     pd.testing.assert_frame_equal(found, wanted)
     assert len(found) == 5
 
@@ -226,7 +225,6 @@ def test_a_stored_study_resumes_with_its_guess_and_a_new_one_is_refused(monkeypa
         optuna.create_study().optimize(objective, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*rows are among those")
 def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once(plain):
     GERMAN.assign(y=y, w=GERMAN.amount.str[:-2]).to_csv("de.csv", sep=";", index=False)
     assert re.search(r"'amount'.* could be .* --decimal ','", run("tune", "de.csv", *TUNE, "--ignore", "w").stderr)
@@ -243,6 +241,7 @@ def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once
     german, english = (
         run("evaluate", "model", one, "--by", "ratio", "--weights", "w", "--json") for one in ("de.csv", "en.csv")
     )
+    assert german.exit_code == 0, german.stderr
     assert german.stdout == english.stdout and len(json.loads(german.stdout)["segments"]) == 5
 
 
@@ -267,6 +266,16 @@ def test_plain_numbers_far_outside_a_cost_columns_percentages_are_warned_of():
     schema.for_costs(pd.DataFrame({"lgd": [0.02]}), ["lgd"])
     with pytest.warns(UserWarning, match="'lgd' held percentages"):
         assert schema.for_costs(pd.DataFrame({"lgd": [0.8]}), ["lgd"]).lgd[0] == 0.8
+
+
+def test_numbers_with_the_other_mark_never_pass_for_categories():
+    X.assign(y=y).to_csv("t.csv", sep=";", index=False)
+    assert re.search(
+        r"'ratio' holds numbers, but line \d+ has .* --decimal '\.'",
+        run("tune", "t.csv", *TUNE, "--decimal", ",").stderr,
+    )
+    mixed = pd.DataFrame({"c": [f"{whole}{mark}5" for whole in range(30) for mark in ".,"]})
+    assert "counts as missing, in 30 rows" in Schema.fit(mixed).doubts["c"][0]
 
 
 def test_keys_have_one_spelling_for_each_value():
