@@ -21,9 +21,7 @@ CURRENCY_WORDS = r"CZK|HUF|RON|RUB|TRY|KRW|HKD|SGD|kr\.?|zł|Kč|Ft|lei|Rs\.?|Fr
 CURRENCY = (
     rf"(?:[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|{CURRENCY_WORDS})"
 )
-_WORDS = {"true": 1.0, "false": 0.0} | {
-    sign + one: float(sign + one) for sign in ("", *"+-") for one in ("inf", "infinity")
-}
+_WORDS = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
 _GAPS = " \u00a0\u2009\u202f"
 _HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
 # Where these currencies are at home, a comma stands between thousands. Brazil's R$ is not among them.
@@ -55,9 +53,9 @@ class NumberFormat:
         found = replace(saved, separator=separator, unclear=None)
         marked = text.filter(pa.array(matches(text, _HAS_MARK)))
         point, comma = (matches(marked, _amount(mark, saved.thousands)) for mark in ".,")
-        if point.sum() != comma.sum():
-            return replace(found, decimal="." if point.sum() > comma.sum() else ",")
-        either = marked.filter(pa.array(point | comma))
+        if (point != comma).any():  # Where cells disagree, the fewer are the slips.
+            return replace(found, decimal="," if comma.sum() > point.sum() else ".")
+        either = marked.filter(pa.array(point))
         is_denied = separator != saved.separator and _SPEAKS_AGAINST.get(separator or "", "") == saved.decimal
         if not len(either) or (saved.decimal and not is_denied and not saved.unclear):
             return found
@@ -147,11 +145,12 @@ def parse_amounts(text: Any, decimal: str = ".", thousands: str | None = None) -
     valid, values = matches(text, _amount(decimal, thousands)), np.full(len(text), np.nan)
     bare = pc.replace_substring_regex(text.filter(pa.array(valid)), rf"{CURRENCY}|[.,][-–—]+|[^-+−(\deE{decimal}]", "")
     signs = np.where(matches(bare, r"^[-−(]|-$"), -1, 1)
-    values[valid] = (
-        np.asarray(pc.replace_substring(pc.utf8_trim(bare, "-+−("), decimal, ".").cast(pa.float64())) * signs
-    )
+    digits = pc.replace_substring(pc.utf8_trim(bare, "-+−("), decimal, ".")
+    values[valid] = np.asarray(digits.cast(pa.float64())) * signs
     values[matches(text, "%")] /= 100
-    words = pc.index_in(pc.ascii_lower(text.filter(pa.array(~valid))), pa.array(list(_WORDS))).fill_null(-1)
+    words = pc.index_in(
+        pc.ascii_lower(pc.ascii_ltrim(text.filter(pa.array(~valid)), "+")), pa.array(list(_WORDS))
+    ).fill_null(-1)
     values[~valid] = np.array([*_WORDS.values(), np.nan])[np.asarray(words)]
     return values
 

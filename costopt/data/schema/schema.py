@@ -98,9 +98,8 @@ class Schema:
         settled = {}
         for name, cells in telling.items():
             own = self.numbers(name)
-            settled[name] = replace(
-                own, given=source.settled(written_cells(cells[~cells.isin(own.marks)]), own.written)
-            )
+            text = written_cells(cells[~cells.isin(own.marks)])
+            settled[name] = replace(own, given=source.settled(text, own.written))
         columns = tuple(settled.pop(own.name, own) if isinstance(own, NumberColumn) else own for own in self.columns)
         return replace(self, columns=columns, others=tuple(({own.name: own for own in self.others} | settled).values()))
 
