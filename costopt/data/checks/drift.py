@@ -25,7 +25,7 @@ _LEAST_RATIO = (
     1.5  # Of the highest period to the lowest. Large tables show smaller moves surely, but those cost little.
 )
 # Risk moves along a day of birth as it does with age. Adults' births span more years than a table's events do.
-_BIRTH, _MOST_YEARS = re.compile(r"(?i)birth|(^|[\W_])(dob|born)($|[\W_])"), 30
+_BIRTH, _MOST_YEARS = re.compile(r"(?i)birth|(dob|born)($|[\W_])"), 30
 _CELLS_TRIED = 100  # They spare an ignored column of ids or of text the full reading.
 _MOST_EARLY = 0.25  # Rows that are sorted by the day, or that arrive a little late, stay well below this share.
 

@@ -35,7 +35,8 @@ _WIDE = {
     **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240),
 }
 # The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the settings.
-_NARROW = {"attributes.`Run Name`": 158, "runDateAndNestInfo": 76, "metrics.`rank`": 84}
+_PINNED = {"attributes.`Run Name`": 158, "runDateAndNestInfo": 76}
+_NARROW = _PINNED | {"metrics.`cv_cost`": 80, "params.`eta`": 78}
 _FOLDS_CHART = {
     "type": "LINE",
     "metricKey": "fold_cost",
@@ -145,13 +146,14 @@ def _scatter(param: str, cost: str) -> dict[str, Any]:
 
 def _table(query: str, sorted_by: str, columns: list[str], widths: dict[str, int]) -> dict[str, Any]:
     """Each column is as wide as its whole header: in pixels, its margins and each letter of its name."""
-    widths = {column: max(28 + 8 * len(column.split("`")[1]), 76) for column in columns} | widths
+    in_order = [*(column for column in _PINNED if column in widths), *columns]
+    widths = {column: max(28 + 8 * len(column.split("`")[1]), 88) for column in columns} | widths
     order = {"orderByKey": f"metrics.`{sorted_by}`", "orderByAsc": True}
     return {
         "searchFilter": query,
         **order,
         "selectedColumns": columns,
-        "columnOrder": list(widths),
+        "columnOrder": in_order,
         "columnWidths": widths,
     }
 
