@@ -64,6 +64,11 @@ def quick(costs=COSTS, **options):
     return CostSearchCV(costs, **defaults | options)
 
 
+def tiny(costs=COSTS, **options):
+    """For tests that need some model, and not a good one."""
+    return quick(costs, **{"n_trials": 1, "cv": 2, "search_space": {"n_estimators": 10}} | options)
+
+
 def words(search, *rows, **options):
     """The text of its report."""
     search.report("report.html", *rows, **options)

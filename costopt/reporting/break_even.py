@@ -31,8 +31,8 @@ class Findings:
         self.sentences = ["Every cost is zero, so there is nothing to vary."]
         if self._ranked:
             first, *others = self._ranked
-            also = [words for name in others if (words := self._where_it_stops(name))]
-            self.sentences = [self._what_matters(first), " ".join([self._paying(first), *also]), self._deciding(first)]
+            self.sentences = [self._what_matters(first), self._paying(first), self._deciding(first)]
+            self.sentences += filter(None, map(self._where_it_stops, others))
 
     def _lines(self, name: str) -> pd.DataFrame:
         return self.table[self.table.assumption == name].sort_values("value")
@@ -80,9 +80,11 @@ class Findings:
     def _what_matters(self, name: str) -> str:
         lines, is_cell = self._lines(name), name in self.what_if.cells
         (low, high), costs, savings = (lines[column].iloc[[0, -1]] for column in ("value", "cost", "saving"))
-        opening = "The one that was varied" if len(self._ranked) == 1 else "The one that matters most"
+        kind, rank = "figure" if is_cell else "assumption", "matters most"
+        if len(self._ranked) == 1 or np.ptp(lines.saving) <= self._nothing:
+            rank = "was varied" if len(self._ranked) == 1 else "comes first, though none moves the saving,"
         return (
-            f"{opening.replace('one', 'figure' if is_cell else 'assumption')} is {self._subject(name)}. "
+            f"The {kind} that {rank} is {self._subject(name)}. "
             f"As it goes from {significant(low, 6)} to {self._value(name, high)}, the cost per case "
             f"goes from {' to '.join(map(_money, costs))}, and the saving against {self._rival} from "
             f"{' to '.join(map(_money, savings))}."
@@ -124,6 +126,7 @@ class Findings:
             )
         losses = self.worst_losses(name)
         best, most = losses.idxmin(), f"at most {_money(losses.min())} per case against knowing the truth"
+        most = most if losses.min() > self._nothing else "nothing against knowing the truth"
         if losses.iloc[0] <= losses.min() + self._nothing:
             kept = "" if name in self.what_if.cells else f", {self._value(name, losses.index[0])}"
             return f"To lose least over that range, keep deciding by the stated value{kept}. That loses {most}."

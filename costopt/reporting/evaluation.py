@@ -106,7 +106,7 @@ class Evaluation:
             return "The limits cost nothing here: the model would decide the same without them."
         if found.low <= 0:
             ends = f"{found.shown(found.low)} to {found.shown(found.high)}"
-            return f"The limits have no clear cost here: its 95% interval is {ends} per case."
+            return f"The limits have no clear cost here: the 95% interval is {ends} per case."
         return f"The limits cost {found} per case, against the same model deciding without them."
 
     @property

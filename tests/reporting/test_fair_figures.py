@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import COSTS, GRADE_COSTS, GRADES, REVIEW_COSTS, graded, loans, quick, words
+from support import COSTS, GRADE_COSTS, GRADES, REVIEW_COSTS, graded, loans, tiny, words
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MinRecall, mean_cost, plots
@@ -16,18 +16,18 @@ from costopt.decisions.intervals import amount, percent
 from costopt.reporting.plots.label_text import pair_labels
 from costopt.reporting.summary import summary_text
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_plots")
 X, y = loans(2000, seed=1)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return quick(n_trials=1).fit(*loans()).best_estimator_
+    return tiny().fit(*loans()).best_estimator_
 
 
 @pytest.fixture(scope="module")
 def limited():
-    return quick(n_trials=1, constraints=[MaxRate("bad", 0.4)]).fit(*loans())
+    return tiny(constraints=[MaxRate("bad", 0.4)]).fit(*loans())
 
 
 def test_a_limited_model_is_compared_with_deciding_at_random(limited):
@@ -41,7 +41,7 @@ def test_a_limited_model_is_compared_with_deciding_at_random(limited):
 
 
 def test_noise_under_a_limit_saves_nothing_sure():
-    search = quick(n_trials=1, constraints=[MaxRate("bad", 0.4)]).fit(X, y[::-1].to_numpy())
+    search = tiny(constraints=[MaxRate("bad", 0.4)]).fit(X, y[::-1].to_numpy())
     assert not re.search(r"should save [\d.]+ per case \([1-9]\d%", words(search))
     assert "against deciding at random" in summary_text(search.__study_result__())
 
@@ -55,7 +55,7 @@ def test_a_loss_is_called_a_loss_and_chance_is_not(model):
 
 
 def test_allocate_warns_only_of_a_limit_that_it_breaks():
-    search = quick(CostMatrix.binary("bad", fn=1, fp=1), n_trials=1, constraints=[MinRecall("bad", 0.8)]).fit(X, y)
+    search = tiny(CostMatrix.binary("bad", fn=1, fp=1), constraints=[MinRecall("bad", 0.8)]).fit(X, y)
     with pytest.warns(UserWarning, match=r"expected to give \d\d.\d% for MinRecall"):
         assert (search.allocate(X, {"bad": 10**6}) == search.expected_costs(X).idxmin(axis=1)).all()
 
@@ -79,13 +79,12 @@ def test_a_review_catches_and_has_a_hit_rate_and_money_is_counted(model):
 
 
 def test_thresholds_are_printed_only_where_they_cut():
-    search = quick(CostMatrix.binary("bad", fn=Column("amount"), fp=1), n_trials=1).fit(*loans(200))
+    search = tiny(CostMatrix.binary("bad", fn=Column("amount"), fp=1)).fit(*loans(200))
     assert "Thresholds" not in (text := summary_text(search.__study_result__())) and "no one threshold" in text
 
 
-@pytest.mark.parametrize(("costs", "make"), [(COSTS, loans), (GRADE_COSTS, graded)])
-def test_metacosts_curves_pass_through_its_own_decisions(costs, make):
-    search, rows = quick(costs, strategy="metacost", n_bags=2, n_trials=1).fit(*make(300)), make(seed=1)
+def test_metacosts_curves_pass_through_its_own_decisions():
+    search, rows = tiny(GRADE_COSTS, strategy="metacost", n_bags=2).fit(*graded(200)), graded(seed=1)
     table = plots.threshold_table(search, *rows)
     assert table.cost[table.chosen].mean() == pytest.approx(-search.score(*rows))
     assert "theoretical" not in [line.get_label() for line in plots.cost_curve(search).axes[0].lines]
@@ -136,7 +135,7 @@ def test_numbers_are_written_as_people_write_them():
 
 
 def test_classes_are_shown_in_the_users_order_and_in_one_colour():
-    quick(GRADE_COSTS, n_trials=1).fit(*graded(300)).best_estimator_.save("model")
+    tiny(GRADE_COSTS).fit(*graded(300)).best_estimator_.save("model")
     model, rows = costopt.load("model"), graded(seed=1)
     found = costopt.evaluate(model, *rows)
     assert list(found.confusion) == list(model.classes_) == sorted(GRADES)

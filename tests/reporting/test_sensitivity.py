@@ -4,14 +4,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from support import COSTS, GRADE_COSTS, graded, loans, quick, run, words
+from support import COSTS, GRADE_COSTS, graded, loans, run, tiny, words
 
 import costopt
 from costopt import CostMatrix, Formula, MaxRate, mean_cost, plots, sensitivity
 from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.sensitivity import WhatIf
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_plots")
 X, y = loans(1500, seed=1)
 WEIGHTS, TODAY = (
     np.random.default_rng(0).exponential(size=1500) * (X.index % 9 > 0),
@@ -28,12 +28,12 @@ OFFER = CostMatrix.binary(
 
 @pytest.fixture(scope="module")
 def plain():
-    return quick(n_trials=1).fit(*loans())
+    return tiny().fit(*loans(), sample_weight=np.arange(600) % 9 > 0)
 
 
 @pytest.fixture(scope="module")
 def offer():
-    return quick(OFFER, n_trials=1).fit(*loans())
+    return tiny(OFFER).fit(*loans())
 
 
 def by_hand(model, costs, X, y, weights, incumbent=None):
@@ -63,7 +63,7 @@ def test_each_figure_by_hand(plain, offer, weights, incumbent):
 
 @pytest.mark.parametrize("rule", ["expected_cost", "ratio"])
 def test_three_classes_and_either_rule(rule):
-    model, rows = quick(GRADE_COSTS, n_trials=1, rule=rule).fit(*graded(300)).best_estimator_, graded(seed=1)
+    model, rows = tiny(GRADE_COSTS, rule=rule).fit(*graded(300)).best_estimator_, graded(seed=1)
     table = sensitivity(model, *rows).set_index(["assumption", "value"])
     doubled = CostMatrix([[0, 1, 4], [2, 0, 1], [18, 3, 0]], rows="true", classes=GRADE_COSTS.classes)
     assert table.loc["high as low", 2].tolist() == pytest.approx(by_hand(model, doubled, *rows, None))
@@ -110,7 +110,8 @@ def test_the_break_even_and_the_value_to_decide_by(offer):
     assert f"the stated value can lose {losses[8]:.3g}" in text
 
 
-def test_a_studys_own_rows_can_be_costed_again(offer):
+def test_a_studys_own_rows_can_be_costed_again(plain, offer):
+    assert np.isfinite(main_table(WhatIf.of(plain, None, None, None, None, None)).saving_low).all()
     what_if = WhatIf.of(offer, None, None, None, None, None)
     assert what_if.costs_at("take_up", 0.45).tolist() == what_if.rows.sample.costs.tolist()
     assert Findings(what_if, main_table(what_if)).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
@@ -123,7 +124,7 @@ def test_a_formula_that_fails_in_its_range_does_not_stop_the_report(plain):
 
 @pytest.mark.parametrize("options", [{"constraints": [MaxRate("bad", 0.3)]}, {"strategy": "metacost", "n_bags": 2}])
 def test_what_cannot_be_worked_out_is_said(options):
-    search = quick(n_trials=1, **options).fit(*loans())
+    search = tiny(**options).fit(*loans())
     table = sensitivity(search, X, y)
     assert table[["cost_if_known", "changed"]].isna().all(axis=None)
     assert table.cost[table.value == 1].tolist() == pytest.approx([-search.score(X, y)] * 2)

@@ -115,6 +115,7 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
     if body.empty or body.eq("").any(axis=None) or grid.iloc[0, 1:].eq("").any():
         raise ValueError(
             "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
+            + " In a workbook, type a formula as text, after an apostrophe." * (path.suffix.lower() == ".xlsx")
         )
     text = pd.Series(body.to_numpy().ravel(), dtype=object)
     cells = np.array(_cells(text, replace(dialect, sep=file.source.separator), columns), dtype=object).reshape(

@@ -338,7 +338,7 @@ def _cells_in_words(costs: CostMatrix, positive: int) -> str:
 def costs_to_json(costs: CostMatrix) -> dict[str, Any]:
     cells = [[cell._json() for cell in row] for row in costs._cells]
     assumed = {"assume": _stated(costs)} if costs._assumed else {}
-    return {"classes": list(costs.classes), "actions": list(costs.actions), "values": cells, **assumed}
+    return {**assumed, "classes": list(costs.classes), "actions": list(costs.actions), "values": cells}
 
 
 def costs_from_json(stored: Mapping[str, Any]) -> CostMatrix:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import loans, quick, run
+from support import loans, run, tiny
 
 import costopt
 from costopt import Column, CostMatrix, Formula, MaxRate, mean_cost
@@ -116,7 +116,7 @@ CURVED = CostMatrix.binary("bad", fn=Formula("max(amount - 7, 0) * lgd"), fp=1, 
 
 @pytest.fixture(scope="module")
 def curved():
-    return quick(CURVED, n_trials=1).fit(*loans())
+    return tiny(CURVED).fit(*loans())
 
 
 def test_a_formula_that_is_not_linear_keeps_its_true_means(curved):
@@ -143,7 +143,7 @@ def test_a_formula_gives_the_model_that_its_column_would(options):
     X, y = loans(300)
     X["loss"] = np.maximum(X.amount - 7, 0) * 20
     both = CURVED, CostMatrix.binary("bad", fn="loss", fp=1)
-    one, other = (quick(costs, n_trials=1, ignore=["loss"], **options).fit(X, y) for costs in both)
+    one, other = (tiny(costs, ignore=["loss"], **options).fit(X, y) for costs in both)
     assert (one.predict(X) == other.predict(X)).all() and one.best_cost_ == other.best_cost_
     assert one.best_estimator_.baselines_ == other.best_estimator_.baselines_
 
