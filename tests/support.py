@@ -8,14 +8,16 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from costopt import CostMatrix, CostSearchCV, mean_cost
+from costopt import Column, CostMatrix, CostSearchCV, Formula, MaxRate, mean_cost
 
 COSTS = CostMatrix.binary("bad", fn=5, fp=1)
 GRADES = ["low", "mid", "high"]
@@ -182,3 +184,51 @@ def run(*arguments, input=None):
 
     apart = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}  # click 8.1
     return CliRunner(**apart).invoke(main, [str(argument) for argument in arguments], input, catch_exceptions=False)
+
+
+def every_kind(n=600, seed=0, labels=("bad", "good")):
+    """A table with each kind of column and with gaps, and labels that depend on all of the columns."""
+    random = np.random.default_rng(seed)
+
+    def seconds(most):
+        return pd.to_timedelta(random.integers(0, most, n), "s")
+
+    X = pd.DataFrame(
+        {
+            "income": random.normal(size=n),
+            "decision": random.integers(-2, 3, n),
+            "is_new": random.random(n) < 0.3,
+            "account": 4_000_000_000 + random.integers(0, 60, n),
+            "close": 1 + random.integers(0, 300, n) / 3e9,
+            "price": [f"${cents / 100:,.2f}" for cents in random.integers(1, 900_000, n)],
+            "region": random.choice(["north", "Zürich", "中", "01", "True"], n),
+            "shop": [f"shop {code}" for code in random.integers(0, 70, n)],
+            "tier": pd.Categorical(random.integers(1, 5, n)),
+            "day": (pd.Timestamp("1969-06-01") + seconds(4e7)).strftime("%d/%m/%Y"),
+            "paid": (pd.Timestamp("2024-03-01", tz="UTC") + seconds(3e7)).tz_convert("Europe/Berlin"),
+            "seen": pd.Timestamp("2024-01-01") + seconds(4_000),
+            "wait": seconds(1e6) / 4,
+        }
+    )
+    signals = [X.paid.dt.hour % 2, pd.to_datetime(X.day, dayfirst=True).dt.day_of_week > 3, X.shop.str[-1] < "5"]
+    signals += [X[name].rank() > n / 2 for name in X]
+    score = np.sum(np.array(signals, float), axis=0) + random.normal(size=n) / 2
+    X = X.mask((random.random(X.shape) < 0.08) & ~X.columns.isin(["is_new", "tier", "decision"]))
+    y = np.array(labels, object)[pd.qcut(score, len(labels), labels=False)]
+    return X.assign(country=random.choice(["NA", "DE"], n), empty=np.nan, amount=random.uniform(1, 10, n)), y
+
+
+@cache
+def model_of_every_kind(n_classes=2, constrained=False, strategy="threshold"):
+    amounts = [[0, "tier", Formula("max(amount * rate, 2) - is_new")], [Column("amount", 2, 1), 1, 0]]
+    costs = CostMatrix(
+        amounts, rows="true", classes=["good", "bad"], actions=REVIEW_COSTS.actions, assume={"rate": 0.6}
+    )
+    costs = GRADE_COSTS if n_classes == 3 else COSTS if strategy == "metacost" else costs
+    space = {"n_estimators": 25, "max_depth": 5, "min_child_weight": 0, "colsample_bytree": 0.4, "scale_pos_weight": 2}
+    if n_classes == 3:
+        space = {"n_estimators": 8, "max_depth": 5, "min_child_weight": 0, "num_parallel_tree": 2, "subsample": 0.8}
+    options = {"constraints": [MaxRate("decline", 0.1)] if constrained else None, "strategy": strategy, "n_bags": 2}
+    with warnings.catch_warnings(action="ignore"):
+        search = quick(costs, n_trials=1, cv=2, search_space=space, ignore="amount", **options)
+        return search.fit(*every_kind(labels=costs.classes)).best_estimator_

@@ -1,5 +1,6 @@
 """One view of X, whether it came as a DataFrame, an array or a sparse matrix."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,6 +64,28 @@ def as_table(X: Any) -> Table:
             "a single row is X.iloc[[i]] or X[[i]]."
         )
     return pd.DataFrame(rows, copy=False).infer_objects()
+
+
+def as_records(X: Any) -> Sequence[Mapping[Any, Any]] | None:
+    """The rows, if X is a dict, which is one row, or a list of dicts."""
+    if isinstance(X, Mapping):
+        return None if sparse.issparse(X) else [X]  # SciPy's dok_matrix is a dict.
+    return X if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X) else None
+
+
+def records_frame(rows: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    """A name that only some rows have is missing in the others."""
+    cells = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+    if several := [name for name, own in cells.items() if any(map(pd.api.types.is_list_like, own))]:
+        raise ValueError(
+            f"A dict is one row, but has several values under {listed(several)}. For more rows, pass a list of dicts "
+            "or a DataFrame."
+        )
+    frame = pd.DataFrame(cells, range(len(rows)))
+    for name, column in frame.items():
+        if column.dtype == float and (column.abs() >= 2**53).any():  # Beside a gap, long whole numbers were rounded.
+            frame[name] = pd.array(cells[name])
+    return frame
 
 
 def column_names(table: Table) -> list[str]:

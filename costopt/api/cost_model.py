@@ -34,6 +34,7 @@ from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.model import updating
 from costopt.model.explanation import contributions, top_reasons
+from costopt.model.export.booster import calibrated_booster
 from costopt.model.file.model_file import write_model
 from costopt.model.parts import ModelParts
 from costopt.model.prediction import Prediction
@@ -165,11 +166,10 @@ class CostModel:
         """Calibrated probabilities of the true classes, in the order of `classes_`. Lazy, for a Dask DataFrame."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X)
-        ensemble = self._parts.ensemble
-        return self._parts.decider.calibration.proba(ensemble.margins(ensemble.schema.inputs.align(X)))
+        return self._parts.proba(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The action for each row. Lazy, for a Dask DataFrame."""
+        """The action for each row. A dict is one row, and a list of dicts several. Lazy, for a Dask DataFrame."""
         if is_partitioned(X):
             return self._lazily("predict", X)
         return self.decide(X).actions
@@ -320,6 +320,18 @@ class CostModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. An existing one is replaced only by a complete one. It warns if it holds training rows."""
         write_model(self._parts, path)
+
+    def to_xgboost(self) -> xgb.Booster:
+        """One ordinary booster, whose `predict` on `transform(X)[0]` is the calibrated probability."""
+        return calibrated_booster(self._parts.ensemble, self._parts.decider.calibration)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole decision as one ONNX file, after checking it against `predict`. It needs the extra `onnx`."""
+        try:
+            from costopt.model.export.onnx_file import write_onnx
+        except ModuleNotFoundError as error:
+            raise ImportError(f"{error}. Exporting to ONNX needs: pip install onnx onnxruntime") from error
+        write_onnx(self._parts, path)
 
     def _lazily(self, method: str, X: Any) -> Any:
         from costopt.distributed.prediction import lazily  # Dask is optional.

@@ -21,6 +21,7 @@ _COMMANDS = {
     "compare": ("compare", "Compare models, or today's decisions, on labelled rows."),
     "backtest": ("backtest", "Say what the model would have cost, period by period."),
     "sensitivity": ("sensitivity", "Say what the decisions would cost if the stated costs were wrong."),
+    "export": ("export", "Write the whole decision as an ONNX file, which runs without Python."),
     "ui": ("runs", "Start MLflow's UI."),
     "sync": ("runs", "Bring MLflow up to date with a stored study."),
 }

@@ -250,6 +250,14 @@ class CostSearchCV(CostClassifier):
         """The features that push each row hardest towards a class. See `CostModel.reasons`."""
         return self.__cost_model__().reasons(X, top, toward)
 
+    def to_xgboost(self) -> Any:
+        """One ordinary booster that gives the calibrated probability. See `CostModel.to_xgboost`."""
+        return self.__cost_model__().to_xgboost()
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole decision as one ONNX file. See `CostModel.to_onnx`."""
+        self.__cost_model__().to_onnx(path)
+
     def evaluate(
         self,
         X: Any,

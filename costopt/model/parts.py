@@ -1,6 +1,8 @@
 """Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import pandas as pd
@@ -8,9 +10,10 @@ import pandas as pd
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, listed
 from costopt.data.checks.training_rows import TrainingRows
+from costopt.data.features.few_rows import FewRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix, cost_array, cost_columns
+from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_array, cost_columns
 from costopt.decisions.decider import Decider
 from costopt.decisions.description import Description, describe_rule
 from costopt.decisions.rule import Rule, classes_by_mistake_cost
@@ -52,10 +55,28 @@ class ModelParts:
         return self.averages.baselines(self.costs, self.constraints)
 
     def decide(self, X: Any) -> Prediction:
-        table, index = self.schema.inputs.align(X), X.index if isinstance(X, pd.DataFrame) else None
-        costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
-        proba = self.decider.calibration.proba(margins := self.ensemble.margins(table))
+        if few := self._few_rows(X, self._with_costs):
+            margins, costs = few[0], array_of(self.costs, few[1])
+        else:
+            table = self.schema.inputs.align(X)
+            costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
+            margins = self.ensemble.margins(table)
+        proba, index = self.decider.calibration.proba(margins), X.index if isinstance(X, pd.DataFrame) else None
         return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs), self.schema)
+
+    def proba(self, X: Any) -> Floats:
+        """Unlike `decide`, it needs no cost column."""
+        few = self._few_rows(X, FewRows(self.schema))
+        return self.decider.calibration.proba(few[0] if few else self.ensemble.margins(self.schema.inputs.align(X)))
+
+    def _few_rows(self, X: Any, reader: FewRows) -> tuple[Floats, dict[Any, Floats]] | None:
+        """The margins and the cost columns, if X can be read cell by cell."""
+        found = None if self.ensemble.has_preprocessor else reader.read(X)
+        return found and (self.ensemble.margins_of(repeat(found[0])), found[1])
+
+    @cached_property
+    def _with_costs(self) -> FewRows:
+        return FewRows(self.schema, self.costs.columns)
 
     def with_schema(self, schema: Schema) -> "ModelParts":
         return replace(self, ensemble=replace(self.ensemble, schema=schema))

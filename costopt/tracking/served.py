@@ -28,7 +28,7 @@ class _Served:
 
         try:
             rows, given = _as_rows(model_input), params or {}
-            table = self._model.decide(rows).to_frame()
+            table = self._model.decide(rows).to_frame(bool(given.get("expected_costs")))
             if not given.get("reasons"):
                 return table
             labels = {str(label): label for label in self._model.costs.classes}
@@ -45,11 +45,13 @@ class _Served:
 
 def _as_rows(given: Any) -> Any:
     """MLflow's `inputs` and `instances` requests arrive as columns by name, or as records."""
+    if isinstance(given, dict) and not any(map(np.ndim, given.values())):
+        given = [given]
     if isinstance(given, dict):
         columns = {name: np.atleast_1d(np.asarray(values, dtype=object)) for name, values in given.items()}
         return pd.DataFrame({name: [_plain(value) for value in column] for name, column in columns.items()})
     if isinstance(given, list | np.ndarray) and len(given) and isinstance(given[0], dict):
-        return pd.DataFrame([{name: _plain(value) for name, value in row.items()} for row in given])
+        return [{name: _plain(value) for name, value in row.items()} for row in given]
     return given
 
 

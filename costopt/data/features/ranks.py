@@ -3,6 +3,7 @@
 Trees see only the order of values, so a rank among some training values, the knots, loses them nothing.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,21 @@ def ranked(values: NDArray[Any], knots: Sequence[float]) -> Floats:
     widths = np.concatenate([[np.inf], np.diff(edges), [np.inf]])
     share = ((found - starts[passed]) / widths[passed]).astype(float, copy=False)
     return np.where(present, ranks[passed] + share.clip(0, 1) / 2, np.nan)
+
+
+def rank_of(value: float, knots: Sequence[float], slack: float) -> float:
+    """`ranked` for one value, without NumPy's fixed costs. `slack` is `slack_of` the knots."""
+    if not knots or value != value:
+        return value
+    passed = bisect_right(knots, value + slack * abs(value))
+    if passed in (0, len(knots)):
+        return passed or 0.5
+    return passed + min(max((value - knots[passed - 1]) / (knots[passed] - knots[passed - 1]), 0), 1) / 2
+
+
+def slack_of(knots: Sequence[float]) -> float:
+    """The share of itself by which a value may fall short of a knot, and still count as that knot."""
+    return _ROUNDING if any(knot % 1 for knot in knots) else 0
 
 
 def _has_fractions(values: NDArray[Any]) -> bool:

@@ -7,9 +7,9 @@ turns those into the matrix's columns, by arithmetic alone.
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from datetime import datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
@@ -30,14 +30,39 @@ from costopt._base.numbers import (
     read_numbers,
 )
 from costopt._base.tables import CellError
-from costopt.data.features.ranks import EXACT_IN_FLOAT64, ranked
-from costopt.data.schema.dates import DateFormat, in_utc, read_dates, read_durations, zone_changes, zone_named
+from costopt.data.features.ranks import EXACT_IN_FLOAT64, rank_of, ranked, slack_of
+from costopt.data.schema.dates import (
+    DateFormat,
+    as_datetime,
+    in_utc,
+    read_dates,
+    read_durations,
+    zone_changes,
+    zone_named,
+)
 
 # With at most 300 digits, a whole number is within the range of a float.
 _NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-?inf")
+_PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?", re.ASCII)
+_PLAIN_AMOUNT = re.compile(r"[$£€]?(\d{1,15}|[1-9]\d{0,2}(,\d{3}){1,4})(\.\d+)?", re.ASCII)
+_NUMBER_TYPES = {float, int, bool, *(np.dtype(code).type for code in "?bhilqBHILQfd")}
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
+_MOST_DAYS = 36_500  # In a longer duration, a float's last digits depend on how it was worked out.
 DAY = 86_400
 # A plain number in a column of percentages is suspect at ten times the largest in training, or well past 100%.
 _FAR_OUTSIDE, _PAST_THE_WHOLE = 10, 1.5
+
+
+class NotPlain(Exception):
+    """A cell that must be read with its column, where it may get a warning or an error."""
+
+
+def _missing(cell: Any) -> float:
+    """NaN for a cell that is plainly missing."""
+    if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and cell != cell):
+        return np.nan
+    raise NotPlain
 
 
 def level_text(value: Any) -> str:
@@ -83,6 +108,10 @@ class ColumnType:
         """What `parse` gave, as one array for each of `outputs`."""
         return [values]
 
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        """Both steps on one cell, with the same result. It raises `NotPlain` unless that is quick and certain."""
+        raise NotPlain
+
     def typed(self, column: pd.Series) -> Any:
         """The cells as a preprocessor got them in training."""
         raise NotImplementedError
@@ -116,6 +145,24 @@ class Quantity(ColumnType):
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         return [ranked(values, self.knots)]
 
+    def parse_cell(self, cell: Any) -> float:
+        raise NotImplementedError
+
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        value = self.parse_cell(cell)
+        if self.has_long_knots and abs(value) >= EXACT_IN_FLOAT64:
+            value = int(cell) if isinstance(cell, int | np.integer) else _missing(cell)
+        return (rank_of(value, self.knots, self.slack),)
+
+    @cached_property
+    def slack(self) -> float:
+        return 0 if self.has_long_knots else slack_of(self.knots)
+
+    @cached_property
+    def has_long_knots(self) -> bool:
+        """Whether they have more digits than a float holds."""
+        return bool(self.knots) and (isinstance(self.knots[0], int) or isinstance(self.knots[-1], int))
+
 
 @dataclass(frozen=True)
 class NumberColumn(Quantity):
@@ -137,7 +184,7 @@ class NumberColumn(Quantity):
         known = column.mask(column.isin(self.marks)) if self.marks and may_be_text(column) else column
         values, unread = read_numbers(known, self.given, self.written, is_money)
         self._require_read(column, unread)
-        limit = min(_FAR_OUTSIDE * self.percent, _PAST_THE_WHOLE * max(self.percent, 1))
+        limit = self._percent_limit
         if self.percent and not matches(cells_as_text(column[np.abs(values) > limit]), "%").all():
             warnings.warn(
                 f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
@@ -149,7 +196,7 @@ class NumberColumn(Quantity):
     def parse(self, column: pd.Series) -> NDArray[Any]:
         """Floats, or Python's own numbers if the knots have more digits than a float holds."""
         values = self.floats(column)
-        if not self.knots or not (isinstance(self.knots[0], int) or isinstance(self.knots[-1], int)):
+        if not self.has_long_knots:
             return values
         if column.dtype.kind == "f" and (np.abs(values[np.isfinite(values)]) >= EXACT_IN_FLOAT64).any():
             raise ValueError(
@@ -157,6 +204,24 @@ class NumberColumn(Quantity):
                 "numbers. Pass it as text, or with the dtype Int64."
             )
         return exact_numbers(column, values)
+
+    def parse_cell(self, cell: Any) -> float:
+        if isinstance(cell, str):
+            is_known = self.written.decimal == "." and not self.written.unclear
+            if self.given != UNKNOWN or self.written.decimal == "," or self.percent or cell in self.marks:
+                raise NotPlain
+            if not (_PLAIN_NUMBER.fullmatch(cell) or (is_known and _PLAIN_AMOUNT.fullmatch(cell))):
+                raise NotPlain
+            return float(cell.lstrip("$£€").replace(",", ""))
+        if type(cell) not in _NUMBER_TYPES:
+            return _missing(cell)
+        if abs(cell if type(cell) is int else float(cell)) > (self._percent_limit or _LARGEST_FLOAT32):
+            raise NotPlain
+        return float(cell)
+
+    @cached_property
+    def _percent_limit(self) -> float:
+        return min(_FAR_OUTSIDE * self.percent, _PAST_THE_WHOLE * max(self.percent, 1))
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         # A number that float32 cannot hold stays as it is, and the encoder refuses it.
@@ -202,6 +267,16 @@ class CategoryColumn(ColumnType):
         rows, cells = _factorized(column)
         return np.array([self._codes.get(level, np.nan) for level in self._levels_of(cells)], "f")[rows]
 
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        if type(cell) is str and (code := self._known_texts.get(cell)) is not None:
+            return (code,)
+        cell = cell.item() if isinstance(cell, np.generic) and type(cell) in _NUMBER_TYPES else cell
+        if not isinstance(cell, str | int | float) or cell != cell:
+            return (self._codes.get(self.missing_as, _missing(cell)),)
+        if len(self._by_number.get(cell, ())) > 1:  # type: ignore[arg-type]
+            raise NotPlain
+        return (self._codes.get(self._level_of(cell), np.nan),)
+
     def typed(self, column: pd.Series) -> Any:
         rows, cells = _factorized(column)
         levels = self._levels_of(cells)
@@ -245,6 +320,10 @@ class CategoryColumn(ColumnType):
     @cached_property
     def _codes(self) -> dict[str | None, int]:
         return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _known_texts(self) -> dict[str, int | None]:
+        return {level: self._codes.get(self._level_of(level)) for level in self.levels}
 
     @cached_property
     def _by_trimmed(self) -> dict[str, str]:
@@ -309,18 +388,34 @@ class DateColumn(Quantity):
         instants = self.read(column).astype("datetime64[s]")
         return np.where(np.isnat(instants), np.nan, instants.astype(np.int64))
 
-    @property
+    @cached_property
     def clock(self) -> tuple[Floats, Floats]:
         """The instants at which the clock changes, and its seconds ahead of UTC before the first and from each on."""
         return zone_changes(self.zone) if self.is_local else (np.empty(0), np.array([float(self.offset)]))
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         changes, offsets = self.clock
-        hours = np.floor((values + offsets[np.searchsorted(changes, values, "right")]) / 3600)
+        return [ranked(values, self.knots), *self.parts_at(values + offsets[changes.searchsorted(values, "right")])]
+
+    def parse_cell(self, cell: Any) -> float:
+        if cell is pd.NaT or not isinstance(cell, str | date):
+            return _missing(cell)
+        found = as_datetime(cell, self.format)
+        if found is None or (found.tzinfo is None) != (self.zone is None):
+            raise NotPlain
+        return float((found - (_EPOCH.replace(tzinfo=UTC) if self.zone else _EPOCH)) // _SECOND)
+
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        value, (changes, offsets) = self.parse_cell(cell), self.clock
+        parts = self.parts_at(value + offsets[changes.searchsorted(value, "right")]) if self.parts else ()
+        return rank_of(value, self.knots, self.slack), *parts
+
+    def parts_at(self, local_seconds: Any) -> list[Any]:
+        hours = np.floor(local_seconds / 3600)
         days = np.floor(hours / 24)
         # 1 January 1970 was a Thursday, and Monday is 0. On floats, NumPy's % is several times slower than this.
         parts = {"weekday": days + 3 - 7 * np.floor((days + 3) / 7), "hour": hours - 24 * days}
-        return [ranked(values, self.knots), *(parts[name] for name in self.parts)]
+        return [parts[name] for name in self.parts]
 
     def typed(self, column: pd.Series) -> Any:
         dates = pd.DatetimeIndex(self.read(column)).as_unit(self.unit)
@@ -337,6 +432,11 @@ class DurationColumn(Quantity):
         self._require_read(column, unread, " A bare number has no unit: write '3 days 04:05:06'.")
         return seconds
 
+    def parse_cell(self, cell: Any) -> float:
+        if isinstance(cell, timedelta) and not getattr(cell, "nanoseconds", 0) and abs(cell.days) < _MOST_DAYS:
+            return float(np.round(cell / _SECOND, 6))
+        return _missing(cell)
+
     def typed(self, column: pd.Series) -> Any:
         return pd.to_timedelta(np.round(self.parse(column) * 1e6), "us").as_unit(self.unit)
 
@@ -350,6 +450,9 @@ class EmptyColumn(ColumnType):
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
         return np.full(len(column), np.nan)
+
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        return (np.nan,)
 
     def typed(self, column: pd.Series) -> Any:
         return pd.Series(np.nan, column.index, self.dtype)

@@ -51,11 +51,13 @@ _TIME = re.compile(
     r"(?:T|,? +|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([AP]M)? *(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$", re.I
 )
 _ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_ISO_INSTANT = re.compile(rf"{_ISO_DAY}({_ISO_TIME}(Z|[-+]\d\d:[0-5]\d)?)?")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
 _CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
 _DURATION = re.compile(rf"-?\d+ days?(,? \+?{_CLOCK})?|-?{_CLOCK}|\d\d?:[0-5]\d|-?P(-?\d+D)?T\d[\d.HMS]*[HMS]")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
-# From 1900 to 2100, in steps of six days. No zone has changed its clock twice within one.
+ZONE_YEARS = (1900, 2099)
+# Those years, in steps of six days. No zone has changed its clock twice within one.
 _ZONE_SECONDS = range(-2_208_988_800, 4_102_444_800, 6 * 86_400)
 _NOT_A_TIME = np.iinfo(np.int64).min
 
@@ -215,6 +217,14 @@ def _one_by_one(column: pd.Series, form: DateFormat) -> Instants:
     ahead = [one.utcoffset().total_seconds() if one and one.tzinfo else np.nan for one in found]  # type: ignore[union-attr]
     clock = np.array(micros, np.int64).view("datetime64[us]")
     return Instants(clock[codes], np.array(ahead)[codes], _unread(distinct, np.isnat(clock))[codes])
+
+
+def as_datetime(cell: str | date, form: str) -> datetime | None:
+    """One cell, as `read_dates` reads it in a column of this format."""
+    if isinstance(cell, str) and form == ISO and _ISO_INSTANT.fullmatch(cell):
+        with suppress(ValueError):
+            return datetime.fromisoformat(cell)
+    return _as_datetime(cell, lambda text: DateFormat.given(form).parser()(text))
 
 
 def _as_datetime(cell: Any, parse: Callable[[str], datetime | None]) -> datetime | None:

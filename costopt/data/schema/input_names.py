@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from costopt._base.labels import listed
-from costopt._base.tables import Table, as_table, column_names, has_names, take_columns
+from costopt._base.tables import Table, as_records, as_table, column_names, has_names, records_frame, take_columns
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Inputs:
 
     def align(self, X: Any) -> Table:
         """X under the training names. Columns match by name, or by position where either side has no names."""
+        X = records_frame(rows) if (rows := as_records(X)) else X
         table = as_table(X)
         # A frame's columns 0, 1, 2 are names if the model knows them, and an array's never are.
         is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")

@@ -1,7 +1,8 @@
 """The members of a fitted model, and their combined margins."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from costopt.data.features.encoding import Values
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
 from costopt.model.file.transformer_file import dump_transformer
+from costopt.model.members.merging import merged_booster
 
 BOOSTERS = "xgboost"
 
@@ -94,6 +96,20 @@ class Ensemble:
         names = dict.fromkeys(member.name for member in self.members)
         return {name: sum(one.weight for one in self.members if one.name == name) for name in names}
 
+    @cached_property
+    def has_preprocessor(self) -> bool:
+        return any(member.features.preprocessor is not None for member in self.members)
+
+    @cached_property
+    def merged_members(self) -> Sequence[Member]:
+        """What predicts: the boosters as one, since each call to XGBoost costs more than a row's trees do."""
+        if len(self.boosters) < 2 or self.has_preprocessor:
+            return self.members
+        boosters, members = zip(*self.boosters, strict=True)
+        merged = merged_booster(boosters, [member.weight for member in members], np.zeros_like(self.offset))
+        others = [member for member in self.members if member not in members]
+        return [replace(members[0], predictor=BoosterPredictor(merged), weight=1.0), *others]
+
     def use_cores(self, cores: int) -> None:
         for booster, _ in self.boosters:
             booster.set_param({"device": "cpu", "nthread": cores})
@@ -108,8 +124,12 @@ class Ensemble:
         if table.shape[0] == 0:
             self.matrices(table)  # The columns are checked all the same.
             return np.empty((0, len(self.offset)))
-        pairs = zip(self.members, self.member_margins(table), strict=True)
-        return sum(one.weight * margins.astype(float) for one, margins in pairs) + self.offset
+        return self.margins_of(replace(self, members=self.merged_members).matrices(table))
+
+    def margins_of(self, matrices: Iterable[Values]) -> Floats:
+        """From the matrix of each of `merged_members`."""
+        pairs = zip(self.merged_members, matrices, strict=False)
+        return sum((one.weight * one.predictor.margins(values).astype(float) for one, values in pairs), self.offset)
 
     def member_margins(self, table: Table) -> Iterator[Floats]:
         return (one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True))

@@ -67,7 +67,13 @@ def _signature(model: CostModel, needed: list[str]) -> ModelSignature:
     return ModelSignature(
         inputs=None if schema.is_sparse else Schema(inputs),  # A signature of columns refuses a sparse matrix.
         outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
-        params=ParamSchema([ParamSpec("reasons", "long", 0), ParamSpec("toward", "string", "")]),
+        params=ParamSchema(
+            [
+                ParamSpec("reasons", "long", 0),
+                ParamSpec("toward", "string", ""),
+                ParamSpec("expected_costs", "boolean", False),
+            ]
+        ),
     )
 
 

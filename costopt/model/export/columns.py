@@ -1,0 +1,175 @@
+"""The graph's inputs, and from them the trees' matrix: `Encoder.encode` in ONNX's operators."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.labels import listed
+from costopt._base.limits import MAX_COST
+from costopt._base.numbers import MISSING_WORDS
+from costopt.data.schema.column_types import (
+    CategoryColumn,
+    ColumnType,
+    DateColumn,
+    DurationColumn,
+    EmptyColumn,
+    NumberColumn,
+    Quantity,
+    number_in,
+)
+from costopt.data.schema.schema import Schema
+from costopt.model.export.graph import ML, Graph, Tensor
+
+OUTPUTS = ("decision", "probabilities", "expected_costs")
+DENSE_INPUT = "X"
+_PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"
+
+
+def input_names(schema: Schema, cost_columns: Sequence[Any]) -> dict[str, str]:
+    """For each column that is read, in training order, the name of its input."""
+    read, names = dict.fromkeys([*schema.required, *map(str, cost_columns)]), {}
+    for column in dict.fromkeys(name for name in (*schema.inputs.columns, *read) if name in read):
+        name = column
+        while name in ("", *OUTPUTS) or (name != column and name in read):
+            name = f"input_{name}"
+        names[column] = name if schema.inputs.named else DENSE_INPUT
+    return names
+
+
+def is_text(schema: Schema, name: str) -> bool:
+    return schema.inputs.named and isinstance(schema.by_name.get(name), CategoryColumn)
+
+
+def spellings(own: CategoryColumn) -> list[str]:
+    """ONNX matches text exactly, so these are the ways to write a level, or a gap, that the file knows."""
+    found = list(own.levels)
+    for level in own.levels:
+        found += [level.strip(), unicodedata.normalize("NFD", level)]
+        if (number := number_in(level)) is not None:
+            found += [str(number), f"{number}.0"] if isinstance(number, int) else [str(number)]
+    words = ["true", "false", "0", "1", "NaN", *MISSING_WORDS]
+    return list(dict.fromkeys([*found, *words, *map(str.upper, words), *map(str.title, words)]))
+
+
+def number_of_level(level: str) -> float:
+    number = {"true": 1, "false": 0}.get(level.lower(), number_in(level))
+    return np.nan if number is None else float(number)
+
+
+class Columns:
+    def __init__(self, schema: Schema, cost_columns: Sequence[Any]) -> None:
+        self._schema, self.names = schema, input_names(schema, cost_columns)
+        self.graph = graph = Graph(list(self.names.values()))
+        # All the numbers stand in one tensor, so that plain ones need no node of their own.
+        if schema.inputs.named:
+            given = {
+                name: graph.input(own, str if is_text(schema, name) else float, 1) for name, own in self.names.items()
+            }
+            self._texts = {name: one for name, one in given.items() if is_text(schema, name)}
+            numbers = [name for name in given if name not in self._texts]
+            self._numbers = graph.beside([given[name] for name in numbers]) if numbers else None
+        else:
+            self._texts, numbers = {}, list(schema.inputs.columns)
+            self._numbers = graph.input(DENSE_INPUT, float, len(numbers))
+        self._positions = {name: position for position, name in enumerate(numbers)}
+
+    def amount(self, name: str) -> Tensor:
+        """A cost column. One that is also a category comes as text."""
+        if (text := self._texts.get(name)) is None:
+            values = self._taken([name])
+        else:
+            is_plain = self.graph.node("RegexFullMatch", text, pattern=_PLAIN_NUMBER)
+            words = [word for one in ("true", "false") for word in (one, one.title(), one.upper())]
+            as_word = self._encoded(text, words, list(map(number_of_level, words))).astype(float)
+            values = is_plain.where(is_plain.where(text, "0").astype(float), as_word)
+        (abs(values) <= MAX_COST).all()
+        return values
+
+    def matrix(self) -> Tensor:
+        columns = self._schema.columns
+        if numbers := [own.name for own in columns if isinstance(own, NumberColumn)]:
+            (~np.isinf(plain := self._features(numbers).astype(np.float32))).all()
+        blocks = [plain] if numbers else []
+        place = {(name, 0): at for at, name in enumerate(numbers)}
+        for own in columns:
+            for output, tensor in enumerate(self._outputs(own)):
+                place[own.name, output] = len(numbers) + len(blocks) - bool(numbers)
+                blocks.append(tensor)
+        parts = [(own.name, output) for own in columns for output in range(1, len(own.outputs))]
+        order = [place[key] for key in (*((own.name, 0) for own in columns), *parts)]
+        return self.graph.beside(blocks).columns(order)
+
+    def nothing(self) -> Tensor:
+        """A column of NaN."""
+        if self._numbers is None:
+            return self._encoded(next(iter(self._texts.values())), [""], [np.nan]).astype(float)
+        return self._numbers.columns([0]) * np.nan
+
+    def _outputs(self, own: ColumnType) -> list[Tensor]:
+        """In float32. There are none for a plain number."""
+        if isinstance(own, CategoryColumn):
+            return [self._codes(own)]
+        if isinstance(own, EmptyColumn):
+            return [self.nothing().astype(np.float32)]
+        assert isinstance(own, Quantity)
+        if isinstance(own, NumberColumn) and not own.knots:
+            return []
+        if own.has_long_knots:
+            raise ValueError(
+                f"This model cannot be exported: the column {own.name!r} has whole numbers with more digits than "
+                "ONNX's input, a float64, holds. Fit with that column ignored, or as a category."
+            )
+        values, parts = self._features([own.name]), []
+        if not isinstance(own, NumberColumn):
+            (~np.isinf(values)).all()
+        if isinstance(own, DurationColumn):
+            values = values.round(6)
+        if isinstance(own, DateColumn):
+            values, (changes, offsets) = np.floor(values), own.clock
+            if own.parts:
+                parts = own.parts_at(
+                    values + (values.count_reached(changes).look_up(offsets) if len(changes) else offsets)
+                )
+        return [one.astype(np.float32) for one in (_ranked(values, own), *parts)]
+
+    def _codes(self, own: CategoryColumn) -> Tensor:
+        if own.name in self._texts:
+            texts = spellings(own)
+            codes = own.parse(pd.Series([text or None for text in texts], dtype=object))
+            return self._encoded(self._texts[own.name], texts, codes.tolist())
+        numbers = np.sort([number_of_level(level) for level in own.levels])
+        if not (np.diff(numbers, prepend=-np.inf) > 0).all():
+            raise ValueError(
+                f"This model cannot be exported: a model of an array has one input of numbers, but its column "
+                f"{own.name} has the levels {listed(own.levels, 5)}. Fit on a DataFrame with named columns."
+            )
+        values, codes = self._taken([own.name]), own.parse(pd.Series([np.nan, *numbers]))
+        at = values.count_reached(numbers)
+        is_known = values == at.look_up(np.append(np.nan, numbers))
+        return is_known.where(at.look_up(codes), np.isnan(values).where(codes[0], np.float32(np.nan)))
+
+    def _encoded(self, text: Tensor, keys: list[str], values: list[float]) -> Tensor:
+        table = {"keys_strings": keys, "values_floats": values, "default_float": np.nan}
+        return self.graph.node("LabelEncoder", text, domain=ML, **table)
+
+    def _taken(self, names: Sequence[str]) -> Tensor:
+        assert self._numbers is not None
+        return self._numbers.columns([self._positions[name] for name in names])
+
+    def _features(self, names: Sequence[str]) -> Tensor:
+        values = self._taken(names)
+        return (values == 0).where(np.nan, values) if self._schema.is_sparse else values
+
+
+def _ranked(values: Tensor, own: Quantity) -> Tensor:
+    """As `ranks.ranked`, with tables that also cover the values outside the knots. NaN stays NaN."""
+    if not own.knots:
+        return values
+    knots = np.array(own.knots)
+    passed = (values + own.slack * abs(values) if own.slack else values).count_reached(knots)
+    starts, widths = np.append(knots[0], knots), np.concatenate([[np.inf], np.diff(knots), [np.inf]])
+    share = np.minimum(np.maximum((values - passed.look_up(starts)) / passed.look_up(widths), 0), 1)
+    return np.isnan(values).where(values, passed.look_up(np.append(0.5, 1 + np.arange(len(knots)))) + share / 2)

@@ -1,0 +1,124 @@
+"""An ONNX graph, written as NumPy is. Code that only does arithmetic, given a `Tensor`, adds its steps to the graph."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from onnx import helper, numpy_helper
+
+from costopt._base.arrays import Floats
+
+ML = "ai.onnx.ml"
+# RegexFullMatch needs set 20, which ONNX Runtime has had since 1.17. Newer sets would only shut out older runtimes.
+_OPSETS, _IR_VERSION = {"": 20, ML: 3}, 9
+_OPERATORS = {
+    **{np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.divide: "Div", np.power: "Pow", np.matmul: "MatMul"},
+    **{np.negative: "Neg", np.absolute: "Abs", np.minimum: "Min", np.maximum: "Max", np.floor: "Floor"},
+    **{np.equal: "Equal", np.less_equal: "LessOrEqual", np.isnan: "IsNaN", np.isinf: "IsInf", np.invert: "Not"},
+}
+
+
+class Graph:
+    """`conditions` are tensors of rows by columns, in which a row that `predict` accepts is true throughout."""
+
+    def __init__(self, taken: Sequence[str]) -> None:
+        self._names = (name for name in map("t{}".format, count()) if name not in taken)
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self.conditions: list[Tensor] = []
+
+    def input(self, name: str, dtype: type, width: int) -> "Tensor":
+        self._inputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["rows", width]))
+        return Tensor(self, name)
+
+    def output(self, name: str, tensor: "Tensor", dtype: type, *shape: int) -> None:
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["rows", *shape]))
+
+    def node(self, operator: str, *operands: Any, **attributes: Any) -> "Tensor":
+        """An operand that is no tensor is a constant."""
+        names = [one.name if isinstance(one, Tensor) else self._constant(one) for one in operands]
+        self._nodes.append(helper.make_node(operator, names, [name := next(self._names)], **attributes))
+        return Tensor(self, name)
+
+    def beside(self, tensors: Sequence["Tensor"]) -> "Tensor":
+        return tensors[0] if len(tensors) == 1 else self.node("Concat", *tensors, axis=1)
+
+    def model(self, metadata: dict[str, str], **properties: str) -> onnx.ModelProto:
+        graph = helper.make_graph(self._nodes, "decision", self._inputs, self._outputs, self._constants)
+        opsets = [helper.make_opsetid(*one) for one in _OPSETS.items()]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, **properties)
+        helper.set_model_props(model, metadata)
+        return model
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value, object if isinstance(value, str) else None)
+        self._constants.append(numpy_helper.from_array(array, name := next(self._names)))
+        return name
+
+
+class Tensor(NDArrayOperatorsMixin):
+    """A value in a graph. Its arithmetic is in float64."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    def __array_ufunc__(self, function: Any, method: str, *operands: Any) -> "Tensor":
+        as_floats = (one if isinstance(one, Tensor) else np.asarray(one, float) for one in operands)
+        return self.graph.node(_OPERATORS[function], *as_floats)
+
+    def all(self) -> bool:
+        """Python would refuse the rows on which this is false. A graph cannot refuse, so it notes the condition."""
+        self.graph.conditions.append(self)
+        return True
+
+    def astype(self, dtype: type) -> "Tensor":
+        return self.graph.node("Cast", self, to=_type_of(dtype))
+
+    def min(self, axis: int, keepdims: bool) -> "Tensor":
+        return self.graph.node("ReduceMin", self, _ints([axis]), keepdims=keepdims)
+
+    def round(self, decimals: int, out: None = None) -> "Tensor":
+        return self.graph.node("Round", self * 10.0**decimals) / 10.0**decimals
+
+    def reshape(self, *shape: int) -> "Tensor":
+        return self.graph.node("Reshape", self, _ints(shape))
+
+    def columns(self, positions: Any) -> "Tensor":
+        return self.graph.node("Gather", self, _ints(positions), axis=1)
+
+    def where(self, if_true: Any, if_false: Any) -> "Tensor":
+        return self.graph.node("Where", self, if_true, if_false)
+
+    def look_up(self, table: Any) -> "Tensor":
+        """`table[self]`."""
+        return self.graph.node("Gather", table, self)
+
+    def count_reached(self, edges: Floats) -> "Tensor":
+        """For one column, `np.searchsorted(edges, self, "right")`, but 0 for NaN.
+
+        ONNX has no search. Comparing with each block's first edge, and then within one block, takes little memory.
+        """
+        width = int(np.sqrt(len(edges))) + 1
+        blocks = np.append(edges, np.full(width**2 - len(edges), np.nan)).reshape(width, width)
+
+        def count_of(some: Any) -> Tensor:
+            reached = self.graph.node("LessOrEqual", some, self).astype(np.int64)
+            return self.graph.node("ReduceSum", reached, _ints([1]))
+
+        block = count_of(blocks[1:, 0])
+        before = self.graph.node("Mul", block, _ints(width))
+        return self.graph.node("Add", before, count_of(block.reshape(-1).look_up(blocks)))
+
+
+def _ints(values: Any) -> Any:
+    return np.asarray(values, np.int64)
+
+
+def _type_of(dtype: type) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(object if dtype is str else dtype))

@@ -1,0 +1,84 @@
+"""The whole decision as one ONNX file. The costs and the rule are traced from the code that `predict` runs."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from costopt._base.atomic import atomic_write
+from costopt._version import __version__
+from costopt.data.schema.column_types import DateColumn
+from costopt.data.schema.dates import ZONE_YEARS
+from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
+from costopt.model.export.booster import require_exportable
+from costopt.model.export.columns import OUTPUTS, Columns
+from costopt.model.export.graph import Tensor
+from costopt.model.export.self_check import check_export
+from costopt.model.export.trees import margins
+from costopt.model.members.merging import Tree, merged_model, trees_by_output
+from costopt.model.parts import ModelParts
+
+
+def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
+    require_exportable(parts.ensemble)
+    boosters, members = zip(*parts.ensemble.boosters, strict=True)
+    weights, no_offset = [member.weight for member in members], np.zeros_like(parts.ensemble.offset)
+    trees = trees_by_output(merged_model(boosters, weights, no_offset))
+    content = _model(parts, trees).SerializeToString()
+    check_export(content, parts, [tree for own in trees for tree in own])
+    with atomic_write(path) as stream:
+        stream.write(content)
+
+
+def _model(parts: ModelParts, trees: Sequence[Sequence[Tree]]) -> onnx.ModelProto:
+    columns, decider, rule = Columns(parts.schema, parts.costs.columns), parts.decider, parts.rule
+    graph, n_classes, n_actions = columns.graph, len(parts.costs.classes), len(parts.costs.actions)
+    scores = margins(columns.matrix(), trees, parts.schema.encoder.levels).astype(float) + parts.ensemble.offset
+    proba = graph.node("Softmax", decider.calibration.slope * scores + decider.calibration.bias, axis=1)
+    costs = _costs(parts.costs, columns)
+
+    def expected(values: Any) -> Tensor:
+        if not isinstance(values, Tensor):
+            return proba @ values
+        return (proba.reshape(-1, 1, n_classes) @ values).reshape(-1, n_actions)
+
+    if rule is None:
+        ranking = -(scores if decider.learnt_costs else proba)
+    else:
+        ranking = expected(rule.shape(costs) / rule.thresholds[:, None])
+    actions = np.array([*map(str, parts.costs.actions)], object)
+    decision, numbers = graph.node("ArgMin", ranking, axis=1, keepdims=0).look_up(actions), [proba, expected(costs)]
+    if graph.conditions:  # A row that `predict` would refuse gets no decision.
+        is_sound = graph.beside(graph.conditions).astype(np.int32).min(1, keepdims=True).astype(bool)
+        decision, numbers = is_sound.reshape(-1).where(decision, ""), [is_sound.where(one, np.nan) for one in numbers]
+    graph.output(OUTPUTS[0], decision, str)
+    graph.output(OUTPUTS[1], numbers[0], float, n_classes)
+    graph.output(OUTPUTS[2], numbers[1], float, n_actions)
+    return graph.model(_metadata(parts, columns), producer_name="costopt", producer_version=__version__)
+
+
+def _costs(costs: CostMatrix, columns: Columns) -> Any:
+    """An array of classes by actions, or a tensor that has one for each row."""
+    amounts = {name: columns.amount(str(name)) for name in costs.columns}
+    cells = [cell._value(likely_values(costs) | amounts) for cell in cells_in(costs)]
+    shape = len(costs.classes), len(costs.actions)
+    fixed = np.array([0 if isinstance(one, Tensor) else one for one in cells], float).reshape(shape)
+    if not amounts:
+        return fixed
+    varies = np.array([isinstance(one, Tensor) for one in cells]).reshape(shape)
+    varying = columns.graph.beside([one for one in cells if isinstance(one, Tensor)])
+    placed = varying.columns((varies.cumsum() - 1).clip(0).reshape(shape))
+    return columns.graph.node("Where", varies, placed, fixed)
+
+
+def _metadata(parts: ModelParts, columns: Columns) -> dict[str, str]:
+    schema = parts.schema
+    facts: dict[str, Any] = {"classes": parts.costs.classes, "actions": parts.costs.actions}
+    if schema.inputs.named:
+        facts["inputs"] = columns.names
+    if zones := {own.name: own.zone for own in schema.columns if isinstance(own, DateColumn) and own.is_local}:
+        facts |= {"time_zones": zones, "time_zone_years": ZONE_YEARS}
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
