@@ -21,9 +21,7 @@ from costopt.decisions.intervals import amount, effective_rows, percent
 
 _PERIODS = 5
 _CHANCE = 1e-4  # Of calling one steady figure moving. A table has several figures, and may have several dates.
-_LEAST_RATIO = (
-    1.5  # Of the highest period to the lowest. Large tables show smaller moves surely, but those cost little.
-)
+_LEAST_RATIO = 1.5  # Of the highest period to the lowest. A smaller move costs little, however sure it is.
 # Risk moves along a day of birth as it does with age. Adults' births span more years than a table's events do.
 _BIRTH, _MOST_YEARS = re.compile(r"(?i)birth|(dob|born)($|[\W_])"), 30
 _CELLS_TRIED = 100  # They spare an ignored column of ids or of text the full reading.
