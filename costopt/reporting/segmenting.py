@@ -38,9 +38,8 @@ class Fifths:
     def __call__(self, column: pd.Series) -> pd.Series:
         values = column.to_numpy(float, na_value=np.nan)
         parts = pd.cut(self.edges, self.edges, include_lowest=True).categories
-        parts = [
-            pd.Interval(float(f"{part.left:.15g}"), float(part.right)) for part in parts
-        ]  # Not 0.0009999999999999454.
+        # pandas can begin the first part at 0.0009999999999999454.
+        parts = [pd.Interval(float(f"{part.left:.15g}"), float(part.right)) for part in parts]
         codes = np.searchsorted(self.edges[1:-1], values)
         for position, value in enumerate(self.apart):
             codes[values == value] = len(parts) + position
