@@ -42,6 +42,8 @@ def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells:
         advice = f"That needs --decimal '{fitting[0]}'. Without the flag, each column is read by its own marks."
     elif fitting:
         advice = "Its other cells have another decimal mark. Write them all alike."
+    elif kind.startswith("dates in") and matches(text, r"\d").all():
+        advice = "Write it in that format, or as 2021-03-05."
     elif matches(text, r"\d").all():
         advice = "Correct it, or name it with --na if it means missing."
     return (

@@ -239,6 +239,8 @@ def _as_datetime(cell: Any, parse: Callable[[str], datetime | None]) -> datetime
 
 def in_utc(instants: Instants, zone: Any) -> NDArray[np.datetime64]:
     """A time without a zone is taken to be in `zone`, or in UTC if that is None."""
+    if zone is None and np.isnan(instants.offsets).all():
+        return instants.clock
     offsets = instants.offsets.copy()
     if zone is not None:
         naive = np.flatnonzero(np.isnan(offsets) & ~np.isnat(instants.clock))
