@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import pandas as pd
@@ -72,7 +71,7 @@ class ModelParts:
     def _few_rows(self, X: Any, reader: FewRows) -> tuple[Floats, dict[Any, Floats]] | None:
         """The margins and the cost columns, if X can be read cell by cell."""
         found = None if self.ensemble.has_preprocessor else reader.read(X)
-        return found and (self.ensemble.margins_of(repeat(found[0])), found[1])
+        return found and (self.ensemble.margins_of_few(found[0]), found[1])
 
     @cached_property
     def _with_costs(self) -> FewRows:

@@ -113,5 +113,9 @@ def test_the_command_and_the_served_model_give_reasons(no_pictures):
     for table in (written, served, pd.read_parquet("out.parquet")):
         assert table.reason_2.fillna("").tolist() == wanted.reason_2.fillna("").tolist()
     assert "reason_1" not in model.predict(X)
+    costs = model.predict(X, params={"expected_costs": True})[["expected_cost_bad", "expected_cost_good"]]
+    assert costs.to_numpy().tolist() == search.expected_costs(X).to_numpy().tolist()
+    for given, n_rows in ((X[:3].to_dict("list"), 3), (X[:3].to_dict("records"), 3), (X.iloc[0].to_dict(), 1)):
+        assert model.predict(given).probability_bad.tolist() == served.probability_bad[:n_rows].tolist()
     other = model.predict(X, params={"reasons": 1, "toward": "good"})
     assert other.reason_1.fillna("").tolist() == search.reasons(X, 1, "good").reason_1.fillna("").tolist()

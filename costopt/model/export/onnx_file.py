@@ -17,26 +17,25 @@ from costopt.model.export.booster import require_exportable
 from costopt.model.export.columns import OUTPUTS, Columns
 from costopt.model.export.graph import Tensor
 from costopt.model.export.self_check import check_export
-from costopt.model.export.trees import margins
-from costopt.model.members.merging import Tree, merged_model, trees_by_output
+from costopt.model.export.trees import tree_sums
+from costopt.model.members.ensemble import Ensemble
+from costopt.model.members.merging import Output, outputs_of
 from costopt.model.parts import ModelParts
 
 
 def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     require_exportable(parts.ensemble)
-    boosters, members = zip(*parts.ensemble.boosters, strict=True)
-    weights, no_offset = [member.weight for member in members], np.zeros_like(parts.ensemble.offset)
-    trees = trees_by_output(merged_model(boosters, weights, no_offset))
-    content = _model(parts, trees).SerializeToString()
-    check_export(content, parts, [tree for own in trees for tree in own])
+    outputs = [output for booster, _ in parts.ensemble.boosters for output in outputs_of(booster)]
+    content = _model(parts, outputs).SerializeToString()
+    check_export(content, parts, [tree for output in outputs for tree in output.trees])
     with atomic_write(path) as stream:
         stream.write(content)
 
 
-def _model(parts: ModelParts, trees: Sequence[Sequence[Tree]]) -> onnx.ModelProto:
+def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
     columns, decider, rule = Columns(parts.schema, parts.costs.columns), parts.decider, parts.rule
     graph, n_classes, n_actions = columns.graph, len(parts.costs.classes), len(parts.costs.actions)
-    scores = margins(columns.matrix(), trees, parts.schema.encoder.levels).astype(float) + parts.ensemble.offset
+    scores = _margins(parts.ensemble, outputs, columns.matrix())
     proba = graph.node("Softmax", decider.calibration.slope * scores + decider.calibration.bias, axis=1)
     costs = _costs(parts.costs, columns)
 
@@ -58,6 +57,14 @@ def _model(parts: ModelParts, trees: Sequence[Sequence[Tree]]) -> onnx.ModelProt
     graph.output(OUTPUTS[1], numbers[0], float, n_classes)
     graph.output(OUTPUTS[2], numbers[1], float, n_actions)
     return graph.model(_metadata(parts, columns), producer_name="costopt", producer_version=__version__)
+
+
+def _margins(ensemble: Ensemble, outputs: Sequence[Output], matrix: Tensor) -> Tensor:
+    """Each booster's trees are summed apart, in float32, and then weighted in float64, as `predict` does it."""
+    to_classes = np.eye(len(ensemble.offset))[-len(outputs) // len(ensemble.members) :]
+    weights = np.concatenate([member.weight * to_classes for member in ensemble.members])
+    sums = tree_sums(matrix, outputs, ensemble.schema.encoder.levels).astype(float)
+    return sums @ weights + ([output.base for output in outputs] @ weights + ensemble.offset)
 
 
 def _costs(costs: CostMatrix, columns: Columns) -> Any:

@@ -1,4 +1,4 @@
-"""A booster's trees as ONNX's TreeEnsembleRegressor, which gives its margins.
+"""The boosters' trees as one TreeEnsembleRegressor.
 
 onnxmltools 1.16 cannot do this for categories with many levels. It walks a split's subtree again for each level in the
 split, so 50 levels at depth 6 hang it, and 2,000 pass Python's limit on recursion.
@@ -8,26 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from costopt.model.export.graph import ML, Tensor
-from costopt.model.members.merging import LEAF, Tree
+from costopt.model.members.merging import LEAF, Output, Tree
 
 _NODE = ("treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
 _NODE_ATTRIBUTES = [f"nodes_{name}" for name in (*_NODE, "missing_value_tracks_true")]
 _LEAF_ATTRIBUTES = [f"target_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
 
 
-def margins(matrix: Tensor, trees: Sequence[Sequence[Tree]], levels: Mapping[int, Sequence[str]]) -> Tensor:
-    """Rows by classes. `trees` has those of each margin. With two classes, that is the second's, and the first is 0."""
+def tree_sums(matrix: Tensor, outputs: Sequence[Output], levels: Mapping[int, Sequence[str]]) -> Tensor:
+    """Rows by outputs, without their bases."""
     nodes: list[tuple[Any, ...]] = []
     leaves: list[tuple[Any, ...]] = []
-    of_class = [(label, tree) for label, own in enumerate(trees, len(trees) == 1) for tree in own]
-    for number, (label, tree) in enumerate(of_class):
+    for number, (target, tree) in enumerate((at, tree) for at, one in enumerate(outputs) for tree in one.trees):
         for node, mode, column, value, *branches in _nodes(tree, levels):
             nodes.append((number, node, mode, column, 0.0 if mode == "LEAF" else value, *branches))
             if mode == "LEAF":
-                leaves.append((number, node, int(label), value))
+                leaves.append((number, node, target, value))
     attributes = dict(zip(_NODE_ATTRIBUTES, zip(*nodes, strict=True), strict=True))
     attributes |= zip(_LEAF_ATTRIBUTES, zip(*leaves, strict=True), strict=True)
-    return matrix.graph.node("TreeEnsembleRegressor", matrix, domain=ML, n_targets=max(len(trees), 2), **attributes)
+    return matrix.graph.node("TreeEnsembleRegressor", matrix, domain=ML, n_targets=len(outputs), **attributes)
 
 
 def _nodes(tree: Tree, levels: Mapping[int, Sequence[str]]) -> Iterator[tuple[Any, ...]]:

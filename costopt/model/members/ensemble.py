@@ -1,7 +1,7 @@
 """The members of a fitted model, and their combined margins."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from costopt.data.features.encoding import Values
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
 from costopt.model.file.transformer_file import dump_transformer
-from costopt.model.members.merging import merged_booster
+from costopt.model.members.merging import stacked_booster
 
 BOOSTERS = "xgboost"
 
@@ -101,14 +101,10 @@ class Ensemble:
         return any(member.features.preprocessor is not None for member in self.members)
 
     @cached_property
-    def merged_members(self) -> Sequence[Member]:
-        """What predicts: the boosters as one, since each call to XGBoost costs more than a row's trees do."""
-        if len(self.boosters) < 2 or self.has_preprocessor:
-            return self.members
-        boosters, members = zip(*self.boosters, strict=True)
-        merged = merged_booster(boosters, [member.weight for member in members], np.zeros_like(self.offset))
-        others = [member for member in self.members if member not in members]
-        return [replace(members[0], predictor=BoosterPredictor(merged), weight=1.0), *others]
+    def _stacked(self) -> xgb.Booster | None:
+        """The boosters in one, if there are several and nothing else."""
+        is_worth_it = 1 < len(self.boosters) == len(self.members)
+        return stacked_booster([booster for booster, _ in self.boosters]) if is_worth_it else None
 
     def use_cores(self, cores: int) -> None:
         for booster, _ in self.boosters:
@@ -124,12 +120,22 @@ class Ensemble:
         if table.shape[0] == 0:
             self.matrices(table)  # The columns are checked all the same.
             return np.empty((0, len(self.offset)))
-        return self.margins_of(replace(self, members=self.merged_members).matrices(table))
+        return self._combined(self.member_margins(table))
 
-    def margins_of(self, matrices: Iterable[Values]) -> Floats:
-        """From the matrix of each of `merged_members`."""
-        pairs = zip(self.merged_members, matrices, strict=False)
-        return sum((one.weight * one.predictor.margins(values).astype(float) for one, values in pairs), self.offset)
+    def margins_of_few(self, values: Values) -> Floats:
+        """The same from a matrix that all members share. For a few rows, each call to XGBoost is most of the time."""
+        if self._stacked is None:
+            return self._combined(member.predictor.margins(values) for member in self.members)
+        found = self._stacked.inplace_predict(values, validate_features=False).reshape(
+            len(values), len(self.members), -1
+        )
+        margins = np.zeros((len(self.members), len(values), len(self.offset)))
+        margins[..., -found.shape[2] :] = found.swapaxes(0, 1)  # Two classes have one margin, for the second.
+        return self._combined(margins)
+
+    def _combined(self, margins: Iterable[Floats]) -> Floats:
+        pairs = zip(self.members, margins, strict=True)
+        return sum(one.weight * np.asarray(own, float) for one, own in pairs) + self.offset
 
     def member_margins(self, table: Table) -> Iterator[Floats]:
         return (one.predictor.margins(values) for one, values in zip(self.members, self.matrices(table), strict=True))

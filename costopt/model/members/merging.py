@@ -1,8 +1,8 @@
-"""Several boosters as one. A weighted sum of margins is a sum of trees, each with its leaves scaled."""
+"""Several boosters as one, made by joining their trees in XGBoost's JSON."""
 
 import json
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xgboost as xgb
@@ -13,52 +13,69 @@ Tree: TypeAlias = dict[str, Any]  # As in XGBoost's JSON, where a leaf's value i
 LEAF = -1  # The left child of a leaf.
 
 
+class Output(NamedTuple):
+    """One margin of a booster: `base` plus its trees. Two classes have one margin, and more have one each."""
+
+    base: float
+    trees: list[Tree]
+
+
+def outputs_of(booster: xgb.Booster) -> list[Output]:
+    model = json.loads(booster.save_raw("json"))
+    stored = model["learner"]["gradient_booster"]["model"]
+    trees = zip(stored["trees"], stored["tree_info"], strict=True)
+    # Without its trees, XGBoost itself turns base_score into margins, to the last digit.
+    bases = _with_trees(model, []).inplace_predict(np.zeros((1, booster.num_features())), predict_type="margin")
+    outputs = [Output(float(base), []) for base in bases.ravel()]
+    for tree, first in trees:
+        for at, one in enumerate(_with_single_leaves(tree), first):
+            outputs[at].trees.append(one)
+    return outputs
+
+
 def merged_booster(boosters: Sequence[xgb.Booster], weights: Sequence[float], offset: Floats) -> xgb.Booster:
     """Its margins are the weighted sum of theirs, plus `offset`, which has one number for each class."""
-    merged = xgb.Booster(model_file=bytearray(json.dumps(merged_model(boosters, weights, offset)).encode()))
-    merged.set_param("nthread", json.loads(boosters[0].save_config())["learner"]["generic_param"]["nthread"])
-    return merged
-
-
-def merged_model(boosters: Sequence[xgb.Booster], weights: Sequence[float], offset: Floats) -> dict[str, Any]:
-    """The same as XGBoost's JSON. Its trees alone give the margins."""
     constant = np.diff(offset) if len(offset) == 2 else offset
-    rounds: list[tuple[Tree, ...]] = []
+    rounds: list[list[Tree]] = []
     for booster, weight in zip(boosters, weights, strict=True):
-        model = json.loads(booster.save_raw("json"))
-        constant = constant + weight * _base_margins(model)
-        rounds += [tuple(_rescaled(tree, weight) for tree in one) for one in zip(*trees_by_output(model), strict=True)]
+        bases, trees = zip(*outputs_of(booster), strict=True)
+        constant = constant + weight * np.array(bases)
+        rounds += [[_rescaled(tree, weight) for tree in one] for one in zip(*trees, strict=True)]
     # Not in base_score, which for two classes is a probability in float32, and so is coarse near 1. In the last trees,
     # the constant also leaves the running sum small, and with it the rounding errors.
-    rounds[-1] = tuple(_rescaled(tree, 1, plus) for tree, plus in zip(rounds[-1], constant, strict=True))
-    trees = [tree | {"id": at} for at, tree in enumerate(tree for one in rounds for tree in one)]
-    learner, n_outputs = model["learner"], len(constant)
-    learner["attributes"] = {}
-    learner["learner_model_param"]["base_score"] = json.dumps([0.5] if n_outputs == 1 else [0.0] * n_outputs)
-    learner["gradient_booster"]["model"] |= {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
-        "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
-        "tree_info": list(range(n_outputs)) * len(rounds),
-        "trees": trees,
-    }
+    rounds[-1] = [_rescaled(tree, 1, plus) for tree, plus in zip(rounds[-1], constant, strict=True)]
+    model = _frame_of(boosters[0], [0.5] if len(constant) == 1 else [0.0] * len(constant))
+    return _with_trees(model, [list(enumerate(one)) for one in rounds])
+
+
+def stacked_booster(boosters: Sequence[xgb.Booster]) -> xgb.Booster:
+    """Its outputs are their margins side by side, to the last digit. It has one thread, since it is for a few rows."""
+    outputs = [output for booster in boosters for output in outputs_of(booster)]
+    model = _frame_of(boosters[0], [output.base for output in outputs])
+    model["learner"]["objective"] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
+    model["learner"]["learner_model_param"] |= {"num_class": "0", "num_target": str(len(outputs))}
+    stacked = _with_trees(model, [[(at, tree) for at, output in enumerate(outputs) for tree in output.trees]])
+    stacked.set_param("nthread", 1)
+    return stacked
+
+
+def _frame_of(booster: xgb.Booster, base_score: list[float]) -> dict[str, Any]:
+    """The JSON around its trees."""
+    model = json.loads(booster[:1].save_raw("json"))
+    model["learner"]["learner_model_param"]["base_score"] = json.dumps(base_score)
     return model
 
 
-def trees_by_output(model: dict[str, Any]) -> list[list[Tree]]:
-    """From a booster's JSON, the trees that add to each margin. Two classes have one margin, and more have one each."""
-    stored = model["learner"]["gradient_booster"]["model"]
-    found: list[list[Tree]] = [[] for _ in range(max(int(model["learner"]["learner_model_param"]["num_class"]), 1))]
-    for tree, first in zip(stored["trees"], stored["tree_info"], strict=True):
-        for output, one in enumerate(_with_single_leaves(tree), first):
-            found[output].append(one)
-    return found
-
-
-def _base_margins(model: dict[str, Any]) -> Floats:
-    """In float32, as XGBoost works them out."""
-    score = np.array(json.loads(model["learner"]["learner_model_param"]["base_score"]), np.float32, ndmin=1)
-    is_binary = model["learner"]["objective"]["name"] == "binary:logistic"
-    return (-np.log(1 / score - 1) if is_binary else score).astype(float)
+def _with_trees(model: dict[str, Any], rounds: Sequence[Sequence[tuple[int, Tree]]]) -> xgb.Booster:
+    """Each tree comes with the position of its output."""
+    trees = [pair for one in rounds for pair in one]
+    model["learner"]["gradient_booster"]["model"] |= {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": np.cumsum([0, *map(len, rounds)]).tolist(),
+        "tree_info": [output for output, _ in trees],
+        "trees": [tree | {"id": at} for at, (_, tree) in enumerate(trees)],
+    }
+    return xgb.Booster(model_file=bytearray(json.dumps(model).encode()))
 
 
 def _rescaled(tree: Tree, times: float, plus: float = 0) -> Tree:

@@ -8,17 +8,11 @@ from support import GRADE_COSTS, every_kind, graded, loans, model_of_every_kind,
 from costopt.model.members.merging import merged_booster
 
 
-def member_by_member(model, X):
-    parts = model.__model_parts__()
-    margins = np.tensordot(model.booster_weights_, list(parts.ensemble.member_margins(X)), 1)
-    return parts.decider.calibration.proba(margins + parts.ensemble.offset)
-
-
 def assert_merges(model, X):
-    wanted, one = member_by_member(model, X), xgb.Booster(model_file=model.to_xgboost().save_raw())
+    wanted, one = model.predict_proba(X), xgb.Booster(model_file=model.to_xgboost().save_raw())
     found = one.predict(xgb.DMatrix(model.transform(X)[0]))
     np.testing.assert_allclose(found, wanted[:, 1] if found.ndim == 1 else wanted, atol=1e-6)
-    np.testing.assert_allclose(model.predict_proba(X), wanted, atol=1e-6)
+    np.testing.assert_array_equal(model.predict_proba(X[:20].to_dict("records")), wanted[:20])
 
 
 @pytest.mark.parametrize("options", [{}, {"n_classes": 3}])

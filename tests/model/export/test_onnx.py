@@ -9,8 +9,6 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from scipy import sparse
@@ -18,11 +16,9 @@ from support import COSTS, REPOSITORY, every_kind, loans, model_of_every_kind, q
 
 import costopt
 from costopt import Column, CostMatrix, Formula
-from costopt.decisions.rule import Rule
-from costopt.model.export import columns, onnx_file
-from costopt.model.export.graph import Graph
 from costopt.model.file.model_file import types_to_trust
 
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -194,6 +190,8 @@ def test_thousands_of_levels_and_no_number_at_all():
 
 @pytest.mark.parametrize("n_edges", [1, 3, 4, 5, 1024])
 def test_the_search_among_edges_is_numpys(n_edges):
+    from costopt.model.export.graph import Graph
+
     graph, values = Graph(["x", "y"]), np.arange(-1, n_edges + 1, 0.5)[:, None]
     graph.output("y", graph.input("x", float, 1).count_reached(np.arange(float(n_edges))), np.int64, 1)
     found = onnxruntime.InferenceSession(graph.model({}).SerializeToString()).run(None, {"x": values})[0]
@@ -225,16 +223,20 @@ def test_what_the_inputs_cannot_carry_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "broken", "fault"),
+    ("name", "broken", "fault"),
     [
-        (columns, "_ranked", lambda values, own: values, "probabilities"),
-        (onnx_file, "likely_values", lambda costs: {"rate": 0.5}, "expected costs"),
-        (Rule, "costs_as_seen", lambda self, costs: costs if isinstance(costs, np.ndarray) else -costs, "decisions"),
+        ("model.export.columns._ranked", lambda values, own: values, "probabilities"),
+        ("model.export.onnx_file.likely_values", lambda costs: {"rate": 0.5}, "expected costs"),
+        (
+            "decisions.rule.Rule.costs_as_seen",
+            lambda self, costs: costs if isinstance(costs, np.ndarray) else -costs,
+            "decisions",
+        ),
     ],
 )
-def test_a_wrong_export_is_caught_and_the_old_file_stays(module, name, broken, fault, monkeypatch):
+def test_a_wrong_export_is_caught_and_the_old_file_stays(name, broken, fault, monkeypatch):
     Path("model.onnx").write_text("old")
-    monkeypatch.setattr(module, name, broken)
+    monkeypatch.setattr(f"costopt.{name}", broken)
     model = model_of_every_kind()
     with pytest.raises(RuntimeError, match=f"other {fault} than predict"):
         model.to_onnx("model.onnx")
