@@ -64,7 +64,9 @@ class NumberFormat:
             is_ordinary |= matches(either, ",")
         if is_ordinary.all():
             return replace(found, decimal=".")
-        return replace(found, decimal=saved.decimal or ".", unclear=pc.min(either.filter(~is_ordinary)).as_py())
+        return replace(
+            found, decimal=saved.decimal or ".", unclear=pc.min(either.filter(pa.array(~is_ordinary))).as_py()
+        )
 
     @property
     def readings(self) -> str:
