@@ -183,6 +183,11 @@ class CostSearchCV(CostClassifier):
         run = StudyRun(config := Config.of(vars(self)))
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
         with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
+            open_logger = None
+            if config.tracking is not False:
+                from costopt.tracking.callback import logger_opener
+
+                open_logger = stack.enter_context(logger_opener(config.tracking))
             how = config, *run.seed_and_defaults()
             if is_partitioned(X):
                 from costopt.distributed.objective import partitioned_objective  # Dask is optional.
@@ -190,11 +195,6 @@ class CostSearchCV(CostClassifier):
                 objective = stack.enter_context(partitioned_objective(X, y, self.costs, sample_weight, groups, *how))
             else:
                 objective = Objective(Problem.of(X, y, self._costs_for(y), sample_weight, groups, *how))
-            open_logger = None
-            if config.tracking is not False:
-                from costopt.tracking.callback import logger_opener
-
-                open_logger = logger_opener(config.tracking)
             try:
                 run.run(objective, open_logger)
             finally:

@@ -1,7 +1,9 @@
 """MLflow tracking for a user's own Optuna study."""
 
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,8 @@ from optuna.trial import FrozenTrial
 
 from costopt.search.link import objective_of, study_of
 from costopt.tracking.client.destination import Destination
-from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.models.logged_model import LoggedModel
+from costopt.tracking.publishing.second_process import SecondProcess
 from costopt.tracking.study_logger import StudyLogger
 
 
@@ -113,9 +116,15 @@ class MLflowTracker:
         return f"MLflowTracker({', '.join(f'{name}={value!r}' for name, value in given.items() if value is not None)})"
 
 
-def logger_opener(tracking: Any) -> Callable[..., StudyLogger]:
-    """Where the runs go is settled now, before the study is opened."""
-    return partial(StudyLogger, destination=destination_of(tracking))
+@contextmanager
+def logger_opener(tracking: Any) -> Iterator[Callable[..., StudyLogger]]:
+    """Where the runs go is settled now, before the study is opened.
+
+    A program that has imported MLflow may have set it up in ways that a second process would not see.
+    """
+    destination = destination_of(tracking)
+    with nullcontext() if "mlflow" in sys.modules else closing(SecondProcess()) as elsewhere:
+        yield partial(StudyLogger, destination=destination, elsewhere=elsewhere)
 
 
 def destination_of(tracking: Any) -> Destination:

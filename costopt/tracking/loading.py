@@ -7,7 +7,7 @@ from pathlib import Path
 
 from costopt.api.cost_model import CostModel
 from costopt.model.file.model_file import read_model
-from costopt.tracking.served import FILE_IN_FOLDER
+from costopt.tracking.models.served_spec import FILE_IN_FOLDER
 
 
 def load(

@@ -3,138 +3,157 @@
 import shlex
 import shutil
 import tempfile
-import threading
 import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from costopt._base.folders import default_root
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.storage.spec import stored_spec
-from costopt.search.storage.store import default_root, study_folder
+from costopt.search.storage.store import study_folder
 from costopt.search.workers.registry import WorkerRegistry
 from costopt.tracking.client.background import BackgroundLogger
-from costopt.tracking.client.connection import Connection
-from costopt.tracking.client.destination import Destination, TrackingRefused, without_credentials
-from costopt.tracking.client.quiet import quiet_mlflow
-from costopt.tracking.models.model_uris import LoggedModel
-from costopt.tracking.runs.result_files import MODEL_FILE, ResultFiles
-from costopt.tracking.runs.run_data import RESULT, of_result, result_mark
-from costopt.tracking.runs.run_writer import RunWriter
-from costopt.tracking.workarounds.replies import watching_replies
+from costopt.tracking.client.destination import Destination, TrackingRefused
+from costopt.tracking.models.inspecting import served_spec
+from costopt.tracking.models.logged_model import LoggedModel
+from costopt.tracking.publishing.base import Publisher, Standing
+from costopt.tracking.runs.artifacts import write_model_files, write_report_files
+from costopt.tracking.runs.describing import dataset_of, of_result, of_study, result_mark, trial_run
+from costopt.tracking.runs.result_files import ResultFiles
+from costopt.tracking.runs.run_data import RESULT, TrialRunData
 
 TRACKING = "costopt:tracking"
-_SECONDS_TO_DISCARD = 3  # One request to a live server. If it fails, the next upload discards the model.
 
 
 class StudyLogger:
-    """With `strict`, a fault is raised in place of the one warning."""
+    """With `strict`, a fault is raised in place of the one warning. With `elsewhere`, trials do not wait for MLflow to
+    open, so a refusal is raised after one of the first few.
+    """
 
     def __init__(
-        self, study: Study, workers: WorkerRegistry | None, destination: Destination, strict: bool = False
+        self,
+        study: Study,
+        workers: WorkerRegistry | None,
+        destination: Destination,
+        strict: bool = False,
+        elsewhere: Publisher | None = None,
     ) -> None:
         self._study, self._workers, self._destination, self._strict = study, workers, destination, strict
-        self._root, self._warned = default_root(), False
+        self._spec, self._standing, self._is_open, self._has_reported = stored_spec(study), Standing(), False, False
         self.model: LoggedModel | None = None
         self.model_uri: str | None = None
-        with ExitStack() as cleanup, self._turn():
-            cleanup.enter_context(quiet_mlflow())
-            cleanup.enter_context(watching_replies() if destination.is_remote else nullcontext())
-            self._background = BackgroundLogger(destination.is_remote)
-            cleanup.callback(self._background.stop)
+        with self._turn():
             key = uuid.UUID(study.user_attrs.get(TRACKING, {}).get("key") or uuid.uuid4().hex).hex
-            study.set_user_attr(TRACKING, {"key": key, **destination.to_json(self._root)})
-            self._outbox = ResultFiles(study_folder(self._root, study.study_name) / f"outbox-{key}")
-            connection = Connection(destination, self._background, is_patient=self._strict)
-            self._writer = RunWriter(connection, key, study.study_name, stored_spec(study))
-            self._background.send(self._writer.open)
-            self._background.send(partial(self._writer.reconcile, self._own_trials()))
-            if not self._strict:
-                self._background.send(partial(self._writer.set_status, "RUNNING"))
-            if not self._background.wait():
-                error = self._background.error
-                if isinstance(error, TrackingRefused):
-                    raise error
-                if error is not None and not destination.is_remote:
-                    raise TrackingRefused(
-                        f"MLflow cannot track to {destination.shown}: {without_credentials(str(error))}"
-                    ) from error
-                self._report_failure()
+            study.set_user_attr(TRACKING, {"key": key, **destination.to_json(default_root())})
+        self._outbox = ResultFiles(study_folder(default_root(), study.study_name) / f"outbox-{key}")
+        with ExitStack() as cleanup:
+            self._publisher, self._calls = elsewhere or _in_process(), BackgroundLogger(is_remote=False)
+            cleanup.callback(self._publisher.close)
+            cleanup.callback(self._calls.stop)
+            self._calls.send(partial(self._open, key, self._own_trials()))
+            if elsewhere is None:
+                self._calls.wait()
+                self._report_any_failure()
             self._cleanup = cleanup.pop_all()
 
     @property
     def run_id(self) -> str | None:
-        return self._writer.run_id
+        return self._standing.run_id
 
     def log(self, trial: FrozenTrial) -> None:
-        self._background.send(partial(self._writer.log_trial, trial))
-        if self._background.has_failed:
-            self._report_failure()
+        self._calls.send(partial(self._send, "log_trial", trial_run(trial, self._spec)))
+        self._report_any_failure()
 
     def close(self, result: StudyResult | None, status: str | None) -> None:
         """Fill in what is missing, and log the result. Without a status, one is worked out."""
-        writer, background = self._writer, self._background
         with self._cleanup, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            is_new = result is not None and writer.published != result_mark(result)
-            # While the last trials are on their way, the report is drawn.
-            files = self._write_files(result, Path(scratch) / "result") if result and is_new else None
-            background.wait()
-            with self._turn():
-                background.send(writer.find_runs)
-                background.send(partial(writer.reconcile, self._own_trials()))
-                up_to_date = background.wait() and result is not None and writer.published == result_mark(result)
-                if result is not None and not up_to_date and not is_new:
-                    files = self._write_files(result, Path(scratch) / "result")
-                waiting = self._outbox if result is None and self._outbox.contents.exists() else None
-                if (sent := None if up_to_date else files or waiting) is not None:
-                    background.send(partial(writer.log_result, sent.run_data()))
-                elif result is not None and not up_to_date:
-                    background.send(partial(writer.log_result, of_result(result)))
-                if status != "FINISHED" and self._workers and self._workers.others():
-                    status = "RUNNING"
-                n_finished = len(records.finished(self._study))
-                background.send(lambda: writer.set_status(status or self._status_found(n_finished, sent)))
-                if sent is not None:
-                    background.send(partial(writer.publish, sent))
-                if background.wait():
-                    if (sent is not None or up_to_date) and writer.model is not None:
-                        shutil.rmtree(self._outbox.folder, ignore_errors=True)
-                        self.model, self.model_uri = writer.model, writer.model.uri
-                    return
-                self._discard_pending_model()
-                if files is not None:
-                    self._keep(files)
-        self._report_failure()
+            files = ResultFiles(Path(scratch))
+            write_model = cache(partial(self._written, write_model_files, result, files))
+            draw = cache(partial(self._written, write_report_files, result, files, self._study.study_name))
+            if not self._is_open and write_model():  # There is time for it while MLflow opens.
+                draw()
+            if self._calls.wait():
+                with self._turn():
+                    if not self._finish(result, status, files, write_model, draw) and write_model():
+                        draw()
+                        self._keep(files)
+        self._report_any_failure()
 
-    def _discard_pending_model(self) -> None:
-        """The upload's own thread may be stuck, and the server dead, so this gets another thread and little time."""
-        if self._writer.models.pending is not None:
-            self._background.stop()
-            discard = lambda: self._writer.models.discard_pending(self._destination.connect())  # noqa: E731
-            (thread := threading.Thread(target=discard, daemon=True)).start()
-            thread.join(_SECONDS_TO_DISCARD)
+    def _open(self, key: str, trials: list[TrialRunData]) -> None:
+        with self._turn():
+            self._publisher.start(self._destination, key, self._study.study_name, self._strict)
+            self._send("open", of_study(self._spec), self._spec and dataset_of(self._spec))
+            self._send("reconcile", trials)
+            if not self._strict:
+                self._send("set_status", "RUNNING")
+            self._wait()
+        if self._standing.is_refused:
+            raise TrackingRefused(self._standing.failure)
+        if self._standing.failure and not self._destination.is_remote:
+            raise TrackingRefused(f"MLflow cannot track to {self._destination.shown}: {self._standing.failure}")
+        self._is_open = True
 
-    def _status_found(self, n_finished: int, sent: ResultFiles | None) -> str:
-        if self._writer.status != "RUNNING":
-            return self._writer.status
-        mark = sent.run_data().tags[RESULT] if sent else self._writer.published
-        return "FINISHED" if (mark or "").endswith(f" of {n_finished}") else "KILLED"
+    def _finish(
+        self,
+        result: StudyResult | None,
+        status: str | None,
+        files: ResultFiles,
+        write_model: Callable[[], bool],
+        draw: Callable[[], bool],
+    ) -> bool:
+        """Whether nothing of the result is left to keep for later."""
+        self._send("find_runs")
+        self._send("reconcile", self._own_trials())
+        self._wait()
+        is_there = result is not None and self._standing.published == result_mark(result)
+        waiting = self._outbox if result is None and self._outbox.contents.exists() else None
+        sent = None if is_there else files if write_model() else waiting
+        data = sent.run_data() if sent else of_result(result) if result and not is_there else None
+        if data is not None:
+            self._send("log_result", data)
+        if status != "FINISHED" and self._workers and self._workers.others():
+            status = "RUNNING"
+        self._send("set_status", status or self._status_found(data.tags[RESULT] if data else self._standing.published))
+        if sent is not None:
+            self._send("log_model", served_spec(sent.model, sent.trusted()), data)
+            draw()  # While the model is on its way.
+            self._send("publish", sent)
+        if not self._wait():
+            return is_there
+        if (sent is not None or is_there) and (model := self._standing.model) is not None:
+            shutil.rmtree(self._outbox.folder, ignore_errors=True)
+            self.model, self.model_uri = model, model.uri
+        return True
 
-    def _write_files(self, result: StudyResult, folder: Path) -> ResultFiles | None:
-        files = ResultFiles(folder)
+    def _send(self, step: str, *arguments: object) -> None:
+        self._standing = self._publisher.send(step, *arguments)
+
+    def _wait(self) -> bool:
+        self._standing = self._publisher.wait()
+        return self._standing.failure is None
+
+    def _status_found(self, mark: str | None) -> str | None:
+        if self._standing.status != "RUNNING":
+            return self._standing.status
+        return "FINISHED" if (mark or "").endswith(f" of {len(records.finished(self._study))}") else "KILLED"
+
+    def _written(self, write: Callable[..., None], result: StudyResult | None, *arguments: object) -> bool:
         try:
-            files.write(result, self._study.study_name)
+            if result is not None:
+                write(result, *arguments)
         except Exception as error:
             warnings.warn(
-                f"The model is fitted, but it and its report could not be written for MLflow: {error!r}", stacklevel=2
+                f"The model is fitted, but it or its report could not be written for MLflow: {error!r}", stacklevel=2
             )
-            return None
-        return files
+            return False
+        return result is not None
 
     def _keep(self, files: ResultFiles) -> None:
         try:
@@ -144,25 +163,34 @@ class StudyLogger:
         except OSError as error:
             warnings.warn(f"The model is fitted, but could not be kept for costopt sync: {error}", stacklevel=2)
 
-    def _own_trials(self) -> list[FrozenTrial]:
+    def _own_trials(self) -> list[TrialRunData]:
         """A live worker logs its trials itself."""
         trials = records.finished(self._study)
         others = self._workers.others() if self._workers else set()
-        return [trial for trial in trials if trial.user_attrs.get(records.OWNER) not in others]
+        return [trial_run(trial, self._spec) for trial in trials if trial.user_attrs.get(records.OWNER) not in others]
 
     def _turn(self) -> AbstractContextManager[None]:
         return self._workers.turn() if self._workers else nullcontext()
 
-    def _report_failure(self) -> None:
-        error = self._background.error
-        cause = without_credentials(f"{error!s:.300}") if error else "it does not answer"
+    def _report_any_failure(self) -> None:
+        # While MLflow opens, a failure may yet turn out to be a refusal.
+        cause = self._standing.failure if self._is_open else None
+        if self._has_reported or not (cause or self._calls.error):
+            return
+        self._has_reported = True
+        if self._calls.error is not None:
+            raise self._calls.error
         if self._strict:
             raise ConnectionError(f"MLflow at {self._destination.shown} could not be brought up to date: {cause}")
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"MLflow at {self._destination.shown} is not recording this study: {cause}. The study goes on, and "
-                f"its model will wait in {self._outbox.artifacts / MODEL_FILE}. "
-                f"Fill MLflow in later with: costopt sync {shlex.quote(self._study.study_name)}",
-                stacklevel=2,
-            )
+        warnings.warn(
+            f"MLflow at {self._destination.shown} is not recording this study: {cause}. The study goes on, and "
+            f"its model will wait in {self._outbox.model}. "
+            f"Fill MLflow in later with: costopt sync {shlex.quote(self._study.study_name)}",
+            stacklevel=2,
+        )
+
+
+def _in_process() -> Publisher:
+    from costopt.tracking.publishing.in_process import InProcess  # It imports MLflow.
+
+    return InProcess()

@@ -12,7 +12,7 @@ import click
 @click.option("--uri", help="A tracking URI, if the runs are not in ./mlruns.")
 def ui(study: str | None, port: int | None, uri: str | None) -> None:
     """Start the MLflow UI on this machine only, with links to the trials of STUDY, or of the latest study."""
-    from costopt.search.storage.store import default_root
+    from costopt._base.folders import default_root
     from costopt.tracking.client.destination import without_credentials
     from costopt.tracking.ui.server import default_uri, serve_ui
     from costopt.tracking.ui.views import save_views
@@ -44,7 +44,7 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
 @click.option("--uri", help="The tracking URI. By default MLFLOW_TRACKING_URI, or the one that the study used.")
 def sync(study: str | None, storage: str | None, uri: str | None) -> None:
     """Fill in what MLflow lacks of STUDY, or of every study stored here."""
-    from costopt.search.storage.store import default_root
+    from costopt._base.folders import default_root
     from costopt.tracking import sync as syncing
 
     for line in syncing.sync(default_root(), study, storage, uri):

@@ -14,6 +14,7 @@ from optuna.pruners import NopPruner
 from optuna.samplers import GridSampler
 
 from costopt._base.advice import NEW_STUDY
+from costopt._base.folders import default_root
 from costopt._base.seeds import seed_from
 from costopt.search.config import Config
 from costopt.search.objective import Objective
@@ -22,7 +23,7 @@ from costopt.search.result import StudyResult
 from costopt.search.running.progress import Progress
 from costopt.search.running.scheduler import TrialScheduler
 from costopt.search.storage.spec import store_or_check_spec, stored_spec
-from costopt.search.storage.store import JOURNAL, StoppableStudy, Store, default_root, generated_name, study_folder
+from costopt.search.storage.store import JOURNAL, StoppableStudy, Store, generated_name, study_folder
 from costopt.search.study_defaults import StudyDefaults, defaults_of
 from costopt.search.trials.pruner import default_pruner
 from costopt.search.trials.sampler import StartersThenTPE

@@ -22,10 +22,6 @@ from costopt.search.storage.journal import Journal
 JOURNAL = "journal.log"
 
 
-def default_root() -> Path:
-    return Path("mlruns").resolve()
-
-
 def study_folder(root: Path, name: str) -> Path:
     """A folder name that is safe everywhere, and differs whenever the study's name does, even by case alone."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]

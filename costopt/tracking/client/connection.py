@@ -1,6 +1,5 @@
 """An MLflow client whose every request is watched for progress."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from mlflow.entities import LoggedModel, Metric, Param, Run, RunTag
 
 from costopt.tracking.client.background import BackgroundLogger
 from costopt.tracking.client.destination import Destination
-from costopt.tracking.runs.run_data import RunData
+from costopt.tracking.runs.run_data import RunData, milliseconds
 from costopt.tracking.workarounds.server_files import files_on_server
 
 # Bytes a second. No reply comes while a file is on its way. A study gives up sooner than `costopt sync` does.
@@ -53,7 +52,3 @@ class Connection:
         if location.startswith("mlflow-artifacts:"):
             send = files_on_server(location, self.destination.uri).log_artifacts
         send(str(folder), path)
-
-
-def milliseconds(moment: Any) -> int:
-    return int((time.time() if moment is None else moment.timestamp()) * 1000)

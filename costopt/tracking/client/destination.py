@@ -2,18 +2,18 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import mlflow
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-
-from costopt.search.storage.store import default_root
+from costopt._base.folders import default_root
 from costopt.tracking.client.local_store import local_uri, new_artifact_location, root_of
 from costopt.tracking.workarounds.moved_folder import repair_paths
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 DEFAULT_EXPERIMENT = "costopt"
 
@@ -35,9 +35,13 @@ class Destination:
     def resolve(
         cls, uri: Any, experiment: str | None, run_name: str | None, tags: Mapping[str, Any] | None
     ) -> "Destination":
-        active, experiment_id = mlflow.active_run(), os.environ.get("MLFLOW_EXPERIMENT_ID")
-        has_own = mlflow.is_tracking_uri_set() or active is not None or experiment_id is not None
-        own = mlflow.get_tracking_uri() if has_own else None
+        active, own, experiment_id = None, os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if "mlflow" in sys.modules or (experiment_id is not None and not own):  # Otherwise the environment says it all.
+            import mlflow
+
+            active = mlflow.active_run()
+            has_own = mlflow.is_tracking_uri_set() or active is not None or experiment_id is not None
+            own = mlflow.get_tracking_uri() if has_own else None
         uri = str(uri) if uri is not None else own or local_uri(default_root())
         if uri != own:
             active, experiment_id = None, None  # They belong to another store.
@@ -58,13 +62,17 @@ class Destination:
         """The URI without any user name and password."""
         return without_credentials(self.uri)
 
-    def connect(self) -> MlflowClient:
+    def connect(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
         if (root := root_of(self.uri)) is not None:
             root.mkdir(parents=True, exist_ok=True)
             repair_paths(root)
         return MlflowClient(self.uri)
 
-    def open_experiment(self, client: MlflowClient) -> str:
+    def open_experiment(self, client: "MlflowClient") -> str:
+        from mlflow.exceptions import MlflowException
+
         name = self.experiment_name
         if name and self.uri.startswith("databricks") and not name.startswith("/"):
             return self._in_workspace(client, "Databricks wants a path in the workspace")
@@ -91,7 +99,7 @@ class Destination:
             )
         return experiment.experiment_id
 
-    def _in_workspace(self, client: MlflowClient, cause: str) -> str:
+    def _in_workspace(self, client: "MlflowClient", cause: str) -> str:
         if self.experiment_name != DEFAULT_EXPERIMENT:
             raise TrackingRefused(
                 f"The experiment cannot be named {self.experiment_name!r}. {cause.rstrip('.')}. Give one such as "

@@ -1,70 +1,49 @@
-"""Where a logged model lies: registering it, and finding its file again from a URI."""
+"""Registering a logged model, and finding its file again from a URI."""
 
 import json
 import re
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from costopt.search.storage.store import default_root
+from costopt._base.folders import default_root
 from costopt.tracking.client.destination import Destination, without_credentials
 from costopt.tracking.client.local_store import is_on_this_machine, local_uri, path_of
 from costopt.tracking.client.quiet import quiet_mlflow
+from costopt.tracking.models.logged_model import STORES, LoggedModel
 from costopt.tracking.models.registry_names import check_registry_names
-from costopt.tracking.served import FILE_IN_FOLDER
+from costopt.tracking.models.served_spec import FILE_IN_FOLDER
 
-# A models:/ URI does not say which server it is on, so those that this process gave out are remembered.
-_STORES: dict[str, str] = {}
 _VERSIONS = "mlflow.modelVersions"  # Without this tag, the UI calls a logged model "Not registered".
 
 
-@dataclass(frozen=True)
-class LoggedModel:
-    """It has a `model_id`, or on a server without logged models a `path` among its run's artifacts."""
-
-    destination: Destination
-    run_id: str
-    location: str
-    model_id: str | None
-    path: str | None = None
-
-    @property
-    def uri(self) -> str:
-        """A local path opens anywhere on this machine, where "models:/" would need the tracking URI to be set."""
-        if not self.destination.is_remote:
-            return path_of(self.location) if is_on_this_machine(self.location) else self.location
-        uri = f"models:/{self.model_id}" if self.model_id else f"runs:/{self.run_id}/{self.path}"
-        _STORES[uri] = self.destination.uri
-        return uri
-
-    def register(self, name: str, alias: str | None) -> str:
-        """If the registry refuses a step, the earlier ones are undone."""
-        check_registry_names(name, alias)
-        with quiet_mlflow(), ExitStack() as undo:
-            client = self.destination.connect()
-            try:
-                client.create_registered_model(name)
-                undo.callback(_delete_if_empty, client, name)
-            except MlflowException as error:
-                if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
-                    raise
-            source = self.uri if self.destination.uri.startswith("databricks") else self.location
-            version = client.create_model_version(name, source, self.run_id, model_id=self.model_id).version
-            undo.callback(client.delete_model_version, name, version)
-            if alias is not None:
-                client.set_registered_model_alias(name, alias, version)
-            undo.pop_all()
-            if self.model_id:
-                known = json.loads(client.get_logged_model(self.model_id).tags.get(_VERSIONS, "[]"))
-                client.set_logged_model_tags(
-                    self.model_id, {_VERSIONS: json.dumps([*known, {"name": name, "version": version}])}
-                )
-        _STORES[f"models:/{name}"] = self.destination.uri
-        return f"models:/{name}/{version}"
+def register(model: LoggedModel, name: str, alias: str | None) -> str:
+    """If the registry refuses a step, the earlier ones are undone."""
+    check_registry_names(name, alias)
+    with quiet_mlflow(), ExitStack() as undo:
+        client = model.destination.connect()
+        try:
+            client.create_registered_model(name)
+            undo.callback(_delete_if_empty, client, name)
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+                raise
+        source = model.uri if model.destination.uri.startswith("databricks") else model.location
+        version = client.create_model_version(name, source, model.run_id, model_id=model.model_id).version
+        undo.callback(client.delete_model_version, name, version)
+        if alias is not None:
+            client.set_registered_model_alias(name, alias, version)
+        undo.pop_all()
+        if model.model_id:
+            known = json.loads(client.get_logged_model(model.model_id).tags.get(_VERSIONS, "[]"))
+            client.set_logged_model_tags(
+                model.model_id, {_VERSIONS: json.dumps([*known, {"name": name, "version": version}])}
+            )
+    STORES[f"models:/{name}"] = model.destination.uri
+    return f"models:/{name}/{version}"
 
 
 def _delete_if_empty(client: MlflowClient, name: str) -> None:
@@ -77,7 +56,7 @@ def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
     """The saved model behind a models:/ or runs:/ URI. Unless it is on this machine, it is put in `scratch`."""
     named = re.fullmatch(r"models:/([^/@]+)(?:/([^/]+)|@(.+))?/?", model_uri)
     own = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    uri = tracking or _STORES.get(model_uri) or own or _STORES.get(f"models:/{named and named[1]}")
+    uri = tracking or STORES.get(model_uri) or own or STORES.get(f"models:/{named and named[1]}")
     if uri is None and not (default_root() / "mlflow.db").exists():
         raise FileNotFoundError(
             f"{model_uri} needs an MLflow store, and there is no mlruns/ here. Set MLFLOW_TRACKING_URI, or give the "

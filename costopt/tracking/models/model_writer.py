@@ -11,10 +11,10 @@ from mlflow.entities import LoggedModelOutput, Run
 from mlflow.exceptions import MlflowException
 
 from costopt.tracking.client.connection import Connection
-from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.models.logged_model import LoggedModel
 from costopt.tracking.models.packaging import save_served
+from costopt.tracking.models.served_spec import ServedSpec
 from costopt.tracking.runs import run_data
-from costopt.tracking.runs.result_files import MODEL_FILE, ResultFiles
 
 
 class ModelWriter:
@@ -37,24 +37,22 @@ class ModelWriter:
             return None
         return LoggedModel(destination, run_id, location, model_id)
 
-    def log(self, parent: Run, files: ResultFiles, mark: str) -> LoggedModel:
+    def log(self, parent: Run, spec: ServedSpec, params: dict[str, str], mark: str) -> LoggedModel:
         connection, run_id = self._connection, parent.info.run_id
         # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
         name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
         try:
-            model = connection.mlflow.create_logged_model(
-                connection.experiment_id, name, run_id, _marks(True), files.run_data().params
-            )
+            model = connection.mlflow.create_logged_model(connection.experiment_id, name, run_id, _marks(True), params)
         except MlflowException as error:
             if error.get_http_status_code() not in (404, 501) and "error code 405" not in str(error):
                 raise
             # Azure ML has no logged models. A path is never used twice, since a registered version may point to it.
             tags = parent.data.tags
             path = f"model-{mark.replace(' ', '-')}" if run_data.MODEL_PATH in tags else "model"
-            self._upload(files, run_id, None, lambda folder: connection.upload_to_run(parent, folder, path))
+            self._upload(spec, run_id, None, lambda folder: connection.upload_to_run(parent, folder, path))
             return LoggedModel(connection.destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
         model_id = self.pending = model.model_id
-        self._upload(files, run_id, model_id, lambda folder: connection.upload_to_model(model, folder))
+        self._upload(spec, run_id, model_id, lambda folder: connection.upload_to_model(model, folder))
         connection.mlflow.finalize_logged_model(model_id, "READY")
         self.pending = None
         connection.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
@@ -66,11 +64,11 @@ class ModelWriter:
             with suppress(MlflowException):
                 client.delete_logged_model(self.pending)
 
-    def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Callable[[Path], None]) -> None:
+    def _upload(self, spec: ServedSpec, run_id: str, model_id: str | None, send: Callable[[Path], None]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
             self._connection.background.extend_deadline(60)
-            send(save_served(files.artifacts / MODEL_FILE, files.trusted(), Path(scratch), model_id, run_id))
+            send(save_served(spec, Path(scratch), model_id, run_id))
 
     def _retire_others(self, run_id: str, current: str) -> None:
         """Earlier winners stay, since they may be registered. Those left pending by a crash go."""

@@ -3,70 +3,52 @@
 import json
 import re
 import shutil
-import sys
 import zipfile
-from importlib.metadata import Distribution, distribution, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import mlflow.pyfunc
-import numpy as np
-import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from costopt.api.cost_model import CostModel
-from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
-from costopt.decisions.costs.matrix import array_of
-from costopt.learners.xgboost.checks import XGBOOST_VERSION
-from costopt.model.file.model_file import stored_objects
-from costopt.tracking import served
-from costopt.tracking.loading import load
+from costopt.tracking.models.served_spec import FILE_IN_FOLDER, LOADER, TRUSTED, ServedSpec
 
 _CODE = "code.zip"
-_ALWAYS_THERE = ("__main__", "costopt", "numpy", "pandas", "scipy", "sklearn", "xgboost")
-_MADE_UP: dict[type, Any] = {DateColumn: "2000-01-01T00:00:00", DurationColumn: "1 days", CategoryColumn: "example"}
 
 
-def save_served(model_file: Path, trusted: list[str], scratch: Path, model_id: str | None, run_id: str) -> Path:
-    data, target = scratch / Path(served.FILE_IN_FOLDER).parent.name, scratch / "model"
+def save_served(spec: ServedSpec, scratch: Path, model_id: str | None, run_id: str) -> Path:
+    data, target = scratch / Path(FILE_IN_FOLDER).parent.name, scratch / "model"
     data.mkdir()
-    shutil.copy(model_file, data / Path(served.FILE_IN_FOLDER).name)
-    (data / served.TRUSTED).write_text(json.dumps(trusted))
-    model = load(model_file, trusted)
-    needed = list(dict.fromkeys([*model.input_schema_.required, *map(str, model.costs.columns)]))
-    requirements, own_modules = _requirements(bool(stored_objects(model_file)), trusted)
-    signature, example = _signature(model, needed), _example(model, needed)
-    described = Model(run_id=run_id, model_id=model_id, signature=signature)
+    shutil.copy(spec.file, data / Path(FILE_IN_FOLDER).name)
+    (data / TRUSTED).write_text(json.dumps(spec.trusted))
+    described = Model(run_id=run_id, model_id=model_id, signature=(signature := _signature(spec)))
     mlflow.pyfunc.save_model(
         str(target),
-        loader_module=served.__name__,
+        loader_module=LOADER,
         data_path=str(data),
         mlflow_model=described,
-        signature=None if example is None else signature,  # Given here without an example, MLflow would warn.
-        input_example=example,
-        metadata={"input_columns": needed},
-        pip_requirements=requirements,
+        signature=None if spec.example is None else signature,  # Given here without an example, MLflow would warn.
+        input_example=spec.example,
+        metadata={"input_columns": spec.needed},
+        pip_requirements=spec.requirements,
     )
-    _zip_code(target / _CODE, own_modules)
+    _zip_code(target / _CODE, spec.own_modules)
     described.flavors["python_function"]["code"] = _CODE  # MLflow puts this on the path, and Python imports from it.
     described.save(str(target / "MLmodel"))
     return target
 
 
-def _signature(model: CostModel, needed: list[str]) -> ModelSignature:
+def _signature(spec: ServedSpec) -> ModelSignature:
     """Inputs are of any type, since MLflow's own types refuse categories, and whole numbers sent for floats."""
-    schema, kinds = model.input_schema_, {"b": "boolean", "i": "long", "f": "double"}
-    if all(re.fullmatch(r"-?\d+", name) for name in schema.inputs.columns):  # MLflow would not match 0 with "0".
-        inputs = [ColSpec(AnyType()) for _ in schema.inputs.columns]
+    names = spec.inputs or []
+    if all(re.fullmatch(r"-?\d+", name) for name in names):  # MLflow would not match 0 with "0".
+        inputs = [ColSpec(AnyType()) for _ in names]
     else:
-        inputs = [ColSpec(AnyType(), name, required=name in needed) for name in schema.inputs.columns]
-    decision = ColSpec(kinds.get(model.actions_.dtype.kind, "string"), "decision")
+        inputs = [ColSpec(AnyType(), name, required=name in spec.needed) for name in names]
     return ModelSignature(
-        inputs=None if schema.is_sparse else Schema(inputs),  # A signature of columns refuses a sparse matrix.
-        outputs=Schema([decision, *(ColSpec("double", f"probability_{label}") for label in model.costs.classes)]),
+        inputs=Schema(inputs) if inputs else None,  # A signature of columns refuses a sparse matrix.
+        outputs=Schema([ColSpec(kind, name) for name, kind in spec.outputs.items()]),
         params=ParamSchema(
             [
                 ParamSpec("reasons", "long", 0),
@@ -75,40 +57,6 @@ def _signature(model: CostModel, needed: list[str]) -> ModelSignature:
             ]
         ),
     )
-
-
-def _example(model: CostModel, needed: list[str]) -> pd.DataFrame | None:
-    """One made-up row."""
-    schema, row = model.input_schema_, {}
-    for name in needed if schema.inputs.named else schema.inputs.columns:
-        column = schema.by_name.get(name)
-        if isinstance(column, RawColumn) or schema.is_sparse:
-            return None
-        row[name] = _MADE_UP.get(type(column), 1.0)
-    try:
-        array_of(model.costs, dict.fromkeys(model.costs.columns, np.ones(1)))
-    except ValueError:  # A formula may divide by zero on such a row.
-        return None
-    return pd.DataFrame([row])
-
-
-def _requirements(has_objects: bool, trusted: list[str]) -> tuple[list[str], list[str]]:
-    """The packages to install, and the user's own modules. A name that on PyPI may be another's is never required."""
-    modules = {name.rpartition(".")[0] for name in trusted}
-    names = ["mlflow", "numpy", "pandas", "pyarrow", "scipy", *(["scikit-learn", "skops"] if has_objects else [])]
-    own: list[str] = []
-    others = {one for one in modules if one.partition(".")[0] not in (*sys.stdlib_module_names, *_ALWAYS_THERE)}
-    providers = packages_distributions() if others else {}
-    for module in sorted(others):
-        found = providers.get(module.partition(".")[0], [])
-        published = [name for name in found if _is_published(distribution(name))]
-        names, own = names + published, own + ([] if published else [module])
-    return [*(f"{name}=={version(name)}" for name in dict.fromkeys(names)), f"xgboost=={XGBOOST_VERSION}"], own
-
-
-def _is_published(package: Distribution) -> bool:
-    """One installed from a folder or a URL records that place. So does conda's, with the folder it was built in."""
-    return package.read_text("direct_url.json") is None or (package.read_text("INSTALLER") or "").strip() == "conda"
 
 
 def _zip_code(target: Path, own_modules: list[str]) -> None:

@@ -1,26 +1,10 @@
-"""What a study and its trials are called in MLflow: the params, metrics and tags of each run."""
+"""What a run holds, as plain records that can go to another process, and the names of its tags."""
 
-import json
 import re
-from collections.abc import Mapping
+import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
-
-import numpy as np
-from mlflow.entities import Dataset, DatasetInput, InputTag
-from optuna.trial import FrozenTrial, TrialState
-
-from costopt._version import __version__
-from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
-from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
-from costopt.reporting.display import columns_in_words
-from costopt.reporting.evaluation import summarise
-from costopt.reporting.scored import scored
-from costopt.reporting.summary import estimated_saving, trial_counts
-from costopt.search.result import StudyResult
-from costopt.search.storage import records
-from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
-from costopt.tracking.runs.names import LONGEST_VALUE, digest, label_keys, short
 
 KIND, STUDY_KEY, STUDY_NAME = "costopt.kind", "costopt.study_key", "costopt.study"
 STATE, TRIAL, CHOSEN, COMPANION = "costopt.state", "costopt.trial", "costopt.chosen", "costopt.companion"
@@ -46,154 +30,25 @@ class RunData:
     companions: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
-def _texts(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    return {prefix + name: short(values[text]) for text, name in label_keys(values).items()}
+@dataclass(frozen=True)
+class TrialRunData:
+    """`tags` are those that the run is created with. The times are in milliseconds."""
+
+    number: int
+    tags: dict[str, str]
+    data: RunData
+    started: int
+    ended: int
 
 
-def _exact(values: Mapping[str, Any]) -> dict[str, str]:
-    text = json.dumps(values, ensure_ascii=False, default=str)
-    return {EXACT_PARAMS: text} if len(text) <= LONGEST_VALUE else {}
-
-
-def _by_label(prefix: str, labels: Any, values: Mapping[Any, Any]) -> dict[str, Any]:
-    keys = label_keys(labels)
-    return {prefix + keys[str(label)]: value for label, value in values.items() if value is not None}
-
-
-def _with_thresholds(settings: Mapping[str, Any], classes: Any, thresholds: Any) -> dict[str, Any]:
-    """Every class's threshold, under the same key on every run."""
-    if thresholds is None:
-        return dict(settings)
-    others = {name: value for name, value in settings.items() if not name.startswith(THRESHOLD_PREFIX)}
-    return others | _by_label(THRESHOLD_PREFIX, classes, dict(zip(classes, thresholds, strict=True)))
-
-
-def _rows_digest(spec: Mapping[str, Any]) -> str:
-    """Of what makes two studies' costs comparable, which their features are no part of."""
-    options = spec["options"]
-    return digest([spec.get("row_costs"), *(options[name] for name in ("y", "sample_weight", "groups", "costs"))], 16)
-
-
-def of_study(spec: Mapping[str, Any] | None) -> RunData:
-    """Only what a resume cannot change may be a param, since MLflow never lets one be overwritten."""
-    tags = {"costopt.version": __version__}
-    if spec is None:
-        return RunData(tags=tags)
-    options = {name: one for name, one in spec["options"].items() if name not in ("y", "sample_weight", "groups")}
-    costs = costs_from_json(options["costs"])
-    shown = {
-        **{f"assume_{name}": str(one) for name, one in costs.assumptions.items()},
-        "data_fingerprint": _rows_digest(spec),
-        "features_fingerprint": options.pop("X"),
-        "folds_fingerprint": options.pop("folds"),
-        "estimator": options["estimator"][0] if options.get("estimator") else "XGBoost",
-        "time": options.get("time") and options["time"][0],
-        "costs": costs_in_words(costs, spec.get("costliest", 1)),
-        "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
-        or "none",
-    }
-    return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
-
-
-def dataset_of(spec: Mapping[str, Any]) -> DatasetInput:
-    columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
-    dataset = Dataset(
-        name=(spec.get("target") or "labels")[:200],
-        digest=_rows_digest(spec)[:8],
-        source_type="code",
-        source=json.dumps({"tags": {}}),
-        schema=json.dumps({"mlflow_colspec": columns}, ensure_ascii=False),
-        profile=json.dumps({"num_rows": spec["rows"]}),
-    )
-    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
-
-
-def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
-    """Only a complete trial has a `cv_cost`, so that no partial cost is ever sorted or plotted among those."""
-    params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
-    known = trial.user_attrs.get(records.PARTIAL, {})
-    fold_costs, thresholds = known.get("fold_costs", []), known.get("thresholds")
-    if spec is not None and spec["options"]["thresholds"] in ("auto", "solve"):
-        thresholds = None  # Until all folds are done, a trial is judged by the theoretical ones.
-    if spec is not None:
-        params = relevant(spec["fixed"] | params)
-    if records.LOOK in trial.user_attrs:
-        metrics["look_cost"] = trial.user_attrs[records.LOOK]
-    if trial.state == TrialState.COMPLETE:
-        metrics["cv_cost"] = metrics[PROJECTED] = trial.values[0]
-    elif records.PARTIAL_COST in trial.user_attrs and trial.state == TrialState.PRUNED:
-        metrics["partial_cost"] = trial.user_attrs[records.PARTIAL_COST]
-    if spec is None:
-        return RunData(_texts(params), metrics, _exact(params))
-    costs = spec["options"]["costs"]
-    if known and np.isfinite(projected := trial.intermediate_values.get(spec["n_folds"], np.nan)):
-        metrics[PROJECTED] = projected
-    if (outcome := records.outcome_of(trial)) is not None:
-        params |= outcome.settings
-        fold_costs, thresholds = outcome.fold_costs, outcome.decider.rule and outcome.decider.rule.thresholds.tolist()
-        metrics |= {
-            "cv_cost": outcome.cv_cost,
-            PROJECTED: outcome.cv_cost,
-            "score": outcome.score,
-            "rounds": sum(outcome.rounds) / len(outcome.rounds),
-            "folds": len(outcome.rounds),
-        }
-        for measure in records.MEASURES:
-            labels = costs["classes" if measure == "recall" else "actions"]
-            metrics |= _by_label(f"{measure}_", labels, trial.user_attrs.get(measure, {}))
-        if outcome.nearest:
-            metrics["constraint_shortfall"] = outcome.shortfall
-    shown = _texts(_with_thresholds(params, costs["classes"], thresholds))
-    return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
+def milliseconds(moment: datetime | None) -> int:
+    return int((time.time() if moment is None else moment.timestamp()) * 1000)
 
 
 def trial_name(number: Any, state: str | None, is_chosen: bool = False) -> str:
     """Charts name their runs, but show no tags."""
     mark = "chosen" if is_chosen else state if state in ("pruned", "failed") else None
     return f"trial {number} ({mark})" if mark else f"trial {number}"
-
-
-def trial_tags(trial: FrozenTrial) -> dict[str, str]:
-    error = trial.user_attrs.get(records.ERROR, "It ended without a result: its process may have been killed.")
-    state = {STATE: records.STATE_NAMES[trial.state]}
-    return state | {"costopt.error": error} if trial.state == TrialState.FAIL else state
-
-
-def of_result(result: StudyResult) -> RunData:
-    """Its params are the logged model's. On the run they are tags, because extending a study can change them."""
-    estimate, evaluation, model = result.estimate, summarise(scored(result)), result.model
-    thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds or {})
-    savings = estimated_saving(result, evaluation).share
-    metrics = {
-        "estimated_cost": estimate.value,
-        "estimated_cost_low": estimate.low,
-        "estimated_cost_high": estimate.high,
-        "best_cost": result.cv_cost,
-        "baseline_cost": evaluation.without_model[1].other_cost,
-        **({} if savings is None else {"estimated_savings": savings}),
-        **{f"trials_{state}": count for state, count in trial_counts(result).items()},
-        **thresholds,
-    }
-    params = _with_thresholds(result.params, model.costs.classes, model.rule and model.rule.thresholds.tolist())
-    tags = _texts(params, "best_") | _exact(result.params)
-    tags |= {
-        BEST_TRIAL: str(result.number),
-        BLEND: _blend_in_words(result),
-        "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
-        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
-        + result.runners_up,
-        MODEL_MARK: _model_mark(result),
-        RESULT: result_mark(result),
-    }
-    ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
-    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.iloc[1:].to_dict("index"))
-
-
-def _blend_in_words(result: StudyResult) -> str:
-    """The companions come first, since a narrow column shows only the start."""
-    weights = result.members.weight.iloc[1:].sort_values(ascending=False)
-    used = ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items() if weight)
-    return used[:LONGEST_VALUE] or ("no companion helped" if len(weights) else "no companions")
 
 
 def with_note(existing: str | None, sentences: str) -> str:
@@ -203,20 +58,3 @@ def with_note(existing: str | None, sentences: str) -> str:
     if not existing:
         return f"{own} Open report.html under Artifacts for the whole picture."
     return _OWN_NOTE.sub(lambda _: own, existing, count=1)
-
-
-def _model_mark(result: StudyResult) -> str:
-    """It changes when the model does. Companions, constraints and a cluster can change it while the trial stays."""
-    model, mark = result.model, f"trial {result.number}"
-    if result.partitioned:
-        return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
-    if len(result.members) == 1 and not model.constraints:
-        return mark
-    fields = vars(model.rule).values() if model.rule else ()
-    rule = [np.round(one, 5).tolist() for one in fields if isinstance(one, np.ndarray)]
-    return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"
-
-
-def result_mark(result: StudyResult) -> str:
-    may_change = len(result.members) > 1 or result.partitioned
-    return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"

@@ -1,23 +1,21 @@
 """Make MLflow's runs match a study. Every step can be repeated, or cut short and repeated, without duplicates."""
 
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from mlflow.entities import Run
+from mlflow.entities import Dataset, DatasetInput, InputTag, Run
 from mlflow.exceptions import MlflowException
-from optuna.trial import FrozenTrial, TrialState
 
-from costopt.search.trials.space import THRESHOLD_PREFIX
-from costopt.tracking.client.connection import Connection, milliseconds
+from costopt.tracking.client.connection import Connection
 from costopt.tracking.client.local_store import is_on_this_machine, path_of
-from costopt.tracking.models.model_uris import LoggedModel
+from costopt.tracking.models.logged_model import LoggedModel
 from costopt.tracking.models.model_writer import ModelWriter
+from costopt.tracking.models.served_spec import ServedSpec
 from costopt.tracking.runs import run_data
 from costopt.tracking.runs.result_files import ResultFiles
-from costopt.tracking.runs.run_data import RunData
+from costopt.tracking.runs.run_data import RunData, TrialRunData
 
 _LONGEST_NAME = 250  # The width of MLflow's column for a run's name.
 _PAGE = 250  # Runs in one reply. MLflow's default of 1,000 could take so long that the server would count as dead.
@@ -26,8 +24,8 @@ _PAGE = 250  # Runs in one reply. MLflow's default of 1,000 could take so long t
 class RunWriter:
     """Runs are found by the study's key in their tags, so one whose id was lost in a crash is found all the same."""
 
-    def __init__(self, connection: Connection, key: str, name: str, spec: Mapping[str, Any] | None) -> None:
-        self._connection, self._key, self._name, self._spec = connection, key, name, spec
+    def __init__(self, connection: Connection, key: str, name: str) -> None:
+        self._connection, self._key, self._name = connection, key, name
         self._alongside, self.models = connection.background.alongside, ModelWriter(connection)
         self._found: list[Run] = []
         self._logged: set[int] = set()
@@ -36,21 +34,21 @@ class RunWriter:
         self.published: str | None = None
 
     @property
-    def status(self) -> str:
-        return self._parent.info.status
+    def status(self) -> str | None:
+        return self.run_id and self._parent.info.status
 
-    def open(self) -> None:
+    def open(self, study: RunData, dataset: dict[str, str] | None) -> None:
         connection, destination = self._connection, self._connection.destination
         connection.open()
         self.find_runs()
-        study, tags = run_data.of_study(self._spec), dict(destination.tags)
+        tags = dict(destination.tags)
         # A name that the user has since changed in the UI stays, unless another is given here.
         if destination.run_name and destination.run_name != self._parent.data.tags.get(run_data.GIVEN_NAME):
             tags |= dict.fromkeys((run_data.GIVEN_NAME, run_data.RUN_NAME), destination.run_name[:_LONGEST_NAME])
         if self._parent.data.tags.get(run_data.NOTE):
             tags.pop(run_data.NOTE, None)
-        if self._spec is not None and not (self._parent.inputs and self._parent.inputs.dataset_inputs):
-            self._alongside(self._log_dataset)
+        if dataset is not None and not (self._parent.inputs and self._parent.inputs.dataset_inputs):
+            self._alongside(partial(self._log_dataset, dataset))
         connection.log(str(self.run_id), _without(replace(study, tags=study.tags | tags), self._parent.data.params))
 
     def find_runs(self) -> None:
@@ -63,7 +61,7 @@ class RunWriter:
         self.run_id, self.model = self._parent.info.run_id, self.models.find(self._parent)
         self.published = self._parent.data.tags.get(run_data.RESULT) if self.model else None
 
-    def reconcile(self, trials: Iterable[FrozenTrial]) -> None:
+    def reconcile(self, trials: Iterable[TrialRunData]) -> None:
         """Give each of these trials exactly one finished child run, going by the runs that were last found."""
         found: dict[int, list[Run]] = {}
         for run in self._of_kind("trial"):
@@ -81,11 +79,11 @@ class RunWriter:
             if runs[0].info.status == "RUNNING":
                 self._alongside(partial(self._fill_in, runs[0], trial))
 
-    def log_trial(self, trial: FrozenTrial) -> None:
+    def log_trial(self, trial: TrialRunData) -> None:
         def log() -> None:
-            tags = {run_data.TRIAL: str(trial.number), **run_data.trial_tags(trial)}
+            tags = {run_data.TRIAL: str(trial.number), **trial.tags}
             name = run_data.trial_name(trial.number, tags[run_data.STATE])
-            run = self._create("trial", name, self.run_id, tags, milliseconds(trial.datetime_start))
+            run = self._create("trial", name, self.run_id, tags, trial.started)
             self._found.append(run)
             self._fill_in(run, trial)
 
@@ -104,7 +102,7 @@ class RunWriter:
             if stale.startswith("best_"):
                 self._alongside(partial(self._delete_tag, run_id, stale))
         # A metric cannot be deleted, so one that no longer holds becomes NaN.
-        gone = [name for name in old.metrics if name.startswith((THRESHOLD_PREFIX, "estimated_savings"))]
+        gone = [name for name in old.metrics if name.startswith(("threshold_", "estimated_savings"))]
         metrics = dict.fromkeys(gone, float("nan")) | result.metrics
         connection.log(run_id, RunData({}, metrics, tags), _step(result))
         for run in self._of_kind("trial"):
@@ -114,22 +112,24 @@ class RunWriter:
             self._alongside(partial(self._log_companion, name, own, earlier.get(name)))
         connection.background.join()
 
+    def log_model(self, spec: ServedSpec, result: RunData) -> None:
+        connection, run_id = self._connection, str(self.run_id)
+        mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
+        if self.model is None or mark != self._logged_mark:
+            self.model = self.models.log(self._parent, spec, result.params, mark)
+        model = self.model
+        where = {run_data.MODEL_ID: model.model_id} if model.model_id else {run_data.MODEL_PATH: str(model.path)}
+        costs = {name: value for name, value in result.metrics.items() if name.startswith("estimated_")}
+        linked = RunData({}, costs if model.model_id else {}, where | {run_data.MODEL_MARK: mark})
+        connection.log(run_id, linked, _step(result), model_id=model.model_id)
+
     def publish(self, files: ResultFiles) -> None:
         connection, run_id, result = self._connection, str(self.run_id), files.run_data()
         if is_on_this_machine(location := self._parent.info.artifact_uri):
             # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
-            self._alongside(partial(connection.upload_to_run, self._parent, files.artifacts))
-        mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
-        if self.model is None or mark != self._logged_mark:
-            self.model = self.models.log(self._parent, files, mark)
-        model = self.model
-        where = {run_data.MODEL_ID: model.model_id} if model.model_id else {run_data.MODEL_PATH: str(model.path)}
-        costs = {name: value for name, value in result.metrics.items() if name.startswith("estimated_")}
-        linked = RunData({}, costs if model.model_id else {}, where | {run_data.MODEL_MARK: mark})
-        connection.log(run_id, linked, _step(result), model_id=model.model_id)
-        connection.background.join()
+            connection.upload_to_run(self._parent, files.artifacts)
         # Last, since it says that all the rest is there.
         connection.mlflow.set_tag(run_id, run_data.RESULT, result.tags[run_data.RESULT])
 
@@ -145,9 +145,10 @@ class RunWriter:
         tags = self._parent.data.tags
         return tags.get(run_data.MODEL_MARK, f"trial {tags.get(run_data.BEST_TRIAL)}")
 
-    def _log_dataset(self) -> None:
+    def _log_dataset(self, dataset: dict[str, str]) -> None:
+        given = DatasetInput(Dataset(**dataset), [InputTag("mlflow.data.context", "training")])
         try:
-            self._connection.mlflow.log_inputs(str(self.run_id), [run_data.dataset_of(self._spec or {})])
+            self._connection.mlflow.log_inputs(str(self.run_id), [given])
         except MlflowException as error:
             if error.get_http_status_code() not in (400, 404, 501):  # A server without data sets can take the rest.
                 raise
@@ -195,11 +196,11 @@ class RunWriter:
         self._connection.mlflow.delete_run(run.info.run_id)
         self._found.remove(run)
 
-    def _fill_in(self, run: Run, trial: FrozenTrial) -> None:
-        run_id, ended = run.info.run_id, milliseconds(trial.datetime_complete)
-        self._connection.log(run_id, _without(run_data.of_trial(trial, self._spec), run.data.params), 0, ended)
+    def _fill_in(self, run: Run, trial: TrialRunData) -> None:
+        run_id, ended = run.info.run_id, trial.ended
+        self._connection.log(run_id, _without(trial.data, run.data.params), 0, ended)
         # MLflow shows KILLED with the red cross of a failure, which a pruned trial is not.
-        status = "FAILED" if trial.state == TrialState.FAIL else "FINISHED"
+        status = "FAILED" if trial.tags[run_data.STATE] == "failed" else "FINISHED"
         self._connection.mlflow.set_terminated(run_id, status, ended)
 
 

@@ -12,7 +12,7 @@ from support import loans, run, tiny
 import costopt
 from costopt import Column, CostMatrix, Formula, MaxRate, mean_cost
 from costopt.decisions.costs.matrix import cost_array, costs_to_json
-from costopt.tracking.runs.run_data import of_study
+from costopt.tracking.runs.describing import of_study
 
 ROWS = pd.DataFrame({"amount": [10.0, 40.0], "term": [2, 0], "net pay": [3, 5], "min": [7, 8], "a`b": [1, 2]})
 

@@ -137,7 +137,7 @@ def test_from_the_command_line_to_the_registry_and_back(server, store, monkeypat
             patch.setenv("MLFLOW_TRACKING_URI", server.uri)
         costs = ("--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1)
         assert "models:/cli/1" in run("tune", "loans.csv", *costs, "--register", "cli@live", "--out", "m").stdout
-    model_uris._STORES.clear()
+    model_uris.STORES.clear()
     where, client = (("--uri", server.uri), mlflow_client(server.uri)) if store == "server" else ((), mlflow_client())
     version = client.get_model_version("cli", "1")
     assert client.get_run(version.run_id).data.tags["costopt.kind"] == "study" and not Path("mlflow.db").exists()
