@@ -86,7 +86,6 @@ def test_german_credit(monkeypatch):
         "own_optuna_study",
         "pareto_front",
         "review_queue",
-        "fraud",
         "bank_churn",
         "lender",
     ],
@@ -102,6 +101,14 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
     assert re.search(
         r"(constant decision( in training)?|one permitted) \(\S+\): [\d.]+ per row", capsys.readouterr().out
     )
+
+
+@pytest.mark.slow
+def test_the_fraud_study_finds_that_renewing_pays(monkeypatch, capsys):
+    shorten_searches(monkeypatch, n_trials=1, cv=2)
+    run_study("fraud", monkeypatch)
+    costs = {name: float(cost) for name, cost in re.findall(r"(.*, every .): ([\d.]+)", capsys.readouterr().out)}
+    assert costs["refit, every M"] < costs["refit, every Q"] < costs["never, every M"]
 
 
 @pytest.mark.slow

@@ -122,9 +122,8 @@ def logger_opener(tracking: Any) -> Iterator[Callable[..., StudyLogger]]:
 
     A program that has imported MLflow may have set it up in ways that a second process would not see.
     """
-    destination = destination_of(tracking)
     with nullcontext() if "mlflow" in sys.modules else closing(SecondProcess()) as elsewhere:
-        yield partial(StudyLogger, destination=destination, elsewhere=elsewhere)
+        yield partial(StudyLogger, destination=destination_of(tracking), elsewhere=elsewhere)
 
 
 def destination_of(tracking: Any) -> Destination:

@@ -40,7 +40,7 @@ print(search.run_id_, search.model_uri_, search.register("loans"), sep="\\n")
     Path("script.py").write_text(START + script)
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    assert done.returncode == 0 and "MLflow" not in done.stderr, done.stderr
     _, run_id, model_uri, version = done.stdout.splitlines()
     parent = assert_mirrored(Store.open("mlruns/studies/s/journal.log").study("s"), client := mlflow_client())
     assert (parent.info.run_id, parent.info.status, version) == (run_id, "FINISHED", "models:/loans/1")

@@ -1,5 +1,6 @@
 """What each workaround relies on in its library, and that the library still makes it necessary."""
 
+import inspect
 import io
 import logging
 import shutil
@@ -25,9 +26,9 @@ def test_mlflow_reads_csv_for_inputs_of_any_type_only_once_patched(monkeypatch):
     def read(kind):
         return parse_csv_input(io.StringIO("amount\n3\n"), Schema([ColSpec(kind, "amount")])).amount
 
+    monkeypatch.setattr(Schema, "pandas_types", inspect.unwrap(Schema.pandas_types))  # Other tests may have served.
     with pytest.raises(MlflowException, match="pandas types"):
         read(AnyType())
-    monkeypatch.setattr(Schema, "pandas_types", Schema.pandas_types)  # So that the patch is undone.
     allow_csv.__wrapped__()
     assert read(AnyType()).tolist() == [3] and read("string").tolist() == ["3"]
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from sqlalchemy import make_url
-
 
 def local_uri(root: Path) -> str:
     """SQLAlchemy would decode a percent sign, and cut the path at a question mark."""
+    from sqlalchemy import make_url  # It is slow to import, and a second process should start first.
+
     path = (root / "mlflow.db").as_posix()
     decodes = make_url("sqlite:///%25").database == "%"  # SQLAlchemy 2.1 does, and 2.0 does not.
     if not decodes and "?" in path:
@@ -20,6 +20,8 @@ def local_uri(root: Path) -> str:
 
 def root_of(uri: str) -> Path | None:
     """The folder, if this URI means the database in an mlruns/ folder."""
+    from sqlalchemy import make_url
+
     if not uri.startswith("sqlite:///"):
         return None
     database = Path(make_url(uri).database or "").resolve()

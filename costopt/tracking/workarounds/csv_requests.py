@@ -4,7 +4,7 @@ MLflow's server asks the signature for pandas dtypes, and refuses the request if
 would refuse categories, and Unity Catalog refuses a signature without inputs.
 """
 
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 
@@ -15,6 +15,7 @@ def allow_csv() -> None:
 
     typed = Schema.pandas_types
 
+    @wraps(typed)
     def pandas_types(schema: Schema) -> list[Any]:
         return [] if all(isinstance(one.type, AnyType) for one in schema.inputs) else typed(schema)
 
