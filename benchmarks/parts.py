@@ -29,7 +29,6 @@ from threadpoolctl import threadpool_limits
 import costopt
 from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.search.running import scheduler
-from costopt.tracking.study_logger import StudyLogger
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
@@ -119,30 +118,26 @@ def cores(_):
             )
 
 
+def study_in(folder, n_rows, **options):
+    X, y, costs = generated(n_rows, 20)
+    with contextlib.chdir(folder):
+        return seconds(untracked(costs, **options).fit, X, y)
+
+
 def tracking(_):
-    X, y, costs = generated(10_000, 20)
-    n_seeds = 8
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        code = (
-            "import costopt.estimators.search_cv, time; started = time.perf_counter(); "
-            "import costopt.tracking.callback; print(time.perf_counter() - started)"
-        )
-        importing = float(subprocess.check_output([sys.executable, "-c", code]))
-        with time_inside(StudyLogger, "_open") as creating:
-            untracked(costs, tracking=True, n_trials=1).fit(X, y)
-        yield f"start-up: {importing:.1f} s to import MLflow, {creating[0]:.1f} s to create its database"
-        for n_jobs in (1, 2):
-            off = on = 0.0
-            with time_inside(StudyLogger, "_write_files") as packing, time_inside(StudyLogger, "close") as closing:
-                for seed in range(n_seeds):
-                    off += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed).fit, X, y)
-                    on += seconds(untracked(costs, n_jobs=n_jobs, random_state=seed, tracking=True).fit, X, y)
-            yield (
-                f"n_jobs={n_jobs}: a study takes {off / n_seeds:.1f} s untracked. Tracked, its trials take "
-                f"{(on - closing[0]) / off - 1:.0%} longer, and then logging the model, plots and report takes "
-                f"{closing[0] / n_seeds:.1f} s ({packing[0] / n_seeds:.1f} s to draw them): "
-                f"{on / off - 1:.0%} longer in all"
-            )
+    """Each study is in a new process, so it pays for importing MLflow. The database exists."""
+    with tempfile.TemporaryDirectory() as scratch:
+        apart(partial(study_in, scratch, 200, tracking=True, n_trials=1))
+        for n_rows, n_jobs in ((3_000, 2), (100_000, 2), (100_000, 1)):
+            studies = [partial(study_in, scratch, n_rows, n_jobs=n_jobs, random_state=seed) for seed in range(2)]
+            off, on = np.mean([[apart(partial(one, tracking=on)) for on in (False, True)] for one in studies], axis=0)
+            yield f"{n_rows:,} rows, n_jobs={n_jobs}: {on / off:.2f} times the untracked {off:.1f} s"
+
+
+def start_up(_):
+    commands = [Path(sys.executable).with_name("costopt"), "--help"], [sys.executable, "-c", "import click"]
+    ours, least = (fastest(partial(subprocess.check_output, command), 20) for command in commands)
+    yield f"costopt --help takes {ours / least:.2f} times as long as importing click"
 
 
 def outage(_):
@@ -155,9 +150,8 @@ def outage(_):
                     deaf.listen()
                 uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
                 off = seconds(untracked(costs, n_trials=10).fit, X, y)
-                with time_inside(StudyLogger, "_write_files") as packing:
-                    on = seconds(untracked(costs, n_trials=10, tracking=uri).fit, X, y)
-            yield f"a server that {fault} adds {on - off:.1f} s, of which {packing[0]:.1f} s is drawing the report"
+                on = seconds(untracked(costs, n_trials=10, tracking=uri).fit, X, y)
+            yield f"a server that {fault} adds {on - off:.1f} s"
 
 
 def thresholds(_):
@@ -394,6 +388,7 @@ def gpu(_):
 GENERATED = (
     cores,
     tracking,
+    start_up,
     distant,
     outage,
     thresholds,
