@@ -1,6 +1,8 @@
 """Kill a tracked study at random moments, run the same script again each time, and check that nothing was lost.
 
-python benchmarks/kill.py [--kills 50]
+python benchmarks/kill.py [--kills 50] [--threads]
+
+With --threads MLflow is imported beforehand, so the study logs from a thread and not from a second process.
 """
 
 import argparse
@@ -11,6 +13,8 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+
+import psutil
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
@@ -69,25 +73,23 @@ def faults_in(folder, name, seen):
     )
 
 
-def kill_repeatedly(folder, n_kills, script=run_study, seed=0):
+def kill_repeatedly(folder, n_kills, script=run_study, seed=0, threads=True):
     """Each study is killed until it finishes, and then another starts. Gives the faults, and the number of studies."""
     context = multiprocessing.get_context("forkserver")
     # With the imports done beforehand, the kills land in the study's own work.
-    context.set_forkserver_preload(
-        [
-            "costopt.estimators.search_cv",
-            "costopt.tracking.callback",
-            "costopt.reporting.report",
-            "mlflow.store.tracking.sqlalchemy_store",
-        ]
-    )
+    preloaded = ["costopt.estimators.search_cv", "costopt.tracking.callback", "costopt.reporting.report"]
+    context.set_forkserver_preload(preloaded + ["mlflow.store.tracking.sqlalchemy_store"] * threads)
+    faults = Counter()
 
     def attempt(name, seconds):
         process = context.Process(target=script, args=(folder, name))
         process.start()
         process.join(seconds)
+        children = psutil.Process(process.pid).children() if process.is_alive() else []
         process.kill()
         process.join()
+        alive = psutil.wait_procs(children, timeout=2)[1]
+        faults.update(processes_left=sum(one.status() != psutil.STATUS_ZOMBIE for one in alive))
         if process.exitcode > 0:
             raise RuntimeError(f"The study {name} failed after a kill.")
         return process.exitcode == 0
@@ -96,7 +98,7 @@ def kill_repeatedly(folder, n_kills, script=run_study, seed=0):
     started = time.monotonic()
     attempt("timed", None)
     whole, chance = time.monotonic() - started, random.Random(seed)
-    faults, kills, n_studies = Counter(), 0, 0
+    kills, n_studies = 0, 0
     while kills < n_kills:
         name, seen, n_studies = f"study-{n_studies}", {}, n_studies + 1
         # An earlier kill in each life lets a study be killed several times, in every phase up to its last upload.
@@ -110,8 +112,9 @@ def kill_repeatedly(folder, n_kills, script=run_study, seed=0):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    kills = parser.parse_args().kills
+    parser.add_argument("--threads", action="store_true")
+    kills = (given := parser.parse_args()).kills
     with tempfile.TemporaryDirectory() as scratch:
-        found, studies = kill_repeatedly(scratch, kills)
+        found, studies = kill_repeatedly(scratch, kills, threads=given.threads)
     print(f"{kills} kills over {studies} studies: {dict(found)}")
     raise SystemExit(found.total() > 0)
