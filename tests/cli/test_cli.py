@@ -349,4 +349,4 @@ tune = "tune data.csv --target outcome --positive bad --fn 5 --fp 1 --trials 1 -
 main(tune.split(), standalone_mode=False)
 main("evaluate m data.csv".split())"""
     out, err = finish(start_python(code, env={"PYTHONIOENCODING": "cp1252"}))
-    assert out.count("\\u826f") > 2 and err == ""
+    assert out.count("\\u826f") > 2 and [line[:25] for line in err.splitlines()] == ["Warning: 200 of these 200"]
