@@ -23,7 +23,7 @@ _MOST_ROWS_FOR_SPREAD = 3_000  # Every fold model scores these rows, and a mean 
 # The rows' own noise is not all: the final model is not quite the one that they scored.
 WIDENING = 1.05
 # Companions change more than trees between the folds and all the rows. On n rows that moves their share of the regret
-# by up to this over √n, which was set for 95% coverage on 90 studies.
+# by up to this over √n. It was set on 90 studies of 600 rows, and checked on 207 others.
 _COMPANIONS_REACH = 7.0
 
 
