@@ -38,6 +38,15 @@ def payments(n_rows, seed):
     return X, np.where(score + (X.paid.dt.hour < 6) + random.logistic(size=n_rows) > 3, "fraud", "fine")
 
 
+def packaged(model_file, scratch):
+    if not find_spec("costopt.tracking.models"):  # Release 1.1
+        return import_module("costopt.tracking.packaging").save_served(model_file, [], scratch, None, "")
+    from costopt.tracking.models.inspecting import served_spec
+    from costopt.tracking.models.packaging import save_served
+
+    return save_served(served_spec(model_file, []), scratch, None, "")
+
+
 def calls(folder):
     """By name, what this release can do with the model in the folder. The first to come fits it."""
     import mlflow.pyfunc
@@ -49,13 +58,9 @@ def calls(folder):
         costs = costopt.CostMatrix.binary("fraud", fn="amount", fp=10)
         search = costopt.CostSearchCV(costs, n_trials=6, tracking=False, verbose=0, n_jobs=1, random_state=0)
         search.fit(*payments(5_000, 0)).best_estimator_.save(folder / "model")
-    packaging = (
-        "costopt.tracking.models.packaging" if find_spec("costopt.tracking.models") else "costopt.tracking.packaging"
-    )
-    save_served = import_module(packaging).save_served
     model, many = costopt.load(folder / "model"), payments(100_000, 1)[0]
     frame, row = many[:1].copy(), many[:1].to_dict("records")[0]
-    served = mlflow.pyfunc.load_model(save_served(folder / "model", [], Path(tempfile.mkdtemp(dir=folder)), None, ""))
+    served = mlflow.pyfunc.load_model(packaged(folder / "model", Path(tempfile.mkdtemp(dir=folder))))
     found = {"frame": lambda: model.predict(frame), "100,000 rows": lambda: model.predict(many)}
     found |= {"served": lambda: served.predict(frame), "served, less MLflow": lambda: served._model_impl.predict(frame)}
     if hasattr(model, "to_onnx"):

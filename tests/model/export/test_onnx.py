@@ -204,7 +204,7 @@ def test_the_search_among_edges_is_numpys(n_edges):
 def test_models_of_every_format_are_exported_or_refused_with_the_reason(path):
     trust = [part for name in types_to_trust(path) for part in ("--trust", name)]
     done = run("export", path, "--out", "model.onnx", *trust)
-    if reason := {"preprocessed": "preprocessor", "companions": "companions"}.get(path.stem):
+    if reason := {"preprocessed": "preprocessor", "companions": "companions", "estimator": "estimator"}.get(path.stem):
         assert done.exit_code == 1 and reason in done.stderr and not Path("model.onnx").exists()
         return
     rows, session = pd.read_csv(path.with_suffix(".csv")), onnxruntime.InferenceSession("model.onnx")

@@ -183,7 +183,7 @@ except KeyboardInterrupt:
     assert "estimated_cost" in parent.data.metrics
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_study_of_every_format_resumes(version, no_pictures):
     fixtures = REPOSITORY / "tests" / "fixtures" / f"format-{version}"
     JOURNAL.parent.mkdir(parents=True)
