@@ -105,7 +105,7 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_fraud_study_finds_that_renewing_pays(monkeypatch, capsys):
-    shorten_searches(monkeypatch, n_trials=1, cv=2)
+    shorten_searches(monkeypatch, n_trials=5)  # Enough to choose trees as shallow as the whole study does.
     run_study("fraud", monkeypatch)
     costs = {name: float(cost) for name, cost in re.findall(r"(.*, every .): ([\d.]+)", capsys.readouterr().out)}
     assert costs["refit, every M"] < costs["refit, every Q"] < costs["never, every M"]

@@ -46,7 +46,7 @@ def backtest(
     ----------
     search : CostSearchCV
         It must have `time`. Only its options are used, and it is left unchanged.
-    X, y
+    X, y : table and array
         All the rows, in any order, and their labels.
     every : str, timedelta or number, optional
         A period's length: a pandas frequency such as "M" or "14D", or a number in the unit of `time`. By default there

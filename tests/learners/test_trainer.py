@@ -14,6 +14,7 @@ from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
+from costopt.learners import fold as folds
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.learners.xgboost.boosting import Boosting
@@ -115,12 +116,12 @@ def test_a_trial_predicts_the_same_alone_and_beside_others(strategy):
 def test_bins_are_found_once_per_fold(monkeypatch):
     built = []
 
-    class Counted(xgb.QuantileDMatrix):
+    class Counted(folds._TrainingMatrix):
         def __init__(self, *arguments, **options):
             built.append(options.get("ref"))
             super().__init__(*arguments, **options)
 
-    monkeypatch.setattr(xgb, "QuantileDMatrix", Counted)
+    monkeypatch.setattr(folds, "_TrainingMatrix", Counted)
     quick(n_trials=6, refit="average", strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
     assert built == [None] * 6  # Each fold's own bins, and the fewer that looks and MetaCost's bags take.
 

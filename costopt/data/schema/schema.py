@@ -196,6 +196,6 @@ class Schema:
 
 def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
     """Those of these columns that the table has, as numbers. Dates stay, and whoever wants a cost refuses them."""
-    cells = {own: column for own in amounts if (column := column_of(table, own.name)) is not None}
-    read = {own.name: one.array if one.dtype.kind in "mM" else own.floats(one, True) for own, one in cells.items()}
+    cells = [(own, column) for own in amounts if (column := column_of(table, own.name)) is not None]
+    read = {own.name: one.array if one.dtype.kind in "mM" else own.floats(one, True) for own, one in cells}
     return pd.DataFrame(read, table.index if isinstance(table, pd.DataFrame) else None)

@@ -321,8 +321,8 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
             _require(_numbers(margins, (1, n_classes)), "a companion")
     for booster, member in ensemble.boosters:
         encoder = member.features.encoder
-        if not encoder.is_sparse:
-            encoder.transform(pd.DataFrame(np.nan, [0], range(len(encoder.columns))))
+        if not encoder.is_sparse or encoder.levels:
+            encoder.transform(pd.DataFrame(np.nan, [0], range(len(encoder.columns)), object))
         _require(all(map(_distinct_text, encoder.levels.values())) and type(encoder.is_sparse) is bool, "features")
         _require(booster.num_features() == len(encoder.names), "the number of features")
         _require((booster.feature_types or None) == encoder.feature_types, "the features' types")

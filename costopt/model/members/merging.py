@@ -55,7 +55,7 @@ def stacked_booster(boosters: Sequence[xgb.Booster]) -> xgb.Booster:
     model["learner"]["objective"] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
     model["learner"]["learner_model_param"] |= {"num_class": "0", "num_target": str(len(outputs))}
     stacked = _with_trees(model, [[(at, tree) for at, output in enumerate(outputs) for tree in output.trees]])
-    stacked.set_param("nthread", 1)
+    stacked.set_param({"nthread": 1})
     return stacked
 
 

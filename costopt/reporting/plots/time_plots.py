@@ -15,6 +15,16 @@ def backtest(table: pd.DataFrame) -> Figure:
 
     The shaded band is the range that was expected for the last way of renewing.
 
+    Parameters
+    ----------
+    table : DataFrame
+        What `costopt.backtest` gave.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        A line for each way of renewing.
+
     Examples
     --------
     >>> import costopt

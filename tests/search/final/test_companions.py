@@ -48,7 +48,8 @@ def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
     X, _ = slanted(seed=1)
     with pytest.warns(UserWarning, match="holds training rows, which the companion .*neighbours"):
         blended.best_estimator_.save("model")
-    assert {name.rpartition(".")[2] for name in zipfile.ZipFile("model").namelist()} == {"json", "ubj", "skops"}
+    members = set(zipfile.ZipFile("model").namelist()) - {"training-rows.bin"}
+    assert {name.rpartition(".")[2] for name in members} == {"json", "ubj", "skops"}
     for model in (costopt.load("model"), pickle.loads(pickle.dumps(blended.best_estimator_))):
         assert (model.predict_proba(X) == blended.predict_proba(X)).all()
         assert model.blend_.to_dict() == pytest.approx(blended.blend_[blended.blend_ > 0].to_dict())
