@@ -113,6 +113,9 @@ class RunWriter:
         connection.background.join()
 
     def log_model(self, spec: ServedSpec, result: RunData) -> None:
+        self._alongside(partial(self._log_model, spec, result))
+
+    def _log_model(self, spec: ServedSpec, result: RunData) -> None:
         connection, run_id = self._connection, str(self.run_id)
         mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
         if self.model is None or mark != self._logged_mark:
@@ -130,6 +133,7 @@ class RunWriter:
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
             connection.upload_to_run(self._parent, files.artifacts)
+        connection.background.join()
         # Last, since it says that all the rest is there.
         connection.mlflow.set_tag(run_id, run_data.RESULT, result.tags[run_data.RESULT])
 
