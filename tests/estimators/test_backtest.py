@@ -107,6 +107,12 @@ def test_a_renewal_that_cannot_meet_the_limits_keeps_the_old_model():
     assert table.cost[2] == table.cost[3]
 
 
+def test_the_baseline_is_the_decision_that_was_cheapest_before_the_period():
+    changed = np.where(np.arange(len(y)) % np.where(X.day < "2024-10-01", 20, 2) == 0, "bad", "good")
+    table = costopt.backtest(timed(), X, changed, every="Q", start="2024-10-01", renew="never")
+    assert table.baseline_cost.tolist() == [5 / 2]  # Always "bad" would have cost 1 / 2.
+
+
 def test_outcomes_of_one_class_wait_to_be_recalibrated_on():
     labels = y.where(X.day.dt.month != 10, "good")
     table = costopt.backtest(timed(), X, labels, every="M", start="2024-10-01", renew="recalibrate")

@@ -19,10 +19,11 @@ from costopt import CostMatrix, MaxRate
 from costopt.data.dataset import Dataset
 from costopt.data.splits import draw_splits
 from costopt.data.timeline import TimeColumn, Timeline
+from costopt.decisions.sample import Sample
 from costopt.reporting.evaluation import summarise
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
-from costopt.search.final.periods import Periods, _optimism_of_winner, forecast
+from costopt.search.final.periods import Periods, _optimism_of_winner, estimate_next_period, forecast
 from costopt.search.trials.judging import shared_calibration
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -152,12 +153,27 @@ def test_the_forecast_is_the_posterior_of_a_random_walk():
     assert astuple(forecast(values, variances)) == pytest.approx((mean, mean - reach, mean + reach), rel=1e-4)
 
 
-def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
-    class Trial:
-        def __init__(self, *fold_costs):
-            self.fold_costs, self.shortfall = fold_costs, 0
+class Trial:
+    def __init__(self, *fold_costs):
+        self.fold_costs, self.shortfall = fold_costs, 0
 
+
+def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
     assert _optimism_of_winner([Trial(1, 5, 5), Trial(7, 4, 4)]) == 2
+
+
+def test_the_estimate_is_the_forecast_raised_by_the_winners_luck_and_the_blends():
+    periods = Periods(pd.DataFrame({"cost": [5.0] * 3, "low": 4.0, "high": 6.0}))
+    # Deciding rightly costs 1, so 4 of the 5 are avoidable.
+    sample = Sample(np.array([0, 1]), np.full((2, 2), 0.5), np.array([[1.0, 9.0], [9.0, 1.0]]))
+    found = estimate_next_period(periods, [Trial(1, 5, 5), Trial(7, 4, 4)], 0.1, sample)
+    assert astuple(found) == pytest.approx(np.array(astuple(periods.next_cost())) + 2 + 0.1 * 4)
+
+
+def test_weights_count_in_the_calibration():
+    X, y = with_rates(np.full(4000, 0.2))
+    search = timed(fixed={"scale_pos_weight": 1}).fit(X.assign(x=X.index % 2), y, np.where(y == "bad", 4.0, 1.0))
+    assert search.predict_proba(X.assign(x=X.index % 2))[:, 0].mean() == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize(
