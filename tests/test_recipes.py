@@ -16,6 +16,7 @@ LEARNER, CONSTRAINT = re.findall(
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_learner_is_searched_resumed_wrapped_in_metacost_and_saved(monkeypatch):
     Path("own_learner.py").write_text(LEARNER)
     monkeypatch.syspath_prepend(Path.cwd())
