@@ -23,6 +23,7 @@ def test_one_booster_gives_the_calibrated_probability(options):
         assert_merges(one, every_kind(seed=1)[0])
 
 
+@pytest.mark.skipif(xgb.__version__.startswith("3.1."), reason="such trees are refused there")
 def test_trees_with_a_value_for_each_class_in_a_leaf_merge_too():
     X, y = graded(200)
     space = {"multi_strategy": "multi_output_tree", "n_estimators": 5}
