@@ -1,8 +1,9 @@
 """Kill a tracked study at random moments, run the same script again each time, and check that nothing was lost.
 
-python benchmarks/kill.py [--kills 50] [--threads]
+python benchmarks/kill.py [--kills 50] [--imported]
 
-With --threads MLflow is imported beforehand, so the study logs from a thread and not from a second process.
+Each study has a new folder, so the early kills fall while MLflow creates its database. With --imported, MLflow is
+imported beforehand, and not while the first trials run.
 """
 
 import argparse
@@ -13,8 +14,6 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-
-import psutil
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
@@ -73,23 +72,21 @@ def faults_in(folder, name, seen):
     )
 
 
-def kill_repeatedly(folder, n_kills, script=run_study, seed=0, threads=True):
+def kill_repeatedly(root, n_kills, script=run_study, seed=0, imported=True):
     """Each study is killed until it finishes, and then another starts. Gives the faults, and the number of studies."""
     context = multiprocessing.get_context("forkserver")
     # With the imports done beforehand, the kills land in the study's own work.
     preloaded = ["costopt.estimators.search_cv", "costopt.tracking.callback", "costopt.reporting.report"]
-    context.set_forkserver_preload(preloaded + ["mlflow.store.tracking.sqlalchemy_store"] * threads)
+    context.set_forkserver_preload(preloaded + ["mlflow.store.tracking.sqlalchemy_store"] * imported)
     faults = Counter()
 
     def attempt(name, seconds):
+        (folder := Path(root, name)).mkdir(exist_ok=True)
         process = context.Process(target=script, args=(folder, name))
         process.start()
         process.join(seconds)
-        children = psutil.Process(process.pid).children() if process.is_alive() else []
         process.kill()
         process.join()
-        alive = psutil.wait_procs(children, timeout=2)[1]
-        faults.update(processes_left=sum(one.status() != psutil.STATUS_ZOMBIE for one in alive))
         if process.exitcode > 0:
             raise RuntimeError(f"The study {name} failed after a kill.")
         return process.exitcode == 0
@@ -104,17 +101,17 @@ def kill_repeatedly(folder, n_kills, script=run_study, seed=0, threads=True):
         # An earlier kill in each life lets a study be killed several times, in every phase up to its last upload.
         while not attempt(name, whole * chance.random() ** 1.5 if kills < n_kills else None):
             kills += 1
-            seen = finished_trials(stored_study(folder, name)) | seen
-        faults.update(faults_in(folder, name, seen))
+            seen = finished_trials(stored_study(Path(root, name), name)) | seen
+        faults.update(faults_in(Path(root, name), name, seen))
     return faults, n_studies
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--threads", action="store_true")
+    parser.add_argument("--imported", action="store_true")
     kills = (given := parser.parse_args()).kills
     with tempfile.TemporaryDirectory() as scratch:
-        found, studies = kill_repeatedly(scratch, kills, threads=given.threads)
+        found, studies = kill_repeatedly(scratch, kills, imported=given.imported)
     print(f"{kills} kills over {studies} studies: {dict(found)}")
     raise SystemExit(found.total() > 0)

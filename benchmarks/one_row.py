@@ -11,8 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +37,9 @@ def payments(n_rows, seed):
 
 
 def packaged(model_file, scratch):
-    if not find_spec("costopt.tracking.models"):  # Release 1.1
-        return import_module("costopt.tracking.packaging").save_served(model_file, [], scratch, None, "")
-    from costopt.tracking.models.inspecting import served_spec
-    from costopt.tracking.models.packaging import save_served
+    from costopt.tracking.runs.packaging import save_served
 
-    return save_served(served_spec(model_file, []), scratch, None, "")
+    return save_served(model_file, [], scratch, None, "")
 
 
 def calls(folder):

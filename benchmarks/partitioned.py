@@ -33,7 +33,7 @@ def on_cluster(folder, n_columns):
     import dask.dataframe
     from xgboost import dask as xgb_dask
 
-    from costopt.cli.io.cluster import cluster_client
+    from costopt.cli.cluster import cluster_client
 
     trained, train = [], xgb_dask.train
 
@@ -60,7 +60,7 @@ def bare(folder, parameters, rounds):
     import dask.dataframe
     from xgboost import dask as xgb_dask
 
-    from costopt.cli.io.cluster import cluster_client
+    from costopt.cli.cluster import cluster_client
 
     with cluster_client("local", 2) as client:
         started, table = time.perf_counter(), dask.dataframe.read_parquet(folder).persist()

@@ -27,8 +27,8 @@ from data import generated, geometric_mean, names, split, untracked
 from threadpoolctl import threadpool_limits
 
 import costopt
-from costopt.decisions.thresholds.modes import ThresholdMode
-from costopt.search.running import scheduler
+from costopt.decisions.modes import ThresholdMode
+from costopt.search import scheduler
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
@@ -212,7 +212,7 @@ def distant(_):
 
     X, y, costs = generated(3_000, 20)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        from costopt.tracking.ui.server import serve_ui
+        from costopt.tracking.ui import serve_ui
 
         os.environ["MLFLOW_ARTIFACTS_DESTINATION"] = f"{scratch}/artifacts"
         with serve_ui(f"sqlite:///{scratch}/server.db", None) as (address, _server):
@@ -262,14 +262,14 @@ def in_new_process(n_rows, n_trials, **fixed):
 
 def read_once(path, ours):
     """Seconds, and peak bytes above the imports, from a file to typed columns."""
-    from costopt.cli.io.columns import training_problems
     from costopt.data.io.csv import Dialect
     from costopt.data.io.files import open_table
-    from costopt.data.schema.stated import Stated
+    from costopt.data.schema.schema import Schema
+    from costopt.data.schema.type_inference import Stated
 
     def read():
         with open_table(Path(path), Dialect()) as file:
-            training_problems(file, file.read(file.names), Stated().in_file(file.source, file.names), [])
+            Schema.fit(file.read(file.names), None, Stated().in_file(file.source, file.names))
 
     before = peak_bytes()
     return seconds(read if ours else partial(pd.read_csv, path)), peak_bytes() - before

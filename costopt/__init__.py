@@ -7,42 +7,39 @@ from costopt._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from costopt import plots
-    from costopt.api.cost_model import CostModel
+    from costopt.api.cost_model import CostModel, evaluate
     from costopt.api.cost_objective import CostObjective
     from costopt.decisions.any_classifier import mean_cost, tune_thresholds
     from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
     from costopt.decisions.costs.cells import Column, Formula
     from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.backtest import backtest
-    from costopt.estimators.metacost_classifier import MetaCostClassifier
-    from costopt.estimators.scorer import cost_scorer
+    from costopt.estimators.base import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
-    from costopt.estimators.threshold_classifier import CostThresholdClassifier
+    from costopt.estimators.wrappers import CostThresholdClassifier, MetaCostClassifier
     from costopt.reporting.comparison import compare
     from costopt.reporting.sensitivity import sensitivity
     from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
-    from costopt.tracking.loading import load
+    from costopt.tracking.registry import load
 
 # Imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
 _EXPORTS = {
+    "api.cost_model": ["CostModel", "evaluate"],
+    "api.cost_objective": ["CostObjective"],
     "decisions.any_classifier": ["mean_cost", "tune_thresholds"],
     "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
     "decisions.costs.cells": ["Column", "Formula"],
     "decisions.costs.matrix": ["CostMatrix"],
     "estimators.backtest": ["backtest"],
-    "estimators.metacost_classifier": ["MetaCostClassifier"],
-    "estimators.scorer": ["cost_scorer"],
+    "estimators.base": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
-    "estimators.threshold_classifier": ["CostThresholdClassifier"],
-    "api.cost_model": ["CostModel"],
+    "estimators.wrappers": ["CostThresholdClassifier", "MetaCostClassifier"],
     "reporting.comparison": ["compare"],
     "reporting.sensitivity": ["sensitivity"],
-    "api.evaluation": ["evaluate"],
-    "api.cost_objective": ["CostObjective"],
     "search.trials.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],
-    "tracking.loading": ["load"],
+    "tracking.registry": ["load"],
 }
 __all__ = sorted(["__version__", "plots", *(name for names in _EXPORTS.values() for name in names)])
 

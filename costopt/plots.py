@@ -9,8 +9,7 @@ from costopt.reporting.plots.decision_plots import (
     feature_importance,
     recall_precision,
 )
-from costopt.reporting.plots.search_plots import history, parameter_importance, relabelling
-from costopt.reporting.plots.time_plots import backtest
+from costopt.reporting.plots.search_plots import backtest, history, parameter_importance, relabelling
 
 __all__ = [
     "backtest",

@@ -71,11 +71,9 @@ def no_pictures(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch, no_pictures):
     """For tests of a report's words, which need not even build its figures."""
-    from costopt.reporting.plots.drawing import figure
-
     names = "confusion cost_curve recall_precision cost_sensitivity calibration bands segments history"
     names += " parameter_importance"
-    monkeypatch.setattr("costopt.reporting.report.draw_all", lambda *_: dict.fromkeys(names.split(), figure("")[0]))
+    monkeypatch.setattr("costopt.reporting.report.draw_all", lambda *_: dict.fromkeys(names.split(), b""))
 
 
 @pytest.fixture

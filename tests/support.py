@@ -85,7 +85,6 @@ def skip_pictures(assign=setattr):
 
     for module in (drawing, report):
         assign(module, "render", lambda canvas, kind: b"")
-    assign(drawing, "fix_layout", lambda canvas: None)
 
 
 def study_to_kill(folder, name):

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import itertools
 import re
 import runpy
@@ -41,6 +42,20 @@ def test_imports_run_one_way(layer):
     assert own - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
     assert ("xgboost" in libraries) == (layer in ("model", "learners", "distributed", "api"))
     assert ("mlflow" in libraries, "dask" in libraries) == (layer == "tracking", layer == "distributed")
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def name(path):
+        return ".".join(path.relative_to(REPOSITORY).with_suffix("").parts)
+
+    paths = {name(path): path for path in (REPOSITORY / "costopt").rglob("[a-z]*.py")}
+    graph = {
+        own: {
+            module for found in imports(path) for module in (".".join(found), ".".join(found[:-1])) if module in paths
+        }
+        for own, path in paths.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_each_folder_can_be_taken_in_at_a_glance():

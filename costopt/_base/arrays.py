@@ -1,5 +1,6 @@
-"""Array types, and the few numerical helpers that every layer shares."""
+"""Array types, seeds, and the few numerical helpers that every layer shares."""
 
+import secrets
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral, Real
@@ -46,6 +47,10 @@ def mean(values: NDArray[Any], weights: Floats | None) -> float:
     return float(np.average(values, weights=weights))
 
 
+def normalised(values: Floats) -> Floats:
+    return values / values.sum()
+
+
 def by_class(margins: Floats) -> Floats:
     """With two classes, XGBoost and scikit-learn give one margin, for the second."""
     return np.column_stack([np.zeros_like(margins), margins]) if margins.ndim == 1 else margins
@@ -65,3 +70,13 @@ def log_softmax(margins: Floats) -> Floats:
 
 def softmax(margins: Floats) -> Floats:
     return np.exp(log_softmax(margins))
+
+
+def seed_from(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbelow(2**31)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int(random_state.random() * 2**31)
+    if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**32:
+        raise ValueError(f"random_state must be None or a whole number from 0 to 2**32 - 1, not {random_state!r}.")
+    return int(random_state)

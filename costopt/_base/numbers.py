@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from costopt._base.advice import Advice
 from costopt._base.arrays import Floats
+from costopt._base.wording import Advice
 
 # What pandas reads as missing, in lower case. In a column of text such a word can be a level: NA may be Namibia.
 MISSING_WORDS = ("", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>")

@@ -1,6 +1,7 @@
 """One view of X, whether it came as a DataFrame, an array or a sparse matrix."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,9 +18,9 @@ Table: TypeAlias = Any  # a DataFrame or a CSR matrix
 class CellError(ValueError):
     """Cells that are not what their column `held`. `cells` keeps the table's index, so a file can name its lines."""
 
-    def __init__(self, message: str, cells: Any = None, held: str = "") -> None:
+    def __init__(self, message: str, cells: Any = None, held: str = "", advice: str = "") -> None:
         super().__init__(message)
-        self.cells, self.held = cells, held
+        self.cells, self.held, self.advice = cells, held, advice
 
 
 def is_partitioned(value: Any) -> bool:
@@ -125,3 +126,35 @@ def take_columns(table: Table, columns: list[int]) -> Table:
     if columns == list(range(table.shape[1])):
         return table
     return table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]
+
+
+def warned(cautions: Iterable[str]) -> tuple[str, ...]:
+    """Warn of each, and give them back for the summary and the report."""
+    cautions = tuple(cautions)
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=3)
+    return cautions
+
+
+def misordered(X: Any, /, **given: Any) -> list[str]:
+    """A caution for each Series, by its role, whose index is X's in another order."""
+    counts = {role: _n_misplaced(X, values) for role, values in given.items()}
+    return [
+        f"The index of {role} is X's in another order: {count:,} of its {len(X):,} values are in another row's place. "
+        "They were matched by position. To match by index pass its .loc[X.index], or if the order is right its "
+        ".to_numpy()."
+        for role, count in counts.items()
+        if count
+    ]
+
+
+def _n_misplaced(X: Any, values: Any) -> int:
+    if not isinstance(X, pd.DataFrame) or not isinstance(values, pd.Series | pd.DataFrame):
+        return 0
+    if len(values) != len(X) or values.index.equals(X.index):
+        return 0
+    labels = np.concatenate([one.index.to_flat_index().to_numpy(object) for one in (X, values)])
+    own, other = np.split(pd.factorize(labels)[0], 2)
+    by_own, by_other = np.argsort(own, kind="stable"), np.argsort(other, kind="stable")
+    is_harmless = values.iloc[by_own].reset_index(drop=True).equals(values.iloc[by_other].reset_index(drop=True))
+    return 0 if is_harmless or (own[by_own] != other[by_other]).any() else int((own != other).sum())

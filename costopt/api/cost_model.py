@@ -1,4 +1,4 @@
-"""The fitted model."""
+"""The fitted model, and `costopt.evaluate`."""
 
 import copy
 import os
@@ -19,27 +19,24 @@ from costopt._base.labels import (
     label_array,
     require_several_classes,
 )
-from costopt._base.tables import is_partitioned, require_in_memory, row_values
-from costopt.api.evaluation import evaluate
-from costopt.data.checks import warned
-from costopt.data.checks.order import misordered
+from costopt._base.tables import column_names, is_partitioned, misordered, require_in_memory, row_values, warned
 from costopt.data.schema.keys import keys_of
 from costopt.data.schema.schema import Schema
-from costopt.decisions.base_rates import estimate_mix
-from costopt.decisions.capacity.allocation import allocate
+from costopt.decisions.calibration import estimate_mix
+from costopt.decisions.capacity import allocate
 from costopt.decisions.constraints.bounds import bind_constraints, broken_by
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.model import updating
 from costopt.model.explanation import contributions, top_reasons
-from costopt.model.export.booster import calibrated_booster
-from costopt.model.file.model_file import write_model
-from costopt.model.parts import ModelParts
-from costopt.model.prediction import Prediction
-from costopt.reporting.display import facts_html, facts_text, model_facts
+from costopt.model.members.ensemble import calibrated_booster
+from costopt.model.model_file import write_model
+from costopt.model.parts import ModelParts, Prediction
 from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.scored import model_in, other_costs, scored
+from costopt.reporting.summary import facts_html, facts_text, model_facts
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
 
@@ -181,7 +178,7 @@ class CostModel:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
         if is_partitioned(X):
-            from costopt.distributed.prediction import partitioned_score
+            from costopt.distributed.evaluation import partitioned_score
 
             return partitioned_score(self, X, y, sample_weight)
         sample, decisions, _ = self.decide(X).labelled(y, sample_weight)
@@ -334,7 +331,7 @@ class CostModel:
         write_onnx(self._parts, path)
 
     def _lazily(self, method: str, X: Any) -> Any:
-        from costopt.distributed.prediction import lazily  # Dask is optional.
+        from costopt.distributed.evaluation import lazily  # Dask is optional.
 
         return lazily(self, method, X)
 
@@ -353,3 +350,64 @@ class CostModel:
 
     def __repr__(self) -> str:
         return f"CostModel(strategy={self._parts.decider.strategy!r}, thresholds={self.thresholds_!r})"
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    by: Any = None,
+    costs: CostMatrix | None = None,
+) -> Evaluation:
+    """What a model's decisions cost, and save, on rows that it has not seen.
+
+    Parameters
+    ----------
+    model : CostModel or fitted costopt classifier
+        The model to judge.
+    X : DataFrame, array or sparse matrix
+        The rows. A Dask DataFrame is scored partition by partition, and the others are then Dask Series.
+    y : array
+        Their labels.
+    sample_weight : array, optional
+        How much each row counts.
+    groups : array, optional
+        Rows with the same value, such as one customer's, are not independent.
+    by : column name, array, list of names or DataFrame, optional
+        Each row's segment, such as its age group or region. It need not be a feature. Several columns are crossed.
+    costs : CostMatrix, optional
+        Other costs to charge the same decisions by. The model still decides by its own.
+
+    Returns
+    -------
+    evaluation : Evaluation
+        It has `cost`, `interval`, `savings`, `confusion`, `segments` and more. Print it for the same in words.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0).fit(X[:200], y[:200])
+    >>> evaluation = costopt.evaluate(search, X[200:], y[200:])
+    >>> evaluation.n_rows, evaluation.baseline_action
+    (100, 1)
+    """
+    if X is None or y is None:
+        raise ValueError("evaluate needs both X and y.")
+    parts = model_in(model)
+    charged = None if costs is None else other_costs(parts, costs)
+    if is_partitioned(X):
+        from costopt.distributed.evaluation import scored_partitions
+
+        return Evaluation(*scored_partitions(parts, X, y, sample_weight, groups, by, charged))
+    rows = scored(model, X, y, sample_weight, groups, by=by)
+    if charged is not None:
+        check_names(charged, column_names(parts.schema.inputs.align(X)))
+        columns = {name: values[rows.positions] for name, values in parts.cost_columns(X, charged).items()}
+        rows = rows.charged_by(charged, array_of(charged, columns))
+    return Evaluation(rows, rows.segments_by(X, by))

@@ -1,30 +1,30 @@
 """The Optuna plugin: the objective, under its public signature."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import optuna
+from optuna.pruners import NopPruner
+from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial
 
-from costopt._base.numbers import TwoReadings
-from costopt._base.seeds import seed_from
+from costopt._base.arrays import seed_from
 from costopt.api.cost_model import CostModel
+from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
-from costopt.learners.xgboost.checks import check_device
+from costopt.learners.parameters import check_device
 from costopt.search.config import Config
-from costopt.search.final.winner import choose_winner
-from costopt.search.link import Link, objective_of
-from costopt.search.objective import Objective
-from costopt.search.problem import Problem
+from costopt.search.objective import Link, Objective, choose_winner, objective_of
+from costopt.search.pipeline import prepare
+from costopt.search.result import StudyResult
+from costopt.search.spec import FREE_IN_OWN_STUDY, is_old, require_same_task, store_or_check_spec, stored_spec
 from costopt.search.storage import records
-from costopt.search.storage.spec import FREE_IN_OWN_STUDY, store_or_check_spec, stored_spec
-from costopt.search.study_defaults import LATEST, defaults_of
-from costopt.search.trials.suggestions import check_sampler
+from costopt.search.storage.store import Store
+from costopt.search.study_run import MOST_CARRIED
+from costopt.search.trials.sampler import StartersThenTPE, check_sampler, starting_settings
 
 
 class CostObjective(Objective):
@@ -45,46 +45,10 @@ class CostObjective(Objective):
         How much each row counts.
     groups : array, optional
         Rows with the same value, such as one customer's, are not independent.
-    estimator : scikit-learn classifier or pipeline, optional
-        It takes XGBoost's place, and `search_space` names its parameters as "estimator__C". It has no default space.
-    strategy : str or list of str, default="threshold"
-        "threshold" or "metacost". A list is searched as a parameter.
-    n_bags : int, default=10
-        MetaCost's number of bootstrap models.
-    thresholds : str or dict, default="auto"
-        "solve" finds them inside each trial, and "sample" has the sampler propose them. "theoretical" takes them from
-        the costs, "argmax" takes the highest score, and a dict by label fixes them. "auto" is "argmax" for MetaCost
-        without constraints, and otherwise "solve".
-    rule : {"expected_cost", "ratio"}, default="expected_cost"
-        "ratio" decides the class with the highest probability over its threshold.
-    constraints : list of MinRecall, MinPrecision and MaxRate, optional
-        Limits that the decisions must keep.
-    search_space : dict, optional
-        Optuna distributions or fixed values by parameter name, laid over the default space.
-    cv : int, splitter or list of index pairs, default=5
-        A number means stratified, shuffled folds, or with `time` that many periods.
-    time : column name, optional
-        The column of dates or numbers that says when each row happened. Each fold is then a period, decided by a model
-        of what was known before it, and the estimate is for the next period. Rows may come in any order.
-    label_delay : str, timedelta or number, optional
-        How long an outcome takes to be known, such as "90D", or a number in the unit of `time`.
-    refit : {"auto", "blend", "average", "single"}, default="auto"
-        The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
-        is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
-    companions : "auto" or dict of names to classifiers, optional
-        Other kinds of model, trained on the same folds and blended with the boosters. "auto" is a network, two kinds of
-        nearest neighbours and logistic regression.
-    preprocessor : scikit-learn transformer, optional
-        It is fitted inside each training fold.
-    ignore : column name or list of them, optional
-        Columns of X that are not features. Costs may still read them.
-    column_types : dict, optional
-        "number", "category", "date", a date's strftime format, or a number's marks as "1.234,5" or
-        "1,234.5", by column, where `schema_` should differ.
-    n_jobs : int, optional
-        The number of cores, all by default. The same seed and `n_jobs` give the same study.
-    device : str, default="cpu"
-        Or "cuda", or "cuda:N".
+    estimator, strategy, n_bags, thresholds, rule, constraints, search_space, cv, time, label_delay : optional
+        What is searched and how it is judged, as for `CostSearchCV`.
+    refit, companions, preprocessor, ignore, column_types, n_jobs, device : optional
+        How the model is made, as for `CostSearchCV`.
     random_state : int, optional
         The seed. By default 0, so that every process that works on a study draws the same folds.
 
@@ -133,22 +97,14 @@ class CostObjective(Objective):
     ) -> None:
         config, seed = Config.of(locals()), 0 if random_state is None else seed_from(random_state)
         check_device(device)
-        self._problem_with = partial(Problem.of, X, y, costs, sample_weight, groups, config, seed)
-        self._for_old_studies: dict[int, Objective] = {}
-        try:
-            super().__init__(self._problem_with(LATEST))
-        except TwoReadings as refusal:  # A stored study goes on as it began, and only `_join` sees which it is.
-            super().__init__(self._problem_with(defaults_of({"format_version": 2})))
-            warnings.warn(
-                refusal.args[0] + " Until then, only a study from costopt 1.1 or earlier can run.", stacklevel=2
-            )
+        super().__init__(prepare(Dataset.checked(X, y, costs, sample_weight, groups, column_types), config, seed))
 
     def __call__(self, trial: optuna.Trial) -> float:
         try:
-            objective = self._join(trial.study)
-            check_sampler(trial.study.sampler, objective.problem.space)
-            with closing(objective.open_pool()) as pool:
-                run = objective.start(trial, pool)
+            self._join(trial.study, adds_trials=True)
+            check_sampler(trial.study.sampler, self.setup.space)
+            with closing(self.open_pool()) as pool:
+                run = self.start(trial, pool)
                 while (cost := run.advance(pool.width)) is None:
                     pass
         except BaseException as error:
@@ -160,27 +116,43 @@ class CostObjective(Objective):
 
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
         """The trial that `best_model` is built from: the cheapest that meets the constraints."""
-        return choose_winner(self._join(study).problem, study)[0][0]
+        self._join(study)
+        return choose_winner(study, self.setup.validation.thresholding.bounds)[0].trial
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
-        return CostModel(self._join(study).result(study, number=getattr(trial, "number", trial)).model)
+        return CostModel(self.result(study, getattr(trial, "number", trial)).model)
 
     def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self._join(study).result(study, number=getattr(trial, "number", trial)).estimate
+        return self.result(study, getattr(trial, "number", trial)).estimate
 
-    def _join(self, study: optuna.Study) -> Objective:
-        """Check the study, and give its objective: this one, unless the study began with older defaults."""
-        defaults = defaults_of(stored_spec(study))
-        if defaults != self.problem.defaults and defaults.version not in self._for_old_studies:
-            self._for_old_studies[defaults.version] = Objective(self._problem_with(defaults))
-        objective = self._for_old_studies.get(defaults.version, self)
-        if objective_of(study) is not objective:
-            if optuna.study.StudyDirection.MINIMIZE not in study.directions:
-                raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
-            store_or_check_spec(
-                study, objective.problem.spec, FREE_IN_OWN_STUDY, "Give this objective a study of its own."
-            )
-            vars(study)["costopt_link"] = Link(objective)
-        return objective
+    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+        """The model with its out-of-fold rows. A winner from an older format is first run again, in memory."""
+        self._join(study)
+        thresholding = self.setup.validation.thresholding
+        ranked = choose_winner(study, thresholding.bounds, number)
+        if ranked[0].outcome.format_version == records.FORMAT_VERSION:
+            return super().result(study, number)
+        best = ranked[: MOST_CARRIED if number is None else 1]
+        starts = starting_settings(best, self.setup.space, thresholding.mode == "sample") or [{}]
+        sampler = StartersThenTPE([self.setup.space.starters[0]] * len(starts), 0, bool(thresholding.bounds))
+        successor = Store.open(InMemoryStorage()).study("successor", sampler, NopPruner())
+        for start in starts:
+            successor.enqueue_trial(start)
+        successor.optimize(self, len(starts))
+        return super().result(successor)
+
+    def _join(self, study: optuna.Study, adds_trials: bool = False) -> None:
+        """Check that the study is this objective's. One of an older format is left unchanged until it gets trials."""
+        if objective_of(study) is self:
+            return
+        if optuna.study.StudyDirection.MINIMIZE not in study.directions:
+            raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
+        advice = "Give this objective a study of its own."
+        if is_old(stored_spec(study)):
+            require_same_task(study, self.setup.spec, advice)
+            if not adds_trials:
+                return
+        store_or_check_spec(study, self.setup.spec, FREE_IN_OWN_STUDY, advice)
+        vars(study)["costopt_link"] = Link(self)

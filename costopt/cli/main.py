@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from costopt._base.advice import in_flags
+from costopt._base.wording import in_flags
 from costopt._version import __version__
 
 # Each command's module and summary. Only the one that runs is imported, since pandas alone takes half a second.
@@ -18,10 +18,10 @@ _COMMANDS = {
     "tune": ("tune", "Find the model and thresholds that cost least."),
     "predict": ("predict", "Decide the rows of a file."),
     "evaluate": ("evaluate", "Say what a model's decisions cost on labelled rows."),
-    "compare": ("compare", "Compare models, or today's decisions, on labelled rows."),
-    "backtest": ("backtest", "Say what the model would have cost, period by period."),
-    "sensitivity": ("sensitivity", "Say what the decisions would cost if the stated costs were wrong."),
-    "export": ("export", "Write the whole decision as an ONNX file, which runs without Python."),
+    "compare": ("evaluate", "Compare models, or today's decisions, on labelled rows."),
+    "backtest": ("tune", "Say what the model would have cost, period by period."),
+    "sensitivity": ("evaluate", "Say what the decisions would cost if the stated costs were wrong."),
+    "export": ("predict", "Write the whole decision as an ONNX file, which runs without Python."),
     "ui": ("runs", "Start MLflow's UI."),
     "sync": ("runs", "Bring MLflow up to date with a stored study."),
 }
@@ -40,7 +40,7 @@ class _LazyCommands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"costopt.cli.commands.{_COMMANDS[name][0]}"), name) if name in _COMMANDS else None
+        return getattr(import_module(f"costopt.cli.{_COMMANDS[name][0]}"), name) if name in _COMMANDS else None
 
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

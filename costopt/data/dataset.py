@@ -1,6 +1,7 @@
 """The training data, checked once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,14 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.numbers import may_be_text
-from costopt._base.tables import Table, as_table, column_names, column_of, take_rows
-from costopt.data.checks import warned
-from costopt.data.checks.order import misordered
+from costopt._base.tables import Table, as_table, column_names, column_of, misordered, take_rows, warned
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import amounts_in
-from costopt.data.schema.stated import Stated
-from costopt.data.schema.type_inference import Inference
-from costopt.data.timeline import Timeline
+from costopt.data.schema.type_inference import Inference, Stated
+from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.any_classifier import warn_of_doubtful_costs
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
-from costopt.decisions.rule import cost_rows
+from costopt.decisions.rule import class_scale, classes_by_mistake_cost, cost_rows
 from costopt.decisions.sample import Sample
 
 
@@ -51,19 +49,10 @@ class Dataset:
 
     @classmethod
     def checked(
-        cls,
-        X: Any,
-        y: Any,
-        costs: CostMatrix,
-        sample_weight: Any = None,
-        groups: Any = None,
-        column_types: Any = None,
-        as_in_1_1: bool = False,
+        cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None, column_types: Any = None
     ) -> "Dataset":
         table = as_table(X)
         stated = Stated.of(column_types, column_names(table))
-        if as_in_1_1:
-            stated, table, sample_weight = stated.for_old_study(table, sample_weight)
         if may_be_text(sample_weight) and sample_weight.name is not None:
             own = Inference(sample_weight, str(sample_weight.name), stated).as_money()
             sample_weight = pd.Series(own.floats(sample_weight), sample_weight.index)
@@ -85,6 +74,36 @@ class Dataset:
     def counted(self) -> Ints:
         """The rows whose weight is not zero."""
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @cached_property
+    def scale(self) -> Floats:
+        """What the worst mistake costs on each class."""
+        return class_scale(self.costs, self.weights)
+
+    @cached_property
+    def by_mistake_cost(self) -> Ints:
+        return classes_by_mistake_cost(self.scale, np.bincount(self.y, self.weights, len(self.scale)))
+
+    @property
+    def rising(self) -> int:
+        """The class whose probability a monotone constraint of 1 raises: the one that its user would call positive."""
+        if self.positive is not None:
+            return self.matrix.classes.index(self.positive)
+        return 1 if self.matrix.classes in ((0, 1), (-1, 1)) else int(self.by_mistake_cost[0])
+
+    def with_time(self, time: Any, label_delay: Any) -> "Dataset":
+        if time is None or self.timeline is not None:
+            return self
+        return replace(
+            self, timeline=Timeline.of(self.table, TimeColumn.of(self.table, time, self.stated), label_delay)
+        )
+
+    def for_training(self) -> "Dataset":
+        """Without the rows of zero weight. Under time they are sorted, so that the table's order plays no part."""
+        rows = self.counted
+        if self.timeline is not None:
+            rows = rows[np.argsort(self.timeline.times[rows], kind="stable")]
+        return self if np.array_equal(rows, np.arange(len(self.y))) else self.rows(rows)
 
     @property
     def labels(self) -> NDArray[Any]:

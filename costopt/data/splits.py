@@ -1,9 +1,10 @@
-"""Cross-validation folds, drawn once."""
+"""Cross-validation folds, and samples of rows that keep the rare classes."""
 
 import copy
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,12 +12,15 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt._base.tables import Table
 from costopt.data.dataset import Dataset
-from costopt.data.timeline import TimeColumn
+from costopt.data.timeline import Timeline
+from costopt.decisions.calibration import Calibration, fit_calibration
+from costopt.decisions.sample import Sample
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
+# They keep a trial's record under 300 kB. Stored studies depend on both.
+_MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
 
 
 class Split(NamedTuple):
@@ -24,28 +28,83 @@ class Split(NamedTuple):
     held: Ints
 
 
-def draw_splits(data: Dataset, cv: Any, seed: int) -> tuple[Dataset, list[Split]]:
-    """The rows that count, and folds over them. A row of zero weight is dropped as if it had never been there.
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A study's rows and their folds. Out-of-fold predictions are always in the order of `held`."""
 
-    Under time the rows are sorted by it, so that their order in the table plays no part.
-    """
-    counted = data.counted
-    kept = data if len(counted) == len(data.y) else data.rows(counted)
-    if kept.timeline is not None:
-        if (np.diff(kept.timeline.times) < 0).any():
-            kept = kept.rows(np.argsort(kept.timeline.times, kind="stable"))
-        splits = forward_splits(kept, cv)
-    elif isinstance(cv, Integral):
-        splits = _shuffled(kept, int(cv), seed)
-    else:
-        renumbered = np.full(len(data.y), -1)
-        renumbered[counted] = np.arange(len(counted))
-        given = [[renumbered[_indices(side, len(data.y))] for side in pair] for pair in _pairs(data, cv, seed)]
-        splits = [Split(train[train >= 0], held[held >= 0]) for train, held in given]
-        if isinstance(cv, TimeSeriesSplit):
-            splits = [without_held_groups(split, kept.groups) for split in splits]
-    _check(splits, kept)
-    return kept, splits
+    data: Dataset
+    splits: Sequence[Split]
+
+    @cached_property
+    def held(self) -> Ints:
+        """The held-out rows, fold by fold."""
+        return np.concatenate([split.held for split in self.splits])
+
+    @cached_property
+    def fold_of_held(self) -> Ints:
+        return np.repeat(np.arange(len(self.splits)), [len(split.held) for split in self.splits])
+
+    @cached_property
+    def held_rows(self) -> Sample:
+        """Their classes, costs, weights and groups, with no probabilities yet."""
+        return self.data.sample(self.held, np.empty((len(self.held), 0)))
+
+    @cached_property
+    def holds_out_every_row(self) -> bool:
+        return bool(np.bincount(self.held, minlength=len(self.data.y)).all())
+
+    @cached_property
+    def stored_positions(self) -> Ints:
+        """The out-of-fold predictions that are stored with each trial. Hashing picks them, so no release can differ."""
+        most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
+        scrambled = np.arange(len(self.held), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return np.sort(np.argsort(scrambled)[:most])
+
+    def sample(self, proba: Floats, at: Any = slice(None)) -> Sample:
+        """The held-out rows at these positions, with these probabilities."""
+        return replace(self.held_rows.rows(at), proba=proba)
+
+    def calibrated(self, margins: Floats, at: Any = slice(None)) -> tuple[Calibration, Sample]:
+        """The calibration that fits these held-out rows best, and the rows with its probabilities."""
+        rows = self.held_rows.rows(at)
+        calibration = fit_calibration(margins, rows.y, rows.weights)
+        return calibration, replace(rows, proba=calibration.proba(margins))
+
+
+def draw_splits(given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
+    """Shuffled folds of `data`, or the user's own. Those count rows as in `given`, which also has rows of no weight."""
+    if isinstance(cv, Integral):
+        return _checked(_shuffled(data, int(cv), seed), data)
+    renumbered = np.full(len(given.y), -1)
+    renumbered[given.counted] = np.arange(len(data.y))
+    pairs = [[renumbered[_indices(side, len(given.y))] for side in pair] for pair in _pairs(given, cv, seed)]
+    splits = [Split(train[train >= 0], held[held >= 0]) for train, held in pairs]
+    if isinstance(cv, TimeSeriesSplit):
+        splits = [without_held_groups(split, data.groups) for split in splits]
+    return _checked(splits, data)
+
+
+def forward_splits(timeline: Timeline, groups: Ints | None, n_folds: int) -> list[Split]:
+    """The later half of the rows, cut into periods. Each is held out from a model of what was known before it."""
+    if n_folds < 2:
+        raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds}.")
+    times = timeline.times
+    starts = np.unique(times[len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)])
+    if len(moments := np.unique(times)) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
+        starts = moments[-n_folds:]
+    period = np.searchsorted(starts, times, "right")
+    sides = ((timeline.known_before(start), period == number) for number, start in enumerate(starts, 1))
+    every = (without_held_groups(Split(np.flatnonzero(train), np.flatnonzero(held)), groups) for train, held in sides)
+    if not (splits := [split for split in every if len(split.train)]):
+        which = ", of other groups," * (groups is not None) + " with a known outcome" * (timeline.delay > 0)
+        raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
+    if len(splits) < n_folds:
+        warnings.warn(
+            f"Only {len(splits)} of {n_folds} periods can be held out, since rows of one moment stay together and each "
+            "period needs earlier rows to train on. The estimate is the rougher for it.",
+            stacklevel=2,
+        )
+    return splits
 
 
 def without_held_groups(split: Split, groups: Any) -> Split:
@@ -98,7 +157,7 @@ def _indices(side: Any, n_rows: int) -> Ints:
     return rows.astype(np.intp)
 
 
-def _check(splits: list[Split], data: Dataset) -> None:
+def _checked(splits: list[Split], data: Dataset) -> list[Split]:
     if not splits:
         raise ValueError("cv gave no folds. If it is an iterator, an earlier fit has used it up: pass a list.")
     for number, (train, held) in enumerate(splits):
@@ -114,44 +173,22 @@ def _check(splits: list[Split], data: Dataset) -> None:
                 f"Fold {number} of cv has the same group on both sides. With groups, pass a number for cv, or a "
                 "splitter that respects them, such as GroupKFold."
             )
-
-
-def forward_splits(data: Dataset, n_folds: Any) -> list[Split]:
-    """The later half of the rows, cut into periods. Each is held out from a model of what was known before it."""
-    if not isinstance(n_folds, Integral) or int(n_folds) < 2:
-        raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds!r:.80}.")
-    assert data.timeline is not None
-    times, n_folds = data.timeline.times, int(n_folds)
-    starts = np.unique(times[len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)])
-    if len(moments := np.unique(times)) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
-        starts = moments[-n_folds:]
-    splits = _on_the_past(times, data.groups, starts, data.timeline.delay)
-    if len(splits) < n_folds:
-        warnings.warn(
-            f"Only {len(splits)} of {n_folds} periods can be held out, since rows of one moment stay together and each "
-            "period needs earlier rows to train on. The estimate is the rougher for it.",
-            stacklevel=2,
-        )
     return splits
 
 
-def _on_the_past(times: Floats, groups: Ints | None, starts: Floats, delay: float = 0.0) -> list[Split]:
-    period = np.searchsorted(starts, times, "right")
-    sides = ((times < start - delay, period == number) for number, start in enumerate(starts, 1))
-    every = (without_held_groups(Split(np.flatnonzero(train), np.flatnonzero(held)), groups) for train, held in sides)
-    splits = [split for split in every if len(split.train)]
-    if not splits:
-        which = ", of other groups," * (groups is not None) + " with a known outcome" * (delay > 0)
-        raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
-    return splits
+def class_quotas(counts: Ints, n_rows: int) -> Ints:
+    """How many rows to take of each class: the same number, but all of a class that has fewer, and at least one."""
+    quotas, left = np.zeros_like(counts), n_rows
+    for n_served, position in enumerate(np.argsort(counts, kind="stable")):
+        quotas[position] = min(counts[position], max(left // (len(counts) - n_served), 1))
+        left -= quotas[position]
+    return quotas
 
 
-@dataclass(frozen=True)
-class TimeOrder:
-    """The folds of `--time-order` in study formats 1 and 2: six equal parts, with all but the first held out."""
-
-    column: TimeColumn
-
-    def split(self, X: Table, y: Any = None, groups: Ints | None = None) -> list[Split]:
-        times = self.column.times(X)
-        return _on_the_past(times, groups, np.unique(np.sort(times)[len(times) * np.arange(1, 6) // 6]))
+def sample_by_class(y: Ints, n_rows: int, seed: int) -> tuple[Ints, Floats]:
+    """The positions of about `n_rows` rows, in order, and how many rows each one stands for."""
+    counts, random = np.bincount(y), np.random.default_rng(seed)
+    quotas = class_quotas(counts, n_rows)
+    drawn = [random.choice(np.flatnonzero(y == label), quota, replace=False) for label, quota in enumerate(quotas)]
+    kept = np.sort(np.concatenate(drawn))
+    return kept, (counts / np.maximum(quotas, 1))[y[kept]]

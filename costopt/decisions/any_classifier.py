@@ -16,7 +16,7 @@ from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.empirical import solve_thresholds
+from costopt.decisions.thresholds import solve_thresholds
 
 
 @dataclass(frozen=True, eq=False)

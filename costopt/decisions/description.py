@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import expit
 
 from costopt._base.arrays import Floats
-from costopt._base.digits import significant
 from costopt._base.labels import Label
+from costopt._base.wording import significant
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
-from costopt.decisions.decider import Decider
 from costopt.decisions.intervals import amount
+from costopt.decisions.rule import Decider
 
+NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'  # Or Jupyter would typeset the text between two dollar signs.
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
 
@@ -24,7 +25,7 @@ class _InWords:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f'<p class="tex2jax_ignore mathjax_ignore">{escape(str(self))}</p>'
+        return f"<p {NO_MATHEMATICS}>{escape(str(self))}</p>"
 
 
 @dataclass(frozen=True, repr=False)

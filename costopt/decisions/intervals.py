@@ -8,10 +8,11 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from costopt._base.arrays import Floats, Ints, mean, row_sums
-from costopt._base.digits import significant
+from costopt._base.wording import significant
 from costopt.decisions.rule import decision_costs
 from costopt.decisions.sample import Sample
 
+WIDENING = 1.05  # Of a study's intervals, since the final model is not quite the one that scored the held-out rows.
 _FEWEST_GROUPS = 9.5  # Ten, less room for slightly uneven sizes. Fewer cannot show their own spread.
 _FEWEST_DEGREES = 4.0  # Below this, Student's quantile grows so fast that one large group would decide the width.
 

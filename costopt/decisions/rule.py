@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import NUMBER, ArrayRecord, Floats, Ints, mean
+from costopt._base.arrays import NUMBER, ArrayRecord, Floats, Ints, mean, normalised
 from costopt._base.labels import Label, listed
+from costopt.decisions.calibration import Calibration
 
 RULES = ("expected_cost", "ratio")
 # Rounding removes the last-digit noise that rescaling or shifting a matrix leaves, so ties fall the same way.
 _DIGITS = 10
+METACOST = "metacost"
+STRATEGIES = ("threshold", METACOST)
 
 
 def cost_rows(costs: Floats, rows: Any) -> Floats:
@@ -65,10 +68,6 @@ def class_scale(costs: Floats, weights: Floats | None = None) -> Floats:
 def classes_by_mistake_cost(scale: Floats, shares: Floats | Ints) -> Ints:
     """The class whose mistakes cost most comes first. On a tie the rarer one does, and then the later."""
     return np.lexsort((-np.arange(len(scale)), shares, -np.round(scale / scale.max(), _DIGITS)))
-
-
-def normalised(values: Floats) -> Floats:
-    return values / values.sum()
 
 
 def theoretical_thresholds(scale: Floats) -> Floats:
@@ -149,3 +148,19 @@ class Rule(ArrayRecord):
 
     def decide(self, proba: Floats, costs: Floats) -> Ints:
         return cheapest(self.scores(proba, costs))
+
+
+@dataclass(frozen=True, eq=False)
+class Decider:
+    """It serves a trial and the fitted model alike. No `rule` means the highest score."""
+
+    strategy: str
+    calibration: Calibration
+    rule: Rule | None
+    learnt_costs: bool = False
+
+    def decide(self, margins: Floats, proba: Floats, costs: Floats) -> Ints:
+        if self.rule is not None:
+            return self.rule.decide(proba, costs)
+        # Margins that already hold the costs must not be calibrated, which would take the costs out again.
+        return (margins if self.learnt_costs else proba).argmax(axis=1)

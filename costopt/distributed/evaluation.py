@@ -14,18 +14,17 @@ from scipy.special import logit
 
 from costopt._base.labels import encode_labels
 from costopt._base.numbers import telling_cells
-from costopt._base.tables import column_names
-from costopt.data.checks import warned
+from costopt._base.tables import column_names, warned
 from costopt.data.schema.keys import Keys
 from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
-from costopt.distributed.marks import as_numbers, reading
-from costopt.distributed.table import Part, Partitions, first_cautions, stacked
+from costopt.distributed.schema import as_numbers, reading
+from costopt.distributed.table import Part, Partitions, first_cautions, no_rows_of, stacked
 from costopt.model.parts import ModelParts
 from costopt.reporting.scored import Scored, segment_columns
-from costopt.reporting.segmenting import Fifths, number_counts, require_few_segments
+from costopt.reporting.segments import Fifths, number_counts, require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
 _BATCHES = 512  # Their spread is then known to about 3%.
@@ -176,3 +175,29 @@ def scored_partitions(
     return found, None if by is None else rows.table[_segment_keys(rows.table)].set_axis(
         [one.name for one in counts], axis=1
     )
+
+
+def lazily(model: Any, method: str, X: Any) -> Any:
+    """A Dask Series or DataFrame with X's index and partitions. Missing columns are found at once."""
+    answer, parts = partial(_answer, type(model), method), model.__model_parts__()
+    return X.map_partitions(answer, reading(parts, X), meta=answer(no_rows_of(X), parts))
+
+
+def _answer(kind: Any, method: str, X: pd.DataFrame, parts: ModelParts) -> Any:
+    found = getattr(kind(parts), method)(X)
+    if found.ndim == 1:
+        return pd.Series(found, X.index, found.dtype, "decision")
+    return found if isinstance(found, pd.DataFrame) else pd.DataFrame(found, X.index, list(parts.costs.classes))
+
+
+def partitioned_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    parts = model.__model_parts__()
+    score = type(model)(reading(parts, X).compute()).score
+    sample_weight = as_numbers(sample_weight, parts.schema.numbers(getattr(sample_weight, "name", None)))
+    total, weight = Partitions(X, y, sample_weight).reduce(partial(_total_score, score), partial(np.sum, axis=0))
+    return float(total / weight)
+
+
+def _total_score(score: Any, part: Part) -> Any:
+    weight = len(part.X) if part.weights is None else part.weights.sum()
+    return np.array([score(part.X, part.y, part.weights) * weight, weight])

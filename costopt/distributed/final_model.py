@@ -1,64 +1,76 @@
 """The winner of a study on a sample, trained on the partitions and settled on rows that it has not seen."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import getitem
 from typing import Any
 
 import dask
 import numpy as np
-import optuna
-import pandas as pd
 from numpy.typing import NDArray
 from optuna.trial import FrozenTrial
 
-from costopt._base.arrays import Floats, Ints, softmax, take
+from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
-from costopt.data.checks import warned
-from costopt.data.checks.row_hashes import row_hashes
-from costopt.data.checks.training_rows import TrainingRows
+from costopt._base.tables import warned
 from costopt.data.features.encoding import Values, hiding
+from costopt.data.repeats import HashedRows, Hashes, is_sampled, row_hashes
 from costopt.data.schema.schema import Schema
+from costopt.data.splits import Split
 from costopt.data.timeline import Fading
-from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.constraints.bounds import unmet
-from costopt.decisions.constraints.prices import PricedRule, warn_if_few_rows
+from costopt.decisions.constraints.prices import warn_if_few_rows
 from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_columns
-from costopt.decisions.decider import Decider
-from costopt.decisions.intervals import cost_interval, warn_if_few_groups
-from costopt.decisions.rule import cost_rows, normalised
+from costopt.decisions.intervals import Estimate, cost_interval, warn_if_few_groups
+from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
-from costopt.distributed.hashes import SampledHashes
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
-from costopt.learners.base import Settings
-from costopt.learners.xgboost.boosting import booster_parameters
-from costopt.model.members.ensemble import BOOSTERS, Ensemble, Member, Predictor
-from costopt.search.final.cautions import time_cautions
-from costopt.search.final.estimate import stored_sample
-from costopt.search.final.leaderboard import leaderboard
-from costopt.search.final.model import assembled, rounds_on_more_rows
-from costopt.search.problem import Problem
+from costopt.learners.base import FoldFit
+from costopt.learners.boosting import booster_parameters
+from costopt.model.members.ensemble import Member, Predictor
+from costopt.model.parts import ModelParts
+from costopt.search.final.blend import Blend, Candidate
+from costopt.search.final.finishing import rounds_on_all_rows
+from costopt.search.final.validation import Judged, Validation
+from costopt.search.pipeline import Setup, Source, conclude
 from costopt.search.result import RowCounts, StudyResult
-from costopt.search.storage import records
-from costopt.search.storage.records import Outcome
-from costopt.search.trials.trial import start_of
+from costopt.search.storage.records import Complete
 
 _FEWEST_HELD_OF_A_CLASS = 30  # With fewer, a class's share is unsure by more than a fifth of itself.
 
 
 @dataclass(frozen=True, eq=False)
-class PartitionedRows:
-    partitions: Partitions
-    census: Census
-    division: Division
-    draw: Draw
+class SampledHashes:
+    """Of `n_rows` rows, of which `n_trained` were trained on."""
 
-    def counts(self, n_trained: int) -> RowCounts:
-        return RowCounts(self.census.n_rows, len(self.draw.y), n_trained, self.draw.rows.weights is not None)
+    hashes: Hashes
+    y: Ints
+    is_trained: NDArray[np.bool_]
+    n_rows: int
+    n_trained: int
+
+    @classmethod
+    def of(cls, hashes: Hashes, y: Ints, is_trained: NDArray[np.bool_], n_in_table: int) -> "SampledHashes":
+        kept = is_sampled(hashes, n_in_table)
+        return cls(hashes[kept], y[kept], is_trained[kept], len(y), int(is_trained.sum()))
+
+    @classmethod
+    def joined(cls, parts: Sequence["SampledHashes"]) -> "SampledHashes":
+        hashes, y, is_trained, n_rows, n_trained = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(np.concatenate(hashes), np.concatenate(y), np.concatenate(is_trained), sum(n_rows), sum(n_trained))
+
+    def trained(self, searched: HashedRows) -> HashedRows:
+        rows = self.is_trained
+        return replace(searched, hashes=self.hashes[rows], y=self.y[rows], n_rows=self.n_trained)
+
+    def caution(self, searched: HashedRows) -> list[str]:
+        """If rows that were reserved for the estimate have copies among the others."""
+        every = replace(searched, hashes=self.hashes, y=self.y, n_rows=self.n_rows)
+        return every.caution([(np.flatnonzero(self.is_trained), np.flatnonzero(~self.is_trained))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +84,10 @@ class _Held:
     groups: Ints | None
     columns: dict[Any, Floats]
 
-    def scored(self, predictor: Predictor, offset: Floats) -> tuple[Floats, Sample, dict[Any, Floats]]:
-        """Their margins, the rows with their uncalibrated probabilities, and their cost columns."""
-        margins = (predictor.margins(self.values) if len(self.y) else np.empty((0, len(offset)))) + offset
-        return margins, Sample(self.y, softmax(margins), self.costs, self.weights, self.groups), self.columns
+    def scored(self, predictor: Predictor, n_classes: int) -> tuple[Floats, Sample, dict[Any, Floats]]:
+        """Their raw margins, the rows with no probabilities yet, and their cost columns."""
+        margins = predictor.margins(self.values) if len(self.y) else np.empty((0, n_classes))
+        return margins, Sample(self.y, margins[:, :0], self.costs, self.weights, self.groups), self.columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,118 +121,121 @@ class _Encoding:
         return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), hashes, rows
 
 
-def partitioned_result(
-    problem: Problem, rows: PartitionedRows, study: optuna.Study, ranked: Sequence[tuple[FrozenTrial, Outcome]]
-) -> StudyResult:
-    """The winner, settled on the reserved rows."""
-    (trial, outcome), training = ranked[0], ClusterTraining(problem.config.client)
-    ensemble, margins, held, columns, hashes = training.watched(partial(_scored, problem, rows, outcome, training))
-    _warn_if_few(problem, held)
-    decider, sample, priced = _settled(problem, outcome, margins, held)
-    if priced.shortfall:
-        raise unmet(problem.thresholding.bounds, priced.nearest, "by the final model")
-    warn_if_few_rows(sample, priced.rule, problem.thresholding.bounds)
-    shares = np.bincount(held.y, held.weights, len(ensemble.offset)).astype(float)
-    # The calibration stands for the mix of the held rows, which under time order is not that of the others.
-    known = TrainingRows.of(hashes.trained(problem))
-    model = replace(assembled(problem, trial, outcome, ensemble, decider), training_rows=known)
-    model = replace(model, averages=replace(model.averages, shares=normalised(shares))) if shares.all() else model
-    return StudyResult(
-        trials=records.finished(study),
-        number=trial.number,
-        cv_cost=outcome.cv_cost,
-        estimate=cost_interval(sample, _crossed_decisions(problem, outcome, margins, held)),
-        model=model,
-        members=pd.DataFrame({"weight": 1.0, "cv_cost": outcome.cv_cost}, [BOOSTERS]),
-        leaderboard=leaderboard(problem, ranked),
-        sample=sample,
-        decisions=decider.decide(margins, sample.proba, sample.costs),
-        relabelled=None,
-        n_held_out=len(held.y),
-        cost_columns=columns,
-        cautions=problem.data.cautions
-        + warned(hashes.caution(problem) + _time_cautions(problem, rows, trial, outcome)),
-        partitioned=rows.counts(hashes.n_trained),
-    )
+@dataclass(frozen=True, eq=False)
+class Reserved(Validation):
+    """The scheme for rows that the final booster itself did not train on. `data` is still the searched sample."""
+
+    rows: Sample
+    columns: dict[Any, Floats]
+
+    @cached_property
+    def held_rows(self) -> Sample:
+        return self.rows
+
+    @property
+    def cost_columns(self) -> dict[Any, Floats]:
+        return self.columns
+
+    def judge_final(self, blend: Blend, schema: Schema, start: Rule, rivals: Sequence[Sample]) -> Judged:
+        _warn_if_few(self.rows, self.data.matrix.classes)
+        judged, bounds = self.judge(blend.margins(), blend.candidates[0].settings, start), self.thresholding.bounds
+        if judged.priced.shortfall:
+            raise unmet(bounds, judged.priced.nearest, "by the final model")
+        warn_if_few_rows(judged.sample, judged.priced.rule, bounds)
+        return judged
+
+    def class_mix(self, model: ModelParts) -> Floats:
+        return self.rows.class_shares if self.rows.class_shares.all() else model.averages.shares
+
+    def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
+        return decisions
+
+    def estimate(self, blend: Blend, schema: Schema, judged: Judged, ranked: Sequence[Complete], seed: int) -> Estimate:
+        """Each half of the rows is decided by the calibration and rule of the other, so that nothing flatters it."""
+        margins, settings, start = blend.margins(), blend.candidates[0].settings, ranked[0].start(self.thresholding)
+        in_first = (self.held if self.rows.groups is None else self.rows.groups) % 2 == 0
+        decisions = np.empty(len(margins), np.intp)
+        for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
+            other = half if half.all() else ~half
+            calibration, sample = self.calibrated(margins[other], other)
+            priced = self.thresholding.solve(sample, self.mode_for(settings), start)
+            decisions[half] = self._decided(calibration, priced, settings, margins[half], half).decisions
+        return cost_interval(judged.sample, decisions)
 
 
-def _time_cautions(problem: Problem, rows: PartitionedRows, trial: FrozenTrial, outcome: Outcome) -> list[str]:
-    """From the searched rows, since the dates of the reserved ones stay on the workers."""
-    margins, sample = stored_sample(problem, trial, outcome)
-    decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
-    return time_cautions(problem, problem.held[problem.stored_positions], sample, decisions, rows.division.order.cv)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PartitionedSource(Source):
+    """Its trials run on the sample in `draw`, and its winner is trained on the partitions."""
+
+    partitions: Partitions
+    census: Census
+    division: Division
+    draw: Draw
+
+    def prepare(self, seed: int) -> Setup:
+        setup = super().prepare(seed)
+        return replace(setup, spec=setup.spec | {"rows": self.census.n_rows})
+
+    def conclude(
+        self, setup: Setup, trials: list[FrozenTrial], ranked: Sequence[Complete], candidates: Sequence[Candidate]
+    ) -> StudyResult:
+        training, held_out = ClusterTraining(self.config.client), None
+        predictor, waiting, hashes = training.watched(partial(self._train, setup, winner := candidates[0], training))
+        winner = replace(winner, fit_whole=lambda: Member(predictor, winner.features[0], 1.0))
+        if self.config.time is None:  # Under time no row is reserved, since the latest teach most.
+            offset = winner.fits[0].offset
+            margins, held_out = training.watched(partial(self._score, setup.validation, predictor, waiting))
+            winner = replace(winner, fits=[FoldFit(predictor, margins, offset)], features=winner.features[:1])
+        result = conclude(setup, trials, ranked, [winner], held_out, hashes.trained(setup.hashed))
+        cautions = warned(hashes.caution(setup.hashed) if held_out else []) + result.cautions
+        counts = self.census.n_rows, len(self.draw.y), hashes.n_trained, self.draw.rows.weights is not None
+        return replace(result, cautions=cautions, partitioned=RowCounts(*counts))
+
+    def warn_of_interruption(self) -> None:
+        warnings.warn(
+            f"The study was interrupted, so its model has learnt from a sample of {len(self.draw.y):,} rows only. "
+            "Fit a named study again to train it on the whole table.",
+            stacklevel=2,
+        )
+
+    def _train(
+        self, setup: Setup, winner: Candidate, training: ClusterTraining
+    ) -> tuple[Predictor, list[Any], SampledHashes]:
+        """The booster, futures of each partition's held-out rows, and hashes of the table."""
+        client, trainer, data, settings = self.config.client, setup.trainer, setup.trainer.data, winner.settings
+        by_class = trainer.class_weights(settings)
+        totals = np.bincount(data.y, trainer.training_weights(trainer.whole, settings), len(by_class)) * by_class
+        unit = self.draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
+        fading = data.timeline.fading(len(data.y), settings.get("half_life")) if data.timeline else None
+        encoding = _Encoding(
+            *(setup.schema, data.matrix, self.division, by_class * unit, fading, trainer.hidden(settings)),
+            *(self.draw.multiples[1], self.draw.held_groups, self.census.n_rows),
+        )
+        encoded = [one for number, one in enumerate(self.partitions.map(encoding)) if number in self.census.sizes]
+        # Computed in one go, so that each partition is read once and no worker keeps it.
+        futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
+        hashes = client.gather(futures[3::5])
+        if not sum(sizes := [one.n_trained for one in hashes]):
+            raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
+        encoder, mix = setup.schema.encoder, totals * unit
+        parameters = booster_parameters(settings, encoder, data.rising, mix, self.config.device, trainer.seed)
+        blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
+        rounds = rounds_on_all_rows(trainer, settings, winner.fits, min(len(data.y) / sum(sizes), 1.0))
+        predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
+        return predictor, futures[4::5], SampledHashes.joined(hashes)
+
+    def _score(self, searched: Validation, predictor: Predictor, waiting: list[Any]) -> tuple[Floats, Reserved]:
+        sent, client = dask.delayed(predictor, pure=False, traverse=False), self.config.client
+        jobs = [dask.delayed(_Held.scored)(one, sent, len(self.data.scale)) for one in waiting]
+        margins, samples, columns = zip(*client.gather(client.compute(jobs)), strict=True)
+        joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+        rows = Sample.joined(samples)
+        splits = [Split(np.arange(0), np.arange(len(rows.y)))]
+        return np.concatenate(margins), Reserved(searched.data, splits, searched.thresholding, rows, joined)
 
 
-def train_on_partitions(
-    problem: Problem, rows: PartitionedRows, settings: Settings, rounds: Callable[[int], int], training: ClusterTraining
-) -> tuple[Predictor, list[Any], SampledHashes]:
-    """The booster, futures of each partition's held-out rows, and hashes. `rounds` goes by the training rows."""
-    client, trainer, data, draw = problem.config.client, problem.trainer, problem.data, rows.draw
-    by_class = trainer.class_weights(settings)
-    totals = np.bincount(data.y, trainer.training_weights(trainer.whole, settings), len(by_class)) * by_class
-    unit = draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
-    fading = None if data.timeline is None else data.timeline.fading(len(data.y), settings.get("half_life"))
-    in_time = fading, trainer.hidden(settings)
-    held = draw.multiples[1], draw.held_groups
-    encoding = _Encoding(
-        problem.schema, data.matrix, rows.division, by_class * unit, *in_time, *held, rows.census.n_rows
-    )
-    encoded = [one for number, one in enumerate(rows.partitions.map(encoding)) if number in rows.census.sizes]
-    # Computed in one go, so that each partition is read once and no worker keeps it.
-    futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
-    hashes = client.gather(futures[3::5])
-    sizes = [one.n_trained for one in hashes]
-    if not (n_rows := sum(sizes)):
-        raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
-    encoder, mix = problem.schema.encoder, totals * unit
-    parameters = booster_parameters(settings, encoder, trainer.rising, mix, trainer.device, problem.seed)
-    blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
-    predictor = training.train(blocks, sizes, parameters, rounds(n_rows), len(encoder.names), encoder.feature_types)
-    return predictor, futures[4::5], SampledHashes.joined(hashes)
-
-
-def _scored(
-    problem: Problem, rows: PartitionedRows, outcome: Outcome, training: ClusterTraining
-) -> tuple[Ensemble, Floats, Sample, dict[Any, Floats], SampledHashes]:
-    """The booster, its margins on the held-out rows, those rows, their cost columns, and hashes of the table."""
-
-    def rounds(n_rows: int) -> int:
-        return rounds_on_more_rows(problem, outcome, min(len(rows.draw.y) / n_rows, 1.0))
-
-    client, trainer = problem.config.client, problem.trainer
-    predictor, waiting, hashes = train_on_partitions(problem, rows, outcome.settings, rounds, training)
-    offset = -np.log(trainer.class_weights(outcome.settings))
-    ensemble = Ensemble(problem.schema, [Member(predictor, trainer.folds[0].features, 1.0)], offset)
-    ensemble.use_cores(problem.config.cores)
-    sent = dask.delayed(predictor, pure=False, traverse=False)
-    jobs = [dask.delayed(_Held.scored)(one, sent, offset) for one in waiting]
-    margins, held, columns = zip(*client.gather(client.compute(jobs)), strict=True)
-    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
-    return ensemble, np.concatenate(margins), Sample.joined(held), joined, hashes
-
-
-def _settled(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> tuple[Decider, Sample, PricedRule]:
-    calibration, mode = fit_calibration(margins, held.y, held.weights), problem.thresholding.mode_for(False)
-    sample = replace(held, proba=calibration.proba(margins))
-    priced = problem.thresholding.solve(sample, mode, start_of(problem, outcome))
-    rule = None if mode == "argmax" else priced.rule
-    return replace(outcome.decider, calibration=calibration, rule=rule), sample, priced
-
-
-def _crossed_decisions(problem: Problem, outcome: Outcome, margins: Floats, held: Sample) -> Ints:
-    """Each half of the rows is decided by the calibration and rule of the other, so that the estimate is unbiased."""
-    in_first = (np.arange(len(held.y)) if held.groups is None else held.groups) % 2 == 0
-    decisions = np.empty(len(held.y), np.intp)
-    for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
-        other, own = half if half.all() else ~half, margins[half]
-        decider = _settled(problem, outcome, margins[other], held.rows(other))[0]
-        decisions[half] = decider.decide(own, decider.calibration.proba(own), cost_rows(held.costs, half))
-    return decisions
-
-
-def _warn_if_few(problem: Problem, held: Sample) -> None:
+def _warn_if_few(held: Sample, classes: Sequence[Any]) -> None:
     warn_if_few_groups(held.weights, held.groups)
-    classes = problem.data.matrix.classes
     counts = np.bincount(held.y, minlength=len(classes))
     if np.count_nonzero(counts) < 2:
         raise ValueError(

@@ -35,7 +35,6 @@ class ParquetFolder:
         for one, file in zip(paths, files, strict=True):
             if odd := sorted({*file.names, *keys} ^ {*self.names}):
                 raise ValueError(f"{one} and {paths[0]} have different columns: only one of them has {listed(odd)}.")
-        self.kinds_in_1_1: dict[str, str | None] = dict.fromkeys(keys, "category")
         pieces = [
             _Piece(file, groups, keys.iloc[[at]]) for at, file in enumerate(files) for groups in _partitions(file)
         ]

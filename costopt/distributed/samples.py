@@ -11,8 +11,8 @@ from sklearn import model_selection
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, encode_labels, factorize_labels
-from costopt.data.sampling import class_quotas
-from costopt.data.splits import Split, TimeOrder, without_held_groups
+from costopt.data.splits import Split, class_quotas, without_held_groups
+from costopt.data.timeline import TimeColumn
 from costopt.decisions.costs.matrix import CostMatrix, bind
 from costopt.distributed.table import Part, first_cautions
 
@@ -23,7 +23,6 @@ _FEWEST_SEARCHED, _MOST_SEARCHED_CELLS = 20_000, 2e7
 _MOST_RESERVED = 0.15  # Training loses these rows, which a rare class would otherwise drive up.
 _KEYS_PER_PARTITION = 200  # They place the cut to half a percent of a partition.
 _KNOWN_SPLITTERS = (
-    TimeOrder,
     model_selection.TimeSeriesSplit,
     model_selection.KFold,
     model_selection.StratifiedKFold,
@@ -51,14 +50,15 @@ class RowOrder:
 
     cv: Any
     seed: int
+    time: TimeColumn | None = None
 
     @property
     def follows_time(self) -> bool:
-        return isinstance(self.cv, model_selection.TimeSeriesSplit | TimeOrder)
+        return self.time is not None or isinstance(self.cv, model_selection.TimeSeriesSplit)
 
     def keys(self, part: Part) -> Floats:
-        if isinstance(self.cv, TimeOrder):
-            return self.cv.column.times(part.X)
+        if self.time is not None:
+            return self.time.times(part.X)
         if self.follows_time:
             return part.number + np.arange(len(part.X)) / len(part.X)
         if part.groups is not None:

@@ -1,24 +1,65 @@
-"""A schema that fits every partition: that of a sample, with the cells that the sample lacks added to its columns."""
+"""How a Dask table's columns are read, settled from all the partitions so that none is read in its own way."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 
-from costopt._base.advice import COLUMN_TYPES
 from costopt._base.limits import MAX_LEVELS
-from costopt._base.tables import CellError, column_of
+from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells, written_cells
+from costopt._base.tables import CellError, column_of, is_partitioned
+from costopt._base.wording import COLUMN_TYPES
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import too_large
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
 from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
-from costopt.distributed.table import Part, Partitions, stacked
+from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
+from costopt.model.parts import ModelParts
 
 _MOST_UNREAD = 1_000  # Far more distinct cells than it takes to change a column's kind.
 _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
+
+
+def cells_that_tell(X: Any, names: Collection[str] | None = None) -> Any:
+    """Lazily, by name: the few cells that settle each of these columns. Only those that may be text are read."""
+    columns = no_rows_of(X).items()
+    text = [name for name, column in columns if may_be_text(column) and (names is None or str(name) in names)]
+    return dask.delayed(_telling)(*map(dask.delayed(_telling), X[text].to_delayed() if text else ()))
+
+
+def _telling(*parts: Any) -> dict[str, pd.Series]:
+    names = parts[0] if parts else ()
+    return {str(name): telling_cells(pd.concat([part[name] for part in parts])).astype(object) for name in names}
+
+
+def reading(model: ModelParts, X: Any, others: Collection[Any] = (), source: NumberFormat = UNKNOWN) -> Any:
+    """Lazily, the model with the formats of X's numbers settled."""
+    names = {own.name for own in model.schema.columns if isinstance(own, NumberColumn)}
+    cells = cells_that_tell(X, {*names, *map(str, [*model.costs.columns, *others])})
+    return dask.delayed(_reading)(dask.delayed(model, pure=False, traverse=False), cells, source)
+
+
+def _reading(model: ModelParts, cells: dict[str, pd.Series], source: NumberFormat) -> ModelParts:
+    return model.with_schema(model.schema.reading(source, cells))
+
+
+def as_numbers(weights: Any, own: NumberColumn, client: Any = None) -> Any:
+    """Weights that are a Dask Series of text, as numbers."""
+    if not is_partitioned(weights) or weights.ndim != 1:
+        return weights
+    for cells in cells_that_tell(weights.to_frame()).compute(scheduler=client).values():
+        own = replace(own, given=own.given.settled(written_cells(cells), own.written))
+        return weights.map_partitions(_floats, own.floats, meta=(weights.name, float))
+    return weights
+
+
+def _floats(cells: pd.Series, read: Any) -> pd.Series:
+    return pd.Series(read(cells, is_money=True), cells.index, name=cells.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +112,7 @@ def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any
         added.append(found := partitions.reduce(partial(_Findings.of, schema, costs), _Findings.merged, client))
         whole = {name: stacked([column_of(sample, name), *(one.cells[name] for one in added)]) for name in found.cells}
         earlier, schema = schema, fit(fuller=whole)
-        if found.all_read and schema.digest == earlier.digest:
+        if found.all_read and schema.formats == earlier.formats:
             return schema
     unsettled = [one.name for one, other in zip(schema.columns, earlier.columns, strict=True) if one != other]
     raise ValueError(f"The partitions disagree on the kind of {unsettled}. State it in " + COLUMN_TYPES + ".")

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, take
 from costopt._base.labels import check_weights, factorize_groups, factorize_labels
-from costopt._base.tables import as_table, is_partitioned
-from costopt.data.checks.order import misordered
+from costopt._base.tables import as_table, is_partitioned, misordered
 
 Result = TypeVar("Result")
 _MERGED_AT_ONCE = 4  # A worker holds this many partial results at a time.

@@ -10,22 +10,20 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from costopt._base.arrays import Ints, mean, take
+from costopt._base.arrays import Ints, mean, seed_from, take
 from costopt._base.labels import encode_labels, listed
-from costopt._base.seeds import seed_from
 from costopt._base.tables import row_values
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
-from costopt.data.schedule import period_starts
-from costopt.data.schema.stated import settled_on
-from costopt.data.timeline import TimeColumn, Timeline
+from costopt.data.schema.type_inference import settled_on
+from costopt.data.timeline import TimeColumn, Timeline, period_starts
 from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.rule import row_costs
 from costopt.estimators.search_cv import CostSearchCV
-from costopt.reporting.backtest import RENEWALS
+from costopt.reporting.savings import RENEWALS
 from costopt.search.config import Config
-from costopt.search.running.progress import progress_bar
+from costopt.search.scheduler import progress_bar
 
 
 def backtest(

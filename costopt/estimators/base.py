@@ -1,22 +1,35 @@
-"""What the three classifiers share."""
+"""What the three classifiers share, and the mean cost as a scikit-learn scorer."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
-from costopt._base.arrays import Floats
 from costopt.api.cost_model import CostModel
+from costopt.decisions.any_classifier import mean_cost
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.decisions.description import Description
 from costopt.model.parts import ModelParts
-from costopt.model.prediction import Prediction
+
+_Given = ParamSpec("_Given")
+_Found = TypeVar("_Found")
+
+
+def of_its_model(
+    method: Callable[Concatenate[CostModel, _Given], _Found],
+) -> Callable[Concatenate[Any, _Given], _Found]:
+    """A method of `CostModel` as one of a fitted classifier, with the same signature and docstring."""
+
+    @wraps(method)
+    def of_classifier(self: Any, /, *arguments: _Given.args, **named: _Given.kwargs) -> _Found:
+        return method(self.__cost_model__(), *arguments, **named)
+
+    return of_classifier
 
 
 class CostClassifier(ClassifierMixin, BaseEstimator):
@@ -29,53 +42,18 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
     def __model_parts__(self) -> ModelParts:
         return self.__cost_model__().__model_parts__()
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The action for each row."""
-        return self.__cost_model__().predict(X)
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities of the true classes, in the order of `classes_`."""
-        return self.__cost_model__().predict_proba(X)
-
-    def decide(self, X: Any) -> Prediction:
-        """Probabilities, costs and actions in one pass. See `CostModel.decide`."""
-        return self.__cost_model__().decide(X)
-
-    def expected_costs(self, X: Any) -> pd.DataFrame:
-        """Each action's expected cost on each row, for ranking a queue."""
-        return self.__cost_model__().expected_costs(X)
-
-    def allocate(self, X: Any, capacity: Mapping[Any, float], *, per: Any = None, size: Any = None) -> NDArray[Any]:
-        """The cheapest actions for a batch that pass no capacity. See `CostModel.allocate`."""
-        return self.__cost_model__().allocate(X, capacity, per=per, size=size)
-
-    def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Any, float]:
-        """Each class's share of these unlabelled rows. See `CostModel.estimate_base_rates`."""
-        return self.__cost_model__().estimate_base_rates(X, sample_weight)
-
-    def describe_rule(self) -> Description:
-        """How it decides, in words."""
-        return self.__cost_model__().describe_rule()
-
-    def with_thresholds(self, thresholds: Mapping[Any, float]) -> CostModel:
-        """A new model that decides with these thresholds."""
-        return self.__cost_model__().with_thresholds(thresholds)
-
-    def with_costs(self, costs: CostMatrix) -> CostModel:
-        """A new model for other costs. See `CostModel.with_costs`."""
-        return self.__cost_model__().with_costs(costs)
-
-    def with_base_rates(self, rates: Mapping[Any, float]) -> CostModel:
-        """A new model for rows in which the classes have these shares."""
-        return self.__cost_model__().with_base_rates(rates)
-
-    def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> CostModel:
-        """A new model, calibrated on newly labelled rows."""
-        return self.__cost_model__().recalibrate(X, y, sample_weight, groups)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean cost per row, so that higher is better."""
-        return self.__cost_model__().score(X, y, sample_weight)
+    predict = of_its_model(CostModel.predict)
+    predict_proba = of_its_model(CostModel.predict_proba)
+    decide = of_its_model(CostModel.decide)
+    expected_costs = of_its_model(CostModel.expected_costs)
+    allocate = of_its_model(CostModel.allocate)
+    estimate_base_rates = of_its_model(CostModel.estimate_base_rates)
+    describe_rule = of_its_model(CostModel.describe_rule)
+    with_thresholds = of_its_model(CostModel.with_thresholds)
+    with_costs = of_its_model(CostModel.with_costs)
+    with_base_rates = of_its_model(CostModel.with_base_rates)
+    recalibrate = of_its_model(CostModel.recalibrate)
+    score = of_its_model(CostModel.score)
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """A scikit-learn constructor only keeps each argument under its own name."""
@@ -97,3 +75,58 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(inputs.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
+
+
+class _CostScorer:
+    """`make_scorer` would hide X from the metric, and per-row costs are read from it."""
+
+    def __init__(self, costs: CostMatrix) -> None:
+        self._costs = costs
+        self._wants_weights: bool | str | None = True
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return -mean_cost(y, estimator.predict(X), self._costs, X=X, sample_weight=sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> "_CostScorer":
+        self._wants_weights = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="cost_scorer")
+        request.score.add_request(param="sample_weight", alias=self._wants_weights)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # GridSearchCV asks this of a scorer before it passes on the weights given to fit.
+        return True
+
+    def __repr__(self) -> str:
+        return f"cost_scorer({self._costs!r})"
+
+
+def cost_scorer(costs: CostMatrix) -> _CostScorer:
+    """A scorer for `GridSearchCV` and `cross_val_score`.
+
+    Parameters
+    ----------
+    costs : CostMatrix
+        What each action costs for each true class.
+
+    Returns
+    -------
+    scorer : callable
+        It gives minus the mean cost per row of `predict`, and reads any cost columns from X.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> from sklearn.dummy import DummyClassifier
+    >>> costopt.cost_scorer(costs)(DummyClassifier(strategy="constant", constant=1).fit(X, y), X[:2], [0, 1])
+    -0.5
+    """
+    if not isinstance(costs, CostMatrix):
+        raise TypeError(f"costs must be a CostMatrix, not {costs!r:.80}.")
+    return _CostScorer(costs)

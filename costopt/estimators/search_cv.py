@@ -15,19 +15,18 @@ from threadpoolctl import threadpool_limits
 
 from costopt._base.tables import is_partitioned
 from costopt.api.cost_model import CostModel
-from costopt.api.evaluation import evaluate
+from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.estimators.base import CostClassifier
-from costopt.reporting.evaluation import Evaluation
+from costopt.estimators.base import CostClassifier, of_its_model
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
-from costopt.search.objective import Objective
-from costopt.search.problem import Problem
+from costopt.search.pipeline import Source
 from costopt.search.result import StudyResult, trial_table
-from costopt.search.running.study_run import StudyRun
-from costopt.search.trials.suggestions import copy_of
-from costopt.tracking.client.quiet import without_autologging
+from costopt.search.study_run import StudyRun
+from costopt.search.trials.sampler import copy_of
+from costopt.tracking.destination import without_autologging
+from costopt.tracking.registry import register
 
 
 class CostSearchCV(CostClassifier):
@@ -185,18 +184,20 @@ class CostSearchCV(CostClassifier):
         with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
             open_logger = None
             if config.tracking is not False:
-                from costopt.tracking.callback import logger_opener
+                from costopt.tracking.callback import destination_of
+                from costopt.tracking.study_logger import StudyLogger
 
-                open_logger = stack.enter_context(logger_opener(config.tracking))
-            how = config, *run.seed_and_defaults()
+                open_logger = partial(StudyLogger, destination=destination_of(config.tracking))
             if is_partitioned(X):
-                from costopt.distributed.objective import partitioned_objective  # Dask is optional.
+                from costopt.distributed.source import partitioned_source  # Dask is optional.
 
-                objective = stack.enter_context(partitioned_objective(X, y, self.costs, sample_weight, groups, *how))
+                rows = X, y, self.costs, sample_weight, groups
+                source = stack.enter_context(partitioned_source(*rows, config, run.seed))
             else:
-                objective = Objective(Problem.of(X, y, self._costs_for(y), sample_weight, groups, *how))
+                data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups, config.column_types)
+                source = Source(data, config)
             try:
-                run.run(objective, open_logger)
+                run.run(source, open_logger)
             finally:
                 self._keep(run)
         if config.verbose:
@@ -240,36 +241,13 @@ class CostSearchCV(CostClassifier):
                 "This study's model is not in MLflow, so it cannot be registered. Fit with tracking on, or if the "
                 "server was down, fit the named study again."
             )
-        return self._logged_model.register(name, alias)
+        return register(self._logged_model, name, alias)
 
-    def explain(self, X: Any, toward: Any = None) -> pd.DataFrame:
-        """Each feature's contribution to each row's calibrated log-odds. See `CostModel.explain`."""
-        return self.__cost_model__().explain(X, toward)
-
-    def reasons(self, X: Any, top: int = 4, toward: Any = None) -> pd.DataFrame:
-        """The features that push each row hardest towards a class. See `CostModel.reasons`."""
-        return self.__cost_model__().reasons(X, top, toward)
-
-    def to_xgboost(self) -> Any:
-        """One ordinary booster that gives the calibrated probability. See `CostModel.to_xgboost`."""
-        return self.__cost_model__().to_xgboost()
-
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole decision as one ONNX file. See `CostModel.to_onnx`."""
-        self.__cost_model__().to_onnx(path)
-
-    def evaluate(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        *,
-        by: Any = None,
-        costs: CostMatrix | None = None,
-    ) -> Evaluation:
-        """The cost, savings and confusion table on unseen rows. See `costopt.evaluate`."""
-        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs)
+    explain = of_its_model(CostModel.explain)
+    reasons = of_its_model(CostModel.reasons)
+    to_xgboost = of_its_model(CostModel.to_xgboost)
+    to_onnx = of_its_model(CostModel.to_onnx)
+    evaluate = of_its_model(CostModel.evaluate)
 
     def report(
         self,

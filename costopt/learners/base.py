@@ -1,22 +1,21 @@
-"""The interface between the search and whatever it trains. docs/architecture.md shows how to add a learner."""
+"""What the search asks of whatever it trains, and the fold that it hands over."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import listed
+from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
+from costopt.data.features.encoding import Encoder, Values
+from costopt.data.features.preprocessing import Features
+from costopt.data.splits import Split, sample_by_class
 from costopt.decisions.constraints.bounds import Bound
-from costopt.learners.fold import Fold
-from costopt.model.members.ensemble import BOOSTERS, Predictor
-
-if TYPE_CHECKING:
-    from costopt.learners.trainer import Trainer
+from costopt.model.members.base import Predictor
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -27,6 +26,54 @@ class Cancelled(Exception):
 
 class Inapplicable(ValueError):
     """A setting that is sound in itself, but has no meaning in this study."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them."""
+
+    values: Values
+    positions: Ints | None = None
+
+    def cut(self) -> Values:
+        return self.values if self.positions is None else take_rows(self.values, self.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """`multiples` says how many rows each training row stands for, if they are a sample.
+
+    A learner may keep in `cache` whatever it would otherwise build again for each trial. That never leaves the process.
+    """
+
+    split: Split
+    features: Features
+    train: Rows
+    held: Rows
+    multiples: Floats | None = None
+    cache: dict[str, Any] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fold, (self.split, self.features, self.train, self.held, self.multiples)
+
+    @property
+    def size(self) -> int:
+        """The number of training rows before any sampling."""
+        return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
+
+    def weights(self, given: Floats | None) -> Floats:
+        """Those of the training rows, from those of all the rows."""
+        own = np.ones(len(self.split.train)) if given is None else given[self.split.train]
+        return own if self.multiples is None else own * self.multiples
+
+    def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
+        """This fold with about `n_rows` training rows."""
+        if n_rows >= len(self.split.train):
+            return self
+        kept, multiples = sample_by_class(y[self.split.train], n_rows, seed)
+        multiples = multiples if self.multiples is None else multiples * self.multiples[kept]
+        rows = Rows(self.train.values, kept if self.train.positions is None else self.train.positions[kept])
+        return replace(self, split=Split(self.split.train[kept], self.split.held), train=rows, multiples=multiples)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +102,6 @@ class Task:
     seed: int
     data: Dataset
     bounds: Sequence[Bound]
-    positive_class: int
-    device: str
     threads: int  # 0 leaves that to the learner.
     cancelled: Callable[[], bool]
     hidden: tuple[int, ...] = ()  # Columns of the fold's matrix that the trial must not use.
@@ -68,8 +113,8 @@ class Task:
 class FoldFit:
     """`raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
 
-    `losses` is by number of rounds. `train_margins` are given if early stopping used training rows. `relabelled` is the
-    weight of the training rows by true class and by the class that they were learnt as, which `learnt_y` has for each.
+    `losses` is the log loss by number of rounds. `train_margins` are given if early stopping used training rows.
+    Under MetaCost, `learnt_y` has each training row's new label, and `relabelled` their weight by old and new label.
     """
 
     predictor: Predictor
@@ -89,29 +134,27 @@ class FoldFit:
 class Learner:
     """A way to train. It owns its parameters, and its predictor knows how it is saved."""
 
-    name = BOOSTERS  # Its key in `blend_`.
-    title = "XGBoost"
+    name: str  # Its key in `blend_`.
+    title: str
     # Whether the search's short cuts and its own parameters suit it: first looks, sampled folds and half-lives.
-    is_tuned = True
+    is_tuned = False
+    is_averaged = False  # As a companion, whether its fold models are kept in place of one on all the rows.
     # Every name that `search_space` may use for one of its parameters, and that parameter's standard name.
     names: Mapping[str, str] = {}
 
     def fit(self, task: Task) -> FoldFit:
         raise NotImplementedError
 
-    def space(self, trainer: "Trainer", chosen: Collection[str]) -> dict[str, Any]:
+    def space(self, data: Dataset, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
         """The default Optuna distribution, or fixed value, by parameter. The user sets those in `chosen`."""
         return {}
 
-    def first_trials(self, trainer: "Trainer") -> list[dict[str, Any]]:
+    def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
         """Settings that are known to be good, which a study tries first."""
         return [{}]
 
-    def check(self, name: str, value: Any, trainer: "Trainer") -> None:
+    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
         """Raise now for a value or a distribution that every trial would fail on."""
-
-    def try_out(self, trainer: "Trainer", candidates: Sequence[Settings]) -> None:
-        """Raise now if it cannot be trained on these rows with any of these settings."""
 
 
 def possible_values(value: Any) -> Sequence[Any]:
@@ -124,14 +167,3 @@ def possible_values(value: Any) -> Sequence[Any]:
 def storable(value: Any) -> Any:
     """As it will come back from the study's storage."""
     return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
-
-
-def check_use_time(values: Sequence[Any], trainer: "Trainer") -> None:
-    if not all(isinstance(one, bool) for one in values):
-        raise ValueError(f"use_time must be True or False, not {listed(values)}.")
-    if (timeline := trainer.data.timeline) is None:
-        raise Inapplicable("use_time needs time, the column that says when each row happened.")
-    if not trainer.time_columns and not all(values) and timeline.column.name in trainer.schema.by_name:
-        raise Inapplicable(
-            "use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore."
-        )

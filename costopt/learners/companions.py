@@ -14,11 +14,10 @@ from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from costopt._base.arrays import Floats, Ints, log_softmax, mean
-from costopt.data.features.standardising import Standardiser
 from costopt.learners.base import Cancelled, FoldFit, Learner, Task
 from costopt.learners.estimator import fit_classifier, require_classifier
 from costopt.model.classifier import Fitted, last_step
-from costopt.model.members.companion import CompanionPredictor, Distances
+from costopt.model.members.companion import CompanionPredictor, Distances, Standardiser
 
 _MOST_ROWS = 50_000  # Beyond this a companion would take longer than the search, and adds little to the trees.
 # Neighbours are found by brute force, in a time that follows the pairs of kept and scored rows.
@@ -39,9 +38,6 @@ class _Rows:
 
 
 class Companion(Learner):
-    # Whether the final model is the mean of the fold models, or one model on all the rows.
-    is_averaged = False
-
     def fit(self, task: Task) -> FoldFit:
         if task.cancelled():
             raise Cancelled

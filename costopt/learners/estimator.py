@@ -13,7 +13,9 @@ from threadpoolctl import threadpool_limits
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import listed
 from costopt._base.tables import take_rows
-from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task, check_use_time, possible_values, storable
+from costopt.data.dataset import Dataset
+from costopt.data.features.encoding import Encoder
+from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task, possible_values, storable
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.classifier import Fitted, last_step
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estimator_input
@@ -49,41 +51,25 @@ def fit_classifier(estimator: Any, features: Any, y: Ints, weights: Floats | Non
 class Estimator(Learner):
     """It has no default space. `search_space` is kept for the values that JSON would change, such as tuples."""
 
-    name, is_tuned = ESTIMATOR, False
+    name = ESTIMATOR
 
     def __init__(self, estimator: Any, search_space: Any = None) -> None:
         require_classifier(estimator)
         self.estimator, self.title = estimator, type(last_step(estimator)).__name__
         self._own = {PREFIX + name: value for name, value in _parameters(estimator).items()}
-        self.names = {name: name for name in (*self._own, "use_time")}
+        self.names = {name: name for name in self._own}
         given = search_space.items() if isinstance(search_space, Mapping) else ()
         self._given = {(name, _text(one)): one for name, value in given for one in possible_values(value)}
 
-    def first_trials(self, trainer: Trainer) -> list[dict[str, Any]]:
+    def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
         return [self._own | {"use_time": True}]
 
-    def check(self, name: str, value: Any, trainer: Trainer) -> None:
-        if name == "use_time":
-            check_use_time(possible_values(value), trainer)
-        elif isinstance(value, list) and isinstance(self._own[name], int | float):
+    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
+        if isinstance(value, list) and isinstance(self._own[name], int | float):
             raise ValueError(
                 f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
                 "such as CategoricalDistribution(choices)."
             )
-
-    def try_out(self, trainer: Trainer, candidates: Sequence[Settings]) -> None:
-        errors = []
-        for settings in candidates:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    trainer.fit(FitRequest(settings, 0), 1, lambda: False)
-                return
-            except Exception as error:  # A user's classifier may fail with any error.
-                errors.append(error)
-        cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
-        raise ValueError(
-            f"The estimator {self.title} could not be trained. {cause}\n{_what_it_gets(trainer, candidates[0])}".strip()
-        ) from errors[0]
 
     def fit(self, task: Task) -> FoldFit:
         if task.cancelled():
@@ -108,6 +94,23 @@ class Estimator(Learner):
             on_train = None if task.eval_set.train_rows is None else predictor.margins(values)
             on_held = predictor.margins(task.fold.held.cut())
         return FoldFit(predictor, on_held, np.zeros(fitted.n_classes), train_margins=on_train)
+
+
+def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
+    """Raise before the study if the estimator cannot be trained with any of these settings."""
+    errors = []
+    for settings in probes:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                trainer.fit(FitRequest(settings, 0), 1)
+            return
+        except Exception as error:  # A user's classifier may fail with any error.
+            errors.append(error)
+    cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
+    given = _what_it_gets(trainer, probes[0])
+    raise ValueError(
+        f"The estimator {trainer.learner.title} could not be trained. {cause}\n{given}".strip()
+    ) from errors[0]
 
 
 def _text(value: Any) -> str:

@@ -20,7 +20,7 @@ _BAGS_IN_A_LOOK = 2  # The fewest that leave most rows out of some bag.
 
 @dataclass(frozen=True)
 class MetaCost(Learner):
-    """`quick_bags` trains the bags with fewer, larger steps, and calibrates them."""
+    """With `quick_bags`, as in a search, the bags take fewer, larger steps and are calibrated afterwards."""
 
     base: Learner
     quick_bags: bool

@@ -8,21 +8,19 @@ import numpy as np
 
 from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
-from costopt.data.dataset import Dataset
+from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Preprocessor, fit_preprocessed
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Split
+from costopt.data.splits import Folds, Split
 from costopt.decisions.constraints.bounds import Bound
-from costopt.decisions.decider import METACOST
-from costopt.decisions.rule import class_scale, classes_by_mistake_cost
-from costopt.learners.base import EvalSet, FoldFit, Learner, Settings, Task
-from costopt.learners.fold import Fold, Rows
+from costopt.decisions.rule import METACOST
+from costopt.learners.base import EvalSet, Fold, FoldFit, Learner, Rows, Settings, Task
 from costopt.learners.metacost import MetaCost
 from costopt.model.members.estimator import plain_features
 
 # Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
-_ROWS_BEFORE_SAMPLING = 150_000  # By then more rows hardly change which settings win.
+_ROWS_BEFORE_SAMPLING = 150_000  # More hardly change which settings win, so a fold then grows by the cube root.
 
 
 @dataclass(frozen=True)
@@ -40,48 +38,60 @@ class FitRequest:
 
 
 class Trainer:
-    """The result of `fit` depends on its request alone, whichever thread or process runs it."""
+    """The result of `fit` depends on its request alone, whichever thread or process runs it.
+
+    `look_fold` is the fold on which trials get their first look. With `fits_whole` it can also train on all the rows,
+    and with `samples` it trains on a sample of any very large fold.
+    """
 
     def __init__(
         self,
-        data: Dataset,
+        folds: Folds,
         schema: Schema,
-        splits: Sequence[Split],
-        preprocessor: Preprocessor | None,
-        seed: int,
-        device: str,
         learner: Learner,
-        quick_bags: bool = True,
+        seed: int,
+        *,
+        preprocessor: Preprocessor | None = None,
+        companions: Mapping[str, Learner] | None = None,
         bounds: Sequence[Bound] = (),
+        look_fold: int = 0,
+        fits_whole: bool = True,
+        samples: bool = False,
+        quick_bags: bool = True,
     ) -> None:
-        self.data, self.schema, self.seed, self.device = data, schema, seed, device
-        self._bounds, self._preprocessor = bounds, preprocessor
-        self.learner, self._metacost = learner, MetaCost(learner, quick_bags)
-        self.companions: Mapping[str, Any] = {}
-        self.scale, classes = class_scale(data.costs, data.weights), data.matrix.classes
-        self.by_mistake_cost = classes_by_mistake_cost(self.scale, np.bincount(data.y, data.weights, len(classes)))
-        # The class whose probability a monotone constraint of 1 raises: the one that its user would call positive.
-        usual = 1 if classes in ((0, 1), (-1, 1)) else int(self.by_mistake_cost[0])
-        self.rising = usual if data.positive is None else classes.index(data.positive)
+        self.data, self.schema, self.learner, self.seed = (data := folds.data), schema, learner, seed
+        self.companions, self._metacost = companions or {}, MetaCost(learner, quick_bags)
+        self.bounds, self._preprocessor = bounds, preprocessor
         if preprocessor is None:
             self._features = plain_features(schema)
             self._values = self._features.transform(schema.select(data.table), schema)
-        self.folds = [self._fold(split) for split in splits]
-        self._sample_look()
+        self.folds = [self._fold(split) for split in folds.splits]
+        for number, fold in enumerate(self.folds if samples else ()):
+            n_rows = round(_ROWS_BEFORE_SAMPLING * (fold.size / _ROWS_BEFORE_SAMPLING) ** (1 / 3))
+            self.folds[number] = fold.sampled(n_rows, data.y, seed + number)
+        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[look_fold].split.train)))
+        self._look = self.folds[look_fold].sampled(n_rows, data.y, seed)
+        if fits_whole:  # One row stands in for its held-out matrix.
+            self.whole = self._fold(Split(np.arange(len(data.y)), np.arange(1)))
 
     def class_weights(self, settings: Settings) -> Floats:
-        weights = np.round(self.scale / self.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
-        weights[self.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
+        weights = np.round(self.data.scale / self.data.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
+        weights[self.data.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
         return weights
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [fold.features.encoder for fold in self.folds]
+
+    @property
+    def time_name(self) -> str | None:
+        return self.data.timeline.column.name if self.data.timeline else None
 
     @property
     def time_columns(self) -> tuple[int, ...]:
         """The matrix's columns that come from the time, if trials can hide them. A preprocessor may mix them in."""
-        if self.data.timeline is None or self._preprocessor is not None or self.schema.is_sparse:
-            return ()
-        return tuple(
-            at for at, name in enumerate(self.schema.encoder.sources) if name == self.data.timeline.column.name
-        )
+        sources = () if self._preprocessor or self.schema.is_sparse else self.schema.encoder.sources
+        return tuple(at for at, name in enumerate(sources) if name == self.time_name)
 
     def hidden(self, settings: Settings) -> tuple[int, ...]:
         return () if settings.get("use_time", True) else self.time_columns
@@ -91,22 +101,6 @@ class Trainer:
         if timeline is None:
             return weights
         return weights * timeline.fading(rows.max() + 1, settings.get("half_life"))(timeline.times[rows])
-
-    def _sample_look(self) -> None:
-        fold = self.folds[0 if self.data.timeline is None else -1]  # The latest period is most like the next.
-        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(fold.split.train)))
-        self._look = fold.sampled(n_rows, self.data.y, self.seed)
-
-    def sample_large_folds(self) -> None:
-        """Beyond some size, more rows hardly change which settings win. A fold then grows by the cube root."""
-        for number, fold in enumerate(self.folds):
-            n_rows = round(_ROWS_BEFORE_SAMPLING * (fold.size / _ROWS_BEFORE_SAMPLING) ** (1 / 3))
-            self.folds[number] = fold.sampled(n_rows, self.data.y, self.seed + number)
-        self._sample_look()
-
-    def prepare_whole(self) -> None:
-        """Add all the rows as one fold. One row stands in for its held-out matrix."""
-        self.whole = self._fold(Split(np.arange(len(self.data.y)), np.arange(1)))
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers train on the encoded values, so the user's table need not travel.
@@ -123,11 +117,11 @@ class Trainer:
         )
         return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.schema)))
 
-    def fit(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> FoldFit:
+    def fit(self, request: FitRequest, threads: int = 0, cancelled: Callable[[], bool] = lambda: False) -> FoldFit:
         data, settings = self.data, request.settings
         fold = self.whole if request.fold is None else self._look if request.is_look else self.folds[request.fold]
-        for finished in (*self.folds, self._look) if request.fold is None else ():  # Or this would be memory's peak.
-            finished.release()
+        for finished in (*self.folds, self._look) if request.fold is None else ():  # To free their memory.
+            finished.cache.clear()
         # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
         seed = (self.seed + 7919 * (len(self.folds) if request.fold is None else request.fold)) % 2**31
         train, held = fold.split
@@ -142,9 +136,7 @@ class Trainer:
             rounds=request.rounds,
             seed=seed,
             data=data,
-            bounds=self._bounds,
-            positive_class=self.rising,
-            device=self.device,
+            bounds=self.bounds,
             threads=threads,
             cancelled=cancelled,
             effort="look" if request.is_look else "whole",
@@ -152,5 +144,5 @@ class Trainer:
         learner = self._metacost if settings.get("strategy") == METACOST else self.learner
         fit = (learner if request.companion is None else self.companions[request.companion]).fit(task)
         if request.fold is None:
-            fold.release()
+            fold.cache.clear()
         return fit

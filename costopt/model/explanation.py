@@ -10,8 +10,7 @@ from scipy import sparse
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.tables import Table, take_rows
-from costopt.data.features.origins import MixedColumns, origins
-from costopt.data.features.preprocessing import Features
+from costopt.data.features.preprocessing import Features, MixedColumns, origins
 from costopt.model.members.ensemble import BOOSTERS, Ensemble
 from costopt.model.parts import ModelParts
 

@@ -8,8 +8,7 @@ import numpy as np
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt.decisions.any_classifier import warn_if_wrong_labels_win
-from costopt.decisions.base_rates import mix_vector
-from costopt.decisions.calibration import Calibration, fit_calibration
+from costopt.decisions.calibration import Calibration, fit_calibration, mix_vector
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from costopt._base.digits import significant
+from costopt._base.wording import significant
 from costopt.reporting.savings import mix_in_words
 from costopt.reporting.sensitivity import WhatIf
 

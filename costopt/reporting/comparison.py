@@ -9,9 +9,7 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
-from costopt._base.tables import as_table, column_names, row_values
-from costopt.data.checks import warned
-from costopt.data.checks.order import misordered
+from costopt._base.tables import as_table, column_names, misordered, row_values, warned
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample

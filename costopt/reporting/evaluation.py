@@ -1,6 +1,7 @@
 """What a model's decisions cost on labelled rows, and what they save."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,15 @@ from costopt.decisions.constraints.bounds import (
     confusion_table,
     constant_keeps,
 )
+from costopt.decisions.description import NO_MATHEMATICS
 from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
-from costopt.decisions.measures import measures, money_caught
 from costopt.decisions.rule import row_costs, true_class_costs
-from costopt.decisions.sample import Sample
-from costopt.reporting.display import prose_html
+from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
-from costopt.reporting.segmenting import segment_name
-from costopt.reporting.segments import limit_share, risk_bands, segment_tables
+from costopt.reporting.segments import limit_share, risk_bands, segment_name, segment_tables
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """Costs are means per row. Print it for the same in words.
 
@@ -49,41 +47,47 @@ class Evaluation:
     With `by`, `segments` has the figures by segment, and `gaps` each one's largest gap between two large ones.
     """
 
-    n_rows: int
-    cost: float
-    interval: tuple[float, float]
-    baseline_action: Label
-    baseline_cost: float
-    permitted_action: Label
-    permitted_cost: float
-    blind_cost: float
-    confusion: pd.DataFrame
-    confusion_cost: pd.DataFrame
-    recall: pd.Series
-    precision: pd.Series
-    rate: pd.Series
-    constraints: pd.DataFrame
-    saving: Saving
-    permitted_saving: Saving
-    blind_saving: Saving
-    cheapest_action: Label
-    cheapest_saving: Saving
-    keeps_limits: dict[Label, bool]
-    class_shares: pd.DataFrame
-    is_weighted: bool
-    rows: Scored
-    caught: pd.Series
-    money_caught: pd.Series | None
-    hit_rate: pd.Series
-    random_rates: pd.Series | None
-    random_saving: Saving | None
-    limit_cost: Estimate | None
-    segments: pd.DataFrame | None = None
-    gaps: pd.DataFrame | None = None
+    def __init__(self, rows: Scored, by: pd.DataFrame | None = None) -> None:
+        sample, matrix, decisions = rows.sample, rows.matrix, rows.decisions
+        y, weights, bounds = sample.y, sample.weights, bind_constraints(rows.model.constraints, matrix)
+        self.rows, self.n_rows, cost = rows, sample.n_rows, cost_interval(sample, decisions)
+        self.cost, self.interval = cost.value, (cost.low, cost.high)
+        tables: Any = (None, None) if by is None else segment_tables(rows, by)
+        self.segments, self.gaps = tables
 
-    @property
-    def random_cost(self) -> float | None:
-        return None if self.random_saving is None else self.random_saving.other_cost
+        classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
+        charged, shape = row_costs(sample.costs, y, decisions), (len(classes), len(actions))
+        counts = confusion_table(y, decisions, weights, shape)
+        money = confusion_table(y, decisions, charged if weights is None else charged * weights, shape)
+        are_rows = weights is None or (sample.counts is not None and np.array_equal(sample.counts, weights))
+        self.is_weighted = not are_rows and bool((np.asarray(weights) != 1).any())
+        self.confusion = pd.DataFrame(counts.round().astype(int) if are_rows else counts, classes, actions)
+        self.confusion_cost = pd.DataFrame(money / counts.sum(), classes, actions)
+        self.class_shares = pd.DataFrame([_class_share(sample, at) for at in range(len(classes))], classes)
+
+        found = measures(counts, rows.right_actions)
+        self.recall = pd.Series(found["recall"], classes, name="recall")
+        self.precision, self.rate = (pd.Series(found[name], actions, name=name) for name in ("precision", "rate"))
+        with np.errstate(invalid="ignore"):
+            self.caught = pd.Series((counts * rows.catching).sum(axis=1) / counts.sum(axis=1), classes, name="caught")
+            hit_rate = counts[rows.model.class_position()] / counts.sum(axis=0)
+        self.hit_rate = pd.Series(hit_rate, actions, name="hit_rate")
+        in_money = money_caught(sample, decisions, rows.right_actions, rows.catching) if matrix.columns else None
+        self.money_caught = None if in_money is None else pd.Series(in_money, classes, name="money_caught")
+
+        names, columns = [repr(one.constraint) for one in bounds], ["limit", "value", "low", "high", "verdict"]
+        self.constraints = pd.DataFrame([_check(bound, rows) for bound in bounds], names, columns)
+        self.keeps_limits = {
+            one: constant_keeps(bounds, sample.class_shares, at) for at, one in enumerate(matrix.actions)
+        }
+        self.limit_cost = cost_interval(sample, decisions, rows.without_limits) if bounds else None
+
+        rivals = _rivals(rows, bounds)
+        self.baseline_action, self.baseline_cost, self.saving = rivals["baseline"]
+        self.permitted_action, self.permitted_cost, self.permitted_saving = rivals["permitted"]
+        self.cheapest_action, _, self.cheapest_saving = rivals["cheapest"]
+        _, self.blind_cost, self.blind_saving = rivals["blind"]
+        self.random_rates, self.random_cost, self.random_saving = rivals["random"]
 
     @property
     def is_random_cheaper(self) -> bool:
@@ -196,16 +200,8 @@ class Evaluation:
                 {"measure": "random_cost", "value": self.random_cost},
                 {"measure": "limit_cost", **vars(self.limit_cost)},
             ]
-        for measure in (
-            "confusion",
-            "confusion_cost",
-            "recall",
-            "precision",
-            "rate",
-            "caught",
-            "money_caught",
-            "hit_rate",
-        ):
+        shares = ("recall", "precision", "rate", "caught", "money_caught", "hit_rate")
+        for measure in ("confusion", "confusion_cost", *shares):
             if (values := getattr(self, measure)) is None:
                 continue
             table = (values.stack() if values.ndim == 2 else values).rename("value").reset_index()
@@ -266,79 +262,31 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         sentences, _, tables = repr(self).partition("\n\n")
-        return prose_html(sentences.splitlines(), tables)
+        paragraphs = "".join(f"<p>{escape(one)}</p>" for one in sentences.splitlines())
+        return f"<div {NO_MATHEMATICS}>{paragraphs}<pre>{escape(tables)}</pre></div>"
 
 
 def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
 
 
-def summarise(rows: Scored, by: pd.DataFrame | None = None) -> Evaluation:
-    sample, matrix = rows.sample, rows.matrix
-    y, costs, weights = sample.y, sample.costs, sample.weights
-    shape = len(matrix.classes), len(matrix.actions)
-    classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
-    charged = row_costs(costs, y, rows.decisions)
-    cost = cost_interval(sample, rows.decisions)
-    bounds = bind_constraints(rows.model.constraints, matrix)
-    counts = confusion_table(y, rows.decisions, weights, shape)
-    money = confusion_table(y, rows.decisions, charged if weights is None else charged * weights, shape) / counts.sum()
-    found = measures(counts, rows.right_actions)
-    totals, averages = np.average(true_class_costs(costs, y), axis=0, weights=weights), rows.model.averages
+def _rivals(rows: Scored, bounds: Sequence[Bound]) -> dict[str, Any]:
+    """Each simpler way of deciding, by its role: what it decides, what that costs, and the model's saving over it."""
+    sample, matrix, averages = rows.sample, rows.matrix, rows.model.averages
+    totals = np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights)
     cheapest, shares = int(totals.argmin()), sample.class_shares
-    # The rivals are chosen on the training rows, unless their mean costs are unknown, as for a new formula.
+    # The others are chosen on the training rows, unless their mean costs are unknown, as for a new formula.
     if averages.are_exact_for(matrix):
         totals, shares = averages.shares @ averages.mean_costs(matrix), averages.shares
-    baseline, permitted = cheapest_constants(bounds, shares, totals)
-    mix = cheapest_mix(bounds, shares, totals) if bounds else None
-    constants = {at: Saving.of(sample, rows.decisions, np.full(len(y), at)) for at in {baseline, permitted, cheapest}}
-    blind = Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
-    observed = counts.sum(axis=1) / counts.sum()
-    is_counted = sample.counts is not None and np.array_equal(sample.counts, np.asarray(weights))
-    segments, gaps = (None, None) if by is None else segment_tables(rows, by)
-    with np.errstate(invalid="ignore"):
-        caught = (counts * rows.catching).sum(axis=1) / counts.sum(axis=1)
-        hit_rate = counts[rows.model.class_position()] / counts.sum(axis=0)
-    in_money = money_caught(sample, rows.decisions, rows.right_actions, rows.catching) if matrix.columns else None
-    return Evaluation(
-        caught=pd.Series(caught, classes, name="caught"),
-        money_caught=None if in_money is None else pd.Series(in_money, classes, name="money_caught"),
-        hit_rate=pd.Series(hit_rate, actions, name="hit_rate"),
-        random_rates=None if mix is None else pd.Series(mix, actions, name="random_rates"),
-        random_saving=None if mix is None else Saving.over_mix(sample, rows.decisions, mix),
-        limit_cost=cost_interval(sample, rows.decisions, rows.without_limits) if bounds else None,
-        rows=rows,
-        segments=segments,
-        gaps=gaps,
-        n_rows=sample.n_rows,
-        cost=cost.value,
-        interval=(cost.low, cost.high),
-        baseline_action=matrix.actions[baseline],
-        baseline_cost=constants[baseline].other_cost,
-        permitted_action=matrix.actions[permitted],
-        permitted_cost=constants[permitted].other_cost,
-        blind_cost=blind.other_cost,
-        confusion=pd.DataFrame(
-            counts if weights is not None and not is_counted else counts.round().astype(int), classes, actions
-        ),
-        confusion_cost=pd.DataFrame(money, classes, actions),
-        recall=pd.Series(found["recall"], classes, name="recall"),
-        precision=pd.Series(found["precision"], actions, name="precision"),
-        rate=pd.Series(found["rate"], actions, name="rate"),
-        constraints=pd.DataFrame(
-            [_check(bound, rows) for bound in bounds],
-            index=[repr(bound.constraint) for bound in bounds],
-            columns=["limit", "value", "low", "high", "verdict"],
-        ),
-        saving=constants[baseline],
-        permitted_saving=constants[permitted],
-        blind_saving=blind,
-        cheapest_action=matrix.actions[cheapest],
-        cheapest_saving=constants[cheapest],
-        keeps_limits={action: constant_keeps(bounds, observed, at) for at, action in enumerate(matrix.actions)},
-        class_shares=pd.DataFrame([_class_share(sample, at) for at in range(shape[0])], classes),
-        is_weighted=weights is not None and not is_counted and bool(np.ptp(weights) or weights[0] != 1),
-    )
+    constants = (*cheapest_constants(bounds, shares, totals), cheapest)
+    savings = {at: Saving.of(sample, rows.decisions, np.full(len(sample.y), at)) for at in set(constants)}
+    roles = zip(("baseline", "permitted", "cheapest"), constants, strict=True)
+    found: dict[str, Any] = {role: (matrix.actions[at], savings[at]) for role, at in roles}
+    found["blind"] = None, Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
+    if bounds and (mix := cheapest_mix(bounds, shares, totals)) is not None:
+        rates = pd.Series(mix, pd.Index(matrix.actions, name="decision"), name="random_rates")
+        found["random"] = rates, Saving.over_mix(sample, rows.decisions, mix)
+    return {"random": (None,) * 3} | {role: (what, one.other_cost, one) for role, (what, one) in found.items()}
 
 
 def _class_share(sample: Sample, position: int) -> dict[str, Any]:

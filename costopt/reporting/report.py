@@ -9,26 +9,23 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from costopt._base.arrays import Ints
-from costopt._base.atomic import atomic_write
+from costopt._base.files import atomic_write
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import Estimate, amount, percent
 from costopt.model.members.ensemble import NoImportances
 from costopt.reporting.break_even import Findings, main_table
-from costopt.reporting.evaluation import Evaluation, summarise
-from costopt.reporting.plots import cost_plots, decision_plots, search_plots, segment_plots, time_plots
+from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.plots import cost_plots, decision_plots, search_plots
 from costopt.reporting.plots.curves import class_colours
-from costopt.reporting.plots.drawing import GREY, render
-from costopt.reporting.plots.label_text import is_right_to_left
+from costopt.reporting.plots.drawing import GREY, is_right_to_left, render
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import result_in, scored
-from costopt.reporting.segmenting import segment_name
-from costopt.reporting.segments import FEWEST_ROWS
+from costopt.reporting.segments import FEWEST_ROWS, segment_name
 from costopt.reporting.sensitivity import WhatIf
-from costopt.reporting.summary import estimated_saving, has_plain_threshold, trial_counts
+from costopt.reporting.summary import estimated_saving, has_plain_threshold
 from costopt.search.result import StudyResult
 
 _MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20  # Each table then fits on a printed page with its plot.
@@ -51,7 +48,7 @@ def write_report(
     result = result_in(source) if hasattr(source, "__study_result__") else None
     today = rows.decisions_of(X, incumbent)
     against = None if today is None else Saving.of(rows.sample, rows.decisions, today)
-    evaluation = summarise(rows.named, rows.segments_by(X, by))
+    evaluation = Evaluation(rows.named, rows.segments_by(X, by))
     findings = findings_for(evaluation, today)
     figures = draw_all(result, evaluation, findings)
     page = report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", against)
@@ -68,7 +65,8 @@ def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findi
         return str(error).partition("\n")[0]
 
 
-def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findings | str) -> dict[str, Figure]:
+def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findings | str) -> dict[str, bytes]:
+    """The report's plots as SVG, by name."""
     of_decisions = ("confusion", "cost_curve", "recall_precision", "calibration")
     figures = {name: getattr(decision_plots, name)(evaluation.rows) for name in of_decisions}
     with suppress(NoImportances):
@@ -76,14 +74,16 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findi
     if isinstance(findings, Findings):
         figures["cost_sensitivity"] = cost_plots.cost_sensitivity(findings.table)
     colour = class_colours(evaluation.rows).get(evaluation.rows.model.class_position(), GREY)
-    figures["bands"] = segment_plots.bands(evaluation.bands(), colour)
+    figures["bands"] = decision_plots.bands(evaluation.bands(), colour)
     if evaluation.segments is not None:
-        figures["segments"] = segment_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")
+        figures["segments"] = decision_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
-        figures |= {} if result.periods is None else {"periods": time_plots.periods(result.periods.table)}
-    return figures
+        figures |= {} if result.periods is None else {"periods": search_plots.periods(result.periods.table)}
+        if not figures["parameter_importance"].axes[0].patches:  # Too few trials to tell.
+            del figures["parameter_importance"]
+    return {name: render(canvas, "svg") for name, canvas in figures.items()}
 
 
 def _largest(segments: pd.DataFrame) -> pd.DataFrame:
@@ -104,7 +104,7 @@ def report_html(
     result: StudyResult | None,
     evaluation: Evaluation,
     findings: Findings | str,
-    figures: dict[str, Figure],
+    figures: dict[str, bytes],
     name: str,
     against_incumbent: Saving | None = None,
 ) -> str:
@@ -141,9 +141,8 @@ def report_html(
         decided=rows.shown(counts.div(counts.sum(axis=1), axis=0)),
         sources=_sources_of_cost(evaluation),
         limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
-        trials=result and trial_counts(result),
-        has_importances=result and bool(figures["parameter_importance"].axes[0].patches),
-        pictures={key: base64.b64encode(render(canvas, "svg")).decode() for key, canvas in figures.items()},
+        trials=result and result.trial_counts,
+        pictures={key: base64.b64encode(picture).decode() for key, picture in figures.items()},
     )
 
 

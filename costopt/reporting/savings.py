@@ -1,15 +1,19 @@
-"""What a model saves against a simpler way of deciding, paired by row."""
+"""What a model saves against a simpler way of deciding, paired by row, and what it cost over a backtest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, mean
 from costopt._base.labels import Label
 from costopt.decisions.intervals import Estimate, amount, cost_interval, percent, saving_over_mix
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample
+
+RENEWALS = ("never", "recalibrate", "refit", "search")
+OTHERS = {"baseline_cost": "no model", "incumbent_cost": "today's decisions"}
 
 
 @dataclass(frozen=True)
@@ -92,3 +96,13 @@ def mix_in_words(mix: Floats, actions: Sequence[Label]) -> str:
         return f"always deciding “{actions[int(mix.argmax())]}”"
     shares = ", ".join(f"{percent(share)} “{action}”" for action, share in zip(actions, mix, strict=True) if share)
     return f"deciding at random within the limits ({shares})"
+
+
+def mean_costs(table: pd.DataFrame) -> dict[str, float]:
+    """Per row over all the periods: by way of renewing, and then by the name of each other column of costs."""
+
+    def overall(lines: pd.DataFrame, column: str) -> float:
+        return float(np.average(lines[column], weights=lines.get("weight", lines.rows)))
+
+    by_renew = {renew: overall(lines, "cost") for renew, lines in table.groupby("renew", sort=False)}
+    return by_renew | {column: overall(table, column) for column in OTHERS if column in table}

@@ -11,15 +11,12 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, listed, positions
-from costopt._base.tables import column_names, row_values
-from costopt.data.checks import warned
-from costopt.data.checks.order import misordered
+from costopt._base.tables import column_names, misordered, row_values, warned
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
-from costopt.decisions.measures import catching_actions, right_actions
 from costopt.decisions.rule import Rule, cheapest, expected_costs
-from costopt.decisions.sample import Sample
+from costopt.decisions.sample import Sample, catching_actions, right_actions
 from costopt.model.parts import ModelParts
 
 if TYPE_CHECKING:

@@ -1,23 +1,66 @@
-"""A study's result in a few lines."""
+"""A model or a study's result in a few lines, as text or as a notebook's table."""
 
-from collections import Counter
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
 
-from costopt._base.digits import significant
-from costopt.decisions.costs.matrix import stated_order
-from costopt.decisions.description import Bands
+from costopt._base.labels import listed
+from costopt._base.wording import significant
+from costopt.decisions.constraints.kinds import constraint_in_words
+from costopt.decisions.costs.matrix import costs_in_words, stated_order
+from costopt.decisions.description import NO_MATHEMATICS, Bands
+from costopt.decisions.intervals import WIDENING
 from costopt.model.parts import ModelParts
-from costopt.reporting.display import blend_in_words, columns_in_words, facts_html, facts_text, params_in_words
-from costopt.reporting.evaluation import Evaluation, summarise
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.savings import Saving
 from costopt.reporting.scored import scored
-from costopt.search.final.estimate import WIDENING
-from costopt.search.result import StudyResult
-from costopt.search.storage.records import STATE_NAMES
+
+if TYPE_CHECKING:
+    from costopt.search.result import StudyResult
 
 
-def trial_counts(result: StudyResult) -> dict[str, int]:
-    counts = Counter(trial.state for trial in result.trials)
-    return {name: counts[state] for state, name in STATE_NAMES.items()}
+def facts_text(facts: Mapping[str, str]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
+
+
+def facts_html(title: str, facts: Mapping[str, str]) -> str:
+    cell = 'style="text-align:left"'
+    rows = "".join(
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(value)}</td></tr>"
+        for name, value in facts.items()
+        if value
+    )
+    return f"<table {NO_MATHEMATICS}><caption {cell}>{title}</caption>{rows}</table>"
+
+
+def columns_in_words(model: ModelParts) -> str:
+    kinds = model.schema_table["kind"]
+    return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
+
+
+def params_in_words(params: Mapping[str, Any] | None) -> str:
+    """Without the strategy and the thresholds, which are told apart."""
+    return ", ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!r:.80}"
+        for name, value in (params or {}).items()
+        if name != "strategy" and not name.startswith("threshold_")
+    )
+
+
+def blend_in_words(weights: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items()) if len(weights) > 1 else ""
+
+
+def model_facts(model: ModelParts) -> dict[str, str]:
+    return {
+        "Rule": str(model.describe_rule()),
+        "Costs": costs_in_words(model.costs, model.class_position()),
+        "Constraints": "; ".join(map(constraint_in_words, model.constraints)),
+        "Estimator": model.ensemble.members[0].predictor.title,
+        "Parameters": params_in_words(model.params),
+        "Blend": blend_in_words(model.ensemble.blend),
+        "Columns": columns_in_words(model),
+    }
 
 
 def has_plain_threshold(model: ModelParts) -> bool:
@@ -28,7 +71,7 @@ def has_plain_threshold(model: ModelParts) -> bool:
     return abs(rule.cuts[0] - thresholds[rule.label]) < 1e-6
 
 
-def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
+def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
     """`evaluation` is of the study's out-of-fold rows."""
     mix, found = evaluation.without_model
     if result.periods is None or found.is_nothing:
@@ -39,8 +82,8 @@ def estimated_saving(result: StudyResult, evaluation: Evaluation) -> Saving:
     return Saving(per_row, other_cost, max(size, abs(other_cost))).at_cost(result.estimate.value, 1.0)
 
 
-def _facts(result: StudyResult) -> dict[str, str]:
-    evaluation, thresholds = summarise(scored(result)), result.model.thresholds
+def _facts(result: "StudyResult") -> dict[str, str]:
+    evaluation, thresholds = Evaluation(scored(result)), result.model.thresholds
     saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
     rival = f"always deciding {action!r}" + (
         "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
@@ -64,7 +107,7 @@ def _facts(result: StudyResult) -> dict[str, str]:
         f"Savings against {rival} ({saving.other()})": str(saving),
         "Limits": evaluation.limit_cost_in_words or "",
         **deciding,
-        "Trials": ", ".join(f"{count} {state}" for state, count in trial_counts(result).items() if count)
+        "Trials": ", ".join(f"{count} {state}" for state, count in result.trial_counts.items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
         "Runners-up": result.runners_up if len(result.trials) > 1 else "",
         "Estimator": "" if result.model.ensemble.boosters else result.model.ensemble.members[0].predictor.title,
@@ -76,9 +119,9 @@ def _facts(result: StudyResult) -> dict[str, str]:
     }
 
 
-def summary_text(result: StudyResult) -> str:
+def summary_text(result: "StudyResult") -> str:
     return facts_text(_facts(result))
 
 
-def summary_html(result: StudyResult) -> str:
+def summary_html(result: "StudyResult") -> str:
     return facts_html("CostSearchCV", _facts(result))

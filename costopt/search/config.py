@@ -12,7 +12,7 @@ from optuna.samplers import BaseSampler
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
-from costopt.learners.base import Learner
+from costopt.learners.base import possible_values
 
 REFITS = ("auto", "blend", "average", "single")
 
@@ -52,7 +52,6 @@ class Config:
     tracking: Any = False
     client: Any = None
     verbose: Any = 0
-    learner: Learner | None = None  # XGBoost by default.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":
@@ -86,6 +85,16 @@ class Config:
             setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))
         self.n_bags = whole_number(self.n_bags, "n_bags")
         self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+
+    @property
+    def strategies(self) -> list[Any]:
+        """`search_space` may set the strategy too, as it does when it is given `best_params_`."""
+        given = (
+            self.search_space.get("strategy", self.strategy)
+            if isinstance(self.search_space, Mapping)
+            else self.strategy
+        )
+        return list(given if isinstance(given, list | tuple) else possible_values(given))
 
     @property
     def cores(self) -> int:

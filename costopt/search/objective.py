@@ -1,107 +1,140 @@
 """The one objective, which both `CostSearchCV` and a user's own study run."""
 
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import optuna
 
-from costopt.data.checks import warned
-from costopt.data.schema.schema import amounts_in
-from costopt.decisions.constraints.bounds import UnmetConstraints
-from costopt.decisions.costs.matrix import cost_columns
-from costopt.learners.base import FoldFit
-from costopt.search.final.blend import Blend, fit_companions
-from costopt.search.final.cautions import time_cautions
-from costopt.search.final.estimate import estimate_cost
-from costopt.search.final.leaderboard import leaderboard
-from costopt.search.final.model import FitWhole, fit_final_model, refit_folds
-from costopt.search.final.periods import Periods, estimate_next_period
-from costopt.search.final.winner import choose_winner
-from costopt.search.problem import Problem
+from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
+from costopt.learners.base import Cancelled, FoldFit
+from costopt.learners.trainer import FitRequest
+from costopt.search.final.blend import Candidate
+from costopt.search.final.finishing import companion_candidate, refit_for, trial_candidate
+from costopt.search.pipeline import Setup, conclude
+from costopt.search.pools import DaskPool, LocalPool, Pool
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
-from costopt.search.storage.records import Outcome
+from costopt.search.storage.records import Complete, Outcome
 from costopt.search.trials.trial import TrialRun
-from costopt.search.workers.local_pool import LocalPool, Pool
 
 
 class Objective:
-    """It starts a problem's trials, and turns them into a result."""
+    """It starts a study's trials, and keeps the fold models that the final model may need."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
         self._best: tuple[Outcome, list[FoldFit]] | None = None
         self._companions: dict[str, list[FoldFit]] | None = None
         self._last_result: tuple[Any, StudyResult] | None = None
 
     def open_pool(self) -> Pool:
-        if self.problem.config.client is None:
-            return LocalPool(self.problem.trainer, self.problem.config.cores)
-        from costopt.search.workers.dask_pool import DaskPool
-
-        return DaskPool(self.problem.trainer, self.problem.config.client)
-
-    def companion_fits(self, pool: Pool) -> dict[str, list[FoldFit]]:
-        if self._companions is None:
-            self._companions = fit_companions(self.problem, pool)
-        return self._companions
+        trainer, config = self.setup.trainer, self.setup.config
+        if config.client is None:
+            return LocalPool(trainer, config.device, config.cores)
+        return DaskPool(trainer, config.device, config.client)
 
     def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
-        return TrialRun(self.problem, trial, pool, self._keep_if_best)
+        return TrialRun(self.setup, trial, pool, self._keep_if_best)
 
-    def result(
-        self,
-        study: optuna.Study,
-        pool: Pool | None = None,
-        number: int | None = None,
-        fit_whole: FitWhole | None = None,
-    ) -> StudyResult:
-        """Choose the winner, unless `number` names a trial, fit its model and estimate its cost."""
-        problem, finished = self.problem, records.finished(study)
-        state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in finished]
-        if self._last_result is not None and self._last_result[0] == state:
-            return self._last_result[1]
-        ranked = choose_winner(problem, study, number)
-        (trial, outcome), best = ranked[0], self._best
-        with nullcontext(pool) if pool else closing(self.open_pool()) as working:
-            fits = best[1] if best and best[0].settings == outcome.settings else refit_folds(outcome, working)
-            blend = Blend.of(problem, fits, self.companion_fits(working), outcome)
-            model, sample, decisions = fit_final_model(problem, ranked, blend, working, fit_whole)
-        moved = [fit.relabelled for fit in fits if fit.relabelled is not None]
-        if (periods := Periods.of(problem, sample, decisions)) is None:
-            estimate = estimate_cost(problem, ranked, blend, sample, decisions)
-        else:
-            estimate = estimate_next_period(periods, [one for _, one in ranked], blend.optimism, sample)
-        cautions = problem.hashed.caution([fold.split for fold in problem.trainer.folds])
-        cautions += time_cautions(problem, problem.held, sample, decisions, problem.config.cv)
-        columns = cost_columns(problem.data.matrix, amounts_in(problem.data.table, problem.data.amounts))
-        result = StudyResult(
-            trials=finished,
-            number=trial.number,
-            cv_cost=outcome.cv_cost,
-            estimate=estimate,
-            periods=periods,
-            model=model,
-            members=blend.table(problem, outcome),
-            leaderboard=leaderboard(problem, ranked),
-            sample=sample,
-            decisions=decisions,
-            relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
-            n_held_out=len(np.unique(problem.held)),
-            cost_columns={name: values[problem.held] for name, values in columns.items()},
-            cautions=problem.data.cautions + warned(cautions),
+    def companion_fits(self, pool: Pool) -> dict[str, list[FoldFit]]:
+        """Each companion on each fold. They do not depend on any trial, so a resumed study gets the same again."""
+        if self._companions is None:
+            self._companions = {name: self._fit_companion(name, pool) for name in self.setup.trainer.companions}
+        return self._companions
+
+    def candidates(self, ranked: Sequence[Complete], pool: Pool) -> list[Candidate]:
+        """The first of `ranked`, and then the companions."""
+        trainer, outcome = self.setup.trainer, ranked[0].outcome
+        refit = refit_for(
+            self.setup.config.refit, outcome.settings["strategy"], self.setup.validation.holds_out_every_row
         )
-        self._last_result = state, result
-        return result
+
+        def fit(request: FitRequest) -> FoldFit:
+            return pool.submit(request).result()
+
+        winner = trial_candidate(trainer, outcome.settings, self._fits(outcome, pool), refit, fit)
+        companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
+        return [replace(winner, optimism=outcome.rounds_optimism), *companions]
+
+    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+        """Choose the winner, unless `number` names a trial, fit its model and estimate its cost."""
+        trials = records.finished(study)
+        state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in trials]
+        if self._last_result is None or self._last_result[0] != state:
+            ranked = choose_winner(study, self.setup.validation.thresholding.bounds, number)
+            # Trials of an older format held other rows out, so they cannot be paired with these.
+            ranked = [one for one in ranked if one.outcome.format_version == records.FORMAT_VERSION]
+            with closing(self.open_pool()) as pool:
+                self._last_result = state, conclude(self.setup, trials, ranked, self.candidates(ranked, pool))
+        return self._last_result[1]
 
     def result_if_any(self, study: optuna.Study) -> StudyResult | None:
         with suppress(UnmetConstraints):
-            return Objective.result(self, study) if records.ranked(records.finished(study)) else None
+            return self.result(study) if records.ranked(records.finished(study)) else None
         return None
+
+    def _fits(self, outcome: Outcome, pool: Pool) -> list[FoldFit]:
+        if (best := self._best) and best[0].settings == outcome.settings:
+            return best[1]
+        jobs = [pool.submit(FitRequest(outcome.settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
+        return [job.result() for job in jobs]
+
+    def _fit_companion(self, name: str, pool: Pool) -> list[FoldFit]:
+        jobs = [pool.submit(FitRequest({}, fold, companion=name)) for fold in range(len(self.setup.trainer.folds))]
+        try:
+            fits = [job.result() for job in jobs]
+        except Cancelled:
+            raise
+        except Exception as error:  # A user's classifier may fail with any error.
+            raise ValueError(
+                f"The companion {name!r} could not be trained on the standardised columns: {error!r:.500}"
+            ) from error
+        if not all(np.isfinite(fit.margins).all() for fit in fits):
+            raise ValueError(f"The companion {name!r} gives scores that are not finite.")
+        return fits
 
     def _keep_if_best(self, outcome: Outcome, fits: list[FoldFit]) -> None:
         """Only the best trial's fold models are kept. If threads race here, the winner is merely trained again."""
         best = self._best
         if best is None or (outcome.shortfall, outcome.score) < (best[0].shortfall, best[0].score):
             self._best = outcome, fits
+
+
+class Link:
+    """Optuna gives a callback the study but not its objective, and calls none for a trial that raises.
+
+    So the objective is left on the `Study` object, and the study on the error. Pickling either drops the link.
+    """
+
+    def __init__(self, target: Any = None) -> None:
+        self.target = target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Link, ()
+
+
+def objective_of(study: optuna.Study) -> Objective | None:
+    return getattr(study, "costopt_link", Link()).target
+
+
+def study_of(error: BaseException | None) -> optuna.Study | None:
+    return getattr(error, "costopt_link", Link()).target
+
+
+def choose_winner(study: optuna.Study, bounds: Sequence[Bound], number: int | None = None) -> list[Complete]:
+    """The complete trials, with the winner first. `number` is a trial that the user has picked."""
+    trials = records.ranked(records.finished(study))
+    if not trials:
+        raise ValueError(f"The study {study.study_name!r} has no complete trial of a CostObjective yet.")
+    if number is not None:
+        trials.sort(key=lambda one: one.trial.number != number)
+        if trials[0].trial.number != number:
+            raise ValueError(f"The study {study.study_name!r} has no complete trial {number} of a CostObjective.")
+    if trials[0].outcome.shortfall:
+        nearest = [np.nan if value is None else value for value in trials[0].outcome.nearest]
+        by = "by any trial of this study" if number is None else f"by trial {number}"
+        raise unmet(bounds, nearest, by)
+    return trials

@@ -1,5 +1,6 @@
 """What a study found: the winner's model, its estimated cost, and what reports need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,13 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
-from costopt.decisions.intervals import Estimate
+from costopt.data.splits import Folds
+from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
-from costopt.search.final.leaderboard import runners_up_in_words
-from costopt.search.final.periods import Periods
+from costopt.search.final.forward import Periods
 from costopt.search.storage import records
+from costopt.search.storage.records import Complete
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class StudyResult:
         return self.model.params or {}
 
     @property
+    def trial_counts(self) -> dict[str, int]:
+        return {name: sum(one.state == state for one in self.trials) for state, name in records.STATE_NAMES.items()}
+
+    @property
     def runners_up(self) -> str:
         return runners_up_in_words(self.leaderboard)
 
@@ -62,6 +68,44 @@ class StudyResult:
 
     def __study_result__(self) -> "StudyResult":
         return self
+
+
+def leaderboard(folds: Folds, ranked: Sequence[Complete], params: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """The complete trials beside the winner, paired by row. `params` has each one's settings and thresholds."""
+    decisions = [records.unpack_decisions(records.read(one.trial.user_attrs, records.DECISIONS)) for one in ranked]
+    sample, best = ranked[0].stored_rows(folds)[1], ranked[0].outcome
+    # A large study stores only some of its rows. All of them would narrow the interval, if they are independent.
+    is_independent = folds.data.groups is None and len(np.unique(folds.held)) == len(folds.held)
+    narrowing = np.sqrt(len(sample.y) / len(folds.held)) if is_independent else 1.0
+    rows = []
+    for (trial, outcome), own, settings in zip(ranked, decisions, params, strict=True):
+        paired, difference = cost_interval(sample, own, decisions[0]), outcome.cv_cost - best.cv_cost
+        row = {"trial": trial.number, "cv_cost": outcome.cv_cost, "difference": difference}
+        row["difference_low"] = difference + narrowing * (paired.low - paired.value)
+        row["difference_high"] = difference + narrowing * (paired.high - paired.value)
+        rows.append(row | settings | ({"meets_constraints": not outcome.shortfall} if best.nearest else {}))
+    return pd.DataFrame(rows)
+
+
+def runners_up_in_words(board: pd.DataFrame) -> str:
+    """One sentence: whether they are really dearer, or tied."""
+    is_limited = "meets_constraints" in board
+    others = (board[board.meets_constraints] if is_limited else board).iloc[1:]
+    if not len(others):
+        limits = " and meets the constraints" if is_limited else ""
+        return f"No other trial is complete{limits}, so there is no runner-up."
+    dearer, cheaper = int((others.difference_low > 0).sum()), int((others.difference_high < 0).sum())
+    counts = {
+        "tied with the chosen trial, within chance": len(others) - dearer - cheaper,
+        "really dearer": dearer,
+        "really cheaper": cheaper,
+    }
+    found = {words: count for words, count in counts.items() if count}
+    if len(found) == 1:
+        who = {1: "The runner-up is", 2: "Both runners-up are"}.get(len(others), f"All {len(others)} runners-up are")
+        return f"{who} {next(iter(found))}."
+    parts = [f"{count} {'is' if count == 1 else 'are'} {words}" for words, count in found.items()]
+    return f"Of the {len(others)} runners-up, {', '.join(parts[:-1])}, and {parts[-1]}."
 
 
 def trial_table(trials: list[FrozenTrial]) -> dict[str, Any]:

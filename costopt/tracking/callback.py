@@ -1,19 +1,15 @@
 """MLflow tracking for a user's own Optuna study."""
 
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt.search.link import objective_of, study_of
-from costopt.tracking.client.destination import Destination
-from costopt.tracking.models.logged_model import LoggedModel
-from costopt.tracking.publishing.second_process import SecondProcess
+from costopt.search.objective import objective_of, study_of
+from costopt.tracking.destination import Destination
+from costopt.tracking.registry import LoggedModel, register
 from costopt.tracking.study_logger import StudyLogger
 
 
@@ -93,7 +89,7 @@ class MLflowTracker:
             )
         with self._opening:
             if study not in self._tracked:
-                logger = StudyLogger(study, None, self._destination)
+                logger = StudyLogger(study, None, self._destination, waits=True)
                 self._tracked[study], self.run_id = logger, logger.run_id
             return self._tracked[study]
 
@@ -109,21 +105,11 @@ class MLflowTracker:
         """Add the logged model to the registry of the study's own store, linked to its run. Gives the version's URI."""
         if self._model is None:
             raise ValueError("This tracker has logged no model. It does so when its with block ends.")
-        return self._model.register(name, alias)
+        return register(self._model, name, alias)
 
     def __repr__(self) -> str:
         given = {name: getattr(self, name) for name in ("uri", "experiment", "run_name", "tags")}
         return f"MLflowTracker({', '.join(f'{name}={value!r}' for name, value in given.items() if value is not None)})"
-
-
-@contextmanager
-def logger_opener(tracking: Any) -> Iterator[Callable[..., StudyLogger]]:
-    """Where the runs go is settled now, before the study is opened.
-
-    A program that has imported MLflow may have set it up in ways that a second process would not see.
-    """
-    with nullcontext() if "mlflow" in sys.modules else closing(SecondProcess()) as elsewhere:
-        yield partial(StudyLogger, destination=destination_of(tracking), elsewhere=elsewhere)
 
 
 def destination_of(tracking: Any) -> Destination:

@@ -13,9 +13,10 @@ import pandas as pd
 
 from costopt.api.cost_model import CostModel
 from costopt.model.explanation import values_as_text
-from costopt.model.file.model_file import read_model
-from costopt.tracking.models.served_spec import FILE_IN_FOLDER, TRUSTED
-from costopt.tracking.workarounds.csv_requests import allow_csv
+from costopt.model.model_file import read_model
+from costopt.tracking.workarounds import allow_csv
+
+FILE_IN_FOLDER, TRUSTED = "data/costopt_model/model.costopt", "trusted.json"
 
 
 class _Served:

@@ -1,40 +1,43 @@
 """One study's tracking, from its parent run to its logged model. No fault of a server's reaches the study."""
 
+import os
 import shlex
 import shutil
+import sys
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
+import optuna
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt._base.folders import default_root
+from costopt._base.files import default_root
+from costopt._base.labels import listed
 from costopt.search.result import StudyResult
+from costopt.search.spec import stored_spec
 from costopt.search.storage import records
-from costopt.search.storage.spec import stored_spec
-from costopt.search.storage.store import study_folder
-from costopt.search.workers.registry import WorkerRegistry
-from costopt.tracking.client.background import BackgroundLogger
-from costopt.tracking.client.destination import Destination, TrackingRefused
-from costopt.tracking.models.inspecting import served_spec
-from costopt.tracking.models.logged_model import LoggedModel
-from costopt.tracking.publishing.base import Publisher, Standing
-from costopt.tracking.runs.artifacts import write_model_files, write_report_files
+from costopt.search.storage.store import JOURNAL, Store, study_folder
+from costopt.search.storage.workers import WorkerRegistry
+from costopt.tracking.destination import DEFAULT_EXPERIMENT, Destination, TrackingRefused, local_uri
+from costopt.tracking.publisher import Publisher
+from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs.describing import dataset_of, of_result, of_study, result_mark, trial_run
-from costopt.tracking.runs.result_files import ResultFiles
+from costopt.tracking.runs.result_files import ResultFiles, write_model_files, write_report_files
 from costopt.tracking.runs.run_data import RESULT, TrialRunData
 
 TRACKING = "costopt:tracking"
 
 
 class StudyLogger:
-    """With `strict`, a fault is raised in place of the one warning. With `elsewhere`, trials do not wait for MLflow to
-    open, so a refusal is raised after one of the first few.
+    """MLflow is imported and opened while the first trials run, so a refusal may come only after one of them.
+
+    It is opened at once if the caller `waits`, or has imported it already. With `strict`, any fault is raised.
     """
 
     def __init__(
@@ -43,32 +46,35 @@ class StudyLogger:
         workers: WorkerRegistry | None,
         destination: Destination,
         strict: bool = False,
-        elsewhere: Publisher | None = None,
+        waits: bool = False,
     ) -> None:
         self._study, self._workers, self._destination, self._strict = study, workers, destination, strict
-        self._spec, self._standing, self._is_open, self._has_reported = stored_spec(study), Standing(), False, False
+        self._spec, self._is_open, self._has_reported = stored_spec(study), False, False
+        self._writer: Any = None
         self.model: LoggedModel | None = None
         self.model_uri: str | None = None
         with self._turn():
             key = uuid.UUID(study.user_attrs.get(TRACKING, {}).get("key") or uuid.uuid4().hex).hex
             study.set_user_attr(TRACKING, {"key": key, **destination.to_json(default_root())})
         self._outbox = ResultFiles(study_folder(default_root(), study.study_name) / f"outbox-{key}")
+        waits = waits or strict or "mlflow" in sys.modules
         with ExitStack() as cleanup:
-            self._publisher, self._calls = elsewhere or _in_process(), BackgroundLogger(is_remote=False)
-            cleanup.callback(self._publisher.close)
-            cleanup.callback(self._calls.stop)
-            self._calls.send(partial(self._open, key, self._own_trials()))
-            if elsewhere is None:
-                self._calls.wait()
+            self._opening = cleanup.enter_context(ExitStack())
+            cleanup.callback(lambda: self._writer and self._writer.models.discard_pending())
+            self._publisher = cleanup.enter_context(closing(Publisher(destination, is_patient=strict)))
+            self._publisher.send(partial(self._open, key, self._own_trials()))
+            if waits:
+                self._publisher.wait()
                 self._report_any_failure()
             self._cleanup = cleanup.pop_all()
 
     @property
     def run_id(self) -> str | None:
-        return self._standing.run_id
+        return self._writer and self._writer.run_id
 
     def log(self, trial: FrozenTrial) -> None:
-        self._calls.send(partial(self._send, "log_trial", trial_run(trial, self._spec)))
+        run = trial_run(trial, self._spec)
+        self._publisher.send(lambda: self._writer.log_trial(run))
         self._report_any_failure()
 
     def close(self, result: StudyResult | None, status: str | None) -> None:
@@ -77,27 +83,23 @@ class StudyLogger:
             files = ResultFiles(Path(scratch))
             write_model = cache(partial(self._written, write_model_files, result, files))
             draw = cache(partial(self._written, write_report_files, result, files, self._study.study_name))
-            if not self._is_open and write_model():  # There is time for it while MLflow opens.
+            is_done = self._publisher.wait() and self._finish(result, status, files, write_model, draw)
+            if not is_done and not self._is_refused and write_model():
                 draw()
-            if self._calls.wait():
-                with self._turn():
-                    if not self._finish(result, status, files, write_model, draw) and write_model():
-                        draw()
-                        self._keep(files)
-        self._report_any_failure()
+                self._keep(files)
+            self._report_any_failure()
 
     def _open(self, key: str, trials: list[TrialRunData]) -> None:
-        with self._turn():
-            self._publisher.start(self._destination, key, self._study.study_name, self._strict)
-            self._send("open", of_study(self._spec), self._spec and dataset_of(self._spec))
-            self._send("reconcile", trials)
+        from costopt.tracking.runs.run_writer import RunWriter  # It imports MLflow.
+
+        with self._opening:  # If the server stalls, the study's thread ends this turn, so that other workers go on.
+            self._opening.enter_context(self._turn())
+            self._writer = RunWriter(self._publisher, key, self._study.study_name)
+            self._writer.open(of_study(self._spec), self._spec and dataset_of(self._spec))
+            self._writer.reconcile(trials)
             if not self._strict:
-                self._send("set_status", "RUNNING")
-            self._wait()
-        if self._standing.is_refused:
-            raise TrackingRefused(self._standing.failure)
-        if self._standing.failure and not self._destination.is_remote:
-            raise TrackingRefused(f"MLflow cannot track to {self._destination.shown}: {self._standing.failure}")
+                self._writer.set_status("RUNNING")
+            self._publisher.join()
         self._is_open = True
 
     def _finish(
@@ -109,39 +111,38 @@ class StudyLogger:
         draw: Callable[[], bool],
     ) -> bool:
         """Whether nothing of the result is left to keep for later."""
-        self._send("find_runs")
-        self._send("reconcile", self._own_trials())
-        self._wait()
-        is_there = result is not None and self._standing.published == result_mark(result)
-        waiting = self._outbox if result is None and self._outbox.contents.exists() else None
-        sent = None if is_there else files if write_model() else waiting
-        data = sent.run_data() if sent else of_result(result) if result and not is_there else None
-        if data is not None:
-            self._send("log_result", data)
-        if status != "FINISHED" and self._workers and self._workers.others():
-            status = "RUNNING"
-        self._send("set_status", status or self._status_found(data.tags[RESULT] if data else self._standing.published))
-        if sent is not None:
-            self._send("log_model", served_spec(sent.model, sent.trusted()), data)
-            draw()  # While the model is on its way.
-            self._send("publish", sent)
-        if not self._wait():
-            return is_there
-        if (sent is not None or is_there) and (model := self._standing.model) is not None:
+        send, writer = self._publisher.send, self._writer
+        with self._turn():
+            send(writer.find_runs)
+            send(partial(writer.reconcile, self._own_trials()))
+            self._publisher.wait()
+            is_there = result is not None and writer.published == result_mark(result)
+            waiting = self._outbox if result is None and self._outbox.contents.exists() else None
+            sent = None if is_there else files if write_model() else waiting
+            data = sent.run_data() if sent else of_result(result) if result and not is_there else None
+            if data is not None:
+                send(partial(writer.log_result, data))
+            if status != "FINISHED" and self._workers and self._workers.others():
+                status = "RUNNING"
+            send(
+                partial(
+                    writer.set_status, status or self._status_found(data.tags[RESULT] if data else writer.published)
+                )
+            )
+            if sent is not None:
+                send(partial(writer.log_model, sent))
+                draw()  # While the model is on its way.
+                send(partial(writer.publish, sent))
+            if not self._publisher.wait():
+                return is_there
+        if (sent is not None or is_there) and writer.model is not None:
             shutil.rmtree(self._outbox.folder, ignore_errors=True)
-            self.model, self.model_uri = model, model.uri
+            self.model, self.model_uri = writer.model, writer.model.uri
         return True
 
-    def _send(self, step: str, *arguments: object) -> None:
-        self._standing = self._publisher.send(step, *arguments)
-
-    def _wait(self) -> bool:
-        self._standing = self._publisher.wait()
-        return self._standing.failure is None
-
-    def _status_found(self, mark: str | None) -> str | None:
-        if self._standing.status != "RUNNING":
-            return self._standing.status
+    def _status_found(self, mark: str | None) -> str:
+        if self._writer.status != "RUNNING":
+            return self._writer.status
         return "FINISHED" if (mark or "").endswith(f" of {len(records.finished(self._study))}") else "KILLED"
 
     def _written(self, write: Callable[..., None], result: StudyResult | None, *arguments: object) -> bool:
@@ -172,14 +173,23 @@ class StudyLogger:
     def _turn(self) -> AbstractContextManager[None]:
         return self._workers.turn() if self._workers else nullcontext()
 
+    @property
+    def _is_refused(self) -> bool:
+        """A store on this machine that cannot be opened will not come back by itself, as a server may."""
+        error = self._publisher.error
+        return isinstance(error, TrackingRefused) or bool(
+            error and not self._is_open and not self._destination.is_remote
+        )
+
     def _report_any_failure(self) -> None:
-        # While MLflow opens, a failure may yet turn out to be a refusal.
-        cause = self._standing.failure if self._is_open else None
-        if self._has_reported or not (cause or self._calls.error):
+        if self._has_reported or not (cause := self._publisher.failure):
             return
         self._has_reported = True
-        if self._calls.error is not None:
-            raise self._calls.error
+        self._opening.close()
+        if isinstance(error := self._publisher.error, TrackingRefused):
+            raise error
+        if self._is_refused:
+            raise TrackingRefused(f"MLflow cannot track to {self._destination.shown}: {cause}")
         if self._strict:
             raise ConnectionError(f"MLflow at {self._destination.shown} could not be brought up to date: {cause}")
         warnings.warn(
@@ -190,7 +200,41 @@ class StudyLogger:
         )
 
 
-def _in_process() -> Publisher:
-    from costopt.tracking.publishing.in_process import InProcess  # It imports MLflow.
+def sync(root: Path, name: str | None, storage: str | None, uri: str | None) -> Iterator[str]:
+    """Sync the study of this name, or every study that was tracked, and say what was done for each."""
+    if storage is not None and "://" not in storage and not Path(storage).exists():
+        raise FileNotFoundError(f"There is no journal file at {storage}.")
+    places = [storage] if storage else sorted(root.glob(f"studies/*/{JOURNAL}"))
+    known, synced = [], 0
+    for store in map(Store.open, places):
+        names = optuna.get_all_study_names(store.storage)
+        known += names
+        for found in names if name is None else store.generations(name):
+            study = store.study(found)
+            if name is not None or TRACKING in study.user_attrs:
+                synced += 1
+                yield _sync_study(study, store, root, uri)
+    if not synced:
+        wanted = "No tracked study" if name is None else f"No study named {name!r}"
+        there = (
+            f" The studies there are {listed(known)}." if known else " Run this where the study ran, or pass --storage."
+        )
+        raise ValueError(f"{wanted} is in {'that storage' if storage else root}.{there}")
 
-    return InProcess()
+
+def _sync_study(study: optuna.Study, store: Store, root: Path, uri: str | None) -> str:
+    stored = {field: value for field, value in study.user_attrs.get(TRACKING, {}).items() if field != "key"}
+    former = stored.pop("uri", None)
+    # The stored URI has no password, and the server may have moved, so the environment's comes first.
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI") if former or not stored else None
+    if uri is not None and uri != former:
+        stored |= {"experiment_id": None, "outer_run_id": None}  # Ids mean nothing in another store.
+    if not stored.get("experiment_id"):
+        stored["experiment_name"] = stored.get("experiment_name") or DEFAULT_EXPERIMENT
+    destination = Destination(uri or from_environment or former or local_uri(root), **stored)
+    with WorkerRegistry(study, store.folder) as workers:
+        workers.fail_stale_trials()
+        tracked = StudyLogger(study, workers, destination, strict=True)
+        tracked.close(None, None)
+    n_trials = len(records.finished(study))
+    return f"{study.study_name}: {n_trials} trials are in MLflow at {destination.shown}, under run {tracked.run_id}"

@@ -4,7 +4,7 @@ import pickle
 import pandas as pd
 import pytest
 
-from costopt._base.advice import NEW_STUDY, in_flags
+from costopt._base.wording import NEW_STUDY, in_flags
 from costopt.data.schema.type_inference import Inference
 from costopt.data.timeline import TimeColumn
 

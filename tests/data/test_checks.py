@@ -13,11 +13,9 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 from support import COSTS, loans, quick, run, skip_pictures
 
 import costopt
-from costopt.data.checks import drift
-from costopt.data.checks.order import misordered
-from costopt.data.checks.repeats import HashedRows
-from costopt.data.checks.row_hashes import row_hashes
-from costopt.data.checks.training_rows import TrainingRows
+from costopt._base.tables import misordered
+from costopt.data import drift
+from costopt.data.repeats import HashedRows, TrainingRows, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.reporting.summary import summary_text
 

@@ -15,8 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from support import quick, run
 
 import costopt
-from costopt.tracking.models.inspecting import served_spec
-from costopt.tracking.models.packaging import save_served
+from costopt.tracking.runs.packaging import save_served
 
 N_ROWS = 300
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
@@ -82,7 +81,7 @@ def one_hot():
 def served_answers(X, scratch):
     """Through the parsing and prediction of MLflow's own server."""
     Path(scratch).mkdir()
-    served = load_model(str(save_served(served_spec(Path("model"), ["numpy.dtype"]), Path(scratch), "m-1", "run")))
+    served = load_model(str(save_served(Path("model"), ["numpy.dtype"], Path(scratch), "m-1", "run")))
     X = X.assign(decimal=X.decimal.astype(float))
     requests = [
         (X.to_csv(index=False), "text/csv"),

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 from support import REVIEW_COSTS, loans, quick, run
 
-from costopt.decisions.capacity import assignment, knapsack
-from costopt.decisions.capacity.allocation import allocate
+from costopt.decisions import capacity as solver
+from costopt.decisions.capacity import allocate
 
 
 def brute_force(costs, capacity, sizes):
@@ -28,7 +28,7 @@ def small_batch(seed):
 
 @pytest.fixture(params=["matching", "programme"])
 def either_solver(request, monkeypatch):
-    monkeypatch.setattr(assignment, "_MOST_PAIRS", np.inf if request.param == "matching" else -1)
+    monkeypatch.setattr(solver, "_MOST_PAIRS", np.inf if request.param == "matching" else -1)
 
 
 def test_counts_are_exact(either_solver):
@@ -63,8 +63,8 @@ def test_rows_near_the_margin_give_the_optimum_that_matching_does(seed, monkeypa
     costs[::7, 1] *= 1e6
     capacity = dict(enumerate([0, 30, 50, 125][: 4 if seed % 3 else 3]))
     best = costs[np.arange(200), allocate(costs, range(4), capacity)].sum()
-    monkeypatch.setattr(assignment, "_MOST_PAIRS", 0)
-    monkeypatch.setattr(assignment, "_MARGIN_ROWS", 3)
+    monkeypatch.setattr(solver, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(solver, "_MARGIN_ROWS", 3)
     chosen = allocate(costs, range(4), capacity)
     assert costs[np.arange(200), chosen].sum() == pytest.approx(best, rel=1e-12, abs=0)
     assert all((chosen == action).sum() <= most for action, most in capacity.items())
@@ -76,7 +76,7 @@ def test_huge_costs_that_forbid_most_actions_do_not_hide_the_small_ones(monkeypa
     costs[:, :5][random.random((100, 5)) < 0.8] = 1e13
     capacity = dict.fromkeys(range(5), 5)
     best = allocate(costs, range(6), capacity)
-    monkeypatch.setattr(assignment, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(solver, "_MOST_PAIRS", 0)
     assert allocate(costs, range(6), capacity).tolist() == best.tolist()
 
 
@@ -94,7 +94,7 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
 
 @pytest.mark.parametrize("sweeps", [1, 30])
 def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimum(sweeps, monkeypatch):
-    monkeypatch.setattr(knapsack, "_SWEEPS", sweeps)
+    monkeypatch.setattr(solver, "_SWEEPS", sweeps)
     for seed in range(150):
         random, costs, capped, actions = small_batch(seed)
         sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}

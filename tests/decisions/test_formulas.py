@@ -8,9 +8,9 @@ from support import draw_classes
 
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.intervals import cost_interval, mean_interval, share_interval
+from costopt.decisions.modes import shrunk_to_evidence
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.modes import shrunk_to_evidence
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -45,7 +45,7 @@ FEW_ROUNDS = {"n_estimators": 20, "eta": 0.3}
 
 @pytest.fixture(scope="module")
 def client():
-    from costopt.cli.io.cluster import cluster_client
+    from costopt.cli.cluster import cluster_client
 
     with cluster_client("local", 2) as own:
         yield own

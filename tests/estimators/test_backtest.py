@@ -10,9 +10,8 @@ from support import COSTS, all_runs, free_port, loans, mlflow_client, quick, run
 import costopt
 from costopt import CostMatrix, MaxRate, MinPrecision, MinRecall
 from costopt.api.cost_model import CostModel
-from costopt.data.schedule import period_starts
-from costopt.data.timeline import TimeColumn, Timeline
-from costopt.reporting.backtest import RENEWALS, mean_costs
+from costopt.data.timeline import TimeColumn, Timeline, period_starts
+from costopt.reporting.savings import RENEWALS, mean_costs
 
 X, y = loans(730)
 X = X.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(730) // 2, "D"))

@@ -11,13 +11,13 @@ from support import COSTS, GRADE_COSTS, graded, loans, quick
 from costopt import CostMatrix, MetaCostClassifier
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Split
+from costopt.data.splits import Folds, Split
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
-from costopt.learners import fold as folds
+from costopt.learners import boosting as folds
+from costopt.learners.boosting import Boosting
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.learners.xgboost.boosting import Boosting
 
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
 
@@ -25,7 +25,7 @@ SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, 
 def trainer_of(X, y, costs=COSTS, n_train=400, version=2):
     data = Dataset.checked(X, y, costs)
     splits = [Split(np.arange(n_train), np.arange(n_train, len(y)))]
-    return Trainer(data, Schema.fit(data.table), splits, None, 3, "cpu", Boosting({0: 64}), quick_bags=version > 1)
+    return Trainer(Folds(data, splits), Schema.fit(data.table), Boosting(), 3, quick_bags=version > 1)
 
 
 def fit(trainer, **settings):
@@ -128,9 +128,9 @@ def test_bins_are_found_once_per_fold(monkeypatch):
 
 def test_two_trials_on_one_fold_share_no_matrix():
     (fold,) = trainer_of(*loans()).folds
-    with fold.matrices(64, 1) as first, fold.matrices(64, 1) as second:
+    with folds.matrices(fold, 64, 1, ()) as first, folds.matrices(fold, 64, 1, ()) as second:
         assert len(set(map(id, (*first, *second)))) == 4
-    with fold.matrices(64, 1) as again:
+    with folds.matrices(fold, 64, 1, ()) as again:
         assert again in (first, second)
 
 

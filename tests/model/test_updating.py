@@ -5,7 +5,7 @@ from scipy.special import expit, logit
 from support import GRADE_COSTS, graded, loans, quick
 
 import costopt
-from costopt.decisions.base_rates import estimate_mix
+from costopt.decisions.calibration import estimate_mix
 
 
 def thinned(X, y, label, share, seed=0):

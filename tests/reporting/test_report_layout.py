@@ -12,8 +12,7 @@ import pytest
 from support import graded, loans, quick
 
 from costopt import CostMatrix, plots
-from costopt.reporting.plots.drawing import grid
-from costopt.reporting.plots.label_text import fitted, width
+from costopt.reporting.plots.drawing import fitted, grid, width
 
 COMPLAINTS = [
     f"Customer complaints received in the {n} months before the application, all channels" for n in (3, 6, 9, 12)

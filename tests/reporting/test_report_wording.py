@@ -69,7 +69,7 @@ def test_a_review_band_is_given_and_reviews_are_neither_right_nor_wrong():
     chance = 100 * search.predict_proba(X)[:, 0]
     assert np.mean((search.predict(X) == "review") == ((low < chance) & (chance < high))) > 0.999
     assert "threshold_bad" not in text and f"from {low}%" in summary_text(search.__study_result__())
-    assert "“bad” cases get “review” or “decline”" in text and "rightly" not in text and "too few trials" in text
+    assert "“bad” cases get “review” or “decline”" in text and "rightly" not in text
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -158,3 +158,22 @@ def test_evaluate_charges_the_same_decisions_by_other_costs(plain):
     assert plain.evaluate(X, y, costs=COSTS).to_frame().equals(plain.evaluate(X, y).to_frame())
     with pytest.raises(ValueError, match="must have the model's classes"):
         plain.evaluate(X, y, costs=CostMatrix([[0, 1], [1, 0]], rows="true", classes=["good", "bad"], actions=[0, 1]))
+
+
+@pytest.mark.parametrize(("fee", "side"), [(Formula("x"), "above"), (Formula("10 - x"), "below")])
+def test_a_break_even_names_the_side_on_which_the_model_stops_paying(fee, side):
+    """Flagging no row costs 3 for each bad one, and the model pays `fee` for each flag. So it breaks even at 3."""
+    rows, labels = pd.DataFrame({"a": np.arange(200) % 4 == 0}), np.where(np.arange(200) % 4 == 0, "bad", "good")
+    likely, even = (1, 3) if side == "above" else (9, 7)
+    costs = CostMatrix.binary("bad", fn=3, fp=50, tp=fee, assume={"x": (0.5, likely, 9.5)})
+    what_if = WhatIf.of(tiny(costs).fit(rows, labels), rows, labels, None, None, None)
+    assert f"if “x” is {side} {even}," in Findings(what_if, main_table(what_if)).sentences[1]
+
+
+def test_of_many_cells_those_with_most_at_stake_are_varied():
+    """Each class is a quarter of the rows and is decided rightly. Only the cells of the rival, "a", are at stake."""
+    labels = np.array(list("abcd") * 50)
+    rows, cells = pd.DataFrame({"code": labels}), [[0, 9, 9, 9], [1, 0, 9, 9], [2, 9, 0, 9], [3, 9, 9, 0]]
+    model = tiny(CostMatrix(cells, rows="true", classes=list("abcd"))).fit(rows, labels)
+    varied = set(main_table(WhatIf.of(model, rows, labels, None, None, None)).assumption)
+    assert len(varied) == 6 and varied > {"b as a", "c as a", "d as a"}

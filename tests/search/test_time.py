@@ -20,11 +20,16 @@ from costopt.data.dataset import Dataset
 from costopt.data.splits import draw_splits
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.sample import Sample
-from costopt.reporting.evaluation import summarise
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
-from costopt.search.final.periods import Periods, _optimism_of_winner, estimate_next_period, forecast
-from costopt.search.trials.judging import shared_calibration
+from costopt.search.final.forward import (
+    Periods,
+    _optimism_of_winner,
+    estimate_next_period,
+    forecast,
+    shared_calibration,
+)
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 FIXED = {"n_estimators": 15, "eta": 0.3}
@@ -192,7 +197,7 @@ def test_a_rising_cost_is_followed_and_shown():
     found = search.evaluate(X, y)
     assert search.best_cost_ < 0.85 * found.cost and search.estimated_cost_.value == pytest.approx(found.cost, rel=0.12)
     # Flagging everybody costs 1 a good row, so its cost falls while the model's rises.
-    saving = estimated_saving(result, evaluation := summarise(scored(search)))
+    saving = estimated_saving(result, evaluation := Evaluation(scored(search)))
     assert evaluation.permitted_action == "bad" and evaluation.permitted_cost > 0.84
     assert saving.other_cost == pytest.approx(1 - 0.23, abs=0.02)
     assert "(6000 to 11999). The cost is rising" in summary_text(result)
@@ -223,17 +228,16 @@ def test_companions_groups_resuming_and_saving():
 
 
 @pytest.mark.parametrize("name", ["seen", "ignored"])
-def test_a_study_that_began_with_time_order_in_format_2_keeps_its_folds(name):
+def test_a_study_that_began_with_time_order_in_format_2_is_carried_forward(name):
     fixtures = REPOSITORY / "tests" / "fixtures" / "format-2"
     shutil.copy(fixtures / "time_order.log", ".")
     flags = ["tune", fixtures / "time_order.csv", "--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1]
     flags += ["--time-order", "day", "--groups", "customer", "--name", name, "--storage", "time_order.log"]
     flags += ["--no-tracking", "--trials", 2, "--json", *(["--ignore", "day"] if name == "ignored" else [])]
-    # A stored study is refused unless its folds' fingerprint matches.
+    # Its labels were not sorted by time, as they are now, and must be recognised all the same.
     assert (resumed := run(*flags)).exit_code == 0, resumed.stderr
     found = json.loads(resumed.stdout)
-    assert found["trials"]["complete"] == 2 and "half_life" not in found["best_params"] and "periods" not in found
-    assert "began without --label-delay" in run(*flags, "--label-delay", "3D").stderr
+    assert found["study"] == f"{name}#2" and found["best_params"]["eta"] == 0.12 and "periods" in found
 
 
 @pytest.mark.parametrize(

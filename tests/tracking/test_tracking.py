@@ -36,7 +36,7 @@ from support import (
 
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
-from costopt.tracking.client.local_store import local_uri
+from costopt.tracking.destination import local_uri
 
 X, y = loans()
 X = X.assign(
@@ -98,7 +98,7 @@ def test_every_trial_is_a_child_run(tracked):
 def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
     folder = Path(mlflow_client(tracked.uri).download_artifacts(tracked.run_id_, ""))
     assert np.array_equal(costopt.load(folder / "model.costopt").predict(X), tracked.predict(X))
-    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.png"))) == 9
+    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.svg"))) == 9
 
 
 def test_the_mlflow_model_takes_the_training_frame(tracked):
@@ -188,8 +188,8 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_leaves_the_users_c
         page.goto(re.sub(r"(#[^?]*).*", r"\1", page.url) + "/artifacts/report.html?workflowType=machine_learning")
         assert "should save" in page.frame_locator("iframe").locator("h1").inner_text()
         page.click("text='plots'")
-        page.click("text='cost_curve.png'")
-        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 880)")
+        page.click("text='cost_curve.svg'")
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 422)")
     finally:
         page.close()
         ui.send_signal(signal.SIGTERM)

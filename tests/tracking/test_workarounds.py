@@ -15,11 +15,8 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 from proxy import proxy
 
-from costopt.tracking.client.local_store import local_uri, new_artifact_location
-from costopt.tracking.workarounds.csv_requests import allow_csv
-from costopt.tracking.workarounds.moved_folder import repair_paths
-from costopt.tracking.workarounds.replies import on_reply, watching_replies
-from costopt.tracking.workarounds.server_files import files_on_server
+from costopt.tracking.destination import local_uri, new_artifact_location
+from costopt.tracking.workarounds import allow_csv, files_on_server, on_reply, repair_paths, watching_replies
 
 
 def test_mlflow_reads_csv_for_inputs_of_any_type_only_once_patched(monkeypatch):

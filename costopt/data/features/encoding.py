@@ -123,8 +123,8 @@ def too_large(names: Sequence[str]) -> ValueError:
     )
 
 
-def sparse_columns(table: Table, names: Sequence[str], rank: bool) -> tuple[ColumnType, ...]:
-    large: Any = np.unique(table.indices[np.abs(table.data.astype(float)) >= EXACT_IN_FLOAT32]) if rank else []
+def sparse_columns(table: Table, names: Sequence[str]) -> tuple[ColumnType, ...]:
+    large: Any = np.unique(table.indices[np.abs(table.data.astype(float)) >= EXACT_IN_FLOAT32])
     knots = {position: knots_for(table.data[table.indices == position].astype(float)) for position in large}
     return tuple(NumberColumn(name, "numbers", knots=knots.get(position, ())) for position, name in enumerate(names))
 

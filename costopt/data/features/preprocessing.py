@@ -1,6 +1,9 @@
 """From a table's features to one booster's matrix: the schema, the user's preprocessor if any, and the encoder."""
 
+import copy
+import re
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,23 +12,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Ints
 from costopt._base.labels import listed
 from costopt._base.tables import Table, as_table, column_names, has_names
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.schema.column_types import DateColumn, DurationColumn, Quantity, RawColumn
 from costopt.data.schema.schema import Schema
-from costopt.data.schema.stated import Stated
-from costopt.data.schema.type_inference import Inference, holds_numbers
+from costopt.data.schema.type_inference import Inference, Stated, holds_numbers
+
+# Their outputs are named after single columns, but can depend on the others.
+_MIXING = ("Normalizer", "KNNImputer", "IterativeImputer", "FunctionTransformer", "FeatureUnion")
 
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """A transformer, the form in which it takes dates and durations, and whether its output is typed by dtype alone."""
+    """A transformer, and the form in which it takes dates and durations."""
 
     transformer: Any
     dates_as_numbers: bool = False
-    by_dtype: bool = False
 
     def input_for(self, features: Table, schema: Schema) -> Any:
         typed = schema.typed(features, self.dates_as_numbers)
@@ -68,7 +71,7 @@ def fit_preprocessed(
         raise ValueError(
             f"The preprocessor turned {features.shape[0]} rows into {output.shape[0]}. It must keep them all."
         )
-    found = Schema.fit(output, parse_text=False, by_dtype=preprocessor.by_dtype)
+    found = Schema.fit(output, parse_text=False)
     found = found.exactly() if schema.is_exact else found
     names = _output_names(fitted, output, given)
     columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
@@ -86,9 +89,9 @@ def _output_names(transformer: Any, output: Table, given: Any) -> list[str]:
 
 
 def suited_input(
-    transformer: Any, features: Table, labels: NDArray[Any], rows: Ints, schema: Schema, seed: int
+    transformer: Any, features: Table, labels: NDArray[Any], schema: Schema, seed: int
 ) -> tuple[Schema, Preprocessor]:
-    """The first input that the transformer accepts on `rows`: typed, with dates as numbers, or with text unread.
+    """The first input that the transformer accepts: typed, with dates as numbers, or with text unread.
 
     Most of scikit-learn's transformers refuse dates, and a user's own may do its own reading of text.
     """
@@ -114,7 +117,7 @@ def suited_input(
     for form, preprocessor in forms:
         try:
             with warnings.catch_warnings(action="ignore"):
-                fit_preprocessed(preprocessor, features.iloc[rows], labels[rows], form, seed)
+                fit_preprocessed(preprocessor, features, labels, form, seed)
         except Exception as error:  # A user's transformer may refuse its input with any error.
             errors.append(error)
             continue
@@ -135,3 +138,62 @@ def reaches_the_model(name: str, features: Table, schema: Schema, fitted: Featur
     moved.isetitem(position, rows.iloc[::-1, position].array)
     before, after = (as_table(fitted.transform(one, schema)) for one in (rows, moved))
     return not before.equals(after) if isinstance(before, pd.DataFrame) else bool((before - after).count_nonzero())
+
+
+class MixedColumns(ValueError):
+    """Its message names the step that mixes them."""
+
+
+def origins(features: Features, schema: Schema) -> list[str]:
+    """The column behind each of the matrix's."""
+    if features.preprocessor is None:
+        return list(features.encoder.sources)
+    given = list(schema.encoder.sources if features.preprocessor.dates_as_numbers else schema.inputs.features)
+    columns = features.encoder.columns
+    outputs = _traced(features.preprocessor.transformer, given, len(columns))
+    return [*outputs, *(origin for origin, column in zip(outputs, columns, strict=True) for _ in column.outputs[1:])]
+
+
+def _traced(step: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str]:
+    from sklearn.compose import ColumnTransformer
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    if len(set(inputs)) == 1 and n_outputs is not None:
+        return [inputs[0]] * n_outputs
+    is_elementwise = isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc))
+    if step is None or isinstance(step, str) or is_elementwise:  # The text is "passthrough".
+        return list(inputs)
+    if isinstance(step, Pipeline):
+        steps = [one for _, one in step.steps]
+        widths = [*(getattr(one, "n_features_in_", None) for one in steps[1:]), n_outputs]
+        for one, width in zip(steps, widths, strict=True):
+            inputs = _traced(one, inputs, width)
+        return list(inputs)
+    if isinstance(step, ColumnTransformer):
+        outputs = []
+        for name, part, chosen in step.transformers_:
+            if width := step.output_indices_[name].stop - step.output_indices_[name].start:
+                outputs += _traced(part, [inputs[at] for at in _positions(step, chosen)], width)
+        return outputs
+    return _by_names(step, inputs)
+
+
+def _positions(step: Any, chosen: Any) -> list[int]:
+    positions = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+    first = (chosen.start or chosen.stop) if isinstance(chosen, slice) else np.ravel(chosen)[0]
+    keys = chosen if isinstance(chosen, slice) else list(np.ravel(chosen))
+    return (positions.loc if isinstance(first, str) else positions.iloc)[keys].tolist()
+
+
+def _by_names(step: Any, inputs: Sequence[str]) -> list[str]:
+    """scikit-learn's own steps put an input's name into the name of each output that it feeds."""
+    kind = type(step)
+    if kind.__module__.startswith("sklearn.") and kind.__name__ not in _MIXING:
+        unnamed = copy.copy(step)
+        vars(unnamed).pop("feature_names_in_", None)
+        names = unnamed.get_feature_names_out([f"\x02{at}\x03" for at in range(len(inputs))])
+        found = [{inputs[int(at)] for at in re.findall("\x02(\\d+)\x03", name)} for name in names]
+        if all(len(one) == 1 for one in found):
+            return [one.pop() for one in found]
+    raise MixedColumns(kind.__name__)

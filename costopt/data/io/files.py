@@ -23,7 +23,7 @@ from costopt._base.labels import listed
 from costopt._base.numbers import NumberFormat, matches, may_be_text, telling_cells, written_cells
 from costopt.data.io.csv import CsvFile, Dialect
 from costopt.data.io.parquet import PARQUET, ParquetFile
-from costopt.data.schema.stated import floats_if_plain
+from costopt.data.schema.type_inference import floats_if_plain
 
 if TYPE_CHECKING:
     from costopt.data.io.workbook import Gap
@@ -40,12 +40,9 @@ class TableFile:
         self.is_text, self.names = not is_parquet, [name or f"column {at + 1}" for at, name in enumerate(file.names)]
         self.source = NumberFormat(dialect.decimal, dialect.thousands)
         self.problems: list[str] = []  # The rows that could not be read, and were left out.
-        self.kinds_in_1_1: dict[str, str | None] = {}
         if isinstance(file, CsvFile):
             self.source = replace(self.source, separator=file.separator if gaps is None else "")
             self.problems = file.problems
-        else:
-            self.kinds_in_1_1 = dict.fromkeys(file.ranges)
 
     def gaps_in(self, names: Collection[str]) -> list[str]:
         """A problem for each of these columns in which a workbook's cells would wrongly pass for missing."""

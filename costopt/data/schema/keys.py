@@ -11,8 +11,7 @@ from costopt._base.tables import CellError
 from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
 from costopt.data.schema.schema import Schema
-from costopt.data.schema.stated import Stated
-from costopt.data.schema.type_inference import Inference
+from costopt.data.schema.type_inference import Inference, Stated
 
 _MOST_CODES = 50  # So many whole numbers still get a segment each.
 

@@ -1,6 +1,6 @@
 """What each column of X is. It is fitted once, saved with the model, and applied on every way in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from costopt._base.advice import COLUMN_TYPES, NEW_STUDY
 from costopt._base.labels import listed
 from costopt._base.numbers import NumberFormat, may_be_text, written_cells
-from costopt._base.tables import Table, column_names, column_of
+from costopt._base.tables import (
+    Table,
+    as_records,
+    as_table,
+    column_names,
+    column_of,
+    has_names,
+    records_frame,
+    take_columns,
+)
 from costopt.data.features.encoding import Encoder, each_column, sparse_columns
-from costopt.data.fingerprint import fingerprint
 from costopt.data.schema.column_types import (
     ColumnType,
     EmptyColumn,
@@ -22,9 +29,59 @@ from costopt.data.schema.column_types import (
     Quantity,
     column_from_json,
 )
-from costopt.data.schema.input_names import Inputs
-from costopt.data.schema.stated import Stated, settled_on
-from costopt.data.schema.type_inference import RANKED, Inference, format_1_column
+from costopt.data.schema.type_inference import RANKED, Inference, Stated, settled_on
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`columns` is all of the training X, and `features` the part that the model learnt from."""
+
+    columns: tuple[str, ...]
+    features: tuple[str, ...]
+
+    @classmethod
+    def of(cls, table: Table, ignore: Any) -> "Inputs":
+        columns = column_names(table)
+        if len(set(columns)) < len(columns):
+            raise ValueError("X has columns whose names read the same as text, such as 1 and '1'. Rename one.")
+        several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+        ignored = [] if ignore is None else [str(name) for name in (ignore if several else [ignore])]
+        if unknown := [name for name in ignored if name not in columns]:
+            raise ValueError(f"ignore names {listed(unknown)}, which X lacks. Its columns are {listed(columns, 30)}.")
+        features = tuple(name for name in columns if name not in ignored)
+        if not features:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add one, or ignore fewer."
+            )
+        return cls(tuple(columns), features)
+
+    @property
+    def named(self) -> bool:
+        return self.columns != tuple(str(position) for position in range(len(self.columns)))
+
+    def align(self, X: Any) -> Table:
+        """X under the training names. Columns match by name, or by position where either side has no names."""
+        X = records_frame(rows) if (rows := as_records(X)) else X
+        table = as_table(X)
+        # A frame's columns 0, 1, 2 are names if the model knows them, and an array's never are.
+        is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")
+        if (has_names(table) and self.named) or (is_frame and set(self.features) <= set(column_names(table))):
+            return table
+        if table.shape[1] not in (len(self.columns), len(self.features)):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but CostModel is expecting {len(self.columns)} features as input."
+            )
+        if not self.named and table.shape[1] == len(self.columns) and not has_names(table):
+            return table
+        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table.toarray())
+        return frame.set_axis(self.columns if table.shape[1] == len(self.columns) else self.features, axis=1)
+
+    def select(self, table: Table) -> Table:
+        """The feature columns of an aligned table, in training order."""
+        position = {name: index for index, name in enumerate(column_names(table))}
+        if missing := [name for name in self.features if name not in position]:
+            raise ValueError(f"X lacks the columns {listed(missing)}, which the model was trained on.")
+        return take_columns(table, [position[name] for name in self.features])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +108,6 @@ class Schema:
         *,
         for_preprocessor: bool = False,
         parse_text: bool = True,
-        by_dtype: bool = False,
         fuller: Mapping[str, pd.Series] | None = None,
     ) -> "Schema":
         """`amounts` are the cost columns, which are settled already.
@@ -63,17 +119,9 @@ class Schema:
         if sparse.issparse(table):
             if set(stated.kinds.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
-            return cls(inputs, sparse_columns(features, inputs.features, not by_dtype), True)
+            return cls(inputs, sparse_columns(features, inputs.features), True)
         named = list(zip(inputs.features, (column for _, column in features.items()), strict=True))
         named = [(name, (fuller or {}).get(name, column)) for name, column in named]
-        if by_dtype:
-            schema = cls(inputs, tuple(format_1_column(column, name, for_preprocessor) for name, column in named))
-            if changed := [one.name for one in schema.columns if stated.kinds.get(one.name, one.kind) != one.kind]:
-                raise ValueError(
-                    "This study began under costopt 1.0 and keeps its encoding, so "
-                    + (COLUMN_TYPES + f" cannot change {listed(changed)}. Start afresh with " + NEW_STUDY + ".")
-                )
-            return schema.with_others(table, stated, amounts)
         inferences = [Inference(column, name, stated, for_preprocessor, parse_text) for name, column in named]
         columns = each_column(Inference.decide, inferences)
         doubts = {one.name: one.doubts for one in inferences if one.doubts}
@@ -163,11 +211,11 @@ class Schema:
         return pd.Series(self.numbers(given.name).floats(given, is_money=True), given.index, name=given.name)
 
     @property
-    def digest(self) -> str:
-        """Of how the columns are read. With the data's own fingerprint, that settles the matrix."""
+    def formats(self) -> list[list[str | None]]:
+        """How each column is read. With the data's own fingerprint, that settles the matrix."""
         stored = [column.to_json() for column in self.columns]
         commas = ["," if one.get("written", {}).get("decimal") == "," else None for one in stored]
-        return fingerprint([[one["type"], one.get("format"), comma] for one, comma in zip(stored, commas, strict=True)])
+        return [[one["type"], one.get("format"), comma] for one, comma in zip(stored, commas, strict=True)]
 
     def to_frame(self, cost_columns: Sequence[Any] = ()) -> pd.DataFrame:
         rows = []

@@ -1,6 +1,8 @@
-"""Decide what kind a training column is. This is the only place that does."""
+"""Decide what kind a training column is, from what its user stated and from its cells. No other code does."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta, timezone
 from functools import cached_property
 from typing import Any
@@ -12,13 +14,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_hashable
 
-from costopt._base.advice import COLUMN_TYPES, Advice, column_type
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import (
     CURRENCY,
-    CURRENCY_WORDS,
     MISSING_WORDS,
     PASS_NUMBERS,
     UNKNOWN,
@@ -28,11 +28,13 @@ from costopt._base.numbers import (
     matches,
     may_be_text,
     parse_amounts,
+    plain_floats,
     read_numbers,
     without_missing_words,
     written_cells,
 )
 from costopt._base.tables import CellError
+from costopt._base.wording import COLUMN_TYPES, Advice, column_type
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
 from costopt.data.schema import dates
 from costopt.data.schema.column_types import (
@@ -49,8 +51,9 @@ from costopt.data.schema.column_types import (
     number_in,
     trimmed_level,
 )
-from costopt.data.schema.stated import Stated
 
+KINDS = ("number", "category", "date")
+_EXAMPLE = re.compile(r"\d+(?:(?P<thousands>[^\w%])\d{3})*(?P<decimal>[.,])(?:\d\d?|\d{4,})")
 RANKED = "; ranked, to keep them apart in float32"
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
@@ -58,8 +61,66 @@ _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64
 _MANY_VALUES = 20
 _MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
-_NEW_SINCE_1_1 = rf"{CURRENCY_WORDS}|^\PN*%\d|\d,\d\d,\d{{3}}(\D|$)"  # Amounts that were text to that release.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A kind is one of `KINDS`, or a date's format. A column's entry in `formats` applies if it holds numbers.
+
+    With `is_strict`, a word among numbers or dates is refused. A file's user can name such a word with --na.
+    """
+
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    formats: Mapping[str, NumberFormat] = field(default_factory=dict)
+    is_strict: bool = False
+
+    @classmethod
+    def of(cls, column_types: Any, names: Sequence[str]) -> "Stated":
+        if isinstance(column_types, Stated):
+            return column_types
+        if not isinstance(column_types, Mapping | None):
+            raise TypeError(
+                f"column_types must be a dict by column, such as {{'zip': 'category'}}, not {column_types!r}."
+            )
+        kinds, formats = {str(name): kind for name, kind in (column_types or {}).items()}, {}
+        if unknown := [name for name in kinds if name not in names]:
+            raise ValueError(
+                COLUMN_TYPES + f" names {listed(unknown)}, which X lacks. Its columns are {listed(names, 30)}."
+            )
+        for name, kind in kinds.items():
+            if (marks := _EXAMPLE.fullmatch(str(kind))) and marks["decimal"] != marks["thousands"]:
+                kinds[name], formats[name] = "number", NumberFormat(**marks.groupdict())
+            elif not isinstance(kind, str) or (kind not in KINDS and "%" not in kind):
+                raise ValueError(
+                    COLUMN_TYPES + f" has {kind!r} for {name!r}. It takes {listed(KINDS)}, an example of a number's "
+                    "marks such as '1.234,5', or a date's format such as '%d/%m/%Y'."
+                )
+        return cls(kinds, formats)
+
+    def in_file(self, source: NumberFormat, names: Sequence[str]) -> "Stated":
+        """With what a file and its flags say of these columns. A column's own example counts for more."""
+        own = {name: replace(one, separator=source.separator) for name, one in self.formats.items()}
+        return replace(self, formats=dict.fromkeys(names, source) | own)
+
+
+def settled_on(cells: Any, stated: Stated) -> Stated:
+    """With the marks that these columns show, so that any few of their rows are read as all of them would be."""
+    columns = {str(name): one for name, one in cells.items() if may_be_text(one)} if hasattr(cells, "items") else {}
+    found = {name: stated.formats.get(name, UNKNOWN).settled(written_cells(one)) for name, one in columns.items()}
+    clear = {name: one for name, one in found.items() if one.decimal and not one.unclear}
+    return replace(stated, formats={**stated.formats, **clear})
+
+
+def floats_if_plain(cells: Any) -> Any:
+    """None unless the schema would read the floats just as it reads the text."""
+    if (values := plain_floats(cells)) is None:
+        values = plain_floats(without_missing_words(cells))
+        if values is None or np.isnan(values).all():  # "None" in every row may yet be a level.
+            return None
+    is_code = (values == np.floor(values)).any() and matches(cells, r"^0\d+$").any()
+    is_long = (np.abs(values) >= EXACT_IN_FLOAT64).any() and matches(cells, r"^-?\d{16,}$").any()
+    return None if is_code or is_long else values
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -100,10 +161,8 @@ class Inference:
         found = given = self.said.formats.get(self.name, UNKNOWN)
         if may_be_text(self.column) and given.decimal is None:
             text = written_cells(self._distinct)
-            # Release 1.1 advised the kind "number" to confirm that 1,850 has no decimals.
+            # Stating the kind "number" confirms that 1,850 has no decimals.
             found = given.settled(text, NumberFormat(separator="," if self.stated == "number" else None))
-            if self.said.as_in_1_1:
-                return NumberFormat("," if found.decimal == "," and matches(text, ",").any() else ".")
         return found if found.decimal else UNKNOWN
 
     @property
@@ -155,9 +214,7 @@ class Inference:
         if not self.parse_text or not matches(text, r"(?i)\d|^(true|false)$").any():
             return self._category()
         is_amount = ~np.isnan(self._format.parse(text))
-        if self.said.as_in_1_1:
-            is_amount &= ~matches(text, _NEW_SINCE_1_1) | matches(text, r"\d\.\d")
-        elif not is_amount.all():  # Numbers with the wrong mark must not pass for categories.
+        if not is_amount.all():  # Numbers with the wrong mark must not pass for categories.
             is_amount |= ~np.isnan(parse_amounts(text, "." if self._format.decimal == "," else ","))
         if (is_padded := matches(text, r"^0\d+$")).any():
             return self._codes(text, is_amount, is_padded)
@@ -203,10 +260,10 @@ class Inference:
             return None
         self.doubts.append(
             f"The column {self.name!r} looks like dates, such as {example!r}, but no one format reads them all, so it "
-            f"is {'read as categories' if self.said.as_in_1_1 else 'not used'}. Write them as 2021-03-05, or state "
+            "is not used. Write them as 2021-03-05, or state "
             "their format. If they are categories, pass " + column_type(self.name, "category") + "."
         )
-        return None if self.said.as_in_1_1 else EmptyColumn(self.name, "dates that could not be read", (), "object")
+        return EmptyColumn(self.name, "dates that could not be read", (), "object")
 
     @cached_property
     def _distinct(self) -> pd.Series:
@@ -236,6 +293,9 @@ class Inference:
                 cells,
                 kind.split()[0],
             )
+        if marks and self.said.is_strict:
+            advice = f" If it holds categories, pass --text {self.name!r}."
+            raise CellError(f"The column {self.name!r} has {listed(marks, 5)}.", cells, kind, advice)
         if marks:
             self.doubts.append(
                 f"The column {self.name!r} is mostly {kind}, so {listed(marks, 5)} counts as missing, in "
@@ -296,7 +356,11 @@ class Inference:
         if any(words) and missing_as is None:
             note += f"; a CSV request to a served model cannot tell {listed(filter(None, words))} from missing"
         if not self.for_preprocessor:
-            _require_few_levels(len(spelt), self.name)
+            if len(spelt) > MAX_LEVELS:
+                raise ValueError(
+                    f"The column {self.name!r} has {len(spelt):,} levels, and the limit is {MAX_LEVELS:,}. If it is an "
+                    "identifier, " + _LIST_IN_IGNORE + ". Otherwise make it numbers, or encode it with a preprocessor."
+                )
             return CategoryColumn(self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None)
         if dtype in ("text", "object"):  # Other text arrives as it is, so a model need not hold it.
             spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
@@ -313,7 +377,7 @@ class Inference:
             # Text keeps offsets and no zone. With the largest, midnight stays on its day all year.
             offset, named = int(np.nanmax(instants.offsets)), None if is_iso else _zone_name(self._distinct)
             zone = named or str(timezone(timedelta(seconds=offset))).removeprefix("UTC") or "UTC"
-            is_local = named not in (None, "UTC") and not self.said.as_in_1_1
+            is_local = named not in (None, "UTC")
         unit = column.dt.unit if column.dtype.kind == "M" and not isinstance(column.dtype, pd.ArrowDtype) else "us"
         found = DateColumn(self.name, "", marks, str(form), zone, offset, unit, ("weekday", "hour"), is_local)
         seconds = found.floats(column)
@@ -371,26 +435,6 @@ def _zone_name(moments: pd.Series) -> str | None:
     zones = {getattr(one, "tzinfo", None) for one in (moments if moments.dtype == object else moments.iloc[:1])}
     names = {getattr(zone, "key", None) or getattr(zone, "zone", None) for zone in zones}
     return names.pop() if len(names) == 1 else None
-
-
-def format_1_column(column: pd.Series, name: str, for_preprocessor: bool) -> ColumnType:
-    """A study of format 1 goes on as it began: numbers by their dtype alone, and all else as it is written."""
-    if holds_numbers(column):
-        return NumberColumn(name, "numbers")
-    if for_preprocessor:
-        return RawColumn(name, "passed to the preprocessor as it is")
-    levels = {level_text(cell) for cell in column.dropna().unique().tolist()}
-    _require_few_levels(len(levels), name)
-    return CategoryColumn(name, f"categories: {len(levels):,} levels", levels=tuple(sorted(levels)))
-
-
-def _require_few_levels(n_levels: int, name: str) -> None:
-    if n_levels > MAX_LEVELS:
-        raise ValueError(
-            f"The column {name!r} has {n_levels:,} levels, and the limit is {MAX_LEVELS:,}. If it is an identifier, "
-            + _LIST_IN_IGNORE
-            + ". Otherwise convert it to numbers, or encode it with a preprocessor."
-        )
 
 
 def _storable(cell: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt._base.advice import pass_ignore
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
+from costopt._base.wording import pass_ignore
 from costopt.data.features.preprocessing import Features, reaches_the_model
 from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
 from costopt.data.schema.schema import Schema

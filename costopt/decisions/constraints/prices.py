@@ -9,10 +9,10 @@ import numpy as np
 from costopt._base.arrays import Floats, Ints, take
 from costopt.decisions.constraints.bounds import Bound, confusion_table, require_possible, unmet
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
+from costopt.decisions.line_search import Line, middle, widest_valley
 from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.empirical import solve_thresholds, threshold_line, thresholds_at
-from costopt.decisions.thresholds.line_search import Line, middle, widest_valley
+from costopt.decisions.thresholds import solve_thresholds, threshold_line, thresholds_at
 
 # Prices that have not settled in the plain sweeps are circling. Later sweeps aim inside by a growing margin.
 _MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4

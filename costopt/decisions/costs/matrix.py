@@ -13,8 +13,7 @@ from costopt._base.labels import Label, did_you_mean, in_order, listed, plain_la
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
 from costopt._base.tables import CellError, as_table, column_names, column_of
-from costopt.decisions.costs.assumptions import Assumption, checked_assumptions
-from costopt.decisions.costs.cells import Cell, as_cell, cell_from_json
+from costopt.decisions.costs.cells import Assumption, Cell, as_cell, cell_from_json, checked_assumptions
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 
 _SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."

@@ -2,25 +2,27 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from costopt._base.atomic import atomic_write
+from costopt._base.files import atomic_write
 from costopt._version import __version__
 from costopt.data.schema.column_types import DateColumn
 from costopt.data.schema.dates import ZONE_YEARS
 from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
-from costopt.model.export.booster import require_exportable
 from costopt.model.export.columns import OUTPUTS, Columns
-from costopt.model.export.graph import Tensor
+from costopt.model.export.graph import ML, Tensor
 from costopt.model.export.self_check import check_export
-from costopt.model.export.trees import tree_sums
-from costopt.model.members.ensemble import Ensemble
-from costopt.model.members.merging import Output, outputs_of
+from costopt.model.members.ensemble import Ensemble, require_exportable
+from costopt.model.members.merging import LEAF, Output, Tree, outputs_of
 from costopt.model.parts import ModelParts
+
+_NODE = ("treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
+_NODE_ATTRIBUTES = [f"nodes_{name}" for name in (*_NODE, "missing_value_tracks_true")]
+_LEAF_ATTRIBUTES = [f"target_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
 
 
 def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
@@ -89,3 +91,42 @@ def _metadata(parts: ModelParts, columns: Columns) -> dict[str, str]:
     if zones := {own.name: own.zone for own in schema.columns if isinstance(own, DateColumn) and own.is_local}:
         facts |= {"time_zones": zones, "time_zone_years": ZONE_YEARS}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
+
+
+def tree_sums(matrix: Tensor, outputs: Sequence[Output], levels: Mapping[int, Sequence[str]]) -> Tensor:
+    """Rows by outputs, without their bases."""
+    nodes: list[tuple[Any, ...]] = []
+    leaves: list[tuple[Any, ...]] = []
+    for number, (target, tree) in enumerate((at, tree) for at, one in enumerate(outputs) for tree in one.trees):
+        for node, mode, column, value, *branches in _nodes(tree, levels):
+            nodes.append((number, node, mode, column, 0.0 if mode == "LEAF" else value, *branches))
+            if mode == "LEAF":
+                leaves.append((number, node, target, value))
+    attributes = dict(zip(_NODE_ATTRIBUTES, zip(*nodes, strict=True), strict=True))
+    attributes |= zip(_LEAF_ATTRIBUTES, zip(*leaves, strict=True), strict=True)
+    return matrix.graph.node("TreeEnsembleRegressor", matrix, domain=ML, n_targets=len(outputs), **attributes)
+
+
+def _nodes(tree: Tree, levels: Mapping[int, Sequence[str]]) -> Iterator[tuple[Any, ...]]:
+    """Each node's id, mode, column and value, where it leads if true and if false, and whether a gap counts as true."""
+    places = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    codes_at = {node: set(tree["categories"][start : start + size]) for node, start, size in places}
+    waiting, next_id = [0], len(tree["left_children"])
+    while waiting:
+        node = waiting.pop()
+        left, right, column = (tree[name][node] for name in ("left_children", "right_children", "split_indices"))
+        value, on_gap = float(tree["split_conditions"][node]), left if tree["default_left"][node] else right
+        if left == LEAF:
+            yield node, "LEAF", 0, value, 0, 0, 0
+            continue
+        waiting += [right, left]
+        if node not in codes_at:
+            yield node, "BRANCH_LT", column, value, left, right, int(on_gap == left)
+            continue
+        # XGBoost sends a set of levels to the right. Here that is a chain of tests, for the side that has fewer.
+        codes, yes, no = codes_at[node], right, left
+        if len(codes) < len(levels[column]) < 2 * len(codes):
+            codes, yes, no = set(range(len(levels[column]))) - codes, left, right
+        chain = [node, *range(next_id, next_id := next_id + len(codes) - 1), no]
+        for code, here, onward in zip(sorted(codes), chain, chain[1:], strict=False):
+            yield here, "BRANCH_EQ", column, float(code), yes, onward, int(on_gap == yes)

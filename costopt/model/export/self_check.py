@@ -17,8 +17,7 @@ from costopt.decisions.costs.matrix import array_of
 from costopt.decisions.rule import expected_costs
 from costopt.model.export.columns import DENSE_INPUT, OUTPUTS, input_names, is_text, number_of_level
 from costopt.model.members.merging import LEAF, Tree
-from costopt.model.parts import ModelParts
-from costopt.model.prediction import Prediction
+from costopt.model.parts import ModelParts, Prediction
 
 TOLERANCE = 1e-5  # Both sides sum the trees in float32, perhaps in another order.
 _MOST_ROWS, _MOST_CELLS = 1_000, 5_000_000  # A wide, sparse model gets fewer rows, since they go in dense.

@@ -9,45 +9,20 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, by_class
+from costopt._base.labels import listed
 from costopt._base.tables import Table
 from costopt.data.features.encoding import Values
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
-from costopt.model.file.transformer_file import dump_transformer
-from costopt.model.members.merging import stacked_booster
+from costopt.decisions.calibration import Calibration
+from costopt.model.members.base import Predictor  # Programs with a saved predictor import it from here.
+from costopt.model.members.merging import merged_booster, stacked_booster
 
 BOOSTERS = "xgboost"
 
 
 class NoImportances(ValueError, AttributeError):
     """An AttributeError too, since scikit-learn asks with `hasattr`."""
-
-
-class Predictor:
-    def margins(self, values: Values) -> Floats:
-        """Rows by classes."""
-        raise NotImplementedError
-
-    @property
-    def title(self) -> str:
-        return type(self).__name__
-
-    def input_for(self, values: Values) -> Any:
-        """The matrix in the form that its library gets."""
-        return values
-
-    @property
-    def estimators(self) -> list[Any]:
-        """The scikit-learn estimators that it holds."""
-        return []
-
-    def importances(self) -> dict[int, float] | None:
-        """By column of its matrix, if it has any."""
-        return None
-
-    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
-        """Its file's name, with {} for its number, that file's content, and its own entries in the model's JSON."""
-        return "predictor-{}.skops", dump_transformer(self, "predictor"), {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,3 +126,22 @@ class Ensemble:
                 gains[member.features.encoder.sources[column]] += member.weight * gain
         total = sum(gains.values()) or 1.0
         return {name: gain / total for name, gain in gains.items()}
+
+
+def calibrated_booster(ensemble: Ensemble, calibration: Calibration) -> xgb.Booster:
+    require_exportable(ensemble)
+    boosters, members = zip(*ensemble.boosters, strict=True)
+    weights: Floats = calibration.slope * np.array([member.weight for member in members])
+    return merged_booster(boosters, weights.tolist(), calibration.slope * ensemble.offset + calibration.bias)
+
+
+def require_exportable(ensemble: Ensemble) -> None:
+    if not ensemble.boosters:
+        reason = f"its score comes from another estimator, {ensemble.members[0].predictor.title}"
+    elif companions := [name for name in ensemble.blend if name != BOOSTERS]:
+        reason = f"{1 - ensemble.blend[BOOSTERS]:.0%} of its score comes from the companions {listed(companions)}"
+    elif ensemble.has_preprocessor:
+        reason = "its boosters read the output of a preprocessor, which is Python code"
+    else:
+        return
+    raise ValueError(f"This model cannot be exported: {reason}. Fit without, or serve the model in Python.")

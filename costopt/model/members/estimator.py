@@ -14,8 +14,8 @@ from costopt.data.features.preprocessing import Features
 from costopt.data.schema.column_types import EmptyColumn, RawColumn
 from costopt.data.schema.schema import Schema
 from costopt.model.classifier import Fitted, last_step
-from costopt.model.file.transformer_file import dump_transformer
-from costopt.model.members.ensemble import Predictor
+from costopt.model.members.base import Predictor
+from costopt.model.transformer_file import dump_transformer
 
 ESTIMATOR = "estimator"
 

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from costopt.reporting.break_even import by_swing, main_table
 from costopt.reporting.plots.curves import class_colours, net_benefits, title_for
-from costopt.reporting.plots.drawing import GREY, amount_tick, figure, percent_tick, with_legend
-from costopt.reporting.plots.label_text import fitted, pair_labels
+from costopt.reporting.plots.drawing import GREY, amount_tick, figure, fitted, pair_labels, percent_tick, with_legend
 from costopt.reporting.scored import scored
 from costopt.reporting.sensitivity import WhatIf
 

@@ -10,7 +10,7 @@ from costopt._base.arrays import Floats, mean
 from costopt.decisions.costs.matrix import stated_order
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.empirical import threshold_line
+from costopt.decisions.thresholds import threshold_line
 from costopt.reporting.scored import Scored, scored
 
 _POINTS = 120  # Smooth at the plots' width.

@@ -11,22 +11,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from costopt._base.digits import significant
+from costopt._base.wording import significant
 from costopt.decisions.intervals import percent
-from costopt.reporting.evaluation import summarise
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.plots.curves import MOST_CLASSES, class_colours, reliability, threshold_curves, title_for
 from costopt.reporting.plots.drawing import (
+    BLUE,
     GREY,
     MOST_IN_A_GRID,
     amount_tick,
     bars,
     figure,
     grid,
+    label_rows,
     pairs,
     percent_tick,
     with_legend,
 )
 from costopt.reporting.scored import Scored, model_in, scored
+from costopt.reporting.segments import segment_name
 
 _MARKS: dict[str, dict[str, Any]] = {
     "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
@@ -146,7 +149,7 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.confusion(search).savefig("confusion.png")
     """
-    evaluation = summarise(scored(source, X, y, sample_weight).named)
+    evaluation = Evaluation(scored(source, X, y, sample_weight).named)
     table = evaluation.rows.shown(evaluation.confusion)
     counts = table.to_numpy()
     money, weighted = evaluation.rows.shown(evaluation.confusion_cost).to_numpy(), evaluation.is_weighted
@@ -221,3 +224,23 @@ def feature_importance(source: Any) -> Figure:
     ensemble = model_in(source).ensemble
     measure = "Share of the trees' total gain" if ensemble.boosters else "Share of the estimator's own importances"
     return bars("What the model relies on", pd.Series(ensemble.importances()), measure)
+
+
+def bands(table: pd.DataFrame, colour: str) -> Figure:
+    _, (panel,) = figure("Outcomes by band of risk")
+    panel.bar(table.index, table.observed_rate, color=colour, alpha=0.3)
+    panel.plot(table.index, table.observed_rate, "s", color=colour, label="observed")
+    panel.plot(table.index, table.expected_rate, "x", color="black", label="expected")
+    panel.plot(table.index, table.cumulative_capture, color=GREY, label="captured so far")
+    panel.set(xlabel="Band, from the highest risk", xticks=table.index, ylim=(0, 1.03))
+    panel.yaxis.set_major_formatter(percent_tick)
+    return with_legend(panel)
+
+
+def segments(table: pd.DataFrame, measure: str) -> Figure:
+    canvas, (panel,) = figure("Decisions by segment")
+    panel.barh(np.arange(len(table)), table[measure], color=np.where(table.small, GREY, BLUE).tolist())
+    label_rows(panel, list(map(segment_name, table.index)))
+    panel.xaxis.set_major_formatter(percent_tick)
+    panel.set_xlabel("Share of the segment")
+    return canvas

@@ -1,1 +1,1 @@
-"""From the trials to the winner's model and its estimated cost."""
+"""From out-of-fold margins to a blend, a rule, a model and its estimated cost."""

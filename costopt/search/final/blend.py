@@ -1,130 +1,116 @@
-"""The winner's fold models, blended with the companions. Without companions the blend is the winner alone."""
+"""The candidates for a model, and the weights with which their margins are summed."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from costopt._base.arrays import Floats, Ints, mean, take
-from costopt.data.features.encoding import Values
-from costopt.decisions.blending import blend_weights
-from costopt.decisions.calibration import fit_calibration
-from costopt.decisions.rule import row_costs
-from costopt.learners.base import Cancelled, FoldFit
-from costopt.learners.trainer import FitRequest
-from costopt.search.problem import Problem
-from costopt.search.storage.records import Outcome
-from costopt.search.trials.judging import judge_folds
-from costopt.search.trials.trial import rounds_optimism, start_of
-from costopt.search.workers.local_pool import Pool
+from costopt._base.arrays import Floats, mean
+from costopt.data.features.preprocessing import Features
+from costopt.data.schema.schema import Schema
+from costopt.data.splits import Folds
+from costopt.decisions.calibration import blend_weights
+from costopt.decisions.sample import Sample
+from costopt.learners.base import FoldFit, Settings
+from costopt.model.members.ensemble import Ensemble, Member
 
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
 
-def fit_companions(problem: Problem, pool: Pool) -> dict[str, list[FoldFit]]:
-    """Each companion on each fold. They do not depend on any trial, so a resumed study gets the same again."""
-    jobs = {
-        name: [pool.submit(FitRequest({}, fold, companion=name)) for fold in range(problem.n_folds)]
-        for name in problem.trainer.companions
-    }
-    fits = {}
-    for name, own in jobs.items():
-        try:
-            fits[name] = [job.result() for job in own]
-        except Cancelled:
-            raise
-        except Exception as error:  # A user's classifier may fail with any error.
-            raise ValueError(
-                f"The companion {name!r} could not be trained on the standardised columns: {error!r:.500}"
-            ) from error
-        if not all(np.isfinite(fit.margins).all() for fit in fits[name]):
-            raise ValueError(f"The companion {name!r} gives scores that are not finite.")
-    return fits
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A trial or a companion. `name` is its key in `blend_`, and `features` made each fold's matrix.
+
+    In the final model the mean of its fold models counts `folds_share`. The rest goes to a model of all the rows, which
+    `fit_whole` trains. `optimism` is how far early stopping flatters its out-of-fold regret, as a share.
+    """
+
+    name: str
+    settings: Settings
+    fits: Sequence[FoldFit]
+    features: Sequence[Features]
+    folds_share: float
+    fit_whole: Callable[[], Member]
+    optimism: float = 0.0
+
+    @cached_property
+    def margins(self) -> Floats:
+        return np.concatenate([fit.margins for fit in self.fits])
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The fold models, even if they have no weight, followed by the model of all the rows if there is one."""
+        pairs, share = zip(self.fits, self.features, strict=True), self.folds_share
+        members = [Member(fit.predictor, features, share / len(self.fits), self.name) for fit, features in pairs]
+        return members + ([replace(self.fit_whole(), weight=1 - share, name=self.name)] if share < 1 else [])
+
+    def ensemble(self, schema: Schema) -> Ensemble:
+        return Ensemble(schema, self.members, self.fits[0].offset)
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """`fits` and `weights` are by member. `optimism` is how far they flatter the out-of-fold regret, as a share."""
+    """The first candidate is the winning trial. `optimism` is how far the out-of-fold regret flatters, as a share."""
 
-    fits: Mapping[str, Sequence[FoldFit]]
-    weights: Mapping[str, float]
+    candidates: Sequence[Candidate]
+    weights: Floats
     optimism: float
 
     @classmethod
-    def of(
-        cls,
-        problem: Problem,
-        boosters: Sequence[FoldFit],
-        companions: Mapping[str, Sequence[FoldFit]],
-        outcome: Outcome,
-    ) -> "Blend":
-        name = problem.trainer.learner.name
-        fits = {name: boosters, **companions}
-        if not companions:
-            return cls(fits, {name: 1.0}, outcome.rounds_optimism)
-        step = -(-len(problem.held) * len(problem.trainer.scale) // _MOST_CELLS)
-        margins = np.array([np.concatenate([fit.margins for fit in own])[::step] for own in fits.values()], float)
-        rows = problem.held[::step]
-        shares = blend_weights(margins, problem.data.y[rows], take(problem.data.weights, rows))
-        stopping = [outcome.rounds_optimism, *(rounds_optimism(own) for own in companions.values())]
-        folds = problem.fold_of_held[::step]
-        optimism = shares @ stopping + _optimism_of_weights(problem, margins, shares, rows, folds)
-        return cls(fits, dict(zip(fits, shares.tolist(), strict=True)), float(optimism))
+    def of(cls, folds: Folds, candidates: Sequence[Candidate]) -> "Blend":
+        if len(candidates) == 1:
+            return cls(candidates, np.ones(1), candidates[0].optimism)
+        at = slice(None, None, -(-len(folds.held) * len(folds.data.scale) // _MOST_CELLS))
+        margins, rows = np.array([one.margins[at] for one in candidates], float), folds.held_rows.rows(at)
+        shares = blend_weights(margins, rows.y, rows.weights)
+        optimism = shares @ [one.optimism for one in candidates] + _optimism_of_weights(folds, margins, shares, at)
+        return cls(candidates, shares, float(optimism))
 
     @property
-    def own(self) -> str:
-        """The name of the learner that was searched."""
-        return next(iter(self.fits))
+    def used(self) -> list[tuple[Candidate, float]]:
+        """The candidates that earned a weight, each with that weight."""
+        return [(one, weight) for one, weight in zip(self.candidates, self.weights.tolist(), strict=True) if weight]
 
-    @property
-    def companions(self) -> list[str]:
-        """Those that earned a weight."""
-        return [name for name, weight in self.weights.items() if weight and name != self.own]
+    def margins(self, of: Callable[[Candidate], Floats] = lambda one: one.margins) -> Floats:
+        """The weighted sum of the candidates' out-of-fold margins, or of whatever `of` gives for each."""
+        if len(self.used) == 1:
+            return of(self.candidates[0])
+        return np.sum([weight * of(one).astype(float) for one, weight in self.used], axis=0)
 
-    def held_margins(self, boosters: Sequence[Floats] | None = None) -> Floats:
-        """The out-of-fold margins. `boosters`, by fold, stands in for the boosters' own."""
-        margins = np.concatenate(boosters or [fit.margins for fit in self.fits[self.own]])
-        if not self.companions:
-            return margins
-        others = (
-            self.weights[name] * np.concatenate([fit.margins for fit in self.fits[name]]) for name in self.companions
-        )
-        return sum(others, self.weights[self.own] * margins.astype(float))
-
-    def fold_margins(self, fold: int, values: Values) -> Floats:
-        """What one fold's models together make of any rows."""
-        names = (self.own, *self.companions)
-        return np.sum([self.weights[name] * self.fits[name][fold].predictor.margins(values) for name in names], axis=0)
-
-    def table(self, problem: Problem, outcome: Outcome) -> pd.DataFrame:
-        """Each member's weight, and the cross-validated cost that it has alone."""
-        costs = {self.own: outcome.cv_cost}
-        for name in problem.trainer.companions:
-            margins = np.concatenate([fit.margins for fit in self.fits[name]])
-            _, _, sample, decisions = judge_folds(problem, outcome.settings, margins, start_of(problem, outcome))
-            costs[name] = mean(row_costs(sample.costs, sample.y, decisions), sample.weights)
-        return pd.DataFrame({"weight": self.weights, "cv_cost": costs})
+    def ensemble(self, schema: Schema) -> Ensemble:
+        members = [replace(own, weight=share * own.weight) for one, share in self.used for own in one.members]
+        offset = np.sum([share * one.fits[0].offset for one, share in self.used], axis=0)
+        return Ensemble(schema, [member for member in members if member.weight], offset)
 
 
-def _optimism_of_weights(problem: Problem, margins: Floats, shares: Floats, rows: Ints, folds: Ints) -> float:
+def _optimism_of_weights(folds: Folds, margins: Floats, shares: Floats, at: slice) -> float:
     """How much higher the smoothed regret is when each fold takes its weights from the other folds."""
-    y, weights = problem.data.y[rows], take(problem.data.weights, rows)
-    if np.count_nonzero(shares) == 1 or len(np.unique(folds)) == 1:
+    rows, fold_of = folds.held_rows.rows(at), folds.fold_of_held[at]
+    if np.count_nonzero(shares) == 1 or len(np.unique(fold_of)) == 1:
         return 0.0
     borrowed = np.empty(margins.shape[1:])
-    for fold in np.unique(folds):
-        own = folds == fold
-        others = blend_weights(margins[:, ~own], y[~own], take(weights, ~own))
+    for fold in np.unique(fold_of):
+        own = fold_of == fold
+        others = rows.rows(~own)
         # The scale and the biases are fitted on all rows for both sides, so that only the weights differ.
-        blended = np.tensordot(others, margins, 1)
-        borrowed[own] = fit_calibration(blended, y, weights).proba(blended[own])
-    blended = np.tensordot(shares, margins, 1)
-    apart = smoothed_regret(problem, rows, borrowed)
-    together = smoothed_regret(problem, rows, problem.calibration(blended, rows).proba(blended))
+        blended = np.tensordot(blend_weights(margins[:, ~own], others.y, others.weights), margins, 1)
+        borrowed[own] = folds.calibrated(blended, at)[1].proba[own]
+    apart = smoothed_regret(folds.sample(borrowed, at), folds.data.scale)
+    together = smoothed_regret(folds.calibrated(np.tensordot(shares, margins, 1), at)[1], folds.data.scale)
     return float(np.clip(apart / max(together, 1e-300) - 1, 0, 0.5))
 
 
-def smoothed_regret(problem: Problem, rows: Ints, proba: Floats) -> float:
-    sample = problem.data.sample(rows, proba)
-    return mean(sample.smoothed_costs(problem.trainer.scale) - sample.unavoidable, sample.weights)
+def smoothed_regret(sample: Sample, scale: Floats) -> float:
+    return mean(sample.smoothed_costs(scale) - sample.unavoidable, sample.weights)
+
+
+def rounds_optimism(fits: Sequence[FoldFit]) -> float:
+    """How much higher the log loss would be, as a share, had each fold taken its rounds from the others."""
+    if len(fits) < 2 or not fits[0].losses:
+        return 0.0
+    borrowed = 0.0
+    for fit in fits:
+        rounds = np.median([other.rounds for other in fits if other is not fit])
+        borrowed += float(np.interp(rounds, list(fit.losses), list(fit.losses.values())))
+    return borrowed / max(sum(fit.losses[fit.rounds] for fit in fits), 1e-12) - 1 if borrowed else 0.0

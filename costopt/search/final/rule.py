@@ -13,9 +13,9 @@ from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
 from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
 from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.modes import ThresholdMode
 from costopt.model.members.ensemble import Ensemble
 
 _MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.

@@ -5,16 +5,20 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from costopt._base.arrays import Floats, Ints
+from costopt.data.splits import Folds
 from costopt.decisions.calibration import Calibration
-from costopt.decisions.decider import METACOST, Decider
-from costopt.decisions.rule import Rule
+from costopt.decisions.modes import ThresholdMode
+from costopt.decisions.rule import METACOST, Decider, Rule
+from costopt.decisions.sample import Sample
+
+FORMAT_VERSION = 4
 
 SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"
@@ -37,7 +41,7 @@ STATE_NAMES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", Tri
 class Outcome:
     """A complete trial. The lowest `score` wins among those with no `shortfall` on the constraints.
 
-    It is `cv_cost`, except in studies of formats 1 and 2.
+    That is its `cv_cost`, but a study of format 1 or 2 stored a smoothed cost there.
     """
 
     settings: dict[str, Any]
@@ -49,6 +53,7 @@ class Outcome:
     rounds_optimism: float
     shortfall: float
     nearest: list[float | None]
+    format_version: int = 0  # Formats 1 to 3 did not note it.
 
     def to_json(self) -> dict[str, Any]:
         rule = self.decider.rule
@@ -62,6 +67,21 @@ class Outcome:
         strategy = stored["settings"]["strategy"]
         decider = Decider(strategy, Calibration.from_json(stored["calibration"]), rule, strategy == METACOST)
         return cls(decider=decider, **plain)
+
+
+class Complete(NamedTuple):
+    trial: FrozenTrial
+    outcome: Outcome
+
+    def stored_rows(self, folds: Folds) -> tuple[Floats, Sample]:
+        """The out-of-fold margins that were stored with it, and their rows."""
+        margins = unpack_margins(read(self.trial.user_attrs, PREDICTIONS), len(folds.data.scale))
+        return margins, folds.sample(self.outcome.decider.calibration.proba(margins), folds.stored_positions)
+
+    def start(self, thresholding: ThresholdMode) -> Rule:
+        """The thresholds that it began with: the study's, or else its sampler's, without any prices."""
+        start, rule = thresholding.start, self.outcome.decider.rule
+        return rule.rescaled(start.scale) if rule and thresholding.mode == "sample" else start
 
 
 def write(owner: Study | Trial, key: str, value: Any) -> None:
@@ -101,10 +121,10 @@ def finished(study: Study) -> list[FrozenTrial]:
     return study.get_trials(deepcopy=False, states=list(STATE_NAMES))
 
 
-def ranked(trials: Iterable[FrozenTrial]) -> list[tuple[FrozenTrial, Outcome]]:
+def ranked(trials: Iterable[FrozenTrial]) -> list[Complete]:
     """The complete trials, best first. As in Optuna, the earlier wins a tie."""
-    pairs = [(trial, outcome) for trial in trials if (outcome := outcome_of(trial))]
-    return sorted(pairs, key=lambda pair: (pair[1].shortfall, pair[1].score, pair[0].number))
+    pairs = [Complete(trial, outcome) for trial in trials if (outcome := outcome_of(trial))]
+    return sorted(pairs, key=lambda one: (one.outcome.shortfall, one.outcome.score, one.trial.number))
 
 
 def pack_margins(margins: Floats) -> str:

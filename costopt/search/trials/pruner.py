@@ -7,9 +7,8 @@ from optuna import Study
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
-from costopt.data.dataset import Dataset
+from costopt.search.final.validation import Validation
 from costopt.search.storage.records import LOOK
-from costopt.search.study_defaults import StudyDefaults
 
 # The shares that go on. The first judgement is the strictest, since it saves the most work.
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
@@ -78,8 +77,8 @@ class FoldPruner(BasePruner):
         )
 
 
-def default_pruner(data: Dataset, n_strategies: int, defaults: StudyDefaults) -> FoldPruner:
+def default_pruner(validation: Validation, n_strategies: int) -> FoldPruner:
     """On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not."""
-    if len(data.y) < _LARGE_TABLE or data.timeline is not None or not defaults.hastens_large_tables:
+    if len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike:
         return FoldPruner()
     return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)

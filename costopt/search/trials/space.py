@@ -1,7 +1,7 @@
 """What is searched: the learner's default space, with the user's choices laid over it."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
-from costopt.decisions.decider import METACOST, STRATEGIES
+from costopt.decisions.rule import METACOST, STRATEGIES
 from costopt.learners.base import Inapplicable, possible_values, storable
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
@@ -36,18 +36,22 @@ class Space:
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
         strategy, learner = config.strategy, trainer.learner
         strategies = list(dict.fromkeys(strategy)) if isinstance(strategy, list | tuple) and strategy else [strategy]
-        names = {name: name for name in ("strategy", "n_bags", *_HALF_LIVES)} | dict(learner.names)
+        names = {name: name for name in ("strategy", "n_bags", "use_time", *_HALF_LIVES)} | dict(learner.names)
         chosen = _standardised(config.search_space, names)
         for name, value in [*(("strategy", one) for one in strategies), *chosen.items()]:
             _check(name, value, trainer)
         default = {"strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0]}
-        merged = default | {"n_bags": config.n_bags} | learner.space(trainer, chosen)
-        merged |= (_HALF_LIVES if trainer.data.timeline and learner.is_tuned else {}) | chosen
+        merged = default | {"n_bags": config.n_bags} | learner.space(trainer.data, trainer.encoders, chosen)
+        if trainer.data.timeline and learner.is_tuned:
+            merged |= (
+                {"use_time": CategoricalDistribution([True, False])} if trainer.time_columns else {}
+            ) | _HALF_LIVES
+        merged |= chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
-        starters = learner.first_trials(trainer)
+        starters = learner.first_trials(trainer.data)
         if isinstance(merged["strategy"], CategoricalDistribution):
             starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
-        direction = {"rising_class": trainer.rising} if "monotone_constraints" in chosen else {}
+        direction = {"rising_class": trainer.data.rising} if "monotone_constraints" in chosen else {}
         return cls(
             {name: value for name, value in merged.items() if name not in distributions},
             distributions,
@@ -58,8 +62,10 @@ class Space:
         )
 
     @property
-    def strategies(self) -> Sequence[Any]:
-        return possible_values(self.distributions.get("strategy") or self.fixed["strategy"])
+    def threshold_names(self) -> dict[int, str]:
+        """The g − 1 thresholds that are parameters, by class: all but the class whose mistakes cost least."""
+        data = self.trainer.data
+        return {at: f"{THRESHOLD_PREFIX}{data.matrix.classes[at]}" for at in sorted(data.by_mistake_cost[:-1].tolist())}
 
     @property
     def probes(self) -> list[dict[str, Any]]:
@@ -120,14 +126,21 @@ def _standardised(search_space: Any, names: Mapping[str, str]) -> dict[str, Any]
 
 def _check(name: str, value: Any, trainer: Trainer) -> None:
     if name in trainer.learner.names:
-        trainer.learner.check(name, value, trainer)
+        trainer.learner.check(name, value, trainer.data, trainer.encoders)
         return
     for one in possible_values(value):
         if name == "n_bags":
             whole_number(one, name)
+        elif name in (*_HALF_LIVES, "use_time") and trainer.data.timeline is None:
+            raise Inapplicable(f"{name} needs time, the column that says when each row happened.")
+        elif name == "use_time":
+            if not isinstance(one, bool):
+                raise ValueError(f"use_time must be True or False, not {one!r}.")
+            if not one and not trainer.time_columns and trainer.time_name in trainer.schema.by_name:
+                raise Inapplicable(
+                    "use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore."
+                )
         elif name in _HALF_LIVES:
-            if trainer.data.timeline is None:
-                raise Inapplicable(f"{name} needs time, the column that says when each row happened.")
             if one is not None and not (isinstance(one, int | float) and 0 < one < np.inf):
                 raise ValueError(
                     f"{name} must be a positive share of the time that the rows span, or None, not {one!r}."

@@ -1,41 +1,28 @@
 """One trial, from its suggested settings through its folds to its cost."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import optuna
 
-from costopt._base.arrays import Floats, Ints, mean, take
+from costopt._base.arrays import Floats, Ints, mean, normalised, take
 from costopt.decisions.constraints.bounds import confusion_table
-from costopt.decisions.decider import METACOST
-from costopt.decisions.measures import measures, right_actions
-from costopt.decisions.rule import Rule, normalised, row_costs
-from costopt.decisions.sample import Sample
+from costopt.decisions.rule import METACOST, Rule, row_costs
+from costopt.decisions.sample import Sample, measures, right_actions
 from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest
-from costopt.search.problem import Problem
+from costopt.search.final.blend import rounds_optimism
+from costopt.search.pipeline import Setup
+from costopt.search.pools import Job, Pool
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
-from costopt.search.trials.judging import judge_fold, judge_folds
 from costopt.search.trials.pruner import FoldPruner
-from costopt.search.trials.suggestions import Suggester
-from costopt.search.workers.local_pool import Job, Pool
+from costopt.search.trials.sampler import Suggester
 
 # How much of the score that the pruner sees is the smoothed cost, the rest being the cost itself.
 _SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
 _SAMPLED_ODDS_FACTOR = 8.0  # Either way from the theoretical odds. Calibrated probabilities need far less.
-
-
-def winner_scores(problem: Problem, sample: Sample, decisions: Ints) -> Floats:
-    """Each row's part in the score that picks the winner. That is its cost, except in some old studies."""
-    by_cost_alone = problem.defaults.compares_costs or problem.thresholding.bounds or not problem.follows_probabilities
-    return _blend(problem, sample, decisions, 0.0 if by_cost_alone else _SMOOTH_SHARE)
-
-
-def _blend(problem: Problem, sample: Sample, decisions: Ints, share: float) -> Floats:
-    costs = row_costs(sample.costs, sample.y, decisions)
-    return costs if share == 0 else share * sample.smoothed_costs(problem.trainer.scale) + (1 - share) * costs
 
 
 def _figure(values: Floats, weights: Floats | None) -> float:
@@ -43,29 +30,32 @@ def _figure(values: Floats, weights: Floats | None) -> float:
     return float(f"{mean(values, weights):.13g}")
 
 
-def start_of(problem: Problem, outcome: Outcome) -> Rule:
-    """The thresholds that this trial began with: the study's, or else the sampler's, without any prices."""
-    start, rule = problem.thresholding.start, outcome.decider.rule
-    return rule.rescaled(start.scale) if rule and problem.thresholding.mode == "sample" else start
-
-
 class TrialRun:
     """Folds may be trained ahead and anywhere, but are judged in order, so timing never changes a study."""
 
     def __init__(
-        self, problem: Problem, trial: optuna.Trial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
+        self, setup: Setup, trial: optuna.Trial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
     ) -> None:
-        self.problem, self.trial, self._pool, self._keep = problem, trial, pool, keep
-        self._suggester = Suggester(problem.space, trial)
+        self._validation, self._space, self.trial, self._pool, self._keep = (
+            setup.validation,
+            setup.space,
+            trial,
+            pool,
+            keep,
+        )
+        self._n_folds, thresholding = len(setup.validation.splits), setup.validation.thresholding
+        self._suggester = Suggester(setup.space, trial)
         self.settings = self._suggester.settings()
         self._can_report = len(trial.study.directions) == 1  # Optuna cannot prune on several objectives.
-        self._mode = problem.thresholding.mode_for(self.settings["strategy"] == METACOST)
-        self._start = self._sampled_rule() if self._mode == "sample" else problem.thresholding.start
+        self._mode = setup.validation.mode_for(self.settings)
+        self._start = self._sampled_rule() if self._mode == "sample" else thresholding.start
         # Other pruners would read a look's report as a fold's.
         pruner = trial.study.pruner
         wants_look = isinstance(pruner, FoldPruner) and pruner.keep_after_look is not None
-        may_look = problem.defaults.first_looks and problem.trainer.learner.is_tuned
-        self._is_looking = wants_look and may_look and self._can_report
+        self._is_looking = wants_look and setup.trainer.learner.is_tuned and self._can_report
+        # Better probabilities mean cheaper decisions, unless the thresholds are sampled or fixed, or MetaCost competes.
+        follows = thresholding.mode in ("auto", "solve", "theoretical") and METACOST not in setup.config.strategies
+        self._smooth_share = _SMOOTH_SHARE if follows else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         self._jobs: deque[Job] = deque()
         self._fits: list[FoldFit] = []
         self._fold_scores: list[float] = []
@@ -77,7 +67,7 @@ class TrialRun:
         if self._is_looking:
             self._jobs = self._jobs or deque([self._pool.submit(FitRequest(self.settings, 0, is_look=True))])
             return
-        while len(self._jobs) < min(n_folds, self.problem.n_folds - len(self._fits)):
+        while len(self._jobs) < min(n_folds, self._n_folds - len(self._fits)):
             self._jobs.append(self._pool.submit(FitRequest(self.settings, len(self._fits) + len(self._jobs))))
 
     def cancel(self) -> None:
@@ -95,23 +85,23 @@ class TrialRun:
             self.trial.report(score, 0)
         else:
             cost = self._add_fold(fit, score, cost, weight)
-        if len(self._fits) == self.problem.n_folds:
+        if len(self._fits) == self._n_folds:
             return self._finish()
         if may_prune and self._can_report and self.trial.should_prune():
             self.trial.set_user_attr(records.PARTIAL_COST, cost)
             thresholds = None if rule is None else rule.thresholds.tolist()
             self.trial.set_user_attr(records.PARTIAL, {"fold_costs": self._fold_costs, "thresholds": thresholds})
-            if self.problem.defaults.compares_costs:  # Optuna takes the last report as a pruned trial's value.
-                self.trial.report(projected_cost(self.trial, len(self._fits)), self.problem.n_folds)
+            # Optuna takes the last report as a pruned trial's value.
+            self.trial.report(projected_cost(self.trial, len(self._fits)), self._n_folds)
             raise optuna.TrialPruned
         return None
 
     def _sampled_rule(self) -> Rule:
         """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself."""
-        start = self.problem.thresholding.start
+        start = self._validation.thresholding.start
         odds = np.ones(len(start.thresholds))
-        for position, name in self.problem.threshold_names.items():
-            theoretical = start.thresholds[position] / start.thresholds[self.problem.trainer.by_mistake_cost[-1]]
+        for position, name in self._space.threshold_names.items():
+            theoretical = start.thresholds[position] / start.thresholds[self._validation.data.by_mistake_cost[-1]]
             low, high = (
                 float(f"{1 / (1 + factor / theoretical):.6g}")
                 for factor in (_SAMPLED_ODDS_FACTOR, 1 / _SAMPLED_ODDS_FACTOR)
@@ -125,12 +115,12 @@ class TrialRun:
 
     def _judge(self, fit: FoldFit) -> tuple[float, float, float, Rule | None]:
         """One fold's score, cost and weight, and the rule that decided it."""
-        problem, margins = self.problem, [one.margins for one in (*self._fits, fit)]
-        decider, _, sample, decisions = judge_fold(problem, self.settings, margins, self._start, self._is_looking)
-        share = _SMOOTH_SHARE if problem.follows_probabilities else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
+        validation, margins = self._validation, [one.margins for one in (*self._fits, fit)]
+        decider, _, sample, decisions = validation.judge_fold(margins, self.settings, self._start, self._is_looking)
+        costs, share = row_costs(sample.costs, sample.y, decisions), self._smooth_share
         return (
-            _figure(_blend(problem, sample, decisions, share), sample.weights),
-            _figure(row_costs(sample.costs, sample.y, decisions), sample.weights),
+            _figure(share * sample.smoothed_costs(validation.data.scale) + (1 - share) * costs, sample.weights),
+            _figure(costs, sample.weights),
             len(sample.y) if sample.weights is None else float(sample.weights.sum()),
             decider.rule,
         )
@@ -148,9 +138,9 @@ class TrialRun:
         return self._so_far(self._fold_costs)
 
     def _finish(self) -> float:
-        problem, trial = self.problem, self.trial
+        validation, trial = self._validation, self.trial
         margins = np.concatenate([fit.margins for fit in self._fits])
-        decider, priced, sample, decisions = judge_folds(problem, self.settings, margins, self._start)
+        decider, priced, sample, decisions = validation.judge(margins, self.settings, self._start)
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(
@@ -159,25 +149,26 @@ class TrialRun:
             rounds=[fit.rounds for fit in self._fits],
             cv_cost=_figure(costs, sample.weights),
             fold_costs=[_figure(costs[rows], take(sample.weights, rows)) for rows in by_fold],
-            score=_figure(winner_scores(problem, sample, decisions), sample.weights),
+            score=_figure(costs, sample.weights),
             rounds_optimism=rounds_optimism(self._fits),
             shortfall=priced.shortfall,
             nearest=[value if np.isfinite(value) else None for value in priced.nearest],
+            format_version=records.FORMAT_VERSION,
         )
         if decider.rule is not None and self._mode != "sample":
-            for position, name in problem.threshold_names.items():
+            for position, name in self._space.threshold_names.items():
                 self._suggester.record(name, float(decider.rule.thresholds[position]))
-        if problem.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
+        if validation.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
             trial.set_constraint("shortfall", outcome.shortfall)
         self._record_measures(sample, decisions)
-        records.write(trial, records.PREDICTIONS, records.pack_margins(margins[problem.stored_positions]))
-        records.write(trial, records.DECISIONS, records.pack_decisions(decisions[problem.stored_positions]))
+        records.write(trial, records.PREDICTIONS, records.pack_margins(margins[validation.stored_positions]))
+        records.write(trial, records.DECISIONS, records.pack_decisions(decisions[validation.stored_positions]))
         records.write(trial, records.OUTCOME, outcome.to_json())
         self._keep(outcome, self._fits)
         return outcome.cv_cost
 
     def _record_measures(self, sample: Sample, decisions: Ints) -> None:
-        matrix = self.problem.data.matrix
+        matrix = self._validation.data.matrix
         confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
         for name, values in measures(confusion, right_actions(matrix, sample.costs)).items():
             pairs = zip(matrix.classes if name == "recall" else matrix.actions, values.tolist(), strict=True)
@@ -198,14 +189,3 @@ def projected_cost(trial: optuna.Trial, step: int) -> float:
         if (behind := own - other.intermediate_values.get(step, np.inf)) >= 0 and not outcome.shortfall
     ]
     return float(np.mean(costs)) if costs else np.nan
-
-
-def rounds_optimism(fits: Sequence[FoldFit]) -> float:
-    """How much higher the log loss would be, as a share, had each fold taken its rounds from the others."""
-    if len(fits) < 2 or not fits[0].losses:
-        return 0.0
-    borrowed = 0.0
-    for fit in fits:
-        rounds = np.median([other.rounds for other in fits if other is not fit])
-        borrowed += float(np.interp(rounds, list(fit.losses), list(fit.losses.values())))
-    return borrowed / max(sum(fit.losses[fit.rounds] for fit in fits), 1e-12) - 1 if borrowed else 0.0

@@ -1,7 +1,11 @@
 """A study, its trials and its result as the params, metrics and tags of their runs."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +14,12 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
 from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
-from costopt.reporting.display import columns_in_words
-from costopt.reporting.evaluation import summarise
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
-from costopt.reporting.summary import estimated_saving, trial_counts
+from costopt.reporting.summary import columns_in_words, estimated_saving
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
-from costopt.tracking.runs.names import LONGEST_VALUE, digest, label_keys, short
 from costopt.tracking.runs.run_data import (
     BEST_TRIAL,
     BLEND,
@@ -31,6 +33,10 @@ from costopt.tracking.runs.run_data import (
     TrialRunData,
     milliseconds,
 )
+
+LONGEST_VALUE = 5_000
+_SIGNS = {"<=": "at_most", "≤": "at_most", ">=": "at_least", "≥": "at_least", "<": "below", ">": "above"}
+_SIGNS |= {"+": "plus", "%": "percent", "=": "equals", "&": "and"}
 
 
 def _texts(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -147,7 +153,7 @@ def _trial_tags(trial: FrozenTrial) -> dict[str, str]:
 
 def of_result(result: StudyResult) -> RunData:
     """Its params are the logged model's. On the run they are tags, because extending a study can change them."""
-    estimate, evaluation, model = result.estimate, summarise(scored(result)), result.model
+    estimate, evaluation, model = result.estimate, Evaluation(scored(result)), result.model
     thresholds = _by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds or {})
     savings = estimated_saving(result, evaluation).share
     metrics = {
@@ -157,7 +163,7 @@ def of_result(result: StudyResult) -> RunData:
         "best_cost": result.cv_cost,
         "baseline_cost": evaluation.without_model[1].other_cost,
         **({} if savings is None else {"estimated_savings": savings}),
-        **{f"trials_{state}": count for state, count in trial_counts(result).items()},
+        **{f"trials_{state}": count for state, count in result.trial_counts.items()},
         **thresholds,
     }
     params = _with_thresholds(result.params, model.costs.classes, model.rule and model.rule.thresholds.tolist())
@@ -197,3 +203,32 @@ def _model_mark(result: StudyResult) -> str:
 def result_mark(result: StudyResult) -> str:
     may_change = len(result.members) > 1 or result.partitioned
     return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"
+
+
+def digest(value: Any, length: int) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:length]
+
+
+def key(name: str) -> str:
+    """One bad key makes MLflow refuse a whole batch. Signs become words, so that `<30` still names its class."""
+    words = unicodedata.normalize("NFC", name)
+    for sign, word in _SIGNS.items():
+        words = words.replace(sign, f"_{word}_")
+    safe = re.sub(r"[^\w\-. ]|\.(?!\d)", "_", words)[:200].strip()
+    return name if safe == name else re.sub(r" *_[_ ]*", "_", safe).strip("_")
+
+
+def label_keys(labels: Iterable[Any]) -> dict[str, str]:
+    """By each label's text. Labels that would share a key get a digest too."""
+    keys = {str(label): key(str(label)) for label in labels}
+    counts = Counter(keys.values())
+    return {
+        label: own if own == label or (own and counts[own] == 1) else f"{own}_{digest(label, 6)}"
+        for label, own in keys.items()
+    }
+
+
+def short(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(float(f"{value:.4g}"))
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))[:LONGEST_VALUE]

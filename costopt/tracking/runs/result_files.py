@@ -1,9 +1,14 @@
 """A study's result as a folder of files, which can wait on disk for a server that is down."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from costopt.model.model_file import types_to_trust, write_model
+from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.scored import scored
+from costopt.search.result import StudyResult
+from costopt.tracking.runs.describing import of_result
 from costopt.tracking.runs.run_data import RunData
 
 
@@ -29,3 +34,25 @@ class ResultFiles:
 
     def trusted(self) -> list[str]:
         return json.loads(self.contents.read_text())["trusted"]
+
+
+def write_model_files(result: StudyResult, files: ResultFiles) -> None:
+    write_model(result.model, files.model)
+    (files.artifacts / "best_params.json").write_text(json.dumps(result.params, indent=1))
+    (files.artifacts / "schema.json").write_text(result.model.schema_table.to_json(orient="index", indent=1))
+    files.contents.write_text(
+        json.dumps({"entries": asdict(of_result(result)), "trusted": types_to_trust(files.model)})
+    )
+
+
+def write_report_files(result: StudyResult, files: ResultFiles, name: str) -> None:
+    # Matplotlib takes half a second to import, and a study that fails has no use for it.
+    from costopt.reporting.report import draw_all, findings_for, report_html
+
+    evaluation = Evaluation(scored(result).named)
+    figures = draw_all(result, evaluation, findings := findings_for(evaluation))
+    (files.artifacts / "plots").mkdir()
+    for plot, picture in figures.items():
+        (files.artifacts / "plots" / f"{plot}.svg").write_bytes(picture)
+    page = report_html(result, evaluation, findings, figures, name)
+    (files.artifacts / "report.html").write_text(page, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""What a run holds, as plain records that can go to another process, and the names of its tags."""
+"""What a run holds, as plain records that need no MLflow, and the names of its tags."""
 
 import re
 import time

@@ -8,12 +8,11 @@ from functools import partial
 from mlflow.entities import Dataset, DatasetInput, InputTag, Run
 from mlflow.exceptions import MlflowException
 
-from costopt.tracking.client.connection import Connection
-from costopt.tracking.client.local_store import is_on_this_machine, path_of
-from costopt.tracking.models.logged_model import LoggedModel
-from costopt.tracking.models.model_writer import ModelWriter
-from costopt.tracking.models.served_spec import ServedSpec
+from costopt._base.files import is_on_this_machine, path_of
+from costopt.tracking.publisher import Publisher
+from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
+from costopt.tracking.runs.model_writer import ModelWriter
 from costopt.tracking.runs.result_files import ResultFiles
 from costopt.tracking.runs.run_data import RunData, TrialRunData
 
@@ -24,9 +23,9 @@ _PAGE = 250  # Runs in one reply. MLflow's default of 1,000 could take so long t
 class RunWriter:
     """Runs are found by the study's key in their tags, so one whose id was lost in a crash is found all the same."""
 
-    def __init__(self, connection: Connection, key: str, name: str) -> None:
-        self._connection, self._key, self._name = connection, key, name
-        self._alongside, self.models = connection.background.alongside, ModelWriter(connection)
+    def __init__(self, publisher: Publisher, key: str, name: str) -> None:
+        self._publisher, self._key, self._name = publisher, key, name
+        self._alongside, self.models = publisher.alongside, ModelWriter(publisher)
         self._found: list[Run] = []
         self._logged: set[int] = set()
         self.run_id: str | None = None
@@ -34,12 +33,11 @@ class RunWriter:
         self.published: str | None = None
 
     @property
-    def status(self) -> str | None:
-        return self.run_id and self._parent.info.status
+    def status(self) -> str:
+        return str(self._parent.info.status)
 
     def open(self, study: RunData, dataset: dict[str, str] | None) -> None:
-        connection, destination = self._connection, self._connection.destination
-        connection.open()
+        publisher, destination = self._publisher, self._publisher.destination
         self.find_runs()
         tags = dict(destination.tags)
         # A name that the user has since changed in the UI stays, unless another is given here.
@@ -49,10 +47,10 @@ class RunWriter:
             tags.pop(run_data.NOTE, None)
         if dataset is not None and not (self._parent.inputs and self._parent.inputs.dataset_inputs):
             self._alongside(partial(self._log_dataset, dataset))
-        connection.log(str(self.run_id), _without(replace(study, tags=study.tags | tags), self._parent.data.params))
+        publisher.log(str(self.run_id), _without(replace(study, tags=study.tags | tags), self._parent.data.params))
 
     def find_runs(self) -> None:
-        self._connection.background.join()
+        self._publisher.join()
         self._found = self._search()
         parents = sorted(self._of_kind("study"), key=lambda run: (run.info.start_time, run.info.run_id))
         for extra in parents[1:]:
@@ -75,7 +73,7 @@ class RunWriter:
                 self.log_trial(trial)
                 continue
             if runs[0].data.tags.get(run_data.PARENT) != self.run_id:
-                self._connection.mlflow.set_tag(runs[0].info.run_id, run_data.PARENT, self.run_id)
+                self._publisher.mlflow.set_tag(runs[0].info.run_id, run_data.PARENT, self.run_id)
             if runs[0].info.status == "RUNNING":
                 self._alongside(partial(self._fill_in, runs[0], trial))
 
@@ -93,55 +91,55 @@ class RunWriter:
 
     def log_result(self, result: RunData) -> None:
         """All that needs no upload. It goes first, so that a failed upload cannot hold it back."""
-        connection, run_id, old = self._connection, str(self.run_id), self._parent.data
-        connection.background.join()
+        publisher, run_id, old = self._publisher, str(self.run_id), self._parent.data
+        publisher.join()
         tags = {name: text for name, text in result.tags.items() if name not in (run_data.RESULT, run_data.MODEL_MARK)}
         tags[run_data.NOTE] = run_data.with_note(old.tags.get(run_data.NOTE), tags[run_data.NOTE])
         tags[run_data.MODEL_MARK] = self._logged_mark
-        for stale in set(old.tags) - {*tags, *connection.destination.tags}:
+        for stale in set(old.tags) - {*tags, *publisher.destination.tags}:
             if stale.startswith("best_"):
                 self._alongside(partial(self._delete_tag, run_id, stale))
         # A metric cannot be deleted, so one that no longer holds becomes NaN.
         gone = [name for name in old.metrics if name.startswith(("threshold_", "estimated_savings"))]
         metrics = dict.fromkeys(gone, float("nan")) | result.metrics
-        connection.log(run_id, RunData({}, metrics, tags), _step(result))
+        publisher.log(run_id, RunData({}, metrics, tags), _step(result))
         for run in self._of_kind("trial"):
             self._alongside(partial(self._rank, run, result))
         earlier = {run.data.tags[run_data.COMPANION]: run for run in self._of_kind("companion")}
         for name, own in ({name: {"weight": 0.0} for name in earlier} | result.companions).items():
             self._alongside(partial(self._log_companion, name, own, earlier.get(name)))
-        connection.background.join()
+        publisher.join()
 
-    def log_model(self, spec: ServedSpec, result: RunData) -> None:
-        self._alongside(partial(self._log_model, spec, result))
+    def log_model(self, files: ResultFiles) -> None:
+        self._alongside(partial(self._log_model, files))
 
-    def _log_model(self, spec: ServedSpec, result: RunData) -> None:
-        connection, run_id = self._connection, str(self.run_id)
+    def _log_model(self, files: ResultFiles) -> None:
+        publisher, run_id, result = self._publisher, str(self.run_id), files.run_data()
         mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
         if self.model is None or mark != self._logged_mark:
-            self.model = self.models.log(self._parent, spec, result.params, mark)
+            self.model = self.models.log(self._parent, files, result.params, mark)
         model = self.model
         where = {run_data.MODEL_ID: model.model_id} if model.model_id else {run_data.MODEL_PATH: str(model.path)}
         costs = {name: value for name, value in result.metrics.items() if name.startswith("estimated_")}
         linked = RunData({}, costs if model.model_id else {}, where | {run_data.MODEL_MARK: mark})
-        connection.log(run_id, linked, _step(result), model_id=model.model_id)
+        publisher.log(run_id, linked, _step(result), model_id=model.model_id)
 
     def publish(self, files: ResultFiles) -> None:
-        connection, run_id, result = self._connection, str(self.run_id), files.run_data()
+        publisher, run_id, result = self._publisher, str(self.run_id), files.run_data()
         if is_on_this_machine(location := self._parent.info.artifact_uri):
             # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
-            connection.upload_to_run(self._parent, files.artifacts)
-        connection.background.join()
+            publisher.upload_to_run(self._parent, files.artifacts)
+        publisher.join()
         # Last, since it says that all the rest is there.
-        connection.mlflow.set_tag(run_id, run_data.RESULT, result.tags[run_data.RESULT])
+        publisher.mlflow.set_tag(run_id, run_data.RESULT, result.tags[run_data.RESULT])
 
     def set_status(self, status: str) -> None:
         if status != "RUNNING":
-            self._connection.mlflow.set_terminated(str(self.run_id), status)
+            self._publisher.mlflow.set_terminated(str(self.run_id), status)
         elif self.status != status:
-            self._connection.mlflow.update_run(str(self.run_id), status)
+            self._publisher.mlflow.update_run(str(self.run_id), status)
 
     @property
     def _logged_mark(self) -> str:
@@ -152,13 +150,13 @@ class RunWriter:
     def _log_dataset(self, dataset: dict[str, str]) -> None:
         given = DatasetInput(Dataset(**dataset), [InputTag("mlflow.data.context", "training")])
         try:
-            self._connection.mlflow.log_inputs(str(self.run_id), [given])
+            self._publisher.mlflow.log_inputs(str(self.run_id), [given])
         except MlflowException as error:
             if error.get_http_status_code() not in (400, 404, 501):  # A server without data sets can take the rest.
                 raise
 
     def _delete_tag(self, run_id: str, name: str) -> None:
-        self._connection.mlflow.delete_tag(run_id, name)
+        self._publisher.mlflow.delete_tag(run_id, name)
 
     def _rank(self, run: Run, result: RunData) -> None:
         number, tags = run.data.tags[run_data.TRIAL], {}
@@ -171,41 +169,47 @@ class RunWriter:
         elif run_data.CHOSEN in run.data.tags:
             self._delete_tag(run.info.run_id, run_data.CHOSEN)
         metrics = {"rank": float(rank)} if rank and rank != run.data.metrics.get("rank") else {}
-        self._connection.log(run.info.run_id, RunData({}, metrics, tags))
+        self._publisher.log(run.info.run_id, RunData({}, metrics, tags))
 
     def _log_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
         run = run or self._create("companion", f"companion {name}", self.run_id, {run_data.COMPANION: name})
-        self._connection.log(run.info.run_id, RunData(metrics=metrics))
-        self._connection.mlflow.set_terminated(run.info.run_id, "FINISHED")
+        self._publisher.log(run.info.run_id, RunData(metrics=metrics))
+        self._publisher.mlflow.set_terminated(run.info.run_id, "FINISHED")
 
     def _create_parent(self) -> Run:
-        destination = self._connection.destination
+        destination = self._publisher.destination
         tags = {**destination.tags, run_data.STUDY_NAME: self._name}
         return self._create("study", destination.run_name or self._name, destination.outer_run_id, tags)
 
     def _create(self, kind: str, name: str, under: str | None, tags: dict[str, str], start: int | None = None) -> Run:
         tags = tags | {run_data.KIND: kind, run_data.STUDY_KEY: self._key} | ({run_data.PARENT: under} if under else {})
-        return self._connection.mlflow.create_run(self._connection.experiment_id, start, tags, name[:_LONGEST_NAME])
+        return self._publisher.mlflow.create_run(self._publisher.experiment_id, start, tags, name[:_LONGEST_NAME])
 
     def _of_kind(self, kind: str) -> list[Run]:
         return [run for run in self._found if run.data.tags.get(run_data.KIND) == kind]
 
-    def _search(self, token: str | None = None) -> list[Run]:
-        experiments, query = [self._connection.experiment_id], f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
-        page = self._connection.mlflow.search_runs(experiments, query, max_results=_PAGE, page_token=token)
-        return [*page, *(self._search(page.token) if page.token else ())]
+    def _search(self) -> list[Run]:
+        """A page is an offset into the runs, so one that another worker adds meanwhile makes a run appear twice."""
+        experiments, query = [self._publisher.experiment_id], f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
+        found: dict[str, Run] = {}
+        token = None
+        while True:
+            page = self._publisher.mlflow.search_runs(experiments, query, max_results=_PAGE, page_token=token)
+            found |= {run.info.run_id: run for run in page}
+            if not (token := page.token):
+                return list(found.values())
 
     def _discard(self, run: Run) -> None:
-        self._connection.mlflow.set_terminated(run.info.run_id, "KILLED")
-        self._connection.mlflow.delete_run(run.info.run_id)
+        self._publisher.mlflow.set_terminated(run.info.run_id, "KILLED")
+        self._publisher.mlflow.delete_run(run.info.run_id)
         self._found.remove(run)
 
     def _fill_in(self, run: Run, trial: TrialRunData) -> None:
         run_id, ended = run.info.run_id, trial.ended
-        self._connection.log(run_id, _without(trial.data, run.data.params), 0, ended)
+        self._publisher.log(run_id, _without(trial.data, run.data.params), 0, ended)
         # MLflow shows KILLED with the red cross of a failure, which a pruned trial is not.
         status = "FAILED" if trial.tags[run_data.STATE] == "failed" else "FINISHED"
-        self._connection.mlflow.set_terminated(run_id, status, ended)
+        self._publisher.mlflow.set_terminated(run_id, status, ended)
 
 
 def _without(data: RunData, logged: Collection[str]) -> RunData:

@@ -8,7 +8,6 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 from babel.numbers import format_currency, format_decimal, format_percent, get_decimal_symbol
@@ -18,17 +17,16 @@ import costopt
 from costopt import Column, CostMatrix
 from costopt._base.labels import check_weights
 from costopt._base.numbers import NumberFormat, cells_as_text, read_numbers, telling_cells
-from costopt.cli.io.columns import ModelColumns
-from costopt.cli.io.cost_file import cost_cell
+from costopt.cli.columns import ModelColumns
+from costopt.cli.cost_file import cost_cell
 from costopt.data.dataset import Dataset
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 from costopt.data.schema.keys import keys_of
 from costopt.data.schema.schema import Schema
-from costopt.data.schema.stated import Stated
+from costopt.data.schema.type_inference import Stated
 from costopt.data.timeline import TimeColumn
 from costopt.decisions.costs.matrix import cost_array
-from costopt.search.study_defaults import defaults_of
 
 pytestmark = pytest.mark.filterwarnings("error:(?!.* rows are among those|.* is the cheapest):UserWarning")
 BY_AMOUNT = CostMatrix.binary("bad", fn="amount", fp=1000)
@@ -209,20 +207,6 @@ def test_a_loaded_model_reads_every_role_by_its_saved_marks(plain):
     found, wanted = (one.evaluate(own, y, by="ratio").segments for one, own in ((model, table), (plain, X)))
     pd.testing.assert_frame_equal(found, wanted)
     assert len(found) == 5
-
-
-def test_a_stored_study_resumes_with_its_guess_and_a_new_one_is_refused(monkeypatch):
-    table, guessed = X.assign(amount=GERMAN.amount), X.assign(amount=GERMAN.amount.str[:-2].astype(float))
-    with monkeypatch.context() as old:
-        old.setattr("costopt.search.study_defaults.LATEST", defaults_of({"format_version": 2}))
-        old.setattr("costopt.search.running.study_run.defaults_of", lambda _: defaults_of({"format_version": 2}))
-        began = quick(BY_AMOUNT, n_trials=1, study_name="s").fit(table, y)
-    resumed = quick(BY_AMOUNT, n_trials=1, study_name="s").fit(table, y)
-    assert resumed.best_cost_ == began.best_cost_ and resumed.score(table, y) == began.score(guessed, y)
-    with pytest.warns(UserWarning, match="only a study from costopt 1.1"):
-        objective = costopt.CostObjective(table, y, BY_AMOUNT)
-    with pytest.raises(ValueError, match="could be"):
-        optuna.create_study().optimize(objective, 1)
 
 
 def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once(plain):

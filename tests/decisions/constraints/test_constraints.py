@@ -11,7 +11,7 @@ import costopt
 from costopt import Column, CostMatrix, MaxRate, MinPrecision, MinRecall, tune_thresholds
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import bind, cost_array
-from costopt.reporting.evaluation import summarise
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
 
 
@@ -198,7 +198,7 @@ def test_a_confidence_counts_groups_and_weights_and_is_saved():
     options = {"constraints": [MaxRate("bad", 0.2, confidence=0.95)], "n_trials": 1}
     fits = [{}, {"groups": groups}, {"sample_weight": np.where(groups % 9, 1, 30)}]
     searches = [quick(**options).fit(X.loc[repeated], y[repeated], **given) for given in fits]
-    plain, grouped, weighted = (summarise(scored(search)).rate["bad"] for search in searches)
+    plain, grouped, weighted = (Evaluation(scored(search)).rate["bad"] for search in searches)
     assert plain > 0.17 and max(grouped, weighted) < 0.15
     searches[0].best_estimator_.save("model")
     assert costopt.load("model").constraints == (MaxRate("bad", 0.2, 0.95),)

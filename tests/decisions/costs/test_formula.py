@@ -173,3 +173,13 @@ def test_the_command_line_takes_formulas(flags):
     stored = costs_to_json(costopt.load("model").costs)
     assert stored["values"] == [[0, cells["bad"]["good"]], [{"name": "=fee", "times": 1, "plus": 0}, 0]]
     assert stored["assume"] == {"lgd": (5, 20, 30)}
+
+
+@pytest.mark.parametrize(
+    ("text", "mean"), [("a * b", (1 * 1 + 4 * 4) / 2), ("1 / a", (1 + 1 / 4) / 2), ("2 * a + b", 7.5)]
+)
+def test_a_cost_that_is_not_linear_is_averaged_over_the_rows_and_not_taken_at_their_mean(text, mean):
+    rows = pd.DataFrame({"a": np.resize([1.0, 4.0], 80), "b": np.resize([1.0, 4.0], 80)})
+    model = tiny(CostMatrix.binary("bad", fn=Formula(text), fp=1)).fit(rows, np.repeat(["bad", "good"], 40))
+    parts = model.__model_parts__()
+    assert parts.averages.mean_costs(parts.costs)[0, 1] == pytest.approx(mean)

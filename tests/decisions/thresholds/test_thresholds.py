@@ -9,11 +9,11 @@ from support import draw_classes
 
 from costopt import CostMatrix, mean_cost, tune_thresholds
 from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.line_search import Line
+from costopt.decisions.modes import shrunk_to_evidence
 from costopt.decisions.rule import Rule, average_cost
 from costopt.decisions.sample import Sample
-from costopt.decisions.thresholds.empirical import solve_thresholds
-from costopt.decisions.thresholds.line_search import Line
-from costopt.decisions.thresholds.modes import shrunk_to_evidence
+from costopt.decisions.thresholds import solve_thresholds
 
 seeds = st.integers(0, 10_000)
 

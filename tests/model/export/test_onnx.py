@@ -16,7 +16,7 @@ from support import COSTS, REPOSITORY, every_kind, loans, model_of_every_kind, q
 
 import costopt
 from costopt import Column, CostMatrix, Formula
-from costopt.model.file.model_file import types_to_trust
+from costopt.model.model_file import types_to_trust
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -17,7 +17,7 @@ from support import REPOSITORY, finish, loans, quick, start_python
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate
-from costopt.model.file.model_file import ModelFileError
+from costopt.model.model_file import ModelFileError
 
 X, y = loans(300)
 COSTS = CostMatrix(
@@ -108,8 +108,8 @@ model.save("model")"""
 
 
 def test_a_newer_format_says_so(saved):
-    with pytest.raises(ValueError, match="format version 4, from a newer costopt"):
-        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 4}))
+    with pytest.raises(ValueError, match="format version 5, from a newer costopt"):
+        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 5}))
 
 
 def test_a_pickle_is_not_run():
@@ -136,7 +136,7 @@ def test_refusals_past_the_limits_are_quick_under_a_cap_on_memory_and_time(saved
     Path("wide.csv").write_text("\n".join([",".join(["1"] * 300)] * 300))
     code = """
 import resource, numpy as np, pandas as pd, pathlib, costopt
-from costopt.cli.io.cost_file import read_costs
+from costopt.cli.cost_file import read_costs
 from costopt.data.io.csv import Dialect
 from support import COSTS, quick
 costopt.load

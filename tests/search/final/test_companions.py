@@ -15,9 +15,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import COSTS, GRADE_COSTS, graded, loans, quick
 
 import costopt
-from costopt.data.features.standardising import MOST_COLUMNS, Standardiser
-from costopt.decisions.blending import blend_weights
+from costopt.decisions.calibration import blend_weights
 from costopt.learners import companions
+from costopt.model.members.companion import MOST_COLUMNS, Standardiser
 
 LINEAR = {"linear": LogisticRegression()}
 

@@ -1,6 +1,5 @@
 """Each part of the estimate, against a plain calculation."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,14 +9,11 @@ from scipy.special import expit
 from support import loans
 
 from costopt import CostMatrix, CostObjective
-from costopt.decisions.blending import blend_weights
-from costopt.decisions.calibration import fit_calibration
+from costopt.decisions.calibration import blend_weights, fit_calibration
 from costopt.decisions.intervals import cost_interval
 from costopt.search.final import estimate
-from costopt.search.final.blend import Blend
-from costopt.search.final.model import refit_folds
+from costopt.search.final.blend import Blend, Candidate, rounds_optimism
 from costopt.search.storage import records
-from costopt.search.trials.trial import rounds_optimism
 
 X, y = loans(300)
 CELLS = np.array([[1.0, 6], [1.5, 0.5]])  # By sorted class, "bad" first. A right decision costs something too.
@@ -30,6 +26,11 @@ def finished(n_trials, **options):
     return objective, objective.result(study), records.ranked(study.trials)
 
 
+def luck(objective, ranked):
+    validation = objective.setup.validation
+    return estimate.optimism_of_choices(validation, validation.thresholding, ranked, objective.setup.trainer.seed)
+
+
 def smoothed(proba, true):
     """A Brier score on the probabilities weighted by each class's regret, 5 and 1."""
     flagged = 5 * proba[:, 0] / (5 * proba[:, 0] + proba[:, 1])
@@ -38,11 +39,10 @@ def smoothed(proba, true):
 
 def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened_by_a_twentieth(monkeypatch):
     objective, result, [(trial, outcome)] = finished(1)
-    monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.25)
-    ranked, sample = [(trial, replace(outcome, rounds_optimism=0.1))], result.sample
+    sample = result.sample
     found = estimate.estimate_cost(
-        objective.problem, ranked, Blend.of(objective.problem, [], {}, ranked[0][1]), sample, result.decisions
+        objective.setup.validation, None, Blend([], [1], 0.1), sample, result.decisions, 0.05
     )
     floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(floor + (outcome.cv_cost + 0.05 - floor) * 1.1 / 1.25)
@@ -52,10 +52,9 @@ def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened
 
 def test_a_blend_has_its_share_of_the_winners_luck_and_a_wider_interval(monkeypatch):
     objective, result, ranked = finished(1)
-    monkeypatch.setattr(estimate, "_optimism_of_choices", lambda *_: 0.05)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.0)
-    blend, sample = Blend({"xgboost": [], "other": []}, {"xgboost": 0.4, "other": 0.6}, 0.0), result.sample
-    found = estimate.estimate_cost(objective.problem, ranked, blend, sample, result.decisions)
+    blend, sample = Blend([], [0.4, 0.6], 0.0), result.sample
+    found = estimate.estimate_cost(objective.setup.validation, None, blend, sample, result.decisions, 0.05)
     floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(plain.value + 0.4 * 0.05)
     doubt = 7 * 0.6 * (found.value - floor) / 300**0.5
@@ -64,38 +63,39 @@ def test_a_blend_has_its_share_of_the_winners_luck_and_a_wider_interval(monkeypa
 
 @pytest.mark.parametrize("stored_rows", [300, 150])
 def test_the_optimism_of_the_choice_is_the_out_of_bag_cost_of_choosing_again(stored_rows, monkeypatch):
-    monkeypatch.setattr("costopt.search.problem._MOST_STORED_ROWS", stored_rows)
+    monkeypatch.setattr("costopt.data.splits._MOST_STORED_ROWS", stored_rows)
     objective, _, ranked = finished(8, thresholds="theoretical", random_state=1)
-    problem = objective.problem
-    true, costs = problem.data.y[problem.held[problem.stored_positions]], []
+    validation = objective.setup.validation
+    true, costs = validation.data.y[validation.held[validation.stored_positions]], []
     for trial, outcome in ranked:
         proba = outcome.decider.calibration.proba(records.unpack_margins(trial.user_attrs[records.PREDICTIONS], 2))
         costs.append(CELLS[true, (proba[:, 0] < 1 / 6).astype(int)])
-    order = np.argsort(np.argsort(problem.held[problem.stored_positions]))
+    order = np.argsort(np.argsort(validation.held[validation.stored_positions]))
     random, excess = np.random.default_rng(1), []
     for _ in range(30):
         counts = np.bincount(random.integers(stored_rows, size=stored_rows), minlength=stored_rows)[order]
         excess += list((costs[np.argmin(np.array(costs) @ counts)] - costs[0])[counts == 0])
     assert np.mean(excess) > 0
-    assert estimate._optimism_of_choices(problem, ranked) == pytest.approx(np.mean(excess) * (stored_rows / 300) ** 0.5)
+    assert luck(objective, ranked) == pytest.approx(np.mean(excess) * (stored_rows / 300) ** 0.5)
 
 
 def test_solving_the_thresholds_is_charged_too():
     objective, _, ranked = finished(1, thresholds="solve", random_state=2)
-    assert estimate._optimism_of_choices(objective.problem, ranked) > 0
+    assert luck(objective, ranked) > 0
     objective, _, ranked = finished(1, thresholds="theoretical", random_state=2)
-    assert estimate._optimism_of_choices(objective.problem, ranked) == 0
+    assert luck(objective, ranked) == 0
 
 
 def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_models():
-    objective, _, [(_, outcome)] = finished(1)
-    problem = objective.problem
-    fits, values = refit_folds(outcome, objective.open_pool()), problem.schema.encoder.transform(X)
+    objective, _, ranked = finished(1)
+    validation = objective.setup.validation
+    (winner,), schema = objective.candidates(ranked, objective.open_pool()), objective.setup.schema
+    fits, values = winner.fits, schema.encoder.transform(X)
     own, scatter = np.concatenate([fit.margins[:, 1] - fit.margins[:, 0] for fit in fits]), []
-    for number, fold in enumerate(problem.trainer.folds):
-        one, other = (fits[(number + step) % 3].predictor.margins(values[fold.split.held])[:, 1] for step in (1, 2))
+    for number, fold in enumerate(validation.splits):
+        one, other = (fits[(number + step) % 3].predictor.margins(values[fold.held])[:, 1] for step in (1, 2))
         scatter += list((one - other) / 2**0.5)
-    true = np.tile(problem.data.y[problem.held], 2)
+    true = np.tile(validation.data.y[validation.held], 2)
 
     def regret(margins):
         calibration = fit_calibration(np.column_stack([0 * margins, margins]), true)
@@ -103,11 +103,9 @@ def test_the_gain_from_averaging_is_the_harm_of_adding_the_scatter_between_fold_
         return smoothed(np.column_stack([1 - good, good]), true).mean()
 
     expected = regret(np.concatenate([own + scatter, own - scatter])) / regret(np.tile(own, 2)) - 1
-    assert expected > 0.01 and estimate._gain_from_all_rows(
-        problem, Blend.of(problem, fits, {}, outcome)
-    ) == pytest.approx(expected, rel=1e-3)
-    with_a_twin = Blend({"xgboost": fits, "twin": fits}, {"xgboost": 0.3, "twin": 0.7}, 0.0)
-    assert estimate._gain_from_all_rows(problem, with_a_twin) == pytest.approx(expected, rel=1e-3)
+    assert expected > 0.01
+    for blend in (Blend.of(validation, [winner]), Blend([winner] * 2, np.array([0.3, 0.7]), 0.0)):
+        assert estimate._gain_from_all_rows(validation, schema, blend) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
@@ -118,8 +116,12 @@ def test_the_optimism_of_the_rounds_is_the_loss_at_the_other_folds_rounds():
 
 def test_a_blend_counts_a_row_by_its_weight_and_is_charged_for_the_weights_that_it_chose():
     random, costs = np.random.default_rng(0), CostMatrix(CELLS, rows="true", classes=["bad", "good"])
-    problem = CostObjective(X, y, costs, cv=3, sample_weight=np.resize([0.25, 1.75], 300)).problem
-    true, weights, folds = problem.data.y[problem.held], problem.data.weights[problem.held], np.repeat([0, 1, 2], 100)
+    validation = CostObjective(X, y, costs, cv=3, sample_weight=np.resize([0.25, 1.75], 300)).setup.validation
+    true, weights, folds = (
+        validation.data.y[validation.held],
+        validation.data.weights[validation.held],
+        np.repeat([0, 1, 2], 100),
+    )
     # The companion is good on the heavy rows, and better on the first fold than on the others.
     skill = np.array([np.full(300, 0.5), (weights > 1) * np.where(folds == 0, 1.5, 0.5)])
     margins = np.stack([np.zeros((2, 300)), skill * (2 * true - 1) + random.normal(size=(2, 300))], axis=2)
@@ -128,9 +130,15 @@ def test_a_blend_counts_a_row_by_its_weight_and_is_charged_for_the_weights_that_
         [SimpleNamespace(margins=own[folds == n], rounds=curves[n][0], losses=curves[n][1]) for n in range(3)]
         for own in margins
     )
-    blend = Blend.of(problem, boosters, {"other": companion}, SimpleNamespace(rounds_optimism=0.01))
+    blend = Blend.of(
+        validation,
+        [
+            Candidate("", {}, fits, [], 1, None, optimism)
+            for fits, optimism in [(boosters, 0.01), (companion, rounds_optimism(companion))]
+        ],
+    )
     shares = blend_weights(margins, true, weights)
-    assert list(blend.weights.values()) == pytest.approx(shares)
+    assert blend.weights == pytest.approx(shares)
     assert shares[1] > blend_weights(margins, true, None)[1] + 0.05
 
     def regrets(shares):

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from optuna.samplers import GridSampler
 from sklearn.base import BaseEstimator, ClassifierMixin
-from support import loans, mlflow_client, quick
+from support import mlflow_client, quick
 
-from costopt import CostMatrix, MaxRate
-from costopt.search import problem
-from costopt.search.final.leaderboard import runners_up_in_words
+from costopt import CostMatrix, MinPrecision
+from costopt.data import splits
+from costopt.search.result import runners_up_in_words
 
 EVEN = CostMatrix.binary(1, fn=1, fp=1)
 
@@ -27,12 +27,14 @@ class Reader(ClassifierMixin, BaseEstimator):
         return np.column_stack([0.9 - 0.8 * X[self.column], 0.1 + 0.8 * X[self.column]])
 
 
-def answers(**options):
+def answers(groups=None, **options):
     """Of 1,000 rows, "best" gets 200 wrong. "worse" gets 20 more wrong, and "other" 210 different ones."""
     y, row = np.arange(1000) % 2, np.arange(1000)
     X = pd.DataFrame({"best": y ^ (row < 200), "worse": y ^ (row < 220), "other": y ^ (row >= 790)})
     grid = GridSampler({"estimator__column": list(X)}, seed=0)
-    return quick(EVEN, estimator=Reader(), sampler=grid, pruner=None, thresholds="theoretical", **options).fit(X, y)
+    return quick(EVEN, estimator=Reader(), sampler=grid, pruner=None, thresholds="theoretical", **options).fit(
+        X, y, groups=groups
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -55,13 +57,38 @@ def test_differences_are_paired_by_row_and_told_everywhere(capsys):
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_interval_is_for_all_rows_where_only_some_are_stored(monkeypatch):
-    monkeypatch.setattr(problem, "_MOST_STORED_ROWS", 250)
+    monkeypatch.setattr(splits, "_MOST_STORED_ROWS", 250)
     other = answers().leaderboard_.iloc[1]
     assert other.difference == pytest.approx(0.01)
     assert other.difference_high - other.difference_low == pytest.approx(2 * 1.96 * np.sqrt(0.41 / 1000), rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_interval_leans_towards_the_trials_own_extra_mistakes():
+    """ "worse" has 20 extra mistakes and saves none, so its long tail is on the dear side."""
+    worse = answers().leaderboard_.iloc[2]
+    assert worse.difference_high - worse.difference > worse.difference - worse.difference_low > 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_with_groups_the_interval_stays_that_of_the_stored_rows(monkeypatch):
+    monkeypatch.setattr(splits, "_MOST_STORED_ROWS", 250)
+    other = answers(groups=np.arange(1000)).leaderboard_.iloc[1]
+    assert other.difference_high - other.difference_low == pytest.approx(2 * 1.96 * np.sqrt(0.41 / 250), rel=0.1)
+
+
+def test_a_trial_that_is_surely_cheaper_than_a_picked_one_is_called_so():
+    board = pd.DataFrame({"difference_low": [0, -3, -1, 1], "difference_high": [0, -1, 1, 2]})
+    assert runners_up_in_words(board[:2]) == "The runner-up is really cheaper."
+    assert runners_up_in_words(board).endswith("within chance, 1 is really dearer, and 1 is really cheaper.")
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_one_that_breaks_a_constraint_is_no_runner_up():
-    board = quick(constraints=[MaxRate("bad", 0.3)], n_trials=2).fit(*loans(300)).leaderboard_
-    assert board.meets_constraints.all() and runners_up_in_words(board).startswith("The runner-up is")
-    assert runners_up_in_words(board.assign(meets_constraints=[True, False])).endswith("there is no runner-up.")
+    """ "best" and "other" are right on 80% and 79% of the rows that they flag, and "worse" on 78%."""
+    search = answers(constraints=[MinPrecision(1, 0.785)])
+    board = search.leaderboard_
+    assert board.estimator__column.tolist() == ["best", "other", "worse"]
+    assert board.meets_constraints.tolist() == [True, True, False]
+    assert runners_up_in_words(board) == "The runner-up is tied with the chosen trial, within chance."
+    assert runners_up_in_words(board.iloc[[0, 2]]).endswith("there is no runner-up.")

@@ -5,8 +5,6 @@ from optuna.trial import create_trial
 from support import COSTS, loans, quick
 
 from costopt import CostObjective, MaxRate
-from costopt.search import study_defaults
-from costopt.search.running import study_run
 from costopt.search.storage import records
 from costopt.search.trials.trial import projected_cost
 
@@ -16,14 +14,9 @@ def search():
     return quick(n_trials=20).fit(*loans(300, seed=1))
 
 
-def test_the_cheapest_trial_wins_but_an_old_study_keeps_its_smoothed_score(search, monkeypatch):
+def test_the_cheapest_trial_wins(search):
     assert (search.best_trial_, search.best_cost_) == (search.study_.best_trial.number, search.study_.best_value)
-    monkeypatch.setattr(study_run, "defaults_of", lambda _: study_defaults.defaults_of({"format_version": 2}))
-    old = quick(n_trials=6).fit(*loans(300, seed=1))
-    scores = old.cv_results_["score"]
-    assert old.best_trial_ == np.nanargmin(scores) and np.nanmin(scores) < 0.9 * old.best_cost_
     np.testing.assert_array_equal(search.cv_results_["score"], search.cv_results_["cv_cost"])
-    assert all(trial.last_step < 3 for trial in old.study_.trials if trial.state.name == "PRUNED")
 
 
 def test_no_pruned_trial_looks_cheaper_than_the_winner(search):

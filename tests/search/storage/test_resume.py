@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-import pandas as pd
 import pytest
 from kill import kill_repeatedly
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import (
-    COSTS,
-    REPOSITORY,
     assert_mirrored,
     finish,
     loans,
@@ -27,10 +23,9 @@ from support import (
     wait_until,
 )
 
-import costopt
 from costopt import CostMatrix, MinRecall
+from costopt.search.storage import workers as registry
 from costopt.search.storage.store import Store, study_folder
-from costopt.search.workers import registry
 
 X, y = loans()
 JOURNAL = Path("mlruns/studies/s/journal.log")
@@ -155,9 +150,7 @@ print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).be
 @pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(tmp_path):
     faults, _ = kill_repeatedly(str(tmp_path), 4, study_to_kill)
-    assert dict(faults) == dict.fromkeys(
-        ["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra", "processes_left"], 0
-    )
+    assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)
 
 
 @pytest.mark.slow
@@ -183,39 +176,9 @@ except KeyboardInterrupt:
     assert "estimated_cost" in parent.data.metrics
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_study_of_every_format_resumes(version, no_pictures):
-    fixtures = REPOSITORY / "tests" / "fixtures" / f"format-{version}"
-    JOURNAL.parent.mkdir(parents=True)
-    shutil.copy(fixtures / "journal.log", JOURNAL)
-    stored = Store.open(JOURNAL).study("s").trials
-    rows = pd.read_csv(fixtures / "study.csv")
-    resumed = costopt.CostSearchCV(COSTS, study_name="s", n_trials=8, cv=3, verbose=0).fit(
-        rows.drop(columns="outcome"), rows.outcome
-    )
-    assert len(stored) == 6 and resumed.study_.trials[:6] == stored and len(states(resumed)) == 8
-    assert resumed.estimated_cost_.low < resumed.best_cost_ < resumed.estimated_cost_.high
-    assert_mirrored(resumed.study_, mlflow_client())
-
-
-def test_a_study_of_format_1_keeps_the_encoding_that_it_began_with():
-    rows = X.assign(amount=X.amount.round().map("${:.0f}".format), day=np.where(X.debt > 0, "2020-01-01", "2021-05-06"))
-    study = Store.open(JOURNAL).study("s")
-    objective = costopt.CostObjective(rows, y, COSTS, cv=3)
-    study.optimize(objective, n_trials=1)
-    spec = study.user_attrs["costopt:spec"]
-    del spec["options"]["column_types"]
-    study.set_user_attr("costopt:spec", spec | {"format_version": 1})
-    for model in (named().fit(rows, y), objective.best_model(study)):
-        assert model.schema_.kind[["amount", "day"]].tolist() == ["category", "category"]
-    assert quick().fit(rows, y).schema_.kind[["amount", "day"]].tolist() == ["number", "date"]
-    with pytest.raises(ValueError, match="keeps its encoding"):
-        named(column_types={"day": "date"}).fit(rows, y)
-
-
 def test_a_study_of_a_newer_format_says_so():
     study = named(n_trials=1).fit(X, y).study_
-    study.set_user_attr("costopt:spec", {"format_version": 4})
+    study.set_user_attr("costopt:spec", {"format_version": 5})
     with pytest.raises(ValueError, match="newer costopt"):
         named().fit(X, y)
 

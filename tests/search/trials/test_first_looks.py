@@ -5,7 +5,7 @@ import xgboost
 from support import COSTS, loans, quick
 
 from costopt import CostObjective, FoldPruner
-from costopt.data.sampling import class_quotas, sample_by_class
+from costopt.data.splits import class_quotas, sample_by_class
 from costopt.learners import trainer
 from costopt.learners.trainer import FitRequest
 
@@ -44,7 +44,7 @@ def test_other_pruners_see_the_folds_alone(pruner, requests):
 
 def test_a_look_takes_a_share_of_the_rows_and_rounds():
     X, y = loans(9000)
-    own = CostObjective(X, y, COSTS).problem.trainer
+    own = CostObjective(X, y, COSTS).setup.trainer
     settings = {"strategy": "threshold", "eta": 0.02, "max_bin": 64, "max_depth": 2}
     look, fold = (own.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
     assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3

@@ -92,8 +92,8 @@ def test_mysql_holds_long_predictions_and_keeps_names_apart_by_case(mysql):
 
 WORKER = """
 from support import *
-from costopt.search.workers import registry
-from costopt.tracking.client import background
+from costopt.search.storage import workers as registry
+from costopt.tracking import publisher as background
 registry.BEAT_SECONDS, registry.SILENCE_SECONDS, background.REQUEST_SECONDS = 0.5, 8, 60
 skip_pictures()
 import optuna
@@ -153,7 +153,9 @@ def same_study(one, other):
 def test_dask_gives_the_study_of_one_machine_with_pruning_and_tracking(cluster):
     def held(dask_worker):
         (plugin,) = [one for name, one in dask_worker.plugins.items() if name.startswith("costopt-")]
-        return id(plugin), [id(binned) for fold in plugin.trainer.folds for binned in fold._binned.values()]
+        return id(plugin), [
+            id(binned) for fold in plugin.trainer.folds for binned in fold.cache.get("matrices", {}).values()
+        ]
 
     class Watcher(costopt.FoldPruner):
         def prune(self, study, trial):

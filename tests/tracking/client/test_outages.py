@@ -20,7 +20,7 @@ from support import (
 import costopt
 from costopt import MLflowTracker
 from costopt.cli.main import main
-from costopt.tracking.client import background
+from costopt.tracking import publisher as background
 
 X, y = loans()
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]

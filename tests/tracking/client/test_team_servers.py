@@ -12,9 +12,9 @@ from support import assert_mirrored, loans, mlflow_client, quick, run
 
 import costopt
 from costopt import MLflowTracker
-from costopt.tracking.client import background
-from costopt.tracking.client.local_store import path_of
-from costopt.tracking.models import model_uris
+from costopt._base.files import path_of
+from costopt.tracking import publisher as background
+from costopt.tracking import registry as model_uris
 
 X, y = loans()
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]

@@ -19,9 +19,9 @@ from support import all_runs, finish, graded, loans, mlflow_client, quick, run, 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
 from costopt.decisions.costs.matrix import costs_in_words
-from costopt.tracking.models.inspecting import _requirements
-from costopt.tracking.runs.names import label_keys
-from costopt.tracking.ui.views import save_views
+from costopt.tracking.runs.describing import label_keys
+from costopt.tracking.runs.packaging import _requirements
+from costopt.tracking.ui import save_views
 
 X, y = loans()
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -1,0 +1,104 @@
+"""--dask: the cluster, and a folder of Parquet files as a table on it."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from logging import CRITICAL
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from costopt._base.numbers import NumberFormat
+from costopt.api.cost_model import CostModel
+from costopt.cli.output import TABLE_SUFFIXES, table_writer
+from costopt.data.io.csv import Dialect
+from costopt.data.io.parquet import PARQUET
+
+dask_option = click.option(
+    "--dask",
+    metavar="ADDRESS",
+    help="Read DATA, a folder of Parquet files, on this Dask cluster. 'local' starts one on this machine.",
+)
+
+
+def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
+    if address is None and data.is_dir():
+        raise click.UsageError(f"{data} is a folder. To read its Parquet files, pass --dask local or --dask ADDRESS.")
+    if address is not None and not data.is_dir() and data.suffix.lower() not in PARQUET:
+        raise click.UsageError(f"--dask reads a folder of Parquet files, which {data} is not.")
+    if address is not None and dialect != Dialect(decimal=dialect.decimal, thousands=dialect.thousands):
+        raise click.UsageError("--dask reads Parquet files, so flags such as --sep and --na do not apply.")
+
+
+@contextmanager
+def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise click.ClickException("--dask needs Dask: pip install 'dask[distributed]'.") from None
+    with ExitStack() as stack:
+        if address == "local":
+            settings: Any = {"n_workers": n_workers, "threads_per_worker": 1} if n_workers and n_workers > 0 else {}
+            # A scheduler serves HTTP even with no dashboard, and by default to every network.
+            settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+            local = distributed.LocalCluster(
+                host="127.0.0.1", dashboard_address=None, silence_logs=CRITICAL, **settings
+            )
+            address = stack.enter_context(local)
+        yield stack.enter_context(distributed.Client(address))
+
+
+def open_folder(path: Path, dialect: Dialect) -> Any:
+    from costopt.distributed.parquet import ParquetFolder  # Dask is optional.
+
+    return ParquetFolder(path, NumberFormat(dialect.decimal, dialect.thousands))
+
+
+def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
+    from costopt.distributed.schema import reading  # Dask is optional.
+
+    return CostModel(reading(model.__model_parts__(), table, source=source).compute())
+
+
+def write_partitions(
+    table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
+) -> None:
+    """`answer` for each partition, in order: into one file, or by the workers into a new folder. All or nothing."""
+    from costopt.distributed.parquet import answers_by_partition  # Dask is optional.
+
+    answers = answers_by_partition(table, answer)
+    if out is None or (out.suffix.lower() in TABLE_SUFFIXES and not out.is_dir()):
+        with table_writer(out, as_json) as write:
+            futures, n_rows = client.compute(answers), 0
+            while futures:
+                if (rows := futures.pop(0).result()) is not None:
+                    write(rows)
+                    n_rows += len(rows)
+            _require_rows(n_rows)
+        return
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ValueError(f"{out} exists already. Give --out a new folder, so that no old file is mixed in.")
+    (partial := out.resolve().with_name(f".{uuid.uuid4().hex}.partial")).mkdir(parents=True)
+    try:
+        width = len(str(len(answers)))
+        paths = [str(partial / f"part.{number:0{width}}.parquet") for number in range(len(answers))]
+        _require_rows(sum(client.gather(client.map(_written, client.compute(answers), paths))))
+        partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _written(rows: pd.DataFrame | None, path: str) -> int:
+    if rows is None:
+        return 0
+    with table_writer(Path(path)) as write:
+        write(rows)
+    return len(rows)
+
+
+def _require_rows(n_rows: int) -> None:
+    if not n_rows:
+        raise ValueError("The Parquet files have no rows of data.")

@@ -1,1 +1,0 @@
-"""From flags and files to tables, and from results to output."""

@@ -1,0 +1,180 @@
+"""The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+import pandas as pd
+
+from costopt._base.labels import check_groups, factorize_labels
+from costopt._base.limits import MAX_CLASSES
+from costopt._base.tables import warned
+from costopt._base.wording import in_flags
+from costopt.cli.columns import (
+    naming_lines,
+    near_copies,
+    raise_problems,
+    read_labels,
+    require_amounts,
+    require_known,
+    respell,
+)
+from costopt.cli.cost_file import cost_cell, flag_numbers, read_costs
+from costopt.cli.options import name_and_value
+from costopt.data.drift import class_shares, drifting, event_dates
+from costopt.data.io.csv import Dialect
+from costopt.data.io.files import TableFile
+from costopt.data.schema.type_inference import Inference, Stated
+from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
+from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
+
+if TYPE_CHECKING:
+    from costopt.distributed.parquet import ParquetFolder
+
+
+def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
+    ignored, stated, problems = _named_columns(file, target, flags)
+    weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
+    as_text = [target, *(name for name, kind in stated.kinds.items() if kind != "number")]
+    table = file.read(file.names, text=as_text)
+    problems = file.problems + problems
+
+    def attempt(read: Any, *arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except (ValueError, TypeError) as error:
+            problems.append(in_flags(error))
+
+    costs: Any = None
+    y, priced = None, []
+    if target in table and len(table):
+        y, wrong_labels = read_labels(file, table[target])
+        problems += wrong_labels
+        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect, file.names) if len(y) else None
+    if costs is not None:
+        problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
+    unused = {*ignored, weights, groups}
+    names = [name for name in table if name != target and (name not in unused or name in (*priced, time))]
+    categories = [name for name in names if stated.kinds.get(name) == "category" and not file.is_text]
+    X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
+    stated, gaps = replace(stated, is_strict=True), file.gaps_in([target, weights, groups, *names])
+    for name in (name for name in priced if name in X and not gaps):
+        attempt(require_amounts, file, X[name], "costs")
+    rows = {
+        "sample_weight": attempt(require_amounts, file, table[weights], "weights") if weights in table else None,
+        "groups": attempt(_read_groups, file, table[groups]) if groups in table else None,
+    }
+    if time in table:
+        attempt(_require_filled, file, table[time])
+    if problems and not gaps:  # No study will start, so the faults that it would find are gathered here.
+        for name in (name for name in X if name not in priced):
+            attempt(naming_lines(file)(Inference(X[name], name, stated).decide))
+    raise_problems(problems + gaps)
+    if time is None:  # The study looks at the dates in X, but never gets these.
+        left_out = table[[name for name in ignored if name not in names]]
+        warned(drifting(event_dates(left_out, {}), class_shares(*factorize_labels(y), *rows.values())))
+    return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated)
+
+
+def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same for a Dask table, of which only the labels are read here."""
+    from costopt.distributed.table import some_values
+
+    ignored, stated, problems = _named_columns(folder, target, flags)
+    raise_problems(problems)
+    table, (weights, groups, time) = folder.table, (flags[name] for name in ("weights", "groups", "time_order"))
+    labels = some_values(table[target], MAX_CLASSES + 1).tolist()
+    if "" in labels:
+        raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
+    costs = _costs(flags, labels, Dialect(), folder.names)
+    priced = list(map(str, costs.columns))
+    raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
+    unused = {*ignored, weights, groups}
+    names = [name for name in folder.names if name != target and (name not in unused or name in (*priced, time))]
+    rows = {
+        "X": table[names],
+        "y": table[target],
+        "sample_weight": weights and table[weights],
+        "groups": groups and table[groups],
+    }
+    return rows, _search_options(flags, costs, labels, names, unused, stated)
+
+
+def _search_options(
+    flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: Stated
+) -> dict[str, Any]:
+    """`names` are the columns of X."""
+    return {
+        "costs": costs,
+        "time": flags["time_order"],
+        "label_delay": flags["label_delay"],
+        "ignore": [name for name in names if name in unused],
+        "column_types": stated,
+        "constraints": _constraints(flags, bind(costs, factorize_labels(labels)[1])) or None,
+    }
+
+
+def _named_columns(
+    source: "TableFile | ParquetFolder", target: str, flags: dict[str, Any]
+) -> tuple[list[str], Stated, list[str]]:
+    """Those to ignore, the stated types, and a problem for any named column that is absent."""
+    ignored = _names(flags["ignore"], source.names)
+    stated = dict.fromkeys(_names(flags["text"], source.names), "category")
+    stated.update(map(name_and_value, flags["column_type"]))
+    named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
+    said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
+    return ignored, said, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
+
+
+def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, priced: list[str]) -> list[str]:
+    is_unknown = f"The target {target!r} cannot also be a cost column: it is unknown when deciding."
+    return source.lacks(priced, "named as a cost that is not a number") + [is_unknown] * (target in priced)
+
+
+def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
+    def recall(name: str, share: Any) -> MinRecall:
+        if respell(name, costs.classes) in costs.classes or ":" not in name:
+            return MinRecall(respell(name, costs.classes), share)
+        label, _, named = name.rpartition(":")
+        actions = [respell(one, costs.actions) for one in named.split(",")]
+        return MinRecall(respell(label, costs.classes), share, actions)
+
+    kinds: dict[str, Any] = {
+        "min_recall": recall,
+        "min_precision": lambda name, share: MinPrecision(respell(name, costs.classes), share),
+        "max_rate": lambda name, share: MaxRate(respell(name, costs.actions), share),
+    }
+    given = [(kind, *name_and_value(text)) for flag, kind in kinds.items() for text in flags[flag]]
+    constraints = [kind(name, cost_cell(share, Dialect())) for kind, name, share in given]
+    if flags["confidence"] is not None and not constraints:
+        raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
+    return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
+
+
+def _require_filled(file: TableFile, column: pd.Series) -> None:
+    if (missing := column.isna().to_numpy()).any():
+        raise ValueError(f"Every row needs its {column.name!r}, but {file.where(column.index[missing][0])} has none.")
+
+
+def _read_groups(file: TableFile, column: pd.Series) -> Any:
+    _require_filled(file, column)
+    return check_groups(column, len(column))
+
+
+def _names(given: tuple[str, ...], columns: Any) -> list[str]:
+    return [name.strip() for one in given for name in ([one] if one in columns else one.split(","))]
+
+
+def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect, columns: Any) -> CostMatrix:
+    factorize_labels(labels, "The target")
+    given = flag_numbers("--assume", flags["assume"], ":", dialect)
+    assume = {name: values[0] if len(values) == 1 else tuple(values) for name, values in given.items()}
+    if flags["cost_path"] is not None:
+        costs = read_costs(flags["cost_path"], flags["rows"], labels, dialect, columns, assume)
+    else:
+        positive = require_known(flags["positive"], labels, "--positive")
+        fn, fp = (cost_cell(flags[name], dialect, columns) for name in ("fn", "fp"))
+        costs = CostMatrix.binary(positive, fn=fn, fp=fp, assume=assume)
+    check_names(costs, columns)
+    return costs

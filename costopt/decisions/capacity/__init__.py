@@ -1,1 +1,0 @@
-"""Deciding a batch within a hard capacity."""

@@ -1,1 +1,0 @@
-"""Finding the thresholds that cost least."""

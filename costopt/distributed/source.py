@@ -1,0 +1,110 @@
+"""A study of a Dask DataFrame: search on a sample, and train the winner on the partitions."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from costopt._base.numbers import UNKNOWN
+from costopt._base.tables import column_names, is_partitioned, warned
+from costopt.data.dataset import Dataset
+from costopt.data.schema.column_types import NumberColumn
+from costopt.data.schema.schema import Schema
+from costopt.data.schema.type_inference import Stated, settled_on
+from costopt.data.timeline import TimeColumn, Timeline
+from costopt.decisions.rule import METACOST
+from costopt.distributed.boosting import require_own_cards
+from costopt.distributed.final_model import PartitionedSource
+from costopt.distributed.samples import (
+    Census,
+    Division,
+    Draw,
+    RowOrder,
+    folds_of_sample,
+    most_searched,
+    require_known_cv,
+)
+from costopt.distributed.schema import as_numbers, cells_that_tell, whole_schema
+from costopt.distributed.table import Part, Partitions, some_values
+from costopt.search.config import Config
+from costopt.search.pipeline import Source
+from costopt.search.pools import connected
+
+_TIMES_TRIED = 200  # From each partition. Enough distinct dates to have a day above 12, which settles their format.
+
+
+@contextmanager
+def partitioned_source(
+    X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int
+) -> Iterator[Source]:
+    """A table no larger than the sample would be gets an ordinary study."""
+    _refuse_what_needs_every_row(config)
+    empty = Partitions(X, y, weights, groups).empty
+    Schema.fit(empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
+    with ExitStack() as stack:
+        config = replace(config, client=connected(config.client, stack))
+        stated = Stated.of(config.column_types, column_names(empty))
+        if is_partitioned(weights):
+            given = stated.formats.get(str(weights.name), UNKNOWN)
+            weights = as_numbers(weights, NumberColumn(str(weights.name), given=given), config.client)
+        stated = settled_on(cells_that_tell(X).compute(scheduler=config.client), stated)
+        config, partitions = replace(config, column_types=stated), Partitions(X, y, weights, groups)
+        column = None if config.time is None else _time_column(X, partitions, config)
+        order = RowOrder(config.cv, seed, column)
+        census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
+        warned(census.cautions)
+        if census.n_rows > most_searched(partitions.empty.shape[1]):
+            yield _on_a_sample(partitions, census, order, costs, config)
+        else:
+            rows = partitions.reduce(_itself, Part.joined, config.client)
+            data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups, config.column_types)
+            yield Source(replace(data, cautions=census.cautions), config)
+
+
+def _time_column(X: Any, partitions: Partitions, config: Config) -> TimeColumn:
+    some = partitions.empty
+    if config.time in list(some.columns):
+        some = some_values(X[config.time], _TIMES_TRIED, config.client).to_frame().reindex(columns=some.columns)
+    return TimeColumn.of(some, config.time, config.column_types)
+
+
+def _itself(part: Part) -> Part:
+    return part
+
+
+def _refuse_what_needs_every_row(config: Config) -> None:
+    for is_given, what, why in (
+        (
+            METACOST in config.strategies,
+            f"strategy {METACOST!r}",
+            "only plain boosting is distributed, and MetaCost trains many bags",
+        ),
+        (config.estimator is not None, "an estimator", "only XGBoost is trained on the partitions"),
+        (config.companions is not None, "companions", "scikit-learn's models need all of their rows in one process"),
+        (config.preprocessor is not None, "a preprocessor", "it would have to be fitted on all rows in one process"),
+        (config.refit not in ("auto", "single"), f"refit={config.refit!r}", "the fold models see only a sample"),
+    ):
+        if is_given:
+            raise ValueError(
+                f"A Dask DataFrame cannot be fitted with {what}: {why}. Leave that out, or fit on a pandas sample."
+            )
+    require_known_cv(config.cv)
+    if config.client is None:
+        raise ValueError(
+            "A Dask DataFrame needs a cluster: pass client=, such as dask.distributed.Client(). If the table fits in "
+            "memory, X.compute() will do too."
+        )
+
+
+def _on_a_sample(partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config) -> Source:
+    require_own_cards(config.client, config.device)
+    division = Division.of(census, order, costs, most_searched(partitions.empty.shape[1]), reserves=config.time is None)
+    draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
+    data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups, config.column_types)
+    if order.time is not None:
+        data = replace(data, timeline=Timeline.of(data.table, order.time, config.label_delay))
+    schema = whole_schema(partitions, data, config.ignore, config.client)
+    config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
+    data = replace(data, cautions=census.cautions)
+    return PartitionedSource(data, config, schema, partitions=partitions, census=census, division=division, draw=draw)

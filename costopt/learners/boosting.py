@@ -1,0 +1,208 @@
+"""Gradient boosting with XGBoost, stopped early on the log loss."""
+
+import json
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+
+from costopt._base.arrays import Floats, by_class, log_softmax, mean, normalised
+from costopt.data.dataset import Dataset
+from costopt.data.features.encoding import Encoder, Values, hiding
+from costopt.learners.base import Cancelled, EvalSet, Fold, FoldFit, Learner, Settings, Task
+from costopt.learners.parameters import ALIASES, OWN_PARAMETERS, TREE_PARAMETERS, check_setting, tree_parameters
+from costopt.learners.space import default_space, first_trials
+from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor
+
+MOST_ROUNDS = 2_000  # Only a backstop: early stopping ends the default learning rates long before.
+_CHECK_EVERY = 5  # A check costs about as much as a round, and the loss is flat near its minimum.
+# When the classes can be separated perfectly, the loss never stops falling. So a gain under this share of the first
+# log loss does not count as progress.
+_LEAST_GAIN = 1e-3
+# A flat loss may still fall. One that has risen twice running, and by this share, seldom does.
+_LEAST_RISE = 3e-3
+# Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
+_ON_CPU = {"max_cached_hist_node": 256}
+# The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
+_MOST_LEARNING = {"look": 5.5, "quick": 12.0}
+# For a look or a bag: enough rounds to show a trial's worth, and coarse bins, which are faster.
+_FEWEST_ROUNDS, _MOST_BINS = 20, 32
+# A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
+_MOST_PLAIN_HELD_CELLS = 4e6
+_MOST_BIN_COUNTS = 4  # The folds' own and the looks', each with and without the time. Each holds a copy of the rows.
+
+
+class _UnnamedBooster(xgb.Booster):
+    """`update` would read and write these in native code every round, and each such call hands the GIL over."""
+
+    feature_names = feature_types = None
+
+
+@dataclass(frozen=True)
+class Boosting(Learner):
+    device: str = "cpu"
+
+    name, title, is_tuned = BOOSTERS, "XGBoost", True
+    names = {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
+    space, first_trials = staticmethod(default_space), staticmethod(first_trials)
+
+    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
+        check_setting(name, value, data, encoders, self.device)
+
+    def fit(self, task: Task) -> FoldFit:
+        task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
+        weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
+        # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
+        weights = weights / weights.mean()
+        mix, encoder = np.bincount(task.y, weights, len(offset)).astype(float), task.fold.features.encoder
+        parameters = booster_parameters(task.settings, encoder, task.data.rising, mix, self.device, task.seed)
+        parameters["nthread"] = task.threads
+        with matrices(task.fold, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
+            train.set_label(task.y.astype(np.float32))
+            train.set_weight(weights.astype(np.float32))
+            stops_on_held = task.eval_set.train_rows is None
+            booster, margins, losses = train_booster(
+                parameters, train, held if stops_on_held else train, task, offset, most_rounds
+            )
+            on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
+        on_train = None if stops_on_held else margins + offset.astype(np.float32)
+        return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
+
+
+def booster_parameters(
+    settings: Settings, encoder: Encoder, rising: int, mix: Floats, device: str, seed: int
+) -> dict[str, Any]:
+    """`mix` is the total weight of each class's training rows."""
+    return {
+        **(_ON_CPU if device == "cpu" else {}),
+        **tree_parameters(settings, encoder, rising),
+        **_objective_parameters(mix),
+        **{"device": device, "seed": seed},
+        # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
+        "seed_per_iteration": True,
+    }
+
+
+def _hastened(task: Task) -> tuple[Task, int]:
+    """Fewer bins, and fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
+    settings, rate = dict(task.settings), max(task.settings.get("eta", 0.3), 1e-9)
+    settings["eta"] = faster = max(rate, 0.6 * rate ** (1 / 3))
+    if "n_estimators" in settings:
+        settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
+    settings["max_bin"] = min(settings["max_bin"], _MOST_BINS)
+    most = _CHECK_EVERY * round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
+    return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
+
+
+def _objective_parameters(mix: Floats) -> dict[str, Any]:
+    """The starting score is set here, smoothed, because XGBoost's own is infinite for a class with no rows."""
+    shares, n_classes = normalised(mix + 0.5), len(mix)
+    if n_classes == 2:
+        return {"objective": "binary:logistic", "base_score": float(np.clip(shares[1], 1e-6, 1 - 1e-6))}
+    centred = np.log(shares) - np.log(shares).mean()
+    return {"objective": "multi:softprob", "num_class": n_classes, "base_score": json.dumps(centred.tolist())}
+
+
+def train_booster(
+    parameters: Mapping[str, Any],
+    train: xgb.DMatrix,
+    evaluated: xgb.DMatrix,
+    task: Task,
+    offset: Floats,
+    most_rounds: int = MOST_ROUNDS,
+) -> tuple[xgb.Booster, Floats, dict[int, float]]:
+    """The booster at its best round, its margins on `evaluated`, and the log loss by number of rounds.
+
+    `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
+    """
+    booster, rounds = _UnnamedBooster(dict(parameters), [train]), task.rounds or task.settings.get("n_estimators")
+    patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
+    losses: dict[int, float] = {}
+    best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
+    for done in range(1, (rounds or most_rounds) + 1):
+        if task.cancelled():
+            raise Cancelled
+        booster.update(train, done - 1)
+        if rounds or done % _CHECK_EVERY:
+            continue
+        # XGBoost remembers its predictions for this matrix, and adds only the new trees.
+        margins = booster.predict(evaluated, output_margin=True, validate_features=False)
+        losses[done] = _log_loss(margins, task.eval_set, offset)
+        if not best_rounds or losses[done] < losses[best_rounds]:
+            best_rounds, best_margins = done, margins
+        if losses[done] < to_beat:
+            last_gain, to_beat = done, losses[done] - _LEAST_GAIN * losses[_CHECK_EVERY] - 1e-6
+        if done - last_gain >= patience or _is_overfitting(list(losses.values())):
+            break
+    if best_margins is None:
+        best_rounds, best_margins = done, booster.predict(evaluated, output_margin=True, validate_features=False)
+    if not np.isfinite(best_margins).all():
+        raise ValueError(f"Boosting diverged: its scores are not finite, with {dict(parameters)}.")
+    # Slicing also frees the gradients and cached predictions, which are as long as the data.
+    kept = booster[:best_rounds]
+    kept.feature_types = train.feature_types
+    return kept, by_class(best_margins), losses
+
+
+def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
+    margins = margins if rows.train_rows is None else margins[rows.train_rows]
+    if margins.ndim == 1:
+        against = (margins + np.float32(offset[1] - offset[0])) * (1 - 2 * rows.y).astype(np.float32)
+        return mean(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))), rows.weights)
+    return -mean(log_softmax(margins + offset)[np.arange(len(rows.y)), rows.y], rows.weights)
+
+
+def _is_overfitting(losses: list[float]) -> bool:
+    return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _LEAST_RISE)
+
+
+class _TrainingMatrix(xgb.QuantileDMatrix):
+    """Boosting asks for these three every round. Native code would answer, and each such call hands the GIL over."""
+
+    def __init__(self, values: Values, **options: Any) -> None:
+        self._n_rows, self._types = values.shape[0], options["feature_types"]
+        super().__init__(values, **options)
+
+    def num_row(self) -> int:
+        return int(self._n_rows)
+
+    feature_names: Any = vars(xgb.DMatrix)["feature_names"].getter(lambda self: None)
+    feature_types: Any = vars(xgb.DMatrix)["feature_types"].getter(lambda self: self._types)
+
+
+@contextmanager
+def matrices(fold: Fold, max_bin: int, threads: int, hidden: tuple[int, ...]) -> Iterator[tuple[xgb.DMatrix, ...]]:
+    """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use.
+
+    The `hidden` columns are constant in training, so that no tree splits on them.
+    """
+    options: Any = {
+        "feature_types": fold.features.encoder.feature_types,
+        "enable_categorical": True,
+        "nthread": threads,
+    }
+
+    def build(reference: xgb.DMatrix | None) -> tuple[xgb.DMatrix, ...]:
+        train = _TrainingMatrix(hiding(fold.train.cut(), hidden), ref=reference, max_bin=max_bin, **options)
+        if (values := fold.held.cut()).size > _MOST_PLAIN_HELD_CELLS:
+            return train, xgb.QuantileDMatrix(hiding(values, hidden), ref=train, max_bin=max_bin, **options)
+        return train, xgb.DMatrix(values, **options)
+
+    with fold.cache.setdefault("lock", threading.Lock()):
+        binned = fold.cache.setdefault("matrices", {})
+        if (key := (max_bin, hidden)) not in binned:
+            if len(binned) >= _MOST_BIN_COUNTS:
+                binned.popitem()
+            first = build(None)
+            binned[key] = first[0], [first]
+        reference, idle = binned[key]  # Later matrices take the first one's bins.
+        pair = idle.pop() if idle else build(reference)
+    try:
+        yield pair
+    finally:
+        idle.append(pair)

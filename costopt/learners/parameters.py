@@ -1,0 +1,158 @@
+"""The names that a trial's settings may have, what each means to XGBoost, and whether it accepts them."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+from optuna.distributions import BaseDistribution
+
+from costopt._base.arrays import whole_number
+from costopt._base.labels import listed
+from costopt.data.dataset import Dataset
+from costopt.data.features.encoding import Encoder
+from costopt.learners.base import Inapplicable, Settings, possible_values
+
+TREE_PARAMETERS = (
+    *("eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "max_delta_step", "subsample"),
+    *("colsample_bytree", "colsample_bylevel", "colsample_bynode", "grow_policy", "max_leaves", "max_bin"),
+    *("num_parallel_tree", "max_cat_to_onehot", "max_cat_threshold", "sampling_method", "max_cached_hist_node"),
+    *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
+)
+OWN_PARAMETERS = ("n_estimators", "scale_pos_weight", "class_weight_power")
+ALIASES = {
+    "learning_rate": "eta",
+    "min_split_loss": "gamma",
+    "reg_lambda": "lambda",
+    "reg_alpha": "alpha",
+    "num_boost_round": "n_estimators",
+}
+
+
+def check_own_parameter(name: str, value: Any) -> None:
+    if name in ("n_estimators", "max_bin"):
+        whole_number(value, name, 2 if name == "max_bin" else 1)
+    if name == "scale_pos_weight" and not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise ValueError(f"scale_pos_weight must be a positive number, not {value!r}.")
+    if name == "class_weight_power" and not (isinstance(value, Real) and abs(float(value)) <= 4):
+        raise ValueError(f"class_weight_power must be a number between -4 and 4, not {value!r}.")
+    if name == "tree_method" and value not in ("hist", "auto"):
+        raise ValueError(f"tree_method must be 'hist', since each fold's bins are found only once, not {value!r}.")
+
+
+def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[str, Any]:
+    """The settings that XGBoost takes, with column names turned into positions."""
+    parameters = {name: value for name, value in settings.items() if name in TREE_PARAMETERS}
+    if (monotone := parameters.pop("monotone_constraints", None)) is not None:
+        parameters["monotone_constraints"] = _monotone(monotone, encoder, rising)
+    if (allowed := parameters.pop("interaction_constraints", None)) is not None:
+        if isinstance(allowed, str) or not all(isinstance(group, list | tuple) for group in allowed):
+            raise ValueError(f"interaction_constraints must be a list of lists of column names, not {allowed!r}.")
+        parameters["interaction_constraints"] = str([_with_date_parts(group, encoder) for group in allowed])
+    return parameters
+
+
+def _with_date_parts(group: Sequence[Any], encoder: Encoder) -> list[int]:
+    named = [_position(name, encoder.names, "interaction_constraints") for name in group]
+    parts = range(len(encoder.columns), len(encoder.names))
+    return named + [part for part in parts if part not in named and encoder.names.index(encoder.sources[part]) in named]
+
+
+def _monotone(given: Any, encoder: Encoder, rising: int) -> str:
+    names, categorical = encoder.names, encoder.levels
+    if isinstance(given, list | tuple) and len(given) == len(encoder.columns):
+        given = dict(zip(names, given, strict=False))
+    if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
+        raise ValueError(f"monotone_constraints must be a dict of column names to -1, 0 or 1, not {given!r}.")
+    signs = [0] * len(names)
+    for name, sign in given.items():
+        position = _position(name, names, "monotone_constraints")
+        if sign and position in categorical:
+            raise ValueError(f"monotone_constraints names {name!r}, which is categorical and so has no order.")
+        signs[position] = int(sign) if rising else -int(sign)  # XGBoost's margin is for the second class.
+    return f"({','.join(map(str, signs))})"
+
+
+def _position(name: Any, names: Sequence[str], parameter: str) -> int:
+    if str(name) not in names:
+        raise ValueError(f"{parameter} names {name!r}, which is not a feature. The features are {listed(names, 30)}.")
+    return names.index(str(name))
+
+
+def _one_round(parameters: Mapping[str, Any], n_classes: int = 2, has_levels: bool = False) -> xgb.Booster:
+    labels = np.arange(60 * n_classes) % n_classes
+    types = ["c" if has_levels else "q"]
+    matrix = xgb.DMatrix(labels[:, None].astype("f"), labels, feature_types=types, enable_categorical=True, nthread=1)
+    objective = {"objective": "multi:softprob", "num_class": n_classes} if n_classes > 2 else {}
+    booster = xgb.Booster({**parameters, **objective, "nthread": 1}, [matrix])
+    booster.update(matrix, 0)
+    return booster
+
+
+def check_tree_parameter(name: str, value: Any, device: str, n_classes: int, has_levels: bool) -> None:
+    if value == "multi_output_tree" and xgb.__version__.startswith("3.1."):
+        raise ValueError(
+            "multi_strategy='multi_output_tree' needs XGBoost 3.2: 3.1 crashes when it stops such trees early."
+        )
+    try:
+        _one_round({name: value, "device": device}, n_classes, has_levels)[:1].save_raw()
+    except xgb.core.XGBoostError as error:
+        table = " for a table with categories" if has_levels and name == "multi_strategy" else ""
+        raise ValueError(f"XGBoost refuses {name}={value!r}{table}: {str(error).splitlines()[0]}") from None
+
+
+def check_device(device: Any) -> None:
+    """XGBoost falls back to the CPU, or to another card, with a mere warning, so ask it where it really ran."""
+    if device == "cpu":
+        return
+    if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d+)?", device):
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    used = _device_used(device)
+    if not used.startswith("cuda"):
+        raise ValueError(
+            f"device={device!r} needs a GPU and a CUDA build of XGBoost, but XGBoost found no usable GPU ({used}). "
+            "Use device='cpu'."
+        )
+    if device not in ("cuda", used):
+        raise ValueError(f"device={device!r} names a card that is not there: XGBoost would run on {used} instead.")
+
+
+def _device_used(device: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return json.loads(_one_round({"device": device}).save_config())["learner"]["generic_param"]["device"]
+    except xgb.core.XGBoostError as error:
+        return str(error).splitlines()[0]
+
+
+def check_setting(name: str, value: Any, data: Dataset, encoders: Sequence[Encoder], device: str) -> None:
+    n_classes = len(data.scale)
+    if name == "scale_pos_weight" and n_classes > 2:
+        raise Inapplicable(
+            "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
+            "each class by its cost to that power."
+        )
+    if name in ("monotone_constraints", "interaction_constraints"):
+        for encoder in encoders:
+            tree_parameters({name: value}, encoder, data.rising)
+        if name == "monotone_constraints" and n_classes > 2:
+            raise Inapplicable(
+                "monotone_constraints needs two classes. With more, XGBoost pushes every class's score the same way, "
+                "so no probability would be monotone."
+            )
+        return
+    if isinstance(value, list | dict) or value is None:
+        raise ValueError(
+            f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
+            "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
+        )
+    for one in possible_values(value):
+        check_own_parameter(name, one)
+        # Any choice of multi_strategy is tried too, since it can fail with this table for every other setting.
+        if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
+            where = device if name in ("sampling_method", "multi_strategy") else "cpu"
+            check_tree_parameter(name, one, where, n_classes, any(encoder.levels for encoder in encoders))

@@ -1,1 +1,0 @@
-"""XGBoost as a learner: its training, parameters and search space."""

@@ -1,0 +1,344 @@
+"""The saved model: a zip of versioned JSON and XGBoost's own files. docs/formats.md describes it."""
+
+import hashlib
+import io
+import json
+import os
+import warnings
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost as xgb
+
+from costopt._base.files import atomic_write, parse_json
+from costopt._base.labels import listed
+from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
+from costopt._version import __version__
+from costopt.data.features.encoding import Encoder
+from costopt.data.features.preprocessing import Features, Preprocessor
+from costopt.data.repeats import TrainingRows
+from costopt.data.schema.schema import Schema
+from costopt.decisions.calibration import Calibration
+from costopt.decisions.constraints.kinds import constraint_from_json, constraint_to_json
+from costopt.decisions.costs.matrix import costs_from_json, costs_to_json
+from costopt.decisions.rule import Decider, Rule, check_rule
+from costopt.model.class_averages import ClassAverages
+from costopt.model.classifier import Fitted, keeps_rows
+from costopt.model.members.companion import CompanionPredictor
+from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
+from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
+from costopt.model.parts import ModelParts
+from costopt.model.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
+
+FORMAT, FORMAT_VERSION = "costopt-model", 4
+XGBOOST_VERSION = xgb.__version__
+_MANIFEST, _DIGESTS = "model.json", "training-rows.bin"
+# Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
+_MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20
+
+
+def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
+    files: dict[str, bytes] = {}
+    manifest = _manifest(parts, files)
+    manifest["sha256"] = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    files[_MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
+    if refusal := _too_large({name: len(content) for name, content in files.items()}, len(parts.ensemble.members)):
+        raise ModelFileError(f"This model could not be loaded again, so it is not saved: {refusal}.")
+    if keepers := sorted({one.name for one in parts.ensemble.members if keeps_rows(one.predictor.estimators)}):
+        keeper = "its estimator" if ESTIMATOR in keepers else f"the companion {listed(keepers)}"
+        warnings.warn(
+            f"The saved model holds training rows, which {keeper} needs. They can be read back. Guard the file as you "
+            "do the data, or choose classifiers that keep no rows.",
+            stacklevel=3,
+        )
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
+def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
+    ensemble, decider = parts.ensemble, parts.decider
+    distinct = list(dict.fromkeys(member.features for member in ensemble.members))
+    features: list[dict[str, Any] | None] = []
+    boosters = []
+    for number, one in enumerate(distinct):
+        if one.preprocessor is None:
+            features.append(None)
+            continue
+        files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
+        features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
+    for number, member in enumerate(ensemble.members):
+        pattern, content, own = member.predictor.saved()
+        files[name := pattern.format(number)] = content
+        entry = {"file": name, "weight": member.weight, "features": distinct.index(member.features)}
+        boosters.append(entry | own | ({} if member.name == BOOSTERS else {"name": member.name}))
+    if parts.training_rows:
+        files[_DIGESTS] = parts.training_rows.digests.astype("<u4").tobytes()
+    return {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": {"costopt": __version__, "xgboost": xgb.__version__},
+        "target": parts.target,
+        "params": parts.params,
+        "rule_kind": parts.rule_kind,
+        "costs": costs_to_json(parts.costs),
+        "class_order": parts.costs._stated_order,
+        "constraints": [constraint_to_json(constraint) for constraint in parts.constraints],
+        "strategy": decider.strategy,
+        "learnt_costs": decider.learnt_costs,
+        "calibration": decider.calibration.to_json(),
+        "rule": None if decider.rule is None else decider.rule.to_json(),
+        "schema": ensemble.schema.to_json(),
+        "features": features,
+        "boosters": boosters,
+        "offset": ensemble.offset.tolist(),
+        "class_averages": parts.averages.to_json(),
+        "training_rows": parts.training_rows and parts.training_rows.to_json(),
+    }
+
+
+def _too_large(sizes: Mapping[str, int], n_boosters: int) -> str | None:
+    if sum(sizes.values()) > MAX_MODEL_BYTES:
+        return f"its contents pass the limit of {MAX_MODEL_BYTES:,} bytes"
+    if sizes.get(_MANIFEST, 0) > MAX_MANIFEST_BYTES:
+        return f"its {_MANIFEST} passes the limit of {MAX_MANIFEST_BYTES:,} bytes"
+    return f"it passes the limit of {MAX_BOOSTERS:,} boosters" if n_boosters > MAX_BOOSTERS else None
+
+
+def read_model(path: str | os.PathLike[str], trusted: Collection[str | type] | None) -> ModelParts:
+    if tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 1):
+        raise ModelFileError(
+            f"{path} needs XGBoost 3.1 or later, and this is {xgb.__version__}, which would misread its boosters "
+            "and decide wrongly. Upgrade XGBoost."
+        )
+    with Path(path).open("rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                return _Reader(archive, Path(path), trusted).parts()
+        except ModelFileError:
+            raise
+        # Damage can surface as nearly any error, from zipfile, zlib, json, NumPy, skops or XGBoost.
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.200}"
+            raise ModelFileError(f"{path} is damaged, or is not a costopt model ({cause}).") from error
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, path: Path, trusted: Collection[str | type] | None) -> None:
+        self.archive, self.path = archive, path
+        named = [trusted] if isinstance(trusted, str | type) else list(trusted or [])
+        self.trusted = [one if isinstance(one, str) else f"{one.__module__}.{one.__name__}" for one in named]
+        self._refuse_if_large(archive)
+        self.manifest = parse_json(self._unpack(_MANIFEST))
+        _require(self.manifest["format"] == FORMAT, "format")
+        version = self.manifest["format_version"]
+        _require(type(version) is int and version >= 1, "format_version")
+        if version > FORMAT_VERSION:
+            raise ModelFileError(
+                f"{path} has format version {version}, from a newer costopt. This one reads up to version "
+                f"{FORMAT_VERSION}: upgrade costopt to open it."
+            )
+        self._refuse_if_large(archive, max(len(self.manifest["boosters"]), len(self.manifest["features"])))
+
+    def _refuse_if_large(self, archive: zipfile.ZipFile, n_boosters: int = 0) -> None:
+        sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+        refusal = _too_large(sizes, n_boosters)
+        if sum(sizes.values()) > max(self.path.stat().st_size * _MOST_EXPANSION, _ANY_FILE_MAY_HOLD):
+            refusal = refusal or f"it unpacks to more than the limit of {_MOST_EXPANSION} times its size"
+        if refusal:
+            raise ModelFileError(f"{self.path} is too large to be a model: {refusal}.")
+
+    def _unpack(self, name: str) -> bytes:
+        # Reading the stated size and no more keeps an entry that understates it from filling the memory.
+        with self.archive.open(name) as entry:
+            return entry.read(self.archive.getinfo(name).file_size + 1)
+
+    def _file(self, name: str) -> bytes:
+        content = self._unpack(name)
+        # Taking the digest out also stops one large file from being loaded many times over.
+        _require(hashlib.sha256(content).hexdigest() == self.manifest["sha256"].pop(name), f"the checksum of {name}")
+        return content
+
+    def parts(self) -> ModelParts:
+        stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
+        stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
+        schema = Schema.from_json(stored["schema"])
+        features = [plain_features(schema) if one is None else self._preprocessed(one) for one in stored["features"]]
+        members = [self._member(one, features) for one in stored["boosters"]]
+        rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
+        costs = costs_from_json(stored["costs"])
+        order = tuple(map(int, stored.get("class_order", costs._stated_order)))
+        _require(tuple(sorted(order)) == costs._stated_order, "class_order")
+        costs._stated_order = order
+        parts = ModelParts(
+            costs,
+            tuple(constraint_from_json(one) for one in stored["constraints"]),
+            Ensemble(schema, members, np.array(stored["offset"], dtype=float)),
+            Decider(
+                stored["strategy"], Calibration.from_json(stored["calibration"]), rule, stored["learnt_costs"] is True
+            ),
+            ClassAverages.from_json(stored["class_averages"]),
+            stored["target"],
+            stored["rule_kind"],
+            stored["params"],
+            TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
+        )
+        _check_decisions(parts)
+        _check_ensemble(parts.ensemble, len(parts.costs.classes))
+        return parts
+
+    def _member(self, stored: Mapping[str, Any], features: list[Features]) -> Member:
+        own = features[stored["features"]]
+        if not (name := stored["file"]).endswith(".skops"):
+            predictor: Any = BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
+        elif "companion" in stored:
+            predictor = CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
+        elif ESTIMATOR in stored:
+            predictor = EstimatorPredictor.from_json(stored[ESTIMATOR], self._object(name, ESTIMATOR), own.encoder)
+        else:
+            predictor = self._object(name, "predictor")
+            predictor = EstimatorPredictor(predictor, own.encoder) if isinstance(predictor, Fitted) else predictor
+        return Member(predictor, own, float(stored["weight"]), str(stored.get("name", BOOSTERS)))
+
+    def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
+        transformer = self._object(stored["file"], "preprocessor")
+        return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
+
+    def _object(self, name: str, role: str) -> Any:
+        content = self._file(name)
+        self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)))
+        return load_transformer(content, self.trusted, f"The {role} in {self.path}")
+
+
+def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept a number's `decimal` comma, and otherwise read it as a comma-separated file would have it."""
+    schema, numbers = stored["schema"], set()
+
+    def written(has_commas: bool, had_units: bool = False) -> dict[str, Any]:
+        return {"decimal": ","} if has_commas else {"decimal": "."} if had_units else {"separator": ","}
+
+    for one in schema["columns"]:
+        if one["type"] == "number":
+            numbers.add(one["name"])
+            one["written"] = written(one.pop("decimal", ".") == ",", "from amounts" in one.get("note", ""))
+    schema["others"] = [
+        {"type": "number", "name": name, "written": written(name in schema["decimal_commas"])}
+        for name in schema["inputs"]
+        if name not in numbers
+    ]
+    return stored
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no schema: each encoding listed its columns' levels, or which a preprocessor took as numbers."""
+
+    def encoding(old: Mapping[str, Any]) -> dict[str, Any]:
+        columns = [
+            {"type": "number", "name": one["name"], "note": "numbers"}
+            if one["levels"] is None
+            else {"type": "category", "note": f"categories: {len(one['levels']):,} levels", **one}
+            for one in old["columns"]
+        ]
+        return {"columns": columns, "sparse": old["sparse"]}
+
+    first, features = stored["features"][0], [None] * len(stored["features"])
+    schema = encoding(first)
+    if (preprocessor := first["preprocessor"]) is not None:
+        is_sparse = preprocessor["form"] == "sparse"
+        columns = [
+            {"type": "number", "name": name, "note": "numbers"}
+            if is_sparse or position in preprocessor["number_columns"]
+            else {"type": "raw", "name": name, "note": "passed to the preprocessor as it is"}
+            for position, name in enumerate(stored["inputs"]["features"])
+        ]
+        schema = {"columns": columns, "sparse": is_sparse}
+        features = [
+            {"file": one["preprocessor"]["file"], "dates_as_numbers": False, **encoding(one)}  # type: ignore[misc]
+            for one in stored["features"]
+        ]
+    schema |= {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}}
+    stored |= {"params": None, "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost"}
+    return stored | {"schema": schema, "features": features, "learnt_costs": stored["strategy"] == "metacost"}
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is not valid")
+
+
+def _numbers(values: Any, shape: tuple[int, ...], least: float = -1e250) -> bool:
+    array = np.asarray(values, dtype=float)
+    return array.shape == shape and bool(((array >= least) & (array <= 1e250)).all())
+
+
+def _check_decisions(parts: ModelParts) -> None:
+    costs, decider, rule = parts.costs, parts.decider, parts.decider.rule
+    per_class = (len(costs.classes),)
+    _require(isinstance(decider.strategy, str), "strategy")
+    _require(parts.target is None or isinstance(parts.target, str), "target")
+    _require(0 < decider.calibration.slope < 1e6 and _numbers(decider.calibration.bias, per_class), "calibration")
+    _require(_numbers(parts.averages.shares, per_class, 0), "class_averages")
+    stored_means = [*parts.averages.means.values(), *parts.averages.formulas.values()]
+    _require(all(_numbers(means, per_class) for means in stored_means), "class_averages")
+    parts.averages.baselines(costs, parts.constraints)
+    check_rule(parts.rule_kind, costs.classes, costs.actions)
+    _require(isinstance(parts.params, dict | None), "params")
+    if rule is None:
+        _require(costs.actions == costs.classes and not parts.constraints, "rule")
+        return
+    check_rule(rule.kind, costs.classes, costs.actions)
+    _require(_numbers(rule.thresholds, per_class, 1e-300) and abs(rule.thresholds.sum() - 1) < 1e-6, "thresholds")
+    _require(_numbers(rule.scale, per_class, 1e-300), "scale")
+    _require(rule.prices is None or _numbers(rule.prices, (*per_class, len(costs.actions))), "prices")
+
+
+def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
+    inputs = ensemble.schema.inputs
+    _require(_distinct_text(inputs.columns) and _distinct_text(inputs.features), "inputs")
+    _require(inputs.features and set(inputs.features) <= set(inputs.columns), "inputs")
+    ensemble.schema.to_frame()
+    _require(_numbers(ensemble.offset, (n_classes,)), "offset")
+    weights = [member.weight for member in ensemble.members]
+    _require(abs(sum(weights) - 1) < 1e-6 and min(weights) > 0, "the boosters' weights")
+    for member in ensemble.members:
+        if isinstance(member.predictor, EstimatorPredictor):
+            fitted = member.predictor.classifier
+            _require(fitted.n_classes == n_classes and set(fitted.present) <= set(range(n_classes)), "an estimator")
+        if isinstance(member.predictor, CompanionPredictor):
+            row = np.zeros((1, len(member.features.encoder.names)), "f")
+            try:
+                margins = member.predictor.margins(row)
+            except AttributeError as error:
+                raise ModelFileError(
+                    f"The model's companion {member.name!r} does not work here ({error}). Unless the file is damaged, "
+                    "another version of scikit-learn fitted it: install that version."
+                ) from error
+            _require(_numbers(margins, (1, n_classes)), "a companion")
+    for booster, member in ensemble.boosters:
+        encoder = member.features.encoder
+        if not encoder.is_sparse or encoder.levels:
+            encoder.transform(pd.DataFrame(np.nan, [0], range(len(encoder.columns)), object))
+        _require(all(map(_distinct_text, encoder.levels.values())) and type(encoder.is_sparse) is bool, "features")
+        _require(booster.num_features() == len(encoder.names), "the number of features")
+        _require((booster.feature_types or None) == encoder.feature_types, "the features' types")
+        margins = booster.inplace_predict(np.zeros((1, len(encoder.names)), "f"), predict_type="margin")
+        _require(margins.size == (1 if n_classes == 2 else n_classes), "the number of classes")
+
+
+def _distinct_text(values: Collection[Any]) -> bool:
+    return all(isinstance(value, str) for value in values) and len(set(values)) == len(values)
+
+
+def types_to_trust(path: Path) -> list[str]:
+    """What `trusted` must name for this file to load. Only a file that was just written should be asked."""
+    return sorted({name for content in stored_objects(path) for name in untrusted_types(content)})
+
+
+def stored_objects(path: Path) -> list[bytes]:
+    """Its preprocessors, estimators and companions."""
+    with zipfile.ZipFile(path) as archive:
+        return [archive.read(name) for name in archive.namelist() if name.endswith(".skops")]

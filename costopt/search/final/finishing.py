@@ -1,0 +1,100 @@
+"""From candidates to a model. A search, a search on Dask and the two wrappers all end here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from costopt.data.repeats import HashedRows, TrainingRows
+from costopt.data.schema.schema import Schema
+from costopt.decisions.rule import METACOST, Rule
+from costopt.decisions.sample import Sample
+from costopt.learners.base import FoldFit, Settings
+from costopt.learners.trainer import FitRequest, Trainer
+from costopt.model.class_averages import ClassAverages
+from costopt.model.members.ensemble import Member
+from costopt.model.parts import ModelParts
+from costopt.search.final.blend import Blend, Candidate, rounds_optimism
+from costopt.search.final.validation import Judged, Validation
+
+Fit = Callable[[FitRequest], FoldFit]
+
+
+class Finished(NamedTuple):
+    """`judged` has the held-out rows and decisions that stand for the model."""
+
+    model: ModelParts
+    blend: Blend
+    judged: Judged
+
+
+def finish(
+    validation: Validation,
+    candidates: Sequence[Candidate],
+    schema: Schema,
+    trained_on: HashedRows,
+    start: Rule | None = None,
+    rivals: Sequence[Sample] = (),
+) -> Finished:
+    """`rivals` are the out-of-fold rows of the trials that the first candidate was chosen from."""
+    data, thresholding = validation.data, validation.thresholding
+    blend = Blend.of(validation, candidates)
+    judged = validation.judge_final(blend, schema, start or thresholding.start, rivals)
+    model = ModelParts(
+        costs=data.matrix,
+        constraints=tuple(bound.constraint for bound in thresholding.bounds),
+        ensemble=blend.ensemble(schema),
+        decider=judged.decider,
+        averages=ClassAverages.of(data, schema),
+        target=data.target,
+        rule_kind=thresholding.start.kind,
+        training_rows=TrainingRows.of(trained_on),
+    )
+    model = replace(model, averages=replace(model.averages, shares=validation.class_mix(model)))
+    return Finished(model, blend, judged._replace(decisions=validation.decisions_for(model, judged.decisions)))
+
+
+def refit_for(refit: str, strategy: str, holds_out_every_row: bool) -> str:
+    if refit != "auto":
+        return refit
+    if not holds_out_every_row:
+        return "single"
+    # Scores learnt from relabelled rows grow with rows and rounds, so the folds' calibration suits only the folds.
+    return "average" if strategy == METACOST else "blend"
+
+
+def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
+    share_seen = sum(len(fold.split.train) for fold in trainer.folds) / sum(fold.size for fold in trainer.folds)
+    # Fold models that saw only a sample of their rows count for that much less.
+    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit] * share_seen
+    request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits, share_seen))
+    return _candidate(trainer, trainer.learner.name, request, fits, folds_share, fit)
+
+
+def companion_candidate(trainer: Trainer, name: str, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
+    # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
+    may_average = refit == "blend" and not trainer.bounds and trainer.companions[name].is_averaged
+    request = FitRequest({}, None, round(np.mean([one.rounds for one in fits])), companion=name)
+    return _candidate(trainer, name, request, fits, float(refit == "average" or may_average), fit)
+
+
+def _candidate(
+    trainer: Trainer, name: str, on_all_rows: FitRequest, fits: Sequence[FoldFit], folds_share: float, fit: Fit
+) -> Candidate:
+    def fit_whole() -> Member:
+        return Member(fit(on_all_rows).predictor, trainer.whole.features, 1.0)
+
+    features = [fold.features for fold in trainer.folds]
+    return Candidate(name, on_all_rows.settings, fits, features, folds_share, fit_whole, rounds_optimism(fits))
+
+
+def rounds_on_all_rows(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], share_seen: float) -> int:
+    """More rows support more rounds, by the square root of their ratio to a fold's.
+
+    If the folds saw only `share_seen` of their rows, the rest adds rounds by its fourth root.
+    """
+    sizes = np.array([fold.size for fold in trainer.folds])
+    growth = np.sqrt(len(trainer.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
+    rounds = np.average([fit.rounds for fit in fits], weights=sizes)
+    return settings.get("n_estimators") or max(round(rounds * growth), 1)

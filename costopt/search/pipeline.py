@@ -1,0 +1,230 @@
+"""The steps of a study. `prepare` comes before the trials and `conclude` after them, and `StudyRun.run` joins them.
+
+table → schema → units → folds → candidates → blend → rule → model
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from optuna.trial import FrozenTrial
+from sklearn.model_selection import TimeSeriesSplit
+
+from costopt._base.labels import listed
+from costopt._base.tables import warned
+from costopt.data import drift
+from costopt.data.dataset import Dataset
+from costopt.data.features.preprocessing import Preprocessor, suited_input
+from costopt.data.repeats import HashedRows
+from costopt.data.schema.schema import Schema
+from costopt.data.schema.warnings import suspect_columns
+from costopt.data.splits import draw_splits, forward_splits
+from costopt.decisions.constraints.bounds import require_possible
+from costopt.decisions.intervals import warn_if_few_groups
+from costopt.decisions.modes import ThresholdMode
+from costopt.decisions.rule import METACOST, Rule, row_costs
+from costopt.learners.base import Learner
+from costopt.learners.boosting import Boosting
+from costopt.learners.estimator import Estimator, try_out
+from costopt.learners.metacost import require_plain_actions
+from costopt.learners.trainer import Trainer
+from costopt.search.config import Config
+from costopt.search.final.blend import Blend, Candidate
+from costopt.search.final.finishing import finish, refit_for
+from costopt.search.final.forward import Forward
+from costopt.search.final.validation import Validation
+from costopt.search.result import StudyResult, leaderboard
+from costopt.search.spec import spec_of
+from costopt.search.storage.records import Complete
+from costopt.search.trials.space import Space
+
+_MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All that is settled before the first trial. `spec` is what defines the study in its storage."""
+
+    config: Config
+    schema: Schema
+    validation: Validation
+    trainer: Trainer
+    space: Space
+    spec: dict[str, Any]
+
+    @cached_property
+    def hashed(self) -> HashedRows:
+        return HashedRows.of(self.schema, self.validation.data.table, self.validation.data.y)
+
+
+def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = None) -> Setup:
+    """table → schema → units → folds. If the rows are a sample of a larger table, `schema` is that table's."""
+    given = given.with_time(config.time, config.label_delay)
+    data = given.for_training()
+    schema, preprocessor = (schema, None) if schema else _read_columns(data, config, seed)
+    thresholding = ThresholdMode.checked(
+        config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
+    )
+    validation = draw_folds(given, data, config.cv, seed, thresholding)
+    trainer = _trainer(validation, schema, preprocessor, config, seed)
+    space = Space.checked(config, trainer)
+    _refuse_conflicts(trainer, space, config)
+    if config.estimator is not None:
+        try_out(trainer, space.probes)
+    features = schema.select(data.table)
+    schema = schema.with_doubts(suspect_columns(schema, features, data.y, trainer.folds[0].features, config.time))
+    warned(doubt for doubts in schema.doubts.values() for doubt in doubts)
+    spec = spec_of(validation, trainer, space, config, given.y[given.counted])
+    return Setup(config, schema, validation, trainer, space, spec)
+
+
+def conclude(
+    setup: Setup,
+    trials: list[FrozenTrial],
+    ranked: Sequence[Complete],
+    candidates: Sequence[Candidate],
+    held_out: Validation | None = None,
+    trained_on: HashedRows | None = None,
+) -> StudyResult:
+    """candidates → blend → rule → model, for the first of `ranked`, and the model's estimated cost.
+
+    A table on Dask gives the rows that it `held_out` from the final model, and those that it was `trained_on`.
+    """
+    searched, validation, winner = setup.validation, held_out or setup.validation, ranked[0]
+    start = winner.start(validation.thresholding)
+    rivals = [one.stored_rows(searched)[1] for one in ranked[:_MOST_RIVALS] if not one.outcome.shortfall]
+    model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, start, rivals)
+    model.ensemble.use_cores(setup.config.cores)
+    moved = [fit.relabelled for fit in candidates[0].fits if fit.relabelled is not None]
+    cautions = [] if held_out else setup.hashed.caution(searched.splits)
+    return StudyResult(
+        trials=trials,
+        number=winner.trial.number,
+        cv_cost=winner.outcome.cv_cost,
+        estimate=validation.estimate(blend, setup.schema, judged, ranked, setup.trainer.seed),
+        periods=validation.periods(judged),
+        # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
+        model=replace(model, params=_params(setup, winner, model.rule)),
+        members=_members(validation, blend, winner, start),
+        leaderboard=leaderboard(searched, ranked, [_params(setup, one, one.outcome.decider.rule) for one in ranked]),
+        sample=judged.sample,
+        decisions=judged.decisions,
+        relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
+        n_held_out=len(np.unique(validation.held)),
+        cost_columns=validation.cost_columns,
+        cautions=searched.data.cautions + warned(cautions + _time_cautions(setup, winner)),
+    )
+
+
+def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
+    """`data` is `given` as it is trained on."""
+    if data.timeline is None:
+        validation = Validation(data, draw_splits(given, data, cv, seed), thresholding)
+    else:
+        validation = Forward(data, forward_splits(data.timeline, data.groups, cv), thresholding, data.timeline)
+    warn_if_few_groups(data.weights, data.groups)
+    require_possible(thresholding.bounds, validation.held_rows.y, validation.held_rows.weights)
+    return validation
+
+
+def _read_columns(data: Dataset, config: Config, seed: int) -> tuple[Schema, Preprocessor | None]:
+    transformer, preprocessor = config.preprocessor, None
+    schema = Schema.fit(data.table, config.ignore, data.stated, data.amounts, for_preprocessor=transformer is not None)
+    if transformer is not None:
+        schema, preprocessor = suited_input(transformer, schema.select(data.table), data.labels, schema, seed)
+    return schema if config.estimator is None else schema.exactly(), preprocessor
+
+
+def _trainer(
+    validation: Validation, schema: Schema, preprocessor: Preprocessor | None, config: Config, seed: int
+) -> Trainer:
+    learner = Boosting(config.device) if config.estimator is None else Estimator(config.estimator, config.search_space)
+    companions: Mapping[str, Learner] = {}
+    if config.companions is not None:
+        from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
+
+        companions = companions_from(config.companions, learner.name)
+    refits = {refit_for(config.refit, one, validation.holds_out_every_row) for one in config.strategies}
+    return Trainer(
+        validation,
+        schema,
+        learner,
+        seed,
+        preprocessor=preprocessor,
+        companions=companions,
+        bounds=validation.thresholding.bounds,
+        look_fold=validation.look_fold,
+        fits_whole=refits != {"average"},
+        samples=learner.is_tuned and "average" not in refits,
+    )
+
+
+def _refuse_conflicts(trainer: Trainer, space: Space, config: Config) -> None:
+    if METACOST in config.strategies:
+        require_plain_actions(trainer.data.matrix)
+    if trainer.companions and METACOST in config.strategies:
+        raise ValueError(
+            "companions cannot be blended with MetaCost, whose scores hold the costs where theirs do not. "
+            "Use strategy='threshold', or no companions."
+        )
+    for name in ("monotone_constraints", "interaction_constraints") if trainer.companions else ():
+        given = space.fixed.get(name) or ()
+        if any(given.values() if isinstance(given, dict) else given):
+            raise ValueError(
+                f"The companions {listed(trainer.companions)} would break {name}, which only the boosters "
+                "keep. Drop one or the other."
+            )
+
+
+def _params(setup: Setup, one: Complete, rule: Rule | None) -> dict[str, Any]:
+    """A trial's settings, followed by the thresholds of `rule`, or by those that its sampler proposed."""
+    sampled = one.trial.params if setup.validation.thresholding.mode == "sample" else {}
+    names = setup.space.threshold_names.items()
+    thresholds = {name: sampled.get(name, float(rule.thresholds[at])) for at, name in names} if rule else {}
+    return one.outcome.settings | thresholds
+
+
+def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule) -> pd.DataFrame:
+    """Each candidate's weight, and the cross-validated cost that it has alone."""
+    alone = [validation.judge(one.margins, winner.outcome.settings, start).cost for one in blend.candidates[1:]]
+    names = [one.name for one in blend.candidates]
+    return pd.DataFrame({"weight": blend.weights, "cv_cost": [winner.outcome.cv_cost, *alone]}, names)
+
+
+def _time_cautions(setup: Setup, winner: Complete) -> list[str]:
+    """What the winner's held-out rows say against its estimate: drift, and an order that is not that of time."""
+    folds, data = setup.validation, setup.validation.data
+    if data.timeline is not None or not (dates := drift.event_dates(data.table, setup.schema.by_name)):
+        return []
+    (margins, sample), rows = winner.stored_rows(folds), folds.held[folds.stored_positions]
+    # Copies are not independent, so they would make any move look sure.
+    groups = setup.hashed.hashes if data.groups is None and setup.hashed.has_copies else data.groups
+    charged = row_costs(sample.costs, sample.y, winner.outcome.decider.decide(margins, sample.proba, sample.costs))
+    units = rows if groups is None else groups[rows]
+    cost = drift.Figure("The cost per row", rows, charged, sample.weights, units, sample.unavoidable)
+    figures = [*drift.class_shares(data.y, data.matrix.classes, data.weights, groups), cost]
+    unsorted = drift.unsorted(dates, folds.splits) if isinstance(setup.config.cv, TimeSeriesSplit) else []
+    return unsorted + drift.drifting(dates, figures)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The rows that a study searches on. For a table on Dask they are a sample, and a subclass concludes the study."""
+
+    data: Dataset
+    config: Config
+    schema: Schema | None = None
+
+    def prepare(self, seed: int) -> Setup:
+        return prepare(self.data, self.config, seed, self.schema)
+
+    def conclude(
+        self, setup: Setup, trials: list[FrozenTrial], ranked: Sequence[Complete], candidates: Sequence[Candidate]
+    ) -> StudyResult:
+        return conclude(setup, trials, ranked, candidates)
+
+    def warn_of_interruption(self) -> None:
+        """After Ctrl-C the model is made from the searched rows alone, which here are all of them."""

@@ -1,1 +1,0 @@
-"""One call of `fit`: which trial goes next, and when to stop."""

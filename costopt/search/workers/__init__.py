@@ -1,1 +1,0 @@
-"""The threads, processes and machines that work on a study."""

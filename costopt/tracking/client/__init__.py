@@ -1,1 +1,0 @@
-"""Reaching MLflow's store or server."""

@@ -1,1 +1,0 @@
-"""The logged and registered model."""

@@ -1,1 +1,0 @@
-"""A study's requests to MLflow, made in this process or in a second one."""

@@ -1,1 +1,0 @@
-"""MLflow's UI, opened on a study."""
