@@ -38,7 +38,7 @@ def members(kind):
         if (
             name.startswith(("_", "set_"))
             or not owner.__module__.startswith("costopt")
-            or owner.__name__ == "Objective"
+            or (kind is costopt.CostObjective and hasattr(kind.__base__, name))
         ):
             continue
         member = getattr(kind, name)

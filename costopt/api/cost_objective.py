@@ -121,19 +121,21 @@ class CostObjective(Objective):
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
-        return CostModel(self.result(study, getattr(trial, "number", trial)).model)
+        return CostModel(self.result(study, number=getattr(trial, "number", trial)).model)
 
     def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self.result(study, getattr(trial, "number", trial)).estimate
+        return self.result(study, number=getattr(trial, "number", trial)).estimate
 
-    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+    def result(
+        self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
+    ) -> StudyResult:
         """The model with its out-of-fold rows. A winner from an older format is first run again, in memory."""
         self._join(study)
         thresholding = self.setup.validation.thresholding
         ranked = choose_winner(study, thresholding.bounds, number)
         if ranked[0].outcome.format_version == records.FORMAT_VERSION:
-            return super().result(study, number)
+            return super().result(study, pool, number, fit_whole)
         best = ranked[: MOST_CARRIED if number is None else 1]
         starts = starting_settings(best, self.setup.space, thresholding.mode == "sample") or [{}]
         sampler = StartersThenTPE([self.setup.space.starters[0]] * len(starts), 0, bool(thresholding.bounds))
@@ -141,7 +143,7 @@ class CostObjective(Objective):
         for start in starts:
             successor.enqueue_trial(start)
         successor.optimize(self, len(starts))
-        return super().result(successor)
+        return super().result(successor, pool, None, fit_whole)
 
     def _join(self, study: optuna.Study, adds_trials: bool = False) -> None:
         """Check that the study is this objective's. One of an older format is left unchanged until it gets trials."""

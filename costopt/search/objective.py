@@ -1,7 +1,7 @@
 """The one objective, which both `CostSearchCV` and a user's own study run."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
 from costopt.search.final.blend import Candidate
-from costopt.search.final.finishing import companion_candidate, refit_for, trial_candidate
+from costopt.search.final.finishing import Fit, companion_candidate, refit_for, trial_candidate
 from costopt.search.pipeline import Setup, conclude
 from costopt.search.pools import DaskPool, LocalPool, Pool
 from costopt.search.result import StudyResult
@@ -45,21 +45,23 @@ class Objective:
             self._companions = {name: self._fit_companion(name, pool) for name in self.setup.trainer.companions}
         return self._companions
 
-    def candidates(self, ranked: Sequence[Complete], pool: Pool) -> list[Candidate]:
-        """The first of `ranked`, and then the companions."""
+    def candidates(self, ranked: Sequence[Complete], pool: Pool, fit_whole: Fit | None = None) -> list[Candidate]:
+        """The first of `ranked`, and then the companions. The pool trains them on all rows, unless `fit_whole` does."""
         trainer, outcome = self.setup.trainer, ranked[0].outcome
         refit = refit_for(
             self.setup.config.refit, outcome.settings["strategy"], self.setup.validation.holds_out_every_row
         )
 
         def fit(request: FitRequest) -> FoldFit:
-            return pool.submit(request).result()
+            return fit_whole(request) if fit_whole else pool.submit(request).result()
 
         winner = trial_candidate(trainer, outcome.settings, self._fits(outcome, pool), refit, fit)
         companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
         return [replace(winner, optimism=outcome.rounds_optimism), *companions]
 
-    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+    def result(
+        self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Fit | None = None
+    ) -> StudyResult:
         """Choose the winner, unless `number` names a trial, fit its model and estimate its cost."""
         trials = records.finished(study)
         state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in trials]
@@ -67,8 +69,9 @@ class Objective:
             ranked = choose_winner(study, self.setup.validation.thresholding.bounds, number)
             # Trials of an older format held other rows out, so they cannot be paired with these.
             ranked = [one for one in ranked if one.outcome.format_version == records.FORMAT_VERSION]
-            with closing(self.open_pool()) as pool:
-                self._last_result = state, conclude(self.setup, trials, ranked, self.candidates(ranked, pool))
+            with nullcontext(pool) if pool else closing(self.open_pool()) as working:
+                candidates = self.candidates(ranked, working, fit_whole)
+                self._last_result = state, conclude(self.setup, trials, ranked, candidates)
         return self._last_result[1]
 
     def result_if_any(self, study: optuna.Study) -> StudyResult | None:

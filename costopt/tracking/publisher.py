@@ -1,6 +1,8 @@
 """MLflow's requests, made on a thread, so that neither its import nor a slow or dead server holds a study up."""
 
+import gc
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -41,8 +43,9 @@ class Publisher:
         self._cleanup.enter_context(quiet_mlflow())
         self._cleanup.enter_context(watching_replies() if destination.is_remote else nullcontext())
         threading.Thread(target=self._work, name="costopt-mlflow", daemon=True).start()
-        self.send(partial(import_module, "mlflow"))
-        self.send(self._connect)
+        self._freezes = "mlflow" not in sys.modules and not gc.get_freeze_count()
+        for task in (self._freeze, partial(import_module, "mlflow"), self._freeze, self._connect, self._freeze):
+            self.send(task)
 
     def send(self, task: Callable[[], Any]) -> None:
         self._tasks.put(task)
@@ -85,6 +88,10 @@ class Publisher:
         deadline = max(self._deadlines.copy().values(), default=float("inf"))
         return "it does not answer" if self.destination.is_remote and time.monotonic() > deadline else None
 
+    @property
+    def is_busy(self) -> bool:
+        return not self._tasks.empty()
+
     def wait(self) -> bool:
         """Whether every task so far has been done. It gives up as soon as one fails or stalls."""
         done = threading.Event()
@@ -99,6 +106,8 @@ class Publisher:
         self._stopped = True
         self._tasks.put(None)
         self._cleanup.close()
+        if self._freezes:
+            gc.unfreeze()
 
     @property
     def mlflow(self) -> Any:
@@ -130,6 +139,11 @@ class Publisher:
         if location.startswith("mlflow-artifacts:"):
             send = files_on_server(location, self.destination.uri).log_artifacts
         send(str(folder), path)
+
+    def _freeze(self) -> None:
+        """MLflow's import sets off several full collections. Until `close`, they skip the objects that exist by now."""
+        if self._freezes and not self._stopped:
+            gc.freeze()
 
     def _connect(self) -> None:
         self.extend_deadline()

@@ -83,6 +83,8 @@ class StudyLogger:
             files = ResultFiles(Path(scratch))
             write_model = cache(partial(self._written, write_model_files, result, files))
             draw = cache(partial(self._written, write_report_files, result, files, self._study.study_name))
+            if self._publisher.is_busy and write_model():  # The plots are drawn while the trials' runs are written.
+                draw()
             is_done = self._publisher.wait() and self._finish(result, status, files, write_model, draw)
             if not is_done and not self._is_refused and write_model():
                 draw()
