@@ -197,7 +197,7 @@ def every_kind(n=600, seed=0, labels=("bad", "good")):
             "income": random.normal(size=n),
             "decision": random.integers(-2, 3, n),
             "is_new": random.random(n) < 0.3,
-            "account": 4_000_000_000 + random.integers(0, 60, n),
+            "meter": 4_000_000_000 + random.integers(0, 60, n),
             "close": 1 + random.integers(0, 300, n) / 3e9,
             "price": [f"${cents / 100:,.2f}" for cents in random.integers(1, 900_000, n)],
             "region": random.choice(["north", "Zürich", "中", "01", "True"], n),

@@ -1,7 +1,6 @@
 """Numbers held as text, such as $3,425.00, 1.850 € and 13.5%. Only `NumberFormat.settled` chooses a decimal mark."""
 
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +20,10 @@ CURRENCY_WORDS = r"CZK|HUF|RON|RUB|TRY|KRW|HKD|SGD|kr\.?|zł|Kč|Ft|lei|Rs\.?|Fr
 CURRENCY = (
     rf"(?:[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|{CURRENCY_WORDS})"
 )
+# Signs that mean one currency. A dollar, yen or crown of one country cannot be told from another's.
+_SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "Rs": "₹", "PLN": "zł", "CZK": "Kč"}
+_SAME_CURRENCY |= dict.fromkeys(("JPY", "CNY", "￥", "円", "元"), "¥") | dict.fromkeys(("SEK", "NOK", "DKK"), "kr")
+SHEET_ERROR = r"^(#[\pL0/_¡¿. ]+[!?]|#N[/.]?[A-Z]|#+|Err:\d+)$"  # As a spreadsheet shows one, in any language.
 _WORDS = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
 _GAPS = " \u00a0\u2009\u202f"
 _HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
@@ -32,7 +35,7 @@ PASS_NUMBERS = Advice("Convert it to numbers", "Pass --decimal ',' or --decimal 
 
 
 class TwoReadings(ValueError):
-    """Money or times that read differently under the two decimal marks."""
+    """Numbers or times that read differently under the two decimal marks."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,12 @@ def parse_amounts(text: Any, decimal: str = ".", thousands: str | None = None) -
     return values
 
 
+def units_in(text: Any) -> list[str]:
+    """The currencies, and the percent sign, that these cells have."""
+    found = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
+    return sorted({_SAME_CURRENCY.get(unit.rstrip("."), unit.rstrip(".")) for unit in found})
+
+
 def telling_cells(column: pd.Series) -> pd.Series:
     """A few cells that settle the format as all of them would, for a table that is read in parts."""
     if not may_be_text(column):
@@ -172,17 +181,15 @@ def telling_cells(column: pd.Series) -> pd.Series:
 def read_numbers(
     column: pd.Series, given: NumberFormat = UNKNOWN, saved: NumberFormat = UNKNOWN, is_money: bool = True
 ) -> tuple[Floats, NDArray[np.bool_]]:
-    """The column's numbers, and which cells hold something else. Two readings are refused if it `is_money`."""
+    """The column's numbers, and which cells hold something else. Two readings are refused."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), bool)
     text = without_missing_words(cells_as_text(column))
     if given == UNKNOWN and saved.decimal != "," and (values := plain_floats(text)) is not None:
         return values, np.isnan(values) & np.asarray(text.is_valid())
     found = given.settled(written := written_cells(column), saved)
-    if found.unclear and is_money:
+    if found.unclear and (is_money or not saved.unclear):  # A feature that was a guess in training is read as it was.
         raise TwoReadings(found.doubt(column.name) + PASS_NUMBERS + ".")
-    if found.unclear and not saved.unclear:  # Otherwise training has warned, and read it in the same way.
-        warnings.warn(found.warning(column.name) + PASS_NUMBERS + " to settle it.", stacklevel=2)
     values = found.parse(text)
     if (is_typed := np.asarray(pc.and_(written.is_null(), text.is_valid()))).any():
         values = np.where(is_typed, parse_amounts(text), values)

@@ -1,7 +1,7 @@
 """One view of X, whether it came as a DataFrame, an array or a sparse matrix."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,8 +74,12 @@ def as_records(X: Any) -> Sequence[Mapping[Any, Any]] | None:
     return X if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X) else None
 
 
-def records_frame(rows: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
-    """A name that only some rows have is missing in the others."""
+def records_frame(rows: Sequence[Mapping[Any, Any]], needed: Collection[str]) -> pd.DataFrame:
+    """A row must have each of the `needed` names that any row has, or a misspelt key would pass for a gap."""
+    names = [name for name in dict.fromkeys(name for row in rows for name in row) if str(name) in needed]
+    for number, row in enumerate(rows):
+        if absent := [name for name in names if name not in row]:
+            raise ValueError(f"Row {number} of X lacks {listed(absent)}. For a missing value, pass None.")
     cells = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
     if several := [name for name, own in cells.items() if any(map(pd.api.types.is_list_like, own))]:
         raise ValueError(
@@ -136,25 +140,36 @@ def warned(cautions: Iterable[str]) -> tuple[str, ...]:
     return cautions
 
 
-def misordered(X: Any, /, **given: Any) -> list[str]:
-    """A caution for each Series, by its role, whose index is X's in another order."""
-    counts = {role: _n_misplaced(X, values) for role, values in given.items()}
-    return [
-        f"The index of {role} is X's in another order: {count:,} of its {len(X):,} values are in another row's place. "
-        "They were matched by position. To match by index pass its .loc[X.index], or if the order is right its "
-        ".to_numpy()."
-        for role, count in counts.items()
-        if count
-    ]
+def require_aligned(X: Any, /, **given: Any) -> None:
+    """Values match X's rows by position. Refuse a Series, given by its role, whose index says that they do not."""
+    for role, values in given.items():
+        if fault := _index_fault(X, values):
+            raise ValueError(
+                f"The index of {role} is {fault}, so its values may belong to other rows. To match by index pass its "
+                ".loc[X.index], or if the order is right its .to_numpy()."
+            )
 
 
-def _n_misplaced(X: Any, values: Any) -> int:
+def _index_fault(X: Any, values: Any) -> str | None:
     if not isinstance(X, pd.DataFrame) or not isinstance(values, pd.Series | pd.DataFrame):
-        return 0
+        return None
     if len(values) != len(X) or values.index.equals(X.index):
-        return 0
+        return None
     labels = np.concatenate([one.index.to_flat_index().to_numpy(object) for one in (X, values)])
     own, other = np.split(pd.factorize(labels)[0], 2)
     by_own, by_other = np.argsort(own, kind="stable"), np.argsort(other, kind="stable")
-    is_harmless = values.iloc[by_own].reset_index(drop=True).equals(values.iloc[by_other].reset_index(drop=True))
-    return 0 if is_harmless or (own[by_own] != other[by_other]).any() else int((own != other).sum())
+    if (own[by_own] == other[by_other]).all():
+        is_harmless = values.iloc[by_own].reset_index(drop=True).equals(values.iloc[by_other].reset_index(drop=True))
+        return None if is_harmless else f"X's in another order, in {(own != other).sum():,} of the {len(X):,} rows"
+    # An index that only counts from 0 says nothing of which rows these are.
+    is_plain = any(one.index.equals(pd.RangeIndex(len(X))) for one in (X, values))
+    return None if is_plain or not np.isin(other, own).any() else "only partly X's"
+
+
+def respelt_names(present: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
+    """The present names that differ from a wanted, absent one only in letter case, where just one does."""
+    wanted, found = set(wanted), dict[str, str]()
+    for name in wanted.difference(present):
+        alike = [one for one in present if one.casefold() == name.casefold() and one not in wanted]
+        found |= {alike[0]: name} if len(alike) == 1 else {}
+    return found

@@ -19,7 +19,7 @@ from costopt._base.labels import (
     label_array,
     require_several_classes,
 )
-from costopt._base.tables import column_names, is_partitioned, misordered, require_in_memory, row_values, warned
+from costopt._base.tables import column_names, is_partitioned, require_aligned, require_in_memory, row_values, warned
 from costopt.data.schema.keys import keys_of
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import estimate_mix
@@ -182,7 +182,7 @@ class CostModel:
 
             return partitioned_score(self, X, y, sample_weight)
         sample, decisions, _ = self.decide(X).labelled(y, sample_weight)
-        warned(misordered(X, y=y, sample_weight=sample_weight))
+        require_aligned(X, y=y, sample_weight=sample_weight)
         return -average_cost(sample.costs, sample.y, decisions, sample.weights)
 
     def fit(self, X: Any, y: Any) -> NoReturn:
@@ -213,7 +213,7 @@ class CostModel:
         result is expected to break a constraint.
         """
         found = self.decide(X)
-        warned(misordered(X, per=per, size=size))
+        require_aligned(X, per=per, size=size)
         per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
         chosen = allocate(found.expected_costs().to_numpy(), self.costs.actions, capacity, per, size)
         bounds = bind_constraints(self.constraints, self.costs)
@@ -253,7 +253,7 @@ class CostModel:
         require_in_memory(X)
         if not len(proba := self.predict_proba(X)):
             raise ValueError("X has no rows to estimate base rates from.")
-        warned(misordered(X, sample_weight=sample_weight))
+        require_aligned(X, sample_weight=sample_weight)
         weights = check_weights(self.input_schema_.amounts(sample_weight), len(proba))
         mix = estimate_mix(proba, self._parts.averages.shares, weights)
         return dict(zip(self.costs.classes, mix.tolist(), strict=True))
@@ -265,7 +265,8 @@ class CostModel:
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
         """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
         sample, _, counted = self.decide(X).labelled(y, sample_weight, groups)
-        warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups) + self._parts.seen_among(X, counted))
+        require_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
+        warned(self._parts.seen_among(X, counted))
         require_several_classes(sample.y, self.costs.classes)
         return CostModel(updating.recalibrated(self._parts, sample))
 

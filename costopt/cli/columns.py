@@ -20,7 +20,7 @@ from costopt._base.wording import in_flags
 from costopt.api.cost_model import CostModel
 from costopt.data.features.encoding import ColumnErrors
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import CategoryColumn, NumberColumn, level_text
+from costopt.data.schema.column_types import CategoryColumn, level_text
 
 # Messages show only a few examples, so a large file of faults need not fill the memory or the screen.
 _MOST_KEPT, _MOST_ERRORS = 100, 10
@@ -81,6 +81,12 @@ def require_amounts(file: TableFile, column: pd.Series, role: str) -> pd.Series:
     return column
 
 
+def names_of(*models: CostModel, more: Iterable[Any] = ()) -> list[str]:
+    """The columns that a file should have for these models."""
+    own = [name for model in models if model.input_schema_.inputs.named for name in model.input_schema_.inputs.columns]
+    return [*own, *filter(None, more)]
+
+
 class ModelColumns:
     """Reads the columns that a model needs, a chunk at a time, and gathers what is wrong with them.
 
@@ -93,21 +99,23 @@ class ModelColumns:
         self.sources = {name: name for name in needed}
         has_its_names = set(needed) <= set(file.names) and (inputs.named or not file.dialect.no_header)
         if not has_its_names and (file.dialect.no_header or not inputs.named):
-            if len(file.names) != len(inputs.columns):
+            read = [name for name in inputs.columns if name in (*inputs.features, *self._costs)]
+            if not (fitting := [names for names in (inputs.columns, read) if len(names) == len(file.names)]):
                 raise ValueError(
                     f"{file.shown} has {len(file.names)} columns, and no names that the model knows. "
-                    f"To match by position it needs exactly these: {listed(inputs.columns, 50)}."
+                    f"To match by position it needs exactly these: {listed(read, 50)}."
                 )
-            self.sources = dict(zip(inputs.columns, file.names, strict=True))
+            self.sources = dict(zip(fitting[0], file.names, strict=True))
         self.missing = file.lacks(self.sources.values(), "which the model needs")
         self.missing += file.gaps_in([*self.sources.values(), *others])
-        amounts = {own.name for own in self._schema.columns if isinstance(own, NumberColumn)} | {*self._costs}
-        wanted = {name: source for name, source in self.sources.items() if name in amounts}
-        wanted = {
-            name: source for name, source in ({one: one for one in others} | wanted).items() if source in file.names
+        sources = {
+            name: source
+            for name, source in ({one: one for one in others} | self.sources).items()
+            if source in file.names
         }
-        cells = file.telling_cells(set(wanted.values()))
-        schema = self._schema.reading(file.source, {name: cells[source] for name, source in wanted.items()})
+        tellers = {name: one for name, one in self._schema.tellers([*self._costs, *others]).items() if name in sources}
+        cells = file.telling_cells({sources[name]: teller for name, teller in tellers.items()})
+        schema = self._schema.reading(file.source, {name: cells[sources[name]] for name in tellers})
         self.model = CostModel(model.__model_parts__().with_schema(schema))
         self._unread: dict[str, tuple[str, pd.Series, int]] = {}
         self._errors: dict[str, None] = {}
@@ -183,10 +191,13 @@ def near_copies(distinct: Iterable[Any], place_of: Callable[[Any], str]) -> Iter
 
 
 def respell(label: Any, known: Sequence[Label]) -> Any:
-    """The known label that reads the same, since a flag or a file cannot say whether 1 is text or a number."""
+    """The known label that reads the same, since a flag or a file cannot say whether 1 is text or a number.
+
+    `costopt predict` writes an apostrophe before a label that a spreadsheet would run.
+    """
     for spelling in (str, lambda one: level_text(one).removesuffix(".0")):
         for one in known:
-            if spelling(one).strip() == spelling(label).strip():
+            if spelling(one).strip() == spelling(label).strip().removeprefix("'" * (spelling(one)[:1] != "'")):
                 return one
     return label
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from costopt._base.wording import significant
 from costopt.api.cost_model import CostModel
-from costopt.cli.columns import ModelColumns, raise_problems, read_labels, require_amounts, respelt
+from costopt.cli.columns import ModelColumns, names_of, raise_problems, read_labels, require_amounts, respelt
 from costopt.cli.cost_file import flag_numbers
 from costopt.cli.options import NEW_FILE, labelled_file_options, refuse_to_overwrite
-from costopt.cli.output import comparison_in_words, echo_json, evaluation_as_json
+from costopt.cli.output import TABLE_SUFFIXES, comparison_in_words, echo_json, evaluation_as_json
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile, open_table
 from costopt.decisions.intervals import amount, percent
@@ -31,7 +31,7 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
     """Show what MODEL's decisions cost on DATA, which it should not have been tuned on."""
     refuse_to_overwrite(report, Path(model), data)
     loaded = load(model, flags["trust"], flags["uri"])
-    with open_table(data, dialect) as file:
+    with _opened(data, dialect, flags, loaded, more=by) as file:
         loaded, rows, incumbent, others = read_labelled(file, loaded, flags, by)
     segments = others[list(dict.fromkeys(by))] if by else None
     found = loaded.evaluate(**rows, by=segments)
@@ -48,19 +48,30 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
 @click.argument("models", nargs=-1, required=True)
 @labelled_file_options
 def compare(models: tuple[str, ...], data: Path, dialect: Dialect, **flags: Any) -> None:
-    """Compare MODELS on DATA, row by row, with the --incumbent column or else with the first of them."""
+    """Compare MODELS on DATA, row by row, with the --incumbent column or else with the first of them.
+
+    In place of a model, name a file of decisions that `costopt predict` wrote for the same rows.
+    """
     if len({*models, *filter(None, [flags["incumbent"]])}) < 2:
         raise click.UsageError("Name two different models, or a model and an --incumbent column.")
-    loaded = {name: load(name, flags["trust"], flags["uri"]) for name in models}
-    flags["target"] = flags["target"] or loaded[models[0]].target_
-    with open_table(data, dialect) as file:
+    written = [
+        name
+        for name in models
+        if Path(name).is_file() and Path(name).suffix.lower() in TABLE_SUFFIXES and Path(name).suffix != ".zip"
+    ]
+    if not (loaded := {name: load(name, flags["trust"], flags["uri"]) for name in models if name not in written}):
+        raise click.UsageError("Name at least one model, whose costs the decisions are charged by.")
+    first = next(iter(loaded.values()))
+    flags["target"] = flags["target"] or first.target_
+    with _opened(data, dialect, flags, *loaded.values()) as file:
         read = [read_labelled(file, model, flags) for model in loaded.values()]
     loaded, (_, rows, incumbent, _) = dict(zip(loaded, (own[0] for own in read), strict=True)), read[0]
     rows["X"] = pd.concat([own["X"] for _, own, _, _ in read], axis=1)
     # Each model gives its unread features as empty columns, so of two with one name the fuller is kept.
     fullest = rows["X"].iloc[:, rows["X"].isna().sum().to_numpy().argsort(kind="stable")]
     rows["X"] = fullest.loc[:, ~fullest.columns.duplicated()]
-    table = comparison.compare(({} if incumbent is None else {flags["incumbent"]: incumbent}) | loaded, **rows)
+    entries = {name: loaded[name] if name in loaded else _decisions_in(Path(name), first) for name in models}
+    table = comparison.compare(({} if incumbent is None else {flags["incumbent"]: incumbent}) | entries, **rows)
     echo_json(table.to_dict("index")) if flags["as_json"] else click.echo(comparison_in_words(table))
 
 
@@ -72,9 +83,9 @@ def compare(models: tuple[str, ...], data: Path, dialect: Dialect, **flags: Any)
 @labelled_file_options
 def sensitivity(model: str, data: Path, vary: tuple[str, ...], dialect: Dialect, **flags: Any) -> None:
     """Show what MODEL's decisions cost on DATA if its assumptions are wrong, and where it stops paying."""
-    values = flag_numbers("--vary", vary, ":", dialect) or None
     loaded = load(model, flags["trust"], flags["uri"])
-    with open_table(data, dialect) as file:
+    with _opened(data, dialect, flags, loaded) as file:
+        values = flag_numbers("--vary", vary, ":", file.flag_dialect) or None
         loaded, rows, incumbent, _ = read_labelled(file, loaded, flags)
     what_if = WhatIf.of(loaded, **rows, incumbent=incumbent)
     findings = Findings(what_if, table := what_if.table(what_if.values_to_try(values)))
@@ -84,6 +95,17 @@ def sensitivity(model: str, data: Path, vary: tuple[str, ...], dialect: Dialect,
     formats = {"value": lambda value: significant(value, 6), "changed": percent}
     click.echo(table.to_string(index=False, formatters=formats, float_format=amount, na_rep="-"))
     click.echo("\n" + "\n".join(findings.sentences))
+
+
+def _opened(data: Path, dialect: Dialect, flags: dict[str, Any], *models: CostModel, more: Sequence[str] = ()) -> Any:
+    named = [flags["target"] or models[0].target_, flags["weights"], flags["groups"], flags["incumbent"], *more]
+    return open_table(data, dialect, names_of(*models, more=named))
+
+
+def _decisions_in(path: Path, model: CostModel) -> Any:
+    with open_table(path, Dialect(), ["decision"]) as file:
+        raise_problems(file.lacks(["decision"], "which costopt predict writes"))
+        return respelt(file.read(["decision"], text=["decision"]).decision, model.costs.actions).to_numpy()
 
 
 def read_labelled(

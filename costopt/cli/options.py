@@ -27,7 +27,9 @@ _dialect_flags = together(
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the numbers do not show it."),
     click.option("--thousands", metavar="MARK", help="The mark between thousands, if numbers have one."),
     click.option("--encoding", default="utf-8-sig", help="The text encoding, such as cp1252. UTF-8 by default."),
-    click.option("--skip-rows", type=click.IntRange(min=0), default=0, help="Lines to skip above the header."),
+    click.option(
+        "--skip-rows", type=click.IntRange(min=0), default=0, help="Lines above the header, if it is not found."
+    ),
     click.option("--header-rows", type=click.IntRange(min=1), default=1, help="2 if a row of units follows the names."),
     click.option("--no-header", is_flag=True, help="The first row is data. Columns are then named 1, 2, 3..."),
     click.option("--na", multiple=True, metavar="MARK", help="A mark that means missing, such as '?'. Repeatable."),
@@ -110,6 +112,7 @@ study_options = together(
     click.option("--weights", metavar="COL", help="A column that says how much each row counts."),
     click.option("--groups", metavar="COL", help="A column, such as the customer, whose rows must share a fold."),
     click.option("--time-order", "--time", metavar="COL", help="When each row happened. Folds then train on the past."),
+    click.option("--no-time", is_flag=True, help="No column says that, so do not check dates for drift."),
     click.option("--label-delay", metavar="LENGTH", help="How long an outcome takes to be known, such as 90D."),
     click.option(
         "--min-recall", multiple=True, metavar="LABEL[:ACTION,...]=SHARE", help="Such as bad=0.9. Repeatable."

@@ -11,7 +11,7 @@ import pandas as pd
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
 from costopt.cli.cluster import as_it_reads, check_source, cluster_client, dask_option, open_folder, write_partitions
-from costopt.cli.columns import ModelColumns, raise_problems, require_amounts, respell
+from costopt.cli.columns import ModelColumns, names_of, raise_problems, require_amounts, respell
 from costopt.cli.cost_file import cost_cell
 from costopt.cli.options import NEW_FILE, model_options, refuse_to_overwrite
 from costopt.cli.output import table_writer
@@ -95,8 +95,12 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
             write_partitions(table, answers, out, flags["as_json"], client)
         return
     actions = loaded.costs.actions
-    limits = {respell(name, actions): cost_cell(most, dialect) for name, most in map(options.name_and_value, capacity)}
-    with open_table(data, dialect) as file, table_writer(out, flags["as_json"]) as write:
+    with (
+        open_table(data, dialect, names_of(loaded, more=[*keep, *named])) as file,
+        table_writer(out, flags["as_json"]) as write,
+    ):
+        stated = map(options.name_and_value, capacity)
+        limits = {respell(name, actions): cost_cell(most, file.flag_dialect) for name, most in stated}
         columns, waiting = ModelColumns(file, loaded, named), []
         loaded, answers = columns.model, answers_of(columns.model)
         raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))

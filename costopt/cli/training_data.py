@@ -8,7 +8,6 @@ import pandas as pd
 
 from costopt._base.labels import check_groups, factorize_labels
 from costopt._base.limits import MAX_CLASSES
-from costopt._base.tables import warned
 from costopt._base.wording import in_flags
 from costopt.cli.columns import (
     naming_lines,
@@ -21,7 +20,6 @@ from costopt.cli.columns import (
 )
 from costopt.cli.cost_file import cost_cell, flag_numbers, read_costs
 from costopt.cli.options import name_and_value
-from costopt.data.drift import class_shares, drifting, event_dates
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.data.schema.type_inference import Inference, Stated
@@ -51,14 +49,16 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if target in table and len(table):
         y, wrong_labels = read_labels(file, table[target])
         problems += wrong_labels
-        costs = attempt(_costs, flags, y.unique().tolist(), file.dialect, file.names) if len(y) else None
+        costs = attempt(_costs, flags, y.unique().tolist(), file.flag_dialect, file.names) if len(y) else None
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
-    unused = {*ignored, weights, groups}
-    names = [name for name in table if name != target and (name not in unused or name in (*priced, time))]
+    unused, names = {*ignored, weights, groups}, _columns_of_x(table, target, ignored, priced, flags)
     categories = [name for name in names if stated.kinds.get(name) == "category" and not file.is_text]
     X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
-    stated, gaps = replace(stated, is_strict=True), file.gaps_in([target, weights, groups, *names])
+    stated, gaps = (
+        replace(stated, is_strict=True, na=tuple(file.dialect.na)),
+        file.gaps_in({target, weights, groups, time, *priced, *set(names) - unused}),
+    )
     for name in (name for name in priced if name in X and not gaps):
         attempt(require_amounts, file, X[name], "costs")
     rows = {
@@ -68,12 +68,9 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if time in table:
         attempt(_require_filled, file, table[time])
     if problems and not gaps:  # No study will start, so the faults that it would find are gathered here.
-        for name in (name for name in X if name not in priced):
+        for name in (name for name in X if name not in (*priced, *unused)):
             attempt(naming_lines(file)(Inference(X[name], name, stated).decide))
     raise_problems(problems + gaps)
-    if time is None:  # The study looks at the dates in X, but never gets these.
-        left_out = table[[name for name in ignored if name not in names]]
-        warned(drifting(event_dates(left_out, {}), class_shares(*factorize_labels(y), *rows.values())))
     return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated)
 
 
@@ -83,15 +80,14 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
 
     ignored, stated, problems = _named_columns(folder, target, flags)
     raise_problems(problems)
-    table, (weights, groups, time) = folder.table, (flags[name] for name in ("weights", "groups", "time_order"))
+    table, weights, groups = folder.table, flags["weights"], flags["groups"]
     labels = some_values(table[target], MAX_CLASSES + 1).tolist()
     if "" in labels:
         raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
     costs = _costs(flags, labels, Dialect(), folder.names)
     priced = list(map(str, costs.columns))
     raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
-    unused = {*ignored, weights, groups}
-    names = [name for name in folder.names if name != target and (name not in unused or name in (*priced, time))]
+    unused, names = {*ignored, weights, groups}, _columns_of_x(folder.names, target, ignored, priced, flags)
     rows = {
         "X": table[names],
         "y": table[target],
@@ -101,13 +97,28 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
     return rows, _search_options(flags, costs, labels, names, unused, stated)
 
 
+def wanted_names(target: str, flags: dict[str, Any]) -> list[str]:
+    """The columns that the flags name, by which the file's header is found."""
+    typed = [text.rpartition("=")[0] for text in flags["column_type"]]
+    named = [flags.get(name) for name in ("weights", "groups", "time_order", "incumbent", "fn", "fp")]
+    return [
+        name for name in (target, *named, *flags["ignore"], *flags["text"], *typed) if name and not name[0].isdigit()
+    ]
+
+
+def _columns_of_x(names: Any, target: str, ignored: list[str], priced: list[str], flags: dict[str, Any]) -> list[str]:
+    """An ignored column stays, since it may show which rows are copies, or that the cost drifts."""
+    apart = {flags["weights"], flags["groups"]} - {*ignored, *priced, flags["time_order"]}
+    return [name for name in names if name != target and name not in apart]
+
+
 def _search_options(
     flags: dict[str, Any], costs: CostMatrix, labels: Any, names: list[str], unused: set[Any], stated: Stated
 ) -> dict[str, Any]:
     """`names` are the columns of X."""
     return {
         "costs": costs,
-        "time": flags["time_order"],
+        "time": flags["time_order"] or (False if flags["no_time"] else None),
         "label_delay": flags["label_delay"],
         "ignore": [name for name in names if name in unused],
         "column_types": stated,

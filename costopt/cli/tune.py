@@ -12,7 +12,7 @@ from costopt.cli.cluster import check_source, cluster_client, dask_option, open_
 from costopt.cli.columns import naming_lines, raise_problems, respelt
 from costopt.cli.options import check_study_flags, search_from, study_options
 from costopt.cli.output import echo_json, kind_of_output, search_as_json, table_writer
-from costopt.cli.training_data import read_file, read_folder
+from costopt.cli.training_data import read_file, read_folder, wanted_names
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 from costopt.decisions.costs.matrix import bind
@@ -43,7 +43,7 @@ def tune(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
             rows, settings = read_folder(open_folder(data, dialect), target, flags)
             _run(rows, settings | {"client": client}, flags)
     else:
-        with open_table(data, dialect) as file:
+        with open_table(data, dialect, wanted_names(target, flags)) as file:
             rows, settings = read_file(file, target, flags)
         with naming_lines(file):
             _run(rows, settings, flags)
@@ -112,7 +112,7 @@ def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
         raise click.UsageError("--plot must end in .png, .svg or .pdf.")
     kind_of_output(flags["out"])
     check_study_flags(flags, data, flags["out"], plot)
-    with open_table(data, dialect) as file:
+    with open_table(data, dialect, wanted_names(target, flags)) as file:
         raise_problems(file.lacks([incumbent] if incumbent else [], "named by a flag"))
         rows, settings = read_file(file, target, flags | {"ignore": (*flags["ignore"], *filter(None, [incumbent]))})
         if incumbent:

@@ -19,13 +19,13 @@ from costopt._base.labels import (
     require_several_classes,
 )
 from costopt._base.numbers import may_be_text
-from costopt._base.tables import Table, as_table, column_names, column_of, misordered, take_rows, warned
+from costopt._base.tables import Table, as_table, column_names, column_of, require_aligned, take_rows
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import amounts_in
 from costopt.data.schema.type_inference import Inference, Stated
 from costopt.data.timeline import TimeColumn, Timeline
-from costopt.decisions.any_classifier import warn_of_doubtful_costs
-from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, named_positive
+from costopt.decisions.any_classifier import refuse_costs_that_tell, warn_of_doubtful_costs
+from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns, named_positive
 from costopt.decisions.rule import class_scale, classes_by_mistake_cost, cost_rows
 from costopt.decisions.sample import Sample
 
@@ -45,13 +45,13 @@ class Dataset:
     stated: Stated
     amounts: tuple[NumberColumn, ...]
     timeline: Timeline | None = None
-    cautions: tuple[str, ...] = ()
 
     @classmethod
     def checked(
         cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None, column_types: Any = None
     ) -> "Dataset":
         table = as_table(X)
+        require_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
         stated = Stated.of(column_types, column_names(table))
         if may_be_text(sample_weight) and sample_weight.name is not None:
             own = Inference(sample_weight, str(sample_weight.name), stated).as_money()
@@ -64,11 +64,12 @@ class Dataset:
         units, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
         priced = {str(name): cells for name in matrix.columns if (cells := column_of(table, name)) is not None}
         amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
-        array = cost_array(matrix, amounts_in(table, amounts))
+        array = cost_array(matrix, numbers := amounts_in(table, amounts))
         data = cls(table, encoded, weights, units, matrix, array, named_positive(costs), target, stated, amounts)
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_of_doubtful_costs(data.costs, matrix)
-        return replace(data, cautions=warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups)))
+        refuse_costs_that_tell(cost_columns(matrix, numbers), encoded, matrix)
+        return data
 
     @property
     def counted(self) -> Ints:
@@ -94,9 +95,8 @@ class Dataset:
     def with_time(self, time: Any, label_delay: Any) -> "Dataset":
         if time is None or self.timeline is not None:
             return self
-        return replace(
-            self, timeline=Timeline.of(self.table, TimeColumn.of(self.table, time, self.stated), label_delay)
-        )
+        column = TimeColumn.of(self.table, time, self.stated)
+        return replace(self, timeline=Timeline.of(self.table, column, label_delay), stated=column.stating(self.stated))
 
     def for_training(self) -> "Dataset":
         """Without the rows of zero weight. Under time they are sorted, so that the table's order plays no part."""

@@ -28,6 +28,10 @@ class Split(NamedTuple):
     held: Ints
 
 
+class InOrder(list[Split]):
+    """Folds that follow the order of the rows, as those of a TimeSeriesSplit do."""
+
+
 @dataclass(frozen=True, eq=False)
 class Folds:
     """A study's rows and their folds. Out-of-fold predictions are always in the order of `held`."""
@@ -71,20 +75,29 @@ class Folds:
         return calibration, replace(rows, proba=calibration.proba(margins))
 
 
+IN_ORDER = (TimeSeriesSplit, InOrder)
+
+
 def draw_splits(given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
-    """Shuffled folds of `data`, or the user's own. Those count rows as in `given`, which also has rows of no weight."""
+    """Shuffled folds of `data`, or the user's own.
+
+    Those count rows as in `given`, which still has the rows of no weight, and only the user's own groups.
+    """
     if isinstance(cv, Integral):
-        return _checked(_shuffled(data, int(cv), seed), data)
+        return _checked(_shuffled(data, int(cv), seed), None)
     renumbered = np.full(len(given.y), -1)
     renumbered[given.counted] = np.arange(len(data.y))
     pairs = [[renumbered[_indices(side, len(given.y))] for side in pair] for pair in _pairs(given, cv, seed)]
     splits = [Split(train[train >= 0], held[held >= 0]) for train, held in pairs]
-    if isinstance(cv, TimeSeriesSplit):
-        splits = [without_held_groups(split, data.groups) for split in splits]
-    return _checked(splits, data)
+    if isinstance(cv, IN_ORDER):  # A group's past is known in service, so it may be trained on.
+        return _checked(splits, None)
+    _checked(splits, take(given.groups, given.counted))
+    if (units := data.groups) is not None:  # The user's folds know nothing of copies.
+        splits = [Split(train[~np.isin(units[train], units[held])], held) for train, held in splits]
+    return _checked(splits, None)
 
 
-def forward_splits(timeline: Timeline, groups: Ints | None, n_folds: int) -> list[Split]:
+def forward_splits(timeline: Timeline, n_folds: int) -> list[Split]:
     """The later half of the rows, cut into periods. Each is held out from a model of what was known before it."""
     if n_folds < 2:
         raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds}.")
@@ -94,23 +107,7 @@ def forward_splits(timeline: Timeline, groups: Ints | None, n_folds: int) -> lis
         starts = moments[-n_folds:]
     period = np.searchsorted(starts, times, "right")
     sides = ((timeline.known_before(start), period == number) for number, start in enumerate(starts, 1))
-    every = (without_held_groups(Split(np.flatnonzero(train), np.flatnonzero(held)), groups) for train, held in sides)
-    if not (splits := [split for split in every if len(split.train)]):
-        which = ", of other groups," * (groups is not None) + " with a known outcome" * (timeline.delay > 0)
-        raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
-    if len(splits) < n_folds:
-        warnings.warn(
-            f"Only {len(splits)} of {n_folds} periods can be held out, since rows of one moment stay together and each "
-            "period needs earlier rows to train on. The estimate is the rougher for it.",
-            stacklevel=2,
-        )
-    return splits
-
-
-def without_held_groups(split: Split, groups: Any) -> Split:
-    """Time cuts through groups, so one that reaches into the held-out rows is left out of that fold's training."""
-    train, held = split
-    return split if groups is None else Split(train[~np.isin(groups[train], groups[held])], held)
+    return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in sides if train.any()]
 
 
 def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
@@ -157,7 +154,7 @@ def _indices(side: Any, n_rows: int) -> Ints:
     return rows.astype(np.intp)
 
 
-def _checked(splits: list[Split], data: Dataset) -> list[Split]:
+def _checked(splits: list[Split], groups: Ints | None) -> list[Split]:
     if not splits:
         raise ValueError("cv gave no folds. If it is an iterator, an earlier fit has used it up: pass a list.")
     for number, (train, held) in enumerate(splits):
@@ -167,8 +164,7 @@ def _checked(splits: list[Split], data: Dataset) -> list[Split]:
             raise ValueError(
                 f"Fold {number} of cv holds out rows that it also trains on, so its cost would be too low."
             )
-        train_groups, held_groups = take(data.groups, train), take(data.groups, held)
-        if train_groups is not None and held_groups is not None and np.isin(held_groups, train_groups).any():
+        if groups is not None and np.isin(groups[held], groups[train]).any():
             raise ValueError(
                 f"Fold {number} of cv has the same group on both sides. With groups, pass a number for cv, or a "
                 "splitter that respects them, such as GroupKFold."

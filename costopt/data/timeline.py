@@ -15,14 +15,16 @@ from costopt._base.labels import listed
 from costopt._base.numbers import TwoReadings
 from costopt._base.tables import Table, column_names, column_of
 from costopt._base.wording import Advice
-from costopt.data.schema.column_types import DateColumn, NumberColumn, Quantity
-from costopt.data.schema.dates import zone_named
+from costopt.data.schema.column_types import DAY, DateColumn, NumberColumn, Quantity
+from costopt.data.schema.dates import ISO, zone_named
 from costopt.data.schema.type_inference import Inference, Stated
 
 TIME = Advice("time", "--time-order")
 LABEL_DELAY = Advice("label_delay", "--label-delay")
 # Ages are measured between these quantiles, so that one stray date cannot fade all the other rows away.
 _SPAN = (0.01, 0.99)
+# pandas reads 3m and P3M as minutes, 3MS as milliseconds, and 1,5D as 15 days.
+_MISREAD = re.compile(r"\d,\d|^P[^T]*[MY]|^[^Ph]*\d\s*([mM]|MS)(?![a-zA-Z])")
 _EVERY, _START = Advice("every", "--every"), Advice("start", "--start")
 _N_PERIODS = 6
 _MOST_PERIODS = 100_000  # Only a slip in the unit gives more.
@@ -39,13 +41,19 @@ class TimeColumn:
         if not isinstance(name, str | int) or (cells := column_of(table, name)) is None:
             columns = listed(column_names(table), 30)
             raise ValueError(TIME + f" must name a column of X, not {name!r:.80}. Its columns are {columns}.")
-        inference = Inference(cells, str(name), Stated.of(column_types, column_names(table)))
+        inference = Inference(cells, str(name), Stated.of(column_types, column_names(table)), is_time=True)
         if not isinstance(found := inference.decide(), Quantity):
             held = listed(cells.dropna().iloc[:1].tolist()) or "nothing"
             raise ValueError(TIME + f" needs dates or numbers, but {name!r} holds {held}.")
         if inference.two_readings:  # A feature gets a warning, but here the folds would train on the future.
             raise TwoReadings(inference.two_readings)
         return cls(found)
+
+    def stating(self, stated: Stated) -> Stated:
+        """So that as a feature the column is read the same way, and is not taken for an identifier."""
+        kind = self.type.format if isinstance(self.type, DateColumn) else "number"
+        is_plain = self.name in stated.kinds or self.type.marks or kind == ISO
+        return stated if is_plain else replace(stated, kinds={**stated.kinds, self.name: kind})
 
     @property
     def name(self) -> str:
@@ -62,6 +70,11 @@ class TimeColumn:
         is_number, length = isinstance(self.type, NumberColumn), np.nan
         # pandas would take a bare number for nanoseconds.
         has_unit = isinstance(given, timedelta | np.timedelta64) or re.search("[a-zA-Z]$", str(given))
+        if not is_number and isinstance(given, str) and _MISREAD.search(given):
+            raise ValueError(
+                option + f" is {given!r}, which could be read in two ways. Months and years have no fixed length, so "
+                "give days, as in '90D' or '1.5D'. For minutes, write '3min'."
+            )
         with suppress(ValueError, TypeError):
             length = float(given) if is_number else pd.Timedelta(given).total_seconds() if has_unit else np.nan
         if not 0 <= length < np.inf:
@@ -148,7 +161,7 @@ def _moment(column: TimeColumn, given: Any) -> float:
             return column.length(given, _START) if column.type.kind != "number" else float(given)
         # pandas would take a number for nanoseconds, and guess between the day and the month.
         moment = pd.to_datetime(str(given), format="ISO8601")
-        return float((moment if moment.tzinfo else moment.tz_localize(column.shown([0]).tz)).timestamp())
+        return float((moment if moment.tzinfo else _in_zone(pd.DatetimeIndex([moment]), column)[0]).timestamp())
     wanted = (
         "a date with the year first, such as '2025-07-01'" if isinstance(column.type, DateColumn) else "one of those"
     )
@@ -157,7 +170,7 @@ def _moment(column: TimeColumn, given: Any) -> float:
 
 def _in_calendar(column: TimeColumn, first: float, last: float, every: Any, is_exact: bool) -> Floats:
     if isinstance(every, str):
-        # pandas anchors these on a period's last day, where its first is needed.
+        # A week begins on Monday, and pandas 3 no longer takes a bare M, Q or Y.
         every = re.sub(r"^(\d*)W$", r"\1W-MON", re.sub(r"^(\d*[MQY])E?$", r"\1S", every))
     try:
         offset = pd.tseries.frequencies.to_offset(
@@ -169,7 +182,21 @@ def _in_calendar(column: TimeColumn, first: float, last: float, every: Any, is_e
         ) from None
     begin, end = column.shown([first, last])
     is_fixed = isinstance(offset, pd.offsets.Tick | pd.offsets.Day) or type(offset) is pd.DateOffset
-    begin = begin if is_exact and is_fixed else begin.normalize()
-    _count(last - first, (begin + 2 * offset - (begin + offset)).total_seconds(), every)
-    starts = np.array([moment.timestamp() for moment in pd.date_range(begin, end, freq=offset)])
+    clock = begin.tz_localize(None) if is_exact and is_fixed else begin.tz_localize(None).normalize()
+    step = (clock + 2 * offset - (clock + offset)).total_seconds()
+    _count(last - first, step, every)
+    if step < DAY:  # Hours keep their length when the clocks change.
+        moments = pd.date_range(begin if is_exact else _in_zone(pd.DatetimeIndex([clock]), column)[0], end, freq=offset)
+    elif type(offset).__name__.endswith("End"):  # pandas gives each period's last day, and the next begins after it.
+        ends = pd.date_range(clock - pd.Timedelta(days=4), end.tz_localize(None), freq=offset)
+        after = pd.offsets.Day() if isinstance(offset, pd.offsets.SemiMonthEnd) else pd.offsets.MonthBegin()
+        moments = _in_zone(ends + after, column)
+    else:
+        moments = _in_zone(pd.date_range(clock, end.tz_localize(None), freq=offset), column)
+    starts = np.array([moment.timestamp() for moment in moments])
     return starts[starts >= first]
+
+
+def _in_zone(clock: pd.DatetimeIndex, column: TimeColumn) -> pd.DatetimeIndex:
+    """A time that summer time skips becomes the next that exists, and one that comes twice the earlier."""
+    return clock.tz_localize(column.shown([0]).tz, np.ones(len(clock), bool), "shift_forward")

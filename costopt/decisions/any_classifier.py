@@ -1,22 +1,24 @@
 """Thresholds and mean cost for the predictions of any classifier."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats, row_sums
+from costopt._base.arrays import Floats, Ints, row_sums
 from costopt._base.labels import Label, check_weights, factorize_labels, label_array, listed, plain_label, positions
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.constraints.prices import constrained
-from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array
+from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds
+
+_FEWEST_ROWS = 10  # Fewer of a class may share a cost by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,8 @@ def tune_thresholds(
     costs = bind(costs, columns, "classes")
     check_rule(rule, costs.classes, costs.actions)
     aligned = aligned_proba(proba, columns, costs.classes)
-    sample, _ = Sample.checked(y, costs.classes, aligned, cost_array(costs, X, len(aligned)), sample_weight)
+    sample, counted = Sample.checked(y, costs.classes, aligned, cost_array(costs, X, len(aligned)), sample_weight)
+    refuse_costs_that_tell({name: own[counted] for name, own in cost_columns(costs, X).items()}, sample.y, costs)
     warn_of_doubtful_costs(sample.costs, costs)
     tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
     if bounds := bind_constraints(constraints, costs):
@@ -152,6 +155,24 @@ def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]
     aligned = np.zeros((len(values), len(classes)))
     aligned[:, positions(columns, classes, "classes")] = values
     return aligned
+
+
+def refuse_costs_that_tell(columns: Mapping[Any, Floats], y: Ints, matrix: CostMatrix) -> None:
+    """A loss that was booked is zero on every row without one. The rule would read the label from it."""
+    for name, values in columns.items():
+        for label in np.flatnonzero(np.bincount(y) >= _FEWEST_ROWS):
+            own, others = values[y == label], values[y != label]
+            if len(others) < _FEWEST_ROWS:
+                continue
+            usual = np.median(own)
+            among_own, among_others = np.mean(own == usual), np.mean(others == usual)
+            if among_own - among_others > 0.9 or (among_own > 0.99 and among_others < 0.5):
+                raise ValueError(
+                    f"The cost column {name!r} is {usual:g} in {among_own:.0%} of the {matrix.classes[label]!r} rows "
+                    f"and in {among_others:.0%} of the others, so it seems to be known only with the label. A cost is "
+                    "what a mistake would lose, and must be known for every row when it is decided: use the amount at "
+                    "stake, and not the loss that was booked."
+                )
 
 
 def warn_of_doubtful_costs(costs: Floats, matrix: CostMatrix) -> None:

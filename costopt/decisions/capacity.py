@@ -23,6 +23,13 @@ def allocate(costs: Floats, actions: Sequence[Label], capacity: Any, per: Any = 
     """Each row's action, given its expected `costs` by action. `per` and `size` have one value for each row."""
     capped, limits = _checked(capacity, actions)
     sizes = None if size is None else _sizes(size, len(costs))
+    if shares := [
+        most for most in limits if 0 < most < 1 and (sizes is None or most < sizes[sizes > 0].min(initial=1))
+    ]:
+        raise ValueError(
+            f"A capacity of {shares[0]:g} has room for no row. It is a count, or a total of size, and not a share. "
+            "For a share, multiply it by the number of rows, or fit with MaxRate."
+        )
     free = [position for position in range(len(actions)) if position not in capped]
     # The actions without a capacity count as one, last: whichever of them suits the row best.
     best_free = np.array(free)[costs[:, free].argmin(axis=1)] if free else None

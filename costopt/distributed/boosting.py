@@ -1,7 +1,5 @@
 """One booster on the partitions of a table, trained by xgboost.dask, which cannot outlive a worker that has rows."""
 
-import os
-import socket
 import threading
 import time
 import uuid
@@ -18,6 +16,7 @@ from costopt._base.labels import listed
 from costopt.data.features.encoding import Values
 from costopt.learners.base import Cancelled
 from costopt.model.members.ensemble import BoosterPredictor
+from costopt.search.pools import card_here
 
 Result = TypeVar("Result")
 # For every worker to report. One that waits for a dead worker would otherwise hold its thread for good.
@@ -55,15 +54,9 @@ def require_own_cards(client: Any, device: Any) -> None:
     advice = "Pass device='cuda', and start one worker for each card, with its own CUDA_VISIBLE_DEVICES."
     if str(device).startswith("cuda:"):
         raise ValueError(f"device={device!r} names one card, but each Dask worker trains on its own. {advice}")
-    cards = client.run(_card) if device == "cuda" else {}
+    cards = client.run(card_here) if device == "cuda" else {}
     if sharing := [worker for worker, card in cards.items() if list(cards.values()).count(card) > 1]:
         raise ValueError(f"The Dask workers {listed(sharing)} share a GPU, which XGBoost does not allow. {advice}")
-
-
-def _card() -> tuple[str, ...]:
-    """The machine, the cards that its container was given, and the first of them that CUDA shows."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    return socket.gethostname(), os.environ.get("NVIDIA_VISIBLE_DEVICES", ""), first
 
 
 class ClusterTraining:

@@ -21,7 +21,7 @@ from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.distributed.schema import as_numbers, reading
-from costopt.distributed.table import Part, Partitions, first_cautions, no_rows_of, stacked
+from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
 from costopt.model.parts import ModelParts
 from costopt.reporting.scored import Scored, segment_columns
 from costopt.reporting.segments import Fifths, number_counts, require_few_segments
@@ -41,7 +41,6 @@ class _Rows:
     table: pd.DataFrame
     by_risk: pd.DataFrame | None = None  # Set once the rows are summed.
     n_matches: int = 0  # With the model's training rows.
-    cautions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: ModelParts, matrix: CostMatrix, by: "_Segments", part: Part) -> "_Rows":
@@ -63,18 +62,18 @@ class _Rows:
             weight=weights,
         )
         n_matches = int(model.training_rows.matches(model.schema, part.X).sum()) if model.training_rows else 0
-        return cls.merged([cls(table, None, n_matches, part.cautions)])
+        return cls.merged([cls(table, None, n_matches)])
 
     @classmethod
     def merged(cls, parts: list["_Rows"]) -> "_Rows":
         table = stacked([part.table for part in parts])
-        found = sum(part.n_matches for part in parts), first_cautions(parts)
+        n_matches = sum(part.n_matches for part in parts)
         if len(table) <= MOST_PLAIN_ROWS and all(part.by_risk is None for part in parts):
-            return cls(table, None, *found)
+            return cls(table, None, n_matches)
         require_few_segments(max((table[key].nunique() for key in _segment_keys(table)), default=0))
         by_risk = [_summed(part.table, _BY_RISK) if part.by_risk is None else part.by_risk for part in parts]
         by_batch = _summed(table.assign(unit=table.unit % _BATCHES), [*_BY_BATCH, *_segment_keys(table)])
-        return cls(by_batch, _summed(stacked(by_risk), _BY_RISK), *found)
+        return cls(by_batch, _summed(stacked(by_risk), _BY_RISK), n_matches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +168,7 @@ def scored_partitions(
 
     found = scored(rows.table, None if rows.by_risk is None else scored(rows.by_risk))
     seen = model.training_rows.caution(rows.n_matches, found.sample.n_rows) if model.training_rows else []
-    found = replace(found, cautions=warned([*rows.cautions, *seen]))
+    found = replace(found, cautions=warned(seen))
     if groups is not None:
         warn_if_few_groups(found.sample.weights, found.sample.groups)
     return found, None if by is None else rows.table[_segment_keys(rows.table)].set_axis(

@@ -9,14 +9,12 @@ from typing import Any
 
 import dask
 import numpy as np
-from numpy.typing import NDArray
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
-from costopt._base.tables import warned
 from costopt.data.features.encoding import Values, hiding
-from costopt.data.repeats import HashedRows, Hashes, is_sampled, row_hashes
+from costopt.data.repeats import Hashes, is_sampled, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
 from costopt.data.timeline import Fading
@@ -45,32 +43,21 @@ _FEWEST_HELD_OF_A_CLASS = 30  # With fewer, a class's share is unsure by more th
 
 @dataclass(frozen=True, eq=False)
 class SampledHashes:
-    """Of `n_rows` rows, of which `n_trained` were trained on."""
+    """A bounded sample of the hashes of `n_trained` training rows."""
 
     hashes: Hashes
     y: Ints
-    is_trained: NDArray[np.bool_]
-    n_rows: int
     n_trained: int
 
     @classmethod
-    def of(cls, hashes: Hashes, y: Ints, is_trained: NDArray[np.bool_], n_in_table: int) -> "SampledHashes":
+    def of(cls, hashes: Hashes, y: Ints, n_in_table: int) -> "SampledHashes":
         kept = is_sampled(hashes, n_in_table)
-        return cls(hashes[kept], y[kept], is_trained[kept], len(y), int(is_trained.sum()))
+        return cls(hashes[kept], y[kept], len(y))
 
     @classmethod
     def joined(cls, parts: Sequence["SampledHashes"]) -> "SampledHashes":
-        hashes, y, is_trained, n_rows, n_trained = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(np.concatenate(hashes), np.concatenate(y), np.concatenate(is_trained), sum(n_rows), sum(n_trained))
-
-    def trained(self, searched: HashedRows) -> HashedRows:
-        rows = self.is_trained
-        return replace(searched, hashes=self.hashes[rows], y=self.y[rows], n_rows=self.n_trained)
-
-    def caution(self, searched: HashedRows) -> list[str]:
-        """If rows that were reserved for the estimate have copies among the others."""
-        every = replace(searched, hashes=self.hashes, y=self.y, n_rows=self.n_rows)
-        return every.caution([(np.flatnonzero(self.is_trained), np.flatnonzero(~self.is_trained))])
+        hashes, y, n_trained = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(np.concatenate(hashes), np.concatenate(y), sum(n_trained))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +88,6 @@ class _Encoding:
     fading: Fading | None
     hidden: tuple[int, ...]
     held_multiples: Floats
-    held_groups: NDArray[np.uint64]
     n_rows: int
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
@@ -110,14 +96,12 @@ class _Encoding:
         values = self.schema.encoder.transform(self.schema.select(part.X))
         weights = np.ones(len(y)) if part.weights is None else part.weights
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
-        if part.groups is not None and len(self.held_groups):
-            train &= ~np.isin(part.groups, self.held_groups)
         columns = cost_columns(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
         costs, held_weights = array_of(self.matrix, columns), (weights * self.held_multiples[y])[held]
         rows = _Held(values[held], y[held], costs, held_weights, take(part.groups, held), columns)
         weights = weights * self.factors[y] * (1 if self.fading is None else self.fading(keys))
         labels = y[train].astype(np.float32)
-        hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X)), y, train, self.n_rows)
+        hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X))[train], y[train], self.n_rows)
         return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), hashes, rows
 
 
@@ -186,10 +170,10 @@ class PartitionedSource(Source):
             offset = winner.fits[0].offset
             margins, held_out = training.watched(partial(self._score, setup.validation, predictor, waiting))
             winner = replace(winner, fits=[FoldFit(predictor, margins, offset)], features=winner.features[:1])
-        result = conclude(setup, trials, ranked, [winner], held_out, hashes.trained(setup.hashed))
-        cautions = warned(hashes.caution(setup.hashed) if held_out else []) + result.cautions
+        trained_on = replace(setup.hashed, hashes=hashes.hashes, y=hashes.y, n_rows=hashes.n_trained)
+        result = conclude(setup, trials, ranked, [winner], held_out, trained_on)
         counts = self.census.n_rows, len(self.draw.y), hashes.n_trained, self.draw.rows.weights is not None
-        return replace(result, cautions=cautions, partitioned=RowCounts(*counts))
+        return replace(result, partitioned=RowCounts(*counts))
 
     def warn_of_interruption(self) -> None:
         warnings.warn(
@@ -209,14 +193,13 @@ class PartitionedSource(Source):
         fading = data.timeline.fading(len(data.y), settings.get("half_life")) if data.timeline else None
         encoding = _Encoding(
             *(setup.schema, data.matrix, self.division, by_class * unit, fading, trainer.hidden(settings)),
-            *(self.draw.multiples[1], self.draw.held_groups, self.census.n_rows),
+            *(self.draw.multiples[1], self.census.n_rows),
         )
         encoded = [one for number, one in enumerate(self.partitions.map(encoding)) if number in self.census.sizes]
         # Computed in one go, so that each partition is read once and no worker keeps it.
         futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
         hashes = client.gather(futures[3::5])
-        if not sum(sizes := [one.n_trained for one in hashes]):
-            raise ValueError("Every group reaches into the latest rows, so there is nothing to train on. Drop groups.")
+        sizes = [one.n_trained for one in hashes]
         encoder, mix = setup.schema.encoder, totals * unit
         parameters = booster_parameters(settings, encoder, data.rising, mix, self.config.device, trainer.seed)
         blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]

@@ -11,10 +11,10 @@ from sklearn import model_selection
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, encode_labels, factorize_labels
-from costopt.data.splits import Split, class_quotas, without_held_groups
+from costopt.data.splits import InOrder, Split, class_quotas
 from costopt.data.timeline import TimeColumn
 from costopt.decisions.costs.matrix import CostMatrix, bind
-from costopt.distributed.table import Part, first_cautions
+from costopt.distributed.table import Part
 
 # The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
 MOST_SEARCHED, MOST_HELD = 100_000, 250_000
@@ -77,7 +77,6 @@ class Census:
     sizes: dict[int, int]
     keys: Floats
     shares: Floats
-    cautions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, order: RowOrder, part: Part) -> "Census":
@@ -85,7 +84,7 @@ class Census:
         keys = np.sort(order.keys(part))
         keys = keys[((np.arange(_KEYS_PER_PARTITION) + 0.5) / _KEYS_PER_PARTITION * len(keys)).astype(int)]
         counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        return cls(counts, {part.number: len(codes)}, keys, np.full(len(keys), len(codes) / len(keys)), part.cautions)
+        return cls(counts, {part.number: len(codes)}, keys, np.full(len(keys), len(codes) / len(keys)))
 
     @classmethod
     def merged(cls, parts: list["Census"]) -> "Census":
@@ -93,7 +92,7 @@ class Census:
         counts = {label: sum(part.counts.get(label, 0) for part in parts) for label in labels}
         keys, shares = np.concatenate([part.keys for part in parts]), np.concatenate([part.shares for part in parts])
         sizes = {number: size for part in parts for number, size in part.sizes.items()}
-        return cls(counts, sizes, keys, shares, first_cautions(parts))
+        return cls(counts, sizes, keys, shares)
 
     @property
     def n_rows(self) -> int:
@@ -145,7 +144,7 @@ class Division:
 
 @dataclass(frozen=True, eq=False)
 class Draw:
-    """The rows to search on, with their classes and keys, and the groups of the held rows if time chose those.
+    """The rows to search on, with their classes and keys.
 
     `counts` and `drawn` are by side, as `Division.rates` is, and by class.
     """
@@ -153,7 +152,6 @@ class Draw:
     rows: Part
     y: Ints
     keys: Floats
-    held_groups: NDArray[np.uint64]
     counts: Ints
     drawn: Ints
 
@@ -162,17 +160,13 @@ class Draw:
         y, keys, reserved, drawn = division.divide(part)
         cells, searched = reserved * len(division.classes) + y, drawn & ~reserved
         counts = [np.bincount(one, minlength=division.rates.size).reshape(2, -1) for one in (cells, cells[drawn])]
-        groups = part.groups if part.groups is not None and division.order.follows_time else None
-        held_groups = np.empty(0, np.uint64) if groups is None else np.unique(groups[drawn & reserved])
-        return cls(part.rows(searched), y[searched], keys[searched], held_groups, *counts)
+        return cls(part.rows(searched), y[searched], keys[searched], *counts)
 
     @classmethod
     def merged(cls, parts: list["Draw"]) -> "Draw":
-        y, keys, groups = (
-            np.concatenate([vars(part)[name] for part in parts]) for name in ("y", "keys", "held_groups")
-        )
+        y, keys = (np.concatenate([vars(part)[name] for part in parts]) for name in ("y", "keys"))
         counts, drawn = (np.sum([vars(part)[name] for part in parts], axis=0) for name in ("counts", "drawn"))
-        return cls(Part.joined([part.rows for part in parts]), y, keys, np.unique(groups), counts, drawn)
+        return cls(Part.joined([part.rows for part in parts]), y, keys, counts, drawn)
 
     @property
     def multiples(self) -> Floats:
@@ -197,4 +191,4 @@ def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:
         train = (positions < end) & (positions >= end - (cv.max_train_size or n_rows))
         held = (positions >= start) & (positions < start + size)
         splits.append(Split(np.flatnonzero(train), np.flatnonzero(held)))
-    return [without_held_groups(split, draw.rows.groups) for split in splits]
+    return InOrder(splits)

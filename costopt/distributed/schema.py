@@ -11,7 +11,7 @@ import pandas as pd
 
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells, written_cells
-from costopt._base.tables import CellError, column_of, is_partitioned
+from costopt._base.tables import CellError, is_partitioned
 from costopt._base.wording import COLUMN_TYPES
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import too_large
@@ -25,22 +25,23 @@ _MOST_UNREAD = 1_000  # Far more distinct cells than it takes to change a column
 _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
 
 
-def cells_that_tell(X: Any, names: Collection[str] | None = None) -> Any:
+def cells_that_tell(X: Any, tellers: Any = None) -> Any:
     """Lazily, by name: the few cells that settle each of these columns. Only those that may be text are read."""
-    columns = no_rows_of(X).items()
-    text = [name for name, column in columns if may_be_text(column) and (names is None or str(name) in names)]
-    return dask.delayed(_telling)(*map(dask.delayed(_telling), X[text].to_delayed() if text else ()))
+    columns = list(no_rows_of(X).items())
+    tellers = {str(name): telling_cells for name, _ in columns} if tellers is None else tellers
+    text = [name for name, column in columns if may_be_text(column) and str(name) in tellers]
+    telling = dask.delayed(partial(_telling, tellers), pure=False, traverse=False)
+    return telling(*map(telling, X[text].to_delayed() if text else ()))
 
 
-def _telling(*parts: Any) -> dict[str, pd.Series]:
+def _telling(tellers: Any, *parts: Any) -> dict[str, pd.Series]:
     names = parts[0] if parts else ()
-    return {str(name): telling_cells(pd.concat([part[name] for part in parts])).astype(object) for name in names}
+    return {str(name): tellers[str(name)](pd.concat([part[name] for part in parts])).astype(object) for name in names}
 
 
 def reading(model: ModelParts, X: Any, others: Collection[Any] = (), source: NumberFormat = UNKNOWN) -> Any:
     """Lazily, the model with the formats of X's numbers settled."""
-    names = {own.name for own in model.schema.columns if isinstance(own, NumberColumn)}
-    cells = cells_that_tell(X, {*names, *map(str, [*model.costs.columns, *others])})
+    cells = cells_that_tell(X, model.schema.tellers([*model.costs.columns, *others]))
     return dask.delayed(_reading)(dask.delayed(model, pure=False, traverse=False), cells, source)
 
 
@@ -100,7 +101,9 @@ def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]
 
 
 def _distinct(cells: pd.Series, most: int = 2 * MAX_LEVELS) -> pd.Series:
-    return cells.drop_duplicates().iloc[:most]
+    """Each value twice at most, which shows whether more than one row has it."""
+    is_repeat = cells.duplicated().to_numpy()
+    return stacked([cells[~is_repeat].iloc[:most], cells[is_repeat].drop_duplicates().iloc[:most]])
 
 
 def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any) -> Schema:
@@ -110,7 +113,11 @@ def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any
     schema, added = fit(), []
     for _ in range(_MOST_PASSES):
         added.append(found := partitions.reduce(partial(_Findings.of, schema, costs), _Findings.merged, client))
-        whole = {name: stacked([column_of(sample, name), *(one.cells[name] for one in added)]) for name in found.cells}
+        levels = {own.name for own in schema.columns if isinstance(own, CategoryColumn)}
+        whole = {
+            name: stacked([one.cells[name] for one in added[-1:] + added[:-1] * (name not in levels)])
+            for name in found.cells
+        }
         earlier, schema = schema, fit(fuller=whole)
         if found.all_read and schema.formats == earlier.formats:
             return schema

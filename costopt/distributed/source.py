@@ -1,16 +1,21 @@
 """A study of a Dask DataFrame: search on a sample, and train the winner on the partitions."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
+from costopt._base.labels import factorize_labels
 from costopt._base.numbers import UNKNOWN
-from costopt._base.tables import column_names, is_partitioned, warned
+from costopt._base.tables import column_names, is_partitioned
 from costopt.data.dataset import Dataset
+from costopt.data.repeats import is_sampled, unit_columns
 from costopt.data.schema.column_types import NumberColumn
-from costopt.data.schema.schema import Schema
+from costopt.data.schema.schema import Inputs, Schema
 from costopt.data.schema.type_inference import Stated, settled_on
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.rule import METACOST
@@ -31,6 +36,7 @@ from costopt.search.config import Config
 from costopt.search.pipeline import Source
 from costopt.search.pools import connected
 
+_ROWS_TRIED, _FEWEST_DISTINCT = 20_000, 200  # Fewer distinct rows cannot show whether they are equal by chance.
 _TIMES_TRIED = 200  # From each partition. Enough distinct dates to have a day above 12, which settles their format.
 
 
@@ -51,15 +57,18 @@ def partitioned_source(
         stated = settled_on(cells_that_tell(X).compute(scheduler=config.client), stated)
         config, partitions = replace(config, column_types=stated), Partitions(X, y, weights, groups)
         column = None if config.time is None else _time_column(X, partitions, config)
+        config = replace(config, column_types=column.stating(stated)) if column else config
         order = RowOrder(config.cv, seed, column)
         census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
-        warned(census.cautions)
         if census.n_rows > most_searched(partitions.empty.shape[1]):
+            if groups is None and column is None and (units := _units(X, partitions, census, config)) is not None:
+                partitions = Partitions(X, y, weights, units)
+                census = partitions.reduce(partial(Census.of, order), Census.merged, config.client)
             yield _on_a_sample(partitions, census, order, costs, config)
         else:
             rows = partitions.reduce(_itself, Part.joined, config.client)
             data = Dataset.checked(rows.X, rows.y, costs, rows.weights, rows.groups, config.column_types)
-            yield Source(replace(data, cautions=census.cautions), config)
+            yield Source(data, config)
 
 
 def _time_column(X: Any, partitions: Partitions, config: Config) -> TimeColumn:
@@ -67,6 +76,32 @@ def _time_column(X: Any, partitions: Partitions, config: Config) -> TimeColumn:
     if config.time in list(some.columns):
         some = some_values(X[config.time], _TIMES_TRIED, config.client).to_frame().reindex(columns=some.columns)
     return TimeColumn.of(some, config.time, config.column_types)
+
+
+def _units(X: Any, partitions: Partitions, census: Census, config: Config) -> Any:
+    """Lazily, a value that each row shares with its copies, or None if the table has none.
+
+    Whole copies are sought among rows that are drawn by their hash, and near ones among the first rows.
+    """
+    features = [name for name in X.columns if str(name) in Inputs.of(partitions.empty, config.ignore).features]
+
+    def hashed(rows: pd.DataFrame) -> pd.Series:
+        return pd.util.hash_pandas_object(rows, index=False)
+
+    def drawn(part: Part) -> Part:
+        return part.rows(is_sampled(hashed(part.X[features]).to_numpy(), census.n_rows))
+
+    def first(parts: list[Part]) -> Part:
+        return Part.joined(parts).rows(slice(_ROWS_TRIED))
+
+    for work, merge, n_rows in ((drawn, Part.joined, census.n_rows), (lambda part: first([part]), first, None)):
+        if len((rows := partitions.reduce(work, merge, config.client)).X.drop_duplicates()) < _FEWEST_DISTINCT:
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            schema = Schema.fit(rows.X, config.ignore, config.column_types)
+        if names := unit_columns(schema, rows.X, factorize_labels(rows.y)[0], n_rows):
+            return X[[one for one in X.columns if str(one) in names]].map_partitions(hashed, meta=(None, "u8"))
+    return None
 
 
 def _itself(part: Part) -> Part:
@@ -106,5 +141,4 @@ def _on_a_sample(partitions: Partitions, census: Census, order: RowOrder, costs:
         data = replace(data, timeline=Timeline.of(data.table, order.time, config.label_delay))
     schema = whole_schema(partitions, data, config.ignore, config.client)
     config = replace(config, cv=folds_of_sample(config.cv, census, draw), refit="single")
-    data = replace(data, cautions=census.cautions)
     return PartitionedSource(data, config, schema, partitions=partitions, census=census, division=division, draw=draw)

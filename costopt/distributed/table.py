@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, take
 from costopt._base.labels import check_weights, factorize_groups, factorize_labels
-from costopt._base.tables import as_table, is_partitioned, misordered
+from costopt._base.tables import as_table, is_partitioned, require_aligned
 
 Result = TypeVar("Result")
 _MERGED_AT_ONCE = 4  # A worker holds this many partial results at a time.
@@ -27,12 +27,11 @@ class Part:
     weights: Floats | None
     groups: NDArray[np.uint64] | None
     by: pd.Series | None
-    cautions: tuple[str, ...] = ()  # A warning on a worker would not reach the user.
 
     def rows(self, rows: Any) -> "Part":
         by = None if self.by is None else self.by.iloc[rows]
         weights, groups = take(self.weights, rows), take(self.groups, rows)
-        return Part(self.number, self.X.iloc[rows], self.y.iloc[rows], weights, groups, by, self.cautions)
+        return Part(self.number, self.X.iloc[rows], self.y.iloc[rows], weights, groups, by)
 
     @classmethod
     def joined(cls, parts: Sequence["Part"]) -> "Part":
@@ -83,11 +82,6 @@ class Partitions:
         return result
 
 
-def first_cautions(parts: Sequence[Any]) -> tuple[str, ...]:
-    """Those of the first partition that has any, since the others would only say the same."""
-    return next((part.cautions for part in parts if part.cautions), ())
-
-
 def no_rows_of(X: Any) -> pd.DataFrame:
     """A pandas frame with the columns of a Dask one."""
     from dask.dataframe.utils import make_meta
@@ -126,9 +120,8 @@ def _run(work: _Work, number: int, X: pd.DataFrame, y: Any, weights: Any, groups
         if not len(X):
             return None
         factorize_labels(y)
-        found = misordered(X, y=y, sample_weight=weights, groups=groups, by=by)
-        cautions = tuple(f"In partition {number}: {one}" for one in found)
-        part = Part(number, X, y, check_weights(weights, len(X), may_all_be_zero=True), _hashes(groups), by, cautions)
+        require_aligned(X, y=y, sample_weight=weights, groups=groups, by=by)
+        part = Part(number, X, y, check_weights(weights, len(X), may_all_be_zero=True), _hashes(groups), by)
         part = part if part.weights is None or part.weights.all() else part.rows(part.weights > 0)
         return work.run(part) if len(part.X) else None
     except ValueError as error:

@@ -12,11 +12,11 @@ from sklearn.base import clone
 
 from costopt._base.arrays import Ints, mean, seed_from, take
 from costopt._base.labels import encode_labels, listed
-from costopt._base.tables import row_values
+from costopt._base.tables import require_aligned, row_values
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
 from costopt.data.schema.type_inference import settled_on
-from costopt.data.timeline import TimeColumn, Timeline, period_starts
+from costopt.data.timeline import period_starts
 from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.rule import row_costs
@@ -80,7 +80,9 @@ def backtest(
     renewals = _checked(search, renew)
     config = Config.of(vars(search))
     data = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
-    timeline = Timeline.of(data.table, TimeColumn.of(data.table, config.time, config.column_types), config.label_delay)
+    data = data.with_time(config.time, config.label_delay)
+    timeline: Any = data.timeline
+    require_aligned(X, incumbent=incumbent)
     todays = None
     if incumbent is not None:
         given = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
@@ -88,6 +90,10 @@ def backtest(
         todays = todays[data.counted]
     data, timeline = data.rows(data.counted), timeline.rows(data.counted)
     starts = period_starts(timeline, every, start)
+    if hasattr(incumbent, "__model_parts__"):
+        judged = np.flatnonzero(timeline.times >= starts[0])
+        for seen in incumbent.__model_parts__().seen_among(data.table, judged, "the incumbent"):
+            raise ValueError(seen + " Start the backtest after them, or pass the decisions that were made at the time.")
     # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
     unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
     template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
@@ -118,7 +124,7 @@ def backtest(
 def _checked(search: Any, renew: Any) -> list[str]:
     if not isinstance(search, CostSearchCV):
         raise TypeError(f"backtest needs a CostSearchCV, to fit again on each period's past, not {search!r:.80}.")
-    if search.time is None:
+    if search.time is None or search.time is False:
         raise ValueError("backtest needs a search with time, the column that says when each row happened.")
     renewals = list(renew) if isinstance(renew, list | tuple) else [renew]
     if not renewals or not all(one in RENEWALS for one in renewals):

@@ -1,5 +1,6 @@
 """What the three classifiers share, and the mean cost as a scikit-learn scorer."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from functools import wraps
@@ -9,11 +10,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from costopt._base.arrays import Floats
 from costopt.api.cost_model import CostModel
 from costopt.decisions.any_classifier import mean_cost
 from costopt.decisions.costs.matrix import CostMatrix
+from costopt.learners.estimator import copy_estimator
 from costopt.model.parts import ModelParts
 
 _Given = ParamSpec("_Given")
@@ -54,6 +58,23 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
     with_base_rates = of_its_model(CostModel.with_base_rates)
     recalibrate = of_its_model(CostModel.recalibrate)
     score = of_its_model(CostModel.score)
+
+    @available_if(
+        lambda self: isinstance(self.costs, CostMatrix) and len({*self.costs.classes, *self.costs.actions}) == 2
+    )
+    def decision_function(self, X: Any) -> Floats:
+        """With two classes, a score above 0 where the second is decided. `OneVsRestClassifier` decides by it."""
+        found, decider = self.decide(X), self.__model_parts__().decider
+        if decider.rule is not None:
+            return -np.diff(decider.rule.scores(found.proba, found.costs))[:, 0]
+        log_odds = np.diff(np.log(np.maximum(found.proba, 1e-300)))[:, 0]
+        return log_odds - np.diff(decider.calibration.bias) * decider.learnt_costs
+
+    def __sklearn_clone__(self) -> Any:
+        bare = copy.copy(self)
+        if hasattr(own := getattr(self, "estimator", None), "get_params") and not isinstance(own, type):
+            bare.__dict__.update(estimator=copy_estimator(own))
+        return super(CostClassifier, bare).__sklearn_clone__()
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """A scikit-learn constructor only keeps each argument under its own name."""

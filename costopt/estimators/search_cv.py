@@ -54,9 +54,10 @@ class CostSearchCV(CostClassifier):
         Optuna distributions or fixed values by parameter name, laid over the default space.
     cv : int, splitter or list of index pairs, default=5
         A number means stratified, shuffled folds, or with `time` that many periods.
-    time : column name, optional
+    time : column name or False, optional
         The column of dates or numbers that says when each row happened. Each fold is then a period, decided by a model
         of what was known before it, and the estimate is for the next period. Rows may come in any order.
+        By default any dates are checked for drift afterwards, and False turns that off.
     label_delay : str, timedelta or number, optional
         How long an outcome takes to be known, such as "90D", or a number in the unit of `time`.
     refit : {"auto", "blend", "average", "single"}, default="auto"

@@ -24,7 +24,7 @@ from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.final.finishing import Finished, finish, trial_candidate
 from costopt.search.final.validation import Validation
-from costopt.search.pipeline import draw_folds
+from costopt.search.pipeline import draw_folds, with_units
 
 
 class WrappingClassifier(CostClassifier):
@@ -33,13 +33,17 @@ class WrappingClassifier(CostClassifier):
     estimator: Any
     ignore: Any
 
-    def _finish(
-        self, validation: Validation, settings: Settings, refit: str, seed: int, n_jobs: Any = None
-    ) -> Finished:
-        """Train as a search with `estimator=` does, but with one trial, and with no column read by costopt."""
-        data, inputs = validation.data, Inputs.of(validation.data.table, self.ignore)
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Dataset, Dataset, Schema]:
+        """The rows as they were given and as they are trained on, and a schema that leaves every column unread."""
+        given = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
+        data, inputs = given.for_training(), Inputs.of(given.table, self.ignore)
         schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
         schema = schema.with_others(data.table, data.stated, data.amounts)
+        return given, with_units(data, schema)[0], schema
+
+    def _finish(self, validation: Validation, schema: Schema, settings: Settings, refit: str, seed: int) -> Finished:
+        """Train as a search with `estimator=` does, but with one trial."""
+        data, n_jobs = validation.data, getattr(self, "n_jobs", None)
         trainer = Trainer(validation, schema, Estimator(self.estimator), seed, quick_bags=False)
         fits = Parallel(n_jobs)(delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(len(trainer.folds)))
         candidate = trial_candidate(trainer, settings, fits, refit, trainer.fit)
@@ -125,15 +129,14 @@ class CostThresholdClassifier(WrappingClassifier):
         if self.thresholds in ("sample", "argmax"):
             raise ValueError(f"thresholds must be 'solve', 'theoretical' or a dict by label, not {self.thresholds!r}.")
         seed = 0 if self.random_state is None else seed_from(self.random_state)
-        given = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
-        data = given.for_training()
+        given, data, schema = self._read(X, y, sample_weight, groups)
         thresholding = ThresholdMode.checked(
             self.thresholds, self.rule, self.constraints, data.matrix, data.costs, data.weights
         )
         validation = draw_folds(given, data, self.cv, seed, thresholding)
         averages = self.refit == "average" or (self.refit == "auto" and validation.holds_out_every_row)
         refit = "average" if averages else "single"
-        judged = self._finish(validation, {"strategy": "threshold"}, refit, seed, self.n_jobs).judged
+        judged = self._finish(validation, schema, {"strategy": "threshold"}, refit, seed).judged
         self.estimators_, self.best_cost_ = self._model.estimators_, judged.cost
         return self
 
@@ -184,12 +187,13 @@ class MetaCostClassifier(WrappingClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "MetaCostClassifier":
         """Fit the bags, relabel the rows, and fit the last model."""
         require_classifier(self.estimator, methods=["predict_proba"])
-        data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups).for_training()
+        _, data, schema = self._read(X, y, sample_weight, groups)
         require_plain_actions(data.matrix)
         argmax = ThresholdMode.checked("argmax", "expected_cost", None, data.matrix, data.costs, data.weights)
         # The new labels are judged out of bag, so the last model sees no row's own label, and all can calibrate it.
         validation = Validation(data, [Split(*[np.arange(len(data.y))] * 2)], argmax)
         settings = {"strategy": METACOST, "n_bags": whole_number(self.n_bags, "n_bags")}
-        fit = self._finish(validation, settings, "average", seed_from(self.random_state)).blend.candidates[0].fits[0]
+        blend = self._finish(validation, schema, settings, "average", seed_from(self.random_state)).blend
+        fit = blend.candidates[0].fits[0]
         self.estimator_, self.relabelled_ = self._model.estimators_[0], self.classes_[fit.learnt_y]
         return self

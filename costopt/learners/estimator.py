@@ -1,23 +1,26 @@
 """Any scikit-learn classifier or pipeline, as a learner."""
 
+import copy
 import inspect
 import json
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from costopt._base.arrays import Floats, Ints
-from costopt._base.labels import listed
+from costopt._base.labels import did_you_mean, listed
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
 from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task, possible_values, storable
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.model.classifier import Fitted, last_step
+from costopt.model.classifier import Fitted, last_step, library_of
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estimator_input
 
 PREFIX = "estimator__"
@@ -26,7 +29,8 @@ PREFIX = "estimator__"
 def require_classifier(
     estimator: Any, role: str = ESTIMATOR, methods: Sequence[str] = ("predict_proba", "decision_function")
 ) -> None:
-    gives_scores = any(hasattr(estimator, method) for method in methods)
+    # A stack with the default final estimator has predict_proba only once it is fitted.
+    gives_scores = any(hasattr(estimator, method) for method in (*methods, "final_estimator"))
     if isinstance(estimator, type) or not gives_scores or not hasattr(estimator, "get_params"):
         raise TypeError(
             f"{role} must be an instance of a scikit-learn classifier with {' or '.join(methods)}, not "
@@ -34,10 +38,32 @@ def require_classifier(
         )
 
 
+def copy_estimator(estimator: Any) -> Any:
+    """Unfitted. scikit-learn cannot clone a CatBoost that was given a list, so any such list becomes a tuple."""
+    if not any(library_of(part) == "catboost" for part in _parts(estimator).values()):
+        return clone(estimator)
+    for part in _parts(estimator := copy.deepcopy(estimator)).values():
+        if library_of(part) == "catboost":
+            part.set_params(**{name: tuple(one) for name, one in part.get_params().items() if isinstance(one, list)})
+    return clone(estimator)
+
+
+def _prepare_catboost(model: Any, features: Any, task: Task) -> None:
+    """It has its own names for the seed and the threads, must be told of categories, and would write a folder."""
+    given = {name for name, value in model.get_params().items() if value is not None}
+    wanted = {"allow_writing_files": False, "thread_count": task.threads or -1}
+    wanted |= {} if "random_state" in given else {"random_seed": task.seed}
+    wanted |= {} if given & {"verbose", "silent", "logging_level"} else {"verbose": False}
+    if isinstance(features, pd.DataFrame):
+        wanted["cat_features"] = tuple(features.select_dtypes(exclude=["number", "bool"]))  # type: ignore[assignment]
+    model.set_params(**{name: value for name, value in wanted.items() if name not in given})
+
+
 def fit_classifier(estimator: Any, features: Any, y: Ints, weights: Floats | None, task: Task) -> Fitted:
     """Fit a copy. Where it has no seed or no number of threads, it gets the task's."""
-    estimator = clone(estimator)
-    parts = _parts(estimator)
+    parts = _parts(estimator := copy_estimator(estimator))
+    for part in (part for part in parts.values() if library_of(part) == "catboost"):
+        _prepare_catboost(part, features if part is estimator else None, task)
     for name, value in estimator.get_params().items():
         path, _, own = name.rpartition("__")
         # scikit-learn's n_jobs=None is one thread. Other libraries would take every core, for each fold at once.
@@ -57,8 +83,15 @@ class Estimator(Learner):
         require_classifier(estimator)
         self.estimator, self.title = estimator, type(last_step(estimator)).__name__
         self._own = {PREFIX + name: value for name, value in _parameters(estimator).items()}
-        self.names = {name: name for name in self._own}
         given = search_space.items() if isinstance(search_space, Mapping) else ()
+        known = [name.rpartition("__")[2] for name in self._own]
+        for path, _, own in (
+            str(name).removeprefix(PREFIX).rpartition("__") for name, _ in given if str(name).startswith(PREFIX)
+        ):
+            # LightGBM takes parameters that it does not list. A name that is nearly a listed one is a slip.
+            if library_of(_parts(estimator).get(path)) == "lightgbm" and not did_you_mean(own, known, 0.8):
+                self._own[PREFIX + f"{path}__{own}".removeprefix("__")] = None
+        self.names = {name: name for name in self._own}
         self._given = {(name, _text(one)): one for name, value in given for one in possible_values(value)}
 
     def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
@@ -85,7 +118,7 @@ class Estimator(Learner):
             rows = np.repeat(np.arange(len(y)), task.counts)
             drawn, y, weights = take_rows(values, rows), y[rows], weights[rows] / task.counts[rows]
         is_weighted = task.data.weights is not None or (weights != 1).any()
-        estimator, features = clone(self.estimator), estimator_input(drawn, encoder, task.hidden)
+        estimator, features = copy_estimator(self.estimator), estimator_input(drawn, encoder, task.hidden)
         if chosen:
             estimator.set_params(**chosen)
         fitted = fit_classifier(estimator, features, y, weights if is_weighted else None, task)
@@ -107,7 +140,7 @@ def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
         except Exception as error:  # A user's classifier may fail with any error.
             errors.append(error)
     cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
-    given = _what_it_gets(trainer, probes[0])
+    given = _what_it_gets(trainer, probes[0], cause)
     raise ValueError(
         f"The estimator {trainer.learner.title} could not be trained. {cause}\n{given}".strip()
     ) from errors[0]
@@ -136,8 +169,8 @@ def _parameters(estimator: Any) -> dict[str, Any]:
     return declared | estimator.get_params()
 
 
-def _what_it_gets(trainer: Trainer, settings: Settings) -> str:
-    """What a classifier is likeliest to have refused."""
+def _what_it_gets(trainer: Trainer, settings: Settings, cause: str) -> str:
+    """What a classifier was given, as far as its error speaks of that."""
     fold = trainer.folds[0]
     encoder, values = fold.features.encoder, fold.train.cut()
     gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.ptp(np.isnan(values).astype(np.int8), axis=0))
@@ -148,4 +181,5 @@ def _what_it_gets(trainer: Trainer, settings: Settings) -> str:
     ]
     advice = f"It gets {', and '.join(facts)}. If it cannot take those, put an encoder or an imputer before it. "
     is_weighted = trainer.data.weights is not None or settings.get("half_life")
-    return advice * bool(facts) + "It is given sample_weight." * bool(is_weighted)
+    is_of_cells = re.search(r"(?i)categor|string|convert|dtype|\bNaN\b|missing", cause)
+    return advice * bool(facts and is_of_cells) + "It is given sample_weight." * bool(is_weighted and "weight" in cause)

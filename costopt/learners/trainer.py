@@ -74,6 +74,11 @@ class Trainer:
         if fits_whole:  # One row stands in for its held-out matrix.
             self.whole = self._fold(Split(np.arange(len(data.y)), np.arange(1)))
 
+    def with_folds(self, folds: Folds) -> "Trainer":
+        """The same learner on other folds of the same rows."""
+        options: Any = {"preprocessor": self._preprocessor, "bounds": self.bounds, "samples": self.learner.is_tuned}
+        return Trainer(folds, self.schema, self.learner, self.seed, fits_whole=False, **options)
+
     def class_weights(self, settings: Settings) -> Floats:
         weights = np.round(self.data.scale / self.data.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
         weights[self.data.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)

@@ -1,10 +1,12 @@
 """Any scikit-learn classifier, as a member of a model. Files of format 2 name this module, so it keeps its place."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, by_class
 
@@ -27,7 +29,7 @@ class Fitted:
         present, codes = np.unique(y, return_inverse=True)
         if len(present) == 1:
             return cls(None, present, n_classes)
-        estimator.fit(features, codes, **weight_argument(estimator, weights))
+        estimator.fit(_as_it_takes(estimator, features), codes, **weight_argument(estimator, weights))
         return cls(estimator, present, n_classes)
 
     def to_json(self) -> dict[str, Any]:
@@ -39,7 +41,7 @@ class Fitted:
 
     def margins(self, features: Any) -> Floats:
         """Log probabilities, or the decision function where there are none."""
-        known = np.zeros((features.shape[0], 1))
+        known, features = np.zeros((features.shape[0], 1)), _as_it_takes(self.estimator, features)
         if hasattr(self.estimator, "predict_proba"):
             known = np.log(np.maximum(np.asarray(self.estimator.predict_proba(features), float), _LEAST_PROBABILITY))
         elif self.estimator is not None:
@@ -47,6 +49,24 @@ class Fitted:
         margins = np.repeat(known.max(axis=1, keepdims=True) + np.log(_LEAST_PROBABILITY), self.n_classes, axis=1)
         margins[:, self.present] = known
         return margins
+
+
+def library_of(estimator: Any) -> str:
+    return type(estimator).__module__.partition(".")[0]
+
+
+def _as_it_takes(estimator: Any, features: Any) -> Any:
+    """LightGBM refuses punctuation in a column's name, and CatBoost a gap among categories."""
+    libraries = {library_of(one) for one in (estimator, *dict(getattr(estimator, "estimators", None) or ()).values())}
+    if not isinstance(features, pd.DataFrame):
+        return features
+    if "lightgbm" in libraries and any(re.search(r'[,:"\[\]{}]', str(name)) for name in features):
+        features = features.set_axis([f"column_{at}" for at in range(features.shape[1])], axis=1)
+    if "catboost" in libraries:
+        features = features.copy(deep=False)
+        for name in features.select_dtypes(exclude=["number", "bool"]):
+            features[name] = features[name].astype(object).fillna("").astype("category")
+    return features
 
 
 def last_step(estimator: Any) -> Any:
@@ -63,8 +83,9 @@ def weight_argument(estimator: Any, weights: Floats | None) -> dict[str, Floats]
     if (is_pipeline := isinstance(estimator, Pipeline)) and not get_config()["enable_metadata_routing"]:
         name, last = estimator.steps[-1]
         return {f"{name}__{key}": value for key, value in weight_argument(last, weights).items()}
+    is_wrapper = hasattr(estimator, "estimator") or hasattr(estimator, "estimators")
     # A wrapper hands them on to the classifier inside it, or refuses them itself.
-    if has_fit_parameter(estimator, "sample_weight") or hasattr(estimator, "estimator") or is_pipeline:
+    if has_fit_parameter(estimator, "sample_weight") or is_wrapper or is_pipeline:
         return {"sample_weight": weights}
     name = type(estimator).__name__
     raise ValueError(f"{name} does not take sample_weight, so the weights could not count in training.")

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Mapping
@@ -12,11 +13,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xgboost as xgb
 
 from costopt._base.files import atomic_write, parse_json
-from costopt._base.labels import listed
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
+from costopt._base.numbers import units_in
 from costopt._version import __version__
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
@@ -48,11 +50,16 @@ def write_model(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     files[_MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
     if refusal := _too_large({name: len(content) for name, content in files.items()}, len(parts.ensemble.members)):
         raise ModelFileError(f"This model could not be loaded again, so it is not saved: {refusal}.")
-    if keepers := sorted({one.name for one in parts.ensemble.members if keeps_rows(one.predictor.estimators)}):
-        keeper = "its estimator" if ESTIMATOR in keepers else f"the companion {listed(keepers)}"
+    keepers = {
+        "its estimator" if one.name == ESTIMATOR else f"the companion {one.name!r}"
+        for one in parts.ensemble.members
+        if keeps_rows(one.predictor.estimators)
+    }
+    preprocessors = [own.transformer for one in parts.ensemble.members if (own := one.features.preprocessor)]
+    if keeper := " and ".join(sorted(keepers) + ["its preprocessor"] * keeps_rows(preprocessors)):
         warnings.warn(
             f"The saved model holds training rows, which {keeper} needs. They can be read back. Guard the file as you "
-            "do the data, or choose classifiers that keep no rows.",
+            "do the data, or choose parts that keep no rows.",
             stacklevel=3,
         )
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -166,6 +173,7 @@ class _Reader:
     def parts(self) -> ModelParts:
         stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
         stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
+        stored = stored if self.manifest["format_version"] > 3 else _from_format_3(stored)
         schema = Schema.from_json(stored["schema"])
         features = [plain_features(schema) if one is None else self._preprocessed(one) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
@@ -212,6 +220,14 @@ class _Reader:
         content = self._file(name)
         self._refuse_if_large(zipfile.ZipFile(io.BytesIO(content)))
         return load_transformer(content, self.trusted, f"The {role} in {self.path}")
+
+
+def _from_format_3(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 had a feature's currency only in its note."""
+    for one in stored["schema"]["columns"]:
+        if found := re.search(r"from amounts in ([^\s,;]+)", one.get("note", "")):
+            one["unit"] = "".join(units_in(pa.array([found[1]])))
+    return stored
 
 
 def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:

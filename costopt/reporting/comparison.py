@@ -9,7 +9,7 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
-from costopt._base.tables import as_table, column_names, misordered, row_values, warned
+from costopt._base.tables import as_table, column_names, require_aligned, row_values, warned
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
@@ -90,7 +90,7 @@ def compare(
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
     given = {f"the entry {name!r}": entry for name, entry in entries.items()}
-    warned(misordered(X, y=y, sample_weight=sample_weight, groups=groups, **given))
+    require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **given)
     warned(one for name, model in models.items() for one in model.seen_among(X, counted, f"the model {name!r}"))
     taken = [own[counted] for own in decisions.values()]
     rows = [astuple(cost_interval(sample, own)) + astuple(cost_interval(sample, own, taken[0])) for own in taken]

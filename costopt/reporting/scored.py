@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, listed, positions
-from costopt._base.tables import column_names, misordered, row_values, warned
+from costopt._base.tables import column_names, require_aligned, row_values, warned
+from costopt.decisions.any_classifier import refuse_costs_that_tell
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
@@ -170,6 +171,8 @@ def scored(
         return Scored(model, result.sample, result.decisions, True, columns=result.cost_columns)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
-    cautions = misordered(X, y=y, sample_weight=sample_weight, groups=groups, **beside) + model.seen_among(X, counted)
+    require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **beside)
+    cautions = model.seen_among(X, counted)
     columns = {name: values[counted] for name, values in model.cost_columns(X, model.costs).items()}
+    refuse_costs_that_tell(columns, sample.y, model.costs)
     return Scored(model, sample, decisions, False, counted, cautions=warned(cautions), columns=columns)

@@ -52,12 +52,16 @@ class Config:
     tracking: Any = False
     client: Any = None
     verbose: Any = 0
+    checks_drift: bool = True  # Unless `time` names a column, or is False.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":
         return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
 
     def __post_init__(self) -> None:
+        if self.time is not None:
+            self.checks_drift, self.time = False, None if self.time is False else self.time
+
         def require(is_valid: Any, name: str, what: str, error: type[Exception] = ValueError) -> None:
             if not is_valid:
                 raise error(f"{name} must be {what}, not {getattr(self, name)!r}.")

@@ -3,6 +3,7 @@
 table → schema → units → folds → candidates → blend → rule → model
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,27 +12,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from optuna.trial import FrozenTrial
-from sklearn.model_selection import TimeSeriesSplit
 
 from costopt._base.labels import listed
 from costopt._base.tables import warned
-from costopt.data import drift
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Preprocessor, suited_input
-from costopt.data.repeats import HashedRows
+from costopt.data.repeats import HashedRows, find_units
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.warnings import suspect_columns
-from costopt.data.splits import draw_splits, forward_splits
+from costopt.data.splits import IN_ORDER, draw_splits, forward_splits
 from costopt.decisions.constraints.bounds import require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
-from costopt.decisions.rule import METACOST, Rule, row_costs
+from costopt.decisions.rule import METACOST, Rule
 from costopt.learners.base import Learner
 from costopt.learners.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
+from costopt.search.drift import clearest_drift, unsorted_rows
 from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
@@ -41,12 +41,16 @@ from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
 
+_OVER_SAMPLED = 1.5  # One class has so many times the copies of another.
 _MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """All that is settled before the first trial. `spec` is what defines the study in its storage."""
+    """All that is settled before the first trial. `spec` is what defines the study in its storage.
+
+    `notes` tell of choices that were made for the user.
+    """
 
     config: Config
     schema: Schema
@@ -54,6 +58,7 @@ class Setup:
     trainer: Trainer
     space: Space
     spec: dict[str, Any]
+    notes: tuple[str, ...]
 
     @cached_property
     def hashed(self) -> HashedRows:
@@ -65,10 +70,12 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     given = given.with_time(config.time, config.label_delay)
     data = given.for_training()
     schema, preprocessor = (schema, None) if schema else _read_columns(data, config, seed)
+    data, notes = with_units(data, schema)
     thresholding = ThresholdMode.checked(
         config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
     )
     validation = draw_folds(given, data, config.cv, seed, thresholding)
+    notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
     trainer = _trainer(validation, schema, preprocessor, config, seed)
     space = Space.checked(config, trainer)
     _refuse_conflicts(trainer, space, config)
@@ -78,7 +85,7 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     schema = schema.with_doubts(suspect_columns(schema, features, data.y, trainer.folds[0].features, config.time))
     warned(doubt for doubts in schema.doubts.values() for doubt in doubts)
     spec = spec_of(validation, trainer, space, config, given.y[given.counted])
-    return Setup(config, schema, validation, trainer, space, spec)
+    return Setup(config, schema, validation, trainer, space, spec, notes)
 
 
 def conclude(
@@ -99,24 +106,44 @@ def conclude(
     model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, start, rivals)
     model.ensemble.use_cores(setup.config.cores)
     moved = [fit.relabelled for fit in candidates[0].fits if fit.relabelled is not None]
-    cautions = [] if held_out else setup.hashed.caution(searched.splits)
+    estimate, notes = validation.estimate(blend, setup.schema, judged, ranked, setup.trainer.seed), setup.notes
+    members = _members(validation, blend, winner, start)
+    if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
+        notes += warned([drift.in_words(estimate)])
+        _, validation, judged, estimate = drift
     return StudyResult(
         trials=trials,
         number=winner.trial.number,
         cv_cost=winner.outcome.cv_cost,
-        estimate=validation.estimate(blend, setup.schema, judged, ranked, setup.trainer.seed),
+        estimate=estimate,
         periods=validation.periods(judged),
         # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
         model=replace(model, params=_params(setup, winner, model.rule)),
-        members=_members(validation, blend, winner, start),
+        members=members,
         leaderboard=leaderboard(searched, ranked, [_params(setup, one, one.outcome.decider.rule) for one in ranked]),
         sample=judged.sample,
         decisions=judged.decisions,
         relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
         n_held_out=len(np.unique(validation.held)),
         cost_columns=validation.cost_columns,
-        cautions=searched.data.cautions + warned(cautions + _time_cautions(setup, winner)),
+        cautions=notes,
     )
+
+
+def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]:
+    """With any copies of a row in one group, and a note that says so."""
+    if (units := find_units(schema, data.table, data.y, data.groups)) is None:
+        return data, ()
+    firsts = np.unique(units, return_index=True)[1]
+    note = f"The {len(units):,} rows are copies of {len(firsts):,}, as after a join, so copies were kept in one fold."
+    copies = np.bincount(data.y) / np.maximum(np.bincount(data.y[firsts], minlength=data.y.max() + 1), 1)
+    if data.groups is None and copies.max() > _OVER_SAMPLED * copies[copies > 0].min():
+        note += (
+            f" Most are of the class {data.matrix.classes[copies.argmax()]!r}. If it was over-sampled, drop the "
+            "copies: the costs do that job, and the model and its estimate are for the mix that they were given."
+        )
+        warned([note])
+    return replace(data, groups=units), (note,)
 
 
 def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
@@ -124,7 +151,16 @@ def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: 
     if data.timeline is None:
         validation = Validation(data, draw_splits(given, data, cv, seed), thresholding)
     else:
-        validation = Forward(data, forward_splits(data.timeline, data.groups, cv), thresholding, data.timeline)
+        validation = Forward(data, splits := forward_splits(data.timeline, cv), thresholding, data.timeline)
+        if not splits:
+            which = " with a known outcome" * (data.timeline.delay > 0)
+            raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
+        if len(splits) < cv:
+            warnings.warn(
+                f"Only {len(splits)} of {cv} periods can be held out, since rows of one moment stay together and each "
+                "period needs earlier rows to train on. The estimate is the rougher for it.",
+                stacklevel=2,
+            )
     warn_if_few_groups(data.weights, data.groups)
     require_possible(thresholding.bounds, validation.held_rows.y, validation.held_rows.weights)
     return validation
@@ -132,7 +168,11 @@ def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: 
 
 def _read_columns(data: Dataset, config: Config, seed: int) -> tuple[Schema, Preprocessor | None]:
     transformer, preprocessor = config.preprocessor, None
-    schema = Schema.fit(data.table, config.ignore, data.stated, data.amounts, for_preprocessor=transformer is not None)
+    given = config.ignore, data.stated, data.amounts
+    schema = Schema.fit(data.table, *given, for_preprocessor=transformer is not None)
+    # Copies would make an identifier look like a category, and each of its values like a level that several rows have.
+    if transformer is None and schema.encoder.levels and HashedRows.of(schema, data.table, data.y).has_copies:
+        schema = Schema.fit(data.table[~schema.select(data.table).duplicated().to_numpy()], *given)
     if transformer is not None:
         schema, preprocessor = suited_input(transformer, schema.select(data.table), data.labels, schema, seed)
     return schema if config.estimator is None else schema.exactly(), preprocessor
@@ -192,22 +232,6 @@ def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule
     alone = [validation.judge(one.margins, winner.outcome.settings, start).cost for one in blend.candidates[1:]]
     names = [one.name for one in blend.candidates]
     return pd.DataFrame({"weight": blend.weights, "cv_cost": [winner.outcome.cv_cost, *alone]}, names)
-
-
-def _time_cautions(setup: Setup, winner: Complete) -> list[str]:
-    """What the winner's held-out rows say against its estimate: drift, and an order that is not that of time."""
-    folds, data = setup.validation, setup.validation.data
-    if data.timeline is not None or not (dates := drift.event_dates(data.table, setup.schema.by_name)):
-        return []
-    (margins, sample), rows = winner.stored_rows(folds), folds.held[folds.stored_positions]
-    # Copies are not independent, so they would make any move look sure.
-    groups = setup.hashed.hashes if data.groups is None and setup.hashed.has_copies else data.groups
-    charged = row_costs(sample.costs, sample.y, winner.outcome.decider.decide(margins, sample.proba, sample.costs))
-    units = rows if groups is None else groups[rows]
-    cost = drift.Figure("The cost per row", rows, charged, sample.weights, units, sample.unavoidable)
-    figures = [*drift.class_shares(data.y, data.matrix.classes, data.weights, groups), cost]
-    unsorted = drift.unsorted(dates, folds.splits) if isinstance(setup.config.cv, TimeSeriesSplit) else []
-    return unsorted + drift.drifting(dates, figures)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,12 @@
 """Where folds are trained: on this thread, on several, or on a Dask cluster."""
 
+import os
+import socket
 import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -93,9 +95,17 @@ def _plugin_for(trainer: Trainer) -> Any:
     return TrainerPlugin(trainer)
 
 
-def _fit(plugin_name: str, request: FitRequest) -> FoldFit:
+def card_here() -> tuple[str, ...]:
+    """The machine, the cards that its container was given, and the first of them that CUDA shows."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    return socket.gethostname(), os.environ.get("NVIDIA_VISIBLE_DEVICES", ""), first
+
+
+def _fit(plugin_name: str, request: FitRequest, device: str) -> FoldFit:
     plugin: Any = _dask().get_worker().plugins[plugin_name]
-    return plugin.trainer.fit(request, 1, lambda: plugin.ended)
+    # Several folds on one card would be no faster, and could fill its memory.
+    with nullcontext() if device == "cpu" else _dask().Lock(f"costopt-{card_here()}-{device}"):
+        return plugin.trainer.fit(request, 1, lambda: plugin.ended)
 
 
 def connected(client: Any, closing: ExitStack) -> Any:
@@ -115,16 +125,17 @@ class DaskPool:
         self._client = connected(client, self._closing)
         self._name, self._interrupted = f"costopt-{uuid.uuid4().hex}", False
         try:
-            self._client.submit(check_device, device, pure=False).result()
+            self._client.run(check_device, device)
             self._client.register_plugin(_plugin_for(trainer), name=self._name)
         except BaseException:
             self.close()
             raise
         # Counted once, because the same width gives the same study.
-        self.width = max(sum(self._client.nthreads().values()), 1)
+        n_cards = 0 if device == "cpu" else len(set(self._client.run(card_here).values()))
+        self._device, self.width = device, n_cards or max(sum(self._client.nthreads().values()), 1)
 
     def submit(self, request: FitRequest) -> Job:
-        future = self._client.submit(_fit, self._name, request, pure=False)
+        future = self._client.submit(_fit, self._name, request, self._device, pure=False)
 
         def result() -> FoldFit:
             while not self._interrupted:

@@ -49,7 +49,10 @@ def expected():
 
 
 def test_advice_names_flags_and_not_arguments():
-    assert "pass --ignore 'id'" in tune(TABLE.assign(id=[f"c{row}" for row in X.index]).to_csv(index=False)).stderr
+    assert (
+        "pass --column-type 'id=category'"
+        in tune(TABLE.assign(id=[f"c{row}" for row in X.index]).to_csv(index=False)).stderr
+    )
 
 
 def test_predict_matches_accents_however_written_and_warns_of_new_levels():
@@ -140,8 +143,6 @@ def test_predict_reads_columns_as_they_were_trained(expected):
 @pytest.mark.parametrize(
     ("content", "fragments"),
     [
-        ("Loans of 2025\n" + CLEAN, ["title", "--skip-rows 1"]),
-        ("Loans of 2025,,,,,\n,,,,,\n" + CLEAN, ["title", "--skip-rows 2"]),
         (edited(3, "debt", "1.99."), ["'debt'", "line 5", "'1.99.'. Correct it"]),
         (TABLE.to_csv(index=False, header=False), ["--no-header"]),
         (edited(3, "outcome", "Bad"), ["'bad'", "'Bad'", "case"]),
@@ -156,7 +157,7 @@ def test_predict_reads_columns_as_they_were_trained(expected):
         (CLEAN.replace("north", "nörth").encode("cp1252"), ["--encoding"]),
         (CLEAN.partition("\n")[0], ["no rows"]),
     ],
-    ids=range(15),
+    ids=range(13),
 )
 def test_a_file_that_cannot_be_trusted_names_the_cause_and_the_fix(content, fragments):
     assert_refused(tune(content), *fragments)

@@ -1,4 +1,4 @@
-"""Rows that are not new: drifting, repeated, already trained on, or in another order."""
+"""Rows that are not new: repeated, already trained on, or in another order."""
 
 import json
 import warnings
@@ -9,19 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit
 from support import COSTS, loans, quick, run, skip_pictures
 
 import costopt
-from costopt._base.tables import misordered
-from costopt.data import drift
 from costopt.data.repeats import HashedRows, TrainingRows, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.reporting.summary import summary_text
 
 DAYS = pd.date_range("2020-01-01", periods=1000)
 PINNED = [3960545083650151111, 18052345921267303636]  # Saved models hold such hashes.
-TUNE = ["--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1, "--jobs", 1, "--no-tracking"]
 
 
 def small(**options):
@@ -39,21 +36,11 @@ def hashed(X, y):
     return HashedRows.of(Schema.fit(X), X, pd.factorize(y)[0])
 
 
-def copies(X, y, rows):
-    return "".join(hashed(X.iloc[rows], y.iloc[rows]).caution(list(KFold(5, shuffle=True, random_state=0).split(rows))))
-
-
 def answers(n, n_columns, seed=0):
     """A questionnaire, whose rows are often equal by chance."""
     random = np.random.default_rng(seed)
     X = pd.DataFrame(random.choice(list("abc"), (n, n_columns), p=[0.6, 0.3, 0.1])).add_prefix("q")
     return X, pd.Series(np.where((X.q0 == "b") & (X.q1 == "a"), "bad", "good"))
-
-
-def rising():
-    """A tenth of the first fifth is bad, and half of the last."""
-    is_bad = np.arange(1000) % 10 < np.repeat([1, 2, 3, 4, 5], 200)
-    return loans(1000)[0].assign(applied=DAYS), pd.Series(np.where(is_bad, "bad", "good"), name="outcome")
 
 
 @pytest.fixture(scope="module")
@@ -66,12 +53,14 @@ def no_drawing(monkeypatch):
     skip_pictures(monkeypatch.setattr)
 
 
-def test_copies_from_a_join_or_from_over_sampling_are_counted():
+def copies(X, y, rows):
+    return hashed(X.iloc[rows], y.iloc[rows]).has_copies
+
+
+def test_copies_from_a_join_or_from_over_sampling_are_found():
     X, y = loans()
-    assert copies(X, y, np.r_[:600, :600, :600]).startswith("1,200 of the 1,800 rows repeat")
-    assert copies(X, y, np.r_[:600, :60]).startswith("60 of the 660 rows")
-    rare = pd.Series(np.arange(600) < 15)
-    assert copies(X, rare, np.r_[:600, :15, :15]).startswith("30 of the 630 rows")
+    assert copies(X, y, np.r_[:600, :600, :600]) and copies(X, y, np.r_[:600, :60])
+    assert copies(X, pd.Series(np.arange(600) < 15), np.r_[:600, :15, :15])
     assert not copies(X, y, np.r_[:600, :12]) and not copies(X, y, np.r_[:600, [0] * 200])
     assert hashed(
         sparse.random(200, 500, 0.05, "csr", random_state=0)[np.r_[:200, :50]], y[np.r_[:200, :50]]
@@ -88,12 +77,12 @@ def test_rows_that_are_equal_by_chance_are_neither_copies_nor_training_rows(n_co
         assert known is None or not known.caution(known.matches(Schema.fit(table), table[2000:]).sum(), 1000)
 
 
-def test_a_study_tells_of_copies_everywhere_unless_groups_keep_them_together():
+def test_a_study_notes_its_copies_and_knows_their_rows_again():
     (X, y), twice, search = loans(200), np.r_[:200, :200], small()
-    assert "200 of the 400 rows repeat" in said(search.fit, X.iloc[twice], y.iloc[twice])
+    assert not said(search.fit, X.iloc[twice], y.iloc[twice])
     search.report("report.html")
     for text in (summary_text(search.__study_result__()), Path("report.html").read_text("utf-8")):
-        assert "200 of the 400 rows repeat" in text and "groups=" in text
+        assert "The 400 rows are copies of 200" in text
     assert "200 of these 200 rows" in said(search.evaluate, X, y)
     assert not said(small().fit, X.iloc[twice], y.iloc[twice], groups=twice)
 
@@ -119,7 +108,7 @@ def test_a_row_has_one_hash_in_any_dtype_and_in_any_release(for_preprocessor):
     text = pd.DataFrame({"n": ["1.1", None, "0"], "c": X.c.astype("category"), "d": X.d.astype(str), "b": [1, 0, 1]})
     schema = Schema.fit(X, for_preprocessor=for_preprocessor)
     assert row_hashes(schema, X).tolist() == row_hashes(schema, text).tolist()
-    plain = X[["n", "c"]]
+    plain = pd.concat([X[["n", "c"]]] * 2)
     assert int(row_hashes(Schema.fit(plain, for_preprocessor=for_preprocessor), plain)[0]) == PINNED[for_preprocessor]
 
 
@@ -133,59 +122,28 @@ def test_a_large_table_keeps_a_sample_that_still_gives_the_count():
     assert not known.caution(found[5000:].sum(), 10_000)
 
 
-def test_drift_is_told_of_until_time_is_given():
-    X, y = rising()
-    words = "The share of 'bad' drifts along 'applied': it is 10% in the 200 rows from 2020-01-01, and 50% in the 200"
-    search = small(ignore="applied")
-    assert words in said(search.fit, X.astype({"applied": str})[::-1], y[::-1])
-    assert "time='applied'" in summary_text(search.__study_result__())
-    assert "drifts" not in said(small(time="applied").fit, X, y)
-    X.assign(outcome=y).to_csv("rows.csv", index=False)
-    for more in ([], ["--ignore", "applied"]):
-        warning = run("tune", "rows.csv", *TUNE, *more).stderr
-        assert words in warning and "pass --time-order 'applied'." in warning
-
-
-def test_a_cost_that_moves_is_drift_though_the_mix_is_steady():
-    X, y = loans(1000)
-    costs = costopt.CostMatrix.binary("bad", fn="loss", fp="margin")
-    X = X.assign(applied=DAYS, margin=np.linspace(1, 9, 1000), loss=np.linspace(2, 18, 1000))
-    assert "The cost per row drifts along 'applied'" in said(small(costs=costs).fit, X, y)
-
-
-def test_steady_rows_births_and_a_few_large_groups_are_not_drift():
-    def found(dates, y, groups=None):
-        return drift.drifting(drift.event_dates(dates, {}), drift.class_shares(y, ["good", "bad"], None, groups))
-
-    dates, y = pd.DataFrame({"applied": DAYS}), pd.factorize(rising()[1], sort=True)[0]
-    assert found(dates, y) and not any(found(dates, np.random.default_rng(seed).permutation(y)) for seed in range(50))
-    assert not found(dates.set_axis(["date_of_birth"], axis=1), y)
-    assert not found(pd.DataFrame({"d": pd.date_range("1950", periods=1000, freq="20D")}), y)
-    assert not found(dates, y, np.arange(1000) // 200)
-    slight = (np.arange(100_000) % 100 < np.repeat([20, 24], 50_000)).astype(int)
-    assert not found(pd.DataFrame({"applied": DAYS.repeat(100)}), slight)
-
-
 def test_a_time_series_split_needs_sorted_rows():
     (X, y), search = loans(1000), small(cv=TimeSeriesSplit(3))
     assert "not sorted by 'applied': 750 of the 750 held-out" in said(search.fit, X.assign(applied=DAYS[::-1]), y)
     assert not said(search.fit, X.assign(applied=DAYS, joined=DAYS[::-1]), y)
 
 
-def test_an_index_in_another_order_is_told_of_and_still_matched_by_position(search):
+def test_an_index_in_another_order_is_refused_wherever_rows_are_matched(search):
     X, y = loans(100, seed=1)
-    moved, region = X.iloc[np.r_[2, 0, 1, 3:100]], X.region[::-1]
-    (words,) = misordered(moved, y=X.debt, groups=X.debt.to_numpy(), by=moved.debt, sample_weight=X.debt * 0)
-    assert words.startswith("The index of y is X's in another order: 3 of its 100")
-    assert not misordered(X.set_axis(X.index + 1), y=y) and not misordered(X.to_numpy(), y=y[::-1])
-    assert misordered(X.set_index(["region", "amount"]), y=X.set_index(["region", "amount"]).debt[::-1])
-    assert "index of by" in said(search.evaluate, X, y, by=region)
-    assert "index of groups" in said(search.recalibrate, X, y, groups=region)
-    assert "index of the entry 'today'" in said(costopt.compare, {"today": y[::-1], "new": search}, X, y)
-    assert "index of incumbent" in said(search.report, "report.html", X, y, incumbent=y[::-1])
-    assert "index of incumbent" in Path("report.html").read_text("utf-8")
-    with pytest.warns(UserWarning, match="index of y"):
-        assert search.score(X, y[::-1]) == search.score(X, y[::-1].to_numpy())
-    with pytest.warns(UserWarning, match="index of sample_weight"):
-        fitted = small().fit(X, y, X.amount[::-1])
-    assert "index of sample_weight" in summary_text(fitted.__study_result__())
+    for name, call in {
+        "by": lambda: search.evaluate(X, y, by=X.region[::-1]),
+        "groups": lambda: search.recalibrate(X, y, groups=X.region[::-1]),
+        "the entry 'today'": lambda: costopt.compare({"today": y[::-1], "new": search}, X, y),
+        "incumbent": lambda: search.report("report.html", X, y, incumbent=y[::-1]),
+        "y": lambda: search.score(X, y[::-1]),
+        "sample_weight": lambda: small().fit(X, y, X.amount[::-1]),
+    }.items():
+        with pytest.raises(ValueError, match=f"index of {name} is X's in another order"):
+            call()
+
+
+def test_dates_beyond_those_of_training_make_no_training_rows():
+    X = pd.DataFrame({"at": pd.date_range("2024", periods=1000, freq="s"), "n": np.arange(1000) % 5})
+    search = small().fit(X, y := np.where(X.n > 2, "bad", "good"))
+    assert "among those" in said(search.evaluate, X, y)
+    assert not said(search.evaluate, X.assign(at=X["at"] + pd.Timedelta(days=9)), y)

@@ -25,7 +25,9 @@ def awkward():
         nothing=None,
         region=X.region.map({"north": "é", "south": "中", "east": "ü"}).mask(X.amount > 9),
     )
-    return X.rename(columns={"debt": "debt [<€]", "income": 7, "amount": ("a", 1)}).set_axis(X.index[::-1]), y
+    return X.rename(columns={"debt": "debt [<€]", "income": 7, "amount": ("a", 1)}).set_axis(
+        X.index[::-1]
+    ), y.to_numpy()
 
 
 def test_awkward_columns_work_and_survive_saving():
@@ -192,7 +194,7 @@ def test_bad_input_is_refused_before_anything_is_written(change, message, tmp_pa
     [
         (CostMatrix.binary("bad", fn=5, fp=-1), {}, "'bad' is always the best"),
         (COSTS, {"row": np.arange(600)}, "'row' looks like a row identifier"),
-        (COSTS, {"key": [f"k{row}" for row in range(600)]}, "'key' looks like a row identifier"),
+        (COSTS, {"key": [f"k{row}" for row in range(600)]}, "'key' looks like an identifier"),
         (COSTS, {"total": ["tbd"] + [str(row / 2) for row in range(599)]}, "'total' is mostly numbers"),
     ],
 )

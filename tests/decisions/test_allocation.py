@@ -44,7 +44,7 @@ def test_counts_are_exact(either_solver):
         assert all((chosen == action).sum() <= most for action, most in capacity.items())
 
 
-@pytest.mark.parametrize("capacity", [{"a": 2.9}, {"a": 2.9, "b": 0.9}])
+@pytest.mark.parametrize("capacity", [{"a": 2.9}, {"a": 2.9, "b": 0}])
 def test_a_fractional_capacity_is_rounded_down(either_solver, capacity):
     costs = np.array([[-4.0, 1, 0], [-3, 1, 0], [-2, 1, 0], [1, -1, 0]])
     assert allocate(costs, list("abc"), capacity).tolist() == [0, 0, 2, 2 if "b" in capacity else 1]

@@ -148,14 +148,14 @@ def test_what_only_the_last_rows_hold_is_in_the_schema(client):
         price=(np.arange(len(X)) % 100).astype(str),
         note=np.nan,
     )
-    table.loc[len(X) - 1, ["shop", "code", "price", "note"]] = ["once", "A7", "ask", 3.0]
+    table.loc[len(X) - 2 :, ["shop", "code", "price", "note"]] = ["twice", "A7", "ask", 3.0]
     names = [name for name in table if name != "outcome"]
     with pytest.warns(UserWarning, match="'ask' counts as missing"):
         search = fit(
             client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names, n_trials=1, search_space=FEW_ROUNDS
         )
     read = search.best_estimator_.input_schema_.by_name
-    assert (read["shop"].levels, read["code"].levels) == (("new", "once", "x", "y"), ("0", "1", "A7"))
+    assert (read["shop"].levels, read["code"].levels) == (("new", "twice", "x", "y"), ("0", "1", "A7"))
     assert [read[name].kind for name in ("kind", "price", "note")] == ["category", "number", "number"]
     assert set(search.predict(table[late].head(500))) == {"high"}
     assert (search.predict(table[~late]) == "high").mean() < 0.01
@@ -177,16 +177,16 @@ def test_row_costs_weights_and_constraints_hold_on_new_rows(client):
     assert result.cost_columns["amount"].tolist() == result.sample.costs[:, 0, 1].tolist()
 
 
-def test_no_group_is_both_trained_on_and_held_out(client):
+def test_no_group_or_copy_is_both_trained_on_and_held_out(client):
     """A customer's rows are copies with a random label, which can be learnt by heart and never foretold."""
     random = np.random.default_rng(0)
     customers = table_of(800).assign(outcome=random.choice(["bad", "good"], 800), customer=np.arange(800))
     rows = as_files(customers.sample(30_000, replace=True, random_state=0))
     even, deep = CostMatrix.binary("bad", fn=1, fp=1), {"max_depth": 10, "n_estimators": 60, "eta": 0.3}
-    leaky, grouped = (
+    unasked, grouped = (
         fit(client, rows, even, groups=groups, search_space=deep, n_trials=1) for groups in (None, rows.customer)
     )
-    assert leaky.estimated_cost_.value < 0.1 and grouped.estimated_cost_.value > 0.35
+    assert min(unasked.estimated_cost_.value, grouped.estimated_cost_.value) > 0.35
 
 
 def drifting():
@@ -404,18 +404,18 @@ def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_re
     gc.collect()
 
 
-def test_copies_drift_training_rows_and_a_wrong_order_are_found_across_partitions(client):
-    table = table_of(20_000).sort_values("debt").assign(day=pd.date_range("2020", periods=20_000, freq="h"))
-    rows, columns = as_files(pd.concat([table, table])), [*FEATURES, "day"]
-    with pytest.warns(UserWarning) as caught:
-        search = quick(n_trials=1, search_space=FEW_ROUNDS, client=client).fit(rows[columns], rows.outcome)
-    copies, drift = search.__study_result__().cautions
-    assert copies.startswith("About 20,000 of the 40,000 rows repeat") and "drifts along 'day'" in drift
-    assert {copies, drift} <= {str(one.message) for one in caught}
-    reversed_y = rows.outcome.map_partitions(lambda part: part.iloc[::-1])
-    order, seen = search.evaluate(rows[columns], reversed_y).rows.cautions
-    assert order.startswith("In partition 0: The index of y is X's in another order")
-    assert int(seen.split()[1].replace(",", "")) > 36_000 and "of these 40,000 rows are among" in seen
+def test_drift_training_rows_and_a_wrong_order_are_found_across_partitions(client):
+    table = table_of(40_000).assign(day=pd.date_range("2020", periods=40_000, freq="h"))
+    table["outcome"] = table.outcome.mask(np.random.default_rng(0).random(40_000) > (table.index / 40_000) ** 4, "good")
+    rows, columns = as_files(table), [*FEATURES, "day"]
+    with pytest.warns(UserWarning, match="drifts along 'day', so the estimate is for the next period"):
+        search = quick(n_trials=1, search_space=FEW_ROUNDS, client=client, ignore="day").fit(
+            rows[columns], rows.outcome
+        )
+    with pytest.raises(ValueError, match="The index of y is X's in another order"):
+        search.evaluate(rows[columns], rows.outcome.map_partitions(lambda part: part.iloc[::-1]))
+    (seen,) = search.evaluate(rows[columns], rows.outcome).rows.cautions
+    assert int(seen.split()[1].replace(",", "")) > 30_000 and "of these 40,000 rows are among" in seen
     assert not search.evaluate(table[columns].assign(debt=table.debt + 1), table.outcome).rows.cautions
 
 

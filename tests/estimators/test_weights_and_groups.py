@@ -57,6 +57,7 @@ def test_repeated_rows_with_random_labels_score_at_chance(options):
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(200), 5)
     X, y = random.normal(size=(200, 5))[groups], random.choice(["bad", "good"], 200)[groups]
+    X += random.normal(size=X.shape) / 1000  # Exact copies would stay together without groups.
     search = quick(EVEN, n_trials=1, **options).fit(X, y, groups=groups)
     assert search.best_cost_ > 0.4 and search.estimated_cost_.high - search.estimated_cost_.low > 0.12
     assert_survives_saving(search, X)

@@ -1,6 +1,7 @@
 """Any classifier in XGBoost's place."""
 
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ import pytest
 from lightgbm import LGBMClassifier
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -26,6 +28,7 @@ from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, least_cost, loans,
 import costopt
 from costopt import CostThresholdClassifier, MetaCostClassifier
 from costopt.learners.companions import drawn_by_weight
+from costopt.model.model_file import types_to_trust
 
 X, y = loans()
 NUMBERS = X.drop(columns="region")
@@ -209,3 +212,45 @@ def test_the_weights_count_for_a_companion_that_takes_none():
     search = quick(companions={"ovr": OneVsRestClassifier(LogisticRegression())}, search_space={"n_estimators": 1})
     assert search.fit(NUMBERS, labels, np.where(is_true, 1, 0.01)).blend_["ovr"] > 0.5
     assert np.bincount(drawn_by_weight(np.array([2.0, 0, 1, 3]), 0)).tolist() == [2, 0, 1, 3]
+
+
+@pytest.mark.parametrize("stated", [{}, {"cat_features": ["region"], "class_weights": [1, 2]}])
+def test_catboost_takes_categories_and_new_levels_with_the_studys_seed_and_leaves_no_folder(stated):
+    catboost, (X, y) = pytest.importorskip("catboost"), loans(300)
+    search = clone(quick(estimator=catboost.CatBoostClassifier(iterations=10, **stated), refit="single")).fit(X, y)
+    given = search.best_estimator_.estimators_[0].get_params()
+    assert (given["random_seed"], given["thread_count"]) == (7919 * 3, 1) and not list(Path().iterdir())
+    search.best_estimator_.save("model")
+    new, loaded = X.assign(region="west"), costopt.load("model", types_to_trust(Path("model")))
+    np.testing.assert_array_equal(loaded.predict_proba(new), search.predict_proba(new))
+
+
+def test_lightgbm_takes_any_name_and_a_parameter_that_it_does_not_list():
+    X, y = loans(300)
+    own, named = LGBMClassifier(n_estimators=5, verbose=-1), X.rename(columns={"debt": "debt, [EUR]"})
+    search = quick(estimator=own, search_space={"estimator__max_bin": 7}).fit(named, y)
+    assert search.best_estimator_.estimators_[0].get_params()["max_bin"] == 7
+    with pytest.raises(ValueError, match="Did you mean 'estimator__num_leaves'"):
+        quick(estimator=own, search_space={"estimator__num_leavs": 7}).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [partial(VotingClassifier, voting="soft"), StackingClassifier])
+def test_votes_and_stacks_take_weights(kind):
+    (X, y), own = loans(300), kind([("one", LogisticRegression()), ("other", LogisticRegression(fit_intercept=False))])
+    plain, weighted = (quick(estimator=own, ignore="region").fit(X, y, w) for w in (None, 1 + 9 * (X.amount > 5)))
+    assert not np.allclose(*(one.best_estimator_.estimators_[0].estimators_[0].coef_ for one in (plain, weighted)))
+
+
+def test_a_failure_that_has_nothing_to_do_with_categories_is_not_blamed_on_them():
+    with pytest.raises(ValueError, match="could not be trained") as caught:
+        quick(estimator=LogisticRegression(max_iter=-1)).fit(*loans(100))
+    assert "categories" not in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", [costopt.CostThresholdClassifier, costopt.MetaCostClassifier])
+def test_one_against_the_rest_decides_as_each_wrapper_does(kind):
+    (X, y), costs = loans(300), costopt.CostMatrix.binary(1, fn="amount", fp=1)
+    model = OneVsRestClassifier(kind(LogisticRegression(), costs, ignore="region")).fit(
+        X, np.c_[y == "bad", X.debt > X.income]
+    )
+    assert (model.predict(X)[:, 0] == model.estimators_[0].predict(X)).all()

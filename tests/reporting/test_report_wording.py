@@ -75,7 +75,7 @@ def test_a_review_band_is_given_and_reviews_are_neither_right_nor_wrong():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_constant_model_saves_nothing(seed):
     X, y = loans(seed=seed)
-    search = quick(CostMatrix.binary("bad", fn=200, fp=1), random_state=seed).fit(X, y := y[::-1])
+    search = quick(CostMatrix.binary("bad", fn=200, fp=1), random_state=seed).fit(X, y := y.to_numpy()[::-1])
     assert set(search.predict(X)) == {"bad"} and search.estimated_cost_.value == pytest.approx((y == "good").mean())
     assert all("saves nothing" in text for text in (words(search), words(search, X, y), str(search.evaluate(X, y))))
 

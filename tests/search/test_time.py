@@ -16,8 +16,7 @@ from support import COSTS, REPOSITORY, loans, quick, run
 
 import costopt
 from costopt import CostMatrix, MaxRate
-from costopt.data.dataset import Dataset
-from costopt.data.splits import draw_splits
+from costopt.data.splits import forward_splits
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.sample import Sample
 from costopt.reporting.evaluation import Evaluation
@@ -56,17 +55,15 @@ def timeline_of(times, delay=None):
     return Timeline.of(table, TimeColumn.of(table, "day", None), delay)
 
 
-def folds_of(days, n_folds, delay=None, groups=None):
-    data = Dataset.checked(pd.DataFrame({"day": days}), (["bad", "good"] * len(days))[: len(days)], COSTS, None, groups)
-    data, splits = draw_splits(Dataset(**vars(data) | {"timeline": timeline_of(days, delay)}), n_folds, 0)
-    return [[data.table.day.iloc[side].tolist() for side in split] for split in splits]
+def folds_of(days, n_folds, delay=None):
+    splits = forward_splits(timeline_of(sorted(days), delay), n_folds)
+    return [[np.sort(days)[side].tolist() for side in split] for split in splits]
 
 
 def test_each_fold_trains_on_the_outcomes_that_were_known():
     days = [7, 2, 5, 0, 3, 6, 1, 4]
     assert folds_of(days, 2) == [[[0, 1, 2, 3], [4, 5]], [[0, 1, 2, 3, 4, 5], [6, 7]]]
     assert folds_of(days, 2, delay=2) == [[[0, 1], [4, 5]], [[0, 1, 2, 3], [6, 7]]]
-    assert folds_of(days, 2, groups=[day % 5 for day in days]) == [[[1, 2, 3], [4, 5]], [[0, 3, 4, 5], [6, 7]]]
     assert folds_of([0, 1, 2, 3, 3, 4, 5, 5], 2) == [[[0, 1, 2], [3, 3, 4]], [[0, 1, 2, 3, 3, 4], [5, 5]]]
 
 

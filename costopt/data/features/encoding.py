@@ -72,7 +72,7 @@ class Encoder:
             position
             for position, (dtype, one) in enumerate(zip(frame.dtypes.tolist(), self.columns, strict=True))
             if isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-            if isinstance(one, NumberColumn) and not one.knots and not one.percent
+            if isinstance(one, NumberColumn) and not one.knots and one.is_plain
         ]
         if len(plain) == frame.shape[1]:
             return np.ascontiguousarray(frame.to_numpy(self.dtype))

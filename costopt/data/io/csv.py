@@ -1,4 +1,4 @@
-"""Delimited text. Every cell stays text, so that nothing is guessed away.
+"""Delimited text. A cell stays text unless its column is known to hold fractions, so nothing is guessed away.
 
 Arrow reads a file while each line is one whole row. It numbers no lines and stops at the first odd one, so from
 there Python's slower reader goes on, and tells the harmless rows from the faulty.
@@ -8,7 +8,7 @@ import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, tee
@@ -23,6 +23,7 @@ import pyarrow.csv
 from costopt._base.arrays import Ints
 from costopt._base.labels import listed
 from costopt._base.numbers import MISSING_WORDS, as_missing, matches, parse_amounts
+from costopt._base.tables import respelt_names
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -51,17 +52,21 @@ class Dialect:
 class CsvFile:
     """`names` has a name for each column, or "" for none. `problems` is complete once `blocks` has been read."""
 
-    def __init__(self, path: Path, shown: str, dialect: Dialect, is_sheet: bool = False) -> None:
+    def __init__(self, path: Path, shown: str, dialect: Dialect, is_sheet: bool, wanted: Collection[str]) -> None:
         self._path, self._shown, self._dialect, self._is_sheet = path, shown, dialect, is_sheet
         csv.field_size_limit(_LONGEST_CELL)
         with self._lines_after(dialect.skip_rows) as stream:
             lines = [line.removeprefix("\ufeff") for line in islice(stream, _SAMPLE_LINES)]
         if any("\0" in line for line in lines):
             raise self._wrong_encoding()
-        self.separator = _NAMED_SEPARATORS.get(dialect.sep or "", dialect.sep) or _likeliest_separator(lines)
+        stated = re.match(r'"?sep=(.)"?\W*$', lines[0], re.IGNORECASE) if lines else None  # Excel's own first line.
+        lines[:1] = ["\n"] if stated else lines[:1]
+        separator = dialect.sep or (stated[1] if stated else _likeliest_separator(lines))
+        self.separator = _NAMED_SEPARATORS.get(separator, separator)
         if len(self.separator) != 1:
             raise ValueError(f"--sep takes one character, or 'tab' or 'space', not {self.separator!r}.")
         rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self.separator) if any(cells)]
+        rows = rows if dialect.no_header else rows[_header_at([cells for _, cells in rows], wanted) :]
         n_header = 0 if dialect.no_header else dialect.header_rows
         if len(rows) <= n_header:
             raise ValueError(f"{shown} has no rows of data.")
@@ -72,6 +77,10 @@ class CsvFile:
         self._block_bytes = max(_BLOCK_BYTES, sum(map(len, lines)))  # A wide table still gets many rows a block.
         width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
         self.names = [str(number + 1) for number in range(width)] if dialect.no_header else rows[0][1]
+        cased = respelt_names(self.names, wanted)
+        self._written_names, self.names = self.names, [cased.get(name, name) for name in self.names]
+        whole = [cells for _, cells in data if len(cells) == len(self.names)]
+        self.first_cells = [as_missing(pa.array(one), ["", *dialect.na]) for one in zip(*whole, strict=True)]
         self.problems: list[str] = []
         if not dialect.no_header:
             self._check_header(rows[0][0], data, width)
@@ -96,7 +105,7 @@ class CsvFile:
         """A wrong header is raised alone, since every other complaint would follow from it."""
         names = self.names
         # A title fills a cell or two, as in "Exported, 3 May", and leaves most of its row empty.
-        if sum(map(bool, names)) <= min(2, width / 3) or (names[0].lower() == "sep=" and not any(names[1:])):
+        if sum(map(bool, names)) <= min(2, width / 3):
             real = next((at for at, cells in data if sum(map(bool, cells)) > width / 2), line + 1)
             raise ValueError(
                 f"Line {line} of {self._shown} looks like a title, not like the names of {width} columns. "
@@ -118,12 +127,18 @@ class CsvFile:
                 "or if that row is data, pass --no-header."
             )
 
-    def blocks(self) -> Iterator[tuple[Ints, list[Any]]]:
-        """Each row's line in the file, and an Arrow array for each of `names`, with nulls for empty cells."""
+    def blocks(self, numbers: Collection[int] = ()) -> Iterator[tuple[Ints, list[Any]]]:
+        """Each row's line in the file, and an Arrow array for each of `names`, with nulls for empty cells.
+
+        The columns at the positions `numbers` are floats for as long as Arrow can read them so, and text from there on.
+        """
         self.problems.clear()
         repeats = []
-        for lines, cells in self._blocks_as_written():
-            columns = [as_missing(pc.utf8_trim_whitespace(one), ["", *self._dialect.na]) for one in cells]
+        for lines, cells in self._blocks_as_written(self.skipped, numbers):
+            marks = ["", *self._dialect.na]
+            columns = [
+                as_missing(pc.utf8_trim_whitespace(one), marks) if one.type == pa.string() else one for one in cells
+            ]
             is_repeat = self._repeats_names(columns)
             repeats += lines[is_repeat].tolist()
             kept = ~is_repeat & np.logical_or.reduce([np.asarray(one.is_valid()) for one in columns])
@@ -133,15 +148,15 @@ class CsvFile:
                 f"Line {listed(repeats, _MOST_LINES_NAMED)} of {self._shown} repeats the column names. Remove it."
             )
 
-    def _blocks_as_written(self) -> Iterator[tuple[Ints, list[Any]]]:
-        n_read, positions = self.skipped, [str(position) for position in range(len(self.names))]
+    def _blocks_as_written(self, n_read: int, numbers: Collection[int]) -> Iterator[tuple[Ints, list[Any]]]:
+        positions = {str(at): pa.float64() if at in numbers else pa.string() for at in range(len(self.names))}
         encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
         options = (
             pyarrow.csv.ReadOptions(
-                block_size=self._block_bytes, skip_rows=n_read, column_names=positions, encoding=encoding
+                block_size=self._block_bytes, skip_rows=n_read, column_names=list(positions), encoding=encoding
             ),
             pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+            pyarrow.csv.ConvertOptions(column_types=positions, null_values=["", "NA", *self._dialect.na]),
         )
         with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:
             for batch in pyarrow.csv.open_csv(stream, *options):
@@ -151,6 +166,9 @@ class CsvFile:
                 n_read += len(batch)
             else:
                 return
+        if numbers:
+            yield from self._blocks_as_written(n_read, ())
+            return
         rows = self._sound_rows(n_read)
         while block := dict(islice(rows, max(_BLOCK_CELLS // len(self.names), _SAMPLE_LINES))):
             yield np.array(list(block)), [pa.array(one, pa.string()) for one in zip(*block.values(), strict=True)]
@@ -200,7 +218,9 @@ class CsvFile:
 
     def _repeats_names(self, columns: list[Any]) -> Any:
         repeats = np.full(len(columns[0]), not self._dialect.no_header and len(columns) > 1)
-        for name, column in zip(self.names, columns, strict=True):
+        for name, column in zip(self._written_names, columns, strict=True):
+            if column.type != pa.string():
+                return np.zeros_like(repeats)
             if name and repeats.any():
                 repeats &= np.asarray(pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False))
         return repeats
@@ -226,6 +246,8 @@ class CsvFile:
 
 def _is_doubtful(cells: Any) -> bool:
     """A line break in a cell may come of a stray quote, and Arrow sees no quotes after a space."""
+    if cells.type != pa.string():
+        return False
     is_plain = pc.and_not(pc.ascii_is_printable(cells), pc.starts_with(cells, " "))  # Far quicker than the pattern.
     return bool(matches(cells.filter(pc.invert(is_plain)), r'[\r\n]|^ +"').any())
 
@@ -237,6 +259,13 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in reader:
         yield reader.line_num, [cell.strip() for cell in row]
+
+
+def _header_at(rows: list[list[str]], wanted: Collection[str]) -> int:
+    """The first row that has most of the wanted names. A title may mention one, but is narrower than a table."""
+    names, width = {name.casefold() for name in wanted}, np.median([sum(map(bool, row)) for row in rows] or [0])
+    counts = [len(names & {cell.casefold() for cell in row}) * (sum(map(bool, row)) > width / 2) for row in rows]
+    return int(np.argmax(counts or [0]))
 
 
 def _likeliest_separator(lines: list[str]) -> str:

@@ -8,7 +8,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -32,11 +32,15 @@ if TYPE_CHECKING:
 class TableFile:
     """Frames from it have each row's line, or row number, as their index. In text, only an empty cell is missing."""
 
-    def __init__(self, path: Path, shown: str, dialect: Dialect, gaps: "Sequence[Gap] | None" = None) -> None:
-        """`gaps` is None unless the text was copied from a workbook."""
+    def __init__(
+        self, path: Path, shown: str, dialect: Dialect, gaps: "Sequence[Gap] | None", wanted: Collection[str]
+    ) -> None:
+        """`gaps` is None unless the text was copied from a workbook. `wanted` are names that it should have."""
         self.shown, self.dialect, self._gaps = shown, dialect, gaps or ()
         is_parquet = path.suffix.lower() in PARQUET
-        self._file = file = ParquetFile(path) if is_parquet else CsvFile(path, shown, dialect, gaps is not None)
+        self._file = file = (
+            ParquetFile(path, wanted) if is_parquet else CsvFile(path, shown, dialect, gaps is not None, wanted)
+        )
         self.is_text, self.names = not is_parquet, [name or f"column {at + 1}" for at, name in enumerate(file.names)]
         self.source = NumberFormat(dialect.decimal, dialect.thousands)
         self.problems: list[str] = []  # The rows that could not be read, and were left out.
@@ -52,6 +56,11 @@ class TableFile:
                 first.setdefault(self.names[gap.column - 1], gap)
         found = {name: gap for name, gap in first.items() if name in names}
         return [f"In the column {name!r} of {self.shown}, {gap.cell} {gap.fault}." for name, gap in found.items()]
+
+    @property
+    def flag_dialect(self) -> Dialect:
+        """For numbers in flags. Beside a file with semicolons, 1.500 is as unclear as it would be in it."""
+        return replace(self.dialect, sep=self.source.separator)
 
     def where(self, row: int) -> str:
         return f"{'line' if self.is_text else 'row'} {row}"
@@ -71,17 +80,18 @@ class TableFile:
         elif not self.problems:
             raise ValueError(f"{self.shown} has no rows of data.")
 
-    def telling_cells(self, names: Collection[str]) -> dict[str, pd.Series]:
-        """From the whole file, the few cells that settle each column's marks. A flag spares this reading."""
-        found = {name: pd.Series([], dtype=object) for name in names}
-        unsettled = set() if self.source.decimal else set(names)
+    def telling_cells(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> dict[str, pd.Series]:
+        """From the whole file, the few cells that settle each column's format. Reading ends once all are settled."""
+        found = {name: pd.Series([], dtype=object) for name in tellers}
+        unsettled = {name for name, teller in tellers.items() if teller is not telling_cells or not self.source.decimal}
         with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
-            for chunk in self.chunks(names) if unsettled else ():
+            for chunk in self.chunks(tellers) if unsettled else ():
                 for name in list(unsettled):
-                    if len(more := telling_cells(chunk[name])):
-                        found[name] = telling_cells(pd.concat([found[name], more.astype(object)]))
+                    if len(more := tellers[name](chunk[name])):
+                        found[name] = tellers[name](pd.concat([found[name], more.astype(object)]))
                     shown = NumberFormat(separator="").settled(written_cells(found[name]))
-                    if not may_be_text(chunk[name]) or (shown.decimal and not shown.unclear):
+                    is_clear = tellers[name] is telling_cells and shown.decimal and not shown.unclear
+                    if is_clear or not may_be_text(chunk[name]):
                         unsettled.remove(name)
                 if not unsettled:
                     break
@@ -104,7 +114,7 @@ class TableFile:
         parts: dict[str, list[Any]] = {name: [] for name in names}
         index = []
         positions, too_late = {name: self.names.index(name) for name in names}, False
-        for lines, columns in file.blocks():
+        for lines, columns in file.blocks(self._fractions(file, set(names) - text)):
             index.append(lines)
             for name, own in parts.items():
                 cells = columns[positions[name]]
@@ -125,10 +135,20 @@ class TableFile:
             {name: whole[name] for name in names if name not in unnamed}, np.concatenate(index), copy=False
         )
 
-    def _plain_numbers(self, cells: Any) -> Any:
+    @property
+    def _has_points(self) -> bool:
         """Where a point may be no decimal mark, the cells stay text, and the schema settles it from all of them."""
-        has_points = self.source.decimal == "." or (self.source.decimal is None and self.source.separator == ",")
-        return floats_if_plain(cells) if has_points or not matches(cells, r"\.").any() else None
+        return self.source.decimal == "." or (self.source.decimal is None and self.source.separator == ",")
+
+    def _fractions(self, file: CsvFile, names: Collection[str]) -> list[int]:
+        """The columns whose first cells are plain fractions, and so no codes. Arrow reads those as numbers at once."""
+        found = [(at, floats_if_plain(cells)) for at, cells in enumerate(file.first_cells) if self.names[at] in names]
+        return [at for at, values in found if self._has_points and values is not None and (values % 1 > 0).any()]
+
+    def _plain_numbers(self, cells: Any) -> Any:
+        if cells.type == pa.float64():
+            return np.asarray(cells)
+        return floats_if_plain(cells) if self._has_points or not matches(cells, r"\.").any() else None
 
 
 def lacking(shown: str, present: Collection[str], wanted: Collection[str], role: str, hint: str = "") -> list[str]:
@@ -143,8 +163,8 @@ def _text(arrays: list[Any]) -> Any:
 
 
 @contextmanager
-def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
-    """The path "-" is standard input."""
+def open_table(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Iterator[TableFile]:
+    """The path "-" is standard input. The `wanted` names show which line is the header, and match in any case."""
     shown = "The standard input" if str(path) == "-" else str(path)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
@@ -162,7 +182,7 @@ def open_table(path: Path, dialect: Dialect) -> Iterator[TableFile]:
             dialect = replace(dialect, sep=",", encoding="utf-8")
         elif dialect.sheet is not None:
             raise ValueError(f"--sheet is for an .xlsx file, which {shown} is not.")
-        yield TableFile(path, shown, dialect, gaps)
+        yield TableFile(path, shown, dialect, gaps, wanted)
 
 
 def _unpacked(path: Path, scratch: Path) -> Path:

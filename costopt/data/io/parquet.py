@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from costopt._base.tables import respelt_names
+
 PARQUET = (".parquet", ".pq")
 # A few megabytes at a time, but enough rows of a wide file that each column is worth a visit.
 _CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
@@ -17,8 +19,8 @@ _CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
 class ParquetFile:
     """Frames from it have each row's number, from 1, as their index. A stored index that has a name is a column."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, wanted: Collection[str] = ()) -> None:
+        self._path, self._cased = path, dict[str, str]()
         with self._opened() as file:
             schema, groups = file.schema_arrow, [file.metadata.row_group(at) for at in range(file.num_row_groups)]
         self.group_bytes = [group.total_byte_size for group in groups]
@@ -27,6 +29,7 @@ class ParquetFile:
         indexes = [one for one in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(one, dict)]
         named = {str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes if one["name"]}
         self.ranges = {name: ids for name, ids in named.items() if len(ids) == self._starts[-1] > 0}
+        self._cased = respelt_names(list(self._frame(schema.empty_table(), 0)), wanted)
         self.names = list(self._frame(schema.empty_table(), 0))
 
     def read(self, names: Collection[str], groups: Sequence[int] | None = None) -> pd.DataFrame:
@@ -52,7 +55,9 @@ class ParquetFile:
 
     def _stored(self, file: Any, names: Collection[str]) -> list[str]:
         """At least one column, since a table of none has no rows."""
-        return [name for name in file.schema_arrow.names if name in names] or file.schema_arrow.names[:1]
+        return [
+            name for name in file.schema_arrow.names if self._cased.get(name, name) in names
+        ] or file.schema_arrow.names[:1]
 
     def _frame(self, table: Any, start: int) -> pd.DataFrame:
         frame = table.to_pandas(integer_object_nulls=True)  # As floats, long ids beside a null would be rounded.
@@ -60,4 +65,4 @@ class ParquetFile:
         frame = frame.reset_index(drop=None in frame.index.names or is_repeat).rename(columns=str)
         for name in self.ranges.keys() - set(frame.columns):
             frame.insert(0, name, np.array(self.ranges[name][start : start + len(frame)], np.int64))
-        return frame.set_axis(range(start + 1, start + len(frame) + 1))
+        return frame.rename(columns=self._cased).set_axis(range(start + 1, start + len(frame) + 1))

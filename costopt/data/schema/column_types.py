@@ -8,7 +8,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from numbers import Real
@@ -16,6 +16,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
@@ -27,13 +29,17 @@ from costopt._base.numbers import (
     cells_as_text,
     matches,
     may_be_text,
+    plain_floats,
     read_numbers,
+    units_in,
+    written_cells,
 )
 from costopt._base.tables import CellError
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, rank_of, ranked, slack_of
 from costopt.data.schema.dates import (
     DateFormat,
     as_datetime,
+    fitting_formats,
     in_utc,
     read_dates,
     read_durations,
@@ -50,6 +56,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 _MOST_DAYS = 36_500  # In a longer duration, a float's last digits depend on how it was worked out.
 DAY = 86_400
+_MOST_TELLING = 200  # Enough distinct dates to have a day above 12.
 # A plain number in a column of percentages is suspect at ten times the largest in training, or well past 100%.
 _FAR_OUTSIDE, _PAST_THE_WHOLE = 10, 1.5
 
@@ -125,6 +132,7 @@ class ColumnType:
 
     def to_json(self) -> dict[str, Any]:
         changed = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        changed.pop("given", None)
         return {"type": type(self).__name__.removesuffix("Column").lower(), **changed}
 
 
@@ -168,30 +176,48 @@ class Quantity(ColumnType):
 class NumberColumn(Quantity):
     """`written` is the format of training, and `given` what is known of the rows at hand, which is not saved.
 
-    If training had percentages, `percent` is the largest, as a share.
+    `unit` is the currency or percent sign of training. If training had percentages, `percent` is the largest as a
+    share. If its decimal mark was a guess, `largest` is its largest value.
     """
 
     written: NumberFormat = UNKNOWN
     percent: float = 0
     dtype: str | None = None
     given: NumberFormat = UNKNOWN
+    unit: str = ""
+    largest: float = 0
 
     def floats(self, column: pd.Series, is_money: bool = False) -> Floats:
         if column.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
         column = column if column.name == self.name else column.rename(self.name)
         # A cell that counted as missing in training says nothing about the marks of the others.
-        known = column.mask(column.isin(self.marks)) if self.marks and may_be_text(column) else column
+        known = column.mask(column.isin(self._marks_as_cells)) if self.marks else column
         values, unread = read_numbers(known, self.given, self.written, is_money)
         self._require_read(column, unread)
-        limit = self._percent_limit
-        if self.percent and not matches(cells_as_text(column[np.abs(values) > limit]), "%").all():
-            warnings.warn(
-                f"The column {self.name!r} held percentages in training, and 13.5% was read as 0.135. It now has plain "
-                f"numbers above {limit:.2g}. If they are percentages, add the % sign or divide them by 100.",
-                stacklevel=2,
+        if may_be_text(known) and plain_floats(text := cells_as_text(known)) is None:
+            self._require_unit(pc.unique(text.filter(pa.array(~np.isnan(values)))))
+        if (
+            self._limit
+            and len(far := column[np.abs(values) > self._limit])
+            and not matches(written_cells(far), self._sign).all()
+        ):
+            how = "13.5% was read as 0.135" if self.percent else f"{self.written.unclear!r} was read by a guess"
+            cure = "Add the % sign, or divide them by 100" if self.percent else "Write them as then, or train again"
+            raise ValueError(
+                f"The column {self.name!r} has plain numbers above {self._limit:.3g}, far beyond those of training, "
+                f"where {how}. {cure}."
             )
         return values
+
+    def _require_unit(self, text: Any) -> None:
+        """A column of plain numbers takes any one currency, since it may well have been in that."""
+        found, own = units_in(text), "%" if self.percent else self.unit
+        if found and (len(found) > 1 or (found != [own] and (own or found == ["%"]))):
+            raise ValueError(
+                f"The column {self.name!r} held {f'amounts in {own}' if own else 'plain numbers'} in training, but now "
+                f"has {listed(found)}. Convert its values to the unit of training, and write them as then."
+            )
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
         """Floats, or Python's own numbers if the knots have more digits than a float holds."""
@@ -212,16 +238,39 @@ class NumberColumn(Quantity):
                 raise NotPlain
             if not (_PLAIN_NUMBER.fullmatch(cell) or (is_known and _PLAIN_AMOUNT.fullmatch(cell))):
                 raise NotPlain
+            if self._limit or (self.unit and cell[0] in "$£€" and cell[0] != self.unit):
+                raise NotPlain
             return float(cell.lstrip("$£€").replace(",", ""))
         if type(cell) not in _NUMBER_TYPES:
             return _missing(cell)
-        if abs(cell if type(cell) is int else float(cell)) > (self._percent_limit or _LARGEST_FLOAT32):
+        if (
+            abs(cell if type(cell) is int else float(cell)) > (self._limit or _LARGEST_FLOAT32)
+            or cell in self._marks_as_cells
+        ):
             raise NotPlain
         return float(cell)
 
     @cached_property
-    def _percent_limit(self) -> float:
+    def _marks_as_cells(self) -> list[Any]:
+        """A mark such as -999 may come as a number."""
+        return [*self.marks, *(number for mark in self.marks if (number := number_in(mark)) is not None)]
+
+    @property
+    def _sign(self) -> str:
+        """A pattern for the cells that are written as training's were, and so may be as large as they like."""
+        return "%" if self.percent else r"\d[.,]\d{3}(\D|$)"
+
+    @cached_property
+    def _limit(self) -> float:
+        """Plain numbers above it are probably in another unit than training's. 0 is no limit."""
+        if self.written.unclear and not self.percent:
+            return _FAR_OUTSIDE**2 * self.largest or 999
         return min(_FAR_OUTSIDE * self.percent, _PAST_THE_WHOLE * max(self.percent, 1))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether true numbers need no check or change."""
+        return not self._limit and len(self._marks_as_cells) == len(self.marks)
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         # A number that float32 cannot hold stays as it is, and the encoder refuses it.
@@ -230,10 +279,10 @@ class NumberColumn(Quantity):
 
     def to_json(self) -> dict[str, Any]:
         written = {name: value for name, value in asdict(self.written).items() if value is not None}
-        return {name: value for name, value in super().to_json().items() if name != "given"} | {"written": written}
+        return super().to_json() | {"written": written}
 
     def typed(self, column: pd.Series) -> Any:
-        if column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype)) and not self.percent:
+        if column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype)) and self.is_plain:
             return column
         values = self.floats(column)
         with np.errstate(all="ignore"):
@@ -262,6 +311,7 @@ class CategoryColumn(ColumnType):
     values: tuple[Any, ...] = ()
     dtype: str = "text"  # or "object", "category" or "ordered"
     missing_as: str | None = None
+    any_case: bool = False  # Whether "North" is the level "north". Models before format 4 took it for a new one.
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
         rows, cells = _factorized(column)
@@ -311,10 +361,13 @@ class CategoryColumn(ColumnType):
             return text
         if (text := trimmed_level(cell)) in self._by_trimmed:
             return self._by_trimmed[text]
-        if text.lower() in MISSING_WORDS:
+        if text.lower() in MISSING_WORDS or text in self.marks:
             return self.missing_as
+        # `costopt predict` writes an apostrophe before text that a spreadsheet would run.
+        if len(alike := self._by_case.get(text.removeprefix("'").casefold(), [])) == 1:
+            return alike[0]
         # A CSV reader or a spreadsheet turns the level "01" into 1. That can be undone, unless "1" is a level too.
-        alike = self._by_number.get(number_in(text), ())
+        alike = self._by_number.get(number_in(text), [])
         return alike[0] if len(alike) == 1 else text
 
     @cached_property
@@ -328,6 +381,13 @@ class CategoryColumn(ColumnType):
     @cached_property
     def _by_trimmed(self) -> dict[str, str]:
         return {level.strip(): level for level in self.levels}
+
+    @cached_property
+    def _by_case(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for level in self.levels if self.any_case else ():
+            spellings.setdefault(level.casefold(), []).append(level)
+        return spellings
 
     @cached_property
     def _by_number(self) -> dict[float | None, list[str]]:
@@ -361,6 +421,8 @@ class DateColumn(Quantity):
     unit: str = "us"
     parts: tuple[str, ...] = ()
     is_local: bool = False
+    is_guess: bool = False  # Training did not show which is the day, so rows that show another order prove it wrong.
+    given: str | None = None  # The format of the rows at hand, where they come in parts. It is not saved.
 
     @property
     def held(self) -> str:  # type: ignore[override]
@@ -370,9 +432,24 @@ class DateColumn(Quantity):
     def outputs(self) -> tuple[str, ...]:
         return self.name, *(f"{self.name} ({part})" for part in self.parts)
 
+    def telling(self, column: pd.Series) -> pd.Series:
+        """Some of the cells that the saved format cannot read."""
+        cells = column[read_dates(column, DateFormat.given(self.format)).unread].drop_duplicates()
+        return cells[~cells.isin(self.marks)].iloc[:: len(cells) // _MOST_TELLING + 1]
+
+    def settled(self, telling: pd.Series) -> "DateColumn":
+        """For rows with these cells: in their format, if they show which is the day and the century."""
+        formats = fitting_formats(cells_as_text(telling).to_pylist()) if len(telling) else []
+        is_clear = len(formats) == 1 and "%y" not in formats[0]
+        is_swapped = is_clear and self.is_guess and sorted(formats[0]) == sorted(self.format)
+        return replace(self, given=formats[0] if is_clear and not is_swapped else self.format)
+
     def read(self, column: pd.Series) -> NDArray[np.datetime64]:
         """The instants, in UTC."""
-        instants = read_dates(column, DateFormat.given(self.format))
+        instants = read_dates(column, DateFormat.given(self.given or self.format))
+        if instants.unread.any() and self.given is None:
+            other = read_dates(column, DateFormat.given(self.settled(self.telling(column)).given or self.format))
+            instants = other if other.unread.sum() < instants.unread.sum() else instants
         advice = " In JSON, write dates as ISO text." if column.dtype.kind in "iuf" else ""
         self._require_read(column, instants.unread, advice)
         has_zone = ~np.isnan(instants.offsets[~np.isnat(instants.clock)])
@@ -443,7 +520,7 @@ class DurationColumn(Quantity):
 
 @dataclass(frozen=True)
 class EmptyColumn(ColumnType):
-    """It had no value in training, so whatever it holds now counts as missing."""
+    """It had no value in training, or none of use, so whatever it holds now counts as missing."""
 
     kind = "unused"
     dtype: str = "float64"

@@ -33,6 +33,9 @@ _FORMATS = (
     *("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%m.%d.%y", "%d-%m-%y", "%m-%d-%y", "%y/%m/%d", "%y-%m-%d"),
 )
+# How to write a number so that each of these formats can read it.
+_AS_NUMBERS = dict.fromkeys(("%Y%m%d", "%Y%m", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"), ".0f")
+_AS_NUMBERS |= {"%d%m%Y": "08.0f", "%m%d%Y": "08.0f", "%m%Y": "06.0f", "%m.%Y": "07.4f", "%Y.%m": ".2f"}
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # Versions such as 1.2.10 and codes such as 3-1-12 must not pass for dates.
 _DATE_LIKE = re.compile(rf"(?=.*\d)(?=.*(\d{{4}}|{_MONTHS}|/)).{{5,45}}$|\d\d([-.])\d\d\2\d\d\b", re.I)
@@ -135,6 +138,21 @@ def fitting_formats(cells: Sequence[str]) -> list[str]:
     return [readings[dates] for dates in ranked] if most > len(cells) / 2 else []
 
 
+def formats_of_numbers(values: Floats, patterns: Sequence[str] = tuple(_AS_NUMBERS)) -> list[str]:
+    """Those that read all of these distinct numbers as dates, such as 20240131 or 6.2023."""
+
+    def reads(pattern: str, value: float) -> bool:
+        found = DateFormat(pattern).parser(())(_number_as_text(value, pattern))
+        return bool(found and 1900 <= found.year <= 2100 and float(found.strftime(pattern)) == value)
+
+    return [pattern for pattern in patterns if len(values) and all(reads(pattern, value) for value in values)]
+
+
+def _number_as_text(value: float, pattern: str) -> str:
+    """With the zeros that a number loses at either end."""
+    return format(value, _AS_NUMBERS.get(pattern, ".0f" if float(value).is_integer() else ""))
+
+
 def unread_date(text: Any) -> str | None:
     """A cell that no format reads, if most of these distinct cells look like dates."""
     for pattern, n_names in _LOOKS:
@@ -212,7 +230,7 @@ def _iso_instants(text: Any, zone_length: int) -> Instants:
 def _one_by_one(column: pd.Series, form: DateFormat) -> Instants:
     codes, distinct = pd.factorize(column.astype(object))
     parse = form.parser()
-    found = [*(_as_datetime(cell, parse) for cell in distinct), None]
+    found = [*(_as_datetime(cell, parse, form.pattern) for cell in distinct), None]
     micros = [(one.replace(tzinfo=None) - _EPOCH) // _MICROSECOND if one else _NOT_A_TIME for one in found]
     ahead = [one.utcoffset().total_seconds() if one and one.tzinfo else np.nan for one in found]  # type: ignore[union-attr]
     clock = np.array(micros, np.int64).view("datetime64[us]")
@@ -227,14 +245,14 @@ def as_datetime(cell: str | date, form: str) -> datetime | None:
     return _as_datetime(cell, lambda text: DateFormat.given(form).parser()(text))
 
 
-def _as_datetime(cell: Any, parse: Callable[[str], datetime | None]) -> datetime | None:
+def _as_datetime(cell: Any, parse: Callable[[str], datetime | None], pattern: str = ISO) -> datetime | None:
     if isinstance(cell, pd.Period | np.datetime64):
         cell = cell.start_time if isinstance(cell, pd.Period) else pd.Timestamp(cell)
     if isinstance(cell, datetime):
         return cell.to_pydatetime(warn=False) if isinstance(cell, pd.Timestamp) else cell
     if isinstance(cell, date):
         return datetime.combine(cell, time())
-    return parse(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip())
+    return parse(_number_as_text(cell, pattern) if isinstance(cell, int | float) else str(cell).strip())
 
 
 def in_utc(instants: Instants, zone: Any) -> NDArray[np.datetime64]:

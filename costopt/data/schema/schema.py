@@ -1,6 +1,6 @@
 """What each column of X is. It is fitted once, saved with the model, and applied on every way in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, may_be_text, written_cells
+from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
 from costopt._base.tables import (
     Table,
     as_records,
@@ -19,11 +19,13 @@ from costopt._base.tables import (
     column_of,
     has_names,
     records_frame,
+    respelt_names,
     take_columns,
 )
 from costopt.data.features.encoding import Encoder, each_column, sparse_columns
 from costopt.data.schema.column_types import (
     ColumnType,
+    DateColumn,
     EmptyColumn,
     NumberColumn,
     Quantity,
@@ -61,8 +63,10 @@ class Inputs:
 
     def align(self, X: Any) -> Table:
         """X under the training names. Columns match by name, or by position where either side has no names."""
-        X = records_frame(rows) if (rows := as_records(X)) else X
+        X = records_frame(rows, set(self.features)) if (rows := as_records(X)) else X
         table = as_table(X)
+        if not rows and self.named and has_names(table) and (cased := respelt_names(column_names(table), self.columns)):
+            table = table.rename(columns=cased)
         # A frame's columns 0, 1, 2 are names if the model knows them, and an array's never are.
         is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")
         if (has_names(table) and self.named) or (is_frame and set(self.features) <= set(column_names(table))):
@@ -112,7 +116,7 @@ class Schema:
     ) -> "Schema":
         """`amounts` are the cost columns, which are settled already.
 
-        If the table is a sample, `fuller` has its columns with the telling cells of the other rows added.
+        If the table is a sample, `fuller` has the telling cells of all the rows, with each level twice at most.
         """
         inputs = Inputs.of(table, ignore)
         stated, features = Stated.of(column_types, inputs.columns), inputs.select(table)
@@ -120,9 +124,11 @@ class Schema:
             if set(stated.kinds.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
             return cls(inputs, sparse_columns(features, inputs.features), True)
-        named = list(zip(inputs.features, (column for _, column in features.items()), strict=True))
-        named = [(name, (fuller or {}).get(name, column)) for name, column in named]
-        inferences = [Inference(column, name, stated, for_preprocessor, parse_text) for name, column in named]
+        priced = {own.name for own in amounts}
+        inferences = [
+            Inference(column, name, stated, for_preprocessor, parse_text, (fuller or {}).get(name), name in priced)
+            for name, (_, column) in zip(inputs.features, features.items(), strict=True)
+        ]
         columns = each_column(Inference.decide, inferences)
         doubts = {one.name: one.doubts for one in inferences if one.doubts}
         return cls(inputs, tuple(columns), doubts=doubts).with_others(table, stated, amounts)
@@ -141,14 +147,25 @@ class Schema:
         known = (own for own in (*self.others, self.by_name.get(str(name))) if isinstance(own, NumberColumn))
         return next((own for own in known if own.name == str(name)), NumberColumn(str(name)))
 
+    def tellers(self, others: Iterable[Any] = ()) -> dict[str, Callable[[pd.Series], pd.Series]]:
+        """For new rows that come in parts: by column, what picks the few cells of a part that show its format."""
+        dates = {own.name: own.telling for own in self.columns if isinstance(own, DateColumn)}
+        numbers = [own.name for own in self.columns if isinstance(own, NumberColumn)]
+        return {**dict.fromkeys([*numbers, *map(str, others)], telling_cells), **dates}
+
     def reading(self, source: NumberFormat, telling: Mapping[str, pd.Series]) -> "Schema":
-        """For new rows that come in parts: with these columns' formats settled by `telling` cells from all parts."""
-        settled = {}
+        """With these columns' formats settled by the `telling` cells of all the parts."""
+        settled: dict[str, Any] = {}
         for name, cells in telling.items():
-            own = self.numbers(name)
-            text = written_cells(cells[~cells.isin(own.marks)])
-            settled[name] = replace(own, given=source.settled(text, own.written))
-        columns = tuple(settled.pop(own.name, own) if isinstance(own, NumberColumn) else own for own in self.columns)
+            if isinstance(dates := self.by_name.get(name), DateColumn):
+                settled[name] = dates.settled(cells)
+            else:
+                own = self.numbers(name)
+                settled[name] = replace(
+                    own, given=source.settled(written_cells(cells[~cells.isin(own.marks)]), own.written)
+                )
+        kinds = NumberColumn | DateColumn
+        columns = tuple(settled.pop(own.name, own) if isinstance(own, kinds) else own for own in self.columns)
         return replace(self, columns=columns, others=tuple(({own.name: own for own in self.others} | settled).values()))
 
     @cached_property

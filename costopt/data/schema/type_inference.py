@@ -18,9 +18,9 @@ from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import (
-    CURRENCY,
     MISSING_WORDS,
     PASS_NUMBERS,
+    SHEET_ERROR,
     UNKNOWN,
     NumberFormat,
     TwoReadings,
@@ -30,6 +30,7 @@ from costopt._base.numbers import (
     parse_amounts,
     plain_floats,
     read_numbers,
+    units_in,
     without_missing_words,
     written_cells,
 )
@@ -51,6 +52,7 @@ from costopt.data.schema.column_types import (
     number_in,
     trimmed_level,
 )
+from costopt.data.schema.identifiers import is_identifier
 
 KINDS = ("number", "category", "date")
 _EXAMPLE = re.compile(r"\d+(?:(?P<thousands>[^\w%])\d{3})*(?P<decimal>[.,])(?:\d\d?|\d{4,})")
@@ -59,6 +61,7 @@ _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", 
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
 _MANY_VALUES = 20
+_MOST_DECLARED = 100
 _MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
@@ -74,6 +77,7 @@ class Stated:
     kinds: Mapping[str, str] = field(default_factory=dict)
     formats: Mapping[str, NumberFormat] = field(default_factory=dict)
     is_strict: bool = False
+    na: tuple[str, ...] = ()  # The marks for a missing value that its file was read with.
 
     @classmethod
     def of(cls, column_types: Any, names: Sequence[str]) -> "Stated":
@@ -118,7 +122,7 @@ def floats_if_plain(cells: Any) -> Any:
         values = plain_floats(without_missing_words(cells))
         if values is None or np.isnan(values).all():  # "None" in every row may yet be a level.
             return None
-    is_code = (values == np.floor(values)).any() and matches(cells, r"^0\d+$").any()
+    is_code = matches(cells.filter(pc.starts_with(cells, "0")), r"^0\d+$").any()
     is_long = (np.abs(values) >= EXACT_IN_FLOAT64).any() and matches(cells, r"^-?\d{16,}$").any()
     return None if is_code or is_long else values
 
@@ -131,7 +135,8 @@ def holds_numbers(column: pd.Series) -> bool:
 class Inference:
     """One column's kind and format, and the `doubts` that its user should hear.
 
-    Without `parse_text`, text is always categories.
+    Without `parse_text`, text is always categories. If the column is a sample, `others` has the telling cells of the
+    whole table. A column that `is_cost` or `is_time` is never an identifier, and a time may be a date such as 20240131.
     """
 
     column: pd.Series
@@ -139,9 +144,16 @@ class Inference:
     said: Stated = Stated()
     for_preprocessor: bool = False
     parse_text: bool = True
+    others: pd.Series | None = None
+    is_cost: bool = False
+    is_time: bool = False
 
     def __post_init__(self) -> None:
-        self.stated = self.said.kinds.get(self.name)
+        self.stated, self._sample = self.said.kinds.get(self.name), self.column
+        if self.others is not None:
+            is_category = isinstance(self.column.dtype, pd.CategoricalDtype)
+            self.column = pd.concat([self.column, self.others], ignore_index=True)
+            self.column = self.column.astype("category") if is_category else self.column
         self.doubts: list[str] = []
         self.two_readings: str | None = None  # A feature gets a warning of this, and money or time a refusal.
 
@@ -154,7 +166,7 @@ class Inference:
         if len(cells := self.column[self._numbers[1]].astype(object)):
             fault = f"The column {self.name!r} must hold finite numbers, but has {listed(cells.unique().tolist(), 5)}."
             raise CellError(f"{fault} Correct or drop those rows.", cells, "numbers")
-        return NumberColumn(self.name, written=self._format, percent=self._percent())
+        return NumberColumn(self.name, written=self._format, percent=self._percent(), unit=self._unit)
 
     @cached_property
     def _format(self) -> NumberFormat:
@@ -163,7 +175,19 @@ class Inference:
             text = written_cells(self._distinct)
             # Stating the kind "number" confirms that 1,850 has no decimals.
             found = given.settled(text, NumberFormat(separator="," if self.stated == "number" else None))
+            if found.unclear and _are_thousands(text):
+                found = replace(found, decimal="," if "." in found.unclear else ".")
         return found if found.decimal else UNKNOWN
+
+    @cached_property
+    def _unit(self) -> str:
+        text = self._distinct_text
+        if len(units := units_in(text.filter(pa.array(~np.isnan(self._format.parse(text)))))) > 1:
+            raise ValueError(
+                f"The column {self.name!r} mixes {listed(units)}, so its amounts cannot be compared. Convert them to "
+                "one unit, or if they are categories pass " + column_type(self.name, "category") + "."
+            )
+        return "".join(units)
 
     @property
     def _numbers(self) -> tuple[Floats, NDArray[np.bool_]]:
@@ -181,6 +205,25 @@ class Inference:
         return float(np.nan_to_num(np.abs(self._format.parse(shares)), posinf=0).max(initial=0))
 
     def decide(self) -> ColumnType:
+        found = self._kind()
+        may_be_left_out = self.parse_text and not (self.stated or self.for_preprocessor or self.is_cost or self.is_time)
+        if may_be_left_out and is_identifier(found, self._sample):
+            # Amounts that a slip made categories are all distinct too, and their doubt says how to mend that.
+            self.doubts[:] = [
+                f"The column {self.name!r} looks like an identifier, so it is left out of the model. To use it, pass "
+                + column_type(self.name, found.kind)
+                + ".",
+                *(self.doubts if isinstance(found, CategoryColumn) else ()),
+            ]
+            return EmptyColumn(self.name, "an identifier", (), "object")
+        if isinstance(found, CategoryColumn) and len(found.levels) > MAX_LEVELS:
+            raise ValueError(
+                f"The column {self.name!r} has {len(found.levels):,} levels, and the limit is {MAX_LEVELS:,}. If it is "
+                "an identifier, " + _LIST_IN_IGNORE + ". Otherwise make it numbers, or encode it with a preprocessor."
+            )
+        return replace(found, marks=tuple(dict.fromkeys([*found.marks, *self.said.na])))
+
+    def _kind(self) -> ColumnType:
         column, content = self.column, infer_dtype(self.column, skipna=True)
         if content == "complex":
             raise ValueError(
@@ -203,7 +246,27 @@ class Inference:
             return self._number()
         if self.stated is not None or content in _DATES or column.dtype.kind == "M":
             return self._date()
+        if formats := self._formats_of_numbers():
+            if len(formats) > 1 and not formats[0].startswith("%Y"):
+                raise TwoReadings(
+                    f"The column {self.name!r} holds dates in which day and month cannot be told apart. Pass "
+                    + (column_type(self.name, formats[0]) + " or " + column_type(self.name, formats[1]) + ".")
+                )
+            self.stated = formats[0]
+            return self._date()
         return self._number() if holds_numbers(column) else self._from_text()
+
+    def _formats_of_numbers(self) -> list[str]:
+        """A feature such as 20240131 is in the right order as it is, but 06.2023 is not."""
+        if not self.parse_text or self.is_cost or self.column.dtype.kind == "b":
+            return []
+        for cells in (self.column.iloc[:20].dropna(), None):  # The first few spare most columns the rest.
+            cells = self._distinct.iloc[:: len(self._distinct) // _MOST_CELLS_TRIED + 1] if cells is None else cells
+            values = pd.to_numeric(cells.astype(object), errors="coerce").to_numpy(float)
+            formats = dates.formats_of_numbers(values, *([] if self.is_time else [["%m.%Y"]]))
+            if len(values) and not formats:
+                return []
+        return formats if self.is_time or len(values) >= 6 else []
 
     def _from_text(self) -> ColumnType:
         if self.parse_text and dates.are_timestamps(self.column):  # The usual long column of distinct text.
@@ -278,7 +341,7 @@ class Inference:
     @staticmethod
     def _mostly(text: Any, read: NDArray[np.bool_]) -> bool:
         """Whether the cells that were not read are few enough to be marks for a missing value."""
-        words = ~read & matches(text, r"[\pL\pN]")
+        words = ~read & matches(text, r"[\pL\pN]") & ~matches(text, SHEET_ERROR)
         if not words.any():
             return bool(read.any())
         return bool(read.sum() >= _MANY_VALUES and words.sum() <= min(_MOST_MARKS, len(text) / 5))
@@ -320,22 +383,18 @@ class Inference:
         if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
             dtype = np.dtype(float)
         note += RANKED if knots else ""
-        return NumberColumn(self.name, note, marks, written, percent, dtype.name, knots=knots)
+        unit = "" if holds_numbers(column) else self._unit
+        largest = float(np.nanmax(np.abs(values))) if written.unclear else 0.0
+        return NumberColumn(self.name, note, marks, written, percent, dtype.name, UNKNOWN, unit, largest, knots=knots)
 
     def _how_written(self) -> str:
-        text, decimal = self._distinct_text, self._format.decimal
-        units = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
-        if len(units) > 1:
-            self.doubts.append(
-                f"The column {self.name!r} mixes {listed(sorted(units))}, and its amounts are read as if in one unit. "
-                "Convert them to one."
-            )
+        unit, decimal = self._unit, self._format.decimal
         if self._format.unclear:
             self.two_readings = self._format.doubt(self.name) + self._to_settle_marks
             self.doubts.append(self._format.warning(self.name) + self._to_settle_marks)
-        if "%" in units:
+        if unit == "%":
             return ", from percentages: 13.5% is 0.135"
-        return (f", from amounts in {units[0]}" if units else "") + (", with decimal commas" if decimal == "," else "")
+        return (f", from amounts in {unit}" if unit else "") + (", with decimal commas" if decimal == "," else "")
 
     def _category(self, note: str = "categories") -> ColumnType:
         column, dtype = self.column, "object" if self.column.dtype == object else "text"
@@ -347,6 +406,14 @@ class Inference:
             dtype = "category" if holds_numbers(column) else dtype
             cells = sorted(cells) if dtype == "category" else list(map(level_text, cells))
         spelt = {trimmed_level(cell): _storable(cell) for cell in cells}
+        # A level that only one row has teaches nothing, and may be somebody's name or number.
+        # A preprocessor may rely on a short list of declared categories.
+        if not (self.for_preprocessor and dtype in ("category", "ordered") and len(spelt) <= _MOST_DECLARED):
+            counts = (column if self.others is None else self.others).value_counts()
+            counts = counts.groupby(list(map(trimmed_level, counts.index))).sum()
+            spelt = {
+                one: value for one, value in spelt.items() if counts.get(one, 2) > 1 or one.lower() in MISSING_WORDS
+            }
         # A CSV request turns a word such as NA into a missing cell, which can be undone if nothing else was missing.
         words = sorted(level for level in spelt if level.lower() in MISSING_WORDS)
         missing_as = words[0] if len(words) == 1 and not column.hasnans else None
@@ -356,15 +423,12 @@ class Inference:
         if any(words) and missing_as is None:
             note += f"; a CSV request to a served model cannot tell {listed(filter(None, words))} from missing"
         if not self.for_preprocessor:
-            if len(spelt) > MAX_LEVELS:
-                raise ValueError(
-                    f"The column {self.name!r} has {len(spelt):,} levels, and the limit is {MAX_LEVELS:,}. If it is an "
-                    "identifier, " + _LIST_IN_IGNORE + ". Otherwise make it numbers, or encode it with a preprocessor."
-                )
-            return CategoryColumn(self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None)
+            return CategoryColumn(
+                self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None, any_case=True
+            )
         if dtype in ("text", "object"):  # Other text arrives as it is, so a model need not hold it.
             spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
-        return CategoryColumn(self.name, note, (), tuple(spelt), tuple(spelt.values()), dtype, missing_as)
+        return CategoryColumn(self.name, note, (), tuple(spelt), tuple(spelt.values()), dtype, missing_as, True)
 
     def _date(self, is_iso: bool = False) -> ColumnType:
         column = self.column
@@ -389,7 +453,7 @@ class Inference:
         parts = tuple(part for part, has, values in each if has and np.ptp(values))
         note = "dates" + ("" if form == dates.DateFormat() else f" in the format {form}")
         note += f", with their {' and '.join(parts)}" if parts else ""
-        return replace(found, note=note, parts=parts, knots=knots_for(seconds))
+        return replace(found, note=note, parts=parts, is_guess=bool(self.two_readings), knots=knots_for(seconds))
 
     def _date_format(self) -> dates.DateFormat:
         cells = self._distinct_text.to_pylist()
@@ -428,6 +492,12 @@ class Inference:
         unit = self.column.dt.unit if isinstance(self.column.dtype, np.dtypes.TimeDelta64DType) else "us"
         marks = self._marks(unread, "durations")
         return DurationColumn(self.name, "durations, in seconds", marks, unit, knots=knots_for(seconds))
+
+
+def _are_thousands(text: Any) -> bool:
+    """Beside cells such as 950, many such as 1.850 are thousands. Decimals would be written 950.000, or else 1.85."""
+    is_marked = matches(text, r"\d[.,]\d")
+    return bool(is_marked.sum() >= 5 and (matches(text, r"[1-9]\d\d") & ~is_marked).any())
 
 
 def _zone_name(moments: pd.Series) -> str | None:

@@ -1,6 +1,5 @@
 """Columns that would ruin a model: identifiers, free text, and those that give the label away."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,12 @@ from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt._base.wording import pass_ignore
 from costopt.data.features.preprocessing import Features, reaches_the_model
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, EmptyColumn, NumberColumn, Quantity
+from costopt.data.schema.identifiers import is_identifier
 from costopt.data.schema.schema import Schema
 
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct or fit the label by chance.
 _ROWS_PER_CLASS = 1_000  # Enough to measure a recall near _GIVES_AWAY to within a point.
-_NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
-_IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
-_NUMBER_NAME = re.compile(r"(?i:(^|[\W_])(nr|no|num)|number|nummer)\W?$|[a-z](Nr|No|Num)\W?$")
-_LATEST_EPOCH = 2**31  # The year 2038. Ten digits beyond it are no seconds since 1970.
 # The best single column of any benchmark table gets far fewer of the rows right than this.
 _GIVES_AWAY = 0.98
 
@@ -45,9 +41,11 @@ def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features, 
     # So many levels after the preprocessor mean that it left sentences as categories.
     passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
     for own, (_, column) in zip(schema.columns, features.items(), strict=True):
+        if isinstance(own, EmptyColumn):
+            continue
         if _is_free_text(own, column):
             fault = _FREE_TEXT if passes_text_on or not is_preprocessed else None
-        elif own.name != str(time) and _is_identifier(own, column):
+        elif own.name != str(time) and (_counts_rows(own, column) or (is_preprocessed and is_identifier(own, column))):
             fault = _IDENTIFIER
         else:
             accuracy = _accuracy_alone(own, column.iloc[rows], y[rows])
@@ -66,28 +64,13 @@ def _is_free_text(own: ColumnType, column: pd.Series) -> bool:
     return len(distinct) > max(len(cells) / 4, 25) and distinct.str.split().str.len().mean() >= 3
 
 
-def _is_identifier(own: ColumnType, column: pd.Series) -> bool:
-    is_named_so = _IDENTIFIER_NAME.search(own.name) is not None
-    # A repeat among the first rows spares most columns the full test.
-    if isinstance(own, NumberColumn) and (is_named_so or column.iloc[:2_000].is_unique):
-        values = own.floats(column)
-        column = pd.Series(values[np.isfinite(values)]) if np.nanmax(np.abs(values)) < 2**53 else column
-        if len(column) < _FEWEST_ROWS or (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1).any():
-            return False
-        # Distinct by chance is likely for amounts in a wide range, and not for numbers packed this closely:
-        # n random draws from a range of n² / 20 would have about ten repeats.
-        packed = np.nanmax(values) - np.nanmin(values) < len(column) ** 2 / 20
-        # Amounts differ in length. Long numbers that all have the same length are codes, unless they are epoch times.
-        lengths = np.floor(np.log10(np.maximum([np.nanmin(values), np.nanmax(values)], 1)))
-        is_epoch = lengths[0] in (9, 12) and np.nanmax(values) / 10 ** (lengths[0] - 9) < _LATEST_EPOCH
-        is_code = lengths[0] == lengths[1] >= 7 and (not is_epoch or bool(_NUMBER_NAME.search(own.name)))
-        if (packed or is_code) and column.is_unique:
-            return True
-    elif not isinstance(own, CategoryColumn):
+def _counts_rows(own: ColumnType, column: pd.Series) -> bool:
+    """Whole numbers that are all distinct, though packed so closely that random ones would have about ten repeats."""
+    if not isinstance(own, NumberColumn) or not column.iloc[:2_000].is_unique:
         return False
-    share = column.nunique() / max(column.count(), _FEWEST_ROWS)
-    # A customer's id may repeat a few times. Without such a name, nearly every value must be distinct.
-    return share > 0.25 if is_named_so else isinstance(own, CategoryColumn) and share > 0.9
+    values = own.floats(column)
+    is_packed = np.isfinite(values).all() and not (values % 1).any() and np.ptp(values) < len(values) ** 2 / 20
+    return bool(is_packed and column.is_unique)
 
 
 def _sample_by_class(y: Ints) -> Ints:

@@ -47,7 +47,7 @@ def spellings(own: CategoryColumn) -> list[str]:
     """ONNX matches text exactly, so these are the ways to write a level, or a gap, that the file knows."""
     found = list(own.levels)
     for level in own.levels:
-        found += [level.strip(), unicodedata.normalize("NFD", level)]
+        found += [level.strip(), unicodedata.normalize("NFD", level), level.lower(), level.upper(), level.title()]
         if (number := number_in(level)) is not None:
             found += [str(number), f"{number}.0"] if isinstance(number, int) else [str(number)]
     words = ["true", "false", "0", "1", "NaN", *MISSING_WORDS]

@@ -102,6 +102,12 @@ def tree_sums(matrix: Tensor, outputs: Sequence[Output], levels: Mapping[int, Se
             nodes.append((number, node, mode, column, 0.0 if mode == "LEAF" else value, *branches))
             if mode == "LEAF":
                 leaves.append((number, node, target, value))
+    # ONNX Runtime 1.21 and 1.22 decide wrongly if every split tests for equality. This tree adds nothing.
+    nodes += [
+        (number + 1, 0, "BRANCH_LT", 0, 0.0, 1, 2, 0),
+        *((number + 1, at, "LEAF", 0, 0.0, 0, 0, 0) for at in (1, 2)),
+    ]
+    leaves += [(number + 1, at, 0, 0.0) for at in (1, 2)]
     attributes = dict(zip(_NODE_ATTRIBUTES, zip(*nodes, strict=True), strict=True))
     attributes |= zip(_LEAF_ATTRIBUTES, zip(*leaves, strict=True), strict=True)
     return matrix.graph.node("TreeEnsembleRegressor", matrix, domain=ML, n_targets=len(outputs), **attributes)

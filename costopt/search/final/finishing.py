@@ -1,10 +1,12 @@
 """From candidates to a model. A search, a search on Dask and the two wrappers all end here."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 
 from costopt.data.repeats import HashedRows, TrainingRows
 from costopt.data.schema.schema import Schema
@@ -51,8 +53,22 @@ def finish(
         rule_kind=thresholding.start.kind,
         training_rows=TrainingRows.of(trained_on),
     )
+    _warn_if_frozen_on_its_own_rows(model, judged)
     model = replace(model, averages=replace(model.averages, shares=validation.class_mix(model)))
     return Finished(model, blend, judged._replace(decisions=validation.decisions_for(model, judged.decisions)))
+
+
+def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: Judged) -> None:
+    """A frozen estimator is not trained again. On rows that it has seen, it is right more often than its scores say."""
+    if not any(isinstance(one, FrozenEstimator) for one in model.ensemble.members[0].predictor.estimators):
+        return
+    left = judged.sample.loss(judged.decisions) / (judged.sample.losses.sum(axis=0).min() or 1.0)
+    if left < 0.03 or (left < 0.4 and judged.decider.calibration.slope > 1.5):
+        warnings.warn(
+            "The frozen estimator's scores look as if it was trained on these very rows. If so, the cost is far too "
+            "low and the thresholds will not carry over. Tune on rows that it has not seen, or pass it unfrozen.",
+            stacklevel=2,
+        )
 
 
 def refit_for(refit: str, strategy: str, holds_out_every_row: bool) -> str:

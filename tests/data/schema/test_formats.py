@@ -117,11 +117,12 @@ def is_english_by_rule(way, cells):
 
 @pytest.mark.parametrize("locale", LOCALES)
 def test_numbers_of_any_locale_are_right_or_their_column_is_named(locale):
-    mark, typed = get_decimal_symbol(locale), Schema.fit(pd.DataFrame({"amount": [1.5]}))
+    mark = get_decimal_symbol(locale)
     random = np.random.default_rng(list(locale.encode()))
     # Each column takes one way in and three roles. The locales start at different ways, so that all pairs are met.
     ways = islice(cycle(["Python", ",", ";", "Parquet", ";"]), list(LOCALES).index(locale), None)
     for way, (values, cells) in zip(ways, written(locale, random), strict=False):
+        typed = Schema.fit(pd.DataFrame({"amount": ["99%" if "%" in cells[0] else 1.5]}))
         has_two_readings = all(re.fullmatch(r"\D*\d{1,3}([.,]\d{3})?\D*", cell) for cell in cells)
         if not (mark == "," and has_two_readings and is_english_by_rule(way, cells)):
             table, source = way_in(way, cells)
@@ -243,13 +244,13 @@ def test_a_large_file_has_one_format_and_names_the_line_of_a_missing_cost(plain,
     assert "'ratio', '1,234' could be 1234 or 1.234" in run("predict", "model", "big.csv").stderr
 
 
-def test_plain_numbers_far_outside_a_cost_columns_percentages_are_warned_of():
+def test_plain_numbers_far_outside_a_cost_columns_percentages_are_refused():
     table = X.assign(lgd=(X.amount / 9000).map("{:.2f}%".format))
     data = Dataset.checked(table, y, CostMatrix.binary("bad", fn=Column("lgd", 1000), fp=1))
     schema = Schema.fit(table, "lgd", None, data.amounts)
     schema.for_costs(pd.DataFrame({"lgd": [0.02]}), ["lgd"])
-    with pytest.warns(UserWarning, match="'lgd' held percentages"):
-        assert schema.for_costs(pd.DataFrame({"lgd": [0.8]}), ["lgd"]).lgd[0] == 0.8
+    with pytest.raises(ValueError, match="'lgd' has plain numbers above"):
+        schema.for_costs(pd.DataFrame({"lgd": [0.8]}), ["lgd"])
 
 
 def test_numbers_with_the_other_mark_never_pass_for_categories():

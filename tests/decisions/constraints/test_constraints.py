@@ -197,7 +197,10 @@ def test_a_confidence_counts_groups_and_weights_and_is_saved():
     repeated, groups = X.index.repeat(5), np.arange(1500) // 5
     options = {"constraints": [MaxRate("bad", 0.2, confidence=0.95)], "n_trials": 1}
     fits = [{}, {"groups": groups}, {"sample_weight": np.where(groups % 9, 1, 30)}]
-    searches = [quick(**options).fit(X.loc[repeated], y[repeated], **given) for given in fits]
+    X = X.loc[repeated].assign(
+        **{name: X[name].to_numpy()[repeated] + np.arange(1500) % 5 / 1e3 for name in ("income", "debt", "amount")}
+    )
+    searches = [quick(**options).fit(X, y[repeated], **given) for given in fits]
     plain, grouped, weighted = (Evaluation(scored(search)).rate["bad"] for search in searches)
     assert plain > 0.17 and max(grouped, weighted) < 0.15
     searches[0].best_estimator_.save("model")

@@ -59,7 +59,7 @@ def awkward_rows(seed, n=1500):
     random, X = np.random.default_rng(seed), every_kind()[0]
     X = pd.DataFrame({name: column.iloc[random.integers(0, len(X), n)].array for name, column in X.items()})
     X = X.assign(price=X.price.str.replace("[$,]", "", regex=True), day=pd.to_datetime(X.day, dayfirst=True))
-    for name in ("income", "decision", "account", "close", "price"):
+    for name in ("income", "decision", "meter", "close", "price"):
         exact = X[name].to_numpy(float)
         near = [np.nextafter(exact.astype(kind), kind(to)) for kind in (np.float32, np.float64) for to in (-9e9, 9e9)]
         X[name] = np.choose(random.integers(0, 9, n), [exact, exact, *near, exact + 0.5, -exact, exact * 1e20])
@@ -128,7 +128,7 @@ def test_the_trees_of_those_tests_read_every_column_in_every_way():
     names = model.input_schema_.encoder.names
     used = {names[int(key[1:])] for key in model.to_xgboost().get_score()}
     assert used >= {*model.input_schema_.required, "paid (hour)", "paid (weekday)", "day (weekday)"}
-    assert all(model.input_schema_.by_name[name].knots for name in ("account", "close", "seen"))
+    assert all(model.input_schema_.by_name[name].knots for name in ("meter", "close", "seen"))
     assert model_of_every_kind(constrained=True).rule_.prices.any()
     assert model_of_every_kind(strategy="metacost").rule_ is None
 
@@ -154,7 +154,7 @@ def test_a_row_that_predict_refuses_gets_no_decision():
     cells = [[0, "tier", Formula("min(1 / (amount - 2), 5)")], [3, 1, 0]]
     model = model.with_costs(CostMatrix(cells, rows="true", classes=["good", "bad"], actions=model.actions_))
     session, X = exported(model), awkward_rows(0)[:7].astype({"tier": object})
-    faults = [("amount", np.nan), ("amount", 2), ("income", 1e39), ("account", -np.inf), ("tier", "x"), ("tier", None)]
+    faults = [("amount", np.nan), ("amount", 2), ("income", 1e39), ("meter", -np.inf), ("tier", "x"), ("tier", None)]
     for row, (name, value) in enumerate(faults):
         X.loc[row, name] = value
         with pytest.raises(ValueError):

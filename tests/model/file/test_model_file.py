@@ -149,7 +149,7 @@ cost_files = map(pathlib.Path, ("costs.json", "costs.csv", "wide.csv"))
 attempts += [lambda path=path: read_costs(path, "true", [], Dialect()) for path in cost_files]
 attempts += [
     lambda: quick().fit(np.zeros((n, 1)), np.random.rand(n)),
-    lambda: quick().fit(pd.DataFrame({"id": [f"c{row}" for row in range(n)]}), ["bad", "good"] * (n // 2)),
+    lambda: quick().fit(pd.DataFrame({"c": [f"c{row // 2}" for row in range(2 * n)]}), ["bad", "good"] * n),
     lambda: costopt.CostMatrix(np.broadcast_to(0.0, (20_000, 20_000)), rows="true"),
 ]
 for attempt in attempts:

@@ -76,7 +76,7 @@ def test_a_seeded_sampler_does_not_replay_its_points():
     ("options", "data", "what"),
     [
         ({}, {"X": X.assign(debt=X.debt.mask(X.index == 7, 0))}, "changed: X"),
-        ({}, {"y": y[::-1]}, "changed: y"),
+        ({}, {"y": y.to_numpy()[::-1]}, "changed: y"),
         ({}, {"sample_weight": X.amount}, "changed: sample_weight"),
         ({"costs": CostMatrix.binary("bad", fn=6, fp=1)}, {}, "changed: costs"),
         ({"cv": 4}, {}, r"cv \(was 3, now 4\)"),
