@@ -71,7 +71,7 @@ def find_units(schema: Schema, table: Table, y: Ints, groups: Ints | None) -> In
     is_whole = names == list(schema.inputs.features)
     codes = _codes(row_hashes(schema, schema.select(table)) if is_whole else column_of(table, names[0]))
     if groups is None:
-        return codes
+        return codes if codes.max() + 1 < len(y) else None
     links = sparse.coo_matrix((np.ones(len(y)), (codes, len(y) + _codes(groups, 1))), (2 * len(y),) * 2)
     joined = pd.factorize(connected_components(links, directed=False)[1][codes])[0]
     # Copies that lie within the groups change nothing. If they chain the groups into a few, they are no copies.

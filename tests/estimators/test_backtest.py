@@ -177,4 +177,4 @@ def test_an_incumbent_that_trained_on_the_judged_rows_is_refused():
     search = quick(n_trials=1, cv=2, time="day", ignore="day")
     with pytest.raises(ValueError, match="200 of these 200 rows are among those that the incumbent was trained on"):
         costopt.backtest(search, X, y, every=100, start=400, incumbent=clone(search).fit(X, y))
-    assert costopt.backtest(search, X, y, every=200, start=400, incumbent=clone(search).fit(X[:400], y[:400]))
+    assert len(costopt.backtest(search, X, y, every=200, start=400, incumbent=clone(search).fit(X[:400], y[:400])))

@@ -249,7 +249,7 @@ def _is_doubtful(cells: Any) -> bool:
     if cells.type != pa.string():
         return False
     is_plain = pc.and_not(pc.ascii_is_printable(cells), pc.starts_with(cells, " "))  # Far quicker than the pattern.
-    return bool(matches(cells.filter(pc.invert(is_plain)), r'[\r\n]|^ +"').any())
+    return len(odd := cells.filter(pc.invert(is_plain))) > 0 and bool(matches(odd, r'[\r\n]|^ +"').any())
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:

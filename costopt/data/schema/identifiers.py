@@ -22,8 +22,8 @@ _LATEST_EPOCH = 2**31  # The year 2038. Ten digits beyond it are no seconds sinc
 
 def is_identifier(own: ColumnType, column: pd.Series) -> bool:
     """Numbers need a telling name, or more digits than an amount has, since measurements can all be distinct too."""
-    is_named_so, cells = _IDENTIFIER_NAME.search(own.name) is not None, column.dropna()
-    if len(cells) < _FEWEST_ROWS:
+    is_named_so, first = _IDENTIFIER_NAME.search(own.name) is not None, column.iloc[:5_000].dropna()
+    if first.nunique() < len(first) / 20 or len(cells := column.dropna()) < _FEWEST_ROWS:
         return False
     if isinstance(own, CategoryColumn):
         is_personal = matches(cells_as_text(cells.iloc[:200]), _PERSONAL).mean() > 0.5
