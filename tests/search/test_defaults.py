@@ -35,7 +35,7 @@ def keeps_together(splits, units):
         (X.iloc[TWICE], {"cv": KFold(3, shuffle=True)}),
         (X.iloc[TWICE], {"groups": np.arange(1000) // 5}),
         (JOINED, {}),
-        (JOINED.assign(debt=RANDOM.normal(size=1000), income=0.0, amount=1.0, who=TWICE), {"ignore": "who"}),
+        (JOINED[["item", "region"]].assign(who=TWICE), {"ignore": "who"}),
     ],
     ids=["whole", "own folds", "across groups", "joined", "by an ignored id"],
 )
@@ -93,7 +93,7 @@ def test_the_command_finds_drift_along_an_ignored_date():
 def test_steady_rows_and_days_of_birth_keep_the_shuffled_estimate():
     table, labels = rising()
     for rows in (table.assign(day=RANDOM.permutation(table.day)), table.rename(columns={"day": "born"})):
-        assert "next period" not in tiny().fit(rows, labels)._repr_html_()
+        assert "next period" not in quick(ignore=rows.columns[0]).fit(rows, labels)._repr_html_()
 
 
 @pytest.mark.parametrize("zero_for", ["good", "bad"])
