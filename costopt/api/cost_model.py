@@ -30,7 +30,7 @@ from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.model import updating
-from costopt.model.explanation import contributions, top_reasons
+from costopt.model.explanation import contributions, top_reasons, with_telling_words
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
@@ -117,8 +117,13 @@ class CostModel:
         return pd.Series(self._parts.ensemble.importances(), name="importance")
 
     @property
+    def derived_(self) -> pd.DataFrame:
+        """The model's derived columns: each one's `kind`, its input `columns`, and its `share` of the gain."""
+        return self._parts.ensemble.derived()
+
+    @property
     def schema_(self) -> pd.DataFrame:
-        """How each column is read: its `kind` ("number", "category", "date" or "unused"), and a `note` in words."""
+        """How each column is read: its `kind` ("number", "category", "text", "date" or "unused"), and a `note`."""
         return self._parts.schema_table
 
     @property
@@ -240,12 +245,15 @@ class CostModel:
     def reasons(self, X: Any, top: int = 4, toward: Any = None) -> pd.DataFrame:
         """The features that push each row hardest towards the class: `reason_1`, `value_1`, `contribution_1` and on.
 
-        A feature that pushes away is never a reason, so a row may have fewer than `top`.
+        A feature that pushes away is never a reason, so a row may have fewer than `top`. The value of a free
+        text is its few most telling words.
         """
         if not isinstance(top, int | np.integer) or isinstance(top, bool) or not 1 <= top <= _MOST_REASONS:
             raise ValueError(f"The number of reasons must be a whole number from 1 to {_MOST_REASONS}, not {top!r}.")
         pushes, schema = self.explain(X, toward), self.input_schema_
-        features = schema.select(schema.inputs.align(X))
+        features = with_telling_words(
+            self._parts, schema.select(schema.inputs.align(X)), self._parts.class_position(toward)
+        )
         return top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top)).set_axis(pushes.index)
 
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:

@@ -102,7 +102,7 @@ study_options = together(
         "--assume", multiple=True, metavar="NAME=VALUE", help="For formulas: fee=20, or lgd=0.4:0.6:0.8. Repeatable."
     ),
     click.option("--ignore", multiple=True, metavar="COL", help="A column that is no feature. Repeatable."),
-    click.option("--text", multiple=True, metavar="COL", help="A column of categories, however they look. Repeatable."),
+    click.option("--text", multiple=True, metavar="COL", help="Codes or text, and no numbers or dates. Repeatable."),
     click.option(
         "--column-type",
         multiple=True,

@@ -22,7 +22,7 @@ from costopt.cli.cost_file import cost_cell, flag_numbers, read_costs
 from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
-from costopt.data.schema.type_inference import Inference, Stated
+from costopt.data.schema.type_inference import AS_WRITTEN, Inference, Stated
 from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 
@@ -53,7 +53,7 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
     unused, names = {*ignored, weights, groups}, _columns_of_x(table, target, ignored, priced, flags)
-    categories = [name for name in names if stated.kinds.get(name) == "category" and not file.is_text]
+    categories = [name for name in names if stated.kinds.get(name) in ("category", AS_WRITTEN) and not file.is_text]
     X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
     stated, gaps = (
         replace(stated, is_strict=True, na=tuple(file.dialect.na)),
@@ -131,10 +131,11 @@ def _named_columns(
 ) -> tuple[list[str], Stated, list[str]]:
     """Those to ignore, the stated types, and a problem for any named column that is absent."""
     ignored = _names(flags["ignore"], source.names)
-    stated = dict.fromkeys(_names(flags["text"], source.names), "category")
-    stated.update(map(name_and_value, flags["column_type"]))
-    named = [*ignored, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
+    as_written = dict.fromkeys(_names(flags["text"], source.names), AS_WRITTEN)
+    stated = dict(map(name_and_value, flags["column_type"]))
+    named = [*ignored, *as_written, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
     said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
+    said = replace(said, kinds={**as_written, **said.kinds})
     return ignored, said, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
 
 

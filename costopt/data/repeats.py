@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import Table, column_of, take_rows
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity, RawColumn, trimmed_level
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity, RawColumn, TextColumn, trimmed_level
 from costopt.data.schema.schema import Schema
 
 _LEAST_SHARE = 0.05  # Fewer copies lower the cost by less than its interval could show.
@@ -234,9 +234,11 @@ def _band_hashes(values: Table) -> Iterator[Hashes]:
 
 
 def _cell_codes(own: ColumnType, column: pd.Series) -> Hashes:
-    if not isinstance(own, RawColumn) and not (isinstance(own, CategoryColumn) and (own.values or not own.levels)):
+    if not isinstance(own, RawColumn | TextColumn) and not (
+        isinstance(own, CategoryColumn) and (own.values or not own.levels)
+    ):
         return _bits(own.encode(own.parse(column))[0])
-    # The schema has no codes for what only a preprocessor reads.
+    # The schema has no codes for free text, or for what only a preprocessor reads.
     if isinstance(own, RawColumn) and column.dtype.kind in "biuf":
         return _bits(column.to_numpy(float, na_value=np.nan))
     may_hold_lists = column.dtype == object and infer_dtype(column) != "string"

@@ -9,11 +9,13 @@ from typing import Any
 
 import dask
 import numpy as np
+import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
-from costopt.data.features.encoding import Values, hiding
+from costopt.data.features.derived import Texts
+from costopt.data.features.encoding import Encoder, Values, hiding
 from costopt.data.repeats import Hashes, is_sampled, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
@@ -29,6 +31,8 @@ from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
 from costopt.learners.base import FoldFit
 from costopt.learners.boosting import booster_parameters
+from costopt.learners.deriving import fit_words
+from costopt.learners.trainer import Trainer
 from costopt.model.members.ensemble import Member, Predictor
 from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Blend, Candidate
@@ -79,7 +83,11 @@ class _Held:
 
 @dataclass(frozen=True, eq=False)
 class _Encoding:
-    """`factors` turn a row's own weight into its weight in training, by class. `fading` goes by the rows' keys."""
+    """`factors` turn a row's own weight into its weight in training, by class. `fading` goes by the rows' keys.
+
+    With free text, `encoders` were fitted on each half of the sample and on all of it. A training row is read by the
+    other half's, which has not seen its label.
+    """
 
     schema: Schema
     matrix: CostMatrix
@@ -89,11 +97,12 @@ class _Encoding:
     hidden: tuple[int, ...]
     held_multiples: Floats
     n_rows: int
+    encoders: Sequence[Encoder]
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
         """The values, labels and weights of the partition's training rows, hashes, and its held-out rows."""
         y, keys, reserved, drawn = self.division.divide(part)
-        values = self.schema.encoder.transform(self.schema.select(part.X))
+        values = self._values(self.schema.select(part.X), reserved)
         weights = np.ones(len(y)) if part.weights is None else part.weights
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
         columns = cost_columns(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
@@ -103,6 +112,18 @@ class _Encoding:
         labels = y[train].astype(np.float32)
         hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X))[train], y[train], self.n_rows)
         return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), hashes, rows
+
+    def _values(self, features: Any, reserved: Any) -> Values:
+        values, texts = self.schema.encoder.transform(features), self.schema.encoder.texts(features)
+        if not texts:
+            return values
+        reader = np.where(reserved, 2, 1 - _halves(texts))
+        return np.choose(reader[:, None], [one.derive(values, texts) for one in self.encoders])
+
+
+def _halves(texts: Texts) -> Ints:
+    """0 or 1 for each row, in the sample and in its partition alike."""
+    return (pd.util.hash_pandas_object(pd.DataFrame(texts), index=False).to_numpy() % 2).astype(int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,9 +155,9 @@ class Reserved(Validation):
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
         return decisions
 
-    def estimate(self, blend: Blend, schema: Schema, judged: Judged, ranked: Sequence[Complete], seed: int) -> Estimate:
+    def estimate(self, blend: Blend, schema: Schema, judged: Judged, start: Rule, luck: float) -> Estimate:
         """Each half of the rows is decided by the calibration and rule of the other, so that nothing flatters it."""
-        margins, settings, start = blend.margins(), blend.candidates[0].settings, ranked[0].start(self.thresholding)
+        margins, settings = blend.margins(), blend.candidates[0].settings
         in_first = (self.held if self.rows.groups is None else self.rows.groups) % 2 == 0
         decisions = np.empty(len(margins), np.intp)
         for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
@@ -165,11 +186,13 @@ class PartitionedSource(Source):
     ) -> StudyResult:
         training, held_out = ClusterTraining(self.config.client), None
         predictor, waiting, hashes = training.watched(partial(self._train, setup, winner := candidates[0], training))
-        winner = replace(winner, fit_whole=lambda: Member(predictor, winner.features[0], 1.0))
+        winner = replace(winner, fit_whole=lambda: Member(predictor, setup.trainer.whole.features, 1.0))
         if self.config.time is None:  # Under time no row is reserved, since the latest teach most.
             offset = winner.fits[0].offset
             margins, held_out = training.watched(partial(self._score, setup.validation, predictor, waiting))
-            winner = replace(winner, fits=[FoldFit(predictor, margins, offset)], features=winner.features[:1])
+            winner = replace(
+                winner, fits=[FoldFit(predictor, margins, offset)], features=[setup.trainer.whole.features]
+            )
         trained_on = replace(setup.hashed, hashes=hashes.hashes, y=hashes.y, n_rows=hashes.n_trained)
         result = conclude(setup, trials, ranked, [winner], held_out, trained_on)
         counts = self.census.n_rows, len(self.draw.y), hashes.n_trained, self.draw.rows.weights is not None
@@ -192,20 +215,35 @@ class PartitionedSource(Source):
         unit = self.draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
         fading = data.timeline.fading(len(data.y), settings.get("half_life")) if data.timeline else None
         encoding = _Encoding(
-            *(setup.schema, data.matrix, self.division, by_class * unit, fading, trainer.hidden(settings)),
-            *(self.draw.multiples[1], self.census.n_rows),
+            *(
+                setup.schema,
+                data.matrix,
+                self.division,
+                by_class * unit,
+                fading,
+                trainer.hidden(settings, trainer.whole),
+            ),
+            *(self.draw.multiples[1], self.census.n_rows, self._encoders(trainer)),
         )
         encoded = [one for number, one in enumerate(self.partitions.map(encoding)) if number in self.census.sizes]
         # Computed in one go, so that each partition is read once and no worker keeps it.
         futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
         hashes = client.gather(futures[3::5])
         sizes = [one.n_trained for one in hashes]
-        encoder, mix = setup.schema.encoder, totals * unit
+        encoder, mix = trainer.whole.features.encoder, totals * unit
         parameters = booster_parameters(settings, encoder, data.rising, mix, self.config.device, trainer.seed)
         blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
         rounds = rounds_on_all_rows(trainer, settings, winner.fits, min(len(data.y) / sum(sizes), 1.0))
         predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
         return predictor, futures[4::5], SampledHashes.joined(hashes)
+
+    def _encoders(self, trainer: Trainer) -> list[Encoder]:
+        whole, rows = trainer.whole.features.encoder, trainer.labelled(trainer.whole)
+        if not (texts := whole.texts(trainer.schema.select(trainer.data.table))):
+            return []
+        halves = [np.flatnonzero(_halves(texts) == half) for half in (0, 1)]
+        steps = [tuple(fit_words(at, cells[own], rows.rows(own))[0] for at, cells in texts.items()) for own in halves]
+        return [*(replace(whole, steps=own) for own in steps), whole]
 
     def _score(self, searched: Validation, predictor: Predictor, waiting: list[Any]) -> tuple[Floats, Reserved]:
         sent, client = dask.delayed(predictor, pure=False, traverse=False), self.config.client

@@ -15,7 +15,7 @@ from costopt._base.tables import CellError, is_partitioned
 from costopt._base.wording import COLUMN_TYPES
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import too_large
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, Quantity, TextColumn
 from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
@@ -85,6 +85,8 @@ class _Findings:
 
 
 def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]:
+    if isinstance(own, TextColumn):  # Its words come from the sample.
+        return column.iloc[:0], True
     if isinstance(own, CategoryColumn):
         return _distinct(column), True
     if not isinstance(own, Quantity):

@@ -51,7 +51,8 @@ class CostSearchCV(CostClassifier):
     constraints : list of MinRecall, MinPrecision and MaxRate, optional
         Limits that the decisions must keep.
     search_space : dict, optional
-        Optuna distributions or fixed values by parameter name, laid over the default space.
+        Optuna distributions or fixed values by parameter name, laid over the default space. `features` is "plain" or
+        "derived", and both are tried by default.
     cv : int, splitter or list of index pairs, default=5
         A number means stratified, shuffled folds, or with `time` that many periods.
     time : column name or False, optional
@@ -62,7 +63,8 @@ class CostSearchCV(CostClassifier):
         How long an outcome takes to be known, such as "90D", or a number in the unit of `time`.
     refit : {"auto", "blend", "average", "single"}, default="auto"
         The final model: the "average" of the fold models, a "single" one on all rows, or a "blend" of the two. "auto"
-        is "blend", or "average" for MetaCost, or "single" if some rows are never held out.
+        is "blend", or "average" for MetaCost, or trains on all rows if some are never held out. Except with "single",
+        the best trial of each kind is blended in.
     companions : "auto" or dict of names to classifiers, optional
         Other kinds of model, trained on the same folds and blended with the boosters. "auto" is a network, two kinds of
         nearest neighbours and logistic regression.
@@ -71,7 +73,7 @@ class CostSearchCV(CostClassifier):
     ignore : column name or list of them, optional
         Columns of X that are not features. Costs may still read them.
     column_types : dict, optional
-        "number", "category", "date", a date's strftime format, or a number's marks as "1.234,5" or
+        "number", "category", "text", "date", a date's strftime format, or a number's marks as "1.234,5" or
         "1,234.5", by column, where `schema_` should differ.
     n_jobs : int, optional
         The number of cores, all by default. The same seed and `n_jobs` give the same study.
@@ -110,6 +112,8 @@ class CostSearchCV(CostClassifier):
     ----------
     estimated_cost_ : Estimate
         The cost per row to expect on new data, as `.value`, `.low` and `.high`.
+    gain_ : Estimate
+        How much less the model costs per new row than the study's first trial would, allowing for having chosen.
     best_cost_, best_score_ : float
         The chosen trial's cost in the search, and minus that. It was chosen for being low, so do not quote it.
     best_estimator_ : CostModel
@@ -216,7 +220,7 @@ class CostSearchCV(CostClassifier):
         self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
         self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
         self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()
-        self.leaderboard_ = result.leaderboard.copy()
+        self.leaderboard_, self.gain_ = result.leaderboard.copy(), result.gain.per_row
         self.cv_results_, self.study_ = trial_table(result.trials), run.study
         self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
         self._logged_model = getattr(run.logger, "model", None)
@@ -233,6 +237,11 @@ class CostSearchCV(CostClassifier):
     def feature_importances_(self) -> pd.Series:
         """Each feature's share of the total gain, by name."""
         return self.__cost_model__().feature_importances_
+
+    @property
+    def derived_(self) -> pd.DataFrame:
+        """The model's derived columns: each one's `kind`, its input `columns`, and its `share` of the gain."""
+        return self.__cost_model__().derived_
 
     def register(self, name: str, alias: str | None = None) -> str:
         """Add the logged model to the registry of the study's own store, linked to its run. Gives the version's URI."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, take
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder, Values
@@ -18,6 +18,9 @@ from costopt.decisions.constraints.bounds import Bound
 from costopt.model.members.base import Predictor
 
 Settings: TypeAlias = Mapping[str, Any]
+
+
+PLAIN, DERIVED = "plain", "derived"  # The values of the parameter `features`.
 
 
 class Cancelled(Exception):
@@ -30,18 +33,32 @@ class Inapplicable(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them."""
+    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them.
+
+    `derived` has these rows' derived columns, which differ from fold to fold.
+    """
 
     values: Values
     positions: Ints | None = None
+    derived: Floats | None = None
 
     def cut(self) -> Values:
-        return self.values if self.positions is None else take_rows(self.values, self.positions)
+        own = self.values if self.positions is None else take_rows(self.values, self.positions)
+        return own if self.derived is None else np.hstack([own, self.derived])
+
+    def beside(self, columns: Floats) -> "Rows":
+        earlier = [] if self.derived is None else [self.derived]
+        return replace(self, derived=np.hstack([*earlier, columns]).astype(self.values.dtype))
+
+    def rows(self, rows: Ints) -> "Rows":
+        return Rows(self.values, rows if self.positions is None else self.positions[rows], take(self.derived, rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
     """`multiples` says how many rows each training row stands for, if they are a sample.
+
+    `replaced` are the columns that derived ones stand in for.
 
     A learner may keep in `cache` whatever it would otherwise build again for each trial. That never leaves the process.
     """
@@ -51,10 +68,11 @@ class Fold:
     train: Rows
     held: Rows
     multiples: Floats | None = None
+    replaced: tuple[int, ...] = ()
     cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fold, (self.split, self.features, self.train, self.held, self.multiples)
+        return Fold, (self.split, self.features, self.train, self.held, self.multiples, self.replaced)
 
     @property
     def size(self) -> int:
@@ -72,7 +90,7 @@ class Fold:
             return self
         kept, multiples = sample_by_class(y[self.split.train], n_rows, seed)
         multiples = multiples if self.multiples is None else multiples * self.multiples[kept]
-        rows = Rows(self.train.values, kept if self.train.positions is None else self.train.positions[kept])
+        rows = self.train.rows(kept)
         return replace(self, split=Split(self.split.train[kept], self.split.held), train=rows, multiples=multiples)
 
 

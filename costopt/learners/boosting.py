@@ -71,6 +71,7 @@ class Boosting(Learner):
             )
             on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
         on_train = None if stops_on_held else margins + offset.astype(np.float32)
+        losses = losses if stops_on_held else {}  # They measure how far stopping flatters the held-out rows.
         return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
 
 

@@ -23,7 +23,7 @@ TREE_PARAMETERS = (
     *("num_parallel_tree", "max_cat_to_onehot", "max_cat_threshold", "sampling_method", "max_cached_hist_node"),
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
 )
-OWN_PARAMETERS = ("n_estimators", "scale_pos_weight", "class_weight_power")
+OWN_PARAMETERS = ("n_estimators", "early_stopping", "scale_pos_weight", "class_weight_power")
 ALIASES = {
     "learning_rate": "eta",
     "min_split_loss": "gamma",
@@ -36,6 +36,8 @@ ALIASES = {
 def check_own_parameter(name: str, value: Any) -> None:
     if name in ("n_estimators", "max_bin"):
         whole_number(value, name, 2 if name == "max_bin" else 1)
+    if name == "early_stopping" and not isinstance(value, bool):
+        raise ValueError(f"early_stopping must be True or False, not {value!r}.")
     if name == "scale_pos_weight" and not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"scale_pos_weight must be a positive number, not {value!r}.")
     if name == "class_weight_power" and not (isinstance(value, Real) and abs(float(value)) <= 4):
@@ -52,14 +54,27 @@ def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[s
     if (allowed := parameters.pop("interaction_constraints", None)) is not None:
         if isinstance(allowed, str) or not all(isinstance(group, list | tuple) for group in allowed):
             raise ValueError(f"interaction_constraints must be a list of lists of column names, not {allowed!r}.")
-        parameters["interaction_constraints"] = str([_with_date_parts(group, encoder) for group in allowed])
+        parameters["interaction_constraints"] = str([_with_derived(group, encoder) for group in allowed])
     return parameters
 
 
-def _with_date_parts(group: Sequence[Any], encoder: Encoder) -> list[int]:
+def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
+    """The named columns, the parts of their dates, and all that is derived from those alone."""
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
-    parts = range(len(encoder.columns), len(encoder.names))
-    return named + [part for part in parts if part not in named and encoder.names.index(encoder.sources[part]) in named]
+    own = {*named, *(at for at, source in enumerate(encoder.sources) if encoder.names.index(source) in named)}
+    return named + [at for at, inputs in enumerate(encoder.inputs) if at not in named and own >= set(inputs)]
+
+
+def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
+    """The derived columns that would break a monotone or an interaction constraint."""
+    found: set[int] = set()
+    if encoder.steps and (monotone := settings.get("monotone_constraints")) is not None:
+        signs = _monotone(monotone, encoder, 1)[1:-1].split(",")
+        found |= {at for at, inputs in enumerate(encoder.inputs) if any(signs[one] != "0" for one in inputs)}
+    if encoder.steps and (groups := settings.get("interaction_constraints")):
+        allowed = {at for group in groups for at in _with_derived(group, encoder)}
+        found |= {at for at, inputs in enumerate(encoder.inputs) if len(inputs) > 1 and at not in allowed}
+    return sorted(at for at in found if at >= encoder.n_own)
 
 
 def _monotone(given: Any, encoder: Encoder, rising: int) -> str:
@@ -136,6 +151,8 @@ def check_setting(name: str, value: Any, data: Dataset, encoders: Sequence[Encod
             "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
             "each class by its cost to that power."
         )
+    if name == "early_stopping" and data.timeline is None:
+        raise Inapplicable("early_stopping is searched only with time. Otherwise fix n_estimators to turn it off.")
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in encoders:
             tree_parameters({name: value}, encoder, data.rising)

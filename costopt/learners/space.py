@@ -8,6 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
+from costopt.learners.base import DERIVED, PLAIN
 
 _TREES: dict[str, BaseDistribution] = {
     "eta": FloatDistribution(0.1, 0.5, log=True),
@@ -23,33 +24,36 @@ _TREES: dict[str, BaseDistribution] = {
 # The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1.
 _STARTERS = (
     (0.12, 7, 1e-3, 3.0, 1e-3, 0.2, 0.8, 1.0, 0.3, 0.0),
-    (0.12, 4, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.5),
+    (0.12, 5, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 0.2),
     (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3),
     (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3),
     (0.3, 6, 1e-3, 0.5, 1e-3, 0.05, 1.0, 1.0, 1.0, 0.0),
     (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0),
     (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0),
 )
-# Periods are too few and too noisy to rank many settings, so under time the ranges keep to what tends to last: many
-# shallow trees, held back so little that they can follow the latest rows. Early stopping would choose a period's rounds
-# by that period's own outcomes, so the rounds are searched.
+# Periods are too few and too noisy to rank many settings, so under time two kinds of trial compete, and are blended.
+# One stops early, as in any study. The other has many shallow trees, held back so little that they can follow the
+# latest rows, and its rounds are searched.
 _TREES_IN_TIME: dict[str, BaseDistribution] = {
-    "eta": FloatDistribution(0.2, 0.4, log=True),
-    "max_depth": IntDistribution(1, 6, log=True),
+    "eta": FloatDistribution(0.1, 0.4, log=True),
+    "max_depth": IntDistribution(1, 8, log=True),
     "lambda": FloatDistribution(1, 5, log=True),
     "min_child_weight": FloatDistribution(0.2, 2, log=True),
     "subsample": FloatDistribution(0.8, 1),
     "colsample_bytree": FloatDistribution(0.8, 1),
     "colsample_bynode": FloatDistribution(0.3, 1, log=True),
     "n_estimators": IntDistribution(50, 250, log=True),
+    "early_stopping": CategoricalDistribution([False, True]),
 }
-# In the order of _TREES, and then rounds, use_time and the two half-lives. No pruner stops the first two.
+# In the order of _TREES_IN_TIME, and then features, use_time and the two half-lives.
 _TIME_STARTERS = (
-    (0.3, 2, 1e-3, 3.0, 1e-3, 1.0, 1.0, 1.0, 0.5, 160, True, 10.0, 0.3),
-    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.9, 1.0, 0.5, 100, True, 2.0, 0.2),
-    (0.3, 2, 1e-3, 3.0, 1e-3, 1.0, 1.0, 1.0, 0.5, 100, True, 0.1, 0.1),
-    (0.25, 3, 1e-3, 3.0, 1e-3, 1.0, 0.9, 1.0, 0.5, 100, False, 10.0, 0.3),
-    (0.2, 6, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 60, True, 10.0, 0.3),
+    (0.3, 2, 3.0, 1.0, 1.0, 1.0, 0.5, 160, False, PLAIN, True, 10.0, 0.3),
+    (0.12, 6, 3.0, 0.5, 0.8, 1.0, 0.3, 100, True, PLAIN, True, 10.0, 0.3),
+    (0.12, 5, 3.0, 0.5, 0.8, 1.0, 0.3, 100, True, DERIVED, True, 10.0, 0.3),
+    (0.25, 3, 3.0, 1.0, 0.9, 1.0, 0.5, 100, False, DERIVED, True, 2.0, 0.2),
+    (0.3, 2, 3.0, 1.0, 1.0, 1.0, 0.5, 100, False, PLAIN, True, 0.1, 0.1),
+    (0.25, 3, 3.0, 1.0, 0.9, 1.0, 0.5, 100, False, PLAIN, False, 10.0, 0.3),
+    (0.12, 4, 3.0, 1.0, 0.8, 1.0, 0.5, 100, True, PLAIN, False, 2.0, 0.3),
 )
 # A column with fewer levels than this is split one level against the rest, and any other into two sets of levels.
 _ONE_HOT_LIMITS = (16, 4)
@@ -63,18 +67,26 @@ def default_space(data: Dataset, encoders: Sequence[Encoder], chosen: Collection
         space["class_weight_power"] = FloatDistribution(0, 1)
     elif "class_weight_power" not in chosen:
         space["scale_pos_weight"] = FloatDistribution(1, _cost_ratio(data), log=True)
-    return space if data.timeline is None else space | _TREES_IN_TIME
+    if data.timeline is None:
+        return space
+    return space | _TREES_IN_TIME | ({"early_stopping": False} if "n_estimators" in chosen else {})
 
 
 def first_trials(data: Dataset) -> list[dict[str, Any]]:
     if data.timeline is not None:
-        names = (*_TREES, "n_estimators", "use_time", "half_life", "calibration_half_life")
-        plain = {"class_weight_power": 0.0, "scale_pos_weight": 1.0, "max_cat_to_onehot": _ONE_HOT_LIMITS[0]}
+        names = (*_TREES_IN_TIME, "features", "use_time", "half_life", "calibration_half_life")
+        plain = {
+            "gamma": 1e-3,
+            "alpha": 1e-3,
+            "class_weight_power": 0.0,
+            "scale_pos_weight": 1.0,
+            "max_cat_to_onehot": _ONE_HOT_LIMITS[0],
+        }
         return [dict(zip(names, values, strict=True)) | plain for values in _TIME_STARTERS]
     return [
         dict(zip(_TREES, trees, strict=True))
         | {"class_weight_power": power, "scale_pos_weight": _cost_ratio(data) ** power}
-        | {"max_cat_to_onehot": _ONE_HOT_LIMITS[number in (2, 4, 6)]}
+        | {"max_cat_to_onehot": _ONE_HOT_LIMITS[number in (2, 4, 6)], "features": (PLAIN, DERIVED)[number in (1, 3, 6)]}
         for number, (*trees, power) in enumerate(_STARTERS)
     ]
 

@@ -1,25 +1,31 @@
 """A study's encoded folds, and the training of any one of them with a trial's settings."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
+from costopt.data.features.derived import Step
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Preprocessor, fit_preprocessed
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Folds, Split
 from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.rule import METACOST
-from costopt.learners.base import EvalSet, Fold, FoldFit, Learner, Rows, Settings, Task
+from costopt.learners.base import DERIVED, EvalSet, Fold, FoldFit, Learner, Rows, Settings, Task
+from costopt.learners.deriving import Labelled, fit_derived, fit_words
 from costopt.learners.metacost import MetaCost
+from costopt.learners.parameters import unconstrainable
 from costopt.model.members.estimator import plain_features
 
 # Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
+_ONE_ASIDE_IN = 7
 _ROWS_BEFORE_SAMPLING = 150_000  # More hardly change which settings win, so a fold then grows by the cube root.
 
 
@@ -58,6 +64,7 @@ class Trainer:
         fits_whole: bool = True,
         samples: bool = False,
         quick_bags: bool = True,
+        derives: bool = True,
     ) -> None:
         self.data, self.schema, self.learner, self.seed = (data := folds.data), schema, learner, seed
         self.companions, self._metacost = companions or {}, MetaCost(learner, quick_bags)
@@ -65,14 +72,28 @@ class Trainer:
         if preprocessor is None:
             self._features = plain_features(schema)
             self._values = self._features.transform(schema.select(data.table), schema)
-        self.folds = [self._fold(split) for split in folds.splits]
-        for number, fold in enumerate(self.folds if samples else ()):
-            n_rows = round(_ROWS_BEFORE_SAMPLING * (fold.size / _ROWS_BEFORE_SAMPLING) ** (1 / 3))
-            self.folds[number] = fold.sampled(n_rows, data.y, seed + number)
-        n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(self.folds[look_fold].split.train)))
-        self._look = self.folds[look_fold].sampled(n_rows, data.y, seed)
+        # A preprocessor's columns are its user's choice, and a sparse matrix has too many.
+        self.can_derive = derives and preprocessor is None and not schema.is_sparse
+        self._samples, self._look_fold = samples, look_fold
+        self.folds = [self._fold(split, number) for number, split in enumerate(folds.splits)]
         if fits_whole:  # One row stands in for its held-out matrix.
-            self.whole = self._fold(Split(np.arange(len(data.y)), np.arange(1)))
+            self.whole = self._fold(Split(np.arange(len(data.y)), np.arange(1)), None)
+        self._made: dict[Any, Fold] = {}
+        self._locks: dict[Any, Any] = {}
+
+    def fold(self, request: FitRequest) -> Fold:
+        """Derived columns are fitted when a trial first needs them, and serve all later trials."""
+        number = self._look_fold % len(self.folds) if request.is_look else request.fold
+        fold = self.whole if number is None else self.folds[number]
+        if request.settings.get("features") == DERIVED:
+            fold = self._once((number, DERIVED), partial(self._derived, fold))
+        if request.is_look:
+            n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(fold.split.train)))
+            fold = self._once(fold, partial(fold.sampled, n_rows, self.data.y, self.seed))
+        return fold
+
+    def labelled(self, fold: Fold) -> Labelled:
+        return Labelled.of(self.data, fold.split.train, fold.weights(self.data.weights), self.seed)
 
     def with_folds(self, folds: Folds) -> "Trainer":
         """The same learner on other folds of the same rows."""
@@ -98,8 +119,9 @@ class Trainer:
         sources = () if self._preprocessor or self.schema.is_sparse else self.schema.encoder.sources
         return tuple(at for at, name in enumerate(sources) if name == self.time_name)
 
-    def hidden(self, settings: Settings) -> tuple[int, ...]:
-        return () if settings.get("use_time", True) else self.time_columns
+    def hidden(self, settings: Settings, fold: Fold) -> tuple[int, ...]:
+        time = () if settings.get("use_time", True) else self.time_columns
+        return *time, *fold.replaced, *unconstrainable(settings, fold.features.encoder)
 
     def training_weights(self, fold: Fold, settings: Settings) -> Floats:
         weights, timeline, rows = fold.weights(self.data.weights), self.data.timeline, fold.split.train
@@ -109,9 +131,36 @@ class Trainer:
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers train on the encoded values, so the user's table need not travel.
-        return vars(self) | {"data": replace(self.data, table=None)}
+        return vars(self) | {"data": replace(self.data, table=None), "_made": {}, "_locks": {}}
 
-    def _fold(self, split: Split) -> Fold:
+    def _once(self, key: Any, make: Callable[[], Fold]) -> Fold:
+        with self._locks.setdefault(key, threading.Lock()):
+            return self._made[key] if key in self._made else self._made.setdefault(key, make())
+
+    def _fold(self, split: Split, number: int | None) -> Fold:
+        """With the columns of any free text, which every trial gets."""
+        fold = self._encoded(split)
+        if self._samples and number is not None:
+            n_rows = round(_ROWS_BEFORE_SAMPLING * (fold.size / _ROWS_BEFORE_SAMPLING) ** (1 / 3))
+            fold = fold.sampled(n_rows, self.data.y, self.seed + number)
+        for at, cells in (
+            self.schema.encoder.texts(self.schema.select(self.data.table)).items() if self._has_text else ()
+        ):
+            step, train = fit_words(at, cells[fold.split.train], self.labelled(fold))
+            fold = _with_columns(fold, [step], train, step(None, {at: cells[fold.split.held]}))
+        return fold
+
+    @property
+    def _has_text(self) -> bool:
+        return self._preprocessor is None and bool(self.schema.encoder.text_columns)
+
+    def _derived(self, fold: Fold) -> Fold:
+        encoder = fold.features.encoder
+        steps, train, replaced = fit_derived(fold.train.cut(), encoder, self.time_columns, self.labelled(fold))
+        held = replace(encoder, steps=tuple(steps)).derive(fold.held.cut()[:, : encoder.n_own], {})[:, encoder.n_own :]
+        return replace(_with_columns(fold, steps, train, held), replaced=tuple(replaced))
+
+    def _encoded(self, split: Split) -> Fold:
         if self._preprocessor is None:
             is_whole = np.array_equal(split.train, np.arange(len(self.data.y)))
             train_rows = Rows(self._values, None if is_whole else split.train)
@@ -123,9 +172,8 @@ class Trainer:
         return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.schema)))
 
     def fit(self, request: FitRequest, threads: int = 0, cancelled: Callable[[], bool] = lambda: False) -> FoldFit:
-        data, settings = self.data, request.settings
-        fold = self.whole if request.fold is None else self._look if request.is_look else self.folds[request.fold]
-        for finished in (*self.folds, self._look) if request.fold is None else ():  # To free their memory.
+        data, settings, fold = self.data, request.settings, self.fold(request)
+        for finished in (*self.folds, *self._made.values()) if request.fold is None else ():  # To free their memory.
             finished.cache.clear()
         # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
         seed = (self.seed + 7919 * (len(self.folds) if request.fold is None else request.fold)) % 2**31
@@ -135,7 +183,7 @@ class Trainer:
             fold=fold,
             y=data.y[train],
             weights=self.training_weights(fold, settings),
-            hidden=self.hidden(settings),
+            hidden=self.hidden(settings, fold),
             class_weights=self.class_weights(settings),
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,
@@ -147,7 +195,24 @@ class Trainer:
             effort="look" if request.is_look else "whole",
         )
         learner = self._metacost if settings.get("strategy") == METACOST else self.learner
+        if settings.get("early_stopping") and request.fold is not None and learner is self.learner:
+            task = _stopping_on_its_own_rows(task)
         fit = (learner if request.companion is None else self.companions[request.companion]).fit(task)
         if request.fold is None:
             fold.cache.clear()
         return fit
+
+
+def _stopping_on_its_own_rows(task: Task) -> Task:
+    """A period's outcomes are not known when its model is trained, so some training rows are set aside to stop on."""
+    units = task.fold.split.train if task.data.groups is None else task.data.groups[task.fold.split.train]
+    is_aside = np.unique(units, return_inverse=True)[1] % _ONE_ASIDE_IN == _ONE_ASIDE_IN - 1
+    if not is_aside.any():
+        return replace(task, rounds=task.rounds or 1)
+    aside = EvalSet(task.y[is_aside], task.weights[is_aside], np.flatnonzero(is_aside))
+    return replace(task, weights=task.weights * ~is_aside, eval_set=aside)
+
+
+def _with_columns(fold: Fold, steps: Sequence[Step], train: Floats, held: Floats) -> Fold:
+    features = fold.features.with_steps(steps)
+    return replace(fold, features=features, train=fold.train.beside(train), held=fold.held.beside(held))

@@ -10,11 +10,14 @@ from scipy import sparse
 from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt._base.tables import Table, take_rows
+from costopt.data.features.derived import Words
+from costopt.data.features.encoding import Encoder, Values
 from costopt.data.features.preprocessing import Features, MixedColumns, origins
 from costopt.model.members.ensemble import BOOSTERS, Ensemble
 from costopt.model.parts import ModelParts
 
-_CELLS_AT_ONCE = 10_000_000  # It bounds the memory of XGBoost's contributions at 40 MB.
+_MOST_WORDS = 3
+_CELLS_AT_ONCE = 2_000_000  # It bounds the memory of XGBoost's contributions and of their way back to the inputs.
 
 
 def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
@@ -26,7 +29,7 @@ def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
     found = np.zeros((table.shape[0], len(ensemble.schema.inputs.features) + 1))
     for own in dict.fromkeys(member.features for member in ensemble.members):
         summing = _summing_matrix(own, ensemble)
-        step = _CELLS_AT_ONCE // (summing.shape[0] * n_classes) + 1
+        step = _CELLS_AT_ONCE // (len(own.encoder.names) * n_classes) + 1
         for start in range(0, len(found), step):
             rows = slice(start, start + step)
             values = own.transform(take_rows(selected, rows), ensemble.schema)
@@ -36,8 +39,36 @@ def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
                 for booster, member in ensemble.boosters
                 if member.features is own
             )
-            found[rows] += calibration.slope * (shares @ summing)
+            found[rows] += calibration.slope * (_to_own_columns(np.asarray(shares), own.encoder, values) @ summing)
     found[:, -1] += contrast @ (calibration.slope * ensemble.offset + calibration.bias)
+    return found
+
+
+def _to_own_columns(shares: Floats, encoder: Encoder, values: Values) -> Floats:
+    """Each derived column's contribution goes back to its inputs, by how far each of them moved it in that row.
+
+    An input's move is the change when that input alone is made usual. Moves that cancel would take huge shares, so the
+    shares of moves m that sum to t are m (t + m) / (t² + Σ m²), which add up to 1 and keep near the range 0 to 1.
+    """
+    found, end = np.hstack([shares[:, : encoder.n_own], shares[:, -1:]]).astype(float), encoder.n_own
+    for step in encoder.steps:
+        own, inputs = (
+            shares[:, end : (end := end + len(step.inputs))],
+            sorted({at for one in step.inputs for at in one}),
+        )
+        if len(inputs) == 1:
+            found[:, inputs[0]] += own.sum(axis=1)
+            continue
+        exact, moves = values[:, : encoder.n_own].astype(float), []
+        with np.errstate(all="ignore"):
+            for at in inputs:
+                changed = np.where(np.arange(encoder.n_own) == at, step.usual(at), exact)
+                moves.append(np.nan_to_num(step(exact, {}) - step(changed, {})))
+            total = sum(moves)
+            whole = total**2 + sum(move**2 for move in moves)
+            for at, move in zip(inputs, moves, strict=True):
+                even = [one.get(at, 0.0) for one in step.inputs]
+                found[:, at] += (own * np.where(whole > 0, move * (total + move) / whole, even)).sum(axis=1)
     return found
 
 
@@ -75,6 +106,16 @@ def _summing_matrix(features: Features, ensemble: Ensemble) -> sparse.csr_array:
         ) from None
     shape = len(targets), len(position) + 1
     return sparse.csr_array((np.ones(len(targets)), (np.arange(len(targets)), targets)), shape)
+
+
+def with_telling_words(parts: ModelParts, features: Table, toward: int) -> Table:
+    """In place of each free text, its few words that speak most for the class."""
+    encoder, n_classes = parts.ensemble.members[0].features.encoder, len(parts.costs.classes)
+    contrast = np.where(np.arange(n_classes) == toward, 1, -1 / (n_classes - 1))
+    for at, step in {step.column: step for step in encoder.steps if isinstance(step, Words)}.items():
+        cells, features = encoder.texts(features)[at], features.copy(deep=False)
+        features.isetitem(at, [step.telling(cell, contrast, _MOST_WORDS) for cell in cells])
+    return features
 
 
 def top_reasons(pushes: Floats, features: Table, names: Sequence[str], top: int) -> pd.DataFrame:

@@ -20,6 +20,7 @@ from costopt._base.files import atomic_write, parse_json
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._base.numbers import units_in
 from costopt._version import __version__
+from costopt.data.features.derived import step_from_json
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
 from costopt.data.repeats import TrainingRows
@@ -74,7 +75,9 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
     boosters = []
     for number, one in enumerate(distinct):
         if one.preprocessor is None:
-            features.append(None)
+            if steps := [step.to_json() for step in one.encoder.steps]:
+                files[f"derived-{number}.json"] = json.dumps(steps, allow_nan=False).encode()
+            features.append({"derived": f"derived-{number}.json"} if steps else None)
             continue
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
         features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
@@ -175,7 +178,7 @@ class _Reader:
         stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
         stored = stored if self.manifest["format_version"] > 3 else _from_format_3(stored)
         schema = Schema.from_json(stored["schema"])
-        features = [plain_features(schema) if one is None else self._preprocessed(one) for one in stored["features"]]
+        features = [self._features(one, schema) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
         rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
         costs = costs_from_json(stored["costs"])
@@ -212,7 +215,18 @@ class _Reader:
             predictor = EstimatorPredictor(predictor, own.encoder) if isinstance(predictor, Fitted) else predictor
         return Member(predictor, own, float(stored["weight"]), str(stored.get("name", BOOSTERS)))
 
-    def _preprocessed(self, stored: Mapping[str, Any]) -> Features:
+    def _features(self, stored: Mapping[str, Any] | None, schema: Schema) -> Features:
+        if stored is None:
+            return plain_features(schema)
+        if "derived" in stored:
+            found = plain_features(schema).with_steps(
+                list(map(step_from_json, parse_json(self._file(stored["derived"]))))
+            )
+            row = found.encoder.derive(
+                np.zeros((1, schema.encoder.n_own)), dict.fromkeys(schema.encoder.text_columns, [""])
+            )
+            _require(row.shape[1] == len(found.encoder.names), "a derived column")
+            return found
         transformer = self._object(stored["file"], "preprocessor")
         return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
 

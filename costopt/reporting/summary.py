@@ -109,10 +109,13 @@ def _facts(result: "StudyResult") -> dict[str, str]:
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in result.trial_counts.items() if count)
         + f"; chose trial {result.number} ({result.params['strategy']})",
+        "Gain": str(result.gain) if len(result.trials) > 1 else "",
         "Runners-up": result.runners_up if len(result.trials) > 1 else "",
         "Estimator": "" if result.model.ensemble.boosters else result.model.ensemble.members[0].predictor.title,
         "Parameters": params_in_words(result.params),
-        "Blend": blend_in_words(result.members.weight),
+        "Blend": blend_in_words(
+            {f"trial {at}": own for at, own in result.blended.items()} | dict(result.members.weight[1:])
+        ),
         **sampled,
         "Columns": columns_in_words(result.model),
         **({"Caution": " Also: ".join(result.cautions)} if result.cautions else {}),

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,5 +116,5 @@ def _along(timeline: Timeline, shuffled: Validation, trainer: Trainer, winner: C
     if not higher - lower > _LEAST_ERRORS * error or higher - floor < _LEAST_RATIO * (lower - floor):
         return None
     judged = Judged(outcome.decider, PricedRule(shuffled.thresholding.start, 0.0, ()), sample, decisions)
-    estimate = estimate_next_period(forward.periods(judged), [replace(outcome, shortfall=0.0)], 0.0, sample)
+    estimate = estimate_next_period(forward.periods(judged), 0.0, 0.0, sample)
     return Drift((higher - lower) / max(error, 1e-300), forward, judged, estimate)

@@ -20,13 +20,15 @@ from costopt.search.storage import records
 from costopt.search.storage.records import Complete, Outcome
 from costopt.search.trials.trial import TrialRun
 
+_CLEARLY_SMOOTHER = 0.95
+
 
 class Objective:
     """It starts a study's trials, and keeps the fold models that the final model may need."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._best: tuple[Outcome, list[FoldFit]] | None = None
+        self._kept: list[tuple[Outcome, list[FoldFit]]] = []
         self._companions: dict[str, list[FoldFit]] | None = None
         self._last_result: tuple[Any, StudyResult] | None = None
 
@@ -45,8 +47,13 @@ class Objective:
             self._companions = {name: self._fit_companion(name, pool) for name in self.setup.trainer.companions}
         return self._companions
 
-    def candidates(self, ranked: Sequence[Complete], pool: Pool, fit_whole: Fit | None = None) -> list[Candidate]:
-        """The first of `ranked`, and then the companions. The pool trains them on all rows, unless `fit_whole` does."""
+    def candidates(
+        self, ranked: Sequence[Complete], pool: Pool, fit_whole: Fit | None = None, is_alone: bool = False
+    ) -> list[Candidate]:
+        """The first of `ranked`, the trials worth blending with it unless it `is_alone`, and then the companions.
+
+        The pool trains them on all rows, unless `fit_whole` does.
+        """
         trainer, outcome = self.setup.trainer, ranked[0].outcome
         refit = refit_for(
             self.setup.config.refit, outcome.settings["strategy"], self.setup.validation.holds_out_every_row
@@ -55,9 +62,21 @@ class Objective:
         def fit(request: FitRequest) -> FoldFit:
             return fit_whole(request) if fit_whole else pool.submit(request).result()
 
-        winner = trial_candidate(trainer, outcome.settings, self._fits(outcome, pool), refit, fit)
+        numbers = {id(one.outcome): one.trial.number for one in ranked}
+        trials = [
+            replace(
+                trial_candidate(trainer, one.settings, self._fits(one, pool), refit, fit),
+                optimism=one.rounds_optimism,
+                number=numbers[id(one)],
+            )
+            for one in (
+                [outcome]
+                if is_alone or self.setup.config.refit == "single"
+                else worth_blending([one.outcome for one in ranked])
+            )
+        ]
         companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
-        return [replace(winner, optimism=outcome.rounds_optimism), *companions]
+        return trials + companions
 
     def result(
         self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Fit | None = None
@@ -70,7 +89,7 @@ class Objective:
             # Trials of an older format held other rows out, so they cannot be paired with these.
             ranked = [one for one in ranked if one.outcome.format_version == records.FORMAT_VERSION]
             with nullcontext(pool) if pool else closing(self.open_pool()) as working:
-                candidates = self.candidates(ranked, working, fit_whole)
+                candidates = self.candidates(ranked, working, fit_whole, number is not None)
                 self._last_result = state, conclude(self.setup, trials, ranked, candidates)
         return self._last_result[1]
 
@@ -80,8 +99,9 @@ class Objective:
         return None
 
     def _fits(self, outcome: Outcome, pool: Pool) -> list[FoldFit]:
-        if (best := self._best) and best[0].settings == outcome.settings:
-            return best[1]
+        for kept, fits in self._kept:
+            if kept.settings == outcome.settings:
+                return fits
         jobs = [pool.submit(FitRequest(outcome.settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
         return [job.result() for job in jobs]
 
@@ -100,10 +120,23 @@ class Objective:
         return fits
 
     def _keep_if_best(self, outcome: Outcome, fits: list[FoldFit]) -> None:
-        """Only the best trial's fold models are kept. If threads race here, the winner is merely trained again."""
-        best = self._best
-        if best is None or (outcome.shortfall, outcome.score) < (best[0].shortfall, best[0].score):
-            self._best = outcome, fits
+        """Only fold models that may be blended are kept. If threads race here, some are merely trained again."""
+        kept = sorted([*self._kept, (outcome, fits)], key=lambda one: (one[0].shortfall, one[0].score))
+        wanted = worth_blending([one for one, _ in kept])
+        self._kept = [one for one in kept if one[0] in wanted]
+
+
+def worth_blending(ranked: Sequence[Outcome]) -> list[Outcome]:
+    """The winner, and the smoothest trial of each other kind that has its strategy.
+
+    The smoothest of its own kind joins only if it is clearly smoother, since the winner may then have been lucky.
+    """
+    winner, best = ranked[0], dict[Any, Outcome]()
+    for one in sorted(ranked, key=lambda one: one.smooth_regret):
+        if one.settings["strategy"] == winner.settings["strategy"]:
+            best.setdefault(records.kind_of(one.settings), one)
+    own = best.pop(records.kind_of(winner.settings))
+    return [winner, *best.values(), *[own] * (own.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret)]
 
 
 class Link:

@@ -35,6 +35,7 @@ from costopt.search.drift import clearest_drift, unsorted_rows
 from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
+from costopt.search.final.gain import gain_of
 from costopt.search.final.validation import Validation
 from costopt.search.result import StudyResult, leaderboard
 from costopt.search.spec import spec_of
@@ -69,6 +70,7 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     """table → schema → units → folds. If the rows are a sample of a larger table, `schema` is that table's."""
     given = given.with_time(config.time, config.label_delay)
     data = given.for_training()
+    is_sample = schema is not None
     schema, preprocessor = (schema, None) if schema else _read_columns(data, config, seed)
     data, notes = with_units(data, schema)
     thresholding = ThresholdMode.checked(
@@ -76,7 +78,7 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     )
     validation = draw_folds(given, data, config.cv, seed, thresholding)
     notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
-    trainer = _trainer(validation, schema, preprocessor, config, seed)
+    trainer = _trainer(validation, schema, preprocessor, config, seed, is_sample)
     space = Space.checked(config, trainer)
     _refuse_conflicts(trainer, space, config)
     if config.estimator is not None:
@@ -106,7 +108,15 @@ def conclude(
     model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, start, rivals)
     model.ensemble.use_cores(setup.config.cores)
     moved = [fit.relabelled for fit in candidates[0].fits if fit.relabelled is not None]
-    estimate, notes = validation.estimate(blend, setup.schema, judged, ranked, setup.trainer.seed), setup.notes
+    luck, notes = searched.luck(ranked, setup.trainer.seed), setup.notes
+    estimate = validation.estimate(blend, setup.schema, judged, start, luck)
+    # Trials are compared as they were judged, before any allowance on the constraints.
+    is_one_trial = held_out is not None or len(blend.used) == 1
+    decided = (
+        winner.decisions
+        if is_one_trial
+        else searched.judge(blend.margins(), winner.outcome.settings, start).decisions[searched.stored_positions]
+    )
     members = _members(validation, blend, winner, start)
     if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
         notes += warned([drift.in_words(estimate)])
@@ -120,6 +130,8 @@ def conclude(
         # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
         model=replace(model, params=_params(setup, winner, model.rule)),
         members=members,
+        blended={one.number: weight for one, weight in blend.used if one.number is not None},
+        gain=gain_of(searched, ranked, blend, decided, luck, len(trials)),
         leaderboard=leaderboard(searched, ranked, [_params(setup, one, one.outcome.decider.rule) for one in ranked]),
         sample=judged.sample,
         decisions=judged.decisions,
@@ -179,7 +191,12 @@ def _read_columns(data: Dataset, config: Config, seed: int) -> tuple[Schema, Pre
 
 
 def _trainer(
-    validation: Validation, schema: Schema, preprocessor: Preprocessor | None, config: Config, seed: int
+    validation: Validation,
+    schema: Schema,
+    preprocessor: Preprocessor | None,
+    config: Config,
+    seed: int,
+    is_sample: bool,
 ) -> Trainer:
     learner = Boosting(config.device) if config.estimator is None else Estimator(config.estimator, config.search_space)
     companions: Mapping[str, Learner] = {}
@@ -199,6 +216,7 @@ def _trainer(
         look_fold=validation.look_fold,
         fits_whole=refits != {"average"},
         samples=learner.is_tuned and "average" not in refits,
+        derives=not is_sample,
     )
 
 
@@ -228,10 +246,11 @@ def _params(setup: Setup, one: Complete, rule: Rule | None) -> dict[str, Any]:
 
 
 def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule) -> pd.DataFrame:
-    """Each candidate's weight, and the cross-validated cost that it has alone."""
-    alone = [validation.judge(one.margins, winner.outcome.settings, start).cost for one in blend.candidates[1:]]
-    names = [one.name for one in blend.candidates]
-    return pd.DataFrame({"weight": blend.weights, "cv_cost": [winner.outcome.cv_cost, *alone]}, names)
+    """The weight of the trials together and of each companion, and the cross-validated cost that each has alone."""
+    companions = [one for one in blend.candidates if one.number is None]
+    alone = [validation.judge(one.margins, winner.outcome.settings, start).cost for one in companions]
+    weights = pd.Series(blend.weights, [one.name for one in blend.candidates]).groupby(level=0, sort=False).sum()
+    return pd.DataFrame({"weight": weights, "cv_cost": [winner.outcome.cv_cost, *alone]})
 
 
 @dataclass(frozen=True, eq=False)

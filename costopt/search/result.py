@@ -14,6 +14,7 @@ from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 from costopt.search.final.forward import Periods
+from costopt.search.final.gain import Gain
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete
 
@@ -32,7 +33,8 @@ class RowCounts:
 class StudyResult:
     """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares.
 
-    `members` has the `weight` and the own `cv_cost` of the winner and of every companion that was tried.
+    `members` has the `weight` and the own `cv_cost` of the searched learner and of every companion that was tried.
+    `blended` has the weight of each trial that is in the model.
     """
 
     trials: list[FrozenTrial]
@@ -41,6 +43,8 @@ class StudyResult:
     estimate: Estimate
     model: ModelParts
     members: pd.DataFrame
+    blended: dict[int, float]
+    gain: Gain
     leaderboard: pd.DataFrame
     sample: Sample
     decisions: Ints
@@ -72,7 +76,7 @@ class StudyResult:
 
 def leaderboard(folds: Folds, ranked: Sequence[Complete], params: Sequence[dict[str, Any]]) -> pd.DataFrame:
     """The complete trials beside the winner, paired by row. `params` has each one's settings and thresholds."""
-    decisions = [records.unpack_decisions(records.read(one.trial.user_attrs, records.DECISIONS)) for one in ranked]
+    decisions = [one.decisions for one in ranked]
     sample, best = ranked[0].stored_rows(folds)[1], ranked[0].outcome
     # A large study stores only some of its rows. All of them would narrow the interval, if they are independent.
     is_independent = folds.data.groups is None and len(np.unique(folds.held)) == len(folds.held)

@@ -27,7 +27,7 @@ FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
 _LATER_SPEC = "costopt:later_spec"  # In a user's own study that began under an older format, beside its first spec.
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
 _MOST_STORED_COLUMNS = 400  # MLflow limits the length of a data set's schema.
-_STORED_KINDS = {"number": "double", "category": "string", "date": "datetime", "unused": "string"}
+_STORED_KINDS = {"number": "double", "category": "string", "text": "string", "date": "datetime", "unused": "string"}
 _DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "estimator", "preprocessor", "column_types")
 
 

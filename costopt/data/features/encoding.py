@@ -16,8 +16,9 @@ from scipy import sparse
 
 from costopt._base.labels import listed
 from costopt._base.tables import Table
+from costopt.data.features.derived import Step, Texts
 from costopt.data.features.ranks import EXACT_IN_FLOAT32, knots_for, ranked
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, column_from_json
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, TextColumn, column_from_json
 
 Values: TypeAlias = Any  # a float32 array or CSR matrix
 
@@ -26,12 +27,13 @@ Values: TypeAlias = Any  # a float32 array or CSR matrix
 class Encoder:
     """XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so input takes the training form.
 
-    An exact encoder gives float64, for an estimator other than XGBoost.
+    An exact encoder gives float64, for an estimator other than XGBoost. `derive` adds the columns of any `steps`.
     """
 
     columns: tuple[ColumnType, ...]
     is_sparse: bool
     is_exact: bool = False
+    steps: tuple[Step, ...] = ()
 
     @property
     def dtype(self) -> type:
@@ -39,12 +41,37 @@ class Encoder:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The matrix's columns: one for each of the table's, and then the parts of its dates."""
-        return *(one.name for one in self.columns), *(name for one in self.columns for name in one.outputs[1:])
+        """The matrix's columns: one for each of the table's, then the parts of its dates, and then the derived ones."""
+        own = *(one.name for one in self.columns), *(name for one in self.columns for name in one.outputs[1:])
+        return *own, *(name for step in self.steps for name in step.names(own))
+
+    @property
+    def n_own(self) -> int:
+        return len(self.sources)
+
+    @cached_property
+    def inputs(self) -> list[dict[int, float]]:
+        """For each of the matrix's columns, those that it comes from, with their shares of it."""
+        return [*({at: 1.0} for at in range(self.n_own)), *(inputs for step in self.steps for inputs in step.inputs)]
+
+    @cached_property
+    def text_columns(self) -> list[int]:
+        return [at for at, one in enumerate(self.columns) if isinstance(one, TextColumn)]
+
+    def texts(self, table: Table) -> Texts:
+        return {at: self.columns[at].typed(table.iloc[:, at]).to_numpy() for at in self.text_columns}
+
+    def derive(self, values: Values, texts: Texts) -> Values:
+        """The matrix of the table's own columns, with the derived ones added."""
+        if not self.steps:
+            return values
+        exact = values.astype(float)
+        with np.errstate(all="ignore"):
+            return np.hstack([exact, *(step(exact, texts) for step in self.steps)]).astype(self.dtype)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
-        """The table's column behind each of the matrix's."""
+        """The table's column behind each of the matrix's, but for the derived ones."""
         return *(one.name for one in self.columns), *(one.name for one in self.columns for _ in one.outputs[1:])
 
     @cached_property

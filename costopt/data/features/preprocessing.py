@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from costopt._base.labels import listed
 from costopt._base.tables import Table, as_table, column_names, has_names
+from costopt.data.features.derived import Step
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.schema.column_types import DateColumn, DurationColumn, Quantity, RawColumn
 from costopt.data.schema.schema import Schema
@@ -40,9 +41,13 @@ class Features:
     encoder: Encoder
     preprocessor: Preprocessor | None = None
 
+    def with_steps(self, steps: Sequence[Step]) -> "Features":
+        return Features(replace(self.encoder, steps=(*self.encoder.steps, *steps)))
+
     def transform(self, features: Table, schema: Schema) -> Values:
         if self.preprocessor is None:
-            return schema.encoder.transform(features)
+            values = schema.encoder.transform(features)
+            return self.encoder.derive(values, self.encoder.texts(features)) if self.encoder.steps else values
         if not features.shape[0]:
             return np.empty((0, len(self.encoder.names)), np.float32)
         output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))

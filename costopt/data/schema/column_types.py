@@ -35,6 +35,7 @@ from costopt._base.numbers import (
     written_cells,
 )
 from costopt._base.tables import CellError
+from costopt._base.words import words_of
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, rank_of, ranked, slack_of
 from costopt.data.schema.dates import (
     DateFormat,
@@ -400,6 +401,35 @@ class CategoryColumn(ColumnType):
         return spellings
 
 
+@dataclass(frozen=True)
+class TextColumn(CategoryColumn):
+    """Free text, whose words derived columns read. Short text that repeats, such as a job title, has levels too."""
+
+    kind = "text"
+
+    def parse(self, column: pd.Series) -> NDArray[Any]:
+        return super().parse(column) if self.levels else np.full(len(column), np.nan)
+
+    def encode_cell(self, cell: Any) -> Sequence[float]:
+        if not isinstance(cell, str):
+            return (_missing(cell),)
+        return (self._codes.get(self._level_of(cell), np.nan) if self.levels else np.nan,)
+
+    def typed(self, column: pd.Series) -> Any:
+        """A missing cell is blank text."""
+        return column.astype(object).map(_as_text).astype(object)
+
+    def unseen(self, column: pd.Series) -> pd.Series:
+        return column[:0]
+
+    def _level_of(self, cell: Any) -> str | None:
+        return " ".join(words_of(_as_text(cell)))
+
+
+def _as_text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else "" if pd.isna(cell) is True else level_text(cell)
+
+
 def _factorized(column: pd.Series) -> tuple[NDArray[Any], pd.Index]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.remove_unused_categories()
@@ -548,7 +578,7 @@ class RawColumn(ColumnType):
 
 _TYPES = {
     one.__name__.removesuffix("Column").lower(): one
-    for one in (NumberColumn, CategoryColumn, DateColumn, DurationColumn, EmptyColumn, RawColumn)
+    for one in (NumberColumn, CategoryColumn, TextColumn, DateColumn, DurationColumn, EmptyColumn, RawColumn)
 }
 
 

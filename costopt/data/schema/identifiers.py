@@ -7,11 +7,12 @@ import pandas as pd
 
 from costopt._base.numbers import cells_as_text, matches
 from costopt.data.schema import dates
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, TextColumn
 
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct by chance.
 _NUMBERED = "(row|customer|account|policy)[ _]?(no|number)|unnamed: 0|column 1"
 _IDENTIFIER_NAME = re.compile(rf"(?i:(^|[\W_])(id|uuid|key)|^({_NUMBERED}))$|[a-z](Id|ID)$")
+_PERSON_NAME = re.compile(r"(?i)^((full|customer|client|patient|contact)[ _]?)?name$|address")
 _NUMBER_NAME = re.compile(
     r"(?i:(^|[\W_])(nr|no|num|ssn|pan)|number|nummer|phone|card|account)\W?$|[a-z](Nr|No|Num)\W?$"
 )
@@ -24,6 +25,8 @@ def is_identifier(own: ColumnType, column: pd.Series) -> bool:
     """Numbers need a telling name, or more digits than an amount has, since measurements can all be distinct too."""
     is_named_so, first = _IDENTIFIER_NAME.search(own.name) is not None, column.iloc[:5_000].dropna()
     if first.nunique() < len(first) / 20 or len(cells := column.dropna()) < _FEWEST_ROWS:
+        return False
+    if isinstance(own, TextColumn) and not (is_named_so or _PERSON_NAME.search(own.name)):
         return False
     if isinstance(own, CategoryColumn):
         is_personal = matches(cells_as_text(cells.iloc[:200]), _PERSONAL).mean() > 0.5

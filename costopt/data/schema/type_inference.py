@@ -36,6 +36,7 @@ from costopt._base.numbers import (
 )
 from costopt._base.tables import CellError
 from costopt._base.wording import COLUMN_TYPES, Advice, column_type
+from costopt._base.words import are_sentences, words_of
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
 from costopt.data.schema import dates
 from costopt.data.schema.column_types import (
@@ -47,6 +48,7 @@ from costopt.data.schema.column_types import (
     EmptyColumn,
     NumberColumn,
     RawColumn,
+    TextColumn,
     exact_numbers,
     level_text,
     number_in,
@@ -54,14 +56,15 @@ from costopt.data.schema.column_types import (
 )
 from costopt.data.schema.identifiers import is_identifier
 
-KINDS = ("number", "category", "date")
+KINDS = ("number", "category", "text", "date")
+AS_WRITTEN = "as written"  # Never numbers or dates: free text if it holds sentences, and otherwise categories.
 _EXAMPLE = re.compile(r"\d+(?:(?P<thousands>[^\w%])\d{3})*(?P<decimal>[.,])(?:\d\d?|\d{4,})")
 RANKED = "; ranked, to keep them apart in float32"
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
 _MANY_VALUES = 20
-_MOST_DECLARED = 100
+_MOST_DECLARED, _MOST_WORDS_IN_A_LEVEL = 100, 6
 _MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
@@ -238,8 +241,10 @@ class Inference:
                 f"The column {self.name!r} holds lists or other containers, but each argument must be a string or a "
                 "number. Flatten it, or " + _LIST_IN_IGNORE + "."
             )
-        if self.stated == "category" or (content == "categorical" and self.stated is None):
+        if self.stated == "category":
             return self._category()
+        if self.stated in ("text", AS_WRITTEN) or (content == "categorical" and self.stated is None):
+            return self._text_or_category()
         if (content in _DURATIONS or column.dtype.kind == "m") and self.stated in (None, "number", "date"):
             return self._duration()
         if self.stated == "number":
@@ -275,7 +280,7 @@ class Inference:
         if len(text) == 0:
             return self._empty() if self.column.dropna().astype(str).str.strip().eq("").all() else self._category()
         if not self.parse_text or not matches(text, r"(?i)\d|^(true|false)$").any():
-            return self._category()
+            return self._text_or_category()
         is_amount = ~np.isnan(self._format.parse(text))
         if not is_amount.all():  # Numbers with the wrong mark must not pass for categories.
             is_amount |= ~np.isnan(parse_amounts(text, "." if self._format.decimal == "," else ","))
@@ -300,7 +305,28 @@ class Inference:
             parse = dates.DateFormat(formats[0]).parser()
             if self._mostly(tried, np.array([parse(cell) is not None for cell in cells])):
                 return self._date()
-        return self._unread_dates(tried) or self._category()
+        found = self._text_or_category()
+        return found if isinstance(found, TextColumn) else self._unread_dates(tried) or found
+
+    def _text_or_category(self) -> ColumnType:
+        some = [
+            cell for cell in self._distinct.iloc[:: len(self._distinct) // _MOST_CELLS_TRIED + 1] if type(cell) is str
+        ]
+        n_words = np.mean([len(cell.split()) for cell in some] or [0])
+        # A preprocessor that has had no gap in a column of phrases may be reading their words.
+        may_be_read = (
+            self.for_preprocessor and n_words >= 2 and not self.column.hasnans and self.column.dtype != "category"
+        )
+        if not (self.stated == "text" or (self.parse_text and (may_be_read or are_sentences(some)))):
+            return self._category()
+        if self.for_preprocessor or len(self._distinct) > len(self.column) / 2:
+            return TextColumn(self.name, "free text")
+        counts = self._sample.value_counts()
+        counts = counts.groupby([" ".join(words_of(str(cell))) for cell in counts.index]).sum().nlargest(MAX_LEVELS)
+        levels = sorted(
+            str(one) for one in counts.index[counts > 1] if 0 < len(str(one).split()) <= _MOST_WORDS_IN_A_LEVEL
+        )
+        return TextColumn(self.name, "free text", levels=tuple(levels))
 
     def _codes(self, text: Any, is_amount: NDArray[np.bool_], is_padded: NDArray[np.bool_]) -> ColumnType:
         """Codes have one length, or are few."""

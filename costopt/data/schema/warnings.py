@@ -1,4 +1,4 @@
-"""Columns that would ruin a model: identifiers, free text, and those that give the label away."""
+"""Columns that would ruin a model: identifiers, and those that give the label away."""
 
 from typing import Any
 
@@ -18,10 +18,6 @@ _ROWS_PER_CLASS = 1_000  # Enough to measure a recall near _GIVES_AWAY to within
 # The best single column of any benchmark table gets far fewer of the rows right than this.
 _GIVES_AWAY = 0.98
 
-_FREE_TEXT = (
-    "looks like free text. Each sentence counts as one category, so its words teach nothing. "
-    "Use a TfidfVectorizer in a preprocessor, as in docs/tables.md, or"
-)
 _IDENTIFIER = (
     "looks like a row identifier: few rows share a value. It can leak the label and cannot help on new rows. "
     "Unless it is a real measurement,"
@@ -33,19 +29,16 @@ _LEAK = (
 
 
 def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features, time: Any = None) -> dict[str, str]:
-    """A warning for each such column, unless the preprocessor in `fitted` drops it, or reads its words."""
+    """A warning for each such column, unless the preprocessor in `fitted` drops it."""
     if schema.is_sparse or len(y) < _FEWEST_ROWS:
         return {}
     found: dict[str, str] = {}
     is_preprocessed, rows = fitted.preprocessor is not None, _sample_by_class(y)
-    # So many levels after the preprocessor mean that it left sentences as categories.
-    passes_text_on = any(len(levels) > max(len(y) / 10, 25) for levels in fitted.encoder.levels.values())
     for own, (_, column) in zip(schema.columns, features.items(), strict=True):
         if isinstance(own, EmptyColumn):
             continue
-        if _is_free_text(own, column):
-            fault = _FREE_TEXT if passes_text_on or not is_preprocessed else None
-        elif own.name != str(time) and (_counts_rows(own, column) or (is_preprocessed and is_identifier(own, column))):
+        fault: str | None
+        if own.name != str(time) and (_counts_rows(own, column) or (is_preprocessed and is_identifier(own, column))):
             fault = _IDENTIFIER
         else:
             accuracy = _accuracy_alone(own, column.iloc[rows], y[rows])
@@ -53,15 +46,6 @@ def suspect_columns(schema: Schema, features: Table, y: Ints, fitted: Features, 
         if fault and (not is_preprocessed or reaches_the_model(own.name, features, schema, fitted)):
             found[own.name] = f"The column {own.name!r} {fault} " + pass_ignore(own.name) + "."
     return found
-
-
-def _is_free_text(own: ColumnType, column: pd.Series) -> bool:
-    if not isinstance(own, CategoryColumn):
-        return False
-    # Levels repeat and have short names, while sentences seldom repeat. The first rows are enough to tell.
-    cells = column.dropna().iloc[:5_000].astype(str)
-    distinct = cells.drop_duplicates()
-    return len(distinct) > max(len(cells) / 4, 25) and distinct.str.split().str.len().mean() >= 3
 
 
 def _counts_rows(own: ColumnType, column: pd.Series) -> bool:
@@ -80,8 +64,8 @@ def _sample_by_class(y: Ints) -> Ints:
 
 def _accuracy_alone(own: ColumnType, column: pd.Series, y: Ints) -> float:
     """The mean recall when each row takes the class of the nearest value in the other half of the rows."""
-    if isinstance(own, CategoryColumn):
-        values = pd.factorize(column)[0].astype(float)
+    if isinstance(own, CategoryColumn):  # Hashes, since the order in which levels appear would show the class.
+        values = pd.util.hash_pandas_object(column.astype(str), index=False).to_numpy().astype(float)
     elif isinstance(own, Quantity):
         values = own.encode(own.parse(column))[0].astype(float)
     else:

@@ -10,6 +10,7 @@ import pandas as pd
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_COST
 from costopt._base.numbers import MISSING_WORDS
+from costopt.data.features.encoding import Encoder
 from costopt.data.schema.column_types import (
     CategoryColumn,
     ColumnType,
@@ -88,7 +89,7 @@ class Columns:
         (abs(values) <= MAX_COST).all()
         return values
 
-    def matrix(self) -> Tensor:
+    def matrix(self, encoder: Encoder) -> Tensor:
         columns = self._schema.columns
         if numbers := [own.name for own in columns if isinstance(own, NumberColumn)]:
             (~np.isinf(plain := self._features(numbers).astype(np.float32))).all()
@@ -100,7 +101,15 @@ class Columns:
                 blocks.append(tensor)
         parts = [(own.name, output) for own in columns for output in range(1, len(own.outputs))]
         order = [place[key] for key in (*((own.name, 0) for own in columns), *parts)]
-        return self.graph.beside(blocks).columns(order)
+        if any(columns[at].name not in self._texts for at in encoder.text_columns):
+            raise ValueError(
+                "This model cannot be exported: it is of an array with text. Fit on a DataFrame with named columns."
+            )
+        values, texts = (
+            self.graph.beside(blocks).columns(order),
+            {at: self._texts[columns[at].name] for at in encoder.text_columns},
+        )
+        return encoder.derive(values, texts)
 
     def nothing(self) -> Tensor:
         """A column of NaN."""

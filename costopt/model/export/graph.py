@@ -18,6 +18,7 @@ _OPERATORS = {
     **{np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.divide: "Div", np.power: "Pow", np.matmul: "MatMul"},
     **{np.negative: "Neg", np.absolute: "Abs", np.minimum: "Min", np.maximum: "Max", np.floor: "Floor"},
     **{np.equal: "Equal", np.less_equal: "LessOrEqual", np.isnan: "IsNaN", np.isinf: "IsInf", np.invert: "Not"},
+    np.sqrt: "Sqrt",
 }
 
 
@@ -41,9 +42,10 @@ class Graph:
         self._outputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["rows", *shape]))
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> "Tensor":
-        """An operand that is no tensor is a constant."""
+        """An operand that is no tensor is a constant. StringSplit's counts are named like its words, with a plus."""
         names = [one.name if isinstance(one, Tensor) else self._constant(one) for one in operands]
-        self._nodes.append(helper.make_node(operator, names, [name := next(self._names)], **attributes))
+        outputs = [name := next(self._names), *[name + "+"] * (operator == "StringSplit")]
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return Tensor(self, name)
 
     def beside(self, tensors: Sequence["Tensor"]) -> "Tensor":
@@ -71,6 +73,36 @@ class Tensor(NDArrayOperatorsMixin):
     def __array_ufunc__(self, function: Any, method: str, *operands: Any) -> "Tensor":
         as_floats = (one if isinstance(one, Tensor) else np.asarray(one, float) for one in operands)
         return self.graph.node(_OPERATORS[function], *as_floats)
+
+    def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> "Tensor":
+        if function is np.hstack:
+            return self.graph.beside(operands[0])
+        if function is np.where:
+            return self.graph.node(
+                "Where",
+                *operands[:1],
+                *(one if isinstance(one, Tensor) else np.asarray(one, float) for one in operands[1:]),
+            )
+        assert function is np.searchsorted and operands[2] == "right"
+        found = self.reshape(-1, 1).count_reached(operands[0])
+        return self.graph.node("Reshape", found, self.graph.node("Shape", self)).astype(float)
+
+    def __getitem__(self, rows_and_columns: tuple[slice, Any]) -> "Tensor":
+        return self.columns(rows_and_columns[1])
+
+    def term_sums(self, terms: Sequence[str], weights: Floats) -> tuple["Tensor", "Tensor"]:
+        """For words with one space between them: the sum of their terms' rows of `weights`, and their number."""
+        graph = self.graph
+        # The two marks give every text a pair of neighbours, since ONNX Runtime cannot add up none.
+        words = graph.node("StringSplit", graph.node("StringConcat", self.reshape(-1), " . ."))
+        first, second = (
+            graph.node("Slice", words, *map(_ints, ([start], [end], [1]))) for start, end in ((0, -1), (1, 2**62))
+        )
+        pairs = graph.node("StringConcat", graph.node("StringConcat", first, " "), second)
+        rows = {"keys_strings": list(terms), "values_int64s": list(range(len(terms))), "default_int64": len(terms)}
+        found = graph.node("LabelEncoder", graph.beside([words, pairs]), domain=ML, **rows)
+        sums = graph.node("ReduceSum", found.look_up(np.vstack([weights, 0 * weights[:1]])), _ints([1]), keepdims=0)
+        return sums, Tensor(graph, words.name + "+").astype(float).reshape(-1, 1) - 2
 
     def all(self) -> bool:
         """Python would refuse the rows on which this is false. A graph cannot refuse, so it notes the condition."""

@@ -37,7 +37,7 @@ def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
 def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
     columns, decider, rule = Columns(parts.schema, parts.costs.columns), parts.decider, parts.rule
     graph, n_classes, n_actions = columns.graph, len(parts.costs.classes), len(parts.costs.actions)
-    scores = _margins(parts.ensemble, outputs, columns.matrix())
+    scores = _margins(parts.ensemble, outputs, columns.matrix(parts.ensemble.members[0].features.encoder))
     proba = graph.node("Softmax", decider.calibration.slope * scores + decider.calibration.bias, axis=1)
     costs = _costs(parts.costs, columns)
 

@@ -11,6 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
+from costopt._base.words import words_of
+from costopt.data.features.derived import Words
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, Quantity
 from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import array_of
@@ -71,6 +73,10 @@ def _made_up(parts: ModelParts, names: Sequence[str], splits: Mapping[int, list[
     positions, rows = {own.name: at for at, own in enumerate(schema.columns)}, {}
     for name in names:
         rows[name] = random.choice(_candidates(schema, name, splits.get(positions.get(name, -1), [])), n_rows)
+        for step in parts.ensemble.members[0].features.encoder.steps:
+            if isinstance(step, Words) and step.column == positions.get(name):
+                terms = random.choice(np.array(step.terms, object), (n_rows, 4))
+                rows[name][::2] = [" ".join(words_of(" ".join(own))) for own in terms[::2]]
         rows[name][random.random(n_rows) < _SHARE_MISSING] = "" if is_text(schema, name) else np.nan
     amounts = {}
     for name in map(str, parts.costs.columns):

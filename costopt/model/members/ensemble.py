@@ -1,22 +1,24 @@
 """The members of a fitted model, and their combined margins."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, by_class
 from costopt._base.labels import listed
 from costopt._base.tables import Table
+from costopt.data.features.derived import Texts
 from costopt.data.features.encoding import Values
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.model.members.base import Predictor  # Programs with a saved predictor import it from here.
-from costopt.model.members.merging import merged_booster, stacked_booster
+from costopt.model.members.merging import merged_booster, moved_booster, stacked_booster
 
 BOOSTERS = "xgboost"
 
@@ -97,10 +99,13 @@ class Ensemble:
             return np.empty((0, len(self.offset)))
         return self._combined(self.member_margins(table))
 
-    def margins_of_few(self, values: Values) -> Floats:
-        """The same from a matrix that all members share. For a few rows, each call to XGBoost is most of the time."""
+    def margins_of_few(self, values: Values, texts: Texts) -> Floats:
+        """The same from rows that are read already. For a few rows, each call to XGBoost is most of the time."""
         if self._stacked is None:
-            return self._combined(member.predictor.margins(values) for member in self.members)
+            return self._combined(
+                one.predictor.margins(one.features.encoder.derive(values, texts)) for one in self.members
+            )
+        values = self.members[0].features.encoder.derive(values, texts)
         found = self._stacked.inplace_predict(values, validate_features=False).reshape(
             len(values), len(self.members), -1
         )
@@ -122,10 +127,48 @@ class Ensemble:
             raise NoImportances("This estimator has no importances by column. Use sklearn's permutation_importance.")
         gains = {name: 0.0 for member in self.members for name in member.features.encoder.sources}
         for member, own in found:
+            encoder = member.features.encoder
             for column, gain in own.items():
-                gains[member.features.encoder.sources[column]] += member.weight * gain
+                for at, share in encoder.inputs[column].items():
+                    gains[encoder.sources[at]] += member.weight * gain * share
         total = sum(gains.values()) or 1.0
         return {name: gain / total for name, gain in gains.items()}
+
+    def derived(self) -> pd.DataFrame:
+        """The derived columns that its own members use, the most useful first."""
+        rows, total = [], 0.0
+        for member in self.own_members:
+            encoder, gains = member.features.encoder, member.predictor.importances() or {}
+            kinds, total = (
+                [step.kind for step in encoder.steps for _ in step.inputs],
+                total + member.weight * sum(gains.values()),
+            )
+            for at, kind in enumerate(kinds, encoder.n_own):
+                columns = list(dict.fromkeys(encoder.sources[own] for own in encoder.inputs[at]))
+                rows += [(encoder.names[at], kind, columns, member.weight * gains.get(at, np.nan))] * (
+                    at in gains or not gains
+                )
+        found = pd.DataFrame(rows, columns=["name", "kind", "columns", "share"]).groupby("name")
+        table = found[["kind", "columns"]].first().assign(share=found.share.sum(min_count=1) / (total or 1))
+        return table.sort_values("share", ascending=False, kind="stable")
+
+
+def on_one_matrix(members: Sequence[Member]) -> list[Member]:
+    """Boosters with different derived columns get one matrix of them all, so that they can be merged."""
+    own = [one for one in members if isinstance(one.predictor, BoosterPredictor)]
+    steps = list(dict.fromkeys(step for one in own for step in one.features.encoder.steps))
+    if not steps:
+        return list(members)
+    encoder = replace(own[0].features.encoder, steps=tuple(steps))
+    ends = np.cumsum([encoder.n_own, *(len(step.inputs) for step in steps)])
+    places, features = dict(zip(steps, map(range, ends, ends[1:]), strict=False)), Features(encoder)
+
+    def moved(one: Member) -> Member:
+        columns = [*range(encoder.n_own), *(at for step in one.features.encoder.steps for at in places[step])]
+        booster = moved_booster(one.predictor.booster, columns, ends[-1], encoder.feature_types)  # type: ignore[attr-defined]
+        return replace(one, predictor=BoosterPredictor(booster), features=features)
+
+    return [moved(one) if one in own else one for one in members]
 
 
 def calibrated_booster(ensemble: Ensemble, calibration: Calibration) -> xgb.Booster:

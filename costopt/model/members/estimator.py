@@ -11,7 +11,7 @@ from costopt._base.arrays import Floats
 from costopt._base.tables import Table
 from costopt.data.features.encoding import Encoder, Values, hiding
 from costopt.data.features.preprocessing import Features
-from costopt.data.schema.column_types import EmptyColumn, RawColumn
+from costopt.data.schema.column_types import EmptyColumn, RawColumn, TextColumn
 from costopt.data.schema.schema import Schema
 from costopt.model.classifier import Fitted, last_step
 from costopt.model.members.base import Predictor
@@ -36,12 +36,13 @@ def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -
     if not encoder.is_exact or encoder.is_sparse:  # Only a wrapper's is not exact, and its columns are as given.
         return values
     # Many classifiers refuse a column with no value at all, and a pipeline may name it, so it becomes zeros.
-    empty = tuple(at for at, column in enumerate(encoder.columns) if isinstance(column, EmptyColumn))
+    # So does free text, for which its derived columns stand.
+    empty = tuple(at for at, column in enumerate(encoder.columns) if isinstance(column, EmptyColumn | TextColumn))
     values, is_unnamed = hiding(values, hidden + empty), encoder.names == tuple(map(str, range(len(encoder.names))))
     if is_unnamed and not encoder.levels:
         return values
     frame = pd.DataFrame(values, columns=None if is_unnamed else encoder.names)
-    for position, levels in encoder.levels.items():
+    for position, levels in ((at, own) for at, own in encoder.levels.items() if at not in empty):
         codes = np.nan_to_num(values[:, position], nan=-1).astype(int)
         frame.isetitem(position, pd.Categorical.from_codes(codes, levels))
     return frame

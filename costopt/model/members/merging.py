@@ -59,6 +59,19 @@ def stacked_booster(boosters: Sequence[xgb.Booster]) -> xgb.Booster:
     return stacked
 
 
+def moved_booster(booster: xgb.Booster, columns: Sequence[int], width: int, types: list[str] | None) -> xgb.Booster:
+    """The same trees, for a wider matrix that has their columns at these positions."""
+    if list(columns) == list(range(width)):
+        return booster
+    model = json.loads(booster.save_raw("json"))
+    for tree in model["learner"]["gradient_booster"]["model"]["trees"]:
+        tree["split_indices"] = [columns[at] for at in tree["split_indices"]]
+        tree["tree_param"]["num_feature"] = str(width)
+    model["learner"]["learner_model_param"]["num_feature"] = str(width)
+    model["learner"]["feature_types"] = types or []
+    return xgb.Booster(model_file=bytearray(json.dumps(model).encode()))
+
+
 def _frame_of(booster: xgb.Booster, base_score: list[float]) -> dict[str, Any]:
     """The JSON around its trees."""
     model = json.loads(booster[:1].save_raw("json"))

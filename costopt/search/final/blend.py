@@ -13,7 +13,7 @@ from costopt.data.splits import Folds
 from costopt.decisions.calibration import blend_weights
 from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, Settings
-from costopt.model.members.ensemble import Ensemble, Member
+from costopt.model.members.ensemble import Ensemble, Member, on_one_matrix
 
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
@@ -33,6 +33,7 @@ class Candidate:
     folds_share: float
     fit_whole: Callable[[], Member]
     optimism: float = 0.0
+    number: int | None = None  # The trial's.
 
     @cached_property
     def margins(self) -> Floats:
@@ -51,21 +52,25 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """The first candidate is the winning trial. `optimism` is how far the out-of-fold regret flatters, as a share."""
+    """The first candidate is the winning trial. `optimism_of_weights` is a share of the out-of-fold regret."""
 
     candidates: Sequence[Candidate]
     weights: Floats
-    optimism: float
+    optimism_of_weights: float
 
     @classmethod
     def of(cls, folds: Folds, candidates: Sequence[Candidate]) -> "Blend":
         if len(candidates) == 1:
-            return cls(candidates, np.ones(1), candidates[0].optimism)
+            return cls(candidates, np.ones(1), 0.0)
         at = slice(None, None, -(-len(folds.held) * len(folds.data.scale) // _MOST_CELLS))
         margins, rows = np.array([one.margins[at] for one in candidates], float), folds.held_rows.rows(at)
         shares = blend_weights(margins, rows.y, rows.weights)
-        optimism = shares @ [one.optimism for one in candidates] + _optimism_of_weights(folds, margins, shares, at)
-        return cls(candidates, shares, float(optimism))
+        return cls(candidates, shares, _optimism_of_weights(folds, margins, shares, at))
+
+    @property
+    def optimism(self) -> float:
+        """How far the out-of-fold regret flatters, as a share."""
+        return float(self.weights @ [one.optimism for one in self.candidates] + self.optimism_of_weights)
 
     @property
     def used(self) -> list[tuple[Candidate, float]]:
@@ -81,7 +86,7 @@ class Blend:
     def ensemble(self, schema: Schema) -> Ensemble:
         members = [replace(own, weight=share * own.weight) for one, share in self.used for own in one.members]
         offset = np.sum([share * one.fits[0].offset for one, share in self.used], axis=0)
-        return Ensemble(schema, [member for member in members if member.weight], offset)
+        return Ensemble(schema, on_one_matrix([member for member in members if member.weight]), offset)
 
 
 def _optimism_of_weights(folds: Folds, margins: Floats, shares: Floats, at: slice) -> float:

@@ -39,7 +39,8 @@ def estimate_cost(folds: Folds, schema: Schema, blend: Blend, sample: Sample, de
         np.abs(np.subtract(*(row_costs(sample.costs, sample.y, one) for one in (decisions, usual)))), sample.weights
     )
     value = float(np.clip(value, plain.value - most, plain.value + most))
-    doubt = _COMPANIONS_REACH * (1 - share) * (value - floor) / np.sqrt(len(np.unique(folds.held)))
+    of_companions = sum(weight for one, weight in blend.used if one.name != blend.candidates[0].name)
+    doubt = _COMPANIONS_REACH * of_companions * (value - floor) / np.sqrt(len(np.unique(folds.held)))
     below, above = np.hypot(WIDENING * np.array([plain.value - plain.low, plain.high - plain.value]), doubt)
     return Estimate(value, max(float(value - below), float(sample.unavoidable.min())), float(value + above))
 

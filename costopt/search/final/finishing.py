@@ -85,23 +85,31 @@ def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit
     # Fold models that saw only a sample of their rows count for that much less.
     folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit] * share_seen
     request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits, share_seen))
-    return _candidate(trainer, trainer.learner.name, request, fits, folds_share, fit)
+    return _candidate(trainer, trainer.learner.name, request, fits, refit, folds_share, fit)
 
 
 def companion_candidate(trainer: Trainer, name: str, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
     # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
     may_average = refit == "blend" and not trainer.bounds and trainer.companions[name].is_averaged
     request = FitRequest({}, None, round(np.mean([one.rounds for one in fits])), companion=name)
-    return _candidate(trainer, name, request, fits, float(refit == "average" or may_average), fit)
+    return _candidate(trainer, name, request, fits, refit, float(refit == "average" or may_average), fit)
 
 
 def _candidate(
-    trainer: Trainer, name: str, on_all_rows: FitRequest, fits: Sequence[FoldFit], folds_share: float, fit: Fit
+    trainer: Trainer,
+    name: str,
+    on_all_rows: FitRequest,
+    fits: Sequence[FoldFit],
+    refit: str,
+    folds_share: float,
+    fit: Fit,
 ) -> Candidate:
     def fit_whole() -> Member:
-        return Member(fit(on_all_rows).predictor, trainer.whole.features, 1.0)
+        return Member(fit(on_all_rows).predictor, trainer.fold(on_all_rows).features, 1.0)
 
-    features = [fold.features for fold in trainer.folds]
+    features = [trainer.fold(replace(on_all_rows, fold=number)).features for number in range(len(fits))]
+    # Each fold has its own derived columns. Keeping them all would make the model slow, and gained nothing.
+    folds_share *= refit == "average" or not any(one.encoder.steps for one in features)
     return Candidate(name, on_all_rows.settings, fits, features, folds_share, fit_whole, rounds_optimism(fits))
 
 

@@ -22,7 +22,7 @@ from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Blend
 from costopt.search.final.rule import solve_on_final_scores
 from costopt.search.final.validation import Judged, Validation
-from costopt.search.storage.records import Complete, Outcome
+from costopt.search.storage.records import Complete
 
 # Periods differ by chance, so the past ones' correction is applied only in part: half, and more as they agree.
 _LEAST_SHARE = 0.5
@@ -127,9 +127,14 @@ class Forward(Validation):
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
         return decisions  # They are what was done in each period, whatever the final model does.
 
-    def estimate(self, blend: Blend, schema: Schema, judged: Judged, ranked: Sequence[Complete], seed: int) -> Estimate:
-        outcomes = [one.outcome for one in ranked]
-        return estimate_next_period(self.periods(judged), outcomes, blend.optimism, judged.sample)
+    def luck(self, ranked: Sequence[Complete], seed: int) -> float:
+        """How much more each period costs under the trial that the other periods would have chosen."""
+        costs = np.array([one.outcome.fold_costs for one in ranked if not one.outcome.shortfall])
+        chosen = (costs.sum(axis=1, keepdims=True) - costs).argmin(axis=0)
+        return max(float(np.mean(costs[chosen, np.arange(len(chosen))] - costs[0])), 0.0)
+
+    def estimate(self, blend: Blend, schema: Schema, judged: Judged, start: Rule, luck: float) -> Estimate:
+        return estimate_next_period(self.periods(judged), blend.weights[0] * luck, blend.optimism, judged.sample)
 
     def periods(self, judged: Judged) -> Periods:
         members = [np.flatnonzero(self.fold_of_held == fold) for fold in range(len(self.splits))]
@@ -221,15 +226,8 @@ def forecast(values: Floats, variances: Floats) -> Estimate:
     return Estimate(float(level), float(level - reach), float(level + reach))
 
 
-def estimate_next_period(periods: Periods, ranked: Sequence[Outcome], optimism: float, sample: Sample) -> Estimate:
+def estimate_next_period(periods: Periods, luck: float, optimism: float, sample: Sample) -> Estimate:
     """`optimism` is the blend's, as a share of the avoidable cost."""
     found, floor = periods.next_cost(), mean(sample.unavoidable, sample.weights)
-    shift = _optimism_of_winner(ranked) + max(found.value - floor, 0.0) * optimism
+    shift = luck + max(found.value - floor, 0.0) * optimism
     return Estimate(found.value + shift, max(found.low + shift, float(sample.unavoidable.min())), found.high + shift)
-
-
-def _optimism_of_winner(ranked: Sequence[Outcome]) -> float:
-    """How much more each period costs under the trial that the other periods would have chosen."""
-    costs = np.array([one.fold_costs for one in ranked if not one.shortfall])
-    chosen = (costs.sum(axis=1, keepdims=True) - costs).argmin(axis=0)
-    return max(float(np.mean(costs[chosen, np.arange(len(chosen))] - costs[0])), 0.0)

@@ -104,8 +104,11 @@ class Validation(Folds):
                 return decisions
         return np.full_like(decisions, usual)
 
-    def estimate(self, blend: Blend, schema: Schema, judged: Judged, ranked: Sequence[Complete], seed: int) -> Estimate:
-        luck = optimism_of_choices(self, self.thresholding, ranked, seed)
+    def luck(self, ranked: Sequence[Complete], seed: int) -> float:
+        """How far the first of these trials looks too cheap, for having been chosen among them."""
+        return optimism_of_choices(self, self.thresholding, ranked, seed)
+
+    def estimate(self, blend: Blend, schema: Schema, judged: Judged, start: Rule, luck: float) -> Estimate:
         return estimate_cost(self, schema, blend, judged.sample, judged.decisions, luck)
 
     def periods(self, judged: Judged) -> Any:
@@ -117,7 +120,8 @@ class Validation(Folds):
 
     def _final_scores(self, blend: Blend, schema: Schema) -> Floats:
         def of(one: Candidate) -> Floats:
-            if one.name != blend.candidates[0].name:  # A companion is one model, whose scores keep their spread.
+            # A companion, or a booster with derived columns, is one model, whose scores keep their spread.
+            if one.name != blend.candidates[0].name or any(own.encoder.steps for own in one.features):
                 return one.margins
             held = [fit.margins for fit in one.fits]
             return np.concatenate(as_final_scores(self.data, self.splits, held, one.ensemble(schema)))

@@ -54,6 +54,7 @@ class Outcome:
     shortfall: float
     nearest: list[float | None]
     format_version: int = 0  # Formats 1 to 3 did not note it.
+    smooth_regret: float = 0.0  # The smoothed cost above that of perfect decisions. Luck moves it less than the cost.
 
     def to_json(self) -> dict[str, Any]:
         rule = self.decider.rule
@@ -77,6 +78,11 @@ class Complete(NamedTuple):
         """The out-of-fold margins that were stored with it, and their rows."""
         margins = unpack_margins(read(self.trial.user_attrs, PREDICTIONS), len(folds.data.scale))
         return margins, folds.sample(self.outcome.decider.calibration.proba(margins), folds.stored_positions)
+
+    @property
+    def decisions(self) -> Ints:
+        """On the stored rows."""
+        return unpack_decisions(read(self.trial.user_attrs, DECISIONS))
 
     def start(self, thresholding: ThresholdMode) -> Rule:
         """The thresholds that it began with: the study's, or else its sampler's, without any prices."""
@@ -119,6 +125,11 @@ def record_error(trial: Trial, error: BaseException | str) -> None:
 
 def finished(study: Study) -> list[FrozenTrial]:
     return study.get_trials(deepcopy=False, states=list(STATE_NAMES))
+
+
+def kind_of(settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Trials of one kind are too alike to gain from a blend, and those of different kinds are not."""
+    return tuple(settings.get(name) for name in ("strategy", "features", "early_stopping"))
 
 
 def ranked(trials: Iterable[FrozenTrial]) -> list[Complete]:

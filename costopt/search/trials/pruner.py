@@ -8,7 +8,7 @@ from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt.search.final.validation import Validation
-from costopt.search.storage.records import LOOK
+from costopt.search.storage.records import LOOK, kind_of
 
 # The shares that go on. The first judgement is the strictest, since it saves the most work.
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
@@ -27,7 +27,7 @@ class FoldPruner(BasePruner):
         The share of trials that goes on after each fold. The last value serves for later folds. By default (0.4, 0.7)
         after a first look, and (0.1, 0.3) without one.
     n_startup_trials : int, default=2
-        So many trials are never pruned.
+        So many trials are never pruned. Nor is the first of each strategy, and of each value of `features`.
     keep_after_look : float, optional
         The share that goes on after the first look: 0.15 by default. If only `keep` is given, there is no look.
 
@@ -60,10 +60,12 @@ class FoldPruner(BasePruner):
             return False
         states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
         others = [one for one in study.get_trials(deepcopy=False, states=states) if one.number != trial.number]
-        if sum(one.number < trial.number for one in others) < self.n_startup_trials:
+        earlier = [kind_of(one.params) for one in others if one.number < trial.number]
+        if len(earlier) < self.n_startup_trials or kind_of(trial.params) not in earlier:
             return False
         value = trial.intermediate_values[step]
-        rivals = [one.intermediate_values[step] for one in others if step in one.intermediate_values]
+        alike = [one for one in others if kind_of(one.params) == kind_of(trial.params)]
+        rivals = [one.intermediate_values[step] for one in alike if step in one.intermediate_values]
         shares = (self.keep_after_look or 1, *self.keep) if LOOK in trial.user_attrs else self._keep_with_no_look
         share = shares[min(len(trial.intermediate_values), len(shares)) - 1]
         sign = 1 if study.direction.name == "MINIMIZE" else -1

@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
 from costopt.decisions.rule import METACOST, STRATEGIES
-from costopt.learners.base import Inapplicable, possible_values, storable
+from costopt.learners.base import DERIVED, PLAIN, Inapplicable, possible_values, storable
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 
@@ -36,12 +36,16 @@ class Space:
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
         strategy, learner = config.strategy, trainer.learner
         strategies = list(dict.fromkeys(strategy)) if isinstance(strategy, list | tuple) and strategy else [strategy]
-        names = {name: name for name in ("strategy", "n_bags", "use_time", *_HALF_LIVES)} | dict(learner.names)
+        names = {name: name for name in ("strategy", "n_bags", "features", "use_time", *_HALF_LIVES)} | dict(
+            learner.names
+        )
         chosen = _standardised(config.search_space, names)
         for name, value in [*(("strategy", one) for one in strategies), *chosen.items()]:
             _check(name, value, trainer)
         default = {"strategy": CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0]}
         merged = default | {"n_bags": config.n_bags} | learner.space(trainer.data, trainer.encoders, chosen)
+        if learner.is_tuned:
+            merged["features"] = CategoricalDistribution([PLAIN, DERIVED]) if trainer.can_derive else PLAIN
         if trainer.data.timeline and learner.is_tuned:
             merged |= (
                 {"use_time": CategoricalDistribution([True, False])} if trainer.time_columns else {}
@@ -49,6 +53,8 @@ class Space:
         merged |= chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
         starters = learner.first_trials(trainer.data)
+        if "features" in distributions and not learner.is_tuned:
+            starters = [starters[0] | {"features": one} for one in possible_values(merged["features"])]
         if isinstance(merged["strategy"], CategoricalDistribution):
             starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
         direction = {"rising_class": trainer.data.rising} if "monotone_constraints" in chosen else {}
@@ -86,8 +92,8 @@ class Space:
 
 
 def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
-    uses_bags = settings.get("strategy") == METACOST
-    return {name: value for name, value in settings.items() if name != "n_bags" or uses_bags}
+    unused = {"n_bags": settings.get("strategy") != METACOST, "n_estimators": settings.get("early_stopping")}
+    return {name: value for name, value in settings.items() if not unused.get(name)}
 
 
 def within(value: Any, distribution: BaseDistribution) -> bool:
@@ -129,7 +135,12 @@ def _check(name: str, value: Any, trainer: Trainer) -> None:
         trainer.learner.check(name, value, trainer.data, trainer.encoders)
         return
     for one in possible_values(value):
-        if name == "n_bags":
+        if name == "features":
+            if one not in (PLAIN, DERIVED):
+                raise ValueError(f"features must be {PLAIN!r} or {DERIVED!r}, not {one!r}.")
+            if one == DERIVED and not trainer.can_derive:
+                raise Inapplicable("No columns are derived with a preprocessor, a sparse matrix or a large Dask table.")
+        elif name == "n_bags":
             whole_number(one, name)
         elif name in (*_HALF_LIVES, "use_time") and trainer.data.timeline is None:
             raise Inapplicable(f"{name} needs time, the column that says when each row happened.")

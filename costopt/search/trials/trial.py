@@ -12,7 +12,7 @@ from costopt.decisions.rule import METACOST, Rule, row_costs
 from costopt.decisions.sample import Sample, measures, right_actions
 from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest
-from costopt.search.final.blend import rounds_optimism
+from costopt.search.final.blend import rounds_optimism, smoothed_regret
 from costopt.search.pipeline import Setup
 from costopt.search.pools import Job, Pool
 from costopt.search.storage import records
@@ -154,6 +154,7 @@ class TrialRun:
             shortfall=priced.shortfall,
             nearest=[value if np.isfinite(value) else None for value in priced.nearest],
             format_version=records.FORMAT_VERSION,
+            smooth_regret=smoothed_regret(sample, validation.data.scale),
         )
         if decider.rule is not None and self._mode != "sample":
             for position, name in self._space.threshold_names.items():

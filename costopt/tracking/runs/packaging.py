@@ -18,7 +18,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from costopt.api.cost_model import CostModel
-from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn
+from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, RawColumn, TextColumn
 from costopt.decisions.costs.matrix import array_of
 from costopt.model.model_file import XGBOOST_VERSION, stored_objects
 from costopt.tracking import served
@@ -27,7 +27,12 @@ from costopt.tracking.served import FILE_IN_FOLDER, TRUSTED
 
 _CODE = "code.zip"
 _ALWAYS_THERE = ("__main__", "costopt", "numpy", "pandas", "scipy", "sklearn", "xgboost")
-_MADE_UP: dict[type, Any] = {DateColumn: "2000-01-01T00:00:00", DurationColumn: "1 days", CategoryColumn: "example"}
+_MADE_UP: dict[type, Any] = {
+    DateColumn: "2000-01-01T00:00:00",
+    DurationColumn: "1 days",
+    CategoryColumn: "example",
+    TextColumn: "example",
+}
 
 
 def save_served(file: Path, trusted: list[str], scratch: Path, model_id: str | None, run_id: str) -> Path:
