@@ -6,19 +6,20 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 from scipy import sparse
 
 from costopt._base.arrays import Floats, Ints, normalised, take
 from costopt._base.words import terms_of, words_of
 from costopt.data.dataset import Dataset
-from costopt.data.features.derived import Arithmetic, Codes, Directions, Step, Words, keys_of_codes
+from costopt.data.features.derived import Arithmetic, Codes, Directions, Step, Texts, Words, keys_of_codes
 from costopt.data.features.encoding import Encoder, hiding
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.splits import Split, sample_by_class
 from costopt.data.timeline import Timeline
 
-MOST_DERIVED = 24  # Besides those of text. More made trials slower, and the models no cheaper.
+MOST_DERIVED = 16  # Besides those of text. More made trials slower, and the models no cheaper.
 _MOST_TERMS, _MOST_TERM_WEIGHTS, _MOST_KEYS, _MOST_RATES = 50_000, 500_000, 200_000, 10
 _MOST_ROWS_TO_CHOOSE = 12_000
 # So many columns are tried as codes, in pairs of codes, in arithmetic and in directions, and so many directions.
@@ -67,8 +68,8 @@ class Labelled:
         return found[np.argsort(np.concatenate([split.held for split in splits]))]
 
 
-def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Floats]:
-    """The step, and its columns for these rows."""
+def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[[], Floats]]:
+    """The step, and what gives its columns for these rows."""
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
 
@@ -90,9 +91,12 @@ def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Floats]:
                 found[:, at] = model.fit(scaled[known], is_own, rows.weights[known]).coef_[0]
         return found
 
-    scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))
+    def columns() -> Floats:
+        scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))
+        return np.column_stack([scores, [len(words_of(cell)) for cell in cells]])
+
     step = Words(column, terms, np.column_stack([weights_from(np.arange(len(cells))) * idf[:, None], idf**2]))
-    return step, np.column_stack([scores, [len(words_of(cell)) for cell in cells]])
+    return step, columns
 
 
 def fit_derived(
@@ -137,6 +141,15 @@ def fit_derived(
     return [step for step in (kept, *others) if step.inputs], columns, replaced
 
 
+def refitted(step: Step, values: Floats, texts: Texts, rows: Labelled) -> Step:
+    """The same columns, with what they learn from labels taken from these rows."""
+    if isinstance(step, Words):
+        return fit_words(step.column, texts[step.column], rows)[0]
+    if isinstance(step, Codes):
+        return _fit_codes(values.astype(float), list(zip(step.left, step.right, strict=True)), step.part, rows)[0]
+    return step
+
+
 def _roles(values: Floats, encoder: Encoder, apart: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
     """The columns that may be codes, that may be codes in a pair, and that may be measurements."""
     counts, pairable, numbers = dict[int, int](), [], []
@@ -165,11 +178,18 @@ def _fit_codes(values: Floats, pairs: list[Any], parts: Any, rows: Labelled) -> 
     keys, key_of = np.unique(keys_of_codes(values, left, right, np.arange(len(left))), return_inverse=True)
     key_of, tags = key_of.reshape(len(values), len(left)), tags.ravel()
 
+    is_shared = {at: pd.Series(values[:, at]).duplicated(keep=False).to_numpy() for at in distinct.ravel()}
+    fewest = np.full(len(keys), 2)  # A value that only one row has may be somebody's number, and is never stored.
+    for tag in np.flatnonzero(left != right):
+        fewest[key_of[is_shared[left[tag]] & is_shared[right[tag]], tag]] = 1
+
     def table_from(known: Ints) -> tuple[Floats, Any]:
-        """A row for unknown codes and one for each key. Also which keys have two rows or more, and so are known."""
+        """A row for unknown codes and one for each key. Also which keys have enough rows to be known."""
         cells, y, weights = key_of[known].ravel(), *(np.repeat(one[known], len(left)) for one in (rows.y, rows.weights))
         counts = np.bincount(cells, minlength=len(keys))
-        is_known = (counts > 1) & (counts >= (np.sort(counts)[-_MOST_KEYS - 1] + 1 if len(keys) > _MOST_KEYS else 0))
+        is_known = (counts >= fewest) & (
+            counts >= (np.sort(counts)[-_MOST_KEYS - 1] + 1 if len(keys) > _MOST_KEYS else 0)
+        )
         sums = np.bincount(
             (cells + 1) * rows.n_classes + y, weights * is_known[cells], (len(keys) + 1) * rows.n_classes
         )

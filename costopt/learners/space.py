@@ -24,7 +24,7 @@ _TREES: dict[str, BaseDistribution] = {
 # The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1.
 _STARTERS = (
     (0.12, 7, 1e-3, 3.0, 1e-3, 0.2, 0.8, 1.0, 0.3, 0.0),
-    (0.12, 5, 1e-3, 3.0, 1e-3, 0.5, 0.8, 1.0, 0.3, 0.2),
+    (0.12, 5, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.3),
     (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3),
     (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3),
     (0.3, 6, 1e-3, 0.5, 1e-3, 0.05, 1.0, 1.0, 1.0, 0.0),

@@ -147,7 +147,7 @@ class Trainer:
             self.schema.encoder.texts(self.schema.select(self.data.table)).items() if self._has_text else ()
         ):
             step, train = fit_words(at, cells[fold.split.train], self.labelled(fold))
-            fold = _with_columns(fold, [step], train, step(None, {at: cells[fold.split.held]}))
+            fold = _with_columns(fold, [step], train(), step(None, {at: cells[fold.split.held]}))
         return fold
 
     @property

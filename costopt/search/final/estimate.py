@@ -1,24 +1,28 @@
 """What the winner will cost on new rows: its cross-validated cost, corrected. docs/estimate.md gives the method."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, mean
 from costopt._base.tables import take_rows
+from costopt.data.features.derived import Step
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Folds
 from costopt.decisions.intervals import WIDENING, Estimate, cost_interval
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
+from costopt.learners.deriving import Labelled, refitted
 from costopt.search.final.blend import Blend, Candidate, smoothed_regret
 from costopt.search.storage.records import Complete
 
 _MOST_CANDIDATES = 25  # Trials that rank lower would hardly ever win a draw.
 # Large tables get fewer draws: each takes longer, and the optimism is smaller.
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
+_MOST_ROWS_FOR_TABLES = 20_000
 _MOST_ROWS_FOR_SPREAD = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
 # Companions change more than trees between the folds and all the rows. On n rows that moves their share of the regret
 # by up to this over √n. It was set on 90 studies of 600 rows, and checked on 207 others.
@@ -32,7 +36,9 @@ def estimate_cost(folds: Folds, schema: Schema, blend: Blend, sample: Sample, de
     share = float(blend.weights[0])  # The winner's luck reaches the blend only as far as the winner does.
     regret = max(plain.value + share * luck - floor, 0.0)
     # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
-    value = floor + regret * (1 + blend.optimism) / (1 + _gain_from_all_rows(folds, schema, blend))
+    value = floor + regret * (1 + blend.optimism) / (1 + _gain_from_all_rows(folds, schema, blend)) / (
+        1 + _gain_from_fuller_tables(folds, schema, blend)
+    )
     # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
     usual = np.full_like(decisions, np.bincount(decisions).argmax())
     most = mean(
@@ -106,3 +112,41 @@ def _gain_from_all_rows(folds: Folds, schema: Schema, blend: Blend) -> float:
         for both_ways in (np.concatenate([margins, margins]), np.concatenate([margins + scatter, margins - scatter]))
     )
     return float(np.clip(noisier / max(as_is, 1e-300) - 1, 0, 0.5))
+
+
+def _gain_from_fuller_tables(folds: Folds, schema: Schema, blend: Blend) -> float:
+    """The same for the weights of words and the rates of codes, which the final model learns from all the rows.
+
+    A fold's are learnt again with as large a share of its rows left out, and the harm that this does is about the gain.
+    """
+    if not any(own.encoder.steps for one, _ in blend.used for own in one.features) or not folds.holds_out_every_row:
+        return 0.0
+    data, share, table = folds.data, len(folds.splits[0].train) / len(folds.data.y), schema.select(folds.data.table)
+    n_folds = min(len(folds.splits), _MOST_ROWS_FOR_TABLES // len(folds.splits[0].held) + 1)
+    values, texts = schema.encoder.transform(table), schema.encoder.texts(table)
+    is_kept = np.random.default_rng(0).random(len(data.y)) < share
+    is_kept = is_kept if data.groups is None else is_kept[np.unique(data.groups, return_inverse=True)[1]]
+
+    @cache
+    def with_fewer_rows(step: Step, fold: int) -> Step:
+        rows = (train := folds.splits[fold].train)[is_kept[train]]
+        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+        own = {at: cells[rows] for at, cells in texts.items()}
+        return refitted(step, values[rows], own, Labelled.of(data, rows, weights, 0)) if len(rows) else step
+
+    def of_fold(one: Candidate, fold: int) -> Floats:
+        encoder, fit, held = one.features[fold].encoder, one.fits[fold], folds.splits[fold].held
+        if not encoder.steps:
+            return fit.margins
+        encoder = replace(encoder, steps=tuple(with_fewer_rows(step, fold) for step in encoder.steps))
+        return (
+            fit.predictor.margins(encoder.derive(values[held], {at: cells[held] for at, cells in texts.items()}))
+            + fit.offset
+        )
+
+    at = folds.fold_of_held < n_folds
+    poorer = blend.margins(lambda one: np.concatenate([of_fold(one, fold) for fold in range(n_folds)]))
+    with_fewer, as_is = (
+        smoothed_regret(folds.calibrated(one, at)[1], data.scale) for one in (poorer, blend.margins()[at])
+    )
+    return float(np.clip(with_fewer / max(as_is, 1e-300) - 1, 0, 0.5))
