@@ -114,7 +114,7 @@ def fit_derived(
     given, width = hiding(some, tuple(replaced)), values.shape[1]
 
     singles, columns = _fit_codes(some, [(one, one) for one in codes], None, sample)
-    gains: Any = np.bincount(np.append(np.arange(width), singles.left), _gains([given, columns], encoder, sample))
+    gains: Any = np.bincount(np.append(np.arange(width), singles.left), _gains([given, columns], encoder, sample, 5))
     pairable, numbers = (sorted(own, key=lambda column: -gains[column]) for own in (pairable, numbers))
 
     pairs, of_pairs = _fit_codes(some, list(combinations(pairable[:_N_PAIRED], 2)), None, sample)
@@ -123,7 +123,7 @@ def fit_derived(
     directions = _fit_directions(some, numbers[:_N_MIXED], sample.weights)
     with np.errstate(all="ignore"):
         tried = [np.hstack([columns, of_pairs]), arithmetic(some, {}), directions(some, {})]
-    gains = _gains([given, *tried], encoder, sample)[width:]
+    gains = _gains([given, *tried], encoder, sample, 10)[width:]
     is_kept = (gains > 0) & (np.argsort(np.argsort(-gains, kind="stable")) < MOST_DERIVED)
     of_codes, of_sums, of_directions = np.split(is_kept, np.cumsum([one.shape[1] for one in tried])[:-1])
 
@@ -225,7 +225,7 @@ def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Dire
     return replace(step, scale=scale, loadings=loadings * (np.abs(loadings) >= _LEAST_LOADING))
 
 
-def _gains(blocks: list[Floats], encoder: Encoder, rows: Labelled) -> Floats:
+def _gains(blocks: list[Floats], encoder: Encoder, rows: Labelled, rounds: int) -> Floats:
     """What a few quick trees gain from each column."""
     values = np.hstack(blocks)
     types = ["c" if at in encoder.levels else "q" for at in range(values.shape[1])]
@@ -238,7 +238,7 @@ def _gains(blocks: list[Floats], encoder: Encoder, rows: Labelled) -> Floats:
         else {"objective": "binary:logistic"}
     )
     booster = xgb.Booster(parameters | goal | {"base_score": 0.5, "seed_per_iteration": True}, [matrix])
-    for done in range(10):
+    for done in range(rounds):
         booster.update(matrix, done)
     gains = booster.get_score(importance_type="total_gain")
     return np.array([gains.get(f"f{at}", 0.0) for at in range(values.shape[1])])

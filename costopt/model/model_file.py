@@ -20,7 +20,7 @@ from costopt._base.files import atomic_write, parse_json
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._base.numbers import units_in
 from costopt._version import __version__
-from costopt.data.features.derived import step_from_json
+from costopt.data.features.derived import Step, step_from_json
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
 from costopt.data.repeats import TrainingRows
@@ -39,7 +39,7 @@ from costopt.model.transformer_file import ModelFileError, dump_transformer, loa
 
 FORMAT, FORMAT_VERSION = "costopt-model", 4
 XGBOOST_VERSION = xgb.__version__
-_MANIFEST, _DIGESTS = "model.json", "training-rows.bin"
+_MANIFEST, _DERIVED, _DIGESTS = "model.json", "derived.json", "training-rows.bin"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
 _MOST_EXPANSION, _ANY_FILE_MAY_HOLD = 200, 64 * 2**20
 
@@ -73,11 +73,11 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
     distinct = list(dict.fromkeys(member.features for member in ensemble.members))
     features: list[dict[str, Any] | None] = []
     boosters = []
+    if steps := list(dict.fromkeys(step for one in distinct for step in one.encoder.steps)):
+        files[_DERIVED] = json.dumps([step.to_json() for step in steps], allow_nan=False).encode()
     for number, one in enumerate(distinct):
         if one.preprocessor is None:
-            if steps := [step.to_json() for step in one.encoder.steps]:
-                files[f"derived-{number}.json"] = json.dumps(steps, allow_nan=False).encode()
-            features.append({"derived": f"derived-{number}.json"} if steps else None)
+            features.append({"derived": list(map(steps.index, one.encoder.steps))} if one.encoder.steps else None)
             continue
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
         features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
@@ -178,7 +178,8 @@ class _Reader:
         stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
         stored = stored if self.manifest["format_version"] > 3 else _from_format_3(stored)
         schema = Schema.from_json(stored["schema"])
-        features = [self._features(one, schema) for one in stored["features"]]
+        steps = list(map(step_from_json, parse_json(self._file(_DERIVED)))) if _DERIVED in stored["sha256"] else []
+        features = [self._features(one, schema, steps) for one in stored["features"]]
         members = [self._member(one, features) for one in stored["boosters"]]
         rule = None if stored["rule"] is None else Rule.from_json(stored["rule"])
         costs = costs_from_json(stored["costs"])
@@ -215,13 +216,11 @@ class _Reader:
             predictor = EstimatorPredictor(predictor, own.encoder) if isinstance(predictor, Fitted) else predictor
         return Member(predictor, own, float(stored["weight"]), str(stored.get("name", BOOSTERS)))
 
-    def _features(self, stored: Mapping[str, Any] | None, schema: Schema) -> Features:
+    def _features(self, stored: Mapping[str, Any] | None, schema: Schema, steps: list[Step]) -> Features:
         if stored is None:
             return plain_features(schema)
         if "derived" in stored:
-            found = plain_features(schema).with_steps(
-                list(map(step_from_json, parse_json(self._file(stored["derived"]))))
-            )
+            found = plain_features(schema).with_steps([steps[at] for at in stored["derived"]])
             row = found.encoder.derive(
                 np.zeros((1, schema.encoder.n_own)), dict.fromkeys(schema.encoder.text_columns, [""])
             )

@@ -80,7 +80,8 @@ def _timelines(data: Dataset, schema: Schema) -> list[Timeline]:
         with suppress(ValueError, TypeError):  # An ignored column may hold anything.
             own = schema.by_name.get(name)
             if not isinstance(own, DateColumn):
-                if own is not None and own.kind != "number":
+                is_too_small = cells.dtype.kind in "iuf" and not cells.min() > 1
+                if is_too_small or own is not None and own.kind != "number":
                     continue
                 some = (
                     cells.dropna().iloc[:: len(cells) // _CELLS_TRIED + 1].astype(object).infer_objects().to_frame(name)

@@ -89,8 +89,13 @@ class Ensemble:
 
     def matrices(self, table: Table) -> list[Values]:
         selected = self.schema.select(table)
-        distinct = dict.fromkeys(member.features for member in self.members)
-        encoded = {features: features.transform(selected, self.schema) for features in distinct}
+        first, *others = dict.fromkeys(member.features for member in self.members)
+        encoded = {first: first.transform(selected, self.schema)}
+        for own in others:
+            is_part = first.encoder.steps and own.begins(first)
+            encoded[own] = (
+                encoded[first][:, : len(own.encoder.names)] if is_part else own.transform(selected, self.schema)
+            )
         return [encoded[member.features] for member in self.members]
 
     def margins(self, table: Table) -> Floats:
@@ -154,12 +159,18 @@ class Ensemble:
 
 
 def on_one_matrix(members: Sequence[Member]) -> list[Member]:
-    """Boosters with different derived columns get one matrix of them all, so that they can be merged."""
-    own = [one for one in members if isinstance(one.predictor, BoosterPredictor)]
-    steps = list(dict.fromkeys(step for one in own for step in one.features.encoder.steps))
-    if not steps:
-        return list(members)
-    encoder = replace(own[0].features.encoder, steps=tuple(steps))
+    """So that boosters can be merged, the first reads all their derived columns, and each other the first few of those.
+
+    That is so already unless fold models are kept, whose trees are then rewritten.
+    """
+    own = sorted(
+        (one for one in members if isinstance(one.predictor, BoosterPredictor)),
+        key=lambda one: -len(one.features.encoder.steps),
+    )
+    steps = tuple(dict.fromkeys(step for one in own for step in one.features.encoder.steps))
+    if not steps or all(one.features.begins(own[0].features) for one in own):
+        return own + [one for one in members if one not in own] if steps else list(members)
+    encoder = replace(own[0].features.encoder, steps=steps)
     ends = np.cumsum([encoder.n_own, *(len(step.inputs) for step in steps)])
     places, features = dict(zip(steps, map(range, ends, ends[1:]), strict=False)), Features(encoder)
 

@@ -80,7 +80,10 @@ class FoldPruner(BasePruner):
 
 
 def default_pruner(validation: Validation, n_strategies: int) -> FoldPruner:
-    """On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not."""
+    """Each kind of trial sends its own best on, so fewer of each need go than in a study of one kind.
+
+    On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not.
+    """
     if len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike:
-        return FoldPruner()
+        return FoldPruner(keep=(0.3, 0.6), keep_after_look=0.12)
     return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)
