@@ -61,6 +61,9 @@ def draw_classes(proba, random):
     return (proba.cumsum(axis=1) < random.random((len(proba), 1))).sum(axis=1).clip(max=proba.shape[1] - 1)
 
 
+PLAIN = {"features": "plain"}
+
+
 def quick(costs=COSTS, **options):
     defaults = {"n_trials": 3, "cv": 3, "tracking": False, "verbose": 0, "n_jobs": 1, "random_state": 0}
     return CostSearchCV(costs, **defaults | options)

@@ -94,7 +94,7 @@ class CostModel:
     @property
     def boosters_(self) -> list[xgb.Booster]:
         """XGBoost's own boosters."""
-        return [booster for booster, _ in self._parts.ensemble.boosters]
+        return [booster for booster, _ in self._parts.ensemble.widened.boosters]
 
     @property
     def booster_weights_(self) -> list[float]:
@@ -160,7 +160,7 @@ class CostModel:
 
     def transform(self, X: Any) -> list[Any]:
         """What each of `boosters_` or `estimators_` reads. For a booster, a category is the code of its level."""
-        own = replace(self._parts.ensemble, members=self._parts.ensemble.own_members)
+        own = replace(self._parts.ensemble, members=self._parts.ensemble.widened.own_members)
         pairs = zip(own.members, own.matrices(self.input_schema_.inputs.align(X)), strict=True)
         return [member.predictor.input_for(values) for member, values in pairs]
 

@@ -107,7 +107,7 @@ study_options = together(
         "--column-type",
         multiple=True,
         metavar="COL=TYPE",
-        help="number, category, date, 1.234,5 or %d/%m/%Y. Repeatable.",
+        help="number, category, text, date, 1.234,5 or %d/%m/%Y. Repeatable.",
     ),
     click.option("--weights", metavar="COL", help="A column that says how much each row counts."),
     click.option("--groups", metavar="COL", help="A column, such as the customer, whose rows must share a fold."),
@@ -125,6 +125,7 @@ study_options = together(
     click.option(
         "--strategy", type=click.Choice(["threshold", "metacost"]), multiple=True, help="Give both to search both."
     ),
+    click.option("--features", type=click.Choice(["plain", "derived"]), help="Try only this kind. Both by default."),
     click.option("--companions", is_flag=True, help="Blend the boosters with other kinds of model."),
     click.option("--trials", type=click.IntRange(min=1), default=50, show_default=True, help="The study's total."),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds after which no trial starts."),
@@ -151,6 +152,7 @@ def search_from(flags: dict[str, Any], **settings: Any) -> Any:
     return CostSearchCV(
         strategy=list(flags["strategy"]) if len(flags["strategy"]) > 1 else (flags["strategy"] or ["threshold"])[0],
         companions="auto" if flags["companions"] else None,
+        search_space=flags["features"] and {"features": flags["features"]},
         n_trials=flags["trials"],
         timeout=flags["timeout"],
         tracking=not flags["no_tracking"],

@@ -61,6 +61,7 @@ def search_as_json(search: Any) -> dict[str, Any]:
         "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
         **_limits_as_json(evaluation),
         "thresholds": search.thresholds_,
+        "gain": vars(search.gain_),
         "best_cost": search.best_cost_,
         "best_trial": search.best_trial_,
         "best_params": search.best_params_,

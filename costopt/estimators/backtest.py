@@ -168,7 +168,8 @@ class _Renewing:
         if renew == "never" or not len(new := np.setdiff1d(known, old.rows)):
             return old
         if renew == "refit":
-            return self._fitted(known, start_from=self._first.model, n_trials=1, sampler=None)
+            n_trials = 1 + len(self._first.model.__model_parts__().blended_params)
+            return self._fitted(known, start_from=self._first.model, n_trials=n_trials, sampler=None, pruner=None)
         if renew == "search":
             return self._fitted(known)
         if len(np.unique(self._data.y[new])) < 2:  # They wait for a period that has another class.

@@ -24,6 +24,7 @@ _MOST_TERMS, _MOST_TERM_WEIGHTS, _MOST_KEYS, _MOST_RATES = 50_000, 500_000, 200_
 _MOST_ROWS_TO_CHOOSE = 12_000
 # So many columns are tried as codes, in pairs of codes, in arithmetic and in directions, and so many directions.
 _N_CODES, _N_PAIRED, _N_COMBINED, _N_MIXED, _N_DIRECTIONS = 32, 6, 9, 60, 20
+_WORD_C = (0.5, 20)  # Each class gets two scores: one from the common words, and one that trusts rare ones too.
 _SMOOTHING = 3  # A code's rates count so many rows of the overall mix.
 _FEW_LEVELS, _FEW_NUMBERS = 4, 10  # Trees tell so few apart by themselves.
 _MANY_LEVELS = 30  # Trees overfit a category with more, so they get only its rates.
@@ -74,7 +75,7 @@ def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[
     from sklearn.linear_model import LogisticRegression
 
     scored = [1] if rows.n_classes == 2 else list(range(rows.n_classes))
-    most = min(_MOST_TERMS, _MOST_TERM_WEIGHTS // len(scored))
+    most = min(_MOST_TERMS, _MOST_TERM_WEIGHTS // len(scored) // len(_WORD_C))
     counter = CountVectorizer(analyzer=terms_of, min_df=2, max_features=most, dtype=float)
     try:
         counts, terms = counter.fit_transform(cells), counter.get_feature_names_out().tolist()
@@ -84,12 +85,14 @@ def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[
     scaled = (sparse.diags(1 / np.sqrt(counts @ idf**2 + 1)) @ counts @ sparse.diags(idf)).tocsr()
 
     def weights_from(known: Ints) -> Floats:
-        """By term and class. A class that is too rare among these rows gets zeros."""
-        found, model = np.zeros((len(terms), len(scored))), LogisticRegression(C=10, solver="newton-cg", tol=1e-3)
+        """By term and score. A class that is too rare among these rows gets zeros."""
+        found = np.zeros((len(terms), len(_WORD_C), len(scored)))
         for at, label in enumerate(scored):
             if 1 < (is_own := rows.y[known] == label).sum() < len(known) - 1:
-                found[:, at] = model.fit(scaled[known], is_own, rows.weights[known]).coef_[0]
-        return found
+                model = LogisticRegression(solver="newton-cg", tol=1e-3, warm_start=True)
+                for which, c in enumerate(_WORD_C):
+                    found[:, which, at] = model.set_params(C=c).fit(scaled[known], is_own, rows.weights[known]).coef_[0]
+        return found.reshape(len(terms), -1)
 
     def columns() -> Floats:
         scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))

@@ -94,6 +94,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "written_by": {"costopt": __version__, "xgboost": xgb.__version__},
         "target": parts.target,
         "params": parts.params,
+        "blended_params": parts.blended_params,
         "rule_kind": parts.rule_kind,
         "costs": costs_to_json(parts.costs),
         "class_order": parts.costs._stated_order,
@@ -198,6 +199,7 @@ class _Reader:
             stored["rule_kind"],
             stored["params"],
             TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
+            tuple(map(dict, stored.get("blended_params", ()))),
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))

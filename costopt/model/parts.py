@@ -63,6 +63,7 @@ class ModelParts:
     rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
     params: dict[str, Any] | None = None
     training_rows: TrainingRows | None = None
+    blended_params: tuple[dict[str, Any], ...] = ()  # The settings of the trials that are blended with the winner.
 
     @property
     def schema(self) -> Schema:

@@ -117,6 +117,8 @@ def conclude(
         if is_one_trial
         else searched.judge(blend.margins(), winner.outcome.settings, start).decisions[searched.stored_positions]
     )
+    blended = {one.number: weight for one, weight in blend.used if one.number is not None}
+    others = tuple(one.outcome.settings for one in ranked[1:] if one.trial.number in blended)
     members = _members(validation, blend, winner, start)
     if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
         notes += warned([drift.in_words(estimate)])
@@ -128,9 +130,9 @@ def conclude(
         estimate=estimate,
         periods=validation.periods(judged),
         # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
-        model=replace(model, params=_params(setup, winner, model.rule)),
+        model=replace(model, params=_params(setup, winner, model.rule), blended_params=others),
         members=members,
-        blended={one.number: weight for one, weight in blend.used if one.number is not None},
+        blended=blended,
         gain=gain_of(searched, ranked, blend, decided, luck, len(trials)),
         leaderboard=leaderboard(searched, ranked, [_params(setup, one, one.outcome.decider.rule) for one in ranked]),
         sample=judged.sample,

@@ -159,7 +159,7 @@ def test_folds_as_a_one_shot_iterator():
         (lambda X, y: {"X": X.assign(debt=-np.inf)}, "'debt' holds infinite"),
         (lambda X, y: {"X": X.assign(debt=1e300)}, "too large for float32"),
         (lambda X, y: {"column_types": {"dept": "number"}}, "column_types names 'dept'"),
-        (lambda X, y: {"column_types": {"debt": "text"}}, "It takes 'number', 'category', 'date'"),
+        (lambda X, y: {"column_types": {"debt": "word"}}, "It takes 'number', 'category', 'text'"),
         (lambda X, y: {"column_types": {"region": "number"}}, "'region' holds numbers, but it has 'east'"),
         (lambda X, y: {"X": pd.concat([X, X.debt], axis=1)}, "more than one column named 'debt'"),
         (lambda X, y: {"ignore": ["dept"]}, "ignore names 'dept'"),

@@ -458,3 +458,19 @@ def test_the_final_training_survives_an_idle_worker_leaving(client, monkeypatch)
     rows = dd.from_pandas(table_of(8_000), npartitions=1)
     search = quick(n_trials=1, search_space=FEW_ROUNDS, client=client, cv=2, time="income")
     assert search.fit(rows[FEATURES], rows.outcome).best_estimator_.boosters_ and left
+
+
+def test_free_text_is_read_and_no_row_learns_its_own_label(client):
+    """Beside one telling word, each note has two of very many that tell nothing."""
+    random = np.random.default_rng(0)
+    table = table_of(30_000).assign(outcome=(outcome := random.choice(["bad", "good"], 30_000)))
+    words = np.where(random.random(30_000) < np.where(outcome == "bad", 0.7, 0.3), "refund", "thanks")
+    table["notes"] = [
+        f"please {word} x{a} y{b}" for word, (a, b) in zip(words, random.integers(1500, size=(30_000, 2)), strict=True)
+    ]
+    search = fit(client, as_files(table[:25_000]), CostMatrix.binary("bad", fn=1, fp=1), ["notes"], n_trials=1)
+    assert search.best_params_["features"] == "plain" and set(search.derived_.kind) == {"words"}
+    assert -search.score(table[25_000:], table.outcome[25_000:]) == pytest.approx(
+        search.estimated_cost_.value, abs=0.03
+    )
+    assert search.estimated_cost_.value < 0.42

@@ -7,7 +7,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GroupKFold, RepeatedKFold, ShuffleSplit, TimeSeriesSplit, cross_validate
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
-from support import COSTS, loans, quick
+from support import COSTS, PLAIN, loans, quick
 
 import costopt
 from costopt import CostMatrix, MinRecall, cost_scorer, mean_cost
@@ -69,7 +69,10 @@ def test_rows_never_held_out_are_not_costed_and_get_a_single_refit():
     X, y = loans(800)
     X["loss"] = np.where(X.index < 200, 1e6, 5.0)
     search = quick(
-        CostMatrix.binary("bad", fn=5, fp=1, tp="loss", tn="loss"), cv=TimeSeriesSplit(3), ignore="loss"
+        CostMatrix.binary("bad", fn=5, fp=1, tp="loss", tn="loss"),
+        cv=TimeSeriesSplit(3),
+        ignore="loss",
+        search_space=PLAIN,
     ).fit(X, y)
     assert search.best_cost_ < 6 and len(search.best_estimator_.boosters_) == 1
     assert_survives_saving(search, X)

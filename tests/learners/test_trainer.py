@@ -6,7 +6,7 @@ import pytest
 import xgboost as xgb
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from support import COSTS, GRADE_COSTS, graded, loans, quick
+from support import COSTS, GRADE_COSTS, PLAIN, graded, loans, quick
 
 from costopt import CostMatrix, MetaCostClassifier
 from costopt.data.dataset import Dataset
@@ -122,7 +122,7 @@ def test_bins_are_found_once_per_fold(monkeypatch):
             super().__init__(*arguments, **options)
 
     monkeypatch.setattr(folds, "_TrainingMatrix", Counted)
-    quick(n_trials=6, refit="average", strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
+    quick(n_trials=6, refit="average", search_space=PLAIN, strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
     assert built == [None] * 6  # Each fold's own bins, and the fewer that looks and MetaCost's bags take.
 
 

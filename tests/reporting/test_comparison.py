@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -111,5 +112,7 @@ def test_the_commands_and_a_loaded_models_report(search, no_pictures):
     shown = run("evaluate", "new", "rows.csv", "--incumbent", "today", "--by", "age", "--report", "r.html").stdout
     assert "so cheaper" in shown and "of “young” against" in shown
     page = Path("r.html").read_text()
-    assert f"The model saved {-wanted.difference['new']:.2f} per case" in page.partition("</h1>")[0]
+    assert float(re.search(r"<h1>The model saved (\S+) per case", page)[1]) == pytest.approx(
+        -wanted.difference["new"], abs=0.005
+    )
     assert "today's decisions</h1>" in page and "For whom: by age" in page and "Bands of risk" in page

@@ -107,7 +107,7 @@ def test_every_plot_is_a_figure(search):
         line for line in plots.history(search).axes[0].lines if line.get_label().startswith(("pruned", "complete"))
     ]
     assert sum(np.isfinite(line.get_ydata()).sum() for line in points) == 10
-    assert len(plots.parameter_importance(search).axes[0].patches) == 10
+    assert len(plots.parameter_importance(search).axes[0].patches) == 11
     with pytest.raises(ValueError, match="did not use MetaCost"):
         plots.relabelling(search)
     with pytest.raises(ValueError, match="Pass X and y"):

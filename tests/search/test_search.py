@@ -9,7 +9,7 @@ import xgboost
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 from sklearn.metrics import confusion_matrix
-from support import COSTS, GRADE_COSTS, GRADES, graded, least_cost, loans, quick, states
+from support import COSTS, GRADE_COSTS, GRADES, PLAIN, graded, least_cost, loans, quick, states
 
 from costopt import CostMatrix, CostObjective, FoldPruner, mean_cost
 
@@ -17,7 +17,7 @@ NAMED = {"eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "su
 
 
 def test_the_main_job(tmp_path, capfd):
-    search = quick(n_trials=15, cv=5).fit(*loans(1500))
+    search = quick(n_trials=15, cv=5, search_space=PLAIN).fit(*loans(1500))
     X, y = loans(5000, seed=1)
     assert -search.score(X, y) == mean_cost(y, search.predict(X), COSTS) < 1.08 * least_cost(X, y)
     assert np.array_equal(search.predict(X) == "bad", search.predict_proba(X)[:, 0] > search.thresholds_["bad"])
@@ -36,7 +36,7 @@ def test_the_main_job(tmp_path, capfd):
 def test_a_trials_value_is_the_cost_of_its_out_of_fold_decisions():
     X, y = loans()
     folds = [(np.setdiff1d(np.arange(600), held), held) for held in np.arange(600).reshape(3, -1)]
-    search = quick(cv=folds, refit="average", thresholds={"bad": 0.3}).fit(X, y)
+    search = quick(cv=folds, refit="average", thresholds={"bad": 0.3}, search_space=PLAIN).fit(X, y)
     model = search.best_estimator_
     parts = model._parts
     decisions = []
@@ -86,7 +86,7 @@ def test_the_ratio_rule_in_a_study():
 
 
 def test_strategies_are_searched_against_each_other_and_metacost_is_pruned():
-    search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=14).fit(*loans())
+    search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=14, search_space=PLAIN).fit(*loans())
     results = pd.DataFrame(search.cv_results_)
     assert set(results.param_strategy) == {"threshold", "metacost"}
     assert results.folds[results.param_strategy == "metacost"].min() == 0  # Dropped after its first look.
@@ -122,8 +122,8 @@ def test_the_same_costs_written_differently_give_the_same_decisions(strategy):
 )
 def test_best_params_retrain_the_winner(costs, make, strategy):
     X, y = make(400)
-    old = quick(costs, strategy=strategy, n_bags=2, n_trials=5).fit(X, y)
-    new = quick(costs, search_space=old.best_params_, n_trials=1).fit(X, y)
+    old = quick(costs, strategy=strategy, n_bags=2, n_trials=5, refit="single").fit(X, y)
+    new = quick(costs, search_space=old.best_params_, n_trials=1, refit="single").fit(X, y)
     assert new.best_params_ == old.best_params_
     assert np.array_equal(new.predict_proba(X), old.predict_proba(X))
 
@@ -144,7 +144,9 @@ def test_search_space_takes_aliases_distributions_and_fixed_rounds():
     ("refit", "weights"), [("average", [1 / 3] * 3), ("single", [1]), ("auto", [1 / 6] * 3 + [1 / 2])]
 )
 def test_refit(refit, weights):
-    assert quick(refit=refit).fit(*loans()).best_estimator_.booster_weights_ == pytest.approx(weights)
+    assert quick(refit=refit, search_space=PLAIN).fit(*loans()).best_estimator_.booster_weights_ == pytest.approx(
+        weights
+    )
 
 
 @pytest.mark.filterwarnings("ignore:search_space fixes")
@@ -200,7 +202,7 @@ def test_the_objective_in_a_users_own_study(n_jobs):
     study = optuna.create_study(
         storage="sqlite:///own.db", pruner=FoldPruner(), sampler=optuna.samplers.TPESampler(seed=0)
     )
-    objective = CostObjective(X, y, COSTS, cv=3)
+    objective = CostObjective(X, y, COSTS, cv=3, search_space=PLAIN)
     study.optimize(objective, n_trials=10, n_jobs=n_jobs)
     assert {trial.state for trial in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
     model = objective.best_model(study)

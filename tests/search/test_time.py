@@ -23,8 +23,8 @@ from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
 from costopt.search.final.forward import (
+    Forward,
     Periods,
-    _optimism_of_winner,
     estimate_next_period,
     forecast,
     shared_calibration,
@@ -157,18 +157,18 @@ def test_the_forecast_is_the_posterior_of_a_random_walk():
 
 class Trial:
     def __init__(self, *fold_costs):
-        self.fold_costs, self.shortfall = fold_costs, 0
+        self.fold_costs, self.shortfall, self.outcome = fold_costs, 0, self
 
 
 def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
-    assert _optimism_of_winner([Trial(1, 5, 5), Trial(7, 4, 4)]) == 2
+    assert Forward.luck(None, [Trial(1, 5, 5), Trial(7, 4, 4)], 0) == 2
 
 
 def test_the_estimate_is_the_forecast_raised_by_the_winners_luck_and_the_blends():
     periods = Periods(pd.DataFrame({"cost": [5.0] * 3, "low": 4.0, "high": 6.0}))
     # Deciding rightly costs 1, so 4 of the 5 are avoidable.
     sample = Sample(np.array([0, 1]), np.full((2, 2), 0.5), np.array([[1.0, 9.0], [9.0, 1.0]]))
-    found = estimate_next_period(periods, [Trial(1, 5, 5), Trial(7, 4, 4)], 0.1, sample)
+    found = estimate_next_period(periods, 2, 0.1, sample)
     assert astuple(found) == pytest.approx(np.array(astuple(periods.next_cost())) + 2 + 0.1 * 4)
 
 

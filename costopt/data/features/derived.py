@@ -73,7 +73,8 @@ class Words(Step):
     def telling(self, cell: Any, contrast: Floats, most: int) -> str:
         """The single words that raise this mix of the classes' scores most, or else the pairs."""
         known = {term: self._rows[term] for term in terms_of(cell) if term in self._rows}
-        pushes = self.weights[list(known.values()), :-1] @ contrast[1 - self.weights.shape[1] :]
+        n_scored = self.weights.shape[1] // 2  # The first scores are the steadier ones.
+        pushes = self.weights[list(known.values()), :n_scored] @ contrast[-n_scored:]
         ranked = sorted((" " in term, -push, term) for term, push in zip(known, pushes, strict=True) if push > 0)
         if not ranked:  # Then the trees went by its length, or by the words that it lacks.
             return "no telling word" if words_of(cell) else "blank"

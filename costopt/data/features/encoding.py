@@ -61,13 +61,14 @@ class Encoder:
     def texts(self, table: Table) -> Texts:
         return {at: self.columns[at].typed(table.iloc[:, at]).to_numpy() for at in self.text_columns}
 
-    def derive(self, values: Values, texts: Texts) -> Values:
-        """The matrix of the table's own columns, with the derived ones added."""
+    def derive(self, values: Values, texts: Texts, known: dict[Step, Any] | None = None) -> Values:
+        """The matrix of the table's own columns, and the derived ones. `known` keeps those for other encoders."""
         if not self.steps:
             return values
-        exact = values.astype(float)
+        exact, known = values.astype(float), {} if known is None else known
         with np.errstate(all="ignore"):
-            return np.hstack([exact, *(step(exact, texts) for step in self.steps)]).astype(self.dtype)
+            known.update({step: step(exact, texts) for step in self.steps if step not in known})
+            return np.hstack([exact, *(known[step] for step in self.steps)]).astype(self.dtype)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:

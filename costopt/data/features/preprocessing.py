@@ -41,10 +41,6 @@ class Features:
     encoder: Encoder
     preprocessor: Preprocessor | None = None
 
-    def begins(self, other: "Features") -> bool:
-        """Whether its derived columns are the first of the other's."""
-        return self.encoder.steps == other.encoder.steps[: len(self.encoder.steps)]
-
     def with_steps(self, steps: Sequence[Step]) -> "Features":
         return Features(replace(self.encoder, steps=(*self.encoder.steps, *steps)))
 

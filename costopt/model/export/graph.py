@@ -83,6 +83,8 @@ class Tensor(NDArrayOperatorsMixin):
                 *operands[:1],
                 *(one if isinstance(one, Tensor) else np.asarray(one, float) for one in operands[1:]),
             )
+        if function is np.round:
+            return self.round(operands[1])
         assert function is np.searchsorted and operands[2] == "right"
         found = self.reshape(-1, 1).count_reached(operands[0])
         return self.graph.node("Reshape", found, self.graph.node("Shape", self)).astype(float)
@@ -115,7 +117,7 @@ class Tensor(NDArrayOperatorsMixin):
     def min(self, axis: int, keepdims: bool) -> "Tensor":
         return self.graph.node("ReduceMin", self, _ints([axis]), keepdims=keepdims)
 
-    def round(self, decimals: int, out: None = None) -> "Tensor":
+    def round(self, decimals: int) -> "Tensor":
         return self.graph.node("Round", self * 10.0**decimals) / 10.0**decimals
 
     def reshape(self, *shape: int) -> "Tensor":

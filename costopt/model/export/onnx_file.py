@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,10 @@ _LEAF_ATTRIBUTES = [f"target_{name}" for name in ("treeids", "nodeids", "ids", "
 
 def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     require_exportable(parts.ensemble)
+    given, parts = parts, replace(parts, ensemble=parts.ensemble.widened)
     outputs = [output for booster, _ in parts.ensemble.boosters for output in outputs_of(booster)]
     content = _model(parts, outputs).SerializeToString()
-    check_export(content, parts, [tree for output in outputs for tree in output.trees])
+    check_export(content, given, [tree for output in outputs for tree in output.trees])
     with atomic_write(path) as stream:
         stream.write(content)
 

@@ -73,7 +73,7 @@ def _made_up(parts: ModelParts, names: Sequence[str], splits: Mapping[int, list[
     positions, rows = {own.name: at for at, own in enumerate(schema.columns)}, {}
     for name in names:
         rows[name] = random.choice(_candidates(schema, name, splits.get(positions.get(name, -1), [])), n_rows)
-        for step in parts.ensemble.members[0].features.encoder.steps:
+        for step in parts.ensemble.widened.members[0].features.encoder.steps:
             if isinstance(step, Words) and step.column == positions.get(name):
                 terms = random.choice(np.array(step.terms, object), (n_rows, 4))
                 rows[name][::2] = [" ".join(words_of(" ".join(own))) for own in terms[::2]]

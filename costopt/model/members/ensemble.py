@@ -78,10 +78,26 @@ class Ensemble:
         return any(member.features.preprocessor is not None for member in self.members)
 
     @cached_property
+    def widened(self) -> "Ensemble":
+        """The same model, with its boosters rewritten to read one matrix that has all their derived columns."""
+        own = [member for _, member in self.boosters]
+        if not (steps := tuple(dict.fromkeys(step for one in own for step in one.features.encoder.steps))):
+            return self
+        encoder = replace(self.schema.encoder, steps=steps)
+        ends = np.cumsum([encoder.n_own, *(len(step.inputs) for step in steps)])
+        places, features = dict(zip(steps, map(range, ends, ends[1:]), strict=False)), Features(encoder)
+        moved = {}
+        for booster, one in self.boosters:
+            columns = [*range(encoder.n_own), *(at for step in one.features.encoder.steps for at in places[step])]
+            predictor = BoosterPredictor(moved_booster(booster, columns, ends[-1], encoder.feature_types))
+            moved[one] = replace(one, predictor=predictor, features=features)
+        return replace(self, members=[moved.get(one, one) for one in self.members])
+
+    @cached_property
     def _stacked(self) -> xgb.Booster | None:
         """The boosters in one, if there are several and nothing else."""
         is_worth_it = 1 < len(self.boosters) == len(self.members)
-        return stacked_booster([booster for booster, _ in self.boosters]) if is_worth_it else None
+        return stacked_booster([booster for booster, _ in self.widened.boosters]) if is_worth_it else None
 
     def use_cores(self, cores: int) -> None:
         for booster, _ in self.boosters:
@@ -89,13 +105,16 @@ class Ensemble:
 
     def matrices(self, table: Table) -> list[Values]:
         selected = self.schema.select(table)
-        first, *others = dict.fromkeys(member.features for member in self.members)
-        encoded = {first: first.transform(selected, self.schema)}
-        for own in others:
-            is_part = first.encoder.steps and own.begins(first)
-            encoded[own] = (
-                encoded[first][:, : len(own.encoder.names)] if is_part else own.transform(selected, self.schema)
+        distinct = dict.fromkeys(member.features for member in self.members)
+        if any(own.encoder.steps for own in distinct):  # They share the table's own columns, and some steps.
+            values, texts, known = (
+                self.schema.encoder.transform(selected),
+                self.schema.encoder.texts(selected),
+                dict[Any, Any](),
             )
+            encoded = {own: own.encoder.derive(values, texts, known) for own in distinct}
+        else:
+            encoded = {own: own.transform(selected, self.schema) for own in distinct}
         return [encoded[member.features] for member in self.members]
 
     def margins(self, table: Table) -> Floats:
@@ -110,7 +129,7 @@ class Ensemble:
             return self._combined(
                 one.predictor.margins(one.features.encoder.derive(values, texts)) for one in self.members
             )
-        values = self.members[0].features.encoder.derive(values, texts)
+        values = self.widened.members[0].features.encoder.derive(values, texts)
         found = self._stacked.inplace_predict(values, validate_features=False).reshape(
             len(values), len(self.members), -1
         )
@@ -158,33 +177,9 @@ class Ensemble:
         return table.sort_values("share", ascending=False, kind="stable")
 
 
-def on_one_matrix(members: Sequence[Member]) -> list[Member]:
-    """So that boosters can be merged, the first reads all their derived columns, and each other the first few of those.
-
-    That is so already unless fold models are kept, whose trees are then rewritten.
-    """
-    own = sorted(
-        (one for one in members if isinstance(one.predictor, BoosterPredictor)),
-        key=lambda one: -len(one.features.encoder.steps),
-    )
-    steps = tuple(dict.fromkeys(step for one in own for step in one.features.encoder.steps))
-    if not steps or all(one.features.begins(own[0].features) for one in own):
-        return own + [one for one in members if one not in own] if steps else list(members)
-    encoder = replace(own[0].features.encoder, steps=steps)
-    ends = np.cumsum([encoder.n_own, *(len(step.inputs) for step in steps)])
-    places, features = dict(zip(steps, map(range, ends, ends[1:]), strict=False)), Features(encoder)
-
-    def moved(one: Member) -> Member:
-        columns = [*range(encoder.n_own), *(at for step in one.features.encoder.steps for at in places[step])]
-        booster = moved_booster(one.predictor.booster, columns, ends[-1], encoder.feature_types)  # type: ignore[attr-defined]
-        return replace(one, predictor=BoosterPredictor(booster), features=features)
-
-    return [moved(one) if one in own else one for one in members]
-
-
 def calibrated_booster(ensemble: Ensemble, calibration: Calibration) -> xgb.Booster:
     require_exportable(ensemble)
-    boosters, members = zip(*ensemble.boosters, strict=True)
+    boosters, members = zip(*ensemble.widened.boosters, strict=True)
     weights: Floats = calibration.slope * np.array([member.weight for member in members])
     return merged_booster(boosters, weights.tolist(), calibration.slope * ensemble.offset + calibration.bias)
 

@@ -80,14 +80,11 @@ def _frame_of(booster: xgb.Booster, base_score: list[float]) -> dict[str, Any]:
 def _with_trees(model: dict[str, Any], rounds: Sequence[Sequence[tuple[int, Tree]]]) -> xgb.Booster:
     """Each tree comes with the position of its output."""
     trees = [pair for one in rounds for pair in one]
-    width = {
-        "num_feature": model["learner"]["learner_model_param"]["num_feature"]
-    }  # Some may be from a narrower booster.
     model["learner"]["gradient_booster"]["model"] |= {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": np.cumsum([0, *map(len, rounds)]).tolist(),
         "tree_info": [output for output, _ in trees],
-        "trees": [tree | {"id": at, "tree_param": tree["tree_param"] | width} for at, (_, tree) in enumerate(trees)],
+        "trees": [tree | {"id": at} for at, (_, tree) in enumerate(trees)],
     }
     return xgb.Booster(model_file=bytearray(json.dumps(model).encode()))
 

@@ -13,7 +13,7 @@ from costopt.data.splits import Folds
 from costopt.decisions.calibration import blend_weights
 from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, Settings
-from costopt.model.members.ensemble import Ensemble, Member, on_one_matrix
+from costopt.model.members.ensemble import Ensemble, Member
 
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
@@ -86,7 +86,7 @@ class Blend:
     def ensemble(self, schema: Schema) -> Ensemble:
         members = [replace(own, weight=share * own.weight) for one, share in self.used for own in one.members]
         offset = np.sum([share * one.fits[0].offset for one, share in self.used], axis=0)
-        return Ensemble(schema, on_one_matrix([member for member in members if member.weight]), offset)
+        return Ensemble(schema, [member for member in members if member.weight], offset)
 
 
 def _optimism_of_weights(folds: Folds, margins: Floats, shares: Floats, at: slice) -> float:

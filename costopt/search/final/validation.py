@@ -120,8 +120,7 @@ class Validation(Folds):
 
     def _final_scores(self, blend: Blend, schema: Schema) -> Floats:
         def of(one: Candidate) -> Floats:
-            # A companion, or a booster with derived columns, is one model, whose scores keep their spread.
-            if one.name != blend.candidates[0].name or any(own.encoder.steps for own in one.features):
+            if one.name != blend.candidates[0].name:  # A companion is one model, whose scores keep their spread.
                 return one.margins
             held = [fit.margins for fit in one.fits]
             return np.concatenate(as_final_scores(self.data, self.splits, held, one.ensemble(schema)))

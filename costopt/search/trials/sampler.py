@@ -124,7 +124,8 @@ class Suggester:
         sampler = self._trial.study.sampler
         if isinstance(sampler, GridSampler) or self._grid:
             return not self._space.is_users(name) or bool(self._enqueued)
-        return isinstance(sampler, BruteForceSampler) and _is_continuous(distribution)
+        is_unasked = name in ("features", "early_stopping") and not self._space.is_users(name)
+        return isinstance(sampler, BruteForceSampler) and (_is_continuous(distribution) or is_unasked)
 
     def _suggest(self, name: str, one: BaseDistribution) -> Any:
         if isinstance(one, FloatDistribution):
@@ -168,12 +169,18 @@ def copy_of(sampler: Any) -> Any:
     return copy.deepcopy(sampler, new_locks)
 
 
+def _settings_in(source: Any) -> list[Any]:
+    """A model starts a study from each trial that it blends."""
+    parts = source.__model_parts__() if hasattr(source, "__model_parts__") else None
+    return [source] if parts is None else [parts.params, *parts.blended_params]
+
+
 def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -> list[dict[str, Any]]:
     """What to enqueue for `start_from`, or for an old study's trials. This study's own options win over theirs."""
     starts = []
-    for source in start_from if isinstance(start_from, list | tuple) else [] if start_from is None else [start_from]:
-        given = source.__model_parts__().params if hasattr(source, "__model_parts__") else source
-        given = source.trial.params | source.outcome.settings if isinstance(source, Complete) else given
+    sources = start_from if isinstance(start_from, list | tuple) else [] if start_from is None else [start_from]
+    for origin, source in ((one, own) for one in sources for own in _settings_in(one)):
+        given = source.trial.params | source.outcome.settings if isinstance(source, Complete) else source
         if given is None:
             raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
         if not isinstance(given, Mapping):
@@ -184,10 +191,11 @@ def starting_settings(start_from: Any, space: Space, samples_thresholds: bool) -
                 start |= {name: value} if samples_thresholds else {}
                 continue
             # What cannot apply here is dropped. Only a dict can hold a slip, which is refused.
-            with suppress(Inapplicable if source is given else ValueError):
+            with suppress(Inapplicable if origin is given else ValueError):
                 name = standard_name(name, space.names, "start_from")
                 searched = space.distributions.get(name)
-                if not space.is_users(name) or (searched and within(value, searched)):
+                is_foreign = name == "features" and not space.trainer.learner.is_tuned and origin is not given
+                if not (space.is_users(name) or is_foreign) or (searched and within(value, searched)):
                     space.check(name, value)
                     start[name] = value
         starts += [start] if start and start not in starts else []

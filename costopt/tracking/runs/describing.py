@@ -161,6 +161,7 @@ def of_result(result: StudyResult) -> RunData:
         "estimated_cost_low": estimate.low,
         "estimated_cost_high": estimate.high,
         "best_cost": result.cv_cost,
+        "gain": result.gain.per_row.value,
         "baseline_cost": evaluation.without_model[1].other_cost,
         **({} if savings is None else {"estimated_savings": savings}),
         **{f"trials_{state}": count for state, count in result.trial_counts.items()},
@@ -173,7 +174,7 @@ def of_result(result: StudyResult) -> RunData:
         BLEND: _blend_in_words(result),
         "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
         NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
-        + result.runners_up,
+        + f"{result.runners_up} {result.gain}",
         MODEL_MARK: _model_mark(result),
         RESULT: result_mark(result),
     }
@@ -193,15 +194,15 @@ def _model_mark(result: StudyResult) -> str:
     model, mark = result.model, f"trial {result.number}"
     if result.partitioned:
         return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
-    if len(result.members) == 1 and not model.constraints:
+    if len(result.members) == len(result.blended) == 1 and not model.constraints:
         return mark
     fields = vars(model.rule).values() if model.rule else ()
     rule = [np.round(one, 5).tolist() for one in fields if isinstance(one, np.ndarray)]
-    return f"{mark} {digest([result.members.round(4).to_dict(), rule], 6)}"
+    return f"{mark} {digest([result.members.round(4).to_dict(), list(result.blended), rule], 6)}"
 
 
 def result_mark(result: StudyResult) -> str:
-    may_change = len(result.members) > 1 or result.partitioned
+    may_change = len(result.members) + len(result.blended) > 2 or result.partitioned
     return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"
 
 

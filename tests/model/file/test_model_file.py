@@ -51,6 +51,21 @@ def with_manifest(path, manifest):
     return rewritten(path, **{"model.json": json.dumps(manifest)})
 
 
+def derived_as_documented(step, own):
+    if step["kind"] == "directions":
+        return (
+            (own[:, step["columns"]].clip(step["low"], step["high"]) - step["centre"])
+            / step["scale"]
+            @ step["loadings"]
+        )
+    left, right = own[:, step["left"]], own[:, step["right"]]
+    if step["kind"] == "arithmetic":
+        return np.choose(step["operator"], [left / right, left - right, left * right])
+    rows = {key: row for row, key in enumerate(step["keys"], 1)}
+    keys = left + right * 2**0.5 + np.array(step["tags"]) * 3**0.5
+    return np.array(step["table"])[np.vectorize(rows.get)(keys, 0), step["part"]]
+
+
 def test_the_documented_format_is_enough_to_predict(saved):
     files = members(saved)
     model = json.loads(files["model.json"])
@@ -60,6 +75,9 @@ def test_the_documented_format_is_enough_to_predict(saved):
             X[column["name"]].map(column["levels"].index) if column["type"] == "category" else X[column["name"]]
             for column in model["schema"]["columns"]
         ]
+        own = np.column_stack(columns).astype("f").astype(float)
+        for at in (model["features"][entry["features"]] or {}).get("derived", []):
+            columns.append(derived_as_documented(json.loads(files["derived.json"])[at], own))
         booster = xgboost.Booster(model_file=bytearray(files[entry["file"]]))
         margins[:, 1] += entry["weight"] * booster.inplace_predict(
             np.column_stack(columns).astype("f"), predict_type="margin"

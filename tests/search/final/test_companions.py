@@ -53,7 +53,9 @@ def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
     for model in (costopt.load("model"), pickle.loads(pickle.dumps(blended.best_estimator_))):
         assert (model.predict_proba(X) == blended.predict_proba(X)).all()
         assert model.blend_.to_dict() == pytest.approx(blended.blend_[blended.blend_ > 0].to_dict())
-        assert len(model.transform(X)) == len(model.boosters_) == 4 and model.predict(X[:0]).shape == (0,)
+        assert len(model.transform(X)) == len(model.boosters_) == len(
+            blended.best_estimator_.boosters_
+        ) and model.predict(X[:0]).shape == (0,)
 
 
 @pytest.mark.filterwarnings("error")

@@ -37,12 +37,21 @@ def smoothed(proba, true):
     return np.where(true == 0, 5 * (1 - flagged) ** 2, flagged**2)
 
 
+def candidate(name, optimism=0.0):
+    return Candidate(name, {}, [], [], 1.0, None, optimism)
+
+
 def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened_by_a_twentieth(monkeypatch):
     objective, result, [(trial, outcome)] = finished(1)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.25)
     sample = result.sample
     found = estimate.estimate_cost(
-        objective.setup.validation, None, Blend([], [1], 0.1), sample, result.decisions, 0.05
+        objective.setup.validation,
+        None,
+        Blend([candidate("xgboost", 0.04)], np.ones(1), 0.06),
+        sample,
+        result.decisions,
+        0.05,
     )
     floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(floor + (outcome.cv_cost + 0.05 - floor) * 1.1 / 1.25)
@@ -53,7 +62,7 @@ def test_the_corrections_apply_to_the_avoidable_cost_and_the_interval_is_widened
 def test_a_blend_has_its_share_of_the_winners_luck_and_a_wider_interval(monkeypatch):
     objective, result, ranked = finished(1)
     monkeypatch.setattr(estimate, "_gain_from_all_rows", lambda *_: 0.0)
-    blend, sample = Blend([], [0.4, 0.6], 0.0), result.sample
+    blend, sample = Blend([candidate("xgboost"), candidate("network")], np.array([0.4, 0.6]), 0.0), result.sample
     found = estimate.estimate_cost(objective.setup.validation, None, blend, sample, result.decisions, 0.05)
     floor, plain = CELLS.min(axis=1)[sample.y].mean(), cost_interval(sample, result.decisions)
     assert found.value == pytest.approx(plain.value + 0.4 * 0.05)

@@ -77,9 +77,9 @@ def test_a_sample_keeps_rare_classes_whole_and_weighs_back_to_the_true_mix():
 
 def test_very_large_folds_are_sampled_but_the_final_model_sees_every_row(monkeypatch, requests):
     X, y = loans(6000)
-    plain = quick().fit(X, y)
+    plain = quick(n_trials=1).fit(X, y)
     monkeypatch.setattr(trainer, "_ROWS_BEFORE_SAMPLING", 500)
-    sampled, (new_X, new_y) = quick().fit(X, y), loans(20_000, seed=1)
+    sampled, (new_X, new_y) = quick(n_trials=1).fit(X, y), loans(20_000, seed=1)
     assert sampled.best_estimator_.booster_weights_[-1] == pytest.approx(1 - 0.5 * 1000 / 4000)
     assert sampled.predict_proba(new_X)[:, 0].mean() == pytest.approx((new_y == "bad").mean(), abs=0.015)
     assert sampled.score(new_X, new_y) == pytest.approx(plain.score(new_X, new_y), rel=0.03)

@@ -164,7 +164,7 @@ def test_dask_gives_the_study_of_one_machine_with_pruning_and_tracking(cluster):
 
     seen = []
     search = quick(client=cluster.scheduler.address, n_trials=14, tracking=True, pruner=Watcher()).fit(X, y)
-    local = quick(n_jobs=2, n_trials=14).fit(X, y)
+    local = quick(n_jobs=2, n_trials=14, pruner=costopt.FoldPruner()).fit(X, y)
     assert same_study(search, local) and "pruned" in states(search)
     assert np.array_equal(search.predict_proba(X), local.predict_proba(X))
     assert_mirrored(search.study_, mlflow_client())
@@ -182,7 +182,7 @@ def test_a_lost_dask_workers_trial_runs_again(cluster):
 
     pids = list(cluster.run(os.getpid).values())[:1]
     search = quick(client=cluster, n_trials=10, pruner=Killer()).fit(X, y)
-    assert not pids and same_study(search, quick(n_jobs=2, n_trials=10).fit(X, y))
+    assert not pids and same_study(search, quick(n_jobs=2, n_trials=10, pruner=costopt.FoldPruner()).fit(X, y))
 
 
 @pytest.mark.filterwarnings("ignore:Trial")

@@ -1,0 +1,264 @@
+"""Free text and derived columns: what they earn, that they leak nothing, and that all else works with them."""
+
+import pickle
+import zipfile
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import xgboost
+from scipy.special import logit
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import COSTS, PLAIN, loans, quick, run
+
+import costopt
+from costopt import CostMatrix, CostObjective, MaxRate
+from costopt._base.words import words_of
+from costopt.data.features.derived import Arithmetic, Words
+from costopt.data.features.encoding import Encoder
+from costopt.data.schema.column_types import NumberColumn
+from costopt.data.schema.schema import Schema
+from costopt.learners.deriving import Labelled, _fit_codes
+from costopt.learners.trainer import FitRequest
+from costopt.model.explanation import _to_own_columns
+from costopt.search.objective import worth_blending
+
+DERIVED = {"features": "derived"}
+FILLER = ["paid", "card", "call", "fee", "asked", "branch", "month", "online", "sent", "letter", "none"]
+
+
+def tickets(n=1500, seed=0):
+    """The risk is in one word, one of 100 shops, and the ratio of two amounts."""
+    random = np.random.default_rng(seed)
+    shop, is_angry, income = random.integers(100, size=n), random.random(n) < 0.2, random.lognormal(size=n)
+    ratio = random.lognormal(0, 0.3, n)
+    words = np.where(is_angry, random.choice(["Refund!", "LAWYER,"], n), "thanks")
+    notes = [" ".join([*random.choice(FILLER, 3), word, *random.choice(FILLER, 2)]) for word in words]
+    X = pd.DataFrame({"notes": notes, "shop": 7 * shop, "debt": income * ratio, "income": income})
+    risk = 3 * is_angry + np.random.default_rng(0).normal(0, 1.5, 100)[shop] + 5 * np.log(ratio) - 3
+    return X.assign(noise=random.normal(size=n)), np.where(random.logistic(size=n) < risk, "bad", "good")
+
+
+(X, y), (NEW, TRUTH) = tickets(), tickets(3000, 1)
+
+
+@cache
+def fitted(**options):
+    return quick(n_trials=2, **options).fit(X, y)
+
+
+def derived_fold(table, labels, **options):
+    trainer = CostObjective(table, labels, COSTS, **options).setup.trainer
+    return trainer.fold(FitRequest(DERIVED, len(trainer.folds) - 1))
+
+
+def test_each_kind_earns_its_place_and_the_gain_says_so():
+    search, plain = fitted(), quick(n_trials=2, search_space=PLAIN).fit(X, y)
+    wordless = quick(n_trials=2, search_space=PLAIN, ignore="notes").fit(X, y)
+    costs = [-one.score(NEW, TRUTH) for one in (search, plain, wordless)]
+    assert costs[0] < 0.85 * costs[1] < 0.8 * costs[2] and search.schema_.kind["notes"] == "text"
+    best = search.derived_.groupby("kind").head(1).set_index("kind")["columns"].map(sorted)
+    assert (best["words"], best["codes"], best["arithmetic"]) == (["notes"], ["shop"], ["debt", "income"])
+    assert set(plain.derived_.kind) == {"words"} and 0.5 < search.derived_.share.sum() <= 1
+    first = -quick(n_trials=1).fit(X, y).score(NEW, TRUTH)
+    assert 0 < search.gain_.low < first - costs[0] < search.gain_.high
+    assert "mostly from derived columns. More trials may help" in search._repr_html_()
+    assert (
+        "nothing over its first trial, within chance. More trials are un"
+        in quick(n_trials=12).fit(*loans())._repr_html_()
+    )
+    assert search.blend_.to_dict() == pytest.approx({"xgboost": 1}) and list(search.feature_importances_.index) == list(
+        X
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([f"{a} {b} {c}" for a in ("Senior", "junior", "LEAD") for b in FILLER for c in ("clerk", "analyst")], "text"),
+        (
+            ["".join(np.random.default_rng(seed).choice(list("退款客户投诉谢谢账单逾期"), 9)) for seed in range(60)],
+            "text",
+        ),
+        ([f"shop {code}" for code in range(60)], "category"),
+        ([f"{a}-{b}" for a in FILLER for b in FILLER], "category"),
+    ],
+)
+def test_what_is_text(cells, kind):
+    assert Schema.fit(pd.DataFrame({"c": cells * 3})).columns[0].kind == kind
+
+
+def test_words_in_any_script():
+    assert words_of("Ｎ/A, DÉJÀ-vu 退款 किताब।") == ["n", "a", "déjà", "vu", "退", "款", "किताब"]
+
+
+def test_a_words_score_by_hand():
+    step = Words(0, ["no", "no refund", "refund"], np.array([[1.0, 1], [2, 4], [4, 9]]))
+    assert step(None, {0: ["No refund, no!", None]}).tolist() == [[8 / 4, 3], [0, 0]]
+
+
+def test_a_codes_rates_by_hand():
+    rows = Labelled(np.array([1, 1, 0, 0, 1]), np.array([2, 1, 1, 0.5, 0.5]), 2, None, None, 0)
+    step = _fit_codes(np.array([[5.0], [5], [np.nan], [np.nan], [9]]), [(0, 0)], None, rows)[0]
+    usual = 4 / 6  # The weight of the class and of all rows, each with half a row more of each class.
+    wanted = [[(3 + 3 * usual) / 6 - usual, 3 / 5], [3 * usual / 4.5 - usual, 1.5 / 5], [0, 0], [0, 0]]
+    np.testing.assert_allclose(step(np.array([[5], [np.nan], [9], [7]]), {}), wanted, atol=1e-12)
+
+
+def test_a_ratios_contribution_goes_to_the_column_that_moved_it():
+    ratio = Arithmetic(np.array([0]), np.array([1]), np.array([0]), np.array([[2.0, 4.0]]))
+    encoder = Encoder((NumberColumn("debt"), NumberColumn("income")), False, steps=(ratio,))
+    values = encoder.derive(np.array([[8, 4], [2, 1], [2, 4], [4, 2]], "f"), {})
+    shares = _to_own_columns(np.tile([0, 0, 1.0, 7], (4, 1)), encoder, values)
+    assert shares.tolist() == [[1, 0, 7], [0, 1, 7], [0.5, 0.5, 7], [0.5, 0.5, 7]]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_codes_and_words_of_pure_noise_teach_nothing(grouped):
+    random = np.random.default_rng(0)
+    who = np.repeat(np.arange(500), 3)
+    table = pd.DataFrame({"code": random.permutation(who), "other": random.integers(20, size=1500)})
+    table["code"] = who if grouped else table.code
+    table["notes"] = [f"w{code} {FILLER[code % 11]} {random.choice(FILLER)}" for code in table.code]
+    labels = random.choice(["bad", "good"], 1500)[who if grouped else slice(None)]
+    fold = derived_fold(table, labels, groups=who if grouped else None, column_types={"notes": "text"})
+    columns = fold.train.derived[:, fold.train.derived.std(axis=0) > 0]
+    assert (
+        columns.shape[1] > 3 and np.abs(np.corrcoef(columns.T, labels[fold.split.train] == "bad")[-1, :-1]).max() < 0.15
+    )
+
+
+def test_no_held_out_label_is_learnt():
+    folds = [(np.arange(1000), np.arange(1000, 1500))]
+    one, other = (derived_fold(X, labels, cv=folds) for labels in (y, np.r_[y[:1000], y[:999:-1]]))
+    for side in ("train", "held"):
+        np.testing.assert_array_equal(getattr(one, side).cut(), getattr(other, side).cut())
+
+
+def test_under_time_a_row_gets_only_the_outcomes_that_were_known():
+    trainer = CostObjective(X.assign(day=np.arange(1500)), y, COSTS, time="day", label_delay=100).setup.trainer
+    rows = trainer.labelled(trainer.folds[-1])
+    latest = rows.cross_fitted(lambda known, asked: np.full(len(asked), known.max(initial=-1000)))
+    assert (latest < np.arange(len(latest)) - 100).all() and latest.max() > 900
+    early = {**trainer.learner.first_trials(trainer.data)[1], "max_bin": 64}
+    fit = trainer.fit(FitRequest(early, 4))
+    trainer.data.y[trainer.folds[4].split.held] ^= 1
+    np.testing.assert_array_equal(fit.margins, trainer.fit(FitRequest(early, 4)).margins)
+
+
+@pytest.mark.parametrize("options", [{}, {"refit": "average"}, {"strategy": "metacost", "n_bags": 2}], ids=str)
+def test_a_table_one_row_a_saved_model_one_booster_and_onnx_agree(options):
+    search, rows = fitted(**options), NEW[:150].astype({"notes": object, "shop": float})
+    rows.loc[:4, ["notes", "shop", "income"]] = [
+        ["", 3, 0],
+        [None, np.nan, np.nan],
+        ["N/A", 7, 1],
+        ["none", 7, 1],
+        ["x", 7, 1],
+    ]
+    proba = search.predict_proba(rows)
+    search.best_estimator_.save("m")
+    for model in (costopt.load("m"), pickle.loads(pickle.dumps(search.best_estimator_))):
+        np.testing.assert_array_equal(model.predict_proba(rows), proba)
+        np.testing.assert_allclose(model.predict_proba(rows[:20].to_dict("records")), proba[:20], rtol=1e-12)
+    assert not [name for name in zipfile.ZipFile("m").namelist() if "skops" in name]
+    np.testing.assert_allclose(
+        model.to_xgboost().predict(xgboost.DMatrix(model.transform(rows)[0])), proba[:, 1], atol=1e-5
+    )
+    model.to_onnx("m.onnx")
+    feed = {name: rows[[name]].to_numpy(float) for name in rows.columns[1:]}
+    feed["notes"] = np.array([[" ".join(words_of(cell))] for cell in rows.notes], object)
+    session = onnxruntime.InferenceSession("m.onnx")
+    np.testing.assert_allclose(session.run(None, feed)[1], proba, atol=1e-5)
+    np.testing.assert_allclose(
+        session.run(None, {name: one[:1] for name, one in feed.items()})[1], proba[:1], atol=1e-5
+    )
+    np.testing.assert_allclose(model.explain(rows).sum(axis=1), logit(proba[:, 0]), atol=1e-3)
+
+
+def test_reasons_name_the_telling_words_and_spare_the_noise():
+    search = fitted()
+    pushes, reasons = search.explain(NEW[:300]), search.reasons(NEW[:300], top=1)
+    assert (
+        list(pushes) == [*X, "base_value"] and pushes.noise.std() < pushes[["debt", "income", "shop"]].std().min() / 3
+    )
+    is_angry = NEW.notes[:300].str.contains("Refund|LAWYER") & (reasons.reason_1 == "notes")
+    assert is_angry.sum() > 30 and set(reasons.value_1[is_angry].str.split(", ").str[0]) == {"refund", "lawyer"}
+
+
+def test_a_word_or_code_of_a_single_row_is_not_saved():
+    table = X.assign(notes=X.notes.mask(X.index == 0, "call Smithfield"), shop=X.shop.mask(X.index == 0, 123_457))
+    model = quick(n_trials=1, search_space=DERIVED).fit(table, y).best_estimator_
+    model.save("m")
+    assert b"smithfield" not in zipfile.ZipFile("m").read("derived.json")
+    (codes,) = (step for step in model._parts.ensemble.members[0].features.encoder.steps if step.kind == "codes")
+    assert codes.keys.max() < 123_457
+
+
+def test_constraints_on_a_column_hold_for_what_is_derived_from_it():
+    rising = quick(n_trials=1, search_space=DERIVED | {"monotone_constraints": {"income": 1}}).fit(X, y)
+    risks = [rising.predict_proba(NEW[:200].assign(income=value))[:, 0] for value in np.geomspace(0.05, 20, 15)]
+    assert (np.diff(risks, axis=0) >= -1e-7).all() and len(rising.derived_) > 3
+    groups = [["debt", "noise"], ["income", "shop", "notes"]]
+    apart = quick(n_trials=1, search_space=DERIVED | {"interaction_constraints": groups}).fit(X, y)
+    scores = [logit(apart.predict_proba(NEW[:200].assign(debt=a, income=b))[:, 0]) for a in (0.5, 3) for b in (0.5, 3)]
+    assert np.abs(np.dot([1, -1, -1, 1], scores)).max() < 1e-3 and ["shop"] in apart.derived_["columns"].tolist()
+
+
+def test_with_an_estimator_companions_weights_a_limit_and_costs_by_row():
+    linear = make_pipeline(StandardScaler(), LogisticRegression())
+    costs, table = CostMatrix.binary("bad", fn="debt", fp=0.3), X.assign(notes=X.notes.mask(X.index % 9 == 0))
+    for options in ({"estimator": linear}, {"companions": {"linear": linear}}, {"constraints": [MaxRate("bad", 0.2)]}):
+        search = quick(costs, n_trials=2, **options).fit(table, y, 1 + X.index % 2)
+        search.best_estimator_.save("m")
+        model = costopt.load("m")
+        calm, angry = (
+            model.predict_proba(NEW[:50].assign(notes=f"paid {word}"))[:, 0] for word in ("thanks", "refund")
+        )
+        assert angry.mean() > 1.5 * calm.mean()
+        assert model.predict(NEW[:50].to_dict("records")).tolist() == search.predict(NEW[:50]).tolist()
+    assert (search.predict(NEW) == "bad").mean() == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.filterwarnings("error")
+def test_blank_text_reaches_a_preprocessor_as_text():
+    words = make_column_transformer((TfidfVectorizer(), "notes"), remainder="passthrough", sparse_threshold=0)
+    search = quick(n_trials=1, preprocessor=words).fit(X, y)
+    found = search.predict_proba(NEW.iloc[[0] * 4].assign(notes=["unseen", "", "N/A", None]))
+    assert (found == found[0]).all()
+    with pytest.raises(ValueError, match="No columns are derived with a preprocessor"):
+        quick(preprocessor=words, search_space=DERIVED).fit(X, y)
+
+
+def test_the_command_line_and_a_resumed_study():
+    X.assign(y=y).to_csv("rows.csv", index=False)
+    tune = ["tune", "rows.csv", "--target", "y", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 2, "--jobs", 1]
+    tune += ["--no-tracking", "--text", "notes", "--text", "shop"]
+    for out in ("first", "again"):
+        assert "Gain: The search gained" in run(*tune, "--name", "kept", "--out", out).stdout
+    first, again = costopt.load("first"), costopt.load("again")
+    np.testing.assert_array_equal(first.predict_proba(NEW), again.predict_proba(NEW))
+    assert first.schema_.kind[["notes", "shop"]].tolist() == ["text", "category"]
+    assert "notes,refund," in run("predict", "first", "rows.csv", "--reasons", 1).stdout
+    run(*tune, "--features", "plain", "--out", "plain")
+    assert set(costopt.load("plain").derived_.kind) == {"words"}
+
+
+def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_of_the_winners():
+    first = costopt.search.storage.records.ranked(fitted().study_.trials)[0].outcome
+
+    def chosen(*trials):
+        ranked = [replace(first, settings={"strategy": a, "features": b}, smooth_regret=c) for a, b, c in trials]
+        return [ranked.index(one) for one in worth_blending(ranked)]
+
+    others = [("threshold", "derived", 2), ("threshold", "derived", 1.5), ("metacost", "derived", 0.1)]
+    assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.97), *others) == [0, 3]
+    assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.9), *others) == [0, 3, 1]
+    assert len(fitted(refit="single").best_estimator_.boosters_) == 1
