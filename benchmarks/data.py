@@ -38,12 +38,12 @@ def names(suite):
     return [name for name, task in TASKS.items() if task["suite"] == suite]
 
 
-def split(folder, name, seed, most_train=3000):
+def split(folder, name, seed, most_train=None):
     """Few training rows, so that a run is quick, and many test rows, so that it is precise."""
     task = TASKS[name]
     X = pd.read_csv(next(Path(folder).glob(f"{name}.csv*"))).drop(columns=task["drop"])
     y = X.pop(task["target"])
-    size = min(most_train, 2 * len(y) // 3)
+    size = min(most_train or task.get("most_train", 3000), 2 * len(y) // 3)
     train, test = train_test_split(np.arange(len(y)), train_size=size, stratify=y, random_state=seed)
     test = test[:20_000]
     costs = CostMatrix(task["costs"], rows="true", classes=task["classes"])

@@ -103,6 +103,7 @@ def test_german_credit(monkeypatch):
         "review_queue",
         "bank_churn",
         "lender",
+        "tickets",
     ],
 )
 @pytest.mark.slow

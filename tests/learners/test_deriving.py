@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import onnxruntime
+import optuna
 import pandas as pd
 import pytest
 import xgboost
@@ -28,7 +29,11 @@ from costopt.data.schema.schema import Schema
 from costopt.learners.deriving import Labelled, _fit_codes
 from costopt.learners.trainer import FitRequest
 from costopt.model.explanation import _to_own_columns
+from costopt.search.final.blend import Blend
+from costopt.search.final.estimate import _gain_from_fuller_tables
+from costopt.search.final.gain import gain_of
 from costopt.search.objective import worth_blending
+from costopt.search.storage import records
 
 DERIVED = {"features": "derived"}
 FILLER = ["paid", "card", "call", "fee", "asked", "branch", "month", "online", "sent", "letter", "none"]
@@ -147,7 +152,7 @@ def test_under_time_a_row_gets_only_the_outcomes_that_were_known():
     rows = trainer.labelled(trainer.folds[-1])
     latest = rows.cross_fitted(lambda known, asked: np.full(len(asked), known.max(initial=-1000)))
     assert (latest < np.arange(len(latest)) - 100).all() and latest.max() > 900
-    early = {**trainer.learner.first_trials(trainer.data)[1], "max_bin": 64}
+    early = {"early_stopping": True, "max_bin": 64}
     fit = trainer.fit(FitRequest(early, 4))
     trainer.data.y[trainer.folds[4].split.held] ^= 1
     np.testing.assert_array_equal(fit.margins, trainer.fit(FitRequest(early, 4)).margins)
@@ -252,7 +257,7 @@ def test_the_command_line_and_a_resumed_study():
 
 
 def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_of_the_winners():
-    first = costopt.search.storage.records.ranked(fitted().study_.trials)[0].outcome
+    first = records.ranked(fitted().study_.trials)[0].outcome
 
     def chosen(*trials):
         ranked = [replace(first, settings={"strategy": a, "features": b}, smooth_regret=c) for a, b, c in trials]
@@ -262,3 +267,18 @@ def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_o
     assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.97), *others) == [0, 3]
     assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.9), *others) == [0, 3, 1]
     assert len(fitted(refit="single").best_estimator_.boosters_) == 1
+
+
+def test_the_gain_is_charged_for_luck_and_the_estimate_credited_for_fuller_tables(monkeypatch):
+    objective, study = CostObjective(X, y, COSTS, cv=3, n_jobs=1), optuna.create_study()
+    for features in ("plain", "derived"):
+        study.enqueue_trial({"features": features, "max_depth": 4, "eta": 0.2})
+    study.optimize(objective, 2)
+    ranked, validation = records.ranked(study.trials), objective.setup.validation
+    candidates = objective.candidates(ranked, objective.open_pool())
+    blend = Blend(candidates, np.array([0.75, 0.25]), 0.1)
+    assert 0.01 < _gain_from_fuller_tables(validation, objective.setup.schema, blend) < 0.2
+    monkeypatch.setattr(type(validation), "luck", lambda *_: 0.01)
+    winner, first = (one.outcome.cv_cost for one in ranked)
+    found = gain_of(validation, ranked, blend, ranked[0].decisions, 0.05, 2).per_row.value
+    assert found == pytest.approx(first - winner - 0.75 * (0.05 - 0.01) - 0.1 * winner)

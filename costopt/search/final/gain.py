@@ -1,7 +1,7 @@
 """What the search gained over its first trial, and where that came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class Gain:
     is_unfinished: bool
 
     def __str__(self) -> str:
-        found = f"{self.per_row} a row over its first trial, mostly from {self.source}"
+        value, low, high = map(self.per_row.shown, astuple(self.per_row))
+        found = f"{value} a row over its first trial (95% interval {low} to {high}), mostly from {self.source}"
         gained = found if self.per_row.low > 0 else "nothing over its first trial, within chance"
         return f"The search gained {gained}. More trials {'may' if self.is_unfinished else 'are unlikely to'} help."
 
