@@ -15,13 +15,15 @@ if TYPE_CHECKING:
     from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.backtest import backtest
     from costopt.estimators.base import cost_scorer
+    from costopt.estimators.comparison import compare
+    from costopt.estimators.monitor import monitor
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.wrappers import CostThresholdClassifier, MetaCostClassifier
-    from costopt.reporting.comparison import compare
     from costopt.reporting.sensitivity import sensitivity
     from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
     from costopt.tracking.registry import load
+    from costopt.tracking.single_runs import register
 
 # Imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
 _EXPORTS = {
@@ -35,7 +37,9 @@ _EXPORTS = {
     "estimators.base": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.wrappers": ["CostThresholdClassifier", "MetaCostClassifier"],
-    "reporting.comparison": ["compare"],
+    "estimators.comparison": ["compare"],
+    "estimators.monitor": ["monitor"],
+    "tracking.single_runs": ["register"],
     "reporting.sensitivity": ["sensitivity"],
     "search.trials.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],

@@ -1,4 +1,4 @@
-"""A lender, from a raw table to reasons, a comparison with today's rule, segments, a capacity and next quarter's check.
+"""A lender, from a raw table to reasons, a comparison with today's rule, segments and a capacity.
 
 python studies/lender.py
 
@@ -14,7 +14,7 @@ from costopt import Column, CostMatrix, CostSearchCV
 
 X = pd.read_csv(Path(__file__).parent / "data" / "loans.csv.gz")
 y = X.pop("outcome")
-past, recent, later = X.applied < "2025-10", X.applied.between("2025-10", "2026"), X.applied > "2026"
+past, recent = X.applied < "2025-10", X.applied.between("2025-10", "2026")
 
 # A default loses 60% of the loan, and a good loan turned away 8% in interest. A review costs 200 and gets it right.
 costs = CostMatrix(
@@ -48,10 +48,3 @@ model.report("lender.html", X[recent], y[recent], incumbent="rule_said", by="age
 
 reviews = model.allocate(X[recent], {"review": 3}, per="applied") == "review"
 print("\nThe most reviews on one day:", X[recent].applied[reviews].value_counts().max())
-
-print("\nIs it still right? Before any outcome is known, the mix looks like", model.estimate_base_rates(X[later]))
-known, rest = X.index[later][:1000], X.index[later][1000:]
-renewed = model.recalibrate(X.loc[known], y[known])
-print(costopt.compare({"as it was": model, "recalibrated": renewed}, X.loc[rest], y[rest]).round().to_string())
-for name, one in (("as it was", model), ("recalibrated", renewed)):
-    print(f"Reviewed, {name}: {(one.predict(X.loc[rest]) == 'review').mean():.0%}")

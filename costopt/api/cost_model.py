@@ -39,6 +39,8 @@ from costopt.reporting.scored import model_in, other_costs, scored
 from costopt.reporting.summary import facts_html, facts_text, model_facts
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
+_A_BATCH = 100  # In fewer rows a column can be empty by chance.
+_MOST_MISFIT = 0.1
 
 
 class CostModel:
@@ -168,7 +170,8 @@ class CostModel:
         """Calibrated probabilities of the true classes, in the order of `classes_`. Lazy, for a Dask DataFrame."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X)
-        return self._parts.proba(X)
+        self._warn_of_missed_columns(X, len(proba := self._parts.proba(X)))
+        return proba
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The action for each row. A dict is one row, and a list of dicts several. Lazy, for a Dask DataFrame."""
@@ -178,7 +181,8 @@ class CostModel:
 
     def decide(self, X: Any) -> Prediction:
         """Probabilities, costs and actions in one pass. `.to_frame()` gives what the served model answers."""
-        return self._parts.decide(X)
+        self._warn_of_missed_columns(X, len((found := self._parts.decide(X)).proba))
+        return found
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
@@ -257,13 +261,22 @@ class CostModel:
         return top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top)).set_axis(pushes.index)
 
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:
-        """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks."""
+        """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks.
+
+        It refuses if their scores clearly fit no mix of the classes as they were.
+        """
         require_in_memory(X)
         if not len(proba := self.predict_proba(X)):
             raise ValueError("X has no rows to estimate base rates from.")
         require_aligned(X, sample_weight=sample_weight)
         weights = check_weights(self.input_schema_.amounts(sample_weight), len(proba))
-        mix = estimate_mix(proba, self._parts.averages.shares, weights)
+        profile, shares = self._parts.profile, self._parts.averages.shares
+        if profile and (misfit := profile.scores.misfit(proba, shares, profile.risky, weights)) > _MOST_MISFIT:
+            raise ValueError(
+                f"More than the mix of classes has changed: no mix accounts for {misfit:.0%} of these rows' scores. "
+                "So their base rates cannot be told without labels. costopt.monitor shows what has changed."
+            )
+        mix = estimate_mix(proba, shares, weights)
         return dict(zip(self.costs.classes, mix.tolist(), strict=True))
 
     def with_base_rates(self, rates: Mapping[Any, float]) -> "CostModel":
@@ -287,9 +300,10 @@ class CostModel:
         *,
         by: Any = None,
         costs: CostMatrix | None = None,
+        decisions: Any = None,
     ) -> Evaluation:
         """The cost, savings and confusion table on unseen rows. See `costopt.evaluate`."""
-        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs)
+        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs, decisions=decisions)
 
     def report(
         self,
@@ -339,6 +353,14 @@ class CostModel:
             raise ImportError(f"{error}. Exporting to ONNX needs: pip install onnx onnxruntime") from error
         write_onnx(self._parts, path)
 
+    def _warn_of_missed_columns(self, X: Any, n_rows: int) -> None:
+        for name in self._parts.missed_columns(self.input_schema_.inputs.align(X)) if n_rows >= _A_BATCH else ():
+            warnings.warn(
+                f"The column {name!r} is empty or unknown in every row, and the model relies on it, so these "
+                "decisions may be far off. Check where that column comes from.",
+                stacklevel=3,
+            )
+
     def _lazily(self, method: str, X: Any) -> Any:
         from costopt.distributed.evaluation import lazily  # Dask is optional.
 
@@ -370,6 +392,7 @@ def evaluate(
     *,
     by: Any = None,
     costs: CostMatrix | None = None,
+    decisions: Any = None,
 ) -> Evaluation:
     """What a model's decisions cost, and save, on rows that it has not seen.
 
@@ -389,6 +412,8 @@ def evaluate(
         Each row's segment, such as its age group or region. It need not be a feature. Several columns are crossed.
     costs : CostMatrix, optional
         Other costs to charge the same decisions by. The model still decides by its own.
+    decisions : array or column name, optional
+        What was decided for each row, as by `allocate`, to charge in place of the model's own decisions.
 
     Returns
     -------
@@ -410,11 +435,13 @@ def evaluate(
         raise ValueError("evaluate needs both X and y.")
     parts = model_in(model)
     charged = None if costs is None else other_costs(parts, costs)
-    if is_partitioned(X):
+    if is_partitioned(X) and decisions is None:
         from costopt.distributed.evaluation import scored_partitions
 
         return Evaluation(*scored_partitions(parts, X, y, sample_weight, groups, by, charged))
-    rows = scored(model, X, y, sample_weight, groups, by=by)
+    rows = scored(model, X, y, sample_weight, groups, by=by, decisions=decisions)
+    if (taken := rows.decisions_of(X, decisions, "decisions")) is not None:
+        rows = replace(rows, decisions=taken)
     if charged is not None:
         check_names(charged, column_names(parts.schema.inputs.align(X)))
         columns = {name: values[rows.positions] for name, values in parts.cost_columns(X, charged).items()}

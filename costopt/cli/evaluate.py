@@ -16,8 +16,10 @@ from costopt.cli.output import TABLE_SUFFIXES, comparison_in_words, echo_json, e
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile, open_table
 from costopt.decisions.intervals import amount, percent
-from costopt.reporting import comparison
+from costopt.estimators import comparison
 from costopt.reporting.break_even import Findings
+from costopt.reporting.scored import time_of
+from costopt.reporting.segments import segment_name
 from costopt.reporting.sensitivity import WhatIf
 from costopt.tracking.registry import load
 
@@ -32,7 +34,9 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
     refuse_to_overwrite(report, Path(model), data)
     loaded = load(model, flags["trust"], flags["uri"])
     with _opened(data, dialect, flags, loaded, more=by) as file:
-        loaded, rows, incumbent, others = read_labelled(file, loaded, flags, by)
+        time = [name] if report and (name := time_of(loaded.__model_parts__(), file.names, None)) else []
+        loaded, rows, incumbent, others = read_labelled(file, loaded, flags, [*by, *time])
+    rows["X"] = rows["X"].assign(**others[time])
     segments = others[list(dict.fromkeys(by))] if by else None
     found = loaded.evaluate(**rows, by=segments)
     if report is not None:
@@ -46,8 +50,9 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
 
 @click.command()
 @click.argument("models", nargs=-1, required=True)
+@click.option("--by", multiple=True, metavar="COL", help="Compare within each value of this column.")
 @labelled_file_options
-def compare(models: tuple[str, ...], data: Path, dialect: Dialect, **flags: Any) -> None:
+def compare(models: tuple[str, ...], data: Path, by: tuple[str, ...], dialect: Dialect, **flags: Any) -> None:
     """Compare MODELS on DATA, row by row, with the --incumbent column or else with the first of them.
 
     In place of a model, name a file of decisions that `costopt predict` wrote for the same rows.
@@ -63,16 +68,29 @@ def compare(models: tuple[str, ...], data: Path, dialect: Dialect, **flags: Any)
         raise click.UsageError("Name at least one model, whose costs the decisions are charged by.")
     first = next(iter(loaded.values()))
     flags["target"] = flags["target"] or first.target_
-    with _opened(data, dialect, flags, *loaded.values()) as file:
-        read = [read_labelled(file, model, flags) for model in loaded.values()]
-    loaded, (_, rows, incumbent, _) = dict(zip(loaded, (own[0] for own in read), strict=True)), read[0]
+    with _opened(data, dialect, flags, *loaded.values(), more=by) as file:
+        read = [read_labelled(file, model, flags, by) for model in loaded.values()]
+    loaded, (_, rows, incumbent, others) = dict(zip(loaded, (own[0] for own in read), strict=True)), read[0]
     rows["X"] = pd.concat([own["X"] for _, own, _, _ in read], axis=1)
     # Each model gives its unread features as empty columns, so of two with one name the fuller is kept.
     fullest = rows["X"].iloc[:, rows["X"].isna().sum().to_numpy().argsort(kind="stable")]
     rows["X"] = fullest.loc[:, ~fullest.columns.duplicated()]
     entries = {name: loaded[name] if name in loaded else _decisions_in(Path(name), first) for name in models}
-    table = comparison.compare(({} if incumbent is None else {flags["incumbent"]: incumbent}) | entries, **rows)
-    echo_json(table.to_dict("index")) if flags["as_json"] else click.echo(comparison_in_words(table))
+    entries = ({} if incumbent is None else {flags["incumbent"]: incumbent}) | entries
+    table = comparison.compare(entries, **rows, by=others[list(dict.fromkeys(by))] if by else None)
+    starts = range(0, len(table), len(entries))
+    parts = (
+        {segment_name(table.index[at][:-1]): table[at : at + len(entries)].set_axis(entries) for at in starts}
+        if by
+        else {}
+    )
+    if flags["as_json"]:
+        echo_json({name: own.to_dict("index") for name, own in parts.items()} or table.to_dict("index"))
+    else:
+        click.echo(
+            "\n\n".join(f"{name}\n{comparison_in_words(own)}" for name, own in parts.items())
+            or comparison_in_words(table)
+        )
 
 
 @click.command()

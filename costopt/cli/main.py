@@ -19,6 +19,7 @@ _COMMANDS = {
     "predict": ("predict", "Decide the rows of a file."),
     "evaluate": ("evaluate", "Say what a model's decisions cost on labelled rows."),
     "compare": ("evaluate", "Compare models, or today's decisions, on labelled rows."),
+    "monitor": ("monitor", "Check a model's input, and its cost once outcomes are known."),
     "backtest": ("tune", "Say what the model would have cost, period by period."),
     "sensitivity": ("evaluate", "Say what the decisions would cost if the stated costs were wrong."),
     "export": ("predict", "Write the whole decision as an ONNX file, which runs without Python."),

@@ -90,7 +90,8 @@ def name_and_value(text: str) -> tuple[str, str]:
 
 
 study_options = together(
-    click.option("--target", required=True, metavar="COL", help="The column of labels."),
+    click.option("--target", metavar="COL", help="The column of labels."),
+    click.option("--like", metavar="MODEL", help="Take this model's costs and options, and start from its settings."),
     click.option("--positive", metavar="LABEL", help="With two classes: the one to catch."),
     click.option(
         "--fn", metavar="COST", help="The cost of missing a positive: a number, a column's name, or '=formula'."
@@ -127,18 +128,21 @@ study_options = together(
     ),
     click.option("--features", type=click.Choice(["plain", "derived"]), help="Try only this kind. Both by default."),
     click.option("--companions", is_flag=True, help="Blend the boosters with other kinds of model."),
-    click.option("--trials", type=click.IntRange(min=1), default=50, show_default=True, help="The study's total."),
+    click.option("--trials", type=click.IntRange(min=1), help="The study's total. 50 by default."),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds after which no trial starts."),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Makes the study repeatable."),
     click.option("--jobs", type=int, help="The number of cores to use. All by default."),
     click.option("--no-tracking", is_flag=True, help="Log nothing to MLflow."),
+    model_options,
 )
 
 
 def check_study_flags(flags: dict[str, Any], data: Path, *outputs: Path | None) -> None:
     """These faults are found now, not after the study."""
     given = {name for name in ("positive", "fn", "fp", "cost_path", "rows") if flags[name] is not None}
-    if given not in ({"positive", "fn", "fp"}, {"cost_path", "rows"}):
+    if flags["target"] is None:
+        raise click.UsageError("Name the column of labels with --target.")
+    if (given or not flags["like"]) and given not in ({"positive", "fn", "fp"}, {"cost_path", "rows"}):
         raise click.UsageError("State the costs with either --positive, --fn and --fp, or --costs and --rows.")
     for path in filter(None, outputs):
         refuse_to_overwrite(path, data, flags["cost_path"])
@@ -146,18 +150,45 @@ def check_study_flags(flags: dict[str, Any], data: Path, *outputs: Path | None) 
             raise ValueError(f"{path} cannot be written, since {path.parent} is not a folder that you can write to.")
 
 
+def flags_like(flags: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any], Dialect]:
+    """With what the model of --like knows of its columns, wherever the flags say nothing."""
+    from costopt.tracking.registry import load
+
+    if flags["like"] is None:
+        return flags, dialect
+    model = load(flags["like"], flags["trust"], flags["uri"]).__model_parts__()
+    saved = model.options
+    beside = saved.get("beside", {})
+    if unnamed := [role for role in ("weights", "groups") if beside.get(role) == "" and not flags[role]]:
+        raise click.UsageError(f"That model was tuned with {unnamed[0]}. Name their column with --{unnamed[0]}.")
+    known = {"target": model.target, "weights": beside.get("weights"), "groups": beside.get("groups")}
+    if not flags["no_time"] and flags["time_order"] in (None, saved.get("time")):
+        known |= {"time_order": saved.get("time") or None, "no_time": saved.get("time") is False}
+        known["label_delay"] = saved.get("label_delay") or None
+    types = [f"{name}={kind}" for name, kind in saved.get("column_types", {}).items() if name not in flags["text"]]
+    more = {"like": model, "column_type": (*types, *flags["column_type"])}
+    filled = {name: flags[name] or one for name, one in known.items()}
+    return flags | filled | more, replace(dialect, na=dialect.na or tuple(beside.get("na", ())))
+
+
 def search_from(flags: dict[str, Any], **settings: Any) -> Any:
     from costopt.estimators.search_cv import CostSearchCV
 
-    return CostSearchCV(
-        strategy=list(flags["strategy"]) if len(flags["strategy"]) > 1 else (flags["strategy"] or ["threshold"])[0],
-        companions="auto" if flags["companions"] else None,
-        search_space=flags["features"] and {"features": flags["features"]},
-        n_trials=flags["trials"],
-        timeout=flags["timeout"],
-        tracking=not flags["no_tracking"],
-        n_jobs=flags["jobs"],
-        random_state=flags["seed"],
-        verbose=not flags["as_json"],
-        **settings,
+    stated = {
+        "strategy": list(flags["strategy"]) if len(flags["strategy"]) > 1 else next(iter(flags["strategy"]), None),
+        "companions": "auto" if flags["companions"] else None,
+        "n_trials": flags["trials"],
+        "timeout": flags["timeout"],
+        "random_state": flags["seed"],
+        "constraints": settings.pop("constraints"),
+    }
+    settings |= {name: value for name, value in stated.items() if value is not None}
+    settings |= {"tracking": not flags["no_tracking"], "n_jobs": flags["jobs"], "verbose": not flags["as_json"]}
+    if settings["time"] is None:
+        del settings["time"]
+    search = CostSearchCV.from_model(flags["like"], **settings) if flags["like"] else CostSearchCV(**settings)
+    return (
+        search.set_params(search_space={**(search.search_space or {}), "features": flags["features"]})
+        if flags["features"]
+        else search
     )

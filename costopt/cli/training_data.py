@@ -17,6 +17,7 @@ from costopt.cli.columns import (
     require_amounts,
     require_known,
     respell,
+    respelt,
 )
 from costopt.cli.cost_file import cost_cell, flag_numbers, read_costs
 from costopt.cli.options import name_and_value
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from costopt.distributed.parquet import ParquetFolder
 
 
-def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_file(file: TableFile, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of `fit`, and the search's options that depend on the file. Its problems are raised together."""
-    ignored, stated, problems = _named_columns(file, target, flags)
+    ignored, stated, problems = _named_columns(file, target := flags["target"], flags)
     weights, groups, time = flags["weights"], flags["groups"], flags["time_order"]
     as_text = [target, *(name for name, kind in stated.kinds.items() if kind != "number")]
     table = file.read(file.names, text=as_text)
@@ -48,7 +49,10 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     y, priced = None, []
     if target in table and len(table):
         y, wrong_labels = read_labels(file, table[target])
-        problems += wrong_labels
+        y, problems = (
+            respelt(y, flags["like"].costs.classes).infer_objects() if flags["like"] else y,
+            problems + wrong_labels,
+        )
         costs = attempt(_costs, flags, y.unique().tolist(), file.flag_dialect, file.names) if len(y) else None
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
@@ -74,11 +78,11 @@ def read_file(file: TableFile, target: str, flags: dict[str, Any]) -> tuple[dict
     return rows | {"X": X, "y": y}, _search_options(flags, costs, y, names, unused, stated)
 
 
-def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_folder(folder: "ParquetFolder", flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The same for a Dask table, of which only the labels are read here."""
     from costopt.distributed.table import some_values
 
-    ignored, stated, problems = _named_columns(folder, target, flags)
+    ignored, stated, problems = _named_columns(folder, target := flags["target"], flags)
     raise_problems(problems)
     table, weights, groups = folder.table, flags["weights"], flags["groups"]
     labels = some_values(table[target], MAX_CLASSES + 1).tolist()
@@ -97,13 +101,11 @@ def read_folder(folder: "ParquetFolder", target: str, flags: dict[str, Any]) -> 
     return rows, _search_options(flags, costs, labels, names, unused, stated)
 
 
-def wanted_names(target: str, flags: dict[str, Any]) -> list[str]:
+def wanted_names(flags: dict[str, Any]) -> list[str]:
     """The columns that the flags name, by which the file's header is found."""
     typed = [text.rpartition("=")[0] for text in flags["column_type"]]
-    named = [flags.get(name) for name in ("weights", "groups", "time_order", "incumbent", "fn", "fp")]
-    return [
-        name for name in (target, *named, *flags["ignore"], *flags["text"], *typed) if name and not name[0].isdigit()
-    ]
+    named = [flags.get(name) for name in ("target", "weights", "groups", "time_order", "incumbent", "fn", "fp")]
+    return [name for name in (*named, *flags["ignore"], *flags["text"], *typed) if name and not name[0].isdigit()]
 
 
 def _columns_of_x(names: Any, target: str, ignored: list[str], priced: list[str], flags: dict[str, Any]) -> list[str]:
@@ -130,13 +132,24 @@ def _named_columns(
     source: "TableFile | ParquetFolder", target: str, flags: dict[str, Any]
 ) -> tuple[list[str], Stated, list[str]]:
     """Those to ignore, the stated types, and a problem for any named column that is absent."""
-    ignored = _names(flags["ignore"], source.names)
+    ignored, features = _names(flags["ignore"], source.names), ()
+    if flags["like"] and (inputs := flags["like"].schema.inputs).named:  # A column that is new is no feature unasked.
+        features = flags["like"].schema.required
+        ignored += [
+            name for name in source.names if name not in (*inputs.features, target, flags["weights"], flags["groups"])
+        ]
     as_written = dict.fromkeys(_names(flags["text"], source.names), AS_WRITTEN)
     stated = dict(map(name_and_value, flags["column_type"]))
     named = [*ignored, *as_written, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
     said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
     said = replace(said, kinds={**as_written, **said.kinds})
-    return ignored, said, source.lacks([target], "the target") + source.lacks(named, "named by a flag")
+    return (
+        ignored,
+        said,
+        source.lacks([target], "the target")
+        + source.lacks(features, "which the model reads")
+        + source.lacks(named, "named by a flag"),
+    )
 
 
 def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, priced: list[str]) -> list[str]:
@@ -171,7 +184,7 @@ def _require_filled(file: TableFile, column: pd.Series) -> None:
 
 def _read_groups(file: TableFile, column: pd.Series) -> Any:
     _require_filled(file, column)
-    return check_groups(column, len(column))
+    return pd.Series(check_groups(column, len(column)), column.index, name=column.name)
 
 
 def _names(given: tuple[str, ...], columns: Any) -> list[str]:
@@ -182,7 +195,9 @@ def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect, columns: 
     factorize_labels(labels, "The target")
     given = flag_numbers("--assume", flags["assume"], ":", dialect)
     assume = {name: values[0] if len(values) == 1 else tuple(values) for name, values in given.items()}
-    if flags["cost_path"] is not None:
+    if flags["cost_path"] is None and flags["positive"] is None:
+        costs = flags["like"].costs.assuming(**assume)
+    elif flags["cost_path"] is not None:
         costs = read_costs(flags["cost_path"], flags["rows"], labels, dialect, columns, assume)
     else:
         positive = require_known(flags["positive"], labels, "--positive")

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import pandas as pd
 
 from costopt._base.files import atomic_write
 from costopt.cli import options
@@ -17,7 +16,7 @@ from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 from costopt.decisions.costs.matrix import bind
 from costopt.decisions.intervals import amount
-from costopt.reporting.savings import OTHERS, RENEWALS, mean_costs
+from costopt.reporting.savings import RENEWALS, costs_by_period
 from costopt.tracking.registry import check_registry_names
 
 
@@ -33,18 +32,19 @@ from costopt.tracking.registry import check_registry_names
 @dask_option
 @options.json_option
 @options.dialect_options
-def tune(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
+def tune(data: Path, dialect: Dialect, **flags: Any) -> None:
     """Find the model and thresholds that cost least on DATA: a CSV, Parquet or Excel file, or - for standard input."""
+    flags, dialect = options.flags_like(flags, dialect)
     _check_flags(flags)
     check_study_flags(flags, data, flags["out"], flags["report"])
     check_source(data, flags["dask"], dialect)
     if flags["dask"]:
         with cluster_client(flags["dask"], flags["jobs"]) as client:
-            rows, settings = read_folder(open_folder(data, dialect), target, flags)
+            rows, settings = read_folder(open_folder(data, dialect), flags)
             _run(rows, settings | {"client": client}, flags)
     else:
-        with open_table(data, dialect, wanted_names(target, flags)) as file:
-            rows, settings = read_file(file, target, flags)
+        with open_table(data, dialect, wanted_names(flags)) as file:
+            rows, settings = read_file(file, flags)
         with naming_lines(file):
             _run(rows, settings, flags)
 
@@ -101,10 +101,11 @@ def _write(search: Any, flags: dict[str, Any]) -> None:
 @click.option("--plot", type=options.NEW_FILE, help="Where to write the picture, as .png, .svg or .pdf.")
 @options.json_option
 @options.dialect_options
-def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
+def backtest(data: Path, dialect: Dialect, **flags: Any) -> None:
     """What the model would have cost on DATA period by period, and whether renewing it pays. It needs --time."""
     from costopt.estimators.backtest import backtest as run
 
+    flags, dialect = options.flags_like(flags, dialect)
     plot, incumbent = flags["plot"], flags["incumbent"]
     if flags["time_order"] is None:
         raise click.UsageError("A backtest needs --time, the column that says when each row happened.")
@@ -112,9 +113,9 @@ def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
         raise click.UsageError("--plot must end in .png, .svg or .pdf.")
     kind_of_output(flags["out"])
     check_study_flags(flags, data, flags["out"], plot)
-    with open_table(data, dialect, wanted_names(target, flags)) as file:
+    with open_table(data, dialect, wanted_names(flags)) as file:
         raise_problems(file.lacks([incumbent] if incumbent else [], "named by a flag"))
-        rows, settings = read_file(file, target, flags | {"ignore": (*flags["ignore"], *filter(None, [incumbent]))})
+        rows, settings = read_file(file, flags | {"ignore": (*flags["ignore"], *filter(None, [incumbent]))})
         if incumbent:
             actions = bind(settings["costs"], rows["y"].unique().tolist()).actions
             rows["incumbent"] = respelt(file.read([incumbent], text=[incumbent])[incumbent], actions)
@@ -122,7 +123,8 @@ def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
     with naming_lines(file):
         table = run(search_from(flags, **settings), **rows, **periods)
     if not flags["as_json"]:
-        click.echo(_in_words(table))
+        costs, overall = costs_by_period(table)
+        click.echo(f"Cost per row\n{costs.to_string(float_format=amount)}\n{overall}")
     for path in [flags["out"]] * bool(flags["out"]) + [None] * flags["as_json"]:
         with table_writer(path, as_json=path is None) as write:
             write(table)
@@ -131,11 +133,3 @@ def backtest(data: Path, target: str, dialect: Dialect, **flags: Any) -> None:
 
         with atomic_write(plot) as stream:
             stream.write(drawing.render(search_plots.backtest(table), plot.suffix[1:].lower()))
-
-
-def _in_words(table: pd.DataFrame) -> str:
-    others = table.groupby("period")[["rows", *(name for name in OTHERS if name in table)]].first()
-    costs = table.pivot(index="period", columns="renew", values="cost")[table.renew.unique()].join(others)
-    shown = costs[["rows", *costs.columns.drop("rows")]].rename(columns=OTHERS).to_string(float_format=amount)
-    means = "; ".join(f"{OTHERS.get(name, name)} {amount(cost)}" for name, cost in mean_costs(table).items())
-    return f"Cost per row\n{shown}\nOver all the periods: {means}"

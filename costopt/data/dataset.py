@@ -44,6 +44,7 @@ class Dataset:
     target: str | None
     stated: Stated
     amounts: tuple[NumberColumn, ...]
+    beside: dict[str, str]  # The names of the weights and the groups, where they came as named columns.
     timeline: Timeline | None = None
 
     @classmethod
@@ -55,7 +56,7 @@ class Dataset:
         stated = Stated.of(column_types, column_names(table))
         if may_be_text(sample_weight) and sample_weight.name is not None:
             own = Inference(sample_weight, str(sample_weight.name), stated).as_money()
-            sample_weight = pd.Series(own.floats(sample_weight), sample_weight.index)
+            sample_weight = pd.Series(own.floats(sample_weight), sample_weight.index, name=own.name)
         n_rows = table.shape[0]
         codes, labels = factorize_labels(y, n_rows=n_rows)
         matrix = bind(costs, labels)
@@ -65,7 +66,11 @@ class Dataset:
         priced = {str(name): cells for name in matrix.columns if (cells := column_of(table, name)) is not None}
         amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
         array = cost_array(matrix, numbers := amounts_in(table, amounts))
-        data = cls(table, encoded, weights, units, matrix, array, named_positive(costs), target, stated, amounts)
+        given = {"weights": sample_weight, "groups": groups}
+        beside = {role: str(getattr(one, "name", None) or "") for role, one in given.items() if one is not None}
+        data = cls(
+            table, encoded, weights, units, matrix, array, named_positive(costs), target, stated, amounts, beside
+        )
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_of_doubtful_costs(data.costs, matrix)
         refuse_costs_that_tell(cost_columns(matrix, numbers), encoded, matrix)

@@ -25,8 +25,9 @@ LABEL_DELAY = Advice("label_delay", "--label-delay")
 _SPAN = (0.01, 0.99)
 # pandas reads 3m and P3M as minutes, 3MS as milliseconds, and 1,5D as 15 days.
 _MISREAD = re.compile(r"\d,\d|^P[^T]*[MY]|^[^Ph]*\d\s*([mM]|MS)(?![a-zA-Z])")
-_EVERY, _START = Advice("every", "--every"), Advice("start", "--start")
-_N_PERIODS = 6
+EVERY, _START = Advice("every", "--every"), Advice("start", "--start")
+_N_PERIODS, _MOST_BY_DEFAULT, _ROWS_IN_A_PERIOD = 6, 13, 300
+_UNITS = {"D": 1, "W": 7, "M": 31, "Q": 92}  # In days.
 _MOST_PERIODS = 100_000  # Only a slip in the unit gives more.
 
 
@@ -143,15 +144,27 @@ def period_starts(timeline: Timeline, every: Any, start: Any) -> Floats:
         # Without a stated start, the first period is a whole month or week too.
         first = later[0] if start is None and len(later) and timeline.known_before(later[0]).any() else first
     else:
-        step = column.length(every, _EVERY)
+        step = column.length(every, EVERY)
         later = first + step * np.arange(_count(times[-1] - first, step, every))
     starts = np.unique([first, *later])
     return starts[np.diff(np.searchsorted(times, [*starts, np.inf])) > 0]
 
 
+def covering_starts(column: TimeColumn, first: float, last: float, n_rows: int, every: Any) -> Floats:
+    """Periods that cover rows from `first` to `last`. By default they are few, and hold enough rows to judge."""
+    most = int(np.clip(n_rows // _ROWS_IN_A_PERIOD, 1, _MOST_BY_DEFAULT))
+    if every is None and (most == 1 or first == last):
+        return np.array([first])
+    if not isinstance(column.type, DateColumn):
+        step = (last - first) / most * (1 + 1e-9) if every is None else column.length(every, EVERY)
+        return first + step * np.arange(_count(last - first, step, every))
+    every = every or next((unit for unit, days in _UNITS.items() if last - first <= most * days * DAY), "Y")
+    return np.unique([first, *_in_calendar(column, first, last, every, is_exact=False)])
+
+
 def _count(span: float, step: float, every: Any) -> int:
     if step <= 0 or span / step > _MOST_PERIODS:
-        raise ValueError(_EVERY + f" is {every!r}, which is too short for a period.")
+        raise ValueError(EVERY + f" is {every!r}, which is too short for a period.")
     return int(span / step) + 1
 
 
@@ -178,7 +191,7 @@ def _in_calendar(column: TimeColumn, first: float, last: float, every: Any, is_e
         )
     except ValueError:
         raise ValueError(
-            _EVERY + f" is {every!r}, but {column.name!r} holds dates. Give a frequency such as 'M', 'W' or '30D'."
+            EVERY + f" is {every!r}, but {column.name!r} holds dates. Give a frequency such as 'M', 'W' or '30D'."
         ) from None
     begin, end = column.shown([first, last])
     is_fixed = isinstance(offset, pd.offsets.Tick | pd.offsets.Day) or type(offset) is pd.DateOffset

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from scipy.special import chdtri
 
 from costopt._base.arrays import NUMBER, ArrayRecord, Floats, Ints, log_softmax, normalised, row_sums, softmax
 from costopt._base.labels import Label, listed
@@ -20,6 +21,7 @@ _PULL, _BIAS_PULL, _LEAST_FIRST = 30.0, 0.5, 0.1
 _LEAST_GAIN = 0.5
 # The estimate is pulled towards the old mix as if by a few rows of each class, and by this share of the new rows.
 _PRIOR_ROWS, _PRIOR_SHARE = 2.0, 0.004
+_CHANCE = 0.01
 _MOST_STEPS, _TOLERANCE = 2000, 1e-6  # EM creeps where classes overlap. A step is one product, so many are cheap.
 
 
@@ -123,7 +125,10 @@ def _fit(margins: Floats, y: Ints, weights: Floats, prior: Floats, pull: float) 
 
 
 def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:
-    """By Saerens, Latinne and Decaestecker's EM method (2002). `proba` is calibrated for the mix `old`."""
+    """By Saerens, Latinne and Decaestecker's EM method (2002). `proba` is calibrated for the mix `old`.
+
+    Chance alone can halve the estimate of a rare class, so the old mix stands unless the likelihood rejects it.
+    """
     weights = np.ones(len(proba)) if weights is None else weights / weights.mean()
     prior_rows = (_PRIOR_ROWS * len(old) + _PRIOR_SHARE * len(proba)) * old
     ratios, mix = np.divide(proba, old, out=np.zeros_like(proba), where=old > 0), old
@@ -132,7 +137,8 @@ def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:
         mix, before = counts / counts.sum(), mix
         if (np.abs(mix - before) <= _TOLERANCE * mix).all():
             break
-    return mix
+    evidence = 2 * weights @ np.log(np.maximum(ratios @ mix, 1e-300))
+    return mix if evidence > chdtri(len(old) - 1, _CHANCE) else old
 
 
 def calibrated_mix(proba: Floats, y: Ints, weights: Floats | None, usual: Floats) -> Floats:

@@ -118,8 +118,9 @@ def cost_interval(sample: Sample, decisions: Ints, others: Ints | None = None) -
 
 
 def saving_over_mix(sample: Sample, decisions: Ints, mix: Floats) -> Estimate:
-    """How much less `decisions` cost than actions that are drawn at random, in the shares `mix`."""
-    return mean_interval(sample.costs @ mix - decision_costs(sample.costs, decisions), sample)
+    """How much less `decisions` cost than actions that are drawn at random, in the shares `mix`: overall or by row."""
+    theirs = sample.costs @ mix if mix.ndim == 1 else (sample.costs @ mix[:, :, None])[..., 0]
+    return mean_interval(theirs - decision_costs(sample.costs, decisions), sample)
 
 
 def mean_interval(by_class: Floats, sample: Sample) -> Estimate:

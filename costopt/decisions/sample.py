@@ -107,6 +107,16 @@ class Sample:
         errors *= errors
         return self.unavoidable + scale[self.y] * row_sums(errors) / 2
 
+    def rates(self, decisions: Ints) -> Floats:
+        return normalised(np.bincount(decisions, self.weights, self.costs.shape[-1]).astype(float))
+
+    def auc(self, position: int) -> float:
+        """The chance that a row of this class is given a higher probability of it than another row. Ties count half."""
+        ranks = np.unique(self.proba[:, position], return_inverse=True)[1]
+        weights = 1.0 if self.weights is None else self.weights
+        hits, others = (np.bincount(ranks, weights * side) for side in (self.y == position, self.y != position))
+        return float(hits @ (np.cumsum(others) - others / 2) / (hits.sum() * others.sum() or np.nan))
+
     @cached_property
     def unavoidable(self) -> Floats:
         return unavoidable_costs(self.costs, self.y)

@@ -86,7 +86,7 @@ class _Segments:
     fifths: tuple[Fifths | None, ...] = ()
 
     def cells(self, part: Part) -> list[pd.Series]:
-        table = segment_columns(self.model, part.X, part.by if self.names is None else self.names)
+        table = segment_columns(self.model.schema.inputs.align(part.X), part.by if self.names is None else self.names)
         return [column for _, column in table.items()]
 
     def examples(self, part: Part) -> list[pd.Series]:

@@ -100,12 +100,16 @@ def backtest(
     template.set_params(column_types=settled_on(data.table, data.stated))
     found: list[dict[str, Any]] = []
     with ExitStack() as stack:
-        logger = None
+        log = None
         if config.tracking is not False:
-            from costopt.tracking.backtest_logger import BacktestLogger
+            from costopt.tracking.single_runs import logging_backtest
 
-            options = {"every": every, "start": timeline.column.shown(starts)[0], "renew": ", ".join(renewals)}
-            logger = stack.enter_context(BacktestLogger(config, data, options | {"random_state": seed}))
+            options = {
+                "every": every,
+                "start": timeline.column.shown(starts).astype(str)[0],
+                "renew": ", ".join(renewals),
+            }
+            log = stack.enter_context(logging_backtest(config, data, options | {"random_state": seed}, found))
         bar = stack.enter_context(progress_bar(len(starts), "period", bool(config.verbose)))
         renewing = _Renewing(template, data, np.flatnonzero(timeline.known_before(starts[0])), renewals)
         for moment, end, period in zip(starts, [*starts[1:], np.inf], timeline.column.shown(starts), strict=True):
@@ -115,8 +119,8 @@ def backtest(
             found += (
                 lines := _judged(renewing.in_service, period, data.rows(rows), data.rows(known), take(todays, rows))
             )
-            if logger:
-                logger.log(lines)
+            if log:
+                log(lines)
             bar.update()
     return pd.DataFrame(found)
 

@@ -19,9 +19,11 @@ from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier, of_its_model
+from costopt.reporting.scored import model_in
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.pipeline import Source
+from costopt.search.renewing import options_of
 from costopt.search.result import StudyResult, trial_table
 from costopt.search.study_run import StudyRun
 from costopt.search.trials.sampler import copy_of
@@ -181,6 +183,14 @@ class CostSearchCV(CostClassifier):
         verbose: int = 1,
     ) -> None:
         self._store(locals())
+
+    @classmethod
+    def from_model(cls, model: Any, **changes: Any) -> "CostSearchCV":
+        """An unfitted search with the options that made this model, but for any `changes`. It starts from its settings.
+
+        Options that say where and how a study runs, such as `study_name`, `tracking` and `sampler`, are not kept.
+        """
+        return cls(**options_of(model_in(model), changes))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostSearchCV":
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""

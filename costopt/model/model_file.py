@@ -35,6 +35,7 @@ from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
 from costopt.model.parts import ModelParts
+from costopt.model.profile import Profile
 from costopt.model.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 
 FORMAT, FORMAT_VERSION = "costopt-model", 4
@@ -109,6 +110,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "offset": ensemble.offset.tolist(),
         "class_averages": parts.averages.to_json(),
         "training_rows": parts.training_rows and parts.training_rows.to_json(),
+        "profile": parts.profile and parts.profile.to_json(),
     }
 
 
@@ -200,6 +202,7 @@ class _Reader:
             stored["params"],
             TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
             tuple(map(dict, stored.get("blended_params", ()))),
+            Profile.from_json(stored["profile"]) if stored.get("profile") else None,
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))

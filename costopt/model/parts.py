@@ -1,5 +1,6 @@
 """Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, label_array, listed
+from costopt._base.tables import Table
 from costopt.data.features.few_rows import FewRows
 from costopt.data.repeats import TrainingRows
 from costopt.data.schema.schema import Schema
@@ -18,7 +20,11 @@ from costopt.decisions.description import Description, describe_rule
 from costopt.decisions.rule import Decider, Rule, classes_by_mistake_cost, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.model.class_averages import ClassAverages
-from costopt.model.members.ensemble import Ensemble
+from costopt.model.members.ensemble import Ensemble, NoImportances
+from costopt.model.profile import Profile, blank_columns
+
+_MATTERS = 0.15  # Of the importance of the most used column.
+_MOSTLY_BLANK = 0.9  # Such a column can be blank in a hundred rows by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +70,7 @@ class ModelParts:
     params: dict[str, Any] | None = None
     training_rows: TrainingRows | None = None
     blended_params: tuple[dict[str, Any], ...] = ()  # The settings of the trials that are blended with the winner.
+    profile: Profile | None = None
 
     @property
     def schema(self) -> Schema:
@@ -80,6 +87,11 @@ class ModelParts:
     @property
     def thresholds(self) -> dict[Label, float] | None:
         return None if self.rule is None else dict(zip(self.costs.classes, self.rule.thresholds.tolist(), strict=True))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of the search that made it, if it records them."""
+        return (self.profile and self.profile.options) or {}
 
     @property
     def baselines(self) -> tuple[int, int]:
@@ -108,6 +120,24 @@ class ModelParts:
     @cached_property
     def _with_costs(self) -> FewRows:
         return FewRows(self.schema, self.costs.columns)
+
+    @cached_property
+    def reliance(self) -> dict[str, float]:
+        """Each feature's importance. They count as equal where the model does not tell, as behind a preprocessor."""
+        with suppress(NoImportances):
+            if set(self.schema.required) <= set(found := self.ensemble.importances()):
+                return found
+        return dict.fromkeys(self.schema.by_name, 1 / len(self.schema.columns))
+
+    def missed_columns(self, table: Table) -> list[str]:
+        """The features that matter, were mostly filled in training, and are blank in every row of this table."""
+        spreads = {one.name: one for one in self.profile.spreads} if self.profile else {}
+        return [
+            name
+            for name in blank_columns(self.schema, table)
+            if self.reliance[name] >= _MATTERS * max(self.reliance.values())
+            if name not in spreads or spreads[name].blank_share < _MOSTLY_BLANK
+        ]
 
     def with_schema(self, schema: Schema) -> "ModelParts":
         return replace(self, ensemble=replace(self.ensemble, schema=schema))

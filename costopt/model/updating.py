@@ -12,9 +12,11 @@ from costopt.decisions.calibration import Calibration, fit_calibration, mix_vect
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
+from costopt.decisions.intervals import cost_interval
 from costopt.decisions.rule import Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
+from costopt.model.profile import Scores
 
 # Precisions of the change in the slope and in each bias. A few rows then move the biases far more than the slope.
 _RECALIBRATION_PRIOR = (40.0, 4.0)
@@ -64,10 +66,14 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     change = fit_calibration(scores, sample.y, sample.weights, _RECALIBRATION_PRIOR)
     sample = replace(sample, proba=change.proba(scores))
     parts = _calibrated(parts, change, np.average(sample.proba, axis=0, weights=sample.weights))
-    if not parts.constraints or parts.decider.rule is None:
+    if parts.constraints and parts.decider.rule is not None:
+        bounds, unpriced = bind_constraints(parts.constraints, parts.costs), replace(parts.decider.rule, prices=None)
+        parts = _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
+    if parts.profile is None:
         return parts
-    bounds, unpriced = bind_constraints(parts.constraints, parts.costs), replace(parts.decider.rule, prices=None)
-    return _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
+    decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs)
+    renewed = Scores.of(sample, sample, sample.rates(decisions), parts.averages.shares, parts.profile.risky)
+    return replace(parts, profile=replace(parts.profile, scores=renewed, estimate=cost_interval(sample, decisions)))
 
 
 def _calibrated(parts: ModelParts, change: Calibration, shares: Floats) -> ModelParts:
@@ -79,13 +85,13 @@ def _calibrated(parts: ModelParts, change: Calibration, shares: Floats) -> Model
         )
     old = decider.calibration
     calibration = Calibration(change.slope * old.slope, change.slope * old.bias + change.bias)
-    return replace(
-        parts, decider=replace(decider, calibration=calibration), averages=replace(parts.averages, shares=shares)
-    )
+    parts = replace(parts, decider=replace(decider, calibration=calibration))
+    return _deciding_by(replace(parts, averages=replace(parts.averages, shares=shares)), decider.rule)
 
 
-def _deciding_by(parts: ModelParts, rule: Rule) -> ModelParts:
-    return replace(parts, decider=replace(parts.decider, rule=rule))
+def _deciding_by(parts: ModelParts, rule: Rule | None) -> ModelParts:
+    profile = parts.profile and parts.profile.for_other_decisions()
+    return replace(parts, decider=replace(parts.decider, rule=rule), profile=profile)
 
 
 def _refuse_if_constrained(

@@ -18,10 +18,12 @@ from costopt.decisions.constraints.bounds import (
     confusion_table,
     constant_keeps,
 )
+from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.description import NO_MATHEMATICS
 from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample, measures, money_caught
+from costopt.model.parts import ModelParts
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
 from costopt.reporting.segments import limit_share, risk_bands, segment_name, segment_tables
@@ -63,7 +65,7 @@ class Evaluation:
         self.is_weighted = not are_rows and bool((np.asarray(weights) != 1).any())
         self.confusion = pd.DataFrame(counts.round().astype(int) if are_rows else counts, classes, actions)
         self.confusion_cost = pd.DataFrame(money / counts.sum(), classes, actions)
-        self.class_shares = pd.DataFrame([_class_share(sample, at) for at in range(len(classes))], classes)
+        self.class_shares = pd.DataFrame([class_share(sample, at) for at in range(len(classes))], classes)
 
         found = measures(counts, rows.right_actions)
         self.recall = pd.Series(found["recall"], classes, name="recall")
@@ -270,26 +272,37 @@ def share_saved(cost: float, other: float) -> float | None:
     return 1 - cost / other if other > 0 else None
 
 
+def _chosen_on(model: ModelParts, matrix: CostMatrix, sample: Sample) -> tuple[Floats, Floats]:
+    """The classes' shares and each action's mean cost: in training, unless that is unknown, as for a new formula."""
+    if (averages := model.averages).are_exact_for(matrix):
+        return averages.shares, averages.shares @ averages.mean_costs(matrix)
+    return sample.class_shares, np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights)
+
+
+def mix_without_model(model: ModelParts, sample: Sample) -> Floats:
+    """Each action's share in the cheapest way to decide, within any limits, that needs no model."""
+    bounds, (shares, totals) = bind_constraints(model.constraints, model.costs), _chosen_on(model, model.costs, sample)
+    mix = cheapest_mix(bounds, shares, totals) if bounds else None
+    return np.eye(len(totals))[cheapest_constants(bounds, shares, totals)[1]] if mix is None else mix
+
+
 def _rivals(rows: Scored, bounds: Sequence[Bound]) -> dict[str, Any]:
     """Each simpler way of deciding, by its role: what it decides, what that costs, and the model's saving over it."""
-    sample, matrix, averages = rows.sample, rows.matrix, rows.model.averages
-    totals = np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights)
-    cheapest, shares = int(totals.argmin()), sample.class_shares
-    # The others are chosen on the training rows, unless their mean costs are unknown, as for a new formula.
-    if averages.are_exact_for(matrix):
-        totals, shares = averages.shares @ averages.mean_costs(matrix), averages.shares
+    sample, matrix = rows.sample, rows.matrix
+    shares, totals = _chosen_on(rows.model, matrix, sample)
+    cheapest = int(np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights).argmin())
     constants = (*cheapest_constants(bounds, shares, totals), cheapest)
     savings = {at: Saving.of(sample, rows.decisions, np.full(len(sample.y), at)) for at in set(constants)}
     roles = zip(("baseline", "permitted", "cheapest"), constants, strict=True)
     found: dict[str, Any] = {role: (matrix.actions[at], savings[at]) for role, at in roles}
-    found["blind"] = None, Saving.of(sample, rows.decisions, rows.right_actions[sample.proba.argmax(axis=1)])
+    found["blind"] = None, Saving.of(sample, rows.decisions, rows.blind)
     if bounds and (mix := cheapest_mix(bounds, shares, totals)) is not None:
         rates = pd.Series(mix, pd.Index(matrix.actions, name="decision"), name="random_rates")
         found["random"] = rates, Saving.over_mix(sample, rows.decisions, mix)
     return {"random": (None,) * 3} | {role: (what, one.other_cost, one) for role, (what, one) in found.items()}
 
 
-def _class_share(sample: Sample, position: int) -> dict[str, Any]:
+def class_share(sample: Sample, position: int) -> dict[str, Any]:
     """A difference is clear if it passes three and a half standard errors, and changes the odds by a third."""
     proba, is_it = sample.proba[:, position], sample.y == position
     expected, observed = mean(proba, sample.weights), mean(is_it, sample.weights)

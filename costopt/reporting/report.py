@@ -2,28 +2,24 @@
 
 import base64
 import os
-import re
 from contextlib import suppress
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Ints
-from costopt._base.files import atomic_write
-from costopt.decisions.constraints.kinds import constraint_in_words
-from costopt.decisions.costs.cells import as_cell
-from costopt.decisions.intervals import Estimate, amount, percent
+from costopt.decisions.intervals import Estimate
 from costopt.model.members.ensemble import NoImportances
 from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.pages import page_from, write_page
 from costopt.reporting.plots import cost_plots, decision_plots, search_plots
 from costopt.reporting.plots.curves import class_colours
-from costopt.reporting.plots.drawing import GREY, is_right_to_left, render
+from costopt.reporting.plots.drawing import GREY, render
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import result_in, scored
-from costopt.reporting.segments import FEWEST_ROWS, segment_name
+from costopt.reporting.segments import FEWEST_ROWS
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold
 from costopt.search.result import StudyResult
@@ -45,20 +41,24 @@ def write_report(
     if X is None and (incumbent is not None or by is not None):
         raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
     rows = scored(source, X, y, sample_weight, groups, incumbent=incumbent, by=by)
+    rows = rows if X is None else rows.with_periods(X)
     result = result_in(source) if hasattr(source, "__study_result__") else None
     today = rows.decisions_of(X, incumbent)
     against = None if today is None else Saving.of(rows.sample, rows.decisions, today)
     evaluation = Evaluation(rows.named, rows.segments_by(X, by))
     findings = findings_for(evaluation, today)
     figures = draw_all(result, evaluation, findings)
-    page = report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", against)
-    with atomic_write(path) as stream:
-        stream.write(page.encode())
+    write_page(
+        report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", against), path
+    )
 
 
 def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
     """Or the reason that there are none: a formula can fail at the end of a range, though not at the likely value."""
-    what_if = WhatIf(evaluation.rows, incumbent, within_limits=True)
+    rows = evaluation.rows
+    if rows.out_of_fold and rows.periods:  # The headline is for the next period, and the last one is most like it.
+        rows = rows.of(rows.periods.members[-1])
+    what_if = WhatIf(rows, incumbent, within_limits=True)
     try:
         return Findings(what_if, main_table(what_if))
     except ValueError as error:
@@ -77,10 +77,14 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findi
     figures["bands"] = decision_plots.bands(evaluation.bands(), colour)
     if evaluation.segments is not None:
         figures["segments"] = decision_plots.segments(_largest(evaluation.segments), f"rate_{_watched(evaluation)[1]}")
+    if (periods := (rows := evaluation.rows).periods) and len(table := periods.table) > 1:
+        savings = periods.savings(rows.sample, rows.decisions, evaluation.without_model[0])
+        others = {"no model": table.cost + [one.value for one in savings]}
+        forecast = result.estimate if result and rows.out_of_fold else None
+        figures["periods"] = search_plots.periods(table["first"], table[["cost", "low", "high"]], others, forecast)
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
-        figures |= {} if result.periods is None else {"periods": search_plots.periods(result.periods.table)}
         if not figures["parameter_importance"].axes[0].patches:  # Too few trials to tell.
             del figures["parameter_importance"]
     return {name: render(canvas, "svg") for name, canvas in figures.items()}
@@ -109,20 +113,19 @@ def report_html(
     against_incumbent: Saving | None = None,
 ) -> str:
     rows, model = evaluation.rows, evaluation.rows.model
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("costopt.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_isolated,
-    )
-    environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
-    environment.filters |= {"segment": segment_name, "ordered": rows.shown}
-    environment.filters["found"] = lambda row: Estimate(row.value, row.low, row.high).as_percent()
     mix, saving = evaluation.without_model
     saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
-    return environment.get_template("report.html").render(
-        name=name,
+    is_forecast, blind_cost = rows.out_of_fold and rows.periods is not None, evaluation.blind_cost
+    if result and rows.periods and is_forecast:
+        blind_cost = result.estimate.value + rows.periods.next_saving(rows.sample, rows.decisions, rows.blind).value
+    return page_from(
+        "report.html",
+        title=f"Cost report: {name}",
+        ordered=rows.shown,
+        periods=rows.periods,
+        is_forecast=is_forecast,
+        blind_cost=blind_cost,
         result=result,
         evaluation=evaluation,
         model=model,
@@ -144,13 +147,6 @@ def report_html(
         trials=result and result.trial_counts,
         pictures={key: base64.b64encode(picture).decode() for key, picture in figures.items()},
     )
-
-
-def _isolated(value: Any) -> Any:
-    """Right-to-left labels between Unicode's isolates, so that the words and figures beside them stay put."""
-    if hasattr(value, "__html__") or not is_right_to_left(text := str(value)):
-        return value
-    return re.sub("“(.*?)”", "“\u2068\\1\u2069”", text) if "“" in text else f"\u2068{text}\u2069"
 
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:

@@ -106,3 +106,12 @@ def mean_costs(table: pd.DataFrame) -> dict[str, float]:
 
     by_renew = {renew: overall(lines, "cost") for renew, lines in table.groupby("renew", sort=False)}
     return by_renew | {column: overall(table, column) for column in OTHERS if column in table}
+
+
+def costs_by_period(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """A backtest with a column for each way of deciding, and its means in words."""
+    others = table.groupby("period")[["rows", *(name for name in OTHERS if name in table)]].first()
+    costs = table.pivot(index="period", columns="renew", values="cost")[table.renew.unique()].join(others)
+    means = "; ".join(f"{OTHERS.get(name, name)} {amount(cost)}" for name, cost in mean_costs(table).items())
+    shown = costs[["rows", *costs.columns.drop("rows")]].rename(columns=OTHERS)
+    return shown.set_axis(shown.index.astype(str)), f"Over all the periods: {means}"

@@ -1,6 +1,8 @@
 """A model with rows that it did not train on: the input of every figure."""
 
 import warnings
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,11 +13,14 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, listed, positions
-from costopt._base.tables import column_names, require_aligned, row_values, warned
+from costopt._base.tables import Table, column_names, column_of, require_aligned, row_values, warned
+from costopt.data.schema.column_types import DateColumn
+from costopt.data.timeline import EVERY, TIME, TimeColumn, covering_starts
 from costopt.decisions.any_classifier import refuse_costs_that_tell
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
+from costopt.decisions.periods import Periods
 from costopt.decisions.rule import Rule, cheapest, expected_costs
 from costopt.decisions.sample import Sample, catching_actions, right_actions
 from costopt.model.parts import ModelParts
@@ -38,6 +43,7 @@ class Scored:
     columns: dict[Any, Floats] = field(default_factory=dict)  # The cost columns.
     charged: CostMatrix | None = None  # The sample's costs, if they are not those that the model decides by.
     unlimited: Ints | None = None  # Set where the sample can no longer give `without_limits`.
+    periods: Periods | None = None
 
     @property
     def matrix(self) -> CostMatrix:
@@ -49,6 +55,26 @@ class Scored:
         if self.unlimited is not None:
             return self.unlimited
         return cheapest(expected_costs(self.sample.proba, self.sample.costs))
+
+    @property
+    def blind(self) -> Ints:
+        """The decisions of the same model, acting on its likeliest class."""
+        return self.right_actions[self.sample.proba.argmax(axis=1)]
+
+    def of(self, rows: Ints) -> "Scored":
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return Scored(self.model, self.sample.rows(rows), self.decisions[rows], self.out_of_fold, columns=columns)
+
+    def with_periods(self, X: Any) -> "Scored":
+        """As `monitor` divides them, if the model was tuned in time and every row of X has its time."""
+        with suppress(ValueError):
+            if found := dated(self.model, self.model.schema.inputs.align(X)):
+                column, times, starts = found[0], found[1][self.positions], found[2]
+                periods = Periods.of(
+                    self.sample, self.decisions, np.searchsorted(starts, times, "right"), times, column.shown
+                )
+                return replace(self, periods=periods)
+        return self
 
     def charged_by(self, matrix: CostMatrix, costs: Floats) -> "Scored":
         """The same decisions under other costs, whose actions may be more, or in another order."""
@@ -84,18 +110,18 @@ class Scored:
         losses = sample.losses[np.arange(len(sample.y)), self.decisions]
         return np.argsort(-np.bincount(sample.y, losses, sample.proba.shape[1]), kind="stable").tolist()
 
-    def decisions_of(self, X: Any, incumbent: Any) -> Ints | None:
+    def decisions_of(self, X: Any, incumbent: Any, role: str = "incumbent") -> Ints | None:
         """`incumbent` is a model, the decision for each row of X, or the name of their column."""
         if incumbent is None:
             return None
         if X is None:
             raise ValueError("incumbent describes the rows in X and y, and none were given.")
         today = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
-        today = pd.Series(row_values(self.model.schema.inputs.align(X), today, "incumbent"))
-        return encode_labels(today.iloc[self.positions], self.model.costs.actions, "incumbent")
+        today = pd.Series(row_values(self.model.schema.inputs.align(X), today, role))
+        return encode_labels(today.iloc[self.positions], self.model.costs.actions, role)
 
     def segments_by(self, X: Any, by: Any) -> pd.DataFrame | None:
-        return None if by is None else segment_columns(self.model, X, by).iloc[self.positions]
+        return None if by is None else segment_columns(self.model.schema.inputs.align(X), by).iloc[self.positions]
 
     @cached_property
     def theoretical(self) -> Rule:
@@ -113,9 +139,8 @@ class Scored:
         return catching_actions(self.sample.costs, self.right_actions, self.sample.weights)
 
 
-def segment_columns(model: ModelParts, X: Any, by: Any) -> pd.DataFrame:
+def segment_columns(table: Table, by: Any) -> pd.DataFrame:
     """`by` is a column of X by name, a list of those, each row's value, or a DataFrame of such values."""
-    table = model.schema.inputs.align(X)
     several = [column for _, column in by.items()] if isinstance(by, pd.DataFrame) else [by]
     if isinstance(by, list) and all(isinstance(one, str) for one in by):
         several = by if len(by) != table.shape[0] or set(by) <= set(column_names(table)) else several
@@ -125,6 +150,34 @@ def segment_columns(model: ModelParts, X: Any, by: Any) -> pd.DataFrame:
         )
     columns = [pd.Series(row_values(table, one, "by")).reset_index(drop=True) for one in several]
     return pd.concat([one.rename("segment" if one.name is None else one.name) for one in columns], axis=1)
+
+
+def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = None) -> Any:
+    """The name of the column that dates new rows: the one given, or else the model's own if the rows have it."""
+    own = model.options.get("time")
+    found = own if time is None and own and own in names else None if time is False else time
+    if found is None and every is not None:
+        raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
+    return found
+
+
+def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
+    """As the model reads it, if it is a feature."""
+    own = model.schema.by_name.get(str(name))
+    if isinstance(own, DateColumn) and column_of(table, name) is not None:
+        return TimeColumn(own)
+    stated = model.options.get("column_types", {})
+    return TimeColumn.of(table, name, {name: stated[name]} if name in stated else None)
+
+
+def dated(
+    model: ModelParts, table: Table, time: Any = None, every: Any = None
+) -> tuple[TimeColumn, Floats, Floats] | None:
+    """The rows' column of times, those times, and the first moment of each period."""
+    if (name := time_of(model, column_names(table), time, every)) is None or not table.shape[0]:
+        return None
+    times = (column := time_column(model, table, name)).times(table)
+    return column, times, covering_starts(column, times.min(), times.max(), len(times), every)
 
 
 def other_costs(model: ModelParts, costs: CostMatrix) -> CostMatrix:
@@ -168,7 +221,7 @@ def scored(
                 stacklevel=3,
             )
         result = result_in(source)
-        return Scored(model, result.sample, result.decisions, True, columns=result.cost_columns)
+        return Scored(model, result.sample, result.decisions, True, columns=result.cost_columns, periods=result.periods)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
     require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **beside)

@@ -131,13 +131,14 @@ def limit_share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:
 
 def _clearly_missed(bounds: Sequence[Bound], rows: Scored, own: Ints, n_segments: int) -> str:
     """The limits that lie outside a segment's interval, widened since among many segments some would by chance."""
-    missed, widening = [], ndtri(0.025 / n_segments) / ndtri(0.025)
-    for bound in bounds:
-        share = limit_share(bound, rows.sample.rows(own), rows.decisions[own])
-        reach = share.value - share.low if bound.sign > 0 else share.high - share.value
-        if bound.sign * (share.value - bound.constraint.value) > widening * reach:
-            missed.append(repr(bound.constraint))
-    return "; ".join(missed)
+    sample, widening = rows.sample.rows(own), ndtri(0.025 / n_segments) / ndtri(0.025)
+    shares = {bound: limit_share(bound, sample, rows.decisions[own]) for bound in bounds}
+    return "; ".join(repr(one.constraint) for one in bounds if is_clearly_missed(one, shares[one], widening))
+
+
+def is_clearly_missed(bound: Bound, share: Estimate, widening: float) -> bool:
+    reach = share.value - share.low if bound.sign > 0 else share.high - share.value
+    return bool(bound.sign * (share.value - bound.constraint.value) > widening * reach)
 
 
 def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:

@@ -37,6 +37,7 @@ from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
 from costopt.search.final.gain import gain_of
 from costopt.search.final.validation import Validation
+from costopt.search.renewing import options_to_json
 from costopt.search.result import StudyResult, leaderboard
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
@@ -123,6 +124,9 @@ def conclude(
     if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
         notes += warned([drift.in_words(estimate)])
         _, validation, judged, estimate = drift
+    profile = model.profile and replace(
+        model.profile, estimate=estimate, options=options_to_json(setup.config, searched.data)
+    )
     return StudyResult(
         trials=trials,
         number=winner.trial.number,
@@ -130,7 +134,7 @@ def conclude(
         estimate=estimate,
         periods=validation.periods(judged),
         # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
-        model=replace(model, params=_params(setup, winner, model.rule), blended_params=others),
+        model=replace(model, params=_params(setup, winner, model.rule), blended_params=others, profile=profile),
         members=members,
         blended=blended,
         gain=gain_of(searched, ranked, blend, decided, luck, len(trials)),

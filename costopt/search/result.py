@@ -11,9 +11,9 @@ from optuna.trial import FrozenTrial
 from costopt._base.arrays import Floats, Ints
 from costopt.data.splits import Folds
 from costopt.decisions.intervals import Estimate, cost_interval
+from costopt.decisions.periods import Periods
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
-from costopt.search.final.forward import Periods
 from costopt.search.final.gain import Gain
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete

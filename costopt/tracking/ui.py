@@ -25,7 +25,9 @@ from costopt.tracking.runs import run_data
 
 _NAMED_PARAMS = ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
 _MOST_SETTINGS, _MOST_THRESHOLDS = 6, 6  # More than a dozen axes would not be legible in one chart.
-_IS_STUDY = f"tags.`{run_data.KIND}` = 'study'"
+_TITLES = {"study": "Compare studies", "backtest": "Backtests", "monitor": "Monitoring"}
+_SUMMARIES = ("mean_", "alerts", "expected_cost")  # How the metrics of a whole backtest or monitor's run begin.
+_NAME = "attributes.`Run Name`"
 _STUDY_COLUMNS = (
     "metrics.`estimated_cost`",
     f"tags.`{run_data.BLEND}`",
@@ -41,7 +43,7 @@ _WIDE = {
     **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240),
 }
 # The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the settings.
-_PINNED = {"attributes.`Run Name`": 158, "runDateAndNestInfo": 76}
+_PINNED = {_NAME: 158, "runDateAndNestInfo": 76}
 _NARROW = _PINNED | {"metrics.`cv_cost`": 80, "params.`eta`": 78}
 _FOLDS_CHART = {
     "type": "LINE",
@@ -69,26 +71,39 @@ class View:
 
 
 def save_views(uri: str, name: str | None) -> list[View]:
-    """The trials of the study of this name, or of the latest, and the table of studies."""
+    """The trials of the study of this name, or of the latest, and a table for each kind of run that there is."""
     with quiet_mlflow():
         client = Destination(uri).connect()
-        study = _latest_study(client, name)
-        about, trials = study.info, _trials_view(client, study)
-        studies = _table(_IS_STUDY, "estimated_cost", list(_STUDY_COLUMNS), _WIDE)
-        views = [
-            View(f"Trials of {about.run_name}", f"costopt-{about.run_id}", about.experiment_id, trials),
-            View("Compare studies", "costopt-studies", about.experiment_id, studies),
-        ]
+        experiments, views = [experiment.experiment_id for experiment in client.search_experiments()], []
+        runs = {kind: client.search_runs(experiments, _of_kind(kind), order_by=["start_time DESC"]) for kind in _TITLES}
+        if not any(runs.values()):
+            raise ValueError("MLflow has no study yet. Run one here first.")
+        if runs["study"] or name is not None:
+            about = (study := _latest_study(runs["study"], name)).info
+            studies = _table(_of_kind("study"), "estimated_cost", list(_STUDY_COLUMNS), _WIDE)
+            views += [
+                View(
+                    f"Trials of {about.run_name}",
+                    f"costopt-{about.run_id}",
+                    about.experiment_id,
+                    _trials_view(client, study),
+                ),
+                View(_TITLES["study"], "costopt-studies", about.experiment_id, studies),
+            ]
+        for kind in filter(runs.get, ("backtest", "monitor")):
+            metrics = sorted({name for run in runs[kind] for name in run.data.metrics if name.startswith(_SUMMARIES)})
+            table = _table(_of_kind(kind), None, _keys("metrics", metrics, metrics), {_NAME: 460})
+            views.append(View(_TITLES[kind], f"costopt-{kind}s", runs[kind][0].info.experiment_id, table))
         for view in views:
             _save(client, view)
         return views
 
 
-def _latest_study(client: MlflowClient, name: str | None) -> Run:
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    found = client.search_runs(experiments, _IS_STUDY, order_by=["start_time DESC"])
-    if not found:
-        raise ValueError("MLflow has no study yet. Run one here first.")
+def _of_kind(kind: str) -> str:
+    return f"tags.`{run_data.KIND}` = '{kind}'"
+
+
+def _latest_study(found: list[Run], name: str | None) -> Run:
     for run in found:
         stored = run.data.tags[run_data.STUDY_NAME]
         if name in (None, run.info.run_name, stored, stored.partition("#")[0], run.info.run_id):
@@ -152,11 +167,14 @@ def _scatter(param: str, cost: str) -> dict[str, Any]:
     return {"type": "SCATTER", "xaxis": {"key": param, "type": "PARAM"}, "yaxis": {"key": cost, "type": "METRIC"}}
 
 
-def _table(query: str, sorted_by: str, columns: list[str], widths: dict[str, int]) -> dict[str, Any]:
+def _table(query: str, sorted_by: str | None, columns: list[str], widths: dict[str, int]) -> dict[str, Any]:
     """Each column is as wide as its whole header: in pixels, its margins and each letter of its name."""
     in_order = [*(column for column in _PINNED if column in widths), *columns]
     widths = {column: max(28 + 8 * len(column.split("`")[1]), 88) for column in columns} | widths
-    order = {"orderByKey": f"metrics.`{sorted_by}`", "orderByAsc": True}
+    order = {
+        "orderByKey": f"metrics.`{sorted_by}`" if sorted_by else "attributes.start_time",
+        "orderByAsc": bool(sorted_by),
+    }
     return {
         "searchFilter": query,
         **order,

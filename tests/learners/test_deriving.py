@@ -176,10 +176,11 @@ def test_a_table_one_row_a_saved_model_one_booster_and_onnx_agree(options):
     np.testing.assert_allclose(
         model.to_xgboost().predict(xgboost.DMatrix(model.transform(rows)[0])), proba[:, 1], atol=1e-5
     )
+    onnxruntime = pytest.importorskip("onnxruntime")
     model.to_onnx("m.onnx")
     feed = {name: rows[[name]].to_numpy(float) for name in rows.columns[1:]}
     feed["notes"] = np.array([[" ".join(words_of(cell))] for cell in rows.notes], object)
-    session = pytest.importorskip("onnxruntime").InferenceSession("m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
     np.testing.assert_allclose(session.run(None, feed)[1], proba, atol=1e-5)
     np.testing.assert_allclose(
         session.run(None, {name: one[:1] for name, one in feed.items()})[1], proba[:1], atol=1e-5

@@ -18,15 +18,14 @@ import costopt
 from costopt import CostMatrix, MaxRate
 from costopt.data.splits import forward_splits
 from costopt.data.timeline import TimeColumn, Timeline
+from costopt.decisions.periods import Periods, forecast
 from costopt.decisions.sample import Sample
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
 from costopt.search.final.forward import (
     Forward,
-    Periods,
     estimate_next_period,
-    forecast,
     shared_calibration,
 )
 

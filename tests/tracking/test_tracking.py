@@ -31,6 +31,7 @@ from support import (
     quick,
     run,
     start_python,
+    tiny,
     wait_until,
 )
 
@@ -306,3 +307,21 @@ def test_a_model_logged_by_costopt_1_finds_its_loader():
     mlflow.pyfunc.save_model("logged", loader_module="costopt.tracking.served", data_path="data", pip_requirements=[])
     rows = pd.read_csv(fixtures / "review.csv")
     assert mlflow.pyfunc.load_model("logged").predict(rows).decision.tolist() == rows.decision.tolist()
+
+
+def test_monitoring_and_a_registered_model_get_runs_and_links_without_a_study():
+    from costopt.tracking.ui import save_views
+
+    model = tiny().fit(X, y).with_base_rates({"bad": 0.5})
+    assert costopt.register(model, "loans", "champion") == "models:/loans/1"
+    assert costopt.compare({"a": model, "b": "models:/loans@champion"}, X[:50], y[:50]).difference.b == 0
+    found = costopt.monitor(model, X.assign(**{X.columns[0]: np.nan}), tracking=True)
+    client = mlflow_client(uri := f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
+    (run,) = client.search_runs(
+        [client.get_experiment_by_name("costopt").experiment_id], "tags.`costopt.kind` = 'monitor'"
+    )
+    assert (
+        run.data.metrics["expected_cost"] == found.periods.expected_cost.iloc[0] and found.verdict in run.info.run_name
+    )
+    assert [one.path for one in client.list_artifacts(run.info.run_id)] == ["monitor.html"]
+    assert [view.title for view in save_views(uri, None)] == ["Monitoring"]

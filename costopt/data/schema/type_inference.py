@@ -98,7 +98,7 @@ class Stated:
         for name, kind in kinds.items():
             if (marks := _EXAMPLE.fullmatch(str(kind))) and marks["decimal"] != marks["thousands"]:
                 kinds[name], formats[name] = "number", NumberFormat(**marks.groupdict())
-            elif not isinstance(kind, str) or (kind not in KINDS and "%" not in kind):
+            elif not isinstance(kind, str) or (kind not in (*KINDS, AS_WRITTEN) and "%" not in kind):
                 raise ValueError(
                     COLUMN_TYPES + f" has {kind!r} for {name!r}. It takes {listed(KINDS)}, an example of a number's "
                     "marks such as '1.234,5', or a date's format such as '%d/%m/%Y'."

@@ -45,6 +45,10 @@ class Bound:
         return bool(np.ptp(self.base, axis=1).any())
 
     @property
+    def needs_outcomes(self) -> bool:
+        return bool(np.ptp(self.counted, axis=0).any())
+
+    @property
     def excess(self) -> Floats:
         """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met."""
         return self.sign * (self.counted - self.constraint.value * self.base)

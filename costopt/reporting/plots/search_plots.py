@@ -1,6 +1,7 @@
 """Plots of a study's trials and periods, and of a backtest."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from matplotlib.figure import Figure
 from optuna.importance import get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from costopt._base.wording import significant
 from costopt.decisions.costs.matrix import stated_order
-from costopt.decisions.intervals import amount
+from costopt.decisions.intervals import Estimate, amount
 from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, pairs, with_legend
 from costopt.reporting.savings import OTHERS, mean_costs
 from costopt.reporting.scored import result_in
@@ -193,13 +195,23 @@ def backtest(table: pd.DataFrame) -> Figure:
     return with_legend(panel)
 
 
-def periods(table: pd.DataFrame) -> Figure:
-    """A study's held-out periods, each with its 95% interval."""
-    canvas, (panel,) = figure("Cost by period")
-    when = _along_time(panel, table["first"])
-    panel.fill_between(when, table.low, table.high, color=BLUE, alpha=0.12, linewidth=0)
-    panel.plot(when, table.cost, "o-", color=BLUE)
-    return canvas
+def periods(
+    starts: pd.Series, costs: pd.DataFrame, others: Mapping[str, pd.Series], forecast: Estimate | None = None
+) -> Figure:
+    """`costs` has each period's cost and the ends of its 95% interval, and `others` further costs by name."""
+    _, (panel,) = figure("Cost by period")
+    when, (cost, low, high) = _along_time(panel, starts), costs.to_numpy().T
+    if np.isfinite(cost).any():
+        panel.fill_between(when, low, high, color=BLUE, alpha=0.12, linewidth=0)
+        panel.plot(when, cost, "o-", color=BLUE, label="the model")
+    for (name, own), style in zip(others.items(), ("s-", ".:", "--"), strict=False):
+        if own.notna().any():
+            panel.plot(when, own, style, color=GREY, markersize=3, label=name)
+    if forecast is not None:
+        following = when.iloc[-1] + (when.iloc[-1] - when.iloc[-2])
+        panel.vlines(following, forecast.low, forecast.high, color=ORANGE)
+        panel.plot([following], [forecast.value], "D", color=ORANGE, label="forecast")
+    return with_legend(panel)
 
 
 def _along_time(panel: Axes, moments: pd.Series) -> pd.Series:
@@ -212,4 +224,8 @@ def _along_time(panel: Axes, moments: pd.Series) -> pd.Series:
         panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         return moments.dt.tz_localize(None)
+    panel.set_xticks(
+        ticks := moments.drop_duplicates().iloc[:: moments.nunique() // 6 + 1],
+        [significant(one, 6, "") for one in ticks],
+    )
     return moments

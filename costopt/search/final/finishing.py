@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from costopt._base.tables import take_rows
 from costopt.data.repeats import HashedRows, TrainingRows
 from costopt.data.schema.schema import Schema
+from costopt.decisions.intervals import cost_interval
 from costopt.decisions.rule import METACOST, Rule
 from costopt.decisions.sample import Sample
 from costopt.learners.base import FoldFit, Settings
@@ -17,10 +19,12 @@ from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Member
 from costopt.model.parts import ModelParts
+from costopt.model.profile import Profile, Scores
 from costopt.search.final.blend import Blend, Candidate, rounds_optimism
 from costopt.search.final.validation import Judged, Validation
 
 _TREES_A_ROUND = 3
+_MOST_ROWS_SCORED = 3_000
 Fit = Callable[[FitRequest], FoldFit]
 
 
@@ -56,7 +60,18 @@ def finish(
     )
     _warn_if_frozen_on_its_own_rows(model, judged)
     model = replace(model, averages=replace(model.averages, shares=validation.class_mix(model)))
-    return Finished(model, blend, judged._replace(decisions=validation.decisions_for(model, judged.decisions)))
+    judged = judged._replace(decisions=validation.decisions_for(model, judged.decisions))
+    latest = periods.members[-1] if (periods := validation.periods(judged)) else slice(None)
+    sample, decisions = judged.sample.rows(latest), judged.decisions[latest]
+    rows = validation.held[latest] if periods else np.arange(len(data.y))
+    rows = rows[:: len(rows) // _MOST_ROWS_SCORED + 1]
+    own = model.decide(take_rows(data.table, rows))
+    final = data.sample(rows, own.proba)
+    # The last period was decided by an earlier model, whose rates may be far from the final one's.
+    rates = final.rates(own.decisions) if periods else sample.rates(decisions)
+    scores = Scores.of(sample, final, rates, model.averages.shares, data.by_mistake_cost[0])
+    profile = Profile.of(data, schema, model.reliance, scores)
+    return Finished(replace(model, profile=replace(profile, estimate=cost_interval(sample, decisions))), blend, judged)
 
 
 def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: Judged) -> None:

@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
 from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
+from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import columns_in_words, estimated_saving
@@ -149,6 +150,13 @@ def _trial_tags(trial: FrozenTrial) -> dict[str, str]:
     error = trial.user_attrs.get(records.ERROR, "It ended without a result: its process may have been killed.")
     state = {STATE: records.STATE_NAMES[trial.state]}
     return state | {"costopt.error": error} if trial.state == TrialState.FAIL else state
+
+
+def of_model(model: ModelParts) -> RunData:
+    thresholds, estimate = model.rule and model.rule.thresholds.tolist(), model.profile and model.profile.estimate
+    names = "estimated_cost", "estimated_cost_low", "estimated_cost_high"
+    metrics = dict(zip(names, vars(estimate).values(), strict=True)) if estimate else {}
+    return RunData(_texts(_with_thresholds(model.params or {}, model.costs.classes, thresholds)), metrics)
 
 
 def of_result(result: StudyResult) -> RunData:

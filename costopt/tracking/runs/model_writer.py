@@ -14,7 +14,6 @@ from costopt.tracking.publisher import Publisher
 from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
 from costopt.tracking.runs.packaging import save_served
-from costopt.tracking.runs.result_files import ResultFiles
 
 _SECONDS_TO_DISCARD = 3  # One request to a live server. If it fails, the next upload discards the model.
 
@@ -39,7 +38,7 @@ class ModelWriter:
             return None
         return LoggedModel(destination, run_id, location, model_id)
 
-    def log(self, parent: Run, files: ResultFiles, params: dict[str, str], mark: str) -> LoggedModel:
+    def log(self, parent: Run, file: Path, trusted: list[str], params: dict[str, str], mark: str) -> LoggedModel:
         publisher, run_id = self._publisher, parent.info.run_id
         # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
         name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
@@ -51,10 +50,10 @@ class ModelWriter:
             # Azure ML has no logged models. A path is never used twice, since a registered version may point to it.
             tags = parent.data.tags
             path = f"model-{mark.replace(' ', '-')}" if run_data.MODEL_PATH in tags else "model"
-            self._upload(files, run_id, None, lambda folder: publisher.upload_to_run(parent, folder, path))
+            self._upload(file, trusted, run_id, None, lambda folder: publisher.upload_to_run(parent, folder, path))
             return LoggedModel(publisher.destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
         model_id = self.pending = model.model_id
-        self._upload(files, run_id, model_id, lambda folder: publisher.upload_to_model(model, folder))
+        self._upload(file, trusted, run_id, model_id, lambda folder: publisher.upload_to_model(model, folder))
         publisher.mlflow.finalize_logged_model(model_id, "READY")
         self.pending = None
         publisher.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
@@ -72,11 +71,13 @@ class ModelWriter:
             (thread := threading.Thread(target=discard, daemon=True)).start()
             thread.join(_SECONDS_TO_DISCARD)
 
-    def _upload(self, files: ResultFiles, run_id: str, model_id: str | None, send: Callable[[Path], None]) -> None:
+    def _upload(
+        self, file: Path, trusted: list[str], run_id: str, model_id: str | None, send: Callable[[Path], None]
+    ) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
             self._publisher.extend_deadline(60)
-            send(save_served(files.model, files.trusted(), Path(scratch), model_id, run_id))
+            send(save_served(file, trusted, Path(scratch), model_id, run_id))
 
     def _retire_others(self, run_id: str, current: str) -> None:
         """Earlier winners stay, since they may be registered. Those left pending by a crash go."""

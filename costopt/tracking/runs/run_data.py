@@ -15,6 +15,7 @@ PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.co
 _OWN_NOTE = re.compile(
     r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
     r"( (The runner-up is|(Both|All \d+|Of the \d+) runners-up|No other trial is)[^.]*\.)?"
+    r"( The search gained .*? More trials (may|are unlikely to) help\.)?"
 )
 
 

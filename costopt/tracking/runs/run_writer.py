@@ -117,7 +117,7 @@ class RunWriter:
         publisher, run_id, result = self._publisher, str(self.run_id), files.run_data()
         mark = result.tags.get(run_data.MODEL_MARK, f"trial {result.tags[run_data.BEST_TRIAL]}")
         if self.model is None or mark != self._logged_mark:
-            self.model = self.models.log(self._parent, files, result.params, mark)
+            self.model = self.models.log(self._parent, files.model, files.trusted(), result.params, mark)
         model = self.model
         where = {run_data.MODEL_ID: model.model_id} if model.model_id else {run_data.MODEL_PATH: str(model.path)}
         costs = {name: value for name, value in result.metrics.items() if name.startswith("estimated_")}

@@ -10,10 +10,13 @@ import pandas as pd
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
 from costopt._base.tables import as_table, column_names, require_aligned, row_values, warned
+from costopt.data.schema.keys import keys_of
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
-from costopt.reporting.scored import model_in
+from costopt.reporting.scored import model_in, segment_columns
+from costopt.reporting.segments import segments_of
+from costopt.tracking.registry import load
 
 
 def compare(
@@ -24,6 +27,7 @@ def compare(
     costs: CostMatrix | None = None,
     sample_weight: Any = None,
     groups: Any = None,
+    by: Any = None,
 ) -> pd.DataFrame:
     """What each way of deciding costs on the same rows, and how much more or less than the first.
 
@@ -32,7 +36,8 @@ def compare(
     Parameters
     ----------
     entries : dict
-        By name: a model, a fitted search, the decision for each row, or the name of a column of X that holds those.
+        By name: a model, a fitted search, a "models:/" URI, the decision for each row, or the name of a
+        column of X that holds those.
     X : DataFrame, array or sparse matrix
         Rows that no model has seen.
     y : array
@@ -43,6 +48,8 @@ def compare(
         How much each row counts.
     groups : array, optional
         Rows with the same value, such as one customer's, are not independent.
+    by : column name, array, list of names or DataFrame, optional
+        Each row's segment, as in `evaluate`. The table then has each name within each segment, and its `rows`.
 
     Returns
     -------
@@ -63,6 +70,8 @@ def compare(
     """
     if not isinstance(entries, Mapping) or not entries:
         raise ValueError("compare needs a dict by name, such as {'today': decisions, 'new': model}.")
+    is_uri = {name: isinstance(one, str) and one.startswith(("models:/", "runs:/")) for name, one in entries.items()}
+    entries = {name: load(one) if is_uri[name] else one for name, one in entries.items()}
     models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__model_parts__")}
     first = next(iter(models.values()), None)
     matrix = _agreed_costs(models, costs, y)
@@ -93,9 +102,22 @@ def compare(
     require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **given)
     warned(one for name, model in models.items() for one in model.seen_among(X, counted, f"the model {name!r}"))
     taken = [own[counted] for own in decisions.values()]
+    names = pd.Index(list(entries), name="name", tupleize_cols=False)
+    if by is None:
+        return _paired(sample, taken, names)
+    require_aligned(X, by=by)
+    segments = segment_columns(first.schema.inputs.align(X) if first else table, by).iloc[counted]
+    codes, labels = segments_of([keys_of(first.schema, one) if first else one for _, one in segments.items()], None)
+    members = pd.Series(codes).groupby(codes).indices.values()
+    tables = [_paired(sample.rows(own), [one[own] for one in taken], names).assign(rows=len(own)) for own in members]
+    return pd.concat(tables, keys=labels, names=[*labels.names, "name"])
+
+
+def _paired(sample: Sample, taken: list[Ints], names: pd.Index) -> pd.DataFrame:
     rows = [astuple(cost_interval(sample, own)) + astuple(cost_interval(sample, own, taken[0])) for own in taken]
-    columns = [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
-    return pd.DataFrame(rows, pd.Index(list(entries), name="name", tupleize_cols=False), columns)
+    return pd.DataFrame(
+        rows, names, [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
+    )
 
 
 def _agreed_costs(models: Mapping[Any, Any], costs: CostMatrix | None, y: Any) -> CostMatrix:

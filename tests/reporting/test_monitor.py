@@ -1,0 +1,284 @@
+"""A model at work: broken feeds, late outcomes, and renewing it."""
+
+import json
+import warnings
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from optuna.distributions import IntDistribution
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold
+from support import REPOSITORY, quick, run
+
+import costopt
+from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
+from costopt.decisions.sample import Sample
+from costopt.model.profile import differ, distance
+from costopt.reporting.monitoring.outcomes import settled_until
+from costopt.reporting.monitoring.watch import Watch
+
+COSTS = CostMatrix.binary("bad", fn=5, fp=1)
+
+
+def payments(n_rows, seed, start="2025-01-01", days=180, shift=0.0, sign=1):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "paid": pd.Timestamp(start) + pd.to_timedelta(np.sort(random.random(n_rows)) * days, "D").floor("s"),
+            "score": random.normal(600, 50, n_rows),
+            "amount": random.lognormal(4, 0.7, n_rows),
+            "channel": random.choice(["shop", "web", "phone"], n_rows),
+            "noise": random.normal(size=n_rows),
+        }
+    )
+    signal = (600 - X.score) / 35 + 1.5 * (np.log(X.amount) - 4) + 1.5 * (X.channel == "web")
+    return X, pd.Series(
+        np.where(random.random(n_rows) < expit(sign * signal - 2.7 + shift), "bad", "good"), name="outcome"
+    )
+
+
+X, y = payments(5000, 0)
+NEW, LATER = payments(1500, 1, "2025-07-01", 30)
+DEARER = payments(3000, 2, "2025-07-01", 30, shift=1.3)
+
+
+@cache
+def model(**options):
+    space = {"features": "plain", "max_depth": 2}
+    options |= {"constraints": list(options["constraints"])} if "constraints" in options else {}
+    return quick(COSTS, n_trials=1, search_space=space, **{"ignore": "paid"} | options).fit(X, y).best_estimator_
+
+
+def test_sound_rows_are_ok_but_not_said_to_be_right():
+    found = costopt.monitor(model(), NEW)
+    assert found.verdict == "ok" and found.alerts.empty and "Only outcomes can show" in found.summary
+    line = found.periods.iloc[0]
+    assert line.rows == 1500 and line.rate_bad == (model().predict(NEW) == "bad").mean() and np.isnan(line.cost)
+    costs = model().expected_costs(NEW)
+    assert line.expected_cost == pytest.approx(np.where(model().predict(NEW) == "bad", costs.bad, costs.good).mean())
+
+
+@pytest.mark.parametrize(
+    ("change", "column", "kind"),
+    [
+        ({"score": np.nan}, "score", "empty"),
+        ({"score": 0}, "score", "constant"),
+        ({"amount": NEW.amount * 100}, "amount", "unit"),
+        ({"amount": NEW.score, "score": NEW.amount}, "score", "swapped"),
+        ({"channel": NEW.channel.replace("web", "online")}, "channel", "new levels"),
+        ({"score": NEW.channel}, "score", "unreadable"),
+    ],
+)
+def test_a_broken_feed_is_named_first(change, column, kind):
+    found = costopt.monitor(model(), NEW.assign(**change, noise=NEW.noise + 1))
+    assert found.verdict == "act" and tuple(found.alerts.loc[0, ["column", "kind"]]) == (column, kind)
+
+
+def test_a_column_that_it_hardly_uses_is_no_alarm():
+    assert costopt.monitor(model(), NEW.assign(noise=NEW.noise + 1)).alerts.empty
+
+
+def test_rows_that_training_never_had_are_found():
+    approved = quick(COSTS, n_trials=1, ignore="paid").fit(X[X.score > 590], y[X.score > 590])
+    assert tuple(costopt.monitor(approved, NEW).alerts.loc[0, ["column", "kind"]]) == ("score", "unlike")
+
+
+def test_rates_and_limits_are_checked():
+    limited = model(constraints=(MaxRate("bad", 0.2), MinRecall("bad", 0.5)))
+    assert costopt.monitor(limited, NEW, LATER).verdict == "ok"
+    alerts = costopt.monitor(limited, NEW.assign(score=NEW.score - 40)).alerts
+    assert list(alerts.kind) == ["limit", "shift", "rate"] and "At most 20%" in alerts.message[0]
+    assert "At least 50%" in " ".join(costopt.monitor(limited, *payments(1500, 3, sign=-1)).alerts.message)
+
+
+def test_rows_of_no_weight_do_not_count():
+    broken = pd.concat([NEW, NEW.assign(score=0)], ignore_index=True)
+    assert costopt.monitor(model(), broken, sample_weight=np.repeat([1, 0], 1500)).verdict == "ok"
+    assert costopt.monitor(model(), broken, sample_weight=np.repeat([1, 1e-3], 1500)).verdict == "ok"
+    assert costopt.monitor(model(), broken).verdict == "act"
+
+
+def test_outcomes_say_whether_recalibrating_would_do():
+    found, evaluation = costopt.monitor(model(), *DEARER), model().evaluate(*DEARER)
+    assert found.verdict == "act" and "recalibrating would do" in found.alerts.message[0]
+    assert tuple(found.periods.iloc[0][["cost", "cost_low", "cost_high", "baseline_cost"]]) == pytest.approx(
+        (evaluation.cost, *evaluation.interval, evaluation.baseline_cost)
+    )
+    renewed = model().recalibrate(*DEARER)
+    assert costopt.monitor(renewed, *payments(2000, 4, shift=1.3)).verdict == "ok"
+    assert "run a new study" in costopt.monitor(model(), *payments(1500, 3, sign=0, shift=1)).alerts.message[0]
+
+
+@pytest.mark.parametrize("time", ["paid", None])
+def test_bad_outcomes_that_come_first_are_no_rise(time):
+    early = LATER.where((LATER == "bad") | (NEW.paid < "2025-07-12"))
+    found = costopt.monitor(model(), NEW, early, time=time, every=time and "M")
+    assert found.verdict == "ok"
+    settled = model().evaluate(NEW[NEW.paid < "2025-07-12"], LATER[NEW.paid < "2025-07-12"]).cost
+    assert found.periods.cost.iloc[0] == pytest.approx(settled if time else np.nan, rel=0.05, nan_ok=True)
+
+
+def test_a_rise_shows_in_a_random_part_of_the_outcomes():
+    some = DEARER[1].where(np.random.default_rng(0).random(3000) < 0.3)
+    assert costopt.monitor(model(), DEARER[0], some, time="paid", every="M").verdict == "act"
+
+
+def test_the_verdict_is_for_the_latest_rows_and_the_latest_outcomes():
+    rows = NEW.assign(score=NEW.score.mask(NEW.paid < "2025-07-07"))
+    found = costopt.monitor(model(), rows, time="paid", every="W")
+    assert found.verdict == "ok" and found.alerts.period[0] == found.periods.index[0]
+    assert list(found.periods.index[1:].day) == [7, 14, 21, 28] and found.periods.rows.sum() == 1500
+    late = DEARER[1].where(DEARER[0].paid < "2025-07-16")
+    assert costopt.monitor(model(), DEARER[0], late, time="paid", every="W").verdict == "act"
+
+
+def test_its_arithmetic():
+    assert distance(np.array([0.5, 0.5, 0]), [0.25, 0.5, 0.25]) == 0.25
+    # 4 × 2 × (0.8 − 0.6)² / (2 / n) is 0.16 n, which passes 3.84 between 23 and 25 rows.
+    assert [differ(np.array([0.36, 0.64]), [0.64, 0.36], n, n, 0.05) for n in (23, 25)] == [False, True]
+    assert settled_until(np.arange(100.0), np.arange(100) < 60) == 59
+    assert settled_until(np.arange(100.0), np.arange(100) % 2 == 0) == np.inf
+    random = np.random.default_rng(0)
+    risk, true, weights = random.random(200).round(1), random.integers(2, size=200), random.random(200)
+    sample = Sample(true, np.column_stack([1 - risk, risk]), np.eye(2), weights)
+    assert sample.auc(1) == pytest.approx(roc_auc_score(true, risk, sample_weight=weights))
+
+
+def test_parts_give_the_same_totals_and_keep_few_rows():
+    watch = Watch(model().__model_parts__(), None, np.zeros(1), 2500)
+    for _ in range(6):
+        watch.add(NEW, LATER, None, None)
+    tally, whole = watch._tallies[0], costopt.monitor(model(), NEW).periods.iloc[0]
+    assert (len(tally.some), len(tally.known), tally.n_rows) == (2000, 2500, 9000)
+    assert watch.result().periods.expected_cost.iloc[0] == pytest.approx(whole.expected_cost)
+
+
+def test_the_record_is_saved_and_an_old_model_says_that_it_has_none():
+    model().save("m")
+    broken = NEW.assign(amount=NEW.amount / 100)
+    assert costopt.monitor(costopt.load("m"), broken).alerts.equals(costopt.monitor(model(), broken).alerts)
+    old = costopt.CostModel(replace(model().__model_parts__(), profile=None))
+    found = costopt.monitor(old, NEW.assign(score=np.nan))
+    assert "no record of its training" in found.summary and found.alerts.column[0] == "score"
+    with pytest.warns(UserWarning, match="does not record its search's options"):
+        assert CostSearchCV.from_model(old).ignore == ["paid"]
+
+
+def test_other_thresholds_are_no_moved_rate():
+    assert costopt.monitor(model().with_thresholds({"bad": 0.7}), NEW).verdict == "ok"
+
+
+def test_a_wrapper_and_an_array_are_watched_too():
+    numbers = ["score", "amount"]
+    wrapped = costopt.CostThresholdClassifier(LogisticRegression(), COSTS).fit(X[numbers].to_numpy(), y)
+    assert costopt.monitor(wrapped, NEW[numbers].to_numpy()).verdict == "ok"
+    assert costopt.monitor(wrapped, NEW[numbers].to_numpy() * [1, 100]).alerts.column[0] == "1"
+
+
+def test_predict_warns_of_a_column_that_matters_and_is_blank_in_a_batch():
+    for method, change in (("predict", {"score": np.nan}), ("predict_proba", {"channel": "kiosk"})):
+        with pytest.warns(UserWarning, match=f"{next(iter(change))!r} is empty or unknown in every row"):
+            getattr(model(), method)(NEW[:100].assign(**change).to_dict("records"))
+    with warnings.catch_warnings(action="error"):
+        model().predict(NEW[:99].assign(score=np.nan))
+        model().predict(NEW.assign(noise=np.nan, score=NEW.score.mask(NEW.index < 1499)))
+
+
+def test_base_rates_are_refused_where_more_than_the_mix_has_changed():
+    with pytest.raises(ValueError, match="More than the mix of classes has changed"):
+        model().estimate_base_rates(NEW.assign(score=550))
+    richer = NEW[(LATER == "bad") | (NEW.index % 3 == 0)]
+    for one in (model(), model().with_base_rates({"bad": 0.5})):
+        assert one.estimate_base_rates(richer)["bad"] == pytest.approx((LATER[richer.index] == "bad").mean(), abs=0.05)
+    assert model().estimate_base_rates(NEW[:200])["bad"] == pytest.approx((y == "bad").mean())
+
+
+def test_a_loaded_model_gives_the_search_that_made_it():
+    options = {
+        "time": "paid",
+        "ignore": ["noise"],
+        "column_types": {"channel": "category"},
+        "search_space": {"max_depth": IntDistribution(1, 2), "features": "plain"},
+        "thresholds": "theoretical",
+        "constraints": [MaxRate("bad", 0.3)],
+        "cv": 3,
+        "refit": "single",
+        "n_trials": 1,
+        "random_state": 7,
+    }
+    quick(COSTS, **options, label_delay="2D").fit(X, y).best_estimator_.save("m")
+    search = CostSearchCV.from_model(loaded := costopt.load("m"), tracking=False, verbose=0, n_jobs=1)
+    assert {name: getattr(search, name) for name in options} == options
+    assert pd.Timedelta(search.label_delay) == pd.Timedelta("2D")
+    assert np.array_equal(search.fit(X, y).predict_proba(NEW), loaded.predict_proba(NEW))
+
+
+def test_an_option_that_a_model_cannot_keep_must_be_given_again():
+    own = quick(COSTS, n_trials=1, estimator=LogisticRegression(C=3), cv=KFold(2)).fit(X[["amount"]], y)
+    with pytest.raises(ValueError, match="had as 'cv'. Pass them again"):
+        CostSearchCV.from_model(own)
+    assert CostSearchCV.from_model(own, cv=2).estimator.C == 3
+
+
+def test_compare_by_segment_and_evaluate_an_allocation():
+    table = costopt.compare({"none": ["good"] * 1500, "model": model()}, NEW, LATER, by="channel")
+    web = NEW.channel == "web"
+    assert table.cost["web", "model"] == model().evaluate(NEW[web], LATER[web]).cost
+    assert (
+        table.cost["web", "none"] == pytest.approx(5 * (LATER[web] == "bad").mean())
+        and table.rows["web", "none"] == web.sum()
+    )
+    taken = model().allocate(NEW, {"bad": 50})
+    assert model().evaluate(NEW, LATER, decisions=taken).cost == costopt.mean_cost(LATER, taken, COSTS)
+
+
+def test_a_report_on_dated_rows_shows_their_own_periods(no_pictures):
+    timed = model(time="paid")
+    timed.report("r.html", *(rows := payments(2000, 5, "2026-01-01", 90)))
+    page, periods = Path("r.html").read_text("utf-8"), costopt.monitor(timed, *rows)
+    assert (
+        len(periods.spans) == 3
+        and all(span in page for span in periods.spans)
+        and "2025-" not in page.split("base64")[0]
+    )
+    timed.report("r.html", rows[0][:300], rows[1][:300])
+    assert "There is only one period" in Path("r.html").read_text("utf-8")
+
+
+def test_the_command_exits_with_3_and_reads_gaps_as_unknown():
+    model(time="paid").save("m")
+    NEW.assign(outcome=LATER.where(NEW.paid < "2025-07-20")).to_csv("sound.csv", index=False)
+    found = json.loads(run("monitor", "m", "sound.csv", "--every", "W", "--json").stdout)
+    assert found["verdict"] == "ok" and [one["cost"] is None for one in found["periods"]] == [False] * 3 + [True] * 2
+    NEW.assign(channel="<b>x</b>").to_csv("broken.csv", index=False)
+    broken = run("monitor", "m", "broken.csv", "--report", "r.html")
+    assert broken.exit_code == 3 and "new levels" in broken.stdout
+    assert "&lt;b&gt;x" in Path("r.html").read_text("utf-8")
+
+
+def test_tune_like_takes_the_costs_and_the_columns_roles():
+    X.assign(outcome=y, w=1 + X.index % 2).to_csv("old.csv", index=False)
+    flags = "--target outcome --positive bad --fn 5 --fp 1 --time paid --label-delay 2D --weights w --ignore noise"
+    run("tune", "old.csv", *flags.split(), "--max-rate", "bad=0.3", "--trials", "1", "--no-tracking", "--out", "a")
+    X.assign(outcome=y, w=2, added=y).to_csv("new.csv", index=False)
+    run("tune", "new.csv", "--like", "a", "--no-tracking", "--out", "b")
+    old, new = (costopt.load(name).__model_parts__() for name in "ab")
+    assert new.options == old.options and new.constraints == old.constraints
+    assert new.schema.inputs.features == old.schema.inputs.features
+
+
+@pytest.mark.slow
+def test_the_manuals_payments_call_for_action_by_the_end_of_october():
+    rows = pd.read_csv(REPOSITORY / "studies" / "data" / "payments.csv.gz")
+    outcome, past = rows.pop("outcome"), rows.paid < "2025-07"
+    costs = CostMatrix.binary("fraud", fn="amount", fp=5, tp=5)
+    search = quick(costs, n_trials=2, time="paid", label_delay="14D", ignore="rule_said").fit(rows[past], outcome[past])
+    for end, late, verdict in (("2025-08", "2025-07-18", "ok"), ("2025-11", "2025-10-18", "act")):
+        since = rows[~past & (rows.paid < end)]
+        assert costopt.monitor(search, since, outcome[since.index].where(since.paid < late)).verdict == verdict
