@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from costopt.api.cost_model import CostModel, evaluate
     from costopt.api.cost_objective import CostObjective
     from costopt.decisions.any_classifier import mean_cost, tune_thresholds
-    from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRecall
+    from costopt.decisions.constraints.kinds import MaxRate, MinPrecision, MinRatio, MinRecall
     from costopt.decisions.costs.cells import Column, Formula
     from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.backtest import backtest
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.wrappers import CostThresholdClassifier, MetaCostClassifier
     from costopt.reporting.sensitivity import sensitivity
+    from costopt.reporting.trade_off import trade_off
     from costopt.search.trials.pruner import FoldPruner
     from costopt.tracking.callback import MLflowTracker
     from costopt.tracking.registry import load
@@ -30,7 +31,7 @@ _EXPORTS = {
     "api.cost_model": ["CostModel", "evaluate"],
     "api.cost_objective": ["CostObjective"],
     "decisions.any_classifier": ["mean_cost", "tune_thresholds"],
-    "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRecall"],
+    "decisions.constraints.kinds": ["MaxRate", "MinPrecision", "MinRatio", "MinRecall"],
     "decisions.costs.cells": ["Column", "Formula"],
     "decisions.costs.matrix": ["CostMatrix"],
     "estimators.backtest": ["backtest"],
@@ -41,6 +42,7 @@ _EXPORTS = {
     "estimators.monitor": ["monitor"],
     "tracking.single_runs": ["register"],
     "reporting.sensitivity": ["sensitivity"],
+    "reporting.trade_off": ["trade_off"],
     "search.trials.pruner": ["FoldPruner"],
     "tracking.callback": ["MLflowTracker"],
     "tracking.registry": ["load"],

@@ -1,6 +1,6 @@
 """Plots, each a function that returns a Matplotlib figure."""
 
-from costopt.reporting.plots.cost_plots import cost_sensitivity, net_benefit
+from costopt.reporting.plots.cost_plots import cost_sensitivity, net_benefit, trade_off
 from costopt.reporting.plots.curves import threshold_table
 from costopt.reporting.plots.decision_plots import (
     calibration,
@@ -24,4 +24,5 @@ __all__ = [
     "recall_precision",
     "relabelling",
     "threshold_table",
+    "trade_off",
 ]

@@ -12,7 +12,7 @@ import pandas as pd
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import (
     Label,
     check_weights,
@@ -29,8 +29,9 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
 from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
+from costopt.decisions.sample import Sample
 from costopt.model import updating
-from costopt.model.explanation import contributions, top_reasons, with_telling_words
+from costopt.model.explanation import contributions, decided_by, top_reasons, with_telling_words
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
@@ -214,19 +215,20 @@ class CostModel:
         """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
         return self._lazily("expected_costs", X) if is_partitioned(X) else self.decide(X).expected_costs()
 
-    def allocate(self, X: Any, capacity: Mapping[Any, float], *, per: Any = None, size: Any = None) -> NDArray[Any]:
+    def allocate(self, X: Any, capacity: Mapping[Any, Any], *, per: Any = None, size: Any = None) -> NDArray[Any]:
         """The actions of least total expected cost for a batch, within `capacity`: the most that each action may get.
 
         `per` applies the capacity within each day or team, and `size` counts money or minutes in place of rows. Each is
-        a column's name, or one value for each row. Thresholds and constraints play no part, and it warns if the
-        result is expected to break a constraint.
+        a column's name, or one value for each row. A cap may be a dict by segment of `per`. Thresholds and
+        constraints play no part, and it warns if the result is expected to break a constraint.
         """
         found = self.decide(X)
         require_aligned(X, per=per, size=size)
         per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
         chosen = allocate(found.expected_costs().to_numpy(), self.costs.actions, capacity, per, size)
         bounds = bind_constraints(self.constraints, self.costs)
-        for constraint, share in broken_by(bounds, found.proba, chosen, found.decisions):
+        rows = Sample(found.decisions, found.proba, found.costs, context=found.context)
+        for constraint, share in broken_by(bounds, rows, chosen, found.decisions):
             warnings.warn(
                 f"This allocation is expected to give {share:.1%} for {constraint}, which it breaks: allocate keeps "
                 "the capacity at the least cost, and leaves constraints out. predict keeps them.",
@@ -238,27 +240,39 @@ class CostModel:
         """Each feature's contribution to each row's calibrated log-odds of the class `toward`, and the `base_value`.
 
         A row sums to those log-odds, or with more than two classes to that class's score less the mean of the others'.
-        `toward` is by default the class whose mistakes cost most.
+        `toward` is by default the class whose mistakes cost most. It may also be a class for each row.
         """
         inputs, base = self.input_schema_.inputs, "base_value"
         while base in inputs.features:
             base += "_"
-        found = contributions(self._parts, inputs.align(X), self._parts.class_position(toward))
+        found = contributions(self._parts, table := inputs.align(X), self._toward(X, table, toward))
         return pd.DataFrame(found, X.index if isinstance(X, pd.DataFrame) else None, [*inputs.features, base])
 
-    def reasons(self, X: Any, top: int = 4, toward: Any = None) -> pd.DataFrame:
+    def reasons(
+        self, X: Any, top: int = 4, toward: Any = None, families: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
         """The features that push each row hardest towards the class: `reason_1`, `value_1`, `contribution_1` and on.
 
         A feature that pushes away is never a reason, so a row may have fewer than `top`. The value of a free
-        text is its few most telling words.
+        text is its few most telling words. `families` adds up several columns under one name. With per-row costs or
+        constraints, `decided_by` names the cost columns or "a limit" where the risk alone would have decided otherwise.
         """
         if not isinstance(top, int | np.integer) or isinstance(top, bool) or not 1 <= top <= _MOST_REASONS:
             raise ValueError(f"The number of reasons must be a whole number from 1 to {_MOST_REASONS}, not {top!r}.")
         pushes, schema = self.explain(X, toward), self.input_schema_
-        features = with_telling_words(
-            self._parts, schema.select(schema.inputs.align(X)), self._parts.class_position(toward)
-        )
-        return top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top)).set_axis(pushes.index)
+        table = schema.inputs.align(X)
+        features = with_telling_words(self._parts, schema.select(table), self._toward(X, table, toward))
+        found = top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top), families or {})
+        if (self.costs.columns or self.constraints) and set(self._parts.needed) <= set(column_names(table)):
+            found["decided_by"] = decided_by(self._parts, self._parts.decide(X))
+        return found.set_axis(pushes.index)
+
+    def _toward(self, X: Any, table: Any, toward: Any) -> Ints:
+        if not np.ndim(toward):
+            return np.full(table.shape[0], self._parts.class_position(toward))
+        require_aligned(X, toward=toward)
+        codes, labels = pd.factorize(pd.Series(row_values(table, toward, "toward")), use_na_sentinel=False)
+        return np.array([self._parts.class_position(label) for label in labels], int)[codes]
 
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:
         """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks.
@@ -385,8 +399,8 @@ class CostModel:
 
 def evaluate(
     model: Any,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
     *,
@@ -403,7 +417,7 @@ def evaluate(
     X : DataFrame, array or sparse matrix
         The rows. A Dask DataFrame is scored partition by partition, and the others are then Dask Series.
     y : array
-        Their labels.
+        Their labels. With a search, pass None for both to judge its out-of-fold rows, as on a small table.
     sample_weight : array, optional
         How much each row counts.
     groups : array, optional
@@ -431,7 +445,7 @@ def evaluate(
     >>> evaluation.n_rows, evaluation.baseline_action
     (100, 1)
     """
-    if X is None or y is None:
+    if (X is None) != (y is None) or (X is None and (costs is not None or decisions is not None)):
         raise ValueError("evaluate needs both X and y.")
     parts = model_in(model)
     charged = None if costs is None else other_costs(parts, costs)

@@ -95,11 +95,14 @@ class ModelColumns:
 
     def __init__(self, file: TableFile, model: CostModel, others: Collection[str] = ()) -> None:
         self._file, self._schema, self._costs = file, model.input_schema_, list(map(str, model.costs.columns))
-        inputs, needed = self._schema.inputs, list(dict.fromkeys([*self._schema.required, *self._costs]))
-        self.sources = {name: name for name in needed}
+        inputs, needed = self._schema.inputs, model.__model_parts__().needed
+        groups = [
+            one.column for one in model.__model_parts__().row_context.segments.values() if one.column in file.names
+        ]
+        self.sources = {name: name for name in (*needed, *groups)}
         has_its_names = set(needed) <= set(file.names) and (inputs.named or not file.dialect.no_header)
         if not has_its_names and (file.dialect.no_header or not inputs.named):
-            read = [name for name in inputs.columns if name in (*inputs.features, *self._costs)]
+            read = [name for name in inputs.columns if name in (*inputs.features, *needed)]
             if not (fitting := [names for names in (inputs.columns, read) if len(names) == len(file.names)]):
                 raise ValueError(
                     f"{file.shown} has {len(file.names)} columns, and no names that the model knows. "

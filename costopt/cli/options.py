@@ -118,8 +118,12 @@ study_options = together(
     click.option(
         "--min-recall", multiple=True, metavar="LABEL[:ACTION,...]=SHARE", help="Such as bad=0.9. Repeatable."
     ),
-    click.option("--min-precision", multiple=True, metavar="LABEL=SHARE", help="Such as bad=0.5. Repeatable."),
-    click.option("--max-rate", multiple=True, metavar="ACTION=SHARE", help="Such as review=0.1. Repeatable."),
+    click.option(
+        "--min-precision", multiple=True, metavar="LABEL[:ACTION,...]=SHARE", help="Such as bad=0.5. Repeatable."
+    ),
+    click.option("--max-rate", multiple=True, metavar="ACTION,...=SHARE", help="Such as review=0.1. Repeatable."),
+    click.option("--limits-per", metavar="COL", help="Those three limits hold in each segment of this column."),
+    click.option("--min-ratio", multiple=True, metavar="ACTION:COL=SHARE", help="Such as approve:sex=0.8. Repeatable."),
     click.option(
         "--confidence", type=float, metavar="SHARE", help="Such as 0.95: how sure each constraint must be to hold."
     ),

@@ -45,6 +45,7 @@ def comparison_in_words(table: pd.DataFrame) -> str:
     lines, first = [], table.index[0]
     for name, row in table.iterrows():
         lines.append(f"{name}: cost per row {Estimate(row.cost, row.cost_low, row.cost_high)}")
+        lines += [f"  breaks {row.get('missed_limits')}"] * bool(row.get("missed_limits"))
         if name != first:
             difference = Estimate(row.difference, row.difference_low, row.difference_high)
             verdict = "cheaper" if difference.high < 0 else "dearer" if difference.low > 0 else "not clearly different"

@@ -33,11 +33,12 @@ class _Answers:
     with_costs: bool
     n_reasons: int | None
     toward: Any
+    families: dict[str, list[str]]
 
     def table(self, X: pd.DataFrame, prediction: Prediction, others: pd.DataFrame) -> pd.DataFrame:
         table = prediction.to_frame(self.with_costs)
         if self.n_reasons:
-            table = table.join(values_as_text(self.model.reasons(X, self.n_reasons, self.toward)))
+            table = table.join(values_as_text(self.model.reasons(X, self.n_reasons, self.toward, self.families)))
         return others[self.keep].rename(columns={name: f"{name}_given" for name in table}).join(table)
 
     def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -58,6 +59,7 @@ class _Answers:
 @click.option(
     "--toward", metavar="LABEL", help="The class that reasons push towards. By default the costliest to miss."
 )
+@click.option("--family", multiple=True, metavar="NAME=COL,COL", help="Columns that make one reason. Repeatable.")
 @click.option("--capacity", multiple=True, metavar="ACTION=MOST", help="Such as review=10. Repeatable.")
 @click.option("--per", metavar="COL", help="The capacity holds within each value of this column, such as the day.")
 @click.option("--size", metavar="COL", help="The capacity counts this column, such as minutes, in place of rows.")
@@ -71,8 +73,8 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
     capacity, per, size, keep = flags["capacity"], flags["per"], flags["size"], list(dict.fromkeys(flags["keep"]))
     if (per or size) and not capacity:
         raise click.UsageError("--per and --size need --capacity.")
-    if flags["toward"] and not flags["reasons"]:
-        raise click.UsageError("--toward needs --reasons.")
+    if (flags["toward"] or flags["family"]) and not flags["reasons"]:
+        raise click.UsageError("--toward needs --reasons, and so does --family.")
     check_source(data, dask, dialect)
     if dask and capacity:
         raise click.UsageError("--capacity is shared among all the rows at once, so it cannot go with --dask.")
@@ -80,14 +82,20 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         raise click.UsageError(f"--out cannot be {out}, which is {'inside the input' if dask else 'a folder'}.")
     loaded, named = load(model, flags["trust"], flags["uri"]), [name for name in (per, size) if name]
     toward = flags["toward"] and respell(flags["toward"], loaded.costs.classes)
+    families = {name: columns.split(",") for name, columns in map(options.name_and_value, flags["family"])}
     answers_of = partial(
-        _Answers, keep=keep, with_costs=flags["expected_costs"], n_reasons=flags["reasons"], toward=toward
+        _Answers,
+        keep=keep,
+        with_costs=flags["expected_costs"],
+        n_reasons=flags["reasons"],
+        toward=toward,
+        families=families,
     )
     if dask:
         with cluster_client(dask) as client:
             folder, needed = (
                 open_folder(data, dialect),
-                [*loaded.input_schema_.required, *map(str, loaded.costs.columns)],
+                loaded.__model_parts__().needed,
             )
             raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
             table = folder.table[list(dict.fromkeys([*needed, *keep]))]
@@ -122,7 +130,7 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
             schema = loaded.input_schema_
             sizes = schema.amounts(require_amounts(file, others[size], "sizes")) if size else None
             chosen = allocate(costs.to_numpy(), actions, limits, keys_of(schema, others[per]) if per else None, sizes)
-            write(table.assign(decision=loaded.actions_[chosen]))
+            write(table.assign(decision=loaded.actions_[chosen]).drop(columns="decided_by", errors="ignore"))
 
 
 @click.command()

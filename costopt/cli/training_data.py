@@ -1,6 +1,7 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,7 +25,7 @@ from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.data.schema.type_inference import AS_WRITTEN, Inference, Stated
-from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRecall, changed
+from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRatio, MinRecall, changed
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def wanted_names(flags: dict[str, Any]) -> list[str]:
 
 def _columns_of_x(names: Any, target: str, ignored: list[str], priced: list[str], flags: dict[str, Any]) -> list[str]:
     """An ignored column stays, since it may show which rows are copies, or that the cost drifts."""
-    apart = {flags["weights"], flags["groups"]} - {*ignored, *priced, flags["time_order"]}
+    apart = {flags["weights"], flags["groups"]} - {*ignored, *priced, flags["time_order"], flags["limits_per"]}
     return [name for name in names if name != target and name not in apart]
 
 
@@ -140,7 +141,12 @@ def _named_columns(
         ]
     as_written = dict.fromkeys(_names(flags["text"], source.names), AS_WRITTEN)
     stated = dict(map(name_and_value, flags["column_type"]))
-    named = [*ignored, *as_written, *stated, *filter(None, (flags["weights"], flags["groups"], flags["time_order"]))]
+    named = [
+        *ignored,
+        *as_written,
+        *stated,
+        *filter(None, (flags["weights"], flags["groups"], flags["time_order"], *flags.get("by", ()))),
+    ]
     said = Stated.of(stated, list(stated)).in_file(source.source, [name for name in source.names if name != target])
     said = replace(said, kinds={**as_written, **said.kinds})
     return (
@@ -158,22 +164,35 @@ def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, pric
 
 
 def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
-    def recall(name: str, share: Any) -> MinRecall:
-        if respell(name, costs.classes) in costs.classes or ":" not in name:
-            return MinRecall(respell(name, costs.classes), share)
-        label, _, named = name.rpartition(":")
-        actions = [respell(one, costs.actions) for one in named.split(",")]
-        return MinRecall(respell(label, costs.classes), share, actions)
+    def actions(text: str) -> Any:
+        is_one = respell(text, costs.actions) in costs.actions or "," not in text
+        return respell(text, costs.actions) if is_one else [respell(one, costs.actions) for one in text.split(",")]
 
+    def of_class(kind: Any, name: str, share: Any) -> Constraint:
+        label, _, named = (
+            (name, "", "") if respell(name, costs.classes) in costs.classes or ":" not in name else name.rpartition(":")
+        )
+        return kind(respell(label, costs.classes), share, actions=actions(named) if named else None, per=per)
+
+    def ratio(name: str, share: Any) -> MinRatio:
+        taken, _, by = name.rpartition(":")
+        if not taken:
+            raise click.UsageError("--min-ratio needs the form ACTION:COL=SHARE, such as approve:sex=0.8.")
+        return MinRatio(actions(taken), share, by=by)
+
+    per = flags["limits_per"]
     kinds: dict[str, Any] = {
-        "min_recall": recall,
-        "min_precision": lambda name, share: MinPrecision(respell(name, costs.classes), share),
-        "max_rate": lambda name, share: MaxRate(respell(name, costs.actions), share),
+        "min_recall": partial(of_class, MinRecall),
+        "min_precision": partial(of_class, MinPrecision),
+        "max_rate": lambda name, share: MaxRate(actions(name), share, per=per),
+        "min_ratio": ratio,
     }
     given = [(kind, *name_and_value(text)) for flag, kind in kinds.items() for text in flags[flag]]
     constraints = [kind(name, cost_cell(share, Dialect())) for kind, name, share in given]
+    if per and not any(one.per for one in constraints):
+        raise click.UsageError("--limits-per needs --min-recall, --min-precision or --max-rate.")
     if flags["confidence"] is not None and not constraints:
-        raise click.UsageError("--confidence needs --min-recall, --min-precision or --max-rate.")
+        raise click.UsageError("--confidence needs --min-recall, --min-precision, --max-rate or --min-ratio.")
     return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
 
 

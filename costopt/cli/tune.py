@@ -29,6 +29,7 @@ from costopt.tracking.registry import check_registry_names
 @click.option("--register", metavar="NAME[@ALIAS]", help="Add the model to MLflow's registry under this name.")
 @click.option("--out", type=options.NEW_FILE, help="Where to save the model.")
 @click.option("--report", type=options.NEW_FILE, help="Where to write the HTML report.")
+@click.option("--by", multiple=True, metavar="COL", help="The report gives its figures by this column too.")
 @dask_option
 @options.json_option
 @options.dialect_options
@@ -80,7 +81,7 @@ def _write(search: Any, flags: dict[str, Any]) -> None:
     if out is not None:
         search.best_estimator_.save(out)
     if report is not None:
-        search.report(report)
+        search.report(report, by=list(flags["by"]) or None)
     registered = {"registered": search.register(*_name_and_alias(register))} if register else {}
     if flags["as_json"]:
         echo_json(search_as_json(search) | {"model": out, "report": report} | registered)

@@ -26,7 +26,7 @@ from costopt.data.schema.type_inference import Inference, Stated
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.any_classifier import refuse_costs_that_tell, warn_of_doubtful_costs
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns, named_positive
-from costopt.decisions.rule import class_scale, classes_by_mistake_cost, cost_rows
+from costopt.decisions.rule import NO_CONTEXT, Context, class_scale, classes_by_mistake_cost, cost_rows
 from costopt.decisions.sample import Sample
 
 
@@ -45,7 +45,10 @@ class Dataset:
     stated: Stated
     amounts: tuple[NumberColumn, ...]
     beside: dict[str, str]  # The names of the weights and the groups, where they came as named columns.
+    places: Ints  # Among the `n_given` rows as they were given.
+    n_given: int
     timeline: Timeline | None = None
+    context: Context = NO_CONTEXT
 
     @classmethod
     def checked(
@@ -69,7 +72,19 @@ class Dataset:
         given = {"weights": sample_weight, "groups": groups}
         beside = {role: str(getattr(one, "name", None) or "") for role, one in given.items() if one is not None}
         data = cls(
-            table, encoded, weights, units, matrix, array, named_positive(costs), target, stated, amounts, beside
+            table,
+            encoded,
+            weights,
+            units,
+            matrix,
+            array,
+            named_positive(costs),
+            target,
+            stated,
+            amounts,
+            beside,
+            np.arange(n_rows),
+            n_rows,
         )
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_of_doubtful_costs(data.costs, matrix)
@@ -117,9 +132,25 @@ class Dataset:
     def sample(self, rows: Ints, proba: Floats) -> Sample:
         """Without groups each row is its own, since a splitter may hold a row out more than once."""
         groups = rows if self.groups is None else self.groups[rows]
-        return Sample(self.y[rows], proba, cost_rows(self.costs, rows), take(self.weights, rows), groups)
+        return Sample(
+            self.y[rows],
+            proba,
+            cost_rows(self.costs, rows),
+            take(self.weights, rows),
+            groups,
+            None,
+            self.context.rows(rows),
+        )
 
     def rows(self, rows: Ints) -> "Dataset":
-        by_row = {name: take(getattr(self, name), rows) for name in ("y", "weights", "groups")}
-        by_row["timeline"] = self.timeline and self.timeline.rows(rows)  # type: ignore[assignment]
-        return replace(self, table=take_rows(self.table, rows), costs=cost_rows(self.costs, rows), **by_row)  # type: ignore[arg-type]
+        by_row: dict[str, Any] = {
+            name: take(getattr(self, name), rows) for name in ("y", "weights", "groups", "places")
+        }
+        by_row["timeline"] = self.timeline and self.timeline.rows(rows)
+        return replace(
+            self,
+            table=take_rows(self.table, rows),
+            costs=cost_rows(self.costs, rows),
+            context=self.context.rows(rows),
+            **by_row,
+        )

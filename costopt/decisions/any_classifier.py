@@ -94,6 +94,8 @@ def tune_thresholds(
     warn_of_doubtful_costs(sample.costs, costs)
     tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
     if bounds := bind_constraints(constraints, costs):
+        if any(bound.key for bound in bounds):
+            raise ValueError("tune_thresholds has only probabilities, so per and MinRatio need a CostSearchCV.")
         tuned = constrained(sample, tuned, bounds, "with these probabilities")
     by_label = dict(zip(costs.classes, tuned.thresholds.tolist(), strict=True))
     return TunedThresholds(by_label, sample.cost(tuned), tuned, costs, columns)

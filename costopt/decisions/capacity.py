@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.optimize import LinearConstraint, linear_sum_assignment, linprog, milp
 
-from costopt._base.arrays import NUMBER, Floats, Ints
+from costopt._base.arrays import NUMBER, Floats, Ints, take
 from costopt._base.labels import Label, listed, one_per_row
 from costopt._base.numbers import read_numbers
 
@@ -21,6 +21,8 @@ _SOLVER_SECONDS = 120  # An integer programme can run for hours. The manual stat
 
 def allocate(costs: Floats, actions: Sequence[Label], capacity: Any, per: Any = None, size: Any = None) -> Ints:
     """Each row's action, given its expected `costs` by action. `per` and `size` have one value for each row."""
+    if isinstance(capacity, Mapping) and any(isinstance(most, Mapping) for most in capacity.values()):
+        return _by_segment(costs, actions, capacity, per, size)
     capped, limits = _checked(capacity, actions)
     sizes = None if size is None else _sizes(size, len(costs))
     if shares := [
@@ -49,6 +51,23 @@ def allocate(costs: Floats, actions: Sequence[Label], capacity: Any, per: Any = 
         chosen[rows] = found
     positions = np.array([*capped, 0])[chosen]
     return positions if best_free is None else np.where(chosen == len(capped), best_free, positions)
+
+
+def _by_segment(costs: Floats, actions: Sequence[Label], capacity: Mapping[Any, Any], per: Any, size: Any) -> Ints:
+    if per is None:
+        raise ValueError("A capacity by segment needs per, the column of those segments.")
+    chosen, sizes = np.empty(len(costs), np.intp), None if size is None else _sizes(size, len(costs))
+    for name, rows in _batches(per, len(costs)):
+        caps = {
+            action: {str(key): one for key, one in most.items()}.get(str(name), most.get(name))
+            if isinstance(most, Mapping)
+            else most
+            for action, most in capacity.items()
+        }
+        if lacking := [action for action, most in caps.items() if most is None]:
+            raise ValueError(f"The capacity of {listed(lacking)} has no entry for {name!r}. For no cap, give math.inf.")
+        chosen[rows] = allocate(costs[rows], actions, caps, [name] * len(rows), take(sizes, rows))
+    return chosen
 
 
 def _checked(capacity: Any, actions: Sequence[Label]) -> tuple[list[int], Floats]:

@@ -1,6 +1,6 @@
 """The decision rule in words. They are made from the rule itself, so a report cannot say one thing and do another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import pairwise
@@ -11,12 +11,14 @@ from scipy.special import expit
 from costopt._base.arrays import Floats
 from costopt._base.labels import Label
 from costopt._base.wording import significant
+from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.intervals import amount
 from costopt.decisions.rule import Decider
 
 NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'  # Or Jupyter would typeset the text between two dollar signs.
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
+_WORTH_TELLING = 1.0005
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
 
 
@@ -67,6 +69,7 @@ class AdjustedCosts(_InWords):
     prices: dict[tuple[Label, Label], float]
     flat: dict[Label, float] | None
     per_row: bool
+    by_row: tuple[Constraint, ...] = ()
 
     def __str__(self) -> str:
         steps = []
@@ -74,7 +77,13 @@ class AdjustedCosts(_InWords):
             steps.append(f"it gives every mistake on an outcome one cost: {_named(self.flat, amount)}")
         if self.prices:
             steps.append(f"for the sake of the limits, it adds {self._prices_in_words()}")
-        if max(self.weights.values()) > 1.0005:
+        steps += [
+            f"it adds a price that depends on the case's “{one.per}”" for one in self.by_row if one.per is not None
+        ]
+        groups = " or ".join(dict.fromkeys(f"“{one._column}”" for one in self.by_row if one.per is None))
+        if groups:
+            steps.append(f"it adds a price by how likely the case is to be in each group of {groups}")
+        if max(self.weights.values()) > _WORTH_TELLING:
             steps.append(f"it counts the costs of each outcome so many times: {_named(self.weights)}")
         own = (
             ", with that case's own costs, so no one threshold applies to all" if self.per_row and not self.flat else ""
@@ -82,7 +91,11 @@ class AdjustedCosts(_InWords):
         start = f"For each case it works out how likely each outcome is, and what each decision should cost{own}."
         if not steps:
             return f"{start} It takes the cheapest."
-        return f"{start} It does not simply take the cheapest. First, {'; then '.join(steps)}. The lowest then decides."
+        end = f" It never reads {groups}: the other columns stand in for the group when those prices are set." * bool(
+            groups
+        )
+        first = "; then ".join(dict.fromkeys(steps))
+        return f"{start} It does not simply take the cheapest. First, {first}. The lowest then decides.{end}"
 
     def _prices_in_words(self) -> str:
         parts = []
@@ -110,15 +123,17 @@ class HighestScore(_InWords):
 Description = Bands | Ratios | AdjustedCosts | HighestScore
 
 
-def describe_rule(decider: Decider, matrix: CostMatrix, watched: int) -> Description:
+def describe_rule(
+    decider: Decider, matrix: CostMatrix, watched: int, constraints: Sequence[Constraint] = ()
+) -> Description:
     """`watched` is the class whose probability is quoted, where there are two."""
     rule, classes = decider.rule, matrix.classes
     reads_costs = rule is not None and rule.kind != "ratio"
-    if len(classes) == 2 and not (matrix.columns and reads_costs):
+    if len(classes) == 2 and not (matrix.columns and reads_costs) and not (rule and rule.row_prices):
         return _bands(decider, matrix, watched, cost_array(matrix) if reads_costs else 1 - np.eye(2))
     if rule is None:
         return HighestScore(decider.learnt_costs)
-    if rule.kind == "ratio" and rule.prices is None:
+    if rule.kind == "ratio" and not rule.is_priced:
         return Ratios(dict(zip(classes, rule.thresholds.tolist(), strict=True)))
     weights, prices = 1 / (rule.thresholds * rule.scale), np.zeros((1, 1)) if rule.prices is None else rule.prices
     prices = prices - prices.min(axis=1, keepdims=True)  # The same amount on every action changes no decision.
@@ -127,6 +142,7 @@ def describe_rule(decider: Decider, matrix: CostMatrix, watched: int) -> Descrip
         {(classes[true], matrix.actions[taken]): float(prices[true, taken]) for true, taken in np.argwhere(prices > 0)},
         None if reads_costs else dict(zip(classes, rule.scale.tolist(), strict=True)),
         bool(matrix.columns),
+        tuple(constraints[int(key)] for key in sorted(rule.row_prices)),
     )
 
 

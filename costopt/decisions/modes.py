@@ -53,6 +53,11 @@ class ThresholdMode:
     def without_confidence(self) -> "ThresholdMode":
         return replace(self, bounds=tuple(bound.without_confidence() for bound in self.bounds))
 
+    def roughly(self) -> "ThresholdMode":
+        """For one fold, which has too few rows for a confidence, or for each segment's own prices."""
+        bounds = self.without_confidence().bounds
+        return replace(self, bounds=tuple(one if one.is_ratio else replace(one, key="") for one in bounds))
+
     def mode_for(self, learnt_costs: bool) -> str:
         if self.mode != "auto":
             return self.mode

@@ -4,7 +4,7 @@ A cost array has shape (classes, actions), or (rows, classes, actions) where cos
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -105,16 +105,59 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
+class Context:
+    """What is known of some rows for the constraints that go by a column, by each one's key.
+
+    `codes` are each row's position among the `names`, or one past them for any other segment. For a gap between
+    groups the rule reads `chances` instead: a row's probability of each group, over that group's share of the rows.
+    """
+
+    names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    codes: Mapping[str, Ints] = field(default_factory=dict)
+    chances: Mapping[str, Floats] = field(default_factory=dict)
+
+    def rows(self, rows: Any) -> "Context":
+        parts = ({key: one[rows] for key, one in own.items()} for own in (self.codes, self.chances))
+        return Context(self.names, *parts) if self.names else self
+
+    @classmethod
+    def joined(cls, parts: Sequence["Context"]) -> "Context":
+        def join(name: str) -> dict[str, Any]:
+            return {key: np.concatenate([vars(one)[name][key] for one in parts]) for key in vars(parts[0])[name]}
+
+        return cls(parts[0].names, join("codes"), join("chances"))
+
+
+NO_CONTEXT = Context()
+
+
+@dataclass(frozen=True, eq=False)
 class Rule(ArrayRecord):
     """Decide argmin_a Σ_j (π_j / c_j) S(j, a), where S is the regret over its scale.
 
     Under the ratio rule S is 1 − I. `prices` are what constraints add to the costs before the regret is taken.
+    `row_prices` has more such tables for each constraint that goes by a column: one for each segment or group.
     """
 
     kind: str
     thresholds: Floats
     scale: Floats
     prices: Floats | None = None
+    row_prices: Mapping[str, Floats] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        stored, by_row = super().to_json(), {key: table.tolist() for key, table in self.row_prices.items()}
+        del stored["row_prices"]
+        return stored | ({"row_prices": by_row} if by_row else {})
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Rule":
+        by_row = {key: np.array(table, float) for key, table in stored.get("row_prices", {}).items()}
+        return super().from_json({**stored, "row_prices": by_row})
+
+    @property
+    def is_priced(self) -> bool:
+        return self.prices is not None or bool(self.row_prices)
 
     @classmethod
     def theoretical(cls, kind: str, costs: Floats, weights: Floats | None = None) -> "Rule":
@@ -125,7 +168,7 @@ class Rule(ArrayRecord):
         return replace(self, thresholds=thresholds)
 
     def rescaled(self, scale: Floats, prices: Floats | None = None) -> "Rule":
-        """The same correction to the theoretical thresholds, for costs of another scale."""
+        """The same correction to the theoretical thresholds, for costs of another scale, and with no other prices."""
         return Rule(self.kind, normalised(self.thresholds * self.scale / scale), scale, prices)
 
     def shrunk(self, share: float) -> "Rule":
@@ -137,17 +180,24 @@ class Rule(ArrayRecord):
         """The ratio rule sees every error on a class as equally costly."""
         return self.scale[:, None] * (1 - np.eye(len(self.scale))) if self.kind == "ratio" else costs
 
-    def shape(self, costs: Floats) -> Floats:
+    def shape(self, costs: Floats, context: Context = NO_CONTEXT) -> Floats:
         seen = self.costs_as_seen(costs)
         priced = seen if self.prices is None else seen + self.prices
+        for key, tables in self.row_prices.items():
+            if key in context.chances:
+                priced = priced + (context.chances[key] @ tables.reshape(len(tables), -1)).reshape(
+                    -1, *tables.shape[1:]
+                )
+            else:
+                priced = priced + tables[context.codes[key]]
         return np.round(regret(priced) / self.scale[:, None], _DIGITS)
 
-    def scores(self, proba: Floats, costs: Floats) -> Floats:
+    def scores(self, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Floats:
         """Rows by actions. The lowest is decided."""
-        return expected_costs(proba, self.shape(costs) / self.thresholds[:, None])
+        return expected_costs(proba, self.shape(costs, context) / self.thresholds[:, None])
 
-    def decide(self, proba: Floats, costs: Floats) -> Ints:
-        return cheapest(self.scores(proba, costs))
+    def decide(self, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Ints:
+        return cheapest(self.scores(proba, costs, context))
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +209,8 @@ class Decider:
     rule: Rule | None
     learnt_costs: bool = False
 
-    def decide(self, margins: Floats, proba: Floats, costs: Floats) -> Ints:
+    def decide(self, margins: Floats, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Ints:
         if self.rule is not None:
-            return self.rule.decide(proba, costs)
+            return self.rule.decide(proba, costs, context)
         # Margins that already hold the costs must not be calibrated, which would take the costs out again.
         return (margins if self.learnt_costs else proba).argmax(axis=1)

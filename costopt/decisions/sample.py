@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from costopt._base.arrays import Floats, Ints, mean, normalised, row_sums, take
 from costopt._base.labels import Label, check_groups, check_weights, encode_labels
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.decisions.rule import Rule, average_cost, cost_rows, regret, true_class_costs, unavoidable_costs
+from costopt.decisions.rule import (
+    NO_CONTEXT,
+    Context,
+    Rule,
+    average_cost,
+    cost_rows,
+    regret,
+    true_class_costs,
+    unavoidable_costs,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +32,23 @@ class Sample:
     weights: Floats | None = None
     groups: Ints | None = None  # Rows of one group are not independent.
     counts: Ints | None = None  # If set, each row is the mean of so many alike ones, and its weight is their total.
+    context: Context = NO_CONTEXT
 
     @classmethod
     def checked(
-        cls, y: Any, classes: Sequence[Label], proba: Floats, costs: Floats, sample_weight: Any, groups: Any = None
+        cls,
+        y: Any,
+        classes: Sequence[Label],
+        proba: Floats,
+        costs: Floats,
+        sample_weight: Any,
+        groups: Any = None,
+        context: Context = NO_CONTEXT,
     ) -> tuple["Sample", Ints]:
         """From a user's labels, weights and groups: the rows whose weight is not zero, and their positions."""
         weights, true = check_weights(sample_weight, len(proba)), encode_labels(y, classes, n_rows=len(proba))
         counted = np.arange(len(proba)) if weights is None else np.flatnonzero(weights)
-        sample = cls(true, proba, costs, weights, check_groups(groups, len(proba)))
+        sample = cls(true, proba, costs, weights, check_groups(groups, len(proba)), None, context)
         return sample if len(counted) == len(proba) else sample.rows(counted), counted
 
     @classmethod
@@ -43,7 +60,15 @@ class Sample:
 
         costs = parts[0].costs if parts[0].costs.ndim == 2 else join("costs")
         groups = None if parts[0].groups is None else np.unique(join("groups"), return_inverse=True)[1]
-        return cls(join("y"), join("proba"), costs, join("weights"), groups, join("counts"))
+        return cls(
+            join("y"),
+            join("proba"),
+            costs,
+            join("weights"),
+            groups,
+            join("counts"),
+            Context.joined([part.context for part in parts]),
+        )
 
     @property
     def n_rows(self) -> int:
@@ -70,8 +95,16 @@ class Sample:
         return Sample(self.y[firsts], proba, self.costs, totals, take(groups, firsts), np.bincount(kinds)), firsts
 
     def rows(self, rows: Any) -> "Sample":
-        optional = (take(one, rows) for one in (self.weights, self.groups, self.counts))
-        return Sample(self.y[rows], self.proba[rows], cost_rows(self.costs, rows), *optional)
+        weights, groups, counts = (take(one, rows) for one in (self.weights, self.groups, self.counts))
+        return Sample(
+            self.y[rows],
+            self.proba[rows],
+            cost_rows(self.costs, rows),
+            weights,
+            groups,
+            counts,
+            self.context.rows(rows),
+        )
 
     def resampled(self, counts: Ints) -> "Sample":
         """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""
@@ -81,7 +114,7 @@ class Sample:
         return replace(self.rows(rows), groups=groups)
 
     def decide(self, rule: Rule) -> Ints:
-        return rule.decide(self.proba, self.costs)
+        return rule.decide(self.proba, self.costs, self.context)
 
     def cost(self, rule: Rule) -> float:
         return average_cost(self.costs, self.y, self.decide(rule), self.weights)

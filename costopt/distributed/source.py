@@ -109,12 +109,15 @@ def _itself(part: Part) -> Part:
 
 
 def _refuse_what_needs_every_row(config: Config) -> None:
+    limits = config.constraints if isinstance(config.constraints, list | tuple) else [config.constraints]
+    is_by_row = any(getattr(one, "_column", None) is not None for one in limits)
     for is_given, what, why in (
         (
             METACOST in config.strategies,
             f"strategy {METACOST!r}",
             "only plain boosting is distributed, and MetaCost trains many bags",
         ),
+        (is_by_row, "per or MinRatio", "their prices are solved on rows in one process"),
         (config.estimator is not None, "an estimator", "only XGBoost is trained on the partitions"),
         (config.companions is not None, "companions", "scikit-learn's models need all of their rows in one process"),
         (config.preprocessor is not None, "a preprocessor", "it would have to be fitted on all rows in one process"),

@@ -66,7 +66,7 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
         """With two classes, a score above 0 where the second is decided. `OneVsRestClassifier` decides by it."""
         found, decider = self.decide(X), self.__model_parts__().decider
         if decider.rule is not None:
-            return -np.diff(decider.rule.scores(found.proba, found.costs))[:, 0]
+            return -np.diff(decider.rule.scores(found.proba, found.costs, found.context))[:, 0]
         log_odds = np.diff(np.log(np.maximum(found.proba, 1e-300)))[:, 0]
         return log_odds - np.diff(decider.calibration.bias) * decider.learnt_costs
 

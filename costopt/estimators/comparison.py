@@ -1,7 +1,7 @@
 """Several ways of deciding the same rows, compared row by row."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
 from costopt._base.tables import as_table, column_names, require_aligned, row_values, warned
 from costopt.data.schema.keys import keys_of
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
 from costopt.reporting.scored import model_in, segment_columns
-from costopt.reporting.segments import segments_of
+from costopt.reporting.segments import missed_limits, segments_of
 from costopt.tracking.registry import load
 
 
@@ -55,7 +56,8 @@ def compare(
     -------
     table : DataFrame
         By name: `cost` per row, and its `difference` from the first entry's, each with `_low` and `_high` for its 95%
-        interval. An entry whose `difference_high` is below 0 is surely cheaper than the first.
+        interval. An entry whose `difference_high` is below 0 is surely cheaper than the first. If a model has
+        constraints, `missed_limits` names those that each entry clearly breaks.
 
     Examples
     --------
@@ -73,7 +75,7 @@ def compare(
     is_uri = {name: isinstance(one, str) and one.startswith(("models:/", "runs:/")) for name, one in entries.items()}
     entries = {name: load(one) if is_uri[name] else one for name, one in entries.items()}
     models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__model_parts__")}
-    first = next(iter(models.values()), None)
+    first, limited = next(iter(models.values()), None), next((one for one in models.values() if one.constraints), None)
     matrix = _agreed_costs(models, costs, y)
     true = encode_labels(y, matrix.classes)
     table = pd.DataFrame(index=range(len(true))) if X is None and first is None else as_table(X)
@@ -103,6 +105,12 @@ def compare(
     warned(one for name, model in models.items() for one in model.seen_among(X, counted, f"the model {name!r}"))
     taken = [own[counted] for own in decisions.values()]
     names = pd.Index(list(entries), name="name", tupleize_cols=False)
+    if by is None and limited and set(limited.costs.actions) == set(matrix.actions):
+        bounds = bind_constraints(limited.constraints, matrix)
+        sample = replace(
+            sample, context=limited.row_context.of(limited.schema, limited.schema.inputs.align(X)).rows(counted)
+        )
+        return _paired(sample, taken, names).assign(missed_limits=[missed_limits(bounds, sample, own) for own in taken])
     if by is None:
         return _paired(sample, taken, names)
     require_aligned(X, by=by)

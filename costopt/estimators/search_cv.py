@@ -14,11 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from costopt._base.tables import is_partitioned
-from costopt.api.cost_model import CostModel
+from costopt.api.cost_model import CostModel, evaluate
 from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier, of_its_model
+from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import model_in
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
@@ -50,7 +51,7 @@ class CostSearchCV(CostClassifier):
         without constraints, and otherwise "solve".
     rule : {"expected_cost", "ratio"}, default="expected_cost"
         "ratio" decides the class with the highest probability over its threshold.
-    constraints : list of MinRecall, MinPrecision and MaxRate, optional
+    constraints : list of MinRecall, MinPrecision, MaxRate and MinRatio, optional
         Limits that the decisions must keep.
     search_space : dict, optional
         Optuna distributions or fixed values by parameter name, laid over the default space. `features` is "plain" or
@@ -267,7 +268,12 @@ class CostSearchCV(CostClassifier):
     reasons = of_its_model(CostModel.reasons)
     to_xgboost = of_its_model(CostModel.to_xgboost)
     to_onnx = of_its_model(CostModel.to_onnx)
-    evaluate = of_its_model(CostModel.evaluate)
+
+    def evaluate(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None, **options: Any
+    ) -> Evaluation:
+        """As `costopt.evaluate`: on the held-out X and y if given, and otherwise on the out-of-fold rows."""
+        return evaluate(self, X, y, sample_weight, groups, **options)
 
     def report(
         self,
@@ -282,7 +288,7 @@ class CostSearchCV(CostClassifier):
     ) -> None:
         """Write a one-page HTML report, on the held-out X and y if given, and otherwise on the out-of-fold rows.
 
-        `incumbent` and `by` need X and y. See `CostModel.report`.
+        `incumbent` needs X and y. See `CostModel.report`.
         """
         from costopt.reporting.report import write_report
 

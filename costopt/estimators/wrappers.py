@@ -133,7 +133,7 @@ class CostThresholdClassifier(WrappingClassifier):
         thresholding = ThresholdMode.checked(
             self.thresholds, self.rule, self.constraints, data.matrix, data.costs, data.weights
         )
-        validation = draw_folds(given, data, self.cv, seed, thresholding)
+        validation = draw_folds(given, data, schema, self.cv, seed, thresholding)
         averages = self.refit == "average" or (self.refit == "auto" and validation.holds_out_every_row)
         refit = "average" if averages else "single"
         judged = self._finish(validation, schema, {"strategy": "threshold"}, refit, seed).judged

@@ -1,30 +1,32 @@
 """Each feature's contribution to a row's calibrated score, from XGBoost's own SHAP values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xgboost as xgb
 from scipy import sparse
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import listed
 from costopt._base.tables import Table, take_rows
 from costopt.data.features.derived import Words
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.features.preprocessing import Features, MixedColumns, origins
+from costopt.decisions.costs.matrix import cost_array
 from costopt.model.members.ensemble import BOOSTERS, Ensemble
-from costopt.model.parts import ModelParts
+from costopt.model.parts import ModelParts, Prediction
 
 _MOST_WORDS = 3
 _CELLS_AT_ONCE = 2_000_000  # It bounds the memory of XGBoost's contributions and of their way back to the inputs.
 
 
-def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
+def contributions(parts: ModelParts, table: Table, toward: Ints) -> Floats:
     """Rows by features, and then the base value. A row sums to the class's score less the mean of the others'."""
     ensemble, calibration, n_classes = parts.ensemble, parts.decider.calibration, len(parts.costs.classes)
     _require_boosters_alone(ensemble)
-    contrast = np.where(np.arange(n_classes) == toward, 1, -1 / (n_classes - 1))
+    contrast = _contrasts(toward, n_classes)
     selected = ensemble.schema.select(table)
     found = np.zeros((table.shape[0], len(ensemble.schema.inputs.features) + 1))
     for own in dict.fromkeys(member.features for member in ensemble.members):
@@ -35,7 +37,7 @@ def contributions(parts: ModelParts, table: Table, toward: int) -> Floats:
             values = own.transform(take_rows(selected, rows), ensemble.schema)
             matrix = xgb.DMatrix(values, feature_types=own.encoder.feature_types, enable_categorical=True)
             shares = sum(
-                member.weight * _by_column(booster, matrix, contrast)
+                member.weight * _by_column(booster, matrix, contrast[rows])
                 for booster, member in ensemble.boosters
                 if member.features is own
             )
@@ -77,7 +79,11 @@ def _by_column(booster: xgb.Booster, matrix: xgb.DMatrix, contrast: Floats) -> F
         shares = booster.predict(matrix, pred_contribs=True, validate_features=False)
     except xgb.core.XGBoostError as error:
         raise ValueError(f"XGBoost gives no contributions for these boosters: {str(error).splitlines()[0]}") from error
-    return contrast[1] * shares if shares.ndim == 2 else np.einsum("nkf,k->nf", shares, contrast)
+    return contrast[:, 1:] * shares if shares.ndim == 2 else np.einsum("nkf,nk->nf", shares, contrast)
+
+
+def _contrasts(toward: Ints, n_classes: int) -> Floats:
+    return np.where(np.arange(n_classes) == toward[:, None], 1, -1 / (n_classes - 1))
 
 
 def _require_boosters_alone(ensemble: Ensemble) -> None:
@@ -108,32 +114,73 @@ def _summing_matrix(features: Features, ensemble: Ensemble) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(targets)), (np.arange(len(targets)), targets)), shape)
 
 
-def with_telling_words(parts: ModelParts, features: Table, toward: int) -> Table:
+def with_telling_words(parts: ModelParts, features: Table, toward: Ints) -> Table:
     """In place of each free text, its few words that speak most for the class."""
     encoder, n_classes = parts.ensemble.members[0].features.encoder, len(parts.costs.classes)
-    contrast = np.where(np.arange(n_classes) == toward, 1, -1 / (n_classes - 1))
+    contrasts = _contrasts(toward, n_classes)
     for at, step in {step.column: step for step in encoder.steps if isinstance(step, Words)}.items():
         cells, features = encoder.texts(features)[at], features.copy(deep=False)
-        features.isetitem(at, [step.telling(cell, contrast, _MOST_WORDS) for cell in cells])
+        features.isetitem(
+            at, [step.telling(cell, own, _MOST_WORDS) for cell, own in zip(cells, contrasts, strict=True)]
+        )
     return features
 
 
-def top_reasons(pushes: Floats, features: Table, names: Sequence[str], top: int) -> pd.DataFrame:
-    """A row with fewer than `top` features that push it has missing cells for the rest."""
+def top_reasons(
+    pushes: Floats, features: Table, names: Sequence[str], top: int, families: Mapping[str, Any]
+) -> pd.DataFrame:
+    """A row with fewer than `top` features that push it has missing cells for the rest.
+
+    A family's value is that of its column that pushes hardest, with that column's name.
+    """
+    members = _members(names, families)
+    strongest = np.column_stack([own[pushes[:, own].argmax(axis=1)] for own in members.values()]) if families else None
+    pushes = np.column_stack([pushes[:, own].sum(axis=1) for own in members.values()]) if families else pushes
     rows, order = np.arange(len(pushes)), np.argsort(-pushes, axis=1, kind="stable")
-    table, labels, is_sparse = {}, np.array([*names, None], object), sparse.issparse(features)
+    table, labels, is_sparse = {}, np.array([*members, None], object), sparse.issparse(features)
     for rank in range(top):
-        columns = order[:, min(rank, len(names) - 1)]
-        is_reason = (pushes[rows, columns] > 0) & (rank < len(names))
-        values = np.full(len(rows), None, object)
+        reasons = order[:, min(rank, len(members) - 1)]
+        is_reason = (pushes[rows, reasons] > 0) & (rank < len(members))
+        values, columns = np.full(len(rows), None, object), reasons if strongest is None else strongest[rows, reasons]
         for column in np.unique(columns[is_reason]):
             chosen = np.flatnonzero(is_reason & (columns == column))
             cells = features[chosen][:, [column]].toarray()[:, 0] if is_sparse else features.iloc[chosen, column]
-            values[chosen] = cells.astype(object)
-        table[f"reason_{rank + 1}"] = pd.Series(labels[np.where(is_reason, columns, -1)], dtype=object)
+            is_family = labels[reasons[chosen[0]]] in families
+            values[chosen] = [f"{names[column]}: {cell}" for cell in cells] if is_family else cells.astype(object)
+        table[f"reason_{rank + 1}"] = pd.Series(labels[np.where(is_reason, reasons, -1)], dtype=object)
         table[f"value_{rank + 1}"] = pd.Series(values, dtype=object)
-        table[f"contribution_{rank + 1}"] = pd.Series(np.where(is_reason, pushes[rows, columns], np.nan))
+        table[f"contribution_{rank + 1}"] = pd.Series(np.where(is_reason, pushes[rows, reasons], np.nan))
     return pd.DataFrame(table)
+
+
+def _members(names: Sequence[str], families: Mapping[str, Any]) -> dict[str, Ints]:
+    """The positions of each family's columns. A column that is in none is its own."""
+    if not isinstance(families, Mapping) or not all(isinstance(own, list | tuple) and own for own in families.values()):
+        raise TypeError(f"families must be a dict of names to lists of columns, not {families!r:.80}.")
+    named = [str(name) for own in families.values() for name in own]
+    if unknown := [name for name in named if name not in names]:
+        raise ValueError(
+            f"families names {listed(unknown)}, which the model does not read. It reads {listed(names, 30)}."
+        )
+    alone = {name: np.array([at]) for at, name in enumerate(names) if name not in named}
+    if twice := [name for name in dict.fromkeys(named) if named.count(name) > 1] + [
+        name for name in families if name in alone
+    ]:
+        raise ValueError(f"In families, {listed(twice)} would stand for two things. Put each column in one family.")
+    return alone | {family: np.array([names.index(str(name)) for name in own]) for family, own in families.items()}
+
+
+def decided_by(parts: ModelParts, found: Prediction) -> pd.Series:
+    """What decided each row, where the same risk at the usual costs and with no limits would get another action."""
+    causes = np.full(len(found.proba), None, object)
+    if parts.rule is not None:
+        rule, usual = (
+            parts.unpriced_rule,
+            parts.averages.mean_costs(parts.costs) if parts.costs.columns else cost_array(parts.costs),
+        )
+        by_risk, by_own_costs = (rule.decide(found.proba, costs) == found.decisions for costs in (usual, found.costs))
+        causes[~by_risk] = np.where(by_own_costs[~by_risk], ", ".join(map(str, parts.costs.columns)), "a limit")
+    return pd.Series(causes, dtype=object)
 
 
 def values_as_text(reasons: pd.DataFrame) -> pd.DataFrame:

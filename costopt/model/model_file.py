@@ -36,6 +36,7 @@ from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble,
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
 from costopt.model.parts import ModelParts
 from costopt.model.profile import Profile
+from costopt.model.row_context import RowContext, Segments
 from costopt.model.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 
 FORMAT, FORMAT_VERSION = "costopt-model", 4
@@ -87,6 +88,12 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         files[name := pattern.format(number)] = content
         entry = {"file": name, "weight": member.weight, "features": distinct.index(member.features)}
         boosters.append(entry | own | ({} if member.name == BOOSTERS else {"name": member.name}))
+    segments = {}
+    for key, split in parts.row_context.segments.items():
+        segments[key] = {name: getattr(split, name) for name in ("column", "names", "pooled", "shares", "stand_in")}
+        if split.stand_in is not None:
+            segments[key]["stand_in"] = name = f"stand-in-{key}.ubj"
+            files[name] = bytes(split.stand_in.save_raw("ubj"))
     if parts.training_rows:
         files[_DIGESTS] = parts.training_rows.digests.astype("<u4").tobytes()
     return {
@@ -110,6 +117,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "offset": ensemble.offset.tolist(),
         "class_averages": parts.averages.to_json(),
         "training_rows": parts.training_rows and parts.training_rows.to_json(),
+        "segments": segments,
         "profile": parts.profile and parts.profile.to_json(),
     }
 
@@ -203,10 +211,15 @@ class _Reader:
             TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
             tuple(map(dict, stored.get("blended_params", ()))),
             Profile.from_json(stored["profile"]) if stored.get("profile") else None,
+            RowContext({key: self._segments(**one) for key, one in stored.get("segments", {}).items()}),
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
+
+    def _segments(self, column: str, stand_in: str | None, **lists: list[Any]) -> Segments:
+        booster = None if stand_in is None else xgb.Booster(model_file=bytearray(self._file(stand_in)))
+        return Segments(column, **{name: tuple(one) for name, one in lists.items()}, stand_in=booster)
 
     def _member(self, stored: Mapping[str, Any], features: list[Features]) -> Member:
         own = features[stored["features"]]
@@ -328,6 +341,13 @@ def _check_decisions(parts: ModelParts) -> None:
     _require(_numbers(rule.thresholds, per_class, 1e-300) and abs(rule.thresholds.sum() - 1) < 1e-6, "thresholds")
     _require(_numbers(rule.scale, per_class, 1e-300), "scale")
     _require(rule.prices is None or _numbers(rule.prices, (*per_class, len(costs.actions))), "prices")
+    segments = parts.row_context.segments
+    _require(set(rule.row_prices) == set(segments) <= set(map(str, range(len(parts.constraints)))), "row_prices")
+    for key, one in segments.items():
+        n_tables = len(one.names) + (one.stand_in is None)
+        _require(_numbers(rule.row_prices[key], (n_tables, *per_class, len(costs.actions))), "row_prices")
+        _require(one.column in parts.schema.inputs.columns and _distinct_text(one.names), "segments")
+        _require(one.stand_in is None or _numbers(one.shares, (n_tables,), 1e-300), "segments")
 
 
 def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:

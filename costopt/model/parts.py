@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -17,11 +18,12 @@ from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_array, cost_columns
 from costopt.decisions.description import Description, describe_rule
-from costopt.decisions.rule import Decider, Rule, classes_by_mistake_cost, expected_costs
+from costopt.decisions.rule import NO_CONTEXT, Context, Decider, Rule, classes_by_mistake_cost, expected_costs
 from costopt.decisions.sample import Sample
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Ensemble, NoImportances
 from costopt.model.profile import Profile, blank_columns
+from costopt.model.row_context import RowContext
 
 _MATTERS = 0.15  # Of the importance of the most used column.
 _MOSTLY_BLANK = 0.9  # Such a column can be blank in a hundred rows by chance.
@@ -37,6 +39,7 @@ class Prediction:
     costs: Floats
     decisions: Ints
     schema: Schema
+    context: Context = NO_CONTEXT
 
     @property
     def actions(self) -> NDArray[Any]:
@@ -45,7 +48,7 @@ class Prediction:
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
         """The rows whose weight is not zero: as a sample, their decisions, and their positions."""
         weights = self.schema.amounts(sample_weight)
-        sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, weights, groups)
+        sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, weights, groups, self.context)
         return sample, self.decisions[counted], counted
 
     def expected_costs(self) -> pd.DataFrame:
@@ -71,6 +74,7 @@ class ModelParts:
     training_rows: TrainingRows | None = None
     blended_params: tuple[dict[str, Any], ...] = ()  # The settings of the trials that are blended with the winner.
     profile: Profile | None = None
+    row_context: RowContext = RowContext()
 
     @property
     def schema(self) -> Schema:
@@ -78,11 +82,28 @@ class ModelParts:
 
     @property
     def schema_table(self) -> pd.DataFrame:
-        return self.schema.to_frame(self.costs.columns)
+        table = self.schema.to_frame(self.costs.columns)
+        for one in self.row_context.segments.values():
+            if table.kind[one.column] == "unused":
+                table.loc[one.column, "note"] = (
+                    "read for the limits only" if one.stand_in is None else "a group, never read to decide"
+                )
+        return table
 
     @property
     def rule(self) -> Rule | None:
         return self.decider.rule
+
+    @property
+    def unpriced_rule(self) -> Rule:
+        """Its rule without the constraints' prices, or else the theoretical one."""
+        rule = self.rule or Rule.theoretical(self.rule_kind, np.diag(-self.averages.scale(self.costs)))
+        return rule.rescaled(self.averages.scale(self.costs)) if rule.is_priced else rule
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that new rows must have."""
+        return list(dict.fromkeys([*self.schema.required, *map(str, self.costs.columns), *self.row_context.required]))
 
     @property
     def thresholds(self) -> dict[Label, float] | None:
@@ -98,14 +119,15 @@ class ModelParts:
         return self.averages.baselines(self.costs, self.constraints)
 
     def decide(self, X: Any) -> Prediction:
-        if few := self._few_rows(X, self._with_costs):
-            margins, costs = few[0], array_of(self.costs, few[1])
+        if not self.row_context.segments and (few := self._few_rows(X, self._with_costs)):
+            margins, costs, context = few[0], array_of(self.costs, few[1]), NO_CONTEXT
         else:
             table = self.schema.inputs.align(X)
             costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
-            margins = self.ensemble.margins(table)
+            margins, context = self.ensemble.margins(table), self.row_context.of(self.schema, table)
         proba, index = self.decider.calibration.proba(margins), X.index if isinstance(X, pd.DataFrame) else None
-        return Prediction(self.costs, index, proba, costs, self.decider.decide(margins, proba, costs), self.schema)
+        decisions = self.decider.decide(margins, proba, costs, context)
+        return Prediction(self.costs, index, proba, costs, decisions, self.schema, context)
 
     def proba(self, X: Any) -> Floats:
         """Unlike `decide`, it needs no cost column."""
@@ -152,7 +174,7 @@ class ModelParts:
         return cost_columns(costs, self.schema.for_costs(self.schema.inputs.align(X), costs.columns))
 
     def describe_rule(self) -> Description:
-        return describe_rule(self.decider, self.costs, self.class_position())
+        return describe_rule(self.decider, self.costs, self.class_position(), self.constraints)
 
     def class_position(self, label: Any = None) -> int:
         """By default that of the class whose mistakes cost most."""

@@ -160,7 +160,7 @@ def _without_mix(proba: Floats, mix: Floats, risky: int) -> Floats:
 
 @dataclass(frozen=True)
 class Profile:
-    """`risky` is the class that `scores` go by. `options` are the search's, as JSON."""
+    """`risky` is the class that `scores` go by. `options` are the search's, and `origin` its versions and data."""
 
     n_rows: int
     spreads: list[Spread]
@@ -168,6 +168,7 @@ class Profile:
     scores: Scores
     estimate: Estimate | None = None
     options: dict[str, Any] | None = None
+    origin: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, data: Dataset, schema: Schema, importances: Mapping[str, float], scores: Scores) -> "Profile":

@@ -24,8 +24,7 @@ _RECALIBRATION_PRIOR = (40.0, 4.0)
 
 def with_thresholds(parts: ModelParts, thresholds: Any) -> ModelParts:
     _refuse_if_constrained(parts, "with_thresholds")
-    rule = parts.rule or Rule.theoretical(parts.rule_kind, np.diag(-parts.averages.scale(parts.costs)))
-    return _deciding_by(parts, rule.with_thresholds(threshold_vector(thresholds, parts.costs.classes)))
+    return _deciding_by(parts, parts.unpriced_rule.with_thresholds(threshold_vector(thresholds, parts.costs.classes)))
 
 
 def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
@@ -68,10 +67,12 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     parts = _calibrated(parts, change, np.average(sample.proba, axis=0, weights=sample.weights))
     if parts.constraints and parts.decider.rule is not None:
         bounds, unpriced = bind_constraints(parts.constraints, parts.costs), replace(parts.decider.rule, prices=None)
+        if unseen := [one.constraint for one in bounds if one.key and one.key not in sample.context.codes]:
+            raise ValueError(f"To meet {unseen[0]} again, X needs the column {unseen[0]._column!r}.")
         parts = _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
     if parts.profile is None:
         return parts
-    decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs)
+    decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs, sample.context)
     renewed = Scores.of(sample, sample, sample.rates(decisions), parts.averages.shares, parts.profile.risky)
     return replace(parts, profile=replace(parts.profile, scores=renewed, estimate=cost_interval(sample, decisions)))
 

@@ -1,6 +1,7 @@
 """What a model's decisions cost on labelled rows, and what they save."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from html import escape
 from typing import Any
 
@@ -26,7 +27,7 @@ from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.model.parts import ModelParts
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
-from costopt.reporting.segments import limit_share, risk_bands, segment_name, segment_tables
+from costopt.reporting.segments import Limit, measures_of, risk_bands, segment_name, segment_tables
 
 
 class Evaluation:
@@ -78,7 +79,12 @@ class Evaluation:
         self.money_caught = None if in_money is None else pd.Series(in_money, classes, name="money_caught")
 
         names, columns = [repr(one.constraint) for one in bounds], ["limit", "value", "low", "high", "verdict"]
-        self.constraints = pd.DataFrame([_check(bound, rows) for bound in bounds], names, columns)
+        self.limits = [Limit.of(bound, sample, decisions) for bound in bounds]
+        self.constraints = pd.DataFrame(
+            [(one.value, *astuple(one.share), one.verdict) for one in self.limits], names, columns
+        )
+        if any(bound.key for bound in bounds):
+            self.constraints["segment"] = [one.segment for one in self.limits]
         self.keeps_limits = {
             one: constant_keeps(bounds, sample.class_shares, at) for at, one in enumerate(matrix.actions)
         }
@@ -131,15 +137,31 @@ class Evaluation:
             + ("." if np.isnan(money) else f". They hold {percent(money)} of the money at stake in such cases.")
         )
 
-    def bands(self, n: int = 10, toward: Any = None) -> pd.DataFrame:
-        """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake."""
+    @property
+    def auc(self) -> float:
+        """The area under the ROC curve, for the class whose mistakes cost most against the rest."""
+        return (self.rows.by_risk or self.rows).sample.auc(self.rows.model.class_position())
+
+    @property
+    def intervals(self) -> dict[str, Estimate]:
+        """The cost and each rate, recall and precision with its 95% interval, under names such as "recall_bad"."""
+        return {name: one for name, (one, _) in measures_of(self.rows, np.arange(len(self.rows.decisions))).items()}
+
+    def bands(self, n: int = 10, toward: Any = None, edges: Sequence[float] | None = None) -> pd.DataFrame:
+        """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake.
+
+        `edges` cuts at these risks instead. A band runs `from` one edge to `below` the next. Empty ones are left out.
+        """
+        cuts = None if edges is None else np.array(edges, float, ndmin=1)
+        if cuts is not None and not (len(cuts) and (np.diff(cuts) > 0).all() and cuts[0] >= 0 and cuts[-1] <= 1):
+            raise ValueError(f"edges must be rising risks between 0 and 1, such as [0.05, 0.2], not {edges!r:.80}.")
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
         rows, parts = self.rows.by_risk or self.rows, self.rows.model
         position = parts.class_position(toward)
         if self.rows.by_risk and len(parts.costs.classes) > 2 and position != parts.class_position():
             raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
-        return risk_bands(rows.sample, rows.decisions, position, int(n))
+        return risk_bands(rows.sample, rows.decisions, position, int(n), None if cuts is None else cuts[cuts < 1])
 
     @property
     def largest_gap(self) -> pd.Series | None:
@@ -254,6 +276,7 @@ class Evaluation:
             lines.append("\nConstraints hold on average, not in each batch. On these rows:")
             lines += [
                 f"{name}: {Estimate(row.value, row.low, row.high).as_percent()}, {row.verdict}"
+                + f" (the worst: {row.get('segment')})" * bool(row.get("segment"))
                 for name, row in self.constraints.iterrows()
             ]
         if self.segments is not None:
@@ -311,15 +334,3 @@ def class_share(sample: Sample, position: int) -> dict[str, Any]:
     is_large = abs(logit(np.clip(observed, 1e-9, 1 - 1e-9)) - logit(expected)) > np.log(4 / 3)
     differs = bool(is_large and abs(observed - expected) > 3.5 * error)
     return {"expected": expected, "observed": observed, "differs": differs}
-
-
-def _check(bound: Bound, rows: Scored) -> tuple[float, float, float, float, str]:
-    share = limit_share(bound, rows.sample, rows.decisions)
-    verdict = "missed"
-    if np.isnan(share.value):
-        verdict = "no rows to count"
-    elif not bound.without_confidence().shortfall(share.value):
-        verdict = "met"
-    elif share.low <= bound.constraint.value <= share.high:
-        verdict = "missed, but within sampling error"
-    return bound.constraint.value, share.value, share.low, share.high, verdict

@@ -9,7 +9,7 @@ import jinja2
 from costopt._base.files import atomic_write
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
-from costopt.decisions.intervals import Estimate, amount, percent
+from costopt.decisions.intervals import amount, percent
 from costopt.reporting.plots.drawing import is_right_to_left
 from costopt.reporting.segments import segment_name
 
@@ -28,7 +28,7 @@ def page_from(template: str, **context: Any) -> str:
     )
     environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
     environment.filters |= {"segment": segment_name, "ordered": context.get("ordered")}
-    environment.filters["found"] = lambda row: Estimate(row.value, row.low, row.high).as_percent()
+    environment.filters["found"] = lambda one: one.share.as_percent() + f", for {one.segment}" * bool(one.segment)
     return environment.get_template(template).render(**context)
 
 

@@ -3,6 +3,7 @@
 import base64
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from costopt._base.arrays import Ints
 from costopt.decisions.intervals import Estimate
 from costopt.model.members.ensemble import NoImportances
+from costopt.model.parts import ModelParts
 from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.pages import page_from, write_page
@@ -19,12 +21,15 @@ from costopt.reporting.plots.curves import class_colours
 from costopt.reporting.plots.drawing import GREY, render
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import result_in, scored
-from costopt.reporting.segments import FEWEST_ROWS
+from costopt.reporting.segments import FEWEST_ROWS, Limit
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold
+from costopt.reporting.trade_off import levels_of
 from costopt.search.result import StudyResult
 
 _MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20  # Each table then fits on a printed page with its plot.
+_MOST_TRADE_OFFS = 6
+_FIXED_EDGES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
 def write_report(
@@ -38,19 +43,14 @@ def write_report(
     by: Any,
     name: str | None = None,
 ) -> None:
-    if X is None and (incumbent is not None or by is not None):
-        raise ValueError("incumbent and by describe the rows in X and y, and none were given.")
     rows = scored(source, X, y, sample_weight, groups, incumbent=incumbent, by=by)
     rows = rows if X is None else rows.with_periods(X)
     result = result_in(source) if hasattr(source, "__study_result__") else None
     today = rows.decisions_of(X, incumbent)
-    against = None if today is None else Saving.of(rows.sample, rows.decisions, today)
     evaluation = Evaluation(rows.named, rows.segments_by(X, by))
     findings = findings_for(evaluation, today)
     figures = draw_all(result, evaluation, findings)
-    write_page(
-        report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", against), path
-    )
+    write_page(report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", today), path)
 
 
 def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
@@ -82,6 +82,10 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findi
         others = {"no model": table.cost + [one.value for one in savings]}
         forecast = result.estimate if result and rows.out_of_fold else None
         figures["periods"] = search_plots.periods(table["first"], table[["cost", "low", "high"]], others, forecast)
+    for index in range(min(len(rows.model.constraints), _MOST_TRADE_OFFS)):
+        own = replace(scored(result), model=rows.model) if result else rows
+        if not evaluation.limits[index].bound.key or str(index) in own.sample.context.codes:
+            figures[f"trade_off_{index}"] = cost_plots.trade_off(levels_of(own, index))
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
@@ -110,7 +114,7 @@ def report_html(
     findings: Findings | str,
     figures: dict[str, bytes],
     name: str,
-    against_incumbent: Saving | None = None,
+    today: Ints | None = None,
 ) -> str:
     rows, model = evaluation.rows, evaluation.rows.model
     mix, saving = evaluation.without_model
@@ -131,7 +135,11 @@ def report_html(
         model=model,
         held_out=not rows.out_of_fold,
         cautions=[*rows.cautions, *(f"In the study: {one}" for one in (result.cautions if result else ()))],
-        incumbent=against_incumbent,
+        incumbent=None if today is None else Saving.of(rows.sample, rows.decisions, today),
+        todays_limits=[] if today is None else [Limit.of(one.bound, rows.sample, today) for one in evaluation.limits],
+        columns=_columns(model),
+        made_with=_made_with(model),
+        fixed_bands=evaluation.bands(edges=_FIXED_EDGES),
         watched=_watched(evaluation),
         segments=None if evaluation.segments is None else _largest(evaluation.segments),
         fewest_rows=FEWEST_ROWS,
@@ -143,10 +151,38 @@ def report_html(
         has_plain_threshold=has_plain_threshold(model),
         decided=rows.shown(counts.div(counts.sum(axis=1), axis=0)),
         sources=_sources_of_cost(evaluation),
-        limits=list(zip(model.constraints, evaluation.constraints.itertuples(), strict=True)),
+        limits=evaluation.limits,
         trials=result and result.trial_counts,
         pictures={key: base64.b64encode(picture).decode() for key, picture in figures.items()},
     )
+
+
+def _columns(model: ModelParts) -> pd.DataFrame:
+    """How each is read, and any direction in which it is held to move the risk."""
+    table, signs = model.schema_table, (model.params or {}).get("monotone_constraints") or {}
+    rising = ((model.profile and model.profile.origin) or {}).get("rising")
+    for name, sign in (
+        signs.items() if isinstance(signs, dict) else zip(model.schema.inputs.features, signs, strict=False)
+    ):
+        if sign and name in table.index:
+            label = "the positive class" if rising is None else f"“{model.costs.classes[rising]}”"
+            table.loc[name, "note"] += (
+                f". A higher value never {'lowers' if sign > 0 else 'raises'} the chance of {label}"
+            )
+    return table
+
+
+def _made_with(model: ModelParts) -> dict[str, str]:
+    def in_words(value: Any) -> str:
+        return ", ".join(f"{name} {one}" for name, one in value.items()) if isinstance(value, dict) else str(value)
+
+    options = {name: one for name, one in model.options.items() if name not in ("unsaved", "beside", "random_state")}
+    options |= {
+        "rule": model.rule_kind,
+        **model.options.get("beside", {}),
+        **((model.profile and model.profile.origin) or {}),
+    }
+    return {name: in_words(one) for name, one in options.items() if (one or one == 0) and name != "rising"}
 
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:

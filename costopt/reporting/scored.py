@@ -26,6 +26,7 @@ from costopt.decisions.sample import Sample, catching_actions, right_actions
 from costopt.model.parts import ModelParts
 
 if TYPE_CHECKING:
+    from costopt.data.splits import Folds
     from costopt.search.result import StudyResult
 
 _MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segments.
@@ -44,6 +45,7 @@ class Scored:
     charged: CostMatrix | None = None  # The sample's costs, if they are not those that the model decides by.
     unlimited: Ints | None = None  # Set where the sample can no longer give `without_limits`.
     periods: Periods | None = None
+    folds: "Folds | None" = None  # Of out-of-fold rows.
 
     @property
     def matrix(self) -> CostMatrix:
@@ -121,12 +123,27 @@ class Scored:
         return encode_labels(today.iloc[self.positions], self.model.costs.actions, role)
 
     def segments_by(self, X: Any, by: Any) -> pd.DataFrame | None:
+        if by is not None and X is None:
+            return self._own_segments(by)
         return None if by is None else segment_columns(self.model.schema.inputs.align(X), by).iloc[self.positions]
+
+    def _own_segments(self, by: Any) -> pd.DataFrame:
+        """`by` names columns of the table that the search was fitted on, or has a value for each of its rows."""
+        if self.folds is None:
+            raise ValueError("by needs X and y here: a search on Dask, or a copy of one, does not keep its table.")
+        data, held = self.folds.data, self.folds.held
+        if isinstance(by, str | int) or (isinstance(by, list) and set(by) <= set(column_names(data.table))):
+            return segment_columns(data.table, by).iloc[held]
+        if len(by) != data.n_given:
+            raise ValueError(
+                f"by must name columns of X, or have a value for each of the {data.n_given:,} rows of fit."
+            )
+        return segment_columns(pd.DataFrame(index=range(len(by))), by).iloc[data.places[held]]
 
     @cached_property
     def theoretical(self) -> Rule:
         rule = self.model.rule
-        if rule is None or rule.prices is not None:
+        if rule is None or rule.is_priced:
             return Rule.theoretical(rule.kind if rule else "expected_cost", self.sample.costs, self.sample.weights)
         return rule.shrunk(0.0)
 
@@ -221,7 +238,15 @@ def scored(
                 stacklevel=3,
             )
         result = result_in(source)
-        return Scored(model, result.sample, result.decisions, True, columns=result.cost_columns, periods=result.periods)
+        return Scored(
+            model,
+            result.sample,
+            result.decisions,
+            True,
+            columns=result.cost_columns,
+            periods=result.periods,
+            folds=result.rows,
+        )
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
     require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **beside)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from costopt._base.arrays import Floats, Ints, mean, take
+from costopt._base.wording import significant
 from costopt.data.schema.keys import keys_of
-from costopt.decisions.constraints.bounds import Bound, bind_constraints
+from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound, bind_constraints
 from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import Estimate, cost_interval, share_interval
 from costopt.decisions.rule import row_costs
@@ -20,6 +22,7 @@ from costopt.reporting.scored import Scored
 MISSING = "(missing)"
 # A column with more distinct values is a measurement, and is cut. Whole numbers may be codes, such as days or shops.
 _MOST_FRACTIONS, _MOST_WHOLE_NUMBERS = 20, 50
+_MOST_SMALL = 12  # More whole numbers are cut too, if most of their segments would be too small to compare.
 _N_PARTS = 5
 _MOST_SEGMENTS = 1000  # More means that an identifier was given by mistake.
 FEWEST_ROWS = 50  # In a smaller segment a share is unsure by 14 points or more.
@@ -32,25 +35,38 @@ class Fifths:
 
     apart: Floats
     edges: Floats
+    is_whole: bool
+
+    @property
+    def names(self) -> list[str]:
+        """With as few digits as tell the edges apart. Each range includes its upper end."""
+        if self.is_whole:
+            ends = zip([self.edges[0], *self.edges[1:-1] + 1], self.edges[1:], strict=True)
+            return [f"{low:.0f}" if low == high else f"{low:.0f} to {high:.0f}" for low, high in ends]
+        for digits in range(3, 17):
+            if len(set(shown := [significant(one, digits) for one in self.edges[1:-1]])) == len(shown):
+                break
+        inner = (f"over {low}, up to {high}" for low, high in pairwise(shown))
+        return [f"up to {shown[0]}", *inner, f"over {shown[-1]}"] if shown else ["all others"]
 
     @classmethod
     def of(cls, counts: pd.Series) -> "Fifths | None":
         """From what `number_counts` gives, which can be added up over partitions."""
         values, sizes = counts.index.to_numpy(float), counts.to_numpy(int)
         is_finite, is_common = np.isfinite(values), sizes * _N_PARTS > sizes.sum()
-        if is_finite.sum() <= (_MOST_FRACTIONS if (values[is_finite] % 1).any() else _MOST_WHOLE_NUMBERS):
+        is_whole, n_values = not (values[is_finite] % 1).any(), is_finite.sum()
+        are_small = is_whole and n_values > _MOST_SMALL and np.median(sizes) < FEWEST_ROWS
+        if n_values <= (_MOST_WHOLE_NUMBERS if is_whole else _MOST_FRACTIONS) and not are_small:
             return None
         is_cut, n_parts = is_finite & ~is_common, max(_N_PARTS - int(is_common.sum()), 2)
         ends = np.cumsum(sizes[is_cut])
         ranks = np.arange(n_parts + 1) * (ends[-1] - 1) / n_parts
         below, above = (values[is_cut][np.searchsorted(ends, one(ranks), "right")] for one in (np.floor, np.ceil))
-        return cls(values[~is_cut], np.unique(below + (above - below) * (ranks % 1)))
+        edges = below if is_whole else below + (above - below) * (ranks % 1)
+        return cls(values[~is_cut], np.append(edges[0], np.unique(edges[1:])), is_whole)
 
     def __call__(self, column: pd.Series) -> pd.Series:
-        values = column.to_numpy(float, na_value=np.nan)
-        parts = pd.cut(self.edges, self.edges, include_lowest=True).categories
-        # pandas can begin the first part at 0.0009999999999999454.
-        parts = [pd.Interval(float(f"{part.left:.15g}"), float(part.right)) for part in parts]
+        values, parts = column.to_numpy(float, na_value=np.nan), self.names
         codes = np.searchsorted(self.edges[1:-1], values)
         for position, value in enumerate(self.apart):
             codes[values == value] = len(parts) + position
@@ -106,14 +122,17 @@ def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.Dat
     codes, labels = segments_of([keys_of(rows.model.schema, column) for _, column in by.items()], rows.sample.counts)
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
-    found = [_measures(rows, own) for own in members]
+    found = [measures_of(rows, own) for own in members]
     table = pd.DataFrame([{name: figure.value for name, (figure, _) in one.items()} for one in found], labels)
     table.insert(0, "rows", [one["cost"][1] for one in found])
     table.insert(2, "cost_low", [one["cost"][0].low for one in found])
     table.insert(3, "cost_high", [one["cost"][0].high for one in found])
     table["small"] = table.rows < FEWEST_ROWS
     if bounds := bind_constraints(rows.model.constraints, rows.matrix):
-        table["missed_limits"] = [_clearly_missed(bounds, rows, own, len(members)) for own in members]
+        within = [one for one in bounds if not one.is_ratio]
+        table["missed_limits"] = [
+            missed_limits(within, rows.sample.rows(own), rows.decisions[own], len(members)) for own in members
+        ]
     large = {label: one for label, one, is_small in zip(labels, found, table.small, strict=True) if not is_small}
     gaps = {
         name: _largest_gap(figures)
@@ -124,24 +143,84 @@ def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.Dat
     return table, pd.DataFrame(list(gaps.values()), pd.Index(list(gaps), name="measure"), columns)
 
 
-def limit_share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:
-    counts = take(sample.counts, row_costs(bound.base, sample.y, decisions) > 0)
-    return share_interval(*counted_rows(bound, sample, decisions), counts)
+class Limit(NamedTuple):
+    """A constraint's `share` on some rows. By a column, it is the worst `segment`'s, whose limit is `value`."""
+
+    bound: Bound
+    value: float
+    share: Estimate
+    segment: str = ""
+
+    @classmethod
+    def of(cls, bound: Bound, sample: Sample, decisions: Ints) -> "Limit":
+        def share(rows: Any) -> Estimate:
+            own, taken = sample.rows(rows), decisions[rows]
+            counts = take(own.counts, row_costs(bound.base, own.y, taken) > 0)
+            return share_interval(*counted_rows(bound, own, taken), counts)
+
+        if not bound.key:
+            return cls(bound, bound.value, share(slice(None)))
+        found = []
+        if (codes := sample.context.codes.get(bound.key)) is not None:
+            names = sample.context.names[bound.key]
+            limits, large = (
+                bound.by_segment(names).value,
+                np.flatnonzero(bound.sizes(sample) >= FEWEST_COUNTED).tolist(),
+            )
+            found = [cls(bound, limits[at], own, names[at]) for at in large if (own := share(codes == at)).value >= 0]
+        if len(found) < 1 + bound.is_ratio:
+            return cls(bound, bound.value, Estimate(np.nan, np.nan, np.nan))
+        if not bound.is_ratio:
+            worst = max(found, key=lambda one: one.excess / one.reach if one.excess > 0 else one.excess)
+            return worst._replace(share=_widened(worst.share, len(found)))
+        low, high = (pick(found, key=lambda one: one.share.value) for pick in (min, max))
+        ratio = _widened(_ratio(low.share, high.share), len(found) * (len(found) - 1) / 2)
+        return cls(bound, bound.value, ratio, f"{low.segment} against {high.segment}")
+
+    @property
+    def excess(self) -> float:
+        return self.bound.sign * (self.share.value - self.value)
+
+    @property
+    def reach(self) -> float:
+        """Of the interval, towards the limit."""
+        return max(
+            self.share.value - self.share.low if self.bound.sign > 0 else self.share.high - self.share.value, 1e-12
+        )
+
+    @property
+    def verdict(self) -> str:
+        if np.isnan(self.share.value):
+            return "no rows to count"
+        return "met" if self.excess <= 1e-9 else "missed" + ", but within sampling error" * (self.excess <= self.reach)
 
 
-def _clearly_missed(bounds: Sequence[Bound], rows: Scored, own: Ints, n_segments: int) -> str:
-    """The limits that lie outside a segment's interval, widened since among many segments some would by chance."""
-    sample, widening = rows.sample.rows(own), ndtri(0.025 / n_segments) / ndtri(0.025)
-    shares = {bound: limit_share(bound, sample, rows.decisions[own]) for bound in bounds}
-    return "; ".join(repr(one.constraint) for one in bounds if is_clearly_missed(one, shares[one], widening))
+def _widening(n_choices: float) -> float:
+    """Bonferroni's, for a figure that was picked among so many."""
+    return float(ndtri(0.025 / n_choices) / ndtri(0.025))
 
 
-def is_clearly_missed(bound: Bound, share: Estimate, widening: float) -> bool:
-    reach = share.value - share.low if bound.sign > 0 else share.high - share.value
-    return bool(bound.sign * (share.value - bound.constraint.value) > widening * reach)
+def _widened(share: Estimate, n_choices: float) -> Estimate:
+    low, high = (share.value + (end - share.value) * _widening(n_choices) for end in (share.low, share.high))
+    return Estimate(share.value, max(low, 0.0), min(high, 1.0))
 
 
-def _measures(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
+def _ratio(low: Estimate, high: Estimate) -> Estimate:
+    """Each end joins the two shares' own errors, in logarithms."""
+    if not low.value:
+        return Estimate(0.0, 0.0, low.high / high.value) if high.value else Estimate(1.0, 0.0, 1.0)
+    below = np.hypot(np.log(low.value / low.low), np.log(high.high / high.value))
+    above = np.hypot(np.log(low.high / low.value), np.log(high.value / high.low))
+    return Estimate(*(low.value / high.value * np.exp([0, -below, above])).tolist())
+
+
+def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_choices: int = 1) -> str:
+    """Those that lie outside their interval, widened since among many segments some would by chance."""
+    limits = (Limit.of(bound, sample, decisions) for bound in bounds)
+    return "; ".join(repr(one.bound.constraint) for one in limits if one.excess > _widening(n_choices) * one.reach)
+
+
+def measures_of(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
     """Each figure, and the number of rows that it rests on."""
     sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.matrix
     is_right, is_caught = decisions == rows.right_actions[sample.y], rows.catching[sample.y, decisions]
@@ -169,23 +248,29 @@ def _largest_gap(figures: dict[Any, Estimate]) -> tuple[float, float, float, Any
     """Newcombe's interval for a difference. Bonferroni's rule widens it, since the pair was picked among many."""
     ranked = sorted(figures, key=lambda label: figures[label].value)
     lowest, highest, n_pairs = figures[ranked[0]], figures[ranked[-1]], len(figures) * (len(figures) - 1) / 2
-    gap, widening = highest.value - lowest.value, ndtri(0.025 / n_pairs) / ndtri(0.025)
+    gap, widening = highest.value - lowest.value, _widening(n_pairs)
     below = np.hypot(highest.value - highest.low, lowest.high - lowest.value)
     above = np.hypot(highest.high - highest.value, lowest.value - lowest.low)
     return gap, gap - widening * below, gap + widening * above, ranked[-1], ranked[0]
 
 
-def risk_bands(sample: Sample, decisions: Ints, position: int, n_bands: int) -> pd.DataFrame:
-    """Bands of equal weight, from the highest chance of one class down. Rows with equal chances share a band."""
+def risk_bands(
+    sample: Sample, decisions: Ints, position: int, n_bands: int, edges: Floats | None = None
+) -> pd.DataFrame:
+    """Bands of equal weight or between `edges`, from the highest chance of a class down. Equal chances share one."""
     risk, is_it = sample.proba[:, position], sample.y == position
     weights: Floats = np.ones(len(risk)) if sample.weights is None else sample.weights
     levels = np.unique(-risk, return_inverse=True)[1]
     sizes = np.bincount(levels, weights)
     bands = ((np.cumsum(sizes) - sizes / 2) / sizes.sum() * n_bands).astype(int)[levels]
+    bands = bands if edges is None else -np.searchsorted(edges, risk, "right")
     costs, rows = row_costs(sample.costs, sample.y, decisions), []
     for own in (bands == band for band in np.unique(bands)):
         rates = [mean(values[own], weights[own]) for values in (risk, is_it, costs)]
         rows.append([_n_rows(sample, own), risk[own].min(), risk[own].max(), *rates, weights[own] @ is_it[own]])
     columns = ["rows", "lowest_risk", "highest_risk", "expected_rate", "observed_rate", "cost", "cumulative_capture"]
     table = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="band"), columns)
+    if edges is not None:
+        at = -np.unique(bands)
+        table["from"], table["below"] = np.append(0, edges)[at], np.append(edges, 1)[at]
     return table.assign(cumulative_capture=table.cumulative_capture.cumsum() / (weights @ is_it or np.nan))

@@ -107,11 +107,11 @@ def _along(timeline: Timeline, shuffled: Validation, trainer: Trainer, winner: C
     )
     # The model will not be calibrated again before the next period, so neither are these.
     sample = forward.sample(outcome.decider.calibration.proba(margins))
-    decisions = outcome.decider.decide(margins, sample.proba, sample.costs)
+    decisions = outcome.decider.decide(margins, sample.proba, sample.costs, sample.context)
     is_late = forward.fold_of_held >= len(splits) - 2
     late, floor = cost_interval(sample.rows(is_late), decisions[is_late]), mean(sample.unavoidable, sample.weights)
     stored, usual = winner.stored_rows(shuffled)
-    usual_cost = cost_interval(usual, outcome.decider.decide(stored, usual.proba, usual.costs))
+    usual_cost = cost_interval(usual, outcome.decider.decide(stored, usual.proba, usual.costs, usual.context))
     error = np.hypot(late.high - late.low, usual_cost.high - usual_cost.low) / (2 * 1.96)
     lower, higher = sorted([late.value, outcome.cv_cost])
     if not higher - lower > _LEAST_ERRORS * error or higher - floor < _LEAST_RATIO * (lower - floor):

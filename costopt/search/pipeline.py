@@ -14,14 +14,14 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.labels import listed
-from costopt._base.tables import warned
+from costopt._base.tables import column_names, warned
 from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.repeats import HashedRows, find_units
-from costopt.data.schema.schema import Schema
+from costopt.data.schema.schema import Inputs, Schema
 from costopt.data.schema.warnings import suspect_columns
 from costopt.data.splits import IN_ORDER, draw_splits, forward_splits
-from costopt.decisions.constraints.bounds import require_possible
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import METACOST, Rule
@@ -29,16 +29,19 @@ from costopt.learners.base import Learner
 from costopt.learners.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
 from costopt.learners.metacost import require_plain_actions
+from costopt.learners.stand_ins import row_context
 from costopt.learners.trainer import Trainer
+from costopt.model.row_context import RowContext
 from costopt.search.config import Config
 from costopt.search.drift import clearest_drift, unsorted_rows
 from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
 from costopt.search.final.gain import gain_of
+from costopt.search.final.rule import useless_limits
 from costopt.search.final.validation import Validation
-from costopt.search.renewing import options_to_json
-from costopt.search.result import StudyResult, leaderboard
+from costopt.search.renewing import options_to_json, origin_of
+from costopt.search.result import StudyResult, TrainingTable, leaderboard
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
@@ -71,13 +74,18 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     """table → schema → units → folds. If the rows are a sample of a larger table, `schema` is that table's."""
     given = given.with_time(config.time, config.label_delay)
     data = given.for_training()
-    is_sample = schema is not None
-    schema, preprocessor = (schema, None) if schema else _read_columns(data, config, seed)
+    is_sample, bounds = schema is not None, bind_constraints(config.constraints, data.matrix)
+    if any(bound.key for bound in bounds) and METACOST in config.strategies:
+        raise ValueError(
+            "MetaCost learns one set of costs through its labels, so per and MinRatio need strategy='threshold'."
+        )
+    schema, preprocessor = (schema, None) if schema else _read_columns(data, config, bounds, seed)
     data, notes = with_units(data, schema)
     thresholding = ThresholdMode.checked(
         config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
     )
-    validation = draw_folds(given, data, config.cv, seed, thresholding)
+    validation = draw_folds(given, data, schema, config.cv, seed, thresholding)
+    notes += _pooled_in_words(validation.row_context)
     notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
     trainer = _trainer(validation, schema, preprocessor, config, seed, is_sample)
     space = Space.checked(config, trainer)
@@ -124,8 +132,12 @@ def conclude(
     if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
         notes += warned([drift.in_words(estimate)])
         _, validation, judged, estimate = drift
+    notes += warned(useless_limits(model, judged.sample, judged.decisions))
     profile = model.profile and replace(
-        model.profile, estimate=estimate, options=options_to_json(setup.config, searched.data)
+        model.profile,
+        estimate=estimate,
+        options=options_to_json(setup.config, searched.data),
+        origin=origin_of(setup.spec),
     )
     return StudyResult(
         trials=trials,
@@ -145,6 +157,7 @@ def conclude(
         n_held_out=len(np.unique(validation.held)),
         cost_columns=validation.cost_columns,
         cautions=notes,
+        rows=None if held_out else TrainingTable(validation.data, validation.splits),
     )
 
 
@@ -164,7 +177,9 @@ def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]
     return replace(data, groups=units), (note,)
 
 
-def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
+def draw_folds(
+    given: Dataset, data: Dataset, schema: Schema, cv: Any, seed: int, thresholding: ThresholdMode
+) -> Validation:
     """`data` is `given` as it is trained on."""
     if data.timeline is None:
         validation = Validation(data, draw_splits(given, data, cv, seed), thresholding)
@@ -181,12 +196,30 @@ def draw_folds(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: 
             )
     warn_if_few_groups(data.weights, data.groups)
     require_possible(thresholding.bounds, validation.held_rows.y, validation.held_rows.weights)
-    return validation
+    if not any(bound.key for bound in thresholding.bounds):
+        return validation
+    for_new_rows, context = row_context(data, schema, thresholding.bounds, validation.splits)
+    return replace(validation, data=replace(data, context=context), row_context=for_new_rows)
 
 
-def _read_columns(data: Dataset, config: Config, seed: int) -> tuple[Schema, Preprocessor | None]:
+def _pooled_in_words(context: RowContext) -> tuple[str, ...]:
+    what = "share the prices that meet the limit on all rows together, as new ones will", "count as not known"
+    small = (one for one in context.segments.values() if one.pooled)
+    return tuple(
+        dict.fromkeys(
+            f"In {one.column!r}, {listed(one.pooled, 20)} had too few rows, so they {what[bool(one.shares)]}."
+            for one in small
+        )
+    )
+
+
+def _read_columns(
+    data: Dataset, config: Config, bounds: Sequence[Bound], seed: int
+) -> tuple[Schema, Preprocessor | None]:
     transformer, preprocessor = config.preprocessor, None
-    given = config.ignore, data.stated, data.amounts
+    groups = {str(one.constraint._column) for one in bounds if one.is_ratio} & set(column_names(data.table))
+    inputs = Inputs.of(data.table, config.ignore)
+    given = {*inputs.columns} - {*inputs.features} | groups, data.stated, data.amounts
     schema = Schema.fit(data.table, *given, for_preprocessor=transformer is not None)
     # Copies would make an identifier look like a category, and each of its values like a level that several rows have.
     if transformer is None and schema.encoder.levels and HashedRows.of(schema, data.table, data.y).has_copies:

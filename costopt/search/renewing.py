@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from importlib.metadata import version
 from numbers import Integral
 from typing import Any
 
@@ -10,9 +11,11 @@ from sklearn.base import clone
 
 from costopt._base.labels import listed, plain_label
 from costopt._base.wording import Advice
+from costopt._version import __version__
 from costopt.data.dataset import Dataset
 from costopt.learners.base import storable
 from costopt.learners.estimator import copy_estimator
+from costopt.model.model_file import XGBOOST_VERSION
 from costopt.model.parts import ModelParts
 from costopt.search.config import Config
 
@@ -48,6 +51,17 @@ def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
             "beside": data.beside | {"na": data.stated.na},
         }
     )
+
+
+def origin_of(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """What a reviewer needs to tell which rows and code made a model."""
+    versions = {"costopt": __version__} | {name: version(name) for name in ("scikit-learn", "optuna")}
+    fingerprints = {"features": spec["options"]["X"], "labels": spec["options"]["y"]}
+    found = {"versions": versions | {"xgboost": XGBOOST_VERSION}, "fingerprints": fingerprints, "rows": spec["rows"]}
+    return found | {
+        "seed": spec["options"]["random_state"],
+        "rising": spec["options"]["search_space"].get("rising_class"),
+    }
 
 
 def options_of(model: ModelParts, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,13 @@ class RowCounts:
     is_weighted: bool
 
 
+class TrainingTable(Folds):
+    """It lets the out-of-fold rows be cut into segments. A copy or a pickle of a search leaves it out."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
 @dataclass(frozen=True, eq=False)
 class StudyResult:
     """`sample` and `decisions` are the winner's out-of-fold rows. `relabelled` is MetaCost's, in shares.
@@ -54,6 +61,7 @@ class StudyResult:
     cautions: tuple[str, ...]
     partitioned: RowCounts | None = None
     periods: Periods | None = None
+    rows: TrainingTable | None = None
 
     @property
     def params(self) -> dict[str, Any]:

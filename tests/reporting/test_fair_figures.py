@@ -108,7 +108,11 @@ def test_how_a_column_is_cut(model, by, rows):
 
 def test_fifths_are_pandas_own(model):
     found = costopt.evaluate(model, X, y, by="amount").segments.rows
-    assert found.to_dict() == pd.qcut(X.amount, 5).value_counts().to_dict()
+    assert found.tolist() == pd.qcut(X.amount, 5).value_counts(sort=False).tolist()
+    edges = X.amount.quantile([0.2, 0.4, 0.8])
+    assert [*found.index[[0, 1, 4]]] == [
+        one.format(*edges) for one in ("up to {0:.3g}", "over {0:.3g}, up to {1:.3g}", "over {2:.3g}")
+    ]
 
 
 def test_uneven_weights_do_not_make_a_segment_small(model):

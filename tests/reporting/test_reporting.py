@@ -101,7 +101,7 @@ def test_the_threshold_table_is_what_with_thresholds_would_give(search):
 
 def test_every_plot_is_a_figure(search):
     metacost = quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans())
-    for name in set(plots.__all__) - {"threshold_table", "backtest"}:
+    for name in set(plots.__all__) - {"threshold_table", "backtest", "trade_off"}:
         assert isinstance(getattr(plots, name)(metacost), Figure)
     points = [
         line for line in plots.history(search).axes[0].lines if line.get_label().startswith(("pruned", "complete"))

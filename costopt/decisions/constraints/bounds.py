@@ -9,8 +9,12 @@ from scipy.optimize import linprog
 from scipy.special import stdtrit
 
 from costopt._base.arrays import Floats, Ints
-from costopt.decisions.constraints.kinds import Constraint, changed
+from costopt.decisions.constraints.kinds import Constraint, MinRatio, changed
 from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.rule import row_costs
+from costopt.decisions.sample import Sample
+
+FEWEST_COUNTED = 20  # With fewer rows that count for a limit, a segment cannot be priced by itself.
 
 
 class UnmetConstraints(ValueError):
@@ -23,6 +27,8 @@ class Bound:
 
     The limit is made stricter by `allowance`, and under a confidence by a margin for sampling error. For that, a row of
     the base is worth `row_worth` independent ones, and the margin has `n_groups` − 1 degrees of freedom.
+
+    One that goes by a column has a `key` to the rows' context. Without one, it is that limit on all the rows together.
     """
 
     constraint: Constraint
@@ -31,6 +37,27 @@ class Bound:
     allowance: float = 0.0
     row_worth: float = 1.0
     n_groups: float = np.inf
+    key: str = ""
+    limits: Any = None  # In place of the constraint's own value: one, or one for each segment.
+
+    @property
+    def value(self) -> Any:
+        """Of values by segment, the loosest."""
+        value = self.constraint.value if self.limits is None else self.limits
+        return (max if self.sign > 0 else min)(value.values()) if isinstance(value, dict) else value
+
+    @property
+    def classes(self) -> Any:
+        """Whether each class's rows can be in the base."""
+        return self.base.any(axis=1)
+
+    @property
+    def is_ratio(self) -> bool:
+        return isinstance(self.constraint, MinRatio)
+
+    def by_segment(self, names: Sequence[str]) -> "Bound":
+        stated = self.constraint.value
+        return replace(self, limits=np.array([stated[name] if isinstance(stated, dict) else stated for name in names]))
 
     def without_confidence(self) -> "Bound":
         return replace(self, constraint=changed(self.constraint, confidence=None))
@@ -51,7 +78,7 @@ class Bound:
     @property
     def excess(self) -> Floats:
         """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met."""
-        return self.sign * (self.counted - self.constraint.value * self.base)
+        return self.sign * (self.counted - self.value * (self.counted if self.is_ratio else self.base))
 
     def share(self, confusion: Floats) -> float:
         base = float((confusion * self.base).sum())
@@ -59,7 +86,7 @@ class Bound:
 
     def margin(self, n_rows: Any) -> Any:
         """How far a binomial share's quantile lies from the limit: Cornish and Fisher's expansion, plus half a row."""
-        limit, confidence = self.constraint.value, self.constraint.confidence
+        limit, confidence = self.value, self.constraint.confidence
         if confidence is None:
             return 0.0
         # Such a share does not move one way with the cut, so the search gets several tries at passing by chance.
@@ -70,11 +97,54 @@ class Bound:
 
     def shortfall(self, share: Any, n_rows: Any = np.inf) -> Any:
         """By how much a share of `n_rows` misses the constraint. A share of no rows misses it wholly."""
-        required = self.constraint.value - self.sign * (self.allowance + self.margin(n_rows))
+        required = self.value - self.sign * (self.allowance + self.margin(n_rows))
         # Catching every row, or flagging none, is as safe as can be. A precision of 1 on a few rows shows nothing.
         required = np.clip(required, 0, 2 if self._base_depends_on_decisions else 1)
         miss = np.nan_to_num(self.sign * (share - required), nan=1.0)
         return np.where(miss > 1e-9, miss, 0.0)
+
+    def ratio_shortfall(self, low: Any, high: Any, n_low: Any, n_high: Any, n_groups: int) -> Any:
+        """The same for one group's rate over another's. A confidence is shared among the other groups."""
+        required = self.value + self.allowance
+        with np.errstate(all="ignore"):
+            if (confidence := self.constraint.confidence) is not None:
+                z = stdtrit(np.clip(self.n_groups - 1, 1, 1e9), 1 - (1 - confidence) / (n_groups - 1))
+                variance = ((1 - low) / (n_low * low) + (1 - high) / (n_high * high)).clip(0) / self.row_worth
+                required = required * np.exp(z * np.sqrt(variance))
+            miss = np.nan_to_num(np.fmin(required, 1) - low / high, neginf=0.0)
+        return np.where(miss > 1e-9, miss, 0.0)
+
+    def totals(self, sample: Sample, decisions: Ints) -> tuple[Floats, Floats]:
+        """By segment: the rows that are counted and those of the base, at a mean weight of 1."""
+        codes, n_names = sample.context.codes[self.key], len(sample.context.names[self.key])
+        weights = 1.0 if sample.weights is None else sample.weights / sample.weights.mean()
+        counted, base = (row_costs(cells, sample.y, decisions) * weights for cells in (self.counted, self.base))
+        return np.bincount(codes, counted, n_names + 1)[:-1] + 0.0, np.bincount(codes, base, n_names + 1)[:-1] + 0.0
+
+    def found(self, sample: Sample, decisions: Ints) -> tuple[float, float]:
+        """The share and its shortfall. By a column, they are those of the worst segment or the widest gap."""
+        if self.key not in sample.context.codes:
+            confusion = confusion_table(sample.y, decisions, sample.weights, self.base.shape)
+            share = np.nan if self.is_ratio else self.share(confusion)
+            return share, float(self.shortfall(share, (confusion * self.base).sum() * len(decisions) / confusion.sum()))
+        counted, base = self.totals(sample, decisions)
+        # A precision's own base may well be empty, so a segment is judged by the rows that could be in it.
+        is_large = self.sizes(sample) >= FEWEST_COUNTED
+        shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=(base > 0) & is_large)
+        if np.isnan(shares).all():
+            return np.nan, 0.0
+        if self.is_ratio:
+            misses = self.ratio_shortfall(shares[:, None], shares, base[:, None], base, len(base))
+            np.fill_diagonal(misses, 0)
+            return np.nanmin(shares) / (np.nanmax(shares) or np.nan), float(misses.max())
+        own = self.by_segment(sample.context.names[self.key])
+        misses = np.where(np.isnan(shares), 0, own.shortfall(shares, base))
+        return float(shares[np.nanargmax(misses + 1e-6 * self.sign * (shares - own.value))]), float(misses.max())
+
+    def sizes(self, sample: Sample) -> Ints:
+        """How many rows of each segment could be in the base."""
+        n_names = len(sample.context.names[self.key])
+        return np.bincount(sample.context.codes[self.key][self.classes[sample.y]], minlength=n_names + 1)[:-1]
 
 
 def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Sequence[int]) -> Floats:
@@ -87,8 +157,11 @@ def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
         return ()
     given = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
     if not all(isinstance(constraint, Constraint) for constraint in given):
-        raise TypeError(f"constraints must be a list of MinRecall, MinPrecision and MaxRate, not {constraints!r}.")
-    return tuple(Bound(constraint, *constraint._cells(costs)) for constraint in given)
+        raise TypeError(
+            f"constraints must be a list of MinRecall, MinPrecision, MaxRate and MinRatio, not {constraints!r}."
+        )
+    bounds = [Bound(constraint, *constraint._cells(costs)) for constraint in given]
+    return tuple(one if one.constraint._column is None else replace(one, key=str(at)) for at, one in enumerate(bounds))
 
 
 def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -> bool:
@@ -109,12 +182,14 @@ def cheapest_mix(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -
     return found.x.round(12) + 0.0 if found.success else None
 
 
-def broken_by(bounds: Sequence[Bound], proba: Floats, decisions: Ints, usual: Ints) -> list[tuple[Constraint, float]]:
+def broken_by(bounds: Sequence[Bound], rows: Sample, decisions: Ints, usual: Ints) -> list[tuple[Constraint, float]]:
     """The constraints that these decisions are expected to miss by more than the `usual` ones, and their shares."""
-    found = []
-    for bound in (one.without_confidence() for one in bounds):
-        own, before = (bound.share(proba.T @ np.eye(bound.base.shape[1])[one]) for one in (decisions, usual))
-        if np.isfinite(own) and bound.shortfall(own) > (bound.shortfall(before) if np.isfinite(before) else 0) + 1e-9:
+    (n_rows, n_classes), found = rows.proba.shape, []
+    each = np.repeat(np.arange(n_rows), n_classes)  # Each row once for each class, weighted by its probability.
+    possible = replace(rows.rows(each), y=np.tile(np.arange(n_classes), n_rows), weights=rows.proba.ravel())
+    for bound in (one.without_confidence() for one in bounds if n_rows):
+        (own, miss), (before, missed) = (bound.found(possible, one[each]) for one in (decisions, usual))
+        if np.isfinite(own) and miss > (missed if np.isfinite(before) else 0) + 1e-9:
             found.append((bound.constraint, own))
     return found
 
@@ -143,7 +218,7 @@ def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -
         if not (class_shares @ bound.counted).any():
             raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
         n_rows = int(bound.base.max(axis=1)[y].sum())
-        if not 0 <= bound.constraint.value - bound.sign * replace(bound, row_worth=1).margin(n_rows) <= 1:
+        if not 0 <= bound.value - bound.sign * replace(bound, row_worth=1).margin(n_rows) <= 1 and not bound.is_ratio:
             raise UnmetConstraints(
                 f"{bound.constraint} cannot be shown on the {n_rows:,} held-out rows that count for it, even without "
                 "one mistake. Relax the limit or the confidence, or bring more rows."
@@ -161,7 +236,7 @@ def _possible(bounds: Sequence[Bound], class_shares: Floats) -> bool:
 
 def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats) -> float:
     bound, others = bounds[index], [*bounds[:index], *bounds[index + 1 :]]
-    strict, loose = bound.constraint.value, float(bound.sign > 0)
+    strict, loose = bound.value, float(bound.sign > 0)
     for _ in range(14):
         value = (strict + loose) / 2
         relaxed = replace(bound, constraint=changed(bound.constraint, value=value))

@@ -1,13 +1,15 @@
 """Lagrange prices: what each constraint must add to the costs for the rule to meet it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt.decisions.constraints.bounds import Bound, confusion_table, require_possible, unmet
+from costopt.decisions.constraints.bounds import Bound, require_possible, unmet
+from costopt.decisions.constraints.kinds import changed
+from costopt.decisions.constraints.row_prices import RowPricing, lowest_price, shortfalls_along
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.line_search import Line, middle, widest_valley
 from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
@@ -36,6 +38,7 @@ class _Point:
     shares: Floats
     shortfalls: Floats
     loss: float
+    row_prices: Mapping[str, Floats]
 
     def __lt__(self, other: "_Point") -> bool:
         """The better point is nearer to the constraints, or as near and cheaper."""
@@ -50,8 +53,14 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
     if any(bound.constraint.confidence for bound in bounds):
         first = solve_prices(sample, rule, [bound.without_confidence() for bound in bounds], thorough=False)
         bounds = [_with_sampling_error(bound, sample, sample.decide(first.rule)) for bound in bounds]
-    search = _PriceSearch(sample, rule, bounds)
+    search = _PriceSearch(sample, replace(rule, row_prices={}), bounds)
     best = search.ascend(rule.thresholds)
+    if any(bound.key for bound in bounds):  # Prices by row are solved for given thresholds, which then stay.
+        return PricedRule(
+            search.priced(best.thresholds, best.multipliers, best.row_prices),
+            float(best.shortfalls.sum()),
+            search.nearest(),
+        )
     if thorough:
         best = min(best, search.ascend(Rule.theoretical(rule.kind, sample.costs, sample.weights).thresholds))
         best = search.trade_thresholds_for_prices(best)
@@ -70,6 +79,16 @@ def constrained(sample: Sample, rule: Rule, bounds: Sequence[Bound], where: str)
     return priced.rule
 
 
+def priced_at(
+    sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, value: float
+) -> tuple[Ints, float, bool]:
+    """With another value for one constraint: the decisions, the share that they reach, and whether all are met."""
+    bound = replace(bounds[index], constraint=changed(bounds[index].constraint, value=value))
+    priced = solve_prices(sample, rule, [*bounds[:index], bound, *bounds[index + 1 :]], thorough=False)
+    decisions = sample.decide(priced.rule)
+    return decisions, bound.found(sample, decisions)[0], not priced.shortfall
+
+
 def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> tuple[Floats, Floats | None, Ints | None]:
     """The rows in a constraint's base: whether each is counted, its weight and its group."""
     base = row_costs(bound.base, sample.y, decisions) > 0
@@ -86,9 +105,9 @@ def _with_sampling_error(bound: Bound, sample: Sample, decisions: Ints) -> Bound
 
 
 def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
-    for bound in bounds:
+    for bound in (one for one in bounds if not one.is_ratio):
         hits, weights, groups = counted_rows(bound, sample, sample.decide(rule))
-        found, limit = share_interval(hits, weights, groups), bound.constraint.value
+        found, limit = share_interval(hits, weights, groups), bound.value
         worst = found.high if bound.sign > 0 else found.low
         is_rare = effective_rows(hits, weights, groups) * min(limit, 1 - limit) < _FEWEST_EXCEPTIONS
         in_doubt = bound.sign * (worst - limit) > 0 and limit > 0
@@ -109,7 +128,9 @@ class _PriceSearch:
         self.base = [sample.per_row(bound.base) for bound in bounds]
         self.seen: list[_Point] = []
 
-    def priced(self, thresholds: Floats, multipliers: Floats) -> Rule:
+    def priced(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats] | None = None) -> Rule:
+        if row_prices:
+            return replace(self.priced(thresholds, multipliers), row_prices=row_prices)
         rule = self.rule.with_thresholds(thresholds)
         if not multipliers.any():
             return rule
@@ -121,40 +142,57 @@ class _PriceSearch:
             return rule.rescaled(scale, prices + costs - scale[:, None] * (1 - np.eye(len(scale))))
         return rule.rescaled(class_scale(costs + prices, self.sample.weights), prices)
 
-    def visit(self, thresholds: Floats, multipliers: Floats) -> _Point:
-        decisions = self.sample.decide(self.priced(thresholds, multipliers))
-        confusion = confusion_table(self.sample.y, decisions, self.sample.weights, self.unit_prices.shape[1:])
-        shares = np.array([bound.share(confusion) for bound in self.bounds])
-        rows = confusion * (len(decisions) / confusion.sum())
-        pairs = zip(self.bounds, shares, strict=True)
-        shortfalls = np.array([bound.shortfall(share, (rows * bound.base).sum()) for bound, share in pairs])
-        self.seen.append(_Point(thresholds, multipliers, shares, shortfalls, self.sample.loss(decisions)))
+    def visit(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats] | None = None) -> _Point:
+        decisions = self.sample.decide(self.priced(thresholds, multipliers, row_prices))
+        shares, shortfalls = np.array([bound.found(self.sample, decisions) for bound in self.bounds]).T
+        self.seen.append(
+            _Point(thresholds, multipliers, shares, shortfalls, self.sample.loss(decisions), row_prices or {})
+        )
         return self.seen[-1]
 
     def ascend(self, thresholds: Floats) -> _Point:
         """Give each constraint in turn the lowest price that meets it, until the prices settle."""
         best = point = self.visit(thresholds, np.zeros(len(self.bounds)))
-        if not point.shortfalls.any():
+        if not point.shortfalls.any() and not any(bound.key for bound in self.bounds):
             return point
         for sweep in range(_MOST_SWEEPS if len(self.bounds) > 1 else 1):
             before = point
             # Constraints that pull against each other can take turns at being just missed. Aiming inside ends that.
             is_circling = sweep >= _PLAIN_SWEEPS and best.shortfalls.any()
             margin = _FIRST_MARGIN * 1.4 ** (sweep - _PLAIN_SWEEPS) if is_circling else 0.0
-            for index in range(len(self.bounds)):
-                line = self._price_line(point, index)
-                shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
-                step = int(shortfalls.argmin())
-                inside = middle(line.edges[step], line.edges[step + 1])
-                point = self.visit(thresholds, _replaced(point.multipliers, index, inside if step else 0.0))
-                if shortfalls[step] == 0 and point.shortfalls[index] > 0:
-                    # At a price of exactly zero, tied rows fall the other way.
-                    point = self.visit(thresholds, _replaced(point.multipliers, index, inside))
-                best = min(best, point)
+            for index, bound in enumerate(self.bounds):
+                point = self._by_row(point, bound, margin) if bound.key else self._overall(point, index, margin)
+                # Only a point that has a price for every segment and group can serve on new rows.
+                best = point if len(point.row_prices) > len(best.row_prices) else min(best, point)
             settled = np.array_equal(point.shares, before.shares, equal_nan=True)
             if not point.shortfalls.any() and (settled or margin):
                 break
         return best
+
+    def _overall(self, point: _Point, index: int, margin: float) -> _Point:
+        line = self._price_line(point, index)
+        shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
+        moved = self.visit(
+            point.thresholds, _replaced(point.multipliers, index, lowest_price(line, shortfalls)), point.row_prices
+        )
+        if (
+            shortfalls[0] == 0 and moved.shortfalls[index] > 0
+        ):  # At a price of exactly zero, tied rows fall the other way.
+            return self.visit(
+                point.thresholds, _replaced(point.multipliers, index, middle(0.0, line.edges[1])), point.row_prices
+            )
+        return moved
+
+    def _by_row(self, point: _Point, bound: Bound, margin: float) -> _Point:
+        others, sample, unit = (
+            {key: one for key, one in point.row_prices.items() if key != bound.key},
+            self.sample,
+            self.rule.scale.max(),
+        )
+        without = self.priced(point.thresholds, point.multipliers, others)
+        scores = without.scores(sample.proba, sample.costs, sample.context)
+        tables = RowPricing(bound, sample, scores, unit / (without.thresholds * without.scale)).tables(margin)
+        return self.visit(point.thresholds, point.multipliers, others | {bound.key: unit * tables})
 
     def trade_thresholds_for_prices(self, best: _Point) -> _Point:
         """Tune the thresholds on the priced costs, then price again: a move that follows the constraints' edge."""
@@ -191,15 +229,15 @@ class _PriceSearch:
         return tuple(float(closest(index).shares[index]) for index in range(len(self.bounds)))
 
     def _price_line(self, point: _Point, index: int) -> Line:
-        without = self.priced(point.thresholds, _replaced(point.multipliers, index, 0.0))
+        without = self.priced(point.thresholds, _replaced(point.multipliers, index, 0.0), point.row_prices)
         per_multiplier = self.unit_prices[index] / (without.thresholds * without.scale)[:, None]
         proba = self.sample.proba
-        return Line(without.scores(proba, self.sample.costs), expected_costs(proba, per_multiplier))
+        return Line(
+            without.scores(proba, self.sample.costs, self.sample.context), expected_costs(proba, per_multiplier)
+        )
 
     def _shortfalls(self, line: Line, index: int, margin: float = 0.0) -> Floats:
-        counted, base = line.totals(self.counted[index]), line.totals(self.base[index])
-        shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 1e-9)
-        return self.bounds[index].shortfall(shares + self.bounds[index].sign * margin, base)
+        return shortfalls_along(line, self.bounds[index], self.counted[index], self.base[index], margin)
 
     def _best_on(self, line: Line) -> float:
         shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)

@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,17 +20,17 @@ from costopt.data.schema.column_types import (
     Quantity,
     number_in,
 )
-from costopt.data.schema.schema import Schema
 from costopt.model.export.graph import ML, Graph, Tensor
+from costopt.model.parts import ModelParts
 
 OUTPUTS = ("decision", "probabilities", "expected_costs")
 DENSE_INPUT = "X"
 _PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"
 
 
-def input_names(schema: Schema, cost_columns: Sequence[Any]) -> dict[str, str]:
+def input_names(parts: ModelParts) -> dict[str, str]:
     """For each column that is read, in training order, the name of its input."""
-    read, names = dict.fromkeys([*schema.required, *map(str, cost_columns)]), {}
+    schema, read, names = parts.schema, parts.needed, {}
     for column in dict.fromkeys(name for name in (*schema.inputs.columns, *read) if name in read):
         name = column
         while name in ("", *OUTPUTS) or (name != column and name in read):
@@ -40,8 +39,12 @@ def input_names(schema: Schema, cost_columns: Sequence[Any]) -> dict[str, str]:
     return names
 
 
-def is_text(schema: Schema, name: str) -> bool:
-    return schema.inputs.named and isinstance(schema.by_name.get(name), CategoryColumn)
+def is_text(parts: ModelParts, name: str) -> bool:
+    """A column that only the limits read is text too."""
+    own, is_cost = parts.schema.by_name.get(name), name in map(str, parts.costs.columns)
+    return parts.schema.inputs.named and (
+        isinstance(own, CategoryColumn) or (name not in parts.schema.required and not is_cost)
+    )
 
 
 def spellings(own: CategoryColumn) -> list[str]:
@@ -61,15 +64,16 @@ def number_of_level(level: str) -> float:
 
 
 class Columns:
-    def __init__(self, schema: Schema, cost_columns: Sequence[Any]) -> None:
-        self._schema, self.names = schema, input_names(schema, cost_columns)
+    def __init__(self, parts: ModelParts) -> None:
+        self._schema = schema = parts.schema
+        self.names = input_names(parts)
         self.graph = graph = Graph(list(self.names.values()))
         # All the numbers stand in one tensor, so that plain ones need no node of their own.
         if schema.inputs.named:
             given = {
-                name: graph.input(own, str if is_text(schema, name) else float, 1) for name, own in self.names.items()
+                name: graph.input(own, str if is_text(parts, name) else float, 1) for name, own in self.names.items()
             }
-            self._texts = {name: one for name, one in given.items() if is_text(schema, name)}
+            self._texts = {name: one for name, one in given.items() if is_text(parts, name)}
             numbers = [name for name in given if name not in self._texts]
             self._numbers = graph.beside([given[name] for name in numbers]) if numbers else None
         else:
@@ -120,7 +124,7 @@ class Columns:
     def _outputs(self, own: ColumnType) -> list[Tensor]:
         """In float32. There are none for a plain number."""
         if isinstance(own, CategoryColumn):
-            return [self._codes(own)]
+            return [self.codes(own)]
         if isinstance(own, EmptyColumn):
             return [self.nothing().astype(np.float32)]
         assert isinstance(own, Quantity)
@@ -144,7 +148,7 @@ class Columns:
                 )
         return [one.astype(np.float32) for one in (_ranked(values, own), *parts)]
 
-    def _codes(self, own: CategoryColumn) -> Tensor:
+    def codes(self, own: CategoryColumn) -> Tensor:
         if own.name in self._texts:
             texts = spellings(own)
             codes = own.parse(pd.Series([text or None for text in texts], dtype=object))
@@ -152,8 +156,8 @@ class Columns:
         numbers = np.sort([number_of_level(level) for level in own.levels])
         if not (np.diff(numbers, prepend=-np.inf) > 0).all():
             raise ValueError(
-                f"This model cannot be exported: a model of an array has one input of numbers, but its column "
-                f"{own.name} has the levels {listed(own.levels, 5)}. Fit on a DataFrame with named columns."
+                f"This model cannot be exported: its input {own.name} is a number, but that column "
+                f"has the levels {listed(own.levels, 5)}. Fit on a DataFrame with named columns."
             )
         values, codes = self._taken([own.name]), own.parse(pd.Series([np.nan, *numbers]))
         at = values.count_reached(numbers)

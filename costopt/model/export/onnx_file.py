@@ -14,6 +14,7 @@ from costopt._version import __version__
 from costopt.data.schema.column_types import DateColumn
 from costopt.data.schema.dates import ZONE_YEARS
 from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
+from costopt.decisions.rule import Context
 from costopt.model.export.columns import OUTPUTS, Columns
 from costopt.model.export.graph import ML, Tensor
 from costopt.model.export.self_check import check_export
@@ -37,9 +38,9 @@ def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
 
 
 def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
-    columns, decider, rule = Columns(parts.schema, parts.costs.columns), parts.decider, parts.rule
+    columns, decider, rule = Columns(parts), parts.decider, parts.rule
     graph, n_classes, n_actions = columns.graph, len(parts.costs.classes), len(parts.costs.actions)
-    scores = _margins(parts.ensemble, outputs, columns.matrix(parts.ensemble.members[0].features.encoder))
+    scores = _margins(parts.ensemble, outputs, matrix := columns.matrix(parts.ensemble.members[0].features.encoder))
     proba = graph.node("Softmax", decider.calibration.slope * scores + decider.calibration.bias, axis=1)
     costs = _costs(parts.costs, columns)
 
@@ -51,7 +52,7 @@ def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
     if rule is None:
         ranking = -(scores if decider.learnt_costs else proba)
     else:
-        ranking = expected(rule.shape(costs) / rule.thresholds[:, None])
+        ranking = expected(rule.shape(costs, _context(parts, columns, matrix)) / rule.thresholds[:, None])
     actions = np.array([*map(str, parts.costs.actions)], object)
     decision, numbers = graph.node("ArgMin", ranking, axis=1, keepdims=0).look_up(actions), [proba, expected(costs)]
     if graph.conditions:  # A row that `predict` would refuse gets no decision.
@@ -69,6 +70,21 @@ def _margins(ensemble: Ensemble, outputs: Sequence[Output], matrix: Tensor) -> T
     weights = np.concatenate([member.weight * to_classes for member in ensemble.members])
     sums = tree_sums(matrix, outputs, ensemble.schema.encoder.levels).astype(float)
     return sums @ weights + ([output.base for output in outputs] @ weights + ensemble.offset)
+
+
+def _context(parts: ModelParts, columns: Columns, matrix: Tensor) -> Context:
+    """A segment is a chance of 1. The derived columns come last, so a stand-in can read the trees' matrix too."""
+    chances: dict[str, Any] = {}
+    for key, one in parts.row_context.segments.items():
+        if one.stand_in is None:
+            found = columns.codes(one.reader).astype(float)
+            codes = np.isnan(found).where(float(len(one.names)), found)
+            chances[key] = (codes == np.arange(len(one.names) + 1)).astype(float)
+            continue
+        outputs = outputs_of(one.stand_in)
+        sums = tree_sums(matrix, outputs, parts.schema.encoder.levels).astype(float) + [own.base for own in outputs]
+        chances[key] = matrix.graph.node("Softmax", sums @ np.eye(len(one.names))[-len(outputs) :], axis=1) / one.shares
+    return Context(chances=chances)
 
 
 def _costs(costs: CostMatrix, columns: Columns) -> Any:

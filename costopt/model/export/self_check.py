@@ -14,7 +14,6 @@ from costopt._base.arrays import Floats
 from costopt._base.words import words_of
 from costopt.data.features.derived import Words
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, Quantity
-from costopt.data.schema.schema import Schema
 from costopt.decisions.costs.matrix import array_of
 from costopt.decisions.rule import expected_costs
 from costopt.model.export.columns import DENSE_INPUT, OUTPUTS, input_names, is_text, number_of_level
@@ -28,7 +27,7 @@ _LONGEST_SECONDS = 9e9  # Within pandas' range in nanoseconds.
 
 
 def check_export(content: bytes, parts: ModelParts, trees: Sequence[Tree]) -> None:
-    schema, names = parts.schema, input_names(parts.schema, parts.costs.columns)
+    schema, names = parts.schema, input_names(parts)
     rows = _made_up(parts, list(names) if schema.inputs.named else schema.inputs.columns, _split_values(trees))
     if schema.inputs.named:
         feed = {names[name]: values[:, None] for name, values in rows.items()}
@@ -36,7 +35,7 @@ def check_export(content: bytes, parts: ModelParts, trees: Sequence[Tree]) -> No
         feed = {DENSE_INPUT: np.column_stack(list(rows.values()))}
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     with warnings.catch_warnings(action="ignore"):  # Made-up rows may look suspect.
-        wanted = parts.decide(pd.DataFrame({name: _as_cells(schema, name, one) for name, one in rows.items()}))
+        wanted = parts.decide(pd.DataFrame({name: _as_cells(parts, name, one) for name, one in rows.items()}))
     if fault := _difference(parts, wanted, *session.run(OUTPUTS, feed)):
         raise RuntimeError(f"The export gave other {fault} than predict on made-up rows, so it was not written.")
 
@@ -51,7 +50,7 @@ def _difference(parts: ModelParts, wanted: Prediction, decision: Any, proba: Flo
     calibration = parts.decider.calibration
     margins = (np.log(np.maximum(proba, np.finfo(float).tiny)) - calibration.bias) / calibration.slope
     actions = np.array([*map(str, parts.costs.actions)], object)
-    either = actions[np.array([wanted.decisions, parts.decider.decide(margins, proba, wanted.costs)])]
+    either = actions[np.array([wanted.decisions, parts.decider.decide(margins, proba, wanted.costs, wanted.context)])]
     return None if (either == decision).any(axis=0).all() else "decisions"
 
 
@@ -72,12 +71,12 @@ def _made_up(parts: ModelParts, names: Sequence[str], splits: Mapping[int, list[
     n_rows = int(np.clip(_MOST_CELLS // len(names), 10, _MOST_ROWS))
     positions, rows = {own.name: at for at, own in enumerate(schema.columns)}, {}
     for name in names:
-        rows[name] = random.choice(_candidates(schema, name, splits.get(positions.get(name, -1), [])), n_rows)
+        rows[name] = random.choice(_candidates(parts, name, splits.get(positions.get(name, -1), [])), n_rows)
         for step in parts.ensemble.widened.members[0].features.encoder.steps:
             if isinstance(step, Words) and step.column == positions.get(name):
                 terms = random.choice(np.array(step.terms, object), (n_rows, 4))
                 rows[name][::2] = [" ".join(words_of(" ".join(own))) for own in terms[::2]]
-        rows[name][random.random(n_rows) < _SHARE_MISSING] = "" if is_text(schema, name) else np.nan
+        rows[name][random.random(n_rows) < _SHARE_MISSING] = "" if is_text(parts, name) else np.nan
     amounts = {}
     for name in map(str, parts.costs.columns):
         if isinstance(own := schema.by_name.get(name), CategoryColumn):
@@ -88,17 +87,18 @@ def _made_up(parts: ModelParts, names: Sequence[str], splits: Mapping[int, list[
             means = random.choice(parts.averages.means.get(name, [1.0]), n_rows)
             usual = means * random.choice([1, 1, 0.5, 0.9, 1.1, 2], n_rows)
             amounts[name] = np.where(np.isnan(rows[name]) | (random.random(n_rows) < 0.5), usual, rows[name])
-        rows[name] = rows[name] if is_text(schema, name) else amounts[name]
+        rows[name] = rows[name] if is_text(parts, name) else amounts[name]
     usable = [row for row in range(n_rows) if _has_costs(parts, amounts, row)]
     if not usable:
         raise ValueError("The export could not be checked, since the costs have no value on any of its made-up rows.")
     return {name: values[usable] for name, values in rows.items()}
 
 
-def _candidates(schema: Schema, name: str, splits: list[float]) -> NDArray[Any]:
-    own = schema.by_name.get(name)
+def _candidates(parts: ModelParts, name: str, splits: list[float]) -> NDArray[Any]:
+    readers = {one.column: one.reader for one in parts.row_context.segments.values() if one.stand_in is None}
+    own = readers.get(name) or parts.schema.by_name.get(name)
     if isinstance(own, CategoryColumn):
-        if is_text(schema, name):
+        if is_text(parts, name):
             return np.array([*filter(None, own.levels), "a level that training never had"], object)
         return np.array([*map(number_of_level, own.levels), -0.123])
     edges = np.array(splits, np.float32)
@@ -121,11 +121,11 @@ def _has_costs(parts: ModelParts, amounts: Mapping[str, Floats], row: int) -> bo
     return True
 
 
-def _as_cells(schema: Schema, name: str, values: NDArray[Any]) -> Any:
+def _as_cells(parts: ModelParts, name: str, values: NDArray[Any]) -> Any:
     """The same column as `predict` takes it."""
-    own = schema.by_name.get(name)
+    own = parts.schema.by_name.get(name)
     if isinstance(own, DateColumn):
         return pd.to_datetime(values, unit="s", utc=True)
     if isinstance(own, DurationColumn):
         return pd.to_timedelta(values, unit="s")
-    return np.where(values == "", None, values) if is_text(schema, name) else values  # type: ignore[call-overload]
+    return np.where(values == "", None, values) if is_text(parts, name) else values  # type: ignore[call-overload]

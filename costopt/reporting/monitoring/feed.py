@@ -137,7 +137,7 @@ class Feed:
         if one.spread.kind == FILLED:
             return None, self._rough_harm(one)
         found, rule = self._decided(self.table.assign(**{one.spread.name: self._restored(one)})), self.model.rule
-        scores = 1 - found.proba if rule is None else rule.scores(found.proba, found.costs)
+        scores = 1 - found.proba if rule is None else rule.scores(found.proba, found.costs, found.context)
         taken, least = (
             mean(scores[np.arange(len(scores)), own], self.weights) for own in (self._decisions, found.decisions)
         )

@@ -99,4 +99,6 @@ def _gain_of_recalibrating(model: ModelParts, sample: Sample, decisions: Ints) -
     for half in (is_even := np.arange(len(proba)) % 2 == 0, ~is_even) if len(proba) > 1 else ():
         other = sample.rows(~half)
         proba[half] = fit_calibration(scores[~half], other.y, other.weights).proba(scores[half])
-    return Saving.of(replace(sample, proba=proba), model.decider.decide(scores, proba, sample.costs), decisions).per_row
+    return Saving.of(
+        replace(sample, proba=proba), model.decider.decide(scores, proba, sample.costs, sample.context), decisions
+    ).per_row

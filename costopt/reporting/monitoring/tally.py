@@ -68,7 +68,10 @@ class Tally:
         self.totals += np.append(weights @ expected, np.bincount(found.decisions, weights, found.costs.shape[-1]))
         self.first, self.last = min(self.first, times.min()), max(self.last, times.max())
         self.n_rows, self.n_known = self.n_rows + len(y), self.n_known + int((y != UNKNOWN).sum())
-        sample, nothing = Sample(y, found.proba, found.costs, weights), pd.DataFrame(index=range(len(y)))
+        sample, nothing = (
+            Sample(y, found.proba, found.costs, weights, context=found.context),
+            pd.DataFrame(index=range(len(y))),
+        )
         frame = table if isinstance(table, pd.DataFrame) else nothing
         self.some = Rows(sample, found.decisions, times, keys, frame).sampled(self.most_rows, self.some)
         self.known = Rows(sample, found.decisions, times, keys, nothing)[y != UNKNOWN].sampled(

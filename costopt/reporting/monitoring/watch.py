@@ -24,7 +24,7 @@ from costopt.reporting.monitoring.outcomes import FEWEST_KNOWN, are_representati
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.tally import UNKNOWN, Rows, Tally
 from costopt.reporting.savings import Saving
-from costopt.reporting.segments import is_clearly_missed, limit_share
+from costopt.reporting.segments import Limit
 
 _A_BATCH = 100  # Fewer rows show little, so the verdict then takes in the period before as well.
 _MOST_POOLED = 6
@@ -182,15 +182,13 @@ class Watch:
         """A limit on a rate needs no outcomes."""
         for bound in bind_constraints(self._model.constraints, self._model.costs):
             if bound.needs_outcomes == with_outcomes:
-                share = limit_share(bound, rows.sample, rows.decisions)
-                if (
-                    is_clearly_missed(bound, share, 1.5)
-                    and abs(share.value / (bound.constraint.value or 1e-9) - 1) > 0.1
-                ):
+                found = Limit.of(bound, rows.sample, rows.decisions)
+                if found.excess > max(1.5 * found.reach, 0.1 * min(found.value, 1 - found.value)):
+                    what = f"{found.share.as_percent()}{f' for {found.segment}' * bool(found.segment)}"
                     yield Alert(
                         None,
                         "limit",
-                        f"A limit is broken. {constraint_in_words(bound.constraint)}: it is {share.as_percent()}.",
+                        f"A limit is broken. {constraint_in_words(bound.constraint)}: it is {what}.",
                         ACT,
                         -0.5,
                     )

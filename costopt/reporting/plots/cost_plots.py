@@ -10,9 +10,19 @@ from matplotlib.figure import Figure
 
 from costopt.reporting.break_even import by_swing, main_table
 from costopt.reporting.plots.curves import class_colours, net_benefits, title_for
-from costopt.reporting.plots.drawing import GREY, amount_tick, figure, fitted, pair_labels, percent_tick, with_legend
+from costopt.reporting.plots.drawing import (
+    BLUE,
+    GREY,
+    amount_tick,
+    figure,
+    fitted,
+    pair_labels,
+    percent_tick,
+    with_legend,
+)
 from costopt.reporting.scored import scored
 from costopt.reporting.sensitivity import WhatIf
+from costopt.reporting.trade_off import trade_off as trade_off_table
 
 _MOST_PANELS = 4  # More would not fit on a page.
 _PANEL_HEIGHT = 1.7  # Inches.
@@ -85,6 +95,44 @@ def _draw_costs(panel: Axes, lines: pd.DataFrame, notes: Mapping[Any, Any]) -> N
     panel.locator_params(nbins=5)
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter(amount_tick)
+
+
+def trade_off(source: Any, constraint: Any = None, values: Any = None) -> Figure:
+    """The cost at each value of a limit that can be met. The band is the 95% interval of its change from the model's.
+
+    Parameters
+    ----------
+    source : DataFrame, or fitted CostSearchCV
+        The table that `costopt.trade_off` gave, or its first argument.
+    constraint, values : optional
+        With a search, its other two.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        Show it in a notebook, or call its `savefig`.
+
+    Examples
+    --------
+    >>> import costopt
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, random_state=0)
+    >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
+    >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
+    >>> costopt.plots.trade_off(search, costopt.MaxRate(1, 0.3), [0.2, 0.3, 0.4]).savefig("trade_off.png")
+    """
+    table = source if isinstance(source, pd.DataFrame) else trade_off_table(source, constraint, values)
+    (_, (panel,)), met = figure("What the limit costs"), table[table.met].sort_values("value")
+    own = met.cost - met.extra
+    panel.fill_between(met.value, own + met.extra_low, own + met.extra_high, color=BLUE, alpha=0.12, linewidth=0)
+    panel.plot(met.value, met.cost, "o-", color=BLUE, label="cost")
+    if "stated" in table.attrs:
+        panel.axvline(table.attrs["stated"], color=GREY, linewidth=0.8, linestyle="--", label="as stated")
+    panel.set(xlabel="The limit's value", ylabel="Cost per row")
+    panel.xaxis.set_major_formatter(percent_tick)
+    panel.yaxis.set_major_formatter(amount_tick)
+    panel.locator_params(nbins=5)
+    return with_legend(panel)
 
 
 def net_benefit(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:

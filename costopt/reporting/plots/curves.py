@@ -74,7 +74,7 @@ def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: An
 
 def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFrame:
     sample, rule = rows.sample, rule_of(rows)
-    shape, costs = rule.shape(sample.costs), sample.per_row(sample.costs)
+    shape, costs = rule.shape(sample.costs, sample.context), sample.per_row(sample.costs)
     n_classes, n_actions = sample.costs.shape[-2:]
     tables = []
     for moved in classes_shown(rows, most_classes):

@@ -61,7 +61,7 @@ def optimism_of_choices(folds: Folds, thresholding: ThresholdMode, ranked: Seque
     candidates = []
     for one in [one for one in ranked if not one.outcome.shortfall][:_MOST_CANDIDATES]:
         (margins, sample), decider = one.stored_rows(folds), one.outcome.decider
-        candidates.append((decider, sample, decider.decide(margins, sample.proba, sample.costs)))
+        candidates.append((decider, sample, decider.decide(margins, sample.proba, sample.costs, sample.context)))
     scores = np.array([row_costs(sample.costs, sample.y, decisions) for _, sample, decisions in candidates])
     _, first, winning = candidates[0]
     winning_costs = row_costs(first.costs, first.y, winning)
@@ -70,7 +70,8 @@ def optimism_of_choices(folds: Folds, thresholding: ThresholdMode, ranked: Seque
     units = np.unique(np.asarray(first.groups), return_inverse=True)[1]
     n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
     excess, charged = 0.0, 0.0
-    for _ in range(int(np.clip(_DRAW_CELLS / (len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
+    effort = 1 + 3 * any(bound.key for bound in thresholding.bounds)
+    for _ in range(int(np.clip(_DRAW_CELLS / (effort * len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
         counts = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units]
         decider, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
         mode = thresholding.mode_for(decider.learnt_costs)

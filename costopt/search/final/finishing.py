@@ -56,6 +56,7 @@ def finish(
         averages=ClassAverages.of(data, schema),
         target=data.target,
         rule_kind=thresholding.start.kind,
+        row_context=validation.row_context,
         training_rows=TrainingRows.of(trained_on),
     )
     _warn_if_frozen_on_its_own_rows(model, judged)

@@ -48,7 +48,7 @@ class Forward(Validation):
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, start: Rule, is_look: bool) -> Judged:
         if is_look:
             return self._without_outcomes(margins[0], self.fold_of_held == len(self.splits) - 1, settings, start)
-        thresholding = self.thresholding.without_confidence()
+        thresholding = self.thresholding.roughly()
         return self._period(len(margins) - 1, np.concatenate(margins), settings, start, "theoretical", thresholding)
 
     def judge_final(self, blend: Blend, schema: Schema, start: Rule, rivals: Sequence[Sample]) -> Judged:

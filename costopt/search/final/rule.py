@@ -1,24 +1,29 @@
 """Constraints, solved for the final model and not for the fold models. docs/constraints.md gives the method."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import log_expit
 from scipy.stats import rankdata
 
-from costopt._base.arrays import Floats, log_softmax
+from costopt._base.arrays import Floats, Ints, log_softmax
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
-from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
-from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, cheapest_mix, confusion_table, unmet
+from costopt.decisions.constraints.prices import priced_at, solve_prices, warn_if_few_rows
+from costopt.decisions.intervals import saving_over_mix
 from costopt.decisions.modes import ThresholdMode
-from costopt.decisions.rule import Rule
+from costopt.decisions.rule import Rule, true_class_costs
 from costopt.decisions.sample import Sample
 from costopt.model.members.ensemble import Ensemble
+from costopt.model.parts import ModelParts
 
 _MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.
+_N_RELAXED = 100
 _FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
 # Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
 _LUCK_ON_ALL_ROWS = 0.4
@@ -109,7 +114,8 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
 
     Both are chosen again on half of the groups, and measured on the other half.
     """
-    first, bounds = rivals[0], [bound.without_confidence() for bound in bounds]
+    # Each segment has its own luck, which no one allowance suits, so they count as one here.
+    first, bounds = rivals[0], ThresholdMode("solve", start, tuple(bounds)).roughly().bounds
     groups = np.unique(np.asarray(first.groups), return_inverse=True)[1]
     n_halvings = int(
         np.clip(_HALVING_CELLS / (len(groups) * len(rivals) * len(bounds) ** 2), _FEWEST_HALVINGS, _MOST_HALVINGS)
@@ -123,13 +129,52 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
             best = min(range(len(rivals)), key=lambda one: (solved[one].shortfall, halves[one].cost(solved[one].rule)))
             if not solved[best].shortfall:
                 sides = (halves[best], rivals[best].rows(~chosen_on))
-                gaps.append([_confusion(side, solved[best].rule) for side in sides])
+                gaps.append([[_counts(one, side, solved[best].rule) for one in bounds] for side in sides])
     if not gaps:
         return np.zeros(len(bounds))
-    there, elsewhere = np.sum(gaps, axis=0)
-    luck = np.array([bound.sign * (bound.share(elsewhere) - bound.share(there)) for bound in bounds])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        there, elsewhere = np.divide(*np.moveaxis(np.sum(gaps, axis=0), -1, 0))
+    luck = np.array([bound.sign for bound in bounds]) * (elsewhere - there)
     return np.nan_to_num(luck).clip(0) * _LUCK_ON_ALL_ROWS
 
 
-def _confusion(sample: Sample, rule: Rule) -> Floats:
-    return confusion_table(sample.y, sample.decide(rule), sample.weights, sample.costs.shape[-2:])
+def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
+    """The two parts of its share, which can be added up over halves."""
+    decisions = sample.decide(rule)
+    if bound.is_ratio:
+        return np.nan_to_num(bound.found(sample, decisions)[0], nan=1.0), 1.0
+    confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
+    return (confusion * bound.counted).sum(), (confusion * bound.base).sum()
+
+
+def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterator[str]:
+    """A caution, if the model would clearly pay without its limits and does not with them."""
+    bounds, shares = bind_constraints(model.constraints, model.costs), sample.class_shares
+    if not bounds or model.rule is None:
+        return
+    totals, rule = (
+        np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights),
+        model.unpriced_rule,
+    )
+
+    def pays(taken: Ints, within: Sequence[Bound]) -> bool:
+        mix = cheapest_mix(within, shares, totals) if within else np.eye(len(totals))[totals.argmin()]
+        return mix is None or saving_over_mix(sample, taken, mix).low > 0
+
+    def pays_at(index: int, value: float) -> bool:
+        taken, _, is_met = priced_at(sample, rule, bounds, index, value)
+        return is_met and pays(
+            taken, [replace(one, limits=value) if at == index else one for at, one in enumerate(bounds)]
+        )
+
+    if pays(decisions, bounds) or not pays(sample.decide(rule), ()):
+        return
+    cures = []
+    for index, bound in enumerate(bounds):
+        values = np.linspace(bound.value, float(bound.sign > 0), _N_RELAXED + 1)[1:].round(2).tolist()
+        if (at := bisect_left(values, True, key=partial(pays_at, index))) < len(values):
+            cures.append(f"{values[at]:g} for {bound.constraint}")
+    cure = (
+        f"The nearest value that leaves a saving is {', or '.join(cures)}." if cures else "No one of them is to blame."
+    )
+    yield f"The limits are met only by a model that saves nothing clear against having none. {cure}"

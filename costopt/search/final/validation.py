@@ -4,7 +4,7 @@ This one is for shuffled folds and the user's own. `forward.py` has the one for 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from costopt.decisions.rule import METACOST, Decider, Rule, row_costs
 from costopt.decisions.sample import Sample
 from costopt.learners.base import Settings
 from costopt.model.parts import ModelParts
+from costopt.model.row_context import RowContext
 from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.estimate import estimate_cost, optimism_of_choices
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
@@ -51,6 +52,7 @@ class Validation(Folds):
     """
 
     thresholding: ThresholdMode
+    row_context: RowContext = field(default=RowContext(), kw_only=True)
 
     look_fold = 0  # The fold on which a trial gets its first look.
     folds_are_alike = True  # Whether one fold of a large table ranks the trials nearly as all the folds do.
@@ -72,7 +74,7 @@ class Validation(Folds):
         at = self.fold_of_held == len(margins) - 1
         # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
         # since without them the cost would be that of another problem.
-        thresholding = self.thresholding.without_confidence() if len(self.splits) > 1 else self.thresholding
+        thresholding = self.thresholding.roughly() if len(self.splits) > 1 else self.thresholding
         calibration, sample = self.calibrated(margins[-1], at)
         return self._decided(calibration, thresholding.solve(sample, "theoretical", start), settings, margins[-1], at)
 
@@ -140,4 +142,4 @@ class Validation(Folds):
         sample, strategy = sample or self.sample(calibration.proba(margins), at), settings["strategy"]
         rule = None if self.mode_for(settings) == "argmax" else priced.rule
         decider = Decider(strategy, calibration, rule, strategy == METACOST)
-        return Judged(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs))
+        return Judged(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs, sample.context))

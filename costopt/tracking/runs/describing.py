@@ -204,7 +204,7 @@ def _model_mark(result: StudyResult) -> str:
         return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
     if len(result.members) == len(result.blended) == 1 and not model.constraints:
         return mark
-    fields = vars(model.rule).values() if model.rule else ()
+    fields = (*vars(model.rule).values(), *model.rule.row_prices.values()) if model.rule else ()
     rule = [np.round(one, 5).tolist() for one in fields if isinstance(one, np.ndarray)]
     return f"{mark} {digest([result.members.round(4).to_dict(), list(result.blended), rule], 6)}"
 

@@ -37,7 +37,7 @@ _MADE_UP: dict[type, Any] = {
 
 def save_served(file: Path, trusted: list[str], scratch: Path, model_id: str | None, run_id: str) -> Path:
     model = load(file, trusted)
-    needed = list(dict.fromkeys([*model.input_schema_.required, *map(str, model.costs.columns)]))
+    needed = model.__model_parts__().needed
     example, (requirements, own_modules) = _example(model, needed), _requirements(bool(stored_objects(file)), trusted)
     data, target = scratch / Path(FILE_IN_FOLDER).parent.name, scratch / "model"
     data.mkdir()

@@ -1,0 +1,332 @@
+"""Limits by segment, a bounded gap between groups, and what a lender's reviewer asks for."""
+
+import json
+import pickle
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from support import quick, run
+
+import costopt
+from costopt import Column, CostMatrix, MaxRate, MinPrecision, MinRatio, MinRecall
+from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.prices import solve_prices
+from costopt.decisions.intervals import Estimate
+from costopt.decisions.rule import Context, Rule
+from costopt.decisions.sample import Sample
+from costopt.reporting.segments import _ratio
+
+COSTS = CostMatrix.binary("bad", fn=4, fp=1)
+LENDING = CostMatrix(
+    {
+        "good": {"approve": 0, "review": 60, "decline": Column("amount", times=0.1)},
+        "bad": {"approve": Column("amount", times=0.5), "review": 60, "decline": 0},
+    },
+    rows="true",
+)
+SPACE = {"features": "plain", "max_depth": 2, "n_estimators": 60, "eta": 0.2}
+
+
+def loans(n_rows, seed):
+    random = np.random.default_rng(seed)
+    group, region = random.choice(3, n_rows, p=[0.5, 0.3, 0.2]), random.choice(4, n_rows, p=[0.4, 0.3, 0.29, 0.01])
+    X = pd.DataFrame(
+        {
+            "score": random.normal(size=n_rows) - 0.45 * group - 0.4 * region,
+            "years": random.normal(size=n_rows) - 1.2 * group,
+            "debt": random.normal(size=n_rows),
+            "amount": random.lognormal(7, 0.8, n_rows).round(),
+            "age": random.integers(19, 60, n_rows),
+            "day": np.arange(n_rows) // 20,
+            "group": np.array(["a", "b", "c"])[group],
+            "region": np.array(["north", "south", "NA", "isle"])[region],
+        }
+    )
+    return X, pd.Series(
+        np.where(random.random(n_rows) < expit(-2.6 - 1.3 * X.score + X.debt), "bad", "good"), name="outcome"
+    )
+
+
+(X, y), (NEW, LATER) = loans(6000, 0), loans(30_000, 1)
+GAP, BY_REGION = MinRatio("good", 0.9, by="group"), MaxRate("bad", 0.2, per="region")
+
+
+def fit(*constraints, costs=COSTS, rows=X, fitting=None, **options):
+    options = {"n_trials": 1, "search_space": SPACE, "ignore": ["region", "day", "group"]} | options
+    return quick(costs, constraints=list(constraints) or None, **options).fit(rows, y, **fitting or {})
+
+
+cached = cache(fit)
+
+
+def rates(search, action, by, where=slice(None), weights=None):
+    taken = pd.Series(np.isin(search.predict(NEW.drop(columns="group")), action))
+    weights = pd.Series(1.0 if weights is None else weights, NEW.index)
+    return (taken * weights)[where].groupby(NEW[by]).sum() / weights[where].groupby(NEW[by]).sum()
+
+
+def ratio(*arguments, **named):
+    found = rates(*arguments, **named)
+    return found.min() / found.max()
+
+
+def test_each_segment_gets_the_lowest_price_that_meets_its_limit():
+    risk = np.tile(np.arange(20) / 20 + 0.025, 2) * np.repeat([1, 0.5], 20)
+    context = Context({"0": ("a", "b")}, {"0": np.repeat([0, 1], 20)})
+    sample = Sample(np.zeros(40, int), np.column_stack([1 - risk, risk]), np.array([[0, 1.0], [4, 0]]), context=context)
+    costs = CostMatrix.binary(1, fn=4, fp=1)
+    bounds = bind_constraints([MaxRate(1, {"a": 0.25, "b": 0.9}, per="x")], costs)
+    priced = solve_prices(sample, Rule.theoretical("expected_cost", sample.costs), bounds, thorough=False)
+    # Unpriced, a risk above 0.2 is flagged: 16 rows of a, cut to its five riskiest, and 12 of b, which may stay.
+    assert sample.decide(priced.rule).tolist() == [0] * 15 + [1] * 5 + [0] * 8 + [1] * 12 and not priced.shortfall
+
+
+def test_a_limit_holds_in_each_segment_and_small_or_new_ones_share_the_pooled_price():
+    search = cached(BY_REGION)
+    assert rates(cached(MaxRate("bad", 0.2)), "bad", "region").NA > 0.26
+    assert rates(search, "bad", "region").drop("isle").tolist() == pytest.approx([0.2] * 3, abs=0.025)
+    small, new = (search.predict(NEW.assign(region=name)) for name in ("isle", "moon"))
+    assert (small == new).all() and (small == "bad").mean() == pytest.approx(0.2, abs=0.02)
+    assert "'isle' had too few rows" in search._repr_html_().replace("&#x27;", "'")
+    with pytest.raises(ValueError, match="lacks the column 'region'"):
+        search.predict(NEW.drop(columns="region"))
+
+
+def test_values_by_segment_recall_and_precision_of_an_action():
+    search = fit(MinRecall("bad", {"north": 0.9}, per="region"))
+    recall = rates(search, "bad", "region", LATER == "bad")
+    assert recall.north == pytest.approx(0.9, abs=0.04) and recall.south < 0.86
+    search = fit(MinPrecision("good", 0.96, actions=["approve"], per="region"), costs=LENDING)
+    is_approved = search.predict(NEW) == "approve"
+    assert (LATER == "good")[is_approved].groupby(NEW.region).mean().drop("isle").tolist() == pytest.approx(
+        [0.96] * 3, abs=0.015
+    )
+    both = fit(MaxRate(["review", "decline"], 0.25), costs=LENDING)
+    assert (both.predict(NEW) != "approve").mean() == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_gap_among_three_groups_is_bounded_without_their_column():
+    search = cached(GAP)
+    assert ratio(cached(MaxRate("bad", 1), ignore=("group", "day")), "good", "group") < 0.75
+    assert ratio(search, "good", "group") == pytest.approx(0.9, abs=0.04)
+    assert (
+        search.predict(NEW) == search.predict(NEW.assign(group="a"))
+    ).all() and search.schema_.kind.group == "unused"
+    assert "the other columns stand in for the group" in str(search.describe_rule())
+    found = search.evaluate(NEW, LATER).constraints.iloc[0]
+    assert found.value == pytest.approx(ratio(search, "good", "group")) and found.low < found.value < found.high
+    assert search.evaluate(NEW.drop(columns="group"), LATER).constraints.verdict.iloc[0] == "no rows to count"
+
+
+def test_a_gap_with_a_class_unknown_groups_weights_and_a_confidence():
+    weights, rows = 1 + 2 * (X.debt > 0), X.assign(group=X.group.mask(X.index % 4 == 0))
+    search = fit(MinRatio("good", 0.93, by="group", among="good"), rows=rows, fitting={"sample_weight": weights})
+    assert ratio(search, "good", "group", LATER == "good", 1 + 2 * (NEW.debt > 0)) == pytest.approx(0.93, abs=0.035)
+    assert len(search.evaluate().rows.decisions) == len(X)
+    sure = fit(MinRatio("good", 0.9, by="group", confidence=0.95), fitting={"groups": X.index // 2})
+    assert ratio(sure, "good", "group") > max(0.9, ratio(cached(GAP), "good", "group") + 0.02)
+
+
+def test_the_ratios_margin_and_interval():
+    (bound,) = bind_constraints([MinRatio("bad", 0.8, by="x", confidence=0.975)], COSTS)
+    error = np.sqrt(0.6 / (0.4 * 100) + 0.5 / (0.5 * 400))
+    assert bound.ratio_shortfall(*map(np.float64, (0.4, 0.5, 100, 400)), 2) == pytest.approx(
+        0.2
+    )  # No more than equal rates is asked.
+    assert bound.ratio_shortfall(*map(np.float64, (0.4, 0.5, 10_000, 40_000)), 2) == pytest.approx(
+        0.8 * np.exp(0.196 * error) - 0.8, abs=1e-5
+    )
+    found = _ratio(Estimate(0.4, 0.4 / np.exp(0.3), 0.4), Estimate(0.5, 0.5, 0.5 * np.exp(0.4)))
+    assert (found.value, found.low, found.high) == pytest.approx((0.8, 0.8 / np.exp(0.5), 0.8))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"time": "day"}, {"ignore": ["day"], "rows": X.assign(region=X.region.factorize()[0])}]
+)
+def test_both_hold_together_and_every_way_out_decides_alike(options):
+    search = fit(MinRatio("approve", 0.85, by="group"), MaxRate("review", 0.1, per="region"), costs=LENDING, **options)
+    rows = (
+        NEW
+        if "rows" not in options
+        else NEW.assign(region=NEW.region.map(dict(zip(X.region, options["rows"].region, strict=True))))
+    )
+    taken = pd.Series(search.predict(rows))
+    approved = (taken == "approve").groupby(rows.group).mean()
+    assert (
+        approved.min() / approved.max() > 0.79
+        and (taken == "review").groupby(NEW.region).mean().drop("isle").max() < 0.125
+    )
+    search.best_estimator_.save("m")
+    model, rows = costopt.load("m"), rows[:2000].drop(columns="group")
+    assert (model.predict(rows) == taken[:2000]).all() and model.predict(rows.iloc[0].to_dict())[0] == taken[0]
+    rows.to_csv("new.csv", index=False)
+    assert [one["decision"] for one in json.loads(run("predict", "m", "new.csv", "--json").stdout)] == taken[
+        :2000
+    ].tolist()
+    session = pytest.importorskip("onnxruntime").InferenceSession
+    model.to_onnx("m.onnx")
+    feed = {
+        one.name: rows[[one.name]].to_numpy(object if "string" in one.type else float)
+        for one in session("m.onnx").get_inputs()
+    }
+    assert (session("m.onnx").run(None, feed)[0] != taken[:2000]).sum() <= 1
+
+
+def test_recalibrating_and_monitoring_keep_them():
+    shifted = NEW.assign(score=NEW.score - 0.8 * (NEW.region == "south"))
+    assert "for south" in " ".join(costopt.monitor(cached(BY_REGION), shifted).alerts.message)
+    renewed = cached(BY_REGION).recalibrate(shifted, LATER)
+    assert (renewed.predict(shifted) == "bad")[NEW.region == "south"].mean() == pytest.approx(0.2, abs=0.002)
+    with pytest.raises(ValueError, match="X needs the column 'group'"):
+        cached(GAP).recalibrate(NEW.drop(columns="group"), LATER)
+
+
+def test_what_cannot_work_is_refused_before_the_search():
+    for call, words in [
+        (lambda: fit(GAP, strategy="metacost"), "need strategy='threshold'"),
+        (lambda: fit(MinRatio("good", 0.8, by="sex")), "names a column that X lacks"),
+        (lambda: fit(MaxRate("bad", 0.2, per="score")), "at most 1,000 segments"),
+        (lambda: fit(MaxRate("bad", {"west": 0.2}, per="region")), "too few held-out rows of 'west'"),
+        (lambda: MaxRate("bad", {"north": 0.2}), "with per a dict"),
+        (
+            lambda: costopt.tune_thresholds(
+                [0, 1],
+                np.eye(2),
+                CostMatrix.binary(1, fn=2, fp=1),
+                classes=[0, 1],
+                constraints=[MaxRate(1, 0.5, per="x")],
+            ),
+            "need a CostSearchCV",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+def test_a_wrapper_takes_a_limit_by_segment():
+    wrapped = costopt.CostThresholdClassifier(LogisticRegression(), COSTS, constraints=[BY_REGION], ignore="region")
+    columns = ["score", "debt", "region"]
+    taken = wrapped.fit(X[columns], y).predict(NEW[columns])
+    assert (taken == "bad")[NEW.region == "NA"].mean() == pytest.approx(0.2, abs=0.025)
+
+
+def test_a_limit_that_only_a_useless_model_meets_is_said_with_the_nearest_that_pays():
+    # The one feature shows the group, and the risk goes by nothing else. So any saving is a gap.
+    random = np.random.default_rng(2)
+    group = random.integers(2, size=4000)
+    rows = pd.DataFrame({"group": group, "postcode": group + 0.1 * random.normal(size=4000)})
+    outcome = np.where(random.random(4000) < np.where(group, 0.3, 0.02), "bad", "good")
+    search = quick(COSTS, n_trials=1, search_space=SPACE, constraints=[MinRatio("good", 0.99, by="group")])
+    with pytest.warns(UserWarning, match="saves nothing clear.*The nearest value that leaves a saving is") as told:
+        search.fit(rows, outcome)
+    nearest = float(str(told[-1].message).split(" is ")[-1].split()[0])
+    table = costopt.trade_off(search, search.constraints[0], [nearest, 0.99])
+    assert nearest < 0.99 and table.cost[0] < 0.98 * table.cost[1]
+
+
+def test_the_trade_off_of_an_own_or_a_new_limit():
+    table = costopt.trade_off(cached(GAP), GAP, [0.5, 0.8, 0.9, 0.95])
+    assert table.cost.is_monotonic_increasing and table.reached[1:].tolist() == pytest.approx(
+        [0.8, 0.9, 0.95], abs=0.01
+    )
+    assert table.cost[2] == pytest.approx(cached(GAP).evaluate().cost, rel=0.03) and table.extra_high[0] < 0
+    new = costopt.trade_off(cached(MaxRate("bad", 1), ignore=("group", "day")), GAP, [0.9])
+    assert new.cost[0] == pytest.approx(table.cost[2], rel=0.04)
+    assert len(costopt.plots.trade_off(table).axes[0].lines[0].get_xdata()) == 4
+
+
+def test_caps_by_segment():
+    caps = {"north": 3, "south": 0, "NA": 7, "isle": 1}
+    taken = cached(BY_REGION).allocate(NEW[:2000], {"bad": caps}, per="region")
+    assert (taken == "bad").astype(int).dot(pd.get_dummies(NEW.region[:2000])[list(caps)]).tolist() == list(
+        caps.values()
+    )
+    with pytest.raises(ValueError, match="has no entry for"):
+        cached(BY_REGION).allocate(NEW[:2000], {"bad": {"north": 3}}, per="region")
+
+
+def test_families_add_up_and_a_row_may_have_its_own_class():
+    search, rows = cached(GAP), NEW[:200]
+    pushes, found = search.explain(rows), search.reasons(rows, 4, families={"Record": ["score", "debt"]})
+    first = found.reason_1 == "Record"
+    assert found.contribution_1[first].tolist() == pytest.approx((pushes.score + pushes.debt)[first].tolist())
+    assert first.sum() > 50 and not found.filter(like="reason").isin(["score", "debt"]).any(axis=None)
+    assert (found.value_1[first].str.startswith("score") == (pushes.score > pushes.debt)[first]).all()
+    taken = search.predict(rows)
+    assert np.allclose(search.explain(rows, toward=taken), pushes.mul(np.where(taken == "bad", 1, -1), axis=0))
+    with pytest.raises(ValueError, match="does not read"):
+        search.reasons(rows, families={"Record": ["scor"]})
+
+
+def test_reasons_say_where_the_amount_or_a_limit_decided():
+    flat = CostMatrix.binary("bad", fn=Column("amount", times=0.003), fp=1)
+    search, rows = fit(costs=flat, thresholds="theoretical"), NEW[:2000]
+    risk, usual = search.predict_proba(rows)[:, 0], 0.003 * X.amount[y == "bad"].mean()
+    differs = (risk > 1 / (1 + usual)) != (search.predict(rows) == "bad")
+    assert search.reasons(rows).decided_by.tolist() == np.where(differs, "amount", None).tolist()
+    limited = fit(BY_REGION, thresholds="theoretical")
+    differs = (limited.predict_proba(rows)[:, 0] > 0.2) != (limited.predict(rows) == "bad")
+    assert limited.reasons(rows).decided_by.tolist() == np.where(differs, "a limit", None).tolist() and differs.any()
+
+
+def test_the_auc_fixed_bands_and_ranges_in_words():
+    evaluation = cached(GAP).evaluate(NEW[:1000], LATER[:1000], by="age")
+    risk = cached(GAP).predict_proba(NEW[:1000])[:, 0]
+    assert evaluation.auc == pytest.approx(roc_auc_score(LATER[:1000] == "bad", risk))
+    bands = evaluation.bands(edges=[0.05, 0.5])
+    assert bands.rows.tolist() == np.histogram(risk, [0, 0.05, 0.5, 1])[0][::-1].tolist() and bands[
+        "from"
+    ].tolist() == [0.5, 0.05, 0]
+    ends = [[int(end) for end in name.split(" to ")] for name in evaluation.segments.index]
+    assert evaluation.segments.rows.tolist() == [NEW.age[:1000].between(*own).sum() for own in ends] and len(ends) == 5
+    assert len(cached(GAP).evaluate(NEW, LATER, by="age").segments) == 41
+
+
+def test_segments_of_the_out_of_fold_rows_follow_the_rows_as_given():
+    search = fit(GAP, rows=(rows := X.assign(day=X.day[::-1].to_numpy())), time="day")
+    by_name, by_values = (search.evaluate(by=by).segments for by in ("group", rows.group.to_numpy()))
+    assert by_name.rows.tolist() == rows.group[:3000].value_counts().sort_index().tolist()
+    assert by_name.cost.tolist() == by_values.cost.tolist()
+    with pytest.raises(ValueError, match="does not keep its table"):
+        pickle.loads(pickle.dumps(search)).evaluate(by="group")
+
+
+def test_the_report_for_a_reviewer(no_pictures):
+    search = fit(GAP, search_space=SPACE | {"monotone_constraints": {"debt": 1}})
+    search.best_estimator_.save("m")
+    today = np.where(NEW.score[:5000] < -0.8, "bad", "good")
+    costopt.load("m").report("r.html", NEW[:5000], LATER[:5000], incumbent=today)
+    page = Path("r.html").read_text("utf-8")
+    for words in (
+        "decisions break a limit",
+        "other columns stand in",
+        "Gini",
+        "Recall of “bad”",
+        "never lowers the chance of “bad”",
+        "fingerprints",
+        "other values would have cost",
+    ):
+        assert words in page
+    assert costopt.compare({"today": today, "model": search}, NEW[:5000], LATER[:5000]).missed_limits.tolist() == [
+        repr(GAP),
+        "",
+    ]
+
+
+def test_the_flags():
+    X.assign(outcome=y).to_csv("old.csv", index=False)
+    flags = "--target outcome --positive bad --fn 4 --fp 1 --trials 1 --no-tracking --out m --ignore region"
+    limits = "--min-ratio good:group=0.8 --min-precision good:good=0.93 --limits-per region"
+    assert run("tune", "old.csv", *flags.split(), *limits.split()).exit_code == 0
+    assert costopt.load("m").constraints == (
+        MinPrecision("good", 0.93, actions=["good"], per="region"),
+        MinRatio("good", 0.8, by="group"),
+    )
+    found = json.loads(run("evaluate", "m", "old.csv", "--json").stdout)["constraints"]
+    assert [one["value"] for one in found.values()] == pytest.approx([0.93, 0.8], abs=0.05)
