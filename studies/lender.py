@@ -1,4 +1,4 @@
-"""A lender, from a raw table to reasons, a comparison with today's rule, segments and a capacity.
+"""A lender, from a raw table to a model that passes review: a bounded gap, a regional limit and a letter.
 
 python studies/lender.py
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 import costopt
-from costopt import Column, CostMatrix, CostSearchCV
+from costopt import Column, CostMatrix, CostSearchCV, MaxRate, MinRatio
 
 X = pd.read_csv(Path(__file__).parent / "data" / "loans.csv.gz")
 y = X.pop("outcome")
@@ -24,27 +24,25 @@ costs = CostMatrix(
     },
     rows="true",
 )
+gap = MinRatio("approve", 0.85, by="age_group")
 search = CostSearchCV(
     costs,
-    constraints=[costopt.MaxRate("review", 0.1)],
+    constraints=[MaxRate("review", 0.1, per="region"), gap],
     time="applied",
     label_delay="30D",
-    ignore=["loan_id", "age_group", "rule_said"],
+    ignore=["loan_id", "region", "rule_said"],
     random_state=0,
 ).fit(X[past], y[past])
 search.best_estimator_.save("lender.costopt")
 model = costopt.load("lender.costopt")
 
-declined = X[recent][model.predict(X[recent]) == "decline"]
-print("\nWhy this decision?\n", model.reasons(declined.head(3), top=2).round(2).to_string())
-
 table = costopt.compare({"today": "rule_said", "model": model}, X[recent], y[recent])
 print("\nIs it better than today's rule?\n", table.round().to_string())
 
-evaluation = costopt.evaluate(model, X[recent], y[recent], by="age_group")
-print("\nFor whom?\n", evaluation)
-print("\nBy band of risk\n", evaluation.bands(5).round(2).to_string())
-model.report("lender.html", X[recent], y[recent], incumbent="rule_said", by="age_group")
+print("\nDo the limits hold?\n", costopt.evaluate(model, X[recent], y[recent], by="age_group"))
+print("\nIs there a fairer model?\n", costopt.trade_off(search, gap, [0.7, 0.85, 0.9, 0.95]).round(2).to_string())
 
-reviews = model.allocate(X[recent], {"review": 3}, per="applied") == "review"
-print("\nThe most reviews on one day:", X[recent].applied[reviews].value_counts().max())
+declined = X[recent][model.predict(X[recent]) == "decline"]
+letters = model.reasons(declined.head(4), top=2, families={"Credit record": ["bureau_score", "late_payments"]})
+print("\nThe letter\n", letters.round(2).to_string())
+model.report("lender.html", X[recent], y[recent], incumbent="rule_said", by="age_group")

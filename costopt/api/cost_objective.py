@@ -47,7 +47,7 @@ class CostObjective(Objective):
         Rows with the same value, such as one customer's, are not independent.
     estimator, strategy, n_bags, thresholds, rule, constraints, search_space, cv, time, label_delay : optional
         What is searched and how it is judged, as for `CostSearchCV`.
-    refit, companions, preprocessor, ignore, column_types, n_jobs, device : optional
+    search_rest, refit, companions, preprocessor, ignore, column_types, n_jobs, device : optional
         How the model is made, as for `CostSearchCV`.
     random_state : int, optional
         The seed. By default 0, so that every process that works on a study draws the same folds.
@@ -83,6 +83,7 @@ class CostObjective(Objective):
         rule: str = "expected_cost",
         constraints: Sequence[Constraint] | None = None,
         search_space: Mapping[str, Any] | None = None,
+        search_rest: bool = True,
         cv: Any = 5,
         time: Any = None,
         label_delay: Any = None,

@@ -18,7 +18,7 @@ from costopt.decisions.rule import Decider
 
 NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'  # Or Jupyter would typeset the text between two dollar signs.
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
-_WORTH_TELLING = 1.0005
+_WORTH_TELLING = 1.15  # Every tuned rule counts the outcomes a little unevenly, which tells a reader nothing.
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
 
 
@@ -90,7 +90,8 @@ class AdjustedCosts(_InWords):
         )
         start = f"For each case it works out how likely each outcome is, and what each decision should cost{own}."
         if not steps:
-            return f"{start} It takes the cheapest."
+            is_exact = max(self.weights.values()) < 1.0005
+            return f"{start} It takes the cheapest{'' if is_exact else ', after a small correction that was tuned'}."
         end = f" It never reads {groups}: the other columns stand in for the group when those prices are set." * bool(
             groups
         )

@@ -34,11 +34,17 @@ class Estimate:
 
     def shown(self, number: float) -> str:
         """A number on this figure's scale, to the second digit of the interval's width and no further."""
-        width = self.high - self.low
-        if not 1e-9 * abs(self.value) < width < np.inf:
+        if (decimals := self._decimals) is None:
             return amount(number)
-        decimals = 1 - int(np.floor(np.log10(width)))
-        return f"{round(number, decimals) + 0.0:,.{max(decimals, 0)}f}"
+        return f"{self.rounded(number):,.{max(decimals, 0)}f}"
+
+    def rounded(self, number: float) -> float:
+        return number if self._decimals is None else round(number, self._decimals) + 0.0
+
+    @property
+    def _decimals(self) -> int | None:
+        width = self.high - self.low
+        return 1 - int(np.floor(np.log10(width))) if 1e-9 * abs(self.value) < width < np.inf else None
 
     def as_percent(self) -> str:
         scaled = Estimate(*(100 * number for number in vars(self).values()))
@@ -61,6 +67,11 @@ def percent(share: float) -> str:
     share = round(share, 7) + 0.0  # A sum of weights can miss its total in the last digit.
     from_end = round(100 * min(share, 1 - share), 5)
     return f"{share:.{0 if from_end <= 0 else np.clip(1 - int(np.floor(np.log10(from_end))), 0, 5)}%}"
+
+
+def percent_in_a_column(share: float) -> str:
+    """With one decimal, so that a column lines up, unless that would hide a share near 0 or 100."""
+    return percent(share) if np.isnan(share) or 0 < round(min(share, 1 - share), 7) < 0.001 else f"{share:.1%}"
 
 
 def _contributions(values: Floats, weights: Floats | None, groups: Ints | None) -> Floats:

@@ -55,7 +55,9 @@ class CostSearchCV(CostClassifier):
         Limits that the decisions must keep.
     search_space : dict, optional
         Optuna distributions or fixed values by parameter name, laid over the default space. `features` is "plain" or
-        "derived", and both are tried by default.
+        "derived", and both are tried by default. A distribution for "threshold_<label>" has that threshold sampled.
+    search_rest : bool, default=True
+        False searches only what `search_space` names, and fixes the other parameters at the first trial's values.
     cv : int, splitter or list of index pairs, default=5
         A number means stratified, shuffled folds, or with `time` that many periods.
     time : column name or False, optional
@@ -158,6 +160,7 @@ class CostSearchCV(CostClassifier):
         rule: str = "expected_cost",
         constraints: Sequence[Constraint] | None = None,
         search_space: Mapping[str, Any] | None = None,
+        search_rest: bool = True,
         start_from: Any = None,
         n_trials: int | None = 50,
         timeout: float | None = None,
@@ -293,7 +296,7 @@ class CostSearchCV(CostClassifier):
         from costopt.reporting.report import write_report
 
         check_is_fitted(self)
-        write_report(self, path, X, y, sample_weight, groups, incumbent, by, self.study_.study_name)
+        write_report(self, path, X, y, sample_weight, groups, incumbent, by, self.study_name)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not hasattr(self, "_result"):

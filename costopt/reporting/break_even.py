@@ -80,6 +80,10 @@ class Findings:
     def _what_matters(self, name: str) -> str:
         lines, is_cell = self._lines(name), name in self.what_if.cells
         (low, high), costs, savings = (lines[column].iloc[[0, -1]] for column in ("value", "cost", "saving"))
+        path = " to ".join(map(_money, savings))
+        if (peak := lines.loc[lines.saving.idxmax()]).saving > savings.max() + self._nothing:
+            first, last = map(_money, savings)
+            path = f"{first} up to {_money(peak.saving)}, at {significant(peak.value, 6)}, and then down to {last}"
         kind, rank = "figure" if is_cell else "assumption", "matters most"
         if len(self._ranked) == 1 or np.ptp(lines.saving) <= self._nothing:
             rank = "was varied" if len(self._ranked) == 1 else "comes first, though none moves the saving,"
@@ -87,7 +91,7 @@ class Findings:
             f"The {kind} that {rank} is {self._subject(name)}. "
             f"As it goes from {significant(low, 6)} to {self._value(name, high)}, the cost per case "
             f"goes from {' to '.join(map(_money, costs))}, and the saving against {self._rival} from "
-            f"{' to '.join(map(_money, savings))}."
+            f"{path}."
         )
 
     @property
@@ -128,11 +132,11 @@ class Findings:
         best, most = losses.idxmin(), f"at most {_money(losses.min())} per case against knowing the truth"
         most = most if losses.min() > self._nothing else "nothing against knowing the truth"
         if losses.iloc[0] <= losses.min() + self._nothing:
-            kept = "" if name in self.what_if.cells else f", {self._value(name, losses.index[0])}"
+            kept = "" if name in self.what_if.cells else f" of “{name}”, {self._value(name, losses.index[0])}"
             return f"To lose least over that range, keep deciding by the stated value{kept}. That loses {most}."
         return (
-            f"To lose least over that range, decide by {self._value(name, best)}. That loses {most}, where the stated "
-            f"value can lose {_money(losses.iloc[0])}."
+            f"To lose least over that range, decide as if {self._subject(name)} were {self._value(name, best)}. That "
+            f"loses {most}, where the stated value can lose {_money(losses.iloc[0])}."
         )
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import jinja2
 
+from costopt._base.arrays import NUMBER
 from costopt._base.files import atomic_write
+from costopt._base.wording import significant
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
-from costopt.decisions.intervals import amount, percent
+from costopt.decisions.intervals import amount, percent, percent_in_a_column
 from costopt.reporting.plots.drawing import is_right_to_left
 from costopt.reporting.segments import segment_name
 
@@ -26,10 +28,20 @@ def page_from(template: str, **context: Any) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=_isolated,
     )
-    environment.filters |= {"amount": amount, "percent": percent, "cell": as_cell, "limit": constraint_in_words}
+    environment.filters |= {
+        "amount": amount,
+        "percent": percent,
+        "cell": _cell,
+        "share": percent_in_a_column,
+        "limit": constraint_in_words,
+    }
     environment.filters |= {"segment": segment_name, "ordered": context.get("ordered")}
     environment.filters["found"] = lambda one: one.share.as_percent() + f", for {one.segment}" * bool(one.segment)
     return environment.get_template(template).render(**context)
+
+
+def _cell(value: Any) -> str:
+    return significant(float(value), 15) if isinstance(value, NUMBER) else str(as_cell(value))
 
 
 def _isolated(value: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Ints
+from costopt._base.labels import listed
 from costopt.decisions.intervals import Estimate
 from costopt.model.members.ensemble import NoImportances
 from costopt.model.parts import ModelParts
@@ -24,7 +25,7 @@ from costopt.reporting.scored import result_in, scored
 from costopt.reporting.segments import FEWEST_ROWS, Limit
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold
-from costopt.reporting.trade_off import levels_of
+from costopt.reporting.trade_off import levels_of, priced_afresh
 from costopt.search.result import StudyResult
 
 _MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20  # Each table then fits on a printed page with its plot.
@@ -50,7 +51,7 @@ def write_report(
     evaluation = Evaluation(rows.named, rows.segments_by(X, by))
     findings = findings_for(evaluation, today)
     figures = draw_all(result, evaluation, findings)
-    write_page(report_html(result, evaluation, findings, figures, name or rows.model.target or "a model", today), path)
+    write_page(report_html(result, evaluation, findings, figures, name or _subject(rows.model), today), path)
 
 
 def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
@@ -82,10 +83,10 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findi
         others = {"no model": table.cost + [one.value for one in savings]}
         forecast = result.estimate if result and rows.out_of_fold else None
         figures["periods"] = search_plots.periods(table["first"], table[["cost", "low", "high"]], others, forecast)
-    for index in range(min(len(rows.model.constraints), _MOST_TRADE_OFFS)):
-        own = replace(scored(result), model=rows.model) if result else rows
-        if not evaluation.limits[index].bound.key or str(index) in own.sample.context.codes:
-            figures[f"trade_off_{index}"] = cost_plots.trade_off(levels_of(own, index))
+    own = replace(scored(result), model=rows.model) if result else rows
+    if evaluation.limits and set(own.sample.context.codes) == set(own.model.row_context.segments):
+        own, indices = priced_afresh(own), range(len(evaluation.limits))[:_MOST_TRADE_OFFS]
+        figures |= {f"trade_off_{index}": cost_plots.trade_off(levels_of(own, index)) for index in indices}
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
@@ -123,6 +124,10 @@ def report_html(
     is_forecast, blind_cost = rows.out_of_fold and rows.periods is not None, evaluation.blind_cost
     if result and rows.periods and is_forecast:
         blind_cost = result.estimate.value + rows.periods.next_saving(rows.sample, rows.decisions, rows.blind).value
+    cost, incumbent = (
+        result.estimate if result and rows.out_of_fold else measured,
+        None if today is None else Saving.of(rows.sample, rows.decisions, today),
+    )
     return page_from(
         "report.html",
         title=f"Cost report: {name}",
@@ -135,7 +140,8 @@ def report_html(
         model=model,
         held_out=not rows.out_of_fold,
         cautions=[*rows.cautions, *(f"In the study: {one}" for one in (result.cautions if result else ()))],
-        incumbent=None if today is None else Saving.of(rows.sample, rows.decisions, today),
+        incumbent=incumbent,
+        scale=min(cost, (incumbent or saving).per_row, key=lambda one: one.high - one.low or np.inf),
         todays_limits=[] if today is None else [Limit.of(one.bound, rows.sample, today) for one in evaluation.limits],
         columns=_columns(model),
         made_with=_made_with(model),
@@ -143,7 +149,7 @@ def report_html(
         watched=_watched(evaluation),
         segments=None if evaluation.segments is None else _largest(evaluation.segments),
         fewest_rows=FEWEST_ROWS,
-        cost=result.estimate if result and rows.out_of_fold else measured,
+        cost=cost,
         saving=saving,
         rival=mix_in_words(mix, model.costs.actions),
         findings=findings,
@@ -155,6 +161,10 @@ def report_html(
         trials=result and result.trial_counts,
         pictures={key: base64.b64encode(picture).decode() for key, picture in figures.items()},
     )
+
+
+def _subject(model: ModelParts) -> str:
+    return f"deciding on {model.target or listed(model.costs.classes, 4)}"
 
 
 def _columns(model: ModelParts) -> pd.DataFrame:

@@ -52,12 +52,6 @@ class Saving:
         return not self.is_nothing and self.per_row.low <= 0 <= self.per_row.high
 
     @property
-    def is_unclear(self) -> bool:
-        """A loss that may be chance, or a saving that is too small even to show."""
-        found = self.per_row
-        return self.may_be_chance and (found.value < 0 or found.shown(found.value) == found.shown(0.0))
-
-    @property
     def is_loss(self) -> bool:
         return self.per_row.value < 0 and not self.is_nothing and not self.may_be_chance
 
@@ -68,13 +62,18 @@ class Saving:
             return self.per_row.value / self.other_cost
         return None
 
-    def size(self, unit: str) -> str:
-        """The difference, whichever way it goes."""
-        found, share = self.per_row, self.share
+    def size(self, unit: str, scale: Estimate | None = None) -> str:
+        """The difference, whichever way it goes. With a `scale`, it is that of the two costs as that rounds them."""
+        found, share, other = self.per_row, self.share, self.other_cost
+        size = (
+            scale.shown(abs(scale.rounded(other) - scale.rounded(other - found.value)))
+            if scale
+            else found.shown(abs(found.value))
+        )
         if share is None:
-            return f"{found.shown(abs(found.value))} per {unit}"
+            return f"{size} per {unit}"
         in_percent = Estimate(*(100 * one / self.other_cost for one in vars(found).values()))
-        return f"{found.shown(abs(found.value))} per {unit} ({in_percent.shown(100 * abs(share))}%)"
+        return f"{size} per {unit} ({in_percent.shown(100 * abs(share))}%)"
 
     def range(self) -> str:
         return f"{self.per_row.shown(self.per_row.low)} to {self.per_row.shown(self.per_row.high)}"
@@ -85,7 +84,7 @@ class Saving:
     def __str__(self) -> str:
         if self.is_nothing:
             return "none. The model saves nothing"
-        if self.is_unclear:
+        if self.may_be_chance:
             return f"none that is clear; the saving's 95% interval is {self.range()}"
         verdict = "" if self.per_row.value > 0 else "none. The model is worse, by "
         return f"{verdict}{self.size('row')}; the saving's 95% interval is {self.range()}"

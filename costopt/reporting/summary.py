@@ -111,6 +111,7 @@ def _facts(result: "StudyResult") -> dict[str, str]:
         + f"; chose trial {result.number} ({result.params['strategy']})",
         "Gain": str(result.gain) if len(result.trials) > 1 else "",
         "Runners-up": result.runners_up if len(result.trials) > 1 else "",
+        "Strategies": result.by_strategy,
         "Estimator": "" if result.model.ensemble.boosters else result.model.ensemble.members[0].predictor.title,
         "Parameters": params_in_words(result.params),
         "Blend": blend_in_words(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.bounds import Bound, bind_constraints
 from costopt.decisions.constraints.kinds import Constraint, changed, constraint_in_words
-from costopt.decisions.constraints.prices import priced_at
+from costopt.decisions.constraints.prices import priced_at, solve_prices
 from costopt.decisions.intervals import cost_interval
 from costopt.decisions.modes import ThresholdMode
 from costopt.reporting.scored import Scored, result_in, scored
@@ -51,7 +51,7 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     model, kinds = rows.model, [changed(one, value=0, confidence=None) for one in (*rows.model.constraints, constraint)]
     index, constraints = kinds.index(kinds[-1]), list(model.constraints)
     constraints[index : index + 1] = [constraint]
-    rows = replace(rows, model=replace(model, constraints=tuple(constraints)))
+    rows = replace(priced_afresh(rows), model=replace(model, constraints=tuple(constraints)))
     if constraint._column is not None and str(index) not in rows.sample.context.names:
         from costopt.learners.stand_ins import row_context
 
@@ -63,12 +63,23 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     return levels_of(rows, index, values)
 
 
+def _bounds(rows: Scored) -> tuple[Bound, ...]:
+    model, sample = rows.model, rows.sample
+    return ThresholdMode.checked(
+        "auto", model.rule_kind, model.constraints, model.costs, sample.costs, sample.weights
+    ).bounds
+
+
+def priced_afresh(rows: Scored) -> Scored:
+    """Decided as each other value will be, so that a difference in cost is the limit's alone."""
+    rule, bounds = rows.model.unpriced_rule, _bounds(rows)
+    rule = solve_prices(rows.sample, rule, bounds, thorough=False).rule if bounds else rule
+    return replace(rows, decisions=rows.sample.decide(rule))
+
+
 def levels_of(rows: Scored, index: int, values: Sequence[float] | None = None) -> pd.DataFrame:
     """By default from where the limit stops binding to somewhat past its stated value."""
-    model, sample, rule, lines = rows.model, rows.sample, rows.model.unpriced_rule, []
-    bounds = ThresholdMode.checked(
-        "auto", rule.kind, model.constraints, model.costs, sample.costs, sample.weights
-    ).bounds
+    model, sample, rule, bounds, lines = rows.model, rows.sample, rows.model.unpriced_rule, _bounds(rows), []
     if values is None:
         stated, sign = bounds[index].value, bounds[index].sign
         free = np.nan_to_num(bounds[index].found(sample, sample.decide(rule))[0], nan=stated)

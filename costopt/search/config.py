@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from joblib import cpu_count
+from optuna.distributions import BaseDistribution
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
@@ -14,6 +15,7 @@ from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
 from costopt.learners.base import possible_values
 
+THRESHOLD_PREFIX = "threshold_"
 REFITS = ("auto", "blend", "average", "single")
 
 
@@ -39,6 +41,7 @@ class Config:
     n_jobs: Any
     device: Any
     random_state: Any
+    search_rest: Any = True
     start_from: Any = None
     n_trials: Any = 1
     timeout: Any = None
@@ -87,6 +90,11 @@ class Config:
             raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
         for option in ("n_trials", "patience"):
             setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))
+        require(isinstance(self.search_rest, bool), "search_rest", "True or False")
+        if self.threshold_ranges:
+            is_free = isinstance(self.thresholds, str) and self.thresholds in ("auto", "sample")
+            require(is_free, "thresholds", "'auto' or 'sample', since search_space gives a threshold a range")
+            self.thresholds = "sample"
         self.n_bags = whole_number(self.n_bags, "n_bags")
         self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
 
@@ -99,6 +107,16 @@ class Config:
             else self.strategy
         )
         return list(given if isinstance(given, list | tuple) else possible_values(given))
+
+    @property
+    def threshold_ranges(self) -> dict[str, BaseDistribution]:
+        """A plain number came with `best_params_`, and thresholds are found afresh."""
+        space = self.search_space if isinstance(self.search_space, Mapping) else {}
+        return {
+            name: one
+            for name, one in space.items()
+            if str(name).startswith(THRESHOLD_PREFIX) and isinstance(one, BaseDistribution)
+        }
 
     @property
     def cores(self) -> int:

@@ -13,13 +13,14 @@ from costopt._base.labels import listed, plain_label
 from costopt._base.wording import Advice
 from costopt._version import __version__
 from costopt.data.dataset import Dataset
+from costopt.data.schema.column_types import DAY
 from costopt.learners.base import storable
 from costopt.learners.estimator import copy_estimator
 from costopt.model.model_file import XGBOOST_VERSION
 from costopt.model.parts import ModelParts
 from costopt.search.config import Config
 
-_PLAIN = ("strategy", "n_bags", "refit", "n_trials", "timeout", "patience")
+_PLAIN = ("strategy", "n_bags", "refit", "search_rest", "n_trials", "timeout", "patience")
 
 
 def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
@@ -44,13 +45,17 @@ def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
             "time": line.column.name if line else None if config.checks_drift else False,
             "label_delay": line
             and line.delay
-            and (line.delay if line.column.type.held == "numbers" else f"{line.delay:.0f}s"),
+            and (line.delay if line.column.type.held == "numbers" else _with_unit(line.delay)),
             "column_types": {
                 name: marks.get(name, kind) if kind == "number" else kind for name, kind in data.stated.kinds.items()
             },
             "beside": data.beside | {"na": data.stated.na},
         }
     )
+
+
+def _with_unit(seconds: float) -> str:
+    return f"{seconds:.0f}s" if seconds % DAY else f"{seconds / DAY:.0f}D"
 
 
 def origin_of(spec: Mapping[str, Any]) -> dict[str, Any]:

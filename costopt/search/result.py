@@ -9,6 +9,7 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
+from costopt._base.wording import significant
 from costopt.data.splits import Folds
 from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.periods import Periods
@@ -73,7 +74,21 @@ class StudyResult:
 
     @property
     def runners_up(self) -> str:
-        return runners_up_in_words(self.leaderboard)
+        board = self.leaderboard
+        is_tied = (board.difference == 0) & board.get("meets_constraints", True) & (board.trial > self.number)
+        tie = f"It ties with trial {board.trial[is_tied].min()}, and the earlier wins. " if is_tied.any() else ""
+        return tie + runners_up_in_words(board)
+
+    @property
+    def by_strategy(self) -> str:
+        """Where several were tried: each one's best trial, against the chosen one."""
+        groups, parts = self.leaderboard.groupby("strategy", sort=False), []
+        for strategy, own in groups if groups.ngroups > 1 else ():
+            best, count = own.iloc[0], f"the best of {len(own)} complete"
+            more = Estimate(best.difference, best.difference_low, best.difference_high)
+            against = f", which is {more} more" * bool(best.trial != self.number)
+            parts.append(f"With {strategy}, {count} is trial {best.trial} at {significant(best.cv_cost, 4)}{against}.")
+        return " ".join(parts)
 
     def __model_parts__(self) -> ModelParts:
         return self.model

@@ -27,7 +27,7 @@ from costopt.search.storage.workers import WorkerRegistry
 from costopt.tracking.destination import DEFAULT_EXPERIMENT, Destination, TrackingRefused, local_uri
 from costopt.tracking.publisher import Publisher
 from costopt.tracking.registry import LoggedModel
-from costopt.tracking.runs.describing import dataset_of, of_result, of_study, result_mark, trial_run
+from costopt.tracking.runs.describing import dataset_of, of_result, of_study, result_mark, title_of, trial_run
 from costopt.tracking.runs.result_files import ResultFiles, write_model_files, write_report_files
 from costopt.tracking.runs.run_data import RESULT, TrialRunData
 
@@ -51,6 +51,7 @@ class StudyLogger:
         self._study, self._workers, self._destination, self._strict = study, workers, destination, strict
         self._spec, self._is_open, self._has_reported = stored_spec(study), False, False
         self._writer: Any = None
+        self._title = title_of(study.study_name, self._spec)
         self.model: LoggedModel | None = None
         self.model_uri: str | None = None
         with self._turn():
@@ -82,7 +83,7 @@ class StudyLogger:
         with self._cleanup, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             files = ResultFiles(Path(scratch))
             write_model = cache(partial(self._written, write_model_files, result, files))
-            draw = cache(partial(self._written, write_report_files, result, files, self._study.study_name))
+            draw = cache(partial(self._written, write_report_files, result, files, self._title))
             if self._publisher.is_busy and write_model():  # The plots are drawn while the trials' runs are written.
                 draw()
             is_done = self._publisher.wait() and self._finish(result, status, files, write_model, draw)
@@ -96,7 +97,7 @@ class StudyLogger:
 
         with self._opening:  # If the server stalls, the study's thread ends this turn, so that other workers go on.
             self._opening.enter_context(self._turn())
-            self._writer = RunWriter(self._publisher, key, self._study.study_name)
+            self._writer = RunWriter(self._publisher, key, self._study.study_name, self._title)
             self._writer.open(of_study(self._spec), self._spec and dataset_of(self._spec))
             self._writer.reconcile(trials)
             if not self._strict:

@@ -19,32 +19,27 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from costopt._base.labels import listed
-from costopt.search.trials.space import THRESHOLD_PREFIX
+from costopt.search.config import THRESHOLD_PREFIX
 from costopt.tracking.destination import Destination, local_uri, quiet_mlflow
 from costopt.tracking.runs import run_data
+from costopt.tracking.runs.describing import key
 
-_NAMED_PARAMS = ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
-_MOST_SETTINGS, _MOST_THRESHOLDS = 6, 6  # More than a dozen axes would not be legible in one chart.
+_NAMED_PARAMS = ("strategy", "eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
+_MOST_SETTINGS, _MOST_THRESHOLDS = 7, 5  # More than a dozen axes would not be legible in one chart.
 _TITLES = {"study": "Compare studies", "backtest": "Backtests", "monitor": "Monitoring"}
 _SUMMARIES = ("mean_", "alerts", "expected_cost")  # How the metrics of a whole backtest or monitor's run begin.
 _NAME = "attributes.`Run Name`"
 _STUDY_COLUMNS = (
     "metrics.`estimated_cost`",
+    *(f"params.`{name}`" for name in ("strategy", "rows", "estimator", "data_fingerprint")),
+    *(f"metrics.`{name}`" for name in ("estimated_cost_low", "estimated_cost_high")),
     f"tags.`{run_data.BLEND}`",
-    *(f"metrics.`{name}`" for name in ("estimated_cost_low", "estimated_cost_high", "best_cost")),
-    *(
-        f"params.`{name}`"
-        for name in ("estimator", "costs", "constraints", "strategy", "thresholds", "features", "rows")
-    ),
-    "attributes.`Dataset`",
+    *(f"params.`{name}`" for name in ("costs", "constraints", "thresholds", "features")),
 )
-_WIDE = {
-    "metrics.`estimated_cost`": 160,
-    **dict.fromkeys(("params.`estimator`", "params.`costs`", "params.`constraints`"), 240),
-}
 # The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the settings.
-_PINNED = {_NAME: 158, "runDateAndNestInfo": 76}
-_NARROW = _PINNED | {"metrics.`cv_cost`": 80, "params.`eta`": 78}
+_PINNED = {_NAME: 215, "runDateAndNestInfo": 36}
+_WIDE = _PINNED | {_NAME: 250, "params.`rows`": 62, "params.`costs`": 240, "params.`constraints`": 240}
+_NARROW = _PINNED | {"metrics.`cost`": 76, "metrics.`weight`": 76, "params.`eta`": 72}
 _FOLDS_CHART = {
     "type": "LINE",
     "metricKey": "fold_cost",
@@ -92,7 +87,7 @@ def save_views(uri: str, name: str | None) -> list[View]:
             ]
         for kind in filter(runs.get, ("backtest", "monitor")):
             metrics = sorted({name for run in runs[kind] for name in run.data.metrics if name.startswith(_SUMMARIES)})
-            table = _table(_of_kind(kind), None, _keys("metrics", metrics, metrics), {_NAME: 460})
+            table = _table(_of_kind(kind), None, _keys("metrics", metrics, metrics), _PINNED | {_NAME: 400})
             views.append(View(_TITLES[kind], f"costopt-{kind}s", runs[kind][0].info.experiment_id, table))
         for view in views:
             _save(client, view)
@@ -104,7 +99,7 @@ def _of_kind(kind: str) -> str:
 
 
 def _latest_study(found: list[Run], name: str | None) -> Run:
-    for run in found:
+    for run in sorted(found, key=lambda run: -(run.info.end_time or run.info.start_time)):  # A resumed one ended last.
         stored = run.data.tags[run_data.STUDY_NAME]
         if name in (None, run.info.run_name, stored, stored.partition("#")[0], run.info.run_id):
             return run
@@ -118,29 +113,35 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
     trials = [run for run in runs if run_data.TRIAL in run.data.tags]
     names, metrics = ({name for run in runs for name in getattr(run.data, kind)} for kind in ("params", "metrics"))
     varying = {name for name in names if len({run.data.params.get(name) for run in trials}) > 1}
+    complete = [run for run in trials if run.data.tags.get(run_data.STATE) == "complete"]
     thresholds = sorted(name for name in names if name.startswith(THRESHOLD_PREFIX))
-    # Two classes' thresholds add up to 1, so the one that the model names is enough.
-    named = [name for name in thresholds if name in json.loads(study.data.tags.get(run_data.EXACT_PARAMS, "{}"))]
-    shown = (named if len(thresholds) == 2 and named else thresholds)[:_MOST_THRESHOLDS]
-    searched = sorted(varying - {*thresholds, *_NAMED_PARAMS})
-    settings = [*(name for name in _NAMED_PARAMS if name in varying), *searched][:_MOST_SETTINGS]
-    # A study that costopt 1.1 or earlier began has no projected costs.
-    pruned = [run for run in trials if run.data.tags.get(run_data.STATE) == "pruned"]
-    cost = run_data.PROJECTED if any(run_data.PROJECTED in run.data.metrics for run in pruned) else "cv_cost"
+    # Two classes' thresholds add up to 1, so the one that is searched is enough.
+    searched = {name for run in complete for name in json.loads(run.data.tags.get(run_data.EXACT_PARAMS, "{}"))}
+    named = {key(name) for name in (*searched, *json.loads(study.data.tags.get(run_data.EXACT_PARAMS, "{}")))}
+    shown = (len(thresholds) == 2 and sorted(named & {*thresholds})[:1] or thresholds)[:_MOST_THRESHOLDS]
+    others = sorted(varying - {*thresholds, *_NAMED_PARAMS, "n_bags"}, key=lambda name: (name != "features", name))
+    settings = [*(name for name in _NAMED_PARAMS if name in varying), *others]
+    # A study of an earlier release has only its complete trials' costs, and its thresholds only as params.
+    cost, order = (run_data.COST, run_data.ORDER) if run_data.COST in metrics else ("cv_cost", "cv_cost")
+    n_first, kind = int("strategy" in varying), "metrics" if {*shown} <= metrics else "params"
     columns = [
-        *_keys("metrics", ["cv_cost"], metrics),
-        *_keys("params", [*shown, *settings], names),
-        *_keys("metrics", ["partial_cost" if cost == "cv_cost" else cost, "rank", "folds", "weight"], metrics),
-        *_keys("params", [*searched, *thresholds], names - {*shown, *settings}),
+        *_keys("metrics", [cost], metrics),
+        *_keys("params", settings[:n_first], names),
+        *_keys(kind, shown, names),
+        *_keys("params", settings[n_first:], names),
+        *_keys("metrics", ["weight"], metrics),
     ]
-    # A few pruned trials have no projected cost, but every trial has one of these.
-    always = "look_cost" if "look_cost" in metrics else "folds"
+    # The chart drops a trial that lacks one of its axes, as a MetaCost trial may lack thresholds.
+    axes = [name for name in (*settings[:_MOST_SETTINGS], *shown) if all(name in run.data.params for run in complete)]
     sections = {
-        "Every trial": (2, [{"type": "BAR", "metricKey": name} for name in (always, cost)]),
-        "Complete trials, with their thresholds": (1, [_parallel([*settings, *shown], "cv_cost")]),
-        "Each setting, and each fold": (2, [*(_scatter(name, cost) for name in settings), _FOLDS_CHART]),
+        "Every trial": (1, [{"type": "BAR", "metricKey": cost}]),
+        "Complete trials": (1, [_parallel(axes, "cv_cost")]),
+        "Each setting, and each fold": (
+            2,
+            [*(_scatter(name, cost) for name in settings[:_MOST_SETTINGS]), _FOLDS_CHART],
+        ),
     }
-    return _table(children, "rank" if "rank" in metrics else "cv_cost", columns, _NARROW) | {
+    return _table(children, order, columns, _NARROW) | {
         "runsHiddenMode": "SHOW_ALL",
         "isAccordionReordered": True,
         "compareRunSections": [

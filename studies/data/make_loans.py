@@ -32,4 +32,7 @@ days = np.sort(np.concatenate([random.randint(0, 365, len(usual)), random.randin
 loans = pd.concat([usual, later], ignore_index=True)
 loans.insert(0, "applied", (pd.Timestamp("2025-01-01") + pd.to_timedelta(days, "D")).date)
 loans.insert(0, "loan_id", [f"L{number:05}" for number in loans.index])
+# Scores are lower in the south.
+side = (loans.bureau_score - 640) / 150 + random.normal(0, 1, len(loans))
+loans.insert(3, "region", pd.cut(side, [-np.inf, -0.5, 0.4, np.inf], labels=["south", "centre", "north"]))
 loans.to_csv(Path(__file__).with_name("loans.csv.gz"), index=False, compression={"method": "gzip", "mtime": 0})

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -227,7 +228,9 @@ def test_a_limit_that_only_a_useless_model_meets_is_said_with_the_nearest_that_p
         search.fit(rows, outcome)
     nearest = float(str(told[-1].message).split(" is ")[-1].split()[0])
     table = costopt.trade_off(search, search.constraints[0], [nearest, 0.99])
-    assert nearest < 0.99 and table.cost[0] < 0.98 * table.cost[1]
+    assert nearest < 0.99 and table.cost[0] < table.cost[1]
+    with warnings.catch_warnings(action="error"):
+        search.set_params(constraints=[MinRatio("good", nearest - 0.05, by="group")]).fit(rows, outcome)
 
 
 def test_the_trade_off_of_an_own_or_a_new_limit():

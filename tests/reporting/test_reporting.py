@@ -159,3 +159,28 @@ def test_the_report_in_a_browser(kind, page):
     assert ("At most 10% of cases get “review”" in text) == (kind == "review")
     notebook = search._repr_mimebundle_()["text/html"]
     assert "Estimated cost" in notebook and "<script" not in notebook and notebook == search._repr_html_()
+
+
+def test_a_report_claims_no_saving_that_may_be_chance(no_plots):
+    rows, labels = loans(700)
+    headlines = []
+    for seed in range(4):
+        shuffled = np.random.default_rng(seed).permutation(labels)
+        fitted = quick(CostMatrix.binary("bad", fn=float((shuffled != "bad").sum() / (shuffled == "bad").sum()), fp=1))
+        fitted.fit(rows, shuffled).report("r.html")
+        page = Path("r.html").read_text("utf-8")
+        headlines.append(re.search("<h1>(.*?)</h1>", page)[1])
+        assert "should save" not in page and ("No saving is shown" not in headlines[-1] or "stop paying" not in page)
+    assert any(one.startswith("No saving is shown") for one in headlines)
+
+
+def test_the_headline_is_the_difference_of_the_cards_and_the_title_says_what_it_is(no_plots):
+    rows, labels = loans(600)
+    for scale in (1, 3137, 27_700):
+        quick(CostMatrix.binary("bad", fn=5 * scale, fp=scale), n_trials=1).fit(rows, labels).report("r.html")
+        page = Path("r.html").read_text("utf-8")
+        saved, own, other = (
+            float(one.replace(",", "")) for one in re.findall(r"(?:should save |<strong>)([\d,.]+)", page)[:3]
+        )
+        assert saved == pytest.approx(other - own) and f"<td>{5 * scale:,}</td>" in page
+        assert "<title>Cost report: deciding on " in page

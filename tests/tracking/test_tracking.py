@@ -168,7 +168,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_leaves_the_users_c
         page.goto(trials)
         page.wait_for_selector(f".ag-row[row-index='0'] >> text='trial {tracked.best_trial_} (chosen)'")
         table = page.locator(".ag-root").bounding_box()
-        for name in ("cv_cost", "threshold_bad", "eta"):
+        for name in ("cost", "threshold_bad", "eta"):
             header = page.wait_for_selector(f".ag-header-cell >> text='{name}'").bounding_box()
             assert header["x"] + header["width"] < table["x"] + table["width"]
         page.set_viewport_size({"width": 3200, "height": 1400})
@@ -177,7 +177,7 @@ def test_the_ui_opens_on_the_trials_with_the_chosen_first_and_leaves_the_users_c
         page.go_back()
         page.wait_for_selector(".ag-row >> text=(pruned)")
         assert "estimated_cost" not in page.inner_text(".ag-header")
-        assert "cv_cost" not in page.evaluate("JSON.stringify(localStorage)")  # Where the user's own columns are.
+        assert "threshold_bad" not in page.evaluate("JSON.stringify(localStorage)")  # Where the user's own columns are.
         page.goto(trials + "&compareRunsMode=CHART")
         for axis in ("eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "threshold_bad", "cv_cost"):
             page.wait_for_selector(f".parcoords .dimension >> text={axis}")

@@ -253,7 +253,7 @@ class MinRatio(Constraint):
 
     def _words(self) -> str:
         among = "" if self.among is None else f" among its “{self.among}” cases"
-        return f"the highest rate of {_either(self.action)} is reached by each group of “{self.by}”{among}"
+        return f"the top group's rate of {_either(self.action)} goes to every group of “{self.by}”{among}"
 
 
 def cells_of(constraint: Constraint, labels: Sequence[Label], costs: CostMatrix, axis: str, hint: str = "") -> Floats:

@@ -14,7 +14,7 @@ from costopt._base.tables import Table, take_rows
 from costopt.data.timeline import TimeColumn
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import constraint_in_words
-from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_groups, percent
+from costopt.decisions.intervals import Estimate, cost_interval, effective_groups, percent
 from costopt.decisions.periods import spans_in_words
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
@@ -107,9 +107,9 @@ class Watch:
         ]
         if judged.any():
             last = periods.iloc[at := np.flatnonzero(judged)[-1]]
-            against = f"{amount(profile.estimate.value)} estimated, and " if profile and profile.estimate else ""
-            against += amount(last.baseline_cost)
             cost = Estimate(last.cost, last.cost_low, last.cost_high)
+            against = f"{cost.shown(profile.estimate.value)} estimated, and " if profile and profile.estimate else ""
+            against += cost.shown(last.baseline_cost)
             said.append(f"By the outcomes of {spans[at]}, a row cost {cost}, against {against} with no model.")
         else:
             said.append("Only outcomes can show whether the model is still right.")

@@ -36,6 +36,10 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
+def is_generated(name: str) -> bool:
+    return bool(re.fullmatch(r"study-\d{8}-\d{6}-\w{6}|no-name-[\w-]{36}", name))
+
+
 def generated_name() -> str:
     return f"study-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 

@@ -9,6 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from costopt.search.final.validation import Validation
 from costopt.search.storage.records import LOOK, kind_of
+from costopt.search.trials.space import COMPLETE_OF_EACH
 
 # The shares that go on. The first judgement is the strictest, since it saves the most work.
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
@@ -27,7 +28,8 @@ class FoldPruner(BasePruner):
         The share of trials that goes on after each fold. The last value serves for later folds. By default (0.4, 0.7)
         after a first look, and (0.1, 0.3) without one.
     n_startup_trials : int, default=2
-        So many trials are never pruned. Nor is the first of each strategy, and of each value of `features`.
+        So many trials are never pruned. Nor is the first of each value of `features`, nor the first four of each
+        strategy where several are compared.
     keep_after_look : float, optional
         The share that goes on after the first look: 0.15 by default. If only `keep` is given, there is no look.
 
@@ -62,6 +64,9 @@ class FoldPruner(BasePruner):
         others = [one for one in study.get_trials(deepcopy=False, states=states) if one.number != trial.number]
         earlier = [kind_of(one.params) for one in others if one.number < trial.number]
         if len(earlier) < self.n_startup_trials or kind_of(trial.params) not in earlier:
+            return False
+        strategy = trial.params.get("strategy")
+        if strategy is not None and sum(kind[0] == strategy for kind in earlier) < COMPLETE_OF_EACH:
             return False
         value = trial.intermediate_values[step]
         alike = [one for one in others if kind_of(one.params) == kind_of(trial.params)]

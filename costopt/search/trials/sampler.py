@@ -26,8 +26,9 @@ from optuna.samplers import (
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from costopt.learners.base import Inapplicable, possible_values, storable
+from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.storage.records import OUTCOME, Complete, read
-from costopt.search.trials.space import THRESHOLD_PREFIX, Space, relevant, standard_name, within
+from costopt.search.trials.space import Space, relevant, standard_name, within
 
 
 class StartersThenTPE(BaseSampler):
@@ -103,11 +104,11 @@ class Suggester:
         for name in dict.fromkeys([*space.distributions, *spelling]):
             given, distribution = spelling.get(name, name), space.distributions.get(name)
             if given in self._grid:
-                settings[name] = self._suggest(given, _covering(distribution, self._grid[given]))
+                settings[name] = self.suggest(given, _covering(distribution, self._grid[given]))
             elif distribution and (given in self._enqueued or not self._is_left_out(name, distribution)):
                 is_choice = isinstance(distribution, CategoricalDistribution)
                 is_new = is_choice and given in self._enqueued and not within(self._enqueued[given], distribution)
-                settings[name] = self._enqueued[given] if is_new else self._suggest(given, distribution)
+                settings[name] = self._enqueued[given] if is_new else self.suggest(given, distribution)
             elif distribution:
                 settings[name] = space.starters[0].get(name, possible_values(distribution)[0])
             elif not space.is_users(name):
@@ -127,7 +128,7 @@ class Suggester:
         is_unasked = name in ("features", "early_stopping") and not self._space.is_users(name)
         return isinstance(sampler, BruteForceSampler) and (_is_continuous(distribution) or is_unasked)
 
-    def _suggest(self, name: str, one: BaseDistribution) -> Any:
+    def suggest(self, name: str, one: BaseDistribution) -> Any:
         if isinstance(one, FloatDistribution):
             return float(self._trial.suggest_float(name, one.low, one.high, step=one.step, log=one.log))
         if isinstance(one, IntDistribution):

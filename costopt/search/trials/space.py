@@ -14,9 +14,9 @@ from costopt._base.labels import listed
 from costopt.decisions.rule import METACOST, STRATEGIES
 from costopt.learners.base import DERIVED, PLAIN, Inapplicable, possible_values, storable
 from costopt.learners.trainer import Trainer
-from costopt.search.config import Config
+from costopt.search.config import THRESHOLD_PREFIX, Config
 
-THRESHOLD_PREFIX = "threshold_"
+COMPLETE_OF_EACH = 4  # Where strategies are compared, so many trials of each come first, and are never pruned.
 # Shares of the time that the training rows span: from trusting only the latest period, to hardly fading at all.
 _HALF_LIVES = dict.fromkeys(("half_life", "calibration_half_life"), FloatDistribution(0.05, 10, log=True))
 
@@ -31,6 +31,7 @@ class Space:
     chosen: dict[str, Any]
     names: Mapping[str, str]
     trainer: Trainer
+    threshold_ranges: dict[str, BaseDistribution]
 
     @classmethod
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
@@ -50,22 +51,37 @@ class Space:
             merged |= (
                 {"use_time": CategoricalDistribution([True, False])} if trainer.time_columns else {}
             ) | _HALF_LIVES
+        starters = learner.first_trials(trainer.data)
+        if not config.search_rest:
+            rest = [name for name, one in merged.items() if isinstance(one, BaseDistribution) and name != "strategy"]
+            chosen = {name: starters[0].get(name, possible_values(merged[name])[0]) for name in rest} | chosen
         merged |= chosen
         distributions = {name: value for name, value in merged.items() if isinstance(value, BaseDistribution)}
-        starters = learner.first_trials(trainer.data)
         if "features" in distributions and not learner.is_tuned:
             starters = [starters[0] | {"features": one} for one in possible_values(merged["features"])]
         if isinstance(merged["strategy"], CategoricalDistribution):
-            starters = [one | {"strategy": each} for one in starters[:2] for each in merged["strategy"].choices]
+            starters = [
+                one | {"strategy": each} for one in starters[:COMPLETE_OF_EACH] for each in merged["strategy"].choices
+            ]
         direction = {"rising_class": trainer.data.rising} if "monotone_constraints" in chosen else {}
-        return cls(
+        space = cls(
             {name: value for name, value in merged.items() if name not in distributions},
             distributions,
             starters,
-            {name: _as_json(value) for name, value in chosen.items()} | direction,
+            {name: _as_json(value) for name, value in (chosen | config.threshold_ranges).items()} | direction,
             names,
             trainer,
+            config.threshold_ranges,
         )
+        ranges, known = space.threshold_ranges, list(space.threshold_names.values())
+        if unknown := [name for name in ranges if name not in known]:
+            raise ValueError(f"search_space names {listed(unknown)}, but the thresholds to search are {listed(known)}.")
+        ends = [possible_values(one) for one in ranges.values()]
+        if not all(isinstance(end, Real) and float(end) > 0 for own in ends for end in own) or sum(map(max, ends)) >= 1:
+            raise ValueError(
+                f"The ranges of {listed(ranges)} must lie above 0, and their upper ends add up to less than 1."
+            )
+        return space
 
     @property
     def threshold_names(self) -> dict[int, str]:
@@ -121,9 +137,7 @@ def _standardised(search_space: Any, names: Mapping[str, str]) -> dict[str, Any]
     chosen: dict[str, Any] = {}
     for given, value in (search_space or {}).items():
         if str(given).startswith(THRESHOLD_PREFIX):
-            if isinstance(value, BaseDistribution):
-                raise ValueError(f"search_space cannot search {given!r}. Use thresholds='sample' for that.")
-            continue  # It came with best_params_, and thresholds are found afresh.
+            continue
         if (name := standard_name(given, names)) in chosen:
             raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
         chosen[name] = value if isinstance(value, BaseDistribution) else storable(value)

@@ -97,10 +97,16 @@ class TrialRun:
         return None
 
     def _sampled_rule(self) -> Rule:
-        """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself."""
+        """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself.
+
+        One with a range of the user's is the threshold itself with any number of classes.
+        """
         start = self._validation.thresholding.start
-        odds = np.ones(len(start.thresholds))
+        odds, stated = np.ones(len(start.thresholds)), np.zeros(len(start.thresholds))
         for position, name in self._space.threshold_names.items():
+            if name in self._space.threshold_ranges:
+                odds[position], stated[position] = 0, self._suggester.suggest(name, self._space.threshold_ranges[name])
+                continue
             theoretical = start.thresholds[position] / start.thresholds[self._validation.data.by_mistake_cost[-1]]
             low, high = (
                 float(f"{1 / (1 + factor / theoretical):.6g}")
@@ -108,7 +114,7 @@ class TrialRun:
             )
             share = self.trial.suggest_float(name, low, high, log=True)
             odds[position] = share / (1 - share)
-        return start.with_thresholds(normalised(odds))
+        return start.with_thresholds(stated + (1 - stated.sum()) * normalised(odds))
 
     def _so_far(self, by_fold: list[float]) -> float:
         return _figure(np.array(by_fold), np.array(self._fold_weights))
@@ -177,16 +183,14 @@ class TrialRun:
 
 
 def projected_cost(trial: optuna.Trial, step: int) -> float:
-    """What a pruned trial would have cost on all the folds, or NaN if no complete trial was ahead of it at `step`.
+    """What a pruned trial would have cost on all the folds, or NaN if no complete trial has come by `step`.
 
     Its own cost so far would not compare, since folds differ. So this is the cost of the complete trials that were
-    ahead, plus how far it was behind them.
+    ahead, plus how far it was behind them. If only pruned ones were ahead, it is that of the complete ones.
     """
     trials = trial.study.get_trials(deepcopy=False)
     own = trials[trial.number].intermediate_values[step]
-    costs = [
-        outcome.cv_cost + behind
-        for other, outcome in records.ranked(trials)
-        if (behind := own - other.intermediate_values.get(step, np.inf)) >= 0 and not outcome.shortfall
-    ]
+    complete = [(one.intermediate_values, outcome) for one, outcome in records.ranked(trials) if not outcome.shortfall]
+    gaps = [(outcome.cv_cost, own - reports[step]) for reports, outcome in complete if step in reports]
+    costs = [cost + behind for cost, behind in gaps if behind >= 0] or [cost for cost, _ in gaps]
     return float(np.mean(costs)) if costs else np.nan

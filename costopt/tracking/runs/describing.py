@@ -11,22 +11,28 @@ from typing import Any
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
+from costopt._base.wording import significant
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
 from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
+from costopt.decisions.rule import METACOST
 from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import columns_in_words, estimated_saving
+from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
-from costopt.search.trials.space import THRESHOLD_PREFIX, relevant
+from costopt.search.storage.store import is_generated
+from costopt.search.trials.space import relevant
 from costopt.tracking.runs.run_data import (
     BEST_TRIAL,
     BLEND,
+    COST,
     EXACT_PARAMS,
     MODEL_MARK,
     NOTE,
+    ORDER,
     PROJECTED,
     RESULT,
     STATE,
@@ -75,6 +81,10 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         return RunData(tags=tags)
     options = {name: one for name, one in spec["options"].items() if name not in ("y", "sample_weight", "groups")}
     costs = costs_from_json(options["costs"])
+    if stand_ins := [
+        f"{own} is {label}" for label, own in label_keys([*costs.classes, *costs.actions]).items() if own != label
+    ]:
+        tags["costopt.labels"] = "; ".join(stand_ins)[:LONGEST_VALUE]
     shown = {
         **{f"assume_{name}": str(one) for name, one in costs.assumptions.items()},
         "data_fingerprint": _rows_digest(spec),
@@ -87,6 +97,30 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         or "none",
     }
     return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
+
+
+def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
+    """A study that its user did not name is called by what it is."""
+    if spec is None or not is_generated(name):
+        return name
+    options = spec["options"]
+    strategy, estimator = (
+        options["search_space"].get("strategy", options["strategy"]),
+        (options.get("estimator") or ["XGBoost"])[0],
+    )
+    how = "MetaCost" if strategy == METACOST else "both strategies" * (METACOST in str(strategy))
+    what = ", ".join(filter(None, [estimator * (estimator != "XGBoost" or not how), how]))
+    return f"{spec.get('target') or 'study'}: {what}, {spec['rows']:,} rows"
+
+
+def thresholds_in(params: Mapping[str, str]) -> dict[str, float]:
+    return {name: float(value) for name, value in params.items() if name.startswith(THRESHOLD_PREFIX)}
+
+
+def _for_the_table(cost: float, trial: FrozenTrial, shortfall: float = 0.0) -> dict[str, float]:
+    """The one cost to show, and a key to sort by, under which ties and broken limits fall as in the study."""
+    later = 1e-13 * (abs(cost) or 1) * (trial.number + 1e4 * (trial.state != TrialState.COMPLETE))
+    return {COST: float(significant(cost, 4, "")), ORDER: 1e300 if shortfall else cost + later}
 
 
 def dataset_of(spec: Mapping[str, Any]) -> dict[str, str]:
@@ -143,6 +177,9 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
         if outcome.nearest:
             metrics["constraint_shortfall"] = outcome.shortfall
     shown = _texts(_with_thresholds(params, costs["classes"], thresholds))
+    if PROJECTED in metrics:
+        metrics |= _for_the_table(metrics[PROJECTED], trial, metrics.get("constraint_shortfall", 0.0))
+    metrics |= thresholds_in(shown)
     return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
 
 
@@ -182,12 +219,14 @@ def of_result(result: StudyResult) -> RunData:
         BLEND: _blend_in_words(result),
         "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
         NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
-        + f"{result.runners_up} {result.gain}",
+        + " ".join(filter(None, [result.runners_up, result.by_strategy, str(result.gain)]))
+        + f" The current model is the one whose name ends in “{_model_mark(result)}”.",
         MODEL_MARK: _model_mark(result),
         RESULT: result_mark(result),
     }
+    weights = {str(number): weight for number, weight in result.blended.items()}
     ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
-    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.iloc[1:].to_dict("index"))
+    return RunData(_texts(params), metrics, tags, {}, ranks, result.members.iloc[1:].to_dict("index"), weights)
 
 
 def _blend_in_words(result: StudyResult) -> str:
@@ -221,10 +260,18 @@ def digest(value: Any, length: int) -> str:
 def key(name: str) -> str:
     """One bad key makes MLflow refuse a whole batch. Signs become words, so that `<30` still names its class."""
     words = unicodedata.normalize("NFC", name)
+    # MLflow refuses vowel marks, and without them a Hindi or Thai word would read as another. So it gets a stand-in.
+    words = re.sub(
+        r"[^\x00-\x7f]+", lambda word: f"label_{digest(word[0], 6)}" if _has_marks(word[0]) else word[0], words
+    )
     for sign, word in _SIGNS.items():
         words = words.replace(sign, f"_{word}_")
     safe = re.sub(r"[^\w\-. ]|\.(?!\d)", "_", words)[:200].strip()
     return name if safe == name else re.sub(r" *_[_ ]*", "_", safe).strip("_")
+
+
+def _has_marks(text: str) -> bool:
+    return any(unicodedata.category(letter).startswith("M") for letter in text)
 
 
 def label_keys(labels: Iterable[Any]) -> dict[str, str]:

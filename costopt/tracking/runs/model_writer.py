@@ -43,7 +43,9 @@ class ModelWriter:
         # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
         name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
         try:
-            model = publisher.mlflow.create_logged_model(publisher.experiment_id, name, run_id, _marks(True), params)
+            model = publisher.mlflow.create_logged_model(
+                publisher.experiment_id, name, run_id, _marks(True, parent), params
+            )
         except MlflowException as error:
             if error.get_http_status_code() not in (404, 501) and "error code 405" not in str(error):
                 raise
@@ -57,7 +59,7 @@ class ModelWriter:
         publisher.mlflow.finalize_logged_model(model_id, "READY")
         self.pending = None
         publisher.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
-        self._retire_others(run_id, model_id)
+        self._retire_others(parent, model_id)
         return LoggedModel(publisher.destination, run_id, model.artifact_location, model_id)
 
     def discard_pending(self) -> None:
@@ -79,19 +81,22 @@ class ModelWriter:
             self._publisher.extend_deadline(60)
             send(save_served(file, trusted, Path(scratch), model_id, run_id))
 
-    def _retire_others(self, run_id: str, current: str) -> None:
+    def _retire_others(self, parent: Run, current: str) -> None:
         """Earlier winners stay, since they may be registered. Those left pending by a crash go."""
-        publisher = self._publisher
+        publisher, run_id = self._publisher, parent.info.run_id
         for other in publisher.mlflow.search_logged_models([publisher.experiment_id], f"source_run_id = '{run_id}'"):
             if other.model_id == current or other.source_run_id != run_id:
                 continue
             if other.status != "READY":
                 publisher.mlflow.delete_logged_model(other.model_id)
             elif other.tags.get(run_data.CURRENT) != "false":
-                publisher.mlflow.set_logged_model_tags(other.model_id, _marks(False))
+                publisher.mlflow.set_logged_model_tags(other.model_id, _marks(False, parent))
 
 
-def _marks(is_current: bool) -> dict[str, str]:
-    """The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from"."""
-    source = "costopt (current)" if is_current else "costopt (replaced)"
+def _marks(is_current: bool, parent: Run) -> dict[str, str]:
+    """The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from".
+
+    Each study has a current model, so the mark says whose it is.
+    """
+    source = f"{'current' if is_current else 'replaced'} in run {parent.info.run_id[:6]}"
     return {run_data.CURRENT: str(is_current).lower(), "mlflow.source.name": source}

@@ -12,16 +12,19 @@ RESULT, BEST_TRIAL, EXACT_PARAMS = "costopt.result", "costopt.best_trial", "cost
 MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_path", "costopt.model", "costopt.current"
 GIVEN_NAME, BLEND, PROJECTED = "costopt.run_name", "costopt.blend", "projected_cost"
 PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
-_OWN_NOTE = re.compile(
+COST, ORDER, OWN_NOTE = "cost", "order", "costopt.note"
+_NOTE_BEFORE_1_3 = re.compile(
     r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
     r"( (The runner-up is|(Both|All \d+|Of the \d+) runners-up|No other trial is)[^.]*\.)?"
-    r"( The search gained .*? More trials (may|are unlikely to) help\.)?"
 )
 
 
 @dataclass(frozen=True)
 class RunData:
-    """`steps` are metrics with a value for each fold. Only a result has `ranks` by trial number, and `companions`."""
+    """`steps` are metrics with a value for each fold. Only a result has `ranks` by trial number, and `companions`.
+
+    It also has the `weights` of the trials that are in the model.
+    """
 
     params: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
@@ -29,6 +32,7 @@ class RunData:
     steps: dict[str, list[float]] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)
     companions: dict[str, dict[str, float]] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,16 +50,17 @@ def milliseconds(moment: datetime | None) -> int:
     return int((time.time() if moment is None else moment.timestamp()) * 1000)
 
 
-def trial_name(number: Any, state: str | None, is_chosen: bool = False) -> str:
-    """Charts name their runs, but show no tags."""
-    mark = "chosen" if is_chosen else state if state in ("pruned", "failed") else None
-    return f"trial {number} ({mark})" if mark else f"trial {number}"
+def trial_name(number: Any, mark: str | None) -> str:
+    """Charts name their runs, but show no tags. A pruned trial's cost is projected, so its name says so."""
+    return f"trial {number}" + f" ({mark})" * (mark not in (None, "complete")) + ": projected" * (mark == "pruned")
 
 
-def with_note(existing: str | None, sentences: str) -> str:
-    """The run's Description. Only costopt's own sentences are ever replaced, and only if they are still there."""
-    found = _OWN_NOTE.match(sentences)
-    own = found[0] if found else sentences
+def with_note(existing: str | None, earlier: str | None, sentences: str) -> str:
+    """The run's Description. Only costopt's own `earlier` sentences are replaced, if they are still there."""
     if not existing:
-        return f"{own} Open report.html under Artifacts for the whole picture."
-    return _OWN_NOTE.sub(lambda _: own, existing, count=1)
+        return f"{sentences} Open report.html under Artifacts for the whole picture."
+    return (
+        existing.replace(earlier, sentences, 1)
+        if earlier
+        else _NOTE_BEFORE_1_3.sub(lambda _: sentences, existing, count=1)
+    )

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Run
 from mlflow.exceptions import MlflowException
@@ -12,6 +13,7 @@ from costopt._base.files import is_on_this_machine, path_of
 from costopt.tracking.publisher import Publisher
 from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
+from costopt.tracking.runs.describing import thresholds_in
 from costopt.tracking.runs.model_writer import ModelWriter
 from costopt.tracking.runs.result_files import ResultFiles
 from costopt.tracking.runs.run_data import RunData, TrialRunData
@@ -23,8 +25,8 @@ _PAGE = 250  # Runs in one reply. MLflow's default of 1,000 could take so long t
 class RunWriter:
     """Runs are found by the study's key in their tags, so one whose id was lost in a crash is found all the same."""
 
-    def __init__(self, publisher: Publisher, key: str, name: str) -> None:
-        self._publisher, self._key, self._name = publisher, key, name
+    def __init__(self, publisher: Publisher, key: str, name: str, title: str) -> None:
+        self._publisher, self._key, self._name, self._title = publisher, key, name, title
         self._alongside, self.models = publisher.alongside, ModelWriter(publisher)
         self._found: list[Run] = []
         self._logged: set[int] = set()
@@ -80,7 +82,8 @@ class RunWriter:
     def log_trial(self, trial: TrialRunData) -> None:
         def log() -> None:
             tags = {run_data.TRIAL: str(trial.number), **trial.tags}
-            name = run_data.trial_name(trial.number, tags[run_data.STATE])
+            misses = trial.data.metrics.get("constraint_shortfall")
+            name = run_data.trial_name(trial.number, "misses a limit" if misses else tags[run_data.STATE])
             run = self._create("trial", name, self.run_id, tags, trial.started)
             self._found.append(run)
             self._fill_in(run, trial)
@@ -94,7 +97,8 @@ class RunWriter:
         publisher, run_id, old = self._publisher, str(self.run_id), self._parent.data
         publisher.join()
         tags = {name: text for name, text in result.tags.items() if name not in (run_data.RESULT, run_data.MODEL_MARK)}
-        tags[run_data.NOTE] = run_data.with_note(old.tags.get(run_data.NOTE), tags[run_data.NOTE])
+        note = tags[run_data.OWN_NOTE] = tags[run_data.NOTE]
+        tags[run_data.NOTE] = run_data.with_note(old.tags.get(run_data.NOTE), old.tags.get(run_data.OWN_NOTE), note)
         tags[run_data.MODEL_MARK] = self._logged_mark
         for stale in set(old.tags) - {*tags, *publisher.destination.tags}:
             if stale.startswith("best_"):
@@ -161,14 +165,21 @@ class RunWriter:
     def _rank(self, run: Run, result: RunData) -> None:
         number, tags = run.data.tags[run_data.TRIAL], {}
         is_chosen, rank = number == result.tags[run_data.BEST_TRIAL], result.ranks.get(number)
-        name = run_data.trial_name(number, run.data.tags.get(run_data.STATE), is_chosen)
-        if name != run.info.run_name and run.info.run_name in (f"trial {number}", f"trial {number} (chosen)"):
+        weight, old = result.weights.get(number, float(is_chosen)), run.data.metrics
+        names = [run_data.trial_name(number, mark) for mark in (None, "in the model", "chosen")]
+        if run.info.run_name in names and run.info.run_name != (name := names[2 if is_chosen else weight > 0]):
             tags[run_data.RUN_NAME] = name
         if is_chosen:
             tags[run_data.CHOSEN] = "true"
         elif run_data.CHOSEN in run.data.tags:
             self._delete_tag(run.info.run_id, run_data.CHOSEN)
-        metrics = {"rank": float(rank)} if rank and rank != run.data.metrics.get("rank") else {}
+        metrics = {"rank": float(rank)} if rank else {}
+        if (
+            weight or is_chosen or old.get("weight")
+        ):  # A trial in the model shows the model's thresholds, and not its own.
+            source: Any = result.params if weight or is_chosen else run.data.params
+            metrics |= {"weight": round(weight, 2), **thresholds_in(source)}
+        metrics = {name: value for name, value in metrics.items() if value != old.get(name)}
         self._publisher.log(run.info.run_id, RunData({}, metrics, tags))
 
     def _log_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
@@ -179,7 +190,7 @@ class RunWriter:
     def _create_parent(self) -> Run:
         destination = self._publisher.destination
         tags = {**destination.tags, run_data.STUDY_NAME: self._name}
-        return self._create("study", destination.run_name or self._name, destination.outer_run_id, tags)
+        return self._create("study", destination.run_name or self._title, destination.outer_run_id, tags)
 
     def _create(self, kind: str, name: str, under: str | None, tags: dict[str, str], start: int | None = None) -> Run:
         tags = tags | {run_data.KIND: kind, run_data.STUDY_KEY: self._key} | ({run_data.PARENT: under} if under else {})

@@ -203,3 +203,36 @@ def test_the_command_line_refuses_an_alias_before_the_study():
     costs = ("--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1)
     assert "refuses the alias 'v1'" in run("tune", "loans.csv", *costs, "--register", "credit@v1").stderr
     assert not Path("mlruns").exists()
+
+
+def test_every_trial_has_one_cost_and_those_in_the_model_show_its_thresholds():
+    limit = [costopt.MaxRate("bad", 0.2)]
+    search = quick(tracking=True, n_trials=12, constraints=limit).fit(*loans(900))
+    runs = sorted(all_runs(mlflow_client(), "tags.`costopt.kind` = 'trial'"), key=lambda one: one.data.metrics["order"])
+    costs = [one.data.metrics["cost"] for one in runs]
+    assert len(runs) == 12 and costs == sorted(costs) and costs[0] == float(f"{search.best_cost_:.4g}")
+    assert runs[0].info.run_name == f"trial {search.best_trial_} (chosen)"
+    assert runs[0].data.metrics["threshold_bad"] == float(f"{search.thresholds_['bad']:.4g}")
+    for one in runs[1:]:
+        assert ("projected" in one.info.run_name) == (one.data.tags["costopt.state"] == "pruned")
+        assert ("in the model" in one.info.run_name) == (one.data.metrics.get("weight", 0) > 0)
+    parent = mlflow_client().get_run(search.run_id_)
+    assert (
+        parent.info.run_name.endswith(": XGBoost, 900 rows")
+        and "The search gained" in parent.data.tags["mlflow.note.content"]
+    )
+
+
+def test_the_ui_opens_the_study_that_was_resumed():
+    from costopt.tracking.ui import default_uri, save_views
+
+    for name, n_trials in (("a", 1), ("b", 1), ("a", 2)):
+        quick(tracking=True, study_name=name, n_trials=n_trials).fit(*loans())
+    assert save_views(default_uri(Path("mlruns").resolve()), None)[0].title == "Trials of a"
+
+
+def test_a_word_with_vowel_marks_gets_a_stand_in():
+    from costopt.tracking.runs.describing import key
+
+    assert key("threshold_खराब") == "threshold_" + key("खराब") and key("खराब").isascii() and key("कल") == "कल"
+    assert len({key(word) for word in ("दिल", "दाल", "ดี", "ดู")}) == 4
