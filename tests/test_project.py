@@ -120,6 +120,13 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+def test_the_design_cards_study_compares_both_strategies(monkeypatch, capsys):
+    shorten_searches(monkeypatch, cv=2)
+    run_study("design_card", monkeypatch)
+    assert re.search(r"threshold.*\n?.*metacost|metacost.*\n?.*threshold", capsys.readouterr().out, re.IGNORECASE)
+
+
+@pytest.mark.slow
 def test_the_fraud_study_finds_that_renewing_pays(monkeypatch, capsys):
     shorten_searches(monkeypatch, n_trials=5)  # Enough to choose trees as shallow as the whole study does.
     run_study("fraud", monkeypatch)

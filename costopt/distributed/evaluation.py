@@ -171,9 +171,11 @@ def scored_partitions(
     found = replace(found, cautions=warned(seen))
     if groups is not None:
         warn_if_few_groups(found.sample.weights, found.sample.groups)
-    return found, None if by is None else rows.table[_segment_keys(rows.table)].set_axis(
-        [one.name for one in counts], axis=1
-    )
+    keys = rows.table[_segment_keys(rows.table)].copy()
+    for key, cut in zip(keys, segments.fifths, strict=True):
+        if cut:  # Stacking the partitions put the ranges in the order of the alphabet.
+            keys[key] = pd.Categorical(keys[key].astype(object), cut(pd.Series([], dtype=float)).cat.categories)
+    return found, None if by is None else keys.set_axis([one.name for one in counts], axis=1)
 
 
 def lazily(model: Any, method: str, X: Any) -> Any:

@@ -192,7 +192,7 @@ class Profile:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Profile":
         spreads, estimate = [Spread(**one) for one in stored["spreads"]], stored["estimate"]
-        if any(len(one.shares) != one.n_bins for one in spreads):
+        if any(not isinstance(one.name, str) or np.array(one.shares, float).shape != (one.n_bins,) for one in spreads):
             raise ValueError("profile is not valid")
         read = {"spreads": spreads, "scores": Scores(**stored["scores"]), "estimate": estimate and Estimate(**estimate)}
         return cls(**{**stored, **read})

@@ -179,6 +179,16 @@ def test_both_hold_together_and_every_way_out_decides_alike(options):
     assert (session("m.onnx").run(None, feed)[0] != taken[:2000]).sum() <= 1
 
 
+@pytest.mark.slow
+def test_the_served_model_reads_the_segment_and_needs_no_group(no_pictures):
+    import mlflow
+
+    search, rows = fit(GAP, BY_REGION, tracking=True), NEW[:2000].drop(columns="group")
+    served = mlflow.pyfunc.load_model(search.model_uri_)
+    assert served.predict(rows).decision.tolist() == search.predict(rows).tolist()
+    assert served.predict(rows.assign(region="north")).decision.tolist() != search.predict(rows).tolist()
+
+
 def test_recalibrating_and_monitoring_keep_them():
     shifted = NEW.assign(score=NEW.score - 0.8 * (NEW.region == "south"))
     assert "for south" in " ".join(costopt.monitor(cached(BY_REGION), shifted).alerts.message)

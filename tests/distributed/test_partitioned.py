@@ -287,6 +287,8 @@ def test_evaluate_cuts_and_crosses_segments_as_in_memory(client):
         ({"preprocessor": StandardScaler()}, "with a preprocessor"),
         ({"refit": "average"}, "refit='average'"),
         ({"cv": PredefinedSplit([0, 1])}, "cv must be a number"),
+        ({"constraints": [costopt.MaxRate("bad", 0.2, per="region")]}, "per"),
+        ({"constraints": [costopt.MinRatio("good", 0.8, by="region")]}, "MinRatio"),
         ({"ignore": "detb"}, "ignore names 'detb'"),
         ({"client": None}, "needs a cluster"),
     ],

@@ -153,7 +153,7 @@ def test_the_report_in_a_browser(kind, page):
     assert (
         page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
         == len(page.query_selector_all("img"))
-        == 8  # So few trials get no plot of which settings mattered.
+        == 8 + (kind == "review")  # A limit gets its trade-off. So few trials get no plot of which settings mattered.
     )
     assert [url for url in requested if not url.startswith("data:")] == [page.url]
     assert ("At most 10% of cases get “review”" in text) == (kind == "review")

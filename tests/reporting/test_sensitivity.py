@@ -106,7 +106,7 @@ def test_the_break_even_and_the_value_to_decide_by(offer):
     decided = [offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values]
     costs = np.array([[mean_cost(y, one, OFFER.assuming(take_up=truth), X=X) for truth in values] for one in decided])
     losses = (costs - costs.diagonal()).max(axis=1)
-    assert f"decide by {values[losses.argmin()]}. That loses at most {losses.min():.3g} per" in text
+    assert f"decide as if “take_up” were {values[losses.argmin()]}. That loses at most {losses.min():.3g} per" in text
     assert f"the stated value can lose {losses[8]:.3g}" in text
 
 

@@ -86,7 +86,8 @@ def test_the_ratio_rule_in_a_study():
 
 
 def test_strategies_are_searched_against_each_other_and_metacost_is_pruned():
-    search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=14, search_space=PLAIN).fit(*loans())
+    options = {"n_bags": 2, "n_trials": 18, "search_space": PLAIN, "sampler": optuna.samplers.RandomSampler(0)}
+    search = quick(strategy=["threshold", "metacost"], **options).fit(*loans())
     results = pd.DataFrame(search.cv_results_)
     assert set(results.param_strategy) == {"threshold", "metacost"}
     assert results.folds[results.param_strategy == "metacost"].min() == 0  # Dropped after its first look.

@@ -31,7 +31,8 @@ COSTS = CostMatrix(
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.costopt"
-    quick(COSTS, constraints=[MaxRate("review", 0.1)], n_trials=2).fit(X, y).best_estimator_.save(path)
+    options = {"constraints": [MaxRate("review", 0.1)], "n_trials": 2, "cv": 2, "search_space": {"n_estimators": 10}}
+    quick(COSTS, **options).fit(X, y).best_estimator_.save(path)
     return path
 
 
@@ -205,7 +206,9 @@ def test_a_file_with_damaged_bytes_loads_or_is_refused(saved, seed, damage):
 
 
 def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)):
+    """Of a list of numbers only the ends, since those between are read alike."""
+    are_numbers = isinstance(node, list) and len(node) > 2 and all(isinstance(one, int | float) for one in node)
+    for key in node if isinstance(node, dict) else (0, len(node) - 1) if are_numbers else range(len(node)):
         yield node, key
         if isinstance(node[key], dict | list):
             yield from places(node[key])

@@ -59,13 +59,20 @@ def test_other_labels_or_costs_are_refused_before_anything_is_stored(version):
     assert Store.open(JOURNAL).generations("s") == ["s"]
 
 
+def test_a_study_of_this_format_goes_on_under_its_own_name():
+    old, X, y = stored(4)
+    before = [(one.params, one.value) for one in old.trials]
+    search = quick(study_name="s", n_trials=len(before) + 1).fit(X, y)
+    assert search.study_.study_name == "s" and [(one.params, one.value) for one in search.study_.trials[:-1]] == before
+
+
 def test_a_study_that_is_started_afresh_carries_nothing_even_when_resumed():
     _, X, y = stored(3)
     quick(study_name="s", if_exists="new", n_trials=1).fit(X, y)
     assert len(quick(study_name="s", n_trials=7).fit(X, y).study_.trials) == 7
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_sync_still_fills_mlflow_in(version):
     stored(version)
     assert run("sync", "s").exit_code == 0

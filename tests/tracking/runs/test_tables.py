@@ -90,8 +90,8 @@ def test_a_resume_keeps_the_users_text_and_marks_one_model():
     }
     current = models["second, trial 1"]
     assert [models[name].tags["mlflow.source.name"] for name in sorted(models)] == [
-        "costopt (replaced)",
-        "costopt (current)",
+        f"replaced in run {first.run_id_[:6]}",
+        f"current in run {first.run_id_[:6]}",
     ]
     assert current.params["strategy"] == "metacost" and "estimated_cost" in {metric.key for metric in current.metrics}
     trials = sorted(all_runs(client, "tags.`costopt.kind` = 'trial'"), key=lambda one: one.data.metrics["rank"])
