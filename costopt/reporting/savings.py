@@ -82,12 +82,15 @@ class Saving:
         return amount(self.other_cost) if self.is_nothing else self.per_row.shown(self.other_cost)
 
     def __str__(self) -> str:
+        return self.in_words()
+
+    def in_words(self, scale: Estimate | None = None) -> str:
         if self.is_nothing:
             return "none. The model saves nothing"
         if self.may_be_chance:
             return f"none that is clear; the saving's 95% interval is {self.range()}"
         verdict = "" if self.per_row.value > 0 else "none. The model is worse, by "
-        return f"{verdict}{self.size('row')}; the saving's 95% interval is {self.range()}"
+        return f"{verdict}{self.size('row', scale)}; the saving's 95% interval is {self.range()}"
 
 
 def mix_in_words(mix: Floats, actions: Sequence[Label]) -> str:

@@ -104,7 +104,7 @@ def _facts(result: "StudyResult") -> dict[str, str]:
     return {
         f"Estimated cost per row{when}{weighted}": str(result.estimate),
         **({} if result.periods is None else {"Cost by period": str(result.periods)}),
-        f"Savings against {rival} ({saving.other()})": str(saving),
+        f"Savings against {rival} ({result.estimate.shown(saving.other_cost)})": saving.in_words(result.estimate),
         "Limits": evaluation.limit_cost_in_words or "",
         **deciding,
         "Trials": ", ".join(f"{count} {state}" for state, count in result.trial_counts.items() if count)
