@@ -37,11 +37,10 @@ from costopt.search.drift import clearest_drift, unsorted_rows
 from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
-from costopt.search.final.gain import gain_of
 from costopt.search.final.rule import useless_limits
 from costopt.search.final.validation import Validation
 from costopt.search.renewing import options_to_json, origin_of
-from costopt.search.result import StudyResult, TrainingTable, leaderboard
+from costopt.search.result import StudyResult, TrainingTable, gain_of, leaderboard
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
