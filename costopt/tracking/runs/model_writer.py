@@ -41,7 +41,7 @@ class ModelWriter:
     def log(self, parent: Run, file: Path, trusted: list[str], params: dict[str, str], mark: str) -> LoggedModel:
         publisher, run_id = self._publisher, parent.info.run_id
         # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
-        name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}")
+        name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}".replace(": ", ", "))
         try:
             model = publisher.mlflow.create_logged_model(
                 publisher.experiment_id, name, run_id, _marks(True, parent), params
