@@ -343,3 +343,16 @@ def test_the_flags():
     )
     found = json.loads(run("evaluate", "m", "old.csv", "--json").stdout)["constraints"]
     assert [one["value"] for one in found.values()] == pytest.approx([0.93, 0.8], abs=0.05)
+
+
+def test_a_rows_chance_of_each_group_is_taken_over_that_groups_share():
+    model = cached(GAP).__model_parts__()
+    chances = model.row_context.of(model.schema, X).chances["0"]
+    assert chances @ X.group.value_counts(normalize=True).sort_index() == pytest.approx(1, abs=1e-5)
+    assert chances.mean(axis=0) == pytest.approx(1, abs=0.03)
+
+
+def test_ties_count_half_in_the_auc():
+    risk = np.array([0.2, 0.5, 0.5, 0.9])  # Of the four pairs, three are in order and one is tied.
+    sample = Sample(np.array([0, 0, 1, 1]), np.column_stack([1 - risk, risk]), 1 - np.eye(2))
+    assert sample.auc(1) == 3.5 / 4

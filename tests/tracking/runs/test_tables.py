@@ -1,5 +1,6 @@
 """What the runs show, and what a resume does to them."""
 
+import copy
 import json
 import math
 import sys
@@ -19,7 +20,8 @@ from support import all_runs, finish, graded, loans, mlflow_client, quick, run, 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
 from costopt.decisions.costs.matrix import costs_in_words
-from costopt.tracking.runs.describing import label_keys
+from costopt.search.storage import records
+from costopt.tracking.runs.describing import label_keys, of_trial
 from costopt.tracking.runs.packaging import _requirements
 from costopt.tracking.ui import save_views
 
@@ -236,3 +238,12 @@ def test_a_word_with_vowel_marks_gets_a_stand_in():
 
     assert key("threshold_खराब") == "threshold_" + key("खराब") and key("खराब").isascii() and key("कल") == "कल"
     assert len({key(word) for word in ("दिल", "दाल", "ดี", "ดู")}) == 4
+
+
+def test_a_trial_that_misses_a_limit_is_listed_after_a_dearer_one_that_meets_it():
+    search = quick(n_trials=1).fit(X, y)
+    trial, spec = search.study_.trials[0], records.read(search.study_.user_attrs, "costopt:spec")
+    missing = copy.deepcopy(trial)
+    missing.user_attrs[records.OUTCOME] |= {"cv_cost": 0.0, "shortfall": 0.1, "nearest": [0.3]}
+    met, missed = (of_trial(one, spec).metrics for one in (trial, missing))
+    assert missed["cost"] < met["cost"] and missed["order"] > met["order"]
