@@ -42,7 +42,9 @@ def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **fla
     options.refuse_to_overwrite(report, Path(model), data)
     loaded, weights = load(model, flags["trust"], flags["uri"]), flags["weights"]
     with (
-        open_table(data, dialect, names_of(loaded, more=[flags["target"], weights, flags["time"]])) as file,
+        open_table(
+            data, dialect, names_of(loaded, more=[flags["target"] or loaded.target_, weights, flags["time"]])
+        ) as file,
         naming_lines(file),
     ):
         target = flags["target"] or (loaded.target_ if loaded.target_ in file.names else None)

@@ -55,7 +55,7 @@ class CostSearchCV(CostClassifier):
         Limits that the decisions must keep.
     search_space : dict, optional
         Optuna distributions or fixed values by parameter name, laid over the default space. `features` is "plain" or
-        "derived", and both are tried by default. A distribution for "threshold_<label>" has that threshold sampled.
+        "derived", and both are tried by default. "threshold_<label>" gives a threshold its range or value.
     search_rest : bool, default=True
         False searches only what `search_space` names, and fixes the other parameters at the first trial's values.
     cv : int, splitter or list of index pairs, default=5

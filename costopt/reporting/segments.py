@@ -192,7 +192,9 @@ class Limit(NamedTuple):
     def verdict(self) -> str:
         if np.isnan(self.share.value):
             return "no rows to count"
-        return "met" if self.excess <= 1e-9 else "missed" + ", but within sampling error" * (self.excess <= self.reach)
+        if self.excess <= 1e-9:
+            return "met"
+        return "missed, but within sampling error" if self.excess <= self.reach else "missed"
 
 
 def _widening(n_choices: float) -> float:

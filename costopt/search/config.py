@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from joblib import cpu_count
-from optuna.distributions import BaseDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
@@ -110,12 +110,13 @@ class Config:
 
     @property
     def threshold_ranges(self) -> dict[str, BaseDistribution]:
-        """A plain number came with `best_params_`, and thresholds are found afresh."""
+        """A number fixes its threshold. Those of `best_params_`, which names a strategy too, are found afresh."""
         space = self.search_space if isinstance(self.search_space, Mapping) else {}
+        given = {name: one for name, one in space.items() if str(name).startswith(THRESHOLD_PREFIX)}
         return {
-            name: one
-            for name, one in space.items()
-            if str(name).startswith(THRESHOLD_PREFIX) and isinstance(one, BaseDistribution)
+            name: one if isinstance(one, BaseDistribution) else CategoricalDistribution([one])
+            for name, one in given.items()
+            if isinstance(one, BaseDistribution) or "strategy" not in space
         }
 
     @property

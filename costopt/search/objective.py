@@ -136,7 +136,8 @@ def worth_blending(ranked: Sequence[Outcome]) -> list[Outcome]:
         if one.settings["strategy"] == winner.settings["strategy"]:
             best.setdefault(records.kind_of(one.settings), one)
     own = best.pop(records.kind_of(winner.settings))
-    return [winner, *best.values(), *[own] * (own.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret)]
+    is_smoother = own.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret
+    return [winner, *best.values(), *([own] if is_smoother else [])]
 
 
 class Link:

@@ -185,7 +185,7 @@ def draw_folds(
     else:
         validation = Forward(data, splits := forward_splits(data.timeline, cv), thresholding, data.timeline)
         if not splits:
-            which = " with a known outcome" * (data.timeline.delay > 0)
+            which = " with a known outcome" if data.timeline.delay else ""
             raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
         if len(splits) < cv:
             warnings.warn(

@@ -35,7 +35,8 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
     """`y_as_given` has the labels that count, before any sorting by time."""
     data, thresholding, schema = validation.data, validation.thresholding, trainer.schema
     inputs, first = schema.inputs, trainer.folds[0]
-    wanted = {*inputs.features, *map(str, data.matrix.columns)}
+    segments = [one.column for one in validation.row_context.segments.values()]
+    wanted = {*inputs.features, *map(str, data.matrix.columns), *segments}
     used = {name: position for position, name in enumerate(inputs.columns) if name in wanted}
     options = {
         "X": fingerprint(list(used), take_columns(data.table, list(used.values()))),

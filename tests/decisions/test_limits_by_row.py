@@ -356,3 +356,19 @@ def test_ties_count_half_in_the_auc():
     risk = np.array([0.2, 0.5, 0.5, 0.9])  # Of the four pairs, three are in order and one is tied.
     sample = Sample(np.array([0, 0, 1, 1]), np.column_stack([1 - risk, risk]), 1 - np.eye(2))
     assert sample.auc(1) == 3.5 / 4
+
+
+@pytest.mark.parametrize("shift, verdict", [(-1, "met"), (1, "missed")])
+def test_new_rows_get_a_verdict_by_segment_and_need_no_group(shift, verdict, no_pictures):
+    rows = NEW[:3000].assign(debt=NEW.debt + shift).drop(columns="group")
+    found = cached(GAP, BY_REGION).evaluate(rows, LATER[:3000]).constraints
+    assert found.verdict.tolist() == ["no rows to count", verdict]
+    cached(GAP, BY_REGION).report("r.html", rows, LATER[:3000])
+    assert ("A limit is missed." in Path("r.html").read_text("utf-8")) == (verdict == "missed")
+
+
+@pytest.mark.parametrize("column", ["group", "region"])
+def test_a_resume_is_refused_if_a_limits_column_changed(column):
+    fit(GAP, BY_REGION, study_name="s")
+    with pytest.raises(ValueError, match="changed: X"):
+        fit(GAP, BY_REGION, study_name="s", rows=X.assign(**{column: X[column].to_numpy()[::-1]}))

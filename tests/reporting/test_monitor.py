@@ -256,6 +256,8 @@ def test_the_command_exits_with_3_and_reads_gaps_as_unknown():
     NEW.assign(outcome=LATER.where(NEW.paid < "2025-07-20")).to_csv("sound.csv", index=False)
     found = json.loads(run("monitor", "m", "sound.csv", "--every", "W", "--json").stdout)
     assert found["verdict"] == "ok" and [one["cost"] is None for one in found["periods"]] == [False] * 3 + [True] * 2
+    pd.read_csv("sound.csv").rename(columns=str.upper).to_csv("upper.csv", index=False)
+    assert json.loads(run("monitor", "m", "upper.csv", "--every", "W", "--json").stdout) == found
     NEW.assign(channel="<b>x</b>").to_csv("broken.csv", index=False)
     broken = run("monitor", "m", "broken.csv", "--report", "r.html")
     assert broken.exit_code == 3 and "new levels" in broken.stdout

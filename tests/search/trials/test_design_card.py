@@ -41,3 +41,9 @@ def test_a_tie_is_said():
         search_space={"n_estimators": 10, "alpha": FloatDistribution(0, 1e-12)}, search_rest=False, pruner=None
     )
     assert "It ties with trial 1, and the earlier wins." in search.fit(*loans())._repr_html_()
+
+
+def test_a_number_fixes_a_threshold_unless_it_came_with_best_params():
+    fixed = quick(search_space=SPACE | {"threshold_bad": 0.4}).fit(*loans())
+    assert fixed.thresholds_["bad"] == pytest.approx(0.4)
+    assert quick(search_space=fixed.best_params_, n_trials=1).fit(*loans()).thresholds_["bad"] < 0.3
