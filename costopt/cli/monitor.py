@@ -41,12 +41,8 @@ def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **fla
     """Check the rows that MODEL has decided, and any outcomes. The exit code is 3 if the verdict is "act"."""
     options.refuse_to_overwrite(report, Path(model), data)
     loaded, weights = load(model, flags["trust"], flags["uri"]), flags["weights"]
-    with (
-        open_table(
-            data, dialect, names_of(loaded, more=[flags["target"] or loaded.target_, weights, flags["time"]])
-        ) as file,
-        naming_lines(file),
-    ):
+    wanted = names_of(loaded, more=[flags["target"] or loaded.target_, weights, flags["time"]])
+    with open_table(data, dialect, wanted) as file, naming_lines(file):
         target = flags["target"] or (loaded.target_ if loaded.target_ in file.names else None)
         time = time_of(loaded.__model_parts__(), file.names, flags["time"], flags["every"])
         columns, named = (

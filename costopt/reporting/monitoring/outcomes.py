@@ -79,9 +79,8 @@ def outcome_alerts(model: ModelParts, sample: Sample, decisions: Ints) -> Iterat
     label, (observed, expected) = model.costs.classes[risky], (percent(share[one]) for one in ("observed", "expected"))
     mix = f"“{label}” was {observed} of the outcomes, where the model expected {expected}."
     level = ACT if faults or gain.low > 0 else LOOK
-    yield Alert(
-        None, "cost" if faults else "outcomes", " ".join([*faults, *[mix] * bool(share["differs"]), advice]), level
-    )
+    findings = [*faults, mix] if share["differs"] else faults
+    yield Alert(None, "cost" if faults else "outcomes", " ".join([*findings, advice]), level)
 
 
 def _auc_lost(model: ModelParts, sample: Sample) -> float:
