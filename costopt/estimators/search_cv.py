@@ -273,10 +273,18 @@ class CostSearchCV(CostClassifier):
     to_onnx = of_its_model(CostModel.to_onnx)
 
     def evaluate(
-        self, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None, **options: Any
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        by: Any = None,
+        costs: CostMatrix | None = None,
+        decisions: Any = None,
     ) -> Evaluation:
         """As `costopt.evaluate`: on the held-out X and y if given, and otherwise on the out-of-fold rows."""
-        return evaluate(self, X, y, sample_weight, groups, **options)
+        return evaluate(self, X, y, sample_weight, groups, by=by, costs=costs, decisions=decisions)
 
     def report(
         self,
