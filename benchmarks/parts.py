@@ -198,8 +198,8 @@ def explain(_):
     for rows, number in ((X[:1], 20), (X[20_000:], 1)):
 
         def own(rows=rows):
-            matrix = xgboost.DMatrix(rows)
-            return [booster.predict(matrix, pred_contribs=True) for booster in model.boosters_]
+            pairs = zip(model.boosters_, model.transform(rows), strict=True)
+            return [booster.predict(xgboost.DMatrix(values), pred_contribs=True) for booster, values in pairs]
 
         theirs, *ours = (
             fastest(call, 3, number) for call in (own, partial(model.explain, rows), partial(model.reasons, rows))

@@ -23,7 +23,7 @@ from costopt.model.profile import Profile, Scores
 from costopt.search.final.blend import Blend, Candidate, rounds_optimism
 from costopt.search.final.validation import Judged, Validation
 
-_TREES_A_ROUND = 3
+_TREES_A_ROUND, _MOST_ROWS_FOR_SEVERAL = 3, 100_000  # On more rows, one tree a round has little noise to average out.
 _MOST_ROWS_SCORED = 3_000
 Fit = Callable[[FitRequest], FoldFit]
 
@@ -101,7 +101,8 @@ def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit
     share_seen = sum(len(fold.split.train) for fold in trainer.folds) / sum(fold.size for fold in trainer.folds)
     # Fold models that saw only a sample of their rows count for that much less.
     folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit] * share_seen
-    if trainer.learner.is_tuned and refit == "blend" and trainer.fold(FitRequest(settings, 0)).features.encoder.steps:
+    may_average = trainer.learner.is_tuned and refit == "blend" and len(trainer.data.y) <= _MOST_ROWS_FOR_SEVERAL
+    if may_average and trainer.fold(FitRequest(settings, 0)).features.encoder.steps:
         settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}  # In place of the mean of the fold models.
     request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits, share_seen))
     return _candidate(trainer, trainer.learner.name, request, fits, refit, folds_share, fit)
