@@ -210,7 +210,9 @@ def test_models_of_every_format_are_exported_or_refused_with_the_reason(path):
     rows, session = pd.read_csv(path.with_suffix(".csv")), onnxruntime.InferenceSession("model.onnx")
     schema = costopt.load(path).input_schema_
     quantities = {own.name: own.floats(rows[own.name]) for own in schema.columns if hasattr(own, "floats")}
-    decisions, proba, _ = session.run(None, feed_of(session, rows.assign(**quantities)))
+    notes = [own.name for own in schema.columns if own.kind == "text"]  # The manual asks for their words alone.
+    words = {name: rows[name].fillna("").str.lower().str.findall(r"\w+").str.join(" ") for name in notes}
+    decisions, proba, _ = session.run(None, feed_of(session, rows.assign(**quantities, **words)))
     assert decisions.tolist() == rows.decision.tolist()
     np.testing.assert_allclose(proba, rows.filter(like="probability_"), atol=1e-5)
 
