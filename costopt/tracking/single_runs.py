@@ -163,16 +163,20 @@ def register(model: Any, name: str, alias: str | None = None, *, tracking: Any =
     >>> X, y = make_classification(300, random_state=0)
     >>> costs = costopt.CostMatrix.binary(positive=1, fn=5, fp=1)
     >>> search = costopt.CostSearchCV(costs, n_trials=1, tracking=False, verbose=0).fit(X, y)
-    >>> costopt.register(search.with_base_rates({1: 0.1}), "loans", "champion")
-    'models:/loans/1'
+    >>> costopt.register(search.with_base_rates({1: 0.1}), "offers", "champion")
+    'models:/offers/1'
     """
+    import mlflow
+
     from costopt.tracking.runs.model_writer import ModelWriter  # It imports MLflow.
 
     parts, logged = model_in(model), []
     registry.check_registry_names(name, alias)
     if tracking is None and getattr(model, "_logged_model", None):
         return registry.register(model._logged_model, name, alias)
-    destination, data = destination_of(tracking or registry.STORES.get(f"models:/{name}", True)), of_model(parts)
+    # A new version goes beside the earlier ones, unless the user has chosen a store since.
+    earlier = None if mlflow.is_tracking_uri_set() else registry.STORES.get(f"models:/{name}")
+    destination, data = destination_of(tracking or earlier or True), of_model(parts)
     with SingleRun(destination, "model", f"model {name}", data.params, is_strict=True) as run:
         write_model(parts, file := run.folder / "model.costopt")
         writer = ModelWriter(run.publisher)

@@ -313,8 +313,8 @@ def test_monitoring_and_a_registered_model_get_runs_and_links_without_a_study():
     from costopt.tracking.ui import save_views
 
     model = tiny().fit(X, y).with_base_rates({"bad": 0.5})
-    assert costopt.register(model, "loans", "champion") == "models:/loans/1"
-    assert costopt.compare({"a": model, "b": "models:/loans@champion"}, X[:50], y[:50]).difference.b == 0
+    assert costopt.register(model, "watched", "champion") == "models:/watched/1"
+    assert costopt.compare({"a": model, "b": "models:/watched@champion"}, X[:50], y[:50]).difference.b == 0
     found = costopt.monitor(model, X.assign(**{X.columns[0]: np.nan}), tracking=True)
     client = mlflow_client(uri := f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
     (run,) = client.search_runs(
@@ -325,3 +325,11 @@ def test_monitoring_and_a_registered_model_get_runs_and_links_without_a_study():
     )
     assert [one.path for one in client.list_artifacts(run.info.run_id)] == ["monitor.html"]
     assert [view.title for view in save_views(uri, None)] == ["Monitoring"]
+
+
+def test_a_store_that_is_set_later_takes_the_next_registration(monkeypatch):
+    model = tiny().fit(X, y).best_estimator_
+    assert costopt.register(model, "moved") == "models:/moved/1"
+    Path("team").mkdir()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('team/mlflow.db').resolve()}")
+    assert costopt.register(model, "moved") == "models:/moved/1"
