@@ -61,6 +61,17 @@ def draw_classes(proba, random):
     return (proba.cumsum(axis=1) < random.random((len(proba), 1))).sum(axis=1).clip(max=proba.shape[1] - 1)
 
 
+def noted(n=400, seed=0):
+    """Free text in which a few words tell the risk."""
+    random = np.random.default_rng(seed)
+    is_bad = random.random(n) < 0.25
+    usual = ["paid", "card", "call", "fee", "asked", "branch", "month", "online", "sent", "letter", "new", "plan"]
+    is_telling = random.random(n) < np.where(is_bad, 0.85, 0.03)
+    telling = np.where(is_telling, random.choice(["Overdue", "bailiff,", "arrears."], n), "thanks")
+    notes = [" ".join([*random.choice(usual, 3), word, *random.choice(usual, 2)]) for word in telling]
+    return pd.DataFrame({"notes": notes, "noise": random.normal(size=n)}), np.where(is_bad, "bad", "good")
+
+
 PLAIN = {"features": "plain"}
 
 

@@ -120,9 +120,10 @@ def test_the_other_studies_save_money(name, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_design_cards_study_compares_both_strategies(monkeypatch, capsys):
+@pytest.mark.parametrize("name", ["design_card", "design_card_three_classes"])
+def test_the_design_cards_study_compares_both_strategies(name, monkeypatch, capsys):
     shorten_searches(monkeypatch, cv=2)
-    run_study("design_card", monkeypatch)
+    run_study(name, monkeypatch)
     assert re.search(r"threshold.*\n?.*metacost|metacost.*\n?.*threshold", capsys.readouterr().out, re.IGNORECASE)
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+# Without this attribute, Jupyter would typeset the text between two dollar signs.
+NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'
 _PLAIN = 1e-9, 1e15  # Outside these, zeros are harder to count than an exponent is to read.
 
 

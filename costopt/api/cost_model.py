@@ -31,7 +31,14 @@ from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.decisions.sample import Sample
 from costopt.model import updating
-from costopt.model.explanation import contributions, decided_by, top_reasons, with_telling_words
+from costopt.model.explanation import (
+    classes_behind,
+    contributions,
+    decided_by,
+    own_classes,
+    top_reasons,
+    with_telling_words,
+)
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
@@ -240,7 +247,7 @@ class CostModel:
         """Each feature's contribution to each row's calibrated log-odds of the class `toward`, and the `base_value`.
 
         A row sums to those log-odds, or with more than two classes to that class's score less the mean of the others'.
-        `toward` is by default the class whose mistakes cost most. It may also be a class for each row.
+        `toward` is by default the class whose mistakes cost most. It may also be an action, or either for each row.
         """
         inputs, base = self.input_schema_.inputs, "base_value"
         while base in inputs.features:
@@ -253,26 +260,36 @@ class CostModel:
     ) -> pd.DataFrame:
         """The features that push each row hardest towards the class: `reason_1`, `value_1`, `contribution_1` and on.
 
-        A feature that pushes away is never a reason, so a row may have fewer than `top`. The value of a free
-        text is its few most telling words. `families` adds up several columns under one name. With per-row costs or
-        constraints, `decided_by` names the cost columns or "a limit" where the risk alone would have decided otherwise.
+        `toward` is as in `explain`, but with more than two classes each row's own decision is the default, and the
+        column `toward` then names the class that its reasons speak for. A feature that pushes away is never a reason,
+        so a row may have fewer than `top`. The value of a free text is its few most telling words. `families` adds up
+        several columns under one name. With per-row costs or constraints, `decided_by` names the cost columns or
+        "a limit" where the risk alone would have decided otherwise.
         """
         if not isinstance(top, int | np.integer) or isinstance(top, bool) or not 1 <= top <= _MOST_REASONS:
             raise ValueError(f"The number of reasons must be a whole number from 1 to {_MOST_REASONS}, not {top!r}.")
-        pushes, schema = self.explain(X, toward), self.input_schema_
+        schema = self.input_schema_
         table = schema.inputs.align(X)
-        features = with_telling_words(self._parts, schema.select(table), self._toward(X, table, toward))
-        found = top_reasons(pushes.to_numpy()[:, :-1], features, schema.inputs.features, int(top), families or {})
+        is_own_class = toward is None and len(self.costs.classes) > 2
+        classes = own_classes(self._parts, table) if is_own_class else self._toward(X, table, toward)
+        pushes = contributions(self._parts, table, classes)
+        features = with_telling_words(self._parts, schema.select(table), classes)
+        found = top_reasons(pushes[:, :-1], features, schema.inputs.features, int(top), families or {})
+        if is_own_class:
+            found["toward"] = self.classes_[classes]
         if (self.costs.columns or self.constraints) and set(self._parts.needed) <= set(column_names(table)):
             found["decided_by"] = decided_by(self._parts, self._parts.decide(X))
-        return found.set_axis(pushes.index)
+        return found.set_axis(X.index) if isinstance(X, pd.DataFrame) else found
 
     def _toward(self, X: Any, table: Any, toward: Any) -> Ints:
-        if not np.ndim(toward):
-            return np.full(table.shape[0], self._parts.class_position(toward))
+        """The position of each row's class."""
+        if toward is None:
+            return np.full(table.shape[0], self._parts.class_position())
+        if np.ndim(toward) == 0:
+            return classes_behind(self._parts, table, np.zeros(table.shape[0], int), [toward])
         require_aligned(X, toward=toward)
         codes, labels = pd.factorize(pd.Series(row_values(table, toward, "toward")), use_na_sentinel=False)
-        return np.array([self._parts.class_position(label) for label in labels], int)[codes]
+        return classes_behind(self._parts, table, codes, list(labels))
 
     def estimate_base_rates(self, X: Any, sample_weight: Any = None) -> dict[Label, float]:
         """Each class's share of these unlabelled rows, if only the mix has changed and not how each class looks.

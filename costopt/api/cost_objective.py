@@ -1,15 +1,16 @@
 """The Optuna plugin: the objective, under its public signature."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import optuna
 from optuna.pruners import NopPruner
-from optuna.storages import InMemoryStorage
-from optuna.trial import FrozenTrial
+from optuna.trial import BaseTrial, FixedTrial, FrozenTrial
 
 from costopt._base.arrays import seed_from
+from costopt._base.autologging import without_autologging
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
@@ -20,18 +21,22 @@ from costopt.search.config import Config
 from costopt.search.objective import Link, Objective, choose_winner, objective_of
 from costopt.search.pipeline import prepare
 from costopt.search.result import StudyResult
-from costopt.search.spec import FREE_IN_OWN_STUDY, is_old, require_same_task, store_or_check_spec, stored_spec
+from costopt.search.resuming import FREE_IN_OWN_STUDY, is_old, require_same_task, store_or_check_spec, stored_spec
 from costopt.search.storage import records
-from costopt.search.storage.store import Store
+from costopt.search.storage.store import study_in_memory
 from costopt.search.study_run import MOST_CARRIED
-from costopt.search.trials.sampler import StartersThenTPE, check_sampler, starting_settings
+from costopt.search.trials.sampler import PresetsThenTPE, check_sampler
+from costopt.search.trials.starts import starting_settings
+
+_ROWS = ("X", "y", "sample_weight", "groups")
 
 
 class CostObjective(Objective):
     """An Optuna objective: the cross-validated cost per row of XGBoost and its thresholds, to be minimised.
 
     It can be pickled, and can be one of several objectives. Each complete trial gets the user attributes `recall`,
-    `precision` and `rate`: dicts whose keys are the labels as text.
+    `precision` and `rate`: dicts whose keys are the labels as text. It also takes a `FixedTrial`, and fills in what
+    that lacks from the first preset.
 
     Parameters
     ----------
@@ -82,7 +87,7 @@ class CostObjective(Objective):
         thresholds: str | Mapping[Any, float] = "auto",
         rule: str = "expected_cost",
         constraints: Sequence[Constraint] | None = None,
-        search_space: Mapping[str, Any] | None = None,
+        search_space: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
         search_rest: bool = True,
         cv: Any = 5,
         time: Any = None,
@@ -96,23 +101,40 @@ class CostObjective(Objective):
         device: str = "cpu",
         random_state: Any = None,
     ) -> None:
-        config, seed = Config.of(locals()), 0 if random_state is None else seed_from(random_state)
+        arguments = locals()
+        # These are the options that a `CostSearchCV` has too.
+        self.options = {
+            name: arguments[name] for name in inspect.signature(CostObjective).parameters if name not in _ROWS
+        }
+        seed = 0 if random_state is None else seed_from(random_state)
         check_device(device)
-        super().__init__(prepare(Dataset.checked(X, y, costs, sample_weight, groups, column_types), config, seed))
+        data = Dataset.checked(X, y, costs, sample_weight, groups, column_types)
+        config = Config.of(self.options)
+        self.options["cv"] = config.cv  # An iterator has been used up, and is now a list.
+        with without_autologging():
+            super().__init__(prepare(data, config, seed))
 
-    def __call__(self, trial: optuna.Trial) -> float:
+    def __call__(self, trial: BaseTrial) -> float:
+        if not isinstance(trial, optuna.Trial):
+            # A finished trial is run again from its parameters, and stays as it is.
+            return self._cost(FixedTrial(trial.params) if isinstance(trial, FrozenTrial) else trial)
         try:
             self._join(trial.study, adds_trials=True)
             check_sampler(trial.study.sampler, self.setup.space)
-            with closing(self.open_pool()) as pool:
-                run = self.start(trial, pool)
-                while (cost := run.advance(pool.width)) is None:
-                    pass
+            return self._cost(trial)
         except BaseException as error:
             if not isinstance(error, optuna.TrialPruned):
                 records.record_error(trial, error)
                 vars(error)["costopt_link"] = Link(trial.study)
             raise
+
+    @without_autologging()
+    def _cost(self, trial: BaseTrial) -> float:
+        with closing(self.open_pool()) as pool:
+            run = self.start(trial, pool)
+            cost = None
+            while cost is None:
+                cost = run.advance(pool.width)
         return cost
 
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
@@ -128,6 +150,7 @@ class CostObjective(Objective):
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
         return self.result(study, number=getattr(trial, "number", trial)).estimate
 
+    @without_autologging()
     def result(
         self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
     ) -> StudyResult:
@@ -138,9 +161,9 @@ class CostObjective(Objective):
         if ranked[0].outcome.format_version == records.FORMAT_VERSION:
             return super().result(study, pool, number, fit_whole)
         best = ranked[: MOST_CARRIED if number is None else 1]
-        starts = starting_settings(best, self.setup.space, thresholding.mode == "sample") or [{}]
-        sampler = StartersThenTPE([self.setup.space.starters[0]] * len(starts), 0, bool(thresholding.bounds))
-        successor = Store.open(InMemoryStorage()).study("successor", sampler, NopPruner())
+        starts = starting_settings(best, self.setup.space) or [{}]
+        sampler = PresetsThenTPE([self.setup.space.presets[0]] * len(starts), 0, bool(thresholding.bounds))
+        successor = study_in_memory("successor", sampler, NopPruner())
         for start in starts:
             successor.enqueue_trial(start)
         successor.optimize(self, len(starts))

@@ -19,7 +19,9 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
     def show(address: str) -> None:
         for view in views:
             click.echo(f"{view.title}:\n  {address}{view.path}")
-        click.echo("If the columns are gone after a reload, choose the view again from the menu at the top right.")
+        click.echo(
+            "After Back from a trial, or a reload, MLflow drops the columns. Open the link again to get them back."
+        )
 
     uri = uri or default_uri(default_root())
     views = save_views(uri, study)
@@ -44,7 +46,7 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
 def sync(study: str | None, storage: str | None, uri: str | None) -> None:
     """Fill in what MLflow lacks of STUDY, or of every study stored here."""
     from costopt._base.files import default_root
-    from costopt.tracking import study_logger
+    from costopt.tracking.sync import sync as sync_studies
 
-    for line in study_logger.sync(default_root(), study, storage, uri):
+    for line in sync_studies(default_root(), study, storage, uri):
         click.echo(line)

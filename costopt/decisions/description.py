@@ -10,13 +10,12 @@ from scipy.special import expit
 
 from costopt._base.arrays import Floats
 from costopt._base.labels import Label
-from costopt._base.wording import significant
+from costopt._base.wording import NO_MATHEMATICS, significant
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, cost_array
 from costopt.decisions.intervals import amount
 from costopt.decisions.rule import Decider
 
-NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'  # Or Jupyter would typeset the text between two dollar signs.
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
 _WORTH_TELLING = 1.15  # Every tuned rule counts the outcomes a little unevenly, which tells a reader nothing.
 _MOST_NAMED = 8  # A longer list is no longer a sentence.

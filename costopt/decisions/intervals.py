@@ -53,6 +53,9 @@ class Estimate:
     def __str__(self) -> str:
         return format(self)
 
+    def __repr__(self) -> str:
+        return f"Estimate({self})"
+
 
 def amount(value: float) -> str:
     """A cost with enough digits to compare, whether it is a fraction or millions. One in whole cents keeps them."""

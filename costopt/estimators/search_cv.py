@@ -8,27 +8,31 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import optuna
 import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
+from costopt._base.autologging import without_autologging
+from costopt._base.collector import collector_paused
 from costopt._base.tables import is_partitioned
 from costopt.api.cost_model import CostModel, evaluate
+from costopt.api.cost_objective import CostObjective
 from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier, of_its_model
 from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.notebook import is_shown_in_this_cell, note_shown
 from costopt.reporting.scored import model_in
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.pipeline import Source
 from costopt.search.renewing import options_of
 from costopt.search.result import StudyResult, trial_table
-from costopt.search.study_run import StudyRun
+from costopt.search.study_run import Bookmark, StudyRun
 from costopt.search.trials.sampler import copy_of
-from costopt.tracking.destination import without_autologging
 from costopt.tracking.registry import register
 
 
@@ -42,7 +46,7 @@ class CostSearchCV(CostClassifier):
     estimator : scikit-learn classifier or pipeline, optional
         It takes XGBoost's place, and `search_space` names its parameters as "estimator__C". It has no default space.
     strategy : str or list of str, default="threshold"
-        "threshold" or "metacost". A list is searched as a parameter.
+        "threshold" or "metacost". With a list of both, each gets half of the trials.
     n_bags : int, default=10
         MetaCost's number of bootstrap models.
     thresholds : str or dict, default="auto"
@@ -53,9 +57,10 @@ class CostSearchCV(CostClassifier):
         "ratio" decides the class with the highest probability over its threshold.
     constraints : list of MinRecall, MinPrecision, MaxRate and MinRatio, optional
         Limits that the decisions must keep.
-    search_space : dict, optional
-        Optuna distributions or fixed values by parameter name, laid over the default space. `features` is "plain" or
-        "derived", and both are tried by default. "threshold_<label>" gives a threshold its range or value.
+    search_space : dict or function, optional
+        Optuna distributions or fixed values by parameter name, laid over the default space. Or a function that takes
+        an `optuna.Trial` and returns such a dict. `features` is "plain" or "derived", and both are tried by default.
+        "threshold_<label>" gives a threshold its range or value.
     search_rest : bool, default=True
         False searches only what `search_space` names, and fixes the other parameters at the first trial's values.
     cv : int, splitter or list of index pairs, default=5
@@ -86,6 +91,8 @@ class CostSearchCV(CostClassifier):
         Or "cuda", or "cuda:N".
     start_from : fitted search, CostModel, dict of settings, or a list of these, optional
         Those settings are the first trials, and the search goes on from them.
+    warm_start : bool, default=False
+        With True, fitting this search again on the same rows goes on with its study, up to `n_trials` in all.
     n_trials : int or None, default=50
         The study's total of complete and pruned trials.
     timeout : float, optional
@@ -93,7 +100,7 @@ class CostSearchCV(CostClassifier):
     patience : int, optional
         Stop after this many trials without a real improvement.
     sampler : Optuna sampler, optional
-        By default, a few known-good trials and then TPE.
+        By default, a few presets and then TPE.
     pruner : Optuna pruner, "auto" or None, default="auto"
         "auto" is a `FoldPruner`, stricter from 8,000 rows, and None turns pruning off.
     callbacks : list of functions, optional
@@ -133,8 +140,8 @@ class CostSearchCV(CostClassifier):
         How each column is read.
     cv_results_, study_
         Every trial, as a dict of columns and as the `optuna.Study`.
-    run_id_, model_uri_ : str or None
-        The parent run and the servable model in MLflow.
+    run_id_, model_uri_, tracking_uri_ : str or None
+        The parent run and the servable model in MLflow, and the store that holds them, as MLflow's client takes it.
 
     Examples
     --------
@@ -159,9 +166,10 @@ class CostSearchCV(CostClassifier):
         thresholds: str | Mapping[Any, float] = "auto",
         rule: str = "expected_cost",
         constraints: Sequence[Constraint] | None = None,
-        search_space: Mapping[str, Any] | None = None,
+        search_space: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
         search_rest: bool = True,
         start_from: Any = None,
+        warm_start: bool = False,
         n_trials: int | None = 50,
         timeout: float | None = None,
         patience: int | None = None,
@@ -196,48 +204,83 @@ class CostSearchCV(CostClassifier):
         """
         return cls(**options_of(model_in(model), changes))
 
+    @classmethod
+    def from_study(cls, study: optuna.Study, objective: CostObjective) -> "CostSearchCV":
+        """A fitted search for your own study of a `CostObjective`, with a leaderboard, plots and a report."""
+        if not isinstance(study, optuna.Study) or not isinstance(objective, CostObjective):
+            raise TypeError("from_study takes an optuna.Study, and the CostObjective that it has optimised.")
+        result = objective.result(study)
+        search = cls(**objective.options, n_trials=len(result.trials), tracking=False)
+        search._keep(result, study)
+        return search
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostSearchCV":
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
-        run = StudyRun(config := Config.of(vars(self)))
-        # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
-        with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
-            open_logger = None
-            if config.tracking is not False:
+        config = Config.of(vars(self))
+        bookmark = getattr(self, "_bookmark", None)
+        if config.warm_start and bookmark is None and hasattr(self, "study_"):
+            raise ValueError(
+                "warm_start cannot go on with your own study. Call its optimize, and then from_study again."
+            )
+        run = StudyRun(config, bookmark)
+        open_logger = None
+        if config.tracking is not False:
+            with collector_paused():  # A study without tracking does not wait for these imports.
                 from costopt.tracking.callback import destination_of
                 from costopt.tracking.study_logger import StudyLogger
 
-                open_logger = partial(StudyLogger, destination=destination_of(config.tracking))
+            open_logger = partial(StudyLogger, destination=destination_of(config.tracking))
+        # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
+        with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
             if is_partitioned(X):
                 from costopt.distributed.source import partitioned_source  # Dask is optional.
 
-                rows = X, y, self.costs, sample_weight, groups
-                source = stack.enter_context(partitioned_source(*rows, config, run.seed))
+                source = stack.enter_context(
+                    partitioned_source(X, y, self.costs, sample_weight, groups, config, run.seed)
+                )
             else:
                 data = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups, config.column_types)
                 source = Source(data, config)
             try:
                 run.run(source, open_logger)
             finally:
-                self._keep(run)
+                if run.result is not None and run.study is not None:
+                    self._keep(run.result, run.study, run.bookmark, run.logger)
         if config.verbose:
-            hint = "\nSee every trial with: costopt ui" if self.model_uri_ else ""
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A cp1252 console lacks most characters.
-            print((summary_text(self._result) + hint).encode(encoding, "backslashreplace").decode(encoding))
+            self._print_summary()
         return self
 
-    def _keep(self, run: StudyRun) -> None:
-        if run.result is None or run.study is None:
-            return
-        result = self._result = run.result
+    def _keep(
+        self, result: StudyResult, study: optuna.Study, bookmark: Bookmark | None = None, logger: Any = None
+    ) -> None:
+        self._result = result
+        self._bookmark = bookmark
         self._set_model(result.model)
-        self.best_estimator_, self.schema_ = self._model, result.model.schema_table
-        self.best_params_, self.best_strategy_ = copy.deepcopy(result.params), result.params["strategy"]
-        self.best_trial_, self.best_cost_, self.estimated_cost_ = result.number, result.cv_cost, result.estimate
-        self.best_score_, self.blend_ = -result.cv_cost, result.members.weight.copy()
-        self.leaderboard_, self.gain_ = result.leaderboard.copy(), result.gain.per_row
-        self.cv_results_, self.study_ = trial_table(result.trials), run.study
-        self.run_id_, self.model_uri_ = (getattr(run.logger, name, None) for name in ("run_id", "model_uri"))
-        self._logged_model = getattr(run.logger, "model", None)
+        self.best_estimator_ = self._model
+        self.schema_ = result.model.schema_table
+        self.best_params_ = copy.deepcopy(result.best_params)
+        self.best_strategy_ = result.params["strategy"]
+        self.best_trial_ = result.number
+        self.best_cost_ = result.cv_cost
+        self.best_score_ = -result.cv_cost
+        self.estimated_cost_ = result.estimate
+        self.gain_ = result.gain.per_row
+        self.blend_ = result.members.weight.copy()
+        self.leaderboard_ = result.leaderboard.copy()
+        self.cv_results_ = trial_table(result.trials)
+        self.study_ = study
+        self._logged_model = logger.model if logger else None
+        self.run_id_ = logger.run_id if logger else None
+        self.model_uri_ = logger.model_uri if logger else None
+        self.tracking_uri_ = logger.tracking_uri if logger else None
+
+    def _print_summary(self) -> None:
+        summary = summary_text(self._result)
+        if self.model_uri_:
+            summary += "\nSee every trial with: costopt ui"
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A cp1252 console lacks most characters.
+        print(summary.encode(encoding, "backslashreplace").decode(encoding))
+        note_shown(self._result)
 
     def __cost_model__(self) -> CostModel:
         check_is_fitted(self)
@@ -309,11 +352,15 @@ class CostSearchCV(CostClassifier):
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not hasattr(self, "_result"):
             return super()._repr_mimebundle_(**kwargs)
+        if is_shown_in_this_cell(self._result):
+            return {"text/plain": "CostSearchCV, fitted", "text/html": ""}
         return {"text/plain": summary_text(self._result), "text/html": summary_html(self._result)}
 
     @property
     def _repr_html_(self) -> Any:
-        return partial(summary_html, self._result) if hasattr(self, "_result") else super()._repr_html_
+        if not hasattr(self, "_result"):
+            return super()._repr_html_
+        return lambda: self._repr_mimebundle_()["text/html"]
 
     def __sklearn_clone__(self) -> "CostSearchCV":
         """A clone shares connections, which cannot be copied, and callbacks and starts, which must keep their state."""

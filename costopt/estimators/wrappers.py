@@ -8,6 +8,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from costopt._base.arrays import seed_from, whole_number
+from costopt._base.autologging import without_autologging
 from costopt.data.dataset import Dataset
 from costopt.data.repeats import HashedRows
 from costopt.data.schema.column_types import RawColumn
@@ -41,6 +42,7 @@ class WrappingClassifier(CostClassifier):
         schema = schema.with_others(data.table, data.stated, data.amounts)
         return given, with_units(data, schema)[0], schema
 
+    @without_autologging()
     def _finish(self, validation: Validation, schema: Schema, settings: Settings, refit: str, seed: int) -> Finished:
         """Train as a search with `estimator=` does, but with one trial."""
         data, n_jobs = validation.data, getattr(self, "n_jobs", None)

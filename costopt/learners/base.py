@@ -1,6 +1,7 @@
 """What the search asks of whatever it trains, and the fold that it hands over."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -157,11 +158,16 @@ class Learner:
     # Whether the search's short cuts and its own parameters suit it: first looks, sampled folds and half-lives.
     is_tuned = False
     is_averaged = False  # As a companion, whether its fold models are kept in place of one on all the rows.
-    # Every name that `search_space` may use for one of its parameters, and that parameter's standard name.
-    names: Mapping[str, str] = {}
 
     def fit(self, task: Task) -> FoldFit:
         raise NotImplementedError
+
+    def names(self, given: Collection[str]) -> dict[str, str]:
+        """Every name that `search_space` may use for one of its parameters, with that parameter's standard name.
+
+        `given` are the names that the user has written.
+        """
+        return {}
 
     def space(self, data: Dataset, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
         """The default Optuna distribution, or fixed value, by parameter. The user sets those in `chosen`."""
@@ -183,5 +189,22 @@ def possible_values(value: Any) -> Sequence[Any]:
 
 
 def storable(value: Any) -> Any:
-    """As it will come back from the study's storage."""
-    return json.loads(json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one)))
+    """The value as it will come back from the study's storage. An object becomes text."""
+    return json.loads(json.dumps(_plain(value)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, bool | int | str | None) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    return text_of(value)
+
+
+def text_of(value: Any) -> str:
+    """Its repr on one line, and without any address in memory, which would differ in the next process."""
+    return " ".join(re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)).split())

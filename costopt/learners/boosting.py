@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,8 +48,10 @@ class Boosting(Learner):
     device: str = "cpu"
 
     name, title, is_tuned = BOOSTERS, "XGBoost", True
-    names = {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
     space, first_trials = staticmethod(default_space), staticmethod(first_trials)
+
+    def names(self, given: Collection[str]) -> dict[str, str]:
+        return {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
 
     def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
         check_setting(name, value, data, encoders, self.device)

@@ -11,11 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import has_fit_parameter
-from threadpoolctl import threadpool_limits
 
 from costopt._base.arrays import Floats, Ints, log_softmax, mean
 from costopt.learners.base import Cancelled, FoldFit, Learner, Task
 from costopt.learners.estimator import fit_classifier, require_classifier
+from costopt.learners.threads import openmp_threads
 from costopt.model.classifier import Fitted, last_step
 from costopt.model.members.companion import CompanionPredictor, Distances, Standardiser
 
@@ -48,7 +48,7 @@ class Companion(Learner):
         values, y, weights = fold.train.cut()[counted], task.data.y[train[counted]], weights[counted]
         standardiser = Standardiser.fit(values, y, fold.features.encoder.levels)
         rows = _Rows(standardiser, standardiser.transform(values), y, weights / weights.mean(), n_classes)
-        with threadpool_limits(task.threads, "openmp"):
+        with openmp_threads(task.threads):
             predictor, losses = self._fit(rows, task)
             margins = predictor.margins(fold.held.cut())
         rounds = min(losses, key=losses.__getitem__, default=1)

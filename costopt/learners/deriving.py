@@ -81,7 +81,7 @@ def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[
         counts, terms = counter.fit_transform(cells), counter.get_feature_names_out().tolist()
     except ValueError:  # No two cells share a term.
         counts, terms = sparse.csr_matrix((len(cells), 1)), ["_"]
-    idf = np.log((1 + len(cells)) / (1 + counts.getnnz(axis=0))) + 1
+    idf = np.log((1 + len(cells)) / (1 + np.bincount(counts.indices, minlength=len(terms)))) + 1
     scaled = (sparse.diags(1 / np.sqrt(counts @ idf**2 + 1)) @ counts @ sparse.diags(idf)).tocsr()
 
     def weights_from(known: Ints) -> Floats:
@@ -91,7 +91,7 @@ def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[
             if 1 < (is_own := rows.y[known] == label).sum() < len(known) - 1:
                 model = LogisticRegression(solver="newton-cg", tol=1e-3, warm_start=True)
                 for which, c in enumerate(_WORD_C):
-                    found[:, which, at] = model.set_params(C=c).fit(scaled[known], is_own, rows.weights[known]).coef_[0]
+                    found[:, which, at] = model.fit(scaled[known], is_own, c * rows.weights[known]).coef_[0]
         return found.reshape(len(terms), -1)
 
     def columns() -> Floats:

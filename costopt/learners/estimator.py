@@ -2,23 +2,22 @@
 
 import copy
 import inspect
-import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import did_you_mean, listed
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
-from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task, possible_values, storable
+from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task
+from costopt.learners.threads import openmp_threads
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.classifier import Fitted, last_step, library_of
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estimator_input
@@ -70,35 +69,40 @@ def fit_classifier(estimator: Any, features: Any, y: Ints, weights: Floats | Non
         takes_threads = own == "n_jobs" and task.threads and not type(parts.get(path)).__module__.startswith("sklearn")
         if value is None and (own == "random_state" or takes_threads):
             estimator.set_params(**{name: task.threads if takes_threads else task.seed})
-    with threadpool_limits(task.threads or None, "openmp"):
+    with openmp_threads(task.threads):
         return Fitted.of(estimator, features, y, weights, len(task.class_weights))
 
 
 class Estimator(Learner):
-    """It has no default space. `search_space` is kept for the values that JSON would change, such as tuples."""
+    """The user's own classifier. It has no default space."""
 
     name = ESTIMATOR
 
-    def __init__(self, estimator: Any, search_space: Any = None) -> None:
+    def __init__(self, estimator: Any) -> None:
         require_classifier(estimator)
-        self.estimator, self.title = estimator, type(last_step(estimator)).__name__
+        self.estimator = estimator
+        self.title = type(last_step(estimator)).__name__
         self._own = {PREFIX + name: value for name, value in _parameters(estimator).items()}
-        given = search_space.items() if isinstance(search_space, Mapping) else ()
-        known = [name.rpartition("__")[2] for name in self._own]
-        for path, _, own in (
-            str(name).removeprefix(PREFIX).rpartition("__") for name, _ in given if str(name).startswith(PREFIX)
-        ):
-            # LightGBM takes parameters that it does not list. A name that is nearly a listed one is a slip.
-            if library_of(_parts(estimator).get(path)) == "lightgbm" and not did_you_mean(own, known, 0.8):
-                self._own[PREFIX + f"{path}__{own}".removeprefix("__")] = None
-        self.names = {name: name for name in self._own}
-        self._given = {(name, _text(one)): one for name, value in given for one in possible_values(value)}
+
+    def names(self, given: Collection[str]) -> dict[str, str]:
+        unlisted = [name for name in given if self._is_unlisted_in_lightgbm(name)]
+        return {name: name for name in (*self._own, *unlisted)}
+
+    def _is_unlisted_in_lightgbm(self, name: str) -> bool:
+        """LightGBM takes parameters that it does not list. A name that is nearly a listed one is a slip."""
+        if not name.startswith(PREFIX):
+            return False
+        path, _, parameter = name.removeprefix(PREFIX).rpartition("__")
+        if library_of(_parts(self.estimator).get(path)) != "lightgbm":
+            return False
+        known = [listed_name.rpartition("__")[2] for listed_name in self._own]
+        return not did_you_mean(parameter, known, 0.8)
 
     def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
         return [self._own | {"use_time": True}]
 
     def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
-        if isinstance(value, list) and isinstance(self._own[name], int | float):
+        if isinstance(value, list) and isinstance(self._own.get(name), int | float):
             raise ValueError(
                 f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
                 "such as CategoricalDistribution(choices)."
@@ -108,7 +112,7 @@ class Estimator(Learner):
         if task.cancelled():
             raise Cancelled
         chosen = {
-            name.removeprefix(PREFIX): clone(self._given.get((name, _text(value)), value), safe=False)
+            name.removeprefix(PREFIX): clone(value, safe=False)
             for name, value in task.settings.items()
             if name.startswith(PREFIX)
         }
@@ -123,7 +127,7 @@ class Estimator(Learner):
             estimator.set_params(**chosen)
         fitted = fit_classifier(estimator, features, y, weights if is_weighted else None, task)
         predictor = EstimatorPredictor(fitted, encoder, task.hidden)
-        with threadpool_limits(task.threads or None, "openmp"):
+        with openmp_threads(task.threads):
             on_train = None if task.eval_set.train_rows is None else predictor.margins(values)
             on_held = predictor.margins(task.fold.held.cut())
         return FoldFit(predictor, on_held, np.zeros(fitted.n_classes), train_margins=on_train)
@@ -144,10 +148,6 @@ def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
     raise ValueError(
         f"The estimator {trainer.learner.title} could not be trained. {cause}\n{given}".strip()
     ) from errors[0]
-
-
-def _text(value: Any) -> str:
-    return json.dumps(storable(value))
 
 
 def _parts(estimator: Any) -> dict[str, Any]:

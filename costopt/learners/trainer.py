@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import sklearn
 
 from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
@@ -21,6 +22,7 @@ from costopt.learners.base import DERIVED, EvalSet, Fold, FoldFit, Learner, Rows
 from costopt.learners.deriving import Labelled, fit_derived, fit_words
 from costopt.learners.metacost import MetaCost
 from costopt.learners.parameters import unconstrainable
+from costopt.learners.threads import find_native_libraries
 from costopt.model.members.estimator import plain_features
 
 # Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
@@ -69,6 +71,10 @@ class Trainer:
         self.data, self.schema, self.learner, self.seed = (data := folds.data), schema, learner, seed
         self.companions, self._metacost = companions or {}, MetaCost(learner, quick_bags)
         self.bounds, self._preprocessor = bounds, preprocessor
+        # scikit-learn keeps its configuration for each thread, so the pool's threads and Dask's workers would lack it.
+        self._sklearn_config = sklearn.get_config()
+        if self.companions or not learner.is_tuned:
+            find_native_libraries()
         if preprocessor is None:
             self._features = plain_features(schema)
             self._values = self._features.transform(schema.select(data.table), schema)
@@ -172,6 +178,10 @@ class Trainer:
         return Fold(split, features, Rows(train), Rows(features.transform(take_rows(table, split.held), self.schema)))
 
     def fit(self, request: FitRequest, threads: int = 0, cancelled: Callable[[], bool] = lambda: False) -> FoldFit:
+        with sklearn.config_context(**self._sklearn_config):
+            return self._fit(request, threads, cancelled)
+
+    def _fit(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> FoldFit:
         data, settings, fold = self.data, request.settings, self.fold(request)
         for finished in (*self.folds, *self._made.values()) if request.fold is None else ():  # To free their memory.
             finished.cache.clear()

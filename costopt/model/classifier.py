@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, by_class
+from costopt._base.sklearn_output import present_output, with_output
 
 _LEAST_PROBABILITY = 1e-7  # A tree or a vote can give exactly 0, whose logarithm would swamp the calibration.
 # Where scikit-learn's neighbours, support vector machines and Gaussian processes keep their rows.
@@ -22,6 +23,7 @@ class Fitted:
     estimator: Any
     present: Ints
     n_classes: int
+    transform_output: str | None = None
 
     @classmethod
     def of(cls, estimator: Any, features: Any, y: Ints, weights: Floats | None, n_classes: int) -> Self:
@@ -30,22 +32,30 @@ class Fitted:
         if len(present) == 1:
             return cls(None, present, n_classes)
         estimator.fit(_as_it_takes(estimator, features), codes, **weight_argument(estimator, weights))
-        return cls(estimator, present, n_classes)
+        return cls(estimator, present, n_classes, present_output())
 
     def to_json(self) -> dict[str, Any]:
-        return {"present": self.present.tolist(), "n_classes": self.n_classes}
+        return {
+            "present": self.present.tolist(),
+            "n_classes": self.n_classes,
+            "transform_output": self.transform_output,
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], estimator: Any) -> Self:
-        return cls(estimator, np.array(stored["present"], int), int(stored["n_classes"]))
+        return cls(
+            estimator, np.array(stored["present"], int), int(stored["n_classes"]), stored.get("transform_output")
+        )
 
     def margins(self, features: Any) -> Floats:
         """Log probabilities, or the decision function where there are none."""
         known, features = np.zeros((features.shape[0], 1)), _as_it_takes(self.estimator, features)
-        if hasattr(self.estimator, "predict_proba"):
-            known = np.log(np.maximum(np.asarray(self.estimator.predict_proba(features), float), _LEAST_PROBABILITY))
-        elif self.estimator is not None:
-            known = by_class(self.estimator.decision_function(features))
+        with with_output(self.transform_output):
+            if hasattr(self.estimator, "predict_proba"):
+                proba = np.asarray(self.estimator.predict_proba(features), float)
+                known = np.log(np.maximum(proba, _LEAST_PROBABILITY))
+            elif self.estimator is not None:
+                known = by_class(self.estimator.decision_function(features))
         margins = np.repeat(known.max(axis=1, keepdims=True) + np.log(_LEAST_PROBABILITY), self.n_classes, axis=1)
         margins[:, self.present] = known
         return margins

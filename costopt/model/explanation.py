@@ -10,11 +10,12 @@ from scipy import sparse
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import listed
-from costopt._base.tables import Table, take_rows
+from costopt._base.tables import Table, column_names, take_rows
 from costopt.data.features.derived import Words
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.features.preprocessing import Features, MixedColumns, origins
 from costopt.decisions.costs.matrix import cost_array
+from costopt.decisions.sample import right_actions
 from costopt.model.members.ensemble import BOOSTERS, Ensemble
 from costopt.model.parts import ModelParts, Prediction
 
@@ -44,6 +45,36 @@ def contributions(parts: ModelParts, table: Table, toward: Ints) -> Floats:
             found[rows] += calibration.slope * (_to_own_columns(np.asarray(shares), own.encoder, values) @ summing)
     found[:, -1] += contrast @ (calibration.slope * ensemble.offset + calibration.bias)
     return found
+
+
+def classes_behind(parts: ModelParts, table: Table, codes: Ints, labels: Sequence[Any]) -> Ints:
+    """The class that stands behind each row's label, which is a class or an action. `codes` point into `labels`.
+
+    An action stands for the likeliest class that it suits best. One that is best for no class, such as a review, stands
+    for the costlier of two classes, or for the likeliest of more.
+    """
+    classes, actions = parts.costs.classes, parts.costs.actions
+    is_behind = np.zeros((len(labels), len(classes)), bool)
+    for code, label in enumerate(labels):
+        if label in classes:
+            is_behind[code, classes.index(label)] = True
+        elif label in actions:
+            is_behind[code] = right_actions(parts.costs, parts.averages.mean_costs(parts.costs)) == actions.index(label)
+        else:
+            known = listed(dict.fromkeys((*classes, *actions)))
+            raise ValueError(f"toward must be one of the classes or actions {known}, not {label!r}.")
+    suits_none = ~is_behind.any(axis=1)
+    is_behind[suits_none, parts.class_position() if len(classes) == 2 else slice(None)] = True
+    if (is_behind.sum(axis=1) == 1).all():
+        return is_behind.argmax(axis=1)[codes]
+    return np.where(is_behind[codes], parts.proba(table), -1).argmax(axis=1)
+
+
+def own_classes(parts: ModelParts, table: Table) -> Ints:
+    """The class behind each row's decision. Without the columns that the rule reads, it is the likeliest class."""
+    if set(parts.needed) <= set(column_names(table)):
+        return classes_behind(parts, table, parts.decide(table).decisions, parts.costs.actions)
+    return parts.proba(table).argmax(axis=1)
 
 
 def _to_own_columns(shares: Floats, encoder: Encoder, values: Values) -> Floats:

@@ -34,12 +34,13 @@ from costopt.model.classifier import Fitted, keeps_rows
 from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
+from costopt.model.members.merging import has_vector_leaves
 from costopt.model.parts import ModelParts
 from costopt.model.profile import Profile
 from costopt.model.row_context import RowContext, Segments
 from costopt.model.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 
-FORMAT, FORMAT_VERSION = "costopt-model", 4
+FORMAT, FORMAT_VERSION = "costopt-model", 5
 XGBOOST_VERSION = xgb.__version__
 _MANIFEST, _DERIVED, _DIGESTS = "model.json", "derived.json", "training-rows.bin"
 # Boosters compress about fivefold. Far beyond that, a small file would be asking for a great deal of memory.
@@ -82,7 +83,11 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
             features.append({"derived": list(map(steps.index, one.encoder.steps))} if one.encoder.steps else None)
             continue
         files[name := f"preprocessor-{number}.skops"] = dump_transformer(one.preprocessor.transformer)
-        features.append({"file": name, "dates_as_numbers": one.preprocessor.dates_as_numbers, **one.encoder.to_json()})
+        form = {
+            "dates_as_numbers": one.preprocessor.dates_as_numbers,
+            "transform_output": one.preprocessor.transform_output,
+        }
+        features.append({"file": name, **form, **one.encoder.to_json()})
     for number, member in enumerate(ensemble.members):
         pattern, content, own = member.predictor.saved()
         files[name := pattern.format(number)] = content
@@ -130,8 +135,12 @@ def _too_large(sizes: Mapping[str, int], n_boosters: int) -> str | None:
     return f"it passes the limit of {MAX_BOOSTERS:,} boosters" if n_boosters > MAX_BOOSTERS else None
 
 
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in version.split(".")[:2])
+
+
 def read_model(path: str | os.PathLike[str], trusted: Collection[str | type] | None) -> ModelParts:
-    if tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 1):
+    if _release(xgb.__version__) < (3, 1):
         raise ModelFileError(
             f"{path} needs XGBoost 3.1 or later, and this is {xgb.__version__}, which would misread its boosters "
             "and decide wrongly. Upgrade XGBoost."
@@ -221,10 +230,20 @@ class _Reader:
         booster = None if stand_in is None else xgb.Booster(model_file=bytearray(self._file(stand_in)))
         return Segments(column, **{name: tuple(one) for name, one in lists.items()}, stand_in=booster)
 
+    def _booster(self, name: str) -> xgb.Booster:
+        booster = xgb.Booster(model_file=bytearray(self._file(name)))
+        writer = self.manifest["written_by"]["xgboost"]
+        if _release(writer) > _release(xgb.__version__) and has_vector_leaves(booster):
+            raise ModelFileError(
+                f"{self.path} has trees of multi_strategy='multi_output_tree' from XGBoost {writer}. This is "
+                f"{xgb.__version__}, which would misread them and decide wrongly. Upgrade XGBoost."
+            )
+        return booster
+
     def _member(self, stored: Mapping[str, Any], features: list[Features]) -> Member:
         own = features[stored["features"]]
         if not (name := stored["file"]).endswith(".skops"):
-            predictor: Any = BoosterPredictor(xgb.Booster(model_file=bytearray(self._file(name))))
+            predictor: Any = BoosterPredictor(self._booster(name))
         elif "companion" in stored:
             predictor = CompanionPredictor.from_json(stored["companion"], self._object(name, "companion"))
         elif ESTIMATOR in stored:
@@ -245,7 +264,8 @@ class _Reader:
             _require(row.shape[1] == len(found.encoder.names), "a derived column")
             return found
         transformer = self._object(stored["file"], "preprocessor")
-        return Features(Encoder.from_json(stored), Preprocessor(transformer, bool(stored["dates_as_numbers"])))
+        preprocessor = Preprocessor(transformer, bool(stored["dates_as_numbers"]), stored.get("transform_output"))
+        return Features(Encoder.from_json(stored), preprocessor)
 
     def _object(self, name: str, role: str) -> Any:
         content = self._file(name)

@@ -43,7 +43,7 @@ def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
     if rule.kind == "ratio" and not averages.are_exact_for(costs):
         raise ValueError(
             "rule='ratio' decides by each class's mean cost, and the mean of a new formula that is not linear needs "
-            "the training rows. Fit again with search_space=best_params_, n_trials=1."
+            "the training rows. Fit again, as with CostSearchCV.from_model(model, n_trials=1)."
         )
     warn_if_wrong_labels_win(averages.mean_costs(costs), costs)
     if costs.columns:
@@ -96,7 +96,7 @@ def _deciding_by(parts: ModelParts, rule: Rule | None) -> ModelParts:
 
 
 def _refuse_if_constrained(
-    parts: ModelParts, method: str, advice: str = "Fit again with search_space=best_params_, n_trials=1"
+    parts: ModelParts, method: str, advice: str = "Fit again, as with CostSearchCV.from_model(model, n_trials=1)"
 ) -> None:
     if parts.constraints:
         raise ValueError(

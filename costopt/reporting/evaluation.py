@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import logit
 
 from costopt._base.arrays import Floats, mean
-from costopt._base.labels import Label
+from costopt._base.wording import NO_MATHEMATICS
 from costopt.decisions.constraints.bounds import (
     Bound,
     bind_constraints,
@@ -20,7 +20,6 @@ from costopt.decisions.constraints.bounds import (
     constant_keeps,
 )
 from costopt.decisions.costs.matrix import CostMatrix
-from costopt.decisions.description import NO_MATHEMATICS
 from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample, measures, money_caught
@@ -235,26 +234,14 @@ class Evaluation:
         return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
 
     def __repr__(self) -> str:
-        def against(action: Label, role: str, saving: Saving) -> str:
-            breaks = "" if self.keeps_limits[action] else ", which breaks the constraints"
-            return f"Savings against always deciding {action!r}, {role}{breaks} ({saving.other()}): {saving}"
-
-        cost, rows = Estimate(self.cost, *self.interval), "weighted rows" if self.is_weighted else "rows"
-        lines = [f"Cost per row: {cost}, on {self.n_rows:,} {rows}"]
-        if self.is_random_cheaper:
-            mix, saving = self.without_model
-            lines.append(
-                f"Savings against {mix_in_words(mix, self.rows.matrix.actions)}, at {saving.other()}: {saving}"
-            )
-        if self.is_beaten_by_another_constant:
-            lines.append(against(self.cheapest_action, "the cheapest constant on these rows", self.cheapest_saving))
-        in_training = " in training" if self.cheapest_action != self.baseline_action else ""
-        lines.append(against(self.baseline_action, f"the cheapest constant decision{in_training}", self.saving))
-        if self.permitted_action != self.baseline_action:
-            lines.append(against(self.permitted_action, "the cheapest one permitted", self.permitted_saving))
-        lines.append(
-            f"Savings against the same model blind to costs ({self.blind_saving.other()}): {self.blind_saving}"
-        )
+        cost = Estimate(self.cost, *self.interval)
+        lines = [
+            f"A limit is missed: {self._limit_in_words(name, limit)}"
+            for name, limit in self.constraints.iterrows()
+            if limit.verdict.startswith("missed")
+        ]
+        lines.append(f"Cost per row: {cost}, on {self.n_rows:,} {'weighted rows' if self.is_weighted else 'rows'}")
+        lines += self._savings_in_words()
         lines += filter(None, [self.limit_cost_in_words, self.catch_in_words, *self.rows.cautions, self.shift_in_words])
         in_percent: dict[str, Any] = {"float_format": percent, "na_rep": "-"}
         by_class, shown = self.class_shares[["expected", "observed"]].add_suffix(" share"), self.rows.shown
@@ -274,16 +261,45 @@ class Evaluation:
         ]
         if len(self.constraints):
             lines.append("\nConstraints hold on average, not in each batch. On these rows:")
-            lines += [
-                f"{name}: {Estimate(row.value, row.low, row.high).as_percent()}, {row.verdict}"
-                + f" (the worst: {row.get('segment')})" * bool(row.get("segment"))
-                for name, row in self.constraints.iterrows()
-            ]
+            lines += [self._limit_in_words(name, limit) for name, limit in self.constraints.iterrows()]
         if self.segments is not None:
             table = self.segments.drop(columns=["cost_low", "cost_high"])
             formats = dict.fromkeys(table.select_dtypes(float), percent) | {"cost": cost.shown}
             lines += filter(None, [f"\n{table.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
         return "\n".join(lines)
+
+    @staticmethod
+    def _limit_in_words(name: Any, limit: pd.Series) -> str:
+        words = f"{name}: {Estimate(limit.value, limit.low, limit.high).as_percent()}, {limit.verdict}"
+        if limit.get("segment"):
+            words += f" (the worst: {limit.segment})"
+        return words
+
+    def _savings_in_words(self) -> list[str]:
+        """A line for each simpler way of deciding. A way that is the same as an earlier one is left out."""
+        lines = []
+        if self.is_random_cheaper:
+            mix, saving = self.without_model
+            lines.append(
+                f"Savings against {mix_in_words(mix, self.rows.matrix.actions)}, at {saving.other()}: {saving}"
+            )
+        constants = {}
+        if self.is_beaten_by_another_constant:
+            constants[self.cheapest_action] = "the cheapest constant on these rows", self.cheapest_saving
+        role = "the cheapest constant decision"
+        if self.cheapest_action != self.baseline_action:
+            role += " in training"
+        constants.setdefault(self.baseline_action, (role, self.saving))
+        constants.setdefault(self.permitted_action, ("the cheapest one permitted", self.permitted_saving))
+        for action, (role, saving) in constants.items():
+            if not self.keeps_limits[action]:
+                role += ", which breaks the constraints"
+            lines.append(f"Savings against always deciding {action!r}, {role} ({saving.other()}): {saving}")
+        blind_actions = {self.rows.matrix.actions[position] for position in np.unique(self.rows.blind)}
+        if len(blind_actions) > 1 or not blind_actions <= constants.keys():
+            saving = self.blind_saving
+            lines.append(f"Savings against the same model blind to costs ({saving.other()}): {saving}")
+        return lines
 
     def _repr_html_(self) -> str:
         sentences, _, tables = repr(self).partition("\n\n")

@@ -5,10 +5,10 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from costopt._base.labels import listed
-from costopt._base.wording import significant
+from costopt._base.wording import NO_MATHEMATICS, significant
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.matrix import costs_in_words, stated_order
-from costopt.decisions.description import NO_MATHEMATICS, Bands
+from costopt.decisions.description import Bands
 from costopt.decisions.intervals import WIDENING
 from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation
@@ -58,6 +58,7 @@ def model_facts(model: ModelParts) -> dict[str, str]:
         "Constraints": "; ".join(map(constraint_in_words, model.constraints)),
         "Estimator": model.ensemble.members[0].predictor.title,
         "Parameters": params_in_words(model.params),
+        "Blended with": "; ".join(map(params_in_words, model.blended_params)),
         "Blend": blend_in_words(model.ensemble.blend),
         "Columns": columns_in_words(model),
     }
@@ -83,44 +84,63 @@ def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
 
 
 def _facts(result: "StudyResult") -> dict[str, str]:
-    evaluation, thresholds = Evaluation(scored(result)), result.model.thresholds
-    saving, action = estimated_saving(result, evaluation), evaluation.permitted_action
-    rival = f"always deciding {action!r}" + (
-        "" if evaluation.keeps_limits[action] else ", which breaks the constraints"
-    )
+    model = result.model
+    facts = _cost_facts(result)
+    # With costs that differ by row, or with a review, no probability is cut at these numbers, so they would mislead.
+    is_plain_choice = model.costs.actions == model.costs.classes and not model.costs.columns
+    if model.thresholds and (has_plain_threshold(model) or (is_plain_choice and len(model.costs.classes) > 2)):
+        labels = [model.costs.classes[position] for position in stated_order(model.costs)[0]]
+        facts["Thresholds"] = ", ".join(f"{label} {significant(model.thresholds[label], 3)}" for label in labels)
+    if not has_plain_threshold(model):
+        facts["Rule"] = str(model.describe_rule())
+    facts["Trials"] = f"{result.trials_in_words}; chose trial {result.number} ({result.params['strategy']})"
+    if len(result.trials) > 1:
+        facts |= {"Ended": result.ending, "Gain": str(result.gain), "Runners-up": result.runners_up}
+    facts["Strategies"] = result.by_strategy
+    if not model.ensemble.boosters:
+        facts["Estimator"] = model.ensemble.members[0].predictor.title
+    facts["Blend"] = blend_of(result)
+    for number in result.blended:
+        title = "Parameters" if len(result.blended) == 1 else f"Parameters of trial {number}"
+        facts[title] = params_in_words(result.settings_in_order(number))
+    if result.partitioned:
+        rows = result.partitioned
+        which = "others" if result.periods is None else "of the searched ones"
+        facts["Rows"] = (
+            f"{rows.whole:,}; searched on {rows.searched:,}, trained on {rows.trained:,}, "
+            f"estimated on {result.n_held_out:,} {which}"
+        )
+    facts["Columns"] = columns_in_words(model)
+    facts["Caution"] = " Also: ".join(result.cautions)
+    return facts
+
+
+def _cost_facts(result: "StudyResult") -> dict[str, str]:
+    evaluation = Evaluation(scored(result))
+    title = "Estimated cost per row"
+    if result.periods is not None:
+        title += " in the next period"
+    if (result.partitioned or evaluation).is_weighted:
+        title += ", weighted"
+    facts = {title: str(result.estimate)}
+    if result.periods is not None:
+        facts["Cost by period"] = str(result.periods)
+
+    rival = f"always deciding {evaluation.permitted_action!r}"
     if evaluation.is_random_cheaper:
         rival = "deciding at random within the limits"
-    deciding, matrix = {"Rule": str(result.model.describe_rule())}, result.model.costs
-    if thresholds and has_plain_threshold(result.model):
-        labels = [matrix.classes[at] for at in stated_order(matrix)[0]]
-        deciding = {"Thresholds": ", ".join(f"{label} {significant(thresholds[label], 3)}" for label in labels)}
-    rows, sampled = result.partitioned, {}
-    if rows:
-        used = f"searched on {rows.searched:,}, trained on {rows.trained:,}, estimated on {result.n_held_out:,}"
-        used += " others" if result.periods is None else " of the searched ones"
-        sampled = {"Rows": f"{rows.whole:,}; {used}"}
-    when = "" if result.periods is None else " in the next period"
-    weighted = ", weighted" if (rows or evaluation).is_weighted else ""
-    return {
-        f"Estimated cost per row{when}{weighted}": str(result.estimate),
-        **({} if result.periods is None else {"Cost by period": str(result.periods)}),
-        f"Savings against {rival} ({result.estimate.shown(saving.other_cost)})": saving.in_words(result.estimate),
-        "Limits": evaluation.limit_cost_in_words or "",
-        **deciding,
-        "Trials": ", ".join(f"{count} {state}" for state, count in result.trial_counts.items() if count)
-        + f"; chose trial {result.number} ({result.params['strategy']})",
-        "Gain": str(result.gain) if len(result.trials) > 1 else "",
-        "Runners-up": result.runners_up if len(result.trials) > 1 else "",
-        "Strategies": result.by_strategy,
-        "Estimator": "" if result.model.ensemble.boosters else result.model.ensemble.members[0].predictor.title,
-        "Parameters": params_in_words(result.params),
-        "Blend": blend_in_words(
-            {f"trial {at}": own for at, own in result.blended.items()} | dict(result.members.weight[1:])
-        ),
-        **sampled,
-        "Columns": columns_in_words(result.model),
-        **({"Caution": " Also: ".join(result.cautions)} if result.cautions else {}),
-    }
+    elif not evaluation.keeps_limits[evaluation.permitted_action]:
+        rival += ", which breaks the constraints"
+    saving = estimated_saving(result, evaluation)
+    facts[f"Savings against {rival} ({result.estimate.shown(saving.other_cost)})"] = saving.in_words(result.estimate)
+    facts["Limits"] = evaluation.limit_cost_in_words or ""
+    return facts
+
+
+def blend_of(result: "StudyResult") -> str:
+    """The weight of each trial and each companion, or nothing if the model is of one trial."""
+    trials = {f"trial {number}": weight for number, weight in result.blended.items()}
+    return blend_in_words(trials | dict(result.members.weight[1:]))
 
 
 def summary_text(result: "StudyResult") -> str:

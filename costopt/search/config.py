@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from joblib import cpu_count
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
@@ -43,6 +43,7 @@ class Config:
     random_state: Any
     search_rest: Any = True
     start_from: Any = None
+    warm_start: Any = False
     n_trials: Any = 1
     timeout: Any = None
     patience: Any = None
@@ -91,33 +92,42 @@ class Config:
         for option in ("n_trials", "patience"):
             setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))
         require(isinstance(self.search_rest, bool), "search_rest", "True or False")
-        if self.threshold_ranges:
-            is_free = isinstance(self.thresholds, str) and self.thresholds in ("auto", "sample")
+        require(isinstance(self.warm_start, bool), "warm_start", "True or False")
+        is_space = isinstance(self.search_space, Mapping | None) or callable(self.search_space)
+        what = "a dict of Optuna distributions or fixed values, or a function of the trial"
+        require(is_space, "search_space", what, TypeError)
+        if any(isinstance(setting, BaseDistribution) for setting in self.stated_thresholds.values()):
+            is_free = self.thresholds in ("auto", "sample")
             require(is_free, "thresholds", "'auto' or 'sample', since search_space gives a threshold a range")
-            self.thresholds = "sample"
+        if self.stated_thresholds:
+            require(self.thresholds != "argmax", "thresholds", "left out, since search_space sets a threshold")
         self.n_bags = whole_number(self.n_bags, "n_bags")
         self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
 
     @property
-    def strategies(self) -> list[Any]:
-        """`search_space` may set the strategy too, as it does when it is given `best_params_`."""
-        given = (
-            self.search_space.get("strategy", self.strategy)
-            if isinstance(self.search_space, Mapping)
-            else self.strategy
-        )
-        return list(given if isinstance(given, list | tuple) else possible_values(given))
+    def stated_space(self) -> Mapping[Any, Any]:
+        """What is known of `search_space` before any trial. A function tells nothing yet."""
+        return self.search_space if isinstance(self.search_space, Mapping) else {}
 
     @property
-    def threshold_ranges(self) -> dict[str, BaseDistribution]:
-        """A number fixes its threshold. Those of `best_params_`, which names a strategy too, are found afresh."""
-        space = self.search_space if isinstance(self.search_space, Mapping) else {}
-        given = {name: one for name, one in space.items() if str(name).startswith(THRESHOLD_PREFIX)}
-        return {
-            name: one if isinstance(one, BaseDistribution) else CategoricalDistribution([one])
-            for name, one in given.items()
-            if isinstance(one, BaseDistribution) or "strategy" not in space
-        }
+    def strategies(self) -> list[Any]:
+        """`search_space` may set the strategy too, as it does when it is given `best_params_`."""
+        strategy = self.stated_space.get("strategy", self.strategy)
+        if isinstance(strategy, list | tuple):
+            return list(strategy)
+        return list(possible_values(strategy))
+
+    @property
+    def stated_thresholds(self) -> dict[str, Any]:
+        """The number or the distribution of each threshold that `search_space` names."""
+        return {name: value for name, value in self.stated_space.items() if str(name).startswith(THRESHOLD_PREFIX)}
+
+    @property
+    def samples_thresholds(self) -> bool:
+        """Whether thresholds are among the trials' settings, and are not found from their scores."""
+        if isinstance(self.thresholds, Mapping):
+            return False
+        return self.thresholds == "sample" or bool(self.stated_thresholds)
 
     @property
     def cores(self) -> int:

@@ -49,9 +49,11 @@ class Drift(NamedTuple):
         )
 
 
-def clearest_drift(validation: Validation, trainer: Trainer, schema: Schema, winner: Complete) -> Drift | None:
+def clearest_drift(
+    validation: Validation, trainer: Trainer, schema: Schema, winner: Complete, settings: Any
+) -> Drift | None:
     timelines = _timelines(validation.data, schema)[:_MOST_DATES]
-    found = [drift for timeline in timelines if (drift := _along(timeline, validation, trainer, winner))]
+    found = [drift for timeline in timelines if (drift := _along(timeline, validation, trainer, winner, settings))]
     return max(found, key=lambda drift: drift.clarity, default=None)
 
 
@@ -95,16 +97,14 @@ def _timelines(data: Dataset, schema: Schema) -> list[Timeline]:
     return found
 
 
-def _along(timeline: Timeline, shuffled: Validation, trainer: Trainer, winner: Complete) -> Drift | None:
+def _along(timeline: Timeline, shuffled: Validation, trainer: Trainer, winner: Complete, settings: Any) -> Drift | None:
     order = np.argsort(timeline.times, kind="stable")[: np.isfinite(timeline.times).sum()]
     splits = [Split(order[train], order[held]) for train, held in forward_splits(timeline.rows(order), _N_PERIODS)]
     if len(splits) < 2 or any(len(np.unique(shuffled.data.y[split.train])) < 2 for split in splits[-2:]):
         return None
     forward, outcome = Forward(shuffled.data, splits, shuffled.thresholding, timeline), winner.outcome
     on_the_past, rounds = trainer.with_folds(forward), round(np.mean(outcome.rounds))
-    margins = np.concatenate(
-        [on_the_past.fit(FitRequest(outcome.settings, at, rounds)).margins for at in range(len(splits))]
-    )
+    margins = np.concatenate([on_the_past.fit(FitRequest(settings, at, rounds)).margins for at in range(len(splits))])
     # The model will not be calibrated again before the next period, so neither are these.
     sample = forward.sample(outcome.decider.calibration.proba(margins))
     decisions = outcome.decider.decide(margins, sample.proba, sample.costs, sample.context)

@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 
 from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
-from costopt.learners.base import Cancelled, FoldFit
+from costopt.learners.base import Cancelled, FoldFit, Settings
 from costopt.learners.trainer import FitRequest
 from costopt.search.final.blend import Candidate
 from costopt.search.final.finishing import Fit, companion_candidate, refit_for, trial_candidate
@@ -38,7 +38,7 @@ class Objective:
             return LocalPool(trainer, config.device, config.cores)
         return DaskPool(trainer, config.device, config.client)
 
-    def start(self, trial: optuna.Trial, pool: Pool) -> TrialRun:
+    def start(self, trial: optuna.trial.BaseTrial, pool: Pool) -> TrialRun:
         return TrialRun(self.setup, trial, pool, self._keep_if_best)
 
     def companion_fits(self, pool: Pool) -> dict[str, list[FoldFit]]:
@@ -62,19 +62,16 @@ class Objective:
         def fit(request: FitRequest) -> FoldFit:
             return fit_whole(request) if fit_whole else pool.submit(request).result()
 
-        numbers = {id(one.outcome): one.trial.number for one in ranked}
-        trials = [
-            replace(
-                trial_candidate(trainer, one.settings, self._fits(one, pool), refit, fit),
-                optimism=one.rounds_optimism,
-                number=numbers[id(one)],
-            )
-            for one in (
-                [outcome]
-                if is_alone or self.setup.config.refit == "single"
-                else worth_blending([one.outcome for one in ranked])
-            )
-        ]
+        blended = [outcome]
+        if not is_alone and self.setup.config.refit != "single":
+            blended = worth_blending([complete.outcome for complete in ranked])
+        by_outcome = {complete.outcome: complete for complete in ranked}
+        trials = []
+        for complete in (by_outcome[outcome] for outcome in blended):
+            settings = self.setup.space.settings_of(complete)
+            fits = self._fits(complete.outcome, settings, pool)
+            candidate = trial_candidate(trainer, settings, fits, refit, fit)
+            trials.append(replace(candidate, optimism=complete.outcome.rounds_optimism, number=complete.trial.number))
         companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
         return trials + companions
 
@@ -98,11 +95,11 @@ class Objective:
             return self.result(study) if records.ranked(records.finished(study)) else None
         return None
 
-    def _fits(self, outcome: Outcome, pool: Pool) -> list[FoldFit]:
+    def _fits(self, outcome: Outcome, settings: Settings, pool: Pool) -> list[FoldFit]:
         for kept, fits in self._kept:
-            if kept.settings == outcome.settings:
+            if (kept.settings, kept.fold_costs) == (outcome.settings, outcome.fold_costs):
                 return fits
-        jobs = [pool.submit(FitRequest(outcome.settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
+        jobs = [pool.submit(FitRequest(settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
         return [job.result() for job in jobs]
 
     def _fit_companion(self, name: str, pool: Pool) -> list[FoldFit]:

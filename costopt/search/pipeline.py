@@ -4,9 +4,10 @@ table → schema → units → folds → candidates → blend → rule → model
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,10 @@ from costopt.data.splits import IN_ORDER, draw_splits, forward_splits
 from costopt.decisions.constraints.bounds import Bound, bind_constraints, require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
-from costopt.decisions.rule import METACOST, Rule
+from costopt.decisions.rule import Rule
 from costopt.learners.base import Learner
 from costopt.learners.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
-from costopt.learners.metacost import require_plain_actions
 from costopt.learners.stand_ins import row_context
 from costopt.learners.trainer import Trainer
 from costopt.model.row_context import RowContext
@@ -44,6 +44,7 @@ from costopt.search.result import StudyResult, TrainingTable, gain_of, leaderboa
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
+from costopt.search.trials.thresholds import as_settings, threshold_names
 
 _OVER_SAMPLED = 1.5  # One class has so many times the copies of another.
 _MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
@@ -74,10 +75,6 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     given = given.with_time(config.time, config.label_delay)
     data = given.for_training()
     is_sample, bounds = schema is not None, bind_constraints(config.constraints, data.matrix)
-    if any(bound.key for bound in bounds) and METACOST in config.strategies:
-        raise ValueError(
-            "MetaCost learns one set of costs through its labels, so per and MinRatio need strategy='threshold'."
-        )
     schema, preprocessor = (schema, None) if schema else _read_columns(data, config, bounds, seed)
     data, notes = with_units(data, schema)
     thresholding = ThresholdMode.checked(
@@ -88,7 +85,6 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
     trainer = _trainer(validation, schema, preprocessor, config, seed, is_sample)
     space = Space.checked(config, trainer)
-    _refuse_conflicts(trainer, space, config)
     if config.estimator is not None:
         try_out(trainer, space.probes)
     features = schema.select(data.table)
@@ -111,7 +107,7 @@ def conclude(
     A table on Dask gives the rows that it `held_out` from the final model, and those that it was `trained_on`.
     """
     searched, validation, winner = setup.validation, held_out or setup.validation, ranked[0]
-    start = winner.start(validation.thresholding)
+    start = validation.start_for(winner.outcome.settings)
     rivals = [one.stored_rows(searched)[1] for one in ranked[:_MOST_RIVALS] if not one.outcome.shortfall]
     model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, start, rivals)
     model.ensemble.use_cores(setup.config.cores)
@@ -128,9 +124,12 @@ def conclude(
     blended = {one.number: weight for one, weight in blend.used if one.number is not None}
     others = tuple(one.outcome.settings for one in ranked[1:] if one.trial.number in blended)
     members = _members(validation, blend, winner, start)
-    if setup.config.checks_drift and (drift := clearest_drift(searched, setup.trainer, setup.schema, winner)):
+    if setup.config.checks_drift and (
+        drift := clearest_drift(searched, setup.trainer, setup.schema, winner, candidates[0].settings)
+    ):
         notes += warned([drift.in_words(estimate)])
         _, validation, judged, estimate = drift
+    notes += warned(_moved_thresholds(setup, model.rule))
     notes += warned(useless_limits(model, judged.sample, judged.decisions))
     profile = model.profile and replace(
         model.profile,
@@ -141,6 +140,7 @@ def conclude(
     return StudyResult(
         trials=trials,
         number=winner.trial.number,
+        best_params=setup.space.settings_of(winner) | _thresholds(setup, model.rule),
         cv_cost=winner.outcome.cv_cost,
         estimate=estimate,
         periods=validation.periods(judged),
@@ -236,7 +236,7 @@ def _trainer(
     seed: int,
     is_sample: bool,
 ) -> Trainer:
-    learner = Boosting(config.device) if config.estimator is None else Estimator(config.estimator, config.search_space)
+    learner = Boosting(config.device) if config.estimator is None else Estimator(config.estimator)
     companions: Mapping[str, Learner] = {}
     if config.companions is not None:
         from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
@@ -252,35 +252,29 @@ def _trainer(
         companions=companions,
         bounds=validation.thresholding.bounds,
         look_fold=validation.look_fold,
-        fits_whole=refits != {"average"},
+        fits_whole=refits != {"average"} or callable(config.search_space),
         samples=learner.is_tuned and "average" not in refits,
         derives=not is_sample,
     )
 
 
-def _refuse_conflicts(trainer: Trainer, space: Space, config: Config) -> None:
-    if METACOST in config.strategies:
-        require_plain_actions(trainer.data.matrix)
-    if trainer.companions and METACOST in config.strategies:
-        raise ValueError(
-            "companions cannot be blended with MetaCost, whose scores hold the costs where theirs do not. "
-            "Use strategy='threshold', or no companions."
-        )
-    for name in ("monotone_constraints", "interaction_constraints") if trainer.companions else ():
-        given = space.fixed.get(name) or ()
-        if any(given.values() if isinstance(given, dict) else given):
-            raise ValueError(
-                f"The companions {listed(trainer.companions)} would break {name}, which only the boosters "
-                "keep. Drop one or the other."
-            )
+def _params(setup: Setup, complete: Complete, rule: Rule | None) -> dict[str, Any]:
+    """A trial's settings, followed by the thresholds of `rule`."""
+    return complete.outcome.settings | _thresholds(setup, rule)
 
 
-def _params(setup: Setup, one: Complete, rule: Rule | None) -> dict[str, Any]:
-    """A trial's settings, followed by the thresholds of `rule`, or by those that its sampler proposed."""
-    sampled = one.trial.params if setup.validation.thresholding.mode == "sample" else {}
-    names = setup.space.threshold_names.items()
-    thresholds = {name: sampled.get(name, float(rule.thresholds[at])) for at, name in names} if rule else {}
-    return one.outcome.settings | thresholds
+def _thresholds(setup: Setup, rule: Rule | None) -> dict[str, float]:
+    return {} if rule is None else as_settings(rule.thresholds, setup.validation.data)
+
+
+def _moved_thresholds(setup: Setup, rule: Rule | None) -> Iterator[str]:
+    """A caution for each threshold that the user has set, and that the constraints have moved clearly."""
+    if rule is None or not rule.is_priced:
+        return
+    final = dict(zip(threshold_names(setup.validation.data), rule.thresholds, strict=True))
+    for name, setting in setup.config.stated_thresholds.items():
+        if isinstance(setting, Real) and not np.isclose(float(setting), final[name], rtol=0.01):
+            yield f"{name} was set to {float(setting):.3g}, and was moved to {final[name]:.3g} to meet the constraints."
 
 
 def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule) -> pd.DataFrame:

@@ -124,6 +124,7 @@ class DaskPool:
         self._closing = ExitStack()
         self._client = connected(client, self._closing)
         self._name, self._interrupted = f"costopt-{uuid.uuid4().hex}", False
+        self._closing.callback(self._remove_plugin)
         try:
             self._client.run(check_device, device)
             self._client.register_plugin(_plugin_for(trainer), name=self._name)
@@ -152,6 +153,9 @@ class DaskPool:
         self._interrupted = True
 
     def close(self) -> None:
+        self._interrupted = True
+        self._closing.close()
+
+    def _remove_plugin(self) -> None:
         with suppress(ValueError, OSError):  # The plugin never arrived, or the scheduler has gone.
             self._client.unregister_worker_plugin(self._name)
-        self._closing.close()

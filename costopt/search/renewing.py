@@ -1,12 +1,13 @@
 """A search's options, as its model keeps them and as `from_model` takes them up again."""
 
+import json
 import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any
 
-from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json, json_to_distribution
 from sklearn.base import clone
 
 from costopt._base.labels import listed, plain_label
@@ -14,18 +15,23 @@ from costopt._base.wording import Advice
 from costopt._version import __version__
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import DAY
-from costopt.learners.base import storable
+from costopt.learners.base import possible_values, storable
 from costopt.learners.estimator import copy_estimator
 from costopt.model.model_file import XGBOOST_VERSION
 from costopt.model.parts import ModelParts
 from costopt.search.config import Config
+from costopt.search.trials.choices import by_label
 
 _PLAIN = ("strategy", "n_bags", "refit", "search_rest", "n_trials", "timeout", "patience")
 
 
 def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
     """`unsaved` names the options that were objects. The model itself holds the costs, the rule and the columns."""
-    space, thresholds, line = config.search_space or {}, config.thresholds, data.timeline
+    thresholds, line = config.thresholds, data.timeline
+    space = {name: _with_plain_choices(setting) for name, setting in config.stated_space.items()}
+    is_space_plain = not callable(config.search_space) and all(map(_is_plain, space.values()))
+    if not is_space_plain:
+        space = {}
     ranges = {name: distribution_to_json(one) for name, one in space.items() if isinstance(one, BaseDistribution)}
     is_plain = {"cv": isinstance(config.cv, Integral), "companions": not isinstance(config.companions, Mapping)}
     options = {name: getattr(config, name) for name in (*_PLAIN, *filter(is_plain.get, is_plain))}
@@ -35,7 +41,7 @@ def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
     return storable(
         options
         | {
-            "unsaved": [name for name in is_plain if not is_plain[name]],
+            "unsaved": [name for name, is_kept in (is_plain | {"search_space": is_space_plain}).items() if not is_kept],
             "random_state": config.random_state if isinstance(config.random_state, Integral) else None,
             "thresholds": thresholds
             if isinstance(thresholds, str)
@@ -52,6 +58,20 @@ def options_to_json(config: Config, data: Dataset) -> dict[str, Any]:
             "beside": data.beside | {"na": data.stated.na},
         }
     )
+
+
+def _with_plain_choices(setting: Any) -> Any:
+    if isinstance(setting, CategoricalDistribution):
+        return CategoricalDistribution(list(by_label(setting.choices).values()))
+    return setting
+
+
+def _is_plain(setting: Any) -> bool:
+    try:
+        json.dumps(list(possible_values(setting)))
+    except TypeError:
+        return False
+    return True
 
 
 def _with_unit(seconds: float) -> str:

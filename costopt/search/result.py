@@ -26,17 +26,19 @@ _FEWEST_TRIALS = 10  # Fewer are mostly the known-good first ones, which say lit
 
 @dataclass(frozen=True)
 class Gain:
-    """`source` is in words. `is_unfinished` is whether more trials are likely to help."""
+    """What the search gained over its first trial. `source` and `outlook` are in words."""
 
     per_row: Estimate
     source: str
-    is_unfinished: bool
+    outlook: str
 
     def __str__(self) -> str:
         value, low, high = map(self.per_row.shown, astuple(self.per_row))
-        found = f"{value} a row over its first trial (95% interval {low} to {high}), mostly from {self.source}"
-        gained = found if self.per_row.low > 0 else "nothing over its first trial, within chance"
-        return f"The search gained {gained}. More trials {'may' if self.is_unfinished else 'are unlikely to'} help."
+        if self.per_row.low > 0:
+            gain = f"{value} a row over its first trial (95% interval {low} to {high}), mostly from {self.source}"
+        else:
+            gain = f"nothing clear over its first trial (95% interval {low} to {high} a row)"
+        return f"The search gained {gain}. {self.outlook}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class StudyResult:
 
     trials: list[FrozenTrial]
     number: int
+    best_params: dict[str, Any]  # As `params`, but with the user's own objects where those have text.
     cv_cost: float
     estimate: Estimate
     model: ModelParts
@@ -82,6 +85,7 @@ class StudyResult:
     partitioned: RowCounts | None = None
     periods: Periods | None = None
     rows: TrainingTable | None = None
+    ending: str = ""  # What ended the study, in words. A user's own study does not say.
 
     @property
     def params(self) -> dict[str, Any]:
@@ -100,14 +104,46 @@ class StudyResult:
 
     @property
     def by_strategy(self) -> str:
-        """Where several were tried: each one's best trial, against the chosen one."""
-        groups, parts = self.leaderboard.groupby("strategy", sort=False), []
-        for strategy, own in groups if groups.ngroups > 1 else ():
-            best, count = own.iloc[0], f"the best of {len(own)} complete"
-            more = Estimate(best.difference, best.difference_low, best.difference_high)
-            against = f", which is {more} more" * bool(best.trial != self.number)
-            parts.append(f"With {strategy}, {count} is trial {best.trial} at {significant(best.cv_cost, 4)}{against}.")
-        return " ".join(parts)
+        """Where several were tried: each one's best trial on the chosen trial's columns, against the chosen trial."""
+        board = self.leaderboard
+        if board.strategy.nunique() < 2:
+            return ""
+        features = self.params.get("features")
+        sentences = []
+        for strategy, complete in board.groupby("strategy", sort=False):
+            columns = ""
+            if "features" in board and board.features.nunique() > 1:
+                if (complete.features == features).any():
+                    complete = complete[complete.features == features]
+                columns = f" on {complete.features.iloc[0]} columns"
+            best = complete.iloc[0]
+            n_tried = sum(trial.params.get("strategy") == strategy for trial in self.trials)
+            sentence = (
+                f"With {strategy}, which had {n_tried} trials, the best{columns} is trial {best.trial} "
+                f"at {significant(best.cv_cost, 4)}"
+            )
+            if best.trial != self.number:
+                sentence += f", which is {Estimate(best.difference, best.difference_low, best.difference_high)} more"
+            sentences.append(sentence + ".")
+        return " ".join(sentences)
+
+    @property
+    def trials_in_words(self) -> str:
+        """How many trials ended in each way, and which of them were presets."""
+        words = ", ".join(f"{count} {state}" for state, count in self.trial_counts.items() if count)
+        presets = [trial.number for trial in self.trials if records.origin_of(trial) == records.PRESET]
+        if len(presets) == 1:
+            words += f"; trial {presets[0]} was a preset"
+        elif presets:
+            words += f"; trials {presets[0]} to {presets[-1]} were presets"
+        return words
+
+    def settings_in_order(self, number: int) -> dict[str, Any]:
+        """A complete trial's settings: first those that the study searched, and then the fixed ones."""
+        (complete,) = records.ranked(trial for trial in self.trials if trial.number == number)
+        settings = complete.outcome.settings
+        searched = [name for name, values in complete.trial.distributions.items() if not values.single()]
+        return {name: settings[name] for name in searched if name in settings} | settings
 
     def __model_parts__(self) -> ModelParts:
         return self.model
@@ -126,9 +162,10 @@ def leaderboard(folds: Folds, ranked: Sequence[Complete], params: Sequence[dict[
     rows = []
     for (trial, outcome), own, settings in zip(ranked, decisions, params, strict=True):
         paired, difference = cost_interval(sample, own, decisions[0]), outcome.cv_cost - best.cv_cost
-        row = {"trial": trial.number, "cv_cost": outcome.cv_cost, "difference": difference}
+        row: dict[str, Any] = {"trial": trial.number, "cv_cost": outcome.cv_cost, "difference": difference}
         row["difference_low"] = difference + narrowing * (paired.low - paired.value)
         row["difference_high"] = difference + narrowing * (paired.high - paired.value)
+        row["origin"] = records.origin_of(trial)
         rows.append(row | settings | ({"meets_constraints": not outcome.shortfall} if best.nearest else {}))
     return pd.DataFrame(rows)
 
@@ -163,6 +200,7 @@ def trial_table(trials: list[FrozenTrial]) -> dict[str, Any]:
         row = {
             "number": trial.number,
             "state": records.STATE_NAMES[trial.state],
+            "origin": records.origin_of(trial),
             "rank": ranks.get(trial.number, np.nan),
             "cv_cost": outcome.cv_cost if outcome else np.nan,
             "partial_cost": trial.user_attrs.get(records.PARTIAL_COST, np.nan),
@@ -206,4 +244,10 @@ def gain_of(
         source = " and ".join(["derived columns"] * is_derived + ["companions"] * has_companions) or "blending trials"
     early = min(rivals, key=lambda one: (one.trial.number >= n_trials / 2, one.outcome.cv_cost))
     is_still_falling = early is not winner and cost_interval(sample, early.decisions, winner.decisions).low > 0
-    return Gain(per_row, source, n_trials < _FEWEST_TRIALS or is_still_falling)
+    if n_trials < _FEWEST_TRIALS or is_still_falling:
+        outlook = "More trials may help."
+    elif any(records.origin_of(complete.trial) == records.SAMPLED for complete in ranked):
+        outlook = "More trials are unlikely to help."
+    else:
+        outlook = "No sampled trial was completed, so nothing shows whether more would help."
+    return Gain(per_row, source, outlook)

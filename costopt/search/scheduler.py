@@ -66,6 +66,21 @@ class Budget:
     def _must_end(self) -> bool:
         return self.is_stopped() or self.timeout is not None and time.monotonic() - self.started >= self.timeout
 
+    def ending(self, trials: Sequence[FrozenTrial]) -> str:
+        """Which of its limits ended the study, in words."""
+        if self.is_stopped():
+            return "The study was told to stop, by a callback or by a sampler that had tried everything."
+        seconds = time.monotonic() - self.started
+        n_counted = sum(trial.state in COUNTED for trial in trials)
+        if self.n_trials is not None and n_counted >= self.n_trials:
+            ending = f"It reached its limit of {self.n_trials} trials"
+            if self.timeout is None or seconds >= self.timeout:
+                return f"{ending}."
+            return f"{ending} after {seconds:.0f} of its {self.timeout:g} seconds. To use them all, pass n_trials=None."
+        if self.timeout is not None and seconds >= self.timeout:
+            return f"It reached its timeout of {self.timeout:g} seconds."
+        return f"Its patience ran out, after {self.patience} trials without a real improvement."
+
     def has_room(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether one more can start, counting on those under way to finish."""
         if self._must_end:
@@ -162,6 +177,13 @@ class TrialScheduler:
             for trial in list(self._open.values()):
                 self._end(trial, TrialState.FAIL, error="The study was stopped while this trial ran.")
 
+    @property
+    def ending(self) -> str:
+        """What ended the study, in words. Ask when `run` has returned."""
+        if self._stopped:
+            return f"{_FAILURES_IN_A_ROW} trials failed in a row."
+        return self._budget.ending(self._study.get_trials(deepcopy=False))
+
     def _fill(self) -> bool:
         """Start trials and folds while there is room. False once there is nothing to do or to wait for."""
         wanted = True
@@ -189,24 +211,34 @@ class TrialScheduler:
             self._study.sampler.reseed_rng()
             self._reseeded = True
         self._asked += 1
-        with self._study.batch():
-            self._queue.append(run := self._objective.start(trial, self._pool))
+        try:
+            with self._study.batch():
+                run = self._objective.start(trial, self._pool)
+        except optuna.TrialPruned:  # The user's search_space may turn a trial down.
+            self._end(trial, TrialState.PRUNED)
+            self._call_back(trial.number)
+            return
+        except Exception as error:
+            self._end(trial, TrialState.FAIL, error=f"{type(error).__name__}: {error}")
+            raise
+        self._queue.append(run)
         run.submit(1)
 
     def _advance(self, run: TrialRun) -> None:
+        trial = self._open[run.trial.number]
         try:
             cost = run.advance(may_prune=self._may_prune())
         except optuna.TrialPruned:
             run.cancel()
-            self._end(run.trial, TrialState.PRUNED)
+            self._end(trial, TrialState.PRUNED)
         except Exception as error:
             run.cancel()
             if not self._interrupted:
-                self._fail(run.trial, error)
+                self._fail(trial, error)
         else:
             if cost is not None:
                 self._has_complete = True
-                self._end(run.trial, TrialState.COMPLETE, cost)
+                self._end(trial, TrialState.COMPLETE, cost)
                 return
             run.submit(1)
             self._queue.append(run)

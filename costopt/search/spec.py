@@ -1,34 +1,31 @@
-"""What defines a study, so that it is never resumed as another one."""
+"""The spec: what defines a study, as plain data that is stored with it."""
 
 import hashlib
 import inspect
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from optuna import Study
 from scipy import sparse
 
 from costopt._base.arrays import Ints
-from costopt._base.tables import take_columns
+from costopt._base.tables import Table, take_columns
 from costopt.decisions.constraints.kinds import constraint_to_json
 from costopt.decisions.costs.matrix import costs_to_json
+from costopt.learners.base import storable
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 from costopt.search.final.validation import Validation
-from costopt.search.storage.records import FORMAT_VERSION, SPEC, read, write
+from costopt.search.storage.records import FORMAT_VERSION
 from costopt.search.trials.space import Space
 
-# A user's own study may differ in these. Under any other difference, trials could not be compared or rebuilt.
-FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
-_LATER_SPEC = "costopt:later_spec"  # In a user's own study that began under an older format, beside its first spec.
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
 _MOST_STORED_COLUMNS = 400  # MLflow limits the length of a data set's schema.
 _STORED_KINDS = {"number": "double", "category": "string", "text": "string", "date": "datetime", "unused": "string"}
-_DIGESTS = ("X", "y", "sample_weight", "groups", "folds", "estimator", "preprocessor", "column_types")
 
 
 def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Config, y_as_given: Ints) -> dict[str, Any]:
@@ -36,10 +33,12 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
     data, thresholding, schema = validation.data, validation.thresholding, trainer.schema
     inputs, first = schema.inputs, trainer.folds[0]
     segments = [one.column for one in validation.row_context.segments.values()]
+    strategies = sorted(set(config.strategies))
     wanted = {*inputs.features, *map(str, data.matrix.columns), *segments}
     used = {name: position for position, name in enumerate(inputs.columns) if name in wanted}
+    digests = _column_digests(list(used), take_columns(data.table, list(used.values())))
     options = {
-        "X": fingerprint(list(used), take_columns(data.table, list(used.values()))),
+        "X": fingerprint(list(digests.items())),
         "y": fingerprint(data.y),
         "sample_weight": None if data.weights is None else fingerprint(data.weights),
         "groups": None if data.groups is None else fingerprint(data.groups),
@@ -49,12 +48,12 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
         "label_delay": data.timeline and data.timeline.delay,
         "random_state": trainer.seed,
         "costs": costs_to_json(data.matrix),
-        "strategy": config.strategy if isinstance(config.strategy, str) else sorted(config.strategy),
+        "strategy": strategies[0] if len(strategies) == 1 else strategies,
         "n_bags": config.n_bags,
         "thresholds": thresholding.start.thresholds.tolist() if thresholding.mode == "fixed" else thresholding.mode,
         "rule": thresholding.start.kind,
         "constraints": [constraint_to_json(bound.constraint) for bound in thresholding.bounds],
-        "search_space": space.chosen,
+        "search_space": {name: setting for name, setting in space.chosen.items() if name != "strategy"},
         "refit": config.refit,
         "estimator": None if config.estimator is None else [trainer.learner.title, digest_of(config.estimator)],
         "preprocessor": digest_of(config.preprocessor),
@@ -63,15 +62,24 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
         "decimal_commas": [own.name for own in data.amounts if own.written.decimal == ","] or None,
     }
     shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": len(trainer.folds)}
-    spec = {"format_version": FORMAT_VERSION, "options": options, "fixed": space.fixed, **shape}
+    spec = {"format_version": FORMAT_VERSION, "options": options, "fixed": storable(space.fixed), **shape}
     kinds = [(one.name[:100], _STORED_KINDS[one.kind]) for one in schema.columns[:_MOST_STORED_COLUMNS]]
     spec |= {"target": data.target, "costliest": int(data.by_mistake_cost[0]), "columns": dict(kinds)}
+    spec["column_digests"] = dict(islice(digests.items(), _MOST_STORED_COLUMNS))
+    spec["companions"] = list(trainer.companions)
     spec["y_as_given"] = fingerprint(y_as_given)
     if data.matrix.columns:
         spec["row_costs"] = fingerprint(data.costs.ravel())
     if runs_own_code(config.preprocessor):
         spec["preprocessed"] = output_summary(first.train.cut(), first.held.cut())
     return json.loads(json.dumps(spec))
+
+
+def _column_digests(names: list[str], table: Table) -> dict[str, str]:
+    """A sparse matrix has one digest for all of its columns."""
+    if not isinstance(table, pd.DataFrame):
+        return {"": fingerprint(names, table)}
+    return {name: _of_column(column) for name, (_, column) in zip(names, table.items(), strict=True)}
 
 
 def describe(value: Any) -> Any:
@@ -128,75 +136,10 @@ def output_summary(*matrices: Any) -> list[list[float]]:
     return [np.bincount(slots, sums).tolist(), np.sqrt(np.bincount(slots, squares)).tolist()]
 
 
-def _outputs_differ(old: Any, new: Any) -> bool:
-    if old is None or new is None:
-        return False
-    return np.shape(old) != np.shape(new) or bool((np.abs(np.subtract(old, new)) > 1e-5 * np.array(old[1])).any())
-
-
-def _options(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """`search_space` may set the strategy too, as it does when it is given `best_params_`."""
-    options = spec["options"]
-    strategy = options["search_space"].get("strategy", options["strategy"])
-    strategy = strategy["choices"] if isinstance(strategy, dict) else strategy
-    return options | {"strategy": [strategy] if isinstance(strategy, str) else sorted(set(strategy))}
-
-
-def stored_spec(study: Study) -> dict[str, Any] | None:
-    spec = read(study.user_attrs, _LATER_SPEC) or read(study.user_attrs, SPEC)
-    if spec is not None and spec["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"The study {study.study_name!r} has format version {spec['format_version']}, from a newer costopt. "
-            f"This one reads up to version {FORMAT_VERSION}: upgrade costopt to open it."
-        )
-    return spec
-
-
-def is_old(spec: Mapping[str, Any] | None) -> bool:
-    return spec is not None and spec["format_version"] < FORMAT_VERSION
-
-
-def require_same_task(old_study: Study, spec: Mapping[str, Any], advice: str) -> None:
-    """A study of an older format says something of this one only if its labels and costs are the same."""
-    old, new = read(old_study.user_attrs, SPEC)["options"], spec["options"]
-    is_same = {"y": old["y"] in (new["y"], spec["y_as_given"]), "costs": old["costs"] == new["costs"]}
-    _refuse(old_study, old, new, [name for name in is_same if not is_same[name]], advice)
-
-
-def store_or_check_spec(study: Study, spec: Mapping[str, Any], free: Collection[str], advice: str) -> None:
-    """Store the spec with a new study, or refuse an old one whose spec differs."""
-    stored = stored_spec(study)
-    if stored is None or is_old(stored):
-        write(study, SPEC if stored is None else _LATER_SPEC, dict(spec))
-        return
-    old, new = _options(stored), _options(spec)
-    changed = [name for name in new if name not in free and old.get(name) != new.get(name)]
-    if not changed and _outputs_differ(stored.get("preprocessed"), spec.get("preprocessed")):
-        changed = ["preprocessor"]
-    if set(changed) & {"y", "groups", "cv", "random_state", "time", "label_delay"}:
-        changed = [name for name in changed if name != "folds"]
-    if {"X", "ignore", "preprocessor"} & set(changed):
-        changed = [name for name in changed if name not in ("column_types", "decimal_commas")]
-    _refuse(study, old, new, changed, advice)
-
-
-def _refuse(study: Study, old: Mapping[str, Any], new: Mapping[str, Any], changed: list[str], advice: str) -> None:
-    if changed:
-        details = [
-            name if name in _DIGESTS else f"{name} (was {old.get(name)!r:.200}, now {new[name]!r:.200})"
-            for name in changed
-        ]
-        raise ValueError(
-            f"The study {study.study_name!r} cannot be resumed, because these changed: {'; '.join(details)}. " + advice
-        )
-
-
 def fingerprint(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        if isinstance(part, pd.DataFrame):
-            digest.update(fingerprint(*(_of_column(column) for _, column in part.items())).encode())
-        elif isinstance(part, np.ndarray):
+        if isinstance(part, np.ndarray):
             wide = part.astype("<i8", copy=False) if part.dtype.kind in "biu" else part
             digest.update(str(part.shape).encode())
             digest.update(np.ascontiguousarray(wide).data)

@@ -8,7 +8,7 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from costopt.search.objective import objective_of, study_of
-from costopt.tracking.destination import Destination
+from costopt.tracking.destination import Destination, quiet_mlflow
 from costopt.tracking.registry import LoggedModel, register
 from costopt.tracking.study_logger import StudyLogger
 
@@ -65,6 +65,9 @@ class MLflowTracker:
     def __enter__(self) -> "MLflowTracker":
         # The user's active run belongs to this thread, and callbacks may come on others.
         self._destination = Destination.resolve(self.uri, self.experiment, self.run_name, self.tags)
+        # Opening the store imports most of MLflow, which is not safe once Optuna's threads are training.
+        with quiet_mlflow():
+            self._destination.connect()
         self._opening = threading.Lock()
         return self
 
@@ -89,7 +92,7 @@ class MLflowTracker:
             )
         with self._opening:
             if study not in self._tracked:
-                logger = StudyLogger(study, None, self._destination, waits=True)
+                logger = StudyLogger(study, None, self._destination)
                 self._tracked[study], self.run_id = logger, logger.run_id
             return self._tracked[study]
 

@@ -8,7 +8,7 @@ import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -200,12 +200,3 @@ def quiet_mlflow() -> Iterator[None]:
             logger.addFilter(matters)
             undo.callback(logger.removeFilter, matters)
         yield
-
-
-def without_autologging() -> AbstractContextManager[object]:
-    """scikit-learn autologging would make a run for every fold's preprocessor."""
-    if "mlflow" not in sys.modules:
-        return nullcontext()
-    from mlflow.utils.autologging_utils import disable_autologging
-
-    return disable_autologging()

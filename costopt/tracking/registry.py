@@ -85,14 +85,21 @@ def _delete_if_empty(client: Any, name: str) -> None:
         client.delete_registered_model(name)
 
 
+def store_for(name: str) -> str | None:
+    """The store that the user has set, or else the one in which this process has registered that name."""
+    import mlflow
+
+    if mlflow.is_tracking_uri_set():
+        return str(mlflow.get_tracking_uri())
+    return STORES.get(f"models:/{name}")
+
+
 def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
     """The saved model behind a models:/ or runs:/ URI. Unless it is on this machine, it is put in `scratch`."""
     import mlflow
     from mlflow.exceptions import MlflowException
 
-    named = re.fullmatch(r"models:/([^/@]+)(?:/([^/]+)|@(.+))?/?", model_uri)
-    own = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    uri = tracking or STORES.get(model_uri) or own or STORES.get(f"models:/{named and named[1]}")
+    uri = tracking or STORES.get(model_uri) or store_for(_parsed(model_uri)[0])
     if uri is None and not (default_root() / "mlflow.db").exists():
         raise FileNotFoundError(
             f"{model_uri} needs an MLflow store, and there is no mlruns/ here. Set MLFLOW_TRACKING_URI, or give the "
@@ -101,7 +108,7 @@ def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
     destination = Destination(uri or local_uri(default_root()))
     try:
         with quiet_mlflow():
-            location = _location(destination, model_uri, named)
+            location = _location(destination, model_uri)
             if is_on_this_machine(location):
                 return Path(path_of(location)) / FILE_IN_FOLDER
             wanted = f"{location}/{FILE_IN_FOLDER}"
@@ -111,25 +118,45 @@ def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
         raise FileNotFoundError(f"MLflow at {destination.shown} has no costopt model {model_uri}: {cause}") from error
 
 
-def _location(destination: Destination, model_uri: str, named: re.Match[str] | None) -> str:
+def _parsed(model_uri: str) -> tuple[str, str, str]:
+    """Its name or id, its version or stage, and its alias. As in MLflow, only the last @ can begin an alias."""
+    name, _, version = model_uri.removeprefix("models:/").strip("/").partition("/")
+    if version or "@" not in name:
+        return name, version, ""
+    name, _, alias = name.rpartition("@")
+    return name, "", alias
+
+
+def _location(destination: Destination, model_uri: str) -> str:
     client = destination.connect()
-    if under_run := re.fullmatch(r"runs:/([^/]+)/(.+)", model_uri):
-        return f"{client.get_run(under_run[1]).info.artifact_uri}/{under_run[2]}"
-    if named is None:
-        raise ValueError(f"{model_uri} is none of models:/ID, models:/NAME/VERSION and models:/NAME@ALIAS.")
-    name, version, alias = named.groups()
-    if destination.uri.startswith("databricks") and (version or alias):
-        return model_uri  # Unity Catalog lends its files only through MLflow's own route.
-    if not (version or alias):
+    if model_uri.startswith("runs:/"):
+        run_id, _, path = model_uri.removeprefix("runs:/").partition("/")
+        run = client.get_run(run_id)
+        for output in run.outputs.model_outputs if run.outputs else ():
+            logged = client.get_logged_model(output.model_id)
+            if logged.name == path:
+                return logged.artifact_location
+        return f"{run.info.artifact_uri}/{path}"
+    name, version, alias = _parsed(model_uri)
+    if not version and not alias:
         return client.get_logged_model(name).artifact_location
+    if destination.uri.startswith("databricks") or model_uri.startswith("models://"):
+        return model_uri  # Databricks lends its files only through MLflow's own route.
     if alias:
         version = client.get_model_version_by_alias(name, alias).version
-    elif version == "latest":
-        versions = client.get_registered_model(name).latest_versions
-        version = max((int(one.version) for one in versions), default=1)
+    elif not version.isdigit():
+        version = _latest_version(client, name, version)
     location = client.get_model_version_download_uri(name, str(version))
-    again = location.startswith(("models:/", "runs:/"))
-    return _location(destination, location, re.fullmatch(named.re, location)) if again else location
+    return _location(destination, location) if location.startswith(("models:/", "runs:/")) else location
+
+
+def _latest_version(client: Any, name: str, stage: str) -> str:
+    """The latest in that stage, or for "latest" in any."""
+    in_each_stage = client.get_registered_model(name).latest_versions
+    versions = [latest.version for latest in in_each_stage if stage.lower() in ("latest", latest.current_stage.lower())]
+    if not versions:
+        raise FileNotFoundError(f"The registered model {name!r} has no version in the stage {stage!r}.")
+    return str(max(map(int, versions)))
 
 
 def load(
@@ -140,7 +167,8 @@ def load(
     Parameters
     ----------
     path : str or path
-        A file that `CostModel.save` wrote, a search's `model_uri_`, "models:/NAME/VERSION" or "models:/NAME@ALIAS".
+        A file that `CostModel.save` wrote, a search's `model_uri_`, or any URI of MLflow's registry, such as
+        "models:/NAME/VERSION", "models:/NAME/latest" or "models:/NAME@ALIAS".
     trusted : list of types or of their full names, optional
         A preprocessor or companion with types that skops does not trust by default loads only if they are named here.
     tracking : str, optional

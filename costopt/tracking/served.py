@@ -31,7 +31,7 @@ class _Served:
             table = self._model.decide(rows).to_frame(bool(given.get("expected_costs")))
             if not given.get("reasons"):
                 return table
-            labels = {str(label): label for label in self._model.costs.classes}
+            labels = {str(label): label for label in (*self._model.costs.actions, *self._model.costs.classes)}
             toward = labels.get(given["toward"], given["toward"]) if given.get("toward") else None
             reasons = values_as_text(self._model.reasons(rows, given["reasons"], toward)).astype(object)
             return pd.concat([table, reasons.where(reasons.notna(), None)], axis=1)  # JSON has null, but no NaN.

@@ -1,13 +1,14 @@
 """Runs that are no study: a backtest, a monitor's findings, and a model that is registered by itself."""
 
-import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
+import mlflow
 import numpy as np
 import pandas as pd
 
@@ -23,11 +24,16 @@ from costopt.tracking import registry
 from costopt.tracking.callback import destination_of
 from costopt.tracking.destination import Destination, TrackingRefused
 from costopt.tracking.publisher import Publisher
-from costopt.tracking.runs.describing import LONGEST_VALUE, label_keys, of_model, short
+from costopt.tracking.runs.describing import LONGEST_VALUE, as_markdown, label_keys, of_model, short
+from costopt.tracking.runs.model_writer import ModelWriter
 from costopt.tracking.runs.run_data import KIND, NOTE, PARENT, RunData
 
 _OWN_METRICS = ("cost", "estimate", "estimate_low", "estimate_high")
 _OPTIONS = ("time", "label_delay", "strategy", "n_trials")
+_WHICH_PERIOD = (
+    "The metrics that begin with “mean” are over all the periods. Each of the others has a step for every period, "
+    "and the tables show its value for the last period only."
+)
 _MOST_LISTED = 40  # A description has a limited length.
 
 
@@ -60,7 +66,7 @@ class SingleRun:
         status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
         with closing(publisher := self.publisher), self._scratch:
             if any(self.folder.iterdir()):
-                publisher.send(lambda: publisher.upload_to_run(self.run, self.folder))
+                publisher.send(lambda: publisher.upload_to_run(self.run.info.run_id, self.folder))
             publisher.send(lambda: publisher.mlflow.set_terminated(self.run.info.run_id, status))
             if not publisher.wait():
                 fault = (
@@ -74,19 +80,16 @@ class SingleRun:
         publisher, destination = self.publisher, self.publisher.destination
         tags = {**destination.tags, KIND: self._kind}
         tags |= {PARENT: destination.outer_run_id} if destination.outer_run_id else {}
-        self.run = publisher.mlflow.create_run(publisher.experiment_id, tags=tags, run_name=self._name)
+        experiment_id = publisher.experiment_id
+        self.run = publisher.mlflow.create_run(experiment_id, tags=tags, run_name=self._name)
         publisher.log(self.run.info.run_id, RunData(self._params))
 
 
 def _description(sentences: Sequence[str], costs: pd.DataFrame) -> dict[str, str]:
-    """In Markdown, with a line for each of the latest periods. A column's name or value stays text."""
-    rows = [["period", *costs.columns], ["---"] * (costs.shape[1] + 1)]
-    rows += [
-        [period, *("–" if pd.isna(one) else amount(one) for one in row)]
-        for period, row in costs.tail(_MOST_LISTED).iterrows()
-    ]
-    table = "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
-    words = "\n\n".join(re.sub(r"([!-/:-@[-`{-~])", r"\\\1", " ".join(one.split())) for one in sentences)
+    """In Markdown, with a line for each of the latest periods. MLflow gives a table no padding, so this is code."""
+    shown = costs.tail(_MOST_LISTED).map(amount, na_action="ignore").rename_axis(index=None, columns=None)
+    table = indent(shown.to_string(na_rep="–"), "    ")
+    words = "\n\n".join(map(as_markdown, sentences))
     return {NOTE: f"{words[: LONGEST_VALUE - len(table) - 2]}\n\n{table}"}
 
 
@@ -121,7 +124,7 @@ def _log_backtest_table(run: SingleRun, table: pd.DataFrame) -> None:
 
     means = {f"mean_{name}" if name in OTHERS else f"mean_cost_{name}": one for name, one in mean_costs(table).items()}
     costs, overall = costs_by_period(table)
-    run.log(means, tags=_description([f"Cost per row. {overall}."], costs))
+    run.log(means, tags=_description([f"Cost per row. {overall}.", _WHICH_PERIOD], costs))
     table.to_csv(run.folder / "backtest.csv", index=False)
     (run.folder / "backtest.png").write_bytes(drawing.render(search_plots.backtest(table), "png"))
 
@@ -166,16 +169,12 @@ def register(model: Any, name: str, alias: str | None = None, *, tracking: Any =
     >>> costopt.register(search.with_base_rates({1: 0.1}), "offers", "champion")
     'models:/offers/1'
     """
-    import mlflow
-
-    from costopt.tracking.runs.model_writer import ModelWriter  # It imports MLflow.
-
     parts, logged = model_in(model), []
     registry.check_registry_names(name, alias)
     if tracking is None and getattr(model, "_logged_model", None):
         return registry.register(model._logged_model, name, alias)
     # A new version goes beside the earlier ones, unless the user has chosen a store since.
-    earlier = None if mlflow.is_tracking_uri_set() else registry.STORES.get(f"models:/{name}")
+    earlier = None if mlflow.is_tracking_uri_set() else registry.store_for(name)
     destination, data = destination_of(tracking or earlier or True), of_model(parts)
     with SingleRun(destination, "model", f"model {name}", data.params, is_strict=True) as run:
         write_model(parts, file := run.folder / "model.costopt")

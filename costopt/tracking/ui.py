@@ -69,29 +69,39 @@ def save_views(uri: str, name: str | None) -> list[View]:
     """The trials of the study of this name, or of the latest, and a table for each kind of run that there is."""
     with quiet_mlflow():
         client = Destination(uri).connect()
-        experiments, views = [experiment.experiment_id for experiment in client.search_experiments()], []
-        runs = {kind: client.search_runs(experiments, _of_kind(kind), order_by=["start_time DESC"]) for kind in _TITLES}
+        experiments = {experiment.experiment_id: experiment.name for experiment in client.search_experiments()}
+        views = []
+        runs = {
+            kind: client.search_runs(list(experiments), _of_kind(kind), order_by=["start_time DESC"])
+            for kind in _TITLES
+        }
         if not any(runs.values()):
             raise ValueError("MLflow has no study yet. Run one here first.")
         if runs["study"] or name is not None:
             about = (study := _latest_study(runs["study"], name)).info
             studies = _table(_of_kind("study"), "estimated_cost", list(_STUDY_COLUMNS), _WIDE)
-            views += [
-                View(
-                    f"Trials of {about.run_name}",
-                    f"costopt-{about.run_id}",
-                    about.experiment_id,
-                    _trials_view(client, study),
-                ),
-                View(_TITLES["study"], "costopt-studies", about.experiment_id, studies),
-            ]
+            trials = _trials_view(client, study)
+            views.append(View(f"Trials of {about.run_name}", f"costopt-{about.run_id}", about.experiment_id, trials))
+            views += _in_each_experiment("study", [study, *runs["study"]], studies, experiments)
         for kind in filter(runs.get, ("backtest", "monitor")):
             metrics = sorted({name for run in runs[kind] for name in run.data.metrics if name.startswith(_SUMMARIES)})
             table = _table(_of_kind(kind), None, _keys("metrics", metrics, metrics), _PINNED | {_NAME: 400})
-            views.append(View(_TITLES[kind], f"costopt-{kind}s", runs[kind][0].info.experiment_id, table))
+            views += _in_each_experiment(kind, runs[kind], table, experiments)
         for view in views:
             _save(client, view)
         return views
+
+
+def _in_each_experiment(kind: str, runs: list[Run], table: dict[str, Any], names: dict[str, str]) -> list[View]:
+    """One of MLflow's views shows one experiment, so each experiment that has such runs gets its own."""
+    experiments = list(dict.fromkeys(run.info.experiment_id for run in runs))
+    views = []
+    for experiment in experiments:
+        title = _TITLES[kind]
+        if len(experiments) > 1:
+            title += f" in the experiment {names[experiment]}"
+        views.append(View(title, f"costopt-{kind}-{experiment}", experiment, table))
+    return views
 
 
 def _of_kind(kind: str) -> str:
@@ -115,11 +125,14 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
     varying = {name for name in names if len({run.data.params.get(name) for run in trials}) > 1}
     complete = [run for run in trials if run.data.tags.get(run_data.STATE) == "complete"]
     thresholds = sorted(name for name in names if name.startswith(THRESHOLD_PREFIX))
-    # Two classes' thresholds add up to 1, so the one that is searched is enough.
-    searched = {name for run in complete for name in json.loads(run.data.tags.get(run_data.EXACT_PARAMS, "{}"))}
-    named = {key(name) for name in (*searched, *json.loads(study.data.tags.get(run_data.EXACT_PARAMS, "{}")))}
-    shown = (len(thresholds) == 2 and sorted(named & {*thresholds})[:1] or thresholds)[:_MOST_THRESHOLDS]
-    others = sorted(varying - {*thresholds, *_NAMED_PARAMS, "n_bags"}, key=lambda name: (name != "features", name))
+    # The thresholds add up to 1, so the g − 1 that are searched are enough.
+    exact = [json.loads(run.data.tags.get(run_data.EXACT_PARAMS, "{}")) for run in (study, *complete)]
+    named = {key(name) for params in exact for name in params}
+    shown = ([name for name in thresholds if name in named] or thresholds)[: len(thresholds) - 1][:_MOST_THRESHOLDS]
+    varying = {name for name in varying if not name.startswith("share_")}
+    others = sorted(
+        varying - {*thresholds, *_NAMED_PARAMS, "n_bags", "origin"}, key=lambda name: (name != "features", name)
+    )
     settings = [*(name for name in _NAMED_PARAMS if name in varying), *others]
     # A study of an earlier release has only its complete trials' costs, and its thresholds only as params.
     cost, order = (run_data.COST, run_data.ORDER) if run_data.COST in metrics else ("cv_cost", "cv_cost")
@@ -129,7 +142,8 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
         *_keys("params", settings[:n_first], names),
         *_keys(kind, shown, names),
         *_keys("params", settings[n_first:], names),
-        *_keys("metrics", ["weight"], metrics),
+        *_keys("metrics", ["weight", *(run_data.MODEL_PREFIX + name for name in shown)], metrics),
+        *_keys("params", ["origin"], names),
     ]
     # The chart drops a trial that lacks one of its axes, as a MetaCost trial may lack thresholds.
     axes = [name for name in (*settings[:_MOST_SETTINGS], *shown) if all(name in run.data.params for run in complete)]
@@ -138,7 +152,7 @@ def _trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
         "Complete trials": (1, [_parallel(axes, "cv_cost")]),
         "Each setting, and each fold": (
             2,
-            [*(_scatter(name, cost) for name in settings[:_MOST_SETTINGS]), _FOLDS_CHART],
+            [*(_scatter(name, cost) for name in (*shown, *settings[:_MOST_SETTINGS])), _FOLDS_CHART],
         ),
     }
     return _table(children, order, columns, _NARROW) | {

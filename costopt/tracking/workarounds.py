@@ -3,12 +3,9 @@
 Each function says why. `tests/tracking/test_workarounds.py` fails when what one relies on changes, or is not needed.
 """
 
-import logging
 import re
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -23,20 +20,20 @@ _PATH_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
-_thread = threading.local()
-_watchers: list[int] = []  # The level of urllib3's logger before the first of them, once for each.
-_watching = threading.Lock()
 
 
 @cache
 def allow_csv() -> None:
-    """MLflow's server refuses a CSV request if an input is of any type, since it finds no dtype for it.
+    """Before 3.19, MLflow's server refuses a CSV request if an input is of any type, since it finds no dtype for it.
 
     Typed inputs would refuse categories, and Unity Catalog refuses a signature without inputs. So `Schema` is patched
     to give no dtypes, and pandas infers them.
     """
+    import mlflow
     from mlflow.types.schema import AnyType, Schema
 
+    if tuple(int(number) for number in mlflow.__version__.split(".")[:2]) >= (3, 19):
+        return
     typed = Schema.pandas_types
 
     @wraps(typed)
@@ -81,43 +78,3 @@ def _has_copied_artifacts(root: Path, old_root: Path, locations: dict[int, str])
         Path(path_of(location or "")) == old_root / str(number) and (root / str(number)).is_dir()
         for number, location in locations.items()
     )
-
-
-def on_reply(callback: Callable[[int], None]) -> None:
-    """While replies are watched, call this with the status of each that the present thread gets."""
-    _thread.callback = callback
-
-
-@contextmanager
-def watching_replies() -> Iterator[None]:
-    """One call of MLflow's client can be many requests, such as retries, and it has no hook that shows them.
-
-    urllib3 logs each reply with its status, so that log tells a slow or busy server from a dead one.
-    """
-    logger = logging.getLogger("urllib3.connectionpool")
-    with _watching:
-        _watchers.append(_watchers[0] if _watchers else logger.level)
-        logger.addFilter(_note_reply)
-        logger.setLevel(logging.DEBUG)
-    try:
-        yield
-    finally:
-        with _watching:
-            level = _watchers.pop()
-            if not _watchers:
-                logger.setLevel(level)
-                logger.removeFilter(_note_reply)
-
-
-def _note_reply(record: logging.LogRecord) -> bool:
-    """It lets through only what the logger would have shown anyway."""
-    if hasattr(_thread, "callback") and str(record.msg).endswith('" %s %s') and isinstance(record.args, tuple):
-        _thread.callback(record.args[-2])
-    return record.levelno >= (next(iter(_watchers), 0) or logging.getLogger("urllib3").getEffectiveLevel())
-
-
-def files_on_server(location: str, tracking_uri: str) -> Any:
-    """Up to MLflow 3.6, a client looks for an mlflow-artifacts: location on the global tracking URI, not on its own."""
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-    return get_artifact_repository(location, tracking_uri=tracking_uri)

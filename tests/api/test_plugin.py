@@ -177,11 +177,12 @@ def test_this_studys_own_options_win_over_start_from():
 
 
 @pytest.mark.filterwarnings("error")
-def test_enqueued_best_params_are_run_and_their_old_threshold_is_not_recorded():
+def test_enqueued_best_params_are_run_with_their_threshold():
     old, study, objective = quick().fit(X, y), optuna.create_study(), CostObjective(X, y, COSTS, cv=3)
-    study.enqueue_trial(old.best_params_ | {"threshold_bad": 0.99})
+    study.enqueue_trial(old.best_params_ | {"threshold_bad": 0.9})
     study.optimize(objective, n_trials=1)
-    assert "threshold_bad" not in study.best_params and objective.best_model(study).params_ == old.best_params_
+    assert study.best_params["threshold_bad"] == 0.9
+    assert objective.best_model(study).params_ == old.best_params_ | {"threshold_bad": 0.9}
     np.testing.assert_array_equal(objective.best_model(study).predict_proba(X), old.predict_proba(X))
     with pytest.warns(UserWarning, match="start_from"):
         quick(search_space=old.best_params_, n_trials=2).fit(X, y)

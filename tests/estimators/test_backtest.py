@@ -63,7 +63,7 @@ def test_the_table_equals_the_same_work_done_by_hand():
     models = {
         "never": first,
         "recalibrate": first.recalibrate(*rows("2024-06-11", "2024-09-11")),
-        "refit": timed(costs, search_space=first.best_params_, label_delay="20D").fit(*rows("2024", "2024-09-11")),
+        "refit": timed(costs, start_from=first, label_delay="20D").fit(*rows("2024", "2024-09-11")),
         "search": clone(search).fit(*rows("2024", "2024-09-11")),
     }
     assert table.period.astype(str).tolist() == ["2024-07-01"] * 4 + ["2024-10-01"] * 4

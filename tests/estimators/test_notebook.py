@@ -5,10 +5,11 @@ import optuna
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from support import COSTS, GRADE_COSTS, graded, loans, quick, states
+from support import COSTS, GRADE_COSTS, GRADES, graded, loans, quick, states
 
 import costopt
 from costopt import CostMatrix, plots
+from costopt.decisions.intervals import Estimate
 
 X, y = loans(300)
 
@@ -71,10 +72,56 @@ def test_a_search_and_its_model_have_the_same_methods(search):
 @pytest.mark.filterwarnings("error")
 def test_start_from_drops_what_cannot_apply(search):
     timed = {"half_life": 0.5, "use_time": False, "monotone_constraints": {"a": 1}}
-    for start in (search, search.best_params_ | timed):
+    settings = {name: value for name, value in search.best_params_.items() if name != "threshold_bad"}
+    for start in (search, settings | timed):
         params = quick(GRADE_COSTS, start_from=start, n_trials=1).fit(*graded(200)).best_params_
         assert params["eta"] == search.best_params_["eta"] and not {"scale_pos_weight", *timed} & set(params)
     linear = quick(estimator=LogisticRegression(), start_from=search, ignore="region").fit(X, y)
     assert states(linear) == ["complete"] and np.isfinite(linear.best_cost_)
     with pytest.raises(ValueError, match="max_bin"):
         quick(start_from={"max_bin": 0}).fit(X, y)
+
+
+def test_a_cell_that_ends_with_fit_shows_one_summary_and_the_next_cell_shows_it_again(capsys):
+    interactive = pytest.importorskip("IPython.core.interactiveshell")
+    shell = interactive.InteractiveShell.instance(user_ns={"search": quick(n_trials=1, verbose=1), "X": X, "y": y})
+    try:
+        for cell in ("search.fit(X, y)", "search"):
+            shell.run_cell(cell)
+            assert capsys.readouterr().out.count("Estimated cost per row") == 1
+    finally:
+        interactive.InteractiveShell.clear_instance()
+
+
+def test_costs_show_as_a_labelled_table_and_an_estimate_rounded():
+    page = CostMatrix.binary("<b>", fn="amount", fp=1)._repr_html_()
+    assert all(text in page for text in ("<th>true</th>", "<th>decision</th>", "&lt;b&gt;", "<td>amount</td>"))
+    assert repr(Estimate(0.53219, 0.47001, 0.60123)) == "Estimate(0.53 (95% interval 0.47 to 0.60))"
+
+
+def test_the_summary_gives_three_classes_thresholds(capsys):
+    search = quick(GRADE_COSTS, n_trials=1, verbose=1).fit(*graded(300))
+    assert f"Thresholds: low {search.thresholds_['low']:.3g}, mid " in capsys.readouterr().out
+
+
+def test_an_evaluation_begins_with_a_missed_limit():
+    search = quick(constraints=[costopt.MaxRate("bad", 0.3)], n_trials=1).fit(X, y)
+    riskier, labels = loans(seed=1)
+    assert repr(search.evaluate(riskier.assign(debt=riskier.debt + 2), labels)).startswith("A limit is missed: MaxRate")
+
+
+def test_an_evaluation_does_not_repeat_a_constant_as_the_blind_model():
+    rare = np.where(np.arange(300) % 30 == 0, "bad", "good")
+    assert repr(quick(n_trials=1).fit(X, rare).evaluate()).count("Savings against") == 1
+
+
+@pytest.mark.parametrize("toward", [None, "decisions"])
+def test_rows_that_go_to_a_review_get_reasons_for_their_likeliest_class(toward):
+    cells = {true: {action: 6 * (action != true) for action in GRADES} | {"review": 2.5} for true in GRADES}
+    rows, labels = graded()
+    search = quick(CostMatrix(cells, rows="true"), n_trials=1).fit(rows, labels)
+    likeliest, decisions = search.classes_[search.predict_proba(rows).argmax(axis=1)], search.predict(rows)
+    reasons = search.reasons(rows, top=1, toward=None if toward is None else decisions)
+    is_reviewed = decisions == "review"
+    assert is_reviewed.any() and reasons.reason_1.notna().mean() > 0.9
+    assert reasons.contribution_1[is_reviewed].equals(search.reasons(rows, 1, likeliest).contribution_1[is_reviewed])

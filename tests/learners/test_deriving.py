@@ -74,10 +74,7 @@ def test_each_kind_earns_its_place_and_the_gain_says_so():
     first = -quick(n_trials=1).fit(X, y).score(NEW, TRUTH)
     assert 0 < search.gain_.low < first - costs[0] < search.gain_.high
     assert "mostly from derived columns. More trials may help" in search._repr_html_()
-    assert (
-        "nothing over its first trial, within chance. More trials are un"
-        in quick(n_trials=12).fit(*loans())._repr_html_()
-    )
+    assert "nothing clear over its first trial (95% interval -" in quick(n_trials=12).fit(*loans())._repr_html_()
     assert search.blend_.to_dict() == pytest.approx({"xgboost": 1}) and list(search.feature_importances_.index) == list(
         X
     )

@@ -71,7 +71,11 @@ def test_every_thresholds_mode(costs, make, mode, strategy):
         assert np.array_equal(search.predict(X), highest) == (strategy == "threshold")
         return
     assert len(recorded) == len(fixed) - 1 and sum(search.thresholds_.values()) == pytest.approx(1)
-    assert search.study_.trials[0].distributions[recorded[0]].single() == (mode != "sample")
+    distributions = search.study_.trials[0].distributions
+    drawn = [
+        name for name in distributions if name.startswith(("threshold_", "share_")) and not distributions[name].single()
+    ]
+    assert len(drawn) == (len(recorded) if mode == "sample" else 0)
     if mode == "fixed":
         assert search.thresholds_ == fixed
     if mode == "theoretical":

@@ -1,5 +1,6 @@
 """Tracking in a program that has not imported MLflow, and the making of its database."""
 
+import itertools
 import os
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ import pytest
 from mlflow import MlflowClient
 from support import assert_mirrored, finish, loans, mlflow_client, quick, start_python, tiny
 
+from costopt import MLflowTracker
 from costopt.search.storage.store import Store
 from costopt.tracking.runs import run_writer
 
@@ -49,16 +51,35 @@ print(search.run_id_, search.model_uri_, search.register("loans"), sep="\\n")
     assert (Path(model_uri) / "code.zip").exists()
 
 
-@pytest.mark.slow
-def test_a_refusal_stops_a_study_that_is_under_way(store):
-    (client := mlflow_client()).delete_experiment(client.create_experiment("gone"))
-    code = """
-import costopt, pytest, time
-slowly = [lambda study, trial: time.sleep(0.2)]
-with pytest.raises(ValueError, match="has been deleted"):
-    quick(tracking=costopt.MLflowTracker(experiment="gone"), n_trials=1000, callbacks=slowly).fit(*loans())
-"""
-    finish(start_python(START + code))
+def test_a_refusal_comes_before_the_first_trial(store):
+    client, ended = mlflow_client(), []
+    client.delete_experiment(client.create_experiment("gone"))
+    with pytest.raises(ValueError, match="has been deleted"):
+        quick(tracking=MLflowTracker(experiment="gone"), callbacks=[lambda *both: ended.append(both)]).fit(*loans())
+    assert not ended
+
+
+def test_a_fault_during_the_study_is_a_warning_and_the_model_is_kept(store):
+    def delete_experiment(study, trial):
+        if trial.number == 0:
+            mlflow_client().delete_experiment(mlflow_client().get_experiment_by_name("costopt").experiment_id)
+
+    with pytest.warns(UserWarning, match="is not recording this study"):
+        search = quick(tracking=True, callbacks=[delete_experiment]).fit(*loans())
+    assert search.model_uri_ is None and len(list(Path("mlruns/studies").rglob("model.costopt"))) == 1
+
+
+def test_a_fault_that_passes_leaves_nothing_missing(store, monkeypatch):
+    create_run, n_created = MlflowClient.create_run, itertools.count()
+
+    def fails_once(*arguments):
+        if next(n_created) == 2:
+            raise OSError("The disk is full")
+        return create_run(*arguments)
+
+    monkeypatch.setattr(MlflowClient, "create_run", fails_once)
+    search = quick(tracking=True).fit(*loans())
+    assert assert_mirrored(search.study_, mlflow_client()).info.status == "FINISHED" and search.model_uri_
 
 
 @pytest.mark.slow

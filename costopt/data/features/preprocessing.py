@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.labels import listed
+from costopt._base.sklearn_output import present_output, with_output
 from costopt._base.tables import Table, as_table, column_names, has_names
 from costopt.data.features.derived import Step
 from costopt.data.features.encoding import Encoder, Values
@@ -30,6 +31,7 @@ class Preprocessor:
 
     transformer: Any
     dates_as_numbers: bool = False
+    transform_output: str | None = None
 
     def input_for(self, features: Table, schema: Schema) -> Any:
         typed = schema.typed(features, self.dates_as_numbers)
@@ -50,7 +52,8 @@ class Features:
             return self.encoder.derive(values, self.encoder.texts(features)) if self.encoder.steps else values
         if not features.shape[0]:
             return np.empty((0, len(self.encoder.names)), np.float32)
-        output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))
+        with with_output(self.preprocessor.transform_output):
+            output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))
         return self.encoder.transform(as_table(output))
 
 
@@ -81,7 +84,9 @@ def fit_preprocessed(
     names = _output_names(fitted, output, given)
     columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
     encoder = replace(found.encoder, columns=columns)
-    return Features(encoder, replace(preprocessor, transformer=fitted)), encoder.transform(output)
+    return Features(
+        encoder, replace(preprocessor, transformer=fitted, transform_output=present_output())
+    ), encoder.transform(output)
 
 
 def _output_names(transformer: Any, output: Table, given: Any) -> list[str]:

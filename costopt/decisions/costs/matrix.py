@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from html import escape
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from costopt._base.labels import Label, did_you_mean, in_order, listed, plain_la
 from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
 from costopt._base.tables import CellError, as_table, column_names, column_of
+from costopt._base.wording import NO_MATHEMATICS
 from costopt.decisions.costs.cells import Assumption, Cell, as_cell, cell_from_json, checked_assumptions
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 
@@ -178,6 +180,13 @@ class CostMatrix:
 
     def __hash__(self) -> int:
         return hash((self.classes, self.actions))
+
+    def _repr_html_(self) -> str:
+        """In a notebook it is a table, with the true classes down the side and the decisions along the top."""
+        down, across = stated_order(self)
+        table = self.to_frame().iloc[down, across].map(str).to_html()
+        assumptions = "".join(f"<p>{escape(f'{name} = {figure}')}</p>" for name, figure in self._assumed.items())
+        return f"<div {NO_MATHEMATICS}>{table}{assumptions}</div>"
 
     def __repr__(self) -> str:
         assume = f", assume={_stated(self)!r}" if self._assumed else ""

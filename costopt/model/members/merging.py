@@ -33,6 +33,12 @@ def outputs_of(booster: xgb.Booster) -> list[Output]:
     return outputs
 
 
+def has_vector_leaves(booster: xgb.Booster) -> bool:
+    """Whether a leaf holds a value for each class, as under multi_strategy="multi_output_tree"."""
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    return any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees)
+
+
 def merged_booster(boosters: Sequence[xgb.Booster], weights: Sequence[float], offset: Floats) -> xgb.Booster:
     """Its margins are the weighted sum of theirs, plus `offset`, which has one number for each class."""
     constant = np.diff(offset) if len(offset) == 2 else offset

@@ -22,7 +22,7 @@ from costopt.reporting.scored import result_in
 from costopt.search.objective import objective_of
 from costopt.search.result import trial_table
 from costopt.search.storage import records
-from costopt.search.storage.store import Store
+from costopt.search.storage.store import study_in_memory
 from costopt.search.trials.space import within
 
 _FEWEST_TRIALS_FOR_IMPORTANCE = 10  # With fewer there is about one trial for each parameter.
@@ -113,7 +113,7 @@ def parameter_importance(search: Any) -> Figure:
     ]
     importances: dict[str, float] = {}
     if searched and len(comparable) >= _FEWEST_TRIALS_FOR_IMPORTANCE:
-        study = Store.open(optuna.storages.InMemoryStorage()).study("first fold")
+        study = study_in_memory("first fold")
         study.add_trials(comparable)
         with warnings.catch_warnings(action="ignore"):
             importances = get_param_importances(study)

@@ -1,8 +1,9 @@
 """What the winner will cost on new rows: its cross-validated cost, corrected. docs/estimate.md gives the method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,9 @@ def estimate_cost(folds: Folds, schema: Schema, blend: Blend, sample: Sample, de
     return Estimate(value, max(float(value - below), float(sample.unavoidable.min())), float(value + above))
 
 
-def optimism_of_choices(folds: Folds, thresholding: ThresholdMode, ranked: Sequence[Complete], seed: int) -> float:
+def optimism_of_choices(
+    folds: Folds, thresholding: ThresholdMode, ranked: Sequence[Complete], seed: int, mode_for: Callable[[Any], str]
+) -> float:
     """Choose the trial and its thresholds again on a bootstrap sample, and charge them on the rows it left out.
 
     After Tsamardinos, Greasidou and Borboudakis (2018). Subtracting the real winner's cost on the same rows removes
@@ -61,7 +64,13 @@ def optimism_of_choices(folds: Folds, thresholding: ThresholdMode, ranked: Seque
     candidates = []
     for one in [one for one in ranked if not one.outcome.shortfall][:_MOST_CANDIDATES]:
         (margins, sample), decider = one.stored_rows(folds), one.outcome.decider
-        candidates.append((decider, sample, decider.decide(margins, sample.proba, sample.costs, sample.context)))
+        candidates.append(
+            (
+                mode_for(one.outcome.settings),
+                sample,
+                decider.decide(margins, sample.proba, sample.costs, sample.context),
+            )
+        )
     scores = np.array([row_costs(sample.costs, sample.y, decisions) for _, sample, decisions in candidates])
     _, first, winning = candidates[0]
     winning_costs = row_costs(first.costs, first.y, winning)
@@ -73,8 +82,7 @@ def optimism_of_choices(folds: Folds, thresholding: ThresholdMode, ranked: Seque
     effort = 1 + 3 * any(bound.key for bound in thresholding.bounds)
     for _ in range(int(np.clip(_DRAW_CELLS / (effort * len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
         counts = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units]
-        decider, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
-        mode = thresholding.mode_for(decider.learnt_costs)
+        mode, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
         if mode == "solve" or (thresholding.bounds and mode != "sample"):
             drawn = sample.resampled(counts)
             decisions = sample.decide(thresholding.solve(drawn, mode).rule)

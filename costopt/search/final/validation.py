@@ -27,6 +27,7 @@ from costopt.search.final.blend import Blend, Candidate
 from costopt.search.final.estimate import estimate_cost, optimism_of_choices
 from costopt.search.final.rule import as_final_scores, solve_on_final_scores
 from costopt.search.storage.records import Complete
+from costopt.search.trials.thresholds import from_settings
 
 _MOST_ROWS_FOR_MIX = 50_000  # A share of 1% is then known to a twentieth of itself.
 
@@ -108,7 +109,7 @@ class Validation(Folds):
 
     def luck(self, ranked: Sequence[Complete], seed: int) -> float:
         """How far the first of these trials looks too cheap, for having been chosen among them."""
-        return optimism_of_choices(self, self.thresholding, ranked, seed)
+        return optimism_of_choices(self, self.thresholding, ranked, seed, self.mode_for)
 
     def estimate(self, blend: Blend, schema: Schema, judged: Judged, start: Rule, luck: float) -> Estimate:
         return estimate_cost(self, schema, blend, judged.sample, judged.decisions, luck)
@@ -118,7 +119,17 @@ class Validation(Folds):
         return None
 
     def mode_for(self, settings: Settings) -> str:
+        """How a trial with these settings comes by its thresholds."""
+        if from_settings(settings, self.data) is not None:
+            return "sample"
         return self.thresholding.mode_for(settings["strategy"] == METACOST)
+
+    def start_for(self, settings: Settings) -> Rule:
+        """The rule that such a trial begins with, before any thresholds or prices are solved."""
+        thresholds = from_settings(settings, self.data)
+        if thresholds is None:
+            return self.thresholding.start
+        return self.thresholding.start.with_thresholds(thresholds)
 
     def _final_scores(self, blend: Blend, schema: Schema) -> Floats:
         def of(one: Candidate) -> Floats:

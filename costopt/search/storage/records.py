@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study
-from optuna.trial import FrozenTrial, Trial, TrialState
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from costopt._base.arrays import Floats, Ints
 from costopt.data.splits import Folds
 from costopt.decisions.calibration import Calibration
-from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import METACOST, Decider, Rule
 from costopt.decisions.sample import Sample
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 SPEC = "costopt:spec"
 OUTCOME = "costopt:outcome"
@@ -29,6 +28,10 @@ LOOK = "costopt:look"
 PARTIAL = "costopt:partial"
 ERROR = "costopt:error"
 OWNER = "costopt:worker"
+ORIGIN = "costopt:origin"
+
+# A trial's settings are one of costopt's presets, were drawn by the sampler, or were given by the user.
+PRESET, SAMPLED, GIVEN = "preset", "sampled", "given"
 
 MEASURES = ("recall", "precision", "rate")
 # MySQL holds 65,535 bytes in an attribute, and a piece of JSON can double as it is stored as JSON again.
@@ -84,13 +87,8 @@ class Complete(NamedTuple):
         """On the stored rows."""
         return unpack_decisions(read(self.trial.user_attrs, DECISIONS))
 
-    def start(self, thresholding: ThresholdMode) -> Rule:
-        """The thresholds that it began with: the study's, or else its sampler's, without any prices."""
-        start, rule = thresholding.start, self.outcome.decider.rule
-        return rule.rescaled(start.scale) if rule and thresholding.mode == "sample" else start
 
-
-def write(owner: Study | Trial, key: str, value: Any) -> None:
+def write(owner: Study | BaseTrial, key: str, value: Any) -> None:
     """A long value goes in pieces. Their count is written last, so a reader never meets a part of it."""
     text, size = json.dumps(value), _MOST_CHARACTERS // 2
     if len(text) > _MOST_CHARACTERS:
@@ -112,6 +110,10 @@ def outcome_of(trial: FrozenTrial) -> Outcome | None:
     return Outcome.from_json(stored) if stored and trial.state == TrialState.COMPLETE else None
 
 
+def origin_of(trial: FrozenTrial) -> str:
+    return trial.user_attrs.get(ORIGIN, SAMPLED)
+
+
 def folds_done(trial: FrozenTrial) -> int:
     """A first look is reported as step 0, and a pruned trial's projected cost as the last step. Neither is a fold."""
     if PARTIAL in trial.user_attrs:
@@ -119,7 +121,7 @@ def folds_done(trial: FrozenTrial) -> int:
     return len(trial.intermediate_values) - (LOOK in trial.user_attrs and 0 in trial.intermediate_values)
 
 
-def record_error(trial: Trial, error: BaseException | str) -> None:
+def record_error(trial: BaseTrial, error: BaseException | str) -> None:
     trial.set_user_attr(ERROR, (error if isinstance(error, str) else f"{type(error).__name__}: {error}")[:2000])
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import optuna
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
 
 from costopt.search.storage.journal import Journal
 
@@ -80,6 +80,10 @@ class Store:
         journal = Journal.checked(path := Path(storage).resolve(), storage)
         return cls(JournalStorage(journal), path.parent, journal)
 
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.storage, InMemoryStorage)
+
     def generations(self, name: str) -> list[str]:
         """The studies under this name, oldest first. `if_exists="new"` adds "name#2", "name#3" and so on."""
         pattern = re.compile(re.escape(self._stored_name(name)) + r"(?:#(\d+))?")
@@ -113,6 +117,10 @@ class Store:
         study = StoppableStudy(name, self.storage, sampler, pruner)
         study.journal = self.journal
         return study
+
+
+def study_in_memory(name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> StoppableStudy:
+    return Store(InMemoryStorage(), None).study(name, sampler, pruner)
 
 
 def _database(url: str) -> BaseStorage:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 import optuna
+from optuna.trial import BaseTrial
 
-from costopt._base.arrays import Floats, Ints, mean, normalised, take
+from costopt._base.arrays import Floats, Ints, mean, take
 from costopt.decisions.constraints.bounds import confusion_table
 from costopt.decisions.rule import METACOST, Rule, row_costs
 from costopt.decisions.sample import Sample, measures, right_actions
-from costopt.learners.base import FoldFit
+from costopt.learners.base import FoldFit, storable
 from costopt.learners.trainer import FitRequest
 from costopt.search.final.blend import rounds_optimism, smoothed_regret
 from costopt.search.pipeline import Setup
@@ -18,11 +19,11 @@ from costopt.search.pools import Job, Pool
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.pruner import FoldPruner
-from costopt.search.trials.sampler import Suggester
+from costopt.search.trials.suggester import Suggester
+from costopt.search.trials.thresholds import as_settings
 
 # How much of the score that the pruner sees is the smoothed cost, the rest being the cost itself.
 _SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
-_SAMPLED_ODDS_FACTOR = 8.0  # Either way from the theoretical odds. Calibrated probabilities need far less.
 
 
 def _figure(values: Floats, weights: Floats | None) -> float:
@@ -34,28 +35,33 @@ class TrialRun:
     """Folds may be trained ahead and anywhere, but are judged in order, so timing never changes a study."""
 
     def __init__(
-        self, setup: Setup, trial: optuna.Trial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
+        self, setup: Setup, trial: BaseTrial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
     ) -> None:
-        self._validation, self._space, self.trial, self._pool, self._keep = (
-            setup.validation,
-            setup.space,
-            trial,
-            pool,
-            keep,
-        )
-        self._n_folds, thresholding = len(setup.validation.splits), setup.validation.thresholding
-        self._suggester = Suggester(setup.space, trial)
+        self.trial = trial
+        self._validation = setup.validation
+        self._pool = pool
+        self._keep = keep
+        self._n_folds = len(setup.validation.splits)
+        self._suggester = Suggester(setup.space, trial, setup.validation.thresholding.start.thresholds)
         self.settings = self._suggester.settings()
-        self._can_report = len(trial.study.directions) == 1  # Optuna cannot prune on several objectives.
-        self._mode = setup.validation.mode_for(self.settings)
-        self._start = self._sampled_rule() if self._mode == "sample" else thresholding.start
+        trial.set_user_attr(records.ORIGIN, self._suggester.origin)
+        self._start = setup.validation.start_for(self.settings)
+
+        # A FixedTrial has no study, and Optuna cannot prune on several objectives.
+        self._study: optuna.Study | None = None
+        if isinstance(trial, optuna.Trial) and len(trial.study.directions) == 1:
+            self._study = trial.study
+        self._pruner = self._study.pruner if self._study else None
         # Other pruners would read a look's report as a fold's.
-        pruner = trial.study.pruner
-        wants_look = isinstance(pruner, FoldPruner) and pruner.keep_after_look is not None
-        self._is_looking = wants_look and setup.trainer.learner.is_tuned and self._can_report
+        wants_look = isinstance(self._pruner, FoldPruner) and self._pruner.keep_after_look is not None
+        self._is_looking = wants_look and setup.trainer.learner.is_tuned
+
         # Better probabilities mean cheaper decisions, unless the thresholds are sampled or fixed, or MetaCost competes.
-        follows = thresholding.mode in ("auto", "solve", "theoretical") and METACOST not in setup.config.strategies
-        self._smooth_share = _SMOOTH_SHARE if follows else _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
+        follows_probabilities = setup.validation.mode_for(self.settings) in ("solve", "theoretical")
+        if follows_probabilities and METACOST not in setup.config.strategies:
+            self._smooth_share = _SMOOTH_SHARE
+        else:
+            self._smooth_share = _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
         self._jobs: deque[Job] = deque()
         self._fits: list[FoldFit] = []
         self._fold_scores: list[float] = []
@@ -87,34 +93,17 @@ class TrialRun:
             cost = self._add_fold(fit, score, cost, weight)
         if len(self._fits) == self._n_folds:
             return self._finish()
-        if may_prune and self._can_report and self.trial.should_prune():
+        if may_prune and self._study and self.trial.should_prune():
             self.trial.set_user_attr(records.PARTIAL_COST, cost)
             thresholds = None if rule is None else rule.thresholds.tolist()
-            self.trial.set_user_attr(records.PARTIAL, {"fold_costs": self._fold_costs, "thresholds": thresholds})
+            self.trial.set_user_attr(
+                records.PARTIAL,
+                {"fold_costs": self._fold_costs, "thresholds": thresholds, "settings": storable(self.settings)},
+            )
             # Optuna takes the last report as a pruned trial's value.
-            self.trial.report(projected_cost(self.trial, len(self._fits)), self._n_folds)
+            self.trial.report(projected_cost(self._study, self.trial.number, len(self._fits)), self._n_folds)
             raise optuna.TrialPruned
         return None
-
-    def _sampled_rule(self) -> Rule:
-        """Each parameter is c_j / (c_j + c_reference), which for two classes is the threshold itself.
-
-        One with a range of the user's is the threshold itself with any number of classes.
-        """
-        start = self._validation.thresholding.start
-        odds, stated = np.ones(len(start.thresholds)), np.zeros(len(start.thresholds))
-        for position, name in self._space.threshold_names.items():
-            if name in self._space.threshold_ranges:
-                odds[position], stated[position] = 0, self._suggester.suggest(name, self._space.threshold_ranges[name])
-                continue
-            theoretical = start.thresholds[position] / start.thresholds[self._validation.data.by_mistake_cost[-1]]
-            low, high = (
-                float(f"{1 / (1 + factor / theoretical):.6g}")
-                for factor in (_SAMPLED_ODDS_FACTOR, 1 / _SAMPLED_ODDS_FACTOR)
-            )
-            share = self.trial.suggest_float(name, low, high, log=True)
-            odds[position] = share / (1 - share)
-        return start.with_thresholds(stated + (1 - stated.sum()) * normalised(odds))
 
     def _so_far(self, by_fold: list[float]) -> float:
         return _figure(np.array(by_fold), np.array(self._fold_weights))
@@ -138,8 +127,8 @@ class TrialRun:
         self._fold_costs.append(cost)
         self._fold_weights.append(weight)
         # Wilcoxon's test pairs the folds' own scores. Every other pruner reads a report as the standing so far.
-        paired = isinstance(self.trial.study.pruner, optuna.pruners.WilcoxonPruner)
-        if self._can_report:
+        paired = isinstance(self._pruner, optuna.pruners.WilcoxonPruner)
+        if self._study:
             self.trial.report(score if paired else self._so_far(self._fold_scores), len(self._fits))
         return self._so_far(self._fold_costs)
 
@@ -150,7 +139,7 @@ class TrialRun:
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(
-            settings=self.settings,
+            settings=storable(self.settings),
             decider=decider,
             rounds=[fit.rounds for fit in self._fits],
             cv_cost=_figure(costs, sample.weights),
@@ -162,9 +151,8 @@ class TrialRun:
             format_version=records.FORMAT_VERSION,
             smooth_regret=smoothed_regret(sample, validation.data.scale),
         )
-        if decider.rule is not None and self._mode != "sample":
-            for position, name in self._space.threshold_names.items():
-                self._suggester.record(name, float(decider.rule.thresholds[position]))
+        if decider.rule is not None:
+            self._suggester.record(as_settings(decider.rule.thresholds, validation.data))
         if validation.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
             trial.set_constraint("shortfall", outcome.shortfall)
         self._record_measures(sample, decisions)
@@ -182,14 +170,14 @@ class TrialRun:
             self.trial.set_user_attr(name, {str(label): None if np.isnan(value) else value for label, value in pairs})
 
 
-def projected_cost(trial: optuna.Trial, step: int) -> float:
+def projected_cost(study: optuna.Study, number: int, step: int) -> float:
     """What a pruned trial would have cost on all the folds, or NaN if no complete trial has come by `step`.
 
     Its own cost so far would not compare, since folds differ. So this is the cost of the complete trials that were
     ahead, plus how far it was behind them. If only pruned ones were ahead, it is that of the complete ones.
     """
-    trials = trial.study.get_trials(deepcopy=False)
-    own = trials[trial.number].intermediate_values[step]
+    trials = study.get_trials(deepcopy=False)
+    own = trials[number].intermediate_values[step]
     complete = [(one.intermediate_values, outcome) for one, outcome in records.ranked(trials) if not outcome.shortfall]
     gaps = [(outcome.cv_cost, own - reports[step]) for reports, outcome in complete if step in reports]
     costs = [cost + behind for cost, behind in gaps if behind >= 0] or [cost for cost, _ in gaps]

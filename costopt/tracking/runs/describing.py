@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from costopt.decisions.rule import METACOST
 from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
-from costopt.reporting.summary import columns_in_words, estimated_saving
+from costopt.reporting.summary import blend_of, columns_in_words, estimated_saving
 from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
@@ -36,9 +37,8 @@ from costopt.tracking.runs.run_data import (
     PROJECTED,
     RESULT,
     STATE,
+    TRIAL,
     RunData,
-    TrialRunData,
-    milliseconds,
 )
 
 LONGEST_VALUE = 5_000
@@ -75,7 +75,7 @@ def _rows_digest(spec: Mapping[str, Any]) -> str:
 
 
 def of_study(spec: Mapping[str, Any] | None) -> RunData:
-    """Only what a resume cannot change may be a param, since MLflow never lets one be overwritten."""
+    """MLflow never lets a param be overwritten, so each keeps the value that it had when the study began."""
     tags = {"costopt.version": __version__}
     if spec is None:
         return RunData(tags=tags)
@@ -96,6 +96,7 @@ def of_study(spec: Mapping[str, Any] | None) -> RunData:
         "constraints": "; ".join(constraint_in_words(constraint_from_json(one)) for one in options["constraints"])
         or "none",
     }
+    tags["costopt.search_space"] = short(options["search_space"])  # A resume may change it, which a param cannot show.
     return RunData(_texts(options | shown | {name: spec[name] for name in ("rows", "features", "n_folds")}), tags=tags)
 
 
@@ -104,12 +105,16 @@ def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
     if spec is None or not is_generated(name):
         return name
     options = spec["options"]
-    strategy, estimator = (
-        options["search_space"].get("strategy", options["strategy"]),
-        (options.get("estimator") or ["XGBoost"])[0],
-    )
-    how = "MetaCost" if strategy == METACOST else "both strategies" * (METACOST in str(strategy))
-    what = ", ".join(filter(None, [estimator * (estimator != "XGBoost" or not how), how]))
+    parts = []
+    if options.get("estimator"):
+        parts.append(options["estimator"][0])
+    if options["strategy"] == METACOST:
+        parts.append("MetaCost")
+    elif METACOST in options["strategy"]:
+        parts.append("both strategies")
+    what = ", ".join(parts) or "XGBoost"
+    if spec.get("companions"):
+        what += " with companions"
     return f"{spec.get('target') or 'study'}: {what}, {spec['rows']:,} rows"
 
 
@@ -136,20 +141,15 @@ def dataset_of(spec: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def trial_run(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> TrialRunData:
-    times = milliseconds(trial.datetime_start), milliseconds(trial.datetime_complete)
-    return TrialRunData(trial.number, _trial_tags(trial), of_trial(trial, spec), *times)
-
-
 def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
     """Only a complete trial has a `cv_cost`, so that no partial cost is ever sorted or plotted among those."""
     params, metrics = dict(trial.params), {"folds": float(records.folds_done(trial))}
     known = trial.user_attrs.get(records.PARTIAL, {})
     fold_costs, thresholds = known.get("fold_costs", []), known.get("thresholds")
-    if spec is not None and spec["options"]["thresholds"] in ("auto", "solve"):
+    if spec is not None and spec["options"]["thresholds"] in ("auto", "solve") and not thresholds_in(params):
         thresholds = None  # Until all folds are done, a trial is judged by the theoretical ones.
     if spec is not None:
-        params = relevant(spec["fixed"] | params)
+        params = relevant(spec["fixed"] | params | known.get("settings", {}))
     if records.LOOK in trial.user_attrs:
         metrics["look_cost"] = trial.user_attrs[records.LOOK]
     if trial.state == TrialState.COMPLETE:
@@ -177,16 +177,20 @@ def of_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunData:
         if outcome.nearest:
             metrics["constraint_shortfall"] = outcome.shortfall
     shown = _texts(_with_thresholds(params, costs["classes"], thresholds))
+    shown["origin"] = records.origin_of(trial)
     if PROJECTED in metrics:
         metrics |= _for_the_table(metrics[PROJECTED], trial, metrics.get("constraint_shortfall", 0.0))
     metrics |= thresholds_in(shown)
     return RunData(shown, metrics, _exact(params), {"fold_cost": fold_costs})
 
 
-def _trial_tags(trial: FrozenTrial) -> dict[str, str]:
-    error = trial.user_attrs.get(records.ERROR, "It ended without a result: its process may have been killed.")
-    state = {STATE: records.STATE_NAMES[trial.state]}
-    return state | {"costopt.error": error} if trial.state == TrialState.FAIL else state
+def trial_tags(trial: FrozenTrial) -> dict[str, str]:
+    """The tags that a trial's run is created with."""
+    tags = {TRIAL: str(trial.number), STATE: records.STATE_NAMES[trial.state]}
+    if trial.state == TrialState.FAIL:
+        unknown = "It ended without a result: its process may have been killed."
+        tags["costopt.error"] = trial.user_attrs.get(records.ERROR, unknown)
+    return tags
 
 
 def of_model(model: ModelParts) -> RunData:
@@ -207,6 +211,8 @@ def of_result(result: StudyResult) -> RunData:
         "estimated_cost_high": estimate.high,
         "best_cost": result.cv_cost,
         "gain": result.gain.per_row.value,
+        "gain_low": result.gain.per_row.low,
+        "gain_high": result.gain.per_row.high,
         "baseline_cost": evaluation.without_model[1].other_cost,
         **({} if savings is None else {"estimated_savings": savings}),
         **{f"trials_{state}": count for state, count in result.trial_counts.items()},
@@ -218,11 +224,9 @@ def of_result(result: StudyResult) -> RunData:
         BEST_TRIAL: str(result.number),
         BLEND: _blend_in_words(result),
         "costopt.columns": columns_in_words(model)[:LONGEST_VALUE],
-        NOTE: f"Estimated cost per row on new data: **{estimate}**. Trial {result.number} was chosen. "
-        + " ".join(filter(None, [result.runners_up, result.by_strategy, str(result.gain)]))
-        + f" The current model is the one whose name ends in “{_model_mark(result)}”.",
+        NOTE: _description(result),
         MODEL_MARK: _model_mark(result),
-        RESULT: result_mark(result),
+        RESULT: f"{_model_mark(result)} of {len(result.trials)}",
     }
     weights = {str(number): weight for number, weight in result.blended.items()}
     ranks = {str(trial.number): rank for rank, (trial, _) in enumerate(records.ranked(result.trials), 1)}
@@ -237,20 +241,27 @@ def _blend_in_words(result: StudyResult) -> str:
 
 
 def _model_mark(result: StudyResult) -> str:
-    """It changes when the model does. Companions, constraints and a cluster can change it while the trial stays."""
-    model, mark = result.model, f"trial {result.number}"
-    if result.partitioned:
-        return f"{mark} {digest(result.sample.proba[:1000].round(6).tolist(), 6)}"
-    if len(result.members) == len(result.blended) == 1 and not model.constraints:
-        return mark
-    fields = (*vars(model.rule).values(), *model.rule.row_prices.values()) if model.rule else ()
-    rule = [np.round(one, 5).tolist() for one in fields if isinstance(one, np.ndarray)]
-    return f"{mark} {digest([result.members.round(4).to_dict(), list(result.blended), rule], 6)}"
+    """It changes when the model or its estimate does, which can happen while the chosen trial stays."""
+    rule = result.model.rule and result.model.rule.to_json()
+    figures = [vars(result.estimate), result.members.to_dict(), result.blended, rule]
+    # Training the same model again can change the last digits.
+    rounded = json.loads(json.dumps(figures), parse_float=lambda number: f"{float(number):.6g}")
+    return f"trial {result.number} {digest(rounded, 6)}"
 
 
-def result_mark(result: StudyResult) -> str:
-    may_change = len(result.members) + len(result.blended) > 2 or result.partitioned
-    return f"{_model_mark(result) if may_change else f'trial {result.number}'} of {len(result.trials)}"
+def _description(result: StudyResult) -> str:
+    sentences = [f"Estimated cost per row on new data: **{result.estimate}**. Trial {result.number} was chosen."]
+    if blend_of(result):
+        sentences.append(f"The model is a blend of {as_markdown(blend_of(result))}.")
+    sentences += [result.runners_up, result.by_strategy, str(result.gain)]
+    sentences += [f"Trials: {result.trials_in_words}.", result.ending]
+    sentences.append(f"The current model is the one whose name ends in “{_model_mark(result)}”.")
+    return " ".join(filter(None, sentences))
+
+
+def as_markdown(text: str) -> str:
+    """On one line, and with nothing that would be read as markup. MLflow shows a needless backslash, so few get one."""
+    return re.sub(r"([\\`*_\[\]])", r"\\\1", escape(" ".join(text.split()), quote=False))
 
 
 def digest(value: Any, length: int) -> str:

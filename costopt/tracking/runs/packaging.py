@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import warnings
 import zipfile
 from importlib.metadata import Distribution, distribution, packages_distributions, version
 from importlib.util import find_spec
@@ -44,16 +45,18 @@ def save_served(file: Path, trusted: list[str], scratch: Path, model_id: str | N
     shutil.copy(file, data / Path(FILE_IN_FOLDER).name)
     (data / TRUSTED).write_text(json.dumps(trusted))
     described = Model(run_id=run_id, model_id=model_id, signature=(signature := _signature(model, needed)))
-    mlflow.pyfunc.save_model(
-        str(target),
-        loader_module=served.__name__,
-        data_path=str(data),
-        mlflow_model=described,
-        signature=None if example is None else signature,  # Given here without an example, MLflow would warn.
-        input_example=example,
-        metadata={"input_columns": needed},
-        pip_requirements=requirements,
-    )
+    # MLflow reads the example with calls that pandas has deprecated, which is no concern of the user's.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        mlflow.pyfunc.save_model(
+            str(target),
+            loader_module=served.__name__,
+            data_path=str(data),
+            mlflow_model=described,
+            signature=None if example is None else signature,  # Given here without an example, MLflow would warn.
+            input_example=example,
+            metadata={"input_columns": needed},
+            pip_requirements=requirements,
+        )
     _zip_code(target / _CODE, own_modules)
     described.flavors["python_function"]["code"] = _CODE  # MLflow puts this on the path, and Python imports from it.
     described.save(str(target / "MLmodel"))

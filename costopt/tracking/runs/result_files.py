@@ -9,7 +9,7 @@ from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
 from costopt.search.result import StudyResult
 from costopt.tracking.runs.describing import of_result
-from costopt.tracking.runs.run_data import RunData
+from costopt.tracking.runs.run_data import BEST_TRIAL, MODEL_MARK, RunData
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class ResultFiles:
         return self.folder / "parcel.json"
 
     def run_data(self) -> RunData:
-        return RunData(**json.loads(self.contents.read_text())["entries"])
+        data = RunData(**json.loads(self.contents.read_text())["entries"])
+        # A result that an earlier release left waiting may name only the chosen trial.
+        data.tags.setdefault(MODEL_MARK, f"trial {data.tags[BEST_TRIAL]}")
+        return data
 
     def trusted(self) -> list[str]:
         return json.loads(self.contents.read_text())["trusted"]

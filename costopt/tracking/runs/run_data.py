@@ -1,6 +1,5 @@
 """What a run holds, as plain records that need no MLflow, and the names of its tags."""
 
-import re
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,10 +12,7 @@ MODEL_ID, MODEL_PATH, MODEL_MARK, CURRENT = "costopt.model_id", "costopt.model_p
 GIVEN_NAME, BLEND, PROJECTED = "costopt.run_name", "costopt.blend", "projected_cost"
 PARENT, RUN_NAME, NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 COST, ORDER, OWN_NOTE = "cost", "order", "costopt.note"
-_NOTE_BEFORE_1_3 = re.compile(
-    r"Estimated cost per row on new data: \*\*[^*]*\*\*\. Trial \d+ was chosen\."
-    r"( (The runner-up is|(Both|All \d+|Of the \d+) runners-up|No other trial is)[^.]*\.)?"
-)
+MODEL_PREFIX = "model_"  # Before a threshold's name, on a trial that is in the model, it means the model's own.
 
 
 @dataclass(frozen=True)
@@ -35,32 +31,23 @@ class RunData:
     weights: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class TrialRunData:
-    """`tags` are those that the run is created with. The times are in milliseconds."""
-
-    number: int
-    tags: dict[str, str]
-    data: RunData
-    started: int
-    ended: int
-
-
 def milliseconds(moment: datetime | None) -> int:
     return int((time.time() if moment is None else moment.timestamp()) * 1000)
 
 
 def trial_name(number: Any, mark: str | None) -> str:
     """Charts name their runs, but show no tags. A pruned trial's cost is projected, so its name says so."""
-    return f"trial {number}" + f" ({mark})" * (mark not in (None, "complete")) + ": projected" * (mark == "pruned")
+    if mark in (None, "complete"):
+        return f"trial {number}"
+    if mark == "pruned":
+        return f"trial {number} (pruned): projected"
+    return f"trial {number} ({mark})"
 
 
-def with_note(existing: str | None, earlier: str | None, sentences: str) -> str:
-    """The run's Description. Only costopt's own `earlier` sentences are replaced, if they are still there."""
-    if not existing:
+def with_note(description: str | None, earlier: str | None, sentences: str) -> str:
+    """The run's description. What the user has written stays, and only costopt's `earlier` sentences are replaced."""
+    if not description:
         return f"{sentences} Open report.html under Artifacts for the whole picture."
-    return (
-        existing.replace(earlier, sentences, 1)
-        if earlier
-        else _NOTE_BEFORE_1_3.sub(lambda _: sentences, existing, count=1)
-    )
+    if earlier is None:
+        return f"{sentences}\n\n{description}"
+    return description.replace(earlier, sentences, 1)

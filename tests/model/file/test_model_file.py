@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.preprocessing import FunctionTransformer
-from support import REPOSITORY, finish, loans, quick, start_python
+from support import GRADE_COSTS, REPOSITORY, finish, graded, loans, quick, start_python, tiny
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate
@@ -127,8 +127,8 @@ model.save("model")"""
 
 
 def test_a_newer_format_says_so(saved):
-    with pytest.raises(ValueError, match="format version 5, from a newer costopt"):
-        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 5}))
+    with pytest.raises(ValueError, match="format version 99, from a newer costopt"):
+        costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 99}))
 
 
 def test_a_pickle_is_not_run():
@@ -285,3 +285,17 @@ def test_a_model_holds_nothing_of_ignored_columns():
     quick(n_trials=1, ignore=["surname", "salary"]).fit(private, y).best_estimator_.save("model")
     manifest = members("model")["model.json"].decode()
     assert "north" in manifest and "Quillfeather" not in manifest and "98765" not in manifest
+
+
+@pytest.mark.skipif(xgboost.__version__.startswith("3.1."), reason="This XGBoost cannot stop such trees early")
+@pytest.mark.parametrize("strategy", ["multi_output_tree", "one_output_per_tree"])
+def test_only_trees_with_vector_leaves_are_refused_from_a_newer_xgboost(strategy):
+    search = tiny(GRADE_COSTS, search_space={"n_estimators": 2, "multi_strategy": strategy}).fit(*graded(100))
+    search.best_estimator_.save("model")
+    manifest = json.loads(members("model")["model.json"])
+    manifest["written_by"]["xgboost"] = "3.50.0"
+    if strategy == "multi_output_tree":
+        with pytest.raises(ValueError, match="from XGBoost 3.50.0.*Upgrade XGBoost"):
+            costopt.load(with_manifest("model", manifest))
+    else:
+        assert costopt.load(with_manifest("model", manifest)).thresholds_ == search.thresholds_

@@ -28,7 +28,7 @@ def finished(n_trials, **options):
 
 def luck(objective, ranked):
     validation = objective.setup.validation
-    return estimate.optimism_of_choices(validation, validation.thresholding, ranked, objective.setup.trainer.seed)
+    return validation.luck(ranked, objective.setup.trainer.seed)
 
 
 def smoothed(proba, true):

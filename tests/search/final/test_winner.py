@@ -33,10 +33,10 @@ def test_a_pruned_trial_is_placed_behind_the_complete_trials_that_were_ahead_of_
     behind, ahead = study.ask(), study.ask()
     behind.report(0.3, 1)
     ahead.report(0.05, 1)
-    assert projected_cost(behind, 1) == pytest.approx((0.5 + 0.2 + 0.7 + 0.1) / 2)
-    assert projected_cost(ahead, 1) == pytest.approx((0.5 + 0.7 + 0.1) / 3)
+    assert projected_cost(behind.study, behind.number, 1) == pytest.approx((0.5 + 0.2 + 0.7 + 0.1) / 2)
+    assert projected_cost(ahead.study, ahead.number, 1) == pytest.approx((0.5 + 0.7 + 0.1) / 3)
     ahead.report(0.05, 2)
-    assert np.isnan(projected_cost(ahead, 2))
+    assert np.isnan(projected_cost(ahead.study, ahead.number, 2))
 
 
 def test_an_own_study_agrees_under_constraints_and_another_pruner():

@@ -30,7 +30,7 @@ def best_first(study):
     return [one["settings"] for one in sorted(outcomes, key=lambda one: one["score"])]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_it_stays_whole_and_its_successor_tries_its_best_first(version):
     old, X, y = stored(version)
     before, best = (old.trials, old.user_attrs), best_first(old)[:3]
@@ -49,7 +49,7 @@ def test_it_stays_whole_and_its_successor_tries_its_best_first(version):
     assert (again.trials, again.user_attrs) == before
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_other_labels_or_costs_are_refused_before_anything_is_stored(version):
     _, X, y = stored(version)
     with pytest.raises(ValueError, match="changed: y"):
@@ -60,7 +60,7 @@ def test_other_labels_or_costs_are_refused_before_anything_is_stored(version):
 
 
 def test_a_study_of_this_format_goes_on_under_its_own_name():
-    old, X, y = stored(4)
+    old, X, y = stored(5)
     before = [(one.params, one.value) for one in old.trials]
     search = quick(study_name="s", n_trials=len(before) + 1).fit(X, y)
     assert search.study_.study_name == "s" and [(one.params, one.value) for one in search.study_.trials[:-1]] == before

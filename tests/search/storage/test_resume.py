@@ -178,7 +178,7 @@ except KeyboardInterrupt:
 
 def test_a_study_of_a_newer_format_says_so():
     study = named(n_trials=1).fit(X, y).study_
-    study.set_user_attr("costopt:spec", {"format_version": 5})
+    study.set_user_attr("costopt:spec", {"format_version": 99})
     with pytest.raises(ValueError, match="newer costopt"):
         named().fit(X, y)
 

@@ -17,9 +17,7 @@ def test_only_what_is_named_is_searched_and_each_strategy_completes_enough():
     assert {name for trial in trials for name in trial.params} == {"strategy", "max_depth", "threshold_bad"}
     assert all(0.3 <= trial.params["threshold_bad"] <= 0.4 for trial in trials)
     assert search.thresholds_["bad"] == pytest.approx(search.best_params_["threshold_bad"])
-    assert (
-        search.leaderboard_.strategy.value_counts().min() >= 4 and "With metacost, the best of" in search._repr_html_()
-    )
+    assert search.leaderboard_.strategy.value_counts().min() >= 4 and "With metacost, which had" in search._repr_html_()
 
 
 def test_with_more_classes_a_range_is_of_the_threshold_itself():
@@ -28,7 +26,7 @@ def test_with_more_classes_a_range_is_of_the_threshold_itself():
     found = quick(costs, search_space=SPACE | {"threshold_c": FloatDistribution(0.5, 0.5)}).fit(*rows).thresholds_
     assert found["c"] == pytest.approx(0.5) and found["a"] + found["b"] == pytest.approx(0.5)
     for space, options, words in [
-        ({"threshold_a": FloatDistribution(0.1, 0.2)}, {}, "the thresholds to search are 'threshold_b', 'threshold_c'"),
+        ({"threshold_d": FloatDistribution(0.1, 0.2)}, {}, "the thresholds to search are 'threshold_a', 'threshold_b'"),
         (dict.fromkeys(["threshold_b", "threshold_c"], FloatDistribution(0.1, 0.6)), {}, "add up to less than 1"),
         ({"threshold_c": FloatDistribution(0.1, 0.2)}, {"thresholds": "solve"}, "gives a threshold a range"),
     ]:
@@ -43,7 +41,7 @@ def test_a_tie_is_said():
     assert "It ties with trial 1, and the earlier wins." in search.fit(*loans())._repr_html_()
 
 
-def test_a_number_fixes_a_threshold_unless_it_came_with_best_params():
+def test_a_number_fixes_a_threshold_also_among_best_params():
     fixed = quick(search_space=SPACE | {"threshold_bad": 0.4}).fit(*loans())
     assert fixed.thresholds_["bad"] == pytest.approx(0.4)
-    assert quick(search_space=fixed.best_params_, n_trials=1).fit(*loans()).thresholds_["bad"] < 0.3
+    assert quick(search_space=fixed.best_params_, n_trials=1).fit(*loans()).thresholds_["bad"] == pytest.approx(0.4)

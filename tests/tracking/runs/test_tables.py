@@ -85,7 +85,7 @@ def test_a_resume_keeps_the_users_text_and_marks_one_model():
     third = fit(3, "second", start_from={"strategy": "threshold", "n_estimators": 1, "max_depth": 2})
     assert third.model_uri_ == second.model_uri_ != first.model_uri_
     assert client.get_run(first.run_id_).data.tags["mlflow.note.content"] == "Mine alone"
-    models = {one.name: one for one in client.search_logged_models([parent.info.experiment_id])}
+    models = {one.name.rpartition(" ")[0]: one for one in client.search_logged_models([parent.info.experiment_id])}
     assert {name: one.tags["costopt.current"] for name, one in models.items()} == {
         "first, trial 0": "false",
         "second, trial 1": "true",
@@ -214,7 +214,9 @@ def test_every_trial_has_one_cost_and_those_in_the_model_show_its_thresholds():
     costs = [one.data.metrics["cost"] for one in runs]
     assert len(runs) == 12 and costs == sorted(costs) and costs[0] == float(f"{search.best_cost_:.4g}")
     assert runs[0].info.run_name == f"trial {search.best_trial_} (chosen)"
-    assert runs[0].data.metrics["threshold_bad"] == float(f"{search.thresholds_['bad']:.4g}")
+    assert runs[0].data.metrics["model_threshold_bad"] == float(f"{search.thresholds_['bad']:.4g}")
+    own = search.study_.trials[search.best_trial_].params["threshold_bad"]
+    assert runs[0].data.metrics["threshold_bad"] == float(f"{own:.4g}")
     for one in runs[1:]:
         assert ("projected" in one.info.run_name) == (one.data.tags["costopt.state"] == "pruned")
         assert ("in the model" in one.info.run_name) == (one.data.metrics.get("weight", 0) > 0)
@@ -247,3 +249,51 @@ def test_a_trial_that_misses_a_limit_is_listed_after_a_dearer_one_that_meets_it(
     missing.user_attrs[records.OUTCOME] |= {"cv_cost": 0.0, "shortfall": 0.1, "nearest": [0.3]}
     met, missed = (of_trial(one, spec).metrics for one in (trial, missing))
     assert missed["cost"] < met["cost"] and missed["order"] > met["order"]
+
+
+def models_of(search):
+    client = mlflow.MlflowClient(search.tracking_uri_)
+    return client.search_logged_models([client.get_run(search.run_id_).info.experiment_id])
+
+
+def current_models(search):
+    return [model for model in models_of(search) if model.tags["costopt.current"] == "true"]
+
+
+def test_after_a_warm_start_the_current_model_has_one_estimate_which_is_the_latest():
+    search = quick(tracking=True, warm_start=True, n_trials=1).fit(X, y)
+    run_id = search.run_id_
+    for n_trials in (2, 4):
+        search.set_params(n_trials=n_trials).fit(X, y)
+    (current,) = current_models(search)
+    estimates = [metric.value for metric in current.metrics if metric.key == "estimated_cost"]
+    assert estimates == [search.estimated_cost_.value] and search.run_id_ == run_id
+
+
+def test_after_a_deleted_run_one_model_is_current():
+    search = quick(tracking=True, study_name="s", n_trials=1).fit(X, y)
+    mlflow_client().delete_run(search.run_id_)
+    search.fit(X, y)
+    assert len(models_of(search)) == 2 and [model.source_run_id for model in current_models(search)] == [search.run_id_]
+
+
+def test_load_takes_every_form_of_registry_uri():
+    first, second = (quick(tracking=True, n_trials=1, random_state=seed).fit(X, y) for seed in (1, 2))
+    first.register("risk@eu", "live")
+    second.register("risk@eu")
+    with pytest.warns(FutureWarning):
+        mlflow_client().transition_model_version_stage("risk@eu", "1", "Production")
+    for suffix, search in {"/production": first, "@live": first, "/LATEST": second, "/2": second}.items():
+        assert costopt.load(f"models:/risk@eu{suffix}").thresholds_ == search.thresholds_
+    with pytest.raises(FileNotFoundError, match="no version in the stage 'Staging'"):
+        costopt.load("models:/risk@eu/Staging")
+
+
+def test_each_experiment_gets_a_table_of_its_studies_and_companions_show_in_the_name():
+    quick(tracking=MLflowTracker(experiment="a"), n_trials=1).fit(X, y)
+    search = quick(tracking=MLflowTracker(experiment="b"), n_trials=1, companions={"linear": LogisticRegression()})
+    assert [view.title for view in save_views(search.fit(X, y).tracking_uri_, None)] == [
+        "Trials of outcome: XGBoost with companions, 600 rows",
+        "Compare studies in the experiment b",
+        "Compare studies in the experiment a",
+    ]

@@ -1,0 +1,23 @@
+"""How many threads a classifier's native code may use."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+def find_native_libraries() -> None:
+    """Call this before folds train side by side. It holds the loader's lock, and can deadlock with an import."""
+    _controller.cache_clear()
+    _controller()
+
+
+def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:
+    """0 leaves the number as it is."""
+    return _controller().limit(limits=n_threads or None, user_api="openmp")
