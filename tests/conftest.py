@@ -20,6 +20,7 @@ from hypothesis import settings  # noqa: E402
 from sqlalchemy import Engine, event  # noqa: E402
 from support import free_port, mlflow_client, skip_pictures, tracking_server  # noqa: E402
 
+pytest.register_assert_rewrite("laws.laws")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

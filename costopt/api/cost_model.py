@@ -316,6 +316,7 @@ class CostModel:
 
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
         """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
+        sample_weight, groups = self._parts.weights_and_groups(X, sample_weight, groups)
         sample, _, counted = self.decide(X).labelled(y, sample_weight, groups)
         require_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
         warned(self._parts.seen_among(X, counted))
@@ -469,6 +470,7 @@ def evaluate(
     if is_partitioned(X) and decisions is None:
         from costopt.distributed.evaluation import scored_partitions
 
+        sample_weight, groups = parts.weights_and_groups(X, sample_weight, groups)
         return Evaluation(*scored_partitions(parts, X, y, sample_weight, groups, by, charged))
     rows = scored(model, X, y, sample_weight, groups, by=by, decisions=decisions)
     if (taken := rows.decisions_of(X, decisions, "decisions")) is not None:

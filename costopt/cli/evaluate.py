@@ -132,7 +132,9 @@ def read_labelled(
     """The model as it reads this file, the rows as arguments, any incumbent, and the columns that flags name."""
     if (target := flags["target"] or model.target_) is None:
         raise click.UsageError("The model does not know its target's name. Name the column of labels with --target.")
-    weights, groups, incumbent = flags["weights"], flags["groups"], flags["incumbent"]
+    parts, incumbent = model.__model_parts__(), flags["incumbent"]
+    weights = flags["weights"] or parts.column_for("weights", file.names)
+    groups = flags["groups"] or parts.column_for("groups", file.names)
     columns = ModelColumns(file, model, [*filter(None, [weights]), *more])
     model, named = columns.model, [*filter(None, (weights, groups, incumbent)), *more]
     raise_problems(file.lacks([target], "the target") + columns.missing + file.lacks(named, "named by a flag"))

@@ -44,6 +44,7 @@ def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **fla
     wanted = names_of(loaded, more=[flags["target"] or loaded.target_, weights, flags["time"]])
     with open_table(data, dialect, wanted) as file, naming_lines(file):
         target = flags["target"] or (loaded.target_ if loaded.target_ in file.names else None)
+        weights = weights or loaded.__model_parts__().column_for("weights", file.names)
         time = time_of(loaded.__model_parts__(), file.names, flags["time"], flags["every"])
         columns, named = (
             ModelColumns(file, loaded, [weights] if weights else []),

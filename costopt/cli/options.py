@@ -156,23 +156,35 @@ def check_study_flags(flags: dict[str, Any], data: Path, *outputs: Path | None) 
 
 def flags_like(flags: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any], Dialect]:
     """With what the model of --like knows of its columns, wherever the flags say nothing."""
+    from costopt.data.schema.type_inference import Stated
+    from costopt.model.recipe import Inherited
     from costopt.tracking.registry import load
 
     if flags["like"] is None:
         return flags, dialect
     model = load(flags["like"], flags["trust"], flags["uri"]).__model_parts__()
-    saved = model.options
-    beside = saved.get("beside", {})
-    if unnamed := [role for role in ("weights", "groups") if beside.get(role) == "" and not flags[role]]:
-        raise click.UsageError(f"That model was tuned with {unnamed[0]}. Name their column with --{unnamed[0]}.")
-    known = {"target": model.target, "weights": beside.get("weights"), "groups": beside.get("groups")}
-    if not flags["no_time"] and flags["time_order"] in (None, saved.get("time")):
-        known |= {"time_order": saved.get("time") or None, "no_time": saved.get("time") is False}
-        known["label_delay"] = saved.get("label_delay") or None
-    types = [f"{name}={kind}" for name, kind in saved.get("column_types", {}).items() if name not in flags["text"]]
-    more = {"like": model, "column_type": (*types, *flags["column_type"])}
-    filled = {name: flags[name] or one for name, one in known.items()}
-    return flags | filled | more, replace(dialect, na=dialect.na or tuple(beside.get("na", ())))
+    inherited = model.recipe.inherited if model.recipe else Inherited()
+    known: dict[str, Any] = {"target": model.target, "weights": inherited.weights, "groups": inherited.groups}
+    for role in ("weights", "groups"):
+        if known[role] == "" and not flags[role]:
+            raise click.UsageError(f"That model was tuned with {role}. Name their column with --{role}.")
+    time = model.option("time")
+    if not flags["no_time"] and flags["time_order"] in (None, time):
+        known |= {"time_order": time or None, "no_time": time is False, "label_delay": model.option("label_delay")}
+    filled = {name: flags[name] or value for name, value in known.items()}
+
+    stated = Stated.of(model.option("column_types"), model.schema.inputs.columns)
+    if dialect.decimal is None:
+        dialect = replace(dialect, decimal=stated.file.decimal, thousands=stated.file.thousands)
+    types = []
+    for name, kind in stated.kinds.items():
+        marks = stated.formats.get(name)
+        if kind == "number" and marks and marks.decimal:
+            kind = f"1{marks.thousands or ''}234{marks.decimal}5"
+        if name not in flags["text"]:
+            types.append(f"{name}={kind}")
+    filled |= {"like": model, "column_type": (*types, *flags["column_type"])}
+    return flags | filled, replace(dialect, na=dialect.na or stated.na)
 
 
 def search_from(flags: dict[str, Any], **settings: Any) -> Any:

@@ -20,7 +20,7 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
         for view in views:
             click.echo(f"{view.title}:\n  {address}{view.path}")
         click.echo(
-            "After Back from a trial, or a reload, MLflow drops the columns. Open the link again to get them back."
+            'To keep the columns after Back or a reload, click "Override saved view" in MLflow, or open the link again.'
         )
 
     uri = uri or default_uri(default_root())

@@ -25,7 +25,15 @@ from costopt.cli.options import name_and_value
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile
 from costopt.data.schema.type_inference import AS_WRITTEN, Inference, Stated
-from costopt.decisions.constraints.kinds import Constraint, MaxRate, MinPrecision, MinRatio, MinRecall, changed
+from costopt.decisions.constraints.kinds import (
+    Constraint,
+    MaxRate,
+    MinPrecision,
+    MinRatio,
+    MinRecall,
+    changed,
+    is_same_limit,
+)
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 
 if TYPE_CHECKING:
@@ -57,7 +65,7 @@ def read_file(file: TableFile, flags: dict[str, Any]) -> tuple[dict[str, Any], d
         costs = attempt(_costs, flags, y.unique().tolist(), file.flag_dialect, file.names) if len(y) else None
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
-    unused, names = {*ignored, weights, groups}, _columns_of_x(table, target, ignored, priced, flags)
+    unused, names = _unused(ignored, flags), _columns_of_x(table, target, ignored, priced, flags)
     categories = [name for name in names if stated.kinds.get(name) in ("category", AS_WRITTEN) and not file.is_text]
     X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
     stated, gaps = (
@@ -92,7 +100,7 @@ def read_folder(folder: "ParquetFolder", flags: dict[str, Any]) -> tuple[dict[st
     costs = _costs(flags, labels, Dialect(), folder.names)
     priced = list(map(str, costs.columns))
     raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
-    unused, names = {*ignored, weights, groups}, _columns_of_x(folder.names, target, ignored, priced, flags)
+    unused, names = _unused(ignored, flags), _columns_of_x(folder.names, target, ignored, priced, flags)
     rows = {
         "X": table[names],
         "y": table[target],
@@ -109,9 +117,17 @@ def wanted_names(flags: dict[str, Any]) -> list[str]:
     return [name for name in (*named, *flags["ignore"], *flags["text"], *typed) if name and not name[0].isdigit()]
 
 
+def _unused(ignored: list[str], flags: dict[str, Any]) -> set[Any]:
+    """The columns that are no features. Weights and groups are features only if they were for the model of --like."""
+    features = flags["like"].schema.inputs.features if flags["like"] else ()
+    return {*ignored, *({flags["weights"], flags["groups"]} - set(features))}
+
+
 def _columns_of_x(names: Any, target: str, ignored: list[str], priced: list[str], flags: dict[str, Any]) -> list[str]:
     """An ignored column stays, since it may show which rows are copies, or that the cost drifts."""
     apart = {flags["weights"], flags["groups"]} - {*ignored, *priced, flags["time_order"], flags["limits_per"]}
+    if flags["like"]:
+        apart -= set(flags["like"].schema.inputs.columns)
     return [name for name in names if name != target and name not in apart]
 
 
@@ -191,7 +207,12 @@ def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
     constraints = [kind(name, cost_cell(share, Dialect())) for kind, name, share in given]
     if per and not any(one.per for one in constraints):
         raise click.UsageError("--limits-per needs --min-recall, --min-precision or --max-rate.")
-    if flags["confidence"] is not None and not constraints:
+    # A model's limits stay, unless a flag gives the same limit another value.
+    old = flags["like"].constraints if flags["like"] else ()
+    constraints = [limit for limit in old if not any(is_same_limit(limit, new) for new in constraints)] + constraints
+    if flags["confidence"] is None:
+        return constraints
+    if not constraints:
         raise click.UsageError("--confidence needs --min-recall, --min-precision, --max-rate or --min-ratio.")
     return [changed(constraint, confidence=flags["confidence"]) for constraint in constraints]
 

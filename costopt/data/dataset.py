@@ -70,7 +70,7 @@ class Dataset:
         amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
         array = cost_array(matrix, numbers := amounts_in(table, amounts))
         given = {"weights": sample_weight, "groups": groups}
-        beside = {role: str(getattr(one, "name", None) or "") for role, one in given.items() if one is not None}
+        beside = {role: _name_as_column(values, table, target) for role, values in given.items() if values is not None}
         data = cls(
             table,
             encoded,
@@ -154,3 +154,14 @@ class Dataset:
             context=self.context.rows(rows),
             **by_row,
         )
+
+
+def _name_as_column(values: Any, table: Table, target: str | None) -> str:
+    """The name of a Series, unless it was only worked out from the labels or from X's column of that name."""
+    name = getattr(values, "name", None)
+    if not isinstance(name, str) or name == target:
+        return ""
+    column = column_of(table, name)
+    if column is None or may_be_text(column) or np.array_equal(column.to_numpy(), values.to_numpy()):
+        return name
+    return ""

@@ -54,9 +54,14 @@ class ThresholdMode:
         return replace(self, bounds=tuple(bound.without_confidence() for bound in self.bounds))
 
     def roughly(self) -> "ThresholdMode":
-        """For one fold, which has too few rows for a confidence, or for each segment's own prices."""
-        bounds = self.without_confidence().bounds
-        return replace(self, bounds=tuple(one if one.is_ratio else replace(one, key="") for one in bounds))
+        """For one fold, which has too few rows for a confidence, or for every segment's own prices.
+
+        A limit that holds in every segment also holds on all the rows together, and that is priced in its place.
+        """
+        bounds = []
+        for bound in self.without_confidence().bounds:
+            bounds.append(bound if bound.is_ratio or bound.names_its_segments else replace(bound, key=""))
+        return replace(self, bounds=tuple(bounds))
 
     def mode_for(self, learnt_costs: bool) -> str:
         if self.mode != "auto":
@@ -68,7 +73,27 @@ class ThresholdMode:
         rule = proposed or self.start
         if mode == "solve":
             rule = shrunk_to_evidence(sample, rule, solve_thresholds(sample, rule, thorough=False))
-        return solve_prices(sample, rule, self.bounds, thorough=False) if self.bounds else PricedRule(rule, 0.0, ())
+        if not self.bounds:
+            return PricedRule(rule, 0.0, ())
+        priced = solve_prices(sample, rule, self.bounds, thorough=False)
+        if mode == "sample" and priced.rule.is_priced and sample.costs.shape[-1] > 2:
+            return self._nearest_to_given(sample, rule, priced)
+        return priced
+
+    def _nearest_to_given(self, sample: Sample, given: Rule, priced: PricedRule) -> PricedRule:
+        """Given thresholds may be another model's, and then they already hold the effect of its prices.
+
+        Pricing them would count that twice. So they are also priced with that effect taken out first, and whichever
+        rule ends nearer to them is kept.
+        """
+        usual = solve_prices(sample, given.shrunk(0), self.bounds, thorough=False).rule
+        unpriced = replace(usual, thresholds=given.thresholds).rescaled(given.scale)
+        again = solve_prices(sample, unpriced, self.bounds, thorough=False)
+
+        def distance(result: PricedRule) -> tuple[float, float]:
+            return result.shortfall, np.ptp(np.log(result.rule.thresholds / given.thresholds))
+
+        return min(priced, again, key=distance)
 
 
 def shrunk_to_evidence(sample: Sample, theoretical: Rule, solved: Rule) -> Rule:

@@ -106,26 +106,34 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """What is known of some rows for the constraints that go by a column, by each one's key.
+    """What is known of some rows for the limits that go by a column, under each limit's key.
 
-    `codes` are each row's position among the `names`, or one past them for any other segment. For a gap between
-    groups the rule reads `chances` instead: a row's probability of each group, over that group's share of the rows.
+    `codes` are each row's position among the `names` of the segments that have prices. Every other row has the code
+    after those. `labels` has the name of the segment of each such other row, and None for a named or a blank one.
+    For a gap between groups the rule reads `chances`: a row's probability of each group, over that group's share.
     """
 
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     codes: Mapping[str, Ints] = field(default_factory=dict)
     chances: Mapping[str, Floats] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
 
     def rows(self, rows: Any) -> "Context":
-        parts = ({key: one[rows] for key, one in own.items()} for own in (self.codes, self.chances))
-        return Context(self.names, *parts) if self.names else self
+        if not self.names:
+            return self
+        by_row = [{key: values[rows] for key, values in getattr(self, name).items()} for name in _BY_ROW]
+        return Context(self.names, *by_row)
 
     @classmethod
     def joined(cls, parts: Sequence["Context"]) -> "Context":
         def join(name: str) -> dict[str, Any]:
-            return {key: np.concatenate([vars(one)[name][key] for one in parts]) for key in vars(parts[0])[name]}
+            keys = getattr(parts[0], name)
+            return {key: np.concatenate([getattr(part, name)[key] for part in parts]) for key in keys}
 
-        return cls(parts[0].names, join("codes"), join("chances"))
+        return cls(parts[0].names, *map(join, _BY_ROW))
+
+
+_BY_ROW = ("codes", "chances", "labels")
 
 
 NO_CONTEXT = Context()

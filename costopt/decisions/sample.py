@@ -85,6 +85,7 @@ class Sample:
         """
         if self.costs.ndim == 3:
             return self, np.arange(len(self.y))
+        keys = (*keys, *self.context.codes.values())
         groups = None if self.groups is None or pd.Index(self.groups).is_unique else pd.factorize(self.groups)[0]
         weights, kinds = np.ones(len(self.y)) if self.weights is None else self.weights, self.y.astype(np.int64)
         for key in (*keys, (100 * np.log(weights / weights.min())).astype(int), *([] if groups is None else [groups])):
@@ -92,7 +93,8 @@ class Sample:
         firsts, totals = np.zeros(kinds.max() + 1, np.intp), np.bincount(kinds, weights).astype(float)
         firsts[kinds] = np.arange(len(kinds))
         proba = np.column_stack([np.bincount(kinds, weights * column) / totals for column in self.proba.T])
-        return Sample(self.y[firsts], proba, self.costs, totals, take(groups, firsts), np.bincount(kinds)), firsts
+        counts, context = np.bincount(kinds), self.context.rows(firsts)
+        return Sample(self.y[firsts], proba, self.costs, totals, take(groups, firsts), counts, context), firsts
 
     def rows(self, rows: Any) -> "Sample":
         weights, groups, counts = (take(one, rows) for one in (self.weights, self.groups, self.counts))

@@ -23,6 +23,7 @@ from costopt.decisions.rule import row_costs
 from costopt.estimators.search_cv import CostSearchCV
 from costopt.reporting.savings import RENEWALS
 from costopt.search.config import Config
+from costopt.search.renewing import renewed_rows
 from costopt.search.scheduler import progress_bar
 
 
@@ -78,7 +79,7 @@ def backtest(
     [300.0, 400.0, 500.0]
     """
     renewals = _checked(search, renew)
-    config = Config.of(vars(search))
+    config, sample_weight, groups = renewed_rows(Config.of(vars(search)), X, sample_weight, groups)
     data = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
     data = data.with_time(config.time, config.label_delay)
     timeline: Any = data.timeline
@@ -97,7 +98,7 @@ def backtest(
     # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
     unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
     template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
-    template.set_params(column_types=settled_on(data.table, data.stated))
+    template.set_params(ignore=config.ignore, column_types=settled_on(data.table, data.stated))
     found: list[dict[str, Any]] = []
     with ExitStack() as stack:
         log = None

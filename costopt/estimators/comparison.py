@@ -15,8 +15,9 @@ from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
+from costopt.reporting.limits import missed_limits
 from costopt.reporting.scored import model_in, segment_columns
-from costopt.reporting.segments import missed_limits, segments_of
+from costopt.reporting.segments import segments_of
 from costopt.tracking.registry import load
 
 
@@ -96,6 +97,7 @@ def compare(
         if costs is not None:
             check_names(matrix, column_names(table))
         table = first.schema.for_costs(table, matrix.columns)
+        sample_weight, groups = first.weights_and_groups(X, sample_weight, groups)
         sample_weight = first.schema.amounts(sample_weight)
     proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)

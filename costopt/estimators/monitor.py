@@ -58,6 +58,7 @@ def monitor(
     """
     parts = model_in(model)
     table = parts.schema.inputs.align(X)
+    sample_weight, _ = parts.weights_and_groups(X, sample_weight, None)
     require_aligned(X, y=y, sample_weight=sample_weight)
     column, times, starts = dated(parts, table, time, every) or (None, None, np.zeros(1))
     watch = Watch(parts, column, starts, table.shape[0] * len(starts))

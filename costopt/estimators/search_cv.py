@@ -23,13 +23,15 @@ from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier, of_its_model
+from costopt.model.recipe import Inherited
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.notebook import is_shown_in_this_cell, note_shown
 from costopt.reporting.scored import model_in
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
+from costopt.search.objective import logger_of
 from costopt.search.pipeline import Source
-from costopt.search.renewing import options_of
+from costopt.search.renewing import options_of, renewed_rows
 from costopt.search.result import StudyResult, trial_table
 from costopt.search.study_run import Bookmark, StudyRun
 from costopt.search.trials.sampler import copy_of
@@ -156,6 +158,8 @@ class CostSearchCV(CostClassifier):
     (4,)
     """
 
+    _inherited: Inherited
+
     def __init__(
         self,
         costs: CostMatrix,
@@ -201,8 +205,12 @@ class CostSearchCV(CostClassifier):
         """An unfitted search with the options that made this model, but for any `changes`. It starts from its settings.
 
         Options that say where and how a study runs, such as `study_name`, `tracking` and `sampler`, are not kept.
+        If the model had weights or groups, `fit` takes them from the same column of X, or asks for them.
         """
-        return cls(**options_of(model_in(model), changes))
+        options, inherited = options_of(model_in(model), changes)
+        search = cls(**options)
+        search._inherited = inherited
+        return search
 
     @classmethod
     def from_study(cls, study: optuna.Study, objective: CostObjective) -> "CostSearchCV":
@@ -211,12 +219,12 @@ class CostSearchCV(CostClassifier):
             raise TypeError("from_study takes an optuna.Study, and the CostObjective that it has optimised.")
         result = objective.result(study)
         search = cls(**objective.options, n_trials=len(result.trials), tracking=False)
-        search._keep(result, study)
+        search._keep(result, study, logger=logger_of(study, result))
         return search
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostSearchCV":
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
-        config = Config.of(vars(self))
+        config, sample_weight, groups = renewed_rows(Config.of(vars(self)), X, sample_weight, groups)
         bookmark = getattr(self, "_bookmark", None)
         if config.warm_start and bookmark is None and hasattr(self, "study_"):
             raise ValueError(
@@ -368,7 +376,10 @@ class CostSearchCV(CostClassifier):
         shared["sampler"] = copy_of(self.sampler)
         bare = copy.copy(self)
         bare.__dict__.update(dict.fromkeys(shared))
-        return super(CostSearchCV, bare).__sklearn_clone__().set_params(**shared)
+        twin = super(CostSearchCV, bare).__sklearn_clone__().set_params(**shared)
+        if "_inherited" in vars(self):
+            twin._inherited = self._inherited
+        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,19 +9,19 @@ import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints, normalised, take
 from costopt._base.labels import listed
-from costopt._base.numbers import MISSING_WORDS
 from costopt._base.tables import column_names, column_of
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import RawColumn, trimmed_level
+from costopt.data.features.derived import Step
+from costopt.data.schema.column_types import CategoryColumn, RawColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.splits import Split
 from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
 from costopt.decisions.rule import Context
-from costopt.model.row_context import RowContext, Segments
+from costopt.learners.deriving import Labelled, fit_words
+from costopt.model.row_context import RowContext, Segments, labels_of
 
 MOST_SEGMENTS, MOST_GROUPS = 1_000, 50
-_FEWEST_ROWS = 100  # On fewer, a segment's own price is further off than the pooled one usually is.
-# Held back, so that the final booster spreads its chances as the folds' do.
+# The stand-in is held back, so that the final booster spreads its chances as the folds' boosters do.
 _STAND_IN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 5, "lambda": 5, "max_bin": 64, "max_cat_to_onehot": 8}
 _ROUNDS, _MOST_ROWS = 50, 50_000
 
@@ -30,89 +30,117 @@ def row_context(
     data: Dataset, schema: Schema, bounds: Sequence[Bound], splits: Sequence[Split]
 ) -> tuple[RowContext, Context]:
     """For new rows, and for these. A held-out row's chances come from a booster that has not seen it."""
-    held, segments, chances = np.unique(np.concatenate([one.held for one in splits])), {}, {}
-    for bound in (one for one in bounds if one.key):
-        segments[bound.key] = own = _segments(data, bound, held)
+    held = np.unique(np.concatenate([split.held for split in splits]))
+    segments, chances = {}, {}
+    for bound in bounds:
+        if bound.key:
+            segments[bound.key] = _segments(data, bound, held)
         if bound.is_ratio:
-            segments[bound.key], chances[bound.key] = _with_stand_in(own, data, schema, bound, splits)
-    codes = {key: np.asarray(one.codes(data.table)) for key, one in segments.items()}
-    return RowContext(segments), Context({key: one.names for key, one in segments.items()}, codes, chances)
+            segments[bound.key], chances[bound.key] = _with_stand_in(segments[bound.key], data, schema, bound, splits)
+    for_new_rows = RowContext(segments)
+    return for_new_rows, for_new_rows.of(schema, data.table, chances)
 
 
 def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     constraint, name = bound.constraint, str(bound.constraint._column)
-    if (cells := column_of(data.table, name)) is None:
+    column = column_of(data.table, name)
+    if column is None:
+        columns = listed(column_names(data.table), 30)
+        raise ValueError(f"{constraint} names a column that X lacks. Its columns are {columns}.")
+    by_size = pd.Series(labels_of(column, bound.is_ratio), dtype=object).value_counts().index.to_series()
+    labels = sorted(by_size[~by_size.map(str.casefold).duplicated()])
+    most = MOST_GROUPS if bound.is_ratio else MOST_SEGMENTS
+    if len(labels) > most:
         raise ValueError(
-            f"{constraint} names a column that X lacks. Its columns are {listed(column_names(data.table), 30)}."
+            f"{constraint} takes at most {most:,} segments, and {name!r} has {len(labels):,}. Put them into fewer."
         )
-    texts = cells.astype(object).map(trimmed_level, "ignore").dropna().value_counts().index.to_series()
-    texts = texts[~texts.str.casefold().duplicated() & (texts != "")]
-    if bound.is_ratio:  # For a group, these words say that it is not known. A region may well be called NA.
-        texts = texts[~texts.str.lower().isin(MISSING_WORDS)]
-    if len(texts) > (most := MOST_GROUPS if bound.is_ratio else MOST_SEGMENTS):
-        raise ValueError(
-            f"{constraint} takes at most {most:,} segments, and {name!r} has {len(texts):,}. Put them into fewer."
-        )
-    every = Segments(name, tuple(sorted(texts)))
-    codes, could_count = np.asarray(every.codes(data.table))[held], bound.classes[data.y[held]]
-    n_rows, n_counted = (np.bincount(own, minlength=len(texts) + 1)[:-1] for own in (codes, codes[could_count]))
-    is_large = dict(
-        zip(every.names, (n_counted >= FEWEST_COUNTED) & (n_rows >= _FEWEST_ROWS * (not bound.is_ratio)), strict=True)
-    )
-    if isinstance(constraint.value, dict):
-        found = every.reader.parse(pd.Series(list(constraint.value), dtype=object))
-        if small := [
-            one
-            for one, at in zip(constraint.value, found, strict=True)
-            if not at >= 0 or n_counted[int(at)] < FEWEST_COUNTED
-        ]:
+
+    # The last count is of the blank cells.
+    reader = CategoryColumn(name, levels=tuple(labels), any_case=True)
+    codes = np.nan_to_num(reader.parse(column), nan=len(labels)).astype(int)[held]
+    n_rows = np.bincount(codes, minlength=len(labels) + 1)
+    n_counted = np.bincount(codes[bound.classes[data.y[held]]], minlength=len(labels) + 1)
+    is_large = bound.can_price(n_rows, n_counted)
+    is_large[-1] = False
+
+    if bound.names_its_segments:
+        named = list(constraint.value)
+        positions = np.nan_to_num(reader.parse(pd.Series(named, dtype=object)), nan=-1).astype(int)
+        small = [label for label, position in zip(named, positions, strict=True) if not is_large[position]]
+        if small:
             raise ValueError(
-                f"{constraint} has too few held-out rows of {listed(small)}. The segments are {listed(every.names)}."
+                f"{constraint} has too few held-out rows of {listed(small)}. The segments are {listed(labels)}."
             )
-        return Segments(name, tuple(constraint.value))
-    if sum(is_large.values()) < 1 + bound.is_ratio:
+        return Segments(name, tuple(named))
+
+    n_in_pool = n_counted[~is_large].sum()
+    if bound.is_ratio:
+        n_in_pool -= n_counted[-1]
+    is_pool_priced = bool(n_in_pool >= FEWEST_COUNTED)
+    if not is_large.any() or (bound.is_ratio and is_large.sum() + is_pool_priced < 2):
         raise ValueError(
-            f"{constraint} needs larger segments: {name!r} has {len(texts):,} in {len(held):,} held-out rows."
+            f"{constraint} needs larger segments: {name!r} has {len(labels):,} in {len(held):,} held-out rows."
         )
-    return Segments(name, tuple(filter(is_large.get, is_large)), tuple(one for one in is_large if not is_large[one]))
+    large = tuple(label for label, has_price in zip(labels, is_large, strict=False) if has_price)
+    return Segments(name, large, tuple(label for label in labels if label not in large), is_pool_priced)
 
 
 def _with_stand_in(
-    own: Segments, data: Dataset, schema: Schema, bound: Bound, splits: Sequence[Split]
+    segments: Segments, data: Dataset, schema: Schema, bound: Bound, splits: Sequence[Split]
 ) -> tuple[Segments, Floats]:
-    if own.column in (*schema.inputs.features, *map(str, data.matrix.columns)):
-        raise ValueError(f"{bound.constraint} must decide without {own.column!r}, but this model or its costs read it.")
+    """The segments with their stand-in, and each row's chances."""
+    if segments.column in (*schema.inputs.features, *map(str, data.matrix.columns)):
+        raise ValueError(
+            f"{bound.constraint} must decide without {segments.column!r}, but this model or its costs read it."
+        )
     if any(isinstance(column, RawColumn) for column in schema.columns):
         raise ValueError(
             f"{bound.constraint} needs columns that costopt reads itself. Use CostSearchCV(estimator=...)."
         )
-    values, codes, n_groups = (
-        schema.encoder.transform(schema.select(data.table)),
-        np.asarray(own.codes(data.table)),
-        len(own.names),
-    )
-    is_known = (codes < n_groups) & bound.classes[data.y]
-    own = replace(
-        own, shares=tuple(normalised(np.bincount(codes[is_known], take(data.weights, is_known)) + 0.0).tolist())
-    )
-    objective = (
-        {"objective": "binary:logistic"} if n_groups == 2 else {"objective": "multi:softprob", "num_class": n_groups}
-    )
+    n_groups = len(segments.names) + segments.is_pool_priced
+    segments = replace(segments, shares=(1 / n_groups,) * n_groups)
+    cells = segments.cells(data.table)
+    assert cells is not None
+    groups = cells[0]
+    is_known = (groups < n_groups) & bound.classes[data.y]
+    sizes = np.bincount(groups[is_known], take(data.weights, is_known)).astype(float)
+    segments = replace(segments, shares=tuple(normalised(sizes).tolist()))
 
-    def trained(rows: Ints) -> xgb.Booster:
-        rows = (known := rows[is_known[rows]])[:: len(known) // _MOST_ROWS + 1]
-        weights = None if data.weights is None else data.weights[rows] / data.weights.mean()
-        matrix = xgb.DMatrix(
-            values[rows],
-            codes[rows],
-            weight=weights,
-            feature_types=schema.encoder.feature_types,
-            enable_categorical=True,
-            nthread=1,
-        )
-        return xgb.train(_STAND_IN | objective | {"nthread": 1}, matrix, _ROUNDS)
+    features = schema.select(data.table)
+    values, texts = schema.encoder.transform(features), schema.encoder.texts(features)
 
-    chances = own.chances(whole := trained(np.arange(len(codes))), values)
+    def trained(rows: Ints) -> Segments:
+        known = rows[is_known[rows]]
+        known = known[:: len(known) // _MOST_ROWS + 1]
+        weights = np.ones(len(known)) if data.weights is None else data.weights[known]
+        labelled = replace(Labelled.of(data, known, weights, 0), y=groups[known], n_classes=n_groups)
+        steps: list[Step] = []
+        matrix = values[known]
+        for position, notes in texts.items():
+            step, cross_fitted = fit_words(position, notes[known], labelled)
+            steps.append(step)
+            matrix = np.hstack([matrix, cross_fitted()])
+        with_steps = replace(segments, steps=tuple(steps))
+        return replace(with_steps, stand_in=_booster(matrix, labelled, with_steps.encoder(schema).feature_types))
+
+    def chances_of(fitted: Segments, rows: Ints) -> Floats:
+        assert fitted.stand_in is not None
+        notes = {position: cells[rows] for position, cells in texts.items()}
+        return fitted.chances(fitted.stand_in, fitted.encoder(schema).derive(values[rows], notes))
+
+    every_row = np.arange(len(groups))
+    whole = trained(every_row)
+    chances = chances_of(whole, every_row)
     for train, held in splits:
-        chances[held] = own.chances(trained(train), values[held])
-    return replace(own, stand_in=whole), chances
+        chances[held] = chances_of(trained(train), held)
+    return whole, chances
+
+
+def _booster(values: Floats, rows: Labelled, feature_types: list[str] | None) -> xgb.Booster:
+    matrix = xgb.DMatrix(
+        values, rows.y, weight=rows.weights, feature_types=feature_types, enable_categorical=True, nthread=1
+    )
+    parameters = _STAND_IN | {"objective": "binary:logistic", "nthread": 1}
+    if rows.n_classes > 2:
+        parameters |= {"objective": "multi:softprob", "num_class": rows.n_classes}
+    return xgb.train(parameters, matrix, _ROUNDS)

@@ -13,8 +13,9 @@ from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
-from costopt.decisions.constraints.bounds import bind_constraints, cheapest_constants
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import Constraint
+from costopt.decisions.constraints.without_model import cheapest_constants
 from costopt.decisions.costs.cells import Cell
 from costopt.decisions.costs.matrix import CostMatrix, cells_in, likely_values
 from costopt.decisions.rule import class_scale, regret

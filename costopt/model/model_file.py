@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import re
 import warnings
 import zipfile
 from collections.abc import Collection, Mapping
@@ -13,12 +12,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import xgboost as xgb
 
 from costopt._base.files import atomic_write, parse_json
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
-from costopt._base.numbers import units_in
 from costopt._version import __version__
 from costopt.data.features.derived import Step, step_from_json
 from costopt.data.features.encoding import Encoder
@@ -35,8 +32,10 @@ from costopt.model.members.companion import CompanionPredictor
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor, Ensemble, Member
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, plain_features
 from costopt.model.members.merging import has_vector_leaves
+from costopt.model.old_formats import in_present_format
 from costopt.model.parts import ModelParts
 from costopt.model.profile import Profile
+from costopt.model.recipe import Recipe
 from costopt.model.row_context import RowContext, Segments
 from costopt.model.transformer_file import ModelFileError, dump_transformer, load_transformer, untrusted_types
 
@@ -76,7 +75,9 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
     distinct = list(dict.fromkeys(member.features for member in ensemble.members))
     features: list[dict[str, Any] | None] = []
     boosters = []
-    if steps := list(dict.fromkeys(step for one in distinct for step in one.encoder.steps)):
+    steps = [step for one in distinct for step in one.encoder.steps]
+    steps = list(dict.fromkeys(steps + [step for one in parts.row_context.segments.values() for step in one.steps]))
+    if steps:
         files[_DERIVED] = json.dumps([step.to_json() for step in steps], allow_nan=False).encode()
     for number, one in enumerate(distinct):
         if one.preprocessor is None:
@@ -95,7 +96,10 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         boosters.append(entry | own | ({} if member.name == BOOSTERS else {"name": member.name}))
     segments = {}
     for key, split in parts.row_context.segments.items():
-        segments[key] = {name: getattr(split, name) for name in ("column", "names", "pooled", "shares", "stand_in")}
+        segments[key] = {
+            name: getattr(split, name) for name in ("column", "names", "pooled", "is_pool_priced", "shares")
+        }
+        segments[key] |= {"stand_in": None, "derived": [steps.index(step) for step in split.steps]}
         if split.stand_in is not None:
             segments[key]["stand_in"] = name = f"stand-in-{key}.ubj"
             files[name] = bytes(split.stand_in.save_raw("ubj"))
@@ -124,6 +128,7 @@ def _manifest(parts: ModelParts, files: dict[str, bytes]) -> dict[str, Any]:
         "training_rows": parts.training_rows and parts.training_rows.to_json(),
         "segments": segments,
         "profile": parts.profile and parts.profile.to_json(),
+        "recipe": parts.recipe and parts.recipe.to_json(),
     }
 
 
@@ -194,9 +199,7 @@ class _Reader:
         return content
 
     def parts(self) -> ModelParts:
-        stored = self.manifest if self.manifest["format_version"] > 1 else _from_format_1(self.manifest)
-        stored = stored if self.manifest["format_version"] > 2 else _from_format_2(stored)
-        stored = stored if self.manifest["format_version"] > 3 else _from_format_3(stored)
+        stored = in_present_format(self.manifest)
         schema = Schema.from_json(stored["schema"])
         steps = list(map(step_from_json, parse_json(self._file(_DERIVED)))) if _DERIVED in stored["sha256"] else []
         features = [self._features(one, schema, steps) for one in stored["features"]]
@@ -220,15 +223,23 @@ class _Reader:
             TrainingRows.from_json(known, self._file(_DIGESTS)) if (known := stored.get("training_rows")) else None,
             tuple(map(dict, stored.get("blended_params", ()))),
             Profile.from_json(stored["profile"]) if stored.get("profile") else None,
-            RowContext({key: self._segments(**one) for key, one in stored.get("segments", {}).items()}),
+            RowContext({key: self._segments(one, steps) for key, one in stored["segments"].items()}),
+            Recipe.from_json(stored["recipe"]) if stored["recipe"] else None,
         )
         _check_decisions(parts)
         _check_ensemble(parts.ensemble, len(parts.costs.classes))
         return parts
 
-    def _segments(self, column: str, stand_in: str | None, **lists: list[Any]) -> Segments:
-        booster = None if stand_in is None else xgb.Booster(model_file=bytearray(self._file(stand_in)))
-        return Segments(column, **{name: tuple(one) for name, one in lists.items()}, stand_in=booster)
+    def _segments(self, stored: Mapping[str, Any], steps: list[Step]) -> Segments:
+        return Segments(
+            stored["column"],
+            tuple(stored["names"]),
+            tuple(stored["pooled"]),
+            stored["is_pool_priced"] is True,
+            tuple(stored["shares"]),
+            None if stored["stand_in"] is None else self._booster(stored["stand_in"]),
+            tuple(steps[position] for position in stored["derived"]),
+        )
 
     def _booster(self, name: str) -> xgb.Booster:
         booster = xgb.Booster(model_file=bytearray(self._file(name)))
@@ -273,65 +284,6 @@ class _Reader:
         return load_transformer(content, self.trusted, f"The {role} in {self.path}")
 
 
-def _from_format_3(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 had a feature's currency only in its note."""
-    for one in stored["schema"]["columns"]:
-        if found := re.search(r"from amounts in ([^\s,;]+)", one.get("note", "")):
-            one["unit"] = "".join(units_in(pa.array([found[1]])))
-    return stored
-
-
-def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 kept a number's `decimal` comma, and otherwise read it as a comma-separated file would have it."""
-    schema, numbers = stored["schema"], set()
-
-    def written(has_commas: bool, had_units: bool = False) -> dict[str, Any]:
-        return {"decimal": ","} if has_commas else {"decimal": "."} if had_units else {"separator": ","}
-
-    for one in schema["columns"]:
-        if one["type"] == "number":
-            numbers.add(one["name"])
-            one["written"] = written(one.pop("decimal", ".") == ",", "from amounts" in one.get("note", ""))
-    schema["others"] = [
-        {"type": "number", "name": name, "written": written(name in schema["decimal_commas"])}
-        for name in schema["inputs"]
-        if name not in numbers
-    ]
-    return stored
-
-
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no schema: each encoding listed its columns' levels, or which a preprocessor took as numbers."""
-
-    def encoding(old: Mapping[str, Any]) -> dict[str, Any]:
-        columns = [
-            {"type": "number", "name": one["name"], "note": "numbers"}
-            if one["levels"] is None
-            else {"type": "category", "note": f"categories: {len(one['levels']):,} levels", **one}
-            for one in old["columns"]
-        ]
-        return {"columns": columns, "sparse": old["sparse"]}
-
-    first, features = stored["features"][0], [None] * len(stored["features"])
-    schema = encoding(first)
-    if (preprocessor := first["preprocessor"]) is not None:
-        is_sparse = preprocessor["form"] == "sparse"
-        columns = [
-            {"type": "number", "name": name, "note": "numbers"}
-            if is_sparse or position in preprocessor["number_columns"]
-            else {"type": "raw", "name": name, "note": "passed to the preprocessor as it is"}
-            for position, name in enumerate(stored["inputs"]["features"])
-        ]
-        schema = {"columns": columns, "sparse": is_sparse}
-        features = [
-            {"file": one["preprocessor"]["file"], "dates_as_numbers": False, **encoding(one)}  # type: ignore[misc]
-            for one in stored["features"]
-        ]
-    schema |= {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}}
-    stored |= {"params": None, "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost"}
-    return stored | {"schema": schema, "features": features, "learnt_costs": stored["strategy"] == "metacost"}
-
-
 def _require(condition: Any, what: str) -> None:
     if not condition:
         raise ValueError(f"{what} is not valid")
@@ -364,7 +316,7 @@ def _check_decisions(parts: ModelParts) -> None:
     segments = parts.row_context.segments
     _require(set(rule.row_prices) == set(segments) <= set(map(str, range(len(parts.constraints)))), "row_prices")
     for key, one in segments.items():
-        n_tables = len(one.names) + (one.stand_in is None)
+        n_tables = len(one.cell_names) + (one.stand_in is None)
         _require(_numbers(rule.row_prices[key], (n_tables, *per_class, len(costs.actions))), "row_prices")
         _require(one.column in parts.schema.inputs.columns and _distinct_text(one.names), "segments")
         _require(one.stand_in is None or _numbers(one.shares, (n_tables,), 1e-300), "segments")

@@ -1,5 +1,6 @@
 """Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, label_array, listed
-from costopt._base.tables import Table
+from costopt._base.tables import Table, column_of, is_partitioned
 from costopt.data.features.few_rows import FewRows
 from costopt.data.repeats import TrainingRows
 from costopt.data.schema.schema import Schema
@@ -23,6 +24,7 @@ from costopt.decisions.sample import Sample
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Ensemble, NoImportances
 from costopt.model.profile import Profile, blank_columns
+from costopt.model.recipe import Recipe
 from costopt.model.row_context import RowContext
 
 _MATTERS = 0.15  # Of the importance of the most used column.
@@ -75,6 +77,7 @@ class ModelParts:
     blended_params: tuple[dict[str, Any], ...] = ()  # The settings of the trials that are blended with the winner.
     profile: Profile | None = None
     row_context: RowContext = RowContext()
+    recipe: Recipe | None = None
 
     @property
     def schema(self) -> Schema:
@@ -109,10 +112,24 @@ class ModelParts:
     def thresholds(self) -> dict[Label, float] | None:
         return None if self.rule is None else dict(zip(self.costs.classes, self.rule.thresholds.tolist(), strict=True))
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """Those of the search that made it, if it records them."""
-        return (self.profile and self.profile.options) or {}
+    def option(self, name: str) -> Any:
+        """An option of the search that made it, or None if it does not record that."""
+        return self.recipe.option(name) if self.recipe else None
+
+    def column_for(self, role: str, names: Collection[str]) -> str | None:
+        """The name of the column that held its "weights" or its "groups" in training, if that is among these names."""
+        name = getattr(self.recipe.inherited, role) if self.recipe else None
+        return name if name and name in names else None
+
+    def weights_and_groups(self, X: Any, sample_weight: Any, groups: Any) -> tuple[Any, Any]:
+        """Those that are given, or else those in the columns of X that held them in training."""
+        names = [str(name) for name in getattr(X, "columns", ())]
+        given = {"weights": sample_weight, "groups": groups}
+        for role in given:
+            name = self.column_for(role, names)
+            if given[role] is None and name is not None:
+                given[role] = X[name] if is_partitioned(X) else column_of(X, name)
+        return given["weights"], given["groups"]
 
     @property
     def baselines(self) -> tuple[int, int]:

@@ -160,14 +160,13 @@ def _without_mix(proba: Floats, mix: Floats, risky: int) -> Floats:
 
 @dataclass(frozen=True)
 class Profile:
-    """`risky` is the class that `scores` go by. `options` are the search's, and `origin` its versions and data."""
+    """`risky` is the class that `scores` go by. `origin` has the search's versions and data."""
 
     n_rows: int
     spreads: list[Spread]
     risky: int
     scores: Scores
     estimate: Estimate | None = None
-    options: dict[str, Any] | None = None
     origin: dict[str, Any] | None = None
 
     @classmethod

@@ -1,45 +1,85 @@
 """How a model finds what its rule may know of a row besides its probabilities: its segment, and its likely group."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints, by_class, softmax
+from costopt._base.numbers import MISSING_WORDS
 from costopt._base.tables import Table, column_of
-from costopt.data.features.encoding import Values
-from costopt.data.schema.column_types import CategoryColumn
+from costopt.data.features.derived import Step
+from costopt.data.features.encoding import Encoder, Values
+from costopt.data.schema.column_types import CategoryColumn, trimmed_level
 from costopt.data.schema.schema import Schema
 from costopt.decisions.rule import NO_CONTEXT, Context
+
+POOLED = "the small ones together"
 
 
 @dataclass(frozen=True, eq=False)
 class Segments:
     """A constraint's column and the `names` of its segments. The `pooled` ones had too few rows to be among those.
 
-    For a gap between groups, `stand_in` predicts the group from the model's features, and `shares` are the groups'.
+    With `is_pool_priced`, the pooled ones had enough rows together to keep the limit as one segment.
+    For a gap between groups, `stand_in` predicts the group from the model's columns and from any `steps` of its own,
+    and `shares` are the groups' shares of the rows.
     """
 
     column: str
     names: tuple[str, ...]
     pooled: tuple[str, ...] = ()
+    is_pool_priced: bool = False
     shares: tuple[float, ...] = ()
     stand_in: xgb.Booster | None = None
+    steps: tuple[Step, ...] = ()
 
     @cached_property
     def reader(self) -> CategoryColumn:
         return CategoryColumn(self.column, levels=self.names, any_case=True)
 
-    def codes(self, table: Table) -> Ints | None:
-        cells = column_of(table, self.column)
-        return None if cells is None else np.nan_to_num(self.reader.parse(cells), nan=len(self.names)).astype(np.intp)
+    @property
+    def cell_names(self) -> tuple[str, ...]:
+        """In a gap, the small groups together are one more group. Under other limits they are the rest."""
+        if self.shares and self.is_pool_priced:
+            return *self.names, POOLED
+        return self.names
+
+    def cells(self, table: Table) -> tuple[Ints, Any] | None:
+        """Each row's code and label, as a `Context` has them, or None if the table lacks the column."""
+        column = column_of(table, self.column)
+        if column is None:
+            return None
+        positions = self.reader.parse(column)
+        is_other = np.isnan(positions)
+        labels = np.full(len(column), None, object)
+        labels[is_other] = labels_of(column[is_other], are_groups=bool(self.shares))
+        codes = np.where(is_other, len(self.cell_names), positions).astype(np.intp)
+        if POOLED in self.cell_names:
+            codes[pd.notna(labels)] = len(self.names)
+        return codes, labels
+
+    def encoder(self, schema: Schema) -> Encoder:
+        """It makes the stand-in's matrix."""
+        return replace(schema.encoder, steps=self.steps)
 
     def chances(self, stand_in: xgb.Booster, values: Values) -> Floats:
         if not values.shape[0]:
-            return np.empty((0, len(self.names)))
+            return np.empty((0, len(self.shares)))
         return softmax(by_class(stand_in.inplace_predict(values, predict_type="margin"))) / self.shares
+
+
+def labels_of(column: pd.Series, are_groups: bool) -> Any:
+    """Each cell as the name of a segment, or None for a blank."""
+    # For a group, a word such as NA says that it is not known. A region may well be called that.
+    blanks = MISSING_WORDS if are_groups else ("",)
+    rows, distinct = pd.factorize(column.astype(object))
+    labels = [trimmed_level(cell) for cell in distinct]
+    return np.array([*(None if label.lower() in blanks else label for label in labels), None], object)[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +91,29 @@ class RowContext:
     @property
     def required(self) -> list[str]:
         """The columns that the rule reads."""
-        return list(dict.fromkeys(one.column for one in self.segments.values() if one.stand_in is None))
+        columns = [segments.column for segments in self.segments.values() if segments.stand_in is None]
+        return list(dict.fromkeys(columns))
 
-    def of(self, schema: Schema, table: Table) -> Context:
+    def of(self, schema: Schema, table: Table, chances: Mapping[str, Floats] | None = None) -> Context:
         """A row's true group is there only if the table has it, and only to check the gap by."""
         if not self.segments:
             return NO_CONTEXT
         for name in self.required:
             if column_of(table, name) is None:
                 raise ValueError(f"X lacks the column {name!r}, by which the model's limits are set.")
-        codes = {key: own for key, one in self.segments.items() if (own := one.codes(table)) is not None}
-        gaps = {key: (one, one.stand_in) for key, one in self.segments.items() if one.stand_in is not None}
-        values = schema.encoder.transform(schema.select(table)) if gaps else None
-        chances = {key: one.chances(stand_in, values) for key, (one, stand_in) in gaps.items()}
-        return Context({key: one.names for key, one in self.segments.items()}, codes, chances)
+        codes, labels = {}, {}
+        for key, segments in self.segments.items():
+            cells = segments.cells(table)
+            if cells is not None:
+                codes[key], labels[key] = cells
+        names = {key: segments.cell_names for key, segments in self.segments.items()}
+        return Context(names, codes, self._chances(schema, table) if chances is None else chances, labels)
+
+    def _chances(self, schema: Schema, table: Table) -> dict[str, Floats]:
+        chances = {}
+        for key, segments in self.segments.items():
+            if segments.stand_in is not None:
+                features, encoder = schema.select(table), segments.encoder(schema)
+                values = encoder.derive(schema.encoder.transform(features), encoder.texts(features))
+                chances[key] = segments.chances(segments.stand_in, values)
+        return chances

@@ -116,8 +116,9 @@ class Findings:
         for value, pays_above in self.break_evens(name):
             rival = self._rival
             if self.what_if.incumbent is None:
-                mix = self.what_if.alternative(self.what_if.costs_at(name, value))
-                rival = mix_in_words(mix, self.what_if.rows.model.costs.actions)
+                rows = self.what_if.rows
+                mix = self.what_if.alternative(self.what_if.costs_at(name, value), rows.sample)
+                rival = mix_in_words(mix, rows.model.costs.actions, rows.sample.weights)
             side = "below" if pays_above else "above"
             parts.append(f"{side} {self._value(name, value, 3)}, where it breaks even with {rival}")
         return f"The model stops paying if {self._subject(name)} is {', or '.join(parts)}." if parts else ""
@@ -153,7 +154,9 @@ def by_swing(table: pd.DataFrame) -> list[str]:
 def _stakes(what_if: WhatIf) -> np.ndarray:
     """For each cell, how much the saving would change if the cell were doubled and the alternative stayed."""
     sample, n_actions = what_if.rows.sample, len(what_if.rows.model.costs.actions)
-    theirs = what_if.alternative(sample.costs) if what_if.incumbent is None else np.eye(n_actions)[what_if.incumbent]
+    theirs = (
+        what_if.alternative(sample.costs, sample) if what_if.incumbent is None else np.eye(n_actions)[what_if.incumbent]
+    )
     stakes = np.zeros(sample.costs.shape[-2:])
     np.add.at(stakes, sample.y, sample.per_row(sample.costs) * (theirs - np.eye(n_actions)[what_if.rows.decisions]))
     return np.abs(stakes)

@@ -14,19 +14,18 @@ from costopt._base.wording import NO_MATHEMATICS
 from costopt.decisions.constraints.bounds import (
     Bound,
     bind_constraints,
-    cheapest_constants,
-    cheapest_mix,
     confusion_table,
-    constant_keeps,
 )
+from costopt.decisions.constraints.without_model import cheapest_constants, cheapest_mix, constant_keeps
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.model.parts import ModelParts
+from costopt.reporting.limits import Limit
 from costopt.reporting.savings import Saving, mix_in_words
 from costopt.reporting.scored import Scored
-from costopt.reporting.segments import Limit, measures_of, risk_bands, segment_name, segment_tables
+from costopt.reporting.segments import measures_of, risk_bands, segment_name, segment_tables
 
 
 class Evaluation:
@@ -80,7 +79,7 @@ class Evaluation:
         names, columns = [repr(one.constraint) for one in bounds], ["limit", "value", "low", "high", "verdict"]
         self.limits = [Limit.of(bound, sample, decisions) for bound in bounds]
         self.constraints = pd.DataFrame(
-            [(one.value, *astuple(one.share), one.verdict) for one in self.limits], names, columns
+            [(one.value, *astuple(one.share), one.full_verdict) for one in self.limits], names, columns
         )
         if any(bound.key for bound in bounds):
             self.constraints["segment"] = [one.segment for one in self.limits]
@@ -94,7 +93,13 @@ class Evaluation:
         self.permitted_action, self.permitted_cost, self.permitted_saving = rivals["permitted"]
         self.cheapest_action, _, self.cheapest_saving = rivals["cheapest"]
         _, self.blind_cost, self.blind_saving = rivals["blind"]
-        self.random_rates, self.random_cost, self.random_saving = rivals["random"]
+        self._random_mix, self.random_cost, self.random_saving = rivals["random"]
+        self.random_rates = None
+        if self._random_mix is not None:
+            by_row = np.broadcast_to(self._random_mix, (len(y), len(actions)))
+            self.random_rates = pd.Series(
+                np.average(by_row, axis=0, weights=weights).round(12), actions, name="random_rates"
+            )
 
     @property
     def is_random_cheaper(self) -> bool:
@@ -103,11 +108,15 @@ class Evaluation:
 
     @property
     def without_model(self) -> tuple[Floats, Saving]:
-        """Each action's share in the way of deciding that reports compare with, and the saving over it."""
-        if self.is_random_cheaper and self.random_rates is not None and self.random_saving:
-            return self.random_rates.to_numpy(), self.random_saving
+        """The way of deciding that reports compare with, as `cheapest_mix` gives it, and the saving over it."""
+        if self.is_random_cheaper and self.random_saving:
+            return self._random_mix, self.random_saving
         actions = self.rows.matrix.actions
         return np.eye(len(actions))[actions.index(self.permitted_action)], self.permitted_saving
+
+    @property
+    def without_model_in_words(self) -> str:
+        return mix_in_words(self.without_model[0], self.rows.matrix.actions, self.rows.sample.weights)
 
     @property
     def limit_cost_in_words(self) -> str | None:
@@ -279,10 +288,8 @@ class Evaluation:
         """A line for each simpler way of deciding. A way that is the same as an earlier one is left out."""
         lines = []
         if self.is_random_cheaper:
-            mix, saving = self.without_model
-            lines.append(
-                f"Savings against {mix_in_words(mix, self.rows.matrix.actions)}, at {saving.other()}: {saving}"
-            )
+            _, saving = self.without_model
+            lines.append(f"Savings against {self.without_model_in_words}, at {saving.other()}: {saving}")
         constants = {}
         if self.is_beaten_by_another_constant:
             constants[self.cheapest_action] = "the cheapest constant on these rows", self.cheapest_saving
@@ -321,7 +328,7 @@ def _chosen_on(model: ModelParts, matrix: CostMatrix, sample: Sample) -> tuple[F
 def mix_without_model(model: ModelParts, sample: Sample) -> Floats:
     """Each action's share in the cheapest way to decide, within any limits, that needs no model."""
     bounds, (shares, totals) = bind_constraints(model.constraints, model.costs), _chosen_on(model, model.costs, sample)
-    mix = cheapest_mix(bounds, shares, totals) if bounds else None
+    mix = cheapest_mix(bounds, sample, (shares, totals)) if bounds else None
     return np.eye(len(totals))[cheapest_constants(bounds, shares, totals)[1]] if mix is None else mix
 
 
@@ -335,9 +342,8 @@ def _rivals(rows: Scored, bounds: Sequence[Bound]) -> dict[str, Any]:
     roles = zip(("baseline", "permitted", "cheapest"), constants, strict=True)
     found: dict[str, Any] = {role: (matrix.actions[at], savings[at]) for role, at in roles}
     found["blind"] = None, Saving.of(sample, rows.decisions, rows.blind)
-    if bounds and (mix := cheapest_mix(bounds, shares, totals)) is not None:
-        rates = pd.Series(mix, pd.Index(matrix.actions, name="decision"), name="random_rates")
-        found["random"] = rates, Saving.over_mix(sample, rows.decisions, mix)
+    if bounds and (mix := cheapest_mix(bounds, sample, (shares, totals))) is not None:
+        found["random"] = mix, Saving.over_mix(sample, rows.decisions, mix)
     return {"random": (None,) * 3} | {role: (what, one.other_cost, one) for role, (what, one) in found.items()}
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,21 +12,23 @@ import pandas as pd
 
 from costopt._base.arrays import Ints
 from costopt._base.labels import listed
+from costopt.data.schema.type_inference import Stated
 from costopt.decisions.intervals import Estimate
 from costopt.model.members.ensemble import NoImportances
 from costopt.model.parts import ModelParts
 from costopt.reporting.break_even import Findings, main_table
 from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.limits import Limit
 from costopt.reporting.pages import page_from, write_page
 from costopt.reporting.plots import cost_plots, decision_plots, search_plots
 from costopt.reporting.plots.curves import class_colours
 from costopt.reporting.plots.drawing import GREY, render
-from costopt.reporting.savings import Saving, mix_in_words
+from costopt.reporting.savings import Saving
 from costopt.reporting.scored import result_in, scored
-from costopt.reporting.segments import FEWEST_ROWS, Limit
+from costopt.reporting.segments import FEWEST_ROWS
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold
-from costopt.reporting.trade_off import levels_of, priced_afresh
+from costopt.reporting.trade_off import levels_in_words, levels_of
 from costopt.search.result import StudyResult
 
 _MOST_SOURCES_LISTED, _MOST_SEGMENTS_SHOWN = 8, 20  # Each table then fits on a printed page with its plot.
@@ -49,9 +52,30 @@ def write_report(
     result = result_in(source) if hasattr(source, "__study_result__") else None
     today = rows.decisions_of(X, incumbent)
     evaluation = Evaluation(rows.named, rows.segments_by(X, by))
-    findings = findings_for(evaluation, today)
-    figures = draw_all(result, evaluation, findings)
-    write_page(report_html(result, evaluation, findings, figures, name or _subject(rows.model), today), path)
+    page, _ = report_of(result, evaluation, name or _subject(rows.model), today)
+    write_page(page, path)
+
+
+def report_of(
+    result: StudyResult | None, evaluation: Evaluation, name: str, today: Ints | None = None
+) -> tuple[str, dict[str, bytes]]:
+    """The page, and its plots."""
+    findings, prices = findings_for(evaluation, today), _prices_of_limits(result, evaluation)
+    figures = draw_all(result, evaluation, findings, prices)
+    return report_html(result, evaluation, findings, prices, figures, name, today), figures
+
+
+def _prices_of_limits(result: StudyResult | None, evaluation: Evaluation) -> dict[int, pd.DataFrame]:
+    """What other values of each limit would cost, around the cost that the report gives.
+
+    Only a study has rows to price them on. A limit that is solved on the rows that then judge it looks far too cheap.
+    """
+    if result is None:
+        return {}
+    rows = replace(scored(result), model=evaluation.rows.model)
+    own_cost = result.estimate.value if evaluation.rows.out_of_fold else evaluation.cost
+    indices = range(min(len(evaluation.limits), _MOST_TRADE_OFFS))
+    return {index: levels_of(rows, index, own_cost=own_cost) for index in indices}
 
 
 def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findings | str:
@@ -66,7 +90,9 @@ def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findi
         return str(error).partition("\n")[0]
 
 
-def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findings | str) -> dict[str, bytes]:
+def draw_all(
+    result: StudyResult | None, evaluation: Evaluation, findings: Findings | str, prices: Mapping[int, pd.DataFrame]
+) -> dict[str, bytes]:
     """The report's plots as SVG, by name."""
     of_decisions = ("confusion", "cost_curve", "recall_precision", "calibration")
     figures = {name: getattr(decision_plots, name)(evaluation.rows) for name in of_decisions}
@@ -83,10 +109,7 @@ def draw_all(result: StudyResult | None, evaluation: Evaluation, findings: Findi
         others = {"no model": table.cost + [one.value for one in savings]}
         forecast = result.estimate if result and rows.out_of_fold else None
         figures["periods"] = search_plots.periods(table["first"], table[["cost", "low", "high"]], others, forecast)
-    own = replace(scored(result), model=rows.model) if result else rows
-    if evaluation.limits and set(own.sample.context.codes) == set(own.model.row_context.segments):
-        own, indices = priced_afresh(own), range(len(evaluation.limits))[:_MOST_TRADE_OFFS]
-        figures |= {f"trade_off_{index}": cost_plots.trade_off(levels_of(own, index)) for index in indices}
+    figures |= {f"trade_off_{index}": cost_plots.trade_off(table) for index, table in prices.items()}
     if result is not None:
         of_search = ["history", "parameter_importance"] + ([] if result.relabelled is None else ["relabelling"])
         figures |= {name: getattr(search_plots, name)(result) for name in of_search}
@@ -113,12 +136,13 @@ def report_html(
     result: StudyResult | None,
     evaluation: Evaluation,
     findings: Findings | str,
+    prices: Mapping[int, pd.DataFrame],
     figures: dict[str, bytes],
     name: str,
     today: Ints | None = None,
 ) -> str:
     rows, model = evaluation.rows, evaluation.rows.model
-    mix, saving = evaluation.without_model
+    _, saving = evaluation.without_model
     saving = estimated_saving(result, evaluation) if result and rows.out_of_fold else saving
     measured, counts = Estimate(evaluation.cost, *evaluation.interval), evaluation.confusion
     is_forecast, blind_cost = rows.out_of_fold and rows.periods is not None, evaluation.blind_cost
@@ -151,13 +175,14 @@ def report_html(
         fewest_rows=FEWEST_ROWS,
         cost=cost,
         saving=saving,
-        rival=mix_in_words(mix, model.costs.actions),
+        rival=evaluation.without_model_in_words,
         findings=findings,
         rule=model.describe_rule(),
         has_plain_threshold=has_plain_threshold(model),
         decided=rows.shown(counts.div(counts.sum(axis=1), axis=0)),
         sources=_sources_of_cost(evaluation),
         limits=evaluation.limits,
+        prices={index: levels_in_words(table) for index, table in prices.items()},
         trials=result and result.trial_counts,
         pictures={key: base64.b64encode(picture).decode() for key, picture in figures.items()},
     )
@@ -170,12 +195,12 @@ def _subject(model: ModelParts) -> str:
 def _columns(model: ModelParts) -> pd.DataFrame:
     """How each is read, and any direction in which it is held to move the risk."""
     table, signs = model.schema_table, (model.params or {}).get("monotone_constraints") or {}
-    rising = ((model.profile and model.profile.origin) or {}).get("rising")
+    rising = model.recipe and model.recipe.inherited.rising
     for name, sign in (
         signs.items() if isinstance(signs, dict) else zip(model.schema.inputs.features, signs, strict=False)
     ):
         if sign and name in table.index:
-            label = "the positive class" if rising is None else f"“{model.costs.classes[rising]}”"
+            label = "the positive class" if rising is None else f"“{rising}”"
             table.loc[name, "note"] += (
                 f". A higher value never {'lowers' if sign > 0 else 'raises'} the chance of {label}"
             )
@@ -184,15 +209,20 @@ def _columns(model: ModelParts) -> pd.DataFrame:
 
 def _made_with(model: ModelParts) -> dict[str, str]:
     def in_words(value: Any) -> str:
-        return ", ".join(f"{name} {one}" for name, one in value.items()) if isinstance(value, dict) else str(value)
+        if isinstance(value, Stated):
+            value = value.kinds
+        if isinstance(value, Mapping):
+            return ", ".join(f"{name} {in_words(entry)}" for name, entry in value.items())
+        return str(value)
 
-    options = {name: one for name, one in model.options.items() if name not in ("unsaved", "beside", "random_state")}
-    options |= {
-        "rule": model.rule_kind,
-        **model.options.get("beside", {}),
-        **((model.profile and model.profile.origin) or {}),
-    }
-    return {name: in_words(one) for name, one in options.items() if (one or one == 0) and name != "rising"}
+    options: dict[str, Any] = {"rule": model.rule_kind}
+    if model.recipe is not None:
+        inherited = model.recipe.inherited
+        options |= {name: model.option(name) for name in model.recipe.options if name != "random_state"}
+        options |= {"weights": inherited.weights, "groups": inherited.groups, "base rates": inherited.base_rates}
+    if model.profile is not None and model.profile.origin:
+        options |= model.profile.origin
+    return {name: in_words(value) for name, value in options.items() if value or value == 0}
 
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:

@@ -32,9 +32,9 @@ class Saving:
 
     @classmethod
     def over_mix(cls, sample: Sample, decisions: Ints, mix: Floats) -> "Saving":
-        """Against actions that are drawn at random, in these shares."""
+        """Against actions that are drawn at random, in these shares: for all rows, or for each."""
         theirs = true_class_costs(sample.costs, sample.y)
-        sizes = (mean(costs @ mix, sample.weights) for costs in (theirs, np.abs(theirs)))
+        sizes = (mean((costs * mix).sum(axis=1), sample.weights) for costs in (theirs, np.abs(theirs)))
         return cls(saving_over_mix(sample, decisions, mix), *sizes)
 
     def at_cost(self, cost: float, widening: float) -> "Saving":
@@ -93,11 +93,15 @@ class Saving:
         return f"{verdict}{self.size('row', scale)}; the saving's 95% interval is {self.range()}"
 
 
-def mix_in_words(mix: Floats, actions: Sequence[Label]) -> str:
-    if np.count_nonzero(mix) == 1:
-        return f"always deciding “{actions[int(mix.argmax())]}”"
-    shares = ", ".join(f"{percent(share)} “{action}”" for action, share in zip(actions, mix, strict=True) if share)
-    return f"deciding at random within the limits ({shares})"
+def mix_in_words(mix: Floats, actions: Sequence[Label], weights: Floats | None = None) -> str:
+    """`mix` has each action's share, for all rows or for each of the rows that have these `weights`."""
+    how, rates = "at random", mix
+    if mix.ndim == 2:
+        how, rates = "at random, segment by segment,", np.average(mix, axis=0, weights=weights)
+    if np.count_nonzero(rates) == 1:
+        return f"always deciding “{actions[int(rates.argmax())]}”"
+    shares = ", ".join(f"{percent(share)} “{action}”" for action, share in zip(actions, rates, strict=True) if share)
+    return f"deciding {how} within the limits ({shares})"
 
 
 def mean_costs(table: pd.DataFrame) -> dict[str, float]:

@@ -171,7 +171,7 @@ def segment_columns(table: Table, by: Any) -> pd.DataFrame:
 
 def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = None) -> Any:
     """The name of the column that dates new rows: the one given, or else the model's own if the rows have it."""
-    own = model.options.get("time")
+    own = model.option("time")
     found = own if time is None and own and own in names else None if time is False else time
     if found is None and every is not None:
         raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
@@ -183,8 +183,10 @@ def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
     own = model.schema.by_name.get(str(name))
     if isinstance(own, DateColumn) and column_of(table, name) is not None:
         return TimeColumn(own)
-    stated = model.options.get("column_types", {})
-    return TimeColumn.of(table, name, {name: stated[name]} if name in stated else None)
+    stated = model.option("column_types") or {}
+    if isinstance(stated, dict):
+        stated = {name: stated[name]} if name in stated else None
+    return TimeColumn.of(table, name, stated)
 
 
 def dated(
@@ -247,6 +249,7 @@ def scored(
             periods=result.periods,
             folds=result.rows,
         )
+    sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)
     warn_if_few_groups(sample.weights, sample.groups)
     require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **beside)

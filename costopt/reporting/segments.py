@@ -1,22 +1,20 @@
 """A model's decisions by segment of the rows, and by band of risk."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from costopt._base.arrays import Floats, Ints, mean, take
 from costopt._base.wording import significant
 from costopt.data.schema.keys import keys_of
-from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound, bind_constraints
-from costopt.decisions.constraints.prices import counted_rows
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.intervals import Estimate, cost_interval, share_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
+from costopt.reporting.limits import missed_limits, widening_for
 from costopt.reporting.scored import Scored
 
 MISSING = "(missing)"
@@ -143,85 +141,6 @@ def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.Dat
     return table, pd.DataFrame(list(gaps.values()), pd.Index(list(gaps), name="measure"), columns)
 
 
-class Limit(NamedTuple):
-    """A constraint's `share` on some rows. By a column, it is the worst `segment`'s, whose limit is `value`."""
-
-    bound: Bound
-    value: float
-    share: Estimate
-    segment: str = ""
-
-    @classmethod
-    def of(cls, bound: Bound, sample: Sample, decisions: Ints) -> "Limit":
-        def share(rows: Any) -> Estimate:
-            own, taken = sample.rows(rows), decisions[rows]
-            counts = take(own.counts, row_costs(bound.base, own.y, taken) > 0)
-            return share_interval(*counted_rows(bound, own, taken), counts)
-
-        if not bound.key:
-            return cls(bound, bound.value, share(slice(None)))
-        found = []
-        if (codes := sample.context.codes.get(bound.key)) is not None:
-            names = sample.context.names[bound.key]
-            limits, large = (
-                bound.by_segment(names).value,
-                np.flatnonzero(bound.sizes(sample) >= FEWEST_COUNTED).tolist(),
-            )
-            found = [cls(bound, limits[at], own, names[at]) for at in large if (own := share(codes == at)).value >= 0]
-        if len(found) < 1 + bound.is_ratio:
-            return cls(bound, bound.value, Estimate(np.nan, np.nan, np.nan))
-        if not bound.is_ratio:
-            worst = max(found, key=lambda one: one.excess / one.reach if one.excess > 0 else one.excess)
-            return worst._replace(share=_widened(worst.share, len(found)))
-        low, high = (pick(found, key=lambda one: one.share.value) for pick in (min, max))
-        ratio = _widened(_ratio(low.share, high.share), len(found) * (len(found) - 1) / 2)
-        return cls(bound, bound.value, ratio, f"{low.segment} against {high.segment}")
-
-    @property
-    def excess(self) -> float:
-        return self.bound.sign * (self.share.value - self.value)
-
-    @property
-    def reach(self) -> float:
-        """Of the interval, towards the limit."""
-        return max(
-            self.share.value - self.share.low if self.bound.sign > 0 else self.share.high - self.share.value, 1e-12
-        )
-
-    @property
-    def verdict(self) -> str:
-        if np.isnan(self.share.value):
-            return "no rows to count"
-        if self.excess <= 1e-9:
-            return "met"
-        return "missed, but within sampling error" if self.excess <= self.reach else "missed"
-
-
-def _widening(n_choices: float) -> float:
-    """Bonferroni's, for a figure that was picked among so many."""
-    return float(ndtri(0.025 / n_choices) / ndtri(0.025))
-
-
-def _widened(share: Estimate, n_choices: float) -> Estimate:
-    low, high = (share.value + (end - share.value) * _widening(n_choices) for end in (share.low, share.high))
-    return Estimate(share.value, max(low, 0.0), min(high, 1.0))
-
-
-def _ratio(low: Estimate, high: Estimate) -> Estimate:
-    """Each end joins the two shares' own errors, in logarithms."""
-    if not low.value:
-        return Estimate(0.0, 0.0, low.high / high.value) if high.value else Estimate(1.0, 0.0, 1.0)
-    below = np.hypot(np.log(low.value / low.low), np.log(high.high / high.value))
-    above = np.hypot(np.log(low.high / low.value), np.log(high.value / high.low))
-    return Estimate(*(low.value / high.value * np.exp([0, -below, above])).tolist())
-
-
-def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_choices: int = 1) -> str:
-    """Those that lie outside their interval, widened since among many segments some would by chance."""
-    limits = (Limit.of(bound, sample, decisions) for bound in bounds)
-    return "; ".join(repr(one.bound.constraint) for one in limits if one.excess > _widening(n_choices) * one.reach)
-
-
 def measures_of(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
     """Each figure, and the number of rows that it rests on."""
     sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.matrix
@@ -250,7 +169,7 @@ def _largest_gap(figures: dict[Any, Estimate]) -> tuple[float, float, float, Any
     """Newcombe's interval for a difference. Bonferroni's rule widens it, since the pair was picked among many."""
     ranked = sorted(figures, key=lambda label: figures[label].value)
     lowest, highest, n_pairs = figures[ranked[0]], figures[ranked[-1]], len(figures) * (len(figures) - 1) / 2
-    gap, widening = highest.value - lowest.value, _widening(n_pairs)
+    gap, widening = highest.value - lowest.value, widening_for(n_pairs)
     below = np.hypot(highest.value - highest.low, lowest.high - lowest.value)
     above = np.hypot(highest.high - highest.value, lowest.value - lowest.low)
     return gap, gap - widening * below, gap + widening * above, ranked[-1], ranked[0]

@@ -10,7 +10,8 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, mean, take
 from costopt._base.labels import did_you_mean, listed
-from costopt.decisions.constraints.bounds import bind_constraints, cheapest_mix
+from costopt.decisions.constraints.bounds import bind_constraints
+from costopt.decisions.constraints.without_model import cheapest_mix
 from costopt.decisions.costs.cells import finite
 from costopt.decisions.costs.matrix import array_of, cells_in
 from costopt.decisions.rule import class_scale, cost_rows, row_costs, true_class_costs
@@ -176,12 +177,12 @@ class WhatIf:
         by_row = [self.rows.decisions, *([] if self.incumbent is None else [self.incumbent])]
         return self.rows.sample.summed(*by_row)
 
-    def alternative(self, costs: Floats) -> Floats:
+    def alternative(self, costs: Floats, sample: Sample | None = None) -> Floats:
         """The share of each action, in the cheapest way of deciding that needs no model."""
-        sample, matrix = self._alike[0], self.rows.model.costs
+        sample, matrix = sample or self._alike[0], self.rows.model.costs
         totals = np.average(true_class_costs(costs, sample.y), axis=0, weights=sample.weights)
         bounds = bind_constraints(self.rows.model.constraints, matrix) if self.within_limits else ()
-        mix = cheapest_mix(bounds, sample.class_shares, totals) if bounds else None
+        mix = cheapest_mix(bounds, replace(sample, costs=costs)) if bounds else None
         return np.eye(len(totals))[totals.argmin()] if mix is None else mix
 
     def saving(self, costs: Floats) -> Saving:

@@ -1,7 +1,7 @@
 """Every option of a study, checked. `CostSearchCV` documents them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +14,7 @@ from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
 from costopt.learners.base import possible_values
+from costopt.model.recipe import Inherited
 
 THRESHOLD_PREFIX = "threshold_"
 REFITS = ("auto", "blend", "average", "single")
@@ -57,10 +58,15 @@ class Config:
     client: Any = None
     verbose: Any = 0
     checks_drift: bool = True  # Unless `time` names a column, or is False.
+    given: Mapping[str, Any] = field(default_factory=dict)  # The options as the user gave them, for the model's recipe.
+    inherited: Inherited = Inherited()  # From the model that this study renews.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":
-        return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+        options = {option.name: given[option.name] for option in fields(cls) if option.name in given}
+        if isinstance(options["cv"], Iterator):
+            options["cv"] = list(options["cv"])
+        return cls(**options, given=options, inherited=given.get("_inherited", Inherited()))
 
     def __post_init__(self) -> None:
         if self.time is not None:
@@ -99,10 +105,9 @@ class Config:
         if any(isinstance(setting, BaseDistribution) for setting in self.stated_thresholds.values()):
             is_free = self.thresholds in ("auto", "sample")
             require(is_free, "thresholds", "'auto' or 'sample', since search_space gives a threshold a range")
-        if self.stated_thresholds:
-            require(self.thresholds != "argmax", "thresholds", "left out, since search_space sets a threshold")
+        if self.stated_thresholds and self.thresholds == "argmax":
+            raise ValueError("thresholds='argmax' uses no thresholds, but search_space sets one. Drop one of the two.")
         self.n_bags = whole_number(self.n_bags, "n_bags")
-        self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
 
     @property
     def stated_space(self) -> Mapping[Any, Any]:
@@ -128,6 +133,11 @@ class Config:
         if isinstance(self.thresholds, Mapping):
             return False
         return self.thresholds == "sample" or bool(self.stated_thresholds)
+
+    @property
+    def leaves_thresholds_open(self) -> bool:
+        """Whether a trial may be given thresholds of its own."""
+        return not isinstance(self.thresholds, Mapping) and self.thresholds != "argmax"
 
     @property
     def cores(self) -> int:

@@ -172,3 +172,9 @@ def choose_winner(study: optuna.Study, bounds: Sequence[Bound], number: int | No
         by = "by any trial of this study" if number is None else f"by trial {number}"
         raise unmet(bounds, nearest, by)
     return trials
+
+
+def logger_of(study: optuna.Study, result: StudyResult) -> Any:
+    """The logger that has put this very result in MLflow, if a tracker has."""
+    logged, logger = getattr(study, "costopt_logged", Link()).target or (None, None)
+    return logger if logged is result else None

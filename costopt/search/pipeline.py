@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,12 @@ from costopt.data.repeats import HashedRows, find_units
 from costopt.data.schema.schema import Inputs, Schema
 from costopt.data.schema.warnings import suspect_columns
 from costopt.data.splits import IN_ORDER, draw_splits, forward_splits
-from costopt.decisions.constraints.bounds import Bound, bind_constraints, require_possible
+from costopt.decisions.constraints.bounds import Bound, bind_constraints
+from costopt.decisions.constraints.without_model import require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import Rule
-from costopt.learners.base import Learner
+from costopt.learners.base import Learner, possible_values
 from costopt.learners.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
 from costopt.learners.stand_ins import row_context
@@ -39,7 +39,7 @@ from costopt.search.final.finishing import finish, refit_for
 from costopt.search.final.forward import Forward
 from costopt.search.final.rule import useless_limits
 from costopt.search.final.validation import Validation
-from costopt.search.renewing import options_to_json, origin_of
+from costopt.search.renewing import at_base_rates, origin_of, recipe_of
 from costopt.search.result import StudyResult, TrainingTable, gain_of, leaderboard
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
@@ -72,7 +72,9 @@ class Setup:
 
 def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = None) -> Setup:
     """table → schema → units → folds. If the rows are a sample of a larger table, `schema` is that table's."""
-    given = given.with_time(config.time, config.label_delay)
+    given = at_base_rates(given, config.inherited.base_rates).with_time(config.time, config.label_delay)
+    if config.inherited.rising in given.matrix.classes:
+        given = replace(given, positive=config.inherited.rising)
     data = given.for_training()
     is_sample, bounds = schema is not None, bind_constraints(config.constraints, data.matrix)
     schema, preprocessor = (schema, None) if schema else _read_columns(data, config, bounds, seed)
@@ -129,14 +131,14 @@ def conclude(
     ):
         notes += warned([drift.in_words(estimate)])
         _, validation, judged, estimate = drift
-    notes += warned(_moved_thresholds(setup, model.rule))
+    notes += warned(_moved_thresholds(setup, winner, model.rule))
     notes += warned(useless_limits(model, judged.sample, judged.decisions))
     profile = model.profile and replace(
         model.profile,
         estimate=estimate,
-        options=options_to_json(setup.config, searched.data),
         origin=origin_of(setup.spec),
     )
+    recipe = recipe_of(setup.config, searched.data, setup.schema.inputs, winner.trial)
     return StudyResult(
         trials=trials,
         number=winner.trial.number,
@@ -145,7 +147,9 @@ def conclude(
         estimate=estimate,
         periods=validation.periods(judged),
         # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
-        model=replace(model, params=_params(setup, winner, model.rule), blended_params=others, profile=profile),
+        model=replace(
+            model, params=_params(setup, winner, model.rule), blended_params=others, profile=profile, recipe=recipe
+        ),
         members=members,
         blended=blended,
         gain=gain_of(searched, ranked, blend, decided, luck, len(trials)),
@@ -194,22 +198,25 @@ def draw_folds(
                 stacklevel=2,
             )
     warn_if_few_groups(data.weights, data.groups)
-    require_possible(thresholding.bounds, validation.held_rows.y, validation.held_rows.weights)
-    if not any(bound.key for bound in thresholding.bounds):
-        return validation
-    for_new_rows, context = row_context(data, schema, thresholding.bounds, validation.splits)
-    return replace(validation, data=replace(data, context=context), row_context=for_new_rows)
+    if any(bound.key for bound in thresholding.bounds):
+        for_new_rows, context = row_context(data, schema, thresholding.bounds, validation.splits)
+        validation = replace(validation, data=replace(data, context=context), row_context=for_new_rows)
+    require_possible(thresholding.bounds, validation.held_rows)
+    return validation
 
 
 def _pooled_in_words(context: RowContext) -> tuple[str, ...]:
-    what = "share the prices that meet the limit on all rows together, as new ones will", "count as not known"
-    small = (one for one in context.segments.values() if one.pooled)
-    return tuple(
-        dict.fromkeys(
-            f"In {one.column!r}, {listed(one.pooled, 20)} had too few rows, so they {what[bool(one.shares)]}."
-            for one in small
-        )
-    )
+    notes = []
+    for segments in context.segments.values():
+        if segments.is_pool_priced:
+            fate = "keep the limit together, as one segment"
+        elif segments.stand_in is None:
+            fate = "get the prices that meet the limit on all rows together, as new ones will"
+        else:
+            fate = "are left out of the gap"
+        if segments.pooled:
+            notes.append(f"In {segments.column!r}, {listed(segments.pooled, 20)} had too few rows, so they {fate}.")
+    return tuple(dict.fromkeys(notes))
 
 
 def _read_columns(
@@ -267,14 +274,17 @@ def _thresholds(setup: Setup, rule: Rule | None) -> dict[str, float]:
     return {} if rule is None else as_settings(rule.thresholds, setup.validation.data)
 
 
-def _moved_thresholds(setup: Setup, rule: Rule | None) -> Iterator[str]:
-    """A caution for each threshold that the user has set, and that the constraints have moved clearly."""
+def _moved_thresholds(setup: Setup, winner: Complete, rule: Rule | None) -> Iterator[str]:
+    """A caution for each threshold that the constraints have moved from the user's number, or out of their range."""
     if rule is None or not rule.is_priced:
         return
     final = dict(zip(threshold_names(setup.validation.data), rule.thresholds, strict=True))
-    for name, setting in setup.config.stated_thresholds.items():
-        if isinstance(setting, Real) and not np.isclose(float(setting), final[name], rtol=0.01):
-            yield f"{name} was set to {float(setting):.3g}, and was moved to {final[name]:.3g} to meet the constraints."
+    given = winner.trial.system_attrs.get("fixed_params", {}) | setup.config.stated_thresholds
+    for name in sorted(final.keys() & given.keys()):
+        ends = possible_values(given[name])
+        if not 0.99 * min(ends) <= final[name] <= 1.01 * max(ends):
+            wanted = " to ".join(f"{end:.3g}" for end in ends)
+            yield f"{name} was set to {wanted}, and was moved to {final[name]:.3g} to meet the constraints."
 
 
 def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule) -> pd.DataFrame:

@@ -49,14 +49,14 @@ def require_same_task(old_study: Study, spec: Mapping[str, Any], advice: str) ->
         changes.append("y")
     if old["costs"] != new["costs"]:
         changes += _changed_costs(old["costs"], new["costs"])
-    _refuse(old_study, changes, advice)
+    _refuse(changes, advice)
 
 
 def store_or_check_spec(study: Study, spec: Mapping[str, Any], free: Collection[str], advice: str) -> None:
     """Store the spec with the study, or refuse if the study's trials would not compare with those to come."""
     stored = stored_spec(study)
     if stored is not None and not is_old(stored):
-        _refuse(study, list(_changes(stored, spec, free)), advice)
+        _refuse(list(_changes(stored, spec, free)), advice)
         spec = stored | dict(spec)
     if spec != stored:
         began_earlier = is_old(read(study.user_attrs, SPEC))
@@ -148,12 +148,10 @@ def require_compatible_ranges(study: Study, distributions: Mapping[str, BaseDist
             check_distribution_compatibility(used[name], distributions[name])
         except ValueError:
             change = _was_and_is(f"search_space's {name}", used[name], distributions[name])
-            changes.append(f"{change}, of which Optuna lets only the ends change")
-    _refuse(study, sorted(changes), advice)
+            changes.append(f"{change}, and Optuna keeps a parameter's choices, kind and scale for the whole study")
+    _refuse(sorted(changes), advice)
 
 
-def _refuse(study: Study, changes: list[str], advice: str) -> None:
+def _refuse(changes: list[str], advice: str) -> None:
     if changes:
-        raise ValueError(
-            f"The study {study.study_name!r} cannot be resumed, because these changed: {'; '.join(changes)}. " + advice
-        )
+        raise ValueError(f"The study cannot be resumed, because these changed: {'; '.join(changes)}. " + advice)

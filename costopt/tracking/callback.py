@@ -7,7 +7,7 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from costopt.search.objective import objective_of, study_of
+from costopt.search.objective import Link, objective_of, study_of
 from costopt.tracking.destination import Destination, quiet_mlflow
 from costopt.tracking.registry import LoggedModel, register
 from costopt.tracking.study_logger import StudyLogger
@@ -103,6 +103,7 @@ class MLflowTracker:
         finally:
             logger.close(result, status)
             self._model, self.model_uri, self.run_id = logger.model, logger.model_uri, logger.run_id
+            vars(study)["costopt_logged"] = Link((result, logger))
 
     def register(self, name: str, alias: str | None = None) -> str:
         """Add the logged model to the registry of the study's own store, linked to its run. Gives the version's URI."""

@@ -110,7 +110,10 @@ def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
         with quiet_mlflow():
             location = _location(destination, model_uri)
             if is_on_this_machine(location):
-                return Path(path_of(location)) / FILE_IN_FOLDER
+                path = Path(path_of(location)) / FILE_IN_FOLDER
+                if not path.exists():
+                    raise FileNotFoundError(f"MLflow at {destination.shown} has no costopt model {model_uri}.")
+                return path
             wanted = f"{location}/{FILE_IN_FOLDER}"
             return Path(mlflow.artifacts.download_artifacts(wanted, dst_path=scratch, tracking_uri=destination.uri))
     except MlflowException as error:
@@ -194,5 +197,7 @@ def load(
     if isinstance(path, str) and path.startswith(("models:/", "runs:/")):
         with tempfile.TemporaryDirectory() as scratch:
             return CostModel(read_model(fetch(path, tracking, scratch), trusted))
+    if isinstance(path, str) and path.startswith("file:"):
+        path = path_of(path)
     is_logged = (Path(path) / "MLmodel").exists()
     return CostModel(read_model(Path(path) / FILE_IN_FOLDER if is_logged else path, trusted))

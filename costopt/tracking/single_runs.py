@@ -88,7 +88,7 @@ class SingleRun:
 def _description(sentences: Sequence[str], costs: pd.DataFrame) -> dict[str, str]:
     """In Markdown, with a line for each of the latest periods. MLflow gives a table no padding, so this is code."""
     shown = costs.tail(_MOST_LISTED).map(amount, na_action="ignore").rename_axis(index=None, columns=None)
-    table = indent(shown.to_string(na_rep="–"), "    ")
+    table = indent(shown.to_string(na_rep="–", col_space={name: len(name) + 2 for name in shown}), "    ")
     words = "\n\n".join(map(as_markdown, sentences))
     return {NOTE: f"{words[: LONGEST_VALUE - len(table) - 2]}\n\n{table}"}
 

@@ -21,7 +21,7 @@ from costopt.decisions.constraints.prices import solve_prices
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.rule import Context, Rule
 from costopt.decisions.sample import Sample
-from costopt.reporting.segments import _ratio
+from costopt.reporting.limits import _ratio
 
 COSTS = CostMatrix.binary("bad", fn=4, fp=1)
 LENDING = CostMatrix(
@@ -93,7 +93,9 @@ def test_a_limit_holds_in_each_segment_and_small_or_new_ones_share_the_pooled_pr
     assert rates(cached(MaxRate("bad", 0.2)), "bad", "region").NA > 0.26
     assert rates(search, "bad", "region").drop("isle").tolist() == pytest.approx([0.2] * 3, abs=0.025)
     small, new = (search.predict(NEW.assign(region=name)) for name in ("isle", "moon"))
-    assert (small == new).all() and (small == "bad").mean() == pytest.approx(0.2, abs=0.02)
+    assert (small == new).all()
+    # The price rests on the isle's 60 rows, so its share is unsure by five points.
+    assert rates(search, "bad", "region").isle == pytest.approx(0.2, abs=0.1)
     assert "'isle' had too few rows" in search._repr_html_().replace("&#x27;", "'")
     with pytest.raises(ValueError, match="lacks the column 'region'"):
         search.predict(NEW.drop(columns="region"))
@@ -323,7 +325,6 @@ def test_the_report_for_a_reviewer(no_pictures):
         "Recall of “bad”",
         "never lowers the chance of “bad”",
         "fingerprints",
-        "other values would have cost",
     ):
         assert words in page
     assert costopt.compare({"today": today, "model": search}, NEW[:5000], LATER[:5000]).missed_limits.tolist() == [
@@ -334,7 +335,7 @@ def test_the_report_for_a_reviewer(no_pictures):
 
 def test_the_flags():
     X.assign(outcome=y).to_csv("old.csv", index=False)
-    flags = "--target outcome --positive bad --fn 4 --fp 1 --trials 1 --no-tracking --out m --ignore region"
+    flags = "--target outcome --positive bad --fn 4 --fp 1 --trials 1 --seed 0 --no-tracking --out m --ignore region"
     limits = "--min-ratio good:group=0.8 --min-precision good:good=0.93 --limits-per region"
     assert run("tune", "old.csv", *flags.split(), *limits.split()).exit_code == 0
     assert costopt.load("m").constraints == (

@@ -163,7 +163,7 @@ def test_the_record_is_saved_and_an_old_model_says_that_it_has_none():
     model().save("m")
     broken = NEW.assign(amount=NEW.amount / 100)
     assert costopt.monitor(costopt.load("m"), broken).alerts.equals(costopt.monitor(model(), broken).alerts)
-    old = costopt.CostModel(replace(model().__model_parts__(), profile=None))
+    old = costopt.CostModel(replace(model().__model_parts__(), profile=None, recipe=None))
     found = costopt.monitor(old, NEW.assign(score=np.nan))
     assert "no record of its training" in found.summary and found.alerts.column[0] == "score"
     with pytest.warns(UserWarning, match="does not record its search's options"):
@@ -271,7 +271,7 @@ def test_tune_like_takes_the_costs_and_the_columns_roles():
     X.assign(outcome=y, w=2, added=y).to_csv("new.csv", index=False)
     run("tune", "new.csv", "--like", "a", "--no-tracking", "--out", "b")
     old, new = (costopt.load(name).__model_parts__() for name in "ab")
-    assert new.options == old.options and new.constraints == old.constraints
+    assert new.recipe == old.recipe.with_options(ignore=["noise", "added"]) and new.constraints == old.constraints
     assert new.schema.inputs.features == old.schema.inputs.features
 
 

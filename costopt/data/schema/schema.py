@@ -58,6 +58,11 @@ class Inputs:
         return cls(tuple(columns), features)
 
     @property
+    def ignored(self) -> list[str]:
+        features = set(self.features)
+        return [name for name in self.columns if name not in features]
+
+    @property
     def named(self) -> bool:
         return self.columns != tuple(str(position) for position in range(len(self.columns)))
 

@@ -81,6 +81,7 @@ class Stated:
     formats: Mapping[str, NumberFormat] = field(default_factory=dict)
     is_strict: bool = False
     na: tuple[str, ...] = ()  # The marks for a missing value that its file was read with.
+    file: NumberFormat = UNKNOWN  # What was said of the numbers of that whole file.
 
     @classmethod
     def of(cls, column_types: Any, names: Sequence[str]) -> "Stated":
@@ -108,7 +109,7 @@ class Stated:
     def in_file(self, source: NumberFormat, names: Sequence[str]) -> "Stated":
         """With what a file and its flags say of these columns. A column's own example counts for more."""
         own = {name: replace(one, separator=source.separator) for name, one in self.formats.items()}
-        return replace(self, formats=dict.fromkeys(names, source) | own)
+        return replace(self, formats=dict.fromkeys(names, source) | own, file=source)
 
 
 def settled_on(cells: Any, stated: Stated) -> Stated:

@@ -1,20 +1,24 @@
-"""A constraint laid on one cost matrix's confusion table, and whether any model could meet it."""
+"""A constraint laid on one cost matrix's confusion table.
+
+A limit that goes by a column is a set of cells of rows: one for each segment that has a price, and one for the rest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linprog
 from scipy.special import stdtrit
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, take
 from costopt.decisions.constraints.kinds import Constraint, MinRatio, changed
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 
-FEWEST_COUNTED = 20  # With fewer rows that count for a limit, a segment cannot be priced by itself.
+FEWEST_COUNTED = 20  # With fewer rows that count for a limit, a segment can be neither priced nor judged.
+# On fewer rows, a segment's own price is further off than that of the pooled segments usually is.
+_FEWEST_ROWS = 100
 
 
 class UnmetConstraints(ValueError):
@@ -38,7 +42,7 @@ class Bound:
     row_worth: float = 1.0
     n_groups: float = np.inf
     key: str = ""
-    limits: Any = None  # In place of the constraint's own value: one, or one for each segment.
+    limits: Any = None  # In place of the constraint's own value: one, or one for each cell.
 
     @property
     def value(self) -> Any:
@@ -55,9 +59,28 @@ class Bound:
     def is_ratio(self) -> bool:
         return isinstance(self.constraint, MinRatio)
 
-    def by_segment(self, names: Sequence[str]) -> "Bound":
-        stated = self.constraint.value
-        return replace(self, limits=np.array([stated[name] if isinstance(stated, dict) else stated for name in names]))
+    @property
+    def names_its_segments(self) -> bool:
+        """If so, the rest of the rows are free."""
+        return isinstance(self.constraint.value, dict)
+
+    def cell_limits(self, sample: Sample) -> Floats:
+        """The limit in each cell, or NaN where there is none. The last cell is the rest."""
+        names = sample.context.names[self.key]
+        if self.names_its_segments:
+            return np.array([*(self.constraint.value[name] for name in names), np.nan])
+        # Rows of no known group are in no gap. Small groups that are pooled are among the names.
+        return np.array([*(self.value for _ in names), np.nan if self.is_ratio else self.value])
+
+    def can_price(self, n_rows: Any, n_counted: Any) -> Any:
+        """Whether a segment of so many rows, of which `n_counted` could be in the base, can have its own price."""
+        if self.is_ratio or self.names_its_segments:
+            return n_counted >= FEWEST_COUNTED
+        return (n_counted >= FEWEST_COUNTED) & (n_rows >= _FEWEST_ROWS)
+
+    def is_judged(self, sample: Sample) -> Any:
+        """Whether each cell has a limit, and enough of these rows to hold it to that."""
+        return ~np.isnan(self.cell_limits(sample)) & (self.sizes(sample) >= FEWEST_COUNTED)
 
     def without_confidence(self) -> "Bound":
         return replace(self, constraint=changed(self.constraint, confidence=None))
@@ -115,36 +138,39 @@ class Bound:
         return np.where(miss > 1e-9, miss, 0.0)
 
     def totals(self, sample: Sample, decisions: Ints) -> tuple[Floats, Floats]:
-        """By segment: the rows that are counted and those of the base, at a mean weight of 1."""
-        codes, n_names = sample.context.codes[self.key], len(sample.context.names[self.key])
+        """By cell: the rows that are counted and those of the base, at a mean weight of 1."""
+        codes, n_cells = sample.context.codes[self.key], len(sample.context.names[self.key]) + 1
         weights = 1.0 if sample.weights is None else sample.weights / sample.weights.mean()
-        counted, base = (row_costs(cells, sample.y, decisions) * weights for cells in (self.counted, self.base))
-        return np.bincount(codes, counted, n_names + 1)[:-1] + 0.0, np.bincount(codes, base, n_names + 1)[:-1] + 0.0
+        counted = np.bincount(codes, weights * row_costs(self.counted, sample.y, decisions), n_cells)
+        base = np.bincount(codes, weights * row_costs(self.base, sample.y, decisions), n_cells)
+        return counted.astype(float), base.astype(float)
 
     def found(self, sample: Sample, decisions: Ints) -> tuple[float, float]:
-        """The share and its shortfall. By a column, they are those of the worst segment or the widest gap."""
+        """The share and its shortfall. By a column, they are those of the worst cell or the widest gap."""
         if self.key not in sample.context.codes:
             confusion = confusion_table(sample.y, decisions, sample.weights, self.base.shape)
             share = np.nan if self.is_ratio else self.share(confusion)
             return share, float(self.shortfall(share, (confusion * self.base).sum() * len(decisions) / confusion.sum()))
-        counted, base = self.totals(sample, decisions)
-        # A precision's own base may well be empty, so a segment is judged by the rows that could be in it.
-        is_large = self.sizes(sample) >= FEWEST_COUNTED
-        shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=(base > 0) & is_large)
-        if np.isnan(shares).all():
+        is_judged = self.is_judged(sample)
+        if not is_judged.any():
             return np.nan, 0.0
+        counted, base = (totals[is_judged] for totals in self.totals(sample, decisions))
+        shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 0)
         if self.is_ratio:
             misses = self.ratio_shortfall(shares[:, None], shares, base[:, None], base, len(base))
             np.fill_diagonal(misses, 0)
             return np.nanmin(shares) / (np.nanmax(shares) or np.nan), float(misses.max())
-        own = self.by_segment(sample.context.names[self.key])
-        misses = np.where(np.isnan(shares), 0, own.shortfall(shares, base))
-        return float(shares[np.nanargmax(misses + 1e-6 * self.sign * (shares - own.value))]), float(misses.max())
+        by_cell = replace(self, limits=self.cell_limits(sample)[is_judged])
+        misses = by_cell.shortfall(shares, base)
+        # Where every cell meets its limit, the worst is the one that is nearest to it.
+        nearness = np.nan_to_num(self.sign * (shares - by_cell.value))
+        return float(shares[np.argmax(misses + 1e-6 * nearness)]), float(misses.max())
 
     def sizes(self, sample: Sample) -> Ints:
-        """How many rows of each segment could be in the base."""
-        n_names = len(sample.context.names[self.key])
-        return np.bincount(sample.context.codes[self.key][self.classes[sample.y]], minlength=n_names + 1)[:-1]
+        """How many rows of each cell could be in the base."""
+        n_cells = len(sample.context.names[self.key]) + 1
+        could_count = self.classes[sample.y]
+        return np.bincount(sample.context.codes[self.key][could_count], take(sample.counts, could_count), n_cells)
 
 
 def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Sequence[int]) -> Floats:
@@ -162,24 +188,6 @@ def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
         )
     bounds = [Bound(constraint, *constraint._cells(costs)) for constraint in given]
     return tuple(one if one.constraint._column is None else replace(one, key=str(at)) for at, one in enumerate(bounds))
-
-
-def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -> bool:
-    """Whether giving every row this action meets the constraints."""
-    return all(class_shares @ bound.excess[:, action] <= 1e-9 for bound in bounds)
-
-
-def cheapest_constants(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> tuple[int, int]:
-    """Given each action's mean cost: the cheapest, and the cheapest that meets the constraints, if any does."""
-    ranked = np.argsort(np.round((costs - costs.min()) / (np.ptp(costs) or 1.0), 10), kind="stable").tolist()
-    return ranked[0], ([one for one in ranked if constant_keeps(bounds, class_shares, one)] or ranked)[0]
-
-
-def cheapest_mix(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> Floats | None:
-    """Each action's share in the cheapest random decision that meets the constraints, given each one's mean cost."""
-    excess, relative = [class_shares @ bound.excess for bound in bounds], (costs - costs.min()) / (np.ptp(costs) or 1.0)
-    found = linprog(relative, excess, np.zeros(len(bounds)), np.ones((1, len(costs))), [1.0])
-    return found.x.round(12) + 0.0 if found.success else None
 
 
 def broken_by(bounds: Sequence[Bound], rows: Sample, decisions: Ints, usual: Ints) -> list[tuple[Constraint, float]]:
@@ -207,38 +215,3 @@ def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> Unm
     return UnmetConstraints(
         f"The constraints cannot be met {reason}. Relax one to its nearest reachable value{others} or drop it: {reach}."
     )
-
-
-def require_possible(bounds: Sequence[Bound], y: Ints, weights: Floats | None) -> None:
-    """Refuse constraints that no model could meet, even one that knew every label."""
-    if not bounds:
-        return
-    class_shares = np.bincount(y, weights, len(bounds[0].base)) / (len(y) if weights is None else weights.sum())
-    for bound in bounds:
-        if not (class_shares @ bound.counted).any():
-            raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
-        n_rows = int(bound.base.max(axis=1)[y].sum())
-        if not 0 <= bound.value - bound.sign * replace(bound, row_worth=1).margin(n_rows) <= 1 and not bound.is_ratio:
-            raise UnmetConstraints(
-                f"{bound.constraint} cannot be shown on the {n_rows:,} held-out rows that count for it, even without "
-                "one mistake. Relax the limit or the confidence, or bring more rows."
-            )
-    if not _possible(bounds, class_shares):
-        nearest = [_nearest_possible(bounds, index, class_shares) for index in range(len(bounds))]
-        raise unmet(bounds, nearest, "together, even by a perfect model")
-
-
-def _possible(bounds: Sequence[Bound], class_shares: Floats) -> bool:
-    n_classes, n_actions = bounds[0].base.shape
-    excess, by_class = [bound.excess.ravel() for bound in bounds], np.repeat(np.eye(n_classes), n_actions, axis=1)
-    return bool(linprog(np.zeros(n_classes * n_actions), excess, np.zeros(len(bounds)), by_class, class_shares).success)
-
-
-def _nearest_possible(bounds: Sequence[Bound], index: int, class_shares: Floats) -> float:
-    bound, others = bounds[index], [*bounds[:index], *bounds[index + 1 :]]
-    strict, loose = bound.value, float(bound.sign > 0)
-    for _ in range(14):
-        value = (strict + loose) / 2
-        relaxed = replace(bound, constraint=changed(bound.constraint, value=value))
-        strict, loose = (strict, value) if _possible([*others, relaxed], class_shares) else (value, loose)
-    return loose

@@ -291,3 +291,15 @@ def constraint_from_json(stored: Mapping[str, Any]) -> Constraint:
 
 def changed(constraint: Constraint, **fields: Any) -> Constraint:
     return type(constraint)(**vars(constraint) | fields)
+
+
+def with_value(constraint: Constraint, value: float) -> Constraint:
+    """The same limit at another value. One that names its segments still binds only those."""
+    if isinstance(constraint.value, dict):
+        return changed(constraint, value=dict.fromkeys(constraint.value, value))
+    return changed(constraint, value=value)
+
+
+def is_same_limit(first: Constraint, second: Constraint) -> bool:
+    """Whether the two differ in nothing but their values and confidences."""
+    return changed(first, value=0, confidence=None) == changed(second, value=0, confidence=None)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, take
-from costopt.decisions.constraints.bounds import Bound, require_possible, unmet
-from costopt.decisions.constraints.kinds import changed
+from costopt.decisions.constraints.bounds import Bound, unmet
+from costopt.decisions.constraints.kinds import with_value
 from costopt.decisions.constraints.row_prices import RowPricing, lowest_price, shortfalls_along
+from costopt.decisions.constraints.without_model import require_possible
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.line_search import Line, middle, widest_valley
 from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
@@ -71,7 +72,7 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
 
 def constrained(sample: Sample, rule: Rule, bounds: Sequence[Bound], where: str) -> Rule:
     """The rule priced to meet the constraints on these rows, or an error that they cannot be met `where`."""
-    require_possible(bounds, sample.y, sample.weights)
+    require_possible(bounds, sample)
     priced = solve_prices(sample, rule, bounds, thorough=True)
     if priced.shortfall:
         raise unmet(bounds, priced.nearest, where)
@@ -83,7 +84,7 @@ def priced_at(
     sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, value: float
 ) -> tuple[Ints, float, bool]:
     """With another value for one constraint: the decisions, the share that they reach, and whether all are met."""
-    bound = replace(bounds[index], constraint=changed(bounds[index].constraint, value=value))
+    bound = replace(bounds[index], constraint=with_value(bounds[index].constraint, value))
     priced = solve_prices(sample, rule, [*bounds[:index], bound, *bounds[index + 1 :]], thorough=False)
     decisions = sample.decide(priced.rule)
     return decisions, bound.found(sample, decisions)[0], not priced.shortfall
@@ -106,7 +107,10 @@ def _with_sampling_error(bound: Bound, sample: Sample, decisions: Ints) -> Bound
 
 def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
     for bound in (one for one in bounds if not one.is_ratio):
-        hits, weights, groups = counted_rows(bound, sample, sample.decide(rule))
+        rows = sample
+        if bound.names_its_segments:
+            rows = sample.rows(bound.is_judged(sample)[sample.context.codes[bound.key]])
+        hits, weights, groups = counted_rows(bound, rows, rows.decide(rule))
         found, limit = share_interval(hits, weights, groups), bound.value
         worst = found.high if bound.sign > 0 else found.low
         is_rare = effective_rows(hits, weights, groups) * min(limit, 1 - limit) < _FEWEST_EXCEPTIONS

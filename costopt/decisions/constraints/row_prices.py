@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from costopt._base.arrays import Floats
-from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
+from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.line_search import Line, middle
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
@@ -42,41 +42,36 @@ class RowPricing:
         return expected_costs(self.sample.proba[rows], cells * self.per_price[:, None])
 
     def _by_segment(self, margin: float) -> Floats:
-        """Segments share no rows, so each is solved alone. The last table is the pooled one."""
+        """Cells share no rows, so each is solved alone. One with too few rows gets the price of all rows together."""
         sample, bound = self.sample, self.bound
-        counted, base, codes = (
-            sample.per_row(bound.counted),
-            sample.per_row(bound.base),
-            sample.context.codes[bound.key],
-        )
+        counted, base = sample.per_row(bound.counted), sample.per_row(bound.base)
+        codes, limits = sample.context.codes[bound.key], bound.cell_limits(sample)
 
         def table(rows: slice | np.ndarray, limit: float) -> Floats:
-            own = replace(bound, limits=limit)
-            line = Line(self.scores[rows], self._slopes(own.excess, rows))
-            shortfalls = shortfalls_along(line, own, counted[rows], base[rows], margin)
-            return lowest_price(line, np.where(line.totals(base[rows]) > 1e-9, shortfalls, 0)) * own.excess
+            in_cell = replace(bound, limits=limit)
+            line = Line(self.scores[rows], self._slopes(in_cell.excess, rows))
+            shortfalls = shortfalls_along(line, in_cell, counted[rows], base[rows], margin)
+            return lowest_price(line, shortfalls) * in_cell.excess
 
-        is_stated = isinstance(bound.constraint.value, dict)
-        pooled = 0 * bound.base if is_stated else table(slice(None), bound.value)
-        members = np.split(
-            np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=len(sizes := bound.sizes(sample))))
-        )
-        limits = bound.by_segment(sample.context.names[bound.key]).value
-        own = zip(members, limits, sizes, strict=False)
-        return np.array(
-            [*(table(rows, limit) if size >= FEWEST_COUNTED else pooled for rows, limit, size in own), pooled]
-        )
+        is_judged = bound.is_judged(sample)
+        tables = np.zeros((len(limits), *bound.base.shape))
+        if not bound.names_its_segments and not is_judged.all():
+            tables[:] = table(slice(None), bound.value)
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=len(limits))))
+        for cell in np.flatnonzero(is_judged):
+            tables[cell] = table(members[cell], limits[cell])
+        return tables
 
     def _by_group(self, margin: float) -> Floats:
         """Each pair of groups is a limit of its own (after Menon and Williamson, 2018). Few of them bind."""
         sample, bound = self.sample, self.bound
         codes, chances = sample.context.codes[bound.key], sample.context.chances[bound.key]
         hits, slopes, n_groups = sample.per_row(bound.counted), self._slopes(bound.counted), chances.shape[1]
-        sizes = np.where(bound.sizes(sample) >= FEWEST_COUNTED, bound.totals(sample, cheapest(self.scores))[1], np.nan)
+        sizes = np.where(bound.is_judged(sample), bound.totals(sample, cheapest(self.scores))[1], np.nan)[:-1]
         by_group, by_pair, rates = np.zeros(n_groups), dict[tuple[int, int], float](), None
         for sweep in range(_MOST_SWEEPS):
             decisions = cheapest(self.scores + (chances @ by_group)[:, None] * slopes)
-            rates, before = bound.totals(sample, decisions)[0] / sizes, rates
+            rates, before = bound.totals(sample, decisions)[0][:-1] / sizes, rates
             misses = bound.ratio_shortfall(rates[:, None], rates, sizes[:, None], sizes, n_groups) * (
                 1 - np.eye(n_groups)
             )

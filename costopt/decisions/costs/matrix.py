@@ -184,7 +184,7 @@ class CostMatrix:
     def _repr_html_(self) -> str:
         """In a notebook it is a table, with the true classes down the side and the decisions along the top."""
         down, across = stated_order(self)
-        table = self.to_frame().iloc[down, across].map(str).to_html()
+        table = self.to_frame().iloc[down, across].map(lambda cell: str(cell).removesuffix(".0")).to_html()
         assumptions = "".join(f"<p>{escape(f'{name} = {figure}')}</p>" for name, figure in self._assumed.items())
         return f"<div {NO_MATHEMATICS}>{table}{assumptions}</div>"
 

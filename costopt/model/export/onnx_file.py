@@ -40,7 +40,7 @@ def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
 def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
     columns, decider, rule = Columns(parts), parts.decider, parts.rule
     graph, n_classes, n_actions = columns.graph, len(parts.costs.classes), len(parts.costs.actions)
-    scores = _margins(parts.ensemble, outputs, matrix := columns.matrix(parts.ensemble.members[0].features.encoder))
+    scores = _margins(parts.ensemble, outputs, columns.matrix(parts.ensemble.members[0].features.encoder))
     proba = graph.node("Softmax", decider.calibration.slope * scores + decider.calibration.bias, axis=1)
     costs = _costs(parts.costs, columns)
 
@@ -52,7 +52,7 @@ def _model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
     if rule is None:
         ranking = -(scores if decider.learnt_costs else proba)
     else:
-        ranking = expected(rule.shape(costs, _context(parts, columns, matrix)) / rule.thresholds[:, None])
+        ranking = expected(rule.shape(costs, _context(parts, columns)) / rule.thresholds[:, None])
     actions = np.array([*map(str, parts.costs.actions)], object)
     decision, numbers = graph.node("ArgMin", ranking, axis=1, keepdims=0).look_up(actions), [proba, expected(costs)]
     if graph.conditions:  # A row that `predict` would refuse gets no decision.
@@ -72,8 +72,8 @@ def _margins(ensemble: Ensemble, outputs: Sequence[Output], matrix: Tensor) -> T
     return sums @ weights + ([output.base for output in outputs] @ weights + ensemble.offset)
 
 
-def _context(parts: ModelParts, columns: Columns, matrix: Tensor) -> Context:
-    """A segment is a chance of 1. The derived columns come last, so a stand-in can read the trees' matrix too."""
+def _context(parts: ModelParts, columns: Columns) -> Context:
+    """A row's own segment gets a chance of 1."""
     chances: dict[str, Any] = {}
     for key, one in parts.row_context.segments.items():
         if one.stand_in is None:
@@ -81,9 +81,10 @@ def _context(parts: ModelParts, columns: Columns, matrix: Tensor) -> Context:
             codes = np.isnan(found).where(float(len(one.names)), found)
             chances[key] = (codes == np.arange(len(one.names) + 1)).astype(float)
             continue
-        outputs = outputs_of(one.stand_in)
+        outputs, matrix = outputs_of(one.stand_in), columns.matrix(one.encoder(parts.schema)).astype(np.float32)
         sums = tree_sums(matrix, outputs, parts.schema.encoder.levels).astype(float) + [own.base for own in outputs]
-        chances[key] = matrix.graph.node("Softmax", sums @ np.eye(len(one.names))[-len(outputs) :], axis=1) / one.shares
+        margins = sums @ np.eye(len(one.shares))[-len(outputs) :]
+        chances[key] = matrix.graph.node("Softmax", margins, axis=1) / one.shares
     return Context(chances=chances)
 
 

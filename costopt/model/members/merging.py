@@ -86,6 +86,8 @@ def _frame_of(booster: xgb.Booster, base_score: list[float]) -> dict[str, Any]:
 def _with_trees(model: dict[str, Any], rounds: Sequence[Sequence[tuple[int, Tree]]]) -> xgb.Booster:
     """Each tree comes with the position of its output."""
     trees = [pair for one in rounds for pair in one]
+    # Otherwise a booster with no trees takes its base_score for one that is still to be estimated, and ignores it.
+    model["learner"]["learner_model_param"]["boost_from_average"] = "0"
     model["learner"]["gradient_booster"]["model"] |= {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": np.cumsum([0, *map(len, rounds)]).tolist(),

@@ -19,12 +19,12 @@ from costopt.decisions.periods import spans_in_words
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import mix_without_model
+from costopt.reporting.limits import Limit
 from costopt.reporting.monitoring.feed import ACT, LOOK, Alert, Feed
 from costopt.reporting.monitoring.outcomes import FEWEST_KNOWN, are_representative, outcome_alerts, settled_until
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.tally import UNKNOWN, Rows, Tally
 from costopt.reporting.savings import Saving
-from costopt.reporting.segments import Limit
 
 _A_BATCH = 100  # Fewer rows show little, so the verdict then takes in the period before as well.
 _MOST_POOLED = 6

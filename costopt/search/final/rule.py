@@ -13,8 +13,10 @@ from costopt._base.arrays import Floats, Ints, log_softmax
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.splits import Split
-from costopt.decisions.constraints.bounds import Bound, bind_constraints, cheapest_mix, confusion_table, unmet
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table, unmet
+from costopt.decisions.constraints.kinds import with_value
 from costopt.decisions.constraints.prices import priced_at, solve_prices, warn_if_few_rows
+from costopt.decisions.constraints.without_model import cheapest_mix
 from costopt.decisions.intervals import saving_over_mix
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import Rule, true_class_costs
@@ -143,13 +145,16 @@ def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
     decisions = sample.decide(rule)
     if bound.is_ratio:
         return np.nan_to_num(bound.found(sample, decisions)[0], nan=1.0), 1.0
+    if bound.key:
+        counted, base = bound.totals(sample, decisions)
+        return counted[:-1].sum(), base[:-1].sum()
     confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
     return (confusion * bound.counted).sum(), (confusion * bound.base).sum()
 
 
 def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterator[str]:
     """A caution, if the model would clearly pay without its limits and does not with them."""
-    bounds, shares = bind_constraints(model.constraints, model.costs), sample.class_shares
+    bounds = bind_constraints(model.constraints, model.costs)
     if not bounds or model.rule is None:
         return
     totals, rule = (
@@ -158,13 +163,17 @@ def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterat
     )
 
     def pays(taken: Ints, within: Sequence[Bound]) -> bool:
-        mix = cheapest_mix(within, shares, totals) if within else np.eye(len(totals))[totals.argmin()]
+        mix = cheapest_mix(within, sample) if within else np.eye(len(totals))[totals.argmin()]
         return mix is None or saving_over_mix(sample, taken, mix).low > 0
 
     def pays_at(index: int, value: float) -> bool:
         taken, _, is_met = priced_at(sample, rule, bounds, index, value)
         return is_met and pays(
-            taken, [replace(one, limits=value) if at == index else one for at, one in enumerate(bounds)]
+            taken,
+            [
+                replace(one, constraint=with_value(one.constraint, value)) if at == index else one
+                for at, one in enumerate(bounds)
+            ],
         )
 
     if pays(decisions, bounds) or not pays(sample.decide(rule), ()):

@@ -89,6 +89,9 @@ def default_pruner(validation: Validation, n_strategies: int) -> FoldPruner:
 
     On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not.
     """
-    if len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike:
+    is_small = len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike
+    if is_small and n_strategies > 1:  # Each has only a share of the trials, and should complete some sampled ones.
+        return FoldPruner(keep=(0.5, 0.7), keep_after_look=0.3)
+    if is_small:
         return FoldPruner(keep=(0.3, 0.6), keep_after_look=0.12)
     return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)

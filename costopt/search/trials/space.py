@@ -1,7 +1,8 @@
 """What is searched: the learner's default space, with the user's choices laid over it."""
 
 import difflib
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -225,6 +226,11 @@ def _standardised(search_space: Mapping[Any, Any], names: Mapping[str, str]) -> 
     for given, value in search_space.items():
         if str(given).startswith(THRESHOLD_PREFIX):
             continue
+        if given in ("monotone_constraints", "interaction_constraints") and given not in names:
+            raise ValueError(
+                f"{given} is kept only by costopt's own boosters, and not by an estimator. Set the estimator's own "
+                "parameter for that, if it has one."
+            )
         name = standard_name(given, names)
         if name in chosen:
             raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
@@ -305,3 +311,8 @@ def _as_json(setting: Any) -> Any:
     if isinstance(setting, CategoricalDistribution):
         return {"choices": storable(setting.choices)}
     return storable(setting)
+
+
+def warn_of_overruled(names: Sequence[str], source: str) -> None:
+    if names:
+        warnings.warn(f"The study's own options overrule {listed(names)}, which {source} sets.", stacklevel=2)

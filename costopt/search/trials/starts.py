@@ -8,8 +8,8 @@ from optuna.distributions import BaseDistribution
 from costopt.learners.base import Inapplicable, storable
 from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.storage.records import Complete
-from costopt.search.trials.space import Space, standard_name, within
-from costopt.search.trials.thresholds import as_settings, check_thresholds
+from costopt.search.trials.space import Space, standard_name, warn_of_overruled, within
+from costopt.search.trials.thresholds import as_settings, check_thresholds, threshold_names
 
 
 def starting_settings(start_from: Any, space: Space) -> list[dict[str, Any]]:
@@ -41,7 +41,23 @@ def _settings_in(source: Any, space: Space) -> list[Mapping[str, Any]]:
     model = source.__model_parts__()
     if model.params is None:
         raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
-    return [model.params, *model.blended_params]
+    sources = [model.params, *model.blended_params]
+    if model.recipe and callable(space.config.search_space):
+        sources = [model.recipe.inherited.suggested | model.params]
+    rising, data = model.recipe and model.recipe.inherited.rising, space.trainer.data
+    if rising in data.matrix.classes and rising != data.matrix.classes[data.rising]:
+        return [_reversed(settings) for settings in sources]
+    return sources
+
+
+def _reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The same settings, for a study whose monotone constraints are about the other class."""
+    signs = settings.get("monotone_constraints")
+    if isinstance(signs, dict):
+        return {**settings, "monotone_constraints": {name: -sign for name, sign in signs.items()}}
+    if isinstance(signs, list):
+        return {**settings, "monotone_constraints": [-sign for sign in signs]}
+    return settings
 
 
 def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
@@ -49,6 +65,9 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> di
     start = _thresholds_among(settings, space, is_typed)
     for written, value in storable(settings).items():
         if written.startswith(THRESHOLD_PREFIX):
+            continue
+        if callable(space.config.search_space) and written not in space.names:
+            start[written] = value  # The function may ask for it.
             continue
         try:
             name = standard_name(written, space.names, "start_from")
@@ -58,7 +77,21 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> di
         except ValueError as error:
             if is_typed and not isinstance(error, Inapplicable):
                 raise
+    if is_typed:
+        warn_of_overruled(_overruled(settings, start, space), "start_from")
     return start
+
+
+def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Space) -> list[str]:
+    """The names of the settings that did not reach the start, unless the study fixes them at the same value."""
+    fixed = space.fixed | space.config.stated_thresholds
+    overruled = []
+    for written, value in settings.items():
+        name = space.names.get(written, written)
+        is_same = name in fixed and storable(fixed[name]) == storable(value)
+        if name not in start and not is_same and (name.startswith(THRESHOLD_PREFIX) or space.is_users(name)):
+            overruled.append(written)
+    return overruled
 
 
 def _is_open(name: str, value: Any, space: Space, is_typed: bool) -> bool:
@@ -74,8 +107,7 @@ def _thresholds_among(settings: Mapping[str, Any], space: Space, is_typed: bool)
     """A number that the user has typed is kept. A model's thresholds are found afresh, unless they are sampled."""
     config = space.config
     thresholds = {name: value for name, value in settings.items() if str(name).startswith(THRESHOLD_PREFIX)}
-    is_settled = isinstance(config.thresholds, Mapping) or config.thresholds == "argmax"
-    if is_settled or not (is_typed or config.samples_thresholds):
+    if not config.leaves_thresholds_open or not (is_typed or config.samples_thresholds):
         return {}
     try:
         check_thresholds(thresholds, space.trainer.data, "start_from")
@@ -85,8 +117,10 @@ def _thresholds_among(settings: Mapping[str, Any], space: Space, is_typed: bool)
         return {}
     if not config.stated_thresholds:
         return storable(thresholds)
-    kept = {}
+    names = threshold_names(space.trainer.data)
+    implied = dict.fromkeys(names, 1 - sum(thresholds.values())) if len(thresholds) == len(names) - 1 else {}
+    implied |= thresholds
     for name, setting in config.stated_thresholds.items():
-        if isinstance(setting, BaseDistribution) and within(thresholds.get(name), setting):
-            kept[name] = float(thresholds[name])
-    return kept
+        if not isinstance(setting, BaseDistribution) or not within(implied.get(name), setting):
+            return {}
+    return storable(thresholds)

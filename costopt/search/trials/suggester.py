@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from optuna.samplers import BruteForceSampler, GridSampler
 from optuna.trial import BaseTrial
 
 from costopt._base.arrays import Floats, normalised
-from costopt.learners.base import possible_values
+from costopt.learners.base import possible_values, storable
 from costopt.search.storage.records import GIVEN, PRESET, SAMPLED
 from costopt.search.trials.sampler import PresetsThenTPE, is_continuous, suggest
-from costopt.search.trials.space import Space, relevant, within
-from costopt.search.trials.thresholds import as_settings, check_thresholds, share_range, threshold_names
+from costopt.search.trials.space import Space, relevant, warn_of_overruled, within
+from costopt.search.trials.thresholds import as_settings, check_thresholds, from_settings, share_range, threshold_names
 
-_ANY_THRESHOLD = FloatDistribution(0, 1)
+_ANY_NUMBER = FloatDistribution(-1e300, 1e300)
 
 
 class Suggester:
@@ -37,11 +38,13 @@ class Suggester:
             attributes = trial.study.get_trials(deepcopy=False)[trial.number].system_attrs
         self._enqueued = attributes.get("fixed_params", {})
         self._grid = attributes.get("search_space", {})
+        if self._sampler is None:
+            self._enqueued = _contents_of(trial, self._space)
 
     def settings(self) -> dict[str, Any]:
         """They hold thresholds only if this trial is not to find its own."""
         space = self._space
-        self._warn_of_slips_in_the_grid()
+        self._warn_of_slips()
         as_written = {space.names[name]: name for name in (*self._grid, *self._enqueued) if name in space.names}
         parameters = {}
         for name in dict.fromkeys([*space.distributions, *as_written]):
@@ -50,7 +53,10 @@ class Suggester:
                 parameters[name] = self._searched(name, written)
             elif not space.is_users(name):
                 parameters[name] = self._enqueued[written]
-        return relevant(space.fixed | space.unlabelled(parameters)) | self._thresholds()
+        settings = space.fixed | space.unlabelled(parameters)
+        thresholds = self._thresholds()
+        self._warn_of_overruled_values(settings, thresholds)
+        return relevant(settings) | thresholds
 
     @property
     def origin(self) -> str:
@@ -67,7 +73,8 @@ class Suggester:
         for name, value in thresholds.items():
             # Optuna would record an enqueued value, even one that the study's own options have overruled.
             is_overruled = self._enqueued.get(name, value) != value
-            if self._sampler is not None and name not in self._trial.params and not is_overruled:
+            has_range = isinstance(self._space.config.stated_thresholds.get(name), BaseDistribution)
+            if self._sampler is not None and name not in self._trial.params and not is_overruled and not has_range:
                 # Brute force needs a step, even in a range of one value.
                 self._trial.suggest_float(name, value, value, step=1.0)
 
@@ -78,7 +85,7 @@ class Suggester:
             return suggest(self._trial, written, _covering(distribution, self._grid[written]))
         usual = self._space.presets[0].get(name, possible_values(distribution)[0])
         if self._sampler is None:
-            return self._fixed_value(written, distribution, usual)
+            return self._enqueued.get(written, usual)
         if written in self._enqueued:
             value = self._enqueued[written]
             if isinstance(distribution, CategoricalDistribution) and not within(value, distribution):
@@ -86,15 +93,6 @@ class Suggester:
         elif self._is_left_out(name, distribution):
             return usual
         return suggest(self._trial, written, distribution)
-
-    def _fixed_value(self, name: str, distribution: BaseDistribution, otherwise: Any) -> Any:
-        """A `FixedTrial` shows what it holds only by refusing what it lacks."""
-        try:
-            return suggest(self._trial, name, distribution)
-        except ValueError as error:
-            if "not found" not in str(error):
-                raise
-            return otherwise
 
     def _is_left_out(self, name: str, distribution: BaseDistribution) -> bool:
         """A sampler that tries every combination leaves alone what the user did not ask it to try."""
@@ -127,11 +125,13 @@ class Suggester:
         setting = self._space.config.stated_thresholds.get(name)
         if setting is not None and not isinstance(setting, BaseDistribution):
             return setting
+        if not self._space.config.leaves_thresholds_open:
+            return None
         if name in self._grid:
             return suggest(self._trial, name, _covering(setting, self._grid[name]))
-        if self._sampler is None:
-            return self._fixed_value(name, _ANY_THRESHOLD, None)
-        if setting is not None:
+        names = threshold_names(self._data)
+        is_remainder = name not in self._enqueued and sum(other in self._enqueued for other in names) == len(names) - 1
+        if setting is not None and self._sampler is not None and not is_remainder:
             return suggest(self._trial, name, setting)
         return self._enqueued.get(name)
 
@@ -152,11 +152,27 @@ class Suggester:
                 odds[position] = share / (1 - share)
         return normalised(odds)
 
-    def _warn_of_slips_in_the_grid(self) -> None:
+    def _warn_of_slips(self) -> None:
         """A name that is not close to any of ours may be a parameter of the user's own objective."""
-        for name in self._grid.keys() - self._space.names.keys() - self._trial.params.keys():
-            for close in difflib.get_close_matches(name, self._space.names, n=1, cutoff=0.8):
-                warnings.warn(f"The grid names {name!r}, which changes nothing. Did you mean {close!r}?", stacklevel=2)
+        known = [*self._space.names, *threshold_names(self._data)]
+        for source, names in (("The grid", self._grid), ("The enqueued trial", self._enqueued)):
+            for name in sorted(names.keys() - known - self._trial.params.keys()):
+                for close in difflib.get_close_matches(name, known, n=1, cutoff=0.7 if "threshold" in name else 0.8):
+                    warnings.warn(
+                        f"{source} names {name!r}, which changes nothing. Did you mean {close!r}?", stacklevel=2
+                    )
+
+    def _warn_of_overruled_values(self, settings: Mapping[str, Any], thresholds: Mapping[str, float]) -> None:
+        overruled = []
+        for written, value in self._enqueued.items():
+            name = self._space.names.get(written)
+            if name in self._space.fixed and storable(settings[name]) != storable(value):
+                overruled.append(written)
+        used = from_settings(thresholds, self._data)
+        for position, name in enumerate(threshold_names(self._data)):
+            if name in self._enqueued and (used is None or not np.isclose(used[position], self._enqueued[name])):
+                overruled.append(name)
+        warn_of_overruled(overruled, "the trial")
 
 
 def _covering(distribution: BaseDistribution | None, values: Sequence[Any]) -> BaseDistribution:
@@ -166,3 +182,27 @@ def _covering(distribution: BaseDistribution | None, values: Sequence[Any]) -> B
     if isinstance(distribution, FloatDistribution | IntDistribution):
         return type(distribution)(min(values), max(values), log=distribution.log and min(values) > 0)
     return CategoricalDistribution(values)
+
+
+def _contents_of(trial: BaseTrial, space: Space) -> dict[str, Any]:
+    """The settings that a `FixedTrial` holds. It shows them only by refusing to suggest what it lacks."""
+    contents = {}
+    for written in (*space.names, *threshold_names(space.trainer.data)):
+        if written in trial.params:  # The user's function has taken it.
+            continue
+        distribution = space.distributions.get(space.names.get(written, written))
+        if isinstance(distribution, CategoricalDistribution):
+            with suppress(ValueError):
+                contents[written] = suggest(trial, written, distribution)
+                continue
+        try:
+            number = suggest(trial, written, _ANY_NUMBER)
+        except ValueError as error:
+            if "not found" not in str(error):
+                raise ValueError(
+                    f"The FixedTrial's {written} is neither a number nor one of the search's choices. "
+                    "Set it in search_space."
+                ) from error
+        else:
+            contents[written] = int(number) if float(number).is_integer() else number
+    return contents

@@ -60,7 +60,7 @@ def check_thresholds(stated: Mapping[str, Any], data: Dataset, option: str) -> N
         if len(stated) == len(known) and np.allclose([highest, lowest], 1):
             return
     raise ValueError(
-        f"The ranges of {listed(stated)} must lie above 0, and their upper ends add up to less than 1. "
+        f"{option} has {dict(stated)}. Thresholds must lie above 0, and at their highest add up to less than 1. "
         "Leave one class out, and it takes the remainder."
     )
 

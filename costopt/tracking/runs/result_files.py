@@ -50,12 +50,10 @@ def write_model_files(result: StudyResult, files: ResultFiles) -> None:
 
 def write_report_files(result: StudyResult, files: ResultFiles, name: str) -> None:
     # Matplotlib takes half a second to import, and a study that fails has no use for it.
-    from costopt.reporting.report import draw_all, findings_for, report_html
+    from costopt.reporting.report import report_of
 
-    evaluation = Evaluation(scored(result).named)
-    figures = draw_all(result, evaluation, findings := findings_for(evaluation))
-    (files.artifacts / "plots").mkdir()
+    page, figures = report_of(result, Evaluation(scored(result).named), name)
+    (files.artifacts / "plots").mkdir(parents=True)
     for plot, picture in figures.items():
         (files.artifacts / "plots" / f"{plot}.svg").write_bytes(picture)
-    page = report_html(result, evaluation, findings, figures, name)
     (files.artifacts / "report.html").write_text(page, encoding="utf-8")

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from support import COSTS, GRADE_COSTS, graded, loans, quick, states, words
 
-from costopt import CostMatrix, CostObjective, CostSearchCV, MaxRate, plots
+from costopt import CostMatrix, CostObjective, CostSearchCV, MaxRate, MLflowTracker, plots
 
 X, y = loans(300)
 NUMBERS = X[["income", "debt"]]
@@ -144,7 +144,10 @@ def test_a_resume_takes_a_new_range():
     [
         ({"search_space": FAST | {"n_estimators": 6}}, r"n_estimators \(was 5, now fixed at 6\)"),
         ({"search_space": FAST | {"monotone_constraints": {"debt": 1}}}, r"monotone_constraints \(was not fixed"),
-        ({"search_space": FAST | {"eta": FloatDistribution(0.1, 0.5)}}, "eta .*lets only the ends change"),
+        (
+            {"search_space": FAST | {"eta": FloatDistribution(0.1, 0.5)}},
+            "eta .*keeps a parameter's choices, kind and scale",
+        ),
         ({"costs": CostMatrix.binary("bad", fn=6, fp=1)}, r"deciding 'good' on 'bad' \(was 5.0, now 6.0\)"),
         ({"constraints": [MaxRate("bad", 0.3)]}, r"was \[\], now \[MaxRate\('bad', 0.3\)\]"),
     ],
@@ -219,3 +222,65 @@ def test_more_trials_are_not_ruled_out_unless_a_sampled_one_was_completed():
 
     search = quick(n_trials=10, search_space=FAST, pruner=OnlyTheFirst()).fit(X, y)
     assert "No sampled trial was completed" in str(search._result.gain)
+
+
+def test_a_fixed_trial_takes_aliases_and_settings_that_are_not_searched():
+    objective = CostObjective(X, y, COSTS, search_space=FAST)
+    usual = objective(FixedTrial({}))
+    assert objective(FixedTrial({"eta": 0.9})) == objective(FixedTrial({"learning_rate": 0.9})) != usual
+    assert objective(FixedTrial({"max_delta_step": 0.001})) != usual
+
+
+@pytest.mark.parametrize(
+    ("options", "start"),
+    [
+        ({"search_space": FAST | {"max_depth": IntDistribution(2, 3)}}, {"max_depth": 8}),
+        ({"search_space": FAST | {"threshold_bad": 0.3}}, {"threshold_bad": 0.6}),
+        ({"search_space": FAST, "thresholds": {"bad": 0.3}}, {"threshold_bad": 0.6}),
+    ],
+)
+def test_a_number_that_the_study_overrules_is_named(options, start):
+    (name,) = start
+    with pytest.warns(UserWarning, match=f"overrule '{name}'"):
+        quick(start_from=start, n_trials=1, **options).fit(X, y)
+
+
+def test_an_enqueued_threshold_that_the_study_overrules_is_named():
+    study = optuna.create_study()
+    study.enqueue_trial({"threshold_bad": 0.6})
+    with pytest.warns(UserWarning, match="overrule 'threshold_bad'"):
+        study.optimize(CostObjective(X, y, COSTS, search_space=FAST, thresholds={"bad": 0.3}), n_trials=1)
+
+
+def test_the_other_classs_threshold_may_be_given_beside_a_range():
+    space = FAST | {"threshold_bad": FloatDistribution(0.1, 0.5)}
+    search = quick(search_space=space, start_from={"threshold_good": 0.75}, n_trials=1).fit(X, y)
+    assert search.thresholds_["bad"] == pytest.approx(0.25)
+
+
+def test_a_start_keeps_the_parameters_that_a_function_has_named():
+    def space(trial):
+        return FAST | {"max_depth": trial.suggest_int("depth", 1, 40)}
+
+    first = quick(search_space=space, n_trials=6).fit(X, y)
+    second = quick(search_space=space, start_from=first.best_estimator_, n_trials=1, random_state=7).fit(X, y)
+    assert second.best_params_["max_depth"] == first.best_params_["max_depth"]
+
+
+def test_best_params_do_not_count_the_prices_of_a_limit_twice():
+    rows, grades = graded(1500)
+    costliest = GRADE_COSTS.classes[-1]
+    options = {"costs": GRADE_COSTS, "constraints": [MaxRate(costliest, 0.1)], "n_trials": 1}
+    first = quick(**options).fit(rows, grades)
+    second = quick(search_space=first.best_params_, **options).fit(rows, grades)
+    assert np.mean(first.predict(rows) == second.predict(rows)) > 0.95
+
+
+def test_from_study_has_the_trackers_run():
+    study, objective = optuna.create_study(), CostObjective(X, y, COSTS, search_space=FAST)
+    with MLflowTracker() as tracker:
+        study.optimize(objective, n_trials=1, callbacks=[tracker])
+    search = CostSearchCV.from_study(study, objective)
+    assert (search.run_id_, search.model_uri_) == (tracker.run_id, tracker.model_uri)
+    study.optimize(objective, n_trials=1)
+    assert CostSearchCV.from_study(study, objective).model_uri_ is None

@@ -1,0 +1,103 @@
+"""A model's recipe: every option of the search that made it, as plain data. `search/renewing.py` fills and reads it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.labels import Label
+from costopt._base.numbers import NumberFormat
+from costopt.data.schema.type_inference import Stated
+
+
+class Unstorable(TypeError):
+    """A value that plain data cannot stand for, such as a function or a fitted object."""
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """What a search knew besides its options, and what a search that renews its model must know too.
+
+    `weights` and `groups` are the names of their columns: "" if they had none, and None if they were not given.
+    `rising` is the class that monotone constraints are about. `base_rates` are any stated shares of the classes.
+    `are_features` says which of the two columns were features too. `suggested` are the winning trial's parameters,
+    under the names that a function for `search_space` gave them.
+    """
+
+    weights: str | None = None
+    groups: str | None = None
+    are_features: list[str] = field(default_factory=list)
+    rising: Label | None = None
+    base_rates: list[tuple[Label, float]] | None = None
+    suggested: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`options` are packed. `unsaved` names those that could not be, which must be given again."""
+
+    options: Mapping[str, Any]
+    unsaved: list[str] = field(default_factory=list)
+    inherited: Inherited = Inherited()
+
+    def option(self, name: str) -> Any:
+        return unpacked(self.options.get(name))
+
+    def with_options(self, **options: Any) -> "Recipe":
+        return replace(self, options={**self.options, **{name: packed(value) for name, value in options.items()}})
+
+    def with_base_rates(self, base_rates: list[tuple[Label, float]] | None) -> "Recipe":
+        return replace(self, inherited=replace(self.inherited, base_rates=base_rates))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        return cls(dict(stored["options"]), list(stored["unsaved"]), Inherited(**stored["inherited"]))
+
+
+@dataclass(frozen=True)
+class Range:
+    """One of Optuna's distributions, as its own JSON. A model opens without Optuna."""
+
+    text: str
+
+
+def packed(value: Any) -> Any:
+    """As JSON from which `unpacked` gives an equal value. A dict there always has one key, which names its type."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return {"length": pd.Timedelta(value).isoformat()}
+    if isinstance(value, np.generic | np.ndarray | pd.Index):
+        value = value.tolist()
+    if isinstance(value, bool | int | str | None) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    if isinstance(value, list):
+        return [packed(entry) for entry in value]
+    if isinstance(value, tuple):
+        return {"tuple": packed(list(value))}
+    if isinstance(value, Mapping):
+        return {"dict": [packed(list(pair)) for pair in value.items()]}
+    if isinstance(value, Range):
+        return {"range": value.text}
+    if isinstance(value, Stated):
+        marks = {name: [form.decimal, form.thousands] for name, form in value.formats.items() if form.decimal}
+        return {"stated": packed([value.kinds, marks, value.na, [value.file.decimal, value.file.thousands]])}
+    raise Unstorable(repr(value))
+
+
+def unpacked(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return [unpacked(entry) for entry in stored]
+    if not isinstance(stored, dict):
+        return stored
+    ((kind, content),) = stored.items()
+    if kind == "stated":
+        kinds, marks, na, of_file = unpacked(content)
+        formats = {name: NumberFormat(*pair) for name, pair in marks.items()}
+        return Stated(kinds, formats, na=na, file=NumberFormat(*of_file))
+    make: Any = {"length": pd.Timedelta, "tuple": tuple, "dict": dict, "range": Range}[kind]
+    return make(unpacked(content))

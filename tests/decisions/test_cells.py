@@ -1,0 +1,78 @@
+"""A limit is a set of cells of rows, and all that reads a limit reads the same cells."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import COSTS, loans, quick, words
+
+import costopt
+from costopt import MaxRate, MinPrecision, MinRatio, MinRecall
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+NORTH = MaxRate("bad", {"north": 0.05}, per="region")
+X, y = loans(3000)
+NEW, TRUTH = loans(9000, seed=1)
+
+
+def fitted(*limits, rows=X, labels=y):
+    return quick(constraints=limits, n_trials=1).fit(rows, labels)
+
+
+@pytest.fixture(scope="module")
+def capped_north():
+    return fitted(NORTH, MinRecall("bad", 0.6))
+
+
+def test_a_cap_on_one_segment_leaves_the_others_free(capped_north):
+    rates = pd.Series(capped_north.predict(NEW) == "bad").groupby(NEW.region).mean()
+    assert rates["north"] < 0.08
+    assert rates["south"] > 0.4
+
+
+def test_the_baseline_may_flag_the_other_segments(capped_north):
+    simple_rule = costopt.mean_cost(TRUTH, np.where(NEW.region == "north", "good", "bad"), COSTS)
+    assert capped_north.evaluate(NEW, TRUTH).without_model[1].other_cost <= simple_rule
+
+
+def test_recalibrating_names_a_segment_that_has_too_few_rows(capped_north):
+    is_kept = (NEW.region != "north") | (NEW.index < 40)
+    with pytest.raises(ValueError, match="north"):
+        capped_north.best_estimator_.recalibrate(NEW[is_kept], TRUTH[is_kept])
+
+
+def test_a_stricter_value_is_priced_as_fitting_it_would_be():
+    limit = MaxRate("bad", 0.35)
+    own, stricter = costopt.trade_off(fitted(limit), limit, [0.35, 0.15]).itertuples()
+    assert own.extra == 0
+    assert stricter.cost == pytest.approx(fitted(MaxRate("bad", 0.15)).evaluate().cost, rel=0.03)
+
+
+def with_small_regions(rows):
+    """A third of the rows, the riskiest by their debt, are spread over forty small regions."""
+    small = "isle " + (rows.index % 40).astype(str)
+    return rows.assign(region=np.where(rows.debt > 0.43, small, "mainland"))
+
+
+def test_small_segments_keep_the_limit_together():
+    search, new = fitted(MaxRate("bad", 0.2, per="region"), rows=with_small_regions(X)), with_small_regions(NEW)
+    assert (search.predict(new)[new.region != "mainland"] == "bad").mean() == pytest.approx(0.2, abs=0.04)
+
+
+def test_a_verdict_names_the_group_that_it_leaves_out():
+    search = fitted(MinRatio("good", 0.5, by="region"))
+    new = NEW.assign(region=NEW.region.mask(NEW.index < 18, "overseas"))
+    assert "leaving out 'overseas'" in search.evaluate(new, TRUTH).constraints.verdict.item()
+
+
+def test_a_precision_that_only_flagging_nobody_meets_is_refused():
+    noise = np.random.default_rng(0).permutation(y)
+    with pytest.raises(ValueError, match="MinPrecision"):
+        fitted(MinPrecision("bad", 0.9, per="region"), labels=noise)
+
+
+def test_only_a_search_prices_other_values_in_its_report(capped_north):
+    price = r"At \d+% it would cost [\d.]+ more per case"
+    assert re.search(price, words(capped_north))
+    assert not re.search(price, words(capped_north.best_estimator_, NEW, TRUTH))

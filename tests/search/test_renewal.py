@@ -1,0 +1,93 @@
+"""A renewed model is made as the old one was."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+from optuna.distributions import CategoricalDistribution
+from sklearn.neural_network import MLPClassifier
+from support import loans, quick, run, tiny
+
+import costopt
+from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
+from costopt.search.renewing import NOT_KEPT
+
+X, y = loans(800)
+QUIET = {"tracking": False, "verbose": 0, "n_jobs": 1}
+FLAGS = ["--trials", 1, "--jobs", 1, "--no-tracking"]
+COST_FLAGS = ["--target", "outcome", "--positive", "bad", "--fp", 1, "--seed", 0]
+
+
+def reloaded(model):
+    model.save("model")
+    return costopt.load("model")
+
+
+def tune(*flags):
+    result = run("tune", "rows.csv", *flags, *FLAGS)
+    assert result.exit_code == 0, result.stderr
+
+
+def test_every_option_is_kept_or_is_known_not_to_be():
+    model = reloaded(tiny().fit(X, y).best_estimator_).__model_parts__()
+    in_the_model = {"costs", "constraints", "rule", "estimator", "preprocessor"}
+    assert set(inspect.signature(CostSearchCV).parameters) == {*model.recipe.options, *NOT_KEPT, *in_the_model}
+
+
+def test_a_monotone_constraint_keeps_its_direction():
+    # The other class's mistakes cost more here, so only the word "positive" says which class rises.
+    costs = CostMatrix.binary("bad", fn="amount", fp=12)
+    model = reloaded(tiny(costs, search_space={"monotone_constraints": {"debt": 1}}).fit(X, y).best_estimator_)
+    renewed = CostSearchCV.from_model(model, **QUIET).fit(X, y)
+    low, high = (renewed.predict_proba(X.assign(debt=debt))[:, 0].mean() for debt in (-2, 2))
+    assert high > low + 0.4
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tuples_stay_tuples():
+    space = {"estimator__hidden_layer_sizes": CategoricalDistribution([(2,), (2, 2)])}
+    search = quick(estimator=MLPClassifier(max_iter=3), search_space=space, n_trials=1).fit(X[["debt"]], y)
+    assert CostSearchCV.from_model(search).search_space["estimator__hidden_layer_sizes"].choices == ((2,), (2, 2))
+
+
+def test_stated_base_rates_are_kept():
+    model = reloaded(tiny().fit(X, y).best_estimator_.with_base_rates({"bad": 0.05}))
+    renewed = CostSearchCV.from_model(model, **QUIET).fit(X, y)
+    assert renewed.predict_proba(X)[:, 0].mean() == pytest.approx(model.predict_proba(X)[:, 0].mean(), abs=0.02)
+    assert renewed.predict_proba(X)[:, 0].mean() < (y == "bad").mean() / 2
+
+
+def test_the_column_of_weights_stays_the_weights():
+    rows = X.assign(w=np.where(y == "bad", 1, 5))
+    model = reloaded(tiny(ignore="w").fit(rows, y, sample_weight=rows.w).best_estimator_)
+    renewed = CostSearchCV.from_model(model, **QUIET).fit(rows, y)
+    assert renewed.schema_.kind["w"] == "unused"
+    assert np.array_equal(renewed.predict(rows), model.predict(rows))
+    assert model.evaluate(rows, y).cost == model.evaluate(X, y, sample_weight=rows.w).cost != model.evaluate(X, y).cost
+
+
+@pytest.mark.parametrize("role", ["sample_weight", "groups"])
+def test_weights_and_groups_that_were_no_column_are_asked_for(role):
+    search = tiny().fit(X, y, **{role: 1 + np.arange(len(y)) % 200})
+    with pytest.raises(ValueError, match=f"fitted with {role}"):
+        CostSearchCV.from_model(search, **QUIET).fit(X, y)
+
+
+def test_like_keeps_the_thousands_mark():
+    amounts = [f"{amount:,}".replace(",", ".") for amount in np.random.default_rng(0).integers(1000, 9000, len(y))]
+    pd.DataFrame({"debt": (100 * X.debt).round().astype(int), "amount": amounts, "outcome": y}).to_csv(
+        "rows.csv", index=False
+    )
+    tune(*COST_FLAGS, "--fn", "amount", "--thousands", ".", "--out", "old")
+    tune("--like", "old", "--out", "new")
+    row = {"debt": 0, "amount": "2.500"}
+    old, new = (costopt.load(path).expected_costs(row).to_numpy() for path in ("old", "new"))
+    np.testing.assert_allclose(new, old, rtol=0.2)
+
+
+def test_like_adds_a_new_limit_and_replaces_one_of_the_same_share():
+    X.assign(outcome=y).to_csv("rows.csv", index=False)
+    tune(*COST_FLAGS, "--fn", 5, "--max-rate", "bad=0.6", "--min-recall", "bad=0.5", "--out", "old")
+    tune("--like", "old", "--min-recall", "bad=0.6", "--out", "new")
+    assert set(map(repr, costopt.load("new").constraints)) == {repr(MaxRate("bad", 0.6)), repr(MinRecall("bad", 0.6))}
