@@ -42,7 +42,7 @@ def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells:
     if kind in ("costs", "weights", "sizes"):
         advice = "Every row needs a finite number" + ("." if kind == "costs" else ", and none may be negative.")
     elif fitting and file.source.decimal:
-        advice = f"That needs --decimal '{fitting[0]}'. Without the flag, each column is read by its own marks."
+        advice = f"That needs --decimal '{fitting[0]}'."
     elif fitting:
         advice = "Its other cells have another decimal mark. Write them all alike."
     elif kind.startswith("dates in") and matches(text, r"\d").all():

@@ -166,7 +166,7 @@ def flags_like(flags: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any],
     inherited = model.recipe.inherited if model.recipe else Inherited()
     known: dict[str, Any] = {"target": model.target, "weights": inherited.weights, "groups": inherited.groups}
     for role in ("weights", "groups"):
-        if known[role] == "" and not flags[role]:
+        if (known[role] == "" or role in inherited.unsure) and not flags[role]:
             raise click.UsageError(f"That model was tuned with {role}. Name their column with --{role}.")
     time = model.option("time")
     if not flags["no_time"] and flags["time_order"] in (None, time):
@@ -184,7 +184,7 @@ def flags_like(flags: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any],
         if name not in flags["text"]:
             types.append(f"{name}={kind}")
     filled |= {"like": model, "column_type": (*types, *flags["column_type"])}
-    return flags | filled, replace(dialect, na=dialect.na or stated.na)
+    return flags | filled, replace(dialect, na=tuple(dict.fromkeys([*stated.na, *dialect.na])))
 
 
 def search_from(flags: dict[str, Any], **settings: Any) -> Any:

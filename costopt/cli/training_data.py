@@ -1,5 +1,6 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -65,7 +66,8 @@ def read_file(file: TableFile, flags: dict[str, Any]) -> tuple[dict[str, Any], d
         costs = attempt(_costs, flags, y.unique().tolist(), file.flag_dialect, file.names) if len(y) else None
     if costs is not None:
         problems += _cost_column_problems(file, target, priced := list(map(str, costs.columns)))
-    unused, names = _unused(ignored, flags), _columns_of_x(table, target, ignored, priced, flags)
+    # Columns that are no features stay, since they may show which rows belong together, or that the cost drifts.
+    unused, names = _unused(ignored, flags), [name for name in table if name != target]
     categories = [name for name in names if stated.kinds.get(name) in ("category", AS_WRITTEN) and not file.is_text]
     X = table[names].astype(dict.fromkeys(categories, "category")) if categories else table[names]
     stated, gaps = (
@@ -100,7 +102,7 @@ def read_folder(folder: "ParquetFolder", flags: dict[str, Any]) -> tuple[dict[st
     costs = _costs(flags, labels, Dialect(), folder.names)
     priced = list(map(str, costs.columns))
     raise_problems([*near_copies(labels, lambda _: ""), *_cost_column_problems(folder, target, priced)])
-    unused, names = _unused(ignored, flags), _columns_of_x(folder.names, target, ignored, priced, flags)
+    unused, names = _unused(ignored, flags), [name for name in folder.names if name != target]
     rows = {
         "X": table[names],
         "y": table[target],
@@ -121,14 +123,6 @@ def _unused(ignored: list[str], flags: dict[str, Any]) -> set[Any]:
     """The columns that are no features. Weights and groups are features only if they were for the model of --like."""
     features = flags["like"].schema.inputs.features if flags["like"] else ()
     return {*ignored, *({flags["weights"], flags["groups"]} - set(features))}
-
-
-def _columns_of_x(names: Any, target: str, ignored: list[str], priced: list[str], flags: dict[str, Any]) -> list[str]:
-    """An ignored column stays, since it may show which rows are copies, or that the cost drifts."""
-    apart = {flags["weights"], flags["groups"]} - {*ignored, *priced, flags["time_order"], flags["limits_per"]}
-    if flags["like"]:
-        apart -= set(flags["like"].schema.inputs.columns)
-    return [name for name in names if name != target and name not in apart]
 
 
 def _search_options(
@@ -170,7 +164,7 @@ def _named_columns(
         said,
         source.lacks([target], "the target")
         + source.lacks(features, "which the model reads")
-        + source.lacks(named, "named by a flag"),
+        + source.lacks(named, "named by a flag, or by the model of --like" if flags["like"] else "named by a flag"),
     )
 
 
@@ -209,7 +203,7 @@ def _constraints(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
         raise click.UsageError("--limits-per needs --min-recall, --min-precision or --max-rate.")
     # A model's limits stay, unless a flag gives the same limit another value.
     old = flags["like"].constraints if flags["like"] else ()
-    constraints = [limit for limit in old if not any(is_same_limit(limit, new) for new in constraints)] + constraints
+    constraints = _joined(old, constraints)
     if flags["confidence"] is None:
         return constraints
     if not constraints:
@@ -224,7 +218,8 @@ def _require_filled(file: TableFile, column: pd.Series) -> None:
 
 def _read_groups(file: TableFile, column: pd.Series) -> Any:
     _require_filled(file, column)
-    return pd.Series(check_groups(column, len(column)), column.index, name=column.name)
+    check_groups(column, len(column))
+    return column
 
 
 def _names(given: tuple[str, ...], columns: Any) -> list[str]:
@@ -245,3 +240,15 @@ def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect, columns: 
         costs = CostMatrix.binary(positive, fn=fn, fp=fp, assume=assume)
     check_names(costs, columns)
     return costs
+
+
+def _joined(old: Sequence[Constraint], new: list[Constraint]) -> list[Constraint]:
+    """A new limit that replaces an old one keeps its confidence."""
+    kept = []
+    for limit in old:
+        successors = [position for position, other in enumerate(new) if is_same_limit(limit, other)]
+        for position in successors:
+            new[position] = changed(new[position], confidence=limit.confidence)
+        if not successors:
+            kept.append(limit)
+    return kept + new

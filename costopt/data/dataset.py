@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ class Dataset:
     target: str | None
     stated: Stated
     amounts: tuple[NumberColumn, ...]
-    beside: dict[str, str]  # The names of the weights and the groups, where they came as named columns.
+    beside: dict[str, "Origin"]  # Where the weights and the groups came from, if there are any.
     places: Ints  # Among the `n_given` rows as they were given.
     n_given: int
     timeline: Timeline | None = None
@@ -70,7 +70,7 @@ class Dataset:
         amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
         array = cost_array(matrix, numbers := amounts_in(table, amounts))
         given = {"weights": sample_weight, "groups": groups}
-        beside = {role: _name_as_column(values, table, target) for role, values in given.items() if values is not None}
+        beside = {role: Origin.of(values, table, target) for role, values in given.items() if values is not None}
         data = cls(
             table,
             encoded,
@@ -156,12 +156,24 @@ class Dataset:
         )
 
 
-def _name_as_column(values: Any, table: Table, target: str | None) -> str:
-    """The name of a Series, unless it was only worked out from the labels or from X's column of that name."""
-    name = getattr(values, "name", None)
-    if not isinstance(name, str) or name == target:
-        return ""
-    column = column_of(table, name)
-    if column is None or may_be_text(column) or np.array_equal(column.to_numpy(), values.to_numpy()):
-        return name
-    return ""
+class Origin(NamedTuple):
+    """The name of a Series, or "" if it has none of its own.
+
+    pandas keeps a column's name on values that are worked out from it, such as 1 / X.p. So the name `is_sure` to be
+    that of a column with these values only if X has that column.
+    """
+
+    name: str
+    is_sure: bool
+
+    @classmethod
+    def of(cls, values: Any, table: Table, target: str | None) -> "Origin":
+        name = getattr(values, "name", None)
+        if not isinstance(name, str) or name == target:
+            return cls("", False)
+        column = column_of(table, name)
+        if column is None:
+            return cls(name, False)
+        if may_be_text(column) or np.array_equal(column.to_numpy(), values.to_numpy()):
+            return cls(name, True)
+        return cls("", False)

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from costopt._base.arrays import Ints, mean, seed_from, take
+from costopt._base.arrays import Ints, mean, normalised, row_sums, seed_from, take
 from costopt._base.labels import encode_labels, listed
 from costopt._base.tables import require_aligned, row_values
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
 from costopt.data.schema.type_inference import settled_on
 from costopt.data.timeline import period_starts
-from costopt.decisions.constraints.bounds import UnmetConstraints
+from costopt.decisions.constraints.bounds import UnmetConstraints, bind_constraints
+from costopt.decisions.constraints.without_model import cheapest_mix
 from costopt.decisions.intervals import Estimate
-from costopt.decisions.rule import row_costs
+from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.estimators.search_cv import CostSearchCV
 from costopt.reporting.savings import RENEWALS
 from costopt.search.config import Config
@@ -65,7 +66,8 @@ def backtest(
     table : DataFrame
         A row for each `period`, named by its first moment, and `renew`. It has the period's `rows`, any total `weight`,
         and its `cost` per row. `estimate`, `estimate_low` and `estimate_high` are what the model's own study expected.
-        `baseline_cost` is of the constant decision that was cheapest until then, and `incumbent_cost` of today's.
+        `baseline_cost` is of the decision without a model that was cheapest until then, within any limits.
+        `incumbent_cost` is of today's.
 
     Examples
     --------
@@ -91,10 +93,10 @@ def backtest(
         todays = todays[data.counted]
     data, timeline = data.rows(data.counted), timeline.rows(data.counted)
     starts = period_starts(timeline, every, start)
-    if hasattr(incumbent, "__model_parts__"):
-        judged = np.flatnonzero(timeline.times >= starts[0])
-        for seen in incumbent.__model_parts__().seen_among(data.table, judged, "the incumbent"):
-            raise ValueError(seen + " Start the backtest after them, or pass the decisions that were made at the time.")
+    judged = np.flatnonzero(timeline.times >= starts[0])
+    _refuse_if_seen(incumbent, data, judged, "the incumbent", "pass the decisions that were made at the time")
+    for source in config.start_from if isinstance(config.start_from, list | tuple) else [config.start_from]:
+        _refuse_if_seen(source, data, judged, "the model in start_from", "set start_from=None")
     # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
     unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
     template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
@@ -197,7 +199,7 @@ def _judged(
         return mean(row_costs(data.costs, data.y, np.broadcast_to(decisions, len(data.y))), data.weights)
 
     size = {"rows": len(rows.y)} | ({} if rows.weights is None else {"weight": rows.weights.sum()})
-    others = {"baseline_cost": cost(rows, min(range(len(rows.matrix.actions)), key=lambda one: cost(past, one)))}
+    others = {"baseline_cost": _baseline_cost(next(iter(in_service.values())).model, rows, past)}
     others |= {} if todays is None else {"incumbent_cost": cost(rows, todays)}
     lines = []
     for renew, one in in_service.items():
@@ -205,3 +207,24 @@ def _judged(
         own = {"estimate": expected.value, "estimate_low": expected.low, "estimate_high": expected.high}
         lines.append({"period": period, "renew": renew, **size, "cost": cost(rows, decisions), **own, **others})
     return lines
+
+
+def _baseline_cost(model: CostModel, rows: Dataset, past: Dataset) -> float:
+    """What these rows cost under the way of deciding without a model that suited the past."""
+    parts = model.__model_parts__()
+    sample = rows.sample(np.arange(len(rows.y)), np.empty((len(rows.y), 0)))
+    past_costs = np.average(true_class_costs(past.costs, past.y), axis=0, weights=past.weights)
+    mix = None
+    if parts.constraints:
+        sample = replace(sample, context=parts.row_context.of(parts.schema, rows.table))
+        past_shares = normalised(np.bincount(past.y, past.weights, len(past.scale)).astype(float))
+        mix = cheapest_mix(bind_constraints(parts.constraints, parts.costs), sample, (past_shares, past_costs))
+    if mix is None:
+        mix = np.eye(len(past_costs))[past_costs.argmin()]
+    return mean(row_sums(true_class_costs(rows.costs, rows.y) * mix), rows.weights)
+
+
+def _refuse_if_seen(source: Any, data: Dataset, judged: Ints, name: str, cure: str) -> None:
+    if hasattr(source, "__model_parts__"):
+        for caution in source.__model_parts__().seen_among(data.table, judged, name):
+            raise ValueError(f"{caution} Start the backtest after them, or {cure}.")

@@ -97,7 +97,8 @@ def compare(
         if costs is not None:
             check_names(matrix, column_names(table))
         table = first.schema.for_costs(table, matrix.columns)
-        sample_weight, groups = first.weights_and_groups(X, sample_weight, groups)
+        for model in models.values():
+            sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
         sample_weight = first.schema.amounts(sample_weight)
     proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)

@@ -1,5 +1,6 @@
 """Everything that a fitted model consists of, and how it decides. `CostModel` is its public face."""
 
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, label_array, listed
-from costopt._base.tables import Table, column_of, is_partitioned
+from costopt._base.tables import Table, as_records, column_of, is_partitioned, respelt_names
+from costopt._base.wording import Advice
 from costopt.data.features.few_rows import FewRows
 from costopt.data.repeats import TrainingRows
 from costopt.data.schema.schema import Schema
@@ -117,17 +119,32 @@ class ModelParts:
         return self.recipe.option(name) if self.recipe else None
 
     def column_for(self, role: str, names: Collection[str]) -> str | None:
-        """The name of the column that held its "weights" or its "groups" in training, if that is among these names."""
-        name = getattr(self.recipe.inherited, role) if self.recipe else None
-        return name if name and name in names else None
+        """The column that held its "weights" or its "groups" in training, if that is among these names."""
+        recorded = getattr(self.recipe.inherited, role) if self.recipe else None
+        if self.recipe is None or not recorded:
+            return None
+        matching = [recorded] if recorded in names else list(respelt_names(list(names), [recorded]))
+        if not matching:
+            return None
+        if role in self.recipe.inherited.unsure:
+            option = Advice("sample_weight" if role == "weights" else role, f"--{role}")
+            doubt = (
+                f"The model was fitted with {role} under the name {recorded!r}. If that column holds them, pass it as "
+            )
+            warnings.warn(doubt + option + ".", stacklevel=2)
+            return None
+        return matching[0]
 
     def weights_and_groups(self, X: Any, sample_weight: Any, groups: Any) -> tuple[Any, Any]:
         """Those that are given, or else those in the columns of X that held them in training."""
+        records = as_records(X)
+        if records:
+            X = pd.DataFrame(records)
         names = [str(name) for name in getattr(X, "columns", ())]
         given = {"weights": sample_weight, "groups": groups}
         for role in given:
-            name = self.column_for(role, names)
-            if given[role] is None and name is not None:
+            name = self.column_for(role, names) if given[role] is None else None
+            if name is not None:
                 given[role] = X[name] if is_partitioned(X) else column_of(X, name)
         return given["weights"], given["groups"]
 

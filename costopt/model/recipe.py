@@ -24,7 +24,8 @@ class Inherited:
     `weights` and `groups` are the names of their columns: "" if they had none, and None if they were not given.
     `rising` is the class that monotone constraints are about. `base_rates` are any stated shares of the classes.
     `are_features` says which of the two columns were features too. `suggested` are the winning trial's parameters,
-    under the names that a function for `search_space` gave them.
+    under the names that a function for `search_space` gave them. `unsure` has "weights" or "groups" if that name
+    is only a Series' name, which may be that of the column that it was worked out from.
     """
 
     weights: str | None = None
@@ -33,6 +34,7 @@ class Inherited:
     rising: Label | None = None
     base_rates: list[tuple[Label, float]] | None = None
     suggested: dict[str, Any] = field(default_factory=dict)
+    unsure: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

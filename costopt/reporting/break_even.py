@@ -98,7 +98,7 @@ class Findings:
     def _rival(self) -> str:
         if self.what_if.incumbent is not None:
             return "today's decisions"
-        is_limited = self.what_if.within_limits and self.what_if.rows.model.constraints
+        is_limited = self.what_if.rows.model.constraints
         return "the best that can be done without a model" if is_limited else "the cheapest fixed decision"
 
     def _paying(self, name: str) -> str:

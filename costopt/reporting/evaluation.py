@@ -279,6 +279,8 @@ class Evaluation:
 
     @staticmethod
     def _limit_in_words(name: Any, limit: pd.Series) -> str:
+        if np.isnan(limit.value):
+            return f"{name}: {limit.verdict}. It needs its column, and 20 rows of a segment."
         words = f"{name}: {Estimate(limit.value, limit.low, limit.high).as_percent()}, {limit.verdict}"
         if limit.get("segment"):
             words += f" (the worst: {limit.segment})"

@@ -47,7 +47,7 @@ class Limit(NamedTuple):
             else:
                 judged.append(cls(bound, value, share, name))
         if len(judged) < (2 if bound.is_ratio else 1):
-            return cls(bound, bound.value, _NOTHING)
+            return cls(bound, bound.value, _NOTHING, "", left_out)
         if bound.is_ratio:
             low = min(judged, key=lambda limit: limit.share.value)
             high = max(judged, key=lambda limit: limit.share.value)
@@ -101,7 +101,9 @@ def _segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], l
             large[name] = rows
         else:
             small[name] = rows
-    if len(small) > 1 and not bound.names_its_segments:
+    if bound.names_its_segments:
+        return large, [name for name in bound.constraint.value if name not in large]
+    if len(small) > 1:
         pooled = np.concatenate(list(small.values()))
         if could_count[pooled].sum() >= FEWEST_COUNTED:
             return large | {POOLED: pooled}, []

@@ -83,7 +83,7 @@ def findings_for(evaluation: Evaluation, incumbent: Ints | None = None) -> Findi
     rows = evaluation.rows
     if rows.out_of_fold and rows.periods:  # The headline is for the next period, and the last one is most like it.
         rows = rows.of(rows.periods.members[-1])
-    what_if = WhatIf(rows, incumbent, within_limits=True)
+    what_if = WhatIf(rows, incumbent)
     try:
         return Findings(what_if, main_table(what_if))
     except ValueError as error:

@@ -60,8 +60,8 @@ def sensitivity(
         One row for each `assumption` and `value`. If that value is the truth, `cost` is what the present decisions
         cost per row, and `cost_if_known` what they would cost if the model decided by it, which would alter the share
         `changed`. Those two are NaN where `with_costs` is refused, as under constraints and MetaCost. `saving`, with
-        its 95% interval from `saving_low` to `saving_high`, is against the incumbent, or else against the constant
-        decision that is cheapest at that value on these rows.
+        its 95% interval from `saving_low` to `saving_high`, is against the incumbent, or else against the cheapest
+        way to decide these rows at that value without a model, within any limits.
 
     Examples
     --------
@@ -81,11 +81,10 @@ def sensitivity(
 
 @dataclass(frozen=True, eq=False)
 class WhatIf:
-    """With no `incumbent`, the saving is against the cheapest way without a model, if need be `within_limits`."""
+    """With no `incumbent`, the saving is against the cheapest way without a model that keeps the limits."""
 
     rows: Scored
     incumbent: Ints | None = None
-    within_limits: bool = False
 
     @classmethod
     def of(cls, source: Any, X: Any, y: Any, sample_weight: Any, groups: Any, incumbent: Any) -> "WhatIf":
@@ -181,7 +180,7 @@ class WhatIf:
         """The share of each action, in the cheapest way of deciding that needs no model."""
         sample, matrix = sample or self._alike[0], self.rows.model.costs
         totals = np.average(true_class_costs(costs, sample.y), axis=0, weights=sample.weights)
-        bounds = bind_constraints(self.rows.model.constraints, matrix) if self.within_limits else ()
+        bounds = bind_constraints(self.rows.model.constraints, matrix)
         mix = cheapest_mix(bounds, replace(sample, costs=costs)) if bounds else None
         return np.eye(len(totals))[totals.argmin()] if mix is None else mix
 

@@ -29,7 +29,7 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     constraint : MinRecall, MinPrecision, MaxRate or MinRatio
         One of the search's own, whatever its value, or a new one.
     values : list of float
-        The values to try.
+        The values to try. Where segments have their own, it is the loosest, and the others keep in proportion.
 
     Returns
     -------
@@ -53,18 +53,12 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     if not np.ndim(values) or not len(values):
         raise ValueError(f"values must be a list of shares to try, such as [0.8, 0.9], not {values!r}.")
     constraints = list(model.constraints)
-    is_same = [
-        is_same_limit(constraint, own) and _segments_named(constraint) == _segments_named(own) for own in constraints
-    ]
+    is_same = [is_same_limit(constraint, limit) for limit in constraints]
     index = is_same.index(True) if any(is_same) else len(constraints)
     constraints[index : index + 1] = [constraint]
     if constraint._column is not None and not any(is_same):
         rows = _with_segments(rows, constraints)
     return levels_of(rows, index, values, constraints)
-
-
-def _segments_named(constraint: Constraint) -> set[str]:
-    return set(constraint.value) if isinstance(constraint.value, dict) else set()
 
 
 def _with_segments(rows: Scored, constraints: Sequence[Constraint]) -> Scored:

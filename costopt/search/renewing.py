@@ -11,7 +11,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial
 from sklearn.base import clone
@@ -21,7 +20,7 @@ from costopt._base.tables import as_table, is_partitioned
 from costopt._base.wording import Advice
 from costopt._version import __version__
 from costopt.data.dataset import Dataset
-from costopt.data.schema.schema import Inputs
+from costopt.data.schema.schema import Inputs, names_in
 from costopt.learners.base import storable
 from costopt.learners.estimator import copy_estimator
 from costopt.model.model_file import XGBOOST_VERSION
@@ -49,10 +48,12 @@ def recipe_of(config: Config, data: Dataset, inputs: Inputs, winner: FrozenTrial
             options[name] = packed(_without_distributions(value) if name == "search_space" else value)
         except Unstorable:
             unsaved.append(name)
+    names = {role: origin.name for role, origin in data.beside.items()}
     inherited = Inherited(
-        weights=data.beside.get("weights"),
-        groups=data.beside.get("groups"),
-        are_features=[name for name in data.beside.values() if name in inputs.features],
+        weights=names.get("weights"),
+        groups=names.get("groups"),
+        unsure=[role for role, origin in data.beside.items() if not origin.is_sure],
+        are_features=[name for name in names.values() if name in inputs.features],
         rising=data.matrix.classes[data.rising],
         base_rates=config.inherited.base_rates,
         suggested=storable(winner.params) if callable(config.search_space) else {},
@@ -66,6 +67,10 @@ def options_of(model: ModelParts, changes: Mapping[str, Any]) -> tuple[dict[str,
     options = {name: unpacked(value) for name, value in recipe.options.items()}
     if options.get("search_space"):
         options["search_space"] = _with_distributions(options["search_space"])
+        signs, features = options["search_space"].get("monotone_constraints"), model.schema.inputs.features
+        if isinstance(signs, list | tuple) and model.schema.inputs.named and not model.ensemble.has_preprocessor:
+            # The new rows may have their columns in another order.
+            options["search_space"]["monotone_constraints"] = dict(zip(features, signs, strict=True))
     options |= {"costs": model.costs, "constraints": list(model.constraints) or None, "rule": model.rule_kind}
     first, unsaved = model.ensemble.members[0], list(recipe.unsaved)
     if first.features.preprocessor is not None:
@@ -85,7 +90,10 @@ def options_of(model: ModelParts, changes: Mapping[str, Any]) -> tuple[dict[str,
         options["start_from"] = model
     if "time" in changes and changes["time"] in (None, False):
         options["label_delay"] = None
-    return options | dict(changes), recipe.inherited
+    inherited = recipe.inherited
+    if "costs" in changes and "search_space" in changes:  # Any monotone constraint is new, and about the new costs.
+        inherited = replace(inherited, rising=None)
+    return options | dict(changes), inherited
 
 
 def _guessed_recipe(model: ModelParts, changes: Mapping[str, Any]) -> Recipe:
@@ -131,22 +139,23 @@ def renewed_rows(config: Config, X: Any, sample_weight: Any, groups: Any) -> tup
     If the old model had weights or groups, so does the new one, and their column is no feature unless it was one.
     """
     inherited, given = config.inherited, {"weights": sample_weight, "groups": groups}
-    if inherited.weights is None and inherited.groups is None:
+    if inherited == Inherited():
         return config, sample_weight, groups
     table = X if is_partitioned(X) else as_table(X)
     columns = {str(name): name for name in getattr(table, "columns", ())}
     apart = []
     for role, name in (("weights", inherited.weights), ("groups", inherited.groups)):
-        if name is not None and name in columns:
-            if name not in inherited.are_features:
-                apart.append(name)
-            if given[role] is None:
-                given[role] = table[columns[name]]
-        elif name is not None and given[role] is None:
-            raise ValueError(_LACKING[role].format(f", from the column {name!r}" if name else ""))
-    if apart:
-        ignored = Inputs.of(pd.DataFrame(columns=list(columns)), config.ignore).ignored
-        config = replace(config, ignore=list(dict.fromkeys([*ignored, *apart])))
+        if name in columns and name not in inherited.are_features:
+            apart.append(name)
+        if name is None or given[role] is not None:
+            continue
+        if name not in columns or role in inherited.unsure:
+            raise ValueError(_LACKING[role].format(f", under the name {name!r}" if name else ""))
+        given[role] = table[columns[name]]
+    if columns:
+        # A column that the old model ignored need not be among the new rows.
+        ignored = [name for name in names_in(config.ignore) if name in columns]
+        config = replace(config, ignore=list(dict.fromkeys([*ignored, *apart])) or None)
     return config, given["weights"], given["groups"]
 
 

@@ -323,8 +323,10 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
     limits = ["--min-recall", "bad=0.5", "--min-precision", "bad=0.2", "--max-rate", "bad=45%"]
     found = json.loads(tune(table.to_csv(index=False), *flags, *limits, "--json").stdout)
     constraints = [costopt.MinRecall("bad", 0.5), costopt.MinPrecision("bad", 0.2), costopt.MaxRate("bad", 0.45)]
-    search = quick(n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints)
-    search.fit(X.assign(tier=table.tier), table.outcome, table.w, table.customer)
+    search = quick(
+        n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints, ignore=["w", "customer"]
+    )
+    search.fit(table.drop(columns="outcome"), table.outcome, table.w, table.customer)
     assert found["estimated_cost"] == vars(search.estimated_cost_) and found["thresholds"] == search.thresholds_
     assert found["schema"] == search.schema_.to_dict("index") and found["model"] == "model"
     evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)

@@ -9,6 +9,7 @@ from support import COSTS, loans, quick, words
 
 import costopt
 from costopt import MaxRate, MinPrecision, MinRatio, MinRecall
+from costopt.decisions.constraints.kinds import with_value
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 NORTH = MaxRate("bad", {"north": 0.05}, per="region")
@@ -73,6 +74,29 @@ def test_a_precision_that_only_flagging_nobody_meets_is_refused():
 
 
 def test_only_a_search_prices_other_values_in_its_report(capped_north):
-    price = r"At \d+% it would cost [\d.]+ more per case"
+    price = r"At [\d.]+% it would cost [\d.]+ more per case"
     assert re.search(price, words(capped_north))
     assert not re.search(price, words(capped_north.best_estimator_, NEW, TRUTH))
+
+
+def test_sensitivity_and_a_backtest_have_a_baseline_within_the_limit():
+    limit, rows = MaxRate("bad", 0.1), X.assign(day=X.index)
+    search, bad_share = fitted(limit), (TRUTH == "bad").mean()
+    as_stated = costopt.sensitivity(search, NEW, TRUTH, vary={"bad as good": [1]}).iloc[0]
+    assert as_stated.saving + as_stated.cost == pytest.approx(0.1 * (1 - bad_share) + 0.9 * 5 * bad_share)
+    table = costopt.backtest(quick(constraints=[limit], n_trials=1, time="day"), rows, y, every=3000, renew="never")
+    bad_share = (y[1500:] == "bad").mean()
+    assert table.baseline_cost.item() == pytest.approx(0.1 * (1 - bad_share) + 0.9 * 5 * bad_share)
+
+
+def test_values_by_segment_move_in_proportion():
+    cap = MaxRate("bad", {"north": 0.05, "south": 0.3}, per="region")
+    assert with_value(cap, 0.3) == cap
+    assert with_value(cap, 0.15).value == {"north": 0.025, "south": 0.15}
+    recall = MinRecall("bad", {"north": 0.9, "south": 0.6}, per="region")
+    assert with_value(recall, 0.8).value == {"north": 0.95, "south": 0.8}
+
+
+def test_a_verdict_names_a_limited_segment_that_has_no_rows(capped_north):
+    verdict = capped_north.evaluate(NEW.replace({"north": "Nord"}), TRUTH).constraints.verdict.iloc[0]
+    assert "leaving out 'north'" in verdict

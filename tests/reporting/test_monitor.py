@@ -271,7 +271,7 @@ def test_tune_like_takes_the_costs_and_the_columns_roles():
     X.assign(outcome=y, w=2, added=y).to_csv("new.csv", index=False)
     run("tune", "new.csv", "--like", "a", "--no-tracking", "--out", "b")
     old, new = (costopt.load(name).__model_parts__() for name in "ab")
-    assert new.recipe == old.recipe.with_options(ignore=["noise", "added"]) and new.constraints == old.constraints
+    assert new.recipe == old.recipe.with_options(ignore=["noise", "w", "added"]) and new.constraints == old.constraints
     assert new.schema.inputs.features == old.schema.inputs.features
 
 

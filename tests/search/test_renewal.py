@@ -88,6 +88,43 @@ def test_like_keeps_the_thousands_mark():
 
 def test_like_adds_a_new_limit_and_replaces_one_of_the_same_share():
     X.assign(outcome=y).to_csv("rows.csv", index=False)
-    tune(*COST_FLAGS, "--fn", 5, "--max-rate", "bad=0.6", "--min-recall", "bad=0.5", "--out", "old")
+    tune(
+        *COST_FLAGS, "--fn", 5, "--max-rate", "bad=0.6", "--min-recall", "bad=0.5", "--confidence", 0.6, "--out", "old"
+    )
     tune("--like", "old", "--min-recall", "bad=0.6", "--out", "new")
-    assert set(map(repr, costopt.load("new").constraints)) == {repr(MaxRate("bad", 0.6)), repr(MinRecall("bad", 0.6))}
+    assert set(map(repr, costopt.load("new").constraints)) == {
+        repr(kind("bad", 0.6, confidence=0.6)) for kind in (MaxRate, MinRecall)
+    }
+
+
+def test_weights_that_were_worked_out_from_a_column_are_not_taken_from_it():
+    rows = X.assign(p=np.where(X.debt > 0, 1, 0.1))
+    search = tiny().fit(X, y, sample_weight=1 / rows.p)
+    with pytest.warns(UserWarning, match="pass it as sample_weight"):
+        assert search.evaluate(rows, y).cost == search.evaluate(X, y).cost
+    with pytest.raises(ValueError, match="under the name 'p'"):
+        CostSearchCV.from_model(search, **QUIET).fit(rows, y)
+
+
+def test_the_column_of_weights_is_found_in_any_case_in_dicts_and_by_any_entry():
+    rows = X.assign(w=np.where(y == "bad", 1, 5))
+    weighted, plain = tiny(ignore="w").fit(rows, y, sample_weight=rows.w), tiny().fit(X, y)
+    cost = weighted.evaluate(X, y, sample_weight=rows.w).cost
+    assert weighted.evaluate(rows.rename(columns={"w": "W"}), y).cost == cost
+    assert weighted.evaluate(rows.to_dict("records"), y).cost == cost
+    assert costopt.compare({"plain": plain, "weighted": weighted}, rows, y).cost["weighted"] == pytest.approx(cost)
+    CostSearchCV.from_model(weighted, **QUIET).fit(X, y, sample_weight=np.ones(len(y)))
+
+
+def test_signs_by_position_follow_their_columns():
+    search = tiny(search_space={"monotone_constraints": (-1, 1, 0, 0)}).fit(X, y)
+    renewed = CostSearchCV.from_model(search, **QUIET).fit(X[["debt", "income", "region", "amount"]], y)
+    assert np.mean(renewed.predict(X) == search.predict(X)) > 0.9
+
+
+def test_a_new_monotone_constraint_is_about_the_new_costs_positive_class():
+    changes = {"costs": CostMatrix.binary("good", fn=1, fp=5), "search_space": {"monotone_constraints": {"debt": -1}}}
+    renewed = CostSearchCV.from_model(tiny().fit(X, y), **changes, **QUIET).fit(X, y)
+    assert (
+        np.ptp(renewed.predict_proba(X.assign(income=0, region="east", amount=1))[:, 0]) > 0.2
+    )  # The other way round, it is flat.

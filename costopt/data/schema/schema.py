@@ -46,8 +46,7 @@ class Inputs:
         columns = column_names(table)
         if len(set(columns)) < len(columns):
             raise ValueError("X has columns whose names read the same as text, such as 1 and '1'. Rename one.")
-        several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-        ignored = [] if ignore is None else [str(name) for name in (ignore if several else [ignore])]
+        ignored = names_in(ignore)
         if unknown := [name for name in ignored if name not in columns]:
             raise ValueError(f"ignore names {listed(unknown)}, which X lacks. Its columns are {listed(columns, 30)}.")
         features = tuple(name for name in columns if name not in ignored)
@@ -269,3 +268,12 @@ def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
     cells = [(own, column) for own in amounts if (column := column_of(table, own.name)) is not None]
     read = {own.name: one.array if one.dtype.kind in "mM" else own.floats(one, True) for own, one in cells}
     return pd.DataFrame(read, table.index if isinstance(table, pd.DataFrame) else None)
+
+
+def names_in(option: Any) -> list[str]:
+    """An option that takes a column's name, a list of names or None, as a list."""
+    if option is None:
+        return []
+    if isinstance(option, Iterable) and not isinstance(option, str):
+        return [str(name) for name in option]
+    return [str(option)]

@@ -294,12 +294,22 @@ def changed(constraint: Constraint, **fields: Any) -> Constraint:
 
 
 def with_value(constraint: Constraint, value: float) -> Constraint:
-    """The same limit at another value. One that names its segments still binds only those."""
-    if isinstance(constraint.value, dict):
-        return changed(constraint, value=dict.fromkeys(constraint.value, value))
-    return changed(constraint, value=value)
+    """The same limit at another value. Of values by segment that is the loosest, and the others keep in proportion."""
+    if not isinstance(constraint.value, dict):
+        return changed(constraint, value=value)
+    # A limit allows a share of the rows: its value if it is a cap, and otherwise what its value leaves.
+    end = 0 if constraint._is_upper else 1
+    allowed = {name: old - end for name, old in constraint.value.items()}
+    loosest = max(allowed.values(), key=abs)
+    if loosest == 0:
+        return changed(constraint, value=dict.fromkeys(allowed, value))
+    values = {name: round(end + (value - end) * share / loosest, 12) for name, share in allowed.items()}
+    return changed(constraint, value=values)
 
 
 def is_same_limit(first: Constraint, second: Constraint) -> bool:
-    """Whether the two differ in nothing but their values and confidences."""
+    """Whether the two limit the same share of the same rows, whatever their values and confidences."""
+    named = [set(limit.value) if isinstance(limit.value, dict) else None for limit in (first, second)]
+    if named[0] != named[1]:
+        return False
     return changed(first, value=0, confidence=None) == changed(second, value=0, confidence=None)
