@@ -14,7 +14,7 @@ from support import REPOSITORY, loans
 
 import costopt
 
-LAYERS = ["_base", "decisions", "data", "model", "learners", "search", "reporting"]
+LAYERS = ["_base", "decisions", "data", "model", "validation", "learners", "search", "reporting"]
 LAYERS += ["distributed", "api", "tracking", "estimators", "cli"]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 

@@ -24,7 +24,9 @@ from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import amounts_in
 from costopt.data.schema.type_inference import Inference, Stated
 from costopt.data.timeline import TimeColumn, Timeline
-from costopt.decisions.any_classifier import refuse_costs_that_tell, warn_of_doubtful_costs
+from costopt.data.units import Units
+from costopt.decisions.any_classifier import warn_of_doubtful_costs
+from costopt.decisions.costs.column_checks import refuse_costs_that_tell, refuse_scaled_costs
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns, named_positive
 from costopt.decisions.rule import NO_CONTEXT, Context, class_scale, classes_by_mistake_cost, cost_rows
 from costopt.decisions.sample import Sample
@@ -49,6 +51,7 @@ class Dataset:
     n_given: int
     timeline: Timeline | None = None
     context: Context = NO_CONTEXT
+    outcomes: Ints | None = None  # As in `Units`. `validation/units.py` finds them, and joins the groups by them.
 
     @classmethod
     def checked(
@@ -88,6 +91,7 @@ class Dataset:
         )
         require_several_classes(encoded[data.counted], matrix.classes)
         warn_of_doubtful_costs(data.costs, matrix)
+        refuse_scaled_costs(cost_columns(matrix, numbers))
         refuse_costs_that_tell(cost_columns(matrix, numbers), encoded, matrix)
         return data
 
@@ -95,6 +99,10 @@ class Dataset:
     def counted(self) -> Ints:
         """The rows whose weight is not zero."""
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def units(self) -> Units:
+        return Units(self.groups, self.outcomes)
 
     @cached_property
     def scale(self) -> Floats:
@@ -144,7 +152,7 @@ class Dataset:
 
     def rows(self, rows: Ints) -> "Dataset":
         by_row: dict[str, Any] = {
-            name: take(getattr(self, name), rows) for name in ("y", "weights", "groups", "places")
+            name: take(getattr(self, name), rows) for name in ("y", "weights", "groups", "outcomes", "places")
         }
         by_row["timeline"] = self.timeline and self.timeline.rows(rows)
         return replace(

@@ -1,18 +1,19 @@
 """Thresholds and mean cost for the predictions of any classifier."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats, Ints, row_sums
+from costopt._base.arrays import Floats, row_sums
 from costopt._base.labels import Label, check_weights, factorize_labels, label_array, listed, plain_label, positions
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.constraints.prices import constrained
+from costopt.decisions.costs.column_checks import refuse_costs_that_tell
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns
 from costopt.decisions.rule import Rule, average_cost, check_rule, regret
 from costopt.decisions.sample import Sample
@@ -157,24 +158,6 @@ def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]
     aligned = np.zeros((len(values), len(classes)))
     aligned[:, positions(columns, classes, "classes")] = values
     return aligned
-
-
-def refuse_costs_that_tell(columns: Mapping[Any, Floats], y: Ints, matrix: CostMatrix) -> None:
-    """A loss that was booked is zero on every row without one. The rule would read the label from it."""
-    for name, values in columns.items():
-        for label in np.flatnonzero(np.bincount(y) >= _FEWEST_ROWS):
-            own, others = values[y == label], values[y != label]
-            if len(others) < _FEWEST_ROWS:
-                continue
-            usual = np.median(own)
-            among_own, among_others = np.mean(own == usual), np.mean(others == usual)
-            if among_own - among_others > 0.9 or (among_own > 0.99 and among_others < 0.5):
-                raise ValueError(
-                    f"The cost column {name!r} is {usual:g} in {among_own:.0%} of the {matrix.classes[label]!r} rows "
-                    f"and in {among_others:.0%} of the others, so it seems to be known only with the label. A cost is "
-                    "what a mistake would lose, and must be known for every row when it is decided: use the amount at "
-                    "stake, and not the loss that was booked."
-                )
 
 
 def warn_of_doubtful_costs(costs: Floats, matrix: CostMatrix) -> None:

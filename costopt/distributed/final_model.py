@@ -1,7 +1,7 @@
 """The winner of a study on a sample, trained on the partitions and settled on rows that it has not seen."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import getitem
@@ -16,15 +16,13 @@ from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
 from costopt.data.features.derived import Texts
 from costopt.data.features.encoding import Encoder, Values, hiding
-from costopt.data.repeats import Hashes, is_sampled, row_hashes
+from costopt.data.row_hashes import Hashes, is_sampled, row_hashes
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Split
 from costopt.data.timeline import Fading
 from costopt.decisions.constraints.bounds import unmet
 from costopt.decisions.constraints.prices import warn_if_few_rows
 from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_columns
 from costopt.decisions.intervals import Estimate, cost_interval, warn_if_few_groups
-from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.distributed.boosting import Block, ClusterTraining
 from costopt.distributed.samples import Census, Division, Draw
@@ -35,12 +33,14 @@ from costopt.learners.deriving import fit_words
 from costopt.learners.trainer import Trainer
 from costopt.model.members.ensemble import Member, Predictor
 from costopt.model.parts import ModelParts
-from costopt.search.final.blend import Blend, Candidate
+from costopt.search.final.blend import Candidate
 from costopt.search.final.finishing import rounds_on_all_rows
-from costopt.search.final.validation import Judged, Validation
 from costopt.search.pipeline import Setup, Source, conclude
 from costopt.search.result import RowCounts, StudyResult
 from costopt.search.storage.records import Complete
+from costopt.validation.scheme import Judged, Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split
 
 _FEWEST_HELD_OF_A_CLASS = 30  # With fewer, a class's share is unsure by more than a fifth of itself.
 
@@ -137,13 +137,17 @@ class Reserved(Validation):
     def held_rows(self) -> Sample:
         return self.rows
 
+    holds_out_every_row = False
+
     @property
     def cost_columns(self) -> dict[Any, Floats]:
         return self.columns
 
-    def judge_final(self, blend: Blend, schema: Schema, start: Rule, rivals: Sequence[Sample]) -> Judged:
+    def judge_final(
+        self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
+    ) -> Judged:
         _warn_if_few(self.rows, self.data.matrix.classes)
-        judged, bounds = self.judge(blend.margins(), blend.candidates[0].settings, start), self.thresholding.bounds
+        judged, bounds = self.judge(margins, settings), self.thresholding.bounds
         if judged.priced.shortfall:
             raise unmet(bounds, judged.priced.nearest, "by the final model")
         warn_if_few_rows(judged.sample, judged.priced.rule, bounds)
@@ -155,17 +159,9 @@ class Reserved(Validation):
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
         return decisions
 
-    def estimate(self, blend: Blend, schema: Schema, judged: Judged, start: Rule, luck: float) -> Estimate:
-        """Each half of the rows is decided by the calibration and rule of the other, so that nothing flatters it."""
-        margins, settings = blend.margins(), blend.candidates[0].settings
-        in_first = (self.held if self.rows.groups is None else self.rows.groups) % 2 == 0
-        decisions = np.empty(len(margins), np.intp)
-        for half in (in_first, ~in_first) if not in_first.all() else (in_first,):
-            other = half if half.all() else ~half
-            calibration, sample = self.calibrated(margins[other], other)
-            priced = self.thresholding.solve(sample, self.mode_for(settings), start)
-            decisions[half] = self._decided(calibration, priced, settings, margins[half], half).decisions
-        return cost_interval(judged.sample, decisions)
+    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+        """The trials never saw these rows, and they are too many for the thresholds to fit their noise."""
+        return cost_interval(judged.sample, judged.decisions)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,10 +11,11 @@ from sklearn import model_selection
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import Label, encode_labels, factorize_labels
-from costopt.data.splits import InOrder, Split, class_quotas
 from costopt.data.timeline import TimeColumn
 from costopt.decisions.costs.matrix import CostMatrix, bind
 from costopt.distributed.table import Part
+from costopt.validation.sampling import class_quotas
+from costopt.validation.splits import InOrder, Split
 
 # The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
 MOST_SEARCHED, MOST_HELD = 100_000, 250_000

@@ -13,7 +13,7 @@ from costopt._base.labels import factorize_labels
 from costopt._base.numbers import UNKNOWN
 from costopt._base.tables import column_names, is_partitioned
 from costopt.data.dataset import Dataset
-from costopt.data.repeats import is_sampled, unit_columns
+from costopt.data.row_hashes import is_sampled
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Inputs, Schema
 from costopt.data.schema.type_inference import Stated, settled_on
@@ -35,6 +35,7 @@ from costopt.distributed.table import Part, Partitions, some_values
 from costopt.search.config import Config
 from costopt.search.pipeline import Source
 from costopt.search.pools import connected
+from costopt.validation.units import links_in
 
 _ROWS_TRIED, _FEWEST_DISTINCT = 20_000, 200  # Fewer distinct rows cannot show whether they are equal by chance.
 _TIMES_TRIED = 200  # From each partition. Enough distinct dates to have a day above 12, which settles their format.
@@ -99,8 +100,10 @@ def _units(X: Any, partitions: Partitions, census: Census, config: Config) -> An
             continue
         with warnings.catch_warnings(action="ignore"):
             schema = Schema.fit(rows.X, config.ignore, config.column_types)
-        if names := unit_columns(schema, rows.X, factorize_labels(rows.y)[0], n_rows):
-            return X[[one for one in X.columns if str(one) in names]].map_partitions(hashed, meta=(None, "u8"))
+        for link in links_in(schema, rows.X, factorize_labels(rows.y)[0], n_rows=n_rows):
+            return X[[name for name in X.columns if str(name) in link.columns]].map_partitions(
+                hashed, meta=(None, "u8")
+            )
     return None
 
 

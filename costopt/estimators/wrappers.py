@@ -10,22 +10,23 @@ from sklearn.utils.parallel import Parallel, delayed
 from costopt._base.arrays import seed_from, whole_number
 from costopt._base.autologging import without_autologging
 from costopt.data.dataset import Dataset
-from costopt.data.repeats import HashedRows
+from costopt.data.row_hashes import HashedRows
 from costopt.data.schema.column_types import RawColumn
 from costopt.data.schema.schema import Inputs, Schema
-from costopt.data.splits import Split
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import METACOST
 from costopt.estimators.base import CostClassifier
-from costopt.learners.base import Settings
 from costopt.learners.estimator import Estimator, require_classifier
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.final.finishing import Finished, finish, trial_candidate
-from costopt.search.final.validation import Validation
-from costopt.search.pipeline import draw_folds, with_units
+from costopt.search.pipeline import draw_folds
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split
+from costopt.validation.units import with_units
 
 
 class WrappingClassifier(CostClassifier):

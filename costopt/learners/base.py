@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -14,12 +14,12 @@ from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.features.preprocessing import Features
-from costopt.data.splits import Split, sample_by_class
 from costopt.decisions.constraints.bounds import Bound
 from costopt.model.members.base import Predictor
-
-Settings: TypeAlias = Mapping[str, Any]
-
+from costopt.validation.sampling import sample_by_class
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split
 
 PLAIN, DERIVED = "plain", "derived"  # The values of the parameter `features`.
 
@@ -119,7 +119,7 @@ class Task:
     eval_set: EvalSet
     rounds: int | None
     seed: int
-    data: Dataset
+    validation: Validation
     bounds: Sequence[Bound]
     threads: int  # 0 leaves that to the learner.
     cancelled: Callable[[], bool]
@@ -127,12 +127,16 @@ class Task:
     counts: Ints | None = None  # In a bag, how often each row was drawn. `weights` already include this.
     effort: Literal["whole", "quick", "look"] = "whole"
 
+    @property
+    def data(self) -> Dataset:
+        return self.validation.data
+
 
 @dataclass(frozen=True, eq=False)
 class FoldFit:
     """`raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
 
-    `losses` is the log loss by number of rounds. `train_margins` are given if early stopping used training rows.
+    `train_margins` are given if early stopping used training rows.
     Under MetaCost, `learnt_y` has each training row's new label, and `relabelled` their weight by old and new label.
     """
 
@@ -140,7 +144,6 @@ class FoldFit:
     raw_margins: Floats
     offset: Floats
     rounds: int = 1
-    losses: dict[int, float] = field(default_factory=dict)
     train_margins: Floats | None = None
     learnt_y: Ints | None = None
     relabelled: Floats | None = None
@@ -169,15 +172,15 @@ class Learner:
         """
         return {}
 
-    def space(self, data: Dataset, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
+    def space(self, validation: Validation, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
         """The default Optuna distribution, or fixed value, by parameter. The user sets those in `chosen`."""
         return {}
 
-    def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
+    def first_trials(self, validation: Validation) -> list[dict[str, Any]]:
         """Settings that are known to be good, which a study tries first."""
         return [{}]
 
-    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
+    def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
         """Raise now for a value or a distribution that every trial would fail on."""
 
 

@@ -12,12 +12,13 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, by_class, log_softmax, mean, normalised
-from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder, Values, hiding
-from costopt.learners.base import Cancelled, EvalSet, Fold, FoldFit, Learner, Settings, Task
+from costopt.learners.base import Cancelled, EvalSet, Fold, FoldFit, Learner, Task
 from costopt.learners.parameters import ALIASES, OWN_PARAMETERS, TREE_PARAMETERS, check_setting, tree_parameters
 from costopt.learners.space import default_space, first_trials
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
 
 MOST_ROUNDS = 2_000  # Only a backstop: early stopping ends the default learning rates long before.
 _CHECK_EVERY = 5  # A check costs about as much as a round, and the loss is flat near its minimum.
@@ -53,8 +54,8 @@ class Boosting(Learner):
     def names(self, given: Collection[str]) -> dict[str, str]:
         return {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
 
-    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
-        check_setting(name, value, data, encoders, self.device)
+    def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
+        check_setting(name, value, validation, encoders, self.device)
 
     def fit(self, task: Task) -> FoldFit:
         task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
@@ -68,13 +69,12 @@ class Boosting(Learner):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
             stops_on_held = task.eval_set.train_rows is None
-            booster, margins, losses = train_booster(
+            booster, margins = train_booster(
                 parameters, train, held if stops_on_held else train, task, offset, most_rounds
             )
             on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
         on_train = None if stops_on_held else margins + offset.astype(np.float32)
-        losses = losses if stops_on_held else {}  # They measure how far stopping flatters the held-out rows.
-        return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), losses, on_train)
+        return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), on_train)
 
 
 def booster_parameters(
@@ -118,8 +118,8 @@ def train_booster(
     task: Task,
     offset: Floats,
     most_rounds: int = MOST_ROUNDS,
-) -> tuple[xgb.Booster, Floats, dict[int, float]]:
-    """The booster at its best round, its margins on `evaluated`, and the log loss by number of rounds.
+) -> tuple[xgb.Booster, Floats]:
+    """The booster at its best round, and its margins on `evaluated`.
 
     `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
     """
@@ -149,7 +149,7 @@ def train_booster(
     # Slicing also frees the gradients and cached predictions, which are as long as the data.
     kept = booster[:best_rounds]
     kept.feature_types = train.feature_types
-    return kept, by_class(best_margins), losses
+    return kept, by_class(best_margins)
 
 
 def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:

@@ -52,7 +52,7 @@ class Companion(Learner):
             predictor, losses = self._fit(rows, task)
             margins = predictor.margins(fold.held.cut())
         rounds = min(losses, key=losses.__getitem__, default=1)
-        return FoldFit(predictor, margins, np.zeros(n_classes), rounds, losses)
+        return FoldFit(predictor, margins, np.zeros(n_classes), rounds)
 
     def _most_rows(self, n_rows: int) -> int:
         return _MOST_ROWS

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -10,14 +11,15 @@ import pandas as pd
 import xgboost as xgb
 from scipy import sparse
 
-from costopt._base.arrays import Floats, Ints, normalised, take
+from costopt._base.arrays import Floats, Ints
 from costopt._base.words import terms_of, words_of
-from costopt.data.dataset import Dataset
 from costopt.data.features.derived import Arithmetic, Codes, Directions, Step, Texts, Words, keys_of_codes
 from costopt.data.features.encoding import Encoder, hiding
 from costopt.data.schema.column_types import NumberColumn
-from costopt.data.splits import Split, sample_by_class
-from costopt.data.timeline import Timeline
+from costopt.data.units import Units
+from costopt.validation.sampling import sample_by_class
+from costopt.validation.scheme import Validation
+from costopt.validation.splits import Split
 
 MOST_DERIVED = 16  # Besides those of text. More made trials slower, and the models no cheaper.
 _MOST_TERMS, _MOST_TERM_WEIGHTS, _MOST_KEYS, _MOST_RATES = 50_000, 500_000, 200_000, 10
@@ -28,45 +30,41 @@ _WORD_C = (0.5, 20)  # Each class gets two scores: one from the common words, an
 _SMOOTHING = 3  # A code's rates count so many rows of the overall mix.
 _FEW_LEVELS, _FEW_NUMBERS = 4, 10  # Trees tell so few apart by themselves.
 _MANY_LEVELS = 30  # Trees overfit a category with more, so they get only its rates.
-_N_INNER, _N_INNER_IN_TIME = 5, 8
 _LEAST_LOADING = 0.1  # Smaller ones are dropped, so that a direction stands for few columns.
 
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """Training rows. Their `weights` have a mean of 1."""
+    """Some of a study's rows, to learn from. `places` are theirs in the table, and `weights` have a mean of 1."""
 
+    validation: Validation
+    places: Ints
     y: Ints
     weights: Floats
     n_classes: int
-    groups: Ints | None
-    timeline: Timeline | None
     seed: int
 
     @classmethod
-    def of(cls, data: Dataset, rows: Ints, weights: Floats, seed: int) -> "Labelled":
-        timeline = data.timeline and data.timeline.rows(rows)
-        return cls(data.y[rows], weights / weights.mean(), len(data.scale), take(data.groups, rows), timeline, seed)
+    def of(cls, validation: Validation, places: Ints, weights: Floats, seed: int) -> "Labelled":
+        data = validation.data
+        return cls(validation, places, data.y[places], weights / weights.mean(), len(data.scale), seed)
+
+    @property
+    def units(self) -> Units:
+        return self.validation.data.units.rows(self.places)
 
     def rows(self, rows: Ints, multiples: Any = 1) -> "Labelled":
-        weights, timeline = (
-            normalised(self.weights[rows] * multiples) * len(rows),
-            self.timeline and self.timeline.rows(rows),
-        )
-        return replace(self, y=self.y[rows], weights=weights, groups=take(self.groups, rows), timeline=timeline)
+        weights = self.weights[rows] * multiples
+        return replace(self, places=self.places[rows], y=self.y[rows], weights=weights / weights.mean())
+
+    @cached_property
+    def inner_splits(self) -> list[Split]:
+        return self.validation.inner_splits(self.places, self.seed)
 
     def cross_fitted(self, outputs: Callable[[Ints, Ints], Floats]) -> Floats:
-        """Each row's `outputs(known, asked)` from other groups' rows, or under time from the outcomes known by then."""
-        rows = np.arange(len(self.y))
-        if (timeline := self.timeline) is not None:
-            blocks = filter(len, np.array_split(rows, _N_INNER_IN_TIME))
-            splits = [Split(rows[timeline.known_before(timeline.times[block[0]])], block) for block in blocks]
-        else:
-            units = rows if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
-            inner = np.random.default_rng(self.seed).permutation(units.max() + 1)[units] % _N_INNER
-            splits = [Split(rows[inner != number], rows[inner == number]) for number in np.unique(inner)]
-        found = np.concatenate([outputs(*split) for split in splits])
-        return found[np.argsort(np.concatenate([split.held for split in splits]))]
+        """Each row's `outputs(known, asked)`, from the rows that the scheme lets it learn from."""
+        by_split = np.concatenate([outputs(*split) for split in self.inner_splits])
+        return by_split[np.argsort(np.concatenate([split.held for split in self.inner_splits]))]
 
 
 def fit_words(column: int, cells: Any, rows: Labelled) -> tuple[Words, Callable[[], Floats]]:

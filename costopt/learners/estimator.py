@@ -14,13 +14,14 @@ from sklearn.base import clone
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import did_you_mean, listed
 from costopt._base.tables import take_rows
-from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
-from costopt.learners.base import Cancelled, FoldFit, Learner, Settings, Task
+from costopt.learners.base import Cancelled, FoldFit, Learner, Task
 from costopt.learners.threads import openmp_threads
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.classifier import Fitted, last_step, library_of
 from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estimator_input
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
 
 PREFIX = "estimator__"
 
@@ -98,10 +99,10 @@ class Estimator(Learner):
         known = [listed_name.rpartition("__")[2] for listed_name in self._own]
         return not did_you_mean(parameter, known, 0.8)
 
-    def first_trials(self, data: Dataset) -> list[dict[str, Any]]:
+    def first_trials(self, validation: Validation) -> list[dict[str, Any]]:
         return [self._own | {"use_time": True}]
 
-    def check(self, name: str, value: Any, data: Dataset, encoders: Sequence[Encoder]) -> None:
+    def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
         if isinstance(value, list) and isinstance(self._own.get(name), int | float):
             raise ValueError(
                 f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "

@@ -45,7 +45,7 @@ class MetaCost(Learner):
             held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
             return softmax(np.asarray(fit.train_margins))
 
-        bags = draw_bags(len(train), take(data.groups, train), n_bags, task.seed)
+        bags = task.validation.bags(train, n_bags, task.seed)
         proba = out_of_bag_proba(bags, predict)
         if self.quick_bags:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
             calibration = fit_calibration(_logs(proba), task.y, task.weights)
@@ -69,13 +69,6 @@ def require_plain_actions(costs: CostMatrix) -> None:
             "MetaCost relabels rows as classes, so it cannot learn actions that are not classes. "
             "Use strategy='threshold' with these costs."
         )
-
-
-def draw_bags(n_rows: int, groups: Ints | None, n_bags: int, seed: int) -> list[Ints]:
-    """How often each row is drawn into each bootstrap sample. Groups are drawn whole."""
-    units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-    n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
-    return [np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units] for _ in range(n_bags)]
 
 
 def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -> Floats:

@@ -13,9 +13,10 @@ from optuna.distributions import BaseDistribution
 
 from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
-from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
-from costopt.learners.base import Inapplicable, Settings, possible_values
+from costopt.learners.base import Inapplicable, possible_values
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
 
 TREE_PARAMETERS = (
     *("eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "max_delta_step", "subsample"),
@@ -144,14 +145,15 @@ def _device_used(device: str) -> str:
         return str(error).splitlines()[0]
 
 
-def check_setting(name: str, value: Any, data: Dataset, encoders: Sequence[Encoder], device: str) -> None:
+def check_setting(name: str, value: Any, validation: Validation, encoders: Sequence[Encoder], device: str) -> None:
+    data = validation.data
     n_classes = len(data.scale)
     if name == "scale_pos_weight" and n_classes > 2:
         raise Inapplicable(
             "XGBoost ignores scale_pos_weight with more than two classes. Use class_weight_power, which weights "
             "each class by its cost to that power."
         )
-    if name == "early_stopping" and data.timeline is None:
+    if name == "early_stopping" and validation.time_name is None:
         raise Inapplicable("early_stopping is searched only with time. Otherwise fix n_estimators to turn it off.")
     if name in ("monotone_constraints", "interaction_constraints"):
         for encoder in encoders:

@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from costopt.data.dataset import Dataset
 from costopt.data.features.encoding import Encoder
 from costopt.learners.base import DERIVED, PLAIN
+from costopt.validation.scheme import Validation
 
 _TREES: dict[str, BaseDistribution] = {
     "eta": FloatDistribution(0.1, 0.5, log=True),
@@ -60,20 +61,22 @@ _ONE_HOT_LIMITS = (16, 4)
 _BINS = {0: 64, 8_000: 128, 100_000: 256}  # `max_bin` from each number of rows on. Finer bins need rows to pay.
 
 
-def default_space(data: Dataset, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
+def default_space(validation: Validation, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
+    data = validation.data
     max_bin = _BINS[max(n_rows for n_rows in _BINS if n_rows <= len(data.y))]
     space = {**_TREES, "max_bin": max_bin, "max_cat_to_onehot": _one_hot_limit(encoders[0])}
     if len(data.scale) > 2:
         space["class_weight_power"] = FloatDistribution(0, 1)
     elif "class_weight_power" not in chosen:
         space["scale_pos_weight"] = FloatDistribution(1, _cost_ratio(data), log=True)
-    if data.timeline is None:
+    if validation.time_name is None:
         return space
     return space | _TREES_IN_TIME | ({"early_stopping": False} if "n_estimators" in chosen else {})
 
 
-def first_trials(data: Dataset) -> list[dict[str, Any]]:
-    if data.timeline is not None:
+def first_trials(validation: Validation) -> list[dict[str, Any]]:
+    data = validation.data
+    if validation.time_name is not None:
         names = (*_TREES_IN_TIME, "features", "use_time", "half_life", "calibration_half_life")
         plain = {
             "gamma": 1e-3,

@@ -14,11 +14,11 @@ from costopt.data.dataset import Dataset
 from costopt.data.features.derived import Step
 from costopt.data.schema.column_types import CategoryColumn, RawColumn
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Split
 from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
 from costopt.decisions.rule import Context
 from costopt.learners.deriving import Labelled, fit_words
 from costopt.model.row_context import RowContext, Segments, labels_of
+from costopt.validation.scheme import Validation
 
 MOST_SEGMENTS, MOST_GROUPS = 1_000, 50
 # The stand-in is held back, so that the final booster spreads its chances as the folds' boosters do.
@@ -26,17 +26,15 @@ _STAND_IN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 5, "lambda": 5, "m
 _ROUNDS, _MOST_ROWS = 50, 50_000
 
 
-def row_context(
-    data: Dataset, schema: Schema, bounds: Sequence[Bound], splits: Sequence[Split]
-) -> tuple[RowContext, Context]:
+def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound]) -> tuple[RowContext, Context]:
     """For new rows, and for these. A held-out row's chances come from a booster that has not seen it."""
-    held = np.unique(np.concatenate([split.held for split in splits]))
+    data, held = validation.data, np.unique(validation.held)
     segments, chances = {}, {}
     for bound in bounds:
         if bound.key:
             segments[bound.key] = _segments(data, bound, held)
         if bound.is_ratio:
-            segments[bound.key], chances[bound.key] = _with_stand_in(segments[bound.key], data, schema, bound, splits)
+            segments[bound.key], chances[bound.key] = _with_stand_in(segments[bound.key], validation, schema, bound)
     for_new_rows = RowContext(segments)
     return for_new_rows, for_new_rows.of(schema, data.table, chances)
 
@@ -85,10 +83,9 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     return Segments(name, large, tuple(label for label in labels if label not in large), is_pool_priced)
 
 
-def _with_stand_in(
-    segments: Segments, data: Dataset, schema: Schema, bound: Bound, splits: Sequence[Split]
-) -> tuple[Segments, Floats]:
+def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, bound: Bound) -> tuple[Segments, Floats]:
     """The segments with their stand-in, and each row's chances."""
+    data = validation.data
     if segments.column in (*schema.inputs.features, *map(str, data.matrix.columns)):
         raise ValueError(
             f"{bound.constraint} must decide without {segments.column!r}, but this model or its costs read it."
@@ -113,7 +110,7 @@ def _with_stand_in(
         known = rows[is_known[rows]]
         known = known[:: len(known) // _MOST_ROWS + 1]
         weights = np.ones(len(known)) if data.weights is None else data.weights[known]
-        labelled = replace(Labelled.of(data, known, weights, 0), y=groups[known], n_classes=n_groups)
+        labelled = replace(Labelled.of(validation, known, weights, 0), y=groups[known], n_classes=n_groups)
         steps: list[Step] = []
         matrix = values[known]
         for position, notes in texts.items():
@@ -131,7 +128,7 @@ def _with_stand_in(
     every_row = np.arange(len(groups))
     whole = trained(every_row)
     chances = chances_of(whole, every_row)
-    for train, held in splits:
+    for train, held in validation.splits:
         chances[held] = chances_of(trained(train), held)
     return whole, chances
 

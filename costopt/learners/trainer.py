@@ -11,23 +11,25 @@ import sklearn
 
 from costopt._base.arrays import Floats, take
 from costopt._base.tables import take_rows
+from costopt.data.dataset import Dataset
 from costopt.data.features.derived import Step
 from costopt.data.features.encoding import Encoder
-from costopt.data.features.preprocessing import Preprocessor, fit_preprocessed
+from costopt.data.features.preprocessing import Features, Preprocessor, fit_preprocessed
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Folds, Split
 from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.rule import METACOST
-from costopt.learners.base import DERIVED, EvalSet, Fold, FoldFit, Learner, Rows, Settings, Task
-from costopt.learners.deriving import Labelled, fit_derived, fit_words
+from costopt.learners.base import DERIVED, EvalSet, Fold, FoldFit, Learner, Rows, Task
+from costopt.learners.deriving import Labelled, fit_derived, fit_words, refitted
 from costopt.learners.metacost import MetaCost
 from costopt.learners.parameters import unconstrainable
 from costopt.learners.threads import find_native_libraries
 from costopt.model.members.estimator import plain_features
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split
 
 # Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
-_ONE_ASIDE_IN = 7
 _ROWS_BEFORE_SAMPLING = 150_000  # More hardly change which settings win, so a fold then grows by the cube root.
 
 
@@ -54,7 +56,7 @@ class Trainer:
 
     def __init__(
         self,
-        folds: Folds,
+        validation: Validation,
         schema: Schema,
         learner: Learner,
         seed: int,
@@ -68,7 +70,8 @@ class Trainer:
         quick_bags: bool = True,
         derives: bool = True,
     ) -> None:
-        self.data, self.schema, self.learner, self.seed = (data := folds.data), schema, learner, seed
+        data = validation.data
+        self.validation, self.schema, self.learner, self.seed = validation, schema, learner, seed
         self.companions, self._metacost = companions or {}, MetaCost(learner, quick_bags)
         self.bounds, self._preprocessor = bounds, preprocessor
         # scikit-learn keeps its configuration for each thread, so the pool's threads and Dask's workers would lack it.
@@ -81,7 +84,7 @@ class Trainer:
         # A preprocessor's columns are its user's choice, and a sparse matrix has too many.
         self.can_derive = derives and preprocessor is None and not schema.is_sparse
         self._samples, self._look_fold = samples, look_fold
-        self.folds = [self._fold(split, number) for number, split in enumerate(folds.splits)]
+        self.folds = [self._fold(split, number) for number, split in enumerate(validation.splits)]
         if fits_whole:  # One row stands in for its held-out matrix.
             self.whole = self._fold(Split(np.arange(len(data.y)), np.arange(1)), None)
         self._made: dict[Any, Fold] = {}
@@ -98,10 +101,33 @@ class Trainer:
             fold = self._once(fold, partial(fold.sampled, n_rows, self.data.y, self.seed))
         return fold
 
-    def labelled(self, fold: Fold) -> Labelled:
-        return Labelled.of(self.data, fold.split.train, fold.weights(self.data.weights), self.seed)
+    @property
+    def data(self) -> Dataset:
+        return self.validation.data
 
-    def with_folds(self, folds: Folds) -> "Trainer":
+    def held_with_fewer_rows(self, features: Features, number: int, share: float) -> Floats:
+        """A fold's held-out matrix, with all that is learnt from labels taken from a share of its training units."""
+        train, held = self.validation.splits[number]
+        units = np.arange(len(self.data.y)) if self.data.groups is None else self.data.groups
+        kept = train[np.random.default_rng(0).random(units.max() + 1)[units[train]] < share]
+        kept = kept if len(kept) else train
+        weights = np.ones(len(kept)) if self.data.weights is None else self.data.weights[kept]
+        rows, texts = (
+            Labelled.of(self.validation, kept, weights, 0),
+            self.schema.encoder.texts(self.schema.select(self.data.table)),
+        )
+        steps = [
+            refitted(step, self._values[kept], {at: cells[kept] for at, cells in texts.items()}, rows)
+            for step in features.encoder.steps
+        ]
+        return replace(features.encoder, steps=tuple(steps)).derive(
+            self._values[held], {at: cells[held] for at, cells in texts.items()}
+        )
+
+    def labelled(self, fold: Fold) -> Labelled:
+        return Labelled.of(self.validation, fold.split.train, fold.weights(self.data.weights), self.seed)
+
+    def with_folds(self, folds: Validation) -> "Trainer":
         """The same learner on other folds of the same rows."""
         options: Any = {"preprocessor": self._preprocessor, "bounds": self.bounds, "samples": self.learner.is_tuned}
         return Trainer(folds, self.schema, self.learner, self.seed, fits_whole=False, **options)
@@ -117,7 +143,7 @@ class Trainer:
 
     @property
     def time_name(self) -> str | None:
-        return self.data.timeline.column.name if self.data.timeline else None
+        return self.validation.time_name
 
     @property
     def time_columns(self) -> tuple[int, ...]:
@@ -130,14 +156,17 @@ class Trainer:
         return *time, *fold.replaced, *unconstrainable(settings, fold.features.encoder)
 
     def training_weights(self, fold: Fold, settings: Settings) -> Floats:
-        weights, timeline, rows = fold.weights(self.data.weights), self.data.timeline, fold.split.train
-        if timeline is None:
-            return weights
-        return weights * timeline.fading(rows.max() + 1, settings.get("half_life"))(timeline.times[rows])
+        return fold.weights(self.data.weights) * self.validation.age_weights(
+            fold.split.train, settings.get("half_life")
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers train on the encoded values, so the user's table need not travel.
-        return vars(self) | {"data": replace(self.data, table=None), "_made": {}, "_locks": {}}
+        return vars(self) | {
+            "validation": replace(self.validation, data=replace(self.data, table=None)),
+            "_made": {},
+            "_locks": {},
+        }
 
     def _once(self, key: Any, make: Callable[[], Fold]) -> Fold:
         with self._locks.setdefault(key, threading.Lock()):
@@ -198,7 +227,7 @@ class Trainer:
             eval_set=EvalSet(data.y[held], take(data.weights, held)),
             rounds=request.rounds,
             seed=seed,
-            data=data,
+            validation=self.validation,
             bounds=self.bounds,
             threads=threads,
             cancelled=cancelled,
@@ -215,8 +244,7 @@ class Trainer:
 
 def _stopping_on_its_own_rows(task: Task) -> Task:
     """A period's outcomes are not known when its model is trained, so some training rows are set aside to stop on."""
-    units = task.fold.split.train if task.data.groups is None else task.data.groups[task.fold.split.train]
-    is_aside = np.unique(units, return_inverse=True)[1] % _ONE_ASIDE_IN == _ONE_ASIDE_IN - 1
+    is_aside = task.validation.set_aside(task.fold.split.train)
     if not is_aside.any():
         return replace(task, rounds=task.rounds or 1)
     aside = EvalSet(task.y[is_aside], task.weights[is_aside], np.flatnonzero(is_aside))

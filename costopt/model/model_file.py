@@ -20,7 +20,7 @@ from costopt._version import __version__
 from costopt.data.features.derived import Step, step_from_json
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
-from costopt.data.repeats import TrainingRows
+from costopt.data.row_hashes import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_to_json

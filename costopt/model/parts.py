@@ -16,7 +16,7 @@ from costopt._base.labels import Label, label_array, listed
 from costopt._base.tables import Table, as_records, column_of, is_partitioned, respelt_names
 from costopt._base.wording import Advice
 from costopt.data.features.few_rows import FewRows
-from costopt.data.repeats import TrainingRows
+from costopt.data.row_hashes import TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_array, cost_columns

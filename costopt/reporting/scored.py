@@ -16,8 +16,8 @@ from costopt._base.labels import encode_labels, listed, positions
 from costopt._base.tables import Table, column_names, column_of, require_aligned, row_values, warned
 from costopt.data.schema.column_types import DateColumn
 from costopt.data.timeline import EVERY, TIME, TimeColumn, covering_starts
-from costopt.decisions.any_classifier import refuse_costs_that_tell
 from costopt.decisions.constraints.kinds import changed
+from costopt.decisions.costs.column_checks import refuse_costs_that_tell
 from costopt.decisions.costs.matrix import CostMatrix, bind, relabelled, stated_order
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.periods import Periods
@@ -26,8 +26,8 @@ from costopt.decisions.sample import Sample, catching_actions, right_actions
 from costopt.model.parts import ModelParts
 
 if TYPE_CHECKING:
-    from costopt.data.splits import Folds
     from costopt.search.result import StudyResult
+    from costopt.validation.scheme import Validation
 
 _MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segments.
 
@@ -45,7 +45,7 @@ class Scored:
     charged: CostMatrix | None = None  # The sample's costs, if they are not those that the model decides by.
     unlimited: Ints | None = None  # Set where the sample can no longer give `without_limits`.
     periods: Periods | None = None
-    folds: "Folds | None" = None  # Of out-of-fold rows.
+    folds: "Validation | None" = None  # Of out-of-fold rows.
 
     @property
     def matrix(self) -> CostMatrix:
@@ -247,7 +247,7 @@ def scored(
             True,
             columns=result.cost_columns,
             periods=result.periods,
-            folds=result.rows,
+            folds=result.table.validation,
         )
     sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
     sample, decisions, counted = model.decide(X).labelled(y, sample_weight, groups)

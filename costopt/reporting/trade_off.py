@@ -14,7 +14,7 @@ from costopt.decisions.intervals import Estimate, cost_interval, percent
 from costopt.decisions.modes import ThresholdMode
 from costopt.learners.stand_ins import row_context
 from costopt.reporting.scored import Scored, result_in, scored
-from costopt.search.final.rule import luck_of_choices
+from costopt.validation.limits import luck_of_choices
 
 _N_LEVELS = 7
 
@@ -66,7 +66,7 @@ def _with_segments(rows: Scored, constraints: Sequence[Constraint]) -> Scored:
     if rows.folds is None:
         raise ValueError(f"{constraints[-1]} needs the search's table, which one on Dask, or a copy, does not keep.")
     bounds = bind_constraints(constraints, rows.model.costs)
-    _, context = row_context(rows.folds.data, rows.model.schema, bounds, rows.folds.splits)
+    _, context = row_context(rows.folds, rows.model.schema, bounds)
     return replace(rows, sample=replace(rows.sample, context=context.rows(rows.folds.held)))
 
 

@@ -15,8 +15,8 @@ from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
 from costopt.learners.base import possible_values
 from costopt.model.recipe import Inherited
+from costopt.validation.settings import THRESHOLD_PREFIX
 
-THRESHOLD_PREFIX = "threshold_"
 REFITS = ("auto", "blend", "average", "single")
 
 

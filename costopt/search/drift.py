@@ -1,121 +1,200 @@
-"""A study without `time` is checked along its columns of dates, in case its estimate would not hold for next month."""
+"""A study without `time` is checked along its dates, in case its estimate would not hold for the next period."""
 
-import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from costopt._base.arrays import Floats, mean
+from costopt._base.arrays import Floats, Ints, mean
 from costopt._base.tables import column_of
 from costopt._base.wording import Advice
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import DAY, DateColumn
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Split, forward_splits
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.constraints.prices import PricedRule
 from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.search.final.forward import Forward, estimate_next_period
-from costopt.search.final.validation import Judged, Validation
 from costopt.search.storage.records import Complete
+from costopt.validation.forward import Forward
+from costopt.validation.scheme import Judged, Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split, forward_splits, kept_apart
 
-# Risk moves along a day of birth as it does with age. Adults' births span more years than a table's events do.
-_BIRTH, _MOST_YEARS = re.compile(r"(?i)birth|(dob|born)($|[\W_])"), 30
+# Risk moves along a day of birth as it does with age. The middle 80% of adults' births span more years than this.
+_MOST_YEARS = 20
 _CELLS_TRIED = 100  # They spare an ignored column of ids or of text the full reading.
 _MOST_EARLY = 0.25  # Rows that are sorted by the day, or that arrive a little late, stay well below this share.
-_N_PERIODS, _MOST_DATES = 5, 3  # Each date takes as long to check as a trial does.
-# The latest periods must differ from the shuffled folds by this ratio of avoidable costs and so many errors.
+_N_PERIODS = 5
+# The latest rows must have this many times the avoidable cost of the shuffled folds, and lie so many errors above them.
 _LEAST_RATIO, _LEAST_ERRORS = 1.25, 3.5
 
 
-class Drift(NamedTuple):
-    """The winner's settings, trained on the past of each period along a date. `clarity` is in standard errors."""
+class Date(NamedTuple):
+    """A column or a level of the index that may say when each row happened."""
 
-    clarity: float
+    timeline: Timeline
+    is_index: bool
+
+    @property
+    def name(self) -> str:
+        return self.timeline.column.name
+
+    @property
+    def as_time(self) -> Advice:
+        """How to make it the study's time."""
+        option = Advice(f"time={self.name!r}", f"--time {self.name!r}")
+        return "X.reset_index() and " + option if self.is_index else option
+
+    def periods(self) -> list[Split]:
+        """Rows that have no date are left out."""
+        times = self.timeline.times
+        order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
+        periods = forward_splits(self.timeline.rows(order), _N_PERIODS)
+        return [Split(order[train], order[held]) for train, held in periods]
+
+
+class Drift(NamedTuple):
+    """The winner's settings, trained on the past of each period along a date."""
+
+    date: Date
     validation: Forward
     judged: Judged
     estimate: Estimate
 
     def in_words(self, shuffled: Estimate) -> str:
-        name = self.validation.timeline.column.name
-        time = Advice(f"time={name!r}", f"--time {name!r}")
         return (
-            f"The cost drifts along {name!r}, so the estimate is for the next period. Over a mix of all those times "
-            f"it would be {shuffled}. To train for the next period too, pass " + time + ". If that column does not say "
-            "when each row happened, pass " + Advice("time=False", "--no-time") + "."
+            f"The cost drifts along {self.date.name!r}, so the estimate is for the next period. Over a mix of all "
+            f"those times it would be {shuffled}. To train for the next period too, pass " + self._advice
         )
 
+    def refuse_confidence(self) -> None:
+        for bound in self.validation.thresholding.bounds:
+            if bound.constraint.confidence is not None:
+                raise ValueError(
+                    f"The cost drifts along {self.date.name!r}, so shuffled folds cannot show that {bound.constraint} "
+                    "will hold. To meet it on the periods, pass " + self._advice
+                )
 
-def clearest_drift(
-    validation: Validation, trainer: Trainer, schema: Schema, winner: Complete, settings: Any
-) -> Drift | None:
-    timelines = _timelines(validation.data, schema)[:_MOST_DATES]
-    found = [drift for timeline in timelines if (drift := _along(timeline, validation, trainer, winner, settings))]
-    return max(found, key=lambda drift: drift.clarity, default=None)
+    @property
+    def _advice(self) -> Advice:
+        no_time = Advice("time=False", "--no-time")
+        return self.date.as_time + ". If that column does not say when each row happened, pass " + no_time + "."
+
+
+class DriftCheck(NamedTuple):
+    """`trainer` is the study's own, and `settings` are the winner's."""
+
+    trainer: Trainer
+    winner: Complete
+    settings: Settings
+
+    def worst_drift(self, shuffled: Estimate) -> Drift | None:
+        """The check can only raise an estimate."""
+        drifts = [self._along(date) for date in dates_in(self.trainer.data, self.trainer.schema) if self._drifts(date)]
+        dearer = [drift for drift in drifts if drift.estimate.value > shuffled.value]
+        return max(dearer, key=lambda drift: drift.estimate.value, default=None)
+
+    def _drifts(self, date: Date) -> bool:
+        """Whether the latest fifth of the rows costs clearly more than shuffled rows did. That takes one training."""
+        periods = date.periods()
+        if len(periods) < 2:
+            return False
+        latest = self._trainable([Split(periods[-2].train, np.concatenate([periods[-2].held, periods[-1].held]))])
+        if not latest:
+            return False
+        late = self._judged(latest)
+        late_cost = cost_interval(late.sample, late.decisions)
+
+        # The rows that have this date may be dearer than the others, so only they are compared.
+        searched = self.trainer.validation
+        is_dated = np.isfinite(date.timeline.times[searched.held[searched.stored_positions]])
+        usual = self.winner.stored_rows(searched)[1].rows(is_dated)
+        usual_cost = cost_interval(usual, self.winner.decisions[is_dated])
+        error = np.hypot(late_cost.high - late_cost.low, usual_cost.high - usual_cost.low) / (2 * 1.96)
+        unavoidable = mean(usual.unavoidable, usual.weights)
+        is_clear = late_cost.value - usual_cost.value > _LEAST_ERRORS * error
+        return bool(is_clear and late_cost.value - unavoidable >= _LEAST_RATIO * (usual_cost.value - unavoidable))
+
+    def _along(self, date: Date) -> Drift:
+        splits = self._trainable(date.periods())
+        forward = Forward(self.trainer.data, splits, self.trainer.validation.thresholding, date.timeline)
+        judged = self._judged(splits)
+        return Drift(date, forward, judged, forward.estimate(judged, 0.0, 0.0))
+
+    def _trainable(self, splits: list[Split]) -> list[Split]:
+        """With every unit on one side, as in the study's own folds."""
+        data = self.trainer.data
+        splits = kept_apart(kept_apart(splits, data.groups), data.outcomes)
+        return [split for split in splits if _has_several_classes(data.y[split.train])]
+
+    def _judged(self, splits: list[Split]) -> Judged:
+        """The model will not be calibrated again before the next period, so neither are these rows."""
+        validation, outcome = replace(self.trainer.validation, splits=splits), self.winner.outcome
+        trainer, rounds = self.trainer.with_folds(validation), round(np.mean(outcome.rounds))
+        fits = [trainer.fit(FitRequest(self.settings, fold, rounds)) for fold in range(len(splits))]
+        margins = np.concatenate([fit.margins for fit in fits])
+        sample = validation.sample(outcome.decider.calibration.proba(margins))
+        decisions = outcome.decider.decide(margins, sample.proba, sample.costs, sample.context)
+        return Judged(outcome.decider, PricedRule(validation.thresholding.start, 0.0, ()), sample, decisions)
+
+
+def _has_several_classes(y: Ints) -> bool:
+    return len(np.unique(y)) > 1
 
 
 def unsorted_rows(validation: Validation, schema: Schema) -> list[str]:
-    """For folds that take the rows to be in time order: a caution if no column of dates bears that out."""
-
-    def n_early(times: Floats) -> int:
-        """Held-out rows that lie before a tenth or more of their training rows."""
-        known = ((times[train][np.isfinite(times[train])], times[held]) for train, held in validation.splits)
-        return sum(int((held < np.quantile(train, 0.9)).sum()) for train, held in known if len(train))
-
-    counts = [(n_early(one.times), one.column.name) for one in _timelines(validation.data, schema)]
-    n_wrong, name = min(counts, default=(0, ""))
+    """For folds that take the rows to be in time order: a caution if no date bears that out."""
+    counts = [(_n_early(validation, date.timeline.times), date.name) for date in dates_in(validation.data, schema)]
+    n_early, name = min(counts, default=(0, ""))
+    if n_early <= _MOST_EARLY * len(validation.held):
+        return []
     return [
-        f"TimeSeriesSplit takes the rows to be in time order, but they are not sorted by {name!r}: {n_wrong:,} of the "
+        f"TimeSeriesSplit takes the rows to be in time order, but they are not sorted by {name!r}: {n_early:,} of the "
         f"{len(validation.held):,} held-out rows were judged by a model of later ones. If that column says when each "
         f"row happened, pass time={name!r} and a number for cv."
-    ] * (n_wrong > _MOST_EARLY * len(validation.held))
+    ]
 
 
-def _timelines(data: Dataset, schema: Schema) -> list[Timeline]:
-    """Of the columns that may say when each row happened, ignored ones too."""
-    found = []
-    for name in schema.inputs.columns if isinstance(data.table, pd.DataFrame) else ():
-        cells: Any = column_of(data.table, name)
+def _n_early(validation: Validation, times: Floats) -> int:
+    """How many held-out rows lie before a tenth or more of their training rows."""
+    n_early = 0
+    for train, held in validation.splits:
+        if np.isfinite(times[train]).any():
+            n_early += int(np.count_nonzero(times[held] < np.nanquantile(times[train], 0.9)))
+    return n_early
+
+
+def dates_in(data: Dataset, schema: Schema) -> Iterator[Date]:
+    """Among the columns, ignored ones too, and the levels of the index."""
+    if not isinstance(data.table, pd.DataFrame):
+        return
+    columns = [(name, column_of(data.table, name), False) for name in schema.inputs.columns]
+    index = data.table.index
+    for level, name in enumerate(index.names):
+        columns.append((str(name or "index"), pd.Series(index.get_level_values(level)), True))
+    for name, cells, is_index in columns:
         with suppress(ValueError, TypeError):  # An ignored column may hold anything.
-            own = schema.by_name.get(name)
-            if not isinstance(own, DateColumn):
-                is_too_small = cells.dtype.kind in "iuf" and not cells.min() > 1
-                if is_too_small or own is not None and own.kind != "number":
-                    continue
-                some = (
-                    cells.dropna().iloc[:: len(cells) // _CELLS_TRIED + 1].astype(object).infer_objects().to_frame(name)
-                )
-                is_date = isinstance(TimeColumn.of(some, name, data.stated).type, DateColumn)
-                own = TimeColumn.of(data.table, name, data.stated).type if is_date else None
-            if isinstance(own, DateColumn) and not _BIRTH.search(name):
-                times = own.floats(cells)
-                if np.isnan(times).mean() < 0.1 and np.ptp(np.nanquantile(times, (0.1, 0.9))) < _MOST_YEARS * 365 * DAY:
-                    found.append(Timeline(TimeColumn(own), times, 0.0))
-    return found
+            column = _as_dates(name, cells, data, None if is_index else schema.by_name.get(name))
+            if column is None:
+                continue
+            times = column.floats(cells)
+            is_mostly_there = np.isfinite(times).mean() >= 0.5
+            if is_mostly_there and np.ptp(np.nanquantile(times, (0.1, 0.9))) < _MOST_YEARS * 365 * DAY:
+                yield Date(Timeline(TimeColumn(column), times, 0.0), is_index)
 
 
-def _along(timeline: Timeline, shuffled: Validation, trainer: Trainer, winner: Complete, settings: Any) -> Drift | None:
-    order = np.argsort(timeline.times, kind="stable")[: np.isfinite(timeline.times).sum()]
-    splits = [Split(order[train], order[held]) for train, held in forward_splits(timeline.rows(order), _N_PERIODS)]
-    if len(splits) < 2 or any(len(np.unique(shuffled.data.y[split.train])) < 2 for split in splits[-2:]):
+def _as_dates(name: str, cells: pd.Series, data: Dataset, as_feature: object) -> DateColumn | None:
+    """Numbers such as 20240131 are dates here, though as a feature they stay numbers."""
+    if isinstance(as_feature, DateColumn):
+        return as_feature
+    if cells.dtype.kind in "iuf" and not cells.min() > 1:
         return None
-    forward, outcome = Forward(shuffled.data, splits, shuffled.thresholding, timeline), winner.outcome
-    on_the_past, rounds = trainer.with_folds(forward), round(np.mean(outcome.rounds))
-    margins = np.concatenate([on_the_past.fit(FitRequest(settings, at, rounds)).margins for at in range(len(splits))])
-    # The model will not be calibrated again before the next period, so neither are these.
-    sample = forward.sample(outcome.decider.calibration.proba(margins))
-    decisions = outcome.decider.decide(margins, sample.proba, sample.costs, sample.context)
-    is_late = forward.fold_of_held >= len(splits) - 2
-    late, floor = cost_interval(sample.rows(is_late), decisions[is_late]), mean(sample.unavoidable, sample.weights)
-    stored, usual = winner.stored_rows(shuffled)
-    usual_cost = cost_interval(usual, outcome.decider.decide(stored, usual.proba, usual.costs, usual.context))
-    error = np.hypot(late.high - late.low, usual_cost.high - usual_cost.low) / (2 * 1.96)
-    lower, higher = sorted([late.value, outcome.cv_cost])
-    if not higher - lower > _LEAST_ERRORS * error or higher - floor < _LEAST_RATIO * (lower - floor):
+    some = cells.dropna().iloc[:: len(cells) // _CELLS_TRIED + 1].astype(object).infer_objects()
+    if not isinstance(TimeColumn.of(some.to_frame(name), name, data.stated).type, DateColumn):
         return None
-    judged = Judged(outcome.decider, PricedRule(shuffled.thresholding.start, 0.0, ()), sample, decisions)
-    estimate = estimate_next_period(forward.periods(judged), 0.0, 0.0, sample)
-    return Drift((higher - lower) / max(error, 1e-300), forward, judged, estimate)
+    column = TimeColumn.of(cells.to_frame(name), name, data.stated).type
+    return column if isinstance(column, DateColumn) else None

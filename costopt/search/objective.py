@@ -9,9 +9,9 @@ import numpy as np
 import optuna
 
 from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
-from costopt.learners.base import Cancelled, FoldFit, Settings
+from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
-from costopt.search.final.blend import Candidate
+from costopt.search.final.blend import Candidate, worth_blending
 from costopt.search.final.finishing import Fit, companion_candidate, refit_for, trial_candidate
 from costopt.search.pipeline import Setup, conclude
 from costopt.search.pools import DaskPool, LocalPool, Pool
@@ -19,8 +19,7 @@ from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete, Outcome
 from costopt.search.trials.trial import TrialRun
-
-_CLEARLY_SMOOTHER = 0.95
+from costopt.validation.settings import Settings
 
 
 class Objective:
@@ -71,7 +70,7 @@ class Objective:
             settings = self.setup.space.settings_of(complete)
             fits = self._fits(complete.outcome, settings, pool)
             candidate = trial_candidate(trainer, settings, fits, refit, fit)
-            trials.append(replace(candidate, optimism=complete.outcome.rounds_optimism, number=complete.trial.number))
+            trials.append(replace(candidate, number=complete.trial.number))
         companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
         return trials + companions
 
@@ -121,20 +120,6 @@ class Objective:
         kept = sorted([*self._kept, (outcome, fits)], key=lambda one: (one[0].shortfall, one[0].score))
         wanted = worth_blending([one for one, _ in kept])
         self._kept = [one for one in kept if one[0] in wanted]
-
-
-def worth_blending(ranked: Sequence[Outcome]) -> list[Outcome]:
-    """The winner, and the smoothest trial of each other kind that has its strategy.
-
-    The smoothest of its own kind joins only if it is clearly smoother, since the winner may then have been lucky.
-    """
-    winner, best = ranked[0], dict[Any, Outcome]()
-    for one in sorted(ranked, key=lambda one: one.smooth_regret):
-        if one.settings["strategy"] == winner.settings["strategy"]:
-            best.setdefault(records.kind_of(one.settings), one)
-    own = best.pop(records.kind_of(winner.settings))
-    is_smoother = own.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret
-    return [winner, *best.values(), *([own] if is_smoother else [])]
 
 
 class Link:

@@ -3,8 +3,7 @@
 table → schema → units → folds → candidates → blend → rule → model
 """
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,40 +12,39 @@ import numpy as np
 import pandas as pd
 from optuna.trial import FrozenTrial
 
-from costopt._base.labels import listed
 from costopt._base.tables import column_names, warned
 from costopt.data.dataset import Dataset
-from costopt.data.features.preprocessing import Preprocessor, suited_input
-from costopt.data.repeats import HashedRows, find_units
+from costopt.data.features.preprocessing import Preprocessor, reaches_the_model, suited_input
+from costopt.data.row_hashes import HashedRows
 from costopt.data.schema.schema import Inputs, Schema
-from costopt.data.schema.warnings import suspect_columns
-from costopt.data.splits import IN_ORDER, draw_splits, forward_splits
 from costopt.decisions.constraints.bounds import Bound, bind_constraints
 from costopt.decisions.constraints.without_model import require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
 from costopt.decisions.rule import Rule
-from costopt.learners.base import Learner, possible_values
+from costopt.learners.base import Learner
 from costopt.learners.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
 from costopt.learners.stand_ins import row_context
 from costopt.learners.trainer import Trainer
-from costopt.model.row_context import RowContext
+from costopt.search.cautions import moved_thresholds, pooled_segments, useless_limits
 from costopt.search.config import Config
-from costopt.search.drift import clearest_drift, unsorted_rows
+from costopt.search.drift import DriftCheck, unsorted_rows
 from costopt.search.final.blend import Blend, Candidate
+from costopt.search.final.estimate import StudyChoice, gain_of_final_model
 from costopt.search.final.finishing import finish, refit_for
-from costopt.search.final.forward import Forward
-from costopt.search.final.rule import useless_limits
-from costopt.search.final.validation import Validation
 from costopt.search.renewing import at_base_rates, origin_of, recipe_of
 from costopt.search.result import StudyResult, TrainingTable, gain_of, leaderboard
 from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
-from costopt.search.trials.thresholds import as_settings, threshold_names
+from costopt.validation.drawing import scheme_for
+from costopt.validation.scheme import Validation
+from costopt.validation.screening import leaks
+from costopt.validation.settings import as_settings
+from costopt.validation.splits import IN_ORDER
+from costopt.validation.units import with_units
 
-_OVER_SAMPLED = 1.5  # One class has so many times the copies of another.
 _MOST_RIVALS = 6  # Each is priced again on every half of the rows, and the winner is nearly always among them.
 
 
@@ -83,14 +81,13 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
         config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
     )
     validation = draw_folds(given, data, schema, config.cv, seed, thresholding)
-    notes += _pooled_in_words(validation.row_context)
+    notes += pooled_segments(validation.row_context)
     notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
     trainer = _trainer(validation, schema, preprocessor, config, seed, is_sample)
     space = Space.checked(config, trainer)
     if config.estimator is not None:
         try_out(trainer, space.probes)
-    features = schema.select(data.table)
-    schema = schema.with_doubts(suspect_columns(schema, features, data.y, trainer.folds[0].features, config.time))
+    schema = schema.with_doubts(_leaks_that_reach_the_model(data, schema, trainer))
     warned(doubt for doubts in schema.doubts.values() for doubt in doubts)
     spec = spec_of(validation, trainer, space, config, given.y[given.counted])
     return Setup(config, schema, validation, trainer, space, spec, notes)
@@ -109,114 +106,95 @@ def conclude(
     A table on Dask gives the rows that it `held_out` from the final model, and those that it was `trained_on`.
     """
     searched, validation, winner = setup.validation, held_out or setup.validation, ranked[0]
-    start = validation.start_for(winner.outcome.settings)
-    rivals = [one.stored_rows(searched)[1] for one in ranked[:_MOST_RIVALS] if not one.outcome.shortfall]
-    model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, start, rivals)
+    rivals = [rival.stored_rows(searched)[1] for rival in ranked[:_MOST_RIVALS] if not rival.outcome.shortfall]
+    model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, rivals)
     model.ensemble.use_cores(setup.config.cores)
-    moved = [fit.relabelled for fit in candidates[0].fits if fit.relabelled is not None]
-    luck, notes = searched.luck(ranked, setup.trainer.seed), setup.notes
-    estimate = validation.estimate(blend, setup.schema, judged, start, luck)
-    # Trials are compared as they were judged, before any allowance on the constraints.
-    is_one_trial = held_out is not None or len(blend.used) == 1
-    decided = (
-        winner.decisions
-        if is_one_trial
-        else searched.judge(blend.margins(), winner.outcome.settings, start).decisions[searched.stored_positions]
+
+    choice = _choice_of(setup, ranked, blend if held_out is None else None)
+    luck = searched.luck(choice)
+    shuffled = validation.estimate(judged, luck, gain_of_final_model(validation, setup.trainer, blend))
+    drift = None
+    if setup.config.checks_drift:
+        drift = DriftCheck(setup.trainer, winner, candidates[0].settings).worst_drift(shuffled)
+
+    # The figures that are reported are those of the periods, if the cost drifts.
+    reported_on, reported, estimate = validation, judged, shuffled
+    cautions = []
+    if drift is not None:
+        drift.refuse_confidence()
+        reported_on, reported, estimate = drift.validation, drift.judged, drift.estimate
+        cautions.append(drift.in_words(shuffled))
+    given_thresholds = winner.trial.system_attrs.get("fixed_params", {}) | setup.config.stated_thresholds
+    cautions += moved_thresholds(given_thresholds, model.rule, searched.data)
+    cautions += useless_limits(model, reported.sample, reported.decisions)
+
+    blended = {candidate.number: weight for candidate, weight in blend.used if candidate.number is not None}
+    assert model.profile is not None
+    model = replace(
+        model,
+        # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
+        params=_params(setup, winner, model.rule),
+        blended_params=tuple(other.outcome.settings for other in ranked[1:] if other.trial.number in blended),
+        profile=replace(model.profile, estimate=estimate, origin=origin_of(setup.spec)),
+        recipe=recipe_of(setup.config, searched.data, setup.schema.inputs, winner.trial),
     )
-    blended = {one.number: weight for one, weight in blend.used if one.number is not None}
-    others = tuple(one.outcome.settings for one in ranked[1:] if one.trial.number in blended)
-    members = _members(validation, blend, winner, start)
-    if setup.config.checks_drift and (
-        drift := clearest_drift(searched, setup.trainer, setup.schema, winner, candidates[0].settings)
-    ):
-        notes += warned([drift.in_words(estimate)])
-        _, validation, judged, estimate = drift
-    notes += warned(_moved_thresholds(setup, winner, model.rule))
-    notes += warned(useless_limits(model, judged.sample, judged.decisions))
-    profile = model.profile and replace(
-        model.profile,
-        estimate=estimate,
-        origin=origin_of(setup.spec),
-    )
-    recipe = recipe_of(setup.config, searched.data, setup.schema.inputs, winner.trial)
+    relabelled = [fit.relabelled for fit in candidates[0].fits if fit.relabelled is not None]
+    params = [_params(setup, complete, complete.outcome.decider.rule) for complete in ranked]
     return StudyResult(
         trials=trials,
         number=winner.trial.number,
         best_params=setup.space.settings_of(winner) | _thresholds(setup, model.rule),
         cv_cost=winner.outcome.cv_cost,
         estimate=estimate,
-        periods=validation.periods(judged),
-        # Companions and constraints have the thresholds solved again, so the model's may not be its trial's.
-        model=replace(
-            model, params=_params(setup, winner, model.rule), blended_params=others, profile=profile, recipe=recipe
-        ),
-        members=members,
+        periods=reported_on.periods(reported),
+        model=model,
+        members=_members(validation, blend, winner),
         blended=blended,
-        gain=gain_of(searched, ranked, blend, decided, luck, len(trials)),
-        leaderboard=leaderboard(searched, ranked, [_params(setup, one, one.outcome.decider.rule) for one in ranked]),
-        sample=judged.sample,
-        decisions=judged.decisions,
-        relabelled=np.sum(moved, axis=0) / np.sum(moved) if moved else None,
-        n_held_out=len(np.unique(validation.held)),
-        cost_columns=validation.cost_columns,
-        cautions=notes,
-        rows=None if held_out else TrainingTable(validation.data, validation.splits),
+        gain=gain_of(searched, ranked, blend, choice.decisions, luck, len(trials)),
+        leaderboard=leaderboard(searched, ranked, params),
+        sample=reported.sample,
+        decisions=reported.decisions,
+        relabelled=np.sum(relabelled, axis=0) / np.sum(relabelled) if relabelled else None,
+        n_held_out=len(np.unique(reported_on.held)),
+        cost_columns=reported_on.cost_columns,
+        cautions=setup.notes + warned(cautions),
+        table=TrainingTable(None if held_out else reported_on),
     )
 
 
-def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]:
-    """With any copies of a row in one group, and a note that says so."""
-    if (units := find_units(schema, data.table, data.y, data.groups)) is None:
-        return data, ()
-    firsts = np.unique(units, return_index=True)[1]
-    note = f"The {len(units):,} rows are copies of {len(firsts):,}, as after a join, so copies were kept in one fold."
-    copies = np.bincount(data.y) / np.maximum(np.bincount(data.y[firsts], minlength=data.y.max() + 1), 1)
-    if data.groups is None and copies.max() > _OVER_SAMPLED * copies[copies > 0].min():
-        note += (
-            f" Most are of the class {data.matrix.classes[copies.argmax()]!r}. If it was over-sampled, drop the "
-            "copies: the costs do that job, and the model and its estimate are for the mix that they were given."
-        )
-        warned([note])
-    return replace(data, groups=units), (note,)
+def _choice_of(setup: Setup, ranked: Sequence[Complete], blend: Blend | None) -> StudyChoice:
+    """`blend` is given if it was fitted on the rows that judged the trials."""
+    searched, winner = setup.validation, ranked[0]
+    if blend is None:
+        return StudyChoice(searched, ranked, winner.decisions, may_blend=False)
+    # Trials are compared as they were judged, before any allowance on the constraints.
+    decisions = winner.decisions
+    if len(blend.used) > 1:
+        decisions = searched.judge(blend.margins(), winner.outcome.settings).decisions[searched.stored_positions]
+    companions = [other.margins[searched.stored_positions] for other in blend.candidates if other.number is None]
+    return StudyChoice(searched, ranked, decisions, companions, setup.config.refit != "single")
+
+
+def _leaks_that_reach_the_model(data: Dataset, schema: Schema, trainer: Trainer) -> dict[str, str]:
+    """A preprocessor may drop a column."""
+    suspects, fitted = leaks(data, schema), trainer.folds[0].features
+    if fitted.preprocessor is None:
+        return suspects
+    features = schema.select(data.table)
+    return {name: warning for name, warning in suspects.items() if reaches_the_model(name, features, schema, fitted)}
 
 
 def draw_folds(
     given: Dataset, data: Dataset, schema: Schema, cv: Any, seed: int, thresholding: ThresholdMode
 ) -> Validation:
     """`data` is `given` as it is trained on."""
-    if data.timeline is None:
-        validation = Validation(data, draw_splits(given, data, cv, seed), thresholding)
-    else:
-        validation = Forward(data, splits := forward_splits(data.timeline, cv), thresholding, data.timeline)
-        if not splits:
-            which = " with a known outcome" if data.timeline.delay else ""
-            raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
-        if len(splits) < cv:
-            warnings.warn(
-                f"Only {len(splits)} of {cv} periods can be held out, since rows of one moment stay together and each "
-                "period needs earlier rows to train on. The estimate is the rougher for it.",
-                stacklevel=2,
-            )
+    validation = scheme_for(given, data, cv, seed, thresholding)
     warn_if_few_groups(data.weights, data.groups)
     if any(bound.key for bound in thresholding.bounds):
-        for_new_rows, context = row_context(data, schema, thresholding.bounds, validation.splits)
+        for_new_rows, context = row_context(validation, schema, thresholding.bounds)
         validation = replace(validation, data=replace(data, context=context), row_context=for_new_rows)
     require_possible(thresholding.bounds, validation.held_rows)
     return validation
-
-
-def _pooled_in_words(context: RowContext) -> tuple[str, ...]:
-    notes = []
-    for segments in context.segments.values():
-        if segments.is_pool_priced:
-            fate = "keep the limit together, as one segment"
-        elif segments.stand_in is None:
-            fate = "get the prices that meet the limit on all rows together, as new ones will"
-        else:
-            fate = "are left out of the gap"
-        if segments.pooled:
-            notes.append(f"In {segments.column!r}, {listed(segments.pooled, 20)} had too few rows, so they {fate}.")
-    return tuple(dict.fromkeys(notes))
 
 
 def _read_columns(
@@ -274,23 +252,10 @@ def _thresholds(setup: Setup, rule: Rule | None) -> dict[str, float]:
     return {} if rule is None else as_settings(rule.thresholds, setup.validation.data)
 
 
-def _moved_thresholds(setup: Setup, winner: Complete, rule: Rule | None) -> Iterator[str]:
-    """A caution for each threshold that the constraints have moved from the user's number, or out of their range."""
-    if rule is None or not rule.is_priced:
-        return
-    final = dict(zip(threshold_names(setup.validation.data), rule.thresholds, strict=True))
-    given = winner.trial.system_attrs.get("fixed_params", {}) | setup.config.stated_thresholds
-    for name in sorted(final.keys() & given.keys()):
-        ends = possible_values(given[name])
-        if not 0.99 * min(ends) <= final[name] <= 1.01 * max(ends):
-            wanted = " to ".join(f"{end:.3g}" for end in ends)
-            yield f"{name} was set to {wanted}, and was moved to {final[name]:.3g} to meet the constraints."
-
-
-def _members(validation: Validation, blend: Blend, winner: Complete, start: Rule) -> pd.DataFrame:
+def _members(validation: Validation, blend: Blend, winner: Complete) -> pd.DataFrame:
     """The weight of the trials together and of each companion, and the cross-validated cost that each has alone."""
     companions = [one for one in blend.candidates if one.number is None]
-    alone = [validation.judge(one.margins, winner.outcome.settings, start).cost for one in companions]
+    alone = [validation.judge(one.margins, winner.outcome.settings).cost for one in companions]
     weights = pd.Series(blend.weights, [one.name for one in blend.candidates]).groupby(level=0, sort=False).sum()
     return pd.DataFrame({"weight": weights, "cv_cost": [winner.outcome.cv_cost, *alone]})
 

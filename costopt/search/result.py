@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,16 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.wording import significant
-from costopt.data.splits import Folds
 from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.periods import Periods
 from costopt.decisions.sample import Sample
 from costopt.learners.base import DERIVED
 from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Blend
-from costopt.search.final.validation import Validation
+from costopt.search.final.estimate import StudyChoice
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete
+from costopt.validation.scheme import Validation
 
 _FEWEST_TRIALS = 10  # Fewer are mostly the known-good first ones, which say little of what a search would find.
 
@@ -51,11 +51,13 @@ class RowCounts:
     is_weighted: bool
 
 
-class TrainingTable(Folds):
+class TrainingTable(NamedTuple):
     """It lets the out-of-fold rows be cut into segments. A copy or a pickle of a search leaves it out."""
 
+    validation: Validation | None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
+        return TrainingTable, (None,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class StudyResult:
     cautions: tuple[str, ...]
     partitioned: RowCounts | None = None
     periods: Periods | None = None
-    rows: TrainingTable | None = None
+    table: TrainingTable = TrainingTable(None)
     ending: str = ""  # What ended the study, in words. A user's own study does not say.
 
     @property
@@ -152,7 +154,7 @@ class StudyResult:
         return self
 
 
-def leaderboard(folds: Folds, ranked: Sequence[Complete], params: Sequence[dict[str, Any]]) -> pd.DataFrame:
+def leaderboard(folds: Validation, ranked: Sequence[Complete], params: Sequence[dict[str, Any]]) -> pd.DataFrame:
     """The complete trials beside the winner, paired by row. `params` has each one's settings and thresholds."""
     decisions = [one.decisions for one in ranked]
     sample, best = ranked[0].stored_rows(folds)[1], ranked[0].outcome
@@ -228,10 +230,7 @@ def gain_of(
     sample = winner.stored_rows(validation)[1]
     paired = cost_interval(sample, first.decisions, decisions)
     # The first trial chose its thresholds on the same rows, so only the luck beyond that is charged.
-    charged = 0.0 if first is winner else blend.weights[0] * max(luck - validation.luck([first], 0), 0)
-    charged += blend.optimism_of_weights * (
-        cost_interval(sample, decisions).value - np.average(sample.unavoidable, weights=sample.weights)
-    )
+    charged = max(luck - validation.luck(StudyChoice(validation, [first], first.decisions)), 0.0)
     per_row = Estimate(*(float(one - charged) for one in (paired.value, paired.low, paired.high)))
 
     alike = [one for one in rivals if one.outcome.settings.get("features") == first.outcome.settings.get("features")]

@@ -19,9 +19,9 @@ from costopt.decisions.costs.matrix import costs_to_json
 from costopt.learners.base import storable
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
-from costopt.search.final.validation import Validation
 from costopt.search.storage.records import FORMAT_VERSION
 from costopt.search.trials.space import Space
+from costopt.validation.scheme import Validation
 
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
 _MOST_STORED_COLUMNS = 400  # MLflow limits the length of a data set's schema.

@@ -19,10 +19,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from costopt._base.labels import listed
-from costopt.search.config import THRESHOLD_PREFIX
 from costopt.tracking.destination import Destination, local_uri, quiet_mlflow
 from costopt.tracking.runs import run_data
 from costopt.tracking.runs.describing import key
+from costopt.validation.settings import THRESHOLD_PREFIX
 
 _NAMED_PARAMS = ("strategy", "eta", "max_depth", "gamma", "lambda", "scale_pos_weight", "class_weight_power")
 _MOST_SETTINGS, _MOST_THRESHOLDS = 7, 5  # More than a dozen axes would not be legible in one chart.

@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from support import COSTS, loans, quick, run, skip_pictures
 
 import costopt
-from costopt.data.repeats import HashedRows, TrainingRows, row_hashes
+from costopt.data.row_hashes import HashedRows, TrainingRows, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.reporting.summary import summary_text
 

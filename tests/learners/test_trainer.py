@@ -11,13 +11,14 @@ from support import COSTS, GRADE_COSTS, PLAIN, graded, loans, quick
 from costopt import CostMatrix, MetaCostClassifier
 from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Folds, Split
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
 from costopt.learners import boosting as folds
 from costopt.learners.boosting import Boosting
 from costopt.learners.metacost import draw_bags
 from costopt.learners.trainer import FitRequest, Trainer
+from costopt.validation.scheme import Folds
+from costopt.validation.splits import Split
 
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
 

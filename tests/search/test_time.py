@@ -16,18 +16,18 @@ from support import COSTS, REPOSITORY, loans, quick, run
 
 import costopt
 from costopt import CostMatrix, MaxRate
-from costopt.data.splits import forward_splits
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.periods import Periods, forecast
 from costopt.decisions.sample import Sample
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
-from costopt.search.final.forward import (
+from costopt.validation.forward import (
     Forward,
     estimate_next_period,
     shared_calibration,
 )
+from costopt.validation.splits import forward_splits
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 FIXED = {"n_estimators": 15, "eta": 0.3}

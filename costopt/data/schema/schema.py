@@ -1,6 +1,6 @@
 """What each column of X is. It is fitted once, saved with the model, and applied on every way in."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -192,6 +192,13 @@ class Schema:
     def required(self) -> tuple[str, ...]:
         """The features that new rows must have."""
         return tuple(column.name for column in self.columns if not isinstance(column, EmptyColumn))
+
+    def without(self, names: Collection[str], note: str = "") -> "Schema":
+        """With these features unused, so that new rows need not have them."""
+        if not self.by_name.keys() & names:
+            return self
+        unused = {name: EmptyColumn(name, note, (), "object") for name in names}
+        return replace(self, columns=tuple(unused.get(column.name, column) for column in self.columns))
 
     def with_doubts(self, more: Mapping[str, str]) -> "Schema":
         doubts = {name: [*self.doubts.get(name, ()), *([more[name]] if name in more else [])] for name in self.by_name}

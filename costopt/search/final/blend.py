@@ -3,18 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from costopt._base.arrays import Floats, mean
 from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Folds
 from costopt.decisions.calibration import blend_weights
 from costopt.decisions.sample import Sample
-from costopt.learners.base import FoldFit, Settings
+from costopt.learners.base import FoldFit
 from costopt.model.members.ensemble import Ensemble, Member
+from costopt.search.storage.records import Outcome, kind_of
+from costopt.validation.limits import as_final_scores
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
 
+_CLEARLY_SMOOTHER = 0.95
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
 
@@ -23,7 +28,7 @@ class Candidate:
     """A trial or a companion. `name` is its key in `blend_`, and `features` made each fold's matrix.
 
     In the final model the mean of its fold models counts `folds_share`. The rest goes to a model of all the rows, which
-    `fit_whole` trains. `optimism` is how far early stopping flatters its out-of-fold regret, as a share.
+    `fit_whole` trains.
     """
 
     name: str
@@ -32,7 +37,6 @@ class Candidate:
     features: Sequence[Features]
     folds_share: float
     fit_whole: Callable[[], Member]
-    optimism: float = 0.0
     number: int | None = None  # The trial's.
 
     @cached_property
@@ -52,25 +56,18 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """The first candidate is the winning trial. `optimism_of_weights` is a share of the out-of-fold regret."""
+    """The first candidate is the winning trial."""
 
     candidates: Sequence[Candidate]
     weights: Floats
-    optimism_of_weights: float
 
     @classmethod
-    def of(cls, folds: Folds, candidates: Sequence[Candidate]) -> "Blend":
+    def of(cls, folds: Validation, candidates: Sequence[Candidate]) -> "Blend":
         if len(candidates) == 1:
-            return cls(candidates, np.ones(1), 0.0)
+            return cls(candidates, np.ones(1))
         at = slice(None, None, -(-len(folds.held) * len(folds.data.scale) // _MOST_CELLS))
         margins, rows = np.array([one.margins[at] for one in candidates], float), folds.held_rows.rows(at)
-        shares = blend_weights(margins, rows.y, rows.weights)
-        return cls(candidates, shares, _optimism_of_weights(folds, margins, shares, at))
-
-    @property
-    def optimism(self) -> float:
-        """How far the out-of-fold regret flatters, as a share."""
-        return float(self.weights @ [one.optimism for one in self.candidates] + self.optimism_of_weights)
+        return cls(candidates, blend_weights(margins, rows.y, rows.weights))
 
     @property
     def used(self) -> list[tuple[Candidate, float]]:
@@ -83,39 +80,36 @@ class Blend:
             return of(self.candidates[0])
         return np.sum([weight * of(one).astype(float) for one, weight in self.used], axis=0)
 
+    def final_scores(self, validation: Validation, schema: Schema) -> Floats:
+        """The out-of-fold margins, as the final model would spread them."""
+
+        def of(candidate: Candidate) -> Floats:
+            if candidate.name != self.candidates[0].name:  # A companion is one model, whose scores keep their spread.
+                return candidate.margins
+            held = [fit.margins for fit in candidate.fits]
+            return np.concatenate(as_final_scores(validation.data, validation.splits, held, candidate.ensemble(schema)))
+
+        return self.margins(of)
+
     def ensemble(self, schema: Schema) -> Ensemble:
         members = [replace(own, weight=share * own.weight) for one, share in self.used for own in one.members]
         offset = np.sum([share * one.fits[0].offset for one, share in self.used], axis=0)
         return Ensemble(schema, [member for member in members if member.weight], offset)
 
 
-def _optimism_of_weights(folds: Folds, margins: Floats, shares: Floats, at: slice) -> float:
-    """How much higher the smoothed regret is when each fold takes its weights from the other folds."""
-    rows, fold_of = folds.held_rows.rows(at), folds.fold_of_held[at]
-    if np.count_nonzero(shares) == 1 or len(np.unique(fold_of)) == 1:
-        return 0.0
-    borrowed = np.empty(margins.shape[1:])
-    for fold in np.unique(fold_of):
-        own = fold_of == fold
-        others = rows.rows(~own)
-        # The scale and the biases are fitted on all rows for both sides, so that only the weights differ.
-        blended = np.tensordot(blend_weights(margins[:, ~own], others.y, others.weights), margins, 1)
-        borrowed[own] = folds.calibrated(blended, at)[1].proba[own]
-    apart = smoothed_regret(folds.sample(borrowed, at), folds.data.scale)
-    together = smoothed_regret(folds.calibrated(np.tensordot(shares, margins, 1), at)[1], folds.data.scale)
-    return float(np.clip(apart / max(together, 1e-300) - 1, 0, 0.5))
-
-
 def smoothed_regret(sample: Sample, scale: Floats) -> float:
     return mean(sample.smoothed_costs(scale) - sample.unavoidable, sample.weights)
 
 
-def rounds_optimism(fits: Sequence[FoldFit]) -> float:
-    """How much higher the log loss would be, as a share, had each fold taken its rounds from the others."""
-    if len(fits) < 2 or not fits[0].losses:
-        return 0.0
-    borrowed = 0.0
-    for fit in fits:
-        rounds = np.median([other.rounds for other in fits if other is not fit])
-        borrowed += float(np.interp(rounds, list(fit.losses), list(fit.losses.values())))
-    return borrowed / max(sum(fit.losses[fit.rounds] for fit in fits), 1e-12) - 1 if borrowed else 0.0
+def worth_blending(ranked: Sequence[Outcome]) -> list[Outcome]:
+    """The winner, and the smoothest trial of each other kind that has its strategy.
+
+    The smoothest of its own kind joins only if it is clearly smoother, since the winner may then have been lucky.
+    """
+    winner, best = ranked[0], dict[Any, Outcome]()
+    for one in sorted(ranked, key=lambda one: one.smooth_regret):
+        if one.settings["strategy"] == winner.settings["strategy"]:
+            best.setdefault(kind_of(one.settings), one)
+    own = best.pop(kind_of(winner.settings))
+    is_smoother = own.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret
+    return [winner, *best.values(), *([own] if is_smoother else [])]

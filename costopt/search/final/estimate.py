@@ -1,161 +1,152 @@
-"""What the winner will cost on new rows: its cross-validated cost, corrected. docs/estimate.md gives the method."""
+"""What the model will cost on new rows: its held-out cost, corrected. docs/estimate.md gives the method.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
-from typing import Any
+The validation scheme measures the luck of having chosen, by choosing again. This file holds that choice, and what the
+final model gains over the folds' models.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
-from costopt._base.arrays import Floats, Ints, mean
+from costopt._base.arrays import Floats, Ints, Mask, mean
 from costopt._base.tables import take_rows
-from costopt.data.features.derived import Step
+from costopt.data.features.preprocessing import Features
 from costopt.data.schema.schema import Schema
-from costopt.data.splits import Folds
-from costopt.decisions.intervals import WIDENING, Estimate, cost_interval
-from costopt.decisions.modes import ThresholdMode
+from costopt.decisions.calibration import blend_weights
 from costopt.decisions.rule import row_costs
-from costopt.decisions.sample import Sample
-from costopt.learners.deriving import Labelled, refitted
-from costopt.search.final.blend import Blend, Candidate, smoothed_regret
+from costopt.learners.trainer import Trainer
+from costopt.search.final.blend import Blend, Candidate, smoothed_regret, worth_blending
 from costopt.search.storage.records import Complete
+from costopt.validation.scheme import Validation
+from costopt.validation.settings import Settings
 
-_MOST_CANDIDATES = 25  # Trials that rank lower would hardly ever win a draw.
-# Large tables get fewer draws: each takes longer, and the optimism is smaller.
-_FEWEST_DRAWS, _MOST_DRAWS, _DRAW_CELLS = 8, 30, 6e5
-_MOST_ROWS_FOR_TABLES = 20_000
-_MOST_ROWS_FOR_SPREAD = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
-# Companions change more than trees between the folds and all the rows. On n rows that moves their share of the regret
-# by up to this over √n. It was set on 90 studies of 600 rows, and checked on 207 others.
-_COMPANIONS_REACH = 7.0
+_MOST_RIVALS = 25  # Trials that rank lower would hardly ever win on other rows.
+_MOST_ROWS_FOR_SCATTER = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
+_MOST_ROWS_FOR_TABLES = 20_000  # Further folds would take time, and hardly steady the result.
+_MOST_GAIN = 0.5  # A fourth more rows never gains more than this. A higher figure is noise.
 
 
-def estimate_cost(folds: Folds, schema: Schema, blend: Blend, sample: Sample, decisions: Ints, luck: float) -> Estimate:
-    """`sample` and `decisions` are the blend's, on all the held-out rows. `luck` is `optimism_of_choices`."""
-    floor = mean(sample.unavoidable, sample.weights)
-    plain = cost_interval(sample, decisions)
-    share = float(blend.weights[0])  # The winner's luck reaches the blend only as far as the winner does.
-    regret = max(plain.value + share * luck - floor, 0.0)
-    # The regret that constraints force on every model would not shrink with more rows. That is left out, being small.
-    value = floor + regret * (1 + blend.optimism) / (1 + _gain_from_all_rows(folds, schema, blend)) / (
-        1 + _gain_from_fuller_tables(folds, schema, blend)
-    )
-    # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
-    usual = np.full_like(decisions, np.bincount(decisions).argmax())
-    most = mean(
-        np.abs(np.subtract(*(row_costs(sample.costs, sample.y, one) for one in (decisions, usual)))), sample.weights
-    )
-    value = float(np.clip(value, plain.value - most, plain.value + most))
-    of_companions = sum(weight for one, weight in blend.used if one.name != blend.candidates[0].name)
-    doubt = _COMPANIONS_REACH * of_companions * (value - floor) / np.sqrt(len(np.unique(folds.held)))
-    below, above = np.hypot(WIDENING * np.array([plain.value - plain.low, plain.high - plain.value]), doubt)
-    return Estimate(value, max(float(value - below), float(sample.unavoidable.min())), float(value + above))
+@dataclass(frozen=True, eq=False)
+class StudyChoice:
+    """The choice among the `ranked` trials, which any `companions` join. Those are their margins on the stored rows."""
+
+    validation: Validation
+    ranked: Sequence[Complete]
+    decisions: Ints
+    companions: Sequence[Floats] = ()
+    may_blend: bool = True
+
+    @cached_property
+    def _rivals(self) -> list[Complete]:
+        return [complete for complete in self.ranked if not complete.outcome.shortfall][:_MOST_RIVALS]
+
+    @property
+    def fold_costs(self) -> Floats:
+        return np.array([complete.outcome.fold_costs for complete in self._rivals])
+
+    @cached_property
+    def _by_row(self) -> tuple[Floats, Floats, Floats]:
+        """By trial and stored row: the margins, the cost, and the smoothed regret."""
+        margins, costs, regrets = [], [], []
+        for complete in self._rivals:
+            stored, sample = complete.stored_rows(self.validation)
+            margins.append(stored)
+            costs.append(row_costs(sample.costs, sample.y, complete.decisions))
+            regrets.append(sample.smoothed_costs(self.validation.data.scale) - sample.unavoidable)
+        return np.array(margins), np.array(costs), np.array(regrets)
+
+    def again(self, is_seen: Mask) -> tuple[Floats, Settings]:
+        margins, costs, regrets = self._by_row
+        seen = self.validation.held_rows.rows(self.validation.stored_positions[is_seen])
+        outcomes = [
+            replace(complete.outcome, smooth_regret=mean(by_row[is_seen], seen.weights))
+            for complete, by_row in zip(self._rivals, regrets, strict=True)
+        ]
+        order = np.argsort(np.average(costs[:, is_seen], axis=1, weights=seen.weights), kind="stable")
+        chosen = [outcomes[position] for position in order]
+        chosen = worth_blending(chosen) if self.may_blend else chosen[:1]
+        members = np.array([*(margins[outcomes.index(outcome)] for outcome in chosen), *self.companions], float)
+        if len(members) == 1:
+            return members[0], chosen[0].settings
+        weights = blend_weights(members[:, is_seen], seen.y, seen.weights)
+        return np.tensordot(weights, members, 1), chosen[0].settings
 
 
-def optimism_of_choices(
-    folds: Folds, thresholding: ThresholdMode, ranked: Sequence[Complete], seed: int, mode_for: Callable[[Any], str]
-) -> float:
-    """Choose the trial and its thresholds again on a bootstrap sample, and charge them on the rows it left out.
-
-    After Tsamardinos, Greasidou and Borboudakis (2018). Subtracting the real winner's cost on the same rows removes
-    most of the bootstrap's noise, so that few draws are needed.
-    """
-    rows, n_classes = folds.held[folds.stored_positions], len(folds.data.matrix.classes)
-    candidates = []
-    for one in [one for one in ranked if not one.outcome.shortfall][:_MOST_CANDIDATES]:
-        (margins, sample), decider = one.stored_rows(folds), one.outcome.decider
-        candidates.append(
-            (
-                mode_for(one.outcome.settings),
-                sample,
-                decider.decide(margins, sample.proba, sample.costs, sample.context),
-            )
-        )
-    scores = np.array([row_costs(sample.costs, sample.y, decisions) for _, sample, decisions in candidates])
-    _, first, winning = candidates[0]
-    winning_costs = row_costs(first.costs, first.y, winning)
-    weights = np.ones(len(rows)) if first.weights is None else first.weights
-
-    units = np.unique(np.asarray(first.groups), return_inverse=True)[1]
-    n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
-    excess, charged = 0.0, 0.0
-    effort = 1 + 3 * any(bound.key for bound in thresholding.bounds)
-    for _ in range(int(np.clip(_DRAW_CELLS / (effort * len(rows) * n_classes**2), _FEWEST_DRAWS, _MOST_DRAWS))):
-        counts = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units]
-        mode, sample, decisions = candidates[int(np.argmin(scores @ (counts * weights)))]
-        if mode == "solve" or (thresholding.bounds and mode != "sample"):
-            drawn = sample.resampled(counts)
-            decisions = sample.decide(thresholding.solve(drawn, mode).rule)
-        left_out = weights * (counts == 0)
-        excess += left_out @ (row_costs(sample.costs, sample.y, decisions) - winning_costs)
-        charged += left_out.sum()
-    # Choices made on more rows than were stored fit less noise.
-    return max(excess / charged, 0.0) * np.sqrt(len(rows) / len(folds.held)) if charged else 0.0
-
-
-def _gain_from_all_rows(folds: Folds, schema: Schema, blend: Blend) -> float:
-    """How much more regret one fold model has than the final model, as a share.
-
-    The final model is rid of most of the scatter between fold models. That cannot be taken out of the out-of-fold
-    scores, but it can be added once more, and the harm that this does is about the gain from removing it.
-    """
-    n_folds = len(folds.splits)
-    if n_folds < 3 or len(folds.held) != len(folds.data.y) or not folds.holds_out_every_row:
+def gain_of_final_model(validation: Validation, trainer: Trainer, blend: Blend) -> float:
+    """How much more regret a fold's model has than the final model, as a share."""
+    if not validation.holds_out_every_row:
         return 0.0
-    positions = folds.stored_positions[:: -(-len(folds.stored_positions) // _MOST_ROWS_FOR_SPREAD)]
-    rows, own = folds.held[positions], folds.fold_of_held[positions]
-    table = schema.select(take_rows(folds.data.table, rows))
-    encoded = cache(lambda features: features.transform(table, schema))
-
-    def of_fold_models(one: Candidate) -> Floats:
-        return np.array([fit.predictor.margins(encoded(own)) for fit, own in zip(one.fits, one.features, strict=True)])
-
-    by_model = blend.margins(of_fold_models)
-    # Compare two models that both trained on the row, or the difference would hold its label.
-    each = np.arange(len(rows))
-    scatter = (by_model[(own + 1) % n_folds, each] - by_model[(own + 2) % n_folds, each]) / np.sqrt(2)
-    margins = blend.margins()[positions]
-    twice = np.tile(positions, 2)
-    as_is, noisier = (
-        smoothed_regret(folds.calibrated(both_ways, twice)[1], folds.data.scale)
-        for both_ways in (np.concatenate([margins, margins]), np.concatenate([margins + scatter, margins - scatter]))
-    )
-    return float(np.clip(noisier / max(as_is, 1e-300) - 1, 0, 0.5))
+    from_averaging = gain_from_averaging(validation, trainer.schema, blend)
+    from_tables = gain_from_fuller_tables(validation, trainer, blend)
+    return (1 + from_averaging) * (1 + from_tables) - 1
 
 
-def _gain_from_fuller_tables(folds: Folds, schema: Schema, blend: Blend) -> float:
-    """The same for the weights of words and the rates of codes, which the final model learns from all the rows.
+def gain_from_averaging(validation: Validation, schema: Schema, blend: Blend) -> float:
+    """The final model is rid of most of the scatter between fold models.
 
-    A fold's are learnt again with as large a share of its rows left out, and the harm that this does is about the gain.
+    That cannot be taken out of the out-of-fold scores, but it can be added once more. The harm that this does is about
+    the gain from removing it.
     """
-    if not any(own.encoder.steps for one, _ in blend.used for own in one.features) or not folds.holds_out_every_row:
+    n_folds = len(validation.splits)
+    if n_folds < 3 or len(validation.held) != len(validation.data.y):
         return 0.0
-    data, share, table = folds.data, len(folds.splits[0].train) / len(folds.data.y), schema.select(folds.data.table)
-    n_folds = min(len(folds.splits), _MOST_ROWS_FOR_TABLES // len(folds.splits[0].held) + 1)
-    values, texts = schema.encoder.transform(table), schema.encoder.texts(table)
-    is_kept = np.random.default_rng(0).random(len(data.y)) < share
-    is_kept = is_kept if data.groups is None else is_kept[np.unique(data.groups, return_inverse=True)[1]]
+    positions = validation.stored_positions
+    positions = positions[:: -(-len(positions) // _MOST_ROWS_FOR_SCATTER)]
+    table = schema.select(take_rows(validation.data.table, validation.held[positions]))
 
     @cache
-    def with_fewer_rows(step: Step, fold: int) -> Step:
-        rows = (train := folds.splits[fold].train)[is_kept[train]]
-        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-        own = {at: cells[rows] for at, cells in texts.items()}
-        return refitted(step, values[rows], own, Labelled.of(data, rows, weights, 0)) if len(rows) else step
+    def encoded(features: Features) -> Floats:
+        return features.transform(table, schema)
 
-    def of_fold(one: Candidate, fold: int) -> Floats:
-        encoder, fit, held = one.features[fold].encoder, one.fits[fold], folds.splits[fold].held
-        if not encoder.steps:
-            return fit.margins
-        encoder = replace(encoder, steps=tuple(with_fewer_rows(step, fold) for step in encoder.steps))
-        return (
-            fit.predictor.margins(encoder.derive(values[held], {at: cells[held] for at, cells in texts.items()}))
-            + fit.offset
-        )
+    def of_fold_models(candidate: Candidate) -> Floats:
+        pairs = zip(candidate.fits, candidate.features, strict=True)
+        return np.array([fit.predictor.margins(encoded(features)) for fit, features in pairs])
 
-    at = folds.fold_of_held < n_folds
-    poorer = blend.margins(lambda one: np.concatenate([of_fold(one, fold) for fold in range(n_folds)]))
-    with_fewer, as_is = (
-        smoothed_regret(folds.calibrated(one, at)[1], data.scale) for one in (poorer, blend.margins()[at])
+    # Compare two models that both trained on the row, or the difference would hold its label.
+    by_model, own_fold, each = (
+        blend.margins(of_fold_models),
+        validation.fold_of_held[positions],
+        np.arange(len(positions)),
     )
-    return float(np.clip(with_fewer / max(as_is, 1e-300) - 1, 0, 0.5))
+    first, second = (by_model[(own_fold + step) % n_folds, each] for step in (1, 2))
+    scatter = (first - second) / np.sqrt(2)
+    margins = blend.margins()[positions]
+    noisier = np.concatenate([margins + scatter, margins - scatter])
+    return _harm(validation, noisier, np.concatenate([margins, margins]), np.tile(positions, 2))
+
+
+def gain_from_fuller_tables(validation: Validation, trainer: Trainer, blend: Blend) -> float:
+    """The final model learns the weights of words and the rates of codes from all the rows.
+
+    A fold's are learnt again with as large a share of its rows left out. The harm that this does is about the gain.
+    """
+    if not any(features.encoder.steps for candidate, _ in blend.used for features in candidate.features):
+        return 0.0
+    splits = validation.splits
+    n_folds = min(len(splits), _MOST_ROWS_FOR_TABLES // len(splits[0].held) + 1)
+    share = len(splits[0].train) / len(validation.data.y)
+    poorer_columns = cache(lambda features, fold: trainer.held_with_fewer_rows(features, fold, share))
+
+    def of_poorer_folds(candidate: Candidate) -> Floats:
+        margins: list[Floats] = []
+        for fold, fit in enumerate(candidate.fits[:n_folds]):
+            features = candidate.features[fold]
+            if features.encoder.steps:
+                margins.append(fit.predictor.margins(poorer_columns(features, fold)) + fit.offset)
+            else:
+                margins.append(fit.margins)
+        return np.concatenate(margins)
+
+    positions = np.flatnonzero(validation.fold_of_held < n_folds)
+    return _harm(validation, blend.margins(of_poorer_folds), blend.margins()[positions], positions)
+
+
+def _harm(validation: Validation, worse: Floats, margins: Floats, positions: Ints) -> float:
+    """How much more smoothed regret the `worse` margins have on these held-out rows, as a share."""
+    after, before = (
+        smoothed_regret(validation.calibrated(scores, positions)[1], validation.data.scale)
+        for scores in (worse, margins)
+    )
+    return float(np.clip(after / max(before, 1e-300) - 1, 0, _MOST_GAIN))

@@ -3,25 +3,27 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from costopt._base.tables import take_rows
-from costopt.data.repeats import HashedRows, TrainingRows
+from costopt.data.row_hashes import HashedRows, TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.intervals import cost_interval
-from costopt.decisions.rule import METACOST, Rule
+from costopt.decisions.rule import METACOST
 from costopt.decisions.sample import Sample
-from costopt.learners.base import FoldFit, Settings
+from costopt.learners.base import FoldFit
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Member
 from costopt.model.parts import ModelParts
 from costopt.model.profile import Profile, Scores
-from costopt.search.final.blend import Blend, Candidate, rounds_optimism
-from costopt.search.final.validation import Judged, Validation
+from costopt.search.final.blend import Blend, Candidate
+from costopt.validation.scheme import Judged, Validation
+from costopt.validation.settings import Settings
 
 _TREES_A_ROUND, _MOST_ROWS_FOR_SEVERAL = 3, 100_000  # On more rows, one tree a round has little noise to average out.
 _MOST_ROWS_SCORED = 3_000
@@ -41,13 +43,14 @@ def finish(
     candidates: Sequence[Candidate],
     schema: Schema,
     trained_on: HashedRows,
-    start: Rule | None = None,
     rivals: Sequence[Sample] = (),
 ) -> Finished:
     """`rivals` are the out-of-fold rows of the trials that the first candidate was chosen from."""
     data, thresholding = validation.data, validation.thresholding
     blend = Blend.of(validation, candidates)
-    judged = validation.judge_final(blend, schema, start or thresholding.start, rivals)
+    judged = validation.judge_final(
+        blend.margins(), partial(blend.final_scores, validation, schema), candidates[0].settings, rivals
+    )
     model = ModelParts(
         costs=data.matrix,
         constraints=tuple(bound.constraint for bound in thresholding.bounds),
@@ -130,7 +133,7 @@ def _candidate(
     features = [trainer.fold(replace(on_all_rows, fold=number)).features for number in range(len(fits))]
     # Each fold has its own derived columns. Keeping them all would make the model slow, and gained nothing.
     folds_share *= refit == "average" or not any(one.encoder.steps for one in features)
-    return Candidate(name, on_all_rows.settings, fits, features, folds_share, fit_whole, rounds_optimism(fits))
+    return Candidate(name, on_all_rows.settings, fits, features, folds_share, fit_whole)
 
 
 def rounds_on_all_rows(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], share_seen: float) -> int:

@@ -12,10 +12,10 @@ from optuna import Study
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from costopt._base.arrays import Floats, Ints
-from costopt.data.splits import Folds
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.rule import METACOST, Decider, Rule
 from costopt.decisions.sample import Sample
+from costopt.validation.scheme import Validation
 
 FORMAT_VERSION = 5
 
@@ -53,7 +53,6 @@ class Outcome:
     cv_cost: float
     fold_costs: list[float]
     score: float
-    rounds_optimism: float
     shortfall: float
     nearest: list[float | None]
     format_version: int = 0  # Formats 1 to 3 did not note it.
@@ -66,7 +65,9 @@ class Outcome:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Outcome":
-        plain = {name: value for name, value in stored.items() if name not in ("calibration", "rule")}
+        plain = {
+            name: value for name, value in stored.items() if name not in ("calibration", "rule", "rounds_optimism")
+        }
         rule = stored["rule"] and Rule.from_json(stored["rule"])
         strategy = stored["settings"]["strategy"]
         decider = Decider(strategy, Calibration.from_json(stored["calibration"]), rule, strategy == METACOST)
@@ -77,7 +78,7 @@ class Complete(NamedTuple):
     trial: FrozenTrial
     outcome: Outcome
 
-    def stored_rows(self, folds: Folds) -> tuple[Floats, Sample]:
+    def stored_rows(self, folds: Validation) -> tuple[Floats, Sample]:
         """The out-of-fold margins that were stored with it, and their rows."""
         margins = unpack_margins(read(self.trial.user_attrs, PREDICTIONS), len(folds.data.scale))
         return margins, folds.sample(self.outcome.decider.calibration.proba(margins), folds.stored_positions)

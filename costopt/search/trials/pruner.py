@@ -7,9 +7,9 @@ from optuna import Study
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
-from costopt.search.final.validation import Validation
 from costopt.search.storage.records import LOOK, kind_of
 from costopt.search.trials.space import COMPLETE_OF_EACH
+from costopt.validation.scheme import Validation
 
 # The shares that go on. The first judgement is the strictest, since it saves the most work.
 _AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)

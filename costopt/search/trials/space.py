@@ -19,10 +19,11 @@ from costopt.learners.base import DERIVED, PLAIN, Inapplicable, possible_values,
 from costopt.learners.estimator import PREFIX
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
-from costopt.search.config import THRESHOLD_PREFIX, Config
+from costopt.search.config import Config
 from costopt.search.storage.records import Complete
 from costopt.search.trials.choices import by_label
 from costopt.search.trials.thresholds import check_stated_thresholds
+from costopt.validation.settings import THRESHOLD_PREFIX
 
 # Where strategies are compared, this many trials of each come first, and are never pruned.
 COMPLETE_OF_EACH = 4
@@ -59,7 +60,7 @@ class Space:
         check_stated_thresholds(config, trainer.data)
 
         defaults = {"strategy": strategy, "n_bags": config.n_bags} | _default_space(trainer, chosen)
-        presets = trainer.learner.first_trials(trainer.data)
+        presets = trainer.learner.first_trials(trainer.validation)
         if not config.search_rest:
             chosen = _held_still(defaults, presets[0]) | chosen
         merged = defaults | chosen
@@ -193,11 +194,11 @@ def _strategy_setting(strategy: Any) -> Any:
 
 
 def _default_space(trainer: Trainer, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    space = trainer.learner.space(trainer.data, trainer.encoders, chosen)
+    space = trainer.learner.space(trainer.validation, trainer.encoders, chosen)
     if not trainer.learner.is_tuned:
         return space
     space["features"] = CategoricalDistribution([PLAIN, DERIVED]) if trainer.can_derive else PLAIN
-    if trainer.data.timeline is not None:
+    if trainer.time_name is not None:
         if trainer.time_columns:
             space["use_time"] = CategoricalDistribution([True, False])
         space |= _HALF_LIVES
@@ -267,9 +268,9 @@ def _refuse_conflicts(space: Mapping[str, Any], trainer: Trainer) -> None:
 def _check(name: str, setting: Any, trainer: Trainer) -> None:
     """`setting` is a value or a distribution."""
     if name not in _OWN_NAMES:
-        trainer.learner.check(name, setting, trainer.data, trainer.encoders)
+        trainer.learner.check(name, setting, trainer.validation, trainer.encoders)
         return
-    if name in (*_HALF_LIVES, "use_time") and trainer.data.timeline is None:
+    if name in (*_HALF_LIVES, "use_time") and trainer.time_name is None:
         raise Inapplicable(f"{name} needs time, the column that says when each row happened.")
     for value in possible_values(setting):
         if name == "features":

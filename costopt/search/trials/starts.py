@@ -6,10 +6,10 @@ from typing import Any
 from optuna.distributions import BaseDistribution
 
 from costopt.learners.base import Inapplicable, storable
-from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space, standard_name, warn_of_overruled, within
-from costopt.search.trials.thresholds import as_settings, check_thresholds, threshold_names
+from costopt.search.trials.thresholds import check_thresholds
+from costopt.validation.settings import THRESHOLD_PREFIX, as_settings, threshold_names
 
 
 def starting_settings(start_from: Any, space: Space) -> list[dict[str, Any]]:

@@ -17,7 +17,8 @@ from costopt.learners.base import possible_values, storable
 from costopt.search.storage.records import GIVEN, PRESET, SAMPLED
 from costopt.search.trials.sampler import PresetsThenTPE, is_continuous, suggest
 from costopt.search.trials.space import Space, relevant, warn_of_overruled, within
-from costopt.search.trials.thresholds import as_settings, check_thresholds, from_settings, share_range, threshold_names
+from costopt.search.trials.thresholds import check_thresholds, share_range
+from costopt.validation.settings import as_settings, from_settings, threshold_names
 
 _ANY_NUMBER = FloatDistribution(-1e300, 1e300)
 

@@ -1,4 +1,4 @@
-"""Thresholds as a trial's settings. Wherever one is written down, it has the scale of `thresholds_`."""
+"""The thresholds that a user states, and the ranges from which a sampler draws others."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -7,35 +7,15 @@ from typing import Any
 import numpy as np
 from optuna.distributions import FloatDistribution
 
-from costopt._base.arrays import Floats
 from costopt._base.labels import listed
 from costopt.data.dataset import Dataset
 from costopt.decisions.rule import threshold_vector
 from costopt.learners.base import possible_values
-from costopt.search.config import THRESHOLD_PREFIX, Config
+from costopt.search.config import Config
+from costopt.validation.settings import threshold_names
 
 # Sampled odds reach this factor either way from the theoretical ones. Calibrated probabilities need far less.
 _SAMPLED_ODDS_FACTOR = 8.0
-
-
-def threshold_names(data: Dataset) -> list[str]:
-    """The name of each class's threshold."""
-    return [f"{THRESHOLD_PREFIX}{label}" for label in data.matrix.classes]
-
-
-def as_settings(thresholds: Floats, data: Dataset) -> dict[str, float]:
-    """The g − 1 thresholds that settle all g. The class whose mistakes cost least takes the remainder."""
-    names = threshold_names(data)
-    return {names[position]: float(thresholds[position]) for position in sorted(data.by_mistake_cost[:-1])}
-
-
-def from_settings(settings: Mapping[str, Any], data: Dataset) -> Floats | None:
-    """The reverse of `as_settings`, or None if the settings leave the thresholds to be found."""
-    pairs = zip(data.matrix.classes, threshold_names(data), strict=True)
-    by_label = {label: settings[name] for label, name in pairs if name in settings}
-    if not by_label:
-        return None
-    return threshold_vector(by_label, data.matrix.classes)
 
 
 def share_range(theoretical_odds: float) -> FloatDistribution:

@@ -13,14 +13,14 @@ from costopt.decisions.rule import METACOST, Rule, row_costs
 from costopt.decisions.sample import Sample, measures, right_actions
 from costopt.learners.base import FoldFit, storable
 from costopt.learners.trainer import FitRequest
-from costopt.search.final.blend import rounds_optimism, smoothed_regret
+from costopt.search.final.blend import smoothed_regret
 from costopt.search.pipeline import Setup
 from costopt.search.pools import Job, Pool
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.pruner import FoldPruner
 from costopt.search.trials.suggester import Suggester
-from costopt.search.trials.thresholds import as_settings
+from costopt.validation.settings import as_settings
 
 # How much of the score that the pruner sees is the smoothed cost, the rest being the cost itself.
 _SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
@@ -45,7 +45,6 @@ class TrialRun:
         self._suggester = Suggester(setup.space, trial, setup.validation.thresholding.start.thresholds)
         self.settings = self._suggester.settings()
         trial.set_user_attr(records.ORIGIN, self._suggester.origin)
-        self._start = setup.validation.start_for(self.settings)
 
         # A FixedTrial has no study, and Optuna cannot prune on several objectives.
         self._study: optuna.Study | None = None
@@ -111,7 +110,7 @@ class TrialRun:
     def _judge(self, fit: FoldFit) -> tuple[float, float, float, Rule | None]:
         """One fold's score, cost and weight, and the rule that decided it."""
         validation, margins = self._validation, [one.margins for one in (*self._fits, fit)]
-        decider, _, sample, decisions = validation.judge_fold(margins, self.settings, self._start, self._is_looking)
+        decider, _, sample, decisions = validation.judge_fold(margins, self.settings, self._is_looking)
         costs, share = row_costs(sample.costs, sample.y, decisions), self._smooth_share
         return (
             _figure(share * sample.smoothed_costs(validation.data.scale) + (1 - share) * costs, sample.weights),
@@ -135,7 +134,7 @@ class TrialRun:
     def _finish(self) -> float:
         validation, trial = self._validation, self.trial
         margins = np.concatenate([fit.margins for fit in self._fits])
-        decider, priced, sample, decisions = validation.judge(margins, self.settings, self._start)
+        decider, priced, sample, decisions = validation.judge(margins, self.settings)
         costs = row_costs(sample.costs, sample.y, decisions)
         by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
         outcome = Outcome(
@@ -145,7 +144,6 @@ class TrialRun:
             cv_cost=_figure(costs, sample.weights),
             fold_costs=[_figure(costs[rows], take(sample.weights, rows)) for rows in by_fold],
             score=_figure(costs, sample.weights),
-            rounds_optimism=rounds_optimism(self._fits),
             shortfall=priced.shortfall,
             nearest=[value if np.isfinite(value) else None for value in priced.nearest],
             format_version=records.FORMAT_VERSION,

@@ -21,7 +21,6 @@ from costopt.model.parts import ModelParts
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.scored import scored
 from costopt.reporting.summary import blend_of, columns_in_words, estimated_saving
-from costopt.search.config import THRESHOLD_PREFIX
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.storage.store import is_generated
@@ -40,6 +39,7 @@ from costopt.tracking.runs.run_data import (
     TRIAL,
     RunData,
 )
+from costopt.validation.settings import THRESHOLD_PREFIX
 
 LONGEST_VALUE = 5_000
 _SIGNS = {"<=": "at_most", "≤": "at_most", ">=": "at_least", "≥": "at_least", "<": "below", ">": "above"}

@@ -15,7 +15,6 @@ from mlflow.exceptions import MlflowException
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt._base.files import is_on_this_machine, path_of
-from costopt.search.config import THRESHOLD_PREFIX
 from costopt.tracking.publisher import Publisher
 from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
@@ -23,6 +22,7 @@ from costopt.tracking.runs.describing import dataset_of, of_study, of_trial, thr
 from costopt.tracking.runs.model_writer import ModelWriter
 from costopt.tracking.runs.result_files import ResultFiles
 from costopt.tracking.runs.run_data import RunData, milliseconds
+from costopt.validation.settings import THRESHOLD_PREFIX
 
 _LONGEST_NAME = 250  # This is the width of MLflow's column for a run's name.
 # MLflow's default of 1,000 runs in a reply could take so long that the server would count as dead.

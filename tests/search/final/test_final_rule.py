@@ -13,7 +13,7 @@ from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import bind
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
-from costopt.search.final.rule import luck_of_choices
+from costopt.validation.limits import luck_of_choices
 
 NEW = loans(10_000, seed=99)
 

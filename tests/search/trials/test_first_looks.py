@@ -5,9 +5,9 @@ import xgboost
 from support import COSTS, loans, quick
 
 from costopt import CostObjective, FoldPruner
-from costopt.data.splits import class_quotas, sample_by_class
 from costopt.learners import trainer
 from costopt.learners.trainer import FitRequest
+from costopt.validation.sampling import class_quotas, sample_by_class
 
 
 @pytest.fixture

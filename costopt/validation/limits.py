@@ -1,31 +1,24 @@
 """Constraints, solved for the final model and not for the fold models. docs/constraints.md gives the method."""
 
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.special import log_expit
 from scipy.stats import rankdata
 
-from costopt._base.arrays import Floats, Ints, log_softmax
+from costopt._base.arrays import Floats, log_softmax
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
-from costopt.data.splits import Split
-from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table, unmet
-from costopt.decisions.constraints.kinds import with_value
-from costopt.decisions.constraints.prices import priced_at, solve_prices, warn_if_few_rows
-from costopt.decisions.constraints.without_model import cheapest_mix
-from costopt.decisions.intervals import saving_over_mix
+from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
+from costopt.decisions.constraints.prices import solve_prices, warn_if_few_rows
 from costopt.decisions.modes import ThresholdMode
-from costopt.decisions.rule import Rule, true_class_costs
+from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.model.members.ensemble import Ensemble
-from costopt.model.parts import ModelParts
+from costopt.validation.splits import Split
 
 _MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.
-_N_RELAXED = 100
 _FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
 # Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
 _LUCK_ON_ALL_ROWS = 0.4
@@ -150,40 +143,3 @@ def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
         return counted[:-1].sum(), base[:-1].sum()
     confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
     return (confusion * bound.counted).sum(), (confusion * bound.base).sum()
-
-
-def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterator[str]:
-    """A caution, if the model would clearly pay without its limits and does not with them."""
-    bounds = bind_constraints(model.constraints, model.costs)
-    if not bounds or model.rule is None:
-        return
-    totals, rule = (
-        np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights),
-        model.unpriced_rule,
-    )
-
-    def pays(taken: Ints, within: Sequence[Bound]) -> bool:
-        mix = cheapest_mix(within, sample) if within else np.eye(len(totals))[totals.argmin()]
-        return mix is None or saving_over_mix(sample, taken, mix).low > 0
-
-    def pays_at(index: int, value: float) -> bool:
-        taken, _, is_met = priced_at(sample, rule, bounds, index, value)
-        return is_met and pays(
-            taken,
-            [
-                replace(one, constraint=with_value(one.constraint, value)) if at == index else one
-                for at, one in enumerate(bounds)
-            ],
-        )
-
-    if pays(decisions, bounds) or not pays(sample.decide(rule), ()):
-        return
-    cures = []
-    for index, bound in enumerate(bounds):
-        values = np.linspace(bound.value, float(bound.sign > 0), _N_RELAXED + 1)[1:].round(2).tolist()
-        if (at := bisect_left(values, True, key=partial(pays_at, index))) < len(values):
-            cures.append(f"{values[at]:g} for {bound.constraint}")
-    cure = (
-        f"The nearest value that leaves a saving is {', or '.join(cures)}." if cures else "No one of them is to blame."
-    )
-    yield f"The limits are met only by a model that saves nothing clear against having none. {cure}"

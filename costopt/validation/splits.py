@@ -1,26 +1,20 @@
-"""Cross-validation folds, and samples of rows that keep the rare classes."""
+"""The ways to split rows into those that are trained on and those that are held out."""
 
 import copy
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 
-from costopt._base.arrays import Floats, Ints, take
+from costopt._base.arrays import Ints, take
 from costopt.data.dataset import Dataset
 from costopt.data.timeline import Timeline
-from costopt.decisions.calibration import Calibration, fit_calibration
-from costopt.decisions.sample import Sample
 
 # StratifiedGroupKFold loops over groups in Python. With this many, plain shuffling balances the classes well enough.
 _MOST_GROUPS_TO_STRATIFY = 5_000
-# They keep a trial's record under 300 kB. Stored studies depend on both.
-_MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
 
 
 class Split(NamedTuple):
@@ -32,49 +26,6 @@ class InOrder(list[Split]):
     """Folds that follow the order of the rows, as those of a TimeSeriesSplit do."""
 
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """A study's rows and their folds. Out-of-fold predictions are always in the order of `held`."""
-
-    data: Dataset
-    splits: Sequence[Split]
-
-    @cached_property
-    def held(self) -> Ints:
-        """The held-out rows, fold by fold."""
-        return np.concatenate([split.held for split in self.splits])
-
-    @cached_property
-    def fold_of_held(self) -> Ints:
-        return np.repeat(np.arange(len(self.splits)), [len(split.held) for split in self.splits])
-
-    @cached_property
-    def held_rows(self) -> Sample:
-        """Their classes, costs, weights and groups, with no probabilities yet."""
-        return self.data.sample(self.held, np.empty((len(self.held), 0)))
-
-    @cached_property
-    def holds_out_every_row(self) -> bool:
-        return bool(np.bincount(self.held, minlength=len(self.data.y)).all())
-
-    @cached_property
-    def stored_positions(self) -> Ints:
-        """The out-of-fold predictions that are stored with each trial. Hashing picks them, so no release can differ."""
-        most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
-        scrambled = np.arange(len(self.held), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return np.sort(np.argsort(scrambled)[:most])
-
-    def sample(self, proba: Floats, at: Any = slice(None)) -> Sample:
-        """The held-out rows at these positions, with these probabilities."""
-        return replace(self.held_rows.rows(at), proba=proba)
-
-    def calibrated(self, margins: Floats, at: Any = slice(None)) -> tuple[Calibration, Sample]:
-        """The calibration that fits these held-out rows best, and the rows with its probabilities."""
-        rows = self.held_rows.rows(at)
-        calibration = fit_calibration(margins, rows.y, rows.weights)
-        return calibration, replace(rows, proba=calibration.proba(margins))
-
-
 IN_ORDER = (TimeSeriesSplit, InOrder)
 
 
@@ -84,17 +35,39 @@ def draw_splits(given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split
     Those count rows as in `given`, which still has the rows of no weight, and only the user's own groups.
     """
     if isinstance(cv, Integral):
-        return _checked(_shuffled(data, int(cv), seed), None)
+        return _checked(kept_apart(_shuffled(data, int(cv), seed), data.outcomes), None)
     renumbered = np.full(len(given.y), -1)
     renumbered[given.counted] = np.arange(len(data.y))
-    pairs = [[renumbered[_indices(side, len(given.y))] for side in pair] for pair in _pairs(given, cv, seed)]
-    splits = [Split(train[train >= 0], held[held >= 0]) for train, held in pairs]
-    if isinstance(cv, IN_ORDER):  # A group's past is known in service, so it may be trained on.
-        return _checked(splits, None)
+    splits = []
+    for pair in _pairs(given, cv, seed):
+        train, held = (renumbered[_indices(side, len(given.y))] for side in pair)
+        splits.append(Split(train[train >= 0], held[held >= 0]))
+    if isinstance(cv, IN_ORDER):
+        # A group's earlier outcomes are known in service, so they may be trained on.
+        return _checked(kept_apart(_checked(splits, None), data.outcomes), None)
     _checked(splits, take(given.groups, given.counted))
-    if (units := data.groups) is not None:  # The user's folds know nothing of copies.
-        splits = [Split(train[~np.isin(units[train], units[held])], held) for train, held in splits]
-    return _checked(splits, None)
+    return _checked(kept_apart(splits, data.groups if given.groups is None else data.outcomes), None)
+
+
+def purged(split: Split, units: Ints | None) -> Split:
+    """Without the training rows whose unit is among the held-out ones."""
+    if units is None:
+        return split
+    return Split(split.train[~np.isin(units[split.train], units[split.held])], split.held)
+
+
+def kept_apart(splits: Sequence[Split], units: Ints | None) -> list[Split]:
+    """The splits, with no unit on both sides of any.
+
+    Units that are in most folds, such as loans with a row for each month, would leave little to train on. Each is then
+    held out in one fold only.
+    """
+    apart = [purged(split, units) for split in splits]
+    if units is None or all(2 * len(new.train) >= len(old.train) for old, new in zip(splits, apart, strict=True)):
+        return apart
+    turns = np.random.RandomState(0).permutation(units.max() + 1)[units] % max(len(splits), 3)
+    thinned = [Split(train, held[turns[held] == number]) for number, (train, held) in enumerate(splits)]
+    return [purged(split, units) for split in thinned if len(split.held)]
 
 
 def forward_splits(timeline: Timeline, n_folds: int) -> list[Split]:
@@ -103,11 +76,16 @@ def forward_splits(timeline: Timeline, n_folds: int) -> list[Split]:
         raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds}.")
     times = timeline.times
     starts = np.unique(times[len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)])
-    if len(moments := np.unique(times)) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
+    moments = np.unique(times)
+    if len(moments) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
         starts = moments[-n_folds:]
-    period = np.searchsorted(starts, times, "right")
-    sides = ((timeline.known_before(start), period == number) for number, start in enumerate(starts, 1))
-    return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in sides if train.any()]
+    periods = np.searchsorted(starts, times, "right") - 1
+    splits = []
+    for number, start in enumerate(starts):
+        known = np.flatnonzero(timeline.known_before(start))
+        if len(known):
+            splits.append(Split(known, np.flatnonzero(periods == number)))
+    return splits
 
 
 def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
@@ -170,21 +148,3 @@ def _checked(splits: list[Split], groups: Ints | None) -> list[Split]:
                 "splitter that respects them, such as GroupKFold."
             )
     return splits
-
-
-def class_quotas(counts: Ints, n_rows: int) -> Ints:
-    """How many rows to take of each class: the same number, but all of a class that has fewer, and at least one."""
-    quotas, left = np.zeros_like(counts), n_rows
-    for n_served, position in enumerate(np.argsort(counts, kind="stable")):
-        quotas[position] = min(counts[position], max(left // (len(counts) - n_served), 1))
-        left -= quotas[position]
-    return quotas
-
-
-def sample_by_class(y: Ints, n_rows: int, seed: int) -> tuple[Ints, Floats]:
-    """The positions of about `n_rows` rows, in order, and how many rows each one stands for."""
-    counts, random = np.bincount(y), np.random.default_rng(seed)
-    quotas = class_quotas(counts, n_rows)
-    drawn = [random.choice(np.flatnonzero(y == label), quota, replace=False) for label, quota in enumerate(quotas)]
-    kept = np.sort(np.concatenate(drawn))
-    return kept, (counts / np.maximum(quotas, 1))[y[kept]]

@@ -1,7 +1,7 @@
 """Rows that occur twice: copies within a table, and training rows among those that a model is judged on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -10,10 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from costopt._base.arrays import Ints
-from costopt._base.tables import Table, column_of, take_rows
+from costopt._base.tables import Table, take_rows
 from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity, RawColumn, TextColumn, trimmed_level
 from costopt.data.schema.schema import Schema
 
@@ -23,8 +22,6 @@ _FEWEST_REPEATED = 8  # A few rows, such as those with every cell empty, repeat 
 _TIMES_CHANCE = 3  # Columns depend on each other, so rows are equal more often than `chance_of_twin` says.
 _MOST_ROWS_TRIED, _MOST_BANDS = 20_000, 32  # They bound the time and memory of `chance_of_twin`.
 _MOST_ODDS = 4.0  # Or one pair that differs in a nearly constant column would excuse any number of copies.
-_MOST_IN_A_UNIT = 0.1  # Of the rows. A value that more of them share is a usual one, such as a default.
-_FEWEST_UNITS, _MOST_KEYS = 30, 40
 _MOST_KEPT = 32_768  # 128 kB. Of a million training rows, any hundred still have three that are known.
 _LEAST_OLD = 0.01  # Fewer old rows lower a cost by less than a hundredth.
 _STANDARD_ERRORS = 4  # Beyond the matches that chance explains.
@@ -62,58 +59,6 @@ class HashedRows:
         of_class = (repeated / np.maximum(distinct, 1))[repeated >= _FEWEST_REPEATED].max(initial=0)
         excess = max(repeated.sum() / max(len(first), 1) - _LEAST_SHARE, of_class - _LEAST_SHARE_OF_CLASS)
         return bool(repeated.sum() >= _FEWEST_REPEATED and excess > 0 and excess > _TIMES_CHANCE * self.chance)
-
-
-def find_units(schema: Schema, table: Table, y: Ints, groups: Ints | None) -> Ints | None:
-    """Each row's number among the sets of rows that must share a fold, or None if there are only the `groups`."""
-    if not (names := unit_columns(schema, table, y)):
-        return None
-    is_whole = names == list(schema.inputs.features)
-    codes = _codes(row_hashes(schema, schema.select(table)) if is_whole else column_of(table, names[0]))
-    if groups is None:
-        return codes if codes.max() + 1 < len(y) else None
-    links = sparse.coo_matrix((np.ones(len(y)), (codes, len(y) + _codes(groups, 1))), (2 * len(y),) * 2)
-    joined = pd.factorize(connected_components(links, directed=False)[1][codes])[0]
-    # Copies that lie within the groups change nothing. If they chain the groups into a few, they are no copies.
-    return joined if min(_FEWEST_UNITS, len(np.unique(groups))) <= joined.max() + 1 < len(np.unique(groups)) else None
-
-
-def unit_columns(schema: Schema, table: Table, y: Ints, n_rows: int | None = None) -> list[str]:
-    """The columns in which copies are equal: all the features, or one that names the copied row, or none.
-
-    After a join the copies differ in the added columns. They then show by a column whose equal values go with equal
-    labels. That is enough for one that the model does not read, such as the customer's id. In a feature it may be a
-    true signal, so most of the other features must be equal too.
-    """
-    if replace(HashedRows.of(schema, table, y), n_rows=n_rows or len(y)).has_copies:
-        keys, found = [name for name in schema.inputs.columns if name not in schema.required], schema.inputs.features
-    else:
-        keys, found = sorted(schema.inputs.columns, key=lambda name: name in schema.required), ()
-    unlike_by_chance = 1 - np.sum((np.bincount(y) / len(y)) ** 2)
-    for name in keys[:_MOST_KEYS] if isinstance(table, pd.DataFrame) and n_rows is None else ():
-        codes = _codes(column_of(table, name))
-        order = np.argsort(codes, kind="stable")
-        one, other = (side[np.diff(codes[order]) == 0] for side in (order[:-1], order[1:]))
-        if len(np.unique(codes[one])) < max(_FEWEST_UNITS, len(y) / 100) or len(one) * unlike_by_chance < _FEWEST_UNITS:
-            continue
-        unlike = np.mean(y[one] != y[other]) / unlike_by_chance
-        if name not in schema.required and unlike < 0.5 and len(one) > _LEAST_SHARE * len(y):
-            return [name]
-        if unlike < 0.05 and len(one) > 0.2 * len(y):
-            alike = [np.mean(own[one] == own[other]) > 0.98 for own in column_hashes(schema, schema.select(table))]
-            if sum(alike) >= max(len(alike) / 2, 3):
-                return [name]
-    return list(found)
-
-
-def _codes(values: Any, most: float = _MOST_IN_A_UNIT) -> Ints:
-    """Numbers from 0 for the distinct values. A row whose value is missing, or a usual one, gets one of its own."""
-    try:
-        codes = pd.factorize(values)[0]
-    except TypeError:  # An ignored column may hold lists.
-        return np.arange(len(values))
-    is_alone = (codes < 0) | (np.bincount(codes + 1)[codes + 1] > most * len(codes))
-    return pd.factorize(np.where(is_alone, -1 - np.arange(len(codes)), codes))[0]
 
 
 def chance_of_twin(schema: Schema, features: Table, y: Ints, n_rows: int) -> float:

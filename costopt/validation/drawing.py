@@ -1,0 +1,29 @@
+"""The scheme that suits a study's rows and its `cv`."""
+
+import warnings
+from typing import Any
+
+from costopt.data.dataset import Dataset
+from costopt.decisions.modes import ThresholdMode
+from costopt.validation.forward import Forward
+from costopt.validation.scheme import Validation
+from costopt.validation.splits import draw_splits, forward_splits, kept_apart
+
+
+def scheme_for(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
+    """`data` is `given` as it is trained on, with its units."""
+    timeline = data.timeline
+    if timeline is None:
+        return Validation(data, draw_splits(given, data, cv, seed), thresholding)
+    # A group's earlier outcomes are known in service, so only the rows of one outcome are kept apart.
+    splits = [split for split in kept_apart(forward_splits(timeline, cv), data.outcomes) if len(split.train)]
+    if not splits:
+        which = " with a known outcome" if timeline.delay else ""
+        raise ValueError(f"No rows{which} come before the latest ones in time, so there is nothing to train on.")
+    if len(splits) < cv:
+        warnings.warn(
+            f"Only {len(splits)} of {cv} periods can be held out, since rows of one moment stay together and each "
+            "period needs earlier rows to train on. The estimate is the rougher for it.",
+            stacklevel=2,
+        )
+    return Forward(data, splits, thresholding, timeline)

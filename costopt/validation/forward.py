@@ -1,0 +1,160 @@
+"""The validation scheme for rows in time: each period is decided by what was known before it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from costopt._base.arrays import Floats, Ints, log_softmax, row_sums
+from costopt.data.timeline import Timeline
+from costopt.decisions.calibration import Calibration, fit_calibration
+from costopt.decisions.constraints.prices import PricedRule
+from costopt.decisions.intervals import Estimate
+from costopt.decisions.modes import ThresholdMode
+from costopt.decisions.periods import Periods
+from costopt.decisions.rule import Rule
+from costopt.decisions.sample import Sample
+from costopt.model.parts import ModelParts
+from costopt.validation.limits import solve_on_final_scores
+from costopt.validation.scheme import Choice, Judged, Validation
+from costopt.validation.settings import Settings
+from costopt.validation.splits import Split, purged
+
+# Periods differ by chance, so the past ones' correction is applied only in part: half, and more as they agree.
+_LEAST_SHARE = 0.5
+# Precisions of the slope and of each bias. They keep a short period from moving either far.
+_FORWARD_PRIOR = (20.0, 4.0)
+_N_INNER_PERIODS = 8  # The first has no past to learn from, so there are more of them than there are folds.
+
+
+@dataclass(frozen=True, eq=False)
+class Forward(Validation):
+    """Each fold is a period, and its rows are in the order of their times."""
+
+    timeline: Timeline
+
+    look_fold = -1  # The latest period is most like the next.
+    folds_are_alike = False
+
+    def inner_splits(self, rows: Ints, seed: int) -> list[Split]:
+        timeline, outcomes = self.timeline.rows(rows), self.data.units.rows(rows).outcomes
+        splits = []
+        for period in np.array_split(np.arange(len(rows)), min(_N_INNER_PERIODS, len(rows))):
+            known = np.flatnonzero(timeline.known_before(timeline.times[period[0]]))
+            splits.append(purged(Split(known, period), outcomes))
+        return splits
+
+    @property
+    def time_name(self) -> str:
+        return self.timeline.column.name
+
+    def age_weights(self, rows: Ints, half_life: float | None) -> Floats:
+        fading = self.timeline.fading(int(rows.max()) + 1, half_life)
+        return fading(self.timeline.times[rows])
+
+    def periods(self, judged: Judged) -> Periods:
+        times = self.timeline.times[self.held]
+        return Periods.of(judged.sample, judged.decisions, self.fold_of_held, times, self.timeline.column.shown)
+
+    def judge(self, margins: Floats, settings: Settings) -> Judged:
+        mode = self.mode_for(settings)
+        periods = [self._period(fold, margins, settings, mode, self.thresholding) for fold in range(len(self.splits))]
+        sample = self.sample(np.concatenate([period.sample.proba for period in periods]))
+        decisions = np.concatenate([period.decisions for period in periods])
+        calibration, past, rule = self._from_the_past(margins, settings, mode)
+        for_new_rows = self._decided(calibration, self.thresholding.solve(past, "theoretical", rule), settings, margins)
+        return for_new_rows._replace(sample=sample, decisions=decisions)
+
+    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> Judged:
+        if is_look:
+            return self._without_outcomes(margins[0], self.fold_of_held == len(self.splits) - 1, settings)
+        return self._period(
+            len(margins) - 1, np.concatenate(margins), settings, "theoretical", self.thresholding.roughly()
+        )
+
+    def judge_final(
+        self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
+    ) -> Judged:
+        judged = self.judge(margins, settings)
+        if not self.thresholding.bounds:
+            return judged
+        calibration, past, rule = self._from_the_past(final_scores(), settings, self.mode_for(settings))
+        rule = solve_on_final_scores(past, self.splits, replace(self.thresholding, start=rule), "theoretical", rivals)
+        decider = replace(judged.decider, calibration=calibration, rule=rule)
+        return judged._replace(decider=decider, priced=PricedRule(rule, 0.0, ()))
+
+    def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
+        return decisions  # They are what was done in each period, whatever the final model does.
+
+    def luck(self, choice: Choice) -> float:
+        """How much more each period costs under the trial that the other periods would have chosen.
+
+        Each period's calibration and thresholds came from its past, so they had no luck.
+        """
+        costs = choice.fold_costs
+        in_the_others = costs.sum(axis=1, keepdims=True) - costs
+        chosen = in_the_others.argmin(axis=0)
+        extra = costs[chosen, np.arange(len(chosen))] - costs[0]
+        return max(float(extra.mean()), 0.0)
+
+    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+        forecast = self.periods(judged).next_cost()
+        low = max(forecast.low + luck, float(judged.sample.unavoidable.min()))
+        return Estimate(forecast.value + luck, low, forecast.high + luck)
+
+    def _period(self, fold: int, margins: Floats, settings: Settings, mode: str, thresholding: ThresholdMode) -> Judged:
+        """Decided by the rows of the earlier periods whose outcomes were known when it began."""
+        in_period = np.flatnonzero(self.fold_of_held == fold)
+        beginning = self.timeline.times[self.held[in_period[0]]]
+        n_known = int(self.timeline.rows(self.held).known_before(beginning).sum())
+        if n_known < len(in_period) / 4:
+            return self._without_outcomes(margins[in_period], in_period, settings)
+        calibration, past, rule = self._from_the_past(margins[:n_known], settings, mode)
+        priced = thresholding.solve(past, "theoretical", rule)
+        return self._decided(calibration, priced, settings, margins[in_period], in_period)
+
+    def _without_outcomes(self, margins: Floats, at: Any, settings: Settings) -> Judged:
+        """The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them."""
+        calibration = Calibration(1.0, np.zeros(margins.shape[1]))
+        noise = np.random.default_rng(0).gumbel(size=margins.shape)
+        drawn = replace(self.sample(calibration.proba(margins), at), y=(margins + noise).argmax(axis=1))
+        priced = self.thresholding.without_confidence().solve(drawn, "theoretical", self.start_for(settings))
+        return self._decided(calibration, priced, settings, margins, at)
+
+    def _from_the_past(self, margins: Floats, settings: Settings, mode: str) -> tuple[Calibration, Sample, Rule]:
+        """`margins` are the earliest held-out rows'. It gives a calibration, those rows, and a rule without prices.
+
+        The older a row is, the less it counts in all three.
+        """
+        earliest = slice(len(margins))
+        periods, past = self.fold_of_held[earliest], self.held_rows.rows(earliest)
+        weights = self.age_weights(self.held[earliest], settings.get("calibration_half_life"))
+        if past.weights is not None:
+            weights = weights * past.weights
+        calibration = shared_calibration(margins, past.y, weights, periods)
+        past = replace(past, proba=calibration.proba(margins), weights=weights)
+        # A gain from other thresholds is evidence only as far as the periods agree on it, however many rows they have.
+        by_period = replace(past, groups=periods)
+        unlimited = replace(self.thresholding, bounds=())
+        return calibration, past, unlimited.solve(by_period, mode, self.start_for(settings)).rule
+
+
+def shared_calibration(margins: Floats, y: Ints, weights: Floats, periods: Ints) -> Calibration:
+    """One calibration for all the periods, applied in full only if it suits each of them.
+
+    Its gain in log loss is compared with the sum of the gains of each period's own. That share, squared, is applied.
+    """
+
+    def calibration_and_gain(rows: Any) -> tuple[Calibration, float]:
+        calibration = fit_calibration(margins[rows], y[rows], weights[rows], _FORWARD_PRIOR)
+        is_true = np.eye(margins.shape[1])[y[rows]]
+        gains = log_softmax(calibration.slope * margins[rows] + calibration.bias) - log_softmax(margins[rows])
+        return calibration, float(weights[rows] @ row_sums(gains * is_true))
+
+    pooled, pooled_gain = calibration_and_gain(slice(None))
+    share = _LEAST_SHARE
+    if periods[-1] > 0:
+        separate_gains = sum(calibration_and_gain(periods == period)[1] for period in range(periods[-1] + 1))
+        share = float(np.clip((pooled_gain / max(separate_gains, 1e-12)) ** 2, _LEAST_SHARE, 1))
+    return Calibration(1 + share * (pooled.slope - 1), share * pooled.bias)

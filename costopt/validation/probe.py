@@ -1,0 +1,136 @@
+"""The one probe of a column: what its values say of the label, on units other than those that they were learnt from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from costopt._base.arrays import Floats, Ints
+from costopt.data.dataset import Dataset
+from costopt.data.units import one_hot
+from costopt.decisions.rule import regret
+from costopt.validation.sampling import sample_by_class
+
+_MOST_ROWS = 50_000  # A column that shows nothing on so many rows could gain next to nothing.
+_ROWS_PER_CLASS = 1_000  # They measure a share of mistakes near 2% to within a point.
+_FEWEST_IN_A_CLASS = 10  # A column can fit a smaller class by chance.
+_MOST_CLASSES = 10  # The largest ones show whether a column tells anything.
+_FEWEST_GROUPS = 20  # Fewer groups cannot stand out from chance however well they agree, so their rows are the units.
+_N_DRAWS = 40  # They measure the spread of chance to about a tenth of itself.
+
+
+class Agreement(NamedTuple):
+    """Pairs of rows, as two arrays of positions: with the same value, and with neighbouring values."""
+
+    same: tuple[Ints, Ints]
+    neighbouring: tuple[Ints, Ints]
+
+    @classmethod
+    def of(cls, codes: Ints) -> "Agreement":
+        """`codes` are in the order of the values, and −1 leaves a row out."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
+        rows = rows[np.argsort(codes[rows], kind="stable")]
+        first, second = rows[:-1], rows[1:]
+        is_same = codes[first] == codes[second]
+        return cls((first[is_same], second[is_same]), (first[~is_same], second[~is_same]))
+
+    def differing(self, values: Any) -> tuple[float, float]:
+        """The share of each kind of pair whose rows differ in `values`."""
+        same, neighbouring = (float(np.mean(values[first] != values[second])) for first, second in self)
+        return same, neighbouring
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """It looks at `rows`, which are a sample of a large table."""
+
+    data: Dataset
+
+    @cached_property
+    def rows(self) -> Ints:
+        return sample_by_class(self.data.y, _MOST_ROWS, 0)[0]
+
+    @cached_property
+    def _y(self) -> Ints:
+        return self.data.y[self.rows]
+
+    @cached_property
+    def _units(self) -> Ints:
+        for units in (self.data.groups, self.data.outcomes):
+            if units is not None and len(np.unique(units)) >= _FEWEST_GROUPS:
+                return pd.factorize(units[self.rows])[0]
+        return np.arange(len(self.rows))
+
+    @cached_property
+    def _signs(self) -> Floats:
+        """By unit and draw. The first draw leaves every unit as it is."""
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (self._units.max() + 1, 1 + _N_DRAWS))
+        signs[:, 0] = 1
+        return signs
+
+    def earnings(self, membership: Any) -> float:
+        """How well the other units in a unit's cells foretell its label, in standard errors of what chance would give.
+
+        `membership` is a sparse matrix of `rows` by cells. Each unit's excess of a class is multiplied by that of every
+        other unit in the same cell, and the products are added up. Chance is that sum with the units' signs flipped
+        at random.
+        """
+        n_rows_in = membership.getnnz(axis=0)
+        # One weighting hears many small cells, and the other a few large ones.
+        weightings = 1 / (n_rows_in + np.array([[3], [len(self.rows) / 20]]))
+        sums = np.zeros((len(weightings), 1 + _N_DRAWS))
+        counts = np.bincount(self._y)
+        for label in np.argsort(-counts)[: min(len(counts) - 1, _MOST_CLASSES)]:
+            excess = ((self._y == label) - counts[label] / len(self._y)).astype(np.float32)
+            by_unit = sparse.csr_matrix((excess, (self._units, np.arange(len(excess))))) @ membership
+            with_itself = np.ravel(by_unit.multiply(by_unit).sum(axis=0))
+            sums += weightings @ ((by_unit.T @ self._signs) ** 2 - with_itself[:, None])
+        by_chance = np.sqrt(np.mean(sums[:, 1:] ** 2, axis=1))
+        return float(np.max(sums[:, 0] / np.maximum(by_chance, 1e-3)))
+
+    @cached_property
+    def balanced_rows(self) -> Ints:
+        """The same number of rows of each class, or all that it has. Very small classes are left out."""
+        shuffled = np.random.default_rng(0).permutation(len(self.data.y))
+        labels = np.flatnonzero(np.bincount(self.data.y) >= _FEWEST_IN_A_CLASS)
+        by_class = [shuffled[self.data.y[shuffled] == label][:_ROWS_PER_CLASS] for label in labels]
+        return np.concatenate([shuffled[:0], *by_class])
+
+    @cached_property
+    def _mistakes(self) -> Floats:
+        """By class and action: the regret, as a share of the class's worst."""
+        regrets = regret(self.data.costs)
+        if regrets.ndim == 3:
+            regrets = regrets.mean(axis=0)
+        return regrets / np.maximum(regrets.max(axis=1, keepdims=True), 1e-300)
+
+    def cost_left(self, cells: Ints) -> float:
+        """What deciding by a cell's other units costs on `balanced_rows`, over the best constant decision's cost."""
+        y = self.data.y[self.balanced_rows]
+        if not len(y):
+            return 1.0
+        mistakes = self._mistakes[y] / np.bincount(y)[y, None]
+        of_constants = mistakes.sum(axis=0)
+        if of_constants.min() < 1e-9:
+            return 1.0
+        units = self.balanced_rows if self.data.groups is None else self.data.groups[self.balanced_rows]
+        cells_of_units = pd.factorize(cells * np.int64(len(self.data.y)) + units)[0]
+        in_cell = (one_hot(cells).T @ mistakes)[cells]
+        in_own_unit = (one_hot(cells_of_units).T @ mistakes)[cells_of_units]
+        decisions = np.argmin(in_cell - in_own_unit + 1e-9 * of_constants, axis=1)
+        return float(mistakes[np.arange(len(y)), decisions].sum() / of_constants.min())
+
+
+def bands_of(values: Floats, n_bands: int) -> Ints:
+    """Cells of about equal size, for values that have an order. Gaps have a cell, and so has any common value."""
+    is_known = ~np.isnan(values)
+    if not is_known.any():
+        return np.zeros(len(values), np.intp)
+    known = np.sort(values[is_known])
+    edges = known[len(known) * np.arange(1, n_bands) // n_bands]
+    common = edges[1:][edges[1:] == edges[:-1]]
+    edges = np.unique(np.concatenate([edges, np.nextafter(common, np.inf)]))
+    return np.where(is_known, 1 + np.searchsorted(edges, values, "right"), 0)

@@ -1,0 +1,286 @@
+"""A validation scheme is the only source of splits. It also judges the held-out rows, and says what they foretell.
+
+This one is for shuffled folds and the user's own. `forward.py` has the one for rows in time.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from costopt._base.arrays import Floats, Ints, Mask, mean
+from costopt._base.tables import take_rows
+from costopt.data.dataset import Dataset
+from costopt.data.schema.schema import amounts_in
+from costopt.decisions.calibration import Calibration, calibrated_mix, fit_calibration
+from costopt.decisions.constraints.prices import PricedRule
+from costopt.decisions.costs.matrix import cost_columns
+from costopt.decisions.intervals import WIDENING, Estimate, cost_interval
+from costopt.decisions.modes import ThresholdMode
+from costopt.decisions.periods import Periods
+from costopt.decisions.rule import METACOST, Decider, Rule, row_costs
+from costopt.decisions.sample import Sample
+from costopt.model.parts import ModelParts
+from costopt.model.row_context import RowContext
+from costopt.validation.limits import solve_on_final_scores
+from costopt.validation.settings import Settings, from_settings
+from costopt.validation.splits import Split, purged
+
+# They keep a trial's record under 300 kB. Stored studies depend on both.
+_MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
+_MOST_ROWS_FOR_MIX = 50_000  # A share of 1% is then known to a twentieth of itself.
+_N_INNER_PARTS = 5  # As many as a study has folds by default.
+_ONE_ASIDE_IN = 7  # The share of the training units on which a booster stops, where it may not use the held-out rows.
+
+
+class Judged(NamedTuple):
+    """`decider` is for new rows. `sample` and `decisions` are the held-out rows as the scheme decided them."""
+
+    decider: Decider
+    priced: PricedRule
+    sample: Sample
+    decisions: Ints
+
+    @property
+    def cost(self) -> float:
+        return mean(row_costs(self.sample.costs, self.sample.y, self.decisions), self.sample.weights)
+
+
+class Choice(Protocol):
+    """How a study chose its model. `decisions` are the chosen blend's on the stored rows."""
+
+    @property
+    def decisions(self) -> Ints: ...
+
+    @property
+    def fold_costs(self) -> Floats:
+        """By trial and fold, with the winner first."""
+
+    def again(self, is_seen: Mask) -> tuple[Floats, Settings]:
+        """Choose on these stored rows alone. It gives that blend's margins on them all, and its winner's settings."""
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """A study's rows and their folds. Out-of-fold predictions are always in the order of `held`."""
+
+    data: Dataset
+    splits: Sequence[Split]
+    thresholding: ThresholdMode
+    row_context: RowContext = field(default=RowContext(), kw_only=True)
+
+    look_fold = 0  # The fold on which a trial gets its first look.
+    folds_are_alike = True  # Whether one fold of a large table ranks the trials nearly as all the folds do.
+
+    # The held-out rows
+
+    @cached_property
+    def held(self) -> Ints:
+        """The held-out rows, fold by fold."""
+        return np.concatenate([split.held for split in self.splits])
+
+    @cached_property
+    def fold_of_held(self) -> Ints:
+        return np.repeat(np.arange(len(self.splits)), [len(split.held) for split in self.splits])
+
+    @cached_property
+    def held_rows(self) -> Sample:
+        """Their classes, costs, weights and groups, with no probabilities yet."""
+        return self.data.sample(self.held, np.empty((len(self.held), 0)))
+
+    @cached_property
+    def holds_out_every_row(self) -> bool:
+        return bool(np.bincount(self.held, minlength=len(self.data.y)).all())
+
+    @cached_property
+    def stored_positions(self) -> Ints:
+        """The out-of-fold predictions that are stored with each trial. Hashing picks them, so no release can differ."""
+        most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
+        scrambled = np.arange(len(self.held), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return np.sort(np.argsort(scrambled)[:most])
+
+    @property
+    def cost_columns(self) -> dict[Any, Floats]:
+        columns = cost_columns(self.data.matrix, amounts_in(self.data.table, self.data.amounts))
+        return {name: values[self.held] for name, values in columns.items()}
+
+    def sample(self, proba: Floats, at: Any = slice(None)) -> Sample:
+        """The held-out rows at these positions, with these probabilities."""
+        return replace(self.held_rows.rows(at), proba=proba)
+
+    def calibrated(self, margins: Floats, at: Any = slice(None)) -> tuple[Calibration, Sample]:
+        """The calibration that fits these held-out rows best, and the rows with its probabilities."""
+        rows = self.held_rows.rows(at)
+        calibration = fit_calibration(margins, rows.y, rows.weights)
+        return calibration, replace(rows, proba=calibration.proba(margins))
+
+    # Splits within a fold's training rows. They give positions among those `rows`.
+
+    def inner_splits(self, rows: Ints, seed: int) -> list[Split]:
+        """For what is learnt from labels before the trees are. Each row is held out once."""
+        parts = self._parts_of(rows, seed)
+        splits = [Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]
+        return [purged(split, self.data.units.rows(rows).outcomes) for split in splits]
+
+    def bags(self, rows: Ints, n_bags: int, seed: int) -> list[Ints]:
+        """How often each row is drawn into each bootstrap sample. Groups are drawn whole."""
+        units = self._numbered_units(rows)
+        n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
+        return [np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units] for _ in range(n_bags)]
+
+    def set_aside(self, rows: Ints) -> Mask:
+        """The rows on which to stop a training that may not look at the held-out ones."""
+        return self._numbered_units(rows) % _ONE_ASIDE_IN == _ONE_ASIDE_IN - 1
+
+    def _numbered_units(self, rows: Ints) -> Ints:
+        units = rows if self.data.groups is None else self.data.groups[rows]
+        return np.unique(units, return_inverse=True)[1]
+
+    def _parts_of(self, rows: Ints, seed: int) -> Ints:
+        units = self._numbered_units(rows)
+        return np.random.default_rng(seed).permutation(units.max() + 1)[units] % _N_INNER_PARTS
+
+    # Time, of which shuffled folds know nothing
+
+    @property
+    def time_name(self) -> str | None:
+        """The column that says when each row happened."""
+        return None
+
+    def age_weights(self, rows: Ints, half_life: float | None) -> Floats:
+        """How much each of these training rows still counts."""
+        return np.ones(len(rows))
+
+    def periods(self, judged: Judged) -> Periods | None:
+        """Each period's cost, where the folds are periods."""
+        return None
+
+    # Judging
+
+    def judge(self, margins: Floats, settings: Settings) -> Judged:
+        """All the held-out rows, which are calibrated and given thresholds together."""
+        return self._judge_apart(margins, settings, slice(None), margins, slice(None))
+
+    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> Judged:
+        """For the pruner: the last of the folds that have `margins` so far, or else the first look."""
+        in_fold = self.fold_of_held == len(margins) - 1
+        # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
+        # since without them the cost would be that of another problem.
+        thresholding = self.thresholding.roughly() if len(self.splits) > 1 else self.thresholding
+        calibration, sample = self.calibrated(margins[-1], in_fold)
+        priced = thresholding.solve(sample, "theoretical", self.start_for(settings))
+        return self._decided(calibration, priced, settings, margins[-1], in_fold)
+
+    def judge_final(
+        self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
+    ) -> Judged:
+        """As `judge`, but any constraints are met on the scores as the final model will spread them."""
+        if not self.thresholding.bounds:
+            return self.judge(margins, settings)
+        calibration, sample = self.calibrated(final_scores())
+        thresholding = replace(self.thresholding, start=self.start_for(settings))
+        rule = solve_on_final_scores(sample, self.splits, thresholding, self.mode_for(settings), rivals)
+        return self._decided(calibration, PricedRule(rule, 0.0, ()), settings, margins, sample=sample)
+
+    def mode_for(self, settings: Settings) -> str:
+        """How a trial with these settings comes by its thresholds."""
+        if from_settings(settings, self.data) is not None:
+            return "sample"
+        return self.thresholding.mode_for(settings["strategy"] == METACOST)
+
+    def start_for(self, settings: Settings) -> Rule:
+        """The rule that such a trial begins with, before any thresholds or prices are solved."""
+        thresholds = from_settings(settings, self.data)
+        if thresholds is None:
+            return self.thresholding.start
+        return self.thresholding.start.with_thresholds(thresholds)
+
+    def _judge_apart(self, seen: Floats, settings: Settings, seen_at: Any, margins: Floats, at: Any) -> Judged:
+        """The held-out rows `at`, decided by a calibration and a rule that are fitted on those `seen_at`."""
+        calibration, sample = self.calibrated(seen, seen_at)
+        priced = self.thresholding.solve(sample, self.mode_for(settings), self.start_for(settings))
+        return self._decided(calibration, priced, settings, margins, at)
+
+    def _decided(
+        self,
+        calibration: Calibration,
+        priced: PricedRule,
+        settings: Settings,
+        margins: Floats,
+        at: Any = slice(None),
+        sample: Sample | None = None,
+    ) -> Judged:
+        """The held-out rows at the positions `at`, which have these margins."""
+        if sample is None:
+            sample = self.sample(calibration.proba(margins), at)
+        rule = None if self.mode_for(settings) == "argmax" else priced.rule
+        decider = Decider(settings["strategy"], calibration, rule, settings["strategy"] == METACOST)
+        return Judged(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs, sample.context))
+
+    # What the held-out rows say of the final model
+
+    def class_mix(self, model: ModelParts) -> Floats:
+        """The shares of the classes that the probabilities stand for. They differ if some rows were never held out."""
+        if self.holds_out_every_row:
+            return model.averages.shares
+        latest = self.splits[-1].held
+        rows = self.data.rows(latest[:: len(latest) // _MOST_ROWS_FOR_MIX + 1])
+        return calibrated_mix(model.decide(rows.table).proba, rows.y, rows.weights, model.averages.shares)
+
+    def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
+        """If the final model gives every row one action, the fold models' few exceptions say nothing about it."""
+        usual = int(np.bincount(decisions).argmax())
+        if np.mean(decisions == usual) < 0.9:
+            return decisions
+        exceptions = self.held[decisions != usual][:1000]  # These nearly always show that the model is not constant.
+        for rows in (exceptions, np.arange(len(self.data.y))):
+            if len(rows) and (model.decide(take_rows(self.data.table, rows)).decisions != usual).any():
+                return decisions
+        return np.full_like(decisions, usual)
+
+    def luck(self, choice: Choice) -> float:
+        """How far the chosen model's held-out cost flatters it.
+
+        The trial, the blend, the calibration and the thresholds are all chosen again without each fold, and charged on
+        that fold.
+        """
+        positions, decisions = self.stored_positions, choice.decisions.copy()
+        for is_charged in self._stored_parts():
+            margins, settings = choice.again(~is_charged)
+            judged = self._judge_apart(
+                margins[~is_charged], settings, positions[~is_charged], margins[is_charged], positions[is_charged]
+            )
+            decisions[is_charged] = judged.decisions
+        rows = self.held_rows.rows(positions)
+        extra = row_costs(rows.costs, rows.y, decisions) - row_costs(rows.costs, rows.y, choice.decisions)
+        # Choices that were made on more rows than are stored fitted less noise.
+        return mean(extra, rows.weights) * float(np.sqrt(len(positions) / len(self.held)))
+
+    def _stored_parts(self) -> Iterator[Mask]:
+        """Each fold's stored rows. Folds that are too few, or that overlap, give way to fifths of the units."""
+        parts = self.fold_of_held[self.stored_positions]
+        is_partition = len(np.unique(self.held)) == len(self.held)
+        if not is_partition or not 3 <= len(self.splits) <= 2 * _N_INNER_PARTS:
+            parts = self._parts_of(self.held[self.stored_positions], 0)
+        for part in np.unique(parts):
+            if (parts != part).any():
+                yield parts == part
+
+    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+        """`gain` is how much more avoidable cost a fold's model has than the final model, as a share."""
+        sample, decisions = judged.sample, judged.decisions
+        measured = cost_interval(sample, decisions)
+        unavoidable = mean(sample.unavoidable, sample.weights)
+        value = unavoidable + max(measured.value + luck - unavoidable, 0.0) / (1 + gain)
+
+        # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
+        constant = np.full_like(decisions, np.bincount(decisions).argmax())
+        differences = row_costs(sample.costs, sample.y, decisions) - row_costs(sample.costs, sample.y, constant)
+        reach = mean(np.abs(differences), sample.weights)
+        value = float(np.clip(value, measured.value - reach, measured.value + reach))
+
+        low = value - WIDENING * (measured.value - measured.low)
+        high = value + WIDENING * (measured.high - measured.value)
+        return Estimate(value, max(low, float(sample.unavoidable.min())), high)

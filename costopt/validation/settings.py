@@ -1,0 +1,31 @@
+"""A trial's settings, and the thresholds among them, which always have the scale of `thresholds_`."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from costopt._base.arrays import Floats
+from costopt.data.dataset import Dataset
+from costopt.decisions.rule import threshold_vector
+
+Settings: TypeAlias = Mapping[str, Any]
+THRESHOLD_PREFIX = "threshold_"
+
+
+def threshold_names(data: Dataset) -> list[str]:
+    """The name of each class's threshold."""
+    return [f"{THRESHOLD_PREFIX}{label}" for label in data.matrix.classes]
+
+
+def as_settings(thresholds: Floats, data: Dataset) -> dict[str, float]:
+    """The g − 1 thresholds that settle all g. The class whose mistakes cost least takes the remainder."""
+    names = threshold_names(data)
+    return {names[position]: float(thresholds[position]) for position in sorted(data.by_mistake_cost[:-1])}
+
+
+def from_settings(settings: Mapping[str, Any], data: Dataset) -> Floats | None:
+    """The reverse of `as_settings`, or None if the settings leave the thresholds to be found."""
+    pairs = zip(data.matrix.classes, threshold_names(data), strict=True)
+    by_label = {label: settings[name] for label, name in pairs if name in settings}
+    if not by_label:
+        return None
+    return threshold_vector(by_label, data.matrix.classes)
