@@ -12,6 +12,7 @@ import warnings
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -231,6 +232,11 @@ def every_kind(n=600, seed=0, labels=("bad", "good")):
     return X.assign(country=random.choice(["NA", "DE"], n), empty=np.nan, amount=random.uniform(1, 10, n)), y
 
 
+def every_column_earns():
+    """For tests of how columns are read, on tables too small to show that each of them tells something."""
+    return mock.patch("costopt.validation.screening._EARNS", -np.inf)
+
+
 @cache
 def model_of_every_kind(n_classes=2, constrained=False, strategy="threshold"):
     amounts = [[0, "tier", Formula("max(amount * rate, 2) - is_new")], [Column("amount", 2, 1), 1, 0]]
@@ -242,6 +248,20 @@ def model_of_every_kind(n_classes=2, constrained=False, strategy="threshold"):
     if n_classes == 3:
         space = {"n_estimators": 8, "max_depth": 5, "min_child_weight": 0, "num_parallel_tree": 2, "subsample": 0.8}
     options = {"constraints": [MaxRate("decline", 0.1)] if constrained else None, "strategy": strategy, "n_bags": 2}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), every_column_earns():
         search = quick(costs, n_trials=1, cv=2, search_space=space, ignore="amount", **options)
         return search.fit(*every_kind(labels=costs.classes)).best_estimator_
+
+
+def onnx_proba(model, table):
+    """For columns of numbers and of text."""
+    import onnxruntime
+
+    model.to_onnx("model.onnx")
+    session, feed = onnxruntime.InferenceSession("model.onnx"), {}
+    for given in session.get_inputs():
+        column = table[[given.name]]
+        feed[given.name] = (
+            column.astype(object).fillna("").to_numpy() if "string" in given.type else column.to_numpy(float)
+        )
+    return session.run(["probabilities"], feed)[0]

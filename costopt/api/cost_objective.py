@@ -16,7 +16,7 @@ from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
-from costopt.learners.parameters import check_device
+from costopt.learners.boosters.parameters import check_device
 from costopt.search.config import Config
 from costopt.search.objective import Link, Objective, choose_winner, objective_of
 from costopt.search.pipeline import prepare

@@ -14,7 +14,6 @@ from optuna.trial import FrozenTrial
 
 from costopt._base.arrays import Floats, Ints, take
 from costopt._base.labels import listed
-from costopt.data.features.derived import Texts
 from costopt.data.features.encoding import Encoder, Values, hiding
 from costopt.data.row_hashes import Hashes, is_sampled, row_hashes
 from costopt.data.schema.schema import Schema
@@ -28,9 +27,11 @@ from costopt.distributed.boosting import Block, ClusterTraining
 from costopt.distributed.samples import Census, Division, Draw
 from costopt.distributed.table import Part, Partitions
 from costopt.learners.base import FoldFit
-from costopt.learners.boosting import booster_parameters
-from costopt.learners.deriving import fit_words
-from costopt.learners.trainer import Trainer
+from costopt.learners.boosters.boosting import booster_parameters
+from costopt.learners.boosters.cuts import at_cuts
+from costopt.learners.boosters.matrices import cuts_of
+from costopt.learners.folds import Fold
+from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.members.ensemble import Member, Predictor
 from costopt.model.parts import ModelParts
 from costopt.search.final.blend import Candidate
@@ -85,8 +86,8 @@ class _Held:
 class _Encoding:
     """`factors` turn a row's own weight into its weight in training, by class. `fading` goes by the rows' keys.
 
-    With free text, `encoders` were fitted on each half of the sample and on all of it. A training row is read by the
-    other half's, which has not seen its label.
+    `encoders` were fitted on each half of the sample, and last on all of it. A training row is read by the other
+    half's, which has not seen its label. It is then lowered to the `cuts`.
     """
 
     schema: Schema
@@ -98,11 +99,13 @@ class _Encoding:
     held_multiples: Floats
     n_rows: int
     encoders: Sequence[Encoder]
+    cuts: Floats
+    first_partition: int
 
     def __call__(self, part: Part) -> tuple[Any, ...]:
         """The values, labels and weights of the partition's training rows, hashes, and its held-out rows."""
         y, keys, reserved, drawn = self.division.divide(part)
-        values = self._values(self.schema.select(part.X), reserved)
+        values = self._values(part, reserved)
         weights = np.ones(len(y)) if part.weights is None else part.weights
         train, held = ~reserved, np.flatnonzero(reserved & drawn)
         columns = cost_columns(self.matrix, self.schema.for_costs(part.X.iloc[held], self.matrix.columns))
@@ -111,19 +114,28 @@ class _Encoding:
         weights = weights * self.factors[y] * (1 if self.fading is None else self.fading(keys))
         labels = y[train].astype(np.float32)
         hashes = SampledHashes.of(row_hashes(self.schema, self.schema.select(part.X))[train], y[train], self.n_rows)
-        return hiding(values[train], self.hidden), labels, weights[train].astype(np.float32), hashes, rows
+        values = at_cuts(hiding(values[train], self.hidden), self.cuts, self.schema.encoder.levels)
+        weights = weights[train]
+        if part.number == self.first_partition:
+            # One row of next to no weight has each column's last cut, which no real row reaches.
+            values = np.vstack([values, np.nanmax(self.cuts, axis=0)])
+            labels, weights = np.append(labels, np.float32(0)), np.append(weights, 1e-9)
+        return values, labels, weights.astype(np.float32), hashes, rows
 
-    def _values(self, features: Any, reserved: Any) -> Values:
-        values, texts = self.schema.encoder.transform(features), self.schema.encoder.texts(features)
-        if not texts:
-            return values
-        reader = np.where(reserved, 2, 1 - _halves(texts))
-        return np.choose(reader[:, None], [one.derive(values, texts) for one in self.encoders])
+    def _values(self, part: Part, reserved: Any) -> Values:
+        features = self.schema.select(part.X)
+        reading, (*of_halves, whole) = self.schema.encoder.read(features), self.encoders
+        values = whole.derive(reading)
+        for half, encoder in enumerate(of_halves):
+            rows = np.flatnonzero(~reserved & (_halves(self.schema, part) != half))
+            values[rows] = encoder.derive(reading.rows(rows))
+        return values
 
 
-def _halves(texts: Texts) -> Ints:
-    """0 or 1 for each row, in the sample and in its partition alike."""
-    return (pd.util.hash_pandas_object(pd.DataFrame(texts), index=False).to_numpy() % 2).astype(int)
+def _halves(schema: Schema, part: Part) -> Ints:
+    """0 or 1 for each row, in the sample and in its partition alike. A group's rows all get the same."""
+    hashes = row_hashes(schema, schema.select(part.X)) if part.groups is None else part.groups
+    return (pd.util.hash_array(np.asarray(hashes)) % 2).astype(int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,13 +194,12 @@ class PartitionedSource(Source):
     ) -> StudyResult:
         training, held_out = ClusterTraining(self.config.client), None
         predictor, waiting, hashes = training.watched(partial(self._train, setup, winner := candidates[0], training))
-        winner = replace(winner, fit_whole=lambda: Member(predictor, setup.trainer.whole.features, 1.0))
+        features = setup.trainer.fold(FitRequest(winner.settings, None)).features
+        winner = replace(winner, fit_whole=lambda: Member(predictor, features, 1.0))
         if self.config.time is None:  # Under time no row is reserved, since the latest teach most.
             offset = winner.fits[0].offset
             margins, held_out = training.watched(partial(self._score, setup.validation, predictor, waiting))
-            winner = replace(
-                winner, fits=[FoldFit(predictor, margins, offset)], features=[setup.trainer.whole.features]
-            )
+            winner = replace(winner, fits=[FoldFit(predictor, margins, offset)], features=[features])
         trained_on = replace(setup.hashed, hashes=hashes.hashes, y=hashes.y, n_rows=hashes.n_trained)
         result = conclude(setup, trials, ranked, [winner], held_out, trained_on)
         counts = self.census.n_rows, len(self.draw.y), hashes.n_trained, self.draw.rows.weights is not None
@@ -206,8 +217,10 @@ class PartitionedSource(Source):
     ) -> tuple[Predictor, list[Any], SampledHashes]:
         """The booster, futures of each partition's held-out rows, and hashes of the table."""
         client, trainer, data, settings = self.config.client, setup.trainer, setup.trainer.data, winner.settings
-        by_class = trainer.class_weights(settings)
-        totals = np.bincount(data.y, trainer.training_weights(trainer.whole, settings), len(by_class)) * by_class
+        by_class, whole = trainer.class_weights(settings), trainer.fold(FitRequest(settings, None))
+        hidden = trainer.hidden(settings, whole)
+        cuts = cuts_of(whole, data.y, settings["max_bin"], hidden)
+        totals = np.bincount(data.y, trainer.training_weights(whole, settings), len(by_class)) * by_class
         unit = self.draw.counts[0].sum() / totals.sum()  # As in the search, the mean weight is 1.
         fading = data.timeline.fading(len(data.y), settings.get("half_life")) if data.timeline else None
         encoding = _Encoding(
@@ -217,29 +230,29 @@ class PartitionedSource(Source):
                 self.division,
                 by_class * unit,
                 fading,
-                trainer.hidden(settings, trainer.whole),
+                hidden,
             ),
-            *(self.draw.multiples[1], self.census.n_rows, self._encoders(trainer)),
+            *(self.draw.multiples[1], self.census.n_rows, self._encoders(trainer, whole), cuts, min(self.census.sizes)),
         )
         encoded = [one for number, one in enumerate(self.partitions.map(encoding)) if number in self.census.sizes]
         # Computed in one go, so that each partition is read once and no worker keeps it.
         futures = client.compute([dask.delayed(getitem)(one, field) for one in encoded for field in range(5)])
         hashes = client.gather(futures[3::5])
         sizes = [one.n_trained for one in hashes]
-        encoder, mix = trainer.whole.features.encoder, totals * unit
+        encoder, mix = whole.features.encoder, totals * unit
         parameters = booster_parameters(settings, encoder, data.rising, mix, self.config.device, trainer.seed)
         blocks = [Block(*futures[at : at + 3]) for at in range(0, len(futures), 5)]
         rounds = rounds_on_all_rows(trainer, settings, winner.fits, min(len(data.y) / sum(sizes), 1.0))
+        sizes[0] += 1  # That partition has the far row too.
         predictor = training.train(blocks, sizes, parameters, rounds, len(encoder.names), encoder.feature_types)
         return predictor, futures[4::5], SampledHashes.joined(hashes)
 
-    def _encoders(self, trainer: Trainer) -> list[Encoder]:
-        whole, rows = trainer.whole.features.encoder, trainer.labelled(trainer.whole)
-        if not (texts := whole.texts(trainer.schema.select(trainer.data.table))):
-            return []
-        halves = [np.flatnonzero(_halves(texts) == half) for half in (0, 1)]
-        steps = [tuple(fit_words(at, cells[own], rows.rows(own))[0] for at, cells in texts.items()) for own in halves]
-        return [*(replace(whole, steps=own) for own in steps), whole]
+    def _encoders(self, trainer: Trainer, whole: Fold) -> list[Encoder]:
+        encoder = whole.features.encoder
+        if not encoder.steps:
+            return [encoder]
+        halves = _halves(trainer.schema, self.draw.rows)[trainer.data.places]
+        return [*(trainer.maker.refitted_on(whole, np.flatnonzero(halves == half)) for half in (0, 1)), encoder]
 
     def _score(self, searched: Validation, predictor: Predictor, waiting: list[Any]) -> tuple[Floats, Reserved]:
         sent, client = dask.delayed(predictor, pure=False, traverse=False), self.config.client

@@ -48,7 +48,7 @@ class WrappingClassifier(CostClassifier):
         """Train as a search with `estimator=` does, but with one trial."""
         data, n_jobs = validation.data, getattr(self, "n_jobs", None)
         trainer = Trainer(validation, schema, Estimator(self.estimator), seed, quick_bags=False)
-        fits = Parallel(n_jobs)(delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(len(trainer.folds)))
+        fits = Parallel(n_jobs)(delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(trainer.n_folds))
         candidate = trial_candidate(trainer, settings, fits, refit, trainer.fit)
         finished = finish(validation, [candidate], schema, HashedRows.of(schema, data.table, data.y))
         self._set_model(finished.model)

@@ -1,25 +1,22 @@
-"""What the search asks of whatever it trains, and the fold that it hands over."""
+"""What the search asks of whatever it trains."""
 
 import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from costopt._base.arrays import Floats, Ints, take
-from costopt._base.tables import take_rows
+from costopt._base.arrays import Floats, Ints
 from costopt.data.dataset import Dataset
-from costopt.data.features.encoding import Encoder, Values
-from costopt.data.features.preprocessing import Features
+from costopt.data.features.encoding import Encoder
 from costopt.decisions.constraints.bounds import Bound
+from costopt.learners.folds import Fold
 from costopt.model.members.base import Predictor
-from costopt.validation.sampling import sample_by_class
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
-from costopt.validation.splits import Split
 
 PLAIN, DERIVED = "plain", "derived"  # The values of the parameter `features`.
 
@@ -30,69 +27,6 @@ class Cancelled(Exception):
 
 class Inapplicable(ValueError):
     """A setting that is sound in itself, but has no meaning in this study."""
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them.
-
-    `derived` has these rows' derived columns, which differ from fold to fold.
-    """
-
-    values: Values
-    positions: Ints | None = None
-    derived: Floats | None = None
-
-    def cut(self) -> Values:
-        own = self.values if self.positions is None else take_rows(self.values, self.positions)
-        return own if self.derived is None else np.hstack([own, self.derived])
-
-    def beside(self, columns: Floats) -> "Rows":
-        earlier = [] if self.derived is None else [self.derived]
-        return replace(self, derived=np.hstack([*earlier, columns]).astype(self.values.dtype))
-
-    def rows(self, rows: Ints) -> "Rows":
-        return Rows(self.values, rows if self.positions is None else self.positions[rows], take(self.derived, rows))
-
-
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """`multiples` says how many rows each training row stands for, if they are a sample.
-
-    `replaced` are the columns that derived ones stand in for.
-
-    A learner may keep in `cache` whatever it would otherwise build again for each trial. That never leaves the process.
-    """
-
-    split: Split
-    features: Features
-    train: Rows
-    held: Rows
-    multiples: Floats | None = None
-    replaced: tuple[int, ...] = ()
-    cache: dict[str, Any] = field(default_factory=dict, init=False)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fold, (self.split, self.features, self.train, self.held, self.multiples, self.replaced)
-
-    @property
-    def size(self) -> int:
-        """The number of training rows before any sampling."""
-        return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
-
-    def weights(self, given: Floats | None) -> Floats:
-        """Those of the training rows, from those of all the rows."""
-        own = np.ones(len(self.split.train)) if given is None else given[self.split.train]
-        return own if self.multiples is None else own * self.multiples
-
-    def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
-        """This fold with about `n_rows` training rows."""
-        if n_rows >= len(self.split.train):
-            return self
-        kept, multiples = sample_by_class(y[self.split.train], n_rows, seed)
-        multiples = multiples if self.multiples is None else multiples * self.multiples[kept]
-        rows = self.train.rows(kept)
-        return replace(self, split=Split(self.split.train[kept], self.split.held), train=rows, multiples=multiples)
 
 
 @dataclass(frozen=True, eq=False)

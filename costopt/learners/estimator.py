@@ -172,7 +172,7 @@ def _parameters(estimator: Any) -> dict[str, Any]:
 
 def _what_it_gets(trainer: Trainer, settings: Settings, cause: str) -> str:
     """What a classifier was given, as far as its error speaks of that."""
-    fold = trainer.folds[0]
+    fold = trainer.fold(FitRequest({}, 0))
     encoder, values = fold.features.encoder, fold.train.cut()
     gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.ptp(np.isnan(values).astype(np.int8), axis=0))
     facts = [

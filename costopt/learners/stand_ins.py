@@ -14,9 +14,11 @@ from costopt.data.dataset import Dataset
 from costopt.data.features.derived import Step
 from costopt.data.schema.column_types import CategoryColumn, RawColumn
 from costopt.data.schema.schema import Schema
+from costopt.data.units import FEWEST_UNITS
 from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
 from costopt.decisions.rule import Context
-from costopt.learners.deriving import Labelled, fit_words
+from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.word_scores import fit_words
 from costopt.model.row_context import RowContext, Segments, labels_of
 from costopt.validation.scheme import Validation
 
@@ -55,7 +57,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
 
     # The last count is of the blank cells.
     reader = CategoryColumn(name, levels=tuple(labels), any_case=True)
-    codes = np.nan_to_num(reader.parse(column), nan=len(labels)).astype(int)[held]
+    codes = np.nan_to_num(reader.codes(column), nan=len(labels)).astype(int)[held]
     n_rows = np.bincount(codes, minlength=len(labels) + 1)
     n_counted = np.bincount(codes[bound.classes[data.y[held]]], minlength=len(labels) + 1)
     is_large = bound.can_price(n_rows, n_counted)
@@ -63,7 +65,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
 
     if bound.names_its_segments:
         named = list(constraint.value)
-        positions = np.nan_to_num(reader.parse(pd.Series(named, dtype=object)), nan=-1).astype(int)
+        positions = np.nan_to_num(reader.codes(pd.Series(named, dtype=object)), nan=-1).astype(int)
         small = [label for label, position in zip(named, positions, strict=True) if not is_large[position]]
         if small:
             raise ValueError(
@@ -80,7 +82,10 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
             f"{constraint} needs larger segments: {name!r} has {len(labels):,} in {len(held):,} held-out rows."
         )
     large = tuple(label for label, has_price in zip(labels, is_large, strict=False) if has_price)
-    return Segments(name, large, tuple(label for label in labels if label not in large), is_pool_priced)
+    # The small ones are named in the model and its report, unless a name is one unit's own.
+    every_code = np.nan_to_num(reader.codes(column), nan=-1).astype(int)
+    is_named = ~is_large[:-1] & (data.units.per_code(every_code, len(labels)) >= FEWEST_UNITS)
+    return Segments(name, large, tuple(np.array(labels, object)[is_named]), is_pool_priced)
 
 
 def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, bound: Bound) -> tuple[Segments, Floats]:
@@ -103,8 +108,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     sizes = np.bincount(groups[is_known], take(data.weights, is_known)).astype(float)
     segments = replace(segments, shares=tuple(normalised(sizes).tolist()))
 
-    features = schema.select(data.table)
-    values, texts = schema.encoder.transform(features), schema.encoder.texts(features)
+    reading = schema.encoder.read(schema.select(data.table))
 
     def trained(rows: Ints) -> Segments:
         known = rows[is_known[rows]]
@@ -112,9 +116,9 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
         weights = np.ones(len(known)) if data.weights is None else data.weights[known]
         labelled = replace(Labelled.of(validation, known, weights, 0), y=groups[known], n_classes=n_groups)
         steps: list[Step] = []
-        matrix = values[known]
-        for position, notes in texts.items():
-            step, cross_fitted = fit_words(position, notes[known], labelled)
+        matrix = reading.values[known]
+        for position in schema.encoder.text_columns:
+            step, cross_fitted = fit_words(position, reading.cells[position][known], labelled)
             steps.append(step)
             matrix = np.hstack([matrix, cross_fitted()])
         with_steps = replace(segments, steps=tuple(steps))
@@ -122,8 +126,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
 
     def chances_of(fitted: Segments, rows: Ints) -> Floats:
         assert fitted.stand_in is not None
-        notes = {position: cells[rows] for position, cells in texts.items()}
-        return fitted.chances(fitted.stand_in, fitted.encoder(schema).derive(values[rows], notes))
+        return fitted.chances(fitted.stand_in, fitted.encoder(schema).derive(reading.rows(rows)))
 
     every_row = np.arange(len(groups))
     whole = trained(every_row)

@@ -11,7 +11,7 @@ from scipy import sparse
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import listed
 from costopt._base.tables import Table, column_names, take_rows
-from costopt.data.features.derived import Words
+from costopt.data.features.derived import Span, Words
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.features.preprocessing import Features, MixedColumns, origins
 from costopt.decisions.costs.matrix import cost_array
@@ -89,8 +89,9 @@ def _to_own_columns(shares: Floats, encoder: Encoder, values: Values) -> Floats:
             shares[:, end : (end := end + len(step.inputs))],
             sorted({at for one in step.inputs for at in one}),
         )
-        if len(inputs) == 1:
-            found[:, inputs[0]] += own.sum(axis=1)
+        if isinstance(step, Words | Span):
+            for column, share in step.inputs[0].items():
+                found[:, column] += share * own.sum(axis=1)
             continue
         exact, moves = values[:, : encoder.n_own].astype(float), []
         with np.errstate(all="ignore"):
@@ -150,7 +151,7 @@ def with_telling_words(parts: ModelParts, features: Table, toward: Ints) -> Tabl
     encoder, n_classes = parts.ensemble.members[0].features.encoder, len(parts.costs.classes)
     contrasts = _contrasts(toward, n_classes)
     for at, step in {step.column: step for step in encoder.steps if isinstance(step, Words)}.items():
-        cells, features = encoder.texts(features)[at], features.copy(deep=False)
+        cells, features = encoder.columns[at].typed(features.iloc[:, at]), features.copy(deep=False)
         features.isetitem(
             at, [step.telling(cell, own, _MOST_WORDS) for cell, own in zip(cells, contrasts, strict=True)]
         )

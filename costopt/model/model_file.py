@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xgboost as xgb
 
 from costopt._base.files import atomic_write, parse_json
 from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._version import __version__
 from costopt.data.features.derived import Step, step_from_json
-from costopt.data.features.encoding import Encoder
+from costopt.data.features.encoding import Encoder, Reading
 from costopt.data.features.preprocessing import Features, Preprocessor
 from costopt.data.row_hashes import TrainingRows
+from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_to_json
@@ -269,9 +269,9 @@ class _Reader:
             return plain_features(schema)
         if "derived" in stored:
             found = plain_features(schema).with_steps([steps[at] for at in stored["derived"]])
-            row = found.encoder.derive(
-                np.zeros((1, schema.encoder.n_own)), dict.fromkeys(schema.encoder.text_columns, [""])
-            )
+            cells: dict[int, Any] = dict.fromkeys(schema.encoder.date_columns, np.zeros((1, 1)))
+            cells |= dict.fromkeys(schema.encoder.text_columns, [""])
+            row = found.encoder.derive(Reading(np.zeros((1, schema.encoder.n_own)), cells))
             _require(row.shape[1] == len(found.encoder.names), "a derived column")
             return found
         transformer = self._object(stored["file"], "preprocessor")
@@ -346,8 +346,9 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
             _require(_numbers(margins, (1, n_classes)), "a companion")
     for booster, member in ensemble.boosters:
         encoder = member.features.encoder
-        if not encoder.is_sparse or encoder.levels:
-            encoder.transform(pd.DataFrame(np.nan, [0], range(len(encoder.columns)), object))
+        for column in encoder.columns:
+            column.check()
+        _require(not encoder.is_sparse or all(isinstance(column, NumberColumn) for column in encoder.columns), "sparse")
         _require(all(map(_distinct_text, encoder.levels.values())) and type(encoder.is_sparse) is bool, "features")
         _require(booster.num_features() == len(encoder.names), "the number of features")
         _require((booster.feature_types or None) == encoder.feature_types, "the features' types")

@@ -171,7 +171,7 @@ class ModelParts:
     def _few_rows(self, X: Any, reader: FewRows) -> tuple[Floats, dict[Any, Floats]] | None:
         """The margins and the cost columns, if X can be read cell by cell."""
         found = None if self.ensemble.has_preprocessor else reader.read(X)
-        return found and (self.ensemble.margins_of_few(*found[:2]), found[2])
+        return found and (self.ensemble.margins_of_few(found[0]), found[1])
 
     @cached_property
     def _with_costs(self) -> FewRows:

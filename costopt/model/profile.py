@@ -53,7 +53,7 @@ class Spread:
     def of(cls, schema: Schema, name: str, cells: pd.Series, weights: Floats | None, is_time: bool) -> "Spread":
         own, found = schema.by_name.get(name), cls(name, FILLED, [], [], [])
         if isinstance(own, CategoryColumn) and not isinstance(own, TextColumn):
-            codes = pd.Series(own.parse(cells)).value_counts().index.astype(int).tolist()
+            codes = pd.Series(own.parse(cells)).loc[lambda codes: codes >= 0].value_counts().index.astype(int).tolist()
             common, rare = codes[:_MOST_LEVELS], codes[_MOST_LEVELS : _MOST_LEVELS + 1]
             found = cls(name, LEVELS, common, [own.levels[code] for code in common + rare], [])
         elif own is None or (isinstance(own, Quantity) and own.held == "numbers") or cells.dtype.kind in "biuf":
@@ -104,6 +104,8 @@ def is_blank(schema: Schema, name: str, cells: pd.Series) -> NDArray[np.bool_]:
     if isinstance(own, TextColumn):
         return (own.typed(cells).str.strip() == "").to_numpy(bool)
     is_parsed = isinstance(own, Quantity) or (isinstance(own, CategoryColumn) and not own.values)
+    if is_parsed and isinstance(own, CategoryColumn):
+        return ~(own.parse(cells) >= 0)
     return pd.isna(own.parse(cells) if is_parsed else cells.to_numpy())
 
 

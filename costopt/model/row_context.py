@@ -54,7 +54,7 @@ class Segments:
         column = column_of(table, self.column)
         if column is None:
             return None
-        positions = self.reader.parse(column)
+        positions = self.reader.codes(column)
         is_other = np.isnan(positions)
         labels = np.full(len(column), None, object)
         labels[is_other] = labels_of(column[is_other], are_groups=bool(self.shares))
@@ -113,7 +113,6 @@ class RowContext:
         chances = {}
         for key, segments in self.segments.items():
             if segments.stand_in is not None:
-                features, encoder = schema.select(table), segments.encoder(schema)
-                values = encoder.derive(schema.encoder.transform(features), encoder.texts(features))
+                values = segments.encoder(schema).transform(schema.select(table))
                 chances[key] = segments.chances(segments.stand_in, values)
         return chances

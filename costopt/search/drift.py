@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -133,8 +132,8 @@ class DriftCheck(NamedTuple):
 
     def _judged(self, splits: list[Split]) -> Judged:
         """The model will not be calibrated again before the next period, so neither are these rows."""
-        validation, outcome = replace(self.trainer.validation, splits=splits), self.winner.outcome
-        trainer, rounds = self.trainer.with_folds(validation), round(np.mean(outcome.rounds))
+        trainer, outcome = self.trainer.with_splits(splits), self.winner.outcome
+        validation, rounds = trainer.validation, round(np.mean(outcome.rounds))
         fits = [trainer.fit(FitRequest(self.settings, fold, rounds)) for fold in range(len(splits))]
         margins = np.concatenate([fit.margins for fit in fits])
         sample = validation.sample(outcome.decider.calibration.proba(margins))

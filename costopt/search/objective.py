@@ -1,8 +1,9 @@
 """The one objective, which both `CostSearchCV` and a user's own study run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,7 @@ class Objective:
         The pool trains them on all rows, unless `fit_whole` does.
         """
         trainer, outcome = self.setup.trainer, ranked[0].outcome
-        refit = refit_for(
-            self.setup.config.refit, outcome.settings["strategy"], self.setup.validation.holds_out_every_row
-        )
+        refit = refit_for(self.setup.config.refit, outcome.settings["strategy"], self.setup.validation)
 
         def fit(request: FitRequest) -> FoldFit:
             return fit_whole(request) if fit_whole else pool.submit(request).result()
@@ -65,11 +64,16 @@ class Objective:
         if not is_alone and self.setup.config.refit != "single":
             blended = worth_blending([complete.outcome for complete in ranked])
         by_outcome = {complete.outcome: complete for complete in ranked}
+        chosen = [by_outcome[outcome] for outcome in blended]
+        all_settings = [self.setup.space.settings_of(complete) for complete in chosen]
+        # All the folds are started before any is waited for, so that they run side by side.
+        started = [
+            self._start_folds(complete.outcome, settings, pool)
+            for complete, settings in zip(chosen, all_settings, strict=True)
+        ]
         trials = []
-        for complete in (by_outcome[outcome] for outcome in blended):
-            settings = self.setup.space.settings_of(complete)
-            fits = self._fits(complete.outcome, settings, pool)
-            candidate = trial_candidate(trainer, settings, fits, refit, fit)
+        for complete, settings, jobs in zip(chosen, all_settings, started, strict=True):
+            candidate = trial_candidate(trainer, settings, [result() for result in jobs], refit, fit)
             trials.append(replace(candidate, number=complete.trial.number))
         companions = [companion_candidate(trainer, *one, refit, fit) for one in self.companion_fits(pool).items()]
         return trials + companions
@@ -94,15 +98,19 @@ class Objective:
             return self.result(study) if records.ranked(records.finished(study)) else None
         return None
 
-    def _fits(self, outcome: Outcome, settings: Settings, pool: Pool) -> list[FoldFit]:
+    def _start_folds(self, outcome: Outcome, settings: Settings, pool: Pool) -> list[Callable[[], FoldFit]]:
+        """What gives each of a trial's fold models. One that saw only a sample is trained again on all of its fold."""
+        if self.setup.trainer.is_sampled:
+            requests = [FitRequest(settings, fold, is_full=True) for fold in range(len(outcome.rounds))]
+            return [pool.submit(request).result for request in requests]
         for kept, fits in self._kept:
             if (kept.settings, kept.fold_costs) == (outcome.settings, outcome.fold_costs):
-                return fits
-        jobs = [pool.submit(FitRequest(settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
-        return [job.result() for job in jobs]
+                return [partial(fits.__getitem__, fold) for fold in range(len(fits))]
+        return [pool.submit(FitRequest(settings, fold, rounds)).result for fold, rounds in enumerate(outcome.rounds)]
 
     def _fit_companion(self, name: str, pool: Pool) -> list[FoldFit]:
-        jobs = [pool.submit(FitRequest({}, fold, companion=name)) for fold in range(len(self.setup.trainer.folds))]
+        folds = range(self.setup.trainer.n_folds)
+        jobs = [pool.submit(FitRequest({}, fold, is_full=True, companion=name)) for fold in folds]
         try:
             fits = [job.result() for job in jobs]
         except Cancelled:

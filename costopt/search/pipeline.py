@@ -6,6 +6,7 @@ table → schema → units → folds → candidates → blend → rule → model
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,16 @@ from costopt.data.dataset import Dataset
 from costopt.data.features.preprocessing import Preprocessor, reaches_the_model, suited_input
 from costopt.data.row_hashes import HashedRows
 from costopt.data.schema.schema import Inputs, Schema
-from costopt.decisions.constraints.bounds import Bound, bind_constraints
+from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.constraints.without_model import require_possible
 from costopt.decisions.intervals import warn_if_few_groups
 from costopt.decisions.modes import ThresholdMode
-from costopt.decisions.rule import Rule
+from costopt.decisions.rule import METACOST, Rule
 from costopt.learners.base import Learner
-from costopt.learners.boosting import Boosting
+from costopt.learners.boosters.boosting import Boosting
 from costopt.learners.estimator import Estimator, try_out
 from costopt.learners.stand_ins import row_context
-from costopt.learners.trainer import Trainer
+from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.cautions import moved_thresholds, pooled_segments, useless_limits
 from costopt.search.config import Config
 from costopt.search.drift import DriftCheck, unsorted_rows
@@ -39,9 +40,11 @@ from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
 from costopt.validation.drawing import scheme_for
+from costopt.validation.leaks import counters, leaks
 from costopt.validation.scheme import Validation
-from costopt.validation.screening import leaks
+from costopt.validation.screening import screened
 from costopt.validation.settings import as_settings
+from costopt.validation.sizes import narrowed, rows_in_a_trial
 from costopt.validation.splits import IN_ORDER
 from costopt.validation.units import with_units
 
@@ -74,23 +77,36 @@ def prepare(given: Dataset, config: Config, seed: int, schema: Schema | None = N
     if config.inherited.rising in given.matrix.classes:
         given = replace(given, positive=config.inherited.rising)
     data = given.for_training()
-    is_sample, bounds = schema is not None, bind_constraints(config.constraints, data.matrix)
-    schema, preprocessor = (schema, None) if schema else _read_columns(data, config, bounds, seed)
-    data, notes = with_units(data, schema)
     thresholding = ThresholdMode.checked(
         config.thresholds, config.rule, config.constraints, data.matrix, data.costs, data.weights
     )
+    preprocessor = None
+    if schema is None:
+        schema, preprocessor = _read_columns(data, config, thresholding.bounds, seed)
+    data, notes = with_units(data, schema)
+    if preprocessor is None:
+        # A column that the user has typed, or that has a job besides, is not left out for earning nothing.
+        kept = {*data.stated.kinds, *map(str, data.matrix.columns), str(config.time)}
+        schema, of_columns = screened(data, schema, kept)
+        notes += of_columns
+
     validation = draw_folds(given, data, schema, config.cv, seed, thresholding)
+    # A model that is only its folds' models needs every fold, with all of its rows.
+    keeps_folds = config.refit == "average" or (config.refit == "auto" and METACOST in config.strategies)
+    if isinstance(config.cv, Integral) and validation.folds_are_alike and not keeps_folds:
+        validation = narrowed(validation)
     notes += pooled_segments(validation.row_context)
-    notes += warned(unsorted_rows(validation, schema) if isinstance(config.cv, IN_ORDER) else [])
-    trainer = _trainer(validation, schema, preprocessor, config, seed, is_sample)
+    if isinstance(config.cv, IN_ORDER):
+        notes += warned(unsorted_rows(validation, schema))
+
+    trainer = _trainer(validation, schema, preprocessor, config, seed)
     space = Space.checked(config, trainer)
     if config.estimator is not None:
         try_out(trainer, space.probes)
     schema = schema.with_doubts(_leaks_that_reach_the_model(data, schema, trainer))
     warned(doubt for doubts in schema.doubts.values() for doubt in doubts)
     spec = spec_of(validation, trainer, space, config, given.y[given.counted])
-    return Setup(config, schema, validation, trainer, space, spec, notes)
+    return Setup(config, schema.without_quotes(), validation, trainer, space, spec, notes)
 
 
 def conclude(
@@ -110,7 +126,7 @@ def conclude(
     model, blend, judged = finish(validation, candidates, setup.schema, trained_on or setup.hashed, rivals)
     model.ensemble.use_cores(setup.config.cores)
 
-    choice = _choice_of(setup, ranked, blend if held_out is None else None)
+    choice = _choice_of(setup, ranked, blend if held_out is None and not setup.trainer.is_sampled else None)
     luck = searched.luck(choice)
     shuffled = validation.estimate(judged, luck, gain_of_final_model(validation, setup.trainer, blend))
     drift = None
@@ -163,7 +179,7 @@ def conclude(
 
 
 def _choice_of(setup: Setup, ranked: Sequence[Complete], blend: Blend | None) -> StudyChoice:
-    """`blend` is given if it was fitted on the rows that judged the trials."""
+    """`blend` is given if it is of the very models that the trials trained."""
     searched, winner = setup.validation, ranked[0]
     if blend is None:
         return StudyChoice(searched, ranked, winner.decisions, may_blend=False)
@@ -177,9 +193,11 @@ def _choice_of(setup: Setup, ranked: Sequence[Complete], blend: Blend | None) ->
 
 def _leaks_that_reach_the_model(data: Dataset, schema: Schema, trainer: Trainer) -> dict[str, str]:
     """A preprocessor may drop a column."""
-    suspects, fitted = leaks(data, schema), trainer.folds[0].features
+    suspects, fitted = leaks(data, schema), trainer.fold(FitRequest({}, 0)).features
     if fitted.preprocessor is None:
         return suspects
+    suspects |= counters(data, schema)
+    suspects.pop(str(trainer.time_name), None)
     features = schema.select(data.table)
     return {name: warning for name, warning in suspects.items() if reaches_the_model(name, features, schema, fitted)}
 
@@ -205,21 +223,13 @@ def _read_columns(
     inputs = Inputs.of(data.table, config.ignore)
     given = {*inputs.columns} - {*inputs.features} | groups, data.stated, data.amounts
     schema = Schema.fit(data.table, *given, for_preprocessor=transformer is not None)
-    # Copies would make an identifier look like a category, and each of its values like a level that several rows have.
-    if transformer is None and schema.encoder.levels and HashedRows.of(schema, data.table, data.y).has_copies:
-        schema = Schema.fit(data.table[~schema.select(data.table).duplicated().to_numpy()], *given)
     if transformer is not None:
         schema, preprocessor = suited_input(transformer, schema.select(data.table), data.labels, schema, seed)
     return schema if config.estimator is None else schema.exactly(), preprocessor
 
 
 def _trainer(
-    validation: Validation,
-    schema: Schema,
-    preprocessor: Preprocessor | None,
-    config: Config,
-    seed: int,
-    is_sample: bool,
+    validation: Validation, schema: Schema, preprocessor: Preprocessor | None, config: Config, seed: int
 ) -> Trainer:
     learner = Boosting(config.device) if config.estimator is None else Estimator(config.estimator)
     companions: Mapping[str, Learner] = {}
@@ -227,7 +237,7 @@ def _trainer(
         from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
 
         companions = companions_from(config.companions, learner.name)
-    refits = {refit_for(config.refit, one, validation.holds_out_every_row) for one in config.strategies}
+    refits = {refit_for(config.refit, strategy, validation) for strategy in config.strategies}
     return Trainer(
         validation,
         schema,
@@ -236,10 +246,8 @@ def _trainer(
         preprocessor=preprocessor,
         companions=companions,
         bounds=validation.thresholding.bounds,
-        look_fold=validation.look_fold,
+        most_rows=rows_in_a_trial(validation) if learner.is_tuned else None,
         fits_whole=refits != {"average"} or callable(config.search_space),
-        samples=learner.is_tuned and "average" not in refits,
-        derives=not is_sample,
     )
 
 

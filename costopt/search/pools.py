@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from costopt.learners.base import Cancelled, FoldFit
-from costopt.learners.parameters import check_device
+from costopt.learners.boosters.parameters import check_device
 from costopt.learners.trainer import FitRequest, Trainer
 
 # Folds side by side beat XGBoost's own threads, but each can need its own copy of a matrix, and all share the GIL.
@@ -42,7 +42,7 @@ class Pool(Protocol):
 class LocalPool:
     def __init__(self, trainer: Trainer, device: str, cores: int) -> None:
         check_device(device)
-        cells = len(trainer.data.y) * len(trainer.folds[0].features.encoder.names)
+        cells = len(trainer.data.y) * len(trainer.encoders[0].names)
         room = max(int(_MOST_CELLS_AT_ONCE // cells), 1) if device == "cpu" else 1
         widest = min(cores, room, _MOST_FOLDS_AT_ONCE)
         self.width = max(range(1, widest + 1), key=lambda width: (width * (cores // width), width))

@@ -17,13 +17,14 @@ from costopt._base.tables import Table, take_columns
 from costopt.decisions.constraints.kinds import constraint_to_json
 from costopt.decisions.costs.matrix import costs_to_json
 from costopt.learners.base import storable
-from costopt.learners.trainer import Trainer
+from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.config import Config
 from costopt.search.storage.records import FORMAT_VERSION
 from costopt.search.trials.space import Space
 from costopt.validation.scheme import Validation
 
 _MOST_SUMS = 200  # Wider outputs share sums, which keeps the spec small. Stored studies depend on it.
+_CELLS_AT_ONCE = 10_000  # A column of notes is never held as one Python text.
 _MOST_STORED_COLUMNS = 400  # MLflow limits the length of a data set's schema.
 _STORED_KINDS = {"number": "double", "category": "string", "text": "string", "date": "datetime", "unused": "string"}
 
@@ -31,7 +32,7 @@ _STORED_KINDS = {"number": "double", "category": "string", "text": "string", "da
 def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Config, y_as_given: Ints) -> dict[str, Any]:
     """`y_as_given` has the labels that count, before any sorting by time."""
     data, thresholding, schema = validation.data, validation.thresholding, trainer.schema
-    inputs, first = schema.inputs, trainer.folds[0]
+    inputs, first = schema.inputs, trainer.fold(FitRequest({}, 0))
     segments = [one.column for one in validation.row_context.segments.values()]
     strategies = sorted(set(config.strategies))
     wanted = {*inputs.features, *map(str, data.matrix.columns), *segments}
@@ -61,7 +62,7 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
         "column_types": fingerprint(schema.formats),
         "decimal_commas": [own.name for own in data.amounts if own.written.decimal == ","] or None,
     }
-    shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": len(trainer.folds)}
+    shape = {"rows": len(data.y), "features": len(inputs.features), "n_folds": trainer.n_folds}
     spec = {"format_version": FORMAT_VERSION, "options": options, "fixed": storable(space.fixed), **shape}
     kinds = [(one.name[:100], _STORED_KINDS[one.kind]) for one in schema.columns[:_MOST_STORED_COLUMNS]]
     spec |= {"target": data.target, "costliest": int(data.by_mistake_cost[0]), "columns": dict(kinds)}
@@ -156,4 +157,5 @@ def _of_column(column: pd.Series) -> str:
         return fingerprint(np.where(np.isnan(values), np.nan, values))
     # pandas 2 turns a missing cell into the text "nan", and pandas 3 leaves it missing.
     codes, distinct = pd.factorize(column.astype("str").where(column.notna().to_numpy()))
-    return fingerprint(codes, distinct.tolist())
+    parts = (distinct[start : start + _CELLS_AT_ONCE].tolist() for start in range(0, len(distinct), _CELLS_AT_ONCE))
+    return fingerprint(codes, *map(fingerprint, parts))

@@ -48,10 +48,11 @@ class Probe:
     """It looks at `rows`, which are a sample of a large table."""
 
     data: Dataset
+    most_rows: int = _MOST_ROWS
 
     @cached_property
     def rows(self) -> Ints:
-        return sample_by_class(self.data.y, _MOST_ROWS, 0)[0]
+        return sample_by_class(self.data.y, self.most_rows, 0)[0]
 
     @cached_property
     def _y(self) -> Ints:
@@ -71,20 +72,24 @@ class Probe:
         signs[:, 0] = 1
         return signs
 
-    def earnings(self, membership: Any) -> float:
+    def earnings(self, membership: Any, given: Ints | None = None) -> float:
         """How well the other units in a unit's cells foretell its label, in standard errors of what chance would give.
 
         `membership` is a sparse matrix of `rows` by cells. Each unit's excess of a class is multiplied by that of every
         other unit in the same cell, and the products are added up. Chance is that sum with the units' signs flipped
-        at random.
+        at random. With `given`, the excess is over that of the rows which have the same of those codes.
         """
         n_rows_in = membership.getnnz(axis=0)
         # One weighting hears many small cells, and the other a few large ones.
         weightings = 1 / (n_rows_in + np.array([[3], [len(self.rows) / 20]]))
         sums = np.zeros((len(weightings), 1 + _N_DRAWS))
         counts = np.bincount(self._y)
+        if given is None:
+            given = np.zeros(len(self._y), np.intp)
         for label in np.argsort(-counts)[: min(len(counts) - 1, _MOST_CLASSES)]:
-            excess = ((self._y == label) - counts[label] / len(self._y)).astype(np.float32)
+            is_in_class = self._y == label
+            usual = np.bincount(given, is_in_class) / np.maximum(np.bincount(given), 1)
+            excess = (is_in_class - usual[given]).astype(np.float32)
             by_unit = sparse.csr_matrix((excess, (self._units, np.arange(len(excess))))) @ membership
             with_itself = np.ravel(by_unit.multiply(by_unit).sum(axis=0))
             sums += weightings @ ((by_unit.T @ self._signs) ** 2 - with_itself[:, None])

@@ -71,6 +71,8 @@ class Validation:
     thresholding: ThresholdMode
     row_context: RowContext = field(default=RowContext(), kw_only=True)
 
+    is_narrowed: bool = field(default=False, kw_only=True)  # Whether only some of the shuffled folds are run.
+
     look_fold = 0  # The fold on which a trial gets its first look.
     folds_are_alike = True  # Whether one fold of a large table ranks the trials nearly as all the folds do.
 
@@ -133,6 +135,12 @@ class Validation:
     def set_aside(self, rows: Ints) -> Mask:
         """The rows on which to stop a training that may not look at the held-out ones."""
         return self._numbered_units(rows) % _ONE_ASIDE_IN == _ONE_ASIDE_IN - 1
+
+    def some_units(self, rows: Ints, share: float) -> Ints:
+        """The rows of about this share of the units, and of at least one."""
+        units = self._numbered_units(rows)
+        n_units = int(units.max()) + 1
+        return np.flatnonzero(np.random.default_rng(0).permutation(n_units)[units] < share * n_units)
 
     def _numbered_units(self, rows: Ints) -> Ints:
         units = rows if self.data.groups is None else self.data.groups[rows]
@@ -223,7 +231,7 @@ class Validation:
 
     def class_mix(self, model: ModelParts) -> Floats:
         """The shares of the classes that the probabilities stand for. They differ if some rows were never held out."""
-        if self.holds_out_every_row:
+        if self.holds_out_every_row or self.is_narrowed:
             return model.averages.shares
         latest = self.splits[-1].held
         rows = self.data.rows(latest[:: len(latest) // _MOST_ROWS_FOR_MIX + 1])

@@ -1,42 +1,222 @@
-"""What the probe finds of each column."""
+"""Which columns earn their place in a model, by what the probe finds. No column is judged by its name."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from costopt._base.arrays import Ints
-from costopt._base.wording import pass_ignore
+from costopt._base.arrays import Floats, Ints
+from costopt._base.labels import listed
+from costopt._base.wording import column_type
+from costopt._base.words import FOLDED
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity
+from costopt.data.features.derived import Span
+from costopt.data.features.encoding import Encoder, Reading
+from costopt.data.features.notes import Notes
+from costopt.data.schema.column_types import DAY, CategoryColumn, ColumnType, DateColumn, NumberColumn, TextColumn
+from costopt.data.schema.middles import fill_for
+from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
+from costopt.data.units import FEWEST_UNITS, one_hot
+from costopt.validation.identifiers import is_counter, is_like_an_identifier
 from costopt.validation.probe import Probe, bands_of
+from costopt.validation.scheme import Validation
 
-# With two classes that is 98% of each decided rightly. The best column of any benchmark table leaves far more.
-_MOST_LEFT_BY_A_LEAK = 0.04
-_ROWS_IN_A_BAND = 8  # A band that straddles the edge between two classes then costs little.
+_EARNS = 3.0  # In standard errors. Noise reaches this about once in a hundred columns.
+_EARNS_IN_A_PAIR = 4.5  # Many pairs are tried.
+_MANY_VALUES = 60  # A column with fewer names states or months, and nobody in particular.
+_MOST_SUSPECTS = 10  # No table has more identifiers, so such columns of numbers are measurements.
+_MOST_PARTNERS, _MOST_SPANS = 30, 10
+_MOST_ROWS_OF_TEXT = 10_000  # Each has about a hundred terms.
+# A month must have come round again to be told from a trend, and so must a day of the month.
+_DAYS_NEEDED = {"month": 540, "day": 60}
 
 
-def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
-    """A warning for each feature that settles nearly every decision by itself."""
+def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tuple[str, ...]]:
+    """The schema as a model will have it, and a note on any columns that earned nothing. The `kept` ones stay."""
     if schema.is_sparse:
-        return {}
-    probe = Probe(data)
-    features = schema.select(data.table).iloc[probe.balanced_rows]
-    warnings: dict[str, str] = {}
-    for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
-        if not isinstance(column, Quantity | CategoryColumn):
-            continue
-        left = probe.cost_left(_fine_cells(column, cells))
-        if left <= _MOST_LEFT_BY_A_LEAK:
-            warnings[column.name] = (
-                f"The column {column.name!r} gives the label away: alone, it saves {1 - left:.0%} of what mistakes "
-                "cost. If it is known only after the outcome, the estimated cost is far too low: "
-                + pass_ignore(column.name)
-                + "."
-            )
-    return warnings
+        return with_ordinary_values(schema, schema.select(data.table), data.y), ()
+    screen = _Screen(data, schema)
+    schema = replace(schema, columns=tuple(map(screen.refined, schema.columns)))
+    judged = [column for column in schema.columns if column.name not in kept]
+    counters = [column.name for column in judged if is_counter(column, screen.cells[column.name])]
+    idle = screen.idle([column for column in judged if column.name not in counters])
+    identifiers = [name for name in idle if screen.names_each_unit(schema.by_name[name])]
+
+    doubts = {}
+    for name in (*counters, *identifiers):
+        what = "counts the rows" if name in counters else "looks like an identifier and tells nothing of other rows"
+        option = column_type(name, schema.by_name[name].kind)
+        doubts[name] = f"The column {name!r} {what}, so it is left out of the model. To use it, pass " + option + "."
+    others = [name for name in idle if name not in identifiers]
+    schema = (
+        schema.with_doubts(doubts).without(doubts, "an identifier").without(others, "many values that tell nothing")
+    )
+    schema = with_ordinary_values(schema, schema.select(data.table), data.y)
+    if not others:
+        return schema, ()
+    return schema, (f"The many values of {listed(others)} told nothing of held-out rows, so none of them is kept.",)
 
 
-def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
-    if isinstance(column, Quantity):
-        return bands_of(np.asarray(column.floats(cells)), max(len(cells) // _ROWS_IN_A_BAND, 2))
-    return pd.factorize(cells)[0] + 1
+@dataclass(frozen=True, eq=False)
+class _Screen:
+    data: Dataset
+    schema: Schema
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe(self.data)
+
+    @cached_property
+    def cells(self) -> dict[str, pd.Series]:
+        columns = (cells for _, cells in self.schema.select(self.data.table).items())
+        return dict(zip(self.schema.by_name, columns, strict=True))
+
+    @cached_property
+    def n_units(self) -> int:
+        return len(self.data.y) if self.data.groups is None else len(np.unique(self.data.groups))
+
+    def refined(self, column: ColumnType) -> ColumnType:
+        if isinstance(column, DateColumn):
+            return self._with_calendar(column)
+        if isinstance(column, CategoryColumn) and self.data.groups is not None:
+            return self._with_shared_levels(column)
+        return column
+
+    def idle(self, columns: list[ColumnType]) -> list[str]:
+        """The many-valued columns that tell nothing of other units, alone or beside another column."""
+        numbers = [column for column in columns if is_like_an_identifier(column, self.cells[column.name])]
+        suspects = [column for column in columns if self._has_many_levels(column)]
+        if len(numbers) <= _MOST_SUSPECTS:
+            suspects += [column for column in numbers if not self._goes_with_another(column)]
+        return [column.name for column in suspects if not self._earns(column)]
+
+    def names_each_unit(self, column: ColumnType) -> bool:
+        return isinstance(column, CategoryColumn) and self.cells[column.name].nunique() > self.n_units / 2
+
+    def _with_calendar(self, column: DateColumn) -> DateColumn:
+        seconds = self._values(column)
+        if np.isnan(seconds).all():
+            return column
+        n_days = (np.nanmax(seconds) - np.nanmin(seconds)) / DAY
+        parts = replace(column, parts=tuple(_DAYS_NEEDED)).encode(seconds)[1:]
+        telling = [
+            name
+            for (name, needed), values in zip(_DAYS_NEEDED.items(), parts, strict=True)
+            if n_days >= needed and self.probe.earnings(_in_bands(values)) >= _EARNS
+        ]
+        if not telling:
+            return column
+        return replace(
+            column, parts=(*column.parts, *telling), note=f"{column.note}; also their {' and '.join(telling)}"
+        )
+
+    def _with_shared_levels(self, column: CategoryColumn) -> CategoryColumn:
+        """A level that several rows have may yet be a single unit's."""
+        codes = np.nan_to_num(column.parse(self.cells[column.name]), nan=-1).astype(np.intp)
+        n_units = self.data.units.per_code(codes, len(column.levels))
+        levels = tuple(level for level, count in zip(column.levels, n_units, strict=True) if count >= FEWEST_UNITS)
+        note = column.note.replace(f": {len(column.levels):,} levels", f": {len(levels):,} levels")
+        return replace(column, levels=levels, note=note)
+
+    def _has_many_levels(self, column: ColumnType) -> bool:
+        if not isinstance(column, CategoryColumn):
+            return False
+        return isinstance(column, TextColumn) or self.cells[column.name].nunique() > _MANY_VALUES
+
+    def _values(self, column: ColumnType) -> Floats:
+        """Those of the probe's rows."""
+        return column.parse(self.cells[column.name].iloc[self.probe.rows]).astype(float)
+
+    def _cells_of(self, column: ColumnType, n_bands: int) -> Ints:
+        values = self._values(column)
+        return _codes(values) if isinstance(column, CategoryColumn) else bands_of(values, n_bands)
+
+    def _earns(self, column: ColumnType) -> bool:
+        values = self._values(column)
+        if self.probe.earnings(one_hot(_codes(values))) >= _EARNS:
+            return True
+        if isinstance(column, TextColumn):
+            return self._words_earn(column)
+        if isinstance(column, NumberColumn) and self.probe.earnings(_in_bands(values)) >= _EARNS:
+            return True
+        cells = self._cells_of(column, 4)
+        for partner in self._partners(column):
+            given = self._cells_of(partner, 4)
+            pairs = pd.factorize(cells * (given.max() + 1) + given)[0]
+            if self.probe.earnings(one_hot(pairs), given) >= _EARNS_IN_A_PAIR:
+                return True
+        return False
+
+    def _words_earn(self, column: TextColumn) -> bool:
+        probe = Probe(self.data, _MOST_ROWS_OF_TEXT)
+        notes = Notes(column.as_arrow(self.cells[column.name].iloc[probe.rows]))
+        terms = (notes.counts(FOLDED, is_damped=False) @ notes.terms(FOLDED, (3,)).of_items.tocsr()).sign()
+        words = notes.counts(FOLDED, is_damped=False).sign()
+        lengths = _in_bands(notes.n_words(FOLDED).astype(float))
+        return any(probe.earnings(cells[:, cells.getnnz(axis=0) > 1]) >= _EARNS for cells in (words, terms, lengths))
+
+    def _partners(self, column: ColumnType) -> list[ColumnType]:
+        others = [other for other in self.schema.columns if other.name != column.name]
+        return [other for other in others if other.kind in ("number", "category", "date")][:_MOST_PARTNERS]
+
+    def _goes_with_another(self, column: ColumnType) -> bool:
+        """Numbers that rise with another column are measurements, whose difference from it may tell."""
+        ranks = pd.Series(self._values(column)).rank()
+        numbers = [other for other in self._partners(column) if isinstance(other, NumberColumn)]
+        with np.errstate(all="ignore"):
+            return any(abs(ranks.corr(pd.Series(self._values(other)).rank())) > 0.5 for other in numbers)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What the probe finds of the matrix's columns.
+
+    Later rows all fall in a date's last bin, so the `idle_dates`, which tell nothing, are hidden from the trees. The
+    `idle_codes` are whole numbers with many values, none of which tells more than its size does. `spans` are the times
+    between dates that do tell.
+    """
+
+    idle_dates: tuple[int, ...] = ()
+    idle_codes: tuple[int, ...] = ()
+    spans: tuple[Span, ...] = ()
+
+    @classmethod
+    def of(cls, validation: Validation, encoder: Encoder, reading: Reading) -> "Verdicts":
+        if encoder.is_sparse:
+            return cls()
+        probe = Probe(validation.data)
+        idle_dates, idle_codes = [], []
+        for position, column in enumerate(encoder.columns):
+            if isinstance(column, DateColumn) and column.name != validation.time_name:
+                if probe.earnings(_in_bands(reading.values[probe.rows, position])) < _EARNS:
+                    idle_dates.append(position)
+            elif isinstance(column, NumberColumn) and _is_idle_code(probe, reading.values[probe.rows, position]):
+                idle_codes.append(position)
+
+        earnings = {}
+        for start, end in combinations(encoder.date_columns, 2):
+            seconds = Span(start, end, None)(None, reading.cells)[:, 0]
+            earnings[Span(start, end, fill_for(seconds))] = probe.earnings(_in_bands(seconds[probe.rows]))
+        best = sorted(earnings, key=lambda span: -earnings[span])[:_MOST_SPANS]
+        return cls(tuple(idle_dates), tuple(idle_codes), tuple(span for span in best if earnings[span] >= _EARNS))
+
+
+def _is_idle_code(probe: Probe, values: Floats) -> bool:
+    if (np.nan_to_num(values[:1000]) % 1).any():
+        return False
+    codes = _codes(values)
+    return bool(codes.max() > _MANY_VALUES and probe.earnings(one_hot(codes), bands_of(values, 10)) < _EARNS)
+
+
+def _codes(values: Floats) -> Ints:
+    return pd.factorize(values)[0] + 1
+
+
+def _in_bands(values: Floats) -> Any:
+    """Wide bands show a trend, and narrow ones a short spell."""
+    return sparse.hstack([one_hot(bands_of(values, n_bands)) for n_bands in (3, 12, 48)], "csr")

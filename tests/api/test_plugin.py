@@ -155,7 +155,9 @@ def test_cost_and_recall_as_two_objectives_tracked(no_pictures):
 
 @pytest.mark.parametrize("sampler", [None, samplers.RandomSampler(1)])
 def test_start_from_runs_old_settings_first_and_searches_on(sampler):
-    old = quick(search_space={"max_leaves": 5, "max_bin": 32}, n_trials=9, random_state=4).fit(*loans(200, seed=1))
+    old = quick(search_space={"max_leaves": 5, "max_bin": 32}, n_trials=9, refit="single", random_state=4).fit(
+        *loans(200, seed=1)
+    )
     old.best_estimator_.save("old")
     starts = [old, costopt.load("old"), {"learning_rate": 0.11}]
     for n_trials in (3, 5):

@@ -50,7 +50,7 @@ def expected():
 
 def test_advice_names_flags_and_not_arguments():
     assert (
-        "pass --column-type 'id=category'"
+        "pass --column-type 'id=text'"
         in tune(TABLE.assign(id=[f"c{row}" for row in X.index]).to_csv(index=False)).stderr
     )
 

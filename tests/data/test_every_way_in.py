@@ -12,7 +12,7 @@ import pytest
 from mlflow.pyfunc import load_model, scoring_server
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder
-from support import quick, run
+from support import every_column_earns, quick, run
 
 import costopt
 from costopt.tracking.runs.packaging import save_served
@@ -99,9 +99,9 @@ def served_answers(X, scratch):
 def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
     X, y = generated(seed)
     settings = {"n_estimators": 60, "colsample_bytree": 0.2}
-    model = (
-        quick(n_trials=1, refit="single", preprocessor=preprocessor, search_space=settings).fit(X, y).best_estimator_
-    )
+    with every_column_earns():
+        search = quick(n_trials=1, refit="single", preprocessor=preprocessor, search_space=settings).fit(X, y)
+    model = search.best_estimator_
     model.save("model")
     answers = [
         pd.read_csv(io.StringIO(run("predict", "model", name, "--trust", "numpy.dtype").stdout))

@@ -193,8 +193,8 @@ def test_bad_input_is_refused_before_anything_is_written(change, message, tmp_pa
     ("costs", "columns", "message"),
     [
         (CostMatrix.binary("bad", fn=5, fp=-1), {}, "'bad' is always the best"),
-        (COSTS, {"row": np.arange(600)}, "'row' looks like a row identifier"),
-        (COSTS, {"key": [f"k{row}" for row in range(600)]}, "'key' looks like an identifier"),
+        (COSTS, {"row": np.arange(600)}, "'row' counts the rows"),
+        (COSTS, {"key": [f"k{row**3:x}" for row in range(600)]}, "'key' looks like an identifier"),
         (COSTS, {"total": ["tbd"] + [str(row / 2) for row in range(599)]}, "'total' is mostly numbers"),
     ],
 )

@@ -153,9 +153,9 @@ def test_no_identifier_and_no_level_of_a_single_row_is_saved():
         "mail": [f"p{n % 150}@example.org" for n in range(300)],
         "ref": 4 * 10**15 + random.integers(10**14, size=300),
     }
-    table = X.assign(**private, yen=random.integers(10**7, 10**8, 300), at=1_700_000_000 + 60 * np.arange(300))
+    table = X.assign(**private, yen=random.lognormal(17, 1, 300).round())
     search = tiny().fit(table.assign(region=X.region.mask(X.index == 3, "Smithfield")), y)
-    assert search.schema_.kind[["mail", "ref", "yen", "at"]].tolist() == ["unused", "unused", "number", "number"]
+    assert search.schema_.kind[["mail", "ref", "yen"]].tolist() == ["unused", "unused", "number"]
     search.best_estimator_.save("m")
     stored = zipfile.ZipFile("m").read("model.json").decode()
     assert not any(str(cell) in stored for cell in ("@example", private["ref"].max(), "Smithfield"))

@@ -37,10 +37,6 @@ def fitted(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("law", LAWS)
-def test_law(fitted, law, monkeypatch, request):
-    if law == "onnx_decides_alike" and "Text" in fitted.names and "Estimator" not in fitted.names:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="ONNX does not yet read text as it is written"))
-    if law == "sound_new_rows_are_ok_to_the_monitor" and {"Time", "Text", "Codes"} <= set(fitted.names):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="The monitor takes chance among codes for a change"))
+def test_law(fitted, law, monkeypatch):
     monkeypatch.chdir(fitted.folder)
     LAWS[law](fitted)

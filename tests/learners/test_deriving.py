@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import optuna
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xgboost
 from scipy.special import logit
@@ -20,21 +21,23 @@ from support import COSTS, PLAIN, loans, quick, run
 
 import costopt
 from costopt import CostMatrix, CostObjective, MaxRate
-from costopt._base.words import words_of
+from costopt._base.words import FOLDED, LOWER
 from costopt.data.features.derived import Arithmetic, Words
-from costopt.data.features.encoding import Encoder
+from costopt.data.features.encoding import Encoder, Reading
+from costopt.data.features.notes import Notes
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
-from costopt.learners.deriving import Labelled, _fit_codes
+from costopt.learners.derived.code_rates import fit_codes
 from costopt.learners.trainer import FitRequest
 from costopt.model.explanation import _to_own_columns
 from costopt.search.final.blend import Blend
-from costopt.search.final.estimate import _gain_from_fuller_tables
+from costopt.search.final.estimate import gain_from_fuller_tables
 from costopt.search.objective import worth_blending
 from costopt.search.result import gain_of
 from costopt.search.storage import records
 
 DERIVED = {"features": "derived"}
+FEATURES = optuna.distributions.CategoricalDistribution(["plain", "derived"])
 FILLER = ["paid", "card", "call", "fee", "asked", "branch", "month", "online", "sent", "letter", "none"]
 
 
@@ -60,7 +63,7 @@ def fitted(**options):
 
 def derived_fold(table, labels, **options):
     trainer = CostObjective(table, labels, COSTS, **options).setup.trainer
-    return trainer.fold(FitRequest(DERIVED, len(trainer.folds) - 1))
+    return trainer.fold(FitRequest(DERIVED, trainer.n_folds - 1))
 
 
 def test_each_kind_earns_its_place_and_the_gain_says_so():
@@ -89,7 +92,9 @@ def test_each_kind_earns_its_place_and_the_gain_says_so():
             "text",
         ),
         ([f"shop {code}" for code in range(60)], "category"),
-        ([f"{a}-{b}" for a in FILLER for b in FILLER], "category"),
+        ([f"{a}|{b}" for a in FILLER for b in FILLER], "text"),
+        ([f"{brand} {code}" for brand in ("BETWIN", "GROCO") for code in range(100)], "text"),
+        ([f"{months} months" for months in range(2, 60)] + ["1 month"], "number"),
     ],
 )
 def test_what_is_text(cells, kind):
@@ -97,7 +102,39 @@ def test_what_is_text(cells, kind):
 
 
 def test_words_in_any_script():
-    assert words_of("Ｎ/A, DÉJÀ-vu 退款 किताब।") == ["n", "a", "déjà", "vu", "退", "款", "किताब"]
+    assert LOWER.words("Ｎ/A, DÉJÀ-vu 退款 किताब।") == ["n", "a", "déjà", "vu", "退", "款", "किताब"]
+    assert FOLDED.words("Ｎ/A, late_fee £5 😡😡 退款 किताब।") == [
+        "n",
+        "a",
+        "late",
+        "fee",
+        "£",
+        "5",
+        "😡",
+        "😡",
+        "退",
+        "款",
+        "किताब",
+    ]
+
+
+@pytest.mark.parametrize(("small", "capital"), [("straße", "STRASSE"), ("ılık iş", "ILIK İŞ"), ("οδός", "ΟΔΌΣ")])
+def test_capitals_make_the_same_words(small, capital):
+    assert FOLDED.words(small) == FOLDED.words(capital)
+
+
+def test_a_word_stands_for_its_pieces_and_a_long_number_for_its_shape():
+    assert FOLDED.terms("e42", (3,)) == ["e42", "~<e0", "~e00", "~00>"]
+    assert FOLDED.terms("482913", ()) == ["000000"]
+    assert FOLDED.items("Pay 12, PAY 34") == ({"pay": 2, "12": 1, "34": 1, "pay 00": 2, "00 pay": 1, "^^": 2}, 4)
+
+
+def test_a_damped_score_by_hand():
+    """The word "no" comes twice, and so counts 1 + ln 2 for itself and for its piece."""
+    step = Words(0, ["no", "~<no"], np.array([[1.0, 1], [2, 4]]), FOLDED.name, (3,), is_damped=True)
+    twice = 1 + np.log(2)
+    for cells in (["No no", None], Notes(pa.array(["No no", None]))):
+        np.testing.assert_allclose(step(None, {0: cells}), [[3 * twice / np.sqrt(5 * twice + 1), 2], [0, 0]])
 
 
 def test_a_words_score_by_hand():
@@ -106,8 +143,10 @@ def test_a_words_score_by_hand():
 
 
 def test_a_codes_rates_by_hand():
-    rows = Labelled(np.array([1, 1, 0, 0, 1]), np.array([2, 1, 1, 0.5, 0.5]), 2, None, None, 0)
-    step = _fit_codes(np.array([[5.0], [5], [np.nan], [np.nan], [9]]), [(0, 0)], None, rows)[0]
+    trainer = CostObjective(*loans(), COSTS).setup.trainer
+    rows = trainer.maker.labelled(trainer.fold(FitRequest({}, 0))).rows(np.arange(5))
+    rows = replace(rows, y=np.array([1, 1, 0, 0, 1]), weights=np.array([2, 1, 1, 0.5, 0.5]))
+    step = fit_codes(np.array([[5.0], [5], [np.nan], [np.nan], [9]]), [(0, 0)], None, rows)[0]
     usual = 4 / 6  # The weight of the class and of all rows, each with half a row more of each class.
     wanted = [[(3 + 3 * usual) / 6 - usual, 3 / 5], [3 * usual / 4.5 - usual, 1.5 / 5], [0, 0], [0, 0]]
     np.testing.assert_allclose(step(np.array([[5], [np.nan], [9], [7]]), {}), wanted, atol=1e-12)
@@ -116,7 +155,7 @@ def test_a_codes_rates_by_hand():
 def test_a_ratios_contribution_goes_to_the_column_that_moved_it():
     ratio = Arithmetic(np.array([0]), np.array([1]), np.array([0]), np.array([[2.0, 4.0]]))
     encoder = Encoder((NumberColumn("debt"), NumberColumn("income")), False, steps=(ratio,))
-    values = encoder.derive(np.array([[8, 4], [2, 1], [2, 4], [4, 2]], "f"), {})
+    values = encoder.derive(Reading(np.array([[8, 4], [2, 1], [2, 4], [4, 2]], "f"), {}))
     shares = _to_own_columns(np.tile([0, 0, 1.0, 7], (4, 1)), encoder, values)
     assert shares.tolist() == [[1, 0, 7], [0, 1, 7], [0.5, 0.5, 7], [0.5, 0.5, 7]]
 
@@ -129,7 +168,9 @@ def test_codes_and_words_of_pure_noise_teach_nothing(grouped):
     table["code"] = who if grouped else table.code
     table["notes"] = [f"w{code} {FILLER[code % 11]} {random.choice(FILLER)}" for code in table.code]
     labels = random.choice(["bad", "good"], 1500)[who if grouped else slice(None)]
-    fold = derived_fold(table, labels, groups=who if grouped else None, column_types={"notes": "text"})
+    fold = derived_fold(
+        table, labels, groups=who if grouped else None, column_types={"notes": "text", "code": "category"}
+    )
     columns = fold.train.derived[:, fold.train.derived.std(axis=0) > 0]
     assert (
         columns.shape[1] > 3 and np.abs(np.corrcoef(columns.T, labels[fold.split.train] == "bad")[-1, :-1]).max() < 0.15
@@ -145,12 +186,12 @@ def test_no_held_out_label_is_learnt():
 
 def test_under_time_a_row_gets_only_the_outcomes_that_were_known():
     trainer = CostObjective(X.assign(day=np.arange(1500)), y, COSTS, time="day", label_delay=100).setup.trainer
-    rows = trainer.labelled(trainer.folds[-1])
+    rows = trainer.maker.labelled(trainer.fold(FitRequest({}, 4)))
     latest = rows.cross_fitted(lambda known, asked: np.full(len(asked), known.max(initial=-1000)))
     assert (latest < np.arange(len(latest)) - 100).all() and latest.max() > 900
     early = {"early_stopping": True, "max_bin": 64}
     fit = trainer.fit(FitRequest(early, 4))
-    trainer.data.y[trainer.folds[4].split.held] ^= 1
+    trainer.data.y[trainer.validation.splits[4].held] ^= 1
     np.testing.assert_array_equal(fit.margins, trainer.fit(FitRequest(early, 4)).margins)
 
 
@@ -176,7 +217,7 @@ def test_a_table_one_row_a_saved_model_one_booster_and_onnx_agree(options):
     onnxruntime = pytest.importorskip("onnxruntime")
     model.to_onnx("m.onnx")
     feed = {name: rows[[name]].to_numpy(float) for name in rows.columns[1:]}
-    feed["notes"] = np.array([[" ".join(words_of(cell))] for cell in rows.notes], object)
+    feed["notes"] = np.array([[cell or ""] for cell in rows.notes.fillna("")], object)
     session = onnxruntime.InferenceSession("m.onnx")
     np.testing.assert_allclose(session.run(None, feed)[1], proba, atol=1e-5)
     np.testing.assert_allclose(
@@ -267,15 +308,15 @@ def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_o
 
 
 def test_the_gain_is_charged_for_luck_and_the_estimate_credited_for_fuller_tables(monkeypatch):
-    objective, study = CostObjective(X, y, COSTS, cv=3, n_jobs=1), optuna.create_study()
+    objective = CostObjective(X, y, COSTS, cv=3, n_jobs=1, search_rest=False, search_space={"features": FEATURES})
+    study = optuna.create_study()
     for features in ("plain", "derived"):
-        study.enqueue_trial({"features": features, "max_depth": 4, "eta": 0.2})
+        study.enqueue_trial({"features": features})
     study.optimize(objective, 2)
     ranked, validation = records.ranked(study.trials), objective.setup.validation
-    candidates = objective.candidates(ranked, objective.open_pool())
-    blend = Blend(candidates, np.array([0.75, 0.25]), 0.1)
-    assert 0.01 < _gain_from_fuller_tables(validation, objective.setup.schema, blend) < 0.2
-    monkeypatch.setattr(type(validation), "luck", lambda *_: 0.01)
-    winner, first = (one.outcome.cv_cost for one in ranked)
-    found = gain_of(validation, ranked, blend, ranked[0].decisions, 0.05, 2).per_row.value
-    assert found == pytest.approx(first - winner - 0.75 * (0.05 - 0.01) - 0.1 * winner)
+    blend = Blend(objective.candidates(ranked, objective.open_pool()), np.array([0.75, 0.25]))
+    assert 0.01 < gain_from_fuller_tables(validation, objective.setup.trainer, blend) < 0.2
+    monkeypatch.setattr(type(validation), "luck", lambda *_: 0.01)  # That of the first trial alone.
+    winner, first = (complete.outcome.cv_cost for complete in ranked)
+    gain = gain_of(validation, ranked, blend, ranked[0].decisions, 0.05, 2).per_row.value
+    assert gain == pytest.approx(first - winner - (0.05 - 0.01))

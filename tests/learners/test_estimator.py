@@ -105,12 +105,17 @@ def test_a_pipeline_with_no_space_gets_one_trial_and_a_report():
 
 
 def test_it_gets_the_columns_as_they_were_read_with_every_digit():
-    table = pd.DataFrame({"long": 10**9 + np.arange(600) % 7, "price": "$1.10", "day": "2024-01-02", "area": X.region})
+    table = pd.DataFrame({"long": 10**9 + np.arange(600) % 7, "price": "$1.10", "area": X.region})
+    table["day"] = np.where(y == "bad", "2024-01-08", np.resize(["2024-01-01", "2024-01-08"], 600))
     model = spy(table.assign(skipped=1), ignore="skipped")
     given = model.estimators_[0].given_
     assert list(given) == list(table) and given.area.cat.categories.tolist() == ["east", "north", "south"]
-    assert given.astype({"area": str}).equals(table.assign(price=1.1, day=1704153600.0).astype({"long": float}))
-    assert model.transform(table.assign(area="west"))[0].area.isna().all() and model.estimators_[0].weights_ is None
+    assert given.astype({"area": str}).equals(
+        table.assign(price=1.1, day=np.where(table.day == "2024-01-01", 1704067200.0, 1704672000.0)).astype(
+            {"long": float}
+        )
+    )
+    assert model.transform(table.assign(area="west"))[0].area.nunique() == 1 and model.estimators_[0].weights_ is None
     assert spy(X.assign(empty=np.nan)).transform(X.assign(empty=5))[0]["empty"].eq(0).all()
     assert type(spy(NUMBERS.to_numpy()).estimators_[0].given_) is np.ndarray
     assert sparse.issparse(spy(sparse.csr_matrix(NUMBERS.to_numpy())).estimators_[0].given_)

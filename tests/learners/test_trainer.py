@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,20 +14,30 @@ from costopt.data.dataset import Dataset
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
-from costopt.learners import boosting as folds
-from costopt.learners.boosting import Boosting
-from costopt.learners.metacost import draw_bags
+from costopt.decisions.modes import ThresholdMode
+from costopt.learners.boosters import matrices
+from costopt.learners.boosters.boosting import Boosting
+from costopt.learners.boosters.cuts import cuts_for
 from costopt.learners.trainer import FitRequest, Trainer
-from costopt.validation.scheme import Folds
+from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split
 
 SETTINGS = {"strategy": "threshold", "max_bin": 64, "eta": 0.3, "max_depth": 3, "subsample": 0.7, "n_bags": 4}
 
 
+def scheme_of(data, splits=()):
+    return Validation(data, splits, ThresholdMode.checked("auto", "expected_cost", None, data.matrix, data.costs, None))
+
+
+def draw_bags(n_rows, groups, n_bags, seed):
+    data = Dataset.checked(*loans(n_rows), COSTS, groups=groups)
+    return scheme_of(data).bags(np.arange(n_rows), n_bags, seed)
+
+
 def trainer_of(X, y, costs=COSTS, n_train=400, version=2):
     data = Dataset.checked(X, y, costs)
     splits = [Split(np.arange(n_train), np.arange(n_train, len(y)))]
-    return Trainer(Folds(data, splits), Schema.fit(data.table), Boosting(), 3, quick_bags=version > 1)
+    return Trainer(scheme_of(data, splits), Schema.fit(data.table), Boosting(), 3, quick_bags=version > 1)
 
 
 def fit(trainer, **settings):
@@ -43,7 +54,7 @@ def test_metacost_matches_a_plain_loop_over_xgboost(version):
     def train(labels, weights, bins=64, eta=0.3, rounds=8):
         base, reference = (
             (weights @ labels / weights.mean() + 0.5) / 401,
-            xgb.QuantileDMatrix(values[:400], max_bin=bins),
+            xgb.QuantileDMatrix(cuts_for(values[:400], good[:400], bins, {}, ()), max_bin=bins),
         )
         matrix = xgb.QuantileDMatrix(values[:400], labels, weight=weights / weights.mean(), ref=reference, max_bin=bins)
         parameters = {"objective": "binary:logistic", "eta": eta, "max_depth": 3, "max_bin": bins, "base_score": base}
@@ -115,23 +126,21 @@ def test_a_trial_predicts_the_same_alone_and_beside_others(strategy):
 
 
 def test_bins_are_found_once_per_fold(monkeypatch):
-    built = []
-
-    class Counted(folds._TrainingMatrix):
-        def __init__(self, *arguments, **options):
-            built.append(options.get("ref"))
-            super().__init__(*arguments, **options)
-
-    monkeypatch.setattr(folds, "_TrainingMatrix", Counted)
-    quick(n_trials=6, refit="average", search_space=PLAIN, strategy=["threshold", "metacost"], n_bags=2).fit(*loans())
-    assert built == [None] * 6  # Each fold's own bins, and the fewer that looks and MetaCost's bags take.
+    with mock.patch.object(matrices, "cuts_for", wraps=cuts_for) as placed:
+        search = quick(n_trials=6, refit="average", search_space=PLAIN, strategy=["threshold", "metacost"], n_bags=2)
+        search.fit(*loans())
+    assert placed.call_count == 6  # Each fold's own bins, and the fewer that looks and MetaCost's bags take.
 
 
 def test_two_trials_on_one_fold_share_no_matrix():
-    (fold,) = trainer_of(*loans()).folds
-    with folds.matrices(fold, 64, 1, ()) as first, folds.matrices(fold, 64, 1, ()) as second:
+    trainer = trainer_of(*loans())
+    fold = trainer.fold(FitRequest({}, 0))
+    with (
+        matrices.matrices(fold, trainer.data.y, 64, 1, ()) as first,
+        matrices.matrices(fold, trainer.data.y, 64, 1, ()) as second,
+    ):
         assert len(set(map(id, (*first, *second)))) == 4
-    with folds.matrices(fold, 64, 1, ()) as again:
+    with matrices.matrices(fold, trainer.data.y, 64, 1, ()) as again:
         assert again in (first, second)
 
 

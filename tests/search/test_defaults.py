@@ -51,7 +51,7 @@ def test_over_sampled_rows_stay_in_one_fold_and_their_mix_is_told_of():
 
 def test_rows_that_are_equal_by_chance_and_codes_that_tell_the_label_are_left_alone():
     few = pd.DataFrame(RANDOM.integers(3, size=(1000, 4)), columns=list("abcd"))
-    shops = pd.DataFrame({"shop": TWICE // 5, "noise": RANDOM.normal(size=1000)})
+    shops = pd.DataFrame({"shop": TWICE // 10, "noise": RANDOM.normal(size=1000)})
     for table, labels in ((few, y[TWICE]), (shops, y[shops.shop])):
         assert CostObjective(table, labels, COSTS).setup.validation.data.groups is None
 
@@ -92,7 +92,8 @@ def test_the_command_finds_drift_along_an_ignored_date():
 @pytest.mark.filterwarnings("error")
 def test_steady_rows_and_days_of_birth_keep_the_shuffled_estimate():
     table, labels = rising()
-    for rows in (table.assign(day=RANDOM.permutation(table.day)), table.rename(columns={"day": "born"})):
+    born = table.assign(day=pd.Timestamp("1950-01-01") + (table.day - table.day.min()) * 25)
+    for rows in (table.assign(day=RANDOM.permutation(table.day)), born):
         assert "next period" not in quick(ignore=rows.columns[0]).fit(rows, labels)._repr_html_()
 
 

@@ -261,7 +261,7 @@ def test_a_study_ends_with_a_model_though_the_pruner_stops_every_trial(budget):
 
 
 def test_a_card_that_is_not_there_is_an_error(monkeypatch):
-    monkeypatch.setattr("costopt.learners.parameters._device_used", lambda device: "cuda:0")
+    monkeypatch.setattr("costopt.learners.boosters.parameters._device_used", lambda device: "cuda:0")
     with pytest.raises(ValueError, match="'cuda:7' names a card that is not there"):
         quick(device="cuda:7").fit(*loans())
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import astuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,6 @@ from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
 from costopt.validation.forward import (
     Forward,
-    estimate_next_period,
     shared_calibration,
 )
 from costopt.validation.splits import forward_splits
@@ -154,21 +154,15 @@ def test_the_forecast_is_the_posterior_of_a_random_walk():
     assert astuple(forecast(values, variances)) == pytest.approx((mean, mean - reach, mean + reach), rel=1e-4)
 
 
-class Trial:
-    def __init__(self, *fold_costs):
-        self.fold_costs, self.shortfall, self.outcome = fold_costs, 0, self
-
-
 def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
-    assert Forward.luck(None, [Trial(1, 5, 5), Trial(7, 4, 4)], 0) == 2
+    assert Forward.luck(None, SimpleNamespace(fold_costs=np.array([[1, 5, 5], [7, 4, 4]]))) == 2
 
 
-def test_the_estimate_is_the_forecast_raised_by_the_winners_luck_and_the_blends():
+def test_the_estimate_is_the_forecast_raised_by_the_winners_luck():
     periods = Periods(pd.DataFrame({"cost": [5.0] * 3, "low": 4.0, "high": 6.0}))
-    # Deciding rightly costs 1, so 4 of the 5 are avoidable.
     sample = Sample(np.array([0, 1]), np.full((2, 2), 0.5), np.array([[1.0, 9.0], [9.0, 1.0]]))
-    found = estimate_next_period(periods, 2, 0.1, sample)
-    assert astuple(found) == pytest.approx(np.array(astuple(periods.next_cost())) + 2 + 0.1 * 4)
+    found = Forward.estimate(SimpleNamespace(periods=lambda _: periods), SimpleNamespace(sample=sample), 2, 0)
+    assert astuple(found) == pytest.approx(np.array(astuple(periods.next_cost())) + 2)
 
 
 def test_weights_count_in_the_calibration():

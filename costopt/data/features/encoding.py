@@ -1,26 +1,44 @@
 """Typed columns as the float32 matrix that XGBoost reads.
 
-`Encoder.parse` reads the cells, and `Encoder.encode` is arithmetic on what it read. Levels get codes of our own,
-because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
+Levels get codes of our own, because XGBoost 3.2 confuses non-ASCII categories and refuses unseen ones.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
+from costopt._base.arrays import Floats
 from costopt._base.labels import listed
-from costopt._base.tables import Table
-from costopt.data.features.derived import Step, Texts
-from costopt.data.features.ranks import EXACT_IN_FLOAT32, knots_for, ranked
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, NumberColumn, TextColumn, column_from_json
+from costopt._base.tables import Table, take_rows
+from costopt.data.features.derived import Cells, Step, Words
+from costopt.data.features.notes import Notes
+from costopt.data.schema.column_types import (
+    CategoryColumn,
+    ColumnType,
+    DateColumn,
+    NumberColumn,
+    TextColumn,
+    column_from_json,
+)
 
 Values: TypeAlias = Any  # a float32 array or CSR matrix
+_ROWS_AT_ONCE = 20_000  # A step works in float64, on copies of its columns. This keeps those small.
+
+
+class Reading(NamedTuple):
+    """Some rows, as the matrix of the table's own columns and the `cells` that derived columns need besides."""
+
+    values: Values
+    cells: Cells
+
+    def rows(self, rows: Any) -> "Reading":
+        return Reading(take_rows(self.values, rows), {position: cells[rows] for position, cells in self.cells.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +76,30 @@ class Encoder:
     def text_columns(self) -> list[int]:
         return [at for at, one in enumerate(self.columns) if isinstance(one, TextColumn)]
 
-    def texts(self, table: Table) -> Texts:
-        return {at: self.columns[at].typed(table.iloc[:, at]).to_numpy() for at in self.text_columns}
+    @cached_property
+    def date_columns(self) -> list[int]:
+        """Those between which a span can be taken, so none if there is only one."""
+        positions = [position for position, column in enumerate(self.columns) if isinstance(column, DateColumn)]
+        return positions if len(positions) > 1 else []
 
-    def derive(self, values: Values, texts: Texts, known: dict[Step, Any] | None = None) -> Values:
+    def derive(self, reading: Reading, known: dict[Step, Any] | None = None) -> Values:
         """The matrix of the table's own columns, and the derived ones. `known` keeps those for other encoders."""
         if not self.steps:
-            return values
-        exact, known = values.astype(float), {} if known is None else known
+            return reading.values
+        known = {} if known is None else known
+        for step in self.steps:
+            if step not in known:
+                known[step] = self.columns_of(step, reading)
+        return np.hstack([reading.values, *(known[step] for step in self.steps)])
+
+    def columns_of(self, step: Step, reading: Reading) -> Values:
+        is_long = isinstance(reading.values, np.ndarray) and len(reading.values) > _ROWS_AT_ONCE
+        if is_long and not isinstance(step, Words):
+            starts = range(0, len(reading.values), _ROWS_AT_ONCE)
+            parts = (reading.rows(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
+            return np.concatenate([self.columns_of(step, part) for part in parts])
         with np.errstate(all="ignore"):
-            known.update({step: step(exact, texts) for step in self.steps if step not in known})
-            return np.hstack([exact, *(known[step] for step in self.steps)]).astype(self.dtype)
+            return step(*reading).astype(self.dtype)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
@@ -77,44 +108,67 @@ class Encoder:
 
     @cached_property
     def levels(self) -> Mapping[int, tuple[str, ...]]:
-        return {position: one.levels for position, one in enumerate(self.columns) if isinstance(one, CategoryColumn)}
+        """What each code stands for, in each column of codes."""
+        columns = enumerate(self.columns)
+        return {position: column.coded for position, column in columns if isinstance(column, CategoryColumn)}
 
     @property
     def feature_types(self) -> list[str] | None:
         return ["c" if position in self.levels else "q" for position in range(len(self.names))] if self.levels else None
 
-    def transform(self, table: Table) -> Values:
+    def read(self, table: Table) -> Reading:
+        """`table` has the features in training order."""
         with np.errstate(over="ignore"):
             if self.is_sparse:
-                values = self._sparse(table if sparse.issparse(table) else self._as_sparse(table))
+                reading = Reading(self._sparse(table if sparse.issparse(table) else self._as_sparse(table)), {})
             else:
-                values = self._dense(pd.DataFrame(table.toarray()) if sparse.issparse(table) else table)
+                reading = self._dense(pd.DataFrame(table.toarray()) if sparse.issparse(table) else table)
+        values = reading.values
         infinite = np.isinf(values.data if self.is_sparse else values)
         if infinite.any():
             columns = np.unique(values.indices[infinite]) if self.is_sparse else np.flatnonzero(infinite.any(axis=0))
             raise too_large([self.names[column] for column in columns])
-        return values
+        return reading
 
-    def _dense(self, frame: pd.DataFrame) -> Values:
-        plain = [
-            position
-            for position, (dtype, one) in enumerate(zip(frame.dtypes.tolist(), self.columns, strict=True))
-            if isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-            if isinstance(one, NumberColumn) and not one.knots and one.is_plain
-        ]
-        if len(plain) == frame.shape[1]:
-            return np.ascontiguousarray(frame.to_numpy(self.dtype))
-        return self.encode(self.parse(frame))
+    def transform(self, table: Table) -> Values:
+        return self.derive(self.read(table))
 
-    def parse(self, frame: pd.DataFrame) -> list[NDArray[Any]]:
-        """The numbers, seconds or levels' positions of each column. `frame` has them in training order."""
-        return each_column(lambda pair: pair[0].parse(pair[1][1]), zip(self.columns, frame.items(), strict=True))
+    @cached_property
+    def _plain_fills(self) -> Floats | None:
+        """If every column is numbers that need no more than their gaps filled: each one's fill, or NaN."""
+        fills = []
+        for column in self.columns:
+            if not isinstance(column, NumberColumn) or column.knots or column.origin or not column.is_plain:
+                return None
+            fills.append(np.nan if column.fill is None else column.fill)
+        return np.array(fills, self.dtype)
 
-    def encode(self, parsed: Sequence[NDArray[Any]]) -> Values:
-        """The dense matrix, whose columns are `names`."""
-        outputs = [own.encode(values) for own, values in zip(self.columns, parsed, strict=True)]
-        in_order = [*(own[0] for own in outputs), *(part for own in outputs for part in own[1:])]
-        return np.ascontiguousarray(np.array(in_order, self.dtype).T)
+    def _dense(self, frame: pd.DataFrame) -> Reading:
+        values: Values = np.empty((len(frame), self.n_own), self.dtype)
+        are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist())
+        if are_numbers and self._plain_fills is not None:
+            for start in range(0, len(frame), _ROWS_AT_ONCE):
+                part = values[start : start + _ROWS_AT_ONCE]
+                part[:] = frame.iloc[start : start + _ROWS_AT_ONCE].to_numpy(self.dtype)
+                np.copyto(part, self._plain_fills, where=np.isnan(part))
+            return Reading(values, {})
+
+        cells: dict[int, Any] = {}
+        next_part = itertools.count(len(self.columns))
+
+        def read_column(position: int) -> None:
+            column, given = self.columns[position], frame.iloc[:, position]
+            parsed = column.parse(given)
+            values[:, position], *parts = column.encode(parsed)
+            for part in parts:
+                values[:, next(next_part)] = part
+            if isinstance(column, TextColumn):
+                cells[position] = Notes(column.as_arrow(given))
+            elif position in self.date_columns:
+                cells[position] = parsed[:, None]
+
+        each_column(read_column, range(len(self.columns)))
+        return Reading(values, cells)
 
     def _as_sparse(self, frame: pd.DataFrame) -> Values:
         if not all(dtype.kind in "biuf" for dtype in frame.dtypes):
@@ -122,13 +176,17 @@ class Encoder:
         return sparse.csr_matrix(frame.to_numpy(float, na_value=np.nan))
 
     def _sparse(self, table: Table) -> Values:
-        knots = {at: one.knots for at, one in enumerate(self.columns) if isinstance(one, NumberColumn) and one.knots}
-        values = table.astype(float if knots else self.dtype)
+        shifted = [
+            (position, column)
+            for position, column in enumerate(self.columns)
+            if isinstance(column, NumberColumn) and (column.knots or column.origin)
+        ]
+        values = table.astype(float if shifted else self.dtype)
         values.sum_duplicates()
         values.eliminate_zeros()
-        for position, own in knots.items():
-            cells = (values.indices == position) & np.isfinite(values.data)
-            values.data[cells] = ranked(values.data[cells], own)
+        for position, column in shifted:
+            in_column = (values.indices == position) & np.isfinite(values.data)
+            values.data[in_column] = column.encode(values.data[in_column])[0]
         return values.astype(self.dtype, copy=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -140,8 +198,13 @@ class Encoder:
         return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"], stored.get("exact") is True)
 
 
-def hiding(values: Values, columns: tuple[int, ...]) -> Values:
-    return np.where(np.isin(np.arange(values.shape[1]), columns), np.float32(0), values) if columns else values
+def hiding(values: Values, columns: Sequence[int]) -> Values:
+    """A copy in which these columns are zero."""
+    if not len(columns):
+        return values
+    values = values.copy()
+    values[:, list(columns)] = 0
+    return values
 
 
 def too_large(names: Sequence[str]) -> ValueError:
@@ -149,12 +212,6 @@ def too_large(names: Sequence[str]) -> ValueError:
         f"The column {listed(names)} holds infinite values, or values too large for float32. Replace them with a "
         "finite number, or with NaN for missing."
     )
-
-
-def sparse_columns(table: Table, names: Sequence[str]) -> tuple[ColumnType, ...]:
-    large: Any = np.unique(table.indices[np.abs(table.data.astype(float)) >= EXACT_IN_FLOAT32])
-    knots = {position: knots_for(table.data[table.indices == position].astype(float)) for position in large}
-    return tuple(NumberColumn(name, "numbers", knots=knots.get(position, ())) for position, name in enumerate(names))
 
 
 class ColumnErrors(ValueError):

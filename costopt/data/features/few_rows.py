@@ -12,8 +12,7 @@ import pandas as pd
 from costopt._base.arrays import Floats
 from costopt._base.limits import MAX_COST
 from costopt._base.tables import as_records
-from costopt.data.features.derived import Texts
-from costopt.data.features.encoding import Values
+from costopt.data.features.encoding import Reading
 from costopt.data.schema.column_types import NotPlain, NumberColumn
 from costopt.data.schema.schema import Schema
 
@@ -27,8 +26,8 @@ class FewRows:
         self._schema = schema
         self._amounts: dict[Any, NumberColumn] = {name: schema.numbers(name) for name in cost_columns}
 
-    def read(self, X: Any) -> tuple[Values, Texts, dict[Any, Floats]] | None:
-        """The matrix, any free text and the cost columns, as a table would give them, or None if X must go as one."""
+    def read(self, X: Any) -> tuple[Reading, dict[Any, Floats]] | None:
+        """The features and the cost columns, as a table would give them, or None if X must go as one."""
         if (rows := self._rows(X)) is None:
             return None
         try:
@@ -36,9 +35,18 @@ class FewRows:
             amounts = {name: [_amount(own, row[own.name]) for row in rows] for name, own in self._amounts.items()}
         except (NotPlain, KeyError):
             return None
+        reading = Reading(np.array(values, self._schema.encoder.dtype), self._cells(rows))
+        return reading, {name: np.array(column) for name, column in amounts.items()}
+
+    def _cells(self, rows: Sequence[Mapping[str, Any]]) -> dict[int, Any]:
         encoder = self._schema.encoder
-        texts = {at: [row[encoder.columns[at].name] for row in rows] for at in encoder.text_columns}
-        return np.array(values, encoder.dtype), texts, {name: np.array(own) for name, own in amounts.items()}
+        cells: dict[int, Any] = {}
+        for position in encoder.text_columns:
+            cells[position] = [row[encoder.columns[position].name] for row in rows]
+        for position in encoder.date_columns:
+            column: Any = encoder.columns[position]
+            cells[position] = np.array([[column.parse_cell(row[column.name])] for row in rows])
+        return cells
 
     def _rows(self, X: Any) -> Sequence[Mapping[str, Any]] | None:
         if self._schema.is_sparse:

@@ -3,7 +3,7 @@
 import copy
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +18,7 @@ from costopt._base.tables import Table, as_table, column_names, has_names
 from costopt.data.features.derived import Step
 from costopt.data.features.encoding import Encoder, Values
 from costopt.data.schema.column_types import DateColumn, DurationColumn, Quantity, RawColumn
+from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.type_inference import Inference, Stated, holds_numbers
 
@@ -48,13 +49,22 @@ class Features:
 
     def transform(self, features: Table, schema: Schema) -> Values:
         if self.preprocessor is None:
-            values = schema.encoder.transform(features)
-            return self.encoder.derive(values, self.encoder.texts(features)) if self.encoder.steps else values
+            return self.encoder.derive(schema.encoder.read(features))
         if not features.shape[0]:
             return np.empty((0, len(self.encoder.names)), np.float32)
         with with_output(self.preprocessor.transform_output):
             output = self.preprocessor.transformer.transform(self.preprocessor.input_for(features, schema))
         return self.encoder.transform(as_table(output))
+
+
+def matrices_of(all_features: Iterable[Features], table: Table, schema: Schema) -> dict[Features, Values]:
+    """The matrix that each of them makes of these rows. They share the reading of the cells, and any steps."""
+    distinct, selected = dict.fromkeys(all_features), schema.select(table)
+    if not any(features.encoder.steps for features in distinct):
+        return {features: features.transform(selected, schema) for features in distinct}
+    reading = schema.encoder.read(selected)
+    derived: dict[Step, Any] = {}
+    return {features: features.encoder.derive(reading, derived) for features in distinct}
 
 
 def fit_preprocessed(
@@ -80,7 +90,7 @@ def fit_preprocessed(
             f"The preprocessor turned {features.shape[0]} rows into {output.shape[0]}. It must keep them all."
         )
     found = Schema.fit(output, parse_text=False)
-    found = found.exactly() if schema.is_exact else found
+    found = with_ordinary_values(found.exactly() if schema.is_exact else found, output, pd.factorize(labels)[0])
     names = _output_names(fitted, output, given)
     columns = tuple(replace(one, name=name) for one, name in zip(found.columns, names, strict=True))
     encoder = replace(found.encoder, columns=columns)

@@ -1,7 +1,4 @@
-"""Ranks in place of numbers that XGBoost's float32 would merge, such as account numbers and epoch seconds.
-
-Trees see only the order of values, so a rank among some training values, the knots, loses them nothing.
-"""
+"""Ranks among a column's `knots`, which some saved models give their trees in place of its numbers."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,35 +9,9 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
 
-EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53  # Above these, whole numbers begin to merge.
-# Four knots for each of XGBoost's 256 bins, from a sample that has twenty rows for each knot.
-_MOST_KNOTS, _MOST_ROWS = 1024, 20_000
+EXACT_IN_FLOAT64 = 2**53  # Above this, whole numbers begin to merge.
 # Text and spreadsheets keep about 15 digits, so fractions that are closer than this are one value.
 _ROUNDING = 1e-14
-
-
-def knots_for(values: NDArray[Any]) -> tuple[float, ...]:
-    """Empty if float32 keeps these values apart. Whole numbers past float64's precision come as Python's own."""
-    present = values[values == values]
-    if not len(present):
-        return ()
-    sample = np.sort(
-        np.append(present[:: len(present) // _MOST_ROWS + 1], present[[present.argmin(), present.argmax()]])
-    )
-    distinct = np.unique(sample)
-    if len(distinct) < 2 or not np.abs(distinct).max() < np.finfo(np.float32).max:
-        return ()
-    if _has_fractions(distinct):
-        distinct = distinct[np.append(True, np.diff(distinct) > 10 * _ROUNDING * np.abs(distinct[1:]))]
-    merged = np.diff(distinct.astype(np.float32)) == 0
-    # A few of any long column of fractions merge by chance, which does no harm.
-    if not merged.any() or (merged.mean() < 0.05 and not (np.abs(distinct[1:][merged]) >= EXACT_IN_FLOAT32).any()):
-        return ()
-    if len(distinct) > _MOST_KNOTS:
-        # A value that many rows share is a quantile, and the value after it closes its interval.
-        at = np.searchsorted(distinct, sample[np.linspace(0, len(sample) - 1, _MOST_KNOTS // 2).astype(int)])
-        distinct = distinct[np.unique(np.clip([at, at + 1], 0, len(distinct) - 1))]
-    return tuple(distinct.tolist())
 
 
 def ranked(values: NDArray[Any], knots: Sequence[float]) -> Floats:

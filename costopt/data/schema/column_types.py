@@ -34,14 +34,16 @@ from costopt._base.numbers import (
     units_in,
     written_cells,
 )
+from costopt._base.privacy import digest, without_long_numbers
 from costopt._base.tables import CellError
-from costopt._base.words import words_of
+from costopt._base.words import LOWER, SPELLINGS
 from costopt.data.features.ranks import EXACT_IN_FLOAT64, rank_of, ranked, slack_of
 from costopt.data.schema.dates import (
     DateFormat,
     as_datetime,
     fitting_formats,
     in_utc,
+    month_and_day,
     read_dates,
     read_durations,
     zone_changes,
@@ -57,6 +59,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 _MOST_DAYS = 36_500  # In a longer duration, a float's last digits depend on how it was worked out.
 DAY = 86_400
+UNKNOWN_LEVEL = -1.0  # What `parse` gives for a level that has no code of its own.
 _MOST_TELLING = 200  # Enough distinct dates to have a day above 12.
 # A plain number in a column of percentages is suspect at ten times the largest in training, or well past 100%.
 _FAR_OUTSIDE, _PAST_THE_WHOLE = 10, 1.5
@@ -95,7 +98,10 @@ def number_in(text: str) -> float | None:
 
 @dataclass(frozen=True)
 class ColumnType:
-    """`note` says in words how the column is read. Cells in `marks` were no such value in training, and are missing."""
+    """`note` says in words how the column is read.
+
+    Cells in `marks` were no such value in training, and are missing. A mark that few rows had is kept as its digest.
+    """
 
     kind: ClassVar[str]
     held = "numbers"
@@ -124,9 +130,18 @@ class ColumnType:
         """The cells as a preprocessor got them in training."""
         raise NotImplementedError
 
+    def check(self) -> None:
+        """Raise if a file has given it parts that could not be used."""
+        self.encode_cell(None)
+
+    def _is_mark(self, cell: Any) -> bool:
+        text = trimmed_level(cell)
+        return text in self.marks or digest(text) in self.marks
+
     def _require_read(self, column: pd.Series, unread: NDArray[np.bool_], advice: str = "") -> None:
         cells = column[unread].astype(object)
-        if len(cells := cells[~cells.map(trimmed_level).isin(self.marks).to_numpy(bool)]):
+        cells = cells[~cells.map(self._is_mark).to_numpy(bool)]
+        if len(cells):
             shown = listed(cells.unique().tolist(), 5)
             fault = f"The column {self.name!r} held {self.held} in training, but now holds {shown}."
             raise CellError(f"{fault} Correct these values, or make them missing.{advice}", cells, self.held)
@@ -139,10 +154,15 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Quantity(ColumnType):
-    """Numbers, dates or durations. With `knots`, the trees get their ranks."""
+    """Numbers, dates or durations.
+
+    The trees get each value less `origin`, or with `knots` its rank. A gap counts as `fill`, if that is set.
+    """
 
     kind = "number"
     knots: tuple[float, ...] = field(default=(), kw_only=True)
+    origin: float = field(default=0.0, kw_only=True)
+    fill: float | None = field(default=None, kw_only=True)
 
     def floats(self, column: pd.Series) -> Floats:
         """Dates give whole seconds since 1970, and durations seconds."""
@@ -152,16 +172,31 @@ class Quantity(ColumnType):
         return self.floats(column)
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
-        return [ranked(values, self.knots)]
+        return [self.for_trees(self.filled(values))]
+
+    def filled(self, values: Any) -> Any:
+        return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
+
+    def for_trees(self, values: Any) -> Any:
+        if self.knots:
+            return ranked(values, self.knots)
+        return values - self.origin if self.origin else values
+
+    def _cell_for_trees(self, value: float) -> float:
+        return rank_of(value, self.knots, self.slack) if self.knots else value - self.origin
+
+    def _filled_cell(self, cell: Any) -> float:
+        value = self.parse_cell(cell)
+        return self.fill if value != value and self.fill is not None else value
 
     def parse_cell(self, cell: Any) -> float:
         raise NotImplementedError
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
-        value = self.parse_cell(cell)
+        value = self._filled_cell(cell)
         if self.has_long_knots and abs(value) >= EXACT_IN_FLOAT64:
             value = int(cell) if isinstance(cell, int | np.integer) else _missing(cell)
-        return (rank_of(value, self.knots, self.slack),)
+        return (self._cell_for_trees(value),)
 
     @cached_property
     def slack(self) -> float:
@@ -178,7 +213,8 @@ class NumberColumn(Quantity):
     """`written` is the format of training, and `given` what is known of the rows at hand, which is not saved.
 
     `unit` is the currency or percent sign of training. If training had percentages, `percent` is the largest as a
-    share. If its decimal mark was a guess, `largest` is its largest value.
+    share. If its decimal mark was a guess, `largest` is its largest value. `suffix` is a word that followed the
+    numbers, such as "month", which may also be in the plural.
     """
 
     written: NumberFormat = UNKNOWN
@@ -187,6 +223,7 @@ class NumberColumn(Quantity):
     given: NumberFormat = UNKNOWN
     unit: str = ""
     largest: float = 0
+    suffix: str = ""
 
     def floats(self, column: pd.Series, is_money: bool = False) -> Floats:
         if column.dtype.kind == "c":
@@ -194,6 +231,7 @@ class NumberColumn(Quantity):
         column = column if column.name == self.name else column.rename(self.name)
         # A cell that counted as missing in training says nothing about the marks of the others.
         known = column.mask(column.isin(self._marks_as_cells)) if self.marks else column
+        known = without_suffix(known, self.suffix)
         values, unread = read_numbers(known, self.given, self.written, is_money)
         self._require_read(column, unread)
         if may_be_text(known) and plain_floats(text := cells_as_text(known)) is None:
@@ -226,10 +264,7 @@ class NumberColumn(Quantity):
         if not self.has_long_knots:
             return values
         if column.dtype.kind == "f" and (np.abs(values[np.isfinite(values)]) >= EXACT_IN_FLOAT64).any():
-            raise ValueError(
-                f"The column {self.name!r} came as floats, which have lost the last digits of its long whole "
-                "numbers. Pass it as text, or with the dtype Int64."
-            )
+            raise _lost_digits(self.name)
         return exact_numbers(column, values)
 
     def parse_cell(self, cell: Any) -> float:
@@ -276,7 +311,7 @@ class NumberColumn(Quantity):
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         # A number that float32 cannot hold stays as it is, and the encoder refuses it.
         is_too_large = bool(self.knots) and (np.abs(values.astype(float)) > np.finfo(np.float32).max).any()
-        return [values.astype(float) if is_too_large else ranked(values, self.knots)]
+        return [values.astype(float)] if is_too_large else super().encode(values)
 
     def to_json(self) -> dict[str, Any]:
         written = {name: value for name, value in asdict(self.written).items() if value is not None}
@@ -289,6 +324,20 @@ class NumberColumn(Quantity):
         with np.errstate(all="ignore"):
             converted = values.astype(self.dtype or float)
         return converted if converted.dtype.kind == "f" or np.array_equal(converted, values) else values
+
+
+def _lost_digits(name: str) -> ValueError:
+    return ValueError(
+        f"The column {name!r} came as floats, which have lost the last digits of its long whole numbers. Pass it as "
+        "text, or with the dtype Int64."
+    )
+
+
+def without_suffix(column: pd.Series, suffix: str) -> pd.Series:
+    if not suffix or not may_be_text(column):
+        return column
+    bare = pc.replace_substring_regex(cells_as_text(column), rf"(?i)\s*{suffix}s?$", "")
+    return pd.Series(bare.to_numpy(zero_copy_only=False), column.index, object, column.name)
 
 
 def exact_numbers(column: pd.Series, values: Floats) -> NDArray[Any]:
@@ -305,6 +354,8 @@ class CategoryColumn(ColumnType):
     """`values` has each level as a preprocessor gets it, in a column of `dtype`.
 
     A missing cell stands for `missing_as`, if set: training then had that word, such as "NA", and no missing cell.
+    The trees get the code `rare` for a level that is not among `levels`, and `fill` for a gap. Without those, both are
+    missing. With `hides_digits`, a level has a digest in place of any long number.
     """
 
     kind = "category"
@@ -313,20 +364,56 @@ class CategoryColumn(ColumnType):
     dtype: str = "text"  # or "object", "category" or "ordered"
     missing_as: str | None = None
     any_case: bool = False  # Whether "North" is the level "north". Models before format 4 took it for a new one.
+    rare: int | None = None
+    fill: int | None = None
+    hides_digits: bool = False
+
+    @cached_property
+    def coded(self) -> tuple[str, ...]:
+        """What each code stands for. The rare levels may have one together."""
+        if self.rare != len(self.levels):
+            return self.levels
+        name = "(rare)"
+        while name in self._codes:
+            name += "*"
+        return *self.levels, name
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
         rows, cells = _factorized(column)
-        return np.array([self._codes.get(level, np.nan) for level in self._levels_of(cells)], "f")[rows]
+        return np.array([self._position_of(level) for level in self._levels_of(cells)], "f")[rows]
+
+    def encode(self, values: NDArray[Any]) -> list[Floats]:
+        codes = np.where(values == UNKNOWN_LEVEL, np.nan if self.rare is None else self.rare, values)
+        return [codes if self.fill is None else np.where(np.isnan(values), self.fill, codes)]
+
+    def codes(self, column: pd.Series) -> Floats:
+        """Both steps at once."""
+        return self.encode(self.parse(column))[0]
+
+    def check(self) -> None:
+        if not {self.rare, self.fill} <= {None, *range(len(self.coded))}:
+            raise ValueError(f"the codes of {self.name!r} are not valid")
+
+    def _position_of(self, level: str | None) -> float:
+        return self._codes.get(level, UNKNOWN_LEVEL if level else np.nan)
+
+    def _code_of(self, level: str | None) -> float:
+        """As `encode` gives it."""
+        code = self._codes.get(level, self.rare if level else self.fill)
+        return np.nan if code is None else code
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
-        if type(cell) is str and (code := self._known_texts.get(cell)) is not None:
-            return (code,)
+        if type(cell) is str and cell in self._exact_texts:
+            return (self._codes[cell],)
         cell = cell.item() if isinstance(cell, np.generic) and type(cell) in _NUMBER_TYPES else cell
         if not isinstance(cell, str | int | float) or cell != cell:
-            return (self._codes.get(self.missing_as, _missing(cell)),)
+            _missing(cell)
+            return (self._code_of(self.missing_as),)
+        if isinstance(cell, float) and abs(cell) >= EXACT_IN_FLOAT64:
+            raise NotPlain
         if len(self._by_number.get(cell, ())) > 1:  # type: ignore[arg-type]
             raise NotPlain
-        return (self._codes.get(self._level_of(cell), np.nan),)
+        return (self._code_of(self._level_of(cell)),)
 
     def typed(self, column: pd.Series) -> Any:
         rows, cells = _factorized(column)
@@ -348,6 +435,8 @@ class CategoryColumn(ColumnType):
 
     def _levels_of(self, cells: pd.Index) -> list[str | None]:
         """The level of each distinct cell, or its own text if it is new, and last the level of a missing cell."""
+        if cells.dtype.kind == "f" and self.hides_digits and (np.abs(cells) >= EXACT_IN_FLOAT64).any():
+            raise _lost_digits(self.name)
         if cells.dtype.kind in "iuf":
             for number in cells.tolist():
                 if len(alike := self._by_number.get(number, ())) > 1:
@@ -358,6 +447,10 @@ class CategoryColumn(ColumnType):
         return [*map(self._level_of, cells.tolist()), self.missing_as]
 
     def _level_of(self, cell: Any) -> str | None:
+        if type(cell) is str and cell in self._exact_texts:
+            return cell
+        if self.hides_digits:
+            cell = without_long_numbers(level_text(cell))
         if (text := level_text(cell)) in self._codes:
             return text
         if (text := trimmed_level(cell)) in self._by_trimmed:
@@ -376,8 +469,9 @@ class CategoryColumn(ColumnType):
         return {level: code for code, level in enumerate(self.levels)}
 
     @cached_property
-    def _known_texts(self) -> dict[str, int | None]:
-        return {level: self._codes.get(self._level_of(level)) for level in self.levels}
+    def _exact_texts(self) -> set[str]:
+        """The levels that a cell with the same text matches at once."""
+        return {level for level in self.levels if level_text(level) == level}
 
     @cached_property
     def _by_trimmed(self) -> dict[str, str]:
@@ -406,14 +500,25 @@ class TextColumn(CategoryColumn):
     """Free text, whose words derived columns read. Short text that repeats, such as a job title, has levels too."""
 
     kind = "text"
+    spelling: str = LOWER.name
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
         return super().parse(column) if self.levels else np.full(len(column), np.nan)
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
         if not isinstance(cell, str):
-            return (_missing(cell),)
-        return (self._codes.get(self._level_of(cell), np.nan) if self.levels else np.nan,)
+            _missing(cell)
+        return (self._code_of(self._level_of(cell) if self.levels else None),)
+
+    def check(self) -> None:
+        super().check()
+        self._level_of("")
+
+    def as_arrow(self, column: pd.Series) -> pa.Array:
+        if not isinstance(column.dtype, pd.StringDtype):
+            column = self.typed(column)
+        text = pa.array(column, pa.large_string(), from_pandas=True)
+        return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
     def typed(self, column: pd.Series) -> Any:
         """A missing cell is blank text."""
@@ -423,7 +528,7 @@ class TextColumn(CategoryColumn):
         return column[:0]
 
     def _level_of(self, cell: Any) -> str | None:
-        return " ".join(words_of(_as_text(cell)))
+        return " ".join(SPELLINGS[self.spelling].words(_as_text(cell)))
 
 
 def _as_text(cell: Any) -> str:
@@ -502,7 +607,8 @@ class DateColumn(Quantity):
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
         changes, offsets = self.clock
-        return [ranked(values, self.knots), *self.parts_at(values + offsets[changes.searchsorted(values, "right")])]
+        values = self.filled(values)
+        return [self.for_trees(values), *self.parts_at(values + offsets[changes.searchsorted(values, "right")])]
 
     def parse_cell(self, cell: Any) -> float:
         if cell is pd.NaT or not isinstance(cell, str | date):
@@ -513,15 +619,17 @@ class DateColumn(Quantity):
         return float((found - (_EPOCH.replace(tzinfo=UTC) if self.zone else _EPOCH)) // _SECOND)
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
-        value, (changes, offsets) = self.parse_cell(cell), self.clock
+        value, (changes, offsets) = self._filled_cell(cell), self.clock
         parts = self.parts_at(value + offsets[changes.searchsorted(value, "right")]) if self.parts else ()
-        return rank_of(value, self.knots, self.slack), *parts
+        return self._cell_for_trees(value), *parts
 
     def parts_at(self, local_seconds: Any) -> list[Any]:
         hours = np.floor(local_seconds / 3600)
         days = np.floor(hours / 24)
         # 1 January 1970 was a Thursday, and Monday is 0. On floats, NumPy's % is several times slower than this.
         parts = {"weekday": days + 3 - 7 * np.floor((days + 3) / 7), "hour": hours - 24 * days}
+        if "month" in self.parts or "day" in self.parts:
+            parts["month"], parts["day"] = month_and_day(days)
         return [parts[name] for name in self.parts]
 
     def typed(self, column: pd.Series) -> Any:
@@ -570,6 +678,9 @@ class RawColumn(ColumnType):
     """Only a preprocessor can read it, as with a column of lists."""
 
     kind = "category"
+
+    def check(self) -> None:
+        """It has no parts."""
 
     def typed(self, column: pd.Series) -> Any:
         is_loose = column.dtype == object or column.isna().all()

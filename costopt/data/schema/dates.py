@@ -309,3 +309,18 @@ def _unread(distinct: Any, failed: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The last entry stands for the missing cells."""
     is_word = pd.Series(distinct[failed[:-1]]).astype(str).str.strip().str.lower().isin([*MISSING_WORDS, "nat"])
     return np.isin(np.arange(len(failed)), np.flatnonzero(failed[:-1])[~is_word.to_numpy()])
+
+
+def month_and_day(days: Any) -> tuple[Any, Any]:
+    """Of days since 1970, by arithmetic alone, so that ONNX can do it too. The method is Howard Hinnant's.
+
+    Years are counted from March, which puts the leap day last, in eras of 400 years.
+    """
+    since_year_zero = days + 719_468
+    of_era = since_year_zero - 146_097 * np.floor(since_year_zero / 146_097)
+    without_leap_days = of_era - np.floor(of_era / 1_460) + np.floor(of_era / 36_524) - np.floor(of_era / 146_096)
+    year = np.floor(without_leap_days / 365)
+    of_year = of_era - (365 * year + np.floor(year / 4) - np.floor(year / 100))
+    since_march = np.floor((5 * of_year + 2) / 153)
+    day = of_year - np.floor((153 * since_march + 2) / 5) + 1
+    return since_march + 3 - 12 * np.floor((since_march + 2) / 12), day

@@ -22,7 +22,7 @@ from costopt._base.tables import (
     respelt_names,
     take_columns,
 )
-from costopt.data.features.encoding import Encoder, each_column, sparse_columns
+from costopt.data.features.encoding import Encoder, each_column
 from costopt.data.schema.column_types import (
     ColumnType,
     DateColumn,
@@ -31,7 +31,7 @@ from costopt.data.schema.column_types import (
     Quantity,
     column_from_json,
 )
-from costopt.data.schema.type_inference import RANKED, Inference, Stated, settled_on
+from costopt.data.schema.type_inference import Inference, Stated, settled_on
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Inputs:
 class Schema:
     """`columns` has the type of each feature, and `others` the format of numbers that are none, such as costs.
 
-    `doubts` is what the user should check, by column.
+    `doubts` is what the user should check, by column. `quotes` are the cells that those show, which are never saved.
     """
 
     inputs: Inputs
@@ -105,6 +105,7 @@ class Schema:
     others: tuple[NumberColumn, ...] = ()
     doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     is_exact: bool = False
+    quotes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def fit(
@@ -127,15 +128,22 @@ class Schema:
         if sparse.issparse(table):
             if set(stated.kinds.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
-            return cls(inputs, sparse_columns(features, inputs.features), True)
+            return cls(inputs, tuple(NumberColumn(name, "numbers") for name in inputs.features), True)
         priced = {own.name for own in amounts}
-        inferences = [
-            Inference(column, name, stated, for_preprocessor, parse_text, (fuller or {}).get(name), name in priced)
-            for name, (_, column) in zip(inputs.features, features.items(), strict=True)
-        ]
-        columns = each_column(Inference.decide, inferences)
-        doubts = {one.name: one.doubts for one in inferences if one.doubts}
-        return cls(inputs, tuple(columns), doubts=doubts).with_others(table, stated, amounts)
+        doubts, quotes = {}, {}
+
+        def decide(position: int) -> ColumnType:
+            name, cells = inputs.features[position], features.iloc[:, position]
+            inference = Inference(
+                cells, name, stated, for_preprocessor, parse_text, (fuller or {}).get(name), name in priced
+            )
+            column = inference.decide()
+            if inference.doubts:
+                doubts[name], quotes[name] = inference.doubts, inference.quotes
+            return column
+
+        columns = each_column(decide, range(len(inputs.features)))
+        return cls(inputs, tuple(columns), doubts=doubts, quotes=quotes).with_others(table, stated, amounts)
 
     def with_others(self, table: Table, stated: Stated, amounts: Sequence[NumberColumn]) -> "Schema":
         """An ignored column keeps its marks too, if they are known, since it may serve as a size or as weights."""
@@ -177,12 +185,8 @@ class Schema:
         return Encoder(self.columns, self.is_sparse, self.is_exact)
 
     def exactly(self) -> "Schema":
-        """With each number as it is, in float64, and never as its rank."""
-        columns = tuple(
-            replace(one, knots=(), note=one.note.replace(RANKED, "")) if isinstance(one, Quantity) else one
-            for one in self.columns
-        )
-        return replace(self, columns=columns, is_exact=True)
+        """With each number as it is, in float64."""
+        return replace(self, is_exact=True)
 
     @cached_property
     def by_name(self) -> dict[str, ColumnType]:
@@ -203,6 +207,15 @@ class Schema:
     def with_doubts(self, more: Mapping[str, str]) -> "Schema":
         doubts = {name: [*self.doubts.get(name, ()), *([more[name]] if name in more else [])] for name in self.by_name}
         return replace(self, doubts={name: own for name, own in doubts.items() if own})
+
+    def without_quotes(self) -> "Schema":
+        """Once the user has been warned, with a blank wherever a doubt shows a cell."""
+        doubts = {}
+        for name, sentences in self.doubts.items():
+            for quote in self.quotes.get(name, ()):
+                sentences = [sentence.replace(quote, "…") for sentence in sentences]
+            doubts[name] = sentences
+        return replace(self, doubts=doubts, quotes={})
 
     def select(self, table: Table) -> Table:
         """The features of an aligned table, in training order."""

@@ -34,10 +34,11 @@ from costopt._base.numbers import (
     without_missing_words,
     written_cells,
 )
+from costopt._base.privacy import LONG_NUMBER, digest, without_long_numbers
 from costopt._base.tables import CellError
 from costopt._base.wording import COLUMN_TYPES, Advice, column_type
-from costopt._base.words import are_sentences, words_of
-from costopt.data.features.ranks import EXACT_IN_FLOAT64, knots_for
+from costopt._base.words import FOLDED, is_free_text
+from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema import dates
 from costopt.data.schema.column_types import (
     DAY,
@@ -49,23 +50,23 @@ from costopt.data.schema.column_types import (
     NumberColumn,
     RawColumn,
     TextColumn,
-    exact_numbers,
     level_text,
     number_in,
     trimmed_level,
+    without_suffix,
 )
-from costopt.data.schema.identifiers import is_identifier
+from costopt.data.schema.middles import origin_for
 
 KINDS = ("number", "category", "text", "date")
 AS_WRITTEN = "as written"  # Never numbers or dates: free text if it holds sentences, and otherwise categories.
 _EXAMPLE = re.compile(r"\d+(?:(?P<thousands>[^\w%])\d{3})*(?P<decimal>[.,])(?:\d\d?|\d{4,})")
-RANKED = "; ranked, to keep them apart in float32"
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES, _DURATIONS = {"datetime64", "datetime", "date", "period"}, {"timedelta64", "timedelta", "time"}
 # With fewer values than this, as in 0, 1, 2 and "3+", a word is a level like the others and not a slip.
 _MANY_VALUES = 20
 _MOST_DECLARED, _MOST_WORDS_IN_A_LEVEL = 100, 6
 _MOST_MARKS = 20  # People have few ways to write "missing". More words than this are content.
+_FEWEST_WITH_A_MARK = 20  # A word that fewer rows have in place of a number may be a remark about somebody.
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
 _LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
@@ -140,7 +141,7 @@ class Inference:
     """One column's kind and format, and the `doubts` that its user should hear.
 
     Without `parse_text`, text is always categories. If the column is a sample, `others` has the telling cells of the
-    whole table. A column that `is_cost` or `is_time` is never an identifier, and a time may be a date such as 20240131.
+    whole table. One that `is_time` may be dates such as 20240131.
     """
 
     column: pd.Series
@@ -159,6 +160,7 @@ class Inference:
             self.column = pd.concat([self.column, self.others], ignore_index=True)
             self.column = self.column.astype("category") if is_category else self.column
         self.doubts: list[str] = []
+        self.quotes: list[str] = []  # The cells that the doubts show.
         self.two_readings: str | None = None  # A feature gets a warning of this, and money or time a refusal.
 
     def as_money(self) -> NumberColumn:
@@ -193,7 +195,7 @@ class Inference:
             )
         return "".join(units)
 
-    @property
+    @cached_property
     def _numbers(self) -> tuple[Floats, NDArray[np.bool_]]:
         return read_numbers(self.column, replace(self._format, unclear=None))
 
@@ -206,20 +208,10 @@ class Inference:
 
     def _percent(self) -> float:
         shares = self._distinct_text.filter(pa.array(matches(self._distinct_text, "%")))
-        return float(np.nan_to_num(np.abs(self._format.parse(shares)), posinf=0).max(initial=0))
+        return _rounded_up(float(np.nan_to_num(np.abs(self._format.parse(shares)), posinf=0).max(initial=0)))
 
     def decide(self) -> ColumnType:
         found = self._kind()
-        may_be_left_out = self.parse_text and not (self.stated or self.for_preprocessor or self.is_cost or self.is_time)
-        if may_be_left_out and is_identifier(found, self._sample):
-            # Amounts that a slip made categories are all distinct too, and their doubt says how to mend that.
-            self.doubts[:] = [
-                f"The column {self.name!r} looks like an identifier, so it is left out of the model. To use it, pass "
-                + column_type(self.name, found.kind)
-                + ".",
-                *(self.doubts if isinstance(found, CategoryColumn) else ()),
-            ]
-            return EmptyColumn(self.name, "an identifier", (), "object")
         if isinstance(found, CategoryColumn) and len(found.levels) > MAX_LEVELS:
             raise ValueError(
                 f"The column {self.name!r} has {len(found.levels):,} levels, and the limit is {MAX_LEVELS:,}. If it is "
@@ -249,7 +241,8 @@ class Inference:
         if (content in _DURATIONS or column.dtype.kind == "m") and self.stated in (None, "number", "date"):
             return self._duration()
         if self.stated == "number":
-            return self._number()
+            suffix = _suffix_of(self._distinct_text, 1) if may_be_text(column) else ""
+            return self._number_before(suffix) if suffix else self._number()
         if self.stated is not None or content in _DATES or column.dtype.kind == "M":
             return self._date()
         if formats := self._formats_of_numbers():
@@ -260,7 +253,20 @@ class Inference:
                 )
             self.stated = formats[0]
             return self._date()
-        return self._number() if holds_numbers(column) else self._from_text()
+        return self._number_or_codes() if holds_numbers(column) else self._from_text()
+
+    def _number_or_codes(self) -> ColumnType:
+        """Whole numbers that repeat as codes do are levels, if they lie in clusters that float32 cannot keep apart."""
+        may_be_codes = self.parse_text and not (self.for_preprocessor or self.is_cost or self.is_time)
+        values, unread = self._numbers
+        known = values[np.isfinite(values)]
+        if not may_be_codes or unread.any() or not (np.abs(known) > 2**24).any() or (known % 1).any():
+            return self._number()
+        n_distinct = len(self._distinct_text)
+        n_kept_apart = len(np.unique((known - origin_for(known)).astype(np.float32)))
+        if n_kept_apart < 0.95 * n_distinct and n_distinct <= min(len(known) / 3, MAX_LEVELS):
+            return self._category("codes with many digits")
+        return self._number()
 
     def _formats_of_numbers(self) -> list[str]:
         """A feature such as 20240131 is in the right order as it is, but 06.2023 is not."""
@@ -288,12 +294,15 @@ class Inference:
         if (is_padded := matches(text, r"^0\d+$")).any():
             return self._codes(text, is_amount, is_padded)
         if self._mostly(text, is_amount):
-            return self._number()
+            return self._number_or_codes()
+        suffix = _suffix_of(text)
+        if suffix and not self.for_preprocessor:
+            return self._number_before(suffix)
         # A fifth is also the largest share of words that `_mostly` takes for marks.
         if is_amount.mean() > 0.8 and len(text) >= _MANY_VALUES:
             words = text.filter(pa.array(~is_amount)).to_pylist()
             self.doubts.append(
-                f"The column {self.name!r} is mostly numbers, but {listed(words, 5)} "
+                f"The column {self.name!r} is mostly numbers, but {self._quoted(words, 5)} "
                 "makes each value a category. Correct those, or if they are codes pass "
                 + column_type(self.name, "category")
                 + "."
@@ -306,8 +315,7 @@ class Inference:
             parse = dates.DateFormat(formats[0]).parser()
             if self._mostly(tried, np.array([parse(cell) is not None for cell in cells])):
                 return self._date()
-        found = self._text_or_category()
-        return found if isinstance(found, TextColumn) else self._unread_dates(tried) or found
+        return self._unread_dates(tried) or self._text_or_category()
 
     def _text_or_category(self) -> ColumnType:
         some = [
@@ -318,16 +326,25 @@ class Inference:
         may_be_read = (
             self.for_preprocessor and n_words >= 2 and not self.column.hasnans and self.column.dtype != "category"
         )
-        if not (self.stated == "text" or (self.parse_text and (may_be_read or are_sentences(some)))):
+        n_filled = int(self.column.count())
+        is_text = self.parse_text and (may_be_read or is_free_text(some, n_filled / max(len(self._distinct), 1)))
+        if self.for_preprocessor and n_words < 2:  # A preprocessor gets blanks for the gaps of free text only.
+            is_text = False
+        if self.stated != "text" and not is_text:
             return self._category()
-        if self.for_preprocessor or len(self._distinct) > len(self.column) / 2:
-            return TextColumn(self.name, "free text")
+        if self.for_preprocessor:
+            return TextColumn(self.name, "free text", spelling=FOLDED.name)
+        return TextColumn(self.name, "free text", levels=self._repeated_phrases(), spelling=FOLDED.name)
+
+    def _repeated_phrases(self) -> tuple[str, ...]:
+        """Short texts that several rows have, such as job titles, unless nearly all rows have their own."""
+        if len(self._distinct) > 0.8 * self._sample.count():
+            return ()
         counts = self._sample.value_counts()
-        counts = counts.groupby([" ".join(words_of(str(cell))) for cell in counts.index]).sum().nlargest(MAX_LEVELS)
-        levels = sorted(
-            str(one) for one in counts.index[counts > 1] if 0 < len(str(one).split()) <= _MOST_WORDS_IN_A_LEVEL
-        )
-        return TextColumn(self.name, "free text", levels=tuple(levels))
+        counts = counts.groupby([" ".join(FOLDED.words(level_text(cell))) for cell in counts.index]).sum()
+        repeated = counts[counts > 1].nlargest(MAX_LEVELS).index
+        short = [phrase for phrase in repeated if 0 < len(phrase.split()) <= _MOST_WORDS_IN_A_LEVEL]
+        return tuple(sorted(phrase for phrase in short if not LONG_NUMBER.search(phrase)))
 
     def _codes(self, text: Any, is_amount: NDArray[np.bool_], is_padded: NDArray[np.bool_]) -> ColumnType:
         """Codes have one length, or are few."""
@@ -336,7 +353,7 @@ class Inference:
         if self._mostly(text, is_amount) and (is_odd or matches(text.filter(pa.array(is_amount)), r"\D").any()):
             self.doubts.append(
                 f"The column {self.name!r} looks like numbers, but the leading zero of "
-                f"{listed(text.filter(pa.array(is_padded)).to_pylist(), 3)} makes each value a category. "
+                f"{self._quoted(text.filter(pa.array(is_padded)).to_pylist(), 3)} makes each value a category. "
                 "To settle it, pass "
                 + (column_type(self.name, "number") + " or " + column_type(self.name, "category") + ".")
             )
@@ -349,8 +366,8 @@ class Inference:
         if (example := dates.unread_date(text)) is None:
             return None
         self.doubts.append(
-            f"The column {self.name!r} looks like dates, such as {example!r}, but no one format reads them all, so it "
-            "is not used. Write them as 2021-03-05, or state "
+            f"The column {self.name!r} looks like dates, such as {self._quoted([example])}, but no one format reads "
+            "them all, so it is not used. Write them as 2021-03-05, or state "
             "their format. If they are categories, pass " + column_type(self.name, "category") + "."
         )
         return EmptyColumn(self.name, "dates that could not be read", (), "object")
@@ -388,12 +405,18 @@ class Inference:
             raise CellError(f"The column {self.name!r} has {listed(marks, 5)}.", cells, kind, advice)
         if marks:
             self.doubts.append(
-                f"The column {self.name!r} is mostly {kind}, so {listed(marks, 5)} counts as missing, in "
+                f"The column {self.name!r} is mostly {kind}, so {self._quoted(marks, 5)} counts as missing, in "
                 f"{len(cells):,} rows. If that is wrong, correct those rows or pass "
                 + column_type(self.name, "category")
                 + "."
             )
-        return marks
+        counts = cells.map(trimmed_level).value_counts()
+        is_common = counts >= _FEWEST_WITH_A_MARK
+        return tuple(mark if is_common[mark] and not LONG_NUMBER.search(mark) else digest(mark) for mark in marks)
+
+    def _quoted(self, cells: Sequence[Any], most: int = 1) -> str:
+        self.quotes.append(listed(cells, most))
+        return self.quotes[-1]
 
     def _empty(self) -> ColumnType:
         return EmptyColumn(self.name, "empty in training", (), "float64" if self.column.dtype.kind == "f" else "object")
@@ -404,21 +427,30 @@ class Inference:
             note, percent = note + self._how_written(), self._percent()
         values, unread = self._numbers
         marks = self._marks(unread, "numbers")
-        is_long = column.dtype.kind != "f" and (np.abs(values) >= EXACT_IN_FLOAT64).any()
-        knots = () if column.dtype == np.float32 else knots_for(exact_numbers(column, values) if is_long else values)
         dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
         if dtype.kind not in "biuf" or (dtype.kind != "f" and np.isnan(values).any()):
             dtype = np.dtype(float)
-        note += RANKED if knots else ""
         unit = "" if holds_numbers(column) else self._unit
-        largest = float(np.nanmax(np.abs(values))) if written.unclear else 0.0
-        return NumberColumn(self.name, note, marks, written, percent, dtype.name, UNKNOWN, unit, largest, knots=knots)
+        largest = 0.0
+        if written.unclear:
+            largest = _rounded_up(float(np.nanmax(np.abs(values))))
+            written = replace(written, unclear=re.sub(r"\d", "1", written.unclear))  # Its shape is all that is needed.
+        return NumberColumn(self.name, note, marks, written, percent, dtype.name, UNKNOWN, unit, largest)
+
+    def _number_before(self, suffix: str) -> ColumnType:
+        """Cells such as "36 months"."""
+        bare = replace(self, column=without_suffix(self.column, suffix), others=None)
+        column = bare._number()
+        self.doubts += bare.doubts
+        self.quotes += bare.quotes
+        return replace(column, note=f"{column.note}, before the word {suffix!r}", suffix=suffix)  # type: ignore[call-arg]
 
     def _how_written(self) -> str:
         unit, decimal = self._unit, self._format.decimal
         if self._format.unclear:
             self.two_readings = self._format.doubt(self.name) + self._to_settle_marks
             self.doubts.append(self._format.warning(self.name) + self._to_settle_marks)
+            self.quotes.append(self._format.warning(self.name).removeprefix(f"In the column {self.name!r}, ").strip())
         if unit == "%":
             return ", from percentages: 13.5% is 0.135"
         return (f", from amounts in {unit}" if unit else "") + (", with decimal commas" if decimal == "," else "")
@@ -450,8 +482,15 @@ class Inference:
         if any(words) and missing_as is None:
             note += f"; a CSV request to a served model cannot tell {listed(filter(None, words))} from missing"
         if not self.for_preprocessor:
+            # Whoever states that a column holds categories has said that its codes are to be kept as they are.
+            levels = set(spelt if self.stated == "category" else map(without_long_numbers, spelt))
             return CategoryColumn(
-                self.name, note, levels=tuple(sorted(spelt)), missing_as=missing_as or None, any_case=True
+                self.name,
+                note,
+                levels=tuple(sorted(levels)),
+                missing_as=missing_as or None,
+                any_case=True,
+                hides_digits=levels != set(spelt),
             )
         if dtype in ("text", "object"):  # Other text arrives as it is, so a model need not hold it.
             spelt = {level: value for level, value in spelt.items() if _changes_on_the_way(level)}
@@ -480,7 +519,7 @@ class Inference:
         parts = tuple(part for part, has, values in each if has and np.ptp(values))
         note = "dates" + ("" if form == dates.DateFormat() else f" in the format {form}")
         note += f", with their {' and '.join(parts)}" if parts else ""
-        return replace(found, note=note, parts=parts, is_guess=bool(self.two_readings), knots=knots_for(seconds))
+        return replace(found, note=note, parts=parts, is_guess=bool(self.two_readings))
 
     def _date_format(self) -> dates.DateFormat:
         cells = self._distinct_text.to_pylist()
@@ -495,8 +534,8 @@ class Inference:
             form = dates.DateFormat(formats[0])
             if len(formats) > 1:
                 self.two_readings = (
-                    f"The column {self.name!r} holds dates such as {cells[len(cells) // 2]!r}, in which day and month "
-                    f"cannot be told apart. They are read as {formats[0]}. To settle it, pass "
+                    f"The column {self.name!r} holds dates such as {self._quoted([cells[len(cells) // 2]])}, in which "
+                    f"day and month cannot be told apart. They are read as {formats[0]}. To settle it, pass "
                     + (column_type(self.name, formats[0]) + " or " + column_type(self.name, formats[1]) + ".")
                 )
                 self.doubts.append(self.two_readings)
@@ -515,10 +554,10 @@ class Inference:
         return form
 
     def _duration(self) -> ColumnType:
-        seconds, unread = dates.read_durations(self.column)
+        _, unread = dates.read_durations(self.column)
         unit = self.column.dt.unit if isinstance(self.column.dtype, np.dtypes.TimeDelta64DType) else "us"
         marks = self._marks(unread, "durations")
-        return DurationColumn(self.name, "durations, in seconds", marks, unit, knots=knots_for(seconds))
+        return DurationColumn(self.name, "durations, in seconds", marks, unit)
 
 
 def _are_thousands(text: Any) -> bool:
@@ -542,3 +581,21 @@ def _storable(cell: Any) -> Any:
 
 def _changes_on_the_way(level: str) -> bool:
     return level.lower() in (*MISSING_WORDS, "true", "false") or number_in(level) is not None
+
+
+def _suffix_of(text: Any, fewest: int = _MANY_VALUES) -> str:
+    """The one word that follows the number in all of these cells, in the singular. Few values are as well levels."""
+    pattern = r"^[-+]?\d[\d.,]* ?(?P<word>\pL{1,20})$"
+    if len(text) < fewest or not matches(text[:20], pattern).all() or not matches(text, pattern).all():
+        return ""
+    words = {word.lower() for word in pc.extract_regex(text, pattern).field("word").unique().to_pylist()}
+    singulars = {word.removesuffix("s") or word for word in words}
+    return singulars.pop() if len(singulars) == 1 and not units_in(text) else ""
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits, so that it is no row's own value."""
+    if not 0 < value < np.inf:
+        return value
+    decimals = 1 - int(np.floor(np.log10(value)))
+    return round(float(np.ceil(round(value * 10.0**decimals, 6))) / 10.0**decimals, decimals)

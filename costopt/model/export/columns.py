@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ import pandas as pd
 from costopt._base.labels import listed
 from costopt._base.limits import MAX_COST
 from costopt._base.numbers import MISSING_WORDS
-from costopt.data.features.encoding import Encoder
+from costopt._base.wording import column_type
+from costopt._base.words import SPELLINGS
+from costopt.data.features.encoding import Encoder, Reading
 from costopt.data.schema.column_types import (
+    UNKNOWN_LEVEL,
     CategoryColumn,
     ColumnType,
     DateColumn,
@@ -18,9 +22,11 @@ from costopt.data.schema.column_types import (
     EmptyColumn,
     NumberColumn,
     Quantity,
+    TextColumn,
     number_in,
 )
 from costopt.model.export.graph import ML, Graph, Tensor
+from costopt.model.export.text import Text
 from costopt.model.parts import ModelParts
 
 OUTPUTS = ("decision", "probabilities", "expected_costs")
@@ -30,7 +36,7 @@ _PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"
 
 def input_names(parts: ModelParts) -> dict[str, str]:
     """For each column that is read, in training order, the name of its input."""
-    schema, read, names = parts.schema, parts.needed, {}
+    schema, read, names = parts.schema, dict.fromkeys(parts.needed), {}
     for column in dict.fromkeys(name for name in (*schema.inputs.columns, *read) if name in read):
         name = column
         while name in ("", *OUTPUTS) or (name != column and name in read):
@@ -42,9 +48,8 @@ def input_names(parts: ModelParts) -> dict[str, str]:
 def is_text(parts: ModelParts, name: str) -> bool:
     """A column that only the limits read is text too."""
     own, is_cost = parts.schema.by_name.get(name), name in map(str, parts.costs.columns)
-    return parts.schema.inputs.named and (
-        isinstance(own, CategoryColumn) or (name not in parts.schema.required and not is_cost)
-    )
+    is_feature = own is not None and not isinstance(own, EmptyColumn)
+    return parts.schema.inputs.named and (isinstance(own, CategoryColumn) or not (is_feature or is_cost))
 
 
 def spellings(own: CategoryColumn) -> list[str]:
@@ -79,6 +84,7 @@ class Columns:
         else:
             self._texts, numbers = {}, list(schema.inputs.columns)
             self._numbers = graph.input(DENSE_INPUT, float, len(numbers))
+        self._notes: dict[str, Text] = {}
         self._positions = {name: position for position, name in enumerate(numbers)}
 
     def amount(self, name: str) -> Tensor:
@@ -95,8 +101,9 @@ class Columns:
 
     def matrix(self, encoder: Encoder) -> Tensor:
         columns = self._schema.columns
-        if numbers := [own.name for own in columns if isinstance(own, NumberColumn)]:
-            (~np.isinf(plain := self._features(numbers).astype(np.float32))).all()
+        numbers = [own.name for own in columns if isinstance(own, NumberColumn)]
+        if numbers:
+            plain = self._plain([own for own in columns if isinstance(own, NumberColumn)])
         blocks = [plain] if numbers else []
         place = {(name, 0): at for at, name in enumerate(numbers)}
         for own in columns:
@@ -105,15 +112,25 @@ class Columns:
                 blocks.append(tensor)
         parts = [(own.name, output) for own in columns for output in range(1, len(own.outputs))]
         order = [place[key] for key in (*((own.name, 0) for own in columns), *parts)]
-        if any(columns[at].name not in self._texts for at in encoder.text_columns):
+        cells: dict[int, Any] = {position: self._text(columns[position]) for position in encoder.text_columns}
+        cells |= {position: np.floor(self._features([columns[position].name])) for position in encoder.date_columns}
+        return encoder.derive(Reading(self.graph.beside(blocks).columns(order), cells))
+
+    def _plain(self, columns: Sequence[NumberColumn]) -> Tensor:
+        values: Any = self._features([column.name for column in columns])
+        (~np.isinf(values.astype(np.float32))).all()
+        fills = [np.nan if column.fill is None else column.fill for column in columns]
+        values = np.where(np.isnan(values), fills, values)
+        return (values - [column.origin for column in columns]).astype(np.float32)
+
+    def _text(self, column: Any) -> Text:
+        if column.name not in self._texts:
             raise ValueError(
                 "This model cannot be exported: it is of an array with text. Fit on a DataFrame with named columns."
             )
-        values, texts = (
-            self.graph.beside(blocks).columns(order),
-            {at: self._texts[columns[at].name] for at in encoder.text_columns},
-        )
-        return encoder.derive(values, texts)
+        if column.name not in self._notes:
+            self._notes[column.name] = Text(self._texts[column.name], SPELLINGS[column.spelling])
+        return self._notes[column.name]
 
     def nothing(self) -> Tensor:
         """A column of NaN."""
@@ -139,9 +156,9 @@ class Columns:
         if not isinstance(own, NumberColumn):
             (~np.isinf(values)).all()
         if isinstance(own, DurationColumn):
-            values = values.round(6)
+            values = own.filled(values.round(6))
         if isinstance(own, DateColumn):
-            values, (changes, offsets) = np.floor(values), own.clock
+            values, (changes, offsets) = own.filled(np.floor(values)), own.clock
             if own.parts:
                 parts = own.parts_at(
                     values + (values.count_reached(changes).look_up(offsets) if len(changes) else offsets)
@@ -149,23 +166,31 @@ class Columns:
         return [one.astype(np.float32) for one in (_ranked(values, own), *parts)]
 
     def codes(self, own: CategoryColumn) -> Tensor:
+        for_others, for_gaps = own.encode(np.array([UNKNOWN_LEVEL, np.nan]))[0].tolist()
+        if isinstance(own, TextColumn):
+            return self._text(own).codes(own.levels, for_others if own.levels else np.nan, for_gaps)
+        if own.hides_digits:
+            raise ValueError(
+                f"This model cannot be exported: it does not keep the long numbers of {own.name!r}, and ONNX would "
+                "need them. If they are nobody's own, fit with " + column_type(own.name, "category") + "."
+            )
         if own.name in self._texts:
             texts = spellings(own)
-            codes = own.parse(pd.Series([text or None for text in texts], dtype=object))
-            return self._encoded(self._texts[own.name], texts, codes.tolist())
+            codes = own.codes(pd.Series([text or None for text in texts], dtype=object))
+            return self._encoded(self._texts[own.name], texts, codes.tolist(), for_others)
         numbers = np.sort([number_of_level(level) for level in own.levels])
         if not (np.diff(numbers, prepend=-np.inf) > 0).all():
             raise ValueError(
                 f"This model cannot be exported: its input {own.name} is a number, but that column "
                 f"has the levels {listed(own.levels, 5)}. Fit on a DataFrame with named columns."
             )
-        values, codes = self._taken([own.name]), own.parse(pd.Series([np.nan, *numbers]))
+        values, codes = self._taken([own.name]), own.codes(pd.Series([np.nan, *numbers])).astype(np.float32)
         at = values.count_reached(numbers)
         is_known = values == at.look_up(np.append(np.nan, numbers))
-        return is_known.where(at.look_up(codes), np.isnan(values).where(codes[0], np.float32(np.nan)))
+        return is_known.where(at.look_up(codes), np.isnan(values).where(codes[0], np.float32(for_others)))
 
-    def _encoded(self, text: Tensor, keys: list[str], values: list[float]) -> Tensor:
-        table = {"keys_strings": keys, "values_floats": values, "default_float": np.nan}
+    def _encoded(self, text: Tensor, keys: list[str], values: list[float], otherwise: float = np.nan) -> Tensor:
+        table = {"keys_strings": keys, "values_floats": values, "default_float": otherwise}
         return self.graph.node("LabelEncoder", text, domain=ML, **table)
 
     def _taken(self, names: Sequence[str]) -> Tensor:
@@ -180,7 +205,7 @@ class Columns:
 def _ranked(values: Tensor, own: Quantity) -> Tensor:
     """As `ranks.ranked`, with tables that also cover the values outside the knots. NaN stays NaN."""
     if not own.knots:
-        return values
+        return own.for_trees(values)
     knots = np.array(own.knots)
     passed = (values + own.slack * abs(values) if own.slack else values).count_reached(knots)
     starts, widths = np.append(knots[0], knots), np.concatenate([[np.inf], np.diff(knots), [np.inf]])

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from costopt._base.arrays import Floats
 
 ML = "ai.onnx.ml"
+MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators. Only free text needs one.
 # RegexFullMatch needs set 20, which ONNX Runtime has had since 1.17. Newer sets would only shut out older runtimes.
 _OPSETS, _IR_VERSION = {"": 20, ML: 3}, 9
 _OPERATORS = {
@@ -19,6 +20,7 @@ _OPERATORS = {
     **{np.negative: "Neg", np.absolute: "Abs", np.minimum: "Min", np.maximum: "Max", np.floor: "Floor"},
     **{np.equal: "Equal", np.less_equal: "LessOrEqual", np.isnan: "IsNaN", np.isinf: "IsInf", np.invert: "Not"},
     np.sqrt: "Sqrt",
+    np.log: "Log",
 }
 
 
@@ -26,7 +28,8 @@ class Graph:
     """`conditions` are tensors of rows by columns, in which a row that `predict` accepts is true throughout."""
 
     def __init__(self, taken: Sequence[str]) -> None:
-        self._names = (name for name in map("t{}".format, count()) if name not in taken)
+        reserved = set(taken)
+        self._names = (name for name in map("t{}".format, count()) if name not in reserved)
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -42,18 +45,36 @@ class Graph:
         self._outputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["rows", *shape]))
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> "Tensor":
-        """An operand that is no tensor is a constant. StringSplit's counts are named like its words, with a plus."""
-        names = [one.name if isinstance(one, Tensor) else self._constant(one) for one in operands]
-        outputs = [name := next(self._names), *[name + "+"] * (operator == "StringSplit")]
-        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
-        return Tensor(self, name)
+        """An operand that is no tensor is a constant."""
+        return self.nodes(operator, 1, *operands, **attributes)[0]
+
+    def nodes(self, operator: str, n_outputs: int, *operands: Any, **attributes: Any) -> list["Tensor"]:
+        inputs = [operand.name if isinstance(operand, Tensor) else self._constant(operand) for operand in operands]
+        outputs = [self.new_name() for _ in range(n_outputs)]
+        self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        return [Tensor(self, name) for name in outputs]
+
+    def new_name(self) -> str:
+        return next(self._names)
+
+    def inner(self) -> "Graph":
+        """An empty graph for the body of a loop, whose names differ from this one's."""
+        body = Graph(())
+        body._names = self._names
+        return body
+
+    def as_body(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.GraphProto:
+        return helper.make_graph(self._nodes, "body", inputs, outputs, self._constants)
 
     def beside(self, tensors: Sequence["Tensor"]) -> "Tensor":
         return tensors[0] if len(tensors) == 1 else self.node("Concat", *tensors, axis=1)
 
     def model(self, metadata: dict[str, str], **properties: str) -> onnx.ModelProto:
         graph = helper.make_graph(self._nodes, "decision", self._inputs, self._outputs, self._constants)
-        opsets = [helper.make_opsetid(*one) for one in _OPSETS.items()]
+        versions = dict(_OPSETS)
+        if any(node.domain == MICROSOFT for node in self._nodes):
+            versions[MICROSOFT] = 1
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, **properties)
         helper.set_model_props(model, metadata)
         return model
@@ -91,20 +112,6 @@ class Tensor(NDArrayOperatorsMixin):
 
     def __getitem__(self, rows_and_columns: tuple[slice, Any]) -> "Tensor":
         return self.columns(rows_and_columns[1])
-
-    def term_sums(self, terms: Sequence[str], weights: Floats) -> tuple["Tensor", "Tensor"]:
-        """For words with one space between them: the sum of their terms' rows of `weights`, and their number."""
-        graph = self.graph
-        # The two marks give every text a pair of neighbours, since ONNX Runtime cannot add up none.
-        words = graph.node("StringSplit", graph.node("StringConcat", self.reshape(-1), " . ."))
-        first, second = (
-            graph.node("Slice", words, *map(_ints, ([start], [end], [1]))) for start, end in ((0, -1), (1, 2**62))
-        )
-        pairs = graph.node("StringConcat", graph.node("StringConcat", first, " "), second)
-        rows = {"keys_strings": list(terms), "values_int64s": list(range(len(terms))), "default_int64": len(terms)}
-        found = graph.node("LabelEncoder", graph.beside([words, pairs]), domain=ML, **rows)
-        sums = graph.node("ReduceSum", found.look_up(np.vstack([weights, 0 * weights[:1]])), _ints([1]), keepdims=0)
-        return sums, Tensor(graph, words.name + "+").astype(float).reshape(-1, 1) - 2
 
     def all(self) -> bool:
         """Python would refuse the rows on which this is false. A graph cannot refuse, so it notes the condition."""

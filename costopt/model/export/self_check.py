@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
-from costopt._base.words import words_of
+from costopt._base.words import SPELLINGS
 from costopt.data.features.derived import Words
 from costopt.data.schema.column_types import CategoryColumn, DateColumn, DurationColumn, Quantity
 from costopt.decisions.costs.matrix import array_of
@@ -75,7 +75,8 @@ def _made_up(parts: ModelParts, names: Sequence[str], splits: Mapping[int, list[
         for step in parts.ensemble.widened.members[0].features.encoder.steps:
             if isinstance(step, Words) and step.column == positions.get(name):
                 terms = random.choice(np.array(step.terms, object), (n_rows, 4))
-                rows[name][::2] = [" ".join(words_of(" ".join(own))) for own in terms[::2]]
+                spelling = SPELLINGS[step.spelling]
+                rows[name][::2] = ["".join(filter(spelling.folds_alone, ", ".join(own).title())) for own in terms[::2]]
         rows[name][random.random(n_rows) < _SHARE_MISSING] = "" if is_text(parts, name) else np.nan
     amounts = {}
     for name in map(str, parts.costs.columns):
@@ -103,12 +104,14 @@ def _candidates(parts: ModelParts, name: str, splits: list[float]) -> NDArray[An
         return np.array([*map(number_of_level, own.levels), -0.123])
     edges = np.array(splits, np.float32)
     values = np.concatenate([edges, np.nextafter(edges, np.float32(-np.inf)), [0, 1]])
+    if isinstance(own, Quantity):
+        values = values + own.origin
     if isinstance(own, Quantity) and own.knots:
         knots = np.array(own.knots)
         values = np.concatenate([knots, knots - np.diff(knots, prepend=knots[0] - 1) / 2, knots[-1:] + 1])
     if isinstance(own, DateColumn | DurationColumn):
         values = np.round(values + np.arange(len(values)) % 2 * 5_000).clip(-_LONGEST_SECONDS, _LONGEST_SECONDS)
-    return values[np.abs(values) < np.finfo(np.float32).max]
+    return values[np.abs(values) < 1e36]
 
 
 def _has_costs(parts: ModelParts, amounts: Mapping[str, Floats], row: int) -> bool:

@@ -12,9 +12,8 @@ import xgboost as xgb
 from costopt._base.arrays import Floats, by_class
 from costopt._base.labels import listed
 from costopt._base.tables import Table
-from costopt.data.features.derived import Texts
-from costopt.data.features.encoding import Values
-from costopt.data.features.preprocessing import Features
+from costopt.data.features.encoding import Reading, Values
+from costopt.data.features.preprocessing import Features, matrices_of
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.model.members.base import Predictor  # Programs with a saved predictor import it from here.
@@ -104,18 +103,8 @@ class Ensemble:
             booster.set_param({"device": "cpu", "nthread": cores})
 
     def matrices(self, table: Table) -> list[Values]:
-        selected = self.schema.select(table)
-        distinct = dict.fromkeys(member.features for member in self.members)
-        if any(own.encoder.steps for own in distinct):  # They share the table's own columns, and some steps.
-            values, texts, known = (
-                self.schema.encoder.transform(selected),
-                self.schema.encoder.texts(selected),
-                dict[Any, Any](),
-            )
-            encoded = {own: own.encoder.derive(values, texts, known) for own in distinct}
-        else:
-            encoded = {own: own.transform(selected, self.schema) for own in distinct}
-        return [encoded[member.features] for member in self.members]
+        by_features = matrices_of((member.features for member in self.members), table, self.schema)
+        return [by_features[member.features] for member in self.members]
 
     def margins(self, table: Table) -> Floats:
         if table.shape[0] == 0:
@@ -123,13 +112,11 @@ class Ensemble:
             return np.empty((0, len(self.offset)))
         return self._combined(self.member_margins(table))
 
-    def margins_of_few(self, values: Values, texts: Texts) -> Floats:
+    def margins_of_few(self, reading: Reading) -> Floats:
         """The same from rows that are read already. For a few rows, each call to XGBoost is most of the time."""
         if self._stacked is None:
-            return self._combined(
-                one.predictor.margins(one.features.encoder.derive(values, texts)) for one in self.members
-            )
-        values = self.widened.members[0].features.encoder.derive(values, texts)
+            return self._combined(one.predictor.margins(one.features.encoder.derive(reading)) for one in self.members)
+        values = self.widened.members[0].features.encoder.derive(reading)
         found = self._stacked.inplace_predict(values, validate_features=False).reshape(
             len(values), len(self.members), -1
         )

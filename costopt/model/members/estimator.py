@@ -26,9 +26,13 @@ class _AsGiven(Features):
 
 
 def plain_features(schema: Schema) -> Features:
-    """With no preprocessor. A wrapper's schema reads no column, and leaves all of them to its classifier."""
-    is_raw = all(isinstance(column, RawColumn) for column in schema.columns)
-    return (_AsGiven if is_raw else Features)(schema.encoder)
+    """With no preprocessor."""
+    return _AsGiven(schema.encoder) if is_left_unread(schema) else Features(schema.encoder)
+
+
+def is_left_unread(schema: Schema) -> bool:
+    """A wrapper's schema reads no column, and leaves all of them to its classifier."""
+    return all(isinstance(column, RawColumn) for column in schema.columns)
 
 
 def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -> Any:

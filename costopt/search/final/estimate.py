@@ -6,17 +6,17 @@ final model gains over the folds' models.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, Mask, mean
 from costopt._base.tables import take_rows
-from costopt.data.features.preprocessing import Features
+from costopt.data.features.preprocessing import matrices_of
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import blend_weights
 from costopt.decisions.rule import row_costs
-from costopt.learners.trainer import Trainer
+from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.final.blend import Blend, Candidate, smoothed_regret, worth_blending
 from costopt.search.storage.records import Complete
 from costopt.validation.scheme import Validation
@@ -94,15 +94,12 @@ def gain_from_averaging(validation: Validation, schema: Schema, blend: Blend) ->
         return 0.0
     positions = validation.stored_positions
     positions = positions[:: -(-len(positions) // _MOST_ROWS_FOR_SCATTER)]
-    table = schema.select(take_rows(validation.data.table, validation.held[positions]))
-
-    @cache
-    def encoded(features: Features) -> Floats:
-        return features.transform(table, schema)
+    table = take_rows(validation.data.table, validation.held[positions])
+    matrices = matrices_of((features for candidate, _ in blend.used for features in candidate.features), table, schema)
 
     def of_fold_models(candidate: Candidate) -> Floats:
         pairs = zip(candidate.fits, candidate.features, strict=True)
-        return np.array([fit.predictor.margins(encoded(features)) for fit, features in pairs])
+        return np.array([fit.predictor.margins(matrices[features]) for fit, features in pairs])
 
     # Compare two models that both trained on the row, or the difference would hold its label.
     by_model, own_fold, each = (
@@ -127,14 +124,14 @@ def gain_from_fuller_tables(validation: Validation, trainer: Trainer, blend: Ble
     splits = validation.splits
     n_folds = min(len(splits), _MOST_ROWS_FOR_TABLES // len(splits[0].held) + 1)
     share = len(splits[0].train) / len(validation.data.y)
-    poorer_columns = cache(lambda features, fold: trainer.held_with_fewer_rows(features, fold, share))
+    poorer_columns = cache(partial(trainer.maker.held_with_fewer_rows, share=share))
 
     def of_poorer_folds(candidate: Candidate) -> Floats:
         margins: list[Floats] = []
-        for fold, fit in enumerate(candidate.fits[:n_folds]):
-            features = candidate.features[fold]
-            if features.encoder.steps:
-                margins.append(fit.predictor.margins(poorer_columns(features, fold)) + fit.offset)
+        for number, fit in enumerate(candidate.fits[:n_folds]):
+            fold = trainer.fold(FitRequest(candidate.settings, number, is_full=True))
+            if fold.features.encoder.steps:
+                margins.append(fit.predictor.margins(poorer_columns(fold)) + fit.offset)
             else:
                 margins.append(fit.margins)
         return np.concatenate(margins)

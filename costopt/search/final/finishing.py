@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from costopt._base.tables import take_rows
+from costopt.data.features.derived import Span
 from costopt.data.row_hashes import HashedRows, TrainingRows
 from costopt.data.schema.schema import Schema
 from costopt.decisions.intervals import cost_interval
@@ -24,8 +25,10 @@ from costopt.model.profile import Profile, Scores
 from costopt.search.final.blend import Blend, Candidate
 from costopt.validation.scheme import Judged, Validation
 from costopt.validation.settings import Settings
+from costopt.validation.sizes import LARGE_TABLE
 
-_TREES_A_ROUND, _MOST_ROWS_FOR_SEVERAL = 3, 100_000  # On more rows, one tree a round has little noise to average out.
+_TREES_A_ROUND = 3
+_NEARLY_ALL = 0.87
 _MOST_ROWS_SCORED = 3_000
 Fit = Callable[[FitRequest], FoldFit]
 
@@ -91,57 +94,60 @@ def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: Judged) -> None:
         )
 
 
-def refit_for(refit: str, strategy: str, holds_out_every_row: bool) -> str:
+def refit_for(refit: str, strategy: str, validation: Validation) -> str:
     if refit != "auto":
         return refit
-    if not holds_out_every_row:
+    if validation.is_narrowed:
+        # Training again for a last few rows would take as long as the fold did, and gain next to nothing.
+        is_nearly_all = len(validation.splits[0].train) >= _NEARLY_ALL * len(validation.data.y)
+        return "average" if is_nearly_all else "blend"
+    if not validation.holds_out_every_row:
         return "single"
     # Scores learnt from relabelled rows grow with rows and rounds, so the folds' calibration suits only the folds.
     return "average" if strategy == METACOST else "blend"
 
 
 def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
-    share_seen = sum(len(fold.split.train) for fold in trainer.folds) / sum(fold.size for fold in trainer.folds)
-    # Fold models that saw only a sample of their rows count for that much less.
-    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit] * share_seen
-    may_average = trainer.learner.is_tuned and refit == "blend" and len(trainer.data.y) <= _MOST_ROWS_FOR_SEVERAL
-    if may_average and trainer.fold(FitRequest(settings, 0)).features.encoder.steps:
-        settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}  # In place of the mean of the fold models.
-    request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits, share_seen))
-    return _candidate(trainer, trainer.learner.name, request, fits, refit, folds_share, fit)
+    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit]
+    is_small = len(trainer.data.y) < LARGE_TABLE
+    if refit == "blend" and is_small and _has_columns_of_its_own(trainer, FitRequest(settings, 0)):
+        # Keeping every fold's derived columns would make the model slow, and gained nothing. Several trees a round
+        # average out the noise in their place.
+        folds_share = 0.0
+        if trainer.learner.is_tuned:
+            settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}
+    request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits))
+    return _candidate(trainer, trainer.learner.name, request, fits, folds_share, fit)
+
+
+def _has_columns_of_its_own(trainer: Trainer, request: FitRequest) -> bool:
+    return any(not isinstance(step, Span) for step in trainer.fold(request).features.encoder.steps)
 
 
 def companion_candidate(trainer: Trainer, name: str, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
     # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
     may_average = refit == "blend" and not trainer.bounds and trainer.companions[name].is_averaged
     request = FitRequest({}, None, round(np.mean([one.rounds for one in fits])), companion=name)
-    return _candidate(trainer, name, request, fits, refit, float(refit == "average" or may_average), fit)
+    is_averaged = refit == "average" or (may_average and not _has_columns_of_its_own(trainer, FitRequest({}, 0)))
+    return _candidate(trainer, name, request, fits, float(is_averaged), fit)
 
 
 def _candidate(
-    trainer: Trainer,
-    name: str,
-    on_all_rows: FitRequest,
-    fits: Sequence[FoldFit],
-    refit: str,
-    folds_share: float,
-    fit: Fit,
+    trainer: Trainer, name: str, on_all_rows: FitRequest, fits: Sequence[FoldFit], folds_share: float, fit: Fit
 ) -> Candidate:
     def fit_whole() -> Member:
         return Member(fit(on_all_rows).predictor, trainer.fold(on_all_rows).features, 1.0)
 
-    features = [trainer.fold(replace(on_all_rows, fold=number)).features for number in range(len(fits))]
-    # Each fold has its own derived columns. Keeping them all would make the model slow, and gained nothing.
-    folds_share *= refit == "average" or not any(one.encoder.steps for one in features)
+    features = [trainer.fold(replace(on_all_rows, fold=number, is_full=True)).features for number in range(len(fits))]
     return Candidate(name, on_all_rows.settings, fits, features, folds_share, fit_whole)
 
 
-def rounds_on_all_rows(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], share_seen: float) -> int:
+def rounds_on_all_rows(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], share_seen: float = 1.0) -> int:
     """More rows support more rounds, by the square root of their ratio to a fold's.
 
-    If the folds saw only `share_seen` of their rows, the rest adds rounds by its fourth root.
+    If the study's rows are only `share_seen` of a larger table, the rest adds rounds by its fourth root.
     """
-    sizes = np.array([fold.size for fold in trainer.folds])
+    sizes = np.array([len(split.train) for split in trainer.validation.splits])
     growth = np.sqrt(len(trainer.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
     rounds = np.average([fit.rounds for fit in fits], weights=sizes)
     return settings.get("n_estimators") or max(round(rounds * growth), 1)

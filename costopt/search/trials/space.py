@@ -289,7 +289,7 @@ def _check_features(features: Any, trainer: Trainer) -> None:
     if features not in (PLAIN, DERIVED):
         raise ValueError(f"features must be {PLAIN!r} or {DERIVED!r}, not {features!r}.")
     if features == DERIVED and not trainer.can_derive:
-        raise Inapplicable("No columns are derived with a preprocessor, a sparse matrix or a large Dask table.")
+        raise Inapplicable("No columns are derived with a preprocessor or a sparse matrix.")
 
 
 def _check_use_time(use_time: Any, trainer: Trainer) -> None:

@@ -80,7 +80,7 @@ def in_training(table, stated):
         schema = Schema.fit(table[["amount"]], column_types=stated)
         for doubt in schema.doubts.get("amount", ()):
             warnings.warn(doubt, stacklevel=1)
-        return schema.encoder.parse(table[["amount"]])[0]
+        return schema.columns[0].parse(table.amount)
 
     yield feature
     yield lambda: Dataset.checked(
@@ -92,7 +92,7 @@ def in_training(table, stated):
 
 
 def in_new_rows(table, schema):
-    yield lambda: schema.encoder.parse(table[["amount"]])[0]
+    yield lambda: schema.columns[0].parse(table.amount)
     yield lambda: cost_array(BY_AMOUNT, schema.for_costs(table, ["amount"]))[:, 1, 0]
     yield lambda: schema.amounts(table.amount)
     yield lambda: keys_of(schema, table.amount).astype(float)

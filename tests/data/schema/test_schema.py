@@ -13,6 +13,8 @@ from support import COSTS, loans, quick
 import costopt
 from costopt import Column, CostMatrix
 from costopt.data.schema.dates import DateFormat, read_dates
+from costopt.data.schema.middles import origin_for
+from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -152,14 +154,14 @@ def test_large_numbers_stay_apart(values):
 def test_large_numbers_stay_apart_and_in_order_in_long_and_sparse_columns():
     seconds = 1_700_000_000 + np.arange(30_000)
     for table in (pd.DataFrame({"0": seconds}), sparse.csr_matrix(seconds[:, None])):
-        matrix = Schema.fit(table).encoder.transform(table)
+        matrix = with_ordinary_values(Schema.fit(table), table, seconds % 2).encoder.transform(table)
         assert (np.diff(sparse.csr_matrix(matrix).toarray()[:, 0]) > 0).all()
-    assert not fitted(np.random.default_rng(0).normal(size=100_000)).columns[0].knots
+    assert origin_for(np.random.default_rng(0).normal(size=100_000)) == 0
 
 
 def test_long_whole_numbers_that_came_as_floats_are_refused():
     with pytest.raises(ValueError, match="lost the last digits"):
-        fitted([10**18 + 1, 10**18 + 2]).encoder.transform(pd.DataFrame({"c": [1e18]}))
+        fitted([10**18 + 1, 10**18 + 2] * 3).encoder.transform(pd.DataFrame({"c": [1e18]}))
 
 
 def test_plain_numbers_for_percentages_and_mixed_units_are_refused():
@@ -255,7 +257,6 @@ def sentences(y):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda y: np.arange(600.0), "identifier"),
         (lambda y: y.map({"bad": "charged off", "good": "paid"}), "gives the label away"),
         (lambda y: np.where(y == "bad", np.random.default_rng(0).lognormal(size=600), 0), "gives the label away"),
         (lambda y: np.where(y == "bad", np.random.default_rng(0).normal(size=600), np.nan), "gives the label away"),
@@ -291,8 +292,14 @@ def test_dates_that_cannot_be_read_are_left_out_with_a_warning(form):
 
 def test_codes_and_seasons_are_not_taken_for_dates_or_amounts():
     seasons = [f"{season} {year}" for season in ("Spring", "Fall") for year in range(2000, 2020)]
-    for cells in (seasons * 2, [f"{code:05}" for code in range(500, 99_000, 900)] * 2):
+    for cells in (seasons * 20, [f"{code:05}" for code in range(500, 99_000, 900)] * 2):
         assert fitted(cells).columns[0].kind == "category" and not fitted(cells).doubts
+
+
+def test_a_counter_that_reaches_a_preprocessors_output_is_warned_of():
+    X, y = loans()
+    with pytest.warns(UserWarning, match=r"'extra' counts the rows.*ignore=\['extra'\]"):
+        quick(n_trials=1, preprocessor=FunctionTransformer()).fit(X.assign(extra=np.arange(600.0)), y)
 
 
 def test_one_leading_zero_among_amounts_is_warned_of():

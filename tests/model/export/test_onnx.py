@@ -125,10 +125,17 @@ def test_it_decides_as_predict_does(seed, name):
 
 def test_the_trees_of_those_tests_read_every_column_in_every_way():
     model = model_of_every_kind()
-    names = model.input_schema_.encoder.names
+    names = model.__model_parts__().ensemble.widened.members[0].features.encoder.names
     used = {names[int(key[1:])] for key in model.to_xgboost().get_score()}
-    assert used >= {*model.input_schema_.required, "paid (hour)", "paid (weekday)", "day (weekday)"}
-    assert all(model.input_schema_.by_name[name].knots for name in ("meter", "close", "seen"))
+    assert used >= {
+        *model.input_schema_.required,
+        "paid (hour)",
+        "paid (weekday)",
+        "day (weekday)",
+        "day (day)",
+        "paid - day",
+    }
+    assert all(model.input_schema_.by_name[name].origin for name in ("meter", "close", "seen"))
     assert model_of_every_kind(constrained=True).rule_.prices.any()
     assert model_of_every_kind(strategy="metacost").rule_ is None
 
@@ -219,7 +226,7 @@ def test_models_of_every_format_are_exported_or_refused_with_the_reason(path):
 
 def test_what_the_inputs_cannot_carry_is_refused():
     X, y = loans(200)
-    for rows, reason in ((X.assign(card=2**60 + X.index % 7), "'card' has whole numbers"), (X.to_numpy(), "levels")):
+    for rows, reason in ((X.assign(card=2**60 + X.index % 7), "long numbers of 'card'"), (X.to_numpy(), "levels")):
         with pytest.raises(ValueError, match=f"cannot be exported.*{reason}"):
             quick(n_trials=1, cv=2).fit(rows, y).to_onnx("model.onnx")
 

@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from support import mlflow_client, quick
 
 from costopt import CostMatrix, MinPrecision
-from costopt.data import splits
 from costopt.search.result import runners_up_in_words
+from costopt.validation import scheme
 
 EVEN = CostMatrix.binary(1, fn=1, fp=1)
 
@@ -57,7 +57,7 @@ def test_differences_are_paired_by_row_and_told_everywhere(capsys):
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_interval_is_for_all_rows_where_only_some_are_stored(monkeypatch):
-    monkeypatch.setattr(splits, "_MOST_STORED_ROWS", 250)
+    monkeypatch.setattr(scheme, "_MOST_STORED_ROWS", 250)
     other = answers().leaderboard_.iloc[1]
     assert other.difference == pytest.approx(0.01)
     assert other.difference_high - other.difference_low == pytest.approx(2 * 1.96 * np.sqrt(0.41 / 1000), rel=0.1)
@@ -72,7 +72,7 @@ def test_the_interval_leans_towards_the_trials_own_extra_mistakes():
 
 @pytest.mark.filterwarnings("ignore")
 def test_with_groups_the_interval_stays_that_of_the_stored_rows(monkeypatch):
-    monkeypatch.setattr(splits, "_MOST_STORED_ROWS", 250)
+    monkeypatch.setattr(scheme, "_MOST_STORED_ROWS", 250)
     other = answers(groups=np.arange(1000)).leaderboard_.iloc[1]
     assert other.difference_high - other.difference_low == pytest.approx(2 * 1.96 * np.sqrt(0.41 / 250), rel=0.1)
 

@@ -2,6 +2,8 @@ import numpy as np
 import optuna
 import pytest
 import xgboost
+from scipy.special import expit
+from sklearn.metrics import log_loss
 from support import COSTS, loans, quick
 
 from costopt import CostObjective, FoldPruner
@@ -48,11 +50,14 @@ def test_a_look_takes_a_share_of_the_rows_and_rounds():
     settings = {"strategy": "threshold", "eta": 0.02, "max_bin": 64, "max_depth": 2}
     look, fold = (own.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
     assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3
-    assert min(look.losses.values()) == pytest.approx(min(fold.losses.values()), rel=0.03)
+    truth = own.data.y[own.validation.splits[0].held]
+    assert log_loss(truth, expit(look.margins[:, 1])) == pytest.approx(
+        log_loss(truth, expit(fold.margins[:, 1])), rel=0.03
+    )
 
 
-@pytest.mark.parametrize(("n_rows", "in_look"), [(900, 600), (9000, 4000), (45_000, 5000)])
-def test_a_look_trains_on_a_sixth_of_a_fold_or_4000_rows_weighted_back_to_its_mix(n_rows, in_look, monkeypatch):
+@pytest.mark.parametrize(("n_rows", "in_look"), [(900, 600), (9000, 4000)])
+def test_a_look_trains_on_at_most_4000_rows_of_a_small_fold_weighted_back_to_its_mix(n_rows, in_look, monkeypatch):
     sizes, shares, update = [], [], xgboost.Booster.update
 
     def watched(booster, rows, *arguments, **named):
@@ -73,13 +78,3 @@ def test_a_sample_keeps_rare_classes_whole_and_weighs_back_to_the_true_mix():
     assert np.bincount(y[rows]).tolist() == [500, 3, 0, 500] and len(set(rows)) == 1003
     assert np.bincount(y[rows], multiples) == pytest.approx([10_000, 3, 0, 600])
     assert class_quotas(np.array([5, 5, 5]), 2).tolist() == [1, 1, 1]
-
-
-def test_very_large_folds_are_sampled_but_the_final_model_sees_every_row(monkeypatch, requests):
-    X, y = loans(6000)
-    plain = quick(n_trials=1).fit(X, y)
-    monkeypatch.setattr(trainer, "_ROWS_BEFORE_SAMPLING", 500)
-    sampled, (new_X, new_y) = quick(n_trials=1).fit(X, y), loans(20_000, seed=1)
-    assert sampled.best_estimator_.booster_weights_[-1] == pytest.approx(1 - 0.5 * 1000 / 4000)
-    assert sampled.predict_proba(new_X)[:, 0].mean() == pytest.approx((new_y == "bad").mean(), abs=0.015)
-    assert sampled.score(new_X, new_y) == pytest.approx(plain.score(new_X, new_y), rel=0.03)

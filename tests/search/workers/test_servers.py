@@ -154,7 +154,7 @@ def test_dask_gives_the_study_of_one_machine_with_pruning_and_tracking(cluster):
     def held(dask_worker):
         (plugin,) = [one for name, one in dask_worker.plugins.items() if name.startswith("costopt-")]
         return id(plugin), [
-            id(binned) for fold in plugin.trainer.folds for binned in fold.cache.get("matrices", {}).values()
+            id(binned) for fold in plugin.trainer._made.values() for binned in fold.cache.get("matrices", {}).values()
         ]
 
     class Watcher(costopt.FoldPruner):

@@ -2,9 +2,7 @@
 
 import json
 import math
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +10,17 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, by_class, log_softmax, mean, normalised
-from costopt.data.features.encoding import Encoder, Values, hiding
-from costopt.learners.base import Cancelled, EvalSet, Fold, FoldFit, Learner, Task
-from costopt.learners.parameters import ALIASES, OWN_PARAMETERS, TREE_PARAMETERS, check_setting, tree_parameters
-from costopt.learners.space import default_space, first_trials
+from costopt.data.features.encoding import Encoder
+from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Task
+from costopt.learners.boosters.matrices import matrices
+from costopt.learners.boosters.parameters import (
+    ALIASES,
+    OWN_PARAMETERS,
+    TREE_PARAMETERS,
+    check_setting,
+    tree_parameters,
+)
+from costopt.learners.boosters.space import default_space, first_trials
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
@@ -33,15 +38,6 @@ _ON_CPU = {"max_cached_hist_node": 256}
 _MOST_LEARNING = {"look": 5.5, "quick": 12.0}
 # For a look or a bag: enough rounds to show a trial's worth, and coarse bins, which are faster.
 _FEWEST_ROUNDS, _MOST_BINS = 20, 32
-# A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
-_MOST_PLAIN_HELD_CELLS = 4e6
-_MOST_BIN_COUNTS = 4  # The folds' own and the looks', each with and without the time. Each holds a copy of the rows.
-
-
-class _UnnamedBooster(xgb.Booster):
-    """`update` would read and write these in native code every round, and each such call hands the GIL over."""
-
-    feature_names = feature_types = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class Boosting(Learner):
         mix, encoder = np.bincount(task.y, weights, len(offset)).astype(float), task.fold.features.encoder
         parameters = booster_parameters(task.settings, encoder, task.data.rising, mix, self.device, task.seed)
         parameters["nthread"] = task.threads
-        with matrices(task.fold, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
+        with matrices(task.fold, task.data.y, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
             stops_on_held = task.eval_set.train_rows is None
@@ -123,7 +119,7 @@ def train_booster(
 
     `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
     """
-    booster, rounds = _UnnamedBooster(dict(parameters), [train]), task.rounds or task.settings.get("n_estimators")
+    booster, rounds = xgb.Booster(dict(parameters), [train]), task.rounds or task.settings.get("n_estimators")
     patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
     losses: dict[int, float] = {}
     best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
@@ -162,50 +158,3 @@ def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
 
 def _is_overfitting(losses: list[float]) -> bool:
     return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _LEAST_RISE)
-
-
-class _TrainingMatrix(xgb.QuantileDMatrix):
-    """Boosting asks for these three every round. Native code would answer, and each such call hands the GIL over."""
-
-    def __init__(self, values: Values, **options: Any) -> None:
-        self._n_rows, self._types = values.shape[0], options["feature_types"]
-        super().__init__(values, **options)
-
-    def num_row(self) -> int:
-        return int(self._n_rows)
-
-    feature_names: Any = vars(xgb.DMatrix)["feature_names"].getter(lambda self: None)
-    feature_types: Any = vars(xgb.DMatrix)["feature_types"].getter(lambda self: self._types)
-
-
-@contextmanager
-def matrices(fold: Fold, max_bin: int, threads: int, hidden: tuple[int, ...]) -> Iterator[tuple[xgb.DMatrix, ...]]:
-    """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use.
-
-    The `hidden` columns are constant in training, so that no tree splits on them.
-    """
-    options: Any = {
-        "feature_types": fold.features.encoder.feature_types,
-        "enable_categorical": True,
-        "nthread": threads,
-    }
-
-    def build(reference: xgb.DMatrix | None) -> tuple[xgb.DMatrix, ...]:
-        train = _TrainingMatrix(hiding(fold.train.cut(), hidden), ref=reference, max_bin=max_bin, **options)
-        if (values := fold.held.cut()).size > _MOST_PLAIN_HELD_CELLS:
-            return train, xgb.QuantileDMatrix(hiding(values, hidden), ref=train, max_bin=max_bin, **options)
-        return train, xgb.DMatrix(values, **options)
-
-    with fold.cache.setdefault("lock", threading.Lock()):
-        binned = fold.cache.setdefault("matrices", {})
-        if (key := (max_bin, hidden)) not in binned:
-            if len(binned) >= _MOST_BIN_COUNTS:
-                binned.popitem()
-            first = build(None)
-            binned[key] = first[0], [first]
-        reference, idle = binned[key]  # Later matrices take the first one's bins.
-        pair = idle.pop() if idle else build(reference)
-    try:
-        yield pair
-    finally:
-        idle.append(pair)

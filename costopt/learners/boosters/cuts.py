@@ -1,0 +1,76 @@
+"""The cuts at which a tree may split a column.
+
+XGBoost's own lie on training values, and its last one just above the highest. A value that is rounded in service would
+cross the first kind, and one beyond the last would follow the gaps. So costopt places them itself.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from costopt._base.arrays import Floats, Ints
+
+FAR = np.float32(1e37)  # A cut at each end that no value passes.
+MOST_ROWS = 20_000  # They give each of 256 bins enough rows to place its cut.
+_TAIL_SHARES = 0.5 ** np.arange(1, 4)  # Of a bin. The first and the last bin are cut again at these.
+
+
+def cuts_for(
+    values: Floats, y: Ints, max_bin: int, levels: Mapping[int, Sequence[str]], hidden: Collection[int]
+) -> Floats:
+    """A matrix in which each column holds that column's cuts, in order, and then gaps.
+
+    Every class counts alike, so that the cuts are close where a rare class lies.
+    """
+    weights = 1 / np.bincount(y)[y]
+    cuts = np.full((max_bin, values.shape[1]), np.nan, np.float32)
+    for position, column in enumerate(np.ascontiguousarray(values.T)):
+        if position in levels:
+            cuts[0, position] = max(len(levels[position]) - 1, 0)  # XGBoost gives a bin to each code up to the highest.
+        elif position in hidden:
+            cuts[0, position] = 0
+        else:
+            inner = _inner_cuts(column, weights, max(max_bin - 2, 1))
+            in_order = [-FAR, *inner, FAR][:max_bin]
+            cuts[: len(in_order), position] = in_order
+    return cuts
+
+
+def _inner_cuts(column: Floats, weights: Floats, most: int) -> Floats:
+    order = np.argsort(column)[: np.count_nonzero(column == column)]
+    in_order = column[order]
+    starts = np.flatnonzero(in_order[1:] > in_order[:-1]) + 1  # Where each value but the lowest begins.
+    if len(starts) > most:
+        starts = starts[_spread_out(np.add.reduceat(weights[order], np.append(0, starts)), most)]
+    below, above = in_order[starts - 1], in_order[starts]
+    middles = below / 2 + above / 2
+    return np.where(middles > below, middles, above).clip(-FAR / 2, FAR / 2)
+
+
+def _spread_out(weights: Floats, most: int) -> Ints:
+    """The positions of the values after which to cut, so that the bins weigh alike."""
+    for _ in range(3):  # A value that many rows share gets one bin, and leaves the others to the rest.
+        weights = np.minimum(weights, weights.sum() / most)
+    tails = _TAIL_SHARES if most > 8 * len(_TAIL_SHARES) else _TAIL_SHARES[:0]
+    n_bins = most + 1 - 2 * len(tails)
+    wanted = np.concatenate([tails, np.arange(1, n_bins), n_bins - tails]) / n_bins
+    shares = np.cumsum(weights)[:-1] / weights.sum()
+    return np.unique(np.searchsorted(shares[:-1] / 2 + shares[1:] / 2, wanted))
+
+
+def with_far_rows(values: Any) -> Any:
+    """For a sparse matrix, whose columns are too many to place cuts in. Two more rows give each its far ends."""
+    is_used = sparse.csr_matrix(values.getnnz(axis=0)[None, :] > 0, dtype=np.float32)
+    return sparse.vstack([values, -FAR * is_used, FAR * is_used], "csr", np.float32)
+
+
+def at_cuts(values: Floats, cuts: Floats, levels: Collection[int]) -> Floats:
+    """Each number lowered to the cut below it, so that XGBoost finds these very cuts by itself."""
+    lowered = values.copy()
+    for position in set(range(values.shape[1])).difference(levels):
+        column, edges = values[:, position], cuts[~np.isnan(cuts[:, position]), position]
+        below = edges[np.searchsorted(edges[1:], column, "right")]
+        lowered[:, position] = np.where(np.isnan(column), np.nan, below)
+    return lowered

@@ -1,0 +1,165 @@
+"""Choose and fit the derived columns of one fold. Many are tried on a sample, and the most useful are kept."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import xgboost as xgb
+
+from costopt._base.arrays import Floats
+from costopt._base.privacy import blurred
+from costopt.data.features.derived import OPERATORS, Arithmetic, Codes, Directions, Step, Words
+from costopt.data.features.encoding import Encoder, Reading, hiding
+from costopt.data.schema.column_types import DateColumn, NumberColumn
+from costopt.data.schema.middles import usual_value
+from costopt.learners.derived.code_rates import fit_codes
+from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.word_scores import fit_words
+from costopt.validation.sampling import sample_by_class
+
+MOST_DERIVED = 16  # Besides those of text and dates. More made trials slower, and the models no cheaper.
+_MOST_ROWS_TO_CHOOSE = 12_000
+# So many columns are tried as codes, in pairs of codes, in arithmetic and in directions, and so many directions.
+_N_CODES, _N_PAIRED, _N_COMBINED, _N_MIXED, _N_DIRECTIONS = 32, 6, 9, 60, 20
+_FEW_LEVELS, _FEW_NUMBERS = 4, 10  # Trees tell so few apart by themselves.
+_MANY_LEVELS = 30  # Trees overfit a category with more, so they get only its rates.
+_LEAST_LOADING = 0.1  # Smaller ones are dropped, so that a direction stands for few columns.
+
+
+class Roles(NamedTuple):
+    """The columns that may be `codes`, that may be codes in a pair, and that may be measurements."""
+
+    codes: list[int]
+    pairable: list[int]
+    numbers: list[int]
+
+    @classmethod
+    def of(cls, values: Floats, encoder: Encoder, apart: Collection[int], no_codes: Collection[int]) -> "Roles":
+        """Nothing is derived from the columns `apart`."""
+        n_values, pairable, numbers = dict[int, int](), [], []
+        for position in range(encoder.n_own):
+            distinct = np.unique(values[~np.isnan(values[:, position]), position])
+            if position in apart or len(distinct) < 2:
+                continue
+            column = encoder.columns[position] if position < len(encoder.columns) else None  # Or it is part of a date.
+            is_category = position in encoder.levels
+            is_whole = column is None or (isinstance(column, NumberColumn) and not (distinct % 1).any())
+            if position not in no_codes and (is_category or (is_whole and len(distinct) < 0.7 * len(values))):
+                pairable.append(position)
+                if len(distinct) > (_FEW_LEVELS if is_category else _FEW_NUMBERS):
+                    n_values[position] = len(distinct)
+            # What lies between two dates is a span, which needs their exact values.
+            if len(distinct) > 2 and not is_category and column is not None and not isinstance(column, DateColumn):
+                numbers.append(position)
+        return cls(sorted(n_values, key=lambda position: -n_values[position])[:_N_CODES], pairable, numbers)
+
+
+class Chosen(NamedTuple):
+    """`replaced` are the categories that their rates stand in for."""
+
+    steps: list[Step]
+    replaced: list[int]
+
+
+def choose_derived(
+    values: Floats, encoder: Encoder, rows: Labelled, apart: Collection[int], no_codes: Collection[int]
+) -> Chosen:
+    """`values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too."""
+    roles = Roles.of(values, encoder, apart, no_codes)
+    replaced = [position for position in roles.codes if len(encoder.levels.get(position, ())) > _MANY_LEVELS]
+    given, width = hiding(values, [*replaced, *apart]), values.shape[1]
+
+    singles, of_singles = fit_codes(values, [(position, position) for position in roles.codes], None, rows)
+    sources = np.append(np.arange(width), singles.left)
+    by_source = np.bincount(sources, _gains([given, of_singles], encoder, rows, 5))
+    pairable = sorted(roles.pairable, key=lambda position: -by_source[position])
+    numbers = sorted(roles.numbers, key=lambda position: -by_source[position])
+
+    pairs, of_pairs = fit_codes(values, list(combinations(pairable[:_N_PAIRED], 2)), None, rows)
+    arithmetic = _arithmetic(values, numbers[:_N_COMBINED])
+    directions = _fit_directions(values, numbers[:_N_MIXED], rows.weights)
+    with np.errstate(all="ignore"):
+        tried = [np.hstack([of_singles, of_pairs]), arithmetic(values, {}), directions(values, {})]
+    gains = _gains([given, *tried], encoder, rows, 10)[width:]
+    # A category that is replaced has nothing but its rates, and they grow with the rows. So its best one is kept.
+    for position in replaced:
+        of_column = np.flatnonzero((singles.left == position) & (singles.part < singles.part.max()))
+        gains[of_column[gains[of_column].argmax()]] += gains.max() + 1
+    ranks = np.argsort(np.argsort(-gains, kind="stable"))
+    is_kept = (gains > 0) & (ranks < MOST_DERIVED + len(replaced) // 2)
+    of_codes, of_arithmetic, of_directions = np.split(is_kept, np.cumsum([block.shape[1] for block in tried])[:-1])
+
+    # Only the columns of this step count, since `fitted_on` learns its table again.
+    by_column = {name: np.append(getattr(singles, name), getattr(pairs, name)) for name in ("left", "right", "part")}
+    codes = replace(singles, **{name: parts[of_codes] for name, parts in by_column.items()})
+    arithmetic = Arithmetic(**{name: parts[of_arithmetic] for name, parts in vars(arithmetic).items()})
+    directions = replace(directions, loadings=directions.loadings[:, of_directions])
+    return Chosen([step for step in (codes, arithmetic, directions) if step.inputs], replaced)
+
+
+def sample_to_choose_on(rows: Labelled) -> tuple[Any, Labelled]:
+    positions, multiples = sample_by_class(rows.y, _MOST_ROWS_TO_CHOOSE, rows.seed)
+    return positions, rows.rows(positions, multiples)
+
+
+def fitted_on(step: Step, reading: Reading, rows: Labelled, encoder: Encoder) -> tuple[Step, Floats]:
+    """The step with all that it learns from labels taken from these rows, and its columns for training on them."""
+    if isinstance(step, Words):
+        words, cross_fitted = fit_words(step.column, reading.cells[step.column], rows)
+        return words, cross_fitted()
+    if isinstance(step, Codes):
+        return fit_codes(reading.values, np.column_stack([step.left, step.right]).tolist(), step.part, rows)
+    return step, encoder.columns_of(step, reading)
+
+
+def refitted(step: Step, reading: Reading, rows: Labelled, encoder: Encoder) -> Step:
+    """As `fitted_on`, where the step alone is wanted."""
+    if isinstance(step, Words):
+        return fit_words(step.column, reading.cells[step.column], rows)[0]
+    return fitted_on(step, reading, rows, encoder)[0] if isinstance(step, Codes) else step
+
+
+def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
+    """Every operator, on every pair of these columns."""
+    sums = [(*pair, operator) for pair in combinations(numbers, 2) for operator in range(len(OPERATORS))]
+    left, right, operator = np.array(sums, int).reshape(-1, 3).T
+    usual = np.zeros(values.shape[1])
+    usual[list(numbers)] = [usual_value(values[:, position].astype(float)) for position in numbers]
+    return Arithmetic(left, right, operator, np.column_stack([usual[left], usual[right]]))
+
+
+def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Directions:
+    columns = np.array(numbers if len(numbers) > 2 else [], int)
+    quantiles = np.nanquantile(values[:, columns].astype(float), [0.01, 0.5, 0.99], axis=0).reshape(3, -1)
+    spreads = quantiles[2] - quantiles[0]
+    low, centre, high = (np.array(list(map(blurred, row, spreads / 10))) for row in quantiles)
+    step = Directions(columns, low, high, centre, np.ones(len(columns)), np.eye(len(columns)))
+    if not len(columns):
+        return step
+    covariance = np.cov(step(values, {}), rowvar=False, aweights=weights, ddof=0)
+    scale = np.where(covariance.diagonal() > 0, np.sqrt(covariance.diagonal()), 1)
+    loadings = np.linalg.eigh(covariance / np.outer(scale, scale))[1][:, ::-1][:, :_N_DIRECTIONS]
+    # An eigenvector's sign is arbitrary, so its largest entry is made positive.
+    loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])])
+    return replace(step, scale=scale, loadings=np.where(np.abs(loadings) >= _LEAST_LOADING, loadings, 0.0))
+
+
+def _gains(blocks: list[Floats], encoder: Encoder, rows: Labelled, rounds: int) -> Floats:
+    """What a few quick trees gain from each column."""
+    values = np.hstack(blocks, dtype=np.float32)
+    types = ["c" if position in encoder.levels else "q" for position in range(values.shape[1])]
+    matrix = xgb.QuantileDMatrix(
+        values, rows.y, weight=rows.weights, feature_types=types, enable_categorical=True, max_bin=32, nthread=1
+    )
+    parameters = {"max_depth": 5, "max_bin": 32, "colsample_bynode": 0.4, "lambda": 5, "base_score": 0.5}
+    parameters |= {"nthread": 1, "seed": rows.seed, "seed_per_iteration": True}
+    objective: dict[str, Any] = {"objective": "binary:logistic"}
+    if rows.n_classes > 2:
+        objective = {"objective": "multi:softprob", "num_class": rows.n_classes}
+    booster = xgb.Booster(parameters | objective, [matrix])
+    for done in range(rounds):
+        booster.update(matrix, done)
+    gains = booster.get_score(importance_type="total_gain")
+    return np.array([gains.get(f"f{position}", 0.0) for position in range(values.shape[1])])

@@ -1,0 +1,47 @@
+"""Some of a study's rows with their labels, from which a derived column is learnt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from costopt._base.arrays import Floats, Ints
+from costopt.data.units import Units
+from costopt.validation.scheme import Validation
+from costopt.validation.splits import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Some of a study's rows, to learn from. `places` are theirs in the table, and `weights` have a mean of 1."""
+
+    validation: Validation
+    places: Ints
+    y: Ints
+    weights: Floats
+    n_classes: int
+    seed: int
+
+    @classmethod
+    def of(cls, validation: Validation, places: Ints, weights: Floats, seed: int) -> "Labelled":
+        data = validation.data
+        return cls(validation, places, data.y[places], weights / weights.mean(), len(data.scale), seed)
+
+    @property
+    def units(self) -> Units:
+        return self.validation.data.units.rows(self.places)
+
+    def rows(self, rows: Ints, multiples: Any = 1) -> "Labelled":
+        weights = self.weights[rows] * multiples
+        return replace(self, places=self.places[rows], y=self.y[rows], weights=weights / weights.mean())
+
+    @cached_property
+    def inner_splits(self) -> list[Split]:
+        return self.validation.inner_splits(self.places, self.seed)
+
+    def cross_fitted(self, outputs: Callable[[Ints, Ints], Floats]) -> Floats:
+        """Each row's `outputs(known, asked)`, from the rows that the scheme lets it learn from."""
+        by_split = np.concatenate([outputs(*split) for split in self.inner_splits])
+        return by_split[np.argsort(np.concatenate([split.held for split in self.inner_splits]))]

@@ -1,0 +1,88 @@
+"""Fit the scores of a column of free text: linear classifiers of its terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from costopt._base.arrays import Floats, Ints, Mask
+from costopt._base.words import FOLDED
+from costopt.data.features.derived import Words
+from costopt.data.features.notes import Notes
+from costopt.data.units import FEWEST_UNITS
+from costopt.learners.derived.labelled import Labelled
+from costopt.validation.sampling import sample_by_class
+
+PIECE_SIZES = (3, 4)
+# Pieces make about ten times as many terms. With more text than this, whole words are seen often enough without them.
+_MOST_LETTERS_FOR_PIECES = 3_000_000
+_MOST_TERMS, _MOST_WEIGHTS = 50_000, 500_000  # They bound the size of a model.
+_MOST_TERMS_IN_A_FIT = 2_000_000  # Counted once for each row that has them. Beyond that, a fit gets a sample of rows.
+# Each class gets two scores: a steady one from the common terms, and one that trusts rare terms too. These are their C.
+_STEADY, _TRUSTING = 0.1, 1.0
+
+
+def fit_words(column: int, notes: Notes, rows: Labelled) -> tuple[Words, Callable[[], Floats]]:
+    """The step, and what gives its columns for these rows, none of which has then learnt from its own label."""
+    piece_sizes = PIECE_SIZES if notes.n_letters() <= _MOST_LETTERS_FOR_PIECES else ()
+    terms, counts = notes.terms(FOLDED, piece_sizes), notes.counts(FOLDED, is_damped=True)
+
+    n_units = terms.of_items.sign().T @ rows.units.per_cell(counts)
+    most = min(_MOST_TERMS, _MOST_WEIGHTS // (2 * len(_scored_classes(rows))))
+    shared = np.flatnonzero(n_units >= FEWEST_UNITS)
+    kept = np.sort(shared[np.argsort(-n_units[shared], kind="stable")[:most]])
+    idf = 1 + np.log((1 + len(rows.y)) / (1 + np.minimum(n_units[kept], len(rows.y))))
+    scaled = _tf_idf(counts @ terms.of_items[:, kept].tocsr(), idf)
+    del counts
+
+    names = terms.names.take(kept).to_pylist()
+    is_pair = np.array([" " in name for name in names], bool)
+
+    def weights_from(known: Ints) -> Floats:
+        # Pairs are many and mostly noise, so the steady scores do without them.
+        steady = _fit_scores(scaled, ~is_pair, known, rows, _STEADY)
+        return np.hstack([steady, _fit_scores(scaled, np.ones_like(is_pair), known, rows, _TRUSTING)])
+
+    def cross_fitted() -> Floats:
+        scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))
+        return np.column_stack([scores, notes.n_words(FOLDED)])
+
+    weights = np.column_stack([weights_from(np.arange(len(rows.y))) * idf[:, None], idf**2])
+    if not names:  # A saved step needs one row to show its shape.
+        names, weights = ["_"], np.zeros((1, weights.shape[1]))
+    return Words(column, names, weights.round(6), FOLDED.name, piece_sizes, is_damped=True), cross_fitted
+
+
+def _tf_idf(counts: Any, idf: Floats) -> Any:
+    """It changes `counts`, which can be large."""
+    idf = idf.astype(np.float32)
+    lengths = np.sqrt(counts @ idf**2 + 1)
+    counts.data *= idf[counts.indices]
+    counts.data /= np.repeat(lengths, np.diff(counts.indptr))
+    return sparse.csr_matrix(counts)
+
+
+def _scored_classes(rows: Labelled) -> list[int]:
+    return [1] if rows.n_classes == 2 else list(range(rows.n_classes))
+
+
+def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: Labelled, strength: float) -> Floats:
+    """By term and class. A class that is too rare among the `known` rows gets zeros."""
+    from sklearn.svm import LinearSVC  # Only a study of text waits for this import.
+
+    labels = _scored_classes(rows)
+    by_term = np.zeros((len(is_used), len(labels)))
+    n_used = int(np.count_nonzero(is_used[scaled.indices]))
+    if not len(known) or not n_used:
+        return by_term
+    sampled, multiples = sample_by_class(rows.y[known], _MOST_TERMS_IN_A_FIT * len(rows.y) // n_used, rows.seed)
+    known = known[sampled]
+    terms, weights = scaled[known][:, is_used].astype(float), rows.weights[known] * multiples
+    for position, label in enumerate(labels):
+        is_in_class = rows.y[known] == label
+        if 1 < is_in_class.sum() < len(known) - 1:
+            # The primal solver draws no random numbers, so folds on other threads cannot change its result.
+            machine = LinearSVC(C=strength, dual=False, tol=1e-2, random_state=0)
+            by_term[is_used, position] = machine.fit(terms, is_in_class, weights).coef_[0]
+    return by_term

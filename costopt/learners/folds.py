@@ -1,0 +1,209 @@
+"""A split's rows as a learner gets them. Whatever is learnt from cells is learnt here, from the training rows alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from costopt._base.arrays import Floats, Ints, take
+from costopt._base.tables import take_rows
+from costopt.data.features.derived import Step
+from costopt.data.features.encoding import Encoder, Reading, Values
+from costopt.data.features.preprocessing import Features, Preprocessor, fit_preprocessed
+from costopt.data.schema.column_types import CategoryColumn
+from costopt.data.schema.schema import Schema
+from costopt.data.units import FEWEST_UNITS
+from costopt.learners.derived.choosing import choose_derived, fitted_on, refitted, sample_to_choose_on
+from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.word_scores import fit_words
+from costopt.model.members.estimator import is_left_unread, plain_features
+from costopt.validation.sampling import sample_by_class
+from costopt.validation.scheme import Validation
+from costopt.validation.screening import Verdicts
+from costopt.validation.splits import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them.
+
+    `derived` has these rows' derived columns, which differ from fold to fold. So do the `recodings`, which give the
+    code that this fold has for each of a column's.
+    """
+
+    values: Values
+    positions: Ints
+    recodings: Mapping[int, Floats] = field(default_factory=dict)
+    derived: Floats | None = None
+
+    @classmethod
+    def all_of(cls, values: Values) -> "Rows":
+        return cls(values, np.arange(values.shape[0]))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.positions)
+
+    @property
+    def cells_per_row(self) -> int:
+        if sparse.issparse(self.values):
+            return int(self.values.nnz // self.values.shape[0] + 1)
+        return int(self.values.shape[1] + (0 if self.derived is None else self.derived.shape[1]))
+
+    def own_columns(self) -> Values:
+        """A copy, without the derived columns."""
+        values = take_rows(self.values, self.positions)
+        for column, recoding in self.recodings.items():
+            has_code = ~np.isnan(values[:, column])
+            values[has_code, column] = recoding[values[has_code, column].astype(np.intp)]
+        return values
+
+    def cut(self) -> Values:
+        return self.own_columns() if self.derived is None else np.hstack([self.own_columns(), self.derived])
+
+    def beside(self, columns: Floats) -> "Rows":
+        blocks = [columns] if self.derived is None else [self.derived, columns]
+        return replace(self, derived=np.hstack(blocks, dtype=self.values.dtype))
+
+    def rows(self, rows: Ints) -> "Rows":
+        return replace(self, positions=self.positions[rows], derived=take(self.derived, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """`multiples` says how many rows each training row stands for, if they are a sample.
+
+    `replaced` are the columns that derived ones stand in for. If the fold `is_reused`, a learner may keep in `cache`
+    whatever it would otherwise build again for each trial. That never leaves the process.
+    """
+
+    split: Split
+    features: Features
+    train: Rows
+    held: Rows
+    multiples: Floats | None = None
+    replaced: tuple[int, ...] = ()
+    is_reused: bool = True
+    cache: dict[str, Any] = field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
+
+    @property
+    def size(self) -> int:
+        """The number of training rows before any sampling."""
+        return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
+
+    def weights(self, given: Floats | None) -> Floats:
+        """Those of the training rows, from those of all the rows."""
+        weights = np.ones(len(self.split.train)) if given is None else given[self.split.train]
+        return weights if self.multiples is None else weights * self.multiples
+
+    def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
+        """This fold with about `n_rows` training rows."""
+        if n_rows >= len(self.split.train):
+            return self
+        kept, multiples = sample_by_class(y[self.split.train], n_rows, seed)
+        if self.multiples is not None:
+            multiples = multiples * self.multiples[kept]
+        split = Split(self.split.train[kept], self.split.held)
+        return replace(self, split=split, train=self.train.rows(kept), multiples=multiples)
+
+    def with_step(self, step: Step, train: Floats, held: Floats) -> "Fold":
+        features = self.features.with_steps([step])
+        return replace(self, features=features, train=self.train.beside(train), held=self.held.beside(held))
+
+
+class FoldMaker:
+    """It reads the table once, and makes any split's fold from that. A preprocessor is fitted for each split."""
+
+    def __init__(self, validation: Validation, schema: Schema, preprocessor: Preprocessor | None, seed: int) -> None:
+        self.validation = validation
+        self._schema = schema
+        self._preprocessor = preprocessor
+        self._seed = seed
+        self.verdicts = Verdicts()
+        if preprocessor is not None:
+            return
+        self._features = plain_features(schema)
+        table = schema.select(validation.data.table)
+        if is_left_unread(schema):
+            self._reading = Reading(self._features.transform(table, schema), {})
+        else:
+            self._reading = schema.encoder.read(table)
+            self.verdicts = Verdicts.of(validation, schema.encoder, self._reading)
+
+    def plain(self, split: Split, n_rows: int) -> Fold:
+        """With at most `n_rows` to train on, and with the columns of dates and text that every trial gets."""
+        if self._preprocessor is not None:
+            return self._preprocessed(split).sampled(n_rows, self.validation.data.y, self._seed)
+        values = self._reading.values
+        fold = Fold(split, self._features, Rows(values, split.train), Rows(values, split.held))
+        fold = fold.sampled(n_rows, self.validation.data.y, self._seed)
+        recodings = self._recodings(fold.split.train)
+        fold = replace(
+            fold, train=replace(fold.train, recodings=recodings), held=replace(fold.held, recodings=recodings)
+        )
+
+        train, held = (self._cells_of(rows) for rows in fold.split)
+        for span in self.verdicts.spans:
+            fold = fold.with_step(span, span(None, train), span(None, held))
+        for column in self._schema.encoder.text_columns:
+            words, cross_fitted = fit_words(column, train[column], self.labelled(fold))
+            fold = fold.with_step(words, cross_fitted(), words(None, held))
+        return fold
+
+    def derived(self, fold: Fold, apart: Sequence[int]) -> Fold:
+        """Nothing is derived from the columns `apart`."""
+        rows, encoder = self.labelled(fold), fold.features.encoder
+        positions, sample = sample_to_choose_on(rows)
+        chosen = choose_derived(fold.train.rows(positions).cut(), encoder, sample, apart, self.verdicts.idle_codes)
+        train, held = Reading(fold.train.own_columns(), {}), Reading(fold.held.own_columns(), {})
+        for unfitted in chosen.steps:
+            step, columns = fitted_on(unfitted, train, rows, encoder)
+            fold = fold.with_step(step, columns, encoder.columns_of(step, held))
+        return replace(fold, replaced=tuple(chosen.replaced))
+
+    def refitted_on(self, fold: Fold, kept: Ints) -> Encoder:
+        """The fold's encoder, with all that it learns from labels taken from these of its training rows."""
+        encoder = fold.features.encoder
+        if not len(kept):
+            return encoder
+        rows = self.labelled(fold).rows(kept)
+        reading = Reading(fold.train.rows(kept).own_columns(), self._cells_of(fold.split.train[kept]))
+        return replace(encoder, steps=tuple(refitted(step, reading, rows, encoder) for step in encoder.steps))
+
+    def held_with_fewer_rows(self, fold: Fold, share: float) -> Values:
+        """The held-out matrix, with all that is learnt from labels taken from a share of the training units."""
+        encoder = self.refitted_on(fold, self.validation.some_units(fold.split.train, share))
+        return encoder.derive(Reading(fold.held.own_columns(), self._cells_of(fold.split.held)))
+
+    def labelled(self, fold: Fold) -> Labelled:
+        return Labelled.of(self.validation, fold.split.train, fold.weights(self.validation.data.weights), self._seed)
+
+    def _cells_of(self, rows: Ints) -> dict[int, Any]:
+        return {position: cells[rows] for position, cells in self._reading.cells.items()}
+
+    def _recodings(self, train: Ints) -> dict[int, Floats]:
+        """A level that too few of these rows' units have is a rare one here, as it would be in a model of them."""
+        recodings, units = {}, self.validation.data.units.rows(train)
+        for position, column in enumerate(self._schema.columns):
+            if not isinstance(column, CategoryColumn) or column.rare is None:
+                continue
+            codes = np.nan_to_num(self._reading.values[train, position], nan=-1).astype(np.intp)
+            is_known = units.per_code(codes, len(column.coded)) >= FEWEST_UNITS
+            if not is_known.all():
+                recodings[position] = np.where(is_known, np.arange(len(is_known)), column.rare).astype(np.float32)
+        return recodings
+
+    def _preprocessed(self, split: Split) -> Fold:
+        assert self._preprocessor is not None
+        data, schema = self.validation.data, self._schema
+        table = schema.select(data.table)
+        features, train = fit_preprocessed(
+            self._preprocessor, take_rows(table, split.train), data.labels[split.train], schema, self._seed
+        )
+        held = features.transform(take_rows(table, split.held), schema)
+        return Fold(split, features, Rows.all_of(train), Rows.all_of(held))

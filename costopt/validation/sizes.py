@@ -1,0 +1,52 @@
+"""How many rows a large table's study spends on each of its jobs. They go by the rows whose mistakes cost money."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from costopt.decisions.intervals import effective_groups
+from costopt.decisions.rule import regret
+from costopt.validation.scheme import Validation
+from costopt.validation.splits import Split, purged
+
+LARGE_TABLE = 15_000  # A study of fewer rows takes seconds, and needs all of them for everything.
+# So many costly rows, held out, know a cost to about 3% and to 2% of itself.
+_FEWEST_HELD, _MOST_HELD = 1_000, 2_500
+_FEWEST_IN_A_TRIAL, _SHARE_IN_A_TRIAL = 6_000, 1 / 6
+
+
+def costly_rows(validation: Validation) -> float:
+    """How many independent rows of equal weight the mistakes of a constant decision are worth, at the fewest."""
+    data = validation.data
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    regrets = regret(data.costs)
+    if regrets.ndim == 3:
+        regrets = regrets.mean(axis=0)
+    stakes = list(regrets[data.y].T)
+    stakes += [bound.counted[data.y].any(axis=1) for bound in validation.thresholding.bounds]
+    counts = [effective_groups(weights * stake, data.groups, len(data.y)) for stake in stakes if stake.any()]
+    return min(counts, default=0.0)
+
+
+def narrowed(validation: Validation) -> Validation:
+    """Of shuffled folds, only as many as the estimate needs. A limit by segment needs the rows of every segment."""
+    if len(validation.data.y) < LARGE_TABLE or any(bound.key for bound in validation.thresholding.bounds):
+        return validation
+    in_a_fold = costly_rows(validation) / len(validation.splits)
+    n_folds = int(np.ceil(_FEWEST_HELD / max(in_a_fold, 1)))
+    if n_folds >= len(validation.splits):
+        return validation
+    splits = list(validation.splits[:n_folds])
+    if in_a_fold > _MOST_HELD:
+        held = splits[0].held[validation.some_units(splits[0].held, _MOST_HELD / in_a_fold)]
+        train = np.setdiff1d(np.arange(len(validation.data.y)), held, assume_unique=True)
+        splits = [purged(Split(train, held), validation.data.outcomes)]
+    return replace(validation, splits=splits, is_narrowed=True)
+
+
+def rows_in_a_trial(validation: Validation) -> int:
+    """The most rows that a trial trains on in one fold. They are drawn evenly from the classes."""
+    n_rows = len(validation.data.y)
+    if n_rows < LARGE_TABLE:
+        return n_rows
+    return max(_FEWEST_IN_A_TRIAL, round(_SHARE_IN_A_TRIAL * min(n_rows, 10 * costly_rows(validation), 250_000)))
