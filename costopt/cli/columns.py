@@ -110,7 +110,9 @@ class ModelColumns:
                 )
             self.sources = dict(zip(fitting[0], file.names, strict=True))
         self.missing = file.lacks(self.sources.values(), "which the model needs")
-        self.missing += file.gaps_in([*self.sources.values(), *others])
+        self.sources = {name: source for name, source in self.sources.items() if source in file.names}
+        self.gaps = file.gaps_in([*self.sources.values(), *others])
+        self.missing += self.gaps
         sources = {
             name: source
             for name, source in ({one: one for one in others} | self.sources).items()
@@ -159,7 +161,7 @@ class ModelColumns:
             if levels:
                 warnings.warn(
                     f"The column {name!r} has levels that the model never saw, in {levels.total():,} of "
-                    f"{self._n_rows:,} rows. They count as missing: {listed(filter(None, levels), 5)}.",
+                    f"{self._n_rows:,} rows. They count as a rare level: {listed(filter(None, levels), 5)}.",
                     stacklevel=2,
                 )
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from costopt._base.tables import require_aligned
+from costopt._base.tables import column_names, column_of, require_aligned
+from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.watch import Watch
-from costopt.reporting.scored import dated, model_in
+from costopt.reporting.scored import model_in, time_column, time_of
 
 
 def monitor(
@@ -33,7 +32,8 @@ def monitor(
     time : column name or False, optional
         The column that says when each row happened. By default the model's own, if X has it. False is one period.
     every : str, timedelta or number, optional
-        A period's length, as in `backtest`. By default days, weeks, months or longer, of 300 rows or more.
+        A period's length, as in `backtest`. By default days, weeks, months or longer, of 300 rows or more. It
+        shapes the table of periods, and never the verdict.
     sample_weight : array, optional
         How much each row counts.
     tracking : bool, str or MLflowTracker, default=False
@@ -43,8 +43,9 @@ def monitor(
     -------
     monitoring : Monitoring
         Its `verdict` is "ok", "look" or "act". `alerts` has each one's `period`, `column`, `kind`, `message` and
-        `level`, the gravest first. `periods` has each one's `rows`, the actions' rates, the `expected_cost`, and
-        where outcomes allow, the `cost` beside the `estimate` and the `baseline_cost`. `report(path)` writes a page.
+        `level`, with the current ones and the gravest first. `periods` has each one's `rows`, the actions' rates and
+        the `expected_cost`. Where some of its `outcomes` can be `judged`, it has their `cost` beside the `estimate` and
+        the `baseline_cost`. `report(path)` writes a page.
 
     Examples
     --------
@@ -60,9 +61,12 @@ def monitor(
     table = parts.schema.inputs.align(X)
     sample_weight, _ = parts.weights_and_groups(X, sample_weight, None)
     require_aligned(X, y=y, sample_weight=sample_weight)
-    column, times, starts = dated(parts, table, time, every) or (None, None, np.zeros(1))
-    watch = Watch(parts, column, starts, table.shape[0] * len(starts))
-    watch.add(table, y, sample_weight, times)
+    dating = Dating.without_time()
+    time = time_of(parts, column_names(table), time, every)
+    if time is not None and table.shape[0]:
+        dating = Dating.of(time_column(parts, table, time), [column_of(table, time)], every)
+    watch = Watch(parts, dating, most_outcomes=table.shape[0])
+    watch.add(table, y, sample_weight)
     return logged(watch.result(), tracking)
 
 

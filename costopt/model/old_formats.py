@@ -25,10 +25,24 @@ def _from_format_4(stored: dict[str, Any]) -> dict[str, Any]:
         segments |= {"is_pool_priced": False, "derived": []}
     profile = stored.get("profile") or {}
     options, rising = profile.pop("options", None), (profile.get("origin") or {}).pop("rising", None)
+    if profile:
+        _convert_profile_of_format_4(profile, stored["schema"])
     stored["recipe"] = None
     if options:
         stored["recipe"] = _recipe_of_format_4(options, rising, stored).to_json()
     return stored
+
+
+def _convert_profile_of_format_4(profile: dict[str, Any], schema: Mapping[str, Any]) -> None:
+    """It counted every level of training as known, though a held-out row would have found some of the rare ones new."""
+    profile["held_out"] = {"n_rows": profile["scores"]["n_rows"], "rates": profile["scores"].pop("rates")}
+    n_levels = {column["name"]: len(column.get("levels", ())) for column in schema["columns"]}
+    for spread in profile["spreads"]:
+        if spread["kind"] == "levels":
+            *common, rare, new, missing = spread["shares"]
+            # At most, each rare level had a single row.
+            unfamiliar = min(rare, (n_levels[spread["name"]] - len(common)) / profile["n_rows"])
+            spread["other_shares"] = [*common, rare - unfamiliar, new + unfamiliar, missing]
 
 
 def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Mapping[str, Any]) -> Recipe:

@@ -1,28 +1,38 @@
-"""A model's record of its training, by which new rows are judged. It holds shares and quantiles, and no rows."""
+"""A model's record of its training, by which new rows are judged. It holds shares of bins, and no rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.optimize import nnls
 from scipy.special import chdtri
 
-from costopt._base.arrays import Floats, Ints, normalised, row_sums, take
-from costopt._base.tables import Table, column_of, take_rows
+from costopt._base.arrays import Floats, Ints, mean, normalised, row_sums, take
+from costopt._base.tables import Table, column_of
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import CategoryColumn, DateColumn, EmptyColumn, Quantity, TextColumn
+from costopt.data.schema.column_types import CategoryColumn, EmptyColumn
 from costopt.data.schema.schema import Schema
-from costopt.decisions.intervals import Estimate
+from costopt.decisions.intervals import Estimate, effective_groups
+from costopt.decisions.rule import decision_costs, regret
 from costopt.decisions.sample import Sample
+from costopt.model.spreads import (
+    MISSING,
+    NEW,
+    LevelSpread,
+    SegmentSpread,
+    Spread,
+    is_blank,
+    spread_from_json,
+    unfilled_spreads,
+)
 
-NUMBERS, LEVELS, FILLED = "numbers", "levels", "filled"
-RARE, NEW, MISSING = -3, -2, -1  # The last bins. Only levels can be rare or new.
-_QUANTILES = (0.005, *np.arange(1, 10) / 10, 0.995)
-_MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS = 20_000, 200, 20
+STRETCHES = (32, 256, 2048)  # The numbers of neighbouring rows whose likeness is measured.
+_MOST_STRETCHES, _MOST_COLUMNS = 10, 200
+_FEWEST_STRETCHES = 4  # Fewer say nothing of how stretches differ.
+_WEIGHTS_MATTER = 0.03  # If they move a class's share or its mean probability by so much of itself.
 
 
 def distance(shares: Floats, others: Any) -> float:
@@ -30,83 +40,46 @@ def distance(shares: Floats, others: Any) -> float:
     return float(np.abs(shares - others).sum() / 2)
 
 
-def differ(shares: Floats, others: Any, n_rows: float, n_others: float, chance: float) -> bool:
-    """By Hellinger's chi-squared test, which a bin with few rows does not upset."""
-    statistic = 4 * ((np.sqrt(shares) - np.sqrt(others)) ** 2).sum() / (1 / n_rows + 1 / n_others)
-    return bool(statistic > chdtri(max(np.count_nonzero(shares + others) - 1, 1), chance))
+def shares_of(bins: Ints, n_bins: int, weights: Floats | None = None) -> Floats:
+    return normalised(np.bincount(bins, weights, n_bins).astype(float))
 
 
-@dataclass(frozen=True)
-class Spread:
-    """A column's `shares` by bin. `cuts` are numbers' edges, or common levels' codes, and `typical` a value by bin.
+def likeness_of(bins: Ints, n_bins: int, y: Ints, is_ordered: bool = False) -> list[list[float]]:
+    """How alike neighbouring rows are, for each size of `STRETCHES`: in their other bins, and in the last one.
 
-    Of dates, which always move on, and of free text, it knows only how often they are filled.
+    It is the intraclass correlation. At 0 a stretch of rows is a random sample, and at 1 it says no more than one row.
+    Each class's mean is taken off first, since a file may be sorted by its label.
     """
+    others = np.arange(n_bins - 1)
+    class_shares = _counts(y, bins, n_bins) / np.bincount(y).clip(1)[:, None]
+    # A column of `sides` adds up some bins. Ordered bins drift together, so there it takes all up to each one.
+    sides = np.eye(n_bins)
+    if is_ordered:
+        sides[:MISSING, :MISSING] = others[:, None] <= others
+    expected = class_shares @ sides
+    variances = shares_of(y, len(expected)) @ (expected * (1 - expected))
 
-    name: str
-    kind: str
-    cuts: list[float]
-    typical: list[Any]
-    shares: list[float]
-
-    @classmethod
-    def of(cls, schema: Schema, name: str, cells: pd.Series, weights: Floats | None, is_time: bool) -> "Spread":
-        own, found = schema.by_name.get(name), cls(name, FILLED, [], [], [])
-        if isinstance(own, CategoryColumn) and not isinstance(own, TextColumn):
-            codes = pd.Series(own.parse(cells)).loc[lambda codes: codes >= 0].value_counts().index.astype(int).tolist()
-            common, rare = codes[:_MOST_LEVELS], codes[_MOST_LEVELS : _MOST_LEVELS + 1]
-            found = cls(name, LEVELS, common, [own.levels[code] for code in common + rare], [])
-        elif own is None or (isinstance(own, Quantity) and own.held == "numbers") or cells.dtype.kind in "biuf":
-            numbers = replace(found, kind=NUMBERS)
-            if not (is_time or isinstance(own, DateColumn | TextColumn)) and len(
-                known := (values := numbers.values(schema, cells))[np.isfinite(values)]
-            ):
-                edges = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
-                edges = np.append(np.nextafter(edges[0], -np.inf), edges[1:] if len(edges) > 3 else edges)
-                middles = pd.Series(known).groupby(np.searchsorted(edges, known)).quantile(0.5, "nearest")
-                typical = [middles.get(at, edges[min(at, len(edges) - 1)]) for at in range(len(edges) + 1)]
-                found = cls(name, NUMBERS, edges.tolist(), list(map(float, typical)), [])
-        return replace(found, shares=found.shares_of(found.bins(schema, cells), weights).round(6).tolist())
-
-    @property
-    def n_bins(self) -> int:
-        return len(self.cuts) + (3 if self.kind == LEVELS else 2)
-
-    @property
-    def blank_share(self) -> float:
-        return sum(self.shares[NEW if self.kind == LEVELS else MISSING :])
-
-    def values(self, schema: Schema, cells: pd.Series) -> Floats:
-        return schema.numbers(self.name).floats(cells, self.name not in schema.by_name)
-
-    def bins_of(self, values: Floats) -> Ints:
-        return np.where(np.isnan(values), self.n_bins + MISSING, np.searchsorted(self.cuts, values))
-
-    def bins(self, schema: Schema, cells: pd.Series) -> Ints:
-        if self.kind == NUMBERS:
-            return self.bins_of(self.values(schema, cells))
-        if self.kind == FILLED:
-            return is_blank(schema, self.name, cells).astype(int)
-        own: Any = schema.by_name[self.name]
-        codes, cells = own.parse(cells), cells.reset_index(drop=True)
-        found = pd.Index(self.cuts).get_indexer(codes)
-        found[found < 0] = np.where(np.isnan(codes[found < 0]), MISSING, RARE)
-        found[own.unseen(cells).index] = NEW
-        return found % self.n_bins
-
-    def shares_of(self, bins: Ints, weights: Floats | None) -> Floats:
-        return normalised(np.bincount(bins, weights, self.n_bins).astype(float))
+    likeness = []
+    for size in STRETCHES:
+        n_stretches = len(bins) // size
+        if n_stretches < _FEWEST_STRETCHES:
+            break
+        stretches = np.repeat(np.arange(n_stretches), size)
+        seen = _counts(stretches, bins[: len(stretches)], n_bins) @ sides
+        errors = seen - _counts(stretches, y[: len(stretches)], len(expected)) @ expected
+        spreads = (errors**2).sum(axis=0) / (n_stretches - 1) / size
+        by_chance = 1 + np.sqrt(2 / (n_stretches - 1))  # One standard error above what a random order gives.
+        pair = []
+        for part in (slice(MISSING), slice(MISSING, None)):
+            inflation = spreads[part].sum() / max(variances[part].sum(), 1e-9)
+            pair.append(round(float(np.clip((inflation - by_chance) / (size - 1), 0, 1)), 5))
+        likeness.append(pair)
+    return likeness
 
 
-def is_blank(schema: Schema, name: str, cells: pd.Series) -> NDArray[np.bool_]:
-    """Whether each cell tells the model nothing: it is empty, or has a level that training lacked."""
-    own = schema.by_name[name]
-    if isinstance(own, TextColumn):
-        return (own.typed(cells).str.strip() == "").to_numpy(bool)
-    is_parsed = isinstance(own, Quantity) or (isinstance(own, CategoryColumn) and not own.values)
-    if is_parsed and isinstance(own, CategoryColumn):
-        return ~(own.parse(cells) >= 0)
-    return pd.isna(own.parse(cells) if is_parsed else cells.to_numpy())
+def _counts(rows: Ints, columns: Ints, n_columns: int) -> Ints:
+    n_rows = int(rows.max()) + 1
+    return np.bincount(rows * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, n_columns)
 
 
 def blank_columns(schema: Schema, table: Table) -> Iterator[str]:
@@ -114,17 +87,19 @@ def blank_columns(schema: Schema, table: Table) -> Iterator[str]:
     if schema.is_sparse or not isinstance(table, pd.DataFrame):
         return
     features = schema.select(table)
-    for at, (own, cell) in enumerate(zip(schema.columns, features.iloc[:1].to_numpy(object)[0], strict=True)):
-        if isinstance(cell, float | int) and cell == cell and not isinstance(own, CategoryColumn):
+    first_row = features.iloc[:1].to_numpy(object)[0]
+    for position, (column, cell) in enumerate(zip(schema.columns, first_row, strict=True)):
+        is_number = isinstance(cell, float | int) and not np.isnan(float(cell))
+        if isinstance(column, EmptyColumn) or (is_number and not isinstance(column, CategoryColumn)):
             continue
-        column = features.iloc[:, at]
-        if not isinstance(own, EmptyColumn) and all(is_blank(schema, own.name, column[:n]).all() for n in (5, None)):
-            yield own.name
+        cells = features.iloc[:, position]
+        if is_blank(schema, column.name, cells[:5]).all() and is_blank(schema, column.name, cells).all():
+            yield column.name
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the held-out rows: each class's shares of the bins of a score, their AUC, and each action's rate.
+    """Of the held-out rows: each class's shares of the bins of a score, and their AUC.
 
     The final model spreads its scores otherwise than the folds' models, so `by_class` goes on with its own shares.
     """
@@ -133,25 +108,35 @@ class Scores:
     edges: list[float]
     by_class: list[list[float]]
     auc: float | None
-    rates: list[float] | None
 
     @classmethod
-    def of(cls, sample: Sample, final: Sample, rates: Floats, mix: Floats, risky: int) -> "Scores":
-        scores, n_classes, auc = _without_mix(sample.proba, mix, risky), len(mix), sample.auc(risky)
+    def of(cls, held_out: Sample, final: Sample, mix: Floats, risky: int) -> "Scores":
+        scores = _without_mix(held_out.proba, mix, risky)
         edges = np.unique(np.quantile(scores, [*np.arange(1, 10) / 10, 0.95, 0.98]))
-        counts = np.zeros((2, n_classes, len(edges) + 1))
-        for own, one in zip(counts, (sample, final), strict=True):
-            bins = np.searchsorted(edges, _without_mix(one.proba, mix, risky))
-            np.add.at(own, (one.y, bins), 1 if one.weights is None else one.weights)
-        by_class = np.vstack(counts / counts.sum(axis=2, keepdims=True).clip(1e-300))
-        return cls(sample.n_rows, edges.tolist(), by_class.tolist(), None if np.isnan(auc) else auc, rates.tolist())
+        by_class = []
+        for sample in (held_out, final):
+            counts = np.zeros((len(mix), len(edges) + 1))
+            bins = np.searchsorted(edges, _without_mix(sample.proba, mix, risky))
+            np.add.at(counts, (sample.y, bins), 1 if sample.weights is None else sample.weights)
+            by_class += (counts / counts.sum(axis=1, keepdims=True).clip(1e-300)).tolist()
+        auc = held_out.auc(risky)
+        return cls(held_out.n_rows, edges.tolist(), by_class, None if np.isnan(auc) else auc)
 
     def misfit(self, proba: Floats, mix: Floats, risky: int, weights: Floats | None) -> float:
         """The share of these rows' scores that no mix of the classes accounts for, or 0 if that may be chance."""
         bins = np.searchsorted(self.edges, _without_mix(proba, mix, risky))
-        shares, by_class = normalised(np.bincount(bins, weights, len(self.edges) + 1) + 0.0), np.array(self.by_class).T
+        shares = shares_of(bins, len(self.edges) + 1, weights)
+        by_class = np.array(self.by_class).T
         fitted = normalised(by_class @ nnls(by_class, shares)[0] + 1e-12)
-        return distance(shares, fitted) * differ(shares, fitted, len(proba), self.n_rows, 1e-4)
+        if not differ(shares, fitted, len(proba), self.n_rows, 1e-4):
+            return 0.0
+        return distance(shares, fitted)
+
+
+def differ(shares: Floats, others: Any, n_rows: float, n_others: float, chance: float) -> bool:
+    """By Hellinger's chi-squared test, which a bin with few rows does not upset."""
+    statistic = 4 * ((np.sqrt(shares) - np.sqrt(others)) ** 2).sum() / (1 / n_rows + 1 / n_others)
+    return bool(statistic > chdtri(max(np.count_nonzero(shares + others) - 1, 1), chance))
 
 
 def _without_mix(proba: Floats, mix: Floats, risky: int) -> Floats:
@@ -161,39 +146,136 @@ def _without_mix(proba: Floats, mix: Floats, risky: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Profile:
-    """`risky` is the class that `scores` go by. `origin` has the search's versions and data."""
+class HeldOut:
+    """What the model's decisions were on its held-out rows, which are worth `n_rows` of equal weight.
 
-    n_rows: int
+    `rates` are the actions' shares, and `likeness` is that of neighbouring rows' actions. `regret` is what mistakes
+    cost on a row, which was `oversure` times what the probabilities foretold. If weights changed the picture,
+    `unweighted` has the mean probabilities without them.
+    """
+
+    n_rows: float
+    rates: list[float] | None = None
+    regret: float | None = None
+    oversure: float = 1.0
+    likeness: list[list[float]] = field(default_factory=list)
+    unweighted: list[float] | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, decisions: Ints, places: Any = None) -> "HeldOut":
+        """`places` are the rows' positions in the study's table, if they are not in that order."""
+        n_actions = sample.costs.shape[-1]
+        by_class = decision_costs(regret(sample.costs), decisions)
+        seen = mean(by_class[np.arange(len(decisions)), sample.y], sample.weights)
+        foretold = mean(row_sums(sample.proba * by_class), sample.weights)
+        order = slice(None) if places is None else np.argsort(places, kind="stable")
+        return cls(
+            n_rows=effective_groups(sample.weights, None, len(decisions)),
+            rates=sample.rates(decisions).tolist(),
+            regret=seen,
+            oversure=max(seen / max(foretold, 1e-300), 1.0),
+            likeness=likeness_of(decisions[order], n_actions + 1, sample.y[order]),
+            unweighted=_unweighted(sample),
+        )
+
+
+def _unweighted(sample: Sample) -> list[float] | None:
+    plain = np.concatenate([sample.proba.mean(axis=0), shares_of(sample.y, sample.proba.shape[1])])
+    weighted = np.concatenate([np.average(sample.proba, axis=0, weights=sample.weights), sample.class_shares])
+    if np.allclose(plain, weighted, rtol=_WEIGHTS_MATTER):
+        return None
+    return sample.proba.mean(axis=0).tolist()
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The `spreads` are of rows that are worth `n_rows` of equal weight. A row's unit has `unit_size` rows on average.
+
+    `risky` is the class that `scores` go by. `origin` has the search's versions and data.
+    """
+
+    n_rows: float
     spreads: list[Spread]
     risky: int
     scores: Scores
+    held_out: HeldOut
+    unit_size: float = 1.0
     estimate: Estimate | None = None
     origin: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, data: Dataset, schema: Schema, importances: Mapping[str, float], scores: Scores) -> "Profile":
-        rows = np.sort(np.random.default_rng(0).permutation(len(data.y))[:_MOST_ROWS])
-        table, weights, spreads = take_rows(data.table, rows), take(data.weights, rows), []
-        used = sorted(schema.required, key=lambda name: -importances.get(name, 0))[:_MOST_COLUMNS]
-        time = data.timeline and data.timeline.column.name
-        for name in dict.fromkeys([*used, *map(str, data.matrix.columns)]) if isinstance(table, pd.DataFrame) else ():
-            with suppress(TypeError):  # A wrapper's classifier may take cells such as lists.
-                spreads.append(Spread.of(schema, name, column_of(table, name), weights, name == time))
-        return cls(len(rows), spreads, int(data.by_mistake_cost[0]), scores)
+    def of(
+        cls,
+        data: Dataset,
+        schema: Schema,
+        importances: Mapping[str, float],
+        limit_columns: Collection[str],
+        scores: Scores,
+        held_out: HeldOut,
+    ) -> "Profile":
+        rows = _some_stretches(len(data.y))
+        most_used = sorted(schema.required, key=lambda name: -importances.get(name, 0))[:_MOST_COLUMNS]
+        spreads = []
+        if isinstance(data.table, pd.DataFrame):
+            for name in dict.fromkeys([*most_used, *map(str, data.matrix.columns), *limit_columns]):
+                with suppress(TypeError):  # A wrapper's classifier may take cells such as lists.
+                    spreads += _spreads_of(data, schema, name, rows, name in limit_columns)
+        n_rows = effective_groups(take(data.weights, rows), None, len(rows))
+        unit_size = len(data.y) / effective_groups(None, data.groups, len(data.y))
+        return cls(n_rows, spreads, int(data.by_mistake_cost[0]), scores, held_out, unit_size)
 
     def for_other_decisions(self) -> "Profile":
-        """Under other thresholds, costs or base rates, the recorded rates and estimate no longer hold."""
-        return replace(self, scores=replace(self.scores, rates=None), estimate=None)
+        """Under other thresholds, costs or base rates, the recorded decisions and estimate no longer hold."""
+        return replace(self, held_out=replace(self.held_out, rates=None, regret=None), estimate=None)
 
     def to_json(self) -> dict[str, Any]:
-        is_known = self.estimate is not None and np.isfinite(self.estimate.high - self.estimate.low)
-        return asdict(self if is_known else replace(self, estimate=None))
+        stored = asdict(replace(self, spreads=[]))
+        stored["spreads"] = [spread.to_json() for spread in self.spreads]
+        if self.estimate is not None and not np.isfinite(self.estimate.high - self.estimate.low):
+            stored["estimate"] = None
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Profile":
-        spreads, estimate = [Spread(**one) for one in stored["spreads"]], stored["estimate"]
-        if any(not isinstance(one.name, str) or np.array(one.shares, float).shape != (one.n_bins,) for one in spreads):
-            raise ValueError("profile is not valid")
-        read = {"spreads": spreads, "scores": Scores(**stored["scores"]), "estimate": estimate and Estimate(**estimate)}
-        return cls(**{**stored, **read})
+        parts = dict(stored)
+        parts["spreads"] = [spread_from_json(spread) for spread in stored["spreads"]]
+        parts["scores"] = Scores(**stored["scores"])
+        parts["held_out"] = HeldOut(**stored["held_out"])
+        if stored["estimate"] is not None:
+            parts["estimate"] = Estimate(**stored["estimate"])
+        return cls(**parts)
+
+
+def _some_stretches(n_rows: int) -> Ints:
+    """All the rows, or of a long table a few stretches that are evenly spaced."""
+    size = STRETCHES[-1]
+    if n_rows <= _MOST_STRETCHES * size:
+        return np.arange(n_rows)
+    starts = np.linspace(0, n_rows - size, _MOST_STRETCHES).astype(int)
+    return (starts[:, None] + np.arange(size)).ravel()
+
+
+def _spreads_of(data: Dataset, schema: Schema, name: str, rows: Ints, is_limit_column: bool) -> list[Spread]:
+    all_cells = column_of(data.table, name)
+    assert all_cells is not None
+    cells, units = all_cells.iloc[rows], data.units.rows(rows)
+    is_time = data.timeline is not None and data.timeline.column.name == name
+    if is_limit_column and name not in schema.required:
+        spreads = [SegmentSpread(name).fitted(schema, cells, units)]
+    else:
+        spreads = unfilled_spreads(schema, name, cells, units, is_time)
+
+    filled = []
+    for spread in spreads:
+        bins = spread.bins(schema, cells)
+        as_held_out = bins
+        if isinstance(spread, LevelSpread):
+            as_held_out = np.where(spread.unfamiliar(schema, all_cells, data.units)[rows], spread.n_bins + NEW, bins)
+        shares = shares_of(as_held_out, spread.n_bins, take(data.weights, rows)).round(6).tolist()
+        plain_shares = shares_of(bins, spread.n_bins).round(6).tolist()
+        spread = replace(spread, shares=shares, other_shares=None if plain_shares == shares else plain_shares)
+        likeness = likeness_of(bins, spread.n_bins, data.y[rows], spread.is_ordered)
+        if spread.is_calendar:
+            likeness = [[1.0, in_gaps] for _, in_gaps in likeness or [[0.0, 0.0]]]
+        filled.append(replace(spread, likeness=likeness))
+    return filled

@@ -17,7 +17,7 @@ from costopt.decisions.intervals import cost_interval
 from costopt.decisions.rule import Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
-from costopt.model.profile import Scores
+from costopt.model.profile import HeldOut, Scores
 from costopt.model.row_context import POOLED
 
 # Precisions of the change in the slope and in each bias. A few rows then move the biases far more than the slope.
@@ -81,8 +81,13 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     if parts.profile is None:
         return parts
     decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs, sample.context)
-    renewed = Scores.of(sample, sample, sample.rates(decisions), parts.averages.shares, parts.profile.risky)
-    return replace(parts, profile=replace(parts.profile, scores=renewed, estimate=cost_interval(sample, decisions)))
+    profile = replace(
+        parts.profile,
+        scores=Scores.of(sample, sample, parts.averages.shares, parts.profile.risky),
+        held_out=HeldOut.of(sample, decisions),
+        estimate=cost_interval(sample, decisions),
+    )
+    return replace(parts, profile=profile)
 
 
 def _calibrated(parts: ModelParts, change: Calibration, shares: Floats, stated: list[Any] | None = None) -> ModelParts:

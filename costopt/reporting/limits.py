@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from costopt._base.arrays import Ints, take
 from costopt._base.labels import listed
+from costopt.data.units import FEWEST_UNITS
 from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
 from costopt.decisions.constraints.prices import counted_rows
 from costopt.decisions.intervals import Estimate, share_interval
@@ -37,7 +38,7 @@ class Limit(NamedTuple):
             return cls(bound, bound.value, _share(bound, sample, decisions))
         if bound.key not in sample.context.codes:
             return cls(bound, bound.value, _NOTHING)
-        segments, left_out = _segments_to_judge(bound, sample)
+        segments, left_out = segments_to_judge(bound, sample)
         judged = []
         for name, rows in segments.items():
             value = bound.constraint.value[name] if bound.names_its_segments else bound.value
@@ -82,7 +83,7 @@ class Limit(NamedTuple):
         return f"{self.verdict}, leaving out {listed(self.left_out)} for too few rows"
 
 
-def _segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], list[str]]:
+def segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], list[str]]:
     """The rows of each segment that is large enough here, whatever it was in training, and the names left out.
 
     The small ones are judged together, if together they are large enough.
@@ -107,7 +108,11 @@ def _segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], l
         pooled = np.concatenate(list(small.values()))
         if could_count[pooled].sum() >= FEWEST_COUNTED:
             return large | {POOLED: pooled}, []
-    return large, list(small)
+    # A segment of one row is somebody's own, so it is counted and not named.
+    left_out = [name for name, rows in small.items() if len(rows) >= FEWEST_UNITS]
+    if len(left_out) < len(small):
+        left_out.append(f"{len(small) - len(left_out)} of one row")
+    return large, left_out
 
 
 def _share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:

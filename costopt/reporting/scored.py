@@ -183,6 +183,9 @@ def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
     own = model.schema.by_name.get(str(name))
     if isinstance(own, DateColumn) and column_of(table, name) is not None:
         return TimeColumn(own)
+    cells = column_of(table, name)
+    if cells is not None and cells.isna().all():
+        return TimeColumn(DateColumn(str(name)))
     stated = model.option("column_types") or {}
     if isinstance(stated, dict):
         stated = {name: stated[name]} if name in stated else None

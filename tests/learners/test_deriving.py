@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import COSTS, PLAIN, loans, quick, run
+from support import COSTS, PLAIN, every_column_earns, loans, quick, run
 
 import costopt
 from costopt import CostMatrix, CostObjective, MaxRate
@@ -179,7 +179,8 @@ def test_codes_and_words_of_pure_noise_teach_nothing(grouped):
 
 def test_no_held_out_label_is_learnt():
     folds = [(np.arange(1000), np.arange(1000, 1500))]
-    one, other = (derived_fold(X, labels, cv=folds) for labels in (y, np.r_[y[:1000], y[:999:-1]]))
+    with every_column_earns():
+        one, other = (derived_fold(X, labels, cv=folds) for labels in (y, np.r_[y[:1000], y[:999:-1]]))
     for side in ("train", "held"):
         np.testing.assert_array_equal(getattr(one, side).cut(), getattr(other, side).cut())
 

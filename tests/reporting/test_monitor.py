@@ -1,6 +1,8 @@
 """A model at work: broken feeds, late outcomes, and renewing it."""
 
+import calendar
 import json
+import re
 import warnings
 from dataclasses import replace
 from functools import cache
@@ -19,8 +21,10 @@ from support import REPOSITORY, quick, run
 import costopt
 from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
 from costopt.decisions.sample import Sample
-from costopt.model.profile import differ, distance
-from costopt.reporting.monitoring.outcomes import settled_until
+from costopt.model.profile import differ, distance, likeness_of
+from costopt.reporting.monitoring.chance import Blocks, Check
+from costopt.reporting.monitoring.dating import Dating
+from costopt.reporting.monitoring.settling import settled_until
 from costopt.reporting.monitoring.watch import Watch
 
 COSTS = CostMatrix.binary("bad", fn=5, fp=1)
@@ -93,7 +97,7 @@ def test_rates_and_limits_are_checked():
     limited = model(constraints=(MaxRate("bad", 0.2), MinRecall("bad", 0.5)))
     assert costopt.monitor(limited, NEW, LATER).verdict == "ok"
     alerts = costopt.monitor(limited, NEW.assign(score=NEW.score - 40)).alerts
-    assert list(alerts.kind) == ["limit", "shift", "rate"] and "At most 20%" in alerts.message[0]
+    assert list(alerts.kind) == ["limit", "shift"] and "At most 20%" in alerts.message[0]
     assert "At least 50%" in " ".join(costopt.monitor(limited, *payments(1500, 3, sign=-1)).alerts.message)
 
 
@@ -106,13 +110,21 @@ def test_rows_of_no_weight_do_not_count():
 
 def test_outcomes_say_whether_recalibrating_would_do():
     found, evaluation = costopt.monitor(model(), *DEARER), model().evaluate(*DEARER)
-    assert found.verdict == "act" and "recalibrating would do" in found.alerts.message[0]
+    assert found.verdict == "act" and "Recalibrating on these rows" in found.alerts.message[0]
     assert tuple(found.periods.iloc[0][["cost", "cost_low", "cost_high", "baseline_cost"]]) == pytest.approx(
         (evaluation.cost, *evaluation.interval, evaluation.baseline_cost)
     )
     renewed = model().recalibrate(*DEARER)
     assert costopt.monitor(renewed, *payments(2000, 4, shift=1.3)).verdict == "ok"
-    assert "run a new study" in costopt.monitor(model(), *payments(1500, 3, sign=0, shift=1)).alerts.message[0]
+
+
+def test_a_new_kind_of_bad_row_calls_for_a_new_study():
+    # As many are bad as before, and each risk is as true on average, but other people make up the bad ones.
+    rows, labels = payments(6000, 3)
+    swapped = labels.where(rows.noise < 0, labels.sample(frac=1, random_state=0).to_numpy())
+    limited = model(constraints=(MaxRate("bad", 0.3),))
+    (message,) = costopt.monitor(limited, rows, swapped).alerts.message
+    assert "Run a new study" in message and "Recalibrating" not in message
 
 
 @pytest.mark.parametrize("time", ["paid", None])
@@ -150,13 +162,167 @@ def test_its_arithmetic():
     assert sample.auc(1) == pytest.approx(roc_auc_score(true, risk, sample_weight=weights))
 
 
-def test_parts_give_the_same_totals_and_keep_few_rows():
-    watch = Watch(model().__model_parts__(), None, np.zeros(1), 2500)
+def test_parts_give_the_same_totals_and_keep_few_outcomes():
+    watch = Watch(model().__model_parts__(), Dating.without_time(), most_outcomes=2500)
     for _ in range(6):
-        watch.add(NEW, LATER, None, None)
-    tally, whole = watch._tallies[0], costopt.monitor(model(), NEW).periods.iloc[0]
-    assert (len(tally.some), len(tally.known), tally.n_rows) == (2000, 2500, 9000)
-    assert watch.result().periods.expected_cost.iloc[0] == pytest.approx(whole.expected_cost)
+        watch.add(NEW, LATER, None)
+    period, whole = watch.result().periods.iloc[0], costopt.monitor(model(), NEW).periods.iloc[0]
+    assert (period.rows, period.outcomes, period.judged) == (9000, 9000, 2500)
+    assert period.expected_cost == pytest.approx(whole.expected_cost)
+
+
+def counted(seen, expected=10.0, n_held_out=1e9, likeness=None):
+    """A check of blocks of 100 rows, with one side."""
+    seen = np.array(seen, float)[:, None]
+    blocks, expected = Blocks(100 * np.arange(len(seen) + 1)), np.full_like(seen, expected)
+    return list(Check(blocks, seen, expected, expected, 1.0, n_held_out, likeness).episodes())
+
+
+def test_chance_is_that_of_a_poisson_count():
+    # 2 × (18 ln 1.8 − 8) is 2.27², and 2 × (19 ln 1.9 − 9) is 2.53². One in a hundred lies at 2.33.
+    assert not counted([18]) and counted([19])
+
+
+def test_few_held_out_rows_or_alike_neighbours_explain_more():
+    # Each doubles the variance. 2 × (22 ln 2.2 − 12) / 2 is 2.31², and 23 gives 2.48².
+    for options in ({"n_held_out": 100}, {"likeness": np.array([[0.01]])}):
+        assert not counted([22], **options) and counted([23], **options)
+
+
+def test_an_episode_has_its_own_rows_and_ends():
+    (over,) = counted([10] * 5 + [40] * 3 + [10] * 4)
+    assert (over.rows, over.is_current) == (slice(500, 800), False)
+    (lasting,) = counted([10] * 5 + [40] * 3)
+    assert (lasting.rows, lasting.is_current) == (slice(500, 800), True)
+
+
+def test_stretches_of_one_value_are_wholly_alike_unless_the_label_explains_them():
+    bins, labels = np.repeat([0, 1] * 4, 256), np.arange(2048) % 2
+    assert likeness_of(bins, 3, labels)[1] == [1.0, 0.0]
+    assert likeness_of(bins, 3, bins)[1] == [0.0, 0.0]
+    assert likeness_of(labels, 3, bins)[1] == [0.0, 0.0]
+
+
+def test_the_periods_change_neither_verdict_nor_alerts():
+    rows, labels = pd.concat([NEW, DEARER[0].assign(paid=DEARER[0].paid + pd.Timedelta("30D"))]), [*LATER, *DEARER[1]]
+    by_day, by_month = (costopt.monitor(model(), rows, labels, time="paid", every=every) for every in "DM")
+    assert by_day.verdict == "act" and list(by_day.alerts.message) == list(by_month.alerts.message)
+    assert re.match("Since 2025-0(7-(29|3)|8-0[123])", by_day.alerts.message.item())
+
+
+def test_outcomes_of_a_broken_feed_say_nothing_of_the_model():
+    rows, labels = payments(6000, 6, "2025-07-01", 30)
+    broken = rows.assign(score=rows.score.mask(rows.paid.between("2025-07-08", "2025-07-18"), 900))
+    found = costopt.monitor(model(), broken, labels, time="paid", every="D")
+    assert found.verdict == "ok" and found.alerts.column.item() == "score"
+    assert found.alerts.message.item().startswith(("2025-07-07 to 2025-07-1", "2025-07-08 to 2025-07-1"))
+
+
+def test_only_the_approved_rows_get_an_outcome():
+    for (rows, labels), verdict in (((NEW, LATER), "ok"), (DEARER, "act")):
+        is_approved = model().predict(rows) == "good"
+        found = costopt.monitor(model(), rows, labels.where(is_approved))
+        assert found.verdict == verdict and "Rows that got 'bad' have no outcomes" in found.summary
+        assert found.periods.judged.item() == is_approved.sum() and np.isnan(found.periods.baseline_cost.item())
+
+
+def test_one_costly_mistake_among_few_rows_is_chance():
+    safest = NEW.iloc[np.argsort(model().predict_proba(NEW)[:, 0])[:300:10]]
+    assert costopt.monitor(model(), safest, ["bad"] + ["good"] * 29).alerts.kind.isin(["cost", "outcomes"]).sum() == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "kind", "verdict"),
+    [
+        (NEW.drop(columns="score"), None, "absent", "act"),
+        (NEW, LATER.mask(NEW.index == 3, "disputed"), "new outcomes", "look"),
+        (NEW.assign(paid=NEW.paid.mask(NEW.index == 9)), None, "undated", "look"),
+        (NEW.assign(paid=NEW.paid.mask(NEW.index == 9, pd.Timestamp(0))), None, "undated", "look"),
+        (NEW.assign(paid=pd.NaT), None, "undated", "act"),
+    ],
+    ids=["dropped", "label", "no date", "1970", "no dates"],
+)
+def test_what_predict_would_refuse_is_an_alert(rows, labels, kind, verdict):
+    found = costopt.monitor(model(time="paid"), rows, labels)
+    assert (found.verdict, found.alerts.kind[0]) == (verdict, kind) and len(found.periods) <= 6
+
+
+def test_a_period_with_no_rows_is_shown(no_pictures):
+    found = costopt.monitor(model(), NEW[~NEW.paid.between("2025-07-07", "2025-07-14")], time="paid", every="W")
+    found.report("r.html")
+    assert found.periods.rows.iloc[1] == 0 and "no cases" in Path("r.html").read_text("utf-8")
+
+
+def with_column(make, n_rows, seed):
+    """Rows whose risk goes by a further column. `make` gives its cells, and what each adds to the log-odds."""
+    random = np.random.default_rng(seed)
+    cells, push = make(random, n_rows)
+    rows = pd.DataFrame({"extra": cells, "x": random.normal(size=n_rows)})
+    return rows, np.where(random.random(n_rows) < expit(push + rows.x - 2), "bad", "good")
+
+
+def remarks(random, n_rows):
+    words = random.choice([f"word{letter}" for letter in "abcdefghijklmnopqrst"], (n_rows, 9))
+    return list(map(" ".join, words)), 3.0 * (words == "worda").any(axis=1) - 1
+
+
+def births(random, n_rows):
+    days = random.integers(15_000, size=n_rows)
+    return pd.Timestamp("1960") + pd.to_timedelta(days, "D"), days / 3000 - 2.5
+
+
+def month_names(random, n_rows):
+    months = random.integers(12, size=n_rows)
+    return np.array(calendar.month_name[1:])[months], months / 3 - 2
+
+
+def seasons_in_order(random, n_rows):
+    seasons = np.arange(n_rows) // 400 % 4
+    return np.array(["cold", "mild", "warm", "wet"])[seasons], seasons - 1.5
+
+
+def shops(random, n_rows):
+    codes = random.zipf(1.3, n_rows) % 5000
+    return [f"S{code}" for code in codes], 2 * np.sin(codes)
+
+
+@pytest.mark.parametrize(
+    ("make", "spoil"),
+    [
+        (remarks, lambda cells: cells.str[:11]),
+        (remarks, lambda cells: cells.str.replace("word", "mots")),
+        (births, lambda cells: pd.Timestamp("1970")),
+        (births, lambda cells: cells - pd.Timedelta(days=36_500)),
+        (month_names, lambda cells: None),
+        (seasons_in_order, lambda cells: None),
+        (shops, lambda cells: "0" + cells),
+    ],
+)
+def test_each_kind_of_column_is_quiet_when_sound_and_named_when_spoilt(make, spoil):
+    fitted = quick(COSTS, n_trials=1).fit(*with_column(make, 3200, 0))
+    rows = with_column(make, 4000, 1)[0]
+    if make in (month_names, seasons_in_order):
+        rows = rows[rows.extra == rows.extra[0]]
+    assert costopt.monitor(fitted, rows).verdict == "ok"
+    with warnings.catch_warnings(action="ignore"):
+        found = costopt.monitor(fitted, rows.assign(extra=spoil(rows.extra)))
+    assert (found.verdict, found.alerts.column[0]) == ("act", "extra")
+
+
+def test_other_people_are_worth_a_look_and_no_more():
+    others = NEW[(NEW.score < 600) & (NEW.amount > 50) & (NEW.channel != "shop")]
+    assert costopt.monitor(model(), others).verdict == "look"
+
+
+def test_a_weighted_model_takes_rows_like_those_of_training_or_like_those_that_they_stood_for():
+    is_kept = (y == "bad") | (X.index % 4 == 0)
+    fitted = quick(COSTS, n_trials=1, ignore="paid").fit(
+        X[is_kept], y[is_kept], sample_weight=np.where(y[is_kept] == "bad", 1, 4)
+    )
+    is_kept = (LATER == "bad") | (NEW.index % 4 == 0)
+    thinned = costopt.monitor(fitted, NEW[is_kept], LATER[is_kept])
+    assert thinned.verdict == "ok" and "Pass their weights" in thinned.summary
+    assert costopt.monitor(fitted, NEW, LATER).verdict == "ok" and costopt.monitor(fitted, *DEARER).verdict == "act"
 
 
 def test_the_record_is_saved_and_an_old_model_says_that_it_has_none():
@@ -258,10 +424,12 @@ def test_the_command_exits_with_3_and_reads_gaps_as_unknown():
     assert found["verdict"] == "ok" and [one["cost"] is None for one in found["periods"]] == [False] * 3 + [True] * 2
     pd.read_csv("sound.csv").rename(columns=str.upper).to_csv("upper.csv", index=False)
     assert json.loads(run("monitor", "m", "upper.csv", "--every", "W", "--json").stdout) == found
+    NEW.drop(columns="score").to_csv("lacking.csv", index=False)
+    assert "'score' is absent" in run("monitor", "m", "lacking.csv").stdout
     NEW.assign(channel="<b>x</b>").to_csv("broken.csv", index=False)
     broken = run("monitor", "m", "broken.csv", "--report", "r.html")
     assert broken.exit_code == 3 and "new levels" in broken.stdout
-    assert "&lt;b&gt;x" in Path("r.html").read_text("utf-8")
+    assert "x</b>" not in broken.stdout and "x&lt;" not in Path("r.html").read_text("utf-8")
 
 
 def test_tune_like_takes_the_costs_and_the_columns_roles():

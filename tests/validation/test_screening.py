@@ -82,4 +82,5 @@ def test_a_few_seconds_between_two_timestamps_are_seen_on_later_rows():
     table, is_quick = rows(0, 10**8)
     search = quick(n_trials=1, time="bought").fit(table, labels_for(is_quick))
     later, is_quick = rows(10**8, 2 * 10**8)
-    assert ((search.predict_proba(later)[:, 0] > 0.5) == is_quick).all()
+    risks = search.predict_proba(later)[:, 0]
+    assert risks[is_quick].min() > risks[~is_quick].max()

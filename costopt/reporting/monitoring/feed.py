@@ -1,164 +1,160 @@
-"""What has changed in a period's columns, and how far each change moves the model's decisions."""
+"""Columns whose cells have changed since training, and what each change costs."""
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, mean, normalised
-from costopt._base.labels import listed
-from costopt._base.wording import significant
-from costopt.data.schema.column_types import RawColumn
-from costopt.decisions.intervals import effective_groups, percent
+from costopt.data.schema.column_types import DurationColumn, RawColumn
+from costopt.decisions.intervals import percent
+from costopt.decisions.rule import expected_costs, regret
 from costopt.model.parts import ModelParts, Prediction
-from costopt.model.profile import FILLED, LEVELS, MISSING, NEW, NUMBERS, Profile, Spread, differ, distance
+from costopt.model.profile import Profile
+from costopt.model.spreads import MISSING, RARE, LevelSpread, NumberSpread, Spread
+from costopt.reporting.monitoring.alerts import Alert
+from costopt.reporting.monitoring.chance import Blocks, Check, grain_of
+from costopt.reporting.monitoring.changes import Change, diagnosis
+from costopt.reporting.monitoring.tally import Watched
 
-LOOK, ACT = "look", "act"
-_CHANCE, _LEAST_CHANGE = 1e-4, 0.03  # For each column: of a false alarm, and the share of its rows that must move.
-# By harm: what a change adds to the expected cost of mistakes, as a share. docs/benchmarks.md says how these were set.
-_FAULT_TO_LOOK, _FAULT_TO_ACT, _SHIFT_TO_LOOK = 0.002, 0.03, 0.03
-_LEAST_FACTOR = 1.5  # A smaller one is no other unit.
-
-
-class Alert(NamedTuple):
-    """`gravity` orders the alerts of one `level`."""
-
-    column: str | None
-    kind: str
-    message: str
-    level: str
-    gravity: float = 0.0
+_MOST_TRIED = 12  # Trying a change takes a prediction, so only those that promise the most harm are tried.
+_ROWS_TRIED = 2_000
+_LEAST_SAVING = 0.1
+_CHANGED_TOGETHER = 3  # A fault changes a column, or swaps two. Other people change many.
 
 
-@dataclass(frozen=True, eq=False)
-class _Column:
-    spread: Spread
-    cells: pd.Series
-    values: Floats
-    bins: Ints
-    shares: Floats
-
-    @property
-    def gains(self) -> Floats:
-        return self.shares - self.spread.shares
-
-    @property
-    def change(self) -> float:
-        return distance(self.shares, self.spread.shares)
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """Some rows of one period, beside the model's record of its training."""
-
-    model: ModelParts
-    profile: Profile
-    table: pd.DataFrame
-    weights: Floats
-
-    def alerts(self) -> Iterator[Alert]:
-        n_rows = effective_groups(self.weights, None, len(self.weights))
-        changed = [
-            one
-            for one in map(self._read, self.profile.spreads)
-            if one.change >= _LEAST_CHANGE
-            and differ(one.shares, one.spread.shares, n_rows, self.profile.n_rows, _CHANCE)
-        ]
-        for one in changed:
-            (kind, what), (moved, harm), name = self._what_changed(one, changed), self._effect(one), one.spread.name
-            effect = "" if moved is None else f" That changes about {percent(moved)} of the decisions."
-            if kind == "unlike":  # The trees are flat out there, so the harm that they show is too little.
-                harm = max(harm, self._rough_harm(one) * (harm >= _FAULT_TO_LOOK))
-            if harm >= (_SHIFT_TO_LOOK if kind == "shift" else _FAULT_TO_LOOK):
-                level = ACT if harm >= _FAULT_TO_ACT and kind not in ("shift", "unlike") else LOOK
-                yield Alert(name, kind, f"The column {name!r} {what}.{effect}", level, harm)
-
-    def _read(self, spread: Spread) -> _Column:
-        cells, schema = self.table[spread.name], self.model.schema
-        values = spread.values(schema, cells) if spread.kind == NUMBERS else np.empty(0)
-        bins = spread.bins_of(values) if spread.kind == NUMBERS else spread.bins(schema, cells)
-        return _Column(spread, cells, values, bins, spread.shares_of(bins, self.weights))
-
-    def _fits(self, one: _Column, spread: Spread, factor: float = 1.0) -> bool:
-        """Whether the column is far more like this spread than like its own."""
-        if not one.spread.kind == spread.kind != FILLED:
-            return False
-        bins = spread.bins_of(one.values / factor) if len(one.values) else spread.bins(self.model.schema, one.cells)
-        return distance(spread.shares_of(bins, self.weights), spread.shares) < min(one.change / 2, 0.2)
-
-    def _what_changed(self, one: _Column, changed: list[_Column]) -> tuple[str, str]:
-        spread, half = one.spread, one.change / 2
-        for other in changed:
-            if other is not one and self._fits(one, other.spread) and self._fits(other, spread):
-                return "swapped", f"seems to be swapped with {other.spread.name!r}"
-        if one.gains[MISSING] > half:
-            before = percent(spread.shares[MISSING])
-            return "empty", f"is empty in {percent(one.shares[MISSING])} of the rows, against {before} in training"
-        if spread.kind == LEVELS and one.gains[NEW] > half:
-            examples = listed(one.cells[one.bins == spread.n_bins + NEW].value_counts().index[:3].tolist())
-            return "new levels", f"has new levels in {percent(one.shares[NEW])} of the rows, such as {examples}"
-        if spread.kind != FILLED and len(common := one.cells.value_counts(normalize=True)[:1]):
-            at = one.bins[(one.cells == common.index[0]).to_numpy(bool, na_value=False).argmax()]
-            if common.iloc[0] > 0.99 or (spread.kind == NUMBERS and common.iloc[0] - spread.shares[at] > 1.5 * half):
-                return "constant", f"is {common.index.tolist()[0]!r:.80} in {percent(common.iloc[0])} of the rows"
-        if spread.kind == NUMBERS:
-            factor = _size(one.values, self.weights) / _size(np.array(spread.typical), np.array(spread.shares[:-1]))
-            is_other = abs(np.log(factor)) > np.log(_LEAST_FACTOR)
-            if is_other and any(self._fits(one, spread, own) for own in (factor, 10 ** np.log10(factor).round())):
-                return (
-                    "unit",
-                    f"is about {significant(float(f'{factor:.2g}'), 2)} times what it was, as if in another unit",
-                )
-            if one.gains[[0, -2]].sum() > half:
-                ends = " to ".join(significant(spread.cuts[end], 4) for end in (0, -1))
-                return "unlike", (
-                    f"lies outside training's range, {ends}, in {percent(one.shares[[0, -2]].sum())} of the rows. "
-                    "The model has seen none like them, so their risk is a guess"
-                )
-        return "shift", f"is spread otherwise than in training, in {percent(one.change)} of the rows"
-
-    @cached_property
-    def _decisions(self) -> Ints:
-        return self._decided(self.table).decisions
-
-    def _decided(self, table: pd.DataFrame) -> Prediction:
-        with warnings.catch_warnings(action="ignore"):  # Any were given when the rows were first read.
-            return self.model.decide(table)
-
-    def _rough_harm(self, one: _Column) -> float:
-        return self.model.reliance.get(one.spread.name, 0.0) ** 2 * one.change
-
-    def _effect(self, one: _Column) -> tuple[float | None, float]:
-        """The share of decisions that would differ if the column were spread as in training, and the harm."""
-        if one.spread.kind == FILLED:
-            return None, self._rough_harm(one)
-        found, rule = self._decided(self.table.assign(**{one.spread.name: self._restored(one)})), self.model.rule
-        scores = 1 - found.proba if rule is None else rule.scores(found.proba, found.costs, found.context)
-        taken, least = (
-            mean(scores[np.arange(len(scores)), own], self.weights) for own in (self._decisions, found.decisions)
-        )
-        return mean(found.decisions != self._decisions, self.weights), abs(taken - least) / max(least, 1e-300)
-
-    def _restored(self, one: _Column) -> Any:
-        """Rows leave the bins that have too many for those that lack some. Numbers keep their order."""
-        spread, random, bins = one.spread, np.random.default_rng(0), one.bins.copy()
-        leaves = random.random(len(bins)) * one.shares[bins] < one.gains[bins]
-        bins[leaves] = random.choice(spread.n_bins, leaves.sum(), p=normalised((-one.gains).clip(0)))
-        typical = np.array([*spread.typical, *[np.nan] * (spread.n_bins - len(spread.typical))], object)
-        if spread.kind == LEVELS:
-            return np.where(leaves, typical[bins], one.cells.to_numpy(object))
-        ranked = np.flatnonzero(np.maximum(bins, one.bins) < spread.n_bins + MISSING)
-        bins[ranked[np.lexsort((random.random(len(ranked)), one.values[ranked]))]] = np.sort(bins[ranked])
-        values = np.where(bins == one.bins, one.values, typical[bins].astype(float))
-        is_raw = isinstance(self.model.schema.by_name.get(spread.name), RawColumn)
-        return values.astype(one.cells.dtype) if is_raw and one.cells.dtype == bool else values
+def feed_alerts(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Alert]:
+    """`rows` are in time order."""
+    changes = sorted(_changes(model, profile, rows), key=lambda change: -_rough_harm(model, change))
+    tried = changes[:_MOST_TRIED]
+    for change in tried:
+        kind, what, is_fault = diagnosis(change, [other for other in tried if other.overlaps(change)])
+        changed_with_it = {other.name for other in changes if other.overlaps(change)}
+        message = f"The column {change.name!r} {what}."
+        # A trial cannot see what a column tells together with others, which a fault destroys as well.
+        harm = _rough_harm(model, change) if is_fault else 0.0
+        if change.spread.kind in ("numbers", "levels"):
+            tried_harm, moved = _tried_harm(model, change)
+            harm = max(harm, tried_harm)
+            if moved:
+                message += f" That changes about {percent(moved)} of the decisions."
+        if change.name in model.row_context.required and is_fault:
+            harm = max(harm, change.size)
+            message += " A limit goes by it, and no longer binds those rows as it should."
+        first, last = rows.ends(change.episode.rows)
+        may_be_sound = not is_fault and len(changed_with_it) >= _CHANGED_TOGETHER
+        yield Alert(change.name, kind, message, harm, first, last, change.episode.is_current, may_be_sound)
 
 
-def _size(values: Floats, weights: Floats) -> float:
-    """The geometric mean of the sizes that are not zero."""
-    counts = np.isfinite(values) & (values != 0) & (weights > 0)
-    return float(np.exp(mean(np.log(np.abs(values[counts])), weights[counts]))) if counts.any() else np.nan
+def _changes(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Change]:
+    blocks, weights = Blocks.of(rows.times), rows.weights
+    for spread in profile.spreads:
+        if spread.name not in rows.table:
+            continue
+        bins = spread.bins(model.schema, rows.table[spread.name])
+        for episode in _check_of(spread, bins, blocks, weights, profile).episodes(len(profile.spreads)):
+            positions = np.arange(len(rows))[episode.rows]
+            tried = positions[:: len(positions) // _ROWS_TRIED + 1]
+            yield Change(model.schema, spread, episode, rows, tried, bins[tried])
+
+
+def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profile: Profile) -> Check:
+    """Each bin is a side. So are the ordered bins up to each one, and from each one on, which shows a small shift."""
+    sides = np.eye(spread.n_bins)
+    if spread.is_ordered:
+        order = np.arange(spread.n_bins)[:, None]
+        inner = np.arange(2, spread.n_bins - 2)
+        sides = np.hstack([sides, order <= inner, (order >= inner) & (order < spread.n_bins + MISSING)])
+    readings = np.array([spread.shares, spread.other_shares or spread.shares]) @ sides
+    totals = blocks.sums(weights)[:, None]
+
+    likeness = np.zeros((len(spread.likeness), sides.shape[1]))
+    for size, (in_values, in_gaps) in enumerate(spread.likeness):
+        likeness[size] = in_values
+        likeness[size, spread.n_bins + MISSING] = in_gaps
+    likeness[:, spread.impossible_bins] = 0
+    return Check(
+        blocks,
+        seen=blocks.counts(bins, spread.n_bins, weights) @ sides,
+        least=totals * readings.min(axis=0),
+        most=totals * readings.max(axis=0).clip(1 / profile.n_rows),  # Training may have missed a bin by chance.
+        grain=grain_of(weights, profile.unit_size),
+        n_held_out=profile.n_rows,
+        likeness=likeness,
+    )
+
+
+def _rough_harm(model: ModelParts, change: Change) -> float:
+    """As if the changed rows had lost the column's share of what the model saves. A cost column has all of that."""
+    is_cost = change.name in map(str, model.costs.columns)
+    share = 1.0 if is_cost else model.reliance.get(change.name, 0.0)
+    return share * change.size * _saving(model)
+
+
+def _saving(model: ModelParts) -> float:
+    """What the model saved on its held-out rows, over what its mistakes cost there. It is 1 if that is not recorded."""
+    assert model.profile is not None
+    held_out = model.profile.held_out
+    if held_out.regret is None:
+        return 1.0
+    without_model = (model.averages.shares @ regret(model.averages.mean_costs(model.costs))).min()
+    with_model = max(held_out.regret, without_model / held_out.n_rows, 1e-300)
+    # Under limits a model may cost more than a constant action that breaks them, and still matter.
+    return float(max(without_model / with_model - 1, _LEAST_SAVING))
+
+
+def _tried_harm(model: ModelParts, change: Change) -> tuple[float, float]:
+    """The column is put back to its usual spread, and the model says what the decisions that were taken then cost.
+
+    It gives that over the cost of the decisions that the model would take, and the share of decisions that differ.
+    """
+    rows = change.rows
+    with warnings.catch_warnings(action="ignore"):  # Any were given when the rows were first read.
+        usual = model.decide(rows.table.assign(**{change.name: _restored(model, change)}))
+    costs, positions = _costs_of_actions(model, usual), np.arange(len(rows))
+    as_taken = mean(costs[positions, rows.decisions], rows.weights)
+    as_usual = mean(costs[positions, usual.decisions], rows.weights)
+    return abs(as_taken - as_usual) / max(as_usual, 1e-300), mean(usual.decisions != rows.decisions, rows.weights)
+
+
+def _costs_of_actions(model: ModelParts, prediction: Prediction) -> Floats:
+    """The rule's own scores, since those have the prices of any limits."""
+    if model.rule is None:
+        return expected_costs(prediction.proba, regret(prediction.costs))
+    return model.rule.scores(prediction.proba, prediction.costs, prediction.context)
+
+
+def _restored(model: ModelParts, change: Change) -> Any:
+    """Rows leave the bins that have too many for those that lack some."""
+    spread, random = change.spread, np.random.default_rng(0)
+    bins = change.bins.copy()
+    is_moved = random.random(len(bins)) * change.shares[bins] < change.gains[bins]
+    if is_moved.any():
+        bins[is_moved] = random.choice(spread.n_bins, is_moved.sum(), p=normalised((-change.gains).clip(0)))
+    if isinstance(spread, LevelSpread):
+        return np.where(is_moved, _levels_for(model, spread, bins, random), change.cells.to_numpy(object))
+
+    assert isinstance(spread, NumberSpread)
+    # Numbers keep their order, as they would after a change of unit.
+    filled = np.flatnonzero(np.maximum(bins, change.bins) < spread.n_bins + MISSING)
+    in_order = filled[np.lexsort((random.random(len(filled)), change.values[filled]))]
+    bins[in_order] = np.sort(bins[filled])
+    values = np.where(bins == change.bins, change.values, np.append(spread.typical, np.nan)[bins])
+    column = model.schema.by_name.get(spread.name)
+    if isinstance(column, DurationColumn):
+        return pd.to_timedelta(values, "s")
+    if isinstance(column, RawColumn) and change.cells.dtype == bool:
+        return values.astype(bool)
+    return values
+
+
+def _levels_for(model: ModelParts, spread: LevelSpread, bins: Ints, random: np.random.Generator) -> Any:
+    """A level of each of these bins."""
+    levels = np.array(spread.reader(model.schema).levels, object)
+    cells = np.array([*levels[spread.cuts], None, "(a new level)", None], object)[bins]
+    rare_levels, is_rare = np.delete(levels, spread.cuts), bins == spread.n_bins + RARE
+    if len(rare_levels):
+        cells[is_rare] = random.choice(rare_levels, is_rare.sum())
+    return cells

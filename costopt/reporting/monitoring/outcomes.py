@@ -1,105 +1,101 @@
-"""A period's known outcomes: whether they can speak for it yet, and what they say of the model."""
+"""Known outcomes beside what the model expected of just those rows, and what would mend a difference."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats, Ints
-from costopt.decisions.calibration import fit_calibration
+from costopt._base.arrays import Floats, mean, row_sums
 from costopt.decisions.intervals import Estimate, cost_interval, percent
-from costopt.decisions.sample import Sample
+from costopt.decisions.rule import decision_costs, regret
 from costopt.model.parts import ModelParts
-from costopt.reporting.evaluation import class_share, mix_without_model
-from costopt.reporting.monitoring.feed import ACT, LOOK, Alert
+from costopt.model.profile import HeldOut
+from costopt.model.updating import recalibrated
+from costopt.reporting.monitoring.alerts import HARM_TO_LOOK, Alert
+from costopt.reporting.monitoring.chance import Blocks, Check, grain_of
+from costopt.reporting.monitoring.tally import Watched
 from costopt.reporting.savings import Saving
 
-FEWEST_KNOWN = 30
-_CLEAR = 3.0  # Standard errors.
-_LEAST_RISE, _LEAST_AUC_LOST = 0.1, 0.03
-_KOLMOGOROV = 1.63  # Chance passes it one time in a hundred.
+_REGRET = 0  # The first side is the cost of mistakes, and each class's rows follow.
+_NEW_STUDY = "Run a new study that includes these rows, and promote it if compare finds it cheaper on later ones."
 
 
-def settled_until(times: Floats, is_known: NDArray[np.bool_]) -> float:
-    """The last moment before outcomes thin out. Of later rows the bad outcomes may be in, and the good ones not."""
-    moments, at = np.unique(times, return_inverse=True)
-    known, rows = np.bincount(at, is_known), np.bincount(at)
-    while 0 < (share := known.sum() / rows.sum()) < 1:
-        lead = np.cumsum(known - share * rows)
-        if lead.max() < _KOLMOGOROV * np.sqrt(rows.sum() * share * (1 - share)):
-            break
-        known, rows = known[: lead.argmax() + 1], rows[: lead.argmax() + 1]
-    return np.inf if len(rows) == len(moments) else float(moments[len(rows) - 1])
-
-
-def are_representative(known: Sample, waiting: Floats) -> bool:
-    """Whether the rows with an outcome are like those that are `waiting`, of which these are the probabilities."""
-    if not len(waiting):
-        return True
-    usual = int(waiting.sum(axis=0).argmax())
-    own, theirs = known.proba[:, usual], waiting[:, usual]
-    error = np.concatenate([own, theirs]).std() * np.sqrt(1 / len(own) + 1 / len(theirs))
-    if abs(own.mean() - theirs.mean()) > _CLEAR * error or not (is_usual := known.y == usual).any():
-        return False
-    # If only the unusual outcomes are early, the rows that wait are more like the usual ones than like all.
-    found = class_share(known, usual)
-    seems_a_rise = found["differs"] and found["observed"] < found["expected"]
-    return not (seems_a_rise and abs(theirs.mean() - own[is_usual].mean()) < abs(theirs.mean() - own.mean()))
-
-
-def outcome_alerts(model: ModelParts, sample: Sample, decisions: Ints) -> Iterator[Alert]:
-    if len(decisions) < FEWEST_KNOWN:
-        return
-    saving = Saving.over_mix(sample, decisions, mix_without_model(model, sample))
-    cost, estimate, risky = (
-        cost_interval(sample, decisions),
-        model.profile and model.profile.estimate,
-        model.class_position(),
+def outcome_alerts(
+    model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched, are_all_actions: bool
+) -> Iterator[Alert]:
+    """`rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome."""
+    seen, expected, squares = _regrets(held_out, rows)
+    blocks, weights, n_classes = Blocks.of(rows.times), rows.weights, rows.sample.proba.shape[1]
+    in_classes = blocks.sums(weights[:, None] * rows.sample.proba.clip(1 / held_out.n_rows))
+    grains = np.full((len(in_classes), 1 + n_classes), grain_of(weights, unit_size))
+    amounts = blocks.sums(weights * (seen + expected))
+    grains[:, _REGRET] = unit_size * blocks.sums(weights**2 * squares) / amounts.clip(1e-300)
+    check = Check(
+        blocks,
+        seen=np.column_stack([blocks.sums(weights * seen), blocks.counts(rows.sample.y, n_classes, weights)]),
+        least=np.column_stack([np.zeros(len(in_classes)), blocks.sums(weights[:, None] * rows.sample.proba)]),
+        most=np.column_stack([blocks.sums(weights * expected), in_classes]),
+        grain=grains,
+        n_held_out=held_out.n_rows,
     )
-    share, faults = class_share(sample, risky), []
-    if saving.is_loss:
-        faults.append(f"The model cost {saving.size('row')} more than no model would have.")
-    if estimate and (n_trained := model.profile and model.profile.n_rows):
-        # A forecast's interval allows for drift, which is what is sought here, so only its sampling error counts.
-        doubt = min(estimate.high - estimate.value, (cost.value - cost.low) * np.sqrt(2 * len(decisions) / n_trained))
-        chance = _CLEAR / 1.96 * np.hypot(cost.value - cost.low, doubt)
-        if cost.value > estimate.high and cost.value - estimate.value > max(chance, _LEAST_RISE * abs(estimate.value)):
-            faults.append(f"The cost per row was {cost}, clearly above the {estimate.shown(estimate.value)} estimated.")
-    auc_lost = _auc_lost(model, sample)
-    if auc_lost > _CLEAR and model.profile and model.profile.scores.auc:
-        faults.append(f"The AUC fell from {model.profile.scores.auc:.2f} to {sample.auc(model.profile.risky):.2f}.")
-    if not faults and not share["differs"]:
-        return
-    gain = _gain_of_recalibrating(model, sample, decisions)
-    if auc_lost > _CLEAR / 2 or (faults and not share["differs"] and gain.low <= 0):
-        advice = "Recalibrating is unlikely to mend that, so run a new study on recent rows."
-    else:
-        advice = f"It still ranks the rows well, so recalibrating would do. That would have saved {gain} a row."
-    label, (observed, expected) = model.costs.classes[risky], (percent(share[one]) for one in ("observed", "expected"))
-    mix = f"“{label}” was {observed} of the outcomes, where the model expected {expected}."
-    level = ACT if faults or gain.low > 0 else LOOK
-    findings = [*faults, mix] if share["differs"] else faults
-    yield Alert(None, "cost" if faults else "outcomes", " ".join([*findings, advice]), level)
+    for episode in check.episodes():
+        usual = max(mean(expected[episode.rows], weights[episode.rows]), 1e-300)
+        rise = mean(seen[episode.rows], weights[episode.rows]) - usual
+        gain = _gain_of_recalibrating(model, rows[episode.rows], are_all_actions)
+        harm = max(rise, 0.0 if gain is None else gain.value) / usual
+
+        sentences = []
+        if rise > HARM_TO_LOOK * usual:
+            sentences.append(_rise_in_words(rows[episode.rows], rise))
+        sentences.append(_mix_in_words(model, rows[episode.rows], episode.side))
+        if episode.is_current:
+            sentences.append(_advice(gain))
+        kind = "cost" if rise > HARM_TO_LOOK * usual else "outcomes"
+        yield Alert(None, kind, " ".join(sentences), harm, *rows.ends(episode.rows), episode.is_current)
 
 
-def _auc_lost(model: ModelParts, sample: Sample) -> float:
-    """In standard errors, or 0 if the loss is small. The variance is about Hanley and McNeil's for a rare class."""
-    if model.profile is None or (before := model.profile.scores.auc) is None:
-        return 0.0
-    risky, n_before = model.profile.risky, model.profile.scores.n_rows
-    now, shares = sample.auc(risky), (sample.class_shares[risky], model.averages.shares[risky])
-    counts = [max(n * min(own, 1 - own), 1) for n, own in zip((len(sample.y), n_before), shares, strict=True)]
-    variance = sum(auc * (1 - auc) / 2 / n for auc, n in zip((min(now, before), before), counts, strict=True))
-    return (before - now) / np.sqrt(variance + 1e-12) if before - now > _LEAST_AUC_LOST else 0.0
+def _regrets(held_out: HeldOut, rows: Watched) -> tuple[Floats, Floats, Floats]:
+    """For each row: what its mistake cost, what the model expected that to be, and the sum of both as squares."""
+    by_class = decision_costs(regret(rows.sample.costs), rows.decisions)
+    seen = by_class[np.arange(len(rows)), rows.sample.y]
+    # No number of held-out rows shows that a mistake cannot happen.
+    chances = held_out.oversure * rows.sample.proba + 1 / held_out.n_rows / by_class.shape[1]
+    return seen, row_sums(chances * by_class), seen**2 + row_sums(chances * by_class**2)
 
 
-def _gain_of_recalibrating(model: ModelParts, sample: Sample, decisions: Ints) -> Estimate:
-    """Each half of the rows is decided with the other half's calibration."""
-    scores, proba = np.log(np.maximum(sample.proba, 1e-300)), sample.proba.copy()
-    for half in (is_even := np.arange(len(proba)) % 2 == 0, ~is_even) if len(proba) > 1 else ():
-        other = sample.rows(~half)
-        proba[half] = fit_calibration(scores[~half], other.y, other.weights).proba(scores[half])
-    return Saving.of(
-        replace(sample, proba=proba), model.decider.decide(scores, proba, sample.costs, sample.context), decisions
-    ).per_row
+def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bool) -> Estimate | None:
+    """What it saves on a row, if that is clear. Each half of the rows is decided by a model of the other half."""
+    if model.constraints and not are_all_actions:
+        return None  # The limits would be solved again on rows that are not like all.
+    decisions = rows.decisions.copy()
+    is_even = np.arange(len(rows)) % 2 == 0
+    for is_decided in (is_even, ~is_even):
+        half = rows.sample.rows(is_decided)
+        try:
+            renewed = recalibrated(replace(model, profile=None), rows.sample.rows(~is_decided))
+        except ValueError:
+            return None  # It is refused, as it is for MetaCost.
+        margins = (np.log(half.proba.clip(1e-300)) - model.decider.calibration.bias) / model.decider.calibration.slope
+        proba = renewed.decider.calibration.proba(margins)
+        decisions[is_decided] = renewed.decider.decide(margins, proba, half.costs, half.context)
+    gain = Saving.of(rows.sample, decisions, rows.decisions).per_row
+    return gain if gain.low > 0 else None
+
+
+def _rise_in_words(rows: Watched, rise: float) -> str:
+    cost = cost_interval(rows.sample, rows.decisions)
+    expected = cost.shown(cost.value - rise)
+    return f"By {len(rows):,} outcomes, a row cost {cost}, where the model expected {expected} of these very rows."
+
+
+def _mix_in_words(model: ModelParts, rows: Watched, side: int) -> str:
+    position = model.class_position() if side == _REGRET else side - 1
+    seen = percent(rows.sample.class_shares[position])
+    expected = percent(mean(rows.sample.proba[:, position], rows.weights))
+    return f"“{model.costs.classes[position]}” was {seen} of the outcomes, where the model expected {expected}."
+
+
+def _advice(gain: Estimate | None) -> str:
+    if gain is None:
+        return _NEW_STUDY
+    return f"Recalibrating on these rows would have saved {gain} a row."

@@ -1,209 +1,166 @@
-"""From rows, given at once or in parts, to each period's figures and alerts, and a verdict."""
+"""From rows, given at once or in parts, to alerts, each period's figures and a verdict."""
 
-from collections.abc import Iterator
-from dataclasses import astuple
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 
 from costopt._base.arrays import Floats
-from costopt._base.labels import check_weights, encode_labels, one_per_row
-from costopt._base.tables import Table, take_rows
-from costopt.data.timeline import TimeColumn
+from costopt._base.labels import check_weights
+from costopt._base.tables import Table
 from costopt.decisions.constraints.bounds import bind_constraints
-from costopt.decisions.constraints.kinds import constraint_in_words
-from costopt.decisions.intervals import Estimate, cost_interval, effective_groups, percent
-from costopt.decisions.periods import spans_in_words
+from costopt.decisions.intervals import percent
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
-from costopt.reporting.evaluation import mix_without_model
-from costopt.reporting.limits import Limit
-from costopt.reporting.monitoring.feed import ACT, LOOK, Alert, Feed
-from costopt.reporting.monitoring.outcomes import FEWEST_KNOWN, are_representative, outcome_alerts, settled_until
+from costopt.model.profile import HeldOut, distance
+from costopt.reporting.monitoring.alerts import ACT, HARM_TO_LOOK, OK, Alert
+from costopt.reporting.monitoring.dating import Dating
+from costopt.reporting.monitoring.feed import feed_alerts
+from costopt.reporting.monitoring.outcomes import outcome_alerts
+from costopt.reporting.monitoring.rates import limit_alerts, rate_alerts
+from costopt.reporting.monitoring.reading import UNKNOWN, Refusal, Refusals, decided, outcomes_in
 from costopt.reporting.monitoring.result import Monitoring
-from costopt.reporting.monitoring.tally import UNKNOWN, Rows, Tally
-from costopt.reporting.savings import Saving
+from costopt.reporting.monitoring.settling import Settled, settled
+from costopt.reporting.monitoring.tally import Totals, Watched
 
-_A_BATCH = 100  # Fewer rows show little, so the verdict then takes in the period before as well.
-_MOST_POOLED = 6
-_MOST_ROWS, _ROWS_IN_ALL, _FEWEST_ROWS = 2_000, 30_000, 300  # Of the sample in which a period's columns are checked.
-_CLEAR_RATE, _LEAST_ODDS = 4.0, 1.6  # A rate has moved if by so many standard errors, and its odds by this factor.
-_NO_RECORD = (
-    "This model is from an earlier costopt, and has no record of its training. So only empty columns, limits and "
-    "outcomes are checked. CostSearchCV.from_model makes one that has."
-)
+_MOST_ROWS = 50_000  # Of the sample in which columns and rates are checked.
+_A_BATCH = 100  # A refused cell is a thing of the past once so many rows have followed it.
+_ROWS_BEHIND_AN_OLD_MODEL = 1_000  # Taken for a model that has no record of its held-out rows.
 
 
 class Watch:
-    """`starts` are the periods' first moments. Each keeps the outcomes of its share of `most_known` rows."""
+    """It keeps the outcomes of up to `most_outcomes` rows."""
 
-    def __init__(self, model: ModelParts, column: TimeColumn | None, starts: Floats, most_known: int) -> None:
-        self._model, self._column, self._starts, self._random = model, column, starts, np.random.default_rng(0)
-        most_rows = int(np.clip(_ROWS_IN_ALL // len(starts), _FEWEST_ROWS, _MOST_ROWS))
-        self._sizes, self._tallies = (most_rows, max(most_known // len(starts), most_rows)), dict[int, Tally]()
+    def __init__(self, model: ModelParts, dating: Dating, most_outcomes: int) -> None:
+        self._model, self._dating, self._most_outcomes = model, dating, most_outcomes
+        self._random = np.random.default_rng(0)
+        self._totals = Totals(len(dating.starts), len(model.costs.actions))
+        self._n_given = 0
+        self._has_weights = False
+        self._some: Watched | None = None
+        self._known: Watched | None = None
+        self._refused_times: dict[Refusal, list[Floats]] = {}
 
-    def add(self, table: Table, y: Any, sample_weight: Any, times: Floats | None) -> None:
-        n_rows, model = table.shape[0], self._model
+    def add(self, table: Table, y: Any, sample_weight: Any) -> None:
+        model, n_rows = self._model, table.shape[0]
+        times = self._dating.times_of(self._n_given, n_rows)
+        self._n_given += n_rows
         weights = check_weights(model.schema.amounts(sample_weight), n_rows, may_all_be_zero=True)
-        weights, times = np.ones(n_rows) if weights is None else weights, np.zeros(n_rows) if times is None else times
-        classes = np.full(n_rows, UNKNOWN)
-        if y is not None:
-            labels = pd.Series(one_per_row(y, "y", n_rows)).astype(object).to_numpy()
-            is_known = ~pd.Series(labels).isin({""} - set(model.costs.classes)).to_numpy() & pd.notna(labels)
-            classes[is_known] = encode_labels(labels[is_known], model.costs.classes) if is_known.any() else 0
-        periods, keys = (
-            np.where(weights > 0, np.searchsorted(self._starts, times, "right") - 1, -1),
-            self._random.random(n_rows),
-        )
-        for period, own in pd.Series(periods).groupby(periods).indices.items():
-            if period >= 0:
-                tally = self._tallies.setdefault(period, Tally(model, *self._sizes))
-                tally.add(take_rows(table, own), classes[own], weights[own], times[own], keys[own])
+        self._has_weights = sample_weight is not None
+        if weights is None:
+            weights = np.ones(n_rows)
+        if not weights.any():
+            return
+
+        table, prediction, refused_cells = decided(model, table)
+        classes, refused_outcomes = outcomes_in(model, y, n_rows)
+        self._note(refused_cells | refused_outcomes, times, weights)
+        sample = Sample(classes, prediction.proba, prediction.costs, weights, context=prediction.context)
+        no_cells = pd.DataFrame(index=range(n_rows))
+        keys = self._random.random(n_rows)
+        rows = Watched(sample, prediction.decisions, times, keys, no_cells)[weights > 0]
+        self._totals.add(rows, self._dating.periods_of(rows.times))
+        self._known = rows[rows.sample.y != UNKNOWN].after(self._known).at_most(self._most_outcomes)
+
+        cells = table if isinstance(table, pd.DataFrame) else no_cells
+        counted = np.flatnonzero(weights)
+        kept = np.sort(counted[np.argsort(keys[counted])[:_MOST_ROWS]])
+        some = Watched(sample, prediction.decisions, times, keys, cells)[kept]
+        self._some = some.after(self._some).at_most(_MOST_ROWS)
+
+    def _note(self, refusals: Refusals, times: Floats, weights: Floats) -> None:
+        for refusal, is_refused in refusals.items():
+            if (is_refused & (weights > 0)).any():
+                self._refused_times.setdefault(refusal, []).append(times[is_refused & (weights > 0)])
 
     def result(self) -> Monitoring:
-        if not self._tallies:
+        if self._some is None or self._known is None:
             raise ValueError("There are no rows to monitor, or none with a weight.")
-        order, column = sorted(self._tallies), self._column
-        tallies = [self._tallies[at] for at in order]
-        names = pd.Index(column.shown(self._starts[order]) if column else ["all"], name="period")
-        ends = {end: [getattr(one, end) for one in tallies] for end in ("first", "last")}
-        spans = (
-            spans_in_words(pd.DataFrame({end: column.shown(own) for end, own in ends.items()}))
-            if column
-            else ["all rows"]
-        )
-        known, of_input = list(map(_settled, tallies)), [list(self._input_alerts(one)) for one in tallies]
-        periods = pd.DataFrame(list(map(self._line, tallies, known)), names)
-        is_dear = (periods.cost > periods.estimate).to_numpy()
-        of_outcomes = [self._outcome_alerts(known[: at + 1], is_dear[: at + 1]) for at in range(len(known))]
-        # Outcomes lag, so the verdict takes them from the latest periods that have them.
-        judged = periods.cost.notna().to_numpy()
-        recent, recently_judged = _latest(periods.rows.to_numpy()), _latest(periods.outcomes.to_numpy() * judged)
-        found = [
-            (names[at], *alert, is_current[at])
-            for by_period, is_current in ((of_input, recent), (of_outcomes, recently_judged))
-            for at in reversed(range(len(names)))
-            for alert in by_period[at]
-        ]
-        alerts = pd.DataFrame(found, columns=["period", *Alert._fields, "is_current"])
-        alerts = alerts.sort_values(["level", "is_current", "gravity"], ascending=[True, False, False], kind="stable")
-        shown = alerts.drop(columns=["gravity", "is_current"]).reset_index(drop=True)
-        current = shown[alerts.is_current.to_numpy(bool)]
-        verdict = current.level.min() if len(current) else "ok"
-        summary = self._summary(verdict, spans, periods, recently_judged & judged)
-        return Monitoring(self._model, verdict, summary, shown, periods, spans, current)
+        model, rows = self._model, self._some.in_time_order()
+        alerts = [*self._refusal_alerts(rows), *self._undated_alerts(rows)]
+        alerts = _distinct([*alerts, *self._column_alerts(rows)])
+        outcomes = settled(rows, self._known.in_time_order())
 
-    def _summary(self, verdict: str, spans: list[str], periods: pd.DataFrame, judged: Any) -> str:
-        profile = self._model.profile
-        is_as_it_was = (
-            "The input looks as it did in training." if profile and profile.spreads else "No fault was found."
-        )
-        said = [
-            {"ok": is_as_it_was, LOOK: "Something has changed that is worth a look.", ACT: "Something needs mending."}[
-                verdict
-            ]
-        ]
-        if judged.any():
-            last = periods.iloc[at := np.flatnonzero(judged)[-1]]
-            cost = Estimate(last.cost, last.cost_low, last.cost_high)
-            against = f"{cost.shown(profile.estimate.value)} estimated, and " if profile and profile.estimate else ""
-            against += cost.shown(last.baseline_cost)
-            said.append(f"By the outcomes of {spans[at]}, a row cost {cost}, against {against} with no model.")
-        else:
-            said.append("Only outcomes can show whether the model is still right.")
-        if periods.outcomes.iloc[-1] and not judged[-1]:
-            said.append(
-                "The latest outcomes are not judged yet: they are few, or their rows are unlike those that wait."
+        held_out, unit_size = HeldOut(_ROWS_BEHIND_AN_OLD_MODEL), 1.0
+        if model.profile is not None:
+            held_out, unit_size = model.profile.held_out, model.profile.unit_size
+        lacks_weights = not self._has_weights and _look_unweighted(model, held_out, rows)
+        if not lacks_weights:
+            alerts += self._decision_alerts(held_out, unit_size, rows, outcomes, alerts)
+        return Monitoring.of(model, self._dating, self._totals, _distinct(alerts), outcomes, lacks_weights)
+
+    def _decision_alerts(
+        self, held_out: HeldOut, unit_size: float, rows: Watched, outcomes: Settled, of_feed: Sequence[Alert]
+    ) -> list[Alert]:
+        model, bounds = self._model, bind_constraints(self._model.constraints, self._model.costs)
+        alerts = list(limit_alerts([bound for bound in bounds if not bound.needs_outcomes], held_out, unit_size, rows))
+        for alert in rate_alerts(model, held_out, unit_size, rows):
+            if not any(_overlap(alert, other) for other in of_feed):
+                alerts.append(alert)
+
+        # The outcomes of rows with a broken feed say nothing of the model.
+        known = outcomes.rows
+        for alert in of_feed:
+            if alert.level == ACT and alert.kind not in ("unreadable", "new outcomes"):
+                known = known[(known.times < alert.first) | (known.times > alert.last)]
+        if len(known):
+            alerts += outcome_alerts(model, held_out, unit_size, known, not outcomes.blind_actions)
+        if len(known) and not outcomes.blind_actions:
+            alerts += limit_alerts([bound for bound in bounds if bound.needs_outcomes], held_out, unit_size, known)
+        return alerts
+
+    def _column_alerts(self, rows: Watched) -> Iterator[Alert]:
+        model = self._model
+        if model.profile is not None:
+            yield from feed_alerts(model, model.profile, rows)
+        elif len(rows) >= _A_BATCH and rows.table.shape[1]:
+            latest = slice(int(np.searchsorted(rows.times, rows.times[-_A_BATCH])), None)
+            for name in model.missed_columns(rows.table.iloc[latest]):
+                message = f"The column {name!r} is empty or unknown in every row."
+                yield Alert(name, "empty", message, 1 + model.reliance[name], *rows.ends(latest), is_current=True)
+
+    def _refusal_alerts(self, rows: Watched) -> Iterator[Alert]:
+        """One refused cell stops `predict` for its whole batch. A foreign outcome costs only its own row's evidence."""
+        for refusal, parts in self._refused_times.items():
+            times = np.concatenate(parts)
+            harm = np.inf
+            if refusal.kind == "new outcomes":
+                harm = max(len(times) / (len(times) + self._totals.n_outcomes.sum()), HARM_TO_LOOK)
+            message = f"{refusal.what}, in {len(times):,} of {self._totals.n_rows.sum():,} rows."
+            is_current = refusal.kind == "new outcomes" or np.sum(rows.times > times.max()) < _A_BATCH
+            yield Alert(refusal.column, refusal.kind, message, harm, times.min(), times.max(), bool(is_current))
+
+    def _undated_alerts(self, rows: Watched) -> Iterator[Alert]:
+        dating = self._dating
+        if dating.column is not None and dating.is_undated.any():
+            share, times = float(dating.is_undated.mean()), dating.times[dating.is_undated]
+            message = (
+                f"The column {dating.column.name!r} is empty or far from all other rows' in {len(times):,} of "
+                f"{len(dating.times):,} rows ({percent(share)}). Each is counted with the row before it."
             )
-        return " ".join(said + [_NO_RECORD] * (profile is None))
-
-    def _line(self, tally: Tally, known: Rows | None) -> dict[str, Any]:
-        model, figures = self._model, [np.nan] * 5
-        if known is not None:
-            saving = Saving.over_mix(known.sample, known.decisions, mix_without_model(model, known.sample))
-            estimate = model.profile.estimate.value if model.profile and model.profile.estimate else np.nan
-            figures = [*astuple(cost_interval(known.sample, known.decisions)), estimate, saving.other_cost]
-        rates = {f"rate_{action}": rate for action, rate in zip(model.costs.actions, tally.means[1:], strict=True)}
-        costs = dict(zip(("cost", "cost_low", "cost_high", "estimate", "baseline_cost"), figures, strict=True))
-        return {"rows": tally.n_rows, **rates, "expected_cost": tally.means[0], "outcomes": tally.n_known, **costs}
-
-    def _outcome_alerts(self, known: list[Any], is_dear: Any) -> list[Alert]:
-        """For the last of these periods. If it shows too little alone, any run of dear periods is judged as one."""
-        if (rows := known[-1]) is None:
-            return []
-        n_dear = int(np.cumprod(is_dear[::-1][:_MOST_POOLED]).sum())
-        found = list(outcome_alerts(self._model, rows.sample, rows.decisions))
-        for n_pooled in range(2, n_dear + 1):
-            if any(alert.level == ACT for alert in found):
-                break
-            run = known[-n_pooled:]
-            pooled = outcome_alerts(
-                self._model, Sample.joined([one.sample for one in run]), np.concatenate([one.decisions for one in run])
+            yield Alert(
+                dating.column.name, "undated", message, max(share, HARM_TO_LOOK), times.min(), times.max(), True
             )
-            found = [
-                one._replace(message=f"Over the last {n_pooled} periods: {one.message}") for one in pooled
-            ] or found
-        return [*found, *self._limit_alerts(rows, True)]
-
-    def _input_alerts(self, tally: Tally) -> Iterator[Alert]:
-        model, table = self._model, tally.some.table
-        yield from (*self._rate_alerts(tally), *self._limit_alerts(tally.some, False))
-        for name, fault in tally.unreadable.items():
-            yield Alert(name, "unreadable", fault, ACT, 1e6 + model.reliance.get(name, 0.0))
-        if model.profile:
-            found = Feed(model, model.profile, table, tally.some.sample.weights).alerts() if table.shape[1] else ()
-            yield from (alert for alert in found if alert.column not in tally.unreadable)
-        elif len(table) >= _A_BATCH and table.shape[1]:
-            for name in model.missed_columns(table):
-                yield Alert(
-                    name, "empty", f"The column {name!r} is empty or unknown in every row.", ACT, model.reliance[name]
-                )
-
-    def _rate_alerts(self, tally: Tally) -> Iterator[Alert]:
-        if (profile := self._model.profile) is None or profile.scores.rates is None:
-            return
-        rates, usual, weights = tally.means[1:], np.array(profile.scores.rates), tally.some.sample.weights
-        n_rows = effective_groups(weights, None, len(weights)) * tally.n_rows / len(weights)
-        errors = (
-            2
-            * np.abs(np.arcsin(np.sqrt(rates)) - np.arcsin(np.sqrt(usual)))
-            / np.sqrt(1 / n_rows + 1 / profile.scores.n_rows)
-        )
-        odds = np.abs(logit(rates.clip(0.005, 0.995)) - logit(usual.clip(0.005, 0.995)))
-        if (moved := (errors > _CLEAR_RATE) & (odds > np.log(_LEAST_ODDS))).any():
-            at = int(np.argmax(np.where(moved, rates - usual, -np.inf)))
-            action = self._model.costs.actions[at]
-            words = f"{percent(rates[at])} of the rows get “{action}”, against {percent(usual[at])} in training."
-            yield Alert(None, "rate", words, LOOK, -1.0)
-
-    def _limit_alerts(self, rows: Rows, with_outcomes: bool) -> Iterator[Alert]:
-        """A limit on a rate needs no outcomes."""
-        for bound in bind_constraints(self._model.constraints, self._model.costs):
-            if bound.needs_outcomes == with_outcomes:
-                found = Limit.of(bound, rows.sample, rows.decisions)
-                if found.excess > max(1.5 * found.reach, 0.1 * min(found.value, 1 - found.value)):
-                    what = f"{found.share.as_percent()}{f' for {found.segment}' * bool(found.segment)}"
-                    yield Alert(
-                        None,
-                        "limit",
-                        f"A limit is broken. {constraint_in_words(bound.constraint)}: it is {what}.",
-                        ACT,
-                        -0.5,
-                    )
 
 
-def _latest(sizes: Any) -> Any:
-    """Which periods, from the last one back, it takes to make up a batch."""
-    return np.cumsum(sizes[::-1])[::-1] - sizes < _A_BATCH
+def _look_unweighted(model: ModelParts, held_out: HeldOut, rows: Watched) -> bool:
+    """Whether these rows are more like training's without their weights than with them."""
+    if held_out.unweighted is None:
+        return False
+    risks = rows.sample.proba.mean(axis=0)
+    return distance(risks, held_out.unweighted) < distance(risks, model.averages.shares)
 
 
-def _settled(tally: Tally) -> Rows | None:
-    """The rows whose outcomes can stand for their period."""
-    if tally.n_known in (0, tally.n_rows):
-        return tally.known if tally.n_known else None
-    some, is_waiting = tally.some, tally.some.sample.y == UNKNOWN
-    until = settled_until(some.times, ~is_waiting)
-    known, waiting = tally.known[tally.known.times <= until], some.sample.proba[is_waiting & (some.times <= until)]
-    return known if len(known) >= FEWEST_KNOWN and are_representative(known.sample, waiting) else None
+def _overlap(alert: Alert, other: Alert) -> bool:
+    return alert.first <= other.last and other.first <= alert.last
+
+
+def _distinct(alerts: Sequence[Alert]) -> list[Alert]:
+    """Those that do harm, with only the gravest of any that are about the same column at the same time."""
+    kept: list[Alert] = []
+    for alert in sorted(alerts, key=lambda alert: -alert.harm):
+        same = [other for other in kept if alert.column and other.column == alert.column and _overlap(alert, other)]
+        if alert.level != OK and not any(other.is_current >= alert.is_current for other in same):
+            kept.append(alert)
+    return kept

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -21,7 +21,7 @@ from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.class_averages import ClassAverages
 from costopt.model.members.ensemble import Member
 from costopt.model.parts import ModelParts
-from costopt.model.profile import Profile, Scores
+from costopt.model.profile import HeldOut, Profile, Scores
 from costopt.search.final.blend import Blend, Candidate
 from costopt.validation.scheme import Judged, Validation
 from costopt.validation.settings import Settings
@@ -68,17 +68,28 @@ def finish(
     _warn_if_frozen_on_its_own_rows(model, judged)
     model = replace(model, averages=replace(model.averages, shares=validation.class_mix(model)))
     judged = judged._replace(decisions=validation.decisions_for(model, judged.decisions))
-    latest = periods.members[-1] if (periods := validation.periods(judged)) else slice(None)
-    sample, decisions = judged.sample.rows(latest), judged.decisions[latest]
-    rows = validation.held[latest] if periods else np.arange(len(data.y))
+    return Finished(replace(model, profile=_profile(validation, schema, model, judged)), blend, judged)
+
+
+def _profile(validation: Validation, schema: Schema, model: ModelParts, judged: Judged) -> Profile:
+    data, periods = validation.data, validation.periods(judged)
+    latest: Any = slice(None)
+    rows = np.arange(len(data.y))
+    if periods:
+        latest = periods.members[-1]
+        rows = validation.held[latest]
     rows = rows[:: len(rows) // _MOST_ROWS_SCORED + 1]
-    own = model.decide(take_rows(data.table, rows))
-    final = data.sample(rows, own.proba)
-    # The last period was decided by an earlier model, whose rates may be far from the final one's.
-    rates = final.rates(own.decisions) if periods else sample.rates(decisions)
-    scores = Scores.of(sample, final, rates, model.averages.shares, data.by_mistake_cost[0])
-    profile = Profile.of(data, schema, model.reliance, scores)
-    return Finished(replace(model, profile=replace(profile, estimate=cost_interval(sample, decisions))), blend, judged)
+    prediction = model.decide(take_rows(data.table, rows))
+    final = data.sample(rows, prediction.proba)
+
+    held_out = HeldOut.of(judged.sample, judged.decisions, validation.held)
+    if periods:
+        # The periods were decided by earlier models, whose rates may be far from the final one's.
+        held_out = replace(held_out, rates=final.rates(prediction.decisions).tolist())
+    sample, decisions = judged.sample.rows(latest), judged.decisions[latest]
+    scores = Scores.of(sample, final, model.averages.shares, data.by_mistake_cost[0])
+    profile = Profile.of(data, schema, model.reliance, model.row_context.required, scores, held_out)
+    return replace(profile, estimate=cost_interval(sample, decisions))
 
 
 def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: Judged) -> None:

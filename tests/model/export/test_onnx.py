@@ -177,7 +177,7 @@ def test_an_array_or_a_sparse_matrix_has_one_input(form):
     X = random.integers(-2, 4, (400, 5)) * [1.0, 1, 1, 1, 1] + [0, 0, 0, 0, 3]
     X[:, 1] += (X[:, 1] != 0) * 2**30
     y = ((X[:, 0] == 0) + (X[:, 1] % 2) + (X[:, 2] == 1) + random.normal(size=400) / 3 > 0.8).astype(int)
-    options = {"column_types": {2: "category"}} if form is np.asarray else {}
+    options = {"column_types": {1: "number", 2: "category"}} if form is np.asarray else {}
     costs = CostMatrix.binary(1, fn=Column(4), fp=2)
     search = quick(costs, n_trials=1, cv=2, ignore=[3], **options).fit(form(X), y)
     X[::5, :3], X[1::7, 2], session = np.nan, 0.5, exported(search)

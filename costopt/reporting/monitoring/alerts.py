@@ -1,0 +1,31 @@
+"""An alert, and how its harm sets its level."""
+
+from typing import NamedTuple
+
+OK, LOOK, ACT = "ok", "look", "act"
+# A harm is a share: of the cost of the model's mistakes, or of a limit. docs/benchmarks.md says how these were set.
+HARM_TO_LOOK, HARM_TO_ACT = 0.02, 0.03
+
+
+class Alert(NamedTuple):
+    """A change that chance does not explain, in the rows from the time `first` to the time `last`.
+
+    One that `may_be_sound` is as likely to be other people as a fault, so it never calls for action.
+    """
+
+    column: str | None
+    kind: str
+    message: str
+    harm: float
+    first: float
+    last: float
+    is_current: bool
+    may_be_sound: bool = False
+
+    @property
+    def level(self) -> str:
+        if self.harm < HARM_TO_LOOK:
+            return OK
+        if self.harm < HARM_TO_ACT or self.may_be_sound:
+            return LOOK
+        return ACT

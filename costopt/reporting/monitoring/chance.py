@@ -1,0 +1,165 @@
+"""The monitor's one test: is there a stretch of rows that differs from the model's held-out rows by more than chance?
+
+Every check is a set of sums over rows, called its sides: the rows in each bin of a column, the rows that count against
+a limit, or the cost of mistakes. Each sum is compared with what as many held-out rows would give if they were drawn
+again and again. Stretches are cut by the number of rows, so the periods that a user asks for change nothing here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, xlogy
+
+from costopt._base.arrays import Floats, Ints, Mask, normalised
+from costopt.model.profile import STRETCHES
+
+# The chance that a check of sound rows finds anything: in all the rows, in their latest ones, and in earlier ones.
+# The windows overlap, so the true chance is far below the sum. docs/benchmarks.md has it.
+_CHANCE_IN_ALL, _CHANCE_IN_LATEST, _CHANCE_IN_EARLIER = 0.01, 0.03, 0.01
+_MOST_BLOCKS, _FEWEST_IN_A_BLOCK = 512, 10
+_MOST_EPISODES = 5
+_MENDED = 5.0  # The log of the odds by which later rows must favour the usual state, for a change to be over.
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Rows in time order, cut into short runs. `edges` has each run's first row, and last the number of rows."""
+
+    edges: Ints
+
+    @classmethod
+    def of(cls, times: Floats) -> "Blocks":
+        """Rows of the same moment have no order, so they stay together."""
+        size = max(_FEWEST_IN_A_BLOCK, len(times) // _MOST_BLOCKS + 1)
+        firsts = np.searchsorted(times, times[len(times) % size :: size])
+        return cls(np.unique([0, *firsts, len(times)]))
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.edges)
+
+    def sums(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.edges[:-1], axis=0)
+
+    def counts(self, bins: Ints, n_bins: int, weights: Floats) -> Floats:
+        """The weight in each bin, block by block."""
+        blocks = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        sums = np.bincount(blocks * n_bins + bins, weights, len(self.sizes) * n_bins)
+        return sums.reshape(-1, n_bins).astype(float)
+
+
+class Episode(NamedTuple):
+    """The rows in which a `side` differs. It `is_current` unless the later rows show that it is over."""
+
+    rows: slice
+    side: int
+    is_current: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """By block and side: what was `seen`, and the `least` and the `most` that the held-out rows lead one to expect.
+
+    `grain` is the size of one event, which is 1 where plain rows are counted. Larger events come more unevenly.
+    `n_held_out` rows showed what to expect. `likeness` is that of neighbouring rows, by size of stretch and by side.
+    """
+
+    blocks: Blocks
+    seen: Floats
+    least: Floats
+    most: Floats
+    grain: Any
+    n_held_out: float
+    likeness: Floats | None = None
+
+    def episodes(self, n_checks: int = 1) -> Iterator[Episode]:
+        """The clearest first. `n_checks` is how many such checks share one chance of a false alarm."""
+        n_blocks, n_sides = self.seen.shape
+        starts, stops = _windows(n_blocks)
+        lengths = self.blocks.edges[stops] - self.blocks.edges[starts]
+        needed = -ndtri(_chances(lengths, stops == n_blocks) / (n_checks * n_sides))
+        margins = self._surprise(starts, stops) - needed[:, None]
+
+        is_free = np.ones(n_blocks, bool)
+        for _ in range(_MOST_EPISODES):
+            window, side = np.unravel_index(margins.argmax(), margins.shape)
+            if margins[window, side] <= 0:
+                return
+            clearest = slice(int(starts[window]), int(stops[window]))
+            evidence = self._evidence(clearest, int(side))
+            start, stop = _best_run(np.where(is_free, evidence, -np.inf), clearest)
+            is_current = bool(evidence[stop:].sum() > -_MENDED)
+            if is_current and is_free[stop:].all():
+                stop = n_blocks
+            yield Episode(slice(int(self.blocks.edges[start]), int(self.blocks.edges[stop])), int(side), is_current)
+            is_free[start:stop] = False
+            margins[(starts < stop) & (stops > start)] = -np.inf
+
+    def _surprise(self, starts: Ints, stops: Ints) -> Floats:
+        """By window and side, in standard errors: the root of the Poisson deviance, over the sum's own unevenness."""
+        seen, least, most = (_window_sums(sums, starts, stops) for sums in (self.seen, self.least, self.most))
+        expected = np.clip(seen, least, most)
+        deviance = 2 * (xlogy(seen, seen / expected.clip(1e-300)) - seen + expected)
+
+        amounts = self.seen + self.most
+        grain = _window_sums(self.grain * amounts, starts, stops) / _window_sums(amounts, starts, stops).clip(1e-300)
+        n_rows = (self.blocks.edges[stops] - self.blocks.edges[starts])[:, None]
+        # The held-out rows were themselves a sample, which matters as soon as the window is as large.
+        unevenness = grain * (1 + n_rows / self.n_held_out)
+        if self.likeness is not None and len(self.likeness):
+            measured = np.searchsorted(STRETCHES[1 : len(self.likeness)], n_rows[:, 0], "right")
+            unevenness = unevenness + n_rows * self.likeness[measured]
+        return np.sqrt(deviance.clip(0) / unevenness.clip(1e-300))
+
+    def _evidence(self, window: slice, side: int) -> Floats:
+        """By block: the log of how much likelier its sum is at the window's rate than at the expected one."""
+        seen, least, most = self.seen[:, side], self.least[:, side], self.most[:, side]
+        expected = most if seen[window].sum() > most[window].sum() else least
+        grain = np.broadcast_to(self.grain, self.seen.shape)[:, side]
+        usual_grain = np.average(grain, weights=seen + most + 1e-300)
+        # Half an event is added, so that a side that has vanished is not ruled out by a single row.
+        factor = (seen[window].sum() + usual_grain / 2) / max(expected[window].sum(), 1e-300)
+        return (seen * np.log(factor) - expected * (factor - 1)) / usual_grain
+
+
+def _windows(n_blocks: int) -> tuple[Ints, Ints]:
+    """The starts and stops of runs of 1, 2, 4 or more blocks, counted back from the latest and overlapping by half."""
+    windows = {(0, n_blocks)}
+    length = 1
+    while length < n_blocks:
+        for stop in range(n_blocks, length // 2, -max(length // 2, 1)):
+            windows.add((max(stop - length, 0), stop))
+        # The verdict is about the latest rows, so there the lengths between are tried too.
+        windows.add((max(n_blocks - length * 3 // 2, 0), n_blocks))
+        length *= 2
+    starts, stops = np.array(sorted(windows)).T
+    return starts, stops
+
+
+def _chances(lengths: Ints, are_latest: Mask) -> Floats:
+    """Each window's part of the chance of a false alarm. A long one gets more than one of the many short ones."""
+    chances = np.empty(len(lengths))
+    chances[are_latest] = _CHANCE_IN_LATEST * normalised(np.sqrt(lengths[are_latest]))
+    chances[~are_latest] = _CHANCE_IN_EARLIER * normalised(lengths[~are_latest] ** 2.0)
+    chances[lengths.argmax()] = _CHANCE_IN_ALL
+    return chances
+
+
+def _window_sums(by_block: Floats, starts: Ints, stops: Ints) -> Floats:
+    running = np.vstack([np.zeros(by_block.shape[1]), np.cumsum(by_block, axis=0)])
+    return (running[stops] - running[starts]).clip(0)
+
+
+def _best_run(evidence: Floats, window: slice) -> tuple[int, int]:
+    """The run of blocks with the most evidence, among those that hold the best block of the window."""
+    peak = window.start + int(evidence[window].argmax())
+    n_before = int(np.cumsum(evidence[peak::-1]).argmax())
+    n_after = int(np.cumsum(evidence[peak:]).argmax())
+    return peak - n_before, peak + n_after + 1
+
+
+def grain_of(weights: Floats, unit_size: float) -> float:
+    """For counts of rows whose `weights` have a mean of 1."""
+    return float(np.mean(weights**2)) * unit_size

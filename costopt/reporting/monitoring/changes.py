@@ -1,0 +1,170 @@
+"""A column's change in words: whether it is empty, stuck, swapped, in another unit, or only spread otherwise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import Floats, Ints, mean
+from costopt._base.wording import significant
+from costopt.data.schema.schema import Schema
+from costopt.decisions.intervals import percent
+from costopt.model.profile import distance, shares_of
+from costopt.model.spreads import MISSING, NEW, DateSpread, LengthSpread, LevelSpread, NumberSpread, Spread, WordSpread
+from costopt.reporting.monitoring.chance import Episode
+from costopt.reporting.monitoring.tally import Watched
+
+_LEAST_FACTOR = 1.5  # A smaller one is no other unit.
+_FITS = 0.2  # The share of the rows by which a column may differ from a spread that it is said to fit.
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A column in an `episode` of `all_rows`. It is looked at in the rows at `positions`, which have these `bins`."""
+
+    schema: Schema
+    spread: Spread
+    episode: Episode
+    all_rows: Watched
+    positions: Ints
+    bins: Ints
+
+    @property
+    def name(self) -> str:
+        return self.spread.name
+
+    @cached_property
+    def rows(self) -> Watched:
+        return self.all_rows[self.positions]
+
+    @property
+    def cells(self) -> pd.Series:
+        return self.rows.table[self.name]
+
+    @cached_property
+    def values(self) -> Floats:
+        assert isinstance(self.spread, NumberSpread)
+        return self.spread.values(self.schema, self.cells)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return self.shares_in(self.spread, self.bins)
+
+    def shares_in(self, spread: Spread, bins: Ints) -> Floats:
+        return shares_of(bins, spread.n_bins, self.all_rows.weights[self.positions])
+
+    @property
+    def gains(self) -> Floats:
+        return self.shares - self.spread.shares
+
+    @property
+    def size(self) -> float:
+        """The share of the rows that are in other bins than they would have been."""
+        return distance(self.shares, self.spread.shares)
+
+    def overlaps(self, other: "Change") -> bool:
+        ours, theirs = self.episode.rows, other.episode.rows
+        return bool(ours.start < theirs.stop and theirs.start < ours.stop)
+
+    def is_mostly(self, bins: int | list[int]) -> bool:
+        """Whether these bins took most of the rows that moved."""
+        return bool(np.sum(self.gains[bins]) > self.size / 2)
+
+
+class Diagnosis(NamedTuple):
+    """`is_fault` if no choice of people from training's could look like this."""
+
+    kind: str
+    what: str
+    is_fault: bool = True
+
+
+def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
+    """`beside` are the changes of the same rows."""
+    spread = change.spread
+    for other in beside:
+        if other.name != change.name and _fits_spread_of(change, other) and _fits_spread_of(other, change):
+            return Diagnosis("swapped", f"seems to be swapped with {other.name!r}")
+    if change.is_mostly(MISSING):
+        return Diagnosis("empty", f"is empty {_in_share(change, [MISSING])}")
+    if isinstance(spread, DateSpread):
+        if change.is_mostly(spread.EARLIER):
+            return Diagnosis("unlike", f"is long before any date of training {_in_share(change, [spread.EARLIER])}")
+        return Diagnosis("constant", f"is stuck on one date {_in_share(change, [spread.STUCK])}")
+    if isinstance(spread, LevelSpread) and change.is_mostly(NEW):
+        return Diagnosis("new levels", f"has new levels {_in_share(change, [NEW])}")
+    if isinstance(spread, WordSpread):
+        return Diagnosis("other words", "has other words than in training")
+    if isinstance(spread, LengthSpread):
+        way = "shorter" if _factor(change, spread) < 1 else "longer"
+        return Diagnosis("other lengths", f"has {way} text than in training")
+    if isinstance(spread, NumberSpread):
+        return _of_numbers(change, spread)
+    if change.shares.max() > 0.99:
+        return Diagnosis("constant", f"has one value in {percent(change.shares.max())} of the rows", is_fault=False)
+    return _shift(change)
+
+
+def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
+    counts = pd.Series(change.values).value_counts()
+    if counts.empty:
+        return _shift(change)
+    commonest, share = counts.index[0], counts.iloc[0] / len(change.values)
+    its_bin = int(np.searchsorted(spread.cuts, commonest))
+    if share - spread.shares[its_bin] > change.size / 2:
+        was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest
+        if share > 0.99 or not was_common:
+            return Diagnosis("constant", f"has one value in {percent(share)} of the rows", is_fault=not was_common)
+
+    factor = _factor(change, spread)
+    if abs(np.log(factor)) > np.log(_LEAST_FACTOR):
+        for tried in (10 ** np.log10(factor).round(), factor):
+            if _fits(change, spread, spread.bins_of(change.values / tried)):
+                times = significant(float(f"{tried:.2g}"), 2)
+                return Diagnosis("unit", f"is about {times} times what it was, as if in another unit")
+    if _fits(change, spread, spread.bins_of(-change.values)):
+        return Diagnosis("unit", "seems to have changed its sign")
+
+    outside = np.flatnonzero(np.array(spread.shares[:MISSING]) < 0.01).tolist()
+    if change.is_mostly(outside):
+        return Diagnosis("unlike", f"has values that training hardly had {_in_share(change, outside)}")
+    return _shift(change)
+
+
+def _shift(change: Change) -> Diagnosis:
+    return Diagnosis("shift", f"is spread otherwise than in training, in {percent(change.size)} of the rows", False)
+
+
+def _in_share(change: Change, bins: list[int]) -> str:
+    before = np.array(change.spread.shares)[bins].sum()
+    return f"in {percent(change.shares[bins].sum())} of the rows, against {percent(before)} in training"
+
+
+def _fits_spread_of(change: Change, other: Change) -> bool:
+    if not change.spread.kind == other.spread.kind in ("numbers", "levels"):
+        return False
+    if isinstance(other.spread, NumberSpread):
+        return _fits(change, other.spread, other.spread.bins_of(change.values))
+    return _fits(change, other.spread, other.spread.bins(change.schema, change.cells))
+
+
+def _fits(change: Change, spread: Spread, bins: Ints) -> bool:
+    """Whether the column, in these bins, is far more like this spread than like its own."""
+    return distance(change.shares_in(spread, bins), spread.shares) < min(change.size / 2, _FITS)
+
+
+def _factor(change: Change, spread: NumberSpread) -> float:
+    """How many times as large the values are."""
+    usual = _usual_size(np.array(spread.typical), np.array(spread.shares[:MISSING]))
+    return _usual_size(change.values, change.rows.weights) / usual
+
+
+def _usual_size(values: Floats, weights: Floats) -> float:
+    """The geometric mean of the sizes that are not zero."""
+    counts = np.isfinite(values) & (values != 0) & (weights > 0)
+    if not counts.any():
+        return np.nan
+    return float(np.exp(mean(np.log(np.abs(values[counts])), weights[counts])))

@@ -1,0 +1,82 @@
+"""When each watched row happened, even where its own date is broken, and the periods that cover the rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import Floats, Ints, Mask
+from costopt._base.tables import CellError
+from costopt.data.schema.column_types import DAY, DateColumn
+from costopt.data.timeline import TimeColumn, covering_starts
+from costopt.decisions.periods import spans_in_words
+
+# A time is stray if it is so many median deviations from the median, which is ten times an even spread's whole range.
+_STRAY = 40
+_NEVER_STRAY = 2 * 365 * DAY
+
+
+@dataclass(frozen=True, eq=False)
+class Dating:
+    """Each row's time, and each period's first moment. A row that `is_undated` has taken its neighbour's time."""
+
+    column: TimeColumn | None
+    times: Floats
+    is_undated: Mask
+    starts: Floats
+
+    @classmethod
+    def without_time(cls) -> "Dating":
+        return cls(None, np.empty(0), np.empty(0, bool), np.zeros(1))
+
+    @classmethod
+    def of(cls, column: TimeColumn, parts: Iterable[pd.Series], every: Any) -> "Dating":
+        """`parts` are the column's cells, in the order of the rows."""
+        times = np.concatenate([_times_of(column, cells) for cells in parts])
+        if not np.isfinite(times).any():
+            return cls(column, np.zeros(len(times)), np.ones(len(times), bool), np.zeros(1))
+        is_undated = ~np.isfinite(times) | _are_stray(column, times)
+        times = pd.Series(times).mask(is_undated).ffill().bfill().to_numpy()
+        return cls(column, times, is_undated, covering_starts(column, times.min(), times.max(), len(times), every))
+
+    @property
+    def has_times(self) -> bool:
+        return not self.is_undated.all()
+
+    def times_of(self, first_row: int, n_rows: int) -> Floats:
+        if self.column is None:
+            return np.zeros(n_rows)
+        return self.times[first_row : first_row + n_rows]
+
+    def periods_of(self, times: Any) -> Ints:
+        return np.searchsorted(self.starts, times, "right") - 1
+
+    @property
+    def period_names(self) -> pd.Index:
+        if self.column is None or not self.has_times:
+            return pd.Index(["all"], name="period")
+        return self.column.shown(self.starts).rename("period")
+
+    def in_words(self, firsts: Any, lasts: Any) -> list[str]:
+        """From each first moment to its last."""
+        if self.column is None or not self.has_times:
+            return ["all rows"] * len(firsts)
+        return spans_in_words(pd.DataFrame({"first": self.column.shown(firsts), "last": self.column.shown(lasts)}))
+
+
+def _times_of(column: TimeColumn, cells: pd.Series) -> Floats:
+    cells = cells.reset_index(drop=True)
+    try:
+        return column.type.floats(cells)
+    except CellError as error:
+        return column.type.floats(cells.astype(object).mask(cells.index.isin(error.cells.index)))
+
+
+def _are_stray(column: TimeColumn, times: Floats) -> Mask:
+    deviations = np.abs(times - np.nanmedian(times))
+    reach = _STRAY * np.nanmedian(deviations)
+    if isinstance(column.type, DateColumn):
+        reach = max(reach, _NEVER_STRAY)
+    return deviations > (reach or np.inf)

@@ -1,0 +1,87 @@
+"""Limits that are broken, and actions that are taken far more or less often than they were."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import logit
+
+from costopt._base.arrays import Ints
+from costopt.decisions.constraints.bounds import Bound
+from costopt.decisions.constraints.kinds import constraint_in_words
+from costopt.decisions.intervals import percent
+from costopt.decisions.rule import row_costs
+from costopt.model.parts import ModelParts
+from costopt.model.profile import HeldOut
+from costopt.reporting.limits import Limit, segments_to_judge
+from costopt.reporting.monitoring.alerts import HARM_TO_LOOK, Alert
+from costopt.reporting.monitoring.chance import Blocks, Check, grain_of
+from costopt.reporting.monitoring.tally import Watched
+
+# The final model's rates differ a little from the folds' models', so only odds that halve or double are told.
+_LEAST_ODDS = 2.0
+
+
+def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
+    """They show a change that no single column does. No harm is known, so they are only worth a look."""
+    if held_out.rates is None:
+        return
+    usual, blocks = np.array(held_out.rates), Blocks.of(rows.times)
+    expected = blocks.sums(rows.weights)[:, None] * usual.clip(1 / held_out.n_rows)
+    seen = blocks.counts(rows.decisions, len(usual), rows.weights)
+    likeness = np.array(held_out.likeness).reshape(-1, 2)[:, :1]
+    check = Check(blocks, seen, expected, expected, grain_of(rows.weights, unit_size), held_out.n_rows, likeness)
+    for episode in check.episodes():
+        rate = rows.sample.rows(episode.rows).rates(rows.decisions[episode.rows])[episode.side]
+        usual_rate = usual[episode.side]
+        if abs(logit(rate) - logit(usual_rate)) > np.log(_LEAST_ODDS):
+            action = model.costs.actions[episode.side]
+            message = f"{percent(rate)} of the rows get “{action}”, against {percent(usual_rate)} in training."
+            yield Alert(None, "rate", message, HARM_TO_LOOK, *rows.ends(episode.rows), episode.is_current)
+
+
+def limit_alerts(bounds: Sequence[Bound], held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
+    """The harm is the excess, as a share of the room that the limit leaves."""
+    for bound in bounds:
+        check = _check_of(bound, held_out, unit_size, rows)
+        for episode in check.episodes(len(bounds)) if check else ():
+            limit = Limit.of(bound, rows.sample.rows(episode.rows), rows.decisions[episode.rows])
+            if limit.excess > 0:
+                harm = limit.excess / max(min(limit.value, 1 - limit.value), 1e-9)
+                whose = f" for {limit.segment}" if limit.segment else ""
+                share = limit.share.as_percent()
+                message = f"A limit is broken. {constraint_in_words(bound.constraint)}: it is {share}{whose}."
+                yield Alert(None, "limit", message, harm, *rows.ends(episode.rows), episode.is_current)
+
+
+def _check_of(bound: Bound, held_out: HeldOut, unit_size: float, rows: Watched) -> Check | None:
+    """Each segment is a side, which counts the rows that go against the limit. None if there is nothing to judge."""
+    segments: dict[str, Ints] = {"": np.arange(len(rows))}
+    if bound.key:
+        segments = segments_to_judge(bound, rows.sample)[0] if bound.key in rows.sample.context.codes else {}
+    if not segments:
+        return None
+    blocks = Blocks.of(rows.times)
+    sides = np.full(len(rows), len(segments))
+    for side, members in enumerate(segments.values()):
+        sides[members] = side
+    counted, base = (
+        blocks.counts(sides, len(segments) + 1, rows.weights * row_costs(cells, rows.sample.y, rows.decisions))[:, :-1]
+        for cells in (bound.counted, bound.base)
+    )
+    grain = grain_of(rows.weights, unit_size)
+
+    if bound.is_ratio:
+        sizes = base.sum(axis=0).clip(1e-300)
+        rates = counted.sum(axis=0) / sizes
+        # The highest rate is measured too, so its error adds to each other group's.
+        grains = grain * (1 + sizes / sizes[rates.argmax()]) * (1 - bound.value * rates.max())
+        return Check(blocks, counted, bound.value * rates.max() * base, base, grains, held_out.n_rows)
+
+    values = np.full(len(segments), bound.value)
+    if bound.names_its_segments:
+        values = np.array([bound.constraint.value[name] for name in segments])
+    against, allowed = counted, values
+    if bound.sign < 0:
+        against, allowed = base - counted, 1 - values
+    allowed = allowed.clip(1 / held_out.n_rows)
+    return Check(blocks, against, np.zeros_like(base), allowed * base, grain * (1 - allowed), held_out.n_rows)

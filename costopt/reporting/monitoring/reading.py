@@ -1,0 +1,100 @@
+"""Rows as the monitor reads them. What `predict` would refuse is an alert here, and counts as missing."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from costopt._base.arrays import Ints, Mask
+from costopt._base.labels import encode_labels, one_per_row
+from costopt._base.tables import CellError, Table, column_names
+from costopt.data.schema.column_types import RawColumn
+from costopt.model.parts import ModelParts, Prediction
+
+UNKNOWN = -1  # In place of a class's position, where the outcome is not yet known.
+_MOST_LABELS = 1_000  # A column with more is no outcome, and is refused.
+
+
+class Refusal(NamedTuple):
+    """`what` is wrong with a `column` in some rows."""
+
+    column: str | None
+    kind: str
+    what: str
+
+
+Refusals = dict[Refusal, Mask]
+
+
+def decided(model: ModelParts, table: Table) -> tuple[Table, Prediction, Refusals]:
+    """The table as far as it can be read, the model's decisions on that, and the rows that had to be mended."""
+    if not isinstance(table, pd.DataFrame):
+        return table, model.decide(table), {}
+    table = table.set_axis(column_names(table), axis=1).reset_index(drop=True)
+    try:
+        return table, model.decide(table), {}
+    except ValueError:
+        if not set(model.needed) & set(table):
+            raise
+    refusals: Refusals = {}
+    readable = {}
+    for name in model.needed:
+        if name in table:
+            readable[name], is_wrong = _readable(model, name, table[name])
+            refusal = Refusal(name, "unreadable", f"The column {name!r} has cells that predict refuses")
+        else:
+            readable[name] = _readable(model, name, pd.Series(np.nan, table.index))[0]
+            is_wrong = np.ones(len(table), bool)
+            refusal = Refusal(name, "absent", f"The column {name!r} is absent, which predict refuses")
+        if is_wrong.any():
+            refusals[refusal] = is_wrong
+    table = table.assign(**readable)
+    return table, model.decide(table), refusals
+
+
+def _readable(model: ModelParts, name: str, cells: pd.Series) -> tuple[pd.Series, Mask]:
+    """The cells with a gap for each wrong one, and which those are. A cost can have no gap, so it gets the mean."""
+    is_cost = name in map(str, model.costs.columns)
+    column = model.schema.by_name.get(name)
+    if not is_cost and (column is None or isinstance(column, RawColumn)):
+        return cells, np.zeros(len(cells), bool)
+    try:
+        if is_cost or column is None:
+            values = model.schema.numbers(name).floats(cells, is_money=True)
+        else:
+            values = column.parse(cells).astype(float)
+    except ValueError as error:
+        is_wrong = cells.notna().to_numpy()
+        if isinstance(error, CellError):
+            is_wrong = cells.index.isin(error.cells.index)
+        cells, is_also_wrong = _readable(model, name, cells.astype(object).mask(is_wrong))
+        return cells, is_wrong | is_also_wrong
+
+    is_wrong = np.abs(values) > np.finfo(np.float32).max
+    stand_in = np.nan
+    if is_cost:
+        is_wrong |= np.isnan(values)
+        stand_in = float(model.averages.shares @ model.averages.means[name])
+    if is_wrong.any():
+        cells = pd.Series(np.where(is_wrong, stand_in, values))
+    return cells, is_wrong
+
+
+def outcomes_in(model: ModelParts, y: Any, n_rows: int) -> tuple[Ints, Refusals]:
+    """Each row's class or `UNKNOWN`, and the rows whose outcome is none of the model's classes."""
+    if y is None:
+        return np.full(n_rows, UNKNOWN), {}
+    codes, labels = pd.factorize(pd.Series(one_per_row(y, "y", n_rows)).astype(object))
+    classes = np.full(len(labels) + 1, UNKNOWN)
+    is_foreign = np.zeros(len(labels) + 1, bool)
+    for code, label in enumerate(labels):
+        try:
+            classes[code] = encode_labels([label], model.costs.classes)[0]
+        except ValueError:
+            if len(labels) > _MOST_LABELS:
+                raise
+            is_foreign[code] = label != ""
+    if not is_foreign.any():
+        return classes[codes], {}
+    refusal = Refusal(model.target, "new outcomes", "The outcome is none of the model's classes")
+    return classes[codes], {refusal: is_foreign[codes]}
