@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from costopt._base.ceilings import MAX_NESTING
 from costopt._base.labels import listed
-from costopt._base.limits import MAX_NESTING
 
 
 def default_root() -> Path:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints, unmasked
-from costopt._base.limits import MAX_CLASSES
+from costopt._base.ceilings import MAX_CLASSES
 from costopt._base.numbers import read_numbers
 
 Label: TypeAlias = str | int | float | bool

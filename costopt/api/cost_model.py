@@ -42,8 +42,8 @@ from costopt.model.explanation import (
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
+from costopt.reporting.decided_rows import model_in, other_costs, scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import model_in, other_costs, scored
 from costopt.reporting.summary import facts_html, facts_text, model_facts
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costopt._base.ceilings import MAX_CLASSES
 from costopt._base.labels import Label, listed
-from costopt._base.limits import MAX_CLASSES
 from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_numbers
 from costopt._base.tables import CellError
 from costopt._base.wording import in_flags

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from costopt._base.arrays import Floats
+from costopt._base.ceilings import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
 from costopt._base.files import parse_json
 from costopt._base.labels import Label
-from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST_FILE_BYTES
 from costopt._base.numbers import NumberFormat, cells_as_text, matches
 from costopt.cli.columns import raise_problems, respell
 from costopt.cli.options import name_and_value

@@ -25,8 +25,8 @@ from costopt._base.files import atomic_write
 from costopt._base.wording import in_flags
 from costopt.data.io.parquet import PARQUET
 from costopt.decisions.intervals import Estimate
+from costopt.reporting.decided_rows import result_in, scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import result_in, scored
 
 _PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_WRITTEN = (".zip", ".zst", ".7z", ".tar", ".tgz", ".xls", ".xlsm", ".xlsb", ".ods", ".feather", ".arrow", ".orc")

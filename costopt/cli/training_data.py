@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import pandas as pd
 
+from costopt._base.ceilings import MAX_CLASSES
 from costopt._base.labels import check_groups, factorize_labels
-from costopt._base.limits import MAX_CLASSES
 from costopt._base.wording import in_flags
 from costopt.cli.columns import (
     naming_lines,

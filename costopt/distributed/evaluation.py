@@ -23,7 +23,7 @@ from costopt.decisions.sample import Sample
 from costopt.distributed.schema import as_numbers, reading
 from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
 from costopt.model.parts import ModelParts
-from costopt.reporting.scored import Scored, segment_columns
+from costopt.reporting.decided_rows import DecidedRows, segment_columns
 from costopt.reporting.segments import Fifths, number_counts, require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
@@ -134,7 +134,7 @@ def _summed(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def scored_partitions(
     model: ModelParts, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any, charged: CostMatrix | None
-) -> tuple[Scored, pd.DataFrame | None]:
+) -> tuple[DecidedRows, pd.DataFrame | None]:
     """The scored rows, and their segments."""
     is_named = isinstance(by, str | int | list)
     weights = as_numbers(sample_weight, model.schema.numbers(getattr(sample_weight, "name", None)))
@@ -151,7 +151,7 @@ def scored_partitions(
     rows = partitions.reduce(partial(_Rows.of, model, matrix, segments), _Rows.merged)
     is_summed, n_classes = rows.by_risk is not None, len(model.costs.classes)
 
-    def scored(table: pd.DataFrame, by_risk: Scored | None = None) -> Scored:
+    def scored(table: pd.DataFrame, by_risk: DecidedRows | None = None) -> DecidedRows:
         weights = table.weight.to_numpy()
         means = table[[column for column in table if isinstance(column, int)]].to_numpy() / weights[:, None]
         costs = means[:, n_classes:].reshape(len(table), n_classes, -1) if matrix.columns else None
@@ -163,7 +163,7 @@ def scored_partitions(
             pd.factorize(table.unit)[0] if is_summed or groups is not None else None,
             table["count"].to_numpy() if is_summed else None,
         )
-        found = Scored(model, sample, table.decision.to_numpy(), False, by_risk=by_risk)
+        found = DecidedRows(model, sample, table.decision.to_numpy(), False, by_risk=by_risk)
         return replace(found, unlimited=table.unlimited.to_numpy()).charged_by(matrix, sample.costs)
 
     found = scored(rows.table, None if rows.by_risk is None else scored(rows.by_risk))

@@ -39,7 +39,7 @@ from costopt.search.final.finishing import rounds_on_all_rows
 from costopt.search.pipeline import Setup, Source, conclude
 from costopt.search.result import RowCounts, StudyResult
 from costopt.search.storage.records import Complete
-from costopt.validation.scheme import Judged, Validation
+from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.settings import Settings
 from costopt.validation.splits import Split
 
@@ -157,7 +157,7 @@ class Reserved(Validation):
 
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
-    ) -> Judged:
+    ) -> FittedRule:
         _warn_if_few(self.rows, self.data.matrix.classes)
         judged, bounds = self.judge(margins, settings), self.thresholding.bounds
         if judged.priced.shortfall:
@@ -171,7 +171,7 @@ class Reserved(Validation):
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
         return decisions
 
-    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+    def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
         """The trials never saw these rows, and they are too many for the thresholds to fit their noise."""
         return cost_interval(judged.sample, judged.decisions)
 

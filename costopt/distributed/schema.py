@@ -9,7 +9,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from costopt._base.limits import MAX_LEVELS
+from costopt._base.ceilings import MAX_LEVELS
 from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells, written_cells
 from costopt._base.tables import CellError, is_partitioned
 from costopt._base.wording import COLUMN_TYPES

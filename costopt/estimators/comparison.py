@@ -15,8 +15,8 @@ from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
+from costopt.reporting.decided_rows import model_in, segment_columns
 from costopt.reporting.limits import missed_limits
-from costopt.reporting.scored import model_in, segment_columns
 from costopt.reporting.segments import segments_of
 from costopt.tracking.registry import load
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from costopt._base.tables import column_names, column_of, require_aligned
+from costopt.reporting.decided_rows import model_in, time_column, time_of
 from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.watch import Watch
-from costopt.reporting.scored import model_in, time_column, time_of
 
 
 def monitor(

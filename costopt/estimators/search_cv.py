@@ -24,9 +24,9 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.estimators.base import CostClassifier, of_its_model
 from costopt.model.recipe import Inherited
+from costopt.reporting.decided_rows import model_in
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.notebook import is_shown_in_this_cell, note_shown
-from costopt.reporting.scored import model_in
 from costopt.reporting.summary import summary_html, summary_text
 from costopt.search.config import Config
 from costopt.search.objective import logger_of

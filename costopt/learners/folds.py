@@ -16,7 +16,7 @@ from costopt.data.schema.column_types import CategoryColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS
 from costopt.learners.derived.choosing import choose_derived, fitted_on, refitted, sample_to_choose_on
-from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
 from costopt.model.members.estimator import is_left_unread, plain_features
 from costopt.validation.sampling import sample_by_class
@@ -26,7 +26,7 @@ from costopt.validation.splits import Split
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class MatrixRows:
     """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them.
 
     `derived` has these rows' derived columns, which differ from fold to fold. So do the `recodings`, which give the
@@ -39,7 +39,7 @@ class Rows:
     derived: Floats | None = None
 
     @classmethod
-    def all_of(cls, values: Values) -> "Rows":
+    def all_of(cls, values: Values) -> "MatrixRows":
         return cls(values, np.arange(values.shape[0]))
 
     @property
@@ -63,11 +63,11 @@ class Rows:
     def cut(self) -> Values:
         return self.own_columns() if self.derived is None else np.hstack([self.own_columns(), self.derived])
 
-    def beside(self, columns: Floats) -> "Rows":
+    def beside(self, columns: Floats) -> "MatrixRows":
         blocks = [columns] if self.derived is None else [self.derived, columns]
         return replace(self, derived=np.hstack(blocks, dtype=self.values.dtype))
 
-    def rows(self, rows: Ints) -> "Rows":
+    def rows(self, rows: Ints) -> "MatrixRows":
         return replace(self, positions=self.positions[rows], derived=take(self.derived, rows))
 
 
@@ -81,8 +81,8 @@ class Fold:
 
     split: Split
     features: Features
-    train: Rows
-    held: Rows
+    train: MatrixRows
+    held: MatrixRows
     multiples: Floats | None = None
     replaced: tuple[int, ...] = ()
     is_reused: bool = True
@@ -140,7 +140,7 @@ class FoldMaker:
         if self._preprocessor is not None:
             return self._preprocessed(split).sampled(n_rows, self.validation.data.y, self._seed)
         values = self._reading.values
-        fold = Fold(split, self._features, Rows(values, split.train), Rows(values, split.held))
+        fold = Fold(split, self._features, MatrixRows(values, split.train), MatrixRows(values, split.held))
         fold = fold.sampled(n_rows, self.validation.data.y, self._seed)
         recodings = self._recodings(fold.split.train)
         fold = replace(
@@ -180,8 +180,10 @@ class FoldMaker:
         encoder = self.refitted_on(fold, self.validation.some_units(fold.split.train, share))
         return encoder.derive(Reading(fold.held.own_columns(), self._cells_of(fold.split.held)))
 
-    def labelled(self, fold: Fold) -> Labelled:
-        return Labelled.of(self.validation, fold.split.train, fold.weights(self.validation.data.weights), self._seed)
+    def labelled(self, fold: Fold) -> TrainingRows:
+        return TrainingRows.of(
+            self.validation, fold.split.train, fold.weights(self.validation.data.weights), self._seed
+        )
 
     def _cells_of(self, rows: Ints) -> dict[int, Any]:
         return {position: cells[rows] for position, cells in self._reading.cells.items()}
@@ -206,4 +208,4 @@ class FoldMaker:
             self._preprocessor, take_rows(table, split.train), data.labels[split.train], schema, self._seed
         )
         held = features.transform(take_rows(table, split.held), schema)
-        return Fold(split, features, Rows.all_of(train), Rows.all_of(held))
+        return Fold(split, features, MatrixRows.all_of(train), MatrixRows.all_of(held))

@@ -17,7 +17,7 @@ from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS
 from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound
 from costopt.decisions.rule import Context
-from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
 from costopt.model.row_context import RowContext, Segments, labels_of
 from costopt.validation.scheme import Validation
@@ -114,7 +114,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
         known = rows[is_known[rows]]
         known = known[:: len(known) // _MOST_ROWS + 1]
         weights = np.ones(len(known)) if data.weights is None else data.weights[known]
-        labelled = replace(Labelled.of(validation, known, weights, 0), y=groups[known], n_classes=n_groups)
+        labelled = replace(TrainingRows.of(validation, known, weights, 0), y=groups[known], n_classes=n_groups)
         steps: list[Step] = []
         matrix = reading.values[known]
         for position in schema.encoder.text_columns:
@@ -136,7 +136,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     return whole, chances
 
 
-def _booster(values: Floats, rows: Labelled, feature_types: list[str] | None) -> xgb.Booster:
+def _booster(values: Floats, rows: TrainingRows, feature_types: list[str] | None) -> xgb.Booster:
     matrix = xgb.DMatrix(
         values, rows.y, weight=rows.weights, feature_types=feature_types, enable_categorical=True, nthread=1
     )

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
+from costopt._base.ceilings import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._base.files import atomic_write, parse_json
-from costopt._base.limits import MAX_BOOSTERS, MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from costopt._version import __version__
 from costopt.data.features.derived import Step, step_from_json
 from costopt.data.features.encoding import Encoder, Reading

@@ -22,9 +22,9 @@ from costopt.decisions.intervals import Estimate, amount, cost_interval, effecti
 from costopt.decisions.rule import row_costs, true_class_costs
 from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.model.parts import ModelParts
+from costopt.reporting.decided_rows import DecidedRows
 from costopt.reporting.limits import Limit
 from costopt.reporting.savings import Saving, mix_in_words
-from costopt.reporting.scored import Scored
 from costopt.reporting.segments import measures_of, risk_bands, segment_name, segment_tables
 
 
@@ -48,7 +48,7 @@ class Evaluation:
     With `by`, `segments` has the figures by segment, and `gaps` each one's largest gap between two large ones.
     """
 
-    def __init__(self, rows: Scored, by: pd.DataFrame | None = None) -> None:
+    def __init__(self, rows: DecidedRows, by: pd.DataFrame | None = None) -> None:
         sample, matrix, decisions = rows.sample, rows.matrix, rows.decisions
         y, weights, bounds = sample.y, sample.weights, bind_constraints(rows.model.constraints, matrix)
         self.rows, self.n_rows, cost = rows, sample.n_rows, cost_interval(sample, decisions)
@@ -334,7 +334,7 @@ def mix_without_model(model: ModelParts, sample: Sample) -> Floats:
     return np.eye(len(totals))[cheapest_constants(bounds, shares, totals)[1]] if mix is None else mix
 
 
-def _rivals(rows: Scored, bounds: Sequence[Bound]) -> dict[str, Any]:
+def _rivals(rows: DecidedRows, bounds: Sequence[Bound]) -> dict[str, Any]:
     """Each simpler way of deciding, by its role: what it decides, what that costs, and the model's saving over it."""
     sample, matrix = rows.sample, rows.matrix
     shares, totals = _chosen_on(rows.model, matrix, sample)

@@ -17,6 +17,7 @@ from costopt.decisions.intervals import Estimate
 from costopt.model.members.ensemble import NoImportances
 from costopt.model.parts import ModelParts
 from costopt.reporting.break_even import Findings, main_table
+from costopt.reporting.decided_rows import result_in, scored
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.limits import Limit
 from costopt.reporting.pages import page_from, write_page
@@ -24,7 +25,6 @@ from costopt.reporting.plots import cost_plots, decision_plots, search_plots
 from costopt.reporting.plots.curves import class_colours
 from costopt.reporting.plots.drawing import GREY, render
 from costopt.reporting.savings import Saving
-from costopt.reporting.scored import result_in, scored
 from costopt.reporting.segments import FEWEST_ROWS
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.summary import estimated_saving, has_plain_threshold

@@ -14,8 +14,8 @@ from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.intervals import Estimate, cost_interval, share_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
+from costopt.reporting.decided_rows import DecidedRows
 from costopt.reporting.limits import missed_limits, widening_for
-from costopt.reporting.scored import Scored
 
 MISSING = "(missing)"
 # A column with more distinct values is a measurement, and is cut. Whole numbers may be codes, such as days or shops.
@@ -115,7 +115,7 @@ def segment_name(label: Any) -> str:
     return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
-def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def segment_tables(rows: DecidedRows, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The segments, and for each measure the largest gap between two of them. `by` has values for each row."""
     codes, labels = segments_of([keys_of(rows.model.schema, column) for _, column in by.items()], rows.sample.counts)
     order = np.argsort(codes, kind="stable")
@@ -141,7 +141,7 @@ def segment_tables(rows: Scored, by: pd.DataFrame) -> tuple[pd.DataFrame, pd.Dat
     return table, pd.DataFrame(list(gaps.values()), pd.Index(list(gaps), name="measure"), columns)
 
 
-def measures_of(rows: Scored, own: Ints) -> dict[str, tuple[Estimate, int]]:
+def measures_of(rows: DecidedRows, own: Ints) -> dict[str, tuple[Estimate, int]]:
     """Each figure, and the number of rows that it rests on."""
     sample, decisions, matrix = rows.sample.rows(own), rows.decisions[own], rows.matrix
     is_right, is_caught = decisions == rows.right_actions[sample.y], rows.catching[sample.y, decisions]

@@ -16,8 +16,8 @@ from costopt.decisions.costs.cells import finite
 from costopt.decisions.costs.matrix import array_of, cells_in
 from costopt.decisions.rule import class_scale, cost_rows, row_costs, true_class_costs
 from costopt.decisions.sample import Sample
+from costopt.reporting.decided_rows import DecidedRows, scored
 from costopt.reporting.savings import Saving
-from costopt.reporting.scored import Scored, scored
 
 COLUMNS = ["assumption", "value", "cost", "cost_if_known", "changed", "saving", "saving_low", "saving_high"]
 _STEPS_IN_A_RANGE = 10  # Tenths, so that a round range gives round values.
@@ -83,7 +83,7 @@ def sensitivity(
 class WhatIf:
     """With no `incumbent`, the saving is against the cheapest way without a model that keeps the limits."""
 
-    rows: Scored
+    rows: DecidedRows
     incumbent: Ints | None = None
 
     @classmethod

@@ -11,9 +11,9 @@ from costopt.decisions.costs.matrix import costs_in_words, stated_order
 from costopt.decisions.description import Bands
 from costopt.decisions.intervals import WIDENING
 from costopt.model.parts import ModelParts
+from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.savings import Saving
-from costopt.reporting.scored import scored
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult

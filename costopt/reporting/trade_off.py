@@ -13,7 +13,7 @@ from costopt.decisions.constraints.prices import priced_at, solve_prices
 from costopt.decisions.intervals import Estimate, cost_interval, percent
 from costopt.decisions.modes import ThresholdMode
 from costopt.learners.stand_ins import row_context
-from costopt.reporting.scored import Scored, result_in, scored
+from costopt.reporting.decided_rows import DecidedRows, result_in, scored
 from costopt.validation.limits import luck_of_choices
 
 _N_LEVELS = 7
@@ -61,7 +61,7 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     return levels_of(rows, index, values, constraints)
 
 
-def _with_segments(rows: Scored, constraints: Sequence[Constraint]) -> Scored:
+def _with_segments(rows: DecidedRows, constraints: Sequence[Constraint]) -> DecidedRows:
     """The rows with the segments of a limit that the search did not have."""
     if rows.folds is None:
         raise ValueError(f"{constraints[-1]} needs the search's table, which one on Dask, or a copy, does not keep.")
@@ -70,7 +70,7 @@ def _with_segments(rows: Scored, constraints: Sequence[Constraint]) -> Scored:
     return replace(rows, sample=replace(rows.sample, context=context.rows(rows.folds.held)))
 
 
-def _as_in_fitting(rows: Scored, constraints: Sequence[Constraint]) -> list[Bound]:
+def _as_in_fitting(rows: DecidedRows, constraints: Sequence[Constraint]) -> list[Bound]:
     """The limits with the allowance that fitting makes, for being solved on the rows that judge them."""
     model, sample = rows.model, rows.sample
     if not constraints:
@@ -83,7 +83,7 @@ def _as_in_fitting(rows: Scored, constraints: Sequence[Constraint]) -> list[Boun
 
 
 def levels_of(
-    rows: Scored,
+    rows: DecidedRows,
     index: int,
     values: Sequence[float] | None = None,
     constraints: Sequence[Constraint] | None = None,

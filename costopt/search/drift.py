@@ -19,7 +19,7 @@ from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.storage.records import Complete
 from costopt.validation.forward import Forward
-from costopt.validation.scheme import Judged, Validation
+from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.settings import Settings
 from costopt.validation.splits import Split, forward_splits, kept_apart
 
@@ -61,7 +61,7 @@ class Drift(NamedTuple):
 
     date: Date
     validation: Forward
-    judged: Judged
+    judged: FittedRule
     estimate: Estimate
 
     def in_words(self, shuffled: Estimate) -> str:
@@ -130,7 +130,7 @@ class DriftCheck(NamedTuple):
         splits = kept_apart(kept_apart(splits, data.groups), data.outcomes)
         return [split for split in splits if _has_several_classes(data.y[split.train])]
 
-    def _judged(self, splits: list[Split]) -> Judged:
+    def _judged(self, splits: list[Split]) -> FittedRule:
         """The model will not be calibrated again before the next period, so neither are these rows."""
         trainer, outcome = self.trainer.with_splits(splits), self.winner.outcome
         validation, rounds = trainer.validation, round(np.mean(outcome.rounds))
@@ -138,7 +138,7 @@ class DriftCheck(NamedTuple):
         margins = np.concatenate([fit.margins for fit in fits])
         sample = validation.sample(outcome.decider.calibration.proba(margins))
         decisions = outcome.decider.decide(margins, sample.proba, sample.costs, sample.context)
-        return Judged(outcome.decider, PricedRule(validation.thresholding.start, 0.0, ()), sample, decisions)
+        return FittedRule(outcome.decider, PricedRule(validation.thresholding.start, 0.0, ()), sample, decisions)
 
 
 def _has_several_classes(y: Ints) -> bool:

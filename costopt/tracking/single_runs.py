@@ -16,9 +16,9 @@ from costopt.data.dataset import Dataset
 from costopt.decisions.costs.matrix import costs_in_words
 from costopt.decisions.intervals import amount
 from costopt.model.model_file import types_to_trust, write_model
+from costopt.reporting.decided_rows import model_in
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.savings import OTHERS, costs_by_period, mean_costs
-from costopt.reporting.scored import model_in
 from costopt.search.config import Config
 from costopt.tracking import registry
 from costopt.tracking.callback import destination_of

@@ -17,7 +17,7 @@ from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 from costopt.validation.limits import solve_on_final_scores
-from costopt.validation.scheme import Choice, Judged, Validation
+from costopt.validation.scheme import Choice, FittedRule, Validation
 from costopt.validation.settings import Settings
 from costopt.validation.splits import Split, purged
 
@@ -53,11 +53,11 @@ class Forward(Validation):
         fading = self.timeline.fading(int(rows.max()) + 1, half_life)
         return fading(self.timeline.times[rows])
 
-    def periods(self, judged: Judged) -> Periods:
+    def periods(self, judged: FittedRule) -> Periods:
         times = self.timeline.times[self.held]
         return Periods.of(judged.sample, judged.decisions, self.fold_of_held, times, self.timeline.column.shown)
 
-    def judge(self, margins: Floats, settings: Settings) -> Judged:
+    def judge(self, margins: Floats, settings: Settings) -> FittedRule:
         mode = self.mode_for(settings)
         periods = [self._period(fold, margins, settings, mode, self.thresholding) for fold in range(len(self.splits))]
         sample = self.sample(np.concatenate([period.sample.proba for period in periods]))
@@ -66,7 +66,7 @@ class Forward(Validation):
         for_new_rows = self._decided(calibration, self.thresholding.solve(past, "theoretical", rule), settings, margins)
         return for_new_rows._replace(sample=sample, decisions=decisions)
 
-    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> Judged:
+    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
         if is_look:
             return self._without_outcomes(margins[0], self.fold_of_held == len(self.splits) - 1, settings)
         return self._period(
@@ -75,7 +75,7 @@ class Forward(Validation):
 
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
-    ) -> Judged:
+    ) -> FittedRule:
         judged = self.judge(margins, settings)
         if not self.thresholding.bounds:
             return judged
@@ -98,12 +98,14 @@ class Forward(Validation):
         extra = costs[chosen, np.arange(len(chosen))] - costs[0]
         return max(float(extra.mean()), 0.0)
 
-    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+    def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
         forecast = self.periods(judged).next_cost()
         low = max(forecast.low + luck, float(judged.sample.unavoidable.min()))
         return Estimate(forecast.value + luck, low, forecast.high + luck)
 
-    def _period(self, fold: int, margins: Floats, settings: Settings, mode: str, thresholding: ThresholdMode) -> Judged:
+    def _period(
+        self, fold: int, margins: Floats, settings: Settings, mode: str, thresholding: ThresholdMode
+    ) -> FittedRule:
         """Decided by the rows of the earlier periods whose outcomes were known when it began."""
         in_period = np.flatnonzero(self.fold_of_held == fold)
         beginning = self.timeline.times[self.held[in_period[0]]]
@@ -114,7 +116,7 @@ class Forward(Validation):
         priced = thresholding.solve(past, "theoretical", rule)
         return self._decided(calibration, priced, settings, margins[in_period], in_period)
 
-    def _without_outcomes(self, margins: Floats, at: Any, settings: Settings) -> Judged:
+    def _without_outcomes(self, margins: Floats, at: Any, settings: Settings) -> FittedRule:
         """The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them."""
         calibration = Calibration(1.0, np.zeros(margins.shape[1]))
         noise = np.random.default_rng(0).gumbel(size=margins.shape)

@@ -35,7 +35,7 @@ _N_INNER_PARTS = 5  # As many as a study has folds by default.
 _ONE_ASIDE_IN = 7  # The share of the training units on which a booster stops, where it may not use the held-out rows.
 
 
-class Judged(NamedTuple):
+class FittedRule(NamedTuple):
     """`decider` is for new rows. `sample` and `decisions` are the held-out rows as the scheme decided them."""
 
     decider: Decider
@@ -161,17 +161,17 @@ class Validation:
         """How much each of these training rows still counts."""
         return np.ones(len(rows))
 
-    def periods(self, judged: Judged) -> Periods | None:
+    def periods(self, judged: FittedRule) -> Periods | None:
         """Each period's cost, where the folds are periods."""
         return None
 
     # Judging
 
-    def judge(self, margins: Floats, settings: Settings) -> Judged:
+    def judge(self, margins: Floats, settings: Settings) -> FittedRule:
         """All the held-out rows, which are calibrated and given thresholds together."""
         return self._judge_apart(margins, settings, slice(None), margins, slice(None))
 
-    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> Judged:
+    def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
         """For the pruner: the last of the folds that have `margins` so far, or else the first look."""
         in_fold = self.fold_of_held == len(margins) - 1
         # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
@@ -183,7 +183,7 @@ class Validation:
 
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
-    ) -> Judged:
+    ) -> FittedRule:
         """As `judge`, but any constraints are met on the scores as the final model will spread them."""
         if not self.thresholding.bounds:
             return self.judge(margins, settings)
@@ -205,7 +205,7 @@ class Validation:
             return self.thresholding.start
         return self.thresholding.start.with_thresholds(thresholds)
 
-    def _judge_apart(self, seen: Floats, settings: Settings, seen_at: Any, margins: Floats, at: Any) -> Judged:
+    def _judge_apart(self, seen: Floats, settings: Settings, seen_at: Any, margins: Floats, at: Any) -> FittedRule:
         """The held-out rows `at`, decided by a calibration and a rule that are fitted on those `seen_at`."""
         calibration, sample = self.calibrated(seen, seen_at)
         priced = self.thresholding.solve(sample, self.mode_for(settings), self.start_for(settings))
@@ -219,13 +219,13 @@ class Validation:
         margins: Floats,
         at: Any = slice(None),
         sample: Sample | None = None,
-    ) -> Judged:
+    ) -> FittedRule:
         """The held-out rows at the positions `at`, which have these margins."""
         if sample is None:
             sample = self.sample(calibration.proba(margins), at)
         rule = None if self.mode_for(settings) == "argmax" else priced.rule
         decider = Decider(settings["strategy"], calibration, rule, settings["strategy"] == METACOST)
-        return Judged(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs, sample.context))
+        return FittedRule(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs, sample.context))
 
     # What the held-out rows say of the final model
 
@@ -276,7 +276,7 @@ class Validation:
             if (parts != part).any():
                 yield parts == part
 
-    def estimate(self, judged: Judged, luck: float, gain: float) -> Estimate:
+    def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
         """`gain` is how much more avoidable cost a fold's model has than the final model, as a share."""
         sample, decisions = judged.sample, judged.decisions
         measured = cost_interval(sample, decisions)

@@ -33,7 +33,7 @@ from support import (
 
 import costopt
 from costopt import Column, CostMatrix
-from costopt.reporting.scored import result_in
+from costopt.reporting.decided_rows import result_in
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")

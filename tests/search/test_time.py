@@ -20,8 +20,8 @@ from costopt import CostMatrix, MaxRate
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.periods import Periods, forecast
 from costopt.decisions.sample import Sample
+from costopt.reporting.decided_rows import result_in, scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import result_in, scored
 from costopt.reporting.summary import estimated_saving, summary_text
 from costopt.validation.forward import (
     Forward,

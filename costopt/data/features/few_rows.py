@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats
-from costopt._base.limits import MAX_COST
+from costopt._base.ceilings import MAX_COST
 from costopt._base.tables import as_records
 from costopt.data.features.encoding import Reading
 from costopt.data.schema.column_types import NotPlain, NumberColumn

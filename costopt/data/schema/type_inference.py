@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_hashable
 
 from costopt._base.arrays import Floats
+from costopt._base.ceilings import MAX_LEVELS
 from costopt._base.labels import listed
-from costopt._base.limits import MAX_LEVELS
 from costopt._base.numbers import (
     MISSING_WORDS,
     PASS_NUMBERS,

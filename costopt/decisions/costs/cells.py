@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import numpy as np
 
 from costopt._base.arrays import NUMBER, Floats
+from costopt._base.ceilings import MAX_COST
 from costopt._base.labels import did_you_mean, plain_label
-from costopt._base.limits import MAX_COST
 from costopt._base.wording import as_stated
 from costopt.decisions.costs import formula_tree
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from costopt._base.limits import MAX_COST, MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+from costopt._base.ceilings import MAX_COST, MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats
+from costopt._base.ceilings import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.labels import Label, did_you_mean, in_order, listed, plain_label, positions, recoding_hint
-from costopt._base.limits import MAX_ACTIONS, MAX_CLASSES, MAX_COST
 from costopt._base.numbers import read_numbers
 from costopt._base.tables import CellError, as_table, column_names, column_of
 from costopt._base.wording import NO_MATHEMATICS

@@ -20,7 +20,7 @@ from costopt.learners.boosters.parameters import (
     check_setting,
     tree_parameters,
 )
-from costopt.learners.boosters.space import default_space, first_trials
+from costopt.learners.boosters.ranges import default_space, first_trials
 from costopt.model.members.ensemble import BOOSTERS, BoosterPredictor
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings

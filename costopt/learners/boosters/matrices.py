@@ -10,7 +10,7 @@ import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints
 from costopt.learners.boosters.cuts import MOST_ROWS, cuts_for, with_far_rows
-from costopt.learners.folds import Fold, Rows
+from costopt.learners.folds import Fold, MatrixRows
 from costopt.validation.sampling import sample_by_class
 
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 1_000_000
 class _Batches(xgb.DataIter):
     """A large fold is never copied whole. The `hidden` columns are constant, so that no tree splits on them."""
 
-    def __init__(self, rows: Rows, hidden: tuple[int, ...], feature_types: list[str] | None) -> None:
+    def __init__(self, rows: MatrixRows, hidden: tuple[int, ...], feature_types: list[str] | None) -> None:
         super().__init__(release_data=True)
         self._rows = rows
         self._hidden = list(hidden)
@@ -62,7 +62,7 @@ def matrices(
     types = fold.features.encoder.feature_types
     options: dict[str, Any] = {"enable_categorical": True, "nthread": threads}
 
-    def binned(rows: Rows, reference: xgb.DMatrix) -> xgb.DMatrix:
+    def binned(rows: MatrixRows, reference: xgb.DMatrix) -> xgb.DMatrix:
         return xgb.QuantileDMatrix(_Batches(rows, hidden, types), ref=reference, max_bin=max_bin, **options)
 
     with fold.cache.setdefault("lock", threading.Lock()):

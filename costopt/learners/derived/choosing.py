@@ -15,7 +15,7 @@ from costopt.data.features.encoding import Encoder, Reading, hiding
 from costopt.data.schema.column_types import DateColumn, NumberColumn
 from costopt.data.schema.middles import usual_value
 from costopt.learners.derived.code_rates import fit_codes
-from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
 from costopt.validation.sampling import sample_by_class
 
@@ -64,7 +64,7 @@ class Chosen(NamedTuple):
 
 
 def choose_derived(
-    values: Floats, encoder: Encoder, rows: Labelled, apart: Collection[int], no_codes: Collection[int]
+    values: Floats, encoder: Encoder, rows: TrainingRows, apart: Collection[int], no_codes: Collection[int]
 ) -> Chosen:
     """`values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too."""
     roles = Roles.of(values, encoder, apart, no_codes)
@@ -99,12 +99,12 @@ def choose_derived(
     return Chosen([step for step in (codes, arithmetic, directions) if step.inputs], replaced)
 
 
-def sample_to_choose_on(rows: Labelled) -> tuple[Any, Labelled]:
+def sample_to_choose_on(rows: TrainingRows) -> tuple[Any, TrainingRows]:
     positions, multiples = sample_by_class(rows.y, _MOST_ROWS_TO_CHOOSE, rows.seed)
     return positions, rows.rows(positions, multiples)
 
 
-def fitted_on(step: Step, reading: Reading, rows: Labelled, encoder: Encoder) -> tuple[Step, Floats]:
+def fitted_on(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder) -> tuple[Step, Floats]:
     """The step with all that it learns from labels taken from these rows, and its columns for training on them."""
     if isinstance(step, Words):
         words, cross_fitted = fit_words(step.column, reading.cells[step.column], rows)
@@ -114,7 +114,7 @@ def fitted_on(step: Step, reading: Reading, rows: Labelled, encoder: Encoder) ->
     return step, encoder.columns_of(step, reading)
 
 
-def refitted(step: Step, reading: Reading, rows: Labelled, encoder: Encoder) -> Step:
+def refitted(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder) -> Step:
     """As `fitted_on`, where the step alone is wanted."""
     if isinstance(step, Words):
         return fit_words(step.column, reading.cells[step.column], rows)[0]
@@ -146,7 +146,7 @@ def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Dire
     return replace(step, scale=scale, loadings=np.where(np.abs(loadings) >= _LEAST_LOADING, loadings, 0.0))
 
 
-def _gains(blocks: list[Floats], encoder: Encoder, rows: Labelled, rounds: int) -> Floats:
+def _gains(blocks: list[Floats], encoder: Encoder, rows: TrainingRows, rounds: int) -> Floats:
     """What a few quick trees gain from each column."""
     values = np.hstack(blocks, dtype=np.float32)
     types = ["c" if position in encoder.levels else "q" for position in range(values.shape[1])]

@@ -7,14 +7,14 @@ import numpy as np
 from costopt._base.arrays import Floats, Ints, Mask
 from costopt.data.features.derived import Codes, keys_of_codes
 from costopt.data.units import FEWEST_UNITS
-from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.training_rows import TrainingRows
 
 _MOST_KEYS, _MOST_RATES = 200_000, 10  # They bound the size of a model.
 _SMOOTHING = 3  # A code's rates count so many rows of the overall mix.
 
 
 def fit_codes(
-    values: Floats, pairs: Sequence[Sequence[int]], parts: Ints | None, rows: Labelled
+    values: Floats, pairs: Sequence[Sequence[int]], parts: Ints | None, rows: TrainingRows
 ) -> tuple[Codes, Floats]:
     """The step, and its columns for these rows, none of which has then learnt from its own label.
 
@@ -45,7 +45,7 @@ def fit_codes(
     return Codes(left[tags], right[tags], tags, parts, keys[order], table), columns
 
 
-def _rated_classes(rows: Labelled) -> Ints:
+def _rated_classes(rows: TrainingRows) -> Ints:
     if rows.n_classes == 2:
         return np.array([1])
     totals = np.bincount(rows.y, rows.weights, rows.n_classes)
@@ -55,7 +55,7 @@ def _rated_classes(rows: Labelled) -> Ints:
 class _Rates:
     """`codes` are the rows' own, from 0 up to `n_codes`."""
 
-    def __init__(self, codes: Ints, n_codes: int, rows: Labelled, classes: Ints, most_known: int) -> None:
+    def __init__(self, codes: Ints, n_codes: int, rows: TrainingRows, classes: Ints, most_known: int) -> None:
         self._codes = codes
         self._n_codes = n_codes
         self._rows = rows

@@ -11,7 +11,7 @@ from costopt._base.words import FOLDED
 from costopt.data.features.derived import Words
 from costopt.data.features.notes import Notes
 from costopt.data.units import FEWEST_UNITS
-from costopt.learners.derived.labelled import Labelled
+from costopt.learners.derived.training_rows import TrainingRows
 from costopt.validation.sampling import sample_by_class
 
 PIECE_SIZES = (3, 4)
@@ -23,7 +23,7 @@ _MOST_TERMS_IN_A_FIT = 2_000_000  # Counted once for each row that has them. Bey
 _STEADY, _TRUSTING = 0.1, 1.0
 
 
-def fit_words(column: int, notes: Notes, rows: Labelled) -> tuple[Words, Callable[[], Floats]]:
+def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Callable[[], Floats]]:
     """The step, and what gives its columns for these rows, none of which has then learnt from its own label."""
     piece_sizes = PIECE_SIZES if notes.n_letters() <= _MOST_LETTERS_FOR_PIECES else ()
     terms, counts = notes.terms(FOLDED, piece_sizes), notes.counts(FOLDED, is_damped=True)
@@ -63,11 +63,11 @@ def _tf_idf(counts: Any, idf: Floats) -> Any:
     return sparse.csr_matrix(counts)
 
 
-def _scored_classes(rows: Labelled) -> list[int]:
+def _scored_classes(rows: TrainingRows) -> list[int]:
     return [1] if rows.n_classes == 2 else list(range(rows.n_classes))
 
 
-def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: Labelled, strength: float) -> Floats:
+def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, strength: float) -> Floats:
     """By term and class. A class that is too rare among the `known` rows gets zeros."""
     from sklearn.svm import LinearSVC  # Only a study of text waits for this import.
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costopt._base.ceilings import MAX_COST
 from costopt._base.labels import listed
-from costopt._base.limits import MAX_COST
 from costopt._base.numbers import MISSING_WORDS
 from costopt._base.wording import column_type
 from costopt._base.words import SPELLINGS

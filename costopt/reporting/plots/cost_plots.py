@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from costopt.reporting.break_even import by_swing, main_table
+from costopt.reporting.decided_rows import scored
 from costopt.reporting.plots.curves import class_colours, net_benefits, title_for
 from costopt.reporting.plots.drawing import (
     BLUE,
@@ -20,7 +21,6 @@ from costopt.reporting.plots.drawing import (
     percent_tick,
     with_legend,
 )
-from costopt.reporting.scored import scored
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.trade_off import trade_off as trade_off_table
 

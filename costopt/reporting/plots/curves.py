@@ -11,14 +11,14 @@ from costopt.decisions.costs.matrix import stated_order
 from costopt.decisions.rule import Rule
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import threshold_line
-from costopt.reporting.scored import Scored, scored
+from costopt.reporting.decided_rows import DecidedRows, scored
 
 _POINTS = 120  # Smooth at the plots' width.
 MOST_CLASSES = 5  # More lines cannot be told apart.
 _N_COLOURS = 10  # Of Matplotlib's cycle.
 
 
-def rule_of(rows: Scored) -> Rule:
+def rule_of(rows: DecidedRows) -> Rule:
     """A model that takes its highest score decides as a ratio rule does, and its curves pass through that one."""
     decider = rows.model.decider
     if decider.rule is not None:
@@ -27,19 +27,19 @@ def rule_of(rows: Scored) -> Rule:
     return Rule("ratio", softmax(decider.calibration.bias * decider.learnt_costs), rows.theoretical.scale)
 
 
-def classes_shown(rows: Scored, most: int | None = None) -> list[int]:
+def classes_shown(rows: DecidedRows, most: int | None = None) -> list[int]:
     """In the user's order. With two classes one threshold says it all: that of the class whose mistakes cost more."""
     shown = [rows.model.class_position()] if len(rows.matrix.classes) == 2 else rows.costliest_classes[:most]
     return [position for position in stated_order(rows.matrix)[0] if position in shown]
 
 
-def class_colours(rows: Scored) -> dict[int, str]:
+def class_colours(rows: DecidedRows) -> dict[int, str]:
     """By position, for the classes that get a line. Every plot of these rows gives a class the same one."""
     shown, order = classes_shown(rows, MOST_CLASSES), stated_order(rows.matrix)[0]
     return {position: f"C{(order if len(order) <= _N_COLOURS else shown).index(position)}" for position in shown}
 
 
-def title_for(title: str, rows: Scored) -> str:
+def title_for(title: str, rows: DecidedRows) -> str:
     n_classes = len(rows.matrix.classes)
     return title + f",\nfor the {MOST_CLASSES} costliest of {n_classes} classes" * (n_classes > MOST_CLASSES)
 
@@ -72,7 +72,7 @@ def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: An
     return threshold_curves(scored(source, X, y, sample_weight))
 
 
-def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFrame:
+def threshold_curves(rows: DecidedRows, most_classes: int | None = None) -> pd.DataFrame:
     sample, rule = rows.sample, rule_of(rows)
     shape, costs = rule.shape(sample.costs, sample.context), sample.per_row(sample.costs)
     n_classes, n_actions = sample.costs.shape[-2:]
@@ -101,7 +101,7 @@ def threshold_curves(rows: Scored, most_classes: int | None = None) -> pd.DataFr
     return pd.concat(tables, ignore_index=True)
 
 
-def reliability(rows: Scored, position: int, n_bins: int = 10) -> tuple[Floats, Floats]:
+def reliability(rows: DecidedRows, position: int, n_bins: int = 10) -> tuple[Floats, Floats]:
     """Mean predicted probability and observed share of one class, in bins of equal width that hold enough rows."""
     proba = rows.sample.proba[:, position]
     weights = np.ones(len(proba)) if rows.sample.weights is None else rows.sample.weights

@@ -13,6 +13,7 @@ from matplotlib.ticker import NullLocator
 
 from costopt._base.wording import significant
 from costopt.decisions.intervals import percent
+from costopt.reporting.decided_rows import DecidedRows, model_in, scored
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.plots.curves import MOST_CLASSES, class_colours, reliability, threshold_curves, title_for
 from costopt.reporting.plots.drawing import (
@@ -28,7 +29,6 @@ from costopt.reporting.plots.drawing import (
     percent_tick,
     with_legend,
 )
-from costopt.reporting.scored import Scored, model_in, scored
 from costopt.reporting.segments import segment_name
 
 _MARKS: dict[str, dict[str, Any]] = {
@@ -110,7 +110,7 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
     return with_legend(panels[0])
 
 
-def _draw_curves(panel: Axes, rows: Scored, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
+def _draw_curves(panel: Axes, rows: DecidedRows, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
     for (label, curve), colour in zip(table.groupby("class", sort=False), class_colours(rows).values(), strict=True):
         panel.plot(curve.threshold, curve[measure], color=colour, label=str(label))
     for mark in marks:

@@ -16,9 +16,9 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from costopt._base.wording import significant
 from costopt.decisions.costs.matrix import stated_order
 from costopt.decisions.intervals import Estimate, amount
+from costopt.reporting.decided_rows import result_in
 from costopt.reporting.plots.drawing import BLUE, GREY, MOST_IN_A_GRID, ORANGE, bars, figure, grid, pairs, with_legend
 from costopt.reporting.savings import OTHERS, mean_costs
-from costopt.reporting.scored import result_in
 from costopt.search.objective import objective_of
 from costopt.search.result import trial_table
 from costopt.search.storage import records

@@ -23,7 +23,7 @@ from costopt.model.members.ensemble import Member
 from costopt.model.parts import ModelParts
 from costopt.model.profile import HeldOut, Profile, Scores
 from costopt.search.final.blend import Blend, Candidate
-from costopt.validation.scheme import Judged, Validation
+from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.settings import Settings
 from costopt.validation.sizes import LARGE_TABLE
 
@@ -38,7 +38,7 @@ class Finished(NamedTuple):
 
     model: ModelParts
     blend: Blend
-    judged: Judged
+    judged: FittedRule
 
 
 def finish(
@@ -71,7 +71,7 @@ def finish(
     return Finished(replace(model, profile=_profile(validation, schema, model, judged)), blend, judged)
 
 
-def _profile(validation: Validation, schema: Schema, model: ModelParts, judged: Judged) -> Profile:
+def _profile(validation: Validation, schema: Schema, model: ModelParts, judged: FittedRule) -> Profile:
     data, periods = validation.data, validation.periods(judged)
     latest: Any = slice(None)
     rows = np.arange(len(data.y))
@@ -92,7 +92,7 @@ def _profile(validation: Validation, schema: Schema, model: ModelParts, judged: 
     return replace(profile, estimate=cost_interval(sample, decisions))
 
 
-def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: Judged) -> None:
+def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: FittedRule) -> None:
     """A frozen estimator is not trained again. On rows that it has seen, it is right more often than its scores say."""
     if not any(isinstance(one, FrozenEstimator) for one in model.ensemble.members[0].predictor.estimators):
         return

@@ -18,8 +18,8 @@ from costopt.decisions.constraints.kinds import constraint_from_json, constraint
 from costopt.decisions.costs.matrix import costs_from_json, costs_in_words
 from costopt.decisions.rule import METACOST
 from costopt.model.parts import ModelParts
+from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import scored
 from costopt.reporting.summary import blend_of, columns_in_words, estimated_saving
 from costopt.search.result import StudyResult
 from costopt.search.storage import records

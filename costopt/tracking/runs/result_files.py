@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from costopt.model.model_file import types_to_trust, write_model
+from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import scored
 from costopt.search.result import StudyResult
 from costopt.tracking.runs.describing import of_result
 from costopt.tracking.runs.run_data import BEST_TRIAL, MODEL_MARK, RunData

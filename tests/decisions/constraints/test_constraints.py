@@ -11,8 +11,8 @@ import costopt
 from costopt import Column, CostMatrix, MaxRate, MinPrecision, MinRecall, tune_thresholds
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import bind, cost_array
+from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
-from costopt.reporting.scored import scored
 
 
 def calibrated(classes, n_rows=1500, seed=0):

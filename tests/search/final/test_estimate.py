@@ -12,7 +12,7 @@ from costopt.decisions.intervals import cost_interval
 from costopt.decisions.rule import Decider
 from costopt.search.final.estimate import StudyChoice, gain_from_averaging
 from costopt.search.storage import records
-from costopt.validation.scheme import Judged
+from costopt.validation.scheme import FittedRule
 
 # A right decision costs 1, and a wrong one 3.
 COSTS = CostMatrix([[1, 3], [3, 1]], rows="true", classes=[0, 1])
@@ -37,7 +37,7 @@ def margins_for(decisions):
 
 
 def judged(validation, decisions):
-    return Judged(None, None, validation.sample(np.full((120, 2), 0.5)), decisions)
+    return FittedRule(None, None, validation.sample(np.full((120, 2), 0.5)), decisions)
 
 
 def trial(validation, *n_wrong):

@@ -14,7 +14,7 @@ from costopt.validation.splits import Split
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class TrainingRows:
     """Some of a study's rows, to learn from. `places` are theirs in the table, and `weights` have a mean of 1."""
 
     validation: Validation
@@ -25,7 +25,7 @@ class Labelled:
     seed: int
 
     @classmethod
-    def of(cls, validation: Validation, places: Ints, weights: Floats, seed: int) -> "Labelled":
+    def of(cls, validation: Validation, places: Ints, weights: Floats, seed: int) -> "TrainingRows":
         data = validation.data
         return cls(validation, places, data.y[places], weights / weights.mean(), len(data.scale), seed)
 
@@ -33,7 +33,7 @@ class Labelled:
     def units(self) -> Units:
         return self.validation.data.units.rows(self.places)
 
-    def rows(self, rows: Ints, multiples: Any = 1) -> "Labelled":
+    def rows(self, rows: Ints, multiples: Any = 1) -> "TrainingRows":
         weights = self.weights[rows] * multiples
         return replace(self, places=self.places[rows], y=self.y[rows], weights=weights / weights.mean())
 

@@ -33,13 +33,13 @@ _MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segm
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class DecidedRows:
     model: ModelParts
     sample: Sample
     decisions: Ints
     out_of_fold: bool
     positions: Ints | None = None  # Among the rows that were given, since those of no weight are left out.
-    by_risk: "Scored | None" = None  # Where alike rows were summed: the same rows, summed by their risk.
+    by_risk: "DecidedRows | None" = None  # Where alike rows were summed: the same rows, summed by their risk.
     cautions: tuple[str, ...] = ()
     columns: dict[Any, Floats] = field(default_factory=dict)  # The cost columns.
     charged: CostMatrix | None = None  # The sample's costs, if they are not those that the model decides by.
@@ -63,11 +63,11 @@ class Scored:
         """The decisions of the same model, acting on its likeliest class."""
         return self.right_actions[self.sample.proba.argmax(axis=1)]
 
-    def of(self, rows: Ints) -> "Scored":
+    def of(self, rows: Ints) -> "DecidedRows":
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return Scored(self.model, self.sample.rows(rows), self.decisions[rows], self.out_of_fold, columns=columns)
+        return DecidedRows(self.model, self.sample.rows(rows), self.decisions[rows], self.out_of_fold, columns=columns)
 
-    def with_periods(self, X: Any) -> "Scored":
+    def with_periods(self, X: Any) -> "DecidedRows":
         """As `monitor` divides them, if the model was tuned in time and every row of X has its time."""
         with suppress(ValueError):
             if found := dated(self.model, self.model.schema.inputs.align(X)):
@@ -78,7 +78,7 @@ class Scored:
                 return replace(self, periods=periods)
         return self
 
-    def charged_by(self, matrix: CostMatrix, costs: Floats) -> "Scored":
+    def charged_by(self, matrix: CostMatrix, costs: Floats) -> "DecidedRows":
         """The same decisions under other costs, whose actions may be more, or in another order."""
         moved = positions(self.model.costs.actions, matrix.actions, "The model", "actions")
         decided: dict[str, Any] = {"decisions": moved[self.decisions], "unlimited": moved[self.without_limits]}
@@ -92,7 +92,7 @@ class Scored:
         return table
 
     @cached_property
-    def named(self) -> "Scored":
+    def named(self) -> "DecidedRows":
         """For readers, to whom 0 and 1 say nothing: with labels such as "churned = 1"."""
         parts, classes = self.model, self.model.costs.classes
         if parts.target is None or len(classes) > 2 or any(isinstance(label, str) for label in classes):
@@ -228,9 +228,9 @@ def model_in(source: Any) -> ModelParts:
 
 def scored(
     source: Any, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None, **beside: Any
-) -> Scored:
+) -> DecidedRows:
     """The rows given, or without any the search's own out-of-fold rows. `beside` has other values for each row."""
-    if isinstance(source, Scored):
+    if isinstance(source, DecidedRows):
         return source
     model = model_in(source)
     if X is None and y is None:
@@ -243,7 +243,7 @@ def scored(
                 stacklevel=3,
             )
         result = result_in(source)
-        return Scored(
+        return DecidedRows(
             model,
             result.sample,
             result.decisions,
@@ -259,4 +259,4 @@ def scored(
     cautions = model.seen_among(X, counted)
     columns = {name: values[counted] for name, values in model.cost_columns(X, model.costs).items()}
     refuse_costs_that_tell(columns, sample.y, model.costs)
-    return Scored(model, sample, decisions, False, counted, cautions=warned(cautions), columns=columns)
+    return DecidedRows(model, sample, decisions, False, counted, cautions=warned(cautions), columns=columns)
