@@ -36,7 +36,7 @@ class Units:
 
     def per_code(self, codes: Ints, n_codes: int) -> Ints:
         """How many units have each code. `codes` has one for each row, or several, and −1 stands for none."""
-        codes = codes.reshape(len(codes), -1)
+        codes = np.column_stack([codes])
         is_given = codes >= 0
         counts = np.bincount(codes[is_given], minlength=n_codes)
         for numbers in self._distinct_numberings():
