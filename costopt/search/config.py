@@ -1,6 +1,7 @@
 """Every option of a study, checked. `CostSearchCV` documents them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +12,7 @@ from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
 from costopt._base.arrays import whole_number
+from costopt._base.ceilings import MAX_BOOSTERS
 from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
 from costopt.learners.base import possible_values
@@ -18,6 +20,9 @@ from costopt.model.recipe import Inherited
 from costopt.validation.settings import THRESHOLD_PREFIX
 
 REFITS = ("auto", "blend", "average", "single")
+# A blend has a trial of each kind (plain or derived columns, with or without early stopping), and one more.
+_MOST_BLENDED_TRIALS = 2 * 2 + 1
+_N_AUTO_COMPANIONS = 4
 
 
 @dataclass(kw_only=True)
@@ -108,6 +113,28 @@ class Config:
         if self.stated_thresholds and self.thresholds == "argmax":
             raise ValueError("thresholds='argmax' uses no thresholds, but search_space sets one. Drop one of the two.")
         self.n_bags = whole_number(self.n_bags, "n_bags")
+        self._refuse_unsavable_blend()
+
+    def _refuse_unsavable_blend(self) -> None:
+        """Refuse so many folds that the final model could have more members than a saved model may.
+
+        Each blended trial and companion keeps a model for each fold, and one of all the rows. No bag is kept.
+        """
+        if self.refit == "single" or (self.refit == "auto" and self.time is not None):
+            return
+        n_candidates = _MOST_BLENDED_TRIALS
+        if isinstance(self.companions, Mapping):
+            n_candidates += len(self.companions)
+        elif self.companions is not None:
+            n_candidates += _N_AUTO_COMPANIONS
+        most_folds = MAX_BOOSTERS // n_candidates - 1
+        n_folds = _stated_folds(self.cv)
+        if n_folds > most_folds:
+            raise ValueError(
+                f"cv has {n_folds:,} folds, and refit={self.refit!r} keeps a model for each, so the final model could "
+                f"pass the limit of {MAX_BOOSTERS:,} boosters and not be saved. Give cv at most {most_folds} folds, "
+                "or pass refit='single'."
+            )
 
     @property
     def stated_space(self) -> Mapping[Any, Any]:
@@ -143,3 +170,14 @@ class Config:
     def cores(self) -> int:
         n_jobs = int(self.n_jobs or -1)
         return n_jobs if n_jobs > 0 else max(int(cpu_count()) + 1 + n_jobs, 1)
+
+
+def _stated_folds(cv: Any) -> int:
+    """How many folds `cv` has, or 0 if only the rows could tell."""
+    if isinstance(cv, Integral):
+        return int(cv)
+    if isinstance(cv, list | tuple):
+        return len(cv)
+    with suppress(AttributeError, TypeError, ValueError):
+        return int(cv.get_n_splits())
+    return 0

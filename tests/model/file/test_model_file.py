@@ -12,6 +12,7 @@ import xgboost
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.model_selection import RepeatedKFold
 from sklearn.preprocessing import FunctionTransformer
 from support import GRADE_COSTS, REPOSITORY, finish, graded, loans, quick, start_python, tiny
 
@@ -129,6 +130,17 @@ model.save("model")"""
 def test_a_newer_format_says_so(saved):
     with pytest.raises(ValueError, match="format version 99, from a newer costopt"):
         costopt.load(with_manifest(saved, {"format": "costopt-model", "format_version": 99}))
+
+
+@pytest.mark.parametrize(
+    ("options", "most_folds"),
+    [({"cv": 200}, 199), ({"cv": RepeatedKFold(n_repeats=40)}, 199), ({"cv": 111, "companions": "auto"}, 110)],
+)
+def test_a_blend_that_could_not_be_saved_is_refused_before_the_first_trial(options, most_folds):
+    trials = []
+    with pytest.raises(ValueError, match=f"1,000 boosters.*cv at most {most_folds} folds, or pass refit='single'"):
+        quick(callbacks=[lambda study, trial: trials.append(trial)], **options).fit(X, y)
+    assert not trials
 
 
 def test_a_pickle_is_not_run():
