@@ -187,11 +187,15 @@ class ModelParts:
 
     def missed_columns(self, table: Table) -> list[str]:
         """The features that matter, were mostly filled in training, and are blank in every row of this table."""
+        blank = list(blank_columns(self.schema, table))
+        if not blank:
+            return []
         spreads = {one.name: one for one in self.profile.spreads} if self.profile else {}
+        least_importance = _MATTERS * max(self.reliance.values())
         return [
             name
-            for name in blank_columns(self.schema, table)
-            if self.reliance[name] >= _MATTERS * max(self.reliance.values())
+            for name in blank
+            if self.reliance[name] >= least_importance
             if name not in spreads or spreads[name].blank_share < _MOSTLY_BLANK
         ]
 
