@@ -37,19 +37,23 @@ _PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"
 def input_names(parts: ModelParts) -> dict[str, str]:
     """For each column that is read, in training order, the name of its input."""
     schema, read, names = parts.schema, dict.fromkeys(parts.needed), {}
+    is_named = schema.inputs.named
     for column in dict.fromkeys(name for name in (*schema.inputs.columns, *read) if name in read):
         name = column
         while name in ("", *OUTPUTS) or (name != column and name in read):
             name = f"input_{name}"
-        names[column] = name if schema.inputs.named else DENSE_INPUT
+        names[column] = name if is_named else DENSE_INPUT
     return names
 
 
-def is_text(parts: ModelParts, name: str) -> bool:
-    """A column that only the limits read is text too."""
-    own, is_cost = parts.schema.by_name.get(name), name in map(str, parts.costs.columns)
-    is_feature = own is not None and not isinstance(own, EmptyColumn)
-    return parts.schema.inputs.named and (isinstance(own, CategoryColumn) or not (is_feature or is_cost))
+def text_inputs(parts: ModelParts) -> set[str]:
+    """The columns that the file takes as text: the categories, and those that only the limits read."""
+    schema = parts.schema
+    if not schema.inputs.named:
+        return set()
+    categories = {column.name for column in schema.columns if isinstance(column, CategoryColumn)}
+    for_limits_only = set(parts.needed) - set(schema.required) - set(map(str, parts.costs.columns))
+    return categories | for_limits_only
 
 
 def spellings(own: CategoryColumn) -> list[str]:
@@ -75,10 +79,9 @@ class Columns:
         self.graph = graph = Graph(list(self.names.values()))
         # All the numbers stand in one tensor, so that plain ones need no node of their own.
         if schema.inputs.named:
-            given = {
-                name: graph.input(own, str if is_text(parts, name) else float, 1) for name, own in self.names.items()
-            }
-            self._texts = {name: one for name, one in given.items() if is_text(parts, name)}
+            texts = text_inputs(parts)
+            given = {name: graph.input(own, str if name in texts else float, 1) for name, own in self.names.items()}
+            self._texts = {name: one for name, one in given.items() if name in texts}
             numbers = [name for name in given if name not in self._texts]
             self._numbers = graph.beside([given[name] for name in numbers]) if numbers else None
         else:
