@@ -185,6 +185,16 @@ def test_an_array_or_a_sparse_matrix_has_one_input(form):
     assert_agrees(search.best_estimator_, form(X), session.run(None, {"X": X}))
 
 
+def test_categories_that_are_ordinary_numbers_are_exported():
+    random = np.random.default_rng(0)
+    which = random.integers(6, size=300)
+    X = pd.DataFrame({"grade": which, "postcode": which + 90210, "product": which + 12_345_670.0}).astype("category")
+    search = quick(n_trials=1, cv=2).fit(X, np.where(which + random.normal(size=300) > 3, "bad", "good"))
+    assert set(search.schema_.kind) == {"category"}
+    session = exported(search)
+    assert_agrees(search.best_estimator_, X, session.run(None, feed_of(session, X)))
+
+
 def test_thousands_of_levels_and_no_number_at_all():
     random = np.random.default_rng(0)
     codes = random.integers(0, 1500, (6000, 2))
