@@ -13,6 +13,7 @@ from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
 from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
+from costopt.data.units import FEWEST_UNITS
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.constraints.without_model import cheapest_constants
@@ -47,9 +48,20 @@ class ClassAverages(ArrayRecord):
         def by_class(values: Floats) -> list[float]:
             return (np.bincount(data.y, weights * values, n_classes) / np.where(totals > 0, totals, 1)).tolist()
 
+        n_units = data.units.per_code(data.y, n_classes)
+        is_one_unit = (n_units > 0) & (n_units < FEWEST_UNITS)
+
+        def without_own_values(means: list[float]) -> list[float]:
+            if not is_one_unit.any():
+                return means
+            others = np.where(is_one_unit, 0, totals)
+            stand_in = np.average(means, weights=others if others.any() else totals)
+            return np.where(is_one_unit, stand_in, means).tolist()
+
         means = {name: found for name, values in columns if np.isfinite(found := by_class(values)).all()}
+        means = {name: without_own_values(found) for name, found in means.items()}
         formulas = {
-            key: by_class(data.costs.reshape(len(data.y), -1)[:, at])
+            key: without_own_values(by_class(data.costs.reshape(len(data.y), -1)[:, at]))
             for at, cell in enumerate(cells_in(data.matrix))
             if (key := _key(cell, data.matrix))
         }

@@ -11,7 +11,7 @@ import pytest
 from support import loans, noted, quick
 
 import costopt
-from costopt import MaxRate
+from costopt import CostMatrix, MaxRate
 
 X, y = loans(1200)
 RANDOM = np.random.default_rng(0)
@@ -80,6 +80,20 @@ def test_no_rows_own_number_is_kept():
     table = X.assign(salary=RANDOM.lognormal(10, 0.5, 1200).round(2) * (1 + (y == "bad")))
     content = written(quick(n_trials=2).fit(table, y))
     assert not set(map(float, re.findall(r"\d{4,6}\.\d{1,2}\b", content))) & set(table.salary[table.salary % 1 > 0])
+
+
+@pytest.mark.parametrize("n_rows", [1, 3], ids=["one row", "one group"])
+def test_a_class_of_one_unit_does_not_keep_that_units_numbers(n_rows):
+    is_fraud = X.index < n_rows
+    table = X.assign(amount=X.amount.mask(is_fraud, 4321.25), income=X.income.mask(is_fraud, 1.984375))
+    cells = [[0, 1, 1], ["amount", 0, 1], ["amount", "amount", 0]]
+    costs = CostMatrix(cells, rows="true", classes=["good", "bad", "fraud"])
+    search = quick(costs, n_trials=1, cv=2).fit(table, np.where(is_fraud, "fraud", y), groups=CUSTOMERS)
+    search.best_estimator_.save("model")
+    manifest = zipfile.ZipFile("model").read("model.json").decode()
+    assert "4321.25" not in manifest and "1.984375" not in manifest
+    means = dict(zip(search.classes_, json.loads(manifest)["class_averages"]["means"]["amount"], strict=True))
+    assert means["fraud"] == pytest.approx(table.amount[~is_fraud].mean())
 
 
 def test_a_pair_of_codes_that_one_row_has_is_not_kept():
