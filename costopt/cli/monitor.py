@@ -20,6 +20,7 @@ from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.watch import Watch
 from costopt.tracking.registry import load
 
+_EXIT_TO_ACT = 3
 _MOST_OUTCOMES = 200_000  # The outcomes that are kept, over all the periods.
 _MOST_MOMENTS = 5_000  # Enough distinct ones to show which part of a date is the day.
 
@@ -40,19 +41,24 @@ def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **fla
     """Check the rows that MODEL has decided, and any outcomes. The exit code is 3 if the verdict is "act"."""
     options.refuse_to_overwrite(report, Path(model), data)
     watch = _watched(load(model, flags["trust"], flags["uri"]), data, dialect, flags)
-    tracking = (flags["uri"] or True) if flags["track"] else False
+    tracking = flags["track"]
+    if flags["track"] and flags["uri"]:
+        tracking = flags["uri"]
     monitoring = logged(watch.result(), tracking)
     if report is not None:
         monitoring.report(report)
     if flags["as_json"]:
-        alerts, periods = monitoring.alerts.to_dict("records"), monitoring.periods.reset_index().to_dict("records")
+        alerts = monitoring.alerts.to_dict("records")
+        periods = monitoring.periods.reset_index().to_dict("records")
         echo_json({"verdict": monitoring.verdict, "summary": monitoring.summary, "alerts": alerts, "periods": periods})
     else:
         click.echo(monitoring)
-    sys.exit(3 if monitoring.verdict == ACT else 0)
+    if monitoring.verdict == ACT:
+        sys.exit(_EXIT_TO_ACT)
 
 
 def _watched(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, Any]) -> Watch:
+    """Read the file in parts, and hand each to a watch."""
     parts = model.__model_parts__()
     wanted = names_of(model, more=[flags["target"] or model.target_, flags["weights"], flags["time"]])
     with open_table(data, dialect, wanted) as file, naming_lines(file):
@@ -66,10 +72,15 @@ def _watched(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, An
         problems = file.lacks(named, "named by a flag") + file.gaps_in(set(named) & set(file.names))
         # A column that is absent is an alert. If all are, this is another file.
         absent = [name for name in parts.needed if name not in columns.sources]
-        problems += columns.missing if len(absent) == len(parts.needed) else columns.gaps
+        if len(absent) == len(parts.needed):
+            problems += columns.missing
+        else:
+            problems += columns.gaps
         raise_problems(problems)
 
-        dating = _dating(file, columns.model, time, flags["every"]) if time else Dating.without_time()
+        dating = Dating.without_time()
+        if time:
+            dating = _dating(file, columns.model, time, flags["every"])
         watch = Watch(columns.model.__model_parts__(), dating, _MOST_OUTCOMES)
         for X, others in columns.chunks(named):
             y = sample_weight = None
@@ -83,7 +94,7 @@ def _watched(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, An
 
 
 def _dating(file: TableFile, model: CostModel, time: str, every: Any) -> Dating:
-    """Two passes over that column alone: one for its format, and one for its times."""
+    """Each row's time. It takes two passes over that column alone: one for its format, and one for its times."""
     moments = pd.DataFrame()
     for chunk in file.chunks([time]):
         moments = pd.concat([moments, chunk]).drop_duplicates()

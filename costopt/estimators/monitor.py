@@ -70,9 +70,10 @@ def monitor(
     return logged(watch.result(), tracking)
 
 
-def logged(found: Monitoring, tracking: Any) -> Monitoring:
+def logged(monitoring: Monitoring, tracking: Any) -> Monitoring:
+    """The findings, once they are logged to MLflow if `tracking` asks for that."""
     if tracking is not False:
         from costopt.tracking.single_runs import log_monitoring
 
-        log_monitoring(found, tracking)
-    return found
+        log_monitoring(monitoring, tracking)
+    return monitoring

@@ -18,7 +18,9 @@ from costopt.model.members.base import Predictor
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
-PLAIN, DERIVED = "plain", "derived"  # The values of the parameter `features`.
+# The values of the parameter `features`.
+PLAIN = "plain"
+DERIVED = "derived"
 
 
 class Cancelled(Exception):
@@ -40,9 +42,10 @@ class EvalSet:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """One fit. `y` and `weights` are the training rows'. `rounds`, if given, replaces early stopping.
+    """All that a learner needs for one fit.
 
-    `effort` is "quick" for a model that only relabels rows, and "look" for one that only ranks a trial.
+    `y` and `weights` are the training rows'. `rounds`, if given, replaces early stopping. `effort` is "quick" for a
+    model that only relabels rows, and "look" for one that only ranks a trial.
     """
 
     settings: Settings
@@ -68,10 +71,12 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class FoldFit:
-    """`raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
+    """A model of one fold, with its scores.
 
-    `train_margins` are given if early stopping used training rows.
-    Under MetaCost, `learnt_y` has each training row's new label, and `relabelled` their weight by old and new label.
+    `raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
+
+    `train_margins` are given if early stopping used training rows. Under MetaCost, `learnt_y` has each training row's
+    new label, and `relabelled` their weight by old and new label.
     """
 
     predictor: Predictor
@@ -122,7 +127,9 @@ def possible_values(value: Any) -> Sequence[Any]:
     """The values, or the extremes, that a setting can take."""
     if isinstance(value, FloatDistribution | IntDistribution):
         return value.low, value.high
-    return value.choices if isinstance(value, CategoricalDistribution) else [value]
+    if isinstance(value, CategoricalDistribution):
+        return value.choices
+    return [value]
 
 
 def storable(value: Any) -> Any:
@@ -131,6 +138,7 @@ def storable(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """The value as JSON's own types."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -29,6 +29,7 @@ PREFIX = "estimator__"
 def require_classifier(
     estimator: Any, role: str = ESTIMATOR, methods: Sequence[str] = ("predict_proba", "decision_function")
 ) -> None:
+    """Raise unless this is a classifier with one of these `methods`. `role` names it in the message."""
     # A stack with the default final estimator has predict_proba only once it is fitted.
     gives_scores = any(hasattr(estimator, method) for method in (*methods, "final_estimator"))
     if isinstance(estimator, type) or not gives_scores or not hasattr(estimator, "get_params"):
@@ -39,37 +40,52 @@ def require_classifier(
 
 
 def copy_estimator(estimator: Any) -> Any:
-    """Unfitted. scikit-learn cannot clone a CatBoost that was given a list, so any such list becomes a tuple."""
-    if not any(library_of(part) == "catboost" for part in _parts(estimator).values()):
+    """An unfitted copy. scikit-learn cannot clone a CatBoost that was given a list, so any list becomes a tuple."""
+    if not _catboosts_in(estimator):
         return clone(estimator)
-    for part in _parts(estimator := copy.deepcopy(estimator)).values():
-        if library_of(part) == "catboost":
-            part.set_params(**{name: tuple(one) for name, one in part.get_params().items() if isinstance(one, list)})
-    return clone(estimator)
+    copied = copy.deepcopy(estimator)
+    for catboost in _catboosts_in(copied):
+        tuples = {name: tuple(value) for name, value in catboost.get_params().items() if isinstance(value, list)}
+        catboost.set_params(**tuples)
+    return clone(copied)
+
+
+def _catboosts_in(estimator: Any) -> list[Any]:
+    return [part for part in _parts(estimator).values() if library_of(part) == "catboost"]
 
 
 def _prepare_catboost(model: Any, features: Any, task: Task) -> None:
-    """It has its own names for the seed and the threads, must be told of categories, and would write a folder."""
-    given = {name for name, value in model.get_params().items() if value is not None}
-    wanted = {"allow_writing_files": False, "thread_count": task.threads or -1}
-    wanted |= {} if "random_state" in given else {"random_seed": task.seed}
-    wanted |= {} if given & {"verbose", "silent", "logging_level"} else {"verbose": False}
+    """Give CatBoost the task's seed and threads, and tell it of categories. It must stay quiet and write no folder."""
+    set_by_user = {name for name, value in model.get_params().items() if value is not None}
+    wanted: dict[str, Any] = {"allow_writing_files": False}
+    wanted["thread_count"] = task.threads if task.threads else -1
+    if "random_state" not in set_by_user:
+        wanted["random_seed"] = task.seed
+    if not set_by_user & {"verbose", "silent", "logging_level"}:
+        wanted["verbose"] = False
     if isinstance(features, pd.DataFrame):
-        wanted["cat_features"] = tuple(features.select_dtypes(exclude=["number", "bool"]))  # type: ignore[assignment]
-    model.set_params(**{name: value for name, value in wanted.items() if name not in given})
+        wanted["cat_features"] = tuple(features.select_dtypes(exclude=["number", "bool"]))
+    model.set_params(**{name: value for name, value in wanted.items() if name not in set_by_user})
 
 
 def fit_classifier(estimator: Any, features: Any, y: Ints, weights: Floats | None, task: Task) -> Fitted:
     """Fit a copy. Where it has no seed or no number of threads, it gets the task's."""
-    parts = _parts(estimator := copy_estimator(estimator))
-    for part in (part for part in parts.values() if library_of(part) == "catboost"):
-        _prepare_catboost(part, features if part is estimator else None, task)
+    estimator = copy_estimator(estimator)
+    for catboost in _catboosts_in(estimator):
+        # Inside a pipeline it gets another step's output, whose categories are not known here.
+        its_features = features if catboost is estimator else None
+        _prepare_catboost(catboost, its_features, task)
+
+    parts = _parts(estimator)
     for name, value in estimator.get_params().items():
-        path, _, own = name.rpartition("__")
+        if value is not None:
+            continue
+        path, _, parameter = name.rpartition("__")
+        if parameter == "random_state":
+            estimator.set_params(**{name: task.seed})
         # scikit-learn's n_jobs=None is one thread. Other libraries would take every core, for each fold at once.
-        takes_threads = own == "n_jobs" and task.threads and not type(parts.get(path)).__module__.startswith("sklearn")
-        if value is None and (own == "random_state" or takes_threads):
-            estimator.set_params(**{name: task.threads if takes_threads else task.seed})
+        if parameter == "n_jobs" and task.threads and library_of(parts.get(path)) != "sklearn":
+            estimator.set_params(**{name: task.threads})
     with openmp_threads(task.threads):
         return Fitted.of(estimator, features, y, weights, len(task.class_weights))
 
@@ -83,11 +99,11 @@ class Estimator(Learner):
         require_classifier(estimator)
         self.estimator = estimator
         self.title = type(last_step(estimator)).__name__
-        self._own = {PREFIX + name: value for name, value in _parameters(estimator).items()}
+        self._defaults = {PREFIX + name: value for name, value in _parameters(estimator).items()}
 
     def names(self, given: Collection[str]) -> dict[str, str]:
         unlisted = [name for name in given if self._is_unlisted_in_lightgbm(name)]
-        return {name: name for name in (*self._own, *unlisted)}
+        return {name: name for name in (*self._defaults, *unlisted)}
 
     def _is_unlisted_in_lightgbm(self, name: str) -> bool:
         """LightGBM takes parameters that it does not list. A name that is nearly a listed one is a slip."""
@@ -96,14 +112,14 @@ class Estimator(Learner):
         path, _, parameter = name.removeprefix(PREFIX).rpartition("__")
         if library_of(_parts(self.estimator).get(path)) != "lightgbm":
             return False
-        known = [listed_name.rpartition("__")[2] for listed_name in self._own]
+        known = [listed_name.rpartition("__")[2] for listed_name in self._defaults]
         return not did_you_mean(parameter, known, 0.8)
 
     def first_trials(self, validation: Validation) -> list[dict[str, Any]]:
-        return [self._own | {"use_time": True}]
+        return [self._defaults | {"use_time": True}]
 
     def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
-        if isinstance(value, list) and isinstance(self._own.get(name), int | float):
+        if isinstance(value, list) and isinstance(self._defaults.get(name), int | float):
             raise ValueError(
                 f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
                 "such as CategoricalDistribution(choices)."
@@ -117,19 +133,28 @@ class Estimator(Learner):
             for name, value in task.settings.items()
             if name.startswith(PREFIX)
         }
-        values, encoder = task.fold.train.cut(), task.fold.features.encoder
-        drawn, y, weights = values, task.y, task.weights
+        values = task.fold.train.cut()
+        encoder = task.fold.features.encoder
+        drawn = values
+        y = task.y
+        weights = task.weights
         if task.counts is not None:  # A bag's rows are repeated, so that the estimator need not take weights.
             rows = np.repeat(np.arange(len(y)), task.counts)
-            drawn, y, weights = take_rows(values, rows), y[rows], weights[rows] / task.counts[rows]
+            drawn = take_rows(values, rows)
+            y = y[rows]
+            weights = weights[rows] / task.counts[rows]
         is_weighted = task.data.weights is not None or (weights != 1).any()
-        estimator, features = copy_estimator(self.estimator), estimator_input(drawn, encoder, task.hidden)
+        estimator = copy_estimator(self.estimator)
+        features = estimator_input(drawn, encoder, task.hidden)
         if chosen:
             estimator.set_params(**chosen)
-        fitted = fit_classifier(estimator, features, y, weights if is_weighted else None, task)
+        sample_weight = weights if is_weighted else None
+        fitted = fit_classifier(estimator, features, y, sample_weight, task)
         predictor = EstimatorPredictor(fitted, encoder, task.hidden)
         with openmp_threads(task.threads):
-            on_train = None if task.eval_set.train_rows is None else predictor.margins(values)
+            on_train = None
+            if task.eval_set.train_rows is not None:
+                on_train = predictor.margins(values)
             on_held = predictor.margins(task.fold.held.cut())
         return FoldFit(predictor, on_held, np.zeros(fitted.n_classes), train_margins=on_train)
 
@@ -145,42 +170,49 @@ def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
         except Exception as error:  # A user's classifier may fail with any error.
             errors.append(error)
     cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
-    given = _what_it_gets(trainer, probes[0], cause)
+    advice = _what_it_gets(trainer, probes[0], cause)
     raise ValueError(
-        f"The estimator {trainer.learner.title} could not be trained. {cause}\n{given}".strip()
+        f"The estimator {trainer.learner.title} could not be trained. {cause}\n{advice}".strip()
     ) from errors[0]
 
 
 def _parts(estimator: Any) -> dict[str, Any]:
-    """Itself and the estimators inside it, by their path."""
-    inner = estimator.get_params().items()
-    return {"": estimator} | {
-        name: one for name, one in inner if hasattr(one, "get_params") and not isinstance(one, type)
-    }
+    """The estimator and those inside it, by their path."""
+    parts = {"": estimator}
+    for path, value in estimator.get_params().items():
+        if hasattr(value, "get_params") and not isinstance(value, type):
+            parts[path] = value
+    return parts
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:
-    """CatBoost lists only those that were set, so the constructors are asked too."""
-    declared = {
-        f"{path}__{name}".removeprefix("__"): one.default
-        for path, part in _parts(estimator).items()
-        for name, one in inspect.signature(type(part)).parameters.items()
-        if one.default is not one.empty
-    }
+    """Every parameter's value, by its path. CatBoost lists only those that were set, so constructors are asked too."""
+    declared = {}
+    for path, part in _parts(estimator).items():
+        for name, parameter in inspect.signature(type(part)).parameters.items():
+            if parameter.default is not parameter.empty:
+                declared[f"{path}__{name}".removeprefix("__")] = parameter.default
     return declared | estimator.get_params()
 
 
 def _what_it_gets(trainer: Trainer, settings: Settings, cause: str) -> str:
     """What a classifier was given, as far as its error speaks of that."""
     fold = trainer.fold(FitRequest({}, 0))
-    encoder, values = fold.features.encoder, fold.train.cut()
-    gaps: Any = [] if encoder.is_sparse else np.flatnonzero(np.ptp(np.isnan(values).astype(np.int8), axis=0))
-    facts = [
-        f"{listed([encoder.names[at] for at in columns], 5)} {how}"
-        for columns, how in ((encoder.levels, "as pandas categories"), (gaps, "with missing values"))
-        if len(columns)
-    ]
-    advice = f"It gets {', and '.join(facts)}. If it cannot take those, put an encoder or an imputer before it. "
-    is_weighted = trainer.data.weights is not None or settings.get("half_life")
-    is_of_cells = re.search(r"(?i)categor|string|convert|dtype|\bNaN\b|missing", cause)
-    return advice * bool(facts and is_of_cells) + "It is given sample_weight." * bool(is_weighted and "weight" in cause)
+    encoder = fold.features.encoder
+    values = fold.train.cut()
+    facts = []
+    if encoder.levels:
+        facts.append(f"{listed([encoder.names[at] for at in encoder.levels], 5)} as pandas categories")
+    if not encoder.is_sparse:
+        is_gap = np.isnan(values)
+        with_gaps = np.flatnonzero(is_gap.any(axis=0) & ~is_gap.all(axis=0))
+        if len(with_gaps):
+            facts.append(f"{listed([encoder.names[at] for at in with_gaps], 5)} with missing values")
+
+    advice = ""
+    if facts and re.search(r"(?i)categor|string|convert|dtype|\bNaN\b|missing", cause):
+        advice = f"It gets {', and '.join(facts)}. If it cannot take those, put an encoder or an imputer before it. "
+    is_weighted = trainer.data.weights is not None or bool(settings.get("half_life"))
+    if is_weighted and "weight" in cause:
+        advice += "It is given sample_weight."
+    return advice

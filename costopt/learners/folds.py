@@ -50,10 +50,12 @@ class MatrixRows:
     def cells_per_row(self) -> int:
         if sparse.issparse(self.values):
             return int(self.values.nnz // self.values.shape[0] + 1)
-        return int(self.values.shape[1] + (0 if self.derived is None else self.derived.shape[1]))
+        if self.derived is None:
+            return int(self.values.shape[1])
+        return int(self.values.shape[1] + self.derived.shape[1])
 
     def own_columns(self) -> Values:
-        """A copy, without the derived columns."""
+        """A copy of these rows of the shared matrix, without the derived columns."""
         values = take_rows(self.values, self.positions)
         for column, recoding in self.recodings.items():
             has_code = ~np.isnan(values[:, column])
@@ -61,9 +63,13 @@ class MatrixRows:
         return values
 
     def cut(self) -> Values:
-        return self.own_columns() if self.derived is None else np.hstack([self.own_columns(), self.derived])
+        """A copy of these rows, with their derived columns."""
+        if self.derived is None:
+            return self.own_columns()
+        return np.hstack([self.own_columns(), self.derived])
 
     def beside(self, columns: Floats) -> "MatrixRows":
+        """These rows with more derived columns."""
         blocks = [columns] if self.derived is None else [self.derived, columns]
         return replace(self, derived=np.hstack(blocks, dtype=self.values.dtype))
 
@@ -73,7 +79,9 @@ class MatrixRows:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """`multiples` says how many rows each training row stands for, if they are a sample.
+    """A split's rows as matrices, with the features that made them.
+
+    `multiples` says how many rows each training row stands for, if they are a sample.
 
     `replaced` are the columns that derived ones stand in for. If the fold `is_reused`, a learner may keep in `cache`
     whatever it would otherwise build again for each trial. That never leaves the process.
@@ -94,12 +102,18 @@ class Fold:
     @property
     def size(self) -> int:
         """The number of training rows before any sampling."""
-        return len(self.split.train) if self.multiples is None else round(float(self.multiples.sum()))
+        if self.multiples is None:
+            return len(self.split.train)
+        return round(float(self.multiples.sum()))
 
-    def weights(self, given: Floats | None) -> Floats:
-        """Those of the training rows, from those of all the rows."""
-        weights = np.ones(len(self.split.train)) if given is None else given[self.split.train]
-        return weights if self.multiples is None else weights * self.multiples
+    def weights(self, of_all_rows: Floats | None) -> Floats:
+        """The training rows' weights, from those of all the rows."""
+        weights = np.ones(len(self.split.train))
+        if of_all_rows is not None:
+            weights = of_all_rows[self.split.train]
+        if self.multiples is None:
+            return weights
+        return weights * self.multiples
 
     def sampled(self, n_rows: int, y: Ints, seed: int) -> "Fold":
         """This fold with about `n_rows` training rows."""
@@ -112,6 +126,7 @@ class Fold:
         return replace(self, split=split, train=self.train.rows(kept), multiples=multiples)
 
     def with_step(self, step: Step, train: Floats, held: Floats) -> "Fold":
+        """This fold with one more derived step, whose columns are `train` and `held`."""
         features = self.features.with_steps([step])
         return replace(self, features=features, train=self.train.beside(train), held=self.held.beside(held))
 
@@ -136,7 +151,7 @@ class FoldMaker:
             self.verdicts = Verdicts.of(validation, schema.encoder, self._reading)
 
     def plain(self, split: Split, n_rows: int) -> Fold:
-        """With at most `n_rows` to train on, and with the columns of dates and text that every trial gets."""
+        """The fold with at most `n_rows` to train on, and the columns of dates and text that every trial gets."""
         if self._preprocessor is not None:
             return self._preprocessed(split).sampled(n_rows, self.validation.data.y, self._seed)
         values = self._reading.values
@@ -156,11 +171,13 @@ class FoldMaker:
         return fold
 
     def derived(self, fold: Fold, apart: Sequence[int]) -> Fold:
-        """Nothing is derived from the columns `apart`."""
-        rows, encoder = self.labelled(fold), fold.features.encoder
+        """The fold with its most useful derived columns. Nothing is derived from the columns `apart`."""
+        rows = self.labelled(fold)
+        encoder = fold.features.encoder
         positions, sample = sample_to_choose_on(rows)
         chosen = choose_derived(fold.train.rows(positions).cut(), encoder, sample, apart, self.verdicts.idle_codes)
-        train, held = Reading(fold.train.own_columns(), {}), Reading(fold.held.own_columns(), {})
+        train = Reading(fold.train.own_columns(), {})
+        held = Reading(fold.held.own_columns(), {})
         for unfitted in chosen.steps:
             step, columns = fitted_on(unfitted, train, rows, encoder)
             fold = fold.with_step(step, columns, encoder.columns_of(step, held))
@@ -181,16 +198,22 @@ class FoldMaker:
         return encoder.derive(Reading(fold.held.own_columns(), self._cells_of(fold.split.held)))
 
     def labelled(self, fold: Fold) -> TrainingRows:
+        """The fold's training rows, with their labels and weights."""
         return TrainingRows.of(
             self.validation, fold.split.train, fold.weights(self.validation.data.weights), self._seed
         )
 
     def _cells_of(self, rows: Ints) -> dict[int, Any]:
+        """These rows of the columns that are kept as cells: text, and exact dates."""
         return {position: cells[rows] for position, cells in self._reading.cells.items()}
 
     def _recodings(self, train: Ints) -> dict[int, Floats]:
-        """A level that too few of these rows' units have is a rare one here, as it would be in a model of them."""
-        recodings, units = {}, self.validation.data.units.rows(train)
+        """New codes for each category's levels.
+
+        A level that too few of these rows' units have is a rare one here, as it would be in a model of them.
+        """
+        recodings = {}
+        units = self.validation.data.units.rows(train)
         for position, column in enumerate(self._schema.columns):
             if not isinstance(column, CategoryColumn) or column.rare is None:
                 continue
@@ -201,8 +224,10 @@ class FoldMaker:
         return recodings
 
     def _preprocessed(self, split: Split) -> Fold:
+        """The split's fold, from a preprocessor that is fitted on its training rows."""
         assert self._preprocessor is not None
-        data, schema = self.validation.data, self._schema
+        data = self.validation.data
+        schema = self._schema
         table = schema.select(data.table)
         features, train = fit_preprocessed(
             self._preprocessor, take_rows(table, split.train), data.labels[split.train], schema, self._seed

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,43 +21,64 @@ _BAGS_IN_A_LOOK = 2  # The fewest that leave most rows out of some bag.
 
 @dataclass(frozen=True)
 class MetaCost(Learner):
-    """With `quick_bags`, as in a search, the bags take fewer, larger steps and are calibrated afterwards."""
+    """Relabels each row with its cheapest class, by bagged probabilities, and trains `base` on the new labels.
+
+    With `quick_bags`, as in a search, the bags take fewer, larger steps and are calibrated afterwards.
+    """
 
     base: Learner
     quick_bags: bool
 
     def fit(self, task: Task) -> FoldFit:
-        data, (train, held), n_bags = task.data, task.fold.split, task.settings["n_bags"]
-        n_bags = min(n_bags, _BAGS_IN_A_LOOK) if task.effort == "look" else n_bags
-        effort = "quick" if self.quick_bags and task.effort == "whole" else task.effort
+        data = task.data
+        (train, held) = task.fold.split
         weights = None if (task.weights == 1).all() else task.weights
-        held_proba = np.zeros((len(held), len(task.class_weights)))
-
-        def predict(number: int, counts: Ints) -> Floats:
-            # A bag stops on the rows that it did not draw, so no held-out label reaches it.
-            unseen = np.flatnonzero(counts == 0)
-            rounds = None if len(unseen) else task.settings.get("n_estimators", _ROUNDS_WITHOUT_EARLY_STOPPING)
-            bag = replace(
-                task, weights=counts * task.weights, seed=task.seed + 1 + number, rounds=rounds, effort=effort
-            )
-            fit = self.base.fit(
-                replace(bag, counts=counts, eval_set=EvalSet(task.y[unseen], take(weights, unseen), unseen))
-            )
-            held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
-            return softmax(np.asarray(fit.train_margins))
-
-        bags = task.validation.bags(train, n_bags, task.seed)
-        proba = out_of_bag_proba(bags, predict)
+        train_proba, held_proba = self._bagged_proba(task, weights)
         if self.quick_bags:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
-            calibration = fit_calibration(_logs(proba), task.y, task.weights)
-            proba, held_proba[:] = calibration.proba(_logs(proba)), calibration.proba(_logs(held_proba))
-        out_of_bag = replace(data.sample(train, proba), weights=weights)
+            calibration = fit_calibration(_logs(train_proba), task.y, task.weights)
+            train_proba = calibration.proba(_logs(train_proba))
+            held_proba[:] = calibration.proba(_logs(held_proba))
+
+        out_of_bag = replace(data.sample(train, train_proba), weights=weights)
         rule = relabelling_rule(out_of_bag, task.bounds)
         new_y = out_of_bag.decide(rule)
         eval_set = replace(task.eval_set, y=rule.decide(held_proba, cost_rows(data.costs, held)))
         # The new labels already hold the costs, so the last model has no class weights.
         fit = self.base.fit(replace(task, y=new_y, eval_set=eval_set, class_weights=np.ones_like(task.class_weights)))
-        return replace(fit, relabelled=confusion_table(task.y, new_y, weights, (len(fit.offset),) * 2), learnt_y=new_y)
+        n_classes = len(fit.offset)
+        relabelled = confusion_table(task.y, new_y, weights, (n_classes, n_classes))
+        return replace(fit, relabelled=relabelled, learnt_y=new_y)
+
+    def _bagged_proba(self, task: Task, weights: Floats | None) -> tuple[Floats, Floats]:
+        """Train the bags. It gives the training rows' out-of-bag probabilities, and the held-out rows' mean ones."""
+        train, held = task.fold.split
+        n_bags = task.settings["n_bags"]
+        if task.effort == "look":
+            n_bags = min(n_bags, _BAGS_IN_A_LOOK)
+        if self.quick_bags and task.effort == "whole":
+            task = replace(task, effort="quick")
+        held_proba = np.zeros((len(held), len(task.class_weights)))
+
+        def fit_bag(number: int, counts: Ints) -> Floats:
+            # A bag stops on the rows that it did not draw, so no held-out label reaches it.
+            undrawn = np.flatnonzero(counts == 0)
+            rounds = None
+            if not len(undrawn):
+                rounds = task.settings.get("n_estimators", _ROUNDS_WITHOUT_EARLY_STOPPING)
+            bag = replace(
+                task,
+                weights=counts * task.weights,
+                counts=counts,
+                seed=task.seed + 1 + number,
+                rounds=rounds,
+                eval_set=EvalSet(task.y[undrawn], take(weights, undrawn), undrawn),
+            )
+            fit = self.base.fit(bag)
+            held_proba[:] += softmax(fit.raw_margins + fit.offset) / n_bags
+            return softmax(np.asarray(fit.train_margins))
+
+        bags = task.validation.bags(train, n_bags, task.seed)
+        return out_of_bag_proba(bags, fit_bag), held_proba
 
 
 def _logs(proba: Floats) -> Floats:
@@ -76,10 +98,13 @@ def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -
 
     `predict(number, counts)` fits one bag's model, and gives its probabilities for all the rows.
     """
-    total, unseen_total = 0.0, 0.0
+    total: Any = 0.0
+    unseen_total: Any = 0.0
     for number, counts in enumerate(bags):
         proba = predict(number, counts)
-        total, unseen_total = total + proba, unseen_total + proba * (counts == 0)[:, None]  # type: ignore[assignment]
+        # type: ignore[assignment]
+        total = total + proba
+        unseen_total = unseen_total + proba * (counts == 0)[:, None]
     n_unseen = np.sum([counts == 0 for counts in bags], axis=0)[:, None]
     return np.where(n_unseen > 0, unseen_total / np.maximum(n_unseen, 1), total / len(bags))
 

@@ -22,16 +22,23 @@ from costopt.learners.derived.word_scores import fit_words
 from costopt.model.row_context import RowContext, Segments, labels_of
 from costopt.validation.scheme import Validation
 
-MOST_SEGMENTS, MOST_GROUPS = 1_000, 50
+MOST_SEGMENTS = 1_000
+MOST_GROUPS = 50
 # The stand-in is held back, so that the final booster spreads its chances as the folds' boosters do.
 _STAND_IN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 5, "lambda": 5, "max_bin": 64, "max_cat_to_onehot": 8}
-_ROUNDS, _MOST_ROWS = 50, 50_000
+_ROUNDS = 50
+_MOST_ROWS = 50_000
 
 
 def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound]) -> tuple[RowContext, Context]:
-    """For new rows, and for these. A held-out row's chances come from a booster that has not seen it."""
-    data, held = validation.data, np.unique(validation.held)
-    segments, chances = {}, {}
+    """What limits need to know of each row: the way to find it for new rows, and its values for the study's.
+
+    A held-out row's chances come from a booster that has not seen it.
+    """
+    data = validation.data
+    held = np.unique(validation.held)
+    segments = {}
+    chances = {}
     for bound in bounds:
         if bound.key:
             segments[bound.key] = _segments(data, bound, held)
@@ -42,13 +49,15 @@ def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound])
 
 
 def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
-    constraint, name = bound.constraint, str(bound.constraint._column)
+    """The limit's segments. One with too few of the `held` rows to get a price of its own is pooled with the like."""
+    constraint = bound.constraint
+    name = str(bound.constraint._column)
     column = column_of(data.table, name)
     if column is None:
         columns = listed(column_names(data.table), 30)
         raise ValueError(f"{constraint} names a column that X lacks. Its columns are {columns}.")
     by_size = pd.Series(labels_of(column, bound.is_ratio), dtype=object).value_counts().index.to_series()
-    labels = sorted(by_size[~by_size.map(str.casefold).duplicated()])
+    labels = sorted(by_size[~by_size.map(str.casefold).duplicated()])  # The commonest spelling of each stands for all.
     most = MOST_GROUPS if bound.is_ratio else MOST_SEGMENTS
     if len(labels) > most:
         raise ValueError(
@@ -111,14 +120,17 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     reading = schema.encoder.read(schema.select(data.table))
 
     def trained(rows: Ints) -> Segments:
-        known = rows[is_known[rows]]
-        known = known[:: len(known) // _MOST_ROWS + 1]
-        weights = np.ones(len(known)) if data.weights is None else data.weights[known]
-        labelled = replace(TrainingRows.of(validation, known, weights, 0), y=groups[known], n_classes=n_groups)
+        """The segments with a stand-in that is trained on these rows."""
+        usable = rows[is_known[rows]]
+        usable = usable[:: len(usable) // _MOST_ROWS + 1]
+        weights = np.ones(len(usable))
+        if data.weights is not None:
+            weights = data.weights[usable]
+        labelled = replace(TrainingRows.of(validation, usable, weights, 0), y=groups[usable], n_classes=n_groups)
         steps: list[Step] = []
-        matrix = reading.values[known]
+        matrix = reading.values[usable]
         for position in schema.encoder.text_columns:
-            step, cross_fitted = fit_words(position, reading.cells[position][known], labelled)
+            step, cross_fitted = fit_words(position, reading.cells[position][usable], labelled)
             steps.append(step)
             matrix = np.hstack([matrix, cross_fitted()])
         with_steps = replace(segments, steps=tuple(steps))
@@ -137,6 +149,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
 
 
 def _booster(values: Floats, rows: TrainingRows, feature_types: list[str] | None) -> xgb.Booster:
+    """A small booster that foretells the rows' labels, which here are their groups."""
     matrix = xgb.DMatrix(
         values, rows.y, weight=rows.weights, feature_types=feature_types, enable_categorical=True, nthread=1
     )

@@ -19,5 +19,6 @@ def find_native_libraries() -> None:
 
 
 def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:
-    """0 leaves the number as it is."""
-    return _controller().limit(limits=n_threads or None, user_api="openmp")
+    """A context in which OpenMP uses so many threads. 0 leaves the number as it is."""
+    limit = n_threads if n_threads else None
+    return _controller().limit(limits=limit, user_api="openmp")

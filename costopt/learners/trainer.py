@@ -25,16 +25,20 @@ from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 from costopt.validation.splits import Split
 
-# Below the first, a round's time hardly depends on the rows, so a sample would only add noise.
-_FEWEST_ROWS_IN_A_LOOK, _LOOK_SHARE = 4_000, 1 / 6
+# Below so many rows, a round's time hardly depends on the rows, so a sample would only add noise.
+_FEWEST_ROWS_IN_A_LOOK = 4_000
+_LOOK_SHARE = 1 / 6
+_SEED_STEP = 7919  # A large step keeps one fold's seed apart from those of another fold's bags.
 
 
 @dataclass(frozen=True)
 class FitRequest:
-    """No `fold` means all the rows, and then `rounds` must be given. A look takes a share of the rows and rounds.
+    """Which fold to train, with which settings.
 
-    A fit that `is_full` takes all of its fold's training rows, where a trial of a large table takes a sample.
-    With `companion`, that one is trained in place of the settings' strategy.
+    No `fold` means all the rows, and then `rounds` must be given. A look takes a share of the rows and rounds.
+
+    A fit that `is_full` takes all of its fold's training rows, where a trial of a large table takes a sample. With
+    `companion`, that one is trained in place of the settings' strategy.
     """
 
     settings: Settings
@@ -46,7 +50,9 @@ class FitRequest:
 
 
 class Trainer:
-    """The result of `fit` depends on its request alone, whichever thread or process runs it.
+    """Trains any fold of a study.
+
+    The result of `fit` depends on its request alone, whichever thread or process runs it.
 
     A trial trains on at most `most_rows` of a fold. With `fits_whole` it can also train on all the rows.
     """
@@ -69,11 +75,11 @@ class Trainer:
         self.schema = schema
         self.learner = learner
         self.seed = seed
-        self.companions = companions or {}
+        self.companions = {} if companions is None else companions
         self.bounds = bounds
         self._metacost = MetaCost(learner, quick_bags)
         self._preprocessor = preprocessor
-        self._most_rows = most_rows or len(self.data.y)
+        self._most_rows = len(self.data.y) if most_rows is None else most_rows
         # scikit-learn keeps its configuration for each thread, so the pool's threads and Dask's workers would lack it.
         self._sklearn_config = sklearn.get_config()
         if self.companions or not learner.is_tuned:
@@ -85,9 +91,11 @@ class Trainer:
         # Making a fold may import a library, which is safe only before any thread trains.
         self.fold(FitRequest({}, 0))
         if preprocessor is not None:  # It needs the user's table, which does not travel to Dask's workers.
-            for number in (*range(self.n_folds), *([None] if fits_whole else [])):
+            for number in range(self.n_folds):
                 self.fold(FitRequest({}, number))
                 self.fold(FitRequest({}, number, is_full=True))
+            if fits_whole:
+                self.fold(FitRequest({}, None))
 
     @property
     def data(self) -> Dataset:
@@ -104,14 +112,16 @@ class Trainer:
 
     @property
     def can_derive(self) -> bool:
-        """A preprocessor's columns are its user's choice, and a sparse matrix has too many."""
+        """Whether trials may get derived columns. A preprocessor's are its user's choice, and a sparse matrix has too
+        many.
+        """
         return self._preprocessor is None and not self.schema.is_sparse
 
     @property
     def encoders(self) -> list[Encoder]:
-        """One for each set of columns that a fold may have, before any are derived. A preprocessor's can differ."""
-        numbers = range(1 if self._preprocessor is None else self.n_folds)
-        return [self.fold(FitRequest({}, number)).features.encoder for number in numbers]
+        """An encoder for each set of columns that a fold may have, before any are derived."""
+        n_different = 1 if self._preprocessor is None else self.n_folds
+        return [self.fold(FitRequest({}, number)).features.encoder for number in range(n_different)]
 
     @property
     def time_name(self) -> str | None:
@@ -120,12 +130,16 @@ class Trainer:
     @property
     def time_columns(self) -> tuple[int, ...]:
         """The matrix's columns that come from the time, if trials can hide them. A preprocessor may mix them in."""
-        sources = self.schema.encoder.sources if self.can_derive else ()
+        if not self.can_derive:
+            return ()
+        sources = self.schema.encoder.sources
         return tuple(position for position, name in enumerate(sources) if name == self.time_name)
 
     def fold(self, request: FitRequest) -> Fold:
-        """A fold is made when a trial first needs it, and serves all later trials."""
-        number = self.validation.look_fold % self.n_folds if request.is_look else request.fold
+        """The request's fold. It is made when a trial first needs it, and serves all later trials."""
+        number = request.fold
+        if request.is_look:
+            number = self.validation.look_fold % self.n_folds
         is_full = number is None or (request.is_full and self.is_sampled)
         fold = self._once((number, is_full, PLAIN), lambda: self._plain(number, is_full))
         if request.settings.get("features") == DERIVED:
@@ -141,24 +155,32 @@ class Trainer:
         other = object.__new__(Trainer)  # A copy would go through `__getstate__`, and lose the table.
         vars(other).update(vars(self))
         other.validation = replace(self.validation, splits=splits)
-        other._made, other._locks = {}, {}
+        other._made = {}
+        other._locks = {}
         return other
 
     def class_weights(self, settings: Settings) -> Floats:
+        """Each class's weight in training, which the settings move towards what its mistakes cost."""
         weights = np.round(self.data.scale / self.data.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
         weights[self.data.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
         return weights
 
     def hidden(self, settings: Settings, fold: Fold) -> tuple[int, ...]:
         """The columns that a trial must not split on."""
-        time = () if settings.get("use_time", True) else self.time_columns
-        return *time, *self.maker.verdicts.idle_dates, *fold.replaced, *unconstrainable(settings, fold.features.encoder)
+        columns: list[int] = []
+        if not settings.get("use_time", True):
+            columns += self.time_columns
+        columns += self.maker.verdicts.idle_dates
+        columns += fold.replaced
+        columns += unconstrainable(settings, fold.features.encoder)
+        return tuple(columns)
 
     def training_weights(self, fold: Fold, settings: Settings) -> Floats:
         by_age = self.validation.age_weights(fold.split.train, settings.get("half_life"))
         return fold.weights(self.data.weights) * by_age
 
     def fit(self, request: FitRequest, threads: int = 0, cancelled: Callable[[], bool] = lambda: False) -> FoldFit:
+        """Train one fold, or all the rows. Training stops early if `cancelled` becomes true."""
         with sklearn.config_context(**self._sklearn_config):
             task = self._task(request, threads, cancelled)
             if request.companion is not None:
@@ -174,30 +196,39 @@ class Trainer:
         validation = replace(self.validation, data=replace(self.data, table=None))
         maker = copy.copy(self.maker)
         maker.validation = validation
-        made = {} if self._preprocessor is None else dict(self._made)
+        made = {}
+        if self._preprocessor is not None:  # A worker could not make these folds, which need the table.
+            made = dict(self._made)
         return vars(self) | {"validation": validation, "maker": maker, "_made": made, "_locks": {}}
 
     def _once(self, key: Any, make: Callable[[], Fold]) -> Fold:
+        """The fold that is kept under this key. The first thread that asks makes it, and any others wait."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._made:
                 self._made[key] = make()
             return self._made[key]
 
     def _plain(self, number: int | None, is_full: bool) -> Fold:
+        """The fold of this number, or with no number that of all the rows."""
         if not is_full:
             assert number is not None
             return self.maker.plain(self.validation.splits[number], self._most_rows)
-        every_row = Split(np.arange(len(self.data.y)), np.arange(1))  # One row stands in for the held-out ones.
-        split = every_row if number is None else self.validation.splits[number]
+        if number is None:
+            split = Split(np.arange(len(self.data.y)), np.arange(1))  # One row stands in for the held-out ones.
+        else:
+            split = self.validation.splits[number]
         return replace(self.maker.plain(split, len(split.train)), is_reused=False)
 
     def _task(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> Task:
         if request.fold is None or (request.is_full and self.is_sampled):  # The trials are over.
             for finished in list(self._made.values()):
                 finished.cache.clear()
-        data, settings, fold = self.data, request.settings, self.fold(request)
+        data = self.data
+        settings = request.settings
+        fold = self.fold(request)
         # Every trial draws the same rows and columns on a fold, which makes their differences less noisy.
-        seed = (self.seed + 7919 * (self.n_folds if request.fold is None else request.fold)) % 2**31
+        number = self.n_folds if request.fold is None else request.fold
+        seed = (self.seed + _SEED_STEP * number) % 2**31
         train, held = fold.split
         return Task(
             settings=settings,
@@ -218,9 +249,13 @@ class Trainer:
 
 
 def _stopping_on_its_own_rows(task: Task) -> Task:
-    """A period's outcomes are not known when its model is trained, so some training rows are set aside to stop on."""
+    """The task with some training rows set aside to stop on.
+
+    A period's outcomes are not known when its model is trained, so it may not stop on those.
+    """
     is_aside = task.validation.set_aside(task.fold.split.train)
     if not is_aside.any():
-        return replace(task, rounds=task.rounds or 1)
+        rounds = task.rounds if task.rounds else 1
+        return replace(task, rounds=rounds)
     aside = EvalSet(task.y[is_aside], task.weights[is_aside], np.flatnonzero(is_aside))
     return replace(task, weights=np.where(is_aside, 0, task.weights), eval_set=aside)

@@ -30,7 +30,9 @@ from costopt.model.spreads import (
 )
 
 STRETCHES = (32, 256, 2048)  # The numbers of neighbouring rows whose likeness is measured.
-_MOST_STRETCHES, _MOST_COLUMNS = 10, 200
+# They bound a profile's time and its size.
+_MOST_STRETCHES = 10
+_MOST_COLUMNS = 200
 _FEWEST_STRETCHES = 4  # Fewer say nothing of how stretches differ.
 _WEIGHTS_MATTER = 0.03  # If they move a class's share or its mean probability by so much of itself.
 
@@ -41,6 +43,7 @@ def distance(shares: Floats, others: Any) -> float:
 
 
 def shares_of(bins: Ints, n_bins: int, weights: Floats | None = None) -> Floats:
+    """The share of the rows' weight in each bin."""
     return normalised(np.bincount(bins, weights, n_bins).astype(float))
 
 
@@ -65,8 +68,8 @@ def likeness_of(bins: Ints, n_bins: int, y: Ints, is_ordered: bool = False) -> l
         if n_stretches < _FEWEST_STRETCHES:
             break
         stretches = np.repeat(np.arange(n_stretches), size)
-        seen = _counts(stretches, bins[: len(stretches)], n_bins) @ sides
-        errors = seen - _counts(stretches, y[: len(stretches)], len(expected)) @ expected
+        counts = _counts(stretches, bins[: len(stretches)], n_bins) @ sides
+        errors = counts - _counts(stretches, y[: len(stretches)], len(expected)) @ expected
         spreads = (errors**2).sum(axis=0) / (n_stretches - 1) / size
         by_chance = 1 + np.sqrt(2 / (n_stretches - 1))  # One standard error above what a random order gives.
         pair = []
@@ -78,6 +81,7 @@ def likeness_of(bins: Ints, n_bins: int, y: Ints, is_ordered: bool = False) -> l
 
 
 def _counts(rows: Ints, columns: Ints, n_columns: int) -> Ints:
+    """A table of how often each pair of a row and a column occurs."""
     n_rows = int(rows.max()) + 1
     return np.bincount(rows * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, n_columns)
 
@@ -99,7 +103,7 @@ def blank_columns(schema: Schema, table: Table) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the held-out rows: each class's shares of the bins of a score, and their AUC.
+    """How the held-out rows' scores were spread: each class's shares of some bins, and their AUC.
 
     The final model spreads its scores otherwise than the folds' models, so `by_class` goes on with its own shares.
     """
@@ -117,10 +121,12 @@ class Scores:
         for sample in (held_out, final):
             counts = np.zeros((len(mix), len(edges) + 1))
             bins = np.searchsorted(edges, _without_mix(sample.proba, mix, risky))
-            np.add.at(counts, (sample.y, bins), 1 if sample.weights is None else sample.weights)
+            weights = 1 if sample.weights is None else sample.weights
+            np.add.at(counts, (sample.y, bins), weights)
             by_class += (counts / counts.sum(axis=1, keepdims=True).clip(1e-300)).tolist()
         auc = held_out.auc(risky)
-        return cls(held_out.n_rows, edges.tolist(), by_class, None if np.isnan(auc) else auc)
+        known_auc = None if np.isnan(auc) else auc
+        return cls(held_out.n_rows, edges.tolist(), by_class, known_auc)
 
     def misfit(self, proba: Floats, mix: Floats, risky: int, weights: Floats | None) -> float:
         """The share of these rows' scores that no mix of the classes accounts for, or 0 if that may be chance."""
@@ -134,7 +140,7 @@ class Scores:
 
 
 def differ(shares: Floats, others: Any, n_rows: float, n_others: float, chance: float) -> bool:
-    """By Hellinger's chi-squared test, which a bin with few rows does not upset."""
+    """Whether two sets of shares differ by more than chance. Hellinger's test is not upset by a bin with few rows."""
     statistic = 4 * ((np.sqrt(shares) - np.sqrt(others)) ** 2).sum() / (1 / n_rows + 1 / n_others)
     return bool(statistic > chdtri(max(np.count_nonzero(shares + others) - 1, 1), chance))
 
@@ -166,20 +172,23 @@ class HeldOut:
         """`places` are the rows' positions in the study's table, if they are not in that order."""
         n_actions = sample.costs.shape[-1]
         by_class = decision_costs(regret(sample.costs), decisions)
-        seen = mean(by_class[np.arange(len(decisions)), sample.y], sample.weights)
-        foretold = mean(row_sums(sample.proba * by_class), sample.weights)
-        order = slice(None) if places is None else np.argsort(places, kind="stable")
+        true_regret = mean(by_class[np.arange(len(decisions)), sample.y], sample.weights)
+        foretold_regret = mean(row_sums(sample.proba * by_class), sample.weights)
+        order: Any = slice(None)
+        if places is not None:
+            order = np.argsort(places, kind="stable")
         return cls(
             n_rows=effective_groups(sample.weights, None, len(decisions)),
             rates=sample.rates(decisions).tolist(),
-            regret=seen,
-            oversure=max(seen / max(foretold, 1e-300), 1.0),
+            regret=true_regret,
+            oversure=max(true_regret / max(foretold_regret, 1e-300), 1.0),
             likeness=likeness_of(decisions[order], n_actions + 1, sample.y[order]),
             unweighted=_unweighted(sample),
         )
 
 
 def _unweighted(sample: Sample) -> list[float] | None:
+    """The mean probabilities without the weights, or None if the weights make little difference."""
     plain = np.concatenate([sample.proba.mean(axis=0), shares_of(sample.y, sample.proba.shape[1])])
     weighted = np.concatenate([np.average(sample.proba, axis=0, weights=sample.weights), sample.class_shares])
     if np.allclose(plain, weighted, rtol=_WEIGHTS_MATTER):
@@ -189,7 +198,9 @@ def _unweighted(sample: Sample) -> list[float] | None:
 
 @dataclass(frozen=True)
 class Profile:
-    """The `spreads` are of rows that are worth `n_rows` of equal weight. A row's unit has `unit_size` rows on average.
+    """What a model records of its training, for the monitor.
+
+    The `spreads` are of rows that are worth `n_rows` of equal weight. A row's unit has `unit_size` rows on average.
 
     `risky` is the class that `scores` go by. `origin` has the search's versions and data.
     """
@@ -256,9 +267,11 @@ def _some_stretches(n_rows: int) -> Ints:
 
 
 def _spreads_of(data: Dataset, schema: Schema, name: str, rows: Ints, is_limit_column: bool) -> list[Spread]:
+    """The ways in which one column is watched, with the shares that these training rows have."""
     all_cells = column_of(data.table, name)
     assert all_cells is not None
-    cells, units = all_cells.iloc[rows], data.units.rows(rows)
+    cells = all_cells.iloc[rows]
+    units = data.units.rows(rows)
     is_time = data.timeline is not None and data.timeline.column.name == name
     if is_limit_column and name not in schema.required:
         spreads = [SegmentSpread(name).fitted(schema, cells, units)]
@@ -273,9 +286,12 @@ def _spreads_of(data: Dataset, schema: Schema, name: str, rows: Ints, is_limit_c
             as_held_out = np.where(spread.unfamiliar(schema, all_cells, data.units)[rows], spread.n_bins + NEW, bins)
         shares = shares_of(as_held_out, spread.n_bins, take(data.weights, rows)).round(6).tolist()
         plain_shares = shares_of(bins, spread.n_bins).round(6).tolist()
-        spread = replace(spread, shares=shares, other_shares=None if plain_shares == shares else plain_shares)
+        other_shares = None if plain_shares == shares else plain_shares
+        spread = replace(spread, shares=shares, other_shares=other_shares)
         likeness = likeness_of(bins, spread.n_bins, data.y[rows], spread.is_ordered)
-        if spread.is_calendar:
-            likeness = [[1.0, in_gaps] for _, in_gaps in likeness or [[0.0, 0.0]]]
+        if spread.is_calendar:  # A whole batch may have one month, so it says no more than one row does.
+            if not likeness:
+                likeness = [[0.0, 0.0]]
+            likeness = [[1.0, in_gaps] for _, in_gaps in likeness]
         filled.append(replace(spread, likeness=likeness))
     return filled

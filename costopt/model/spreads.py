@@ -18,7 +18,10 @@ from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS, Units
 from costopt.model.row_context import labels_of
 
-RARE, NEW, MISSING = -3, -2, -1  # The last bins. Only levels can be rare or new.
+# The last bins. Only levels can be rare or new.
+RARE = -3
+NEW = -2
+MISSING = -1
 _QUANTILES = (0.005, 0.03, *np.arange(1, 10) / 10, 0.97, 0.995)
 _MOST_NAMED = 20  # So many levels, words or distinct numbers get a bin each.
 _MONTHS_AND_DAYS = {name[:3].lower() for name in (*calendar.month_name[1:], *calendar.day_name)}
@@ -53,7 +56,7 @@ class Spread:
 
     @property
     def impossible_bins(self) -> list[int]:
-        """Those that no passing of time would fill."""
+        """The bins that no passing of time would fill."""
         return []
 
     @property
@@ -62,6 +65,7 @@ class Spread:
         return False
 
     def bins(self, schema: Schema, cells: pd.Series) -> Ints:
+        """The bin of each cell."""
         return is_blank(schema, self.name, cells).astype(int)
 
     def unfamiliar(self, schema: Schema, cells: pd.Series, units: Units) -> Mask:
@@ -73,18 +77,22 @@ class Spread:
 
 
 class NumberSpread(Spread):
-    """`cuts` are the bins' edges, and `typical` has a value for each bin. The outermost lie far beyond training."""
+    """A column of numbers.
+
+    `cuts` are the bins' edges, and `typical` has a value for each bin. The outermost lie far beyond training.
+    """
 
     kind = "numbers"
     is_ordered = True
 
     def fitted(self, schema: Schema, cells: pd.Series) -> Spread:
+        """This spread with bins that suit the cells."""
         values = self.values(schema, cells)
-        known = np.sort(values[np.isfinite(values)])
-        if not len(known):
+        in_order = np.sort(values[np.isfinite(values)])
+        if not len(in_order):
             return Spread(self.name)
-        cuts = _cuts_for(known)
-        by_bin = np.split(known, np.searchsorted(known, cuts, "right"))
+        cuts = _cuts_for(in_order)
+        by_bin = np.split(in_order, np.searchsorted(in_order, cuts, "right"))
         nearest_cuts = [*cuts, cuts[-1]]
         typical = [usual_value(part) if len(part) else cut for part, cut in zip(by_bin, nearest_cuts, strict=True)]
         return replace(self, cuts=cuts, typical=typical)
@@ -125,7 +133,8 @@ def _cuts_for(in_order: Floats) -> list[float]:
         blurred((low + high) / 2, high - low) for low, high in zip(distinct[lower], distinct[lower + 1], strict=True)
     ]
 
-    lowest, highest = float(distinct[0]), float(distinct[-1])
+    lowest = float(distinct[0])
+    highest = float(distinct[-1])
     below = min([highest + 1, *inner]) - lowest
     above = highest - max([lowest - 1, *inner])
     far = max(3 * (highest - lowest), abs(lowest), abs(highest), 1.0)
@@ -163,7 +172,7 @@ class WordSpread(Spread):
         return np.select([pd.isna(words), positions < 0], [self.n_bins + MISSING, len(self.cuts)], positions)
 
     def _drawn_words(self, schema: Schema, cells: pd.Series) -> Any:
-        """None for a blank cell, and an empty word for a mark that is no word."""
+        """One word of each cell. It is None for a blank cell, and empty for a mark that is no word."""
         chunks = pc.utf8_split_whitespace(_stripped_text(schema, self.name, cells))
         offsets = chunks.offsets.to_numpy()
         drawn = chunks.flatten().take(np.random.default_rng(0).integers(offsets[:-1], offsets[1:])).dictionary_encode()
@@ -181,7 +190,7 @@ def _stripped_text(schema: Schema, name: str, cells: pd.Series) -> Any:
 
 
 class LevelSpread(Spread):
-    """`cuts` are the codes of the commonest levels, and `typical` are those levels."""
+    """A category. `cuts` are the codes of the commonest levels, and `typical` are those levels."""
 
     kind = "levels"
 
@@ -217,7 +226,8 @@ class LevelSpread(Spread):
         return np.select([np.isnan(codes), is_new, positions < 0], [MISSING, NEW, RARE], positions) % self.n_bins
 
     def unfamiliar(self, schema: Schema, cells: pd.Series, units: Units) -> Mask:
-        reader, codes = self.reader(schema), self._codes(schema, cells)
+        reader = self.reader(schema)
+        codes = self._codes(schema, cells)
         is_barely_known = units.per_code(codes, len(reader.levels)) <= FEWEST_UNITS
         return np.append(is_barely_known, False)[codes] & (not reader.values)
 
@@ -245,6 +255,7 @@ class SegmentSpread(LevelSpread):
 
 
 def _commonest(n_units: Ints) -> Ints:
+    """The codes that most units have, as far as they are common enough to be stored."""
     codes = np.argsort(-n_units, kind="stable")[:_MOST_NAMED]
     return codes[n_units[codes] >= FEWEST_TO_LEARN]
 
@@ -272,7 +283,8 @@ class DateSpread(Spread):
         return [self.EARLIER]
 
     def bins(self, schema: Schema, cells: pd.Series) -> Ints:
-        seconds, (long_before, most_alike) = self._seconds(schema, cells), self.cuts
+        seconds = self._seconds(schema, cells)
+        (long_before, most_alike) = self.cuts
         _, codes, counts = np.unique(seconds, return_inverse=True, return_counts=True)
         # A busier feed has more rows on every date, and not on one alone.
         usual_count = np.median(counts) if len(counts) > 2 else 0

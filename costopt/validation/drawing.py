@@ -10,11 +10,14 @@ from costopt.validation.scheme import Validation
 from costopt.validation.splits import draw_splits, forward_splits, kept_apart
 
 
-def scheme_for(given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
-    """`data` is `given` as it is trained on, with its units."""
+def scheme_for(as_given: Dataset, data: Dataset, cv: Any, seed: int, thresholding: ThresholdMode) -> Validation:
+    """Folds in time if the rows have times, and otherwise those that `cv` asks for.
+
+    `data` is `as_given` as it is trained on: with its units, and without the rows of no weight.
+    """
     timeline = data.timeline
     if timeline is None:
-        return Validation(data, draw_splits(given, data, cv, seed), thresholding)
+        return Validation(data, draw_splits(as_given, data, cv, seed), thresholding)
     # A group's earlier outcomes are known in service, so only the rows of one outcome are kept apart.
     splits = [split for split in kept_apart(forward_splits(timeline, cv), data.outcomes) if len(split.train)]
     if not splits:

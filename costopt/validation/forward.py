@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,16 @@ from costopt.validation.splits import Split, purged
 _LEAST_SHARE = 0.5
 # Precisions of the slope and of each bias. They keep a short period from moving either far.
 _FORWARD_PRIOR = (20.0, 4.0)
+_LEAST_PAST = 0.25  # A past that is smaller than this share of a period is too short to calibrate on.
 _N_INNER_PERIODS = 8  # The first has no past to learn from, so there are more of them than there are folds.
+
+
+class _Past(NamedTuple):
+    """What earlier periods teach: a calibration, their rows as it scores them, and a rule without prices."""
+
+    calibration: Calibration
+    sample: Sample
+    rule: Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +47,13 @@ class Forward(Validation):
     folds_are_alike = False
 
     def inner_splits(self, rows: Ints, seed: int) -> list[Split]:
-        timeline, outcomes = self.timeline.rows(rows), self.data.units.rows(rows).outcomes
+        """Cut the rows into periods, each of which may learn only from what was known before it."""
+        timeline = self.timeline.rows(rows)
+        outcomes = self.data.units.rows(rows).outcomes
         splits = []
         for period in np.array_split(np.arange(len(rows)), min(_N_INNER_PERIODS, len(rows))):
-            known = np.flatnonzero(timeline.known_before(timeline.times[period[0]]))
-            splits.append(purged(Split(known, period), outcomes))
+            known_rows = np.flatnonzero(timeline.known_before(timeline.times[period[0]]))
+            splits.append(purged(Split(known_rows, period), outcomes))
         return splits
 
     @property
@@ -58,20 +69,21 @@ class Forward(Validation):
         return Periods.of(judged.sample, judged.decisions, self.fold_of_held, times, self.timeline.column.shown)
 
     def judge(self, margins: Floats, settings: Settings) -> FittedRule:
+        """Decide each period by its own past, and fit the rule for new rows on all the periods."""
         mode = self.mode_for(settings)
         periods = [self._period(fold, margins, settings, mode, self.thresholding) for fold in range(len(self.splits))]
         sample = self.sample(np.concatenate([period.sample.proba for period in periods]))
         decisions = np.concatenate([period.decisions for period in periods])
         calibration, past, rule = self._from_the_past(margins, settings, mode)
-        for_new_rows = self._decided(calibration, self.thresholding.solve(past, "theoretical", rule), settings, margins)
+        priced = self.thresholding.solve(past, "theoretical", rule)
+        for_new_rows = self._decided(calibration, priced, settings, margins)
         return for_new_rows._replace(sample=sample, decisions=decisions)
 
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
         if is_look:
             return self._without_outcomes(margins[0], self.fold_of_held == len(self.splits) - 1, settings)
-        return self._period(
-            len(margins) - 1, np.concatenate(margins), settings, "theoretical", self.thresholding.roughly()
-        )
+        last_fold = len(margins) - 1
+        return self._period(last_fold, np.concatenate(margins), settings, "theoretical", self.thresholding.roughly())
 
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
@@ -93,12 +105,13 @@ class Forward(Validation):
         Each period's calibration and thresholds came from its past, so they had no luck.
         """
         costs = choice.fold_costs
-        in_the_others = costs.sum(axis=1, keepdims=True) - costs
-        chosen = in_the_others.argmin(axis=0)
-        extra = costs[chosen, np.arange(len(chosen))] - costs[0]
+        costs_in_other_periods = costs.sum(axis=1, keepdims=True) - costs
+        chosen_trials = costs_in_other_periods.argmin(axis=0)
+        extra = costs[chosen_trials, np.arange(len(chosen_trials))] - costs[0]
         return max(float(extra.mean()), 0.0)
 
     def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
+        """The cost to expect in the next period, from how the past periods' costs ran."""
         forecast = self.periods(judged).next_cost()
         low = max(forecast.low + luck, float(judged.sample.unavoidable.min()))
         return Estimate(forecast.value + luck, low, forecast.high + luck)
@@ -106,31 +119,33 @@ class Forward(Validation):
     def _period(
         self, fold: int, margins: Floats, settings: Settings, mode: str, thresholding: ThresholdMode
     ) -> FittedRule:
-        """Decided by the rows of the earlier periods whose outcomes were known when it began."""
+        """Decide a period by the rows of the earlier ones whose outcomes were known when it began."""
         in_period = np.flatnonzero(self.fold_of_held == fold)
         beginning = self.timeline.times[self.held[in_period[0]]]
         n_known = int(self.timeline.rows(self.held).known_before(beginning).sum())
-        if n_known < len(in_period) / 4:
+        if n_known < _LEAST_PAST * len(in_period):
             return self._without_outcomes(margins[in_period], in_period, settings)
         calibration, past, rule = self._from_the_past(margins[:n_known], settings, mode)
         priced = thresholding.solve(past, "theoretical", rule)
         return self._decided(calibration, priced, settings, margins[in_period], in_period)
 
     def _without_outcomes(self, margins: Floats, at: Any, settings: Settings) -> FittedRule:
-        """The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them."""
+        """Decide rows that have no past to learn from.
+
+        The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them.
+        """
         calibration = Calibration(1.0, np.zeros(margins.shape[1]))
+        # The highest margin after Gumbel noise is a draw from the softmax.
         noise = np.random.default_rng(0).gumbel(size=margins.shape)
         drawn = replace(self.sample(calibration.proba(margins), at), y=(margins + noise).argmax(axis=1))
         priced = self.thresholding.without_confidence().solve(drawn, "theoretical", self.start_for(settings))
         return self._decided(calibration, priced, settings, margins, at)
 
-    def _from_the_past(self, margins: Floats, settings: Settings, mode: str) -> tuple[Calibration, Sample, Rule]:
-        """`margins` are the earliest held-out rows'. It gives a calibration, those rows, and a rule without prices.
-
-        The older a row is, the less it counts in all three.
-        """
+    def _from_the_past(self, margins: Floats, settings: Settings, mode: str) -> _Past:
+        """Learn from the earliest held-out rows, which have these `margins`. The older a row is, the less it counts."""
         earliest = slice(len(margins))
-        periods, past = self.fold_of_held[earliest], self.held_rows.rows(earliest)
+        periods = self.fold_of_held[earliest]
+        past = self.held_rows.rows(earliest)
         weights = self.age_weights(self.held[earliest], settings.get("calibration_half_life"))
         if past.weights is not None:
             weights = weights * past.weights
@@ -139,7 +154,8 @@ class Forward(Validation):
         # A gain from other thresholds is evidence only as far as the periods agree on it, however many rows they have.
         by_period = replace(past, groups=periods)
         unlimited = replace(self.thresholding, bounds=())
-        return calibration, past, unlimited.solve(by_period, mode, self.start_for(settings)).rule
+        rule = unlimited.solve(by_period, mode, self.start_for(settings)).rule
+        return _Past(calibration, past, rule)
 
 
 def shared_calibration(margins: Floats, y: Ints, weights: Floats, periods: Ints) -> Calibration:

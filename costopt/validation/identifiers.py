@@ -7,8 +7,10 @@ from costopt._base.arrays import Floats
 from costopt.data.schema.column_types import ColumnType, NumberColumn, TextColumn
 
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct by chance.
-_FEWEST_STEPS = 20
-_FEWEST_VALUES, _MOST_ROWS_EACH = 60, 20
+_FEWEST_STEPS = 20  # Chance would then have given about ten equal values too.
+# An identifier has more values than any list of states or months, and few rows to each.
+_FEWEST_VALUES = 60
+_MOST_ROWS_EACH = 20
 _FIRST_ROWS = 2_000  # They spare most columns the rest.
 
 
@@ -19,9 +21,9 @@ def is_counter(column: ColumnType, cells: pd.Series) -> bool:
     """
     if len(cells) < _FEWEST_ROWS or not isinstance(column, NumberColumn | TextColumn):
         return False
-    for some in (cells.iloc[:_FIRST_ROWS], cells):
-        numbers = _whole_numbers(column, some)
-        if numbers is None or len(numbers) < len(some) or not pd.Index(numbers).is_unique:
+    for part in (cells.iloc[:_FIRST_ROWS], cells):
+        numbers = _whole_numbers(column, part)
+        if numbers is None or len(numbers) < len(part) or not pd.Index(numbers).is_unique:
             return False
     assert numbers is not None
     # Chance gives two equal values about half as often as it gives two that are one step apart.
@@ -30,7 +32,10 @@ def is_counter(column: ColumnType, cells: pd.Series) -> bool:
 
 
 def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
-    """Whole numbers with few rows each, which are all long alike or evenly spread. Amounts and counts are neither."""
+    """Whether it has whole numbers with few rows each, which are all long alike or evenly spread.
+
+    Amounts and counts are neither.
+    """
     if not isinstance(column, NumberColumn) or _whole_numbers(column, cells.iloc[:_FIRST_ROWS]) is None:
         return False
     numbers = _whole_numbers(column, cells)
@@ -48,7 +53,7 @@ def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
 
 
 def _whole_numbers(column: ColumnType, cells: pd.Series) -> Floats | None:
-    """Those of the cells that are no gaps, or None unless all of them are such numbers, perhaps between letters."""
+    """The cells that are no gaps, as whole numbers that may stand between letters. None if any is not one."""
     if isinstance(column, NumberColumn):
         if column.unit or column.suffix:
             return None

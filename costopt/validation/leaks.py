@@ -50,6 +50,7 @@ def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
 
 
 def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
+    """A cell for each level, or for each narrow band of numbers."""
     if isinstance(column, Quantity):
         return bands_of(np.asarray(column.floats(cells)), max(len(cells) // _ROWS_IN_A_BAND, 2))
     return pd.factorize(cells)[0] + 1

@@ -19,22 +19,35 @@ from costopt.model.members.ensemble import Ensemble
 from costopt.validation.splits import Split
 
 _MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.
+_ALIKE_IN_SIZE = 0.8  # Shuffled folds differ by less than this, even with uneven groups.
+_TIE = 2e-5  # Scores are rounded to five places, so equal ones may differ by this much.
 _FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
 # Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
 _LUCK_ON_ALL_ROWS = 0.4
 # Large problems get fewer halvings: each takes longer, and the luck is smaller.
-_FEWEST_HALVINGS, _MOST_HALVINGS, _HALVING_CELLS = 3, 8, 1e5
+_FEWEST_HALVINGS = 3
+_MOST_HALVINGS = 8
+_HALVING_CELLS = 1e5
 
 
 def solve_on_final_scores(
     sample: Sample, splits: Sequence[Split], thresholding: ThresholdMode, mode: str, rivals: Sequence[Sample] = ()
 ) -> Rule:
-    """`rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included."""
-    weighted = replace(sample, weights=_by_training_size(sample, splits))
-    luck = luck_of_choices(rivals or [sample], thresholding.start, thresholding.bounds)
-    luck *= np.sqrt(len(rivals[0].y) / len(sample.y)) if rivals else 1  # Choices made on more rows fit less noise.
-    for share in (1, 0.5, 0):  # A limit at the edge of what the model can do leaves no room for all of the allowance.
-        bounds = tuple(replace(one, allowance=share * own) for one, own in zip(thresholding.bounds, luck, strict=True))
+    """The rule that meets the limits on these held-out rows, with an allowance for the luck of having chosen.
+
+    `rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included.
+    """
+    weighted = replace(sample, weights=weights_by_training_size(sample, splits))
+    if rivals:
+        luck = luck_of_choices(rivals, thresholding.start, thresholding.bounds)
+        luck *= np.sqrt(len(rivals[0].y) / len(sample.y))  # Choices that are made on more rows fit less noise.
+    else:
+        luck = luck_of_choices([sample], thresholding.start, thresholding.bounds)
+
+    # A limit at the edge of what the model can do leaves no room for all of the allowance.
+    for share in (1, 0.5, 0):
+        allowances = zip(thresholding.bounds, share * luck, strict=True)
+        bounds = tuple(replace(bound, allowance=allowance) for bound, allowance in allowances)
         priced = replace(thresholding, bounds=bounds).solve(weighted, mode)
         if not priced.shortfall:
             warn_if_few_rows(sample, priced.rule, thresholding.bounds)
@@ -42,12 +55,18 @@ def solve_on_final_scores(
     raise unmet(thresholding.bounds, priced.nearest, "by the final model")
 
 
-def _by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats | None:
-    """Under a time split the early folds' models are weak, and say less about the final one."""
+def weights_by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats | None:
+    """Weigh each held-out row by the square of its fold's training size, where those sizes differ.
+
+    Under a time split the early folds' models are weak, and say less about the final one.
+    """
     sizes = np.concatenate([np.full(len(split.held), len(split.train)) for split in splits])
-    if sizes.min() > 0.8 * sizes.max():
+    if sizes.min() > _ALIKE_IN_SIZE * sizes.max():
         return sample.weights
-    return (sizes / sizes.max()) ** 2 * (1 if sample.weights is None else sample.weights)
+    by_size = (sizes / sizes.max()) ** 2
+    if sample.weights is None:
+        return by_size
+    return by_size * sample.weights
 
 
 def as_final_scores(
@@ -60,47 +79,73 @@ def as_final_scores(
     No row is new to the final model. But both it and a fold's model have seen that fold's training rows, so a score
     maps to the one that has the same rank among those.
     """
-    n_rows, random = len(data.y), np.random.default_rng(0)
-    rows = np.sort(random.permutation(n_rows)[:_MOST_ROWS])
+    n_rows = len(data.y)
+    rows = np.sort(np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS])
     margins = np.array(list(models.member_margins(take_rows(data.table, rows)))) + models.offset
     weights = np.array([member.weight for member in models.members])
-    seen = np.array([np.isin(rows, split.train) for split in splits] + [rows >= 0] * (len(weights) - len(splits)))
-    final = _log_odds(np.tensordot(weights, margins, 1))
+    final_scores = _log_odds(np.tensordot(weights, margins, 1))
+
     # Like is compared with like: only the members that trained on a row score it here.
-    shares = weights[:, None] * seen
-    trained = _log_odds(np.einsum("mn,mnj->nj", shares / np.maximum(shares.sum(axis=0), 1e-300), margins))
+    was_trained_on = np.ones((len(weights), len(rows)), bool)
+    for fold, split in enumerate(splits):
+        was_trained_on[fold] = np.isin(rows, split.train)
+    shares = weights[:, None] * was_trained_on
+    shares = shares / np.maximum(shares.sum(axis=0), 1e-300)
+    training_scores = _log_odds(np.einsum("mn,mnj->nj", shares, margins))
+
     mapped = []
-    for split, held, own, known in zip(splits, held_margins, margins, seen, strict=False):
+    for fold, split in enumerate(splits):
+        in_training = was_trained_on[fold]
+        if not in_training.any():
+            mapped.append(held_margins[fold])
+            continue
         # With more rows a model overfits less, so new rows rank more nearly as its training rows do.
-        overfit = np.sqrt(len(split.train) / n_rows) if len(weights) > len(splits) else 1.0
+        overfit = 1.0
+        if len(weights) > len(splits):
+            overfit = np.sqrt(len(split.train) / n_rows)
         by_class = zip(
-            *(one.T for one in (_log_odds(held), _log_odds(own[known]), trained[known], final[known])), strict=True
+            _log_odds(held_margins[fold]).T,
+            _log_odds(margins[fold][in_training]).T,
+            training_scores[in_training].T,
+            final_scores[in_training].T,
+            strict=True,
         )
-        mapped.append(
-            log_expit(np.column_stack([_matched(overfit, *one) for one in by_class])) if known.any() else held
-        )
+        matched = [_matched(overfit, *scores) for scores in by_class]
+        mapped.append(log_expit(np.column_stack(matched)))
     return mapped
 
 
 def _log_odds(margins: Floats) -> Floats:
-    """Of each class against the rest. Rounding makes equal scores equal, however they were summed."""
+    """The log-odds of each class against the rest. Rounding makes equal scores equal, however they were summed."""
     if margins.shape[1] == 2:
         return np.round(margins - margins[:, ::-1], 5).astype(float)
     log_proba = np.minimum(log_softmax(margins), -1e-15)
     return np.round(log_proba - np.log(-np.expm1(log_proba)), 5)
 
 
-def _matched(overfit: float, held: Floats, own: Floats, trained: Floats, final: Floats) -> Floats:
-    order, targets = np.argsort(own, kind="stable"), np.sort(trained)
-    values, starts, counts = np.unique(own[order], return_index=True, return_counts=True)
+def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, by_final: Floats) -> Floats:
+    """One class's `held` scores, moved to the final model's scale by their ranks.
+
+    The others score the fold's training rows: by its own model, by the members that trained on each, and by them all.
+    """
+    order = np.argsort(by_fold, kind="stable")
+    targets = np.sort(by_members)
+    values, starts, counts = np.unique(by_fold[order], return_index=True, return_counts=True)
+
     inside = np.clip(held, values[0], values[-1])
-    by_training_rank = np.interp(inside, values, np.add.reduceat(targets, starts) / counts) + held - inside
-    by_own_rank = np.interp((rankdata(held) - 0.5) / len(held), (np.arange(len(own)) + 0.5) / len(own), targets)
-    mapped = overfit * by_training_rank + (1 - overfit) * by_own_rank
+    target_of_value = np.add.reduceat(targets, starts) / counts
+    by_training_rank = np.interp(inside, values, target_of_value) + held - inside
+
+    held_ranks = (rankdata(held) - 0.5) / len(held)
+    target_ranks = (np.arange(len(by_fold)) + 0.5) / len(by_fold)
+    by_held_rank = np.interp(held_ranks, target_ranks, targets)
+    mapped = overfit * by_training_rank + (1 - overfit) * by_held_rank
+
     # Where many rows tie, a row takes the final score of one that it ties with, so that no cut can fall inside a tie.
-    at = np.searchsorted(values, inside - 2e-5)
-    tied = np.flatnonzero((np.abs(values[at] - held) < 2e-5) & (counts[at] >= _FEWEST_TIED))
-    mapped[tied] = final[order[starts[at[tied]] + tied % counts[at[tied]]]]
+    nearest = np.searchsorted(values, inside - _TIE)
+    tied = np.flatnonzero((np.abs(values[nearest] - held) < _TIE) & (counts[nearest] >= _FEWEST_TIED))
+    partners = starts[nearest[tied]] + tied % counts[nearest[tied]]
+    mapped[tied] = by_final[order[partners]]
     return mapped
 
 
@@ -110,31 +155,37 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
     Both are chosen again on half of the groups, and measured on the other half.
     """
     # Each segment has its own luck, which no one allowance suits, so they count as one here.
-    first, bounds = rivals[0], ThresholdMode("solve", start, tuple(bounds)).roughly().bounds
-    groups = np.unique(np.asarray(first.groups), return_inverse=True)[1]
-    n_halvings = int(
-        np.clip(_HALVING_CELLS / (len(groups) * len(rivals) * len(bounds) ** 2), _FEWEST_HALVINGS, _MOST_HALVINGS)
-    )
-    random, gaps = np.random.default_rng(0), []
-    for _ in range(n_halvings if groups.max() else 0):
-        in_half = (random.permutation(groups.max() + 1) % 2 == 0)[groups]
-        for chosen_on in (in_half, ~in_half):  # Taking both halves in turn cancels their chance difference.
-            halves = [rival.rows(chosen_on) for rival in rivals]
-            solved = [solve_prices(half, start, bounds, thorough=False) for half in halves]
-            best = min(range(len(rivals)), key=lambda one: (solved[one].shortfall, halves[one].cost(solved[one].rule)))
-            if not solved[best].shortfall:
-                sides = (halves[best], rivals[best].rows(~chosen_on))
-                gaps.append([[_counts(one, side, solved[best].rule) for one in bounds] for side in sides])
-    if not gaps:
+    bounds = ThresholdMode("solve", start, tuple(bounds)).roughly().bounds
+    groups = np.unique(np.asarray(rivals[0].groups), return_inverse=True)[1]
+    if not groups.max():
         return np.zeros(len(bounds))
+    work_of_a_halving = len(groups) * len(rivals) * len(bounds) ** 2
+    n_halvings = int(np.clip(_HALVING_CELLS / work_of_a_halving, _FEWEST_HALVINGS, _MOST_HALVINGS))
+
+    random = np.random.default_rng(0)
+    counts = []
+    for _ in range(n_halvings):
+        in_half = (random.permutation(groups.max() + 1) % 2 == 0)[groups]
+        for is_chosen_on in (in_half, ~in_half):  # Taking both halves in turn cancels their chance difference.
+            halves = [rival.rows(is_chosen_on) for rival in rivals]
+            solved = [solve_prices(half, start, bounds, thorough=False) for half in halves]
+            merits = [(priced.shortfall, half.cost(priced.rule)) for priced, half in zip(solved, halves, strict=True)]
+            best = merits.index(min(merits))
+            if not solved[best].shortfall:
+                sides = (halves[best], rivals[best].rows(~is_chosen_on))
+                counts.append([[_counts(bound, side, solved[best].rule) for bound in bounds] for side in sides])
+    if not counts:
+        return np.zeros(len(bounds))
+
+    totals = np.sum(counts, axis=0)  # By side, bound, and part of the share.
     with np.errstate(invalid="ignore", divide="ignore"):
-        there, elsewhere = np.divide(*np.moveaxis(np.sum(gaps, axis=0), -1, 0))
-    luck = np.array([bound.sign for bound in bounds]) * (elsewhere - there)
+        where_chosen, elsewhere = totals[..., 0] / totals[..., 1]
+    luck = np.array([bound.sign for bound in bounds]) * (elsewhere - where_chosen)
     return np.nan_to_num(luck).clip(0) * _LUCK_ON_ALL_ROWS
 
 
 def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
-    """The two parts of its share, which can be added up over halves."""
+    """The numerator and the denominator of a limit's share, which can be added up over halves."""
     decisions = sample.decide(rule)
     if bound.is_ratio:
         return np.nan_to_num(bound.found(sample, decisions)[0], nan=1.0), 1.0

@@ -33,7 +33,8 @@ class Agreement(NamedTuple):
         """`codes` are in the order of the values, and −1 leaves a row out."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
         rows = rows[np.argsort(codes[rows], kind="stable")]
-        first, second = rows[:-1], rows[1:]
+        first = rows[:-1]
+        second = rows[1:]
         is_same = codes[first] == codes[second]
         return cls((first[is_same], second[is_same]), (first[~is_same], second[~is_same]))
 
@@ -45,7 +46,7 @@ class Agreement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """It looks at `rows`, which are a sample of a large table."""
+    """Measures what cells of rows say of the label. It looks at `rows`, which are a sample of a large table."""
 
     data: Dataset
     most_rows: int = _MOST_ROWS
@@ -60,6 +61,7 @@ class Probe:
 
     @cached_property
     def _units(self) -> Ints:
+        """The unit of each of the probe's rows, numbered from 0."""
         for units in (self.data.groups, self.data.outcomes):
             if units is not None and len(np.unique(units)) >= _FEWEST_GROUPS:
                 return pd.factorize(units[self.rows])[0]
@@ -67,29 +69,29 @@ class Probe:
 
     @cached_property
     def _signs(self) -> Floats:
-        """By unit and draw. The first draw leaves every unit as it is."""
+        """Random signs, by unit and draw. The first draw leaves every unit as it is."""
         signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (self._units.max() + 1, 1 + _N_DRAWS))
         signs[:, 0] = 1
         return signs
 
-    def earnings(self, membership: Any, given: Ints | None = None) -> float:
+    def earnings(self, membership: Any, within: Ints | None = None) -> float:
         """How well the other units in a unit's cells foretell its label, in standard errors of what chance would give.
 
         `membership` is a sparse matrix of `rows` by cells. Each unit's excess of a class is multiplied by that of every
         other unit in the same cell, and the products are added up. Chance is that sum with the units' signs flipped
-        at random. With `given`, the excess is over that of the rows which have the same of those codes.
+        at random. With `within`, the excess is over that of the rows which have the same of those codes.
         """
         n_rows_in = membership.getnnz(axis=0)
         # One weighting hears many small cells, and the other a few large ones.
         weightings = 1 / (n_rows_in + np.array([[3], [len(self.rows) / 20]]))
         sums = np.zeros((len(weightings), 1 + _N_DRAWS))
         counts = np.bincount(self._y)
-        if given is None:
-            given = np.zeros(len(self._y), np.intp)
+        if within is None:
+            within = np.zeros(len(self._y), np.intp)
         for label in np.argsort(-counts)[: min(len(counts) - 1, _MOST_CLASSES)]:
             is_in_class = self._y == label
-            usual = np.bincount(given, is_in_class) / np.maximum(np.bincount(given), 1)
-            excess = (is_in_class - usual[given]).astype(np.float32)
+            usual = np.bincount(within, is_in_class) / np.maximum(np.bincount(within), 1)
+            excess = (is_in_class - usual[within]).astype(np.float32)
             by_unit = sparse.csr_matrix((excess, (self._units, np.arange(len(excess))))) @ membership
             with_itself = np.ravel(by_unit.multiply(by_unit).sum(axis=0))
             sums += weightings @ ((by_unit.T @ self._signs) ** 2 - with_itself[:, None])
@@ -106,7 +108,7 @@ class Probe:
 
     @cached_property
     def _mistakes(self) -> Floats:
-        """By class and action: the regret, as a share of the class's worst."""
+        """The regret of each action on each class, as a share of the class's worst."""
         regrets = regret(self.data.costs)
         if regrets.ndim == 3:
             regrets = regrets.mean(axis=0)
@@ -118,15 +120,18 @@ class Probe:
         if not len(y):
             return 1.0
         mistakes = self._mistakes[y] / np.bincount(y)[y, None]
-        of_constants = mistakes.sum(axis=0)
-        if of_constants.min() < 1e-9:
+        constant_costs = mistakes.sum(axis=0)
+        if constant_costs.min() < 1e-9:
             return 1.0
-        units = self.balanced_rows if self.data.groups is None else self.data.groups[self.balanced_rows]
+        units = self.balanced_rows
+        if self.data.groups is not None:
+            units = self.data.groups[self.balanced_rows]
         cells_of_units = pd.factorize(cells * np.int64(len(self.data.y)) + units)[0]
         in_cell = (one_hot(cells).T @ mistakes)[cells]
         in_own_unit = (one_hot(cells_of_units).T @ mistakes)[cells_of_units]
-        decisions = np.argmin(in_cell - in_own_unit + 1e-9 * of_constants, axis=1)
-        return float(mistakes[np.arange(len(y)), decisions].sum() / of_constants.min())
+        # A cell that has no other unit gets the best constant decision.
+        decisions = np.argmin(in_cell - in_own_unit + 1e-9 * constant_costs, axis=1)
+        return float(mistakes[np.arange(len(y)), decisions].sum() / constant_costs.min())
 
 
 def bands_of(values: Floats, n_bands: int) -> Ints:
@@ -134,8 +139,8 @@ def bands_of(values: Floats, n_bands: int) -> Ints:
     is_known = ~np.isnan(values)
     if not is_known.any():
         return np.zeros(len(values), np.intp)
-    known = np.sort(values[is_known])
-    edges = known[len(known) * np.arange(1, n_bands) // n_bands]
+    in_order = np.sort(values[is_known])
+    edges = in_order[len(in_order) * np.arange(1, n_bands) // n_bands]
     common = edges[1:][edges[1:] == edges[:-1]]
     edges = np.unique(np.concatenate([edges, np.nextafter(common, np.inf)]))
     return np.where(is_known, 1 + np.searchsorted(edges, values, "right"), 0)

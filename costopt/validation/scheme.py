@@ -29,14 +29,21 @@ from costopt.validation.settings import Settings, from_settings
 from costopt.validation.splits import Split, purged
 
 # They keep a trial's record under 300 kB. Stored studies depend on both.
-_MOST_STORED_ROWS, _MOST_STORED_MARGINS = 10_000, 100_000
+_MOST_STORED_ROWS = 10_000
+_MOST_STORED_MARGINS = 100_000
 _MOST_ROWS_FOR_MIX = 50_000  # A share of 1% is then known to a twentieth of itself.
 _N_INNER_PARTS = 5  # As many as a study has folds by default.
+_NEARLY_CONSTANT = 0.9  # Fold models that give one action less often than this cannot stand for a constant model.
+_MOST_EXCEPTIONS = 1_000  # So many of the other rows nearly always show that the final model is not constant.
+_FEWEST_FOLDS_TO_CHOOSE_AGAIN = 3  # With two, the choice would be made again on only half of the rows.
 _ONE_ASIDE_IN = 7  # The share of the training units on which a booster stops, where it may not use the held-out rows.
 
 
 class FittedRule(NamedTuple):
-    """`decider` is for new rows. `sample` and `decisions` are the held-out rows as the scheme decided them."""
+    """A calibration and a rule that were fitted on held-out rows.
+
+    `decider` is for new rows. `sample` and `decisions` are the held-out rows as the scheme decided them.
+    """
 
     decider: Decider
     priced: PricedRule
@@ -56,7 +63,7 @@ class Choice(Protocol):
 
     @property
     def fold_costs(self) -> Floats:
-        """By trial and fold, with the winner first."""
+        """Each trial's cost on each fold, with the winner first."""
 
     def again(self, is_seen: Mask) -> tuple[Floats, Settings]:
         """Choose on these stored rows alone. It gives that blend's margins on them all, and its winner's settings."""
@@ -89,7 +96,7 @@ class Validation:
 
     @cached_property
     def held_rows(self) -> Sample:
-        """Their classes, costs, weights and groups, with no probabilities yet."""
+        """The held-out rows' classes, costs, weights and groups, with no probabilities yet."""
         return self.data.sample(self.held, np.empty((len(self.held), 0)))
 
     @cached_property
@@ -105,6 +112,7 @@ class Validation:
 
     @property
     def cost_columns(self) -> dict[Any, Floats]:
+        """The held-out rows' values of each column that the costs read."""
         columns = cost_columns(self.data.matrix, amounts_in(self.data.table, self.data.amounts))
         return {name: values[self.held] for name, values in columns.items()}
 
@@ -121,7 +129,7 @@ class Validation:
     # Splits within a fold's training rows. They give positions among those `rows`.
 
     def inner_splits(self, rows: Ints, seed: int) -> list[Split]:
-        """For what is learnt from labels before the trees are. Each row is held out once."""
+        """Splits for what is learnt from labels before the trees are. Each row is held out once."""
         parts = self._parts_of(rows, seed)
         splits = [Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]
         return [purged(split, self.data.units.rows(rows).outcomes) for split in splits]
@@ -129,8 +137,13 @@ class Validation:
     def bags(self, rows: Ints, n_bags: int, seed: int) -> list[Ints]:
         """How often each row is drawn into each bootstrap sample. Groups are drawn whole."""
         units = self._numbered_units(rows)
-        n_units, random = int(units.max()) + 1, np.random.default_rng(seed)
-        return [np.bincount(random.integers(n_units, size=n_units), minlength=n_units)[units] for _ in range(n_bags)]
+        n_units = int(units.max()) + 1
+        random = np.random.default_rng(seed)
+        bags = []
+        for _ in range(n_bags):
+            drawn_units = random.integers(n_units, size=n_units)
+            bags.append(np.bincount(drawn_units, minlength=n_units)[units])
+        return bags
 
     def set_aside(self, rows: Ints) -> Mask:
         """The rows on which to stop a training that may not look at the held-out ones."""
@@ -140,13 +153,17 @@ class Validation:
         """The rows of about this share of the units, and of at least one."""
         units = self._numbered_units(rows)
         n_units = int(units.max()) + 1
-        return np.flatnonzero(np.random.default_rng(0).permutation(n_units)[units] < share * n_units)
+        places_in_draw = np.random.default_rng(0).permutation(n_units)
+        return np.flatnonzero(places_in_draw[units] < share * n_units)
 
     def _numbered_units(self, rows: Ints) -> Ints:
-        units = rows if self.data.groups is None else self.data.groups[rows]
-        return np.unique(units, return_inverse=True)[1]
+        """Each of these rows' unit, numbered from 0."""
+        if self.data.groups is not None:
+            return np.unique(self.data.groups[rows], return_inverse=True)[1]
+        return np.unique(rows, return_inverse=True)[1]
 
     def _parts_of(self, rows: Ints, seed: int) -> Ints:
+        """Deal these rows' units at random into a few parts, and give each row's part."""
         units = self._numbered_units(rows)
         return np.random.default_rng(seed).permutation(units.max() + 1)[units] % _N_INNER_PARTS
 
@@ -168,15 +185,17 @@ class Validation:
     # Judging
 
     def judge(self, margins: Floats, settings: Settings) -> FittedRule:
-        """All the held-out rows, which are calibrated and given thresholds together."""
+        """Fit a calibration and thresholds on all the held-out rows, and decide those rows by them."""
         return self._judge_apart(margins, settings, slice(None), margins, slice(None))
 
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
-        """For the pruner: the last of the folds that have `margins` so far, or else the first look."""
+        """Judge one fold for the pruner: the last that has `margins` so far, or else the first look."""
         in_fold = self.fold_of_held == len(margins) - 1
         # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
         # since without them the cost would be that of another problem.
-        thresholding = self.thresholding.roughly() if len(self.splits) > 1 else self.thresholding
+        thresholding = self.thresholding
+        if len(self.splits) > 1:
+            thresholding = thresholding.roughly()
         calibration, sample = self.calibrated(margins[-1], in_fold)
         priced = thresholding.solve(sample, "theoretical", self.start_for(settings))
         return self._decided(calibration, priced, settings, margins[-1], in_fold)
@@ -205,9 +224,11 @@ class Validation:
             return self.thresholding.start
         return self.thresholding.start.with_thresholds(thresholds)
 
-    def _judge_apart(self, seen: Floats, settings: Settings, seen_at: Any, margins: Floats, at: Any) -> FittedRule:
-        """The held-out rows `at`, decided by a calibration and a rule that are fitted on those `seen_at`."""
-        calibration, sample = self.calibrated(seen, seen_at)
+    def _judge_apart(
+        self, fitting_margins: Floats, settings: Settings, fitting_at: Any, margins: Floats, at: Any
+    ) -> FittedRule:
+        """The held-out rows `at`, decided by a calibration and a rule that are fitted on those `fitting_at`."""
+        calibration, sample = self.calibrated(fitting_margins, fitting_at)
         priced = self.thresholding.solve(sample, self.mode_for(settings), self.start_for(settings))
         return self._decided(calibration, priced, settings, margins, at)
 
@@ -220,12 +241,15 @@ class Validation:
         at: Any = slice(None),
         sample: Sample | None = None,
     ) -> FittedRule:
-        """The held-out rows at the positions `at`, which have these margins."""
+        """Decide the held-out rows at the positions `at`, which have these margins."""
         if sample is None:
             sample = self.sample(calibration.proba(margins), at)
-        rule = None if self.mode_for(settings) == "argmax" else priced.rule
+        rule = None
+        if self.mode_for(settings) != "argmax":
+            rule = priced.rule
         decider = Decider(settings["strategy"], calibration, rule, settings["strategy"] == METACOST)
-        return FittedRule(decider, priced, sample, decider.decide(margins, sample.proba, sample.costs, sample.context))
+        decisions = decider.decide(margins, sample.proba, sample.costs, sample.context)
+        return FittedRule(decider, priced, sample, decisions)
 
     # What the held-out rows say of the final model
 
@@ -238,11 +262,14 @@ class Validation:
         return calibrated_mix(model.decide(rows.table).proba, rows.y, rows.weights, model.averages.shares)
 
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
-        """If the final model gives every row one action, the fold models' few exceptions say nothing about it."""
+        """The held-out decisions that stand for the final model.
+
+        If that model gives every row one action, the fold models' few exceptions say nothing about it.
+        """
         usual = int(np.bincount(decisions).argmax())
-        if np.mean(decisions == usual) < 0.9:
+        if np.mean(decisions == usual) < _NEARLY_CONSTANT:
             return decisions
-        exceptions = self.held[decisions != usual][:1000]  # These nearly always show that the model is not constant.
+        exceptions = self.held[decisions != usual][:_MOST_EXCEPTIONS]
         for rows in (exceptions, np.arange(len(self.data.y))):
             if len(rows) and (model.decide(take_rows(self.data.table, rows)).decisions != usual).any():
                 return decisions
@@ -254,7 +281,8 @@ class Validation:
         The trial, the blend, the calibration and the thresholds are all chosen again without each fold, and charged on
         that fold.
         """
-        positions, decisions = self.stored_positions, choice.decisions.copy()
+        positions = self.stored_positions
+        decisions = choice.decisions.copy()
         for is_charged in self._stored_parts():
             margins, settings = choice.again(~is_charged)
             judged = self._judge_apart(
@@ -270,24 +298,30 @@ class Validation:
         """Each fold's stored rows. Folds that are too few, or that overlap, give way to fifths of the units."""
         parts = self.fold_of_held[self.stored_positions]
         is_partition = len(np.unique(self.held)) == len(self.held)
-        if not is_partition or not 3 <= len(self.splits) <= 2 * _N_INNER_PARTS:
+        has_usual_folds = _FEWEST_FOLDS_TO_CHOOSE_AGAIN <= len(self.splits) <= 2 * _N_INNER_PARTS
+        if not is_partition or not has_usual_folds:
             parts = self._parts_of(self.held[self.stored_positions], 0)
         for part in np.unique(parts):
             if (parts != part).any():
                 yield parts == part
 
     def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
-        """`gain` is how much more avoidable cost a fold's model has than the final model, as a share."""
-        sample, decisions = judged.sample, judged.decisions
+        """The cost to expect on new rows: the held-out cost, plus the `luck`, and less the `gain`.
+
+        `gain` is how much more avoidable cost a fold's model has than the final model, as a share.
+        """
+        sample = judged.sample
+        decisions = judged.decisions
         measured = cost_interval(sample, decisions)
         unavoidable = mean(sample.unavoidable, sample.weights)
-        value = unavoidable + max(measured.value + luck - unavoidable, 0.0) / (1 + gain)
+        avoidable = max(measured.value + luck - unavoidable, 0.0)
+        corrected = unavoidable + avoidable / (1 + gain)
 
         # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
         constant = np.full_like(decisions, np.bincount(decisions).argmax())
         differences = row_costs(sample.costs, sample.y, decisions) - row_costs(sample.costs, sample.y, constant)
         reach = mean(np.abs(differences), sample.weights)
-        value = float(np.clip(value, measured.value - reach, measured.value + reach))
+        value = float(np.clip(corrected, measured.value - reach, measured.value + reach))
 
         low = value - WIDENING * (measured.value - measured.low)
         high = value + WIDENING * (measured.high - measured.value)

@@ -30,7 +30,9 @@ _EARNS = 3.0  # In standard errors. Noise reaches this about once in a hundred c
 _EARNS_IN_A_PAIR = 4.5  # Many pairs are tried.
 _MANY_VALUES = 60  # A column with fewer names states or months, and nobody in particular.
 _MOST_SUSPECTS = 10  # No table has more identifiers, so such columns of numbers are measurements.
-_MOST_PARTNERS, _MOST_SPANS = 30, 10
+# They bound the time that a wide table takes.
+_MOST_PARTNERS = 30
+_MOST_SPANS = 10
 _MOST_ROWS_OF_TEXT = 10_000  # Each has about a hundred terms.
 # A month must have come round again to be told from a trend, and so must a day of the month.
 _DAYS_NEEDED = {"month": 540, "day": 60}
@@ -42,20 +44,21 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
         return with_ordinary_values(schema, schema.select(data.table), data.y), ()
     screen = _Screen(data, schema)
     schema = replace(schema, columns=tuple(map(screen.refined, schema.columns)))
-    judged = [column for column in schema.columns if column.name not in kept]
-    counters = [column.name for column in judged if is_counter(column, screen.cells[column.name])]
-    idle = screen.idle([column for column in judged if column.name not in counters])
+    candidates = [column for column in schema.columns if column.name not in kept]
+    counters = [column.name for column in candidates if is_counter(column, screen.cells[column.name])]
+    idle = screen.idle([column for column in candidates if column.name not in counters])
     identifiers = [name for name in idle if screen.names_each_unit(schema.by_name[name])]
 
     doubts = {}
     for name in (*counters, *identifiers):
-        what = "counts the rows" if name in counters else "looks like an identifier and tells nothing of other rows"
+        what = "looks like an identifier and tells nothing of other rows"
+        if name in counters:
+            what = "counts the rows"
         option = column_type(name, schema.by_name[name].kind)
         doubts[name] = f"The column {name!r} {what}, so it is left out of the model. To use it, pass " + option + "."
     others = [name for name in idle if name not in identifiers]
-    schema = (
-        schema.with_doubts(doubts).without(doubts, "an identifier").without(others, "many values that tell nothing")
-    )
+    schema = schema.with_doubts(doubts).without(doubts, "an identifier")
+    schema = schema.without(others, "many values that tell nothing")
     schema = with_ordinary_values(schema, schema.select(data.table), data.y)
     if not others:
         return schema, ()
@@ -64,6 +67,8 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
 
 @dataclass(frozen=True, eq=False)
 class _Screen:
+    """Asks the probe about each of a schema's columns."""
+
     data: Dataset
     schema: Schema
 
@@ -78,9 +83,12 @@ class _Screen:
 
     @cached_property
     def n_units(self) -> int:
-        return len(self.data.y) if self.data.groups is None else len(np.unique(self.data.groups))
+        if self.data.groups is None:
+            return len(self.data.y)
+        return len(np.unique(self.data.groups))
 
     def refined(self, column: ColumnType) -> ColumnType:
+        """The column with the parts of a date that tell, or with only the levels that several units have."""
         if isinstance(column, DateColumn):
             return self._with_calendar(column)
         if isinstance(column, CategoryColumn) and self.data.groups is not None:
@@ -96,9 +104,11 @@ class _Screen:
         return [column.name for column in suspects if not self._earns(column)]
 
     def names_each_unit(self, column: ColumnType) -> bool:
+        """Whether it has a value for most units, as an identifier does."""
         return isinstance(column, CategoryColumn) and self.cells[column.name].nunique() > self.n_units / 2
 
     def _with_calendar(self, column: DateColumn) -> DateColumn:
+        """The date with its month and its day of the month, where those earn their place."""
         seconds = self._values(column)
         if np.isnan(seconds).all():
             return column
@@ -111,12 +121,11 @@ class _Screen:
         ]
         if not telling:
             return column
-        return replace(
-            column, parts=(*column.parts, *telling), note=f"{column.note}; also their {' and '.join(telling)}"
-        )
+        note = f"{column.note}; also their {' and '.join(telling)}"
+        return replace(column, parts=(*column.parts, *telling), note=note)
 
     def _with_shared_levels(self, column: CategoryColumn) -> CategoryColumn:
-        """A level that several rows have may yet be a single unit's."""
+        """The category without the levels of a single unit, however many rows that unit has."""
         codes = np.nan_to_num(column.parse(self.cells[column.name]), nan=-1).astype(np.intp)
         n_units = self.data.units.per_code(codes, len(column.levels))
         levels = tuple(level for level, count in zip(column.levels, n_units, strict=True) if count >= FEWEST_UNITS)
@@ -129,14 +138,18 @@ class _Screen:
         return isinstance(column, TextColumn) or self.cells[column.name].nunique() > _MANY_VALUES
 
     def _values(self, column: ColumnType) -> Floats:
-        """Those of the probe's rows."""
+        """The column's values in the probe's rows."""
         return column.parse(self.cells[column.name].iloc[self.probe.rows]).astype(float)
 
     def _cells_of(self, column: ColumnType, n_bands: int) -> Ints:
+        """Each of the probe's rows' level, or else its band of values."""
         values = self._values(column)
-        return _codes(values) if isinstance(column, CategoryColumn) else bands_of(values, n_bands)
+        if isinstance(column, CategoryColumn):
+            return _codes(values)
+        return bands_of(values, n_bands)
 
     def _earns(self, column: ColumnType) -> bool:
+        """Whether the column tells of other units: by its values, its words or its size, or beside another column."""
         values = self._values(column)
         if self.probe.earnings(one_hot(_codes(values))) >= _EARNS:
             return True
@@ -146,13 +159,14 @@ class _Screen:
             return True
         cells = self._cells_of(column, 4)
         for partner in self._partners(column):
-            given = self._cells_of(partner, 4)
-            pairs = pd.factorize(cells * (given.max() + 1) + given)[0]
-            if self.probe.earnings(one_hot(pairs), given) >= _EARNS_IN_A_PAIR:
+            partner_cells = self._cells_of(partner, 4)
+            pairs = pd.factorize(cells * (partner_cells.max() + 1) + partner_cells)[0]
+            if self.probe.earnings(one_hot(pairs), partner_cells) >= _EARNS_IN_A_PAIR:
                 return True
         return False
 
     def _words_earn(self, column: TextColumn) -> bool:
+        """Whether the words, the pieces of words or the lengths of a text tell of other units."""
         probe = Probe(self.data, _MOST_ROWS_OF_TEXT)
         notes = Notes(column.as_arrow(self.cells[column.name].iloc[probe.rows]))
         terms = (notes.counts(FOLDED, is_damped=False) @ notes.terms(FOLDED, (3,)).of_items.tocsr()).sign()
@@ -161,11 +175,12 @@ class _Screen:
         return any(probe.earnings(cells[:, cells.getnnz(axis=0) > 1]) >= _EARNS for cells in (words, terms, lengths))
 
     def _partners(self, column: ColumnType) -> list[ColumnType]:
+        """The other columns beside which this one is tried."""
         others = [other for other in self.schema.columns if other.name != column.name]
         return [other for other in others if other.kind in ("number", "category", "date")][:_MOST_PARTNERS]
 
     def _goes_with_another(self, column: ColumnType) -> bool:
-        """Numbers that rise with another column are measurements, whose difference from it may tell."""
+        """Whether it rises with another column. It is then a measurement, whose difference from that one may tell."""
         ranks = pd.Series(self._values(column)).rank()
         numbers = [other for other in self._partners(column) if isinstance(other, NumberColumn)]
         with np.errstate(all="ignore"):
@@ -190,7 +205,8 @@ class Verdicts:
         if encoder.is_sparse:
             return cls()
         probe = Probe(validation.data)
-        idle_dates, idle_codes = [], []
+        idle_dates = []
+        idle_codes = []
         for position, column in enumerate(encoder.columns):
             if isinstance(column, DateColumn) and column.name != validation.time_name:
                 if probe.earnings(_in_bands(reading.values[probe.rows, position])) < _EARNS:
@@ -207,6 +223,7 @@ class Verdicts:
 
 
 def _is_idle_code(probe: Probe, values: Floats) -> bool:
+    """Whether these are many whole numbers, none of which tells more than its size does."""
     if (np.nan_to_num(values[:1000]) % 1).any():
         return False
     codes = _codes(values)
@@ -214,9 +231,10 @@ def _is_idle_code(probe: Probe, values: Floats) -> bool:
 
 
 def _codes(values: Floats) -> Ints:
+    """A number for each distinct value, with 0 for gaps."""
     return pd.factorize(values)[0] + 1
 
 
 def _in_bands(values: Floats) -> Any:
-    """Wide bands show a trend, and narrow ones a short spell."""
+    """Each value's membership of bands of three widths. Wide bands show a trend, and narrow ones a short spell."""
     return sparse.hstack([one_hot(bands_of(values, n_bands)) for n_bands in (3, 12, 48)], "csr")

@@ -11,17 +11,25 @@ from costopt.validation.splits import Split, purged
 
 LARGE_TABLE = 15_000  # A study of fewer rows takes seconds, and needs all of them for everything.
 # So many costly rows, held out, know a cost to about 3% and to 2% of itself.
-_FEWEST_HELD, _MOST_HELD = 1_000, 2_500
-_FEWEST_IN_A_TRIAL, _SHARE_IN_A_TRIAL = 6_000, 1 / 6
+_FEWEST_HELD = 1_000
+_MOST_HELD = 2_500
+# A trial needs only enough rows to be ranked, so it takes a share of those that are of use.
+_USEFUL_PER_COSTLY_ROW = 10
+_MOST_USEFUL_ROWS = 250_000
+_FEWEST_IN_A_TRIAL = 6_000
+_SHARE_IN_A_TRIAL = 1 / 6
 
 
 def costly_rows(validation: Validation) -> float:
     """How many independent rows of equal weight the mistakes of a constant decision are worth, at the fewest."""
     data = validation.data
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    weights = data.weights
+    if weights is None:
+        weights = np.ones(len(data.y))
     regrets = regret(data.costs)
     if regrets.ndim == 3:
         regrets = regrets.mean(axis=0)
+    # There is a stake for each constant action, and one for each limit.
     stakes = list(regrets[data.y].T)
     stakes += [bound.counted[data.y].any(axis=1) for bound in validation.thresholding.bounds]
     counts = [effective_groups(weights * stake, data.groups, len(data.y)) for stake in stakes if stake.any()]
@@ -29,16 +37,19 @@ def costly_rows(validation: Validation) -> float:
 
 
 def narrowed(validation: Validation) -> Validation:
-    """Of shuffled folds, only as many as the estimate needs. A limit by segment needs the rows of every segment."""
+    """Keep only as many of the shuffled folds as the estimate needs.
+
+    A limit by segment needs the rows of every segment, so it keeps them all.
+    """
     if len(validation.data.y) < LARGE_TABLE or any(bound.key for bound in validation.thresholding.bounds):
         return validation
-    in_a_fold = costly_rows(validation) / len(validation.splits)
-    n_folds = int(np.ceil(_FEWEST_HELD / max(in_a_fold, 1)))
+    costly_in_a_fold = costly_rows(validation) / len(validation.splits)
+    n_folds = int(np.ceil(_FEWEST_HELD / max(costly_in_a_fold, 1)))
     if n_folds >= len(validation.splits):
         return validation
     splits = list(validation.splits[:n_folds])
-    if in_a_fold > _MOST_HELD:
-        held = splits[0].held[validation.some_units(splits[0].held, _MOST_HELD / in_a_fold)]
+    if costly_in_a_fold > _MOST_HELD:
+        held = splits[0].held[validation.some_units(splits[0].held, _MOST_HELD / costly_in_a_fold)]
         train = np.setdiff1d(np.arange(len(validation.data.y)), held, assume_unique=True)
         splits = [purged(Split(train, held), validation.data.outcomes)]
     return replace(validation, splits=splits, is_narrowed=True)
@@ -49,4 +60,5 @@ def rows_in_a_trial(validation: Validation) -> int:
     n_rows = len(validation.data.y)
     if n_rows < LARGE_TABLE:
         return n_rows
-    return max(_FEWEST_IN_A_TRIAL, round(_SHARE_IN_A_TRIAL * min(n_rows, 10 * costly_rows(validation), 250_000)))
+    useful_rows = min(n_rows, _USEFUL_PER_COSTLY_ROW * costly_rows(validation), _MOST_USEFUL_ROWS)
+    return max(_FEWEST_IN_A_TRIAL, round(_SHARE_IN_A_TRIAL * useful_rows))

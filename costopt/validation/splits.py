@@ -18,6 +18,8 @@ _MOST_GROUPS_TO_STRATIFY = 5_000
 
 
 class Split(NamedTuple):
+    """The positions of the rows that a fold trains on, and of those that it holds out."""
+
     train: Ints
     held: Ints
 
@@ -29,28 +31,40 @@ class InOrder(list[Split]):
 IN_ORDER = (TimeSeriesSplit, InOrder)
 
 
-def draw_splits(given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
+def draw_splits(as_given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
     """Shuffled folds of `data`, or the user's own.
 
-    Those count rows as in `given`, which still has the rows of no weight, and only the user's own groups.
+    The user's folds count rows as in `as_given`, which still has the rows of no weight, and only the user's own groups.
     """
     if isinstance(cv, Integral):
-        return _checked(kept_apart(_shuffled(data, int(cv), seed), data.outcomes), None)
-    renumbered = np.full(len(given.y), -1)
-    renumbered[given.counted] = np.arange(len(data.y))
-    splits = []
-    for pair in _pairs(given, cv, seed):
-        train, held = (renumbered[_indices(side, len(given.y))] for side in pair)
-        splits.append(Split(train[train >= 0], held[held >= 0]))
+        splits = _shuffled(data, int(cv), seed)
+        return _checked(kept_apart(splits, data.outcomes), None)
+
+    splits = _users_splits(as_given, len(data.y), cv, seed)
+    units = data.outcomes
     if isinstance(cv, IN_ORDER):
         # A group's earlier outcomes are known in service, so they may be trained on.
-        return _checked(kept_apart(_checked(splits, None), data.outcomes), None)
-    _checked(splits, take(given.groups, given.counted))
-    return _checked(kept_apart(splits, data.groups if given.groups is None else data.outcomes), None)
+        _checked(splits, None)
+    else:
+        _checked(splits, take(as_given.groups, as_given.counted))
+        if as_given.groups is None:
+            units = data.groups
+    return _checked(kept_apart(splits, units), None)
+
+
+def _users_splits(as_given: Dataset, n_counted: int, cv: Any, seed: int) -> list[Split]:
+    """The user's folds, as positions among the `n_counted` rows that have a weight."""
+    renumbered = np.full(len(as_given.y), -1)
+    renumbered[as_given.counted] = np.arange(n_counted)
+    splits = []
+    for pair in _pairs(as_given, cv, seed):
+        train, held = (renumbered[_indices(side, len(as_given.y))] for side in pair)
+        splits.append(Split(train[train >= 0], held[held >= 0]))
+    return splits
 
 
 def purged(split: Split, units: Ints | None) -> Split:
-    """Without the training rows whose unit is among the held-out ones."""
+    """The split without the training rows whose unit is among the held-out ones."""
     if units is None:
         return split
     return Split(split.train[~np.isin(units[split.train], units[split.held])], split.held)
@@ -63,9 +77,11 @@ def kept_apart(splits: Sequence[Split], units: Ints | None) -> list[Split]:
     held out in one fold only.
     """
     apart = [purged(split, units) for split in splits]
-    if units is None or all(2 * len(new.train) >= len(old.train) for old, new in zip(splits, apart, strict=True)):
+    keeps_half = all(2 * len(new.train) >= len(old.train) for old, new in zip(splits, apart, strict=True))
+    if units is None or keeps_half:
         return apart
-    turns = np.random.RandomState(0).permutation(units.max() + 1)[units] % max(len(splits), 3)
+    shuffled_units = np.random.RandomState(0).permutation(units.max() + 1)[units]
+    turns = shuffled_units % max(len(splits), 3)
     thinned = [Split(train, held[turns[held] == number]) for number, (train, held) in enumerate(splits)]
     return [purged(split, units) for split in thinned if len(split.held)]
 
@@ -75,34 +91,42 @@ def forward_splits(timeline: Timeline, n_folds: int) -> list[Split]:
     if n_folds < 2:
         raise ValueError(f"With time, cv must be a number of periods, 2 or more, not {n_folds}.")
     times = timeline.times
-    starts = np.unique(times[len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)])
+    first_rows = len(times) * np.arange(n_folds, 2 * n_folds) // (2 * n_folds)
+    starts = np.unique(times[first_rows])
     moments = np.unique(times)
     if len(moments) <= 2 * n_folds or len(starts) < 2:  # Then each late moment is a period.
         starts = moments[-n_folds:]
     periods = np.searchsorted(starts, times, "right") - 1
     splits = []
     for number, start in enumerate(starts):
-        known = np.flatnonzero(timeline.known_before(start))
-        if len(known):
-            splits.append(Split(known, np.flatnonzero(periods == number)))
+        known_rows = np.flatnonzero(timeline.known_before(start))
+        if len(known_rows):
+            splits.append(Split(known_rows, np.flatnonzero(periods == number)))
     return splits
 
 
 def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
-    n_units = len(data.y) if data.groups is None else len(np.unique(data.groups))
+    """Random folds that keep groups whole and, where they can, each have the same mix of classes."""
+    n_units = len(data.y)
+    if data.groups is not None:
+        n_units = len(np.unique(data.groups))
     if not 2 <= n_folds <= n_units:
         unit = "samples" if data.groups is None else "groups"
         raise ValueError(f"cv={n_folds} must be at least 2, and no more than the {n_units} {unit} that there are.")
     can_stratify = np.bincount(data.y).max() >= n_folds
     if data.groups is None:
         splitter = StratifiedKFold if can_stratify else KFold
+    elif can_stratify and n_units <= _MOST_GROUPS_TO_STRATIFY:
+        splitter = StratifiedGroupKFold
     else:
-        splitter = StratifiedGroupKFold if can_stratify and n_units <= _MOST_GROUPS_TO_STRATIFY else GroupKFold
-    groups, shuffling = data.groups, {"shuffle": True, "random_state": seed}
+        splitter = GroupKFold
+    groups = data.groups
+    shuffling = {"shuffle": True, "random_state": seed}
     if splitter is StratifiedGroupKFold and groups is not None:
         # Its own shuffling differs between versions of scikit-learn, and a resumed study needs the same folds.
         new_numbers = np.argsort(np.random.RandomState(seed).permutation(n_units))
-        groups, shuffling = new_numbers[np.unique(groups, return_inverse=True)[1]], {}
+        groups = new_numbers[np.unique(groups, return_inverse=True)[1]]
+        shuffling = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
         pairs = splitter(n_folds, **shuffling).split(data.y, data.y, groups)
@@ -110,29 +134,39 @@ def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
 
 
 def _pairs(data: Dataset, cv: Any, seed: int) -> list[Any]:
+    """The training and held-out rows of each fold that the user's splitter or list gives."""
     if hasattr(cv, "split") and not isinstance(cv, str):
         splitter = copy.deepcopy(cv)
         if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
-            splitter.random_state = seed  # or a resumed study would get other folds
+            splitter.random_state = seed  # Without a seed, a resumed study would get other folds.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             return list(splitter.split(data.table, data.y, data.groups))
-    pairs: list[Any] = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else [None]
-    if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
-        raise ValueError(f"cv must be a number, a splitter, or pairs of (train, held-out) indices, not {cv!r:.80}.")
-    return pairs
+    if isinstance(cv, Iterable) and not isinstance(cv, str):
+        pairs = list(cv)
+        if all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
+            return pairs
+    raise ValueError(f"cv must be a number, a splitter, or pairs of (train, held-out) indices, not {cv!r:.80}.")
 
 
 def _indices(side: Any, n_rows: int) -> Ints:
+    """One side of a user's fold as positions, whether it came as positions or as a mask."""
     rows = np.asarray(side)
     if rows.dtype == bool and rows.shape == (n_rows,):
         return np.flatnonzero(rows)
-    if rows.ndim != 1 or len(rows) and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows):
+    if rows.ndim != 1 or not _are_positions(rows, n_rows):
         raise ValueError(f"cv must give rows by position, as whole numbers from 0 to {n_rows - 1}.")
     return rows.astype(np.intp)
 
 
+def _are_positions(rows: Any, n_rows: int) -> bool:
+    if not len(rows):
+        return True
+    return rows.dtype.kind in "iu" and rows.min() >= 0 and rows.max() < n_rows
+
+
 def _checked(splits: list[Split], groups: Ints | None) -> list[Split]:
+    """The splits, if each has rows on both sides, and no row or group on both."""
     if not splits:
         raise ValueError("cv gave no folds. If it is an iterator, an earlier fit has used it up: pass a list.")
     for number, (train, held) in enumerate(splits):

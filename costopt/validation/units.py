@@ -23,12 +23,19 @@ _LEAST_REPEATS = 0.05  # Of the rows. Fewer lower the cost by less than its inte
 _MOST_IN_A_UNIT = 0.1  # Of the rows. A value that more of them share is a usual one, such as a default.
 _FEW_ROWS = 12  # A value with more rows may be a code that settles the label, so it needs more evidence.
 # How often the labels differ within a value, over how often they differ between neighbouring values.
-_NEVER, _SELDOM = 0.05, 0.5
+_NEVER = 0.05
+_SELDOM = 0.5
+# The shares of pairs that differ in a unit's own feature: a few slips within the unit, and most pairs between units.
+_SAME_WITHIN = 0.02
+_OTHER_BETWEEN = 0.5
 _OVER_SAMPLED = 1.5  # One class has so many times the copies of another.
 
 
 class Link(NamedTuple):
-    """Rows that are equal in these `columns` belong together, and have the same number among the `codes`."""
+    """A reason for rows to stay together.
+
+    Rows that are equal in these `columns` belong together, and have the same number among the `codes`.
+    """
 
     columns: list[str]
     codes: Ints
@@ -39,7 +46,9 @@ class Link(NamedTuple):
 def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]:
     """The rows with their outcomes and their joined groups, and a note on each kind of link that was found."""
     categories = [name for name, kind in data.stated.kinds.items() if kind == "category"]
-    groups, outcomes, notes = data.groups, None, []
+    groups = data.groups
+    outcomes = None
+    notes = []
     if groups is not None and _share_their_labels(groups, data.y):
         outcomes = groups
     for link in links_in(schema, data.table, data.y, categories):
@@ -59,18 +68,22 @@ def links_in(
     schema: Schema, table: Table, y: Ints, categories: Collection[str] = (), n_rows: int | None = None
 ) -> Iterator[Link]:
     """Any copies, and then any columns that name a unit. The table may be a sample of one of `n_rows`."""
-    columns = {name: column_of(table, name) for name in schema.inputs.columns if isinstance(table, pd.DataFrame)}
+    columns = {}
+    if isinstance(table, pd.DataFrame):
+        columns = {name: column_of(table, name) for name in schema.inputs.columns}
     n_distinct = {name: _count_values(cells) for name, cells in columns.items()}
     repeating = [name for name in columns if n_distinct[name] <= (1 - _LEAST_REPEATS) * len(y)]
 
     # Copies may have been given numbers, names or times of their own, which only hide that they are copies.
     labelling = {name for name in columns.keys() - repeating if not _has_fractions(columns[name])}
     compared = schema.without(labelling)
-    hashed = replace(HashedRows.of(compared, table, y), n_rows=n_rows or len(y))
+    if n_rows is None:
+        n_rows = len(y)
+    hashed = replace(HashedRows.of(compared, table, y), n_rows=n_rows)
     units = None
     if compared.required and hashed.has_copies:
         units = _numbered(_without_usual(pd.factorize(hashed.hashes)[0], None))
-        yield Link(list(compared.required), units, True, True)
+        yield Link(list(compared.required), units, are_copies=True, share_an_outcome=True)
 
     # An ignored column is the likeliest to be the unit's own name, so it comes first.
     for name in sorted(repeating, key=lambda name: name in schema.required):
@@ -89,30 +102,34 @@ def _link_by(name: str, schema: Schema, table: Table, y: Ints, units: Ints | Non
     measurement that settles the label, or a code that only one class has, fails the second test.
     """
     codes = _without_usual(_codes_in_order(column_of(table, name)), y)
-    beyond = codes.copy()
+    # A unit that is known already counts as one row, and a value that is left with one row shows nothing.
+    telling_codes = codes.copy()
     if units is not None:
-        beyond[pd.Index(units).duplicated()] = -1
-    sizes = np.bincount(beyond + 1)
-    beyond[sizes[beyond + 1] < 2] = -1
+        telling_codes[pd.Index(units).duplicated()] = -1
+    sizes = np.bincount(telling_codes + 1)
+    telling_codes[sizes[telling_codes + 1] < 2] = -1
     sizes = sizes[1:][sizes[1:] > 1]
     n_repeats = int((sizes - 1).sum())
     if len(sizes) < _FEWEST_UNITS or n_repeats < _LEAST_REPEATS * len(y):
         return None
 
-    pairs = Agreement.of(beyond)
+    pairs = Agreement.of(telling_codes)
     within, between = pairs.differing(y)
-    shares = np.bincount(y[beyond >= 0]) / np.count_nonzero(beyond >= 0)
+    shares = np.bincount(y[telling_codes >= 0]) / np.count_nonzero(telling_codes >= 0)
     by_chance = 1 - shares @ shares
-    if between < by_chance / 2 or between * n_repeats < _FEWEST_UNITS or within >= _SELDOM * between:
+    neighbours_agree = between < by_chance / 2
+    has_little_evidence = between * n_repeats < _FEWEST_UNITS
+    if neighbours_agree or has_little_evidence or within >= _SELDOM * between:
         return None
 
     never_differs = within < _NEVER * between
     if never_differs and np.median(sizes) <= _FEW_ROWS:
-        return Link([name], _numbered(codes), False, True)
+        return Link([name], _numbered(codes), are_copies=False, share_an_outcome=True)
     column = schema.by_name.get(name)
     is_read_by_level = isinstance(column, CategoryColumn) and bool(column.levels)
-    if (column is None or (never_differs and not is_read_by_level)) and _marks_a_feature(name, pairs, schema, table):
-        return Link([name], _numbered(codes), False, never_differs)
+    may_name_a_unit = column is None or (never_differs and not is_read_by_level)
+    if may_name_a_unit and _marks_a_feature(name, pairs, schema, table):
+        return Link([name], _numbered(codes), are_copies=False, share_an_outcome=never_differs)
     return None
 
 
@@ -121,12 +138,13 @@ def _marks_a_feature(name: str, pairs: Agreement, schema: Schema, table: Table) 
     features = schema.select(table)
     for column, hashes in zip(schema.columns, column_hashes(schema, features), strict=False):
         within, between = pairs.differing(hashes)
-        if column.name != name and within < 0.02 and between > 0.5:
+        if column.name != name and within < _SAME_WITHIN and between > _OTHER_BETWEEN:
             return True
     return False
 
 
 def _share_their_labels(groups: Ints, y: Ints) -> bool:
+    """Whether the rows of each group have one label, as the monthly rows of one loan do."""
     pairs = Agreement.of(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
     if not len(pairs.same[0]) or not len(pairs.neighbouring[0]):
         return False
@@ -135,6 +153,7 @@ def _share_their_labels(groups: Ints, y: Ints) -> bool:
 
 
 def _count_values(cells: pd.Series) -> int:
+    """The number of distinct values among the cells."""
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf":
         in_order = np.sort(cells.to_numpy())  # That is several times faster than hashing them.
         return 1 + int(np.count_nonzero(in_order[1:] > in_order[:-1]))
@@ -153,14 +172,18 @@ def _codes_in_order(cells: pd.Series) -> Ints:
     codes, values = pd.factorize(cells)
     keys: Any = pd.Series(values)
     if keys.dtype.kind not in "iufmM":
-        numbers = pd.to_numeric(keys.astype(str), errors="coerce")
-        keys = numbers if numbers.notna().mean() > 0.9 else keys.astype(str)
+        keys = keys.astype(str)
+        numbers = pd.to_numeric(keys, errors="coerce")
+        if numbers.notna().mean() > 0.9:
+            keys = numbers
     ranks = keys.rank(method="first", na_option="bottom").to_numpy(np.intp) - 1
     return np.append(ranks, -1)[codes]
 
 
 def _without_usual(codes: Ints, y: Ints | None) -> Ints:
-    """With −1 for a value that names nobody: one that a tenth of the rows have, or a large one whose labels differ."""
+    """The codes, with −1 for a value that names nobody: one that a tenth of the rows have, or a large one whose labels
+    differ.
+    """
     sizes = np.bincount(codes + 1)
     is_usual = sizes > _MOST_IN_A_UNIT * len(codes)
     if y is not None and (sizes[1:] > 1).any():
@@ -172,7 +195,7 @@ def _without_usual(codes: Ints, y: Ints | None) -> Ints:
 
 
 def _numbered(codes: Ints) -> Ints:
-    """Numbers from 0. Each row whose code is −1 gets one of its own."""
+    """The codes as numbers from 0. Each row whose code is −1 gets one of its own."""
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
@@ -181,8 +204,10 @@ def _joined(first: Ints | None, second: Ints) -> Ints:
     if first is None:
         return second
     n_rows = len(first)
+    # Each row is an edge, from its unit in the first numbering to its unit in the second.
     edges = sparse.coo_matrix((np.ones(n_rows), (_numbered(first), n_rows + second)), (2 * n_rows, 2 * n_rows))
-    return pd.factorize(connected_components(edges, directed=False)[1][n_rows + second])[0]
+    _, components = connected_components(edges, directed=False)
+    return pd.factorize(components[n_rows + second])[0]
 
 
 def _count(units: Ints) -> int:
@@ -190,12 +215,15 @@ def _count(units: Ints) -> int:
 
 
 def _can_be_split(joined: Ints, groups: Ints) -> bool:
+    """Whether the largest of the `joined` groups is still small enough to draw folds from."""
     largest = np.bincount(joined).max()
     return bool(largest <= max(_MOST_IN_A_UNIT * len(joined), np.bincount(groups).max()))
 
 
 def _in_words(link: Link, data: Dataset, schema: Schema) -> str:
-    n_rows, n_units = len(data.y), _count(link.codes)
+    """A note that tells of the link. Where the user may have to act, it is a warning too."""
+    n_rows = len(data.y)
+    n_units = _count(link.codes)
     if not link.are_copies:
         (name,) = link.columns
         note = (
@@ -208,7 +236,8 @@ def _in_words(link: Link, data: Dataset, schema: Schema) -> str:
         return note
     note = f"The {n_rows:,} rows are copies of {n_units:,}, as after a join, so copies were kept in one fold."
     originals = np.unique(link.codes, return_index=True)[1]
-    copies = np.bincount(data.y) / np.maximum(np.bincount(data.y[originals], minlength=data.y.max() + 1), 1)
+    n_originals = np.bincount(data.y[originals], minlength=data.y.max() + 1)
+    copies = np.bincount(data.y) / np.maximum(n_originals, 1)
     if data.groups is None and copies.max() > _OVER_SAMPLED * copies[copies > 0].min():
         note += (
             f" Most are of the class {data.matrix.classes[copies.argmax()]!r}. If it was over-sampled, drop the "

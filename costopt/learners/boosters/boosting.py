@@ -37,15 +37,21 @@ _ON_CPU = {"max_cached_hist_node": 256}
 # The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
 _MOST_LEARNING = {"look": 5.5, "quick": 12.0}
 # For a look or a bag: enough rounds to show a trial's worth, and coarse bins, which are faster.
-_FEWEST_ROUNDS, _MOST_BINS = 20, 32
+_FEWEST_ROUNDS = 20
+_MOST_BINS = 32
 
 
 @dataclass(frozen=True)
 class Boosting(Learner):
+    """The default learner: one XGBoost booster for each fit."""
+
     device: str = "cpu"
 
-    name, title, is_tuned = BOOSTERS, "XGBoost", True
-    space, first_trials = staticmethod(default_space), staticmethod(first_trials)
+    name = BOOSTERS
+    title = "XGBoost"
+    is_tuned = True
+    space = staticmethod(default_space)
+    first_trials = staticmethod(first_trials)
 
     def names(self, given: Collection[str]) -> dict[str, str]:
         return {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
@@ -54,43 +60,51 @@ class Boosting(Learner):
         check_setting(name, value, validation, encoders, self.device)
 
     def fit(self, task: Task) -> FoldFit:
-        task, most_rounds = (task, MOST_ROUNDS) if task.effort == "whole" else _hastened(task)
-        weights, offset = task.class_weights[task.y] * task.weights, -np.log(task.class_weights)
+        most_rounds = MOST_ROUNDS
+        if task.effort != "whole":
+            task, most_rounds = _hastened(task)
+        weights = task.class_weights[task.y] * task.weights
+        offset = -np.log(task.class_weights)
         # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
         weights = weights / weights.mean()
-        mix, encoder = np.bincount(task.y, weights, len(offset)).astype(float), task.fold.features.encoder
+        mix = np.bincount(task.y, weights, len(offset)).astype(float)
+        encoder = task.fold.features.encoder
         parameters = booster_parameters(task.settings, encoder, task.data.rising, mix, self.device, task.seed)
         parameters["nthread"] = task.threads
         with matrices(task.fold, task.data.y, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
-            stops_on_held = task.eval_set.train_rows is None
-            booster, margins = train_booster(
-                parameters, train, held if stops_on_held else train, task, offset, most_rounds
-            )
-            on_held = margins if stops_on_held else by_class(booster.predict(held, output_margin=True))
-        on_train = None if stops_on_held else margins + offset.astype(np.float32)
+            if task.eval_set.train_rows is None:
+                booster, on_held = train_booster(parameters, train, held, task, offset, most_rounds)
+                on_train = None
+            else:
+                booster, margins = train_booster(parameters, train, train, task, offset, most_rounds)
+                on_held = by_class(booster.predict(held, output_margin=True))
+                on_train = margins + offset.astype(np.float32)
         return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), on_train)
 
 
 def booster_parameters(
     settings: Settings, encoder: Encoder, rising: int, mix: Floats, device: str, seed: int
 ) -> dict[str, Any]:
-    """`mix` is the total weight of each class's training rows."""
-    return {
-        **(_ON_CPU if device == "cpu" else {}),
-        **tree_parameters(settings, encoder, rising),
-        **_objective_parameters(mix),
-        **{"device": device, "seed": seed},
-        # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
-        "seed_per_iteration": True,
-    }
+    """All that XGBoost is given for a fit. `mix` is the total weight of each class's training rows."""
+    parameters: dict[str, Any] = {}
+    if device == "cpu":
+        parameters |= _ON_CPU
+    parameters |= tree_parameters(settings, encoder, rising)
+    parameters |= _objective_parameters(mix)
+    parameters |= {"device": device, "seed": seed}
+    # Without this, XGBoost 3.2's row sampling depends on what its thread trained before.
+    parameters["seed_per_iteration"] = True
+    return parameters
 
 
 def _hastened(task: Task) -> tuple[Task, int]:
-    """Fewer bins, and fewer, larger steps: a rate of 0.1 becomes 0.28, and 0.5 stays. Also the most rounds."""
-    settings, rate = dict(task.settings), max(task.settings.get("eta", 0.3), 1e-9)
-    settings["eta"] = faster = max(rate, 0.6 * rate ** (1 / 3))
+    """The task with fewer bins and fewer, larger steps, and its most rounds. A rate of 0.1 becomes 0.28."""
+    settings = dict(task.settings)
+    rate = max(task.settings.get("eta", 0.3), 1e-9)
+    faster = max(rate, 0.6 * rate ** (1 / 3))
+    settings["eta"] = faster
     if "n_estimators" in settings:
         settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
     settings["max_bin"] = min(settings["max_bin"], _MOST_BINS)
@@ -99,8 +113,12 @@ def _hastened(task: Task) -> tuple[Task, int]:
 
 
 def _objective_parameters(mix: Floats) -> dict[str, Any]:
-    """The starting score is set here, smoothed, because XGBoost's own is infinite for a class with no rows."""
-    shares, n_classes = normalised(mix + 0.5), len(mix)
+    """The objective and the starting score.
+
+    That score is set here, smoothed, because XGBoost's own is infinite for a class with no rows.
+    """
+    shares = normalised(mix + 0.5)
+    n_classes = len(mix)
     if n_classes == 2:
         return {"objective": "binary:logistic", "base_score": float(np.clip(shares[1], 1e-6, 1 - 1e-6))}
     centred = np.log(shares) - np.log(shares).mean()
@@ -119,27 +137,39 @@ def train_booster(
 
     `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
     """
-    booster, rounds = xgb.Booster(dict(parameters), [train]), task.rounds or task.settings.get("n_estimators")
+    booster = xgb.Booster(dict(parameters), [train])
+    fixed_rounds = task.rounds
+    if not fixed_rounds:
+        fixed_rounds = task.settings.get("n_estimators")
+    if fixed_rounds:
+        most_rounds = fixed_rounds
+    # Smaller steps need more rounds to show a gain.
     patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
     losses: dict[int, float] = {}
-    best_rounds, best_margins, last_gain, to_beat = 0, None, 0, np.inf
-    for done in range(1, (rounds or most_rounds) + 1):
+    best_rounds = 0
+    best_margins = None
+    round_of_last_gain = 0
+    loss_to_beat = np.inf
+    for n_done in range(1, most_rounds + 1):
         if task.cancelled():
             raise Cancelled
-        booster.update(train, done - 1)
-        if rounds or done % _CHECK_EVERY:
+        booster.update(train, n_done - 1)
+        if fixed_rounds or n_done % _CHECK_EVERY:
             continue
         # XGBoost remembers its predictions for this matrix, and adds only the new trees.
         margins = booster.predict(evaluated, output_margin=True, validate_features=False)
-        losses[done] = _log_loss(margins, task.eval_set, offset)
-        if not best_rounds or losses[done] < losses[best_rounds]:
-            best_rounds, best_margins = done, margins
-        if losses[done] < to_beat:
-            last_gain, to_beat = done, losses[done] - _LEAST_GAIN * losses[_CHECK_EVERY] - 1e-6
-        if done - last_gain >= patience or _is_overfitting(list(losses.values())):
+        losses[n_done] = _log_loss(margins, task.eval_set, offset)
+        if not best_rounds or losses[n_done] < losses[best_rounds]:
+            best_rounds = n_done
+            best_margins = margins
+        if losses[n_done] < loss_to_beat:
+            round_of_last_gain = n_done
+            loss_to_beat = losses[n_done] - _LEAST_GAIN * losses[_CHECK_EVERY] - 1e-6
+        if n_done - round_of_last_gain >= patience or _is_overfitting(list(losses.values())):
             break
     if best_margins is None:
-        best_rounds, best_margins = done, booster.predict(evaluated, output_margin=True, validate_features=False)
+        best_rounds = n_done
+        best_margins = booster.predict(evaluated, output_margin=True, validate_features=False)
     if not np.isfinite(best_margins).all():
         raise ValueError(f"Boosting diverged: its scores are not finite, with {dict(parameters)}.")
     # Slicing also frees the gradients and cached predictions, which are as long as the data.
@@ -149,7 +179,9 @@ def train_booster(
 
 
 def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
-    margins = margins if rows.train_rows is None else margins[rows.train_rows]
+    """The mean log loss on the rows to stop on, with the class weights divided out by `offset`."""
+    if rows.train_rows is not None:
+        margins = margins[rows.train_rows]
     if margins.ndim == 1:
         against = (margins + np.float32(offset[1] - offset[0])) * (1 - 2 * rows.y).astype(np.float32)
         return mean(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))), rows.weights)
@@ -157,4 +189,5 @@ def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
 
 
 def _is_overfitting(losses: list[float]) -> bool:
-    return len(losses) > 2 and losses[-3] < losses[-2] < losses[-1] > min(losses) * (1 + _LEAST_RISE)
+    has_risen_twice = len(losses) > 2 and losses[-3] < losses[-2] < losses[-1]
+    return has_risen_twice and losses[-1] > min(losses) * (1 + _LEAST_RISE)

@@ -39,12 +39,14 @@ def cuts_for(
 
 
 def _inner_cuts(column: Floats, weights: Floats, most: int) -> Floats:
+    """Up to `most` cuts, each half way between two neighbouring values of the column."""
     order = np.argsort(column)[: np.count_nonzero(column == column)]
     in_order = column[order]
     starts = np.flatnonzero(in_order[1:] > in_order[:-1]) + 1  # Where each value but the lowest begins.
     if len(starts) > most:
         starts = starts[_spread_out(np.add.reduceat(weights[order], np.append(0, starts)), most)]
-    below, above = in_order[starts - 1], in_order[starts]
+    below = in_order[starts - 1]
+    above = in_order[starts]
     middles = below / 2 + above / 2
     return np.where(middles > below, middles, above).clip(-FAR / 2, FAR / 2)
 
@@ -70,7 +72,8 @@ def at_cuts(values: Floats, cuts: Floats, levels: Collection[int]) -> Floats:
     """Each number lowered to the cut below it, so that XGBoost finds these very cuts by itself."""
     lowered = values.copy()
     for position in set(range(values.shape[1])).difference(levels):
-        column, edges = values[:, position], cuts[~np.isnan(cuts[:, position]), position]
+        column = values[:, position]
+        edges = cuts[~np.isnan(cuts[:, position]), position]
         below = edges[np.searchsorted(edges[1:], column, "right")]
         lowered[:, position] = np.where(np.isnan(column), np.nan, below)
     return lowered

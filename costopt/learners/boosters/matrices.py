@@ -20,7 +20,10 @@ _CELLS_AT_ONCE = 1_000_000
 
 
 class _Batches(xgb.DataIter):
-    """A large fold is never copied whole. The `hidden` columns are constant, so that no tree splits on them."""
+    """Feeds rows to XGBoost a part at a time.
+
+    A large fold is never copied whole. The `hidden` columns are constant, so that no tree splits on them.
+    """
 
     def __init__(self, rows: MatrixRows, hidden: tuple[int, ...], feature_types: list[str] | None) -> None:
         super().__init__(release_data=True)
@@ -48,7 +51,8 @@ def cuts_of(fold: Fold, y: Ints, max_bin: int, hidden: tuple[int, ...]) -> Float
     """A few rows whose own values are the fold's cuts. `y` has the labels of all the study's rows."""
     y = y[fold.split.train]
     sampled = sample_by_class(y, MOST_ROWS, 0)[0]
-    values, encoder = fold.train.rows(sampled).cut(), fold.features.encoder
+    values = fold.train.rows(sampled).cut()
+    encoder = fold.features.encoder
     if encoder.is_sparse:
         return with_far_rows(fold.train.cut())
     return cuts_for(values, y[sampled], max_bin, encoder.levels, hidden)

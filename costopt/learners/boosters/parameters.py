@@ -35,8 +35,10 @@ ALIASES = {
 
 
 def check_own_parameter(name: str, value: Any) -> None:
+    """Raise if costopt itself cannot take this value."""
     if name in ("n_estimators", "max_bin"):
-        whole_number(value, name, 2 if name == "max_bin" else 1)
+        least = 2 if name == "max_bin" else 1
+        whole_number(value, name, least)
     if name == "early_stopping" and not isinstance(value, bool):
         raise ValueError(f"early_stopping must be True or False, not {value!r}.")
     if name == "scale_pos_weight" and not (isinstance(value, Real) and 0 < float(value) < np.inf):
@@ -50,47 +52,57 @@ def check_own_parameter(name: str, value: Any) -> None:
 def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[str, Any]:
     """The settings that XGBoost takes, with column names turned into positions."""
     parameters = {name: value for name, value in settings.items() if name in TREE_PARAMETERS}
-    if (monotone := parameters.pop("monotone_constraints", None)) is not None:
-        parameters["monotone_constraints"] = _monotone(monotone, encoder, rising)
-    if (allowed := parameters.pop("interaction_constraints", None)) is not None:
-        if isinstance(allowed, str) or not all(isinstance(group, list | tuple) for group in allowed):
-            raise ValueError(f"interaction_constraints must be a list of lists of column names, not {allowed!r}.")
-        parameters["interaction_constraints"] = str([_with_derived(group, encoder) for group in allowed])
+    monotone = parameters.pop("monotone_constraints", None)
+    if monotone is not None:
+        signs = _monotone_signs(monotone, encoder, rising)
+        parameters["monotone_constraints"] = f"({','.join(map(str, signs))})"
+    groups = parameters.pop("interaction_constraints", None)
+    if groups is not None:
+        if isinstance(groups, str) or not all(isinstance(group, list | tuple) for group in groups):
+            raise ValueError(f"interaction_constraints must be a list of lists of column names, not {groups!r}.")
+        parameters["interaction_constraints"] = str([_with_derived(group, encoder) for group in groups])
     return parameters
 
 
 def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
     """The named columns, the parts of their dates, and all that is derived from those alone."""
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
-    own = {*named, *(at for at, source in enumerate(encoder.sources) if encoder.names.index(source) in named)}
-    return named + [at for at, inputs in enumerate(encoder.inputs) if at not in named and own >= set(inputs)]
+    with_parts = {*named, *(at for at, source in enumerate(encoder.sources) if encoder.names.index(source) in named)}
+    derived = [at for at, inputs in enumerate(encoder.inputs) if at not in named and with_parts >= set(inputs)]
+    return named + derived
 
 
 def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
     """The derived columns that would break a monotone or an interaction constraint."""
-    found: set[int] = set()
-    if encoder.steps and (monotone := settings.get("monotone_constraints")) is not None:
-        signs = _monotone(monotone, encoder, 1)[1:-1].split(",")
-        found |= {at for at, inputs in enumerate(encoder.inputs) if any(signs[one] != "0" for one in inputs)}
-    if encoder.steps and (groups := settings.get("interaction_constraints")):
+    if not encoder.steps:
+        return []
+    breaking: set[int] = set()
+    monotone = settings.get("monotone_constraints")
+    if monotone is not None:
+        signs = _monotone_signs(monotone, encoder, 1)
+        breaking |= {at for at, inputs in enumerate(encoder.inputs) if any(signs[source] for source in inputs)}
+    groups = settings.get("interaction_constraints")
+    if groups:
         allowed = {at for group in groups for at in _with_derived(group, encoder)}
-        found |= {at for at, inputs in enumerate(encoder.inputs) if len(inputs) > 1 and at not in allowed}
-    return sorted(at for at in found if at >= encoder.n_own)
+        breaking |= {at for at, inputs in enumerate(encoder.inputs) if len(inputs) > 1 and at not in allowed}
+    return sorted(at for at in breaking if at >= encoder.n_own)
 
 
-def _monotone(given: Any, encoder: Encoder, rising: int) -> str:
-    names, categorical = encoder.names, encoder.levels
-    if isinstance(given, list | tuple) and len(given) == len(encoder.columns):
-        given = dict(zip(names, given, strict=False))
-    if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
-        raise ValueError(f"monotone_constraints must be a dict of column names to -1, 0 or 1, not {given!r}.")
+def _monotone_signs(by_name: Any, encoder: Encoder, rising: int) -> list[int]:
+    """Each column's sign for XGBoost, from the user's. Theirs are for the class at the position `rising`."""
+    names = encoder.names
+    categorical = encoder.levels
+    if isinstance(by_name, list | tuple) and len(by_name) == len(encoder.columns):
+        by_name = dict(zip(names, by_name, strict=False))
+    if not isinstance(by_name, Mapping) or any(sign not in (-1, 0, 1) for sign in by_name.values()):
+        raise ValueError(f"monotone_constraints must be a dict of column names to -1, 0 or 1, not {by_name!r}.")
     signs = [0] * len(names)
-    for name, sign in given.items():
+    for name, sign in by_name.items():
         position = _position(name, names, "monotone_constraints")
         if sign and position in categorical:
             raise ValueError(f"monotone_constraints names {name!r}, which is categorical and so has no order.")
         signs[position] = int(sign) if rising else -int(sign)  # XGBoost's margin is for the second class.
-    return f"({','.join(map(str, signs))})"
+    return signs
 
 
 def _position(name: Any, names: Sequence[str], parameter: str) -> int:
@@ -100,16 +112,20 @@ def _position(name: Any, names: Sequence[str], parameter: str) -> int:
 
 
 def _one_round(parameters: Mapping[str, Any], n_classes: int = 2, has_levels: bool = False) -> xgb.Booster:
+    """Train a booster for one round on a tiny table, to see what XGBoost makes of these parameters."""
     labels = np.arange(60 * n_classes) % n_classes
     types = ["c" if has_levels else "q"]
     matrix = xgb.DMatrix(labels[:, None].astype("f"), labels, feature_types=types, enable_categorical=True, nthread=1)
-    objective = {"objective": "multi:softprob", "num_class": n_classes} if n_classes > 2 else {}
+    objective = {}
+    if n_classes > 2:
+        objective = {"objective": "multi:softprob", "num_class": n_classes}
     booster = xgb.Booster({**parameters, **objective, "nthread": 1}, [matrix])
     booster.update(matrix, 0)
     return booster
 
 
 def check_tree_parameter(name: str, value: Any, device: str, n_classes: int, has_levels: bool) -> None:
+    """Raise if XGBoost refuses this value."""
     if value == "multi_output_tree" and xgb.__version__.startswith("3.1."):
         raise ValueError(
             "multi_strategy='multi_output_tree' needs XGBoost 3.2: 3.1 crashes when it stops such trees early."
@@ -122,7 +138,7 @@ def check_tree_parameter(name: str, value: Any, device: str, n_classes: int, has
 
 
 def check_device(device: Any) -> None:
-    """XGBoost falls back to the CPU, or to another card, with a mere warning, so ask it where it really ran."""
+    """Raise unless XGBoost runs on this device. It falls back with a mere warning, so it is asked where it ran."""
     if device == "cpu":
         return
     if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d+)?", device):
@@ -138,6 +154,7 @@ def check_device(device: Any) -> None:
 
 
 def _device_used(device: str) -> str:
+    """The device that XGBoost takes when it is asked for this one, or its error."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return json.loads(_one_round({"device": device}).save_config())["learner"]["generic_param"]["device"]
@@ -146,6 +163,7 @@ def _device_used(device: str) -> str:
 
 
 def check_setting(name: str, value: Any, validation: Validation, encoders: Sequence[Encoder], device: str) -> None:
+    """Raise before the study for a value or a distribution that this table's trials would fail on."""
     data = validation.data
     n_classes = len(data.scale)
     if name == "scale_pos_weight" and n_classes > 2:
@@ -169,9 +187,9 @@ def check_setting(name: str, value: Any, validation: Validation, encoders: Seque
             f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
             "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
         )
-    for one in possible_values(value):
-        check_own_parameter(name, one)
+    for possible in possible_values(value):
+        check_own_parameter(name, possible)
         # Any choice of multi_strategy is tried too, since it can fail with this table for every other setting.
         if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
             where = device if name in ("sampling_method", "multi_strategy") else "cpu"
-            check_tree_parameter(name, one, where, n_classes, any(encoder.levels for encoder in encoders))
+            check_tree_parameter(name, possible, where, n_classes, any(encoder.levels for encoder in encoders))

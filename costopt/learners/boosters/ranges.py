@@ -22,15 +22,16 @@ _TREES: dict[str, BaseDistribution] = {
     "colsample_bytree": FloatDistribution(0.6, 1),
     "colsample_bynode": FloatDistribution(0.15, 1, log=True),
 }
-# The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1.
+# The first trials, in the order of _TREES, then how far the class weights go towards the costs, from 0 to 1, and
+# then max_cat_to_onehot and features.
 _STARTERS = (
-    (0.12, 7, 1e-3, 3.0, 1e-3, 0.2, 0.8, 1.0, 0.3, 0.0),
-    (0.12, 5, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.3),
-    (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3),
-    (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3),
-    (0.3, 6, 1e-3, 0.5, 1e-3, 0.05, 1.0, 1.0, 1.0, 0.0),
-    (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0),
-    (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0),
+    (0.12, 7, 1e-3, 3.0, 1e-3, 0.2, 0.8, 1.0, 0.3, 0.0, 16, PLAIN),
+    (0.12, 5, 1e-3, 3.0, 1e-3, 1.0, 0.8, 0.8, 0.5, 0.3, 16, DERIVED),
+    (0.15, 9, 1e-3, 1.0, 1e-3, 0.1, 0.9, 1.0, 0.25, 0.3, 4, PLAIN),
+    (0.2, 2, 1e-3, 5.0, 1e-3, 1.0, 0.8, 1.0, 0.4, 0.3, 16, DERIVED),
+    (0.3, 6, 1e-3, 0.5, 1e-3, 0.05, 1.0, 1.0, 1.0, 0.0, 4, PLAIN),
+    (0.1, 3, 0.3, 15.0, 0.3, 3.0, 0.6, 0.6, 0.3, 0.0, 16, PLAIN),
+    (0.15, 6, 1e-3, 1.0, 1e-3, 0.5, 0.7, 1.0, 0.6, 1.0, 4, DERIVED),
 )
 # Periods are too few and too noisy to rank many settings, so under time two kinds of trial compete, and are blended.
 # One stops early, as in any study. The other has many shallow trees, held back so little that they can follow the
@@ -62,6 +63,7 @@ _BINS = {0: 64, 8_000: 128, 100_000: 256}  # `max_bin` from each number of rows 
 
 
 def default_space(validation: Validation, encoders: Sequence[Encoder], chosen: Collection[str]) -> dict[str, Any]:
+    """The distribution or the fixed value of each parameter. The user has set those in `chosen`."""
     data = validation.data
     max_bin = _BINS[max(n_rows for n_rows in _BINS if n_rows <= len(data.y))]
     space = {**_TREES, "max_bin": max_bin, "max_cat_to_onehot": _one_hot_limit(encoders[0])}
@@ -71,10 +73,14 @@ def default_space(validation: Validation, encoders: Sequence[Encoder], chosen: C
         space["scale_pos_weight"] = FloatDistribution(1, _cost_ratio(data), log=True)
     if validation.time_name is None:
         return space
-    return space | _TREES_IN_TIME | ({"early_stopping": False} if "n_estimators" in chosen else {})
+    space |= _TREES_IN_TIME
+    if "n_estimators" in chosen:
+        space["early_stopping"] = False
+    return space
 
 
 def first_trials(validation: Validation) -> list[dict[str, Any]]:
+    """The settings that a study tries before it samples any."""
     data = validation.data
     if validation.time_name is not None:
         names = (*_TREES_IN_TIME, "features", "use_time", "half_life", "calibration_half_life")
@@ -86,21 +92,29 @@ def first_trials(validation: Validation) -> list[dict[str, Any]]:
             "max_cat_to_onehot": _ONE_HOT_LIMITS[0],
         }
         return [dict(zip(names, values, strict=True)) | plain for values in _TIME_STARTERS]
-    return [
-        dict(zip(_TREES, trees, strict=True))
-        | {"class_weight_power": power, "scale_pos_weight": _cost_ratio(data) ** power}
-        | {"max_cat_to_onehot": _ONE_HOT_LIMITS[number in (2, 4, 6)], "features": (PLAIN, DERIVED)[number in (1, 3, 6)]}
-        for number, (*trees, power) in enumerate(_STARTERS)
-    ]
+    trials = []
+    for *trees, power, one_hot_limit, features in _STARTERS:
+        settings: dict[str, Any] = dict(zip(_TREES, trees, strict=True))
+        settings["class_weight_power"] = power
+        settings["scale_pos_weight"] = _cost_ratio(data) ** power
+        settings["max_cat_to_onehot"] = one_hot_limit
+        settings["features"] = features
+        trials.append(settings)
+    return trials
 
 
 def _cost_ratio(data: Dataset) -> float:
-    """At least 3, so that there is a range to search, and at most 30, beyond which one class drowns the other."""
+    """How much dearer the dearest mistake is than the cheapest.
+
+    It is at least 3, so that there is a range to search, and at most 30, beyond which one class drowns the other.
+    """
     return float(np.clip(np.round(data.scale.max() / data.scale.min(), 6), 3, 30))
 
 
 def _one_hot_limit(encoder: Encoder) -> int | BaseDistribution:
-    """Searched only where some column's splits depend on it."""
+    """The setting for max_cat_to_onehot, which is searched only where some column's splits depend on it."""
     sizes = [len(levels) for levels in encoder.levels.values()]
     matters = any(min(_ONE_HOT_LIMITS) <= size < max(_ONE_HOT_LIMITS) for size in sizes)
-    return CategoricalDistribution(_ONE_HOT_LIMITS) if matters else _ONE_HOT_LIMITS[0]
+    if matters:
+        return CategoricalDistribution(_ONE_HOT_LIMITS)
+    return _ONE_HOT_LIMITS[0]

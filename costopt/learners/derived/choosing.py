@@ -22,8 +22,15 @@ from costopt.validation.sampling import sample_by_class
 MOST_DERIVED = 16  # Besides those of text and dates. More made trials slower, and the models no cheaper.
 _MOST_ROWS_TO_CHOOSE = 12_000
 # So many columns are tried as codes, in pairs of codes, in arithmetic and in directions, and so many directions.
-_N_CODES, _N_PAIRED, _N_COMBINED, _N_MIXED, _N_DIRECTIONS = 32, 6, 9, 60, 20
-_FEW_LEVELS, _FEW_NUMBERS = 4, 10  # Trees tell so few apart by themselves.
+_N_CODES = 32
+_N_PAIRED = 6
+_N_COMBINED = 9
+_N_MIXED = 60
+_N_DIRECTIONS = 20
+# Trees tell so few apart by themselves.
+_FEW_LEVELS = 4
+_FEW_NUMBERS = 10
+_MOST_DISTINCT_IN_A_CODE = 0.7  # As a share of the rows. Above it, most values are one row's and have no rate.
 _MANY_LEVELS = 30  # Trees overfit a category with more, so they get only its rates.
 _LEAST_LOADING = 0.1  # Smaller ones are dropped, so that a direction stands for few columns.
 
@@ -37,18 +44,24 @@ class Roles(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, encoder: Encoder, apart: Collection[int], no_codes: Collection[int]) -> "Roles":
-        """Nothing is derived from the columns `apart`."""
-        n_values, pairable, numbers = dict[int, int](), [], []
+        """Sort the columns into their roles. Nothing is derived from the columns `apart`."""
+        n_values = dict[int, int]()
+        pairable = []
+        numbers = []
         for position in range(encoder.n_own):
             distinct = np.unique(values[~np.isnan(values[:, position]), position])
             if position in apart or len(distinct) < 2:
                 continue
-            column = encoder.columns[position] if position < len(encoder.columns) else None  # Or it is part of a date.
+            column = None  # The parts of dates come after the table's own columns.
+            if position < len(encoder.columns):
+                column = encoder.columns[position]
             is_category = position in encoder.levels
             is_whole = column is None or (isinstance(column, NumberColumn) and not (distinct % 1).any())
-            if position not in no_codes and (is_category or (is_whole and len(distinct) < 0.7 * len(values))):
+            values_repeat = len(distinct) < _MOST_DISTINCT_IN_A_CODE * len(values)
+            if position not in no_codes and (is_category or (is_whole and values_repeat)):
                 pairable.append(position)
-                if len(distinct) > (_FEW_LEVELS if is_category else _FEW_NUMBERS):
+                few = _FEW_LEVELS if is_category else _FEW_NUMBERS
+                if len(distinct) > few:
                     n_values[position] = len(distinct)
             # What lies between two dates is a span, which needs their exact values.
             if len(distinct) > 2 and not is_category and column is not None and not isinstance(column, DateColumn):
@@ -57,7 +70,7 @@ class Roles(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """`replaced` are the categories that their rates stand in for."""
+    """The derived `steps` of a fold. `replaced` are the categories that their rates stand in for."""
 
     steps: list[Step]
     replaced: list[int]
@@ -66,40 +79,47 @@ class Chosen(NamedTuple):
 def choose_derived(
     values: Floats, encoder: Encoder, rows: TrainingRows, apart: Collection[int], no_codes: Collection[int]
 ) -> Chosen:
-    """`values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too."""
+    """Try many derived columns beside the plain ones, and keep those that a few quick trees gain most from.
+
+    `values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too.
+    """
     roles = Roles.of(values, encoder, apart, no_codes)
     replaced = [position for position in roles.codes if len(encoder.levels.get(position, ())) > _MANY_LEVELS]
-    given, width = hiding(values, [*replaced, *apart]), values.shape[1]
+    visible = hiding(values, [*replaced, *apart])
+    width = values.shape[1]
 
-    singles, of_singles = fit_codes(values, [(position, position) for position in roles.codes], None, rows)
+    singles, single_rates = fit_codes(values, [(position, position) for position in roles.codes], None, rows)
     sources = np.append(np.arange(width), singles.left)
-    by_source = np.bincount(sources, _gains([given, of_singles], encoder, rows, 5))
-    pairable = sorted(roles.pairable, key=lambda position: -by_source[position])
-    numbers = sorted(roles.numbers, key=lambda position: -by_source[position])
+    gain_by_source = np.bincount(sources, _gains([visible, single_rates], encoder, rows, 5))
+    pairable = sorted(roles.pairable, key=lambda position: -gain_by_source[position])
+    numbers = sorted(roles.numbers, key=lambda position: -gain_by_source[position])
 
-    pairs, of_pairs = fit_codes(values, list(combinations(pairable[:_N_PAIRED], 2)), None, rows)
+    pairs, pair_rates = fit_codes(values, list(combinations(pairable[:_N_PAIRED], 2)), None, rows)
     arithmetic = _arithmetic(values, numbers[:_N_COMBINED])
     directions = _fit_directions(values, numbers[:_N_MIXED], rows.weights)
     with np.errstate(all="ignore"):
-        tried = [np.hstack([of_singles, of_pairs]), arithmetic(values, {}), directions(values, {})]
-    gains = _gains([given, *tried], encoder, rows, 10)[width:]
+        tried = [np.hstack([single_rates, pair_rates]), arithmetic(values, {}), directions(values, {})]
+    gains = _gains([visible, *tried], encoder, rows, 10)[width:]
     # A category that is replaced has nothing but its rates, and they grow with the rows. So its best one is kept.
     for position in replaced:
-        of_column = np.flatnonzero((singles.left == position) & (singles.part < singles.part.max()))
-        gains[of_column[gains[of_column].argmax()]] += gains.max() + 1
+        its_rates = np.flatnonzero((singles.left == position) & (singles.part < singles.part.max()))
+        gains[its_rates[gains[its_rates].argmax()]] += gains.max() + 1
     ranks = np.argsort(np.argsort(-gains, kind="stable"))
     is_kept = (gains > 0) & (ranks < MOST_DERIVED + len(replaced) // 2)
-    of_codes, of_arithmetic, of_directions = np.split(is_kept, np.cumsum([block.shape[1] for block in tried])[:-1])
+    kept_codes, kept_arithmetic, kept_directions = np.split(
+        is_kept, np.cumsum([block.shape[1] for block in tried])[:-1]
+    )
 
     # Only the columns of this step count, since `fitted_on` learns its table again.
     by_column = {name: np.append(getattr(singles, name), getattr(pairs, name)) for name in ("left", "right", "part")}
-    codes = replace(singles, **{name: parts[of_codes] for name, parts in by_column.items()})
-    arithmetic = Arithmetic(**{name: parts[of_arithmetic] for name, parts in vars(arithmetic).items()})
-    directions = replace(directions, loadings=directions.loadings[:, of_directions])
+    codes = replace(singles, **{name: parts[kept_codes] for name, parts in by_column.items()})
+    arithmetic = Arithmetic(**{name: parts[kept_arithmetic] for name, parts in vars(arithmetic).items()})
+    directions = replace(directions, loadings=directions.loadings[:, kept_directions])
     return Chosen([step for step in (codes, arithmetic, directions) if step.inputs], replaced)
 
 
 def sample_to_choose_on(rows: TrainingRows) -> tuple[Any, TrainingRows]:
+    """The positions of a sample of the rows, and that sample."""
     positions, multiples = sample_by_class(rows.y, _MOST_ROWS_TO_CHOOSE, rows.seed)
     return positions, rows.rows(positions, multiples)
 
@@ -118,7 +138,9 @@ def refitted(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder)
     """As `fitted_on`, where the step alone is wanted."""
     if isinstance(step, Words):
         return fit_words(step.column, reading.cells[step.column], rows)[0]
-    return fitted_on(step, reading, rows, encoder)[0] if isinstance(step, Codes) else step
+    if isinstance(step, Codes):
+        return fitted_on(step, reading, rows, encoder)[0]
+    return step
 
 
 def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
@@ -131,7 +153,10 @@ def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
 
 
 def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Directions:
-    columns = np.array(numbers if len(numbers) > 2 else [], int)
+    """The principal directions of these columns, once each is clipped to its usual range and scaled."""
+    if len(numbers) <= 2:  # Arithmetic already combines two columns.
+        numbers = []
+    columns = np.array(numbers, int)
     quantiles = np.nanquantile(values[:, columns].astype(float), [0.01, 0.5, 0.99], axis=0).reshape(3, -1)
     spreads = quantiles[2] - quantiles[0]
     low, centre, high = (np.array(list(map(blurred, row, spreads / 10))) for row in quantiles)

@@ -9,7 +9,9 @@ from costopt.data.features.derived import Codes, keys_of_codes
 from costopt.data.units import FEWEST_UNITS
 from costopt.learners.derived.training_rows import TrainingRows
 
-_MOST_KEYS, _MOST_RATES = 200_000, 10  # They bound the size of a model.
+# They bound the size of a model.
+_MOST_KEYS = 200_000
+_MOST_RATES = 10
 _SMOOTHING = 3  # A code's rates count so many rows of the overall mix.
 
 
@@ -24,7 +26,8 @@ def fit_codes(
     distinct, tags = np.unique(np.array(pairs, int).reshape(-1, 2), axis=0, return_inverse=True)
     tags = tags.ravel()
     if parts is None:
-        tags, parts = np.repeat(tags, len(classes) + 1), np.tile(np.arange(len(classes) + 1), len(pairs))
+        tags = np.repeat(tags, len(classes) + 1)
+        parts = np.tile(np.arange(len(classes) + 1), len(pairs))
 
     columns = np.empty((len(values), len(tags)), np.float32)
     all_keys: list[Floats] = [np.empty(0)]
@@ -38,7 +41,8 @@ def fit_codes(
         all_keys.append(keys[is_known])
         tables.append(table[is_known])
 
-    keys, table = np.concatenate(all_keys), np.concatenate(tables)
+    keys = np.concatenate(all_keys)
+    table = np.concatenate(tables)
     order = np.argsort(keys)
     table = np.vstack([np.zeros(len(classes) + 1), table[order]])  # An unknown code has the overall mix.
     left, right = distinct.T
@@ -46,6 +50,7 @@ def fit_codes(
 
 
 def _rated_classes(rows: TrainingRows) -> Ints:
+    """The classes whose rates are kept: one of two, or else the largest."""
     if rows.n_classes == 2:
         return np.array([1])
     totals = np.bincount(rows.y, rows.weights, rows.n_classes)
@@ -53,7 +58,7 @@ def _rated_classes(rows: TrainingRows) -> Ints:
 
 
 class _Rates:
-    """`codes` are the rows' own, from 0 up to `n_codes`."""
+    """The rates of one column or pair. `codes` are the rows' own, from 0 up to `n_codes`."""
 
     def __init__(self, codes: Ints, n_codes: int, rows: TrainingRows, classes: Ints, most_known: int) -> None:
         self._codes = codes
@@ -64,11 +69,13 @@ class _Rates:
         self._most_known = most_known
 
     def for_rows(self, known: Ints, asked: Ints) -> Floats:
+        """The rates of the `asked` rows' codes, learnt from the `known` rows."""
         return self.table(known)[0][self._codes[asked]]
 
     def table(self, known: Ints) -> tuple[Floats, Mask]:
         """By code: how far each rate lies above the overall one, and its share of the rows. Also which are known."""
-        codes, n_classes = self._codes[known], self._rows.n_classes
+        codes = self._codes[known]
+        n_classes = self._rows.n_classes
         n_units = self._units.rows(known).per_code(codes, self._n_codes)
         is_known = n_units >= FEWEST_UNITS
         if is_known.sum() > self._most_known:

@@ -17,16 +17,20 @@ from costopt.validation.sampling import sample_by_class
 PIECE_SIZES = (3, 4)
 # Pieces make about ten times as many terms. With more text than this, whole words are seen often enough without them.
 _MOST_LETTERS_FOR_PIECES = 3_000_000
-_MOST_TERMS, _MOST_WEIGHTS = 50_000, 500_000  # They bound the size of a model.
+# They bound the size of a model.
+_MOST_TERMS = 50_000
+_MOST_WEIGHTS = 500_000
 _MOST_TERMS_IN_A_FIT = 2_000_000  # Counted once for each row that has them. Beyond that, a fit gets a sample of rows.
 # Each class gets two scores: a steady one from the common terms, and one that trusts rare terms too. These are their C.
-_STEADY, _TRUSTING = 0.1, 1.0
+_STEADY = 0.1
+_TRUSTING = 1.0
 
 
 def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Callable[[], Floats]]:
     """The step, and what gives its columns for these rows, none of which has then learnt from its own label."""
     piece_sizes = PIECE_SIZES if notes.n_letters() <= _MOST_LETTERS_FOR_PIECES else ()
-    terms, counts = notes.terms(FOLDED, piece_sizes), notes.counts(FOLDED, is_damped=True)
+    terms = notes.terms(FOLDED, piece_sizes)
+    counts = notes.counts(FOLDED, is_damped=True)
 
     n_units = terms.of_items.sign().T @ rows.units.per_cell(counts)
     most = min(_MOST_TERMS, _MOST_WEIGHTS // (2 * len(_scored_classes(rows))))
@@ -50,12 +54,15 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
 
     weights = np.column_stack([weights_from(np.arange(len(rows.y))) * idf[:, None], idf**2])
     if not names:  # A saved step needs one row to show its shape.
-        names, weights = ["_"], np.zeros((1, weights.shape[1]))
+        names = ["_"]
+        weights = np.zeros((1, weights.shape[1]))
     return Words(column, names, weights.round(6), FOLDED.name, piece_sizes, is_damped=True), cross_fitted
 
 
 def _tf_idf(counts: Any, idf: Floats) -> Any:
-    """It changes `counts`, which can be large."""
+    """The counts weighted by their terms' rarity, in rows of about unit length. It changes `counts`, which can be
+    large.
+    """
     idf = idf.astype(np.float32)
     lengths = np.sqrt(counts @ idf**2 + 1)
     counts.data *= idf[counts.indices]
@@ -64,11 +71,12 @@ def _tf_idf(counts: Any, idf: Floats) -> Any:
 
 
 def _scored_classes(rows: TrainingRows) -> list[int]:
+    """The classes that get a score: one of two, or else all."""
     return [1] if rows.n_classes == 2 else list(range(rows.n_classes))
 
 
 def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, strength: float) -> Floats:
-    """By term and class. A class that is too rare among the `known` rows gets zeros."""
+    """A linear classifier's weights, by term and class. A class that is too rare among the `known` rows gets zeros."""
     from sklearn.svm import LinearSVC  # Only a study of text waits for this import.
 
     labels = _scored_classes(rows)
@@ -78,7 +86,8 @@ def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, str
         return by_term
     sampled, multiples = sample_by_class(rows.y[known], _MOST_TERMS_IN_A_FIT * len(rows.y) // n_used, rows.seed)
     known = known[sampled]
-    terms, weights = scaled[known][:, is_used].astype(float), rows.weights[known] * multiples
+    terms = scaled[known][:, is_used].astype(float)
+    weights = rows.weights[known] * multiples
     for position, label in enumerate(labels):
         is_in_class = rows.y[known] == label
         if 1 < is_in_class.sum() < len(known) - 1:

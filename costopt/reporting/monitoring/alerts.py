@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-OK, LOOK, ACT = "ok", "look", "act"
+OK = "ok"
+LOOK = "look"
+ACT = "act"
 # A harm is a share: of the cost of the model's mistakes, or of a limit. docs/benchmarks.md says how these were set.
-HARM_TO_LOOK, HARM_TO_ACT = 0.02, 0.03
+HARM_TO_LOOK = 0.02
+HARM_TO_ACT = 0.03
 
 
 class Alert(NamedTuple):

@@ -17,8 +17,12 @@ from costopt.model.profile import STRETCHES
 
 # The chance that a check of sound rows finds anything: in all the rows, in their latest ones, and in earlier ones.
 # The windows overlap, so the true chance is far below the sum. docs/benchmarks.md has it.
-_CHANCE_IN_ALL, _CHANCE_IN_LATEST, _CHANCE_IN_EARLIER = 0.01, 0.03, 0.01
-_MOST_BLOCKS, _FEWEST_IN_A_BLOCK = 512, 10
+_CHANCE_IN_ALL = 0.01
+_CHANCE_IN_LATEST = 0.03
+_CHANCE_IN_EARLIER = 0.01
+# They bound a check's time.
+_MOST_BLOCKS = 512
+_FEWEST_IN_A_BLOCK = 10
 _MOST_EPISODES = 5
 _MENDED = 5.0  # The log of the odds by which later rows must favour the usual state, for a change to be over.
 
@@ -31,7 +35,7 @@ class Blocks:
 
     @classmethod
     def of(cls, times: Floats) -> "Blocks":
-        """Rows of the same moment have no order, so they stay together."""
+        """Cut the rows into runs. Rows of the same moment have no order, so they stay together."""
         size = max(_FEWEST_IN_A_BLOCK, len(times) // _MOST_BLOCKS + 1)
         firsts = np.searchsorted(times, times[len(times) % size :: size])
         return cls(np.unique([0, *firsts, len(times)]))
@@ -41,6 +45,7 @@ class Blocks:
         return np.diff(self.edges)
 
     def sums(self, values: Floats) -> Floats:
+        """The sum of the values in each block."""
         return np.add.reduceat(values, self.edges[:-1], axis=0)
 
     def counts(self, bins: Ints, n_bins: int, weights: Floats) -> Floats:
@@ -60,10 +65,11 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """By block and side: what was `seen`, and the `least` and the `most` that the held-out rows lead one to expect.
+    """Sums over rows, beside what the held-out rows lead one to expect of them.
 
-    `grain` is the size of one event, which is 1 where plain rows are counted. Larger events come more unevenly.
-    `n_held_out` rows showed what to expect. `likeness` is that of neighbouring rows, by size of stretch and by side.
+    `seen`, `least` and `most` are by block and side. `grain` is the size of one event, which is 1 where plain rows are
+    counted. Larger events come more unevenly. `n_held_out` rows showed what to expect. `likeness` is that of
+    neighbouring rows, by size of stretch and by side.
     """
 
     blocks: Blocks
@@ -75,7 +81,10 @@ class Check:
     likeness: Floats | None = None
 
     def episodes(self, n_checks: int = 1) -> Iterator[Episode]:
-        """The clearest first. `n_checks` is how many such checks share one chance of a false alarm."""
+        """The stretches of rows that chance does not explain, the clearest first.
+
+        `n_checks` is how many such checks share one chance of a false alarm.
+        """
         n_blocks, n_sides = self.seen.shape
         starts, stops = _windows(n_blocks)
         lengths = self.blocks.edges[stops] - self.blocks.edges[starts]
@@ -98,7 +107,10 @@ class Check:
             margins[(starts < stop) & (stops > start)] = -np.inf
 
     def _surprise(self, starts: Ints, stops: Ints) -> Floats:
-        """By window and side, in standard errors: the root of the Poisson deviance, over the sum's own unevenness."""
+        """How far each window's sum of each side lies from what is expected, in standard errors.
+
+        That is the root of the Poisson deviance, over the sum's own unevenness.
+        """
         seen, least, most = (_window_sums(sums, starts, stops) for sums in (self.seen, self.least, self.most))
         expected = np.clip(seen, least, most)
         deviance = 2 * (xlogy(seen, seen / expected.clip(1e-300)) - seen + expected)
@@ -115,8 +127,12 @@ class Check:
 
     def _evidence(self, window: slice, side: int) -> Floats:
         """By block: the log of how much likelier its sum is at the window's rate than at the expected one."""
-        seen, least, most = self.seen[:, side], self.least[:, side], self.most[:, side]
-        expected = most if seen[window].sum() > most[window].sum() else least
+        seen = self.seen[:, side]
+        least = self.least[:, side]
+        most = self.most[:, side]
+        expected = least
+        if seen[window].sum() > most[window].sum():
+            expected = most
         grain = np.broadcast_to(self.grain, self.seen.shape)[:, side]
         usual_grain = np.average(grain, weights=seen + most + 1e-300)
         # Half an event is added, so that a side that has vanished is not ruled out by a single row.
@@ -148,6 +164,7 @@ def _chances(lengths: Ints, are_latest: Mask) -> Floats:
 
 
 def _window_sums(by_block: Floats, starts: Ints, stops: Ints) -> Floats:
+    """The sums of the blocks from each start to its stop."""
     running = np.vstack([np.zeros(by_block.shape[1]), np.cumsum(by_block, axis=0)])
     return (running[stops] - running[starts]).clip(0)
 
@@ -161,5 +178,5 @@ def _best_run(evidence: Floats, window: slice) -> tuple[int, int]:
 
 
 def grain_of(weights: Floats, unit_size: float) -> float:
-    """For counts of rows whose `weights` have a mean of 1."""
+    """How much more a weighted count of rows varies than a plain one. The `weights` have a mean of 1."""
     return float(np.mean(weights**2)) * unit_size

@@ -23,7 +23,10 @@ _FITS = 0.2  # The share of the rows by which a column may differ from a spread 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """A column in an `episode` of `all_rows`. It is looked at in the rows at `positions`, which have these `bins`."""
+    """A column that differs from training.
+
+    A column in an `episode` of `all_rows`. It is looked at in the rows at `positions`, which have these `bins`.
+    """
 
     schema: Schema
     spread: Spread
@@ -58,6 +61,7 @@ class Change:
 
     @property
     def gains(self) -> Floats:
+        """How much more of the rows each bin has than in training."""
         return self.shares - self.spread.shares
 
     @property
@@ -66,7 +70,8 @@ class Change:
         return distance(self.shares, self.spread.shares)
 
     def overlaps(self, other: "Change") -> bool:
-        ours, theirs = self.episode.rows, other.episode.rows
+        ours = self.episode.rows
+        theirs = other.episode.rows
         return bool(ours.start < theirs.stop and theirs.start < ours.stop)
 
     def is_mostly(self, bins: int | list[int]) -> bool:
@@ -75,7 +80,9 @@ class Change:
 
 
 class Diagnosis(NamedTuple):
-    """`is_fault` if no choice of people from training's could look like this."""
+    """A change's `kind`, and `what` it is in words. It `is_fault` if no choice of people from training's could look
+    like this.
+    """
 
     kind: str
     what: str
@@ -83,7 +90,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
-    """`beside` are the changes of the same rows."""
+    """The likeliest cause of a change. `beside` are the changes of the same rows."""
     spread = change.spread
     for other in beside:
         if other.name != change.name and _fits_spread_of(change, other) and _fits_spread_of(other, change):
@@ -109,10 +116,12 @@ def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
 
 
 def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
+    """The likeliest cause of a change in numbers: a stuck value, another unit, a changed sign or strange values."""
     counts = pd.Series(change.values).value_counts()
     if counts.empty:
         return _shift(change)
-    commonest, share = counts.index[0], counts.iloc[0] / len(change.values)
+    commonest = counts.index[0]
+    share = counts.iloc[0] / len(change.values)
     its_bin = int(np.searchsorted(spread.cuts, commonest))
     if share - spread.shares[its_bin] > change.size / 2:
         was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest
@@ -144,6 +153,7 @@ def _in_share(change: Change, bins: list[int]) -> str:
 
 
 def _fits_spread_of(change: Change, other: Change) -> bool:
+    """Whether the changed column now looks as the other one did in training."""
     if not change.spread.kind == other.spread.kind in ("numbers", "levels"):
         return False
     if isinstance(other.spread, NumberSpread):

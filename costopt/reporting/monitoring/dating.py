@@ -67,6 +67,7 @@ class Dating:
 
 
 def _times_of(column: TimeColumn, cells: pd.Series) -> Floats:
+    """The cells' times, with a gap for any that cannot be read."""
     cells = cells.reset_index(drop=True)
     try:
         return column.type.floats(cells)
@@ -75,8 +76,11 @@ def _times_of(column: TimeColumn, cells: pd.Series) -> Floats:
 
 
 def _are_stray(column: TimeColumn, times: Floats) -> Mask:
+    """Which times lie far from all the others, as a date of 1970 does."""
     deviations = np.abs(times - np.nanmedian(times))
     reach = _STRAY * np.nanmedian(deviations)
     if isinstance(column.type, DateColumn):
         reach = max(reach, _NEVER_STRAY)
-    return deviations > (reach or np.inf)
+    if not reach:
+        return np.zeros(len(times), bool)
+    return deviations > reach

@@ -26,7 +26,7 @@ _CHANGED_TOGETHER = 3  # A fault changes a column, or swaps two. Other people ch
 
 
 def feed_alerts(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Alert]:
-    """`rows` are in time order."""
+    """An alert for each column that has changed, with the harm that this does. `rows` are in time order."""
     changes = sorted(_changes(model, profile, rows), key=lambda change: -_rough_harm(model, change))
     tried = changes[:_MOST_TRIED]
     for change in tried:
@@ -49,7 +49,9 @@ def feed_alerts(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[
 
 
 def _changes(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Change]:
-    blocks, weights = Blocks.of(rows.times), rows.weights
+    """Each stretch of rows in which a column differs from training by more than chance."""
+    blocks = Blocks.of(rows.times)
+    weights = rows.weights
     for spread in profile.spreads:
         if spread.name not in rows.table:
             continue
@@ -61,13 +63,17 @@ def _changes(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Cha
 
 
 def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profile: Profile) -> Check:
-    """Each bin is a side. So are the ordered bins up to each one, and from each one on, which shows a small shift."""
+    """The check of one column's bins.
+
+    Each bin is a side. So are the ordered bins up to each one, and from each one on, which shows a small shift.
+    """
     sides = np.eye(spread.n_bins)
     if spread.is_ordered:
         order = np.arange(spread.n_bins)[:, None]
         inner = np.arange(2, spread.n_bins - 2)
         sides = np.hstack([sides, order <= inner, (order >= inner) & (order < spread.n_bins + MISSING)])
-    readings = np.array([spread.shares, spread.other_shares or spread.shares]) @ sides
+    other_shares = spread.shares if spread.other_shares is None else spread.other_shares
+    readings = np.array([spread.shares, other_shares]) @ sides
     totals = blocks.sums(weights)[:, None]
 
     likeness = np.zeros((len(spread.likeness), sides.shape[1]))
@@ -87,7 +93,7 @@ def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profi
 
 
 def _rough_harm(model: ModelParts, change: Change) -> float:
-    """As if the changed rows had lost the column's share of what the model saves. A cost column has all of that."""
+    """The harm if the changed rows had lost the column's share of what the model saves. A cost column has it all."""
     is_cost = change.name in map(str, model.costs.columns)
     share = 1.0 if is_cost else model.reliance.get(change.name, 0.0)
     return share * change.size * _saving(model)
@@ -113,22 +119,26 @@ def _tried_harm(model: ModelParts, change: Change) -> tuple[float, float]:
     rows = change.rows
     with warnings.catch_warnings(action="ignore"):  # Any were given when the rows were first read.
         usual = model.decide(rows.table.assign(**{change.name: _restored(model, change)}))
-    costs, positions = _costs_of_actions(model, usual), np.arange(len(rows))
+    costs = _costs_of_actions(model, usual)
+    positions = np.arange(len(rows))
     as_taken = mean(costs[positions, rows.decisions], rows.weights)
     as_usual = mean(costs[positions, usual.decisions], rows.weights)
     return abs(as_taken - as_usual) / max(as_usual, 1e-300), mean(usual.decisions != rows.decisions, rows.weights)
 
 
 def _costs_of_actions(model: ModelParts, prediction: Prediction) -> Floats:
-    """The rule's own scores, since those have the prices of any limits."""
+    """What each action costs each row, by the rule's own scores, since those have the prices of any limits."""
     if model.rule is None:
         return expected_costs(prediction.proba, regret(prediction.costs))
     return model.rule.scores(prediction.proba, prediction.costs, prediction.context)
 
 
 def _restored(model: ModelParts, change: Change) -> Any:
-    """Rows leave the bins that have too many for those that lack some."""
-    spread, random = change.spread, np.random.default_rng(0)
+    """The column's cells, put back to their usual spread. Rows leave the bins that have too many for those that lack
+    some.
+    """
+    spread = change.spread
+    random = np.random.default_rng(0)
     bins = change.bins.copy()
     is_moved = random.random(len(bins)) * change.shares[bins] < change.gains[bins]
     if is_moved.any():
@@ -154,7 +164,8 @@ def _levels_for(model: ModelParts, spread: LevelSpread, bins: Ints, random: np.r
     """A level of each of these bins."""
     levels = np.array(spread.reader(model.schema).levels, object)
     cells = np.array([*levels[spread.cuts], None, "(a new level)", None], object)[bins]
-    rare_levels, is_rare = np.delete(levels, spread.cuts), bins == spread.n_bins + RARE
+    rare_levels = np.delete(levels, spread.cuts)
+    is_rare = bins == spread.n_bins + RARE
     if len(rare_levels):
         cells[is_rare] = random.choice(rare_levels, is_rare.sum())
     return cells

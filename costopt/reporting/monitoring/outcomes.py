@@ -23,9 +23,14 @@ _NEW_STUDY = "Run a new study that includes these rows, and promote it if compar
 def outcome_alerts(
     model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched, are_all_actions: bool
 ) -> Iterator[Alert]:
-    """`rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome."""
+    """An alert for each stretch of outcomes that the model did not expect, with advice.
+
+    `rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome.
+    """
     seen, expected, squares = _regrets(held_out, rows)
-    blocks, weights, n_classes = Blocks.of(rows.times), rows.weights, rows.sample.proba.shape[1]
+    blocks = Blocks.of(rows.times)
+    weights = rows.weights
+    n_classes = rows.sample.proba.shape[1]
     in_classes = blocks.sums(weights[:, None] * rows.sample.proba.clip(1 / held_out.n_rows))
     grains = np.full((len(in_classes), 1 + n_classes), grain_of(weights, unit_size))
     amounts = blocks.sums(weights * (seen + expected))
@@ -42,15 +47,17 @@ def outcome_alerts(
         usual = max(mean(expected[episode.rows], weights[episode.rows]), 1e-300)
         rise = mean(seen[episode.rows], weights[episode.rows]) - usual
         gain = _gain_of_recalibrating(model, rows[episode.rows], are_all_actions)
-        harm = max(rise, 0.0 if gain is None else gain.value) / usual
+        saved = 0.0 if gain is None else gain.value
+        harm = max(rise, saved) / usual
 
+        kind = "outcomes"
         sentences = []
         if rise > HARM_TO_LOOK * usual:
+            kind = "cost"
             sentences.append(_rise_in_words(rows[episode.rows], rise))
         sentences.append(_mix_in_words(model, rows[episode.rows], episode.side))
         if episode.is_current:
             sentences.append(_advice(gain))
-        kind = "cost" if rise > HARM_TO_LOOK * usual else "outcomes"
         yield Alert(None, kind, " ".join(sentences), harm, *rows.ends(episode.rows), episode.is_current)
 
 
@@ -64,7 +71,9 @@ def _regrets(held_out: HeldOut, rows: Watched) -> tuple[Floats, Floats, Floats]:
 
 
 def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bool) -> Estimate | None:
-    """What it saves on a row, if that is clear. Each half of the rows is decided by a model of the other half."""
+    """What recalibrating saves on a row, if that is clear. Each half of the rows is decided by a model of the other
+    half.
+    """
     if model.constraints and not are_all_actions:
         return None  # The limits would be solved again on rows that are not like all.
     decisions = rows.decisions.copy()
@@ -79,7 +88,9 @@ def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bo
         proba = renewed.decider.calibration.proba(margins)
         decisions[is_decided] = renewed.decider.decide(margins, proba, half.costs, half.context)
     gain = Saving.of(rows.sample, decisions, rows.decisions).per_row
-    return gain if gain.low > 0 else None
+    if gain.low > 0:
+        return gain
+    return None
 
 
 def _rise_in_words(rows: Watched, rise: float) -> str:
@@ -89,6 +100,7 @@ def _rise_in_words(rows: Watched, rise: float) -> str:
 
 
 def _mix_in_words(model: ModelParts, rows: Watched, side: int) -> str:
+    """A sentence on how common a class was: the `side`'s own, or else the costly one."""
     position = model.class_position() if side == _REGRET else side - 1
     seen = percent(rows.sample.class_shares[position])
     expected = percent(mean(rows.sample.proba[:, position], rows.weights))

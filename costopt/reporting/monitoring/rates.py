@@ -22,10 +22,14 @@ _LEAST_ODDS = 2.0
 
 
 def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
-    """They show a change that no single column does. No harm is known, so they are only worth a look."""
+    """Alerts on actions whose rate has moved.
+
+    They show a change that no single column does. No harm is known, so they are only worth a look.
+    """
     if held_out.rates is None:
         return
-    usual, blocks = np.array(held_out.rates), Blocks.of(rows.times)
+    usual = np.array(held_out.rates)
+    blocks = Blocks.of(rows.times)
     expected = blocks.sums(rows.weights)[:, None] * usual.clip(1 / held_out.n_rows)
     seen = blocks.counts(rows.decisions, len(usual), rows.weights)
     likeness = np.array(held_out.likeness).reshape(-1, 2)[:, :1]
@@ -40,10 +44,12 @@ def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Wa
 
 
 def limit_alerts(bounds: Sequence[Bound], held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
-    """The harm is the excess, as a share of the room that the limit leaves."""
+    """Alerts on limits that are broken. The harm is the excess, as a share of the room that the limit leaves."""
     for bound in bounds:
         check = _check_of(bound, held_out, unit_size, rows)
-        for episode in check.episodes(len(bounds)) if check else ():
+        if check is None:
+            continue
+        for episode in check.episodes(len(bounds)):
             limit = Limit.of(bound, rows.sample.rows(episode.rows), rows.decisions[episode.rows])
             if limit.excess > 0:
                 harm = limit.excess / max(min(limit.value, 1 - limit.value), 1e-9)
@@ -54,10 +60,15 @@ def limit_alerts(bounds: Sequence[Bound], held_out: HeldOut, unit_size: float, r
 
 
 def _check_of(bound: Bound, held_out: HeldOut, unit_size: float, rows: Watched) -> Check | None:
-    """Each segment is a side, which counts the rows that go against the limit. None if there is nothing to judge."""
+    """The check of one limit, or None if there is nothing to judge.
+
+    Each segment is a side, which counts the rows that go against the limit.
+    """
     segments: dict[str, Ints] = {"": np.arange(len(rows))}
     if bound.key:
-        segments = segments_to_judge(bound, rows.sample)[0] if bound.key in rows.sample.context.codes else {}
+        if bound.key not in rows.sample.context.codes:
+            return None
+        segments = segments_to_judge(bound, rows.sample)[0]
     if not segments:
         return None
     blocks = Blocks.of(rows.times)
@@ -80,8 +91,10 @@ def _check_of(bound: Bound, held_out: HeldOut, unit_size: float, rows: Watched) 
     values = np.full(len(segments), bound.value)
     if bound.names_its_segments:
         values = np.array([bound.constraint.value[name] for name in segments])
-    against, allowed = counted, values
+    against = counted
+    allowed = values
     if bound.sign < 0:
-        against, allowed = base - counted, 1 - values
+        against = base - counted
+        allowed = 1 - values
     allowed = allowed.clip(1 / held_out.n_rows)
     return Check(blocks, against, np.zeros_like(base), allowed * base, grain * (1 - allowed), held_out.n_rows)

@@ -31,7 +31,9 @@ _NO_WEIGHTS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Monitoring:
-    """`summary` says it in words, and `spans` has each period's first and last time.
+    """The verdict, the alerts and each period's figures.
+
+    `summary` says it in words, and `spans` has each period's first and last time.
 
     `current` are the alerts that the verdict rests on, and `earlier` the others, in time order.
     """
@@ -87,7 +89,8 @@ class Monitoring:
         from costopt.reporting.pages import page_from, write_page  # Matplotlib is slow to import.
         from costopt.reporting.plots import drawing, search_plots
 
-        periods, picture = self.periods, None
+        periods = self.periods
+        picture = None
         if len(periods) > 1:
             lines = {
                 "no model": periods.baseline_cost,
@@ -119,6 +122,7 @@ class Monitoring:
 
 
 def _dated_message(alert: Alert, dating: Dating) -> str:
+    """The alert's message, with since when it has lasted, or when it was."""
     if not dating.has_times:
         return alert.message
     (span,) = dating.in_words([alert.first], [alert.last])
@@ -128,6 +132,7 @@ def _dated_message(alert: Alert, dating: Dating) -> str:
 
 
 def _periods(model: ModelParts, dating: Dating, totals: Totals, outcomes: Settled) -> pd.DataFrame:
+    """The table of periods: rows, rates of actions, and the cost of the outcomes that can be judged."""
     weights = np.where(totals.n_rows > 0, totals.by_action.sum(axis=1), np.nan)
     table = pd.DataFrame({"rows": totals.n_rows}, dating.period_names)
     for position, action in enumerate(model.costs.actions):
@@ -139,7 +144,8 @@ def _periods(model: ModelParts, dating: Dating, totals: Totals, outcomes: Settle
     table["judged"] = np.bincount(periods_of_known, minlength=len(table))
     costs = np.full((len(table), len(_COSTS)), np.nan)
     for period, members in pd.Series(periods_of_known).groupby(periods_of_known).indices.items():
-        sample, decisions = outcomes.rows.sample.rows(members), outcomes.rows.decisions[members]
+        sample = outcomes.rows.sample.rows(members)
+        decisions = outcomes.rows.decisions[members]
         cost = cost_interval(sample, decisions)
         # The estimate and the baseline are for all rows, so they say nothing beside the cost of some actions alone.
         estimate = baseline = np.nan
@@ -157,6 +163,7 @@ def _cost_in(period: pd.Series) -> Estimate:
 
 
 def _opening(model: ModelParts, verdict: str, n_earlier: int) -> str:
+    """The summary's first sentence."""
     if verdict == ACT:
         return "Something needs mending."
     if verdict == LOOK:
@@ -169,6 +176,7 @@ def _opening(model: ModelParts, verdict: str, n_earlier: int) -> str:
 
 
 def _of_outcomes(model: ModelParts, periods: pd.DataFrame, spans: list[str], outcomes: Settled) -> list[str]:
+    """The summary's sentences on what the outcomes show, and on what they cannot."""
     sentences = []
     if periods.judged.any():
         position = np.flatnonzero(periods.judged)[-1]
@@ -177,7 +185,9 @@ def _of_outcomes(model: ModelParts, periods: pd.DataFrame, spans: list[str], out
         others = {"estimated": latest.estimate, "with no model": latest.baseline_cost}
         against = ", and ".join(f"{cost.shown(value)} {what}" for what, value in others.items() if not np.isnan(value))
         sentence = f"By {int(latest.judged):,} outcomes of {spans[position]}, a row cost {cost}"
-        sentences.append(f"{sentence}, against {against}." if against else f"{sentence}.")
+        if against:
+            sentence += f", against {against}"
+        sentences.append(f"{sentence}.")
     else:
         sentences.append("Only outcomes can show whether the model is still right.")
     if outcomes.blind_actions:

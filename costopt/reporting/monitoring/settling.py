@@ -21,23 +21,25 @@ class Settled(NamedTuple):
     blind_actions: list[int]
 
 
-def settled(some: Watched, known: Watched) -> Settled:
-    """`some` is a sample of all the rows, and `known` of those with an outcome."""
-    is_known = some.sample.y != UNKNOWN
+def settled(sampled: Watched, with_outcomes: Watched) -> Settled:
+    """Pick the outcomes that can be judged, from a sample of all the rows and one of the rows with an outcome."""
+    is_known = sampled.sample.y != UNKNOWN
     if is_known.all() or not is_known.any():
-        return Settled(known, [])
-    blind_actions = _blind_actions(some.decisions, is_known)
-    some = some[~np.isin(some.decisions, blind_actions)]
-    until = settled_until(some.times, some.sample.y != UNKNOWN)
-    known = known[(known.times <= until) & ~np.isin(known.decisions, blind_actions)]
-    waiting = some[(some.times <= until) & (some.sample.y == UNKNOWN)]
-    if len(known) and len(waiting) and not _are_alike(known, waiting):
-        known = known[:0]
-    return Settled(known, blind_actions)
+        return Settled(with_outcomes, [])
+    blind_actions = _blind_actions(sampled.decisions, is_known)
+    sampled = sampled[~np.isin(sampled.decisions, blind_actions)]
+    until = settled_until(sampled.times, sampled.sample.y != UNKNOWN)
+    with_outcomes = with_outcomes[(with_outcomes.times <= until) & ~np.isin(with_outcomes.decisions, blind_actions)]
+    waiting = sampled[(sampled.times <= until) & (sampled.sample.y == UNKNOWN)]
+    if len(with_outcomes) and len(waiting) and not _are_alike(with_outcomes, waiting):
+        with_outcomes = with_outcomes[:0]
+    return Settled(with_outcomes, blind_actions)
 
 
 def _blind_actions(decisions: Ints, is_known: Mask) -> list[int]:
-    n_rows, n_known = np.bincount(decisions), np.bincount(decisions, is_known)
+    """The actions whose rows get no outcomes, such as a declined loan."""
+    n_rows = np.bincount(decisions)
+    n_known = np.bincount(decisions, is_known)
     shares = n_known / n_rows.clip(1)
     is_clear = n_rows * is_known.mean() > _CLEAR**2 / 2  # With fewer rows, it may have no outcome by chance.
     return np.flatnonzero(is_clear & (shares < _HARDLY_ANY * shares.max())).tolist()
@@ -46,32 +48,35 @@ def _blind_actions(decisions: Ints, is_known: Mask) -> list[int]:
 def settled_until(times: Floats, is_known: Mask) -> float:
     """The last moment before outcomes thin out. Of later rows the bad outcomes may be in, and the good ones not."""
     moments, positions = np.unique(times, return_inverse=True)
-    n_known, n_rows = np.bincount(positions, is_known), np.bincount(positions)
+    n_known = np.bincount(positions, is_known)
+    n_rows = np.bincount(positions)
     while 0 < n_known.sum() < n_rows.sum():
         share = n_known.sum() / n_rows.sum()
         lead = np.cumsum(n_known - share * n_rows)
         if lead.max() < _KOLMOGOROV * np.sqrt(n_rows.sum() * share * (1 - share)):
             break
-        n_known, n_rows = n_known[: lead.argmax() + 1], n_rows[: lead.argmax() + 1]
+        n_known = n_known[: lead.argmax() + 1]
+        n_rows = n_rows[: lead.argmax() + 1]
     if len(n_rows) == len(moments):
         return np.inf
     return float(moments[len(n_rows) - 1])
 
 
-def _are_alike(known: Watched, waiting: Watched) -> bool:
+def _are_alike(with_outcomes: Watched, waiting: Watched) -> bool:
     """Whether the rows with an outcome are like those without, among the rows that got the same action."""
     usual = int(waiting.sample.proba.sum(axis=0).argmax())
-    is_usual = known.sample.y == usual
+    is_usual = with_outcomes.sample.y == usual
     if not is_usual.any():
         return False
-    decisions = np.concatenate([known.decisions, waiting.decisions])
-    scores = np.concatenate([known.sample.proba[:, usual], waiting.sample.proba[:, usual]])
+    decisions = np.concatenate([with_outcomes.decisions, waiting.decisions])
+    scores = np.concatenate([with_outcomes.sample.proba[:, usual], waiting.sample.proba[:, usual]])
     scores -= (np.bincount(decisions, scores) / np.bincount(decisions).clip(1))[decisions]
-    of_known, of_waiting = scores[: len(known)], scores[len(known) :]
-    gap = abs(of_waiting.mean() - of_known.mean())
-    if gap > _CLEAR * scores.std() * np.sqrt(1 / len(known) + 1 / len(waiting)):
+    known_scores = scores[: len(with_outcomes)]
+    waiting_scores = scores[len(with_outcomes) :]
+    gap = abs(waiting_scores.mean() - known_scores.mean())
+    if gap > _CLEAR * scores.std() * np.sqrt(1 / len(with_outcomes) + 1 / len(waiting)):
         return False
     # If only the unusual outcomes are early, the rows that wait are more like the usual ones than like all.
-    share = class_share(known.sample, usual)
+    share = class_share(with_outcomes.sample, usual)
     seems_a_rise = share["differs"] and share["observed"] < share["expected"]
-    return not (seems_a_rise and abs(of_waiting.mean() - of_known[is_usual].mean()) < gap)
+    return not (seems_a_rise and abs(waiting_scores.mean() - known_scores[is_usual].mean()) < gap)

@@ -32,16 +32,18 @@ class Watched:
 
     @property
     def weights(self) -> Floats:
-        """With a mean of 1, so that their sums are counts of rows."""
+        """The rows' weights with a mean of 1, so that their sums are counts of rows."""
         assert self.sample.weights is not None
         return self.sample.weights / self.sample.weights.mean()
 
     def at_most(self, n_rows: int) -> "Watched":
+        """A random sample of up to `n_rows`."""
         if len(self) <= n_rows:
             return self
         return self[np.sort(np.argpartition(self.keys, n_rows)[:n_rows])]
 
     def after(self, earlier: "Watched | None") -> "Watched":
+        """These rows, joined on to any `earlier` ones."""
         if earlier is None:
             return self
         return Watched(

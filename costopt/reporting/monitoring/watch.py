@@ -30,20 +30,24 @@ _ROWS_BEHIND_AN_OLD_MODEL = 1_000  # Taken for a model that has no record of its
 
 
 class Watch:
-    """It keeps the outcomes of up to `most_outcomes` rows."""
+    """Takes rows in parts, and then judges them. It keeps the outcomes of up to `most_outcomes` rows."""
 
     def __init__(self, model: ModelParts, dating: Dating, most_outcomes: int) -> None:
-        self._model, self._dating, self._most_outcomes = model, dating, most_outcomes
+        self._model = model
+        self._dating = dating
+        self._most_outcomes = most_outcomes
         self._random = np.random.default_rng(0)
         self._totals = Totals(len(dating.starts), len(model.costs.actions))
         self._n_given = 0
         self._has_weights = False
-        self._some: Watched | None = None
-        self._known: Watched | None = None
+        self._sampled: Watched | None = None
+        self._with_outcomes: Watched | None = None
         self._refused_times: dict[Refusal, list[Floats]] = {}
 
     def add(self, table: Table, y: Any, sample_weight: Any) -> None:
-        model, n_rows = self._model, table.shape[0]
+        """Decide more rows, and add them to the totals and the samples."""
+        model = self._model
+        n_rows = table.shape[0]
         times = self._dating.times_of(self._n_given, n_rows)
         self._n_given += n_rows
         weights = check_weights(model.schema.amounts(sample_weight), n_rows, may_all_be_zero=True)
@@ -61,56 +65,66 @@ class Watch:
         keys = self._random.random(n_rows)
         rows = Watched(sample, prediction.decisions, times, keys, no_cells)[weights > 0]
         self._totals.add(rows, self._dating.periods_of(rows.times))
-        self._known = rows[rows.sample.y != UNKNOWN].after(self._known).at_most(self._most_outcomes)
+        self._with_outcomes = rows[rows.sample.y != UNKNOWN].after(self._with_outcomes).at_most(self._most_outcomes)
 
         cells = table if isinstance(table, pd.DataFrame) else no_cells
         counted = np.flatnonzero(weights)
         kept = np.sort(counted[np.argsort(keys[counted])[:_MOST_ROWS]])
-        some = Watched(sample, prediction.decisions, times, keys, cells)[kept]
-        self._some = some.after(self._some).at_most(_MOST_ROWS)
+        sampled = Watched(sample, prediction.decisions, times, keys, cells)[kept]
+        self._sampled = sampled.after(self._sampled).at_most(_MOST_ROWS)
 
     def _note(self, refusals: Refusals, times: Floats, weights: Floats) -> None:
+        """Keep the times of the rows that `predict` would have refused."""
         for refusal, is_refused in refusals.items():
             if (is_refused & (weights > 0)).any():
                 self._refused_times.setdefault(refusal, []).append(times[is_refused & (weights > 0)])
 
     def result(self) -> Monitoring:
-        if self._some is None or self._known is None:
+        """Run every check on the rows so far."""
+        if self._sampled is None or self._with_outcomes is None:
             raise ValueError("There are no rows to monitor, or none with a weight.")
-        model, rows = self._model, self._some.in_time_order()
+        model = self._model
+        rows = self._sampled.in_time_order()
         alerts = [*self._refusal_alerts(rows), *self._undated_alerts(rows)]
         alerts = _distinct([*alerts, *self._column_alerts(rows)])
-        outcomes = settled(rows, self._known.in_time_order())
+        outcomes = settled(rows, self._with_outcomes.in_time_order())
 
-        held_out, unit_size = HeldOut(_ROWS_BEHIND_AN_OLD_MODEL), 1.0
+        held_out = HeldOut(_ROWS_BEHIND_AN_OLD_MODEL)
+        unit_size = 1.0
         if model.profile is not None:
-            held_out, unit_size = model.profile.held_out, model.profile.unit_size
+            held_out = model.profile.held_out
+            unit_size = model.profile.unit_size
         lacks_weights = not self._has_weights and _look_unweighted(model, held_out, rows)
         if not lacks_weights:
             alerts += self._decision_alerts(held_out, unit_size, rows, outcomes, alerts)
         return Monitoring.of(model, self._dating, self._totals, _distinct(alerts), outcomes, lacks_weights)
 
     def _decision_alerts(
-        self, held_out: HeldOut, unit_size: float, rows: Watched, outcomes: Settled, of_feed: Sequence[Alert]
+        self, held_out: HeldOut, unit_size: float, rows: Watched, outcomes: Settled, on_feed: Sequence[Alert]
     ) -> list[Alert]:
-        model, bounds = self._model, bind_constraints(self._model.constraints, self._model.costs)
+        """Alerts on limits, rates and outcomes, beyond what the alerts `on_feed` explain."""
+        model = self._model
+        bounds = bind_constraints(self._model.constraints, self._model.costs)
         alerts = list(limit_alerts([bound for bound in bounds if not bound.needs_outcomes], held_out, unit_size, rows))
         for alert in rate_alerts(model, held_out, unit_size, rows):
-            if not any(_overlap(alert, other) for other in of_feed):
+            if not any(_overlap(alert, other) for other in on_feed):
                 alerts.append(alert)
 
         # The outcomes of rows with a broken feed say nothing of the model.
-        known = outcomes.rows
-        for alert in of_feed:
+        with_outcomes = outcomes.rows
+        for alert in on_feed:
             if alert.level == ACT and alert.kind not in ("unreadable", "new outcomes"):
-                known = known[(known.times < alert.first) | (known.times > alert.last)]
-        if len(known):
-            alerts += outcome_alerts(model, held_out, unit_size, known, not outcomes.blind_actions)
-        if len(known) and not outcomes.blind_actions:
-            alerts += limit_alerts([bound for bound in bounds if bound.needs_outcomes], held_out, unit_size, known)
+                with_outcomes = with_outcomes[(with_outcomes.times < alert.first) | (with_outcomes.times > alert.last)]
+        if len(with_outcomes):
+            alerts += outcome_alerts(model, held_out, unit_size, with_outcomes, not outcomes.blind_actions)
+        if len(with_outcomes) and not outcomes.blind_actions:
+            alerts += limit_alerts(
+                [bound for bound in bounds if bound.needs_outcomes], held_out, unit_size, with_outcomes
+            )
         return alerts
 
     def _column_alerts(self, rows: Watched) -> Iterator[Alert]:
+        """Alerts on columns that have changed. A model with no profile can show only those that are wholly empty."""
         model = self._model
         if model.profile is not None:
             yield from feed_alerts(model, model.profile, rows)
@@ -121,7 +135,10 @@ class Watch:
                 yield Alert(name, "empty", message, 1 + model.reliance[name], *rows.ends(latest), is_current=True)
 
     def _refusal_alerts(self, rows: Watched) -> Iterator[Alert]:
-        """One refused cell stops `predict` for its whole batch. A foreign outcome costs only its own row's evidence."""
+        """Alerts on what could not be read.
+
+        One refused cell stops `predict` for its whole batch. A foreign outcome costs only its own row's evidence.
+        """
         for refusal, parts in self._refused_times.items():
             times = np.concatenate(parts)
             harm = np.inf
@@ -132,9 +149,11 @@ class Watch:
             yield Alert(refusal.column, refusal.kind, message, harm, times.min(), times.max(), bool(is_current))
 
     def _undated_alerts(self, rows: Watched) -> Iterator[Alert]:
+        """An alert if some rows have no usable time."""
         dating = self._dating
         if dating.column is not None and dating.is_undated.any():
-            share, times = float(dating.is_undated.mean()), dating.times[dating.is_undated]
+            share = float(dating.is_undated.mean())
+            times = dating.times[dating.is_undated]
             message = (
                 f"The column {dating.column.name!r} is empty or far from all other rows' in {len(times):,} of "
                 f"{len(dating.times):,} rows ({percent(share)}). Each is counted with the row before it."
@@ -157,7 +176,7 @@ def _overlap(alert: Alert, other: Alert) -> bool:
 
 
 def _distinct(alerts: Sequence[Alert]) -> list[Alert]:
-    """Those that do harm, with only the gravest of any that are about the same column at the same time."""
+    """The alerts that do harm, with only the gravest of any that are about the same column at the same time."""
     kept: list[Alert] = []
     for alert in sorted(alerts, key=lambda alert: -alert.harm):
         same = [other for other in kept if alert.column and other.column == alert.column and _overlap(alert, other)]
