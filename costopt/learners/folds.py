@@ -108,7 +108,7 @@ class Fold:
 
     def weights(self, of_all_rows: Floats | None) -> Floats:
         """The training rows' weights, from those of all the rows."""
-        weights = np.ones(len(self.split.train))
+        weights: Floats = np.ones(len(self.split.train))
         if of_all_rows is not None:
             weights = of_all_rows[self.split.train]
         if self.multiples is None:

@@ -102,7 +102,6 @@ def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -
     unseen_total: Any = 0.0
     for number, counts in enumerate(bags):
         proba = predict(number, counts)
-        # type: ignore[assignment]
         total = total + proba
         unseen_total = unseen_total + proba * (counts == 0)[:, None]
     n_unseen = np.sum([counts == 0 for counts in bags], axis=0)[:, None]

@@ -139,7 +139,7 @@ class Validation:
         units = self._numbered_units(rows)
         n_units = int(units.max()) + 1
         random = np.random.default_rng(seed)
-        bags = []
+        bags: list[Ints] = []
         for _ in range(n_bags):
             drawn_units = random.integers(n_units, size=n_units)
             bags.append(np.bincount(drawn_units, minlength=n_units)[units])
