@@ -1,7 +1,11 @@
-"""How a Dask table's columns are read, settled from all the partitions so that none is read in its own way."""
+"""How a Dask table's columns are read, settled from all the partitions so that none is read in its own way.
+
+The partitions decide nothing. Each gives the few cells that could change a column's type, and the same readers as for
+any other table decide from those.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.ceilings import MAX_LEVELS
-from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells, written_cells
+from costopt._base.numbers import UNKNOWN, NumberFormat, may_be_text, telling_cells
 from costopt._base.tables import CellError, is_partitioned
 from costopt._base.wording import COLUMN_TYPES
 from costopt.data.dataset import Dataset
@@ -22,106 +26,158 @@ from costopt.distributed.table import Part, Partitions, no_rows_of, stacked
 from costopt.model.parts import ModelParts
 
 _MOST_UNREAD = 1_000  # Far more distinct cells than it takes to change a column's kind.
+_MOST_LEVELS = 2 * MAX_LEVELS  # Enough to show that a column has more levels than are allowed.
 _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
 
 
 def cells_that_tell(X: Any, tellers: Any = None) -> Any:
-    """Lazily, by name: the few cells that settle each of these columns. Only those that may be text are read."""
+    """The few cells that settle each column's format, by name, as a lazy result. Only columns of text are read.
+
+    `tellers` has, by column, the function that picks such cells. By default, every column is taken for numbers.
+    """
     columns = list(no_rows_of(X).items())
-    tellers = {str(name): telling_cells for name, _ in columns} if tellers is None else tellers
-    text = [name for name, column in columns if may_be_text(column) and str(name) in tellers]
-    telling = dask.delayed(partial(_telling, tellers), pure=False, traverse=False)
-    return telling(*map(telling, X[text].to_delayed() if text else ()))
+    if tellers is None:
+        tellers = {str(name): telling_cells for name, _ in columns}
+    text_names = [name for name, cells in columns if may_be_text(cells) and str(name) in tellers]
+    partitions = X[text_names].to_delayed() if text_names else []
+
+    pick = dask.delayed(partial(_picked_cells, tellers), pure=False, traverse=False)
+    picked_by_partition = [pick(partition) for partition in partitions]
+    return pick(*picked_by_partition)
 
 
-def _telling(tellers: Any, *parts: Any) -> dict[str, pd.Series]:
-    names = parts[0] if parts else ()
-    return {str(name): tellers[str(name)](pd.concat([part[name] for part in parts])).astype(object) for name in names}
+def _picked_cells(tellers: Any, *parts: Any) -> dict[str, pd.Series]:
+    """The telling cells of each column. A part is a partition, or what this function gave for one."""
+    if not parts:
+        return {}
+    picked = {}
+    for name in parts[0]:
+        cells = pd.concat([part[name] for part in parts])
+        picked[str(name)] = tellers[str(name)](cells).astype(object)
+    return picked
 
 
 def reading(model: ModelParts, X: Any, others: Collection[Any] = (), source: NumberFormat = UNKNOWN) -> Any:
-    """Lazily, the model with the formats of X's numbers settled."""
+    """The model with the formats of X's numbers and dates settled, as a lazy result.
+
+    `others` names further columns in which numbers are wanted. `source` is what the flags say of the numbers.
+    """
     cells = cells_that_tell(X, model.schema.tellers([*model.costs.columns, *others]))
-    return dask.delayed(_reading)(dask.delayed(model, pure=False, traverse=False), cells, source)
+    lazy_model = dask.delayed(model, pure=False, traverse=False)
+    return dask.delayed(_with_settled_formats)(lazy_model, cells, source)
 
 
-def _reading(model: ModelParts, cells: dict[str, pd.Series], source: NumberFormat) -> ModelParts:
+def _with_settled_formats(model: ModelParts, cells: dict[str, pd.Series], source: NumberFormat) -> ModelParts:
     return model.with_schema(model.schema.reading(source, cells))
 
 
-def as_numbers(weights: Any, own: NumberColumn, client: Any = None) -> Any:
-    """Weights that are a Dask Series of text, as numbers."""
+def as_numbers(weights: Any, number_type: NumberColumn, client: Any = None) -> Any:
+    """Weights as numbers, if they are a Dask Series of text. Anything else stays as it is."""
     if not is_partitioned(weights) or weights.ndim != 1:
         return weights
-    for cells in cells_that_tell(weights.to_frame()).compute(scheduler=client).values():
-        own = replace(own, given=own.given.settled(written_cells(cells), own.written))
-        return weights.map_partitions(_floats, own.floats, meta=(weights.name, float))
-    return weights
+    cells_by_name = cells_that_tell(weights.to_frame()).compute(scheduler=client)
+    if not cells_by_name:
+        return weights
+    (cells,) = cells_by_name.values()
+    return weights.map_partitions(_floats, number_type.settled(cells).floats, meta=(weights.name, float))
 
 
 def _floats(cells: pd.Series, read: Any) -> pd.Series:
-    return pd.Series(read(cells, is_money=True), cells.index, name=cells.name)
+    return pd.Series(read(cells, is_money=True), index=cells.index, name=cells.name)
+
+
+def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any) -> Schema:
+    """The schema of the whole table, from its sample in `data` and the telling cells of all the partitions.
+
+    If those cells change a column's kind, then other cells matter, and the table is read again.
+    """
+    fit = partial(Schema.fit, data.table, ignore, data.stated, data.amounts)
+    schema = fit()
+    earlier_passes: list[_Findings] = []
+    for _ in range(_MOST_PASSES):
+        findings = partitions.reduce(partial(_Findings.of, schema, data.matrix), _Findings.merged, client)
+        earlier_schema = schema
+        schema = fit(fuller=_cells_of_all_passes(earlier_schema, findings, earlier_passes))
+        if findings.all_read and schema.formats == earlier_schema.formats:
+            return schema
+        earlier_passes.append(findings)
+
+    pairs = zip(schema.columns, earlier_schema.columns, strict=True)
+    unsettled_names = [column.name for column, earlier_column in pairs if column != earlier_column]
+    raise ValueError(f"The partitions disagree on the kind of {unsettled_names}. State it in " + COLUMN_TYPES + ".")
 
 
 @dataclass(frozen=True, eq=False)
 class _Findings:
-    """By column: its levels, or its extremes and any cells that its kind cannot read, and one missing cell."""
+    """What one pass over some partitions found, with the schema that it was given."""
 
-    cells: dict[str, pd.Series]
-    all_read: bool
+    cells: dict[str, pd.Series]  # By column, the cells that could change its type.
+    all_read: bool  # Whether that schema could read every cell.
 
     @classmethod
     def of(cls, schema: Schema, costs: CostMatrix, part: Part) -> "_Findings":
+        """The findings in one partition."""
         # A fault in the cost columns is better found before the search.
         cost_array(costs, schema.for_costs(part.X, costs.columns))
-        pairs = zip(schema.columns, schema.select(part.X).items(), strict=True)
-        found = {own.name: _telling_cells(own, column) for own, (_, column) in pairs}
-        return cls({name: cells for name, (cells, _) in found.items()}, all(read for _, read in found.values()))
+        telling = {}
+        all_read = True
+        for column, (_, cells) in zip(schema.columns, schema.select(part.X).items(), strict=True):
+            try:
+                telling[column.name] = _telling_cells(column, cells)
+            except CellError as error:
+                telling[column.name] = _each_twice_at_most(error.cells, _MOST_UNREAD)
+                all_read = False
+        return cls(telling, all_read)
 
     @classmethod
     def merged(cls, parts: list["_Findings"]) -> "_Findings":
-        cells = {name: _distinct(stacked([part.cells[name] for part in parts])) for name in parts[0].cells}
-        return cls(cells, all(part.all_read for part in parts))
+        """The findings of several partitions together."""
+        telling = {}
+        for name in parts[0].cells:
+            cells = stacked([part.cells[name] for part in parts])
+            telling[name] = _each_twice_at_most(cells, _MOST_LEVELS)
+        return cls(telling, all(part.all_read for part in parts))
 
 
-def _telling_cells(own: ColumnType, column: pd.Series) -> tuple[pd.Series, bool]:
-    if isinstance(own, TextColumn):  # Its words come from the sample.
-        return column.iloc[:0], True
-    if isinstance(own, CategoryColumn):
-        return _distinct(column), True
-    if not isinstance(own, Quantity):
-        return _distinct(column, _MOST_UNREAD), True
-    try:
-        values = own.floats(column)
-    except CellError as error:
-        return _distinct(error.cells, _MOST_UNREAD), False
-    missing = np.isnan(values)
-    extremes = [] if missing.all() else [np.nanargmin(values), np.nanargmax(values)]
-    if extremes and np.abs(values[extremes]).max() > np.finfo(np.float32).max:
-        raise too_large([own.name])
-    return column.iloc[[*extremes, *np.flatnonzero(missing)[:1]]], True
+def _cells_of_all_passes(schema: Schema, latest: _Findings, earlier_passes: list[_Findings]) -> dict[str, pd.Series]:
+    """By column, the cells that the passes have found so far.
+
+    For categories, the latest pass has every level. Cells of an earlier one would count a row twice.
+    """
+    cells = {}
+    for column in schema.columns:
+        passes = [latest] if isinstance(column, CategoryColumn) else [latest, *earlier_passes]
+        cells[column.name] = stacked([findings.cells[column.name] for findings in passes])
+    return cells
 
 
-def _distinct(cells: pd.Series, most: int = 2 * MAX_LEVELS) -> pd.Series:
-    """Each value twice at most, which shows whether more than one row has it."""
+def _telling_cells(column: ColumnType, cells: pd.Series) -> pd.Series:
+    """The cells of a partition that could change this type. It raises `CellError` if it cannot read them all."""
+    if isinstance(column, TextColumn):  # Its words come from the sample.
+        return cells.iloc[:0]
+    if isinstance(column, CategoryColumn):
+        return _each_twice_at_most(cells, _MOST_LEVELS)
+    if isinstance(column, Quantity):
+        return _extremes_and_a_gap(column, cells)
+    return _each_twice_at_most(cells, _MOST_UNREAD)
+
+
+def _extremes_and_a_gap(column: Quantity, cells: pd.Series) -> pd.Series:
+    """The least cell, the greatest, and one missing cell, as far as there are any."""
+    values = column.floats(cells)
+    is_missing = np.isnan(values)
+    first_gap = np.flatnonzero(is_missing)[:1]
+    if is_missing.all():
+        return cells.iloc[first_gap]
+    extremes = [np.nanargmin(values), np.nanargmax(values)]
+    if np.abs(values[extremes]).max() > np.finfo(np.float32).max:
+        raise too_large([column.name])
+    return cells.iloc[[*extremes, *first_gap]]
+
+
+def _each_twice_at_most(cells: pd.Series, most_values: int) -> pd.Series:
+    """Each value once, and a second time if it repeats, which shows whether more than one row has it."""
     is_repeat = cells.duplicated().to_numpy()
-    return stacked([cells[~is_repeat].iloc[:most], cells[is_repeat].drop_duplicates().iloc[:most]])
-
-
-def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any) -> Schema:
-    """If the added cells change a column's kind, other cells matter, and the table is read again."""
-    sample, costs = data.table, data.matrix
-    fit = partial(Schema.fit, sample, ignore, data.stated, data.amounts)
-    schema, added = fit(), []
-    for _ in range(_MOST_PASSES):
-        added.append(found := partitions.reduce(partial(_Findings.of, schema, costs), _Findings.merged, client))
-        levels = {own.name for own in schema.columns if isinstance(own, CategoryColumn)}
-        whole = {
-            name: stacked([one.cells[name] for one in added[-1:] + added[:-1] * (name not in levels)])
-            for name in found.cells
-        }
-        earlier, schema = schema, fit(fuller=whole)
-        if found.all_read and schema.formats == earlier.formats:
-            return schema
-    unsettled = [one.name for one, other in zip(schema.columns, earlier.columns, strict=True) if one != other]
-    raise ValueError(f"The partitions disagree on the kind of {unsettled}. State it in " + COLUMN_TYPES + ".")
+    first_cells = cells[~is_repeat].iloc[:most_values]
+    second_cells = cells[is_repeat].drop_duplicates().iloc[:most_values]
+    return stacked([first_cells, second_cells])

@@ -7,36 +7,44 @@ there Python's slower reader goes on, and tells the harmless rows from the fault
 import csv
 import re
 import warnings
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from costopt._base.arrays import Ints
 from costopt._base.labels import listed
-from costopt._base.numbers import MISSING_WORDS, as_missing, matches, parse_amounts
+from costopt._base.numbers import as_missing, matches
 from costopt._base.tables import respelt_names
+from costopt.data.io.layout import (
+    Row,
+    chosen_separator,
+    commonest_width,
+    header_position,
+    hinted_separator,
+    require_sound_header,
+    split_rows,
+)
 
-_SEPARATORS = (",", ";", "\t", "|")
-_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_LINES = 200  # Enough for the rows of data to outnumber any title and notes above them.
 _BLOCK_BYTES = 2**21  # Small beside any memory, and large enough that the work for each block is not felt.
 _BLOCK_CELLS = 200_000  # About as much, at ten bytes a cell.
 _MOST_LINES_NAMED = 5  # Enough to show the pattern of a fault.
 _LONGEST_CELL = 2**31 - 1  # Arrow's own limit. Python's is 131,072 characters unless raised.
+_BYTE_ORDER_MARK = "\ufeff"  # Where files were joined, one may begin any line.
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a file cannot tell."""
+    """The flags that say how a file is written, where the file cannot tell."""
 
     sep: str | None = None
     decimal: str | None = None
@@ -49,47 +57,79 @@ class Dialect:
     sheet: str | None = None
 
 
+class Block(NamedTuple):
+    """Some consecutive rows of a file."""
+
+    lines: Ints  # The line on which each row begins.
+    columns: list[Any]  # An Arrow array for each column.
+
+
 class CsvFile:
-    """`names` has a name for each column, or "" for none. `problems` is complete once `blocks` has been read."""
+    """A text file whose separator and header have been found, and whose rows are read in blocks.
+
+    `names` has a name for each column, or "" for none. `skipped` counts the lines above the data. `first_cells` has
+    each column's cells in the first lines. `problems` tells of the faulty rows, once all of `blocks` has been read.
+    """
 
     def __init__(self, path: Path, shown: str, dialect: Dialect, is_sheet: bool, wanted: Collection[str]) -> None:
-        self._path, self._shown, self._dialect, self._is_sheet = path, shown, dialect, is_sheet
-        csv.field_size_limit(_LONGEST_CELL)
-        with self._lines_after(dialect.skip_rows) as stream:
-            lines = [line.removeprefix("\ufeff") for line in islice(stream, _SAMPLE_LINES)]
-        if any("\0" in line for line in lines):
-            raise self._wrong_encoding()
-        stated = re.match(r'"?sep=(.)"?\W*$', lines[0], re.IGNORECASE) if lines else None  # Excel's own first line.
-        lines[:1] = ["\n"] if stated else lines[:1]
-        separator = dialect.sep or (stated[1] if stated else _likeliest_separator(lines))
-        self.separator = _NAMED_SEPARATORS.get(separator, separator)
-        if len(self.separator) != 1:
-            raise ValueError(f"--sep takes one character, or 'tab' or 'space', not {self.separator!r}.")
-        rows = [(line + dialect.skip_rows, cells) for line, cells in _split(lines, self.separator) if any(cells)]
-        rows = rows if dialect.no_header else rows[_header_at([cells for _, cells in rows], wanted) :]
-        n_header = 0 if dialect.no_header else dialect.header_rows
-        if len(rows) <= n_header:
-            raise ValueError(f"{shown} has no rows of data.")
-        data = rows[n_header:]
-        if is_sheet and n_header and sum(map(bool, rows[0][1])) > 1:  # A note beside a table does not widen it.
-            data = [(line, cells[: len(rows[0][1])]) for line, cells in data]
-        self.skipped = rows[n_header - 1][0] if n_header else dialect.skip_rows
-        self._block_bytes = max(_BLOCK_BYTES, sum(map(len, lines)))  # A wide table still gets many rows a block.
-        width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
-        self.names = [str(number + 1) for number in range(width)] if dialect.no_header else rows[0][1]
-        cased = respelt_names(self.names, wanted)
-        self._written_names, self.names = self.names, [cased.get(name, name) for name in self.names]
-        whole = [cells for _, cells in data if len(cells) == len(self.names)]
-        self.first_cells = [as_missing(pa.array(one), ["", *dialect.na]) for one in zip(*whole, strict=True)]
+        """`shown` names the file in messages. `is_sheet` says that it was copied from a workbook."""
+        self._path = path
+        self._shown = shown
+        self._dialect = dialect
+        self._is_sheet = is_sheet
+        self._missing_marks = ["", *dialect.na]
         self.problems: list[str] = []
+        csv.field_size_limit(_LONGEST_CELL)
+
+        lines = self._first_lines()
+        hint = hinted_separator(lines[0]) if lines else None
+        if hint:
+            lines[0] = "\n"  # A blank line is no row, and keeps the numbers of the others.
+        self.separator = chosen_separator(dialect.sep, hint, lines)
+        self._block_bytes = max(_BLOCK_BYTES, sum(map(len, lines)))  # A wide table still gets many rows a block.
+
+        rows = [row for row in split_rows(lines, self.separator, dialect.skip_rows) if any(row.cells)]
         if not dialect.no_header:
-            self._check_header(rows[0][0], data, width)
+            rows = rows[header_position(rows, wanted) :]
+        n_header_rows = 0 if dialect.no_header else dialect.header_rows
+        data = self._data_rows(rows, n_header_rows)
+        self.skipped = rows[n_header_rows - 1].line if n_header_rows else dialect.skip_rows
+
+        if dialect.no_header:
+            self._written_names = [str(position + 1) for position in range(commonest_width(data))]
+        else:
+            self._written_names = rows[0].cells
+        new_names = respelt_names(self._written_names, wanted)
+        self.names = [new_names.get(name, name) for name in self._written_names]
+        if not dialect.no_header:
+            require_sound_header(Row(rows[0].line, self.names), data, n_header_rows, shown)
+
+        whole_rows = [row.cells for row in data if len(row.cells) == len(self.names)]
+        self.first_cells = [as_missing(pa.array(cells), self._missing_marks) for cells in zip(*whole_rows, strict=True)]
+
+    def _first_lines(self) -> list[str]:
+        with self._lines_after(self._dialect.skip_rows) as stream:
+            lines = list(islice(stream, _SAMPLE_LINES))
+        if any("\0" in line for line in lines):  # UTF-16 looks so when it is read as UTF-8.
+            raise self._wrong_encoding()
+        return lines
+
+    def _data_rows(self, rows: list[Row], n_header_rows: int) -> list[Row]:
+        """The rows below the header. A file that has none is refused."""
+        data = rows[n_header_rows:]
+        if not data:
+            raise ValueError(f"{self._shown} has no rows of data.")
+        header = rows[0]
+        if self._is_sheet and n_header_rows and header.n_filled > 1:  # A note beside a table does not widen it.
+            return [Row(row.line, row.cells[: len(header.cells)]) for row in data]
+        return data
 
     @contextmanager
     def _lines_after(self, n_lines: int) -> Iterator[Iterator[str]]:
+        """Open the file at a line. A fault of its encoding is put into words wherever it is met."""
         try:
             with self._path.open(encoding=self._dialect.encoding, newline="") as stream:
-                yield islice(stream, n_lines, None)
+                yield (line.removeprefix(_BYTE_ORDER_MARK) for line in islice(stream, n_lines, None))
         except LookupError:
             raise ValueError(f"There is no encoding called {self._dialect.encoding!r}.") from None
         except UnicodeError:
@@ -101,201 +141,170 @@ class CsvFile:
             "on Windows, that is usually --encoding cp1252 or --encoding utf-16."
         )
 
-    def _check_header(self, line: int, data: list[tuple[int, list[str]]], width: int) -> None:
-        """A wrong header is raised alone, since every other complaint would follow from it."""
-        names = self.names
-        # A title fills a cell or two, as in "Exported, 3 May", and leaves most of its row empty.
-        if sum(map(bool, names)) <= min(2, width / 3):
-            real = next((at for at, cells in data if sum(map(bool, cells)) > width / 2), line + 1)
-            raise ValueError(
-                f"Line {line} of {self._shown} looks like a title, not like the names of {width} columns. "
-                f"If the names are on line {real}, pass --skip-rows {real - 1}."
-            )
-        (second_line, second), rest = data[0], [cells for _, cells in data[1:] if len(cells) == width]
-        if _is_second_header(second, rest):
-            n_rows = self._dialect.header_rows + 1
-            could_be_names = all(second) and len(set(second)) == len(second)
-            what = "a second header row, or a row of units" if could_be_names else "a row of units"
-            raise ValueError(
-                f"Line {second_line} of {self._shown} is {what}, not data: it has {listed(filter(None, second), 4)}. "
-                + (f"To take the names from it, pass --skip-rows {second_line - 1}. " if could_be_names else "")
-                + f"To keep the names on line {line}, pass --header-rows {n_rows}."
-            )
-        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise ValueError(
-                f"The first row of {self._shown} repeats {listed(repeated)}. Rename those columns, "
-                "or if that row is data, pass --no-header."
-            )
+    def blocks(self, float_positions: Collection[int] = ()) -> Iterator[Block]:
+        """The rows of data, with nulls for empty cells, and without the rows that are empty or repeat the header.
 
-    def blocks(self, numbers: Collection[int] = ()) -> Iterator[tuple[Ints, list[Any]]]:
-        """Each row's line in the file, and an Arrow array for each of `names`, with nulls for empty cells.
-
-        The columns at the positions `numbers` are floats for as long as Arrow can read them so, and text from there on.
+        The columns at `float_positions` are floats for as long as Arrow can read them so, and text from there on.
         """
         self.problems.clear()
-        repeats = []
-        for lines, cells in self._blocks_as_written(self.skipped, numbers):
-            marks = ["", *self._dialect.na]
-            columns = [
-                as_missing(pc.utf8_trim_whitespace(one), marks) if one.type == pa.string() else one for one in cells
-            ]
-            is_repeat = self._repeats_names(columns)
-            repeats += lines[is_repeat].tolist()
-            kept = ~is_repeat & np.logical_or.reduce([np.asarray(one.is_valid()) for one in columns])
-            yield lines[kept], columns if kept.all() else [one.filter(pa.array(kept)) for one in columns]
-        if repeats:
+        header_lines = []
+        for block in self._blocks_as_written(float_positions):
+            columns = [self._trimmed(column) for column in block.columns]
+            is_header = self._repeats_names(columns)
+            header_lines += block.lines[is_header].tolist()
+            is_filled = np.logical_or.reduce([np.asarray(column.is_valid()) for column in columns])
+            is_data = is_filled & ~is_header
+            if is_data.all():
+                yield Block(block.lines, columns)
+            else:
+                yield Block(block.lines[is_data], [column.filter(pa.array(is_data)) for column in columns])
+        if header_lines:
             self.problems.append(
-                f"Line {listed(repeats, _MOST_LINES_NAMED)} of {self._shown} repeats the column names. Remove it."
+                f"Line {listed(header_lines, _MOST_LINES_NAMED)} of {self._shown} repeats the column names. Remove it."
             )
 
-    def _blocks_as_written(self, n_read: int, numbers: Collection[int]) -> Iterator[tuple[Ints, list[Any]]]:
-        positions = {str(at): pa.float64() if at in numbers else pa.string() for at in range(len(self.names))}
-        encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
-        options = (
-            pyarrow.csv.ReadOptions(
-                block_size=self._block_bytes, skip_rows=n_read, column_names=list(positions), encoding=encoding
-            ),
-            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=positions, null_values=["", "NA", *self._dialect.na]),
-        )
-        with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:
-            for batch in pyarrow.csv.open_csv(stream, *options):
-                if any(map(_is_doubtful, batch.columns)):
-                    break
-                yield n_read + 1 + np.arange(len(batch)), batch.columns
-                n_read += len(batch)
-            else:
-                return
-        if numbers:
-            yield from self._blocks_as_written(n_read, ())
-            return
-        rows = self._sound_rows(n_read)
-        while block := dict(islice(rows, max(_BLOCK_CELLS // len(self.names), _SAMPLE_LINES))):
-            yield np.array(list(block)), [pa.array(one, pa.string()) for one in zip(*block.values(), strict=True)]
+    def _trimmed(self, column: Any) -> Any:
+        """Text without its outer spaces, and with nulls for the marks of a missing value. Floats stay as they are."""
+        if column.type != pa.string():
+            return column
+        return as_missing(pc.utf8_trim_whitespace(column), self._missing_marks)
 
-    def _sound_rows(self, n_read: int) -> Iterator[tuple[int, list[str]]]:
-        """The rows after `n_read` lines, each with its first line. The faulty ones go to `problems`."""
-        width, misfits, stray_quotes = len(self.names), {}, []
-        notes: list[str] = []
-        needed = max((position + 1 for position, name in enumerate(self.names) if name), default=0)
-        with self._lines_after(n_read) as stream:
-            lines, copies = tee(line.removeprefix("\ufeff") for line in stream)
-            first = n_read + 1
-            for last, cells in _split(lines, self.separator):
-                written = list(islice(copies, n_read + last - first + 1))
-                if len(written) > 1 and self._has_stray_quote(written, first):
-                    stray_quotes.append(first)
-                elif len(cells) >= needed and not any(cells[width:]):
-                    yield first, cells[:width] + [""] * (width - len(cells))
+    def _repeats_names(self, columns: list[Any]) -> NDArray[np.bool_]:
+        """Which rows are the header again, as where two files were joined."""
+        n_rows = len(columns[0])
+        if self._dialect.no_header or len(columns) == 1 or any(column.type != pa.string() for column in columns):
+            return np.zeros(n_rows, bool)
+        is_header = np.ones(n_rows, bool)
+        for name, column in zip(self._written_names, columns, strict=True):
+            if name and is_header.any():
+                is_name = pc.equal(pc.utf8_ltrim(column, _BYTE_ORDER_MARK), name)
+                is_header &= np.asarray(is_name.fill_null(False))
+        return is_header
+
+    def _blocks_as_written(self, float_positions: Collection[int]) -> Iterator[Block]:
+        """All the rows, by up to three readers. Each goes on from the line at which the faster one before gave up."""
+        stopped_after = yield from self._arrow_blocks(self.skipped, float_positions)
+        if stopped_after is not None and float_positions:
+            stopped_after = yield from self._arrow_blocks(stopped_after, float_positions=())
+        if stopped_after is not None:
+            yield from self._python_blocks(stopped_after)
+
+    def _arrow_blocks(self, n_lines_read: int, float_positions: Collection[int]) -> Generator[Block, None, int | None]:
+        """Yield the rows after so many lines. Return None at the file's end, or else the last line that was read."""
+        types = {}
+        for position in range(len(self.names)):
+            types[str(position)] = pa.float64() if position in float_positions else pa.string()
+        encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
+        read_options = pyarrow.csv.ReadOptions(
+            block_size=self._block_bytes, skip_rows=n_lines_read, column_names=list(types), encoding=encoding
+        )
+        parse_options = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+        )
+        convert_options = pyarrow.csv.ConvertOptions(column_types=types, null_values=["", "NA", *self._dialect.na])
+
+        with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:
+            for batch in pyarrow.csv.open_csv(stream, read_options, parse_options, convert_options):
+                if any(_may_be_misread(column) for column in batch.columns):
+                    return n_lines_read
+                yield Block(n_lines_read + 1 + np.arange(len(batch)), batch.columns)
+                n_lines_read += len(batch)
+            return None
+        return n_lines_read
+
+    def _python_blocks(self, n_lines_read: int) -> Iterator[Block]:
+        """The sound rows after so many lines, as text."""
+        rows = self._sound_rows(n_lines_read)
+        rows_per_block = max(_BLOCK_CELLS // len(self.names), _SAMPLE_LINES)
+        while cells_by_line := dict(islice(rows, rows_per_block)):
+            columns = [pa.array(cells, pa.string()) for cells in zip(*cells_by_line.values(), strict=True)]
+            yield Block(np.array(list(cells_by_line)), columns)
+
+    def _sound_rows(self, n_lines_read: int) -> Iterator[tuple[int, list[str]]]:
+        """The first line and the cells of each sound row after so many lines. The faulty rows go to `problems`."""
+        width = len(self.names)
+        # A row may end after the last column that has a name.
+        fewest_cells = max((position + 1 for position, name in enumerate(self.names) if name), default=0)
+        n_cells_by_misfit_line = {}
+        stray_quote_lines = []
+        side_notes: list[str] = []
+
+        with self._lines_after(n_lines_read) as stream:
+            lines, same_lines = tee(stream)
+            first_line = n_lines_read + 1
+            for last_line, cells in split_rows(lines, self.separator, n_lines_read):
+                row_lines = list(islice(same_lines, last_line - first_line + 1))
+                if len(row_lines) > 1 and self._has_stray_quote(row_lines, first_line):
+                    stray_quote_lines.append(first_line)
+                elif len(cells) >= fewest_cells and not any(cells[width:]):
+                    yield first_line, cells[:width] + [""] * (width - len(cells))
                 elif self._is_sheet and len(cells) > width:
-                    notes += filter(None, cells[width:])
-                    yield first, cells[:width]
+                    side_notes += filter(None, cells[width:])
+                    yield first_line, cells[:width]
                 elif any(cells):
-                    misfits[first] = len(cells)
-                first += len(written)
-        self.problems += self._in_words(misfits, stray_quotes)
-        if notes:
+                    n_cells_by_misfit_line[first_line] = len(cells)
+                first_line += len(row_lines)
+
+        self.problems += self._misfits_in_words(n_cells_by_misfit_line)
+        if stray_quote_lines:
+            self.problems.append(
+                f"{self._shown} has a quotation mark that is out of place or never closed, "
+                f"on line {listed(stray_quote_lines, _MOST_LINES_NAMED)}."
+            )
+        if side_notes:
             warnings.warn(
-                f"{self._shown} has {listed(notes, 3)} beside its table, in a column with no name, which is not read.",
+                f"{self._shown} has {listed(side_notes, 3)} beside its table, in a column with no name, which is not "
+                "read.",
                 stacklevel=2,
             )
 
-    def _has_stray_quote(self, lines: list[str], first: int) -> bool:
-        """Whether a row of several lines breaks anywhere but in a cell that begins and ends with a quote."""
-        between = re.escape(self.separator)
-        quoted = rf'(?<![^{between}]) *"(?:[^"]++|"")*+"\s*?(?![^{between}])'
-        if re.search(r"[\r\n]", re.sub(quoted, "", "".join(lines).rstrip("\r\n"))):
+    def _has_stray_quote(self, lines: list[str], first_line: int) -> bool:
+        """Whether a row of several lines breaks anywhere but in a cell that begins and ends with a quote.
+
+        If it does not, but its lines would each make a whole row, the user is warned.
+        """
+        separator = re.escape(self.separator)
+        quoted_cell = rf'(?<![^{separator}]) *"(?:[^"]++|"")*+"\s*?(?![^{separator}])'
+        outside_quotes = re.sub(quoted_cell, "", "".join(lines).rstrip("\r\n"))
+        if re.search(r"[\r\n]", outside_quotes):
             return True
+
+        separator_counts = {re.sub(quoted_cell, "", line).count(self.separator) for line in lines if line.strip()}
         # Spaces fill any text, so between them no count of cells tells a stray quote from a note of several lines.
-        counts = {re.sub(quoted, "", line).count(self.separator) for line in lines if line.strip()}
-        if self.separator == " " or counts == {len(self.names) - 1}:
+        if self.separator == " " or separator_counts == {len(self.names) - 1}:
             warnings.warn(
-                f"Quotation marks make one row of lines {first} to {first + len(lines) - 1} of {self._shown}. If "
-                "they are separate rows, remove those marks.",
+                f"Quotation marks make one row of lines {first_line} to {first_line + len(lines) - 1} of "
+                f"{self._shown}. If they are separate rows, remove those marks.",
                 stacklevel=2,
             )
         return False
 
-    def _repeats_names(self, columns: list[Any]) -> Any:
-        repeats = np.full(len(columns[0]), not self._dialect.no_header and len(columns) > 1)
-        for name, column in zip(self._written_names, columns, strict=True):
-            if column.type != pa.string():
-                return np.zeros_like(repeats)
-            if name and repeats.any():
-                repeats &= np.asarray(pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False))
-        return repeats
-
-    def _in_words(self, misfits: dict[int, int], stray_quotes: list[int]) -> list[str]:
+    def _misfits_in_words(self, n_cells_by_line: dict[int, int]) -> list[str]:
+        """A problem for each of the first rows that have too many or too few cells. The last also has the cure."""
+        if not n_cells_by_line:
+            return []
+        n_named_columns = len(self.names) - self.names.count("")
         problems = [
-            f"Line {line} of {self._shown} has {n_values} values, for {sum(map(bool, self.names))} columns."
-            for line, n_values in islice(misfits.items(), _MOST_LINES_NAMED)
+            f"Line {line} of {self._shown} has {n_cells} values, for {n_named_columns} columns."
+            for line, n_cells in islice(n_cells_by_line.items(), _MOST_LINES_NAMED)
         ]
-        if misfits:
-            more = len(misfits) - len(problems)
-            problems[-1] += (f" So it goes on, in {more:,} more lines." if more else "") + (
-                " Correct or remove such lines. A value that holds the separator needs quotes, and --sep names "
-                "another separator."
-            )
-        if stray_quotes:
-            problems.append(
-                f"{self._shown} has a quotation mark that is out of place or never closed, "
-                f"on line {listed(stray_quotes, _MOST_LINES_NAMED)}."
-            )
+        n_more = len(n_cells_by_line) - len(problems)
+        if n_more:
+            problems[-1] += f" So it goes on, in {n_more:,} more lines."
+        problems[-1] += (
+            " Correct or remove such lines. A value that holds the separator needs quotes, and --sep names "
+            "another separator."
+        )
         return problems
 
 
-def _is_doubtful(cells: Any) -> bool:
-    """A line break in a cell may come of a stray quote, and Arrow sees no quotes after a space."""
+def _may_be_misread(cells: Any) -> bool:
+    """Whether Arrow may have got the quotes of this column wrong.
+
+    A line break in a cell may come of a stray quote, and Arrow sees no quotes after a space.
+    """
     if cells.type != pa.string():
         return False
     is_plain = pc.and_not(pc.ascii_is_printable(cells), pc.starts_with(cells, " "))  # Far quicker than the pattern.
-    return len(odd := cells.filter(pc.invert(is_plain))) > 0 and bool(matches(odd, r'[\r\n]|^ +"').any())
-
-
-def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's last line, and its cells."""
-    if separator == " ":  # Spaces at the end of a line open no column.
-        lines = (re.sub(r"(?<! ) +(?=[\r\n]*$)", "", line) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        yield reader.line_num, [cell.strip() for cell in row]
-
-
-def _header_at(rows: list[list[str]], wanted: Collection[str]) -> int:
-    """The first row that has most of the wanted names. A title may mention one, but is narrower than a table."""
-    names, width = {name.casefold() for name in wanted}, np.median([sum(map(bool, row)) for row in rows] or [0])
-    counts = [len(names & {cell.casefold() for cell in row}) * (sum(map(bool, row)) > width / 2) for row in rows]
-    return int(np.argmax(counts or [0]))
-
-
-def _likeliest_separator(lines: list[str]) -> str:
-    """The one that gives the first rows the same width. Commas can be decimal marks, so they lose a tie."""
-
-    def fit(separator: str) -> tuple[float, bool, int]:
-        widths = [len(cells) for _, cells in _split(lines, separator) if any(cells)]
-        width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
-        return (count / len(widths) if width > 1 else 0.0), separator in ";\t", width
-
-    best = max(_SEPARATORS, key=fit)
-    if fit(best)[0] == 0:
-        agreement, _, width = fit(" ")
-        # Two words to a line are as likely to be one column of names.
-        return " " if agreement == 1 and width > 2 else ","
-    return best
-
-
-def _is_second_header(row: list[str], rest: list[list[str]]) -> bool:
-    """It has no number in any column of numbers, and words that appear nowhere below it."""
-    if len(rest) < 5 or len(row) != len(rest[0]):  # Fewer rows cannot show what is usual in a column.
-        return False
-    n_words = n_numeric = 0
-    for cell, below in zip(row, zip(*rest, strict=True), strict=True):
-        text = pa.array([cell, *filter(None, below)], pa.string())
-        is_number = ~np.isnan(parse_amounts(text)) | ~np.isnan(parse_amounts(text, ","))
-        if cell and (cell in below or is_number[0]):
-            return False
-        if len(text) > 1 and is_number[1:].mean() > 0.9:  # A column of numbers may have a few marks for missing.
-            n_numeric += 1
-            n_words += cell.lower() not in (*MISSING_WORDS, "?", "-", ".")
-    # One word among many columns of numbers is more likely a slip in a row of data.
-    return n_words > 0 and (n_words >= 2 or n_words >= n_numeric / 4)
+    odd_cells = cells.filter(pc.invert(is_plain))
+    return bool(matches(odd_cells, r'[\r\n]|^ +"').any())

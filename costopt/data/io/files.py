@@ -1,212 +1,183 @@
 """The one reader of users' files: CSV, Parquet and Excel, packed or from standard input."""
 
-import gzip
-import re
-import shutil
-import sys
 import tempfile
 import warnings
-import zipfile
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, matches, may_be_text, telling_cells, written_cells
+from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
 from costopt.data.io.csv import CsvFile, Dialect
+from costopt.data.io.csv_frames import text_chunks, whole_frame
 from costopt.data.io.parquet import PARQUET, ParquetFile
-from costopt.data.schema.type_inference import floats_if_plain
+from costopt.data.io.unpacking import unpacked
 
 if TYPE_CHECKING:
     from costopt.data.io.workbook import Gap
 
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_SPREADSHEETS = (".xls", ".ods", ".xlsb")
+
 
 class TableFile:
-    """Frames from it have each row's line, or row number, as their index. In text, only an empty cell is missing."""
+    """An open table, in any kind of file.
+
+    Frames from it have each row's line, or its row number, as their index. In text, only an empty cell is missing.
+    `source` is what the file and its flags say of its numbers. `problems` tells of the rows that could not be read,
+    and were left out.
+    """
 
     def __init__(
         self, path: Path, shown: str, dialect: Dialect, gaps: "Sequence[Gap] | None", wanted: Collection[str]
     ) -> None:
         """`gaps` is None unless the text was copied from a workbook. `wanted` are names that it should have."""
-        self.shown, self.dialect, self._gaps = shown, dialect, gaps or ()
-        is_parquet = path.suffix.lower() in PARQUET
-        self._file = file = (
-            ParquetFile(path, wanted) if is_parquet else CsvFile(path, shown, dialect, gaps is not None, wanted)
-        )
-        self.is_text, self.names = not is_parquet, [name or f"column {at + 1}" for at, name in enumerate(file.names)]
-        self.source = NumberFormat(dialect.decimal, dialect.thousands)
-        self.problems: list[str] = []  # The rows that could not be read, and were left out.
-        if isinstance(file, CsvFile):
-            self.source = replace(self.source, separator=file.separator if gaps is None else "")
-            self.problems = file.problems
+        self.shown = shown
+        self.dialect = dialect
+        self._gaps = gaps
+        self.is_text = path.suffix.lower() not in PARQUET
+
+        self._file: CsvFile | ParquetFile
+        if self.is_text:
+            is_sheet = gaps is not None
+            self._file = CsvFile(path, shown, dialect, is_sheet, wanted)
+            self.problems = self._file.problems
+            separator = "" if is_sheet else self._file.separator
+        else:
+            self._file = ParquetFile(path, wanted)
+            self.problems = []
+            separator = None
+        self.source = NumberFormat(dialect.decimal, dialect.thousands, separator)
+        self.names = [name if name else f"column {number}" for number, name in enumerate(self._file.names, 1)]
 
     def gaps_in(self, names: Collection[str]) -> list[str]:
         """A problem for each of these columns in which a workbook's cells would wrongly pass for missing."""
-        first: dict[str, Gap] = {}
+        if not self._gaps or not isinstance(self._file, CsvFile):
+            return []
+        first_gaps: dict[str, Gap] = {}
         for gap in self._gaps:
-            if isinstance(self._file, CsvFile) and gap.row > self._file.skipped and gap.column <= len(self.names):
-                first.setdefault(self.names[gap.column - 1], gap)
-        found = {name: gap for name, gap in first.items() if name in names}
-        return [f"In the column {name!r} of {self.shown}, {gap.cell} {gap.fault}." for name, gap in found.items()]
+            is_in_the_data = gap.row > self._file.skipped and gap.column <= len(self.names)
+            if is_in_the_data:
+                first_gaps.setdefault(self.names[gap.column - 1], gap)
+        return [
+            f"In the column {name!r} of {self.shown}, {gap.cell} {gap.fault}."
+            for name, gap in first_gaps.items()
+            if name in names
+        ]
 
     @property
     def flag_dialect(self) -> Dialect:
-        """For numbers in flags. Beside a file with semicolons, 1.500 is as unclear as it would be in it."""
+        """The dialect of numbers in flags. Beside a file with semicolons, 1.500 is as unclear as it would be in it."""
         return replace(self.dialect, sep=self.source.separator)
 
     def where(self, row: int) -> str:
-        return f"{'line' if self.is_text else 'row'} {row}"
+        """How a message names the row that has this index."""
+        return f"line {row}" if self.is_text else f"row {row}"
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
-        hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
-        if self.dialect.no_header:
+        """One problem if any of these columns is absent, and otherwise none. `role` says why they are wanted."""
+        if not self.is_text:
+            hint = ""
+        elif self.dialect.no_header:
             hint = " With --no-header, columns are numbered from 1."
-        return lacking(self.shown, self.names, names, role, hint if self.is_text else "")
-
-    def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
-        """These columns, a bounded number of rows at a time. A text file's cells stay text."""
-        file = self._file
-        chunks = filter(len, self._text_chunks(file, names) if isinstance(file, CsvFile) else file.chunks(names))
-        if (first := next(chunks, None)) is not None:
-            yield from chain([first], chunks)
-        elif not self.problems:
-            raise ValueError(f"{self.shown} has no rows of data.")
-
-    def telling_cells(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> dict[str, pd.Series]:
-        """From the whole file, the few cells that settle each column's format. Reading ends once all are settled."""
-        found = {name: pd.Series([], dtype=object) for name in tellers}
-        unsettled = {name for name, teller in tellers.items() if teller is not telling_cells or not self.source.decimal}
-        with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
-            for chunk in self.chunks(tellers) if unsettled else ():
-                for name in list(unsettled):
-                    if len(more := tellers[name](chunk[name])):
-                        found[name] = tellers[name](pd.concat([found[name], more.astype(object)]))
-                    shown = NumberFormat(separator="").settled(written_cells(found[name]))
-                    is_clear = tellers[name] is telling_cells and shown.decimal and not shown.unclear
-                    if is_clear or not may_be_text(chunk[name]):
-                        unsettled.remove(name)
-                if not unsettled:
-                    break
-        return found
-
-    def _text_chunks(self, file: CsvFile, names: Collection[str]) -> Iterator[pd.DataFrame]:
-        positions = {name: self.names.index(name) for name in names}
-        for lines, columns in file.blocks():
-            yield pd.DataFrame({name: _text([columns[at]]) for name, at in positions.items()}, lines)
+        else:
+            hint = " If those are not its column names, use --skip-rows N for a title above them, or --no-header."
+        return lacking(self.shown, self.names, names, role, hint)
 
     def read(self, names: Collection[str], text: Collection[str] = ()) -> pd.DataFrame:
         """These columns, whole. One of plain numbers, unless named in `text`, is held as floats to save memory."""
-        file = self._file
-        table = self._read_text(file, names, set(text)) if isinstance(file, CsvFile) else file.read(names)
-        if not len(table) and not self.problems:
-            raise ValueError(f"{self.shown} has no rows of data.")
+        if isinstance(self._file, CsvFile):
+            table = whole_frame(self._file, self._positions_of(names), text, self.source)
+        else:
+            table = self._file.read(names)
+        self._require_rows(len(table))
         return table
 
-    def _read_text(self, file: CsvFile, names: Collection[str], text: set[str]) -> pd.DataFrame:
-        parts: dict[str, list[Any]] = {name: [] for name in names}
-        index = []
-        positions, too_late = {name: self.names.index(name) for name in names}, False
-        for lines, columns in file.blocks(self._fractions(file, set(names) - text)):
-            index.append(lines)
-            for name, own in parts.items():
-                cells = columns[positions[name]]
-                if name not in text and (numbers := self._plain_numbers(cells)) is not None:
-                    own.append(numbers)
-                    continue
-                too_late |= name not in text and bool(own)
-                text.add(name)
-                own.append(cells)
-        if not index:
-            return pd.DataFrame(columns=list(names))
-        if too_late:  # Earlier blocks of some column were taken for numbers.
-            parts.clear()
-            return self._read_text(file, names, text)
-        whole = {name: _text(parts.pop(name)) if name in text else np.concatenate(parts.pop(name)) for name in names}
-        unnamed = [name for name in names if not file.names[positions[name]] and pd.isna(whole[name]).all()]
-        return pd.DataFrame(
-            {name: whole[name] for name in names if name not in unnamed}, np.concatenate(index), copy=False
-        )
+    def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
+        """These columns, a bounded number of rows at a time. A text file's cells stay text."""
+        if isinstance(self._file, CsvFile):
+            chunks = text_chunks(self._file, self._positions_of(names))
+        else:
+            chunks = self._file.chunks(names)
+        n_rows = 0
+        for chunk in chunks:
+            if len(chunk):
+                n_rows += len(chunk)
+                yield chunk
+        self._require_rows(n_rows)
 
-    @property
-    def _has_points(self) -> bool:
-        """Where a point may be no decimal mark, the cells stay text, and the schema settles it from all of them."""
-        return self.source.decimal == "." or (self.source.decimal is None and self.source.separator == ",")
+    def telling_cells(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> dict[str, pd.Series]:
+        """From the whole file, the few cells that settle each column's format. Reading ends once all are settled.
 
-    def _fractions(self, file: CsvFile, names: Collection[str]) -> list[int]:
-        """The columns whose first cells are plain fractions, and so no codes. Arrow reads those as numbers at once."""
-        found = [(at, floats_if_plain(cells)) for at, cells in enumerate(file.first_cells) if self.names[at] in names]
-        return [at for at, values in found if self._has_points and values is not None and (values % 1 > 0).any()]
+        `tellers` has, by column, the function that picks such cells from some rows.
+        """
+        cells = {name: pd.Series([], dtype=object) for name in tellers}
+        number_names = {name for name, teller in tellers.items() if teller is telling_cells}
+        open_names = set(tellers)
+        if self.source.decimal:
+            open_names -= number_names
+        if not open_names:
+            return cells
 
-    def _plain_numbers(self, cells: Any) -> Any:
-        if cells.type == pa.float64():
-            return np.asarray(cells)
-        return floats_if_plain(cells) if self._has_points or not matches(cells, r"\.").any() else None
+        with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
+            for chunk in self.chunks(tellers):
+                for name in list(open_names):
+                    pick = tellers[name]
+                    new_cells = pick(chunk[name])
+                    if len(new_cells):
+                        cells[name] = pick(pd.concat([cells[name], new_cells.astype(object)]))
+                    if not may_be_text(chunk[name]) or (name in number_names and _shows_decimal_mark(cells[name])):
+                        open_names.remove(name)
+                if not open_names:
+                    break
+        return cells
+
+    def _positions_of(self, names: Collection[str]) -> dict[str, int]:
+        return {name: self.names.index(name) for name in names}
+
+    def _require_rows(self, n_rows: int) -> None:
+        """Refuse a table without rows, unless its `problems` already say why it has none."""
+        if n_rows == 0 and not self.problems:
+            raise ValueError(f"{self.shown} has no rows of data.")
+
+
+def _shows_decimal_mark(cells: pd.Series) -> bool:
+    """Whether these cells leave no doubt about their decimal mark, whatever file they are in."""
+    number_format = NumberFormat(separator="").settled(written_cells(cells))
+    return number_format.decimal is not None and not number_format.unclear
 
 
 def lacking(shown: str, present: Collection[str], wanted: Collection[str], role: str, hint: str = "") -> list[str]:
     """One problem if a table lacks any of the wanted columns, and otherwise none."""
-    if not (missing := [name for name in wanted if name not in present]):
+    missing_names = [name for name in wanted if name not in present]
+    if not missing_names:
         return []
-    return [f"{shown} lacks {listed(missing)}, {role}. Its columns are {listed(present, 25)}.{hint}"]
-
-
-def _text(arrays: list[Any]) -> Any:
-    return pd.arrays.ArrowStringArray(pa.chunked_array(arrays, pa.string()).cast(pa.large_string()))
+    return [f"{shown} lacks {listed(missing_names)}, {role}. Its columns are {listed(present, 25)}.{hint}"]
 
 
 @contextmanager
 def open_table(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Iterator[TableFile]:
-    """The path "-" is standard input. The `wanted` names show which line is the header, and match in any case."""
+    """Open a user's file. The path "-" is standard input.
+
+    The `wanted` names show which line is the header, and match in any case.
+    """
     shown = "The standard input" if str(path) == "-" else str(path)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        try:
-            path = _unpacked(path, Path(scratch))
-        except (zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError) as error:
-            raise ValueError(f"{shown} cannot be unpacked: {error}.") from None
-        suffix, gaps = path.suffix.lower(), None
-        if suffix in (".xls", ".ods", ".xlsb"):
+        plain_path = unpacked(path, shown, Path(scratch))
+        suffix = plain_path.suffix.lower()
+        if suffix in _OTHER_SPREADSHEETS:
             raise ValueError(f"{shown} is a spreadsheet of a kind that costopt does not read. Save it as .xlsx or CSV.")
-        if suffix in (".xlsx", ".xlsm"):
+        if suffix in _WORKBOOKS:
             from costopt.data.io.workbook import copy_sheet  # openpyxl is slow to import.
 
-            copy = Path(scratch) / "sheet.txt"
-            gaps, path = copy_sheet(path, shown, dialect, copy), copy
-            dialect = replace(dialect, sep=",", encoding="utf-8")
+            text_path = Path(scratch) / "sheet.txt"
+            gaps = copy_sheet(plain_path, shown, dialect, text_path)
+            yield TableFile(text_path, shown, replace(dialect, sep=",", encoding="utf-8"), gaps, wanted)
         elif dialect.sheet is not None:
             raise ValueError(f"--sheet is for an .xlsx file, which {shown} is not.")
-        yield TableFile(path, shown, dialect, gaps, wanted)
-
-
-def _unpacked(path: Path, scratch: Path) -> Path:
-    """A plain file on disk, which can be read twice."""
-
-    def copied(stream: Any, name: str) -> Path:
-        target = scratch / f"table{Path(name).suffix}"
-        with target.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-        return target
-
-    if str(path) == "-":
-        return copied(sys.stdin.buffer, "")
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
-            if len(names) != 1:
-                raise ValueError(f"{path} must hold one file, but holds {listed(names) or 'none'}. Unpack the table.")
-            with archive.open(names[0]) as member:
-                return copied(member, names[0])
-    if path.suffix.lower() == ".gz":
-        with gzip.open(path) as packed:
-            return copied(packed, path.stem)
-    if not path.is_file():  # A pipe.
-        with path.open("rb") as stream:
-            return copied(stream, path.name)
-    return path
+        else:
+            yield TableFile(plain_path, shown, dialect, None, wanted)

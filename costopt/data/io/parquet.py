@@ -12,57 +12,90 @@ import pyarrow.parquet
 from costopt._base.tables import respelt_names
 
 PARQUET = (".parquet", ".pq")
-# A few megabytes at a time, but enough rows of a wide file that each column is worth a visit.
-_CELLS_PER_CHUNK, _FEWEST_ROWS_PER_CHUNK = 500_000, 1_000
+_CELLS_PER_CHUNK = 500_000  # A few megabytes at a time.
+_FEWEST_ROWS_PER_CHUNK = 1_000  # Enough rows of a wide file that each column is worth a visit.
+_BUFFER_BYTES = 2**20  # Without a buffer, Arrow holds a whole row group's column at once.
 
 
 class ParquetFile:
-    """Frames from it have each row's number, from 1, as their index. A stored index that has a name is a column."""
+    """A Parquet file, which gives frames with each row's number, from 1, as their index.
+
+    A stored index that has a name is a column. `ranges` has those that are stored only as a range, and `group_bytes`
+    the size of each row group.
+    """
 
     def __init__(self, path: Path, wanted: Collection[str] = ()) -> None:
-        self._path, self._cased = path, dict[str, str]()
+        """A column whose name differs from one of the `wanted` only in its case gets that name."""
+        self._path = path
         with self._opened() as file:
-            schema, groups = file.schema_arrow, [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+            schema = file.schema_arrow
+            groups = [file.metadata.row_group(position) for position in range(file.num_row_groups)]
         self.group_bytes = [group.total_byte_size for group in groups]
-        self._starts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
-        # pandas stores consecutive ids as a range in the metadata, which goes stale if another tool drops rows.
-        indexes = [one for one in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(one, dict)]
-        named = {str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes if one["name"]}
-        self.ranges = {name: ids for name, ids in named.items() if len(ids) == self._starts[-1] > 0}
-        self._cased = respelt_names(list(self._frame(schema.empty_table(), 0)), wanted)
-        self.names = list(self._frame(schema.empty_table(), 0))
+        self._group_starts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
+        self.ranges = _named_ranges(schema, n_rows=self._group_starts[-1])
+
+        stored_names = list(self._as_stored(schema.empty_table(), first_row=0))
+        self._new_names = respelt_names(stored_names, wanted)
+        self.names = [self._new_names.get(name, name) for name in stored_names]
 
     def read(self, names: Collection[str], groups: Sequence[int] | None = None) -> pd.DataFrame:
         """These columns, of all the row groups or of some consecutive ones."""
+        if groups is None:
+            groups = range(len(self.group_bytes))
         with self._opened() as file:
-            groups = range(file.num_row_groups) if groups is None else groups
-            table = file.read_row_groups(groups, self._stored(file, names), use_pandas_metadata=True)
-        return self._frame(table, self._starts[groups[0] if groups else 0])[list(names)]
+            table = file.read_row_groups(groups, self._columns_to_read(file, names), use_pandas_metadata=True)
+        first_row = self._group_starts[groups[0]] if groups else 0
+        return self._frame(table, first_row, names)
 
     def chunks(self, names: Collection[str]) -> Iterator[pd.DataFrame]:
-        start, size = 0, max(_CELLS_PER_CHUNK // len(self.names), _FEWEST_ROWS_PER_CHUNK)
+        """These columns, a bounded number of rows at a time."""
+        rows_per_chunk = max(_CELLS_PER_CHUNK // len(self.names), _FEWEST_ROWS_PER_CHUNK)
+        first_row = 0
         with self._opened() as file:
-            for batch in file.iter_batches(size, columns=self._stored(file, names), use_pandas_metadata=True):
+            columns = self._columns_to_read(file, names)
+            for batch in file.iter_batches(rows_per_chunk, columns=columns, use_pandas_metadata=True):
                 table = pa.Table.from_batches([batch]).replace_schema_metadata(file.schema_arrow.metadata)
-                yield self._frame(table, start)[list(names)]
-                start += batch.num_rows
+                yield self._frame(table, first_row, names)
+                first_row += batch.num_rows
 
     def _opened(self) -> Any:
         # Spark's timestamps would be read as nanoseconds, which overflow after the year 2262.
         return pyarrow.parquet.ParquetFile(
-            self._path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
 
-    def _stored(self, file: Any, names: Collection[str]) -> list[str]:
-        """At least one column, since a table of none has no rows."""
-        return [
-            name for name in file.schema_arrow.names if self._cased.get(name, name) in names
-        ] or file.schema_arrow.names[:1]
+    def _columns_to_read(self, file: Any, names: Collection[str]) -> list[str]:
+        """The stored names of these columns. There is at least one, since a table of none has no rows."""
+        stored_names = file.schema_arrow.names
+        columns = [name for name in stored_names if self._new_names.get(name, name) in names]
+        return columns if columns else stored_names[:1]
 
-    def _frame(self, table: Any, start: int) -> pd.DataFrame:
+    def _frame(self, table: Any, first_row: int, names: Collection[str]) -> pd.DataFrame:
+        """These columns of an Arrow table that begins at this row of the file, counted from 0."""
+        frame = self._as_stored(table, first_row).rename(columns=self._new_names)
+        row_numbers = range(first_row + 1, first_row + len(frame) + 1)
+        return frame.set_axis(row_numbers)[list(names)]
+
+    def _as_stored(self, table: Any, first_row: int) -> pd.DataFrame:
+        """An Arrow table as a frame under the file's own names, with any named index among its columns."""
         frame = table.to_pandas(integer_object_nulls=True)  # As floats, long ids beside a null would be rounded.
-        is_repeat = bool(set(frame.index.names) & {*frame.columns, *self.ranges})
-        frame = frame.reset_index(drop=None in frame.index.names or is_repeat).rename(columns=str)
+        index_is_unnamed = None in frame.index.names
+        index_is_also_a_column = bool(set(frame.index.names) & {*frame.columns, *self.ranges})
+        frame = frame.reset_index(drop=index_is_unnamed or index_is_also_a_column).rename(columns=str)
         for name in self.ranges.keys() - set(frame.columns):
-            frame.insert(0, name, np.array(self.ranges[name][start : start + len(frame)], np.int64))
-        return frame.rename(columns=self._cased).set_axis(range(start + 1, start + len(frame) + 1))
+            ids = self.ranges[name][first_row : first_row + len(frame)]
+            frame.insert(0, name, np.array(ids, np.int64))
+        return frame
+
+
+def _named_ranges(schema: Any, n_rows: int) -> dict[str, range]:
+    """By name, the indexes of consecutive ids that pandas has stored as a range in the file's metadata."""
+    if schema.pandas_metadata is None or n_rows == 0:
+        return {}
+    ranges = {}
+    for index in schema.pandas_metadata.get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:
+            ids = range(index["start"], index["stop"], index["step"])
+            if len(ids) == n_rows:  # The range goes stale if another tool drops rows.
+                ranges[str(index["name"])] = ids
+    return ranges

@@ -7,9 +7,8 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import openpyxl
 import pandas as pd
@@ -20,6 +19,10 @@ from costopt.data.io.csv import Dialect
 
 _UNCALCULATED = "has a formula but no stored value. Open the file in a spreadsheet and save it, or paste the values"
 _MERGED = "is merged with the cell to its left. Unmerge them, and fill in each"
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?\.\d{3}")
+_BLOCK_BYTES = 2**20  # A sheet's XML is searched so much at a time, which is small beside any memory.
+
+Place = tuple[int, int]  # A cell's row and column, which count from 1.
 
 
 @dataclass(frozen=True)
@@ -32,53 +35,68 @@ class Gap:
 
     @property
     def cell(self) -> str:
+        """The cell's name, such as B7."""
         return f"{openpyxl.utils.get_column_letter(self.column)}{self.row}"
 
 
 def copy_sheet(path: Path, shown: str, dialect: Dialect, target: Path) -> list[Gap]:
-    """Cells that are merged down a column all get its value."""
+    """Write the chosen sheet to `target` as CSV, and return the cells that would wrongly pass for missing there."""
     with path.open("rb") as stream, target.open("w", encoding="utf-8", newline="") as copy:
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         except (zipfile.BadZipFile, KeyError) as error:
             raise ValueError(f"{shown} is damaged, or is not an Excel workbook ({error}).") from None
-        name = _chosen([sheet.title for sheet in book.worksheets], dialect.sheet, shown)
-        merged = _merged_ranges(stream, name)
-        above = {(row, one.min_col): one.min_row for one in merged for row in range(one.min_row, one.max_row + 1)}
-        tops: dict[tuple[int, int], Any] = {}
-        blanks, width = set(), 0
-        for number, row in enumerate(_rows(book[name]), 1):
-            # A formula that gave empty text has the type of text.
-            blanks |= {(number, one.column) for one in row if _is_blank(one)}
-            width = max(width, len(row))
-            cells = [*(one.value for one in row), *[None] * (width - len(row))]
-            for at, value in enumerate(cells) if above else ():
-                if (number, at + 1) in above:
-                    cells[at] = tops.setdefault((above[number, at + 1], at), value)
-            csv.writer(copy).writerow([_as_text(value, dialect) for value in cells])
-        rows = _rows(openpyxl.load_workbook(stream, read_only=True)[name]) if blanks else ()
-        formulas = [(one.row, one.column) for row in rows for one in row if one.data_type == "f"]
-    if tall := [str(one) for one in merged if one.max_row > one.min_row >= dialect.skip_rows + 2]:
-        warnings.warn(
-            f"{shown} has the merged cells {listed(tall, 3)}. Each of their rows gets the value.", stacklevel=2
-        )
-    beside = [Gap(row, column, _MERGED) for one in merged for row, column in one.cells if column > one.min_col]
-    return [Gap(*cell, _UNCALCULATED) for cell in formulas if cell in blanks] + beside
+        name = _chosen_sheet([sheet.title for sheet in book.worksheets], dialect.sheet, shown)
+        merged_ranges = _merged_ranges(stream, name)
+        valueless_places = _write_rows(book[name], merged_ranges, dialect, copy)
+        formula_gaps = _uncalculated_formulas(stream, name, valueless_places)
+    _warn_of_merged_rows(merged_ranges, dialect, shown)
+    return formula_gaps + _merged_sideways(merged_ranges)
 
 
-def _chosen(names: list[str], wanted: str | None, shown: str) -> str:
-    if not names:  # openpyxl does not know that kind's namespaces, and so finds none.
+def _chosen_sheet(names: list[str], wanted: str | None, shown: str) -> str:
+    """The name of the sheet to read: the wanted one, or else the first."""
+    if not names:  # openpyxl does not know the namespaces of a strict workbook, and so finds no sheet in it.
         raise ValueError(
             f"{shown} has no sheet that can be read. If it is a Strict Open XML workbook, save it as an ordinary "
             "Excel workbook, or as CSV."
         )
-    if wanted is not None and wanted not in names:
-        raise ValueError(f"{shown} has no sheet {wanted!r}. Its sheets are {listed(names, 30)}.")
-    if wanted is None and len(names) > 1:
+    if wanted is not None:
+        if wanted not in names:
+            raise ValueError(f"{shown} has no sheet {wanted!r}. Its sheets are {listed(names, 30)}.")
+        return wanted
+    if len(names) > 1:
         warnings.warn(
             f"{shown} has the sheets {listed(names)}. The first is read: --sheet names another.", stacklevel=2
         )
-    return wanted or names[0]
+    return names[0]
+
+
+def _write_rows(sheet: Any, merged_ranges: list[Any], dialect: Dialect, copy: TextIO) -> set[Place]:
+    """Write the sheet's rows as CSV, and return the places of the cells that are stored without a value.
+
+    Cells that are merged down a column all get the value of the top one.
+    """
+    top_by_place = {}
+    for merged in merged_ranges:
+        for row_number in range(merged.min_row, merged.max_row + 1):
+            top_by_place[row_number, merged.min_col] = (merged.min_row, merged.min_col)
+
+    writer = csv.writer(copy)
+    value_by_top: dict[Place, Any] = {}
+    valueless_places = set()
+    width = 0
+    for row_number, row in enumerate(_rows(sheet), 1):
+        valueless_places |= {(row_number, cell.column) for cell in row if _is_stored_without_value(cell)}
+        width = max(width, len(row))
+        values = [cell.value for cell in row] + [None] * (width - len(row))
+        if top_by_place:
+            for position, value in enumerate(values):
+                top = top_by_place.get((row_number, position + 1))
+                if top is not None:
+                    values[position] = value_by_top.setdefault(top, value)
+        writer.writerow([_for_csv(value, dialect) for value in values])
+    return valueless_places
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
@@ -86,23 +104,75 @@ def _rows(sheet: Any) -> Iterator[Any]:
     return sheet.iter_rows()
 
 
-def _is_blank(cell: Any) -> bool:
+def _is_stored_without_value(cell: Any) -> bool:
+    """Whether the cell may be a formula that was never calculated. One that gave empty text has the type of text."""
     return cell.value is None and cell.data_type == "n" and not isinstance(cell, EmptyCell)
 
 
+def _for_csv(value: Any, dialect: Dialect) -> Any:
+    """A cell's value in a form that is read back from text as the same value."""
+    if isinstance(value, timedelta):
+        return pd.Timedelta(value)
+    if not isinstance(value, float):
+        return value
+    text = repr(value).removesuffix(".0")
+    if _LIKE_THOUSANDS.fullmatch(text):
+        text += "0"  # A fourth decimal keeps a true 1.234 from passing for a thousand and more.
+    if dialect.decimal:
+        return text.replace(".", dialect.decimal)
+    return text
+
+
+def _uncalculated_formulas(stream: Any, name: str, valueless_places: set[Place]) -> list[Gap]:
+    """A gap for each of these places that holds a formula. The sheet is read again for that, with its formulas."""
+    if not valueless_places:
+        return []
+    sheet = openpyxl.load_workbook(stream, read_only=True)[name]
+    gaps = []
+    for row in _rows(sheet):
+        for cell in row:
+            if cell.data_type == "f" and (cell.row, cell.column) in valueless_places:
+                gaps.append(Gap(cell.row, cell.column, _UNCALCULATED))
+    return gaps
+
+
 def _merged_ranges(stream: Any, name: str) -> list[Any]:
-    """openpyxl gives them only with the whole workbook in memory, so it is asked only if there are any."""
+    """The sheet's ranges of merged cells.
+
+    openpyxl gives them only with the whole workbook in memory, so it is asked only if there are any.
+    """
+    if not _has_merged_cells(stream):
+        return []
+    sheet = openpyxl.load_workbook(stream, data_only=True)[name]
+    return list(sheet.merged_cells.ranges)
+
+
+def _has_merged_cells(stream: Any) -> bool:
+    """Whether the XML of any sheet mentions merged cells."""
     with zipfile.ZipFile(stream) as archive:
         for entry in archive.namelist():
-            with archive.open(entry) as part:
-                if "sheet" in entry and any(b"mergeCell" in block for block in iter(partial(part.read, 2**20), b"")):
-                    return list(openpyxl.load_workbook(stream, data_only=True)[name].merged_cells.ranges)
-    return []
+            if "sheet" not in entry:
+                continue
+            with archive.open(entry) as xml:
+                while block := xml.read(_BLOCK_BYTES):
+                    if b"mergeCell" in block:
+                        return True
+    return False
 
 
-def _as_text(value: Any, dialect: Dialect) -> Any:
-    if isinstance(value, float):
-        # A fourth decimal keeps a true 1.234 from passing for a thousand and more.
-        plain = re.sub(r"^-?[1-9]\d?\d?\.\d{3}$", r"\g<0>0", repr(value).removesuffix(".0"))
-        return plain.replace(".", dialect.decimal or ".")
-    return pd.Timedelta(value) if isinstance(value, timedelta) else value
+def _warn_of_merged_rows(merged_ranges: list[Any], dialect: Dialect, shown: str) -> None:
+    """Tell the user of cells below the header that are merged over several rows."""
+    header_row = dialect.skip_rows + 1
+    tall_ranges = [str(merged) for merged in merged_ranges if header_row < merged.min_row < merged.max_row]
+    if tall_ranges:
+        warnings.warn(
+            f"{shown} has the merged cells {listed(tall_ranges, 3)}. Each of their rows gets the value.", stacklevel=3
+        )
+
+
+def _merged_sideways(merged_ranges: list[Any]) -> list[Gap]:
+    """A gap for each cell that is merged with the one to its left."""
+    gaps = []
+    for merged in merged_ranges:
+        gaps += [Gap(row, column, _MERGED) for row, column in merged.cells if column > merged.min_col]
+    return gaps

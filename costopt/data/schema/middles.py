@@ -6,49 +6,59 @@ from costopt._base.arrays import Floats
 from costopt._base.privacy import blurred
 
 FEWEST_TO_LEARN = 10  # From fewer gaps, or rows of rare levels, the trees cannot learn what one means.
-_MOST_ROWS = 5_000  # They place a median well enough.
-_STEPS_WANTED = 2_000  # Of float32, within the middle of a column. The trees have at most a few hundred cuts.
+EXACT_IN_FLOAT32 = 2**24  # Up to here, float32 holds every whole number.
+_MOST_ROWS = 5_000  # So many rows place a median well enough.
+_STEPS_WANTED = 2_000  # The steps of float32 within the middle of a column. The trees have a few hundred cuts at most.
+_LONG_NUMBER = 1e8  # A whole number of nine digits may be somebody's.
+_SPREADS_TO_BLUR = 1_000  # An origin need only lie near the values, so it is blurred far more than a median.
 
 
 def fill_for(values: Floats) -> float | None:
-    """None if there are enough gaps to learn from."""
-    if np.count_nonzero(np.isnan(values)) >= min(FEWEST_TO_LEARN, len(values)):
+    """The value that fills a gap, or None if there are enough gaps for the trees to learn from."""
+    n_gaps = np.count_nonzero(np.isnan(values))
+    if n_gaps >= min(FEWEST_TO_LEARN, len(values)):
         return None
     return usual_value(values)
 
 
 def usual_value(values: Floats) -> float:
     """The median. It is blurred unless it is a short whole number that many rows have, which may be a code."""
-    known = _some_known(values)
-    if not len(known):
+    sample = _sorted_sample(values)
+    if not len(sample):
         return 0.0
-    median = float(known[len(known) // 2])
-    if median.is_integer() and abs(median) < 1e8 and np.count_nonzero(known == median) >= FEWEST_TO_LEARN:
+    median = float(sample[len(sample) // 2])
+    is_short_and_whole = median.is_integer() and abs(median) < _LONG_NUMBER
+    if is_short_and_whole and np.count_nonzero(sample == median) >= FEWEST_TO_LEARN:
         return median
-    return blurred(median, _spread(known))
+    return blurred(median, _spread(sample))
 
 
 def origin_for(values: Floats) -> float:
     """A round number to subtract, if the values lie so close together for their size that float32 would merge them."""
-    known = _some_known(values)
-    spread = _spread(known)
+    sample = _sorted_sample(values)
+    spread = _spread(sample)
     if not spread:
         return 0.0
-    median = float(known[len(known) // 2])
-    if abs(median) * float(np.finfo(np.float32).eps) * _STEPS_WANTED < spread:
+    median = float(sample[len(sample) // 2])
+    float32_step = abs(median) * float(np.finfo(np.float32).eps)
+    if float32_step * _STEPS_WANTED < spread:
         return 0.0
-    return blurred(median, 1_000 * spread)
+    return blurred(median, _SPREADS_TO_BLUR * spread)
 
 
-def _some_known(values: Floats) -> Floats:
-    known = values[np.isfinite(values)]
-    return np.sort(known[:: len(known) // _MOST_ROWS + 1])
+def _sorted_sample(values: Floats) -> Floats:
+    """An even sample of the finite values, in order."""
+    finite_values = values[np.isfinite(values)]
+    step = len(finite_values) // _MOST_ROWS + 1
+    return np.sort(finite_values[::step])
 
 
-def _spread(in_order: Floats) -> float:
-    """That of the middle four fifths, or of all if those are equal."""
-    if not len(in_order):
+def _spread(sorted_values: Floats) -> float:
+    """The range of the middle four fifths of the values, or of all of them if those are equal."""
+    if not len(sorted_values):
         return 0.0
-    tenth = len(in_order) // 10
-    middle = float(in_order[-1 - tenth] - in_order[tenth])
-    return middle if middle else float(in_order[-1] - in_order[0])
+    tenth = len(sorted_values) // 10
+    middle_range = float(sorted_values[-1 - tenth] - sorted_values[tenth])
+    if middle_range:
+        return middle_range
+    return float(sorted_values[-1] - sorted_values[0])

@@ -8,49 +8,64 @@ import pandas as pd
 from costopt._base.arrays import Floats, Ints
 from costopt._base.tables import Table
 from costopt.data.schema.column_types import UNKNOWN_LEVEL, CategoryColumn, ColumnType, Quantity
-from costopt.data.schema.middles import FEWEST_TO_LEARN, fill_for, origin_for
+from costopt.data.schema.middles import EXACT_IN_FLOAT32, FEWEST_TO_LEARN, fill_for, origin_for
 from costopt.data.schema.schema import Schema
+
+_NEARLY_NO_ROWS = 1e-9  # It stands in for 0, so that a level without rows gets a huge error and no NaN.
 
 
 def with_ordinary_values(schema: Schema, features: Table, y: Ints) -> Schema:
-    """With each column's `fill`, `rare` and `origin`."""
+    """The schema with each column's `fill`, `rare` and `origin`, learnt from the training rows."""
     if schema.is_sparse:
-        return replace(schema, columns=_sparse_columns(schema, features))
+        return _with_sparse_origins(schema, features)
     columns: list[ColumnType] = []
     for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
         if isinstance(column, Quantity):
             values = column.floats(cells)
-            column = replace(column, fill=fill_for(values), origin=0.0 if schema.is_exact else origin_for(values))
+            origin = 0.0 if schema.is_exact else origin_for(values)
+            columns.append(replace(column, fill=fill_for(values), origin=origin))
         elif isinstance(column, CategoryColumn) and column.levels:
-            column = _with_ordinary_codes(column, cells, y)
-        columns.append(column)
+            columns.append(_with_ordinary_codes(column, cells, y))
+        else:
+            columns.append(column)
     return replace(schema, columns=tuple(columns))
 
 
-def _sparse_columns(schema: Schema, features: Table) -> tuple[ColumnType, ...]:
-    """A zero is a gap there, so there are plenty. Only a column of large numbers can need anything."""
+def _with_sparse_origins(schema: Schema, features: Table) -> Schema:
+    """The schema with an origin for each column of large numbers.
+
+    A sparse matrix needs no fill: its zeros are gaps, so there are plenty to learn from.
+    """
+    if schema.is_exact:
+        return schema
     columns = list(schema.columns)
-    for position in np.unique(features.indices[np.abs(features.data) > 2**24]) if not schema.is_exact else ():
-        origin = origin_for(features.data[features.indices == position].astype(float))
-        columns[position] = replace(columns[position], origin=origin)  # type: ignore[call-arg]
-    return tuple(columns)
+    is_large = np.abs(features.data) > EXACT_IN_FLOAT32
+    for position in np.unique(features.indices[is_large]):
+        values = features.data[features.indices == position].astype(float)
+        columns[position] = replace(columns[position], origin=origin_for(values))  # type: ignore[call-arg]
+    return replace(schema, columns=tuple(columns))
 
 
 def _with_ordinary_codes(column: CategoryColumn, cells: pd.Series, y: Ints) -> CategoryColumn:
+    """The column with codes for rare levels and for gaps. Where training had few, they get an ordinary level's."""
     positions = column.parse(cells)
-    ordinary = _ordinary_level(positions, y, len(column.levels))
-    has_rare_rows = np.count_nonzero(positions == UNKNOWN_LEVEL) >= FEWEST_TO_LEARN
-    has_gaps = np.count_nonzero(np.isnan(positions)) >= FEWEST_TO_LEARN
-    return replace(column, rare=len(column.levels) if has_rare_rows else ordinary, fill=None if has_gaps else ordinary)
+    ordinary_code = _ordinary_level(positions, y, len(column.levels))
+    can_learn_rare = np.count_nonzero(positions == UNKNOWN_LEVEL) >= FEWEST_TO_LEARN
+    can_learn_gaps = np.count_nonzero(np.isnan(positions)) >= FEWEST_TO_LEARN
+    rare = len(column.levels) if can_learn_rare else ordinary_code
+    fill = None if can_learn_gaps else ordinary_code
+    return replace(column, rare=rare, fill=fill)
 
 
 def _ordinary_level(positions: Floats, y: Ints, n_levels: int) -> int:
     """The level whose mix of classes is most surely near that of all rows with a level."""
-    has_level, n_classes = positions >= 0, int(y.max()) + 1
-    cells = positions[has_level].astype(np.intp) * n_classes + y[has_level]
-    counts = np.bincount(cells, minlength=n_levels * n_classes).reshape(n_levels, n_classes)
-    sizes = np.maximum(counts.sum(axis=1), 1e-9)
-    overall = counts.sum(axis=0) / max(counts.sum(), 1)
-    distances = np.abs(counts / sizes[:, None] - overall).sum(axis=1)
-    errors = np.sqrt(overall * (1 - overall)).sum() / np.sqrt(sizes)
-    return int(np.argmin(distances + 2 * errors))
+    has_level = positions >= 0
+    n_classes = int(y.max()) + 1
+    level_and_class = positions[has_level].astype(np.intp) * n_classes + y[has_level]
+    counts = np.bincount(level_and_class, minlength=n_levels * n_classes).reshape(n_levels, n_classes)
+
+    level_sizes = np.maximum(counts.sum(axis=1), _NEARLY_NO_ROWS)
+    overall_mix = counts.sum(axis=0) / max(counts.sum(), 1)
+    distances = np.abs(counts / level_sizes[:, None] - overall_mix).sum(axis=1)
+    standard_errors = np.sqrt(overall_mix * (1 - overall_mix)).sum() / np.sqrt(level_sizes)
+    return int(np.argmin(distances + 2 * standard_errors))

@@ -9,103 +9,34 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
-from costopt._base.tables import (
-    Table,
-    as_records,
-    as_table,
-    column_names,
-    column_of,
-    has_names,
-    records_frame,
-    respelt_names,
-    take_columns,
-)
+from costopt._base.numbers import NumberFormat, may_be_text, telling_cells
+from costopt._base.tables import Table, column_names, column_of
 from costopt.data.features.encoding import Encoder, each_column
 from costopt.data.schema.column_types import (
     ColumnType,
     DateColumn,
+    DurationColumn,
     EmptyColumn,
     NumberColumn,
-    Quantity,
     column_from_json,
 )
+from costopt.data.schema.inputs import Inputs, names_in
 from costopt.data.schema.type_inference import Inference, Stated, settled_on
 
-
-@dataclass(frozen=True)
-class Inputs:
-    """`columns` is all of the training X, and `features` the part that the model learnt from."""
-
-    columns: tuple[str, ...]
-    features: tuple[str, ...]
-
-    @classmethod
-    def of(cls, table: Table, ignore: Any) -> "Inputs":
-        columns = column_names(table)
-        if len(set(columns)) < len(columns):
-            raise ValueError("X has columns whose names read the same as text, such as 1 and '1'. Rename one.")
-        ignored = names_in(ignore)
-        if unknown := [name for name in ignored if name not in columns]:
-            raise ValueError(f"ignore names {listed(unknown)}, which X lacks. Its columns are {listed(columns, 30)}.")
-        features = tuple(name for name in columns if name not in ignored)
-        if not features:
-            raise ValueError(
-                f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Add one, or ignore fewer."
-            )
-        return cls(tuple(columns), features)
-
-    @property
-    def ignored(self) -> list[str]:
-        features = set(self.features)
-        return [name for name in self.columns if name not in features]
-
-    @property
-    def named(self) -> bool:
-        return self.columns != tuple(str(position) for position in range(len(self.columns)))
-
-    def align(self, X: Any) -> Table:
-        """X under the training names. Columns match by name, or by position where either side has no names."""
-        X = records_frame(rows, set(self.features)) if (rows := as_records(X)) else X
-        table = as_table(X)
-        if not rows and self.named and has_names(table) and (cased := respelt_names(column_names(table), self.columns)):
-            table = table.rename(columns=cased)
-        # A frame's columns 0, 1, 2 are names if the model knows them, and an array's never are.
-        is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")
-        if (has_names(table) and self.named) or (is_frame and set(self.features) <= set(column_names(table))):
-            return table
-        if table.shape[1] not in (len(self.columns), len(self.features)):
-            raise ValueError(
-                f"X has {table.shape[1]} features, but CostModel is expecting {len(self.columns)} features as input."
-            )
-        if not self.named and table.shape[1] == len(self.columns) and not has_names(table):
-            return table
-        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table.toarray())
-        return frame.set_axis(self.columns if table.shape[1] == len(self.columns) else self.features, axis=1)
-
-    def select(self, table: Table) -> Table:
-        """The feature columns of an aligned table, in training order."""
-        position = {name: index for index, name in enumerate(column_names(table))}
-        if missing := [name for name in self.features if name not in position]:
-            raise ValueError(f"X lacks the columns {listed(missing)}, which the model was trained on.")
-        return take_columns(table, [position[name] for name in self.features])
+__all__ = ["Inputs", "Schema", "amounts_in", "names_in"]
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """`columns` has the type of each feature, and `others` the format of numbers that are none, such as costs.
-
-    `doubts` is what the user should check, by column. `quotes` are the cells that those show, which are never saved.
-    """
+    """The type of each column of X, by which new rows are read as the training rows were."""
 
     inputs: Inputs
-    columns: tuple[ColumnType, ...]
+    columns: tuple[ColumnType, ...]  # The type of each feature.
     is_sparse: bool = False
-    others: tuple[NumberColumn, ...] = ()
-    doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    is_exact: bool = False
-    quotes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    others: tuple[NumberColumn, ...] = ()  # The formats of numbers that are no features, such as costs.
+    doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column, what the user should check.
+    is_exact: bool = False  # Whether each number stays as it is, in float64.
+    quotes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The cells in the doubts. They are never saved.
 
     @classmethod
     def fit(
@@ -119,77 +50,110 @@ class Schema:
         parse_text: bool = True,
         fuller: Mapping[str, pd.Series] | None = None,
     ) -> "Schema":
-        """`amounts` are the cost columns, which are settled already.
+        """Decide the type of each feature of a training table.
 
-        If the table is a sample, `fuller` has the telling cells of all the rows, with each level twice at most.
+        `amounts` are the cost columns, which are settled already. If the table is a sample, `fuller` has the telling
+        cells of all the rows, with each level twice at most.
         """
         inputs = Inputs.of(table, ignore)
-        stated, features = Stated.of(column_types, inputs.columns), inputs.select(table)
+        stated = Stated.of(column_types, inputs.columns)
         if sparse.issparse(table):
             if set(stated.kinds.values()) - {"number"}:
                 raise ValueError("A sparse matrix holds only numbers. To use column_types, pass a DataFrame.")
-            return cls(inputs, tuple(NumberColumn(name, "numbers") for name in inputs.features), True)
-        priced = {own.name for own in amounts}
-        doubts, quotes = {}, {}
+            return cls(inputs, tuple(NumberColumn(name, "numbers") for name in inputs.features), is_sparse=True)
+
+        features = inputs.select(table)
+        cost_names = {amount.name for amount in amounts}
+        doubts = {}
+        quotes = {}
 
         def decide(position: int) -> ColumnType:
-            name, cells = inputs.features[position], features.iloc[:, position]
+            name = inputs.features[position]
             inference = Inference(
-                cells, name, stated, for_preprocessor, parse_text, (fuller or {}).get(name), name in priced
+                features.iloc[:, position],
+                name,
+                stated,
+                for_preprocessor=for_preprocessor,
+                parse_text=parse_text,
+                others=fuller.get(name) if fuller else None,
+                is_cost=name in cost_names,
             )
             column = inference.decide()
             if inference.doubts:
-                doubts[name], quotes[name] = inference.doubts, inference.quotes
+                doubts[name] = inference.doubts
+                quotes[name] = inference.quotes
             return column
 
         columns = each_column(decide, range(len(inputs.features)))
         return cls(inputs, tuple(columns), doubts=doubts, quotes=quotes).with_others(table, stated, amounts)
 
     def with_others(self, table: Table, stated: Stated, amounts: Sequence[NumberColumn]) -> "Schema":
-        """An ignored column keeps its marks too, if they are known, since it may serve as a size or as weights."""
-        unused = set(self.inputs.columns) - set(self.by_name) if isinstance(table, pd.DataFrame) else ()
-        formats = settled_on({name: column_of(table, name) for name in unused}, stated).formats
-        others = {name: NumberColumn(name, written=one) for name, one in formats.items() if one.decimal}
-        others = {name: own for name, own in others.items() if name not in self.by_name}
-        others |= {own.name: own for own in amounts if not isinstance(self.by_name.get(own.name), NumberColumn)}
+        """A copy that knows the formats of the cost columns and the ignored columns.
+
+        An ignored column keeps its marks, if they are known, since it may serve as a size or as weights.
+        """
+        ignored_cells = {}
+        if isinstance(table, pd.DataFrame):
+            ignored_cells = {name: column_of(table, name) for name in self.inputs.columns if name not in self.by_name}
+
+        others = {}
+        for name, number_format in settled_on(ignored_cells, stated).formats.items():
+            if number_format.decimal and name not in self.by_name:
+                others[name] = NumberColumn(name, written=number_format)
+        for amount in amounts:
+            if not isinstance(self.by_name.get(amount.name), NumberColumn):
+                others[amount.name] = amount
         return replace(self, others=tuple(others[name] for name in sorted(others)))
 
     def numbers(self, name: Any) -> NumberColumn:
         """How any column is read where numbers are wanted, whether training had it or not."""
-        known = (own for own in (*self.others, self.by_name.get(str(name))) if isinstance(own, NumberColumn))
-        return next((own for own in known if own.name == str(name)), NumberColumn(str(name)))
+        for column in (*self.others, self.by_name.get(str(name))):
+            if isinstance(column, NumberColumn) and column.name == str(name):
+                return column
+        return NumberColumn(str(name))
 
     def tellers(self, others: Iterable[Any] = ()) -> dict[str, Callable[[pd.Series], pd.Series]]:
-        """For new rows that come in parts: by column, what picks the few cells of a part that show its format."""
-        dates = {own.name: own.telling for own in self.columns if isinstance(own, DateColumn)}
-        numbers = [own.name for own in self.columns if isinstance(own, NumberColumn)]
-        return {**dict.fromkeys([*numbers, *map(str, others)], telling_cells), **dates}
+        """By column, the function that picks the few cells which show the format of new rows that come in parts.
+
+        `others` names further columns in which numbers are wanted.
+        """
+        number_names = [column.name for column in self.columns if isinstance(column, NumberColumn)]
+        for_numbers = dict.fromkeys([*number_names, *map(str, others)], telling_cells)
+        for_dates = {column.name: column.telling for column in self.columns if isinstance(column, DateColumn)}
+        return {**for_numbers, **for_dates}
 
     def reading(self, source: NumberFormat, telling: Mapping[str, pd.Series]) -> "Schema":
-        """With these columns' formats settled by the `telling` cells of all the parts."""
-        settled: dict[str, Any] = {}
+        """A copy for rows that come in parts, with the formats that the `telling` cells of all the parts show.
+
+        `source` is what their file and its flags say of its numbers.
+        """
+        columns = dict(self.by_name)
+        others = {column.name: column for column in self.others}
         for name, cells in telling.items():
-            if isinstance(dates := self.by_name.get(name), DateColumn):
-                settled[name] = dates.settled(cells)
+            feature = self.by_name.get(name)
+            if isinstance(feature, DateColumn):
+                columns[name] = feature.settled(cells)
+                continue
+            number_type = replace(self.numbers(name), given=source)
+            settled_type = number_type.settled(cells[~cells.isin(number_type.marks)])
+            if isinstance(feature, NumberColumn):
+                columns[name] = settled_type
             else:
-                own = self.numbers(name)
-                settled[name] = replace(
-                    own, given=source.settled(written_cells(cells[~cells.isin(own.marks)]), own.written)
-                )
-        kinds = NumberColumn | DateColumn
-        columns = tuple(settled.pop(own.name, own) if isinstance(own, kinds) else own for own in self.columns)
-        return replace(self, columns=columns, others=tuple(({own.name: own for own in self.others} | settled).values()))
+                others[name] = settled_type
+        return replace(self, columns=tuple(columns.values()), others=tuple(others.values()))
 
     @cached_property
     def encoder(self) -> Encoder:
+        """What turns the features into the matrix that the trees get."""
         return Encoder(self.columns, self.is_sparse, self.is_exact)
 
     def exactly(self) -> "Schema":
-        """With each number as it is, in float64."""
+        """A copy that keeps each number as it is, in float64."""
         return replace(self, is_exact=True)
 
     @cached_property
     def by_name(self) -> dict[str, ColumnType]:
+        """The type of each feature, by its name."""
         return {column.name: column for column in self.columns}
 
     @cached_property
@@ -198,18 +162,25 @@ class Schema:
         return tuple(column.name for column in self.columns if not isinstance(column, EmptyColumn))
 
     def without(self, names: Collection[str], note: str = "") -> "Schema":
-        """With these features unused, so that new rows need not have them."""
+        """A copy in which these features are unused, so that new rows need not have them."""
         if not self.by_name.keys() & names:
             return self
-        unused = {name: EmptyColumn(name, note, (), "object") for name in names}
-        return replace(self, columns=tuple(unused.get(column.name, column) for column in self.columns))
+        unused_columns = {name: EmptyColumn(name, note, dtype="object") for name in names}
+        return replace(self, columns=tuple(unused_columns.get(column.name, column) for column in self.columns))
 
     def with_doubts(self, more: Mapping[str, str]) -> "Schema":
-        doubts = {name: [*self.doubts.get(name, ()), *([more[name]] if name in more else [])] for name in self.by_name}
-        return replace(self, doubts={name: own for name, own in doubts.items() if own})
+        """A copy with one more doubt about each of these features."""
+        doubts = {}
+        for name in self.by_name:
+            sentences = list(self.doubts.get(name, ()))
+            if name in more:
+                sentences.append(more[name])
+            if sentences:
+                doubts[name] = sentences
+        return replace(self, doubts=doubts)
 
     def without_quotes(self) -> "Schema":
-        """Once the user has been warned, with a blank wherever a doubt shows a cell."""
+        """A copy to save once the user has been warned, with a blank wherever a doubt shows a cell."""
         doubts = {}
         for name, sentences in self.doubts.items():
             for quote in self.quotes.get(name, ()):
@@ -218,60 +189,81 @@ class Schema:
         return replace(self, doubts=doubts, quotes={})
 
     def select(self, table: Table) -> Table:
-        """The features of an aligned table, in training order."""
-        if len(self.required) < len(self.columns) and isinstance(table, pd.DataFrame):
-            absent = set(self.by_name) - set(self.required) - set(column_names(table))
-            table = table.assign(**dict.fromkeys(absent, np.nan)) if absent else table
+        """The features of an aligned table, in training order. An unused one that it lacks is filled with gaps."""
+        has_unused_features = len(self.required) < len(self.columns)
+        if has_unused_features and isinstance(table, pd.DataFrame):
+            absent_names = set(self.by_name) - set(self.required) - set(column_names(table))
+            if absent_names:
+                return self.inputs.select(table.assign(**dict.fromkeys(absent_names, np.nan)))
         return self.inputs.select(table)
 
     def typed(self, features: Table, dates_as_numbers: bool = False) -> Table:
-        """The features in the types that they had in training, with amounts and dates read from their text."""
+        """The features in the types that they had in training, with amounts and dates read from their text.
+
+        With `dates_as_numbers`, dates and durations are seconds, and parts such as the weekday follow the features.
+        """
         if self.is_sparse:
             return features if sparse.issparse(features) else sparse.csr_matrix(features.to_numpy(float))
         frame = pd.DataFrame(features.toarray()) if sparse.issparse(features) else features
-        parts: dict[str, Any] = {}
+        date_parts: dict[str, Any] = {}
 
         def read(position: int) -> Any:
-            own, column = self.columns[position], frame.iloc[:, position]
-            if not (dates_as_numbers and isinstance(own, Quantity)) or isinstance(own, NumberColumn):
-                return pd.Series(own.typed(column)).reset_index(drop=True)
-            parts.update(zip(own.outputs[1:], own.encode(values := own.parse(column))[1:], strict=True))
-            return values
+            column = self.columns[position]
+            cells = frame.iloc[:, position]
+            if dates_as_numbers and isinstance(column, DateColumn | DurationColumn):
+                seconds = column.parse(cells)
+                date_parts.update(zip(column.outputs[1:], column.encode(seconds)[1:], strict=True))
+                return seconds
+            return pd.Series(column.typed(cells)).reset_index(drop=True)
 
-        typed = dict(zip(self.by_name, each_column(read, range(len(self.columns))), strict=True))
-        return pd.DataFrame(typed | parts).set_axis(frame.index)
+        typed_cells = each_column(read, range(len(self.columns)))
+        typed_features = dict(zip(self.by_name, typed_cells, strict=True))
+        return pd.DataFrame(typed_features | date_parts).set_axis(frame.index)
 
     def for_costs(self, table: Table, names: Sequence[Any]) -> Table:
         """The cost columns as numbers."""
         return amounts_in(table, [self.numbers(name) for name in names])
 
     def amounts(self, given: Any) -> Any:
-        """For sizes and weights: a named column of text as numbers, and anything else as it is."""
+        """Sizes or weights as numbers, if they are a named column of text. Anything else stays as it is."""
         if not may_be_text(given) or given.name is None:
             return given
-        return pd.Series(self.numbers(given.name).floats(given, is_money=True), given.index, name=given.name)
+        values = self.numbers(given.name).floats(given, is_money=True)
+        return pd.Series(values, index=given.index, name=given.name)
 
     @property
     def formats(self) -> list[list[str | None]]:
-        """How each column is read. With the data's own fingerprint, that settles the matrix."""
-        stored = [column.to_json() for column in self.columns]
-        commas = ["," if one.get("written", {}).get("decimal") == "," else None for one in stored]
-        return [[one["type"], one.get("format"), comma] for one, comma in zip(stored, commas, strict=True)]
+        """How each column is read: its type, its dates' format, and "," if it has decimal commas.
+
+        With the data's own fingerprint, that settles the matrix.
+        """
+        formats = []
+        for column in self.columns:
+            stored = column.to_json()
+            has_commas = isinstance(column, NumberColumn) and column.written.decimal == ","
+            decimal_comma = "," if has_commas else None
+            formats.append([stored["type"], stored.get("format"), decimal_comma])
+        return formats
 
     def to_frame(self, cost_columns: Sequence[Any] = ()) -> pd.DataFrame:
+        """A table for the user, with the kind of each column of X and a note on how it is read."""
+        cost_names = {str(name) for name in cost_columns}
         rows = []
         for name in self.inputs.columns:
-            if (own := self.by_name.get(name)) is None:
-                rows.append(("unused", "read for the costs only" if name in map(str, cost_columns) else "ignored"))
+            if name in self.by_name:
+                column = self.by_name[name]
+                rows.append((column.kind, ". ".join([column.note, *self.doubts.get(name, ())])))
+            elif name in cost_names:
+                rows.append(("unused", "read for the costs only"))
             else:
-                rows.append((own.kind, ". ".join([own.note, *self.doubts.get(name, ())])))
-        return pd.DataFrame(rows, pd.Index(self.inputs.columns, name="column"), ["kind", "note"])
+                rows.append(("unused", "ignored"))
+        return pd.DataFrame(rows, index=pd.Index(self.inputs.columns, name="column"), columns=["kind", "note"])
 
     def to_json(self) -> dict[str, Any]:
         return {
             "inputs": list(self.inputs.columns),
             **self.encoder.to_json(),
-            "others": [own.to_json() for own in self.others],
+            "others": [column.to_json() for column in self.others],
             "doubts": dict(self.doubts),
         }
 
@@ -280,20 +272,26 @@ class Schema:
         columns = tuple(map(column_from_json, stored["columns"]))
         inputs = Inputs(tuple(stored["inputs"]), tuple(column.name for column in columns))
         others: Any = tuple(map(column_from_json, stored["others"]))
-        return cls(inputs, columns, stored["sparse"], others, dict(stored["doubts"]), stored.get("exact") is True)
+        return cls(
+            inputs,
+            columns,
+            is_sparse=stored["sparse"],
+            others=others,
+            doubts=dict(stored["doubts"]),
+            is_exact=stored.get("exact") is True,
+        )
 
 
 def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
     """Those of these columns that the table has, as numbers. Dates stay, and whoever wants a cost refuses them."""
-    cells = [(own, column) for own in amounts if (column := column_of(table, own.name)) is not None]
-    read = {own.name: one.array if one.dtype.kind in "mM" else own.floats(one, True) for own, one in cells}
-    return pd.DataFrame(read, table.index if isinstance(table, pd.DataFrame) else None)
-
-
-def names_in(option: Any) -> list[str]:
-    """An option that takes a column's name, a list of names or None, as a list."""
-    if option is None:
-        return []
-    if isinstance(option, Iterable) and not isinstance(option, str):
-        return [str(name) for name in option]
-    return [str(option)]
+    values = {}
+    for amount in amounts:
+        cells = column_of(table, amount.name)
+        if cells is None:
+            continue
+        if cells.dtype.kind in "mM":
+            values[amount.name] = cells.array
+        else:
+            values[amount.name] = amount.floats(cells, is_money=True)
+    index = table.index if isinstance(table, pd.DataFrame) else None
+    return pd.DataFrame(values, index=index)
