@@ -18,6 +18,7 @@ from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_nu
 from costopt._base.tables import CellError
 from costopt._base.wording import in_flags
 from costopt.api.cost_model import CostModel
+from costopt.cli.reading.totals import RowsAboveTotals
 from costopt.data.features.encoding import ColumnErrors
 from costopt.data.io.files import TableFile
 from costopt.data.schema.column_types import CategoryColumn, level_text
@@ -127,9 +128,17 @@ class ModelColumns:
         self._new_levels: dict[str, Counter[str]] = {}
         self._n_rows = 0
 
-    def chunks(self, others: Collection[str] = ()) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    def rows_above_totals(self) -> RowsAboveTotals:
+        """A reader of the file that sets a last row of totals aside."""
+        schema = self.model.input_schema_
+        formats = {source: schema.numbers(name).given for name, source in self.sources.items()}
+        return RowsAboveTotals(self._file, {source: marks for source, marks in formats.items() if marks.decimal})
+
+    def chunks(
+        self, others: Collection[str] = (), reader: RowsAboveTotals | None = None
+    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Each chunk's X, beside its `others` as they are in the file."""
-        for chunk in self._file.chunks(dict.fromkeys([*self.sources.values(), *others])):
+        for chunk in (reader or self._file).chunks(dict.fromkeys([*self.sources.values(), *others])):
             columns = {name: self._column(name, chunk[source]) for name, source in self.sources.items()}
             self._n_rows += len(chunk)
             absent = dict.fromkeys(self._schema.by_name, np.nan)

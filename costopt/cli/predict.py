@@ -1,5 +1,6 @@
 """costopt predict and costopt export."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -113,7 +114,8 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         loaded, answers = columns.model, answers_of(columns.model)
         raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
         raise_problems(file.gaps_in(keep))
-        for X, others in columns.chunks(dict.fromkeys([*keep, *named])):
+        reader = columns.rows_above_totals()
+        for X, others in columns.chunks(dict.fromkeys([*keep, *named]), reader):
             try:
                 prediction = loaded.decide(X)
             except ValueError as error:
@@ -131,6 +133,15 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
             sizes = schema.amounts(require_amounts(file, others[size], "sizes")) if size else None
             chosen = allocate(costs.to_numpy(), actions, limits, keys_of(schema, others[per]) if per else None, sizes)
             write(table.assign(decision=loaded.actions_[chosen]).drop(columns="decided_by", errors="ignore"))
+        if reader.totals is not None:
+            warnings.warn(
+                f"In {file.shown}, {file.where(reader.totals.index[0])} holds the totals of the rows above it, so its "
+                "decision is left empty.",
+                stacklevel=2,
+            )
+            kept_cells = reader.totals[keep].iloc[0].tolist()
+            empty_cells = [None] * (len(table.columns) - len(keep))
+            write(pd.DataFrame([kept_cells + empty_cells], columns=table.columns, dtype=object))
 
 
 @click.command()
