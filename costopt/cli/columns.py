@@ -7,21 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from costopt._base.ceilings import MAX_CLASSES
 from costopt._base.labels import Label, listed
-from costopt._base.numbers import cells_as_text, matches, parse_amounts, read_numbers
+from costopt._base.numbers import cells_as_text, matches, parse_amounts, plain_floats, read_numbers
 from costopt._base.tables import CellError
 from costopt._base.wording import in_flags
 from costopt.api.cost_model import CostModel
 from costopt.cli.reading.totals import RowsAboveTotals
 from costopt.data.features.encoding import ColumnErrors
 from costopt.data.io.files import TableFile
-from costopt.data.schema.column_types import CategoryColumn, level_text
+from costopt.data.schema.column_types import CategoryColumn, NumberColumn, level_text
 
 # Messages show only a few examples, so a large file of faults need not fill the memory or the screen.
 _MOST_KEPT, _MOST_ERRORS = 100, 10
@@ -143,6 +145,33 @@ class ModelColumns:
             self._n_rows += len(chunk)
             absent = dict.fromkeys(self._schema.by_name, np.nan)
             yield pd.DataFrame(absent | columns, chunk.index), chunk[list(others)]
+
+    def with_floats(self, X: pd.DataFrame) -> pd.DataFrame:
+        """A chunk's X, with floats in each column of plain numbers. The model decides those alike, and far quicker."""
+        if not self._file.is_text:
+            return X
+        columns = {name: column.array for name, column in X.items()}
+        for name in self._plain_number_columns:
+            text = pa.array(columns[name])
+            values = plain_floats(text)
+            # Text such as "nan" and "inf" is left for the schema to judge.
+            if values is not None and np.isfinite(values).sum() == len(text) - text.null_count:
+                columns[name] = values
+        return pd.DataFrame(columns, X.index, copy=False)
+
+    @cached_property
+    def _plain_number_columns(self) -> list[str]:
+        """The features in which the text of a plain number tells the model no more than the number does."""
+        parts = self.model.__model_parts__()
+        segment_columns = {segments.column for segments in parts.row_context.segments.values()}
+        names = []
+        for column in parts.schema.columns:
+            if not isinstance(column, NumberColumn) or column.name in segment_columns:
+                continue
+            has_points = column.given.decimal != "," and column.written.decimal != "," and not column.given.unclear
+            if has_points and column.is_plain and not column.has_long_knots:
+                names.append(column.name)
+        return names
 
     def _column(self, name: str, column: pd.Series) -> pd.Series:
         own = self._schema.by_name.get(name)

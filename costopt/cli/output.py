@@ -1,11 +1,9 @@
 """Results out: as JSON, in words, or as a table in CSV that a spreadsheet will not run, Parquet or a workbook."""
 
 import bz2
-import csv
 import gzip
 import json
 import lzma
-import re
 import shutil
 import sys
 import tempfile
@@ -23,6 +21,7 @@ import pyarrow.parquet
 
 from costopt._base.files import atomic_write
 from costopt._base.wording import in_flags
+from costopt.cli.writing.csv_text import as_csv
 from costopt.data.io.parquet import PARQUET
 from costopt.decisions.intervals import Estimate
 from costopt.reporting.decided_rows import result_in, scored
@@ -32,8 +31,6 @@ _PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 _NOT_WRITTEN = (".zip", ".zst", ".7z", ".tar", ".tgz", ".xls", ".xlsm", ".xlsb", ".ods", ".feather", ".arrow", ".orc")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".xlsx", *PARQUET, *_PACKERS, *_NOT_WRITTEN)
 _SHEET_ROWS = 2**20  # Excel's limit.
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def echo_json(document: dict[str, Any]) -> None:
@@ -106,11 +103,6 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def as_inert_text(value: Any) -> Any:
-    """A leading apostrophe makes a spreadsheet show the text, where it would have worked it out."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
-
-
 def kind_of_output(path: Path | None) -> tuple[str, Any]:
     """The table's suffix, and any function that packs it."""
     name = Path(path.name.lower() if path else "")
@@ -142,7 +134,7 @@ def table_writer(path: Path | None, as_json: bool = False) -> Iterator[Callable[
                 records = chunk.to_json(orient="records", double_precision=15, date_format="iso")
                 stream.write((("[" if is_first else ",\n") + records[1:-1]).encode())
             else:
-                stream.write(_as_csv(chunk, "\t" if suffix == ".tsv" else ",", is_first).encode())
+                stream.write(as_csv(chunk, "\t" if suffix == ".tsv" else ",", is_first))
             is_first = False
 
         yield write
@@ -193,13 +185,3 @@ def _atomic_stdout() -> Iterator[Any]:
         yield waiting
         waiting.seek(0)
         shutil.copyfileobj(waiting, sys.stdout.buffer)
-
-
-def _as_csv(table: pd.DataFrame, separator: str, with_header: bool) -> str:
-    text = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
-    inert = {str(name): table[name].astype(object).map(as_inert_text) for name in text}
-    safe = table.assign(**inert).rename(columns=as_inert_text)
-    # Quoted text also stays in one cell where the spreadsheet splits on semicolons.
-    values = [*safe.columns, *(one for column in inert.values() for one in column.astype(str).unique())]
-    quoting = csv.QUOTE_NONNUMERIC if any(re.search(r"[;\t\r]", str(value)) for value in values) else csv.QUOTE_MINIMAL
-    return str(safe.to_csv(sep=separator, index=False, header=with_header, lineterminator="\n", quoting=quoting))

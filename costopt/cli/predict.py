@@ -117,7 +117,7 @@ def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect:
         reader = columns.rows_above_totals()
         for X, others in columns.chunks(dict.fromkeys([*keep, *named]), reader):
             try:
-                prediction = loaded.decide(X)
+                prediction = loaded.decide(columns.with_floats(X))
             except ValueError as error:
                 columns.note(error)
                 continue
