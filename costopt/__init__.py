@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from costopt.tracking.registry import load
     from costopt.tracking.single_runs import register
 
-# Imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
+# The public names, by their module.
+# Each is imported on first use, so that loading a model and predicting needs neither Optuna nor MLflow.
 _EXPORTS = {
     "api.cost_model": ["CostModel", "evaluate"],
     "api.cost_objective": ["CostObjective"],
@@ -47,15 +48,17 @@ _EXPORTS = {
     "tracking.callback": ["MLflowTracker"],
     "tracking.registry": ["load"],
 }
-__all__ = sorted(["__version__", "plots", *(name for names in _EXPORTS.values() for name in names)])
+_MODULE_BY_NAME = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(["__version__", "plots", *_MODULE_BY_NAME])
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name when it is asked for."""
     if name == "plots":
         return import_module("costopt.plots")
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(import_module(f"costopt.{module}"), name)
+    if name in _MODULE_BY_NAME:
+        module = import_module(f"costopt.{_MODULE_BY_NAME[name]}")
+        return getattr(module, name)
     raise AttributeError(f"module 'costopt' has no attribute {name!r}")
 
 

@@ -17,6 +17,7 @@ from costopt._base.labels import (
     Label,
     check_weights,
     label_array,
+    listed,
     require_several_classes,
 )
 from costopt._base.tables import column_names, is_partitioned, require_aligned, require_in_memory, row_values, warned
@@ -26,7 +27,7 @@ from costopt.decisions.calibration import estimate_mix
 from costopt.decisions.capacity import allocate
 from costopt.decisions.constraints.bounds import bind_constraints, broken_by
 from costopt.decisions.constraints.kinds import Constraint
-from costopt.decisions.costs.matrix import CostMatrix, array_of, check_names
+from costopt.decisions.costs.matrix import CostMatrix, array_of, bind, check_names
 from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.decisions.sample import Sample
@@ -42,13 +43,13 @@ from costopt.model.explanation import (
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
-from costopt.reporting.decided_rows import model_in, other_costs, scored
+from costopt.reporting.decided_rows import DecidedRows, model_in, scored
 from costopt.reporting.evaluation import Evaluation
 from costopt.reporting.summary import facts_html, facts_text, model_facts
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
 _A_BATCH = 100  # In fewer rows a column can be empty by chance.
-_MOST_MISFIT = 0.1
+_MOST_MISFIT = 0.1  # Base rates are refused if no mix of the classes accounts for more than this share of the scores.
 
 
 class CostModel:
@@ -114,7 +115,8 @@ class CostModel:
     @property
     def estimators_(self) -> list[Any]:
         """The fitted copies of the user's `estimator`, whose labels are the classes' positions."""
-        return [one for member in self._parts.ensemble.own_members for one in member.predictor.estimators]
+        members = self._parts.ensemble.own_members
+        return [estimator for member in members for estimator in member.predictor.estimators]
 
     @property
     def blend_(self) -> pd.Series:
@@ -170,15 +172,18 @@ class CostModel:
 
     def transform(self, X: Any) -> list[Any]:
         """What each of `boosters_` or `estimators_` reads. For a booster, a category is the code of its level."""
-        own = replace(self._parts.ensemble, members=self._parts.ensemble.widened.own_members)
-        pairs = zip(own.members, own.matrices(self.input_schema_.inputs.align(X)), strict=True)
-        return [member.predictor.input_for(values) for member, values in pairs]
+        ensemble = self._parts.ensemble
+        without_companions = replace(ensemble, members=ensemble.widened.own_members)
+        matrices = without_companions.matrices(self.input_schema_.inputs.align(X))
+        pairs = zip(without_companions.members, matrices, strict=True)
+        return [member.predictor.input_for(matrix) for member, matrix in pairs]
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities of the true classes, in the order of `classes_`. Lazy, for a Dask DataFrame."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X)
-        self._warn_of_missed_columns(X, len(proba := self._parts.proba(X)))
+        proba = self._parts.proba(X)
+        self._warn_of_missed_columns(X, len(proba))
         return proba
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -189,8 +194,9 @@ class CostModel:
 
     def decide(self, X: Any) -> Prediction:
         """Probabilities, costs and actions in one pass. `.to_frame()` gives what the served model answers."""
-        self._warn_of_missed_columns(X, len((found := self._parts.decide(X)).proba))
-        return found
+        prediction = self._parts.decide(X)
+        self._warn_of_missed_columns(X, len(prediction.proba))
+        return prediction
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the mean cost per row, so that higher is better."""
@@ -220,7 +226,9 @@ class CostModel:
 
     def expected_costs(self, X: Any) -> pd.DataFrame:
         """Each action's expected cost on each row, in the costs' own unit, without thresholds or constraints."""
-        return self._lazily("expected_costs", X) if is_partitioned(X) else self.decide(X).expected_costs()
+        if is_partitioned(X):
+            return self._lazily("expected_costs", X)
+        return self.decide(X).expected_costs()
 
     def allocate(self, X: Any, capacity: Mapping[Any, Any], *, per: Any = None, size: Any = None) -> NDArray[Any]:
         """The actions of least total expected cost for a batch, within `capacity`: the most that each action may get.
@@ -229,19 +237,24 @@ class CostModel:
         a column's name, or one value for each row. A cap may be a dict by segment of `per`. Thresholds and
         constraints play no part, and it warns if the result is expected to break a constraint.
         """
-        found = self.decide(X)
+        prediction = self.decide(X)
         require_aligned(X, per=per, size=size)
-        per, size = (self._values(X, one, name) for one, name in ((per, "per"), (size, "size")))
-        chosen = allocate(found.expected_costs().to_numpy(), self.costs.actions, capacity, per, size)
+        segments = self._column_or_values(X, per, "per")
+        if isinstance(segments, pd.Series):
+            segments = keys_of(self.input_schema_, segments)
+        sizes = self.input_schema_.amounts(self._column_or_values(X, size, "size"))
+        allocation = allocate(prediction.expected_costs().to_numpy(), self.costs.actions, capacity, segments, sizes)
+
         bounds = bind_constraints(self.constraints, self.costs)
-        rows = Sample(found.decisions, found.proba, found.costs, context=found.context)
-        for constraint, share in broken_by(bounds, rows, chosen, found.decisions):
+        # The true classes are unknown, so the decisions only fill their place. The check goes by the probabilities.
+        sample = Sample(prediction.decisions, prediction.proba, prediction.costs, context=prediction.context)
+        for constraint, share in broken_by(bounds, sample, allocation, prediction.decisions):
             warnings.warn(
                 f"This allocation is expected to give {share:.1%} for {constraint}, which it breaks: allocate keeps "
                 "the capacity at the least cost, and leaves constraints out. predict keeps them.",
                 stacklevel=2,
             )
-        return self.actions_[chosen]
+        return self.actions_[allocation]
 
     def explain(self, X: Any, toward: Any = None) -> pd.DataFrame:
         """Each feature's contribution to each row's calibrated log-odds of the class `toward`, and the `base_value`.
@@ -249,11 +262,14 @@ class CostModel:
         A row sums to those log-odds, or with more than two classes to that class's score less the mean of the others'.
         `toward` is by default the class whose mistakes cost most. It may also be an action, or either for each row.
         """
-        inputs, base = self.input_schema_.inputs, "base_value"
-        while base in inputs.features:
-            base += "_"
-        found = contributions(self._parts, table := inputs.align(X), self._toward(X, table, toward))
-        return pd.DataFrame(found, X.index if isinstance(X, pd.DataFrame) else None, [*inputs.features, base])
+        inputs = self.input_schema_.inputs
+        base_name = "base_value"
+        while base_name in inputs.features:
+            base_name += "_"
+        table = inputs.align(X)
+        values = contributions(self._parts, table, self._classes_toward(X, table, toward))
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(values, index=index, columns=[*inputs.features, base_name])
 
     def reasons(
         self, X: Any, top: int = 4, toward: Any = None, families: Mapping[str, Any] | None = None
@@ -270,19 +286,27 @@ class CostModel:
             raise ValueError(f"The number of reasons must be a whole number from 1 to {_MOST_REASONS}, not {top!r}.")
         schema = self.input_schema_
         table = schema.inputs.align(X)
-        is_own_class = toward is None and len(self.costs.classes) > 2
-        classes = own_classes(self._parts, table) if is_own_class else self._toward(X, table, toward)
-        pushes = contributions(self._parts, table, classes)
-        features = with_telling_words(self._parts, schema.select(table), classes)
-        found = top_reasons(pushes[:, :-1], features, schema.inputs.features, int(top), families or {})
-        if is_own_class:
-            found["toward"] = self.classes_[classes]
-        if (self.costs.columns or self.constraints) and set(self._parts.needed) <= set(column_names(table)):
-            found["decided_by"] = decided_by(self._parts, self._parts.decide(X))
-        return found.set_axis(X.index) if isinstance(X, pd.DataFrame) else found
+        follows_decisions = toward is None and len(self.costs.classes) > 2
+        if follows_decisions:
+            classes = own_classes(self._parts, table)
+        else:
+            classes = self._classes_toward(X, table, toward)
+        pushes = contributions(self._parts, table, classes)[:, :-1]  # The last column is the base value.
+        values = with_telling_words(self._parts, schema.select(table), classes)
+        if not families:
+            families = {}
+        reasons = top_reasons(pushes, values, schema.inputs.features, int(top), families)
+        if follows_decisions:
+            reasons["toward"] = self.classes_[classes]
+        goes_by_more_than_risk = bool(self.costs.columns) or bool(self.constraints)
+        if goes_by_more_than_risk and set(self._parts.needed) <= set(column_names(table)):
+            reasons["decided_by"] = decided_by(self._parts, self._parts.decide(X))
+        if isinstance(X, pd.DataFrame):
+            return reasons.set_axis(X.index)
+        return reasons
 
-    def _toward(self, X: Any, table: Any, toward: Any) -> Ints:
-        """The position of each row's class."""
+    def _classes_toward(self, X: Any, table: Any, toward: Any) -> Ints:
+        """For each row, the position of the class that a user's `toward` stands for. `table` is X, aligned."""
         if toward is None:
             return np.full(table.shape[0], self._parts.class_position())
         if np.ndim(toward) == 0:
@@ -297,17 +321,21 @@ class CostModel:
         It refuses if their scores clearly fit no mix of the classes as they were.
         """
         require_in_memory(X)
-        if not len(proba := self.predict_proba(X)):
+        proba = self.predict_proba(X)
+        if len(proba) == 0:
             raise ValueError("X has no rows to estimate base rates from.")
         require_aligned(X, sample_weight=sample_weight)
         weights = check_weights(self.input_schema_.amounts(sample_weight), len(proba))
-        profile, shares = self._parts.profile, self._parts.averages.shares
-        if profile and (misfit := profile.scores.misfit(proba, shares, profile.risky, weights)) > _MOST_MISFIT:
-            raise ValueError(
-                f"More than the mix of classes has changed: no mix accounts for {misfit:.0%} of these rows' scores. "
-                "So their base rates cannot be told without labels. costopt.monitor shows what has changed."
-            )
-        mix = estimate_mix(proba, shares, weights)
+        training_shares = self._parts.averages.shares
+        profile = self._parts.profile
+        if profile is not None:
+            misfit = profile.scores.misfit(proba, training_shares, profile.risky, weights)
+            if misfit > _MOST_MISFIT:
+                raise ValueError(
+                    f"More than the mix of classes has changed: no mix accounts for {misfit:.0%} of these rows' scores."
+                    " So their base rates cannot be told without labels. costopt.monitor shows what has changed."
+                )
+        mix = estimate_mix(proba, training_shares, weights)
         return dict(zip(self.costs.classes, mix.tolist(), strict=True))
 
     def with_base_rates(self, rates: Mapping[Any, float]) -> "CostModel":
@@ -317,9 +345,9 @@ class CostModel:
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostModel":
         """A new model, calibrated on newly labelled rows that it has not seen. Constraints are solved again on them."""
         sample_weight, groups = self._parts.weights_and_groups(X, sample_weight, groups)
-        sample, _, counted = self.decide(X).labelled(y, sample_weight, groups)
+        sample, _, counted_rows = self.decide(X).labelled(y, sample_weight, groups)
         require_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
-        warned(self._parts.seen_among(X, counted))
+        warned(self._parts.seen_among(X, counted_rows))
         require_several_classes(sample.y, self.costs.classes)
         return CostModel(updating.recalibrated(self._parts, sample))
 
@@ -386,7 +414,10 @@ class CostModel:
         write_onnx(self._parts, path)
 
     def _warn_of_missed_columns(self, X: Any, n_rows: int) -> None:
-        for name in self._parts.missed_columns(self.input_schema_.inputs.align(X)) if n_rows >= _A_BATCH else ():
+        """Warn of each column that the model relies on, and that says nothing in a whole batch of rows."""
+        if n_rows < _A_BATCH:
+            return
+        for name in self._parts.missed_columns(self.input_schema_.inputs.align(X)):
             warnings.warn(
                 f"The column {name!r} is empty or unknown in every row, and the model relies on it, so these "
                 "decisions may be far off. Check where that column comes from.",
@@ -394,16 +425,16 @@ class CostModel:
             )
 
     def _lazily(self, method: str, X: Any) -> Any:
+        """What the named method gives for a Dask DataFrame, to be computed partition by partition."""
         from costopt.distributed.evaluation import lazily  # Dask is optional.
 
         return lazily(self, method, X)
 
-    def _values(self, X: Any, given: Any, role: str) -> Any:
-        schema = self.input_schema_
-        column = row_values(schema.inputs.align(X), given, role) if isinstance(given, str | int) else given
-        if role == "size":
-            return schema.amounts(column)
-        return keys_of(schema, column) if isinstance(column, pd.Series) else column
+    def _column_or_values(self, X: Any, argument: Any, role: str) -> Any:
+        """The column of X that an argument names, or else the argument itself. Errors call it `role`."""
+        if isinstance(argument, str | int):
+            return row_values(self.input_schema_.inputs.align(X), argument, role)
+        return argument
 
     def _repr_html_(self) -> str:
         return facts_html("CostModel", model_facts(self._parts))
@@ -463,20 +494,42 @@ def evaluate(
     >>> evaluation.n_rows, evaluation.baseline_action
     (100, 1)
     """
-    if (X is None) != (y is None) or (X is None and (costs is not None or decisions is not None)):
+    needs_rows = y is not None or costs is not None or decisions is not None
+    if (X is None and needs_rows) or (X is not None and y is None):
         raise ValueError("evaluate needs both X and y.")
     parts = model_in(model)
-    charged = None if costs is None else other_costs(parts, costs)
+    other_costs = None if costs is None else _checked_other_costs(parts, costs)
     if is_partitioned(X) and decisions is None:
         from costopt.distributed.evaluation import scored_partitions
 
         sample_weight, groups = parts.weights_and_groups(X, sample_weight, groups)
-        return Evaluation(*scored_partitions(parts, X, y, sample_weight, groups, by, charged))
-    rows = scored(model, X, y, sample_weight, groups, by=by, decisions=decisions)
-    if (taken := rows.decisions_of(X, decisions, "decisions")) is not None:
-        rows = replace(rows, decisions=taken)
-    if charged is not None:
-        check_names(charged, column_names(parts.schema.inputs.align(X)))
-        columns = {name: values[rows.positions] for name, values in parts.cost_columns(X, charged).items()}
-        rows = rows.charged_by(charged, array_of(charged, columns))
-    return Evaluation(rows, rows.segments_by(X, by))
+        decided, segments = scored_partitions(parts, X, y, sample_weight, groups, by, other_costs)
+        return Evaluation(decided, segments)
+    decided = scored(model, X, y, sample_weight, groups, by=by, decisions=decisions)
+    users_decisions = decided.decisions_of(X, decisions, "decisions")
+    if users_decisions is not None:
+        decided = replace(decided, decisions=users_decisions)
+    if other_costs is not None:
+        decided = _charged_by(decided, X, other_costs)
+    return Evaluation(decided, decided.segments_by(X, by))
+
+
+def _checked_other_costs(model: ModelParts, costs: CostMatrix) -> CostMatrix:
+    """The costs, bound to the model's classes. They are refused if they cannot charge all of its decisions."""
+    classes = model.costs.classes
+    actions = model.costs.actions
+    matrix = bind(costs, classes, "The model")
+    if matrix.classes != classes or not set(actions) <= set(matrix.actions):
+        raise ValueError(
+            f"costs must have the model's classes, {listed(classes)}, and its actions, {listed(actions)}. "
+            f"They have {listed(matrix.classes)} and {listed(matrix.actions)}."
+        )
+    return matrix
+
+
+def _charged_by(decided: DecidedRows, X: Any, matrix: CostMatrix) -> DecidedRows:
+    """The same decisions under other costs, which may read columns of X that the model does not."""
+    model = decided.model
+    check_names(matrix, column_names(model.schema.inputs.align(X)))
+    columns = {name: values[decided.positions] for name, values in model.cost_columns(X, matrix).items()}
+    return decided.charged_by(matrix, array_of(matrix, columns))

@@ -1,7 +1,6 @@
 """What a model's decisions cost on labelled rows, and what they save."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from html import escape
 from typing import Any
 
@@ -11,25 +10,32 @@ from scipy.special import logit
 
 from costopt._base.arrays import Floats, mean
 from costopt._base.wording import NO_MATHEMATICS
-from costopt.decisions.constraints.bounds import (
-    Bound,
-    bind_constraints,
-    confusion_table,
-)
+from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table
 from costopt.decisions.constraints.without_model import cheapest_constants, cheapest_mix, constant_keeps
-from costopt.decisions.costs.matrix import CostMatrix
-from costopt.decisions.intervals import Estimate, amount, cost_interval, effective_rows, percent
-from costopt.decisions.rule import row_costs, true_class_costs
+from costopt.decisions.intervals import Estimate, cost_interval, effective_rows, percent
+from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.model.parts import ModelParts
 from costopt.reporting.decided_rows import DecidedRows
+from costopt.reporting.evaluating.by_risk import risk_bands
+from costopt.reporting.evaluating.by_segment import measures_of, segment_tables
+from costopt.reporting.evaluating.rivals import averages_to_choose_by, rivals_of
+from costopt.reporting.evaluating.text import sentences_of, tables_of
 from costopt.reporting.limits import Limit
 from costopt.reporting.savings import Saving, mix_in_words
-from costopt.reporting.segments import measures_of, risk_bands, segment_name, segment_tables
+from costopt.reporting.segments import segment_name
+
+# A class's share differs from the expected one only if the difference is both sure and large.
+_SURE_SHIFT = 3.5  # Standard errors. Chance gives so many about once in 2,000 times.
+_LARGE_SHIFT = np.log(4 / 3)  # The odds change by a third.
+_MOST_SHIFTS_NAMED = 3  # More would not read as one sentence.
+_TINY = 1e-9  # It is larger than any rounding of a share, and smaller than any difference that matters.
 
 
 class Evaluation:
-    """Costs are means per row. Print it for the same in words.
+    """What a model's decisions cost on some labelled rows, and what they save. Print it for the same in words.
+
+    Costs are means per row. `cost` has the 95% `interval`. `rows` holds the `DecidedRows` that were judged.
 
     `baseline_action` is the cheapest constant decision, chosen on the training rows. `permitted_action` is the same,
     unless that breaks a constraint which another constant keeps. `blind_cost` is that of the same model acting on its
@@ -48,58 +54,114 @@ class Evaluation:
     With `by`, `segments` has the figures by segment, and `gaps` each one's largest gap between two large ones.
     """
 
-    def __init__(self, rows: DecidedRows, by: pd.DataFrame | None = None) -> None:
-        sample, matrix, decisions = rows.sample, rows.matrix, rows.decisions
-        y, weights, bounds = sample.y, sample.weights, bind_constraints(rows.model.constraints, matrix)
-        self.rows, self.n_rows, cost = rows, sample.n_rows, cost_interval(sample, decisions)
-        self.cost, self.interval = cost.value, (cost.low, cost.high)
-        tables: Any = (None, None) if by is None else segment_tables(rows, by)
-        self.segments, self.gaps = tables
+    def __init__(self, decided: DecidedRows, by: pd.DataFrame | None = None) -> None:
+        self.rows = decided
+        self.n_rows = decided.sample.n_rows
+        cost = cost_interval(decided.sample, decided.decisions)
+        self.cost = cost.value
+        self.interval = (cost.low, cost.high)
 
-        classes, actions = pd.Index(matrix.classes, name="true"), pd.Index(matrix.actions, name="decision")
-        charged, shape = row_costs(sample.costs, y, decisions), (len(classes), len(actions))
-        counts = confusion_table(y, decisions, weights, shape)
-        money = confusion_table(y, decisions, charged if weights is None else charged * weights, shape)
-        are_rows = weights is None or (sample.counts is not None and np.array_equal(sample.counts, weights))
-        self.is_weighted = not are_rows and bool((np.asarray(weights) != 1).any())
-        self.confusion = pd.DataFrame(counts.round().astype(int) if are_rows else counts, classes, actions)
-        self.confusion_cost = pd.DataFrame(money / counts.sum(), classes, actions)
-        self.class_shares = pd.DataFrame([class_share(sample, at) for at in range(len(classes))], classes)
+        self.segments: Any = None
+        self.gaps: Any = None
+        if by is not None:
+            self.segments, self.gaps = segment_tables(decided, by)
 
-        found = measures(counts, rows.right_actions)
-        self.recall = pd.Series(found["recall"], classes, name="recall")
-        self.precision, self.rate = (pd.Series(found[name], actions, name=name) for name in ("precision", "rate"))
+        self._classes = pd.Index(decided.matrix.classes, name="true")
+        self._actions = pd.Index(decided.matrix.actions, name="decision")
+        counts = self._sum_by_outcome(decided.sample.weights)
+        self._set_confusion_tables(counts)
+        self._set_shares(counts)
+
+        bounds = bind_constraints(decided.model.constraints, decided.matrix)
+        self._set_limits(bounds)
+        self._set_savings(bounds)
+
+    def _sum_by_outcome(self, values: Floats | None) -> Floats:
+        """The sum of the rows' values, or their number, for each true class and decision."""
+        shape = (len(self._classes), len(self._actions))
+        return confusion_table(self.rows.sample.y, self.rows.decisions, values, shape)
+
+    def _set_confusion_tables(self, counts: Floats) -> None:
+        """Set the table of rows or weight, which `counts` holds, and the table of costs."""
+        sample = self.rows.sample
+        if _counts_whole_rows(sample):
+            self.is_weighted = False
+            self.confusion = pd.DataFrame(counts.round().astype(int), self._classes, self._actions)
+        else:
+            self.is_weighted = bool((np.asarray(sample.weights) != 1).any())
+            self.confusion = pd.DataFrame(counts, self._classes, self._actions)
+        costs = row_costs(sample.costs, sample.y, self.rows.decisions)
+        weighted_costs = costs if sample.weights is None else costs * sample.weights
+        costs_per_row = self._sum_by_outcome(weighted_costs) / counts.sum()
+        self.confusion_cost = pd.DataFrame(costs_per_row, self._classes, self._actions)
+
+    def _set_shares(self, counts: Floats) -> None:
+        """Set recall, precision and the other shares of the confusion table. A share of no rows is NaN."""
+        decided = self.rows
+        by_class = [class_share(decided.sample, position) for position in range(len(self._classes))]
+        self.class_shares = pd.DataFrame(by_class, self._classes)
+
+        shares = measures(counts, decided.right_actions)
+        self.recall = pd.Series(shares["recall"], self._classes, name="recall")
+        self.precision = pd.Series(shares["precision"], self._actions, name="precision")
+        self.rate = pd.Series(shares["rate"], self._actions, name="rate")
+
         with np.errstate(invalid="ignore"):
-            self.caught = pd.Series((counts * rows.catching).sum(axis=1) / counts.sum(axis=1), classes, name="caught")
-            hit_rate = counts[rows.model.class_position()] / counts.sum(axis=0)
-        self.hit_rate = pd.Series(hit_rate, actions, name="hit_rate")
-        in_money = money_caught(sample, decisions, rows.right_actions, rows.catching) if matrix.columns else None
-        self.money_caught = None if in_money is None else pd.Series(in_money, classes, name="money_caught")
+            caught = (counts * decided.catching).sum(axis=1) / counts.sum(axis=1)
+            hit_rate = counts[decided.model.class_position()] / counts.sum(axis=0)
+        self.caught = pd.Series(caught, self._classes, name="caught")
+        self.hit_rate = pd.Series(hit_rate, self._actions, name="hit_rate")
 
-        names, columns = [repr(one.constraint) for one in bounds], ["limit", "value", "low", "high", "verdict"]
-        self.limits = [Limit.of(bound, sample, decisions) for bound in bounds]
-        self.constraints = pd.DataFrame(
-            [(one.value, *astuple(one.share), one.full_verdict) for one in self.limits], names, columns
-        )
-        if any(bound.key for bound in bounds):
-            self.constraints["segment"] = [one.segment for one in self.limits]
+        self.money_caught: pd.Series | None = None
+        if decided.matrix.columns:
+            in_money = money_caught(decided.sample, decided.decisions, decided.right_actions, decided.catching)
+            self.money_caught = pd.Series(in_money, self._classes, name="money_caught")
+
+    def _set_limits(self, bounds: Sequence[Bound]) -> None:
+        """Set whether the decisions keep each limit, whether each constant decision would, and what the limits cost."""
+        decided = self.rows
+        self.limits = [Limit.of(bound, decided.sample, decided.decisions) for bound in bounds]
+        self.constraints = _limit_table(self.limits)
         self.keeps_limits = {
-            one: constant_keeps(bounds, sample.class_shares, at) for at, one in enumerate(matrix.actions)
+            action: constant_keeps(bounds, decided.sample.class_shares, position)
+            for position, action in enumerate(decided.matrix.actions)
         }
-        self.limit_cost = cost_interval(sample, decisions, rows.without_limits) if bounds else None
+        self.limit_cost: Estimate | None = None
+        if bounds:
+            self.limit_cost = cost_interval(decided.sample, decided.decisions, decided.without_limits)
 
-        rivals = _rivals(rows, bounds)
-        self.baseline_action, self.baseline_cost, self.saving = rivals["baseline"]
-        self.permitted_action, self.permitted_cost, self.permitted_saving = rivals["permitted"]
-        self.cheapest_action, _, self.cheapest_saving = rivals["cheapest"]
-        _, self.blind_cost, self.blind_saving = rivals["blind"]
-        self._random_mix, self.random_cost, self.random_saving = rivals["random"]
-        self.random_rates = None
-        if self._random_mix is not None:
-            by_row = np.broadcast_to(self._random_mix, (len(y), len(actions)))
-            self.random_rates = pd.Series(
-                np.average(by_row, axis=0, weights=weights).round(12), actions, name="random_rates"
-            )
+    def _set_savings(self, bounds: Sequence[Bound]) -> None:
+        """Set what each simpler way of deciding does and costs, and what the model saves against it."""
+        decided = self.rows
+        rivals = rivals_of(decided, bounds)
+        self.baseline_action, self.saving = rivals.baseline
+        self.baseline_cost = self.saving.other_cost
+        self.permitted_action, self.permitted_saving = rivals.permitted
+        self.permitted_cost = self.permitted_saving.other_cost
+        self.cheapest_action, self.cheapest_saving = rivals.cheapest
+        self.blind_saving = Saving.of(decided.sample, decided.decisions, decided.blind)
+        self.blind_cost = self.blind_saving.other_cost
+
+        self._random_rival = rivals.random
+        self.random_saving: Saving | None = None
+        self.random_cost: float | None = None
+        self.random_rates: pd.Series | None = None
+        if rivals.random is not None:
+            self.random_saving = rivals.random.saving
+            self.random_cost = self.random_saving.other_cost
+            mix_by_row = np.broadcast_to(rivals.random.mix, (len(decided.decisions), len(self._actions)))
+            rates = np.average(mix_by_row, axis=0, weights=decided.sample.weights)
+            self.random_rates = pd.Series(rates.round(12), self._actions, name="random_rates")
+
+    @property
+    def savings(self) -> float | None:
+        """The share of the baseline's cost that is saved, or None if that cost is not positive."""
+        return _share_saved(self.cost, self.baseline_cost)
+
+    @property
+    def savings_over_blind(self) -> float | None:
+        """The share of `blind_cost` that is saved, or None if that cost is not positive."""
+        return _share_saved(self.cost, self.blind_cost)
 
     @property
     def is_random_cheaper(self) -> bool:
@@ -107,118 +169,137 @@ class Evaluation:
         return self.random_rates is not None and int(np.count_nonzero(self.random_rates)) > 1
 
     @property
+    def is_beaten_by_another_constant(self) -> bool:
+        """Whether a constant decision that training did not point to is cheaper than the model on these rows."""
+        if self.cheapest_action in (self.baseline_action, self.permitted_action):
+            return False
+        return self.cheapest_saving.per_row.value < 0 and not self.cheapest_saving.is_nothing
+
+    @property
     def without_model(self) -> tuple[Floats, Saving]:
-        """The way of deciding that reports compare with, as `cheapest_mix` gives it, and the saving over it."""
-        if self.is_random_cheaper and self.random_saving:
-            return self._random_mix, self.random_saving
+        """Each action's share in the way of deciding that reports compare with, and the saving over it."""
+        if self._random_rival is not None and self.is_random_cheaper:
+            return self._random_rival.mix, self._random_rival.saving
         actions = self.rows.matrix.actions
-        return np.eye(len(actions))[actions.index(self.permitted_action)], self.permitted_saving
+        always_permitted = np.eye(len(actions))[actions.index(self.permitted_action)]
+        return always_permitted, self.permitted_saving
 
     @property
-    def without_model_in_words(self) -> str:
-        return mix_in_words(self.without_model[0], self.rows.matrix.actions, self.rows.sample.weights)
-
-    @property
-    def limit_cost_in_words(self) -> str | None:
-        if (found := self.limit_cost) is None:
-            return None
-        if found.value == found.low == found.high == 0:
-            return "The limits cost nothing here: the model would decide the same without them."
-        if found.low <= 0:
-            ends = f"{found.shown(found.low)} to {found.shown(found.high)}"
-            return f"The limits have no clear cost here: the 95% interval is {ends} per case."
-        return f"The limits cost {found} per case, against the same model deciding without them."
-
-    @property
-    def catch_in_words(self) -> str | None:
-        """For the class whose mistakes cost most, where recall alone would mislead."""
-        rows, at = self.rows, self.rows.model.class_position()
-        catching = [
-            f"“{action}”" for action, is_in in zip(rows.matrix.actions, rows.catching[at], strict=True) if is_in
-        ]
-        money = np.nan if self.money_caught is None else self.money_caught.iloc[at]
-        if np.isnan(self.caught.iloc[at]) or (len(catching) == 1 and np.isnan(money)):
-            return None
-        return (
-            f"Of the “{rows.matrix.classes[at]}” cases, {percent(self.caught.iloc[at])} are caught: they get "
-            + " or ".join(catching)
-            + ("." if np.isnan(money) else f". They hold {percent(money)} of the money at stake in such cases.")
-        )
+    def _rows_with_risks(self) -> DecidedRows:
+        """The rows in a form that keeps their risks apart, which a large Dask table's usual sums do not."""
+        if self.rows.by_risk is not None:
+            return self.rows.by_risk
+        return self.rows
 
     @property
     def auc(self) -> float:
         """The area under the ROC curve, for the class whose mistakes cost most against the rest."""
-        return (self.rows.by_risk or self.rows).sample.auc(self.rows.model.class_position())
+        return self._rows_with_risks.sample.auc(self.rows.model.class_position())
 
     @property
     def intervals(self) -> dict[str, Estimate]:
         """The cost and each rate, recall and precision with its 95% interval, under names such as "recall_bad"."""
-        return {name: one for name, (one, _) in measures_of(self.rows, np.arange(len(self.rows.decisions))).items()}
+        all_rows = np.arange(len(self.rows.decisions))
+        return {name: measure.estimate for name, measure in measures_of(self.rows, all_rows).items()}
 
     def bands(self, n: int = 10, toward: Any = None, edges: Sequence[float] | None = None) -> pd.DataFrame:
         """`n` bands of equal size, from the highest risk of the class `toward`: by default the costliest to mistake.
 
         `edges` cuts at these risks instead. A band runs `from` one edge to `below` the next. Empty ones are left out.
         """
-        cuts = None if edges is None else np.array(edges, float, ndmin=1)
-        if cuts is not None and not (len(cuts) and (np.diff(cuts) > 0).all() and cuts[0] >= 0 and cuts[-1] <= 1):
-            raise ValueError(f"edges must be rising risks between 0 and 1, such as [0.05, 0.2], not {edges!r:.80}.")
+        cuts = None if edges is None else _checked_edges(edges)
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
-        rows, parts = self.rows.by_risk or self.rows, self.rows.model
-        position = parts.class_position(toward)
-        if self.rows.by_risk and len(parts.costs.classes) > 2 and position != parts.class_position():
+        model = self.rows.model
+        position = model.class_position(toward)
+        if self.rows.by_risk is not None and len(model.costs.classes) > 2 and position != model.class_position():
             raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
-        return risk_bands(rows.sample, rows.decisions, position, int(n), None if cuts is None else cuts[cuts < 1])
+        decided = self._rows_with_risks
+        return risk_bands(decided.sample, decided.decisions, position, int(n), cuts)
 
     @property
     def largest_gap(self) -> pd.Series | None:
         """The row of `gaps` for the action whose rate differs most between two segments."""
-        if self.gaps is None or not (rates := self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]).size:
+        if self.gaps is None:
             return None
-        # With two actions the gaps are equal, and the one that matters is that for the costliest class.
-        wary = self.rows.matrix.actions[self.rows.right_actions[self.rows.model.class_position()]]
-        return rates.iloc[int(np.argmax(rates.gap + 1e-9 * (rates.index == f"rate_{wary}")))]
+        rate_gaps = self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]
+        if rate_gaps.empty:
+            return None
+        # With two actions the gaps are equal, so the tie goes to the action that is right for the costliest class.
+        decided = self.rows
+        favoured_action = decided.matrix.actions[decided.right_actions[decided.model.class_position()]]
+        tie_breaks = np.where(rate_gaps.index == f"rate_{favoured_action}", _TINY, 0.0)
+        return rate_gaps.iloc[int(np.argmax(rate_gaps.gap + tie_breaks))]
+
+    @property
+    def without_model_in_words(self) -> str:
+        """The way of deciding that reports compare with, such as "always deciding “good”"."""
+        mix, _ = self.without_model
+        return mix_in_words(mix, self.rows.matrix.actions, self.rows.sample.weights)
+
+    @property
+    def limit_cost_in_words(self) -> str | None:
+        """A sentence on what the limits cost, or None if there are no limits."""
+        cost = self.limit_cost
+        if cost is None:
+            return None
+        if cost.value == cost.low == cost.high == 0:
+            return "The limits cost nothing here: the model would decide the same without them."
+        if cost.low <= 0:
+            ends = f"{cost.shown(cost.low)} to {cost.shown(cost.high)}"
+            return f"The limits have no clear cost here: the 95% interval is {ends} per case."
+        return f"The limits cost {cost} per case, against the same model deciding without them."
+
+    @property
+    def catch_in_words(self) -> str | None:
+        """A sentence on how much of the costliest class is caught, or None if its recall says it all."""
+        matrix = self.rows.matrix
+        position = self.rows.model.class_position()
+        share_caught = self.caught.iloc[position]
+        money_share = np.nan if self.money_caught is None else self.money_caught.iloc[position]
+        catching_actions = [f"“{matrix.actions[action]}”" for action in np.flatnonzero(self.rows.catching[position])]
+        is_just_recall = len(catching_actions) == 1 and np.isnan(money_share)
+        if np.isnan(share_caught) or is_just_recall:
+            return None
+        words = (
+            f"Of the “{matrix.classes[position]}” cases, {percent(share_caught)} are caught: "
+            f"they get {' or '.join(catching_actions)}."
+        )
+        if not np.isnan(money_share):
+            words += f" They hold {percent(money_share)} of the money at stake in such cases."
+        return words
 
     @property
     def gap_in_words(self) -> str | None:
-        if (gap := self.largest_gap) is None or self.segments is None:
+        """Two sentences on `largest_gap`, or None if there is none."""
+        gap = self.largest_gap
+        if gap is None:
             return None
-        points, rates = Estimate(100 * gap.gap, 100 * gap.low, 100 * gap.high), self.segments[gap.name].to_dict()
+        rates = self.segments[gap.name].to_dict()
+        points = Estimate(100 * gap.gap, 100 * gap.low, 100 * gap.high)
+        doubt = ", so it may be chance" if gap.low <= 0 else ""
         return (
             f"The largest gap is in the share decided “{gap.name.removeprefix('rate_')}”: "
             f"{percent(rates[gap.highest])} of “{segment_name(gap.highest)}” against "
             f"{percent(rates[gap.lowest])} of “{segment_name(gap.lowest)}”. "
-            f"In percentage points that is {points}{', so it may be chance' if gap.low <= 0 else ''}."
+            f"In percentage points that is {points}{doubt}."
         )
-
-    @property
-    def is_beaten_by_another_constant(self) -> bool:
-        saving = self.cheapest_saving
-        is_other = self.cheapest_action not in (self.baseline_action, self.permitted_action)
-        return is_other and saving.per_row.value < 0 and not saving.is_nothing
 
     @property
     def shift_in_words(self) -> str | None:
         """A remark, if some class is clearly more or less common than the model expected."""
-        found = "; ".join(
-            f"“{label}” is {percent(row.observed)} of them, where it expected {percent(row.expected)}"
-            for label, row in self.class_shares[self.class_shares.differs].head(3).iterrows()
+        shifted_classes = self.class_shares[self.class_shares.differs].head(_MOST_SHIFTS_NAMED)
+        if shifted_classes.empty:
+            return None
+        shifts = "; ".join(
+            f"“{label}” is {percent(shares.observed)} of them, where it expected {percent(shares.expected)}"
+            for label, shares in shifted_classes.iterrows()
         )
-        return f"These rows are not what the model expected: {found}. It may need retraining." if found else None
-
-    @property
-    def savings(self) -> float | None:
-        """The share of the baseline's cost that is saved, or None if that cost is not positive."""
-        return share_saved(self.cost, self.baseline_cost)
-
-    @property
-    def savings_over_blind(self) -> float | None:
-        return share_saved(self.cost, self.blind_cost)
+        return f"These rows are not what the model expected: {shifts}. It may need retraining."
 
     def to_frame(self) -> pd.DataFrame:
         """One row per figure: `measure`, the `true` class and `decision` it is about, `value`, `low` and `high`."""
-        rows: list[dict[str, Any]] = [
+        lines: list[dict[str, Any]] = [
             {"measure": "cost", "value": self.cost, "low": self.interval[0], "high": self.interval[1]},
             {"measure": "baseline_cost", "decision": self.baseline_action, "value": self.baseline_cost},
             {"measure": "savings", "value": self.savings},
@@ -228,133 +309,92 @@ class Evaluation:
             {"measure": "savings_over_blind", "value": self.savings_over_blind},
         ]
         if self.limit_cost is not None:
-            rows += [
-                {"measure": "random_cost", "value": self.random_cost},
-                {"measure": "limit_cost", **vars(self.limit_cost)},
-            ]
-        shares = ("recall", "precision", "rate", "caught", "money_caught", "hit_rate")
-        for measure in ("confusion", "confusion_cost", *shares):
-            if (values := getattr(self, measure)) is None:
-                continue
-            table = (values.stack() if values.ndim == 2 else values).rename("value").reset_index()
-            rows += table.assign(measure=measure).to_dict("records")
-        rows += [{"measure": name, **row} for name, row in self.constraints.iterrows()]
-        frame = pd.DataFrame(rows, columns=["measure", "true", "decision", "value", "low", "high"], dtype=object)
+            lines.append({"measure": "random_cost", "value": self.random_cost})
+            lines.append({"measure": "limit_cost", **vars(self.limit_cost)})
+        figures_by_label = {
+            "confusion": self.confusion.stack(),
+            "confusion_cost": self.confusion_cost.stack(),
+            "recall": self.recall,
+            "precision": self.precision,
+            "rate": self.rate,
+            "caught": self.caught,
+            "money_caught": self.money_caught,
+            "hit_rate": self.hit_rate,
+        }
+        for measure, values in figures_by_label.items():
+            if values is not None:
+                lines += values.rename("value").reset_index().assign(measure=measure).to_dict("records")
+        lines += [{"measure": name, **limit} for name, limit in self.constraints.iterrows()]
+        frame = pd.DataFrame(lines, columns=["measure", "true", "decision", "value", "low", "high"], dtype=object)
         return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
 
     def __repr__(self) -> str:
-        cost = Estimate(self.cost, *self.interval)
-        lines = [
-            f"A limit is missed: {self._limit_in_words(name, limit)}"
-            for name, limit in self.constraints.iterrows()
-            if limit.verdict.startswith("missed")
-        ]
-        lines.append(f"Cost per row: {cost}, on {self.n_rows:,} {'weighted rows' if self.is_weighted else 'rows'}")
-        lines += self._savings_in_words()
-        lines += filter(None, [self.limit_cost_in_words, self.catch_in_words, *self.rows.cautions, self.shift_in_words])
-        in_percent: dict[str, Any] = {"float_format": percent, "na_rep": "-"}
-        by_class, shown = self.class_shares[["expected", "observed"]].add_suffix(" share"), self.rows.shown
-        by_action = pd.DataFrame({"rate": self.rate, "precision": self.precision})
-        if self.rows.catching.sum() > len(by_class):
-            by_class["caught"], by_action["hit rate"] = self.caught, self.hit_rate
-        else:
-            by_class["recall"] = self.recall
-        if self.money_caught is not None:
-            by_class["money caught"] = self.money_caught
-        lines += [
-            f"\nConfusion table, in {'weight' if self.is_weighted else 'rows'}",
-            shown(self.confusion).to_string(float_format=amount),
-            f"\nCost per row, by kind of outcome\n{shown(self.confusion_cost).to_string(float_format=cost.shown)}",
-            f"\n{shown(by_class).to_string(**in_percent)}",
-            f"\n{shown(by_action).to_string(**in_percent)}",
-        ]
-        if len(self.constraints):
-            lines.append("\nConstraints hold on average, not in each batch. On these rows:")
-            lines += [self._limit_in_words(name, limit) for name, limit in self.constraints.iterrows()]
-        if self.segments is not None:
-            table = self.segments.drop(columns=["cost_low", "cost_high"])
-            formats = dict.fromkeys(table.select_dtypes(float), percent) | {"cost": cost.shown}
-            lines += filter(None, [f"\n{table.to_string(formatters=formats, na_rep='-')}", self.gap_in_words])
-        return "\n".join(lines)
-
-    @staticmethod
-    def _limit_in_words(name: Any, limit: pd.Series) -> str:
-        if np.isnan(limit.value):
-            return f"{name}: {limit.verdict}. It needs its column, and 20 rows of a segment."
-        words = f"{name}: {Estimate(limit.value, limit.low, limit.high).as_percent()}, {limit.verdict}"
-        if limit.get("segment"):
-            words += f" (the worst: {limit.segment})"
-        return words
-
-    def _savings_in_words(self) -> list[str]:
-        """A line for each simpler way of deciding. A way that is the same as an earlier one is left out."""
-        lines = []
-        if self.is_random_cheaper:
-            _, saving = self.without_model
-            lines.append(f"Savings against {self.without_model_in_words}, at {saving.other()}: {saving}")
-        constants = {}
-        if self.is_beaten_by_another_constant:
-            constants[self.cheapest_action] = "the cheapest constant on these rows", self.cheapest_saving
-        role = "the cheapest constant decision"
-        if self.cheapest_action != self.baseline_action:
-            role += " in training"
-        constants.setdefault(self.baseline_action, (role, self.saving))
-        constants.setdefault(self.permitted_action, ("the cheapest one permitted", self.permitted_saving))
-        for action, (role, saving) in constants.items():
-            if not self.keeps_limits[action]:
-                role += ", which breaks the constraints"
-            lines.append(f"Savings against always deciding {action!r}, {role} ({saving.other()}): {saving}")
-        blind_actions = {self.rows.matrix.actions[position] for position in np.unique(self.rows.blind)}
-        if len(blind_actions) > 1 or not blind_actions <= constants.keys():
-            saving = self.blind_saving
-            lines.append(f"Savings against the same model blind to costs ({saving.other()}): {saving}")
-        return lines
+        return f"{sentences_of(self)}\n\n{tables_of(self)}"
 
     def _repr_html_(self) -> str:
-        sentences, _, tables = repr(self).partition("\n\n")
-        paragraphs = "".join(f"<p>{escape(one)}</p>" for one in sentences.splitlines())
-        return f"<div {NO_MATHEMATICS}>{paragraphs}<pre>{escape(tables)}</pre></div>"
+        paragraphs = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences_of(self).splitlines())
+        return f"<div {NO_MATHEMATICS}>{paragraphs}<pre>{escape(tables_of(self))}</pre></div>"
 
 
-def share_saved(cost: float, other: float) -> float | None:
-    return 1 - cost / other if other > 0 else None
+def _counts_whole_rows(sample: Sample) -> bool:
+    """Whether the sample has no weights, or only those that say how many rows each of its own stands for."""
+    if sample.weights is None:
+        return True
+    return sample.counts is not None and np.array_equal(sample.counts, sample.weights)
 
 
-def _chosen_on(model: ModelParts, matrix: CostMatrix, sample: Sample) -> tuple[Floats, Floats]:
-    """The classes' shares and each action's mean cost: in training, unless that is unknown, as for a new formula."""
-    if (averages := model.averages).are_exact_for(matrix):
-        return averages.shares, averages.shares @ averages.mean_costs(matrix)
-    return sample.class_shares, np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights)
+def _limit_table(limits: Sequence[Limit]) -> pd.DataFrame:
+    """A line for each limit: what it allows, the share that was reached with its interval, and the verdict."""
+    table = pd.DataFrame(
+        [(limit.value, limit.share.value, limit.share.low, limit.share.high, limit.full_verdict) for limit in limits],
+        index=[repr(limit.bound.constraint) for limit in limits],
+        columns=["limit", "value", "low", "high", "verdict"],
+    )
+    if any(limit.bound.key for limit in limits):
+        table["segment"] = [limit.segment for limit in limits]
+    return table
+
+
+def _checked_edges(edges: Sequence[float]) -> Floats:
+    """A user's edges of bands as an array. A last edge of 1 is dropped, since the highest band ends there anyway."""
+    cuts = np.array(edges, float, ndmin=1)
+    are_rising = len(cuts) > 0 and (np.diff(cuts) > 0).all()
+    if not (are_rising and cuts[0] >= 0 and cuts[-1] <= 1):
+        raise ValueError(f"edges must be rising risks between 0 and 1, such as [0.05, 0.2], not {edges!r:.80}.")
+    return cuts[cuts < 1]
+
+
+def _share_saved(cost: float, other_cost: float) -> float | None:
+    if other_cost > 0:
+        return 1 - cost / other_cost
+    return None
 
 
 def mix_without_model(model: ModelParts, sample: Sample) -> Floats:
     """Each action's share in the cheapest way to decide, within any limits, that needs no model."""
-    bounds, (shares, totals) = bind_constraints(model.constraints, model.costs), _chosen_on(model, model.costs, sample)
-    mix = cheapest_mix(bounds, sample, (shares, totals)) if bounds else None
-    return np.eye(len(totals))[cheapest_constants(bounds, shares, totals)[1]] if mix is None else mix
-
-
-def _rivals(rows: DecidedRows, bounds: Sequence[Bound]) -> dict[str, Any]:
-    """Each simpler way of deciding, by its role: what it decides, what that costs, and the model's saving over it."""
-    sample, matrix = rows.sample, rows.matrix
-    shares, totals = _chosen_on(rows.model, matrix, sample)
-    cheapest = int(np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights).argmin())
-    constants = (*cheapest_constants(bounds, shares, totals), cheapest)
-    savings = {at: Saving.of(sample, rows.decisions, np.full(len(sample.y), at)) for at in set(constants)}
-    roles = zip(("baseline", "permitted", "cheapest"), constants, strict=True)
-    found: dict[str, Any] = {role: (matrix.actions[at], savings[at]) for role, at in roles}
-    found["blind"] = None, Saving.of(sample, rows.decisions, rows.blind)
-    if bounds and (mix := cheapest_mix(bounds, sample, (shares, totals))) is not None:
-        found["random"] = mix, Saving.over_mix(sample, rows.decisions, mix)
-    return {"random": (None,) * 3} | {role: (what, one.other_cost, one) for role, (what, one) in found.items()}
+    bounds = bind_constraints(model.constraints, model.costs)
+    class_shares, action_costs = averages_to_choose_by(model, model.costs, sample)
+    if bounds:
+        mix = cheapest_mix(bounds, sample, (class_shares, action_costs))
+        if mix is not None:
+            return mix
+    _, permitted = cheapest_constants(bounds, class_shares, action_costs)
+    return np.eye(len(action_costs))[permitted]
 
 
 def class_share(sample: Sample, position: int) -> dict[str, Any]:
-    """A difference is clear if it passes three and a half standard errors, and changes the odds by a third."""
-    proba, is_it = sample.proba[:, position], sample.y == position
-    expected, observed = mean(proba, sample.weights), mean(is_it, sample.weights)
-    variance = mean(proba * (1 - proba), sample.weights) + mean((is_it - proba) ** 2, sample.weights)
-    error = np.sqrt(variance / 2 / effective_rows(is_it - proba, sample.weights, sample.groups, sample.counts))
-    is_large = abs(logit(np.clip(observed, 1e-9, 1 - 1e-9)) - logit(expected)) > np.log(4 / 3)
-    differs = bool(is_large and abs(observed - expected) > 3.5 * error)
-    return {"expected": expected, "observed": observed, "differs": differs}
+    """One class's share of the rows, as the model `expected` it and as `observed`, and whether it clearly `differs`."""
+    proba = sample.proba[:, position]
+    is_of_class = sample.y == position
+    expected = mean(proba, sample.weights)
+    observed = mean(is_of_class, sample.weights)
+
+    residuals = is_of_class - proba
+    expected_variance = mean(proba * (1 - proba), sample.weights)
+    observed_variance = mean(residuals**2, sample.weights)
+    variance = (expected_variance + observed_variance) / 2
+    standard_error = np.sqrt(variance / effective_rows(residuals, sample.weights, sample.groups, sample.counts))
+
+    is_sure = abs(observed - expected) > _SURE_SHIFT * standard_error
+    is_large = abs(logit(np.clip(observed, _TINY, 1 - _TINY)) - logit(expected)) > _LARGE_SHIFT
+    return {"expected": expected, "observed": observed, "differs": bool(is_sure and is_large)}

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from costopt._base.arrays import Ints, take
@@ -17,13 +18,17 @@ from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 from costopt.model.row_context import POOLED
 
-_NOTHING = Estimate(np.nan, np.nan, np.nan)
+_NO_SHARE = Estimate(np.nan, np.nan, np.nan)
+_TAIL = 0.025  # The chance beyond each end of a 95% interval.
+_ROUNDING = 1e-9  # A share that passes its limit by less has only been rounded.
+_LEAST_REACH = 1e-12  # An excess is divided by the reach, so that must not be zero.
 
 
 class Limit(NamedTuple):
-    """A limit's `value` and the `share` that was found. By a column, they are those of the worst `segment`.
+    """How some decisions fare against one constraint: the `value` that it allows, and the `share` that they reach.
 
-    `left_out` names the segments that had too few rows to be judged.
+    For a constraint that goes by a column, those are the worst `segment`'s. `left_out` then names the segments that
+    had too few rows to be judged.
     """
 
     bound: Bound
@@ -34,46 +39,40 @@ class Limit(NamedTuple):
 
     @classmethod
     def of(cls, bound: Bound, sample: Sample, decisions: Ints) -> "Limit":
+        """Measure the decisions against the constraint. The share is NaN if there are no rows to count."""
         if not bound.key:
             return cls(bound, bound.value, _share(bound, sample, decisions))
-        if bound.key not in sample.context.codes:
-            return cls(bound, bound.value, _NOTHING)
-        segments, left_out = segments_to_judge(bound, sample)
-        judged = []
-        for name, rows in segments.items():
-            value = bound.constraint.value[name] if bound.names_its_segments else bound.value
-            share = _share(bound, sample.rows(rows), decisions[rows])
-            if np.isnan(share.value):
-                left_out.append(name)
-            else:
-                judged.append(cls(bound, value, share, name))
-        if len(judged) < (2 if bound.is_ratio else 1):
-            return cls(bound, bound.value, _NOTHING, "", left_out)
+        if bound.key not in sample.context.codes:  # These rows lack the constraint's column.
+            return cls(bound, bound.value, _NO_SHARE)
+        by_segment, left_out = _limits_by_segment(bound, sample, decisions)
+        fewest_segments = 2 if bound.is_ratio else 1
+        if len(by_segment) < fewest_segments:
+            return cls(bound, bound.value, _NO_SHARE, left_out=left_out)
         if bound.is_ratio:
-            low = min(judged, key=lambda limit: limit.share.value)
-            high = max(judged, key=lambda limit: limit.share.value)
-            ratio = _widened(_ratio(low.share, high.share), len(judged) * (len(judged) - 1) / 2)
-            return cls(bound, bound.value, ratio, f"{low.segment} against {high.segment}", left_out)
-        worst = max(judged, key=lambda limit: limit.excess / limit.reach if limit.excess > 0 else limit.excess)
-        return worst._replace(share=_widened(worst.share, len(judged)), left_out=left_out)
+            return _lowest_ratio(bound, by_segment)._replace(left_out=left_out)
+        return _worst_segment(by_segment)._replace(left_out=left_out)
 
     @property
     def excess(self) -> float:
+        """How far the share is past the limit. It is negative if the limit is kept."""
         return self.bound.sign * (self.share.value - self.value)
 
     @property
     def reach(self) -> float:
-        """How far the interval reaches towards the limit."""
+        """How far the share's interval reaches to the side on which the limit is kept."""
         end = self.share.low if self.bound.sign > 0 else self.share.high
-        return max(abs(self.share.value - end), 1e-12)
+        return max(abs(self.share.value - end), _LEAST_REACH)
 
     @property
     def verdict(self) -> str:
+        """Whether the limit is met, in a few words."""
         if np.isnan(self.share.value):
             return "no rows to count"
-        if self.excess <= 1e-9:
+        if self.excess <= _ROUNDING:
             return "met"
-        return "missed, but within sampling error" if self.excess <= self.reach else "missed"
+        if self.excess <= self.reach:
+            return "missed, but within sampling error"
+        return "missed"
 
     @property
     def full_verdict(self) -> str:
@@ -83,20 +82,31 @@ class Limit(NamedTuple):
         return f"{self.verdict}, leaving out {listed(self.left_out)} for too few rows"
 
 
+def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_choices: int = 1) -> str:
+    """The constraints that the decisions clearly miss, with semicolons between them.
+
+    `n_choices` is the number of segments that are each checked so. It widens the intervals, since among many segments
+    some would miss a limit by chance.
+    """
+    limits = [Limit.of(bound, sample, decisions) for bound in bounds]
+    missed = [limit for limit in limits if limit.excess > widening_for(n_choices) * limit.reach]
+    return "; ".join(repr(limit.bound.constraint) for limit in missed)
+
+
+def widening_for(n_choices: float) -> float:
+    """Bonferroni's factor for the interval of a figure that was picked among so many."""
+    return float(ndtri(_TAIL / n_choices) / ndtri(_TAIL))
+
+
 def segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], list[str]]:
     """The rows of each segment that is large enough here, whatever it was in training, and the names left out.
 
     The small ones are judged together, if together they are large enough.
     """
-    context = sample.context
-    names = np.array([*context.names[bound.key], None], object)[context.codes[bound.key]]
-    if not bound.names_its_segments:
-        labels = context.labels[bound.key]
-        names = np.where(pd.notna(labels), labels, names)
-    if not bound.names_its_segments and not bound.is_ratio:
-        names = np.where(pd.isna(names), "(missing)", names)
+    names = _segment_names(bound, sample)
     could_count = bound.classes[sample.y]
-    large, small = {}, {}
+    large = {}
+    small = {}
     for name, rows in pd.Series(names).groupby(names).indices.items():
         if could_count[rows].sum() >= FEWEST_COUNTED:
             large[name] = rows
@@ -108,39 +118,83 @@ def segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], li
         pooled = np.concatenate(list(small.values()))
         if could_count[pooled].sum() >= FEWEST_COUNTED:
             return large | {POOLED: pooled}, []
-    # A segment of one row is somebody's own, so it is counted and not named.
+    # The name of a segment of one row could identify a person, so such segments are counted and not named.
     left_out = [name for name, rows in small.items() if len(rows) >= FEWEST_UNITS]
     if len(left_out) < len(small):
         left_out.append(f"{len(small) - len(left_out)} of one row")
     return large, left_out
 
 
+def _segment_names(bound: Bound, sample: Sample) -> NDArray[Any]:
+    """The name of each row's segment, or None for a row that the constraint does not apply to."""
+    context = sample.context
+    names_in_training = np.array([*context.names[bound.key], None], object)[context.codes[bound.key]]
+    if bound.names_its_segments:
+        return names_in_training
+    labels = context.labels[bound.key]
+    names = np.where(pd.notna(labels), labels, names_in_training)
+    if bound.is_ratio:  # Rows of no known group are in no gap between groups.
+        return names
+    return np.where(pd.isna(names), "(missing)", names)
+
+
+def _limits_by_segment(bound: Bound, sample: Sample, decisions: Ints) -> tuple[list[Limit], list[str]]:
+    """The limit as measured in each segment that can be judged, and the names of the others."""
+    segments, left_out = segments_to_judge(bound, sample)
+    limits = []
+    for name, rows in segments.items():
+        value = bound.constraint.value[name] if bound.names_its_segments else bound.value
+        share = _share(bound, sample.rows(rows), decisions[rows])
+        if np.isnan(share.value):
+            left_out.append(name)
+        else:
+            limits.append(Limit(bound, value, share, name))
+    return limits, left_out
+
+
+def _lowest_ratio(bound: Bound, by_segment: Sequence[Limit]) -> Limit:
+    """The lowest segment's share over the highest's. Its interval allows for the pair being picked among all."""
+    lowest = min(by_segment, key=lambda limit: limit.share.value)
+    highest = max(by_segment, key=lambda limit: limit.share.value)
+    n_pairs = len(by_segment) * (len(by_segment) - 1) / 2
+    ratio = _widened(_ratio(lowest.share, highest.share), n_pairs)
+    return Limit(bound, bound.value, ratio, f"{lowest.segment} against {highest.segment}")
+
+
+def _worst_segment(by_segment: Sequence[Limit]) -> Limit:
+    """The segment that misses its limit most surely, or else is nearest to it. Its interval allows for that choice."""
+
+    def badness(limit: Limit) -> float:
+        if limit.excess > 0:
+            return limit.excess / limit.reach
+        return limit.excess
+
+    worst = max(by_segment, key=badness)
+    return worst._replace(share=_widened(worst.share, len(by_segment)))
+
+
 def _share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:
-    counts: Any = take(sample.counts, row_costs(bound.base, sample.y, decisions) > 0)
+    """The share that the constraint limits, on all of these rows."""
+    is_in_base = row_costs(bound.base, sample.y, decisions) > 0
+    counts: Any = take(sample.counts, is_in_base)
     return share_interval(*counted_rows(bound, sample, decisions), counts)
 
 
-def widening_for(n_choices: float) -> float:
-    """Bonferroni's factor for the interval of a figure that was picked among so many."""
-    return float(ndtri(0.025 / n_choices) / ndtri(0.025))
-
-
 def _widened(share: Estimate, n_choices: float) -> Estimate:
-    low, high = (share.value + (end - share.value) * widening_for(n_choices) for end in (share.low, share.high))
+    """The share with the wider interval of one that was picked among so many."""
+    widening = widening_for(n_choices)
+    low = share.value + (share.low - share.value) * widening
+    high = share.value + (share.high - share.value) * widening
     return Estimate(share.value, max(low, 0.0), min(high, 1.0))
 
 
-def _ratio(low: Estimate, high: Estimate) -> Estimate:
-    """Each end joins the two shares' own errors, in logarithms."""
-    if not low.value:
-        return Estimate(0.0, 0.0, low.high / high.value) if high.value else Estimate(1.0, 0.0, 1.0)
-    below = np.hypot(np.log(low.value / low.low), np.log(high.high / high.value))
-    above = np.hypot(np.log(low.high / low.value), np.log(high.value / high.low))
-    return Estimate(*(low.value / high.value * np.exp([0, -below, above])).tolist())
-
-
-def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_choices: int = 1) -> str:
-    """Those that lie outside their interval, which is widened since among many segments some would by chance."""
-    limits = [Limit.of(bound, sample, decisions) for bound in bounds]
-    missed = [limit for limit in limits if limit.excess > widening_for(n_choices) * limit.reach]
-    return "; ".join(repr(limit.bound.constraint) for limit in missed)
+def _ratio(lower: Estimate, higher: Estimate) -> Estimate:
+    """The lower share over the higher. Each end of its interval joins the two shares' errors, in logarithms."""
+    if lower.value == 0 and higher.value == 0:
+        return Estimate(1.0, 0.0, 1.0)
+    if lower.value == 0:
+        return Estimate(0.0, 0.0, lower.high / higher.value)
+    below = np.hypot(np.log(lower.value / lower.low), np.log(higher.high / higher.value))
+    above = np.hypot(np.log(lower.high / lower.value), np.log(higher.value / higher.low))
+    ratio, low, high = (lower.value / higher.value * np.exp([0, -below, above])).tolist()
+    return Estimate(ratio, low, high)

@@ -1,4 +1,7 @@
-"""A cell that ends with `fit` would show its summary twice: as `fit` prints it, and as the cell's value."""
+"""Which summaries a notebook's running cell has printed.
+
+Without this, a cell that ends with `fit` would show its summary twice: as `fit` prints it, and as the cell's value.
+"""
 
 import sys
 from typing import Any
@@ -9,7 +12,9 @@ _shown_in_this_cell: list[Any] = []
 def note_shown(result: Any) -> None:
     """Remember, until the running cell ends, that this result's summary has been printed."""
     ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
+    if ipython is None:
+        return
+    shell = ipython.get_ipython()
     if shell is not None:
         _shown_in_this_cell.append(result)
         shell.events.register("post_run_cell", _forget)  # Registering the same function again does nothing.

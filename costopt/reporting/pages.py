@@ -1,5 +1,6 @@
 """HTML pages that need no other file. Whatever a user named stays text in them."""
 
+import math
 import os
 import re
 from typing import Any
@@ -12,40 +13,65 @@ from costopt._base.wording import significant
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import amount, percent, percent_in_a_column
-from costopt.reporting.plots.drawing import is_right_to_left
+from costopt.reporting.limits import Limit
+from costopt.reporting.plots.labels import is_right_to_left
 from costopt.reporting.segments import segment_name
+
+# Unicode's marks around a run of text whose direction must not affect its neighbours.
+_START_ISOLATE = "\u2068"
+_END_ISOLATE = "\u2069"
+_ALL_DIGITS = 15  # A float keeps so many decimal digits exactly.
 
 
 def write_page(page: str, path: str | os.PathLike[str]) -> None:
+    """Write the page as UTF-8. An existing file is replaced only by a complete one."""
     with atomic_write(path) as stream:
         stream.write(page.encode())
 
 
 def page_from(template: str, **context: Any) -> str:
+    """Fill in a file of `templates/` with these values. A function given as `ordered` becomes a filter."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("costopt.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_isolated,
+        finalize=_isolate_right_to_left,
     )
     environment.filters |= {
         "amount": amount,
-        "percent": percent,
-        "cell": _cell,
-        "share": percent_in_a_column,
+        "cell": _cell_in_words,
         "limit": constraint_in_words,
+        "ordered": context.get("ordered"),
+        "percent": percent,
+        "reached": _share_reached,
+        "segment": segment_name,
+        "share": percent_in_a_column,
     }
-    environment.filters |= {"segment": segment_name, "ordered": context.get("ordered")}
-    environment.filters["found"] = lambda one: one.share.as_percent() + f", for {one.segment}" * bool(one.segment)
+    environment.tests["nan"] = math.isnan
     return environment.get_template(template).render(**context)
 
 
-def _cell(value: Any) -> str:
-    return significant(float(value), 15) if isinstance(value, NUMBER) else str(as_cell(value))
+def _cell_in_words(value: Any) -> str:
+    """A cell of a cost matrix, as the user stated it."""
+    if isinstance(value, NUMBER):
+        return significant(float(value), _ALL_DIGITS)
+    return str(as_cell(value))
 
 
-def _isolated(value: Any) -> Any:
-    """Right-to-left labels between Unicode's isolates, so that the words and figures beside them stay put."""
-    if hasattr(value, "__html__") or not is_right_to_left(text := str(value)):
+def _share_reached(limit: Limit) -> str:
+    """The share that was measured for a limit, with its worst segment if it has one."""
+    if limit.segment:
+        return f"{limit.share.as_percent()}, for {limit.segment}"
+    return limit.share.as_percent()
+
+
+def _isolate_right_to_left(value: Any) -> Any:
+    """Put right-to-left labels between Unicode's isolates, so that the words and figures beside them stay put."""
+    if hasattr(value, "__html__"):
         return value
-    return re.sub("“(.*?)”", "“\u2068\\1\u2069”", text) if "“" in text else f"\u2068{text}\u2069"
+    text = str(value)
+    if not is_right_to_left(text):
+        return value
+    if "“" in text:  # This is a sentence, and its labels are the parts in quotation marks.
+        return re.sub("“(.*?)”", f"“{_START_ISOLATE}\\1{_END_ISOLATE}”", text)
+    return f"{_START_ISOLATE}{text}{_END_ISOLATE}"

@@ -1,4 +1,7 @@
-"""A model or a study's result in a few lines, as text or as a notebook's table."""
+"""A model or a study's result in a few lines, as text or as a notebook's table.
+
+Each line is a fact: a name and some words. A fact whose words are empty is not shown.
+"""
 
 from collections.abc import Mapping
 from html import escape
@@ -18,134 +21,206 @@ from costopt.reporting.savings import Saving
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
 
+_MOST_COLUMNS_NAMED = 6  # Of each kind, so that a wide table's summary stays short.
+_SAME_PROBABILITY = 1e-6  # Two probabilities that are nearer than this differ only by rounding.
+
+
+def summary_text(result: "StudyResult") -> str:
+    return facts_text(_study_facts(result))
+
+
+def summary_html(result: "StudyResult") -> str:
+    return facts_html("CostSearchCV", _study_facts(result))
+
 
 def facts_text(facts: Mapping[str, str]) -> str:
-    return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
+    """The facts, one to a line."""
+    return "\n".join(f"{name}: {words}" for name, words in facts.items() if words)
 
 
 def facts_html(title: str, facts: Mapping[str, str]) -> str:
-    cell = 'style="text-align:left"'
+    """The facts as an HTML table, for a notebook."""
+    style = 'style="text-align:left"'
     rows = "".join(
-        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(value)}</td></tr>"
-        for name, value in facts.items()
-        if value
+        f"<tr><th {style}>{escape(name)}</th><td {style}>{escape(words)}</td></tr>"
+        for name, words in facts.items()
+        if words
     )
-    return f"<table {NO_MATHEMATICS}><caption {cell}>{title}</caption>{rows}</table>"
-
-
-def columns_in_words(model: ModelParts) -> str:
-    kinds = model.schema_table["kind"]
-    return "; ".join(f"{len(names)} {kind} ({listed(names, 6)})" for kind, names in kinds.index.groupby(kinds).items())
-
-
-def params_in_words(params: Mapping[str, Any] | None) -> str:
-    """Without the strategy and the thresholds, which are told apart."""
-    return ", ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value!r:.80}"
-        for name, value in (params or {}).items()
-        if name != "strategy" and not name.startswith("threshold_")
-    )
-
-
-def blend_in_words(weights: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items()) if len(weights) > 1 else ""
+    return f"<table {NO_MATHEMATICS}><caption {style}>{title}</caption>{rows}</table>"
 
 
 def model_facts(model: ModelParts) -> dict[str, str]:
+    """What a model can say of itself, without its study."""
     return {
         "Rule": str(model.describe_rule()),
         "Costs": costs_in_words(model.costs, model.class_position()),
         "Constraints": "; ".join(map(constraint_in_words, model.constraints)),
         "Estimator": model.ensemble.members[0].predictor.title,
-        "Parameters": params_in_words(model.params),
-        "Blended with": "; ".join(map(params_in_words, model.blended_params)),
-        "Blend": blend_in_words(model.ensemble.blend),
+        "Parameters": _params_in_words(model.params),
+        "Blended with": "; ".join(map(_params_in_words, model.blended_params)),
+        "Blend": _blend_in_words(model.ensemble.blend),
         "Columns": columns_in_words(model),
     }
 
 
-def has_plain_threshold(model: ModelParts) -> bool:
-    """Whether `thresholds_` has the very probability at which the decision changes."""
-    rule, thresholds = model.describe_rule(), model.thresholds
-    if not isinstance(rule, Bands) or len(rule.cuts) != 1 or thresholds is None:
-        return False
-    return abs(rule.cuts[0] - thresholds[rule.label]) < 1e-6
-
-
-def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
-    """`evaluation` is of the study's out-of-fold rows."""
-    mix, found = evaluation.without_model
-    if result.periods is None or found.is_nothing:
-        return found.at_cost(found.other_cost if result.periods else result.estimate.value, WIDENING)
-    per_row = result.periods.next_saving(result.sample, result.decisions, mix)
-    other_cost = result.periods.next_cost().value + per_row.value
-    size = found.other_size + other_cost - found.other_cost
-    return Saving(per_row, other_cost, max(size, abs(other_cost))).at_cost(result.estimate.value, 1.0)
-
-
-def _facts(result: "StudyResult") -> dict[str, str]:
-    model = result.model
-    facts = _cost_facts(result)
-    # With costs that differ by row, or with a review, no probability is cut at these numbers, so they would mislead.
-    is_plain_choice = model.costs.actions == model.costs.classes and not model.costs.columns
-    if model.thresholds and (has_plain_threshold(model) or (is_plain_choice and len(model.costs.classes) > 2)):
-        labels = [model.costs.classes[position] for position in stated_order(model.costs)[0]]
-        facts["Thresholds"] = ", ".join(f"{label} {significant(model.thresholds[label], 3)}" for label in labels)
-    if not has_plain_threshold(model):
-        facts["Rule"] = str(model.describe_rule())
-    facts["Trials"] = f"{result.trials_in_words}; chose trial {result.number} ({result.params['strategy']})"
-    if len(result.trials) > 1:
-        facts |= {"Ended": result.ending, "Gain": str(result.gain), "Runners-up": result.runners_up}
-    facts["Strategies"] = result.by_strategy
-    if not model.ensemble.boosters:
-        facts["Estimator"] = model.ensemble.members[0].predictor.title
-    facts["Blend"] = blend_of(result)
-    for number in result.blended:
-        title = "Parameters" if len(result.blended) == 1 else f"Parameters of trial {number}"
-        facts[title] = params_in_words(result.settings_in_order(number))
-    if result.partitioned:
-        rows = result.partitioned
-        which = "others" if result.periods is None else "of the searched ones"
-        facts["Rows"] = (
-            f"{rows.whole:,}; searched on {rows.searched:,}, trained on {rows.trained:,}, "
-            f"estimated on {result.n_held_out:,} {which}"
-        )
-    facts["Columns"] = columns_in_words(model)
-    facts["Caution"] = " Also: ".join(result.cautions)
-    return facts
+def _study_facts(result: "StudyResult") -> dict[str, str]:
+    """What a study found, with the cost first."""
+    return {
+        **_cost_facts(result),
+        **_rule_facts(result.model),
+        **_trial_facts(result),
+        **_winner_facts(result),
+        "Rows": _partitioned_rows_in_words(result),
+        "Columns": columns_in_words(result.model),
+        "Caution": " Also: ".join(result.cautions),
+    }
 
 
 def _cost_facts(result: "StudyResult") -> dict[str, str]:
+    """The estimated cost, the saving against deciding without a model, and what any limits cost."""
     evaluation = Evaluation(scored(result))
+    # The rows that are drawn from a Dask table have weights even if the user gave none.
+    is_weighted = evaluation.is_weighted if result.partitioned is None else result.partitioned.is_weighted
     title = "Estimated cost per row"
     if result.periods is not None:
         title += " in the next period"
-    if (result.partitioned or evaluation).is_weighted:
+    if is_weighted:
         title += ", weighted"
     facts = {title: str(result.estimate)}
     if result.periods is not None:
         facts["Cost by period"] = str(result.periods)
 
-    rival = f"always deciding {evaluation.permitted_action!r}"
-    if evaluation.is_random_cheaper:
-        rival = "deciding at random within the limits"
-    elif not evaluation.keeps_limits[evaluation.permitted_action]:
-        rival += ", which breaks the constraints"
     saving = estimated_saving(result, evaluation)
-    facts[f"Savings against {rival} ({result.estimate.shown(saving.other_cost)})"] = saving.in_words(result.estimate)
-    facts["Limits"] = evaluation.limit_cost_in_words or ""
+    rival_cost = result.estimate.shown(saving.other_cost)
+    facts[f"Savings against {_rival_in_words(evaluation)} ({rival_cost})"] = saving.in_words(result.estimate)
+    limit_cost = evaluation.limit_cost_in_words
+    if limit_cost is not None:
+        facts["Limits"] = limit_cost
     return facts
+
+
+def _rival_in_words(evaluation: Evaluation) -> str:
+    """The way of deciding without a model that the summary compares with."""
+    if evaluation.is_random_cheaper:
+        return "deciding at random within the limits"
+    words = f"always deciding {evaluation.permitted_action!r}"
+    if not evaluation.keeps_limits[evaluation.permitted_action]:
+        words += ", which breaks the constraints"
+    return words
+
+
+def _rule_facts(model: ModelParts) -> dict[str, str]:
+    """How the model decides: by its thresholds, by its rule in words, or both."""
+    costs = model.costs
+    thresholds = model.thresholds
+    is_plain = has_plain_threshold(model)
+    # With costs that differ by row, or with a review, no probability is cut at the thresholds, so they would mislead.
+    chooses_among_many_classes = len(costs.classes) > 2 and costs.actions == costs.classes and not costs.columns
+    facts = {}
+    if thresholds and (is_plain or chooses_among_many_classes):
+        class_order, _ = stated_order(costs)
+        labels = [costs.classes[position] for position in class_order]
+        facts["Thresholds"] = ", ".join(f"{label} {significant(thresholds[label], 3)}" for label in labels)
+    if not is_plain:
+        facts["Rule"] = str(model.describe_rule())
+    return facts
+
+
+def _trial_facts(result: "StudyResult") -> dict[str, str]:
+    """How the search went."""
+    facts = {"Trials": f"{result.trials_in_words}; chose trial {result.number} ({result.params['strategy']})"}
+    if len(result.trials) > 1:
+        facts["Ended"] = result.ending
+        facts["Gain"] = str(result.gain)
+        facts["Runners-up"] = result.runners_up
+    facts["Strategies"] = result.by_strategy
+    return facts
+
+
+def _winner_facts(result: "StudyResult") -> dict[str, str]:
+    """What the final model is made of."""
+    ensemble = result.model.ensemble
+    facts = {}
+    if not ensemble.boosters:
+        facts["Estimator"] = ensemble.members[0].predictor.title
+    facts["Blend"] = blend_of(result)
+    for number in result.blended:
+        title = "Parameters" if len(result.blended) == 1 else f"Parameters of trial {number}"
+        facts[title] = _params_in_words(result.settings_in_order(number))
+    return facts
+
+
+def _partitioned_rows_in_words(result: "StudyResult") -> str:
+    """How many of a Dask table's rows each step used, or nothing for a table in memory."""
+    counts = result.partitioned
+    if counts is None:
+        return ""
+    which_rows = "others" if result.periods is None else "of the searched ones"
+    return (
+        f"{counts.whole:,}; searched on {counts.searched:,}, trained on {counts.trained:,}, "
+        f"estimated on {result.n_held_out:,} {which_rows}"
+    )
+
+
+def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
+    """The saving to expect on new rows, against deciding without a model. For rows in time, that in the next period.
+
+    `evaluation` is of the study's out-of-fold rows. Its saving is moved to agree with the study's estimate of the cost.
+    """
+    mix, measured = evaluation.without_model
+    if result.periods is None:
+        return measured.at_cost(result.estimate.value, WIDENING)
+    if measured.is_nothing:  # The model decides as its rival does, so it will save nothing next period either.
+        return measured.at_cost(measured.other_cost, WIDENING)
+    per_row = result.periods.next_saving(result.sample, result.decisions, mix)
+    other_cost = result.periods.next_cost().value + per_row.value
+    other_size = measured.other_size + other_cost - measured.other_cost
+    forecast = Saving(per_row, other_cost, max(other_size, abs(other_cost)))
+    return forecast.at_cost(result.estimate.value, widening=1.0)
+
+
+def has_plain_threshold(model: ModelParts) -> bool:
+    """Whether `thresholds_` has the very probability at which the decision changes."""
+    rule = model.describe_rule()
+    thresholds = model.thresholds
+    if not isinstance(rule, Bands) or len(rule.cuts) != 1 or thresholds is None:
+        return False
+    return abs(rule.cuts[0] - thresholds[rule.label]) < _SAME_PROBABILITY
+
+
+def columns_in_words(model: ModelParts) -> str:
+    """How many columns of each kind the model reads, and the first few names of each."""
+    kinds = model.schema_table["kind"]
+    names_by_kind = kinds.index.groupby(kinds)
+    return "; ".join(
+        f"{len(names)} {kind} ({listed(names, _MOST_COLUMNS_NAMED)})" for kind, names in names_by_kind.items()
+    )
 
 
 def blend_of(result: "StudyResult") -> str:
     """The weight of each trial and each companion, or nothing if the model is of one trial."""
-    trials = {f"trial {number}": weight for number, weight in result.blended.items()}
-    return blend_in_words(trials | dict(result.members.weight[1:]))
+    trial_weights = {f"trial {number}": weight for number, weight in result.blended.items()}
+    companion_weights = dict(result.members.weight[1:])
+    return _blend_in_words(trial_weights | companion_weights)
 
 
-def summary_text(result: "StudyResult") -> str:
-    return facts_text(_facts(result))
+def _blend_in_words(weights: Mapping[str, float]) -> str:
+    """Each member's weight, or nothing if there is only one."""
+    if len(weights) <= 1:
+        return ""
+    return ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items())
 
 
-def summary_html(result: "StudyResult") -> str:
-    return facts_html("CostSearchCV", _facts(result))
+def _params_in_words(params: Mapping[str, Any] | None) -> str:
+    """A trial's settings, as "name=value". The strategy and the thresholds are left to other facts."""
+    if params is None:
+        return ""
+    settings = []
+    for name, value in params.items():
+        if name == "strategy" or name.startswith("threshold_"):
+            continue
+        if isinstance(value, float):
+            settings.append(f"{name}={value:.3g}")
+        else:
+            settings.append(f"{name}={value!r:.80}")
+    return ", ".join(settings)

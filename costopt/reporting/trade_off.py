@@ -1,7 +1,7 @@
 """What each level of a limit costs, on rows that are scored already."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from costopt.learners.stand_ins import row_context
 from costopt.reporting.decided_rows import DecidedRows, result_in, scored
 from costopt.validation.limits import luck_of_choices
 
-_N_LEVELS = 7
+_N_LEVELS = 7  # These are enough to draw a curve, and each needs its prices solved.
+_COLUMNS = ["value", "cost", "reached", "met", "extra", "extra_low", "extra_high"]
 
 
 def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> pd.DataFrame:
@@ -47,99 +48,129 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     >>> costopt.trade_off(search, costopt.MaxRate(1, 0.3), [0.2, 0.3]).reached.round(1).tolist()
     [0.2, 0.3]
     """
-    rows = scored(result_in(search))
-    model = rows.model
-    bind_constraints([constraint], model.costs)
-    if not np.ndim(values) or not len(values):
+    decided = scored(result_in(search))
+    bind_constraints([constraint], decided.model.costs)  # This refuses a constraint that does not suit the costs.
+    if np.ndim(values) == 0 or len(values) == 0:
         raise ValueError(f"values must be a list of shares to try, such as [0.8, 0.9], not {values!r}.")
-    constraints = list(model.constraints)
-    is_same = [is_same_limit(constraint, limit) for limit in constraints]
-    index = is_same.index(True) if any(is_same) else len(constraints)
-    constraints[index : index + 1] = [constraint]
-    if constraint._column is not None and not any(is_same):
-        rows = _with_segments(rows, constraints)
-    return levels_of(rows, index, values, constraints)
-
-
-def _with_segments(rows: DecidedRows, constraints: Sequence[Constraint]) -> DecidedRows:
-    """The rows with the segments of a limit that the search did not have."""
-    if rows.folds is None:
-        raise ValueError(f"{constraints[-1]} needs the search's table, which one on Dask, or a copy, does not keep.")
-    bounds = bind_constraints(constraints, rows.model.costs)
-    _, context = row_context(rows.folds, rows.model.schema, bounds)
-    return replace(rows, sample=replace(rows.sample, context=context.rows(rows.folds.held)))
-
-
-def _as_in_fitting(rows: DecidedRows, constraints: Sequence[Constraint]) -> list[Bound]:
-    """The limits with the allowance that fitting makes, for being solved on the rows that judge them."""
-    model, sample = rows.model, rows.sample
-    if not constraints:
-        return []
-    bounds = ThresholdMode.checked(
-        "auto", model.rule_kind, constraints, model.costs, sample.costs, sample.weights
-    ).bounds
-    allowances = luck_of_choices([sample], model.unpriced_rule, bounds)
-    return [replace(bound, allowance=allowance) for bound, allowance in zip(bounds, allowances, strict=True)]
+    constraints = list(decided.model.constraints)
+    for index, limit in enumerate(constraints):
+        if is_same_limit(constraint, limit):
+            constraints[index] = constraint
+            return levels_of(decided, index, values, constraints)
+    constraints.append(constraint)
+    if constraint._column is not None:
+        decided = _with_segments(decided, constraints)
+    return levels_of(decided, len(constraints) - 1, values, constraints)
 
 
 def levels_of(
-    rows: DecidedRows,
+    decided: DecidedRows,
     index: int,
     values: Sequence[float] | None = None,
     constraints: Sequence[Constraint] | None = None,
-    own_cost: float | None = None,
+    model_cost: float | None = None,
 ) -> pd.DataFrame:
-    """The cost at each value of the limit at `index` among the `constraints`, which by default are the model's.
+    """The table of `trade_off` for the limit at `index` among the `constraints`, which by default are the model's.
 
-    Each is the model's `own_cost` plus an extra. The model's own limits are solved afresh just as each other value is,
-    so that the extra is the limit's alone.
+    Each cost is the `model_cost`, by default that on these rows, plus an extra. The model's own limits are solved
+    afresh just as each other value is, so that the extra is the limit's alone.
     """
-    model, sample, rule = rows.model, rows.sample, rows.model.unpriced_rule
-    own_bounds = _as_in_fitting(rows, model.constraints)
-    is_own = constraints is None or tuple(constraints) == model.constraints
-    bounds = own_bounds if is_own else _as_in_fitting(rows, constraints or ())
+    model = decided.model
+    sample = decided.sample
+    unpriced_rule = model.unpriced_rule
+    model_bounds = _bounds_as_in_fitting(decided, model.constraints)
+    bounds = _bounds_to_price(decided, model_bounds, constraints, index)
     bound = bounds[index]
-    if index < len(own_bounds):
-        bounds = [*own_bounds[:index], replace(bound, allowance=own_bounds[index].allowance), *own_bounds[index + 1 :]]
-    as_fitted = sample.decide(solve_prices(sample, rule, own_bounds, thorough=False).rule if own_bounds else rule)
-    if own_cost is None:
-        own_cost = cost_interval(sample, rows.decisions).value
+
+    if model_bounds:
+        stated_decisions = sample.decide(solve_prices(sample, unpriced_rule, model_bounds, thorough=False).rule)
+    else:
+        stated_decisions = sample.decide(unpriced_rule)
+    if model_cost is None:
+        model_cost = cost_interval(sample, decided.decisions).value
     if values is None:
-        values = _usual_levels(bound, bound.found(sample, sample.decide(rule))[0])
+        share_without_limits = bound.found(sample, sample.decide(unpriced_rule))[0]
+        values = _usual_levels(bound, share_without_limits)
+
     lines = []
     for value in values:
-        if index < len(own_bounds) and with_value(bound.constraint, value) == model.constraints[index]:
-            decisions, reached, is_met = as_fitted, bound.found(sample, rows.decisions)[0], True
+        is_as_stated = index < len(model_bounds) and with_value(bound.constraint, value) == model.constraints[index]
+        if is_as_stated:
+            decisions = stated_decisions
+            reached = bound.found(sample, decided.decisions)[0]
+            is_met = True
         else:
-            decisions, reached, is_met = priced_at(sample, rule, bounds, index, value)
-        extra = cost_interval(sample, decisions, as_fitted)
-        lines.append((float(value), own_cost + extra.value, reached, is_met, *astuple(extra)))
-    table = pd.DataFrame(lines, columns=["value", "cost", "reached", "met", "extra", "extra_low", "extra_high"])
+            decisions, reached, is_met = priced_at(sample, unpriced_rule, bounds, index, value)
+        extra = cost_interval(sample, decisions, stated_decisions)
+        lines.append((float(value), model_cost + extra.value, reached, is_met, extra.value, extra.low, extra.high))
+    table = pd.DataFrame(lines, columns=_COLUMNS)
     table.attrs = {"limit": constraint_in_words(bound.constraint), "stated": bound.value}
     return table
 
 
-def _usual_levels(bound: Bound, free: float) -> list[float]:
-    """From where the limit stops binding, which is the share that is reached `free` of it, to well past its value."""
+def _with_segments(decided: DecidedRows, constraints: Sequence[Constraint]) -> DecidedRows:
+    """The same rows with their segments for the last of the constraints, which the search did not have."""
+    if decided.folds is None:
+        raise ValueError(f"{constraints[-1]} needs the search's table, which one on Dask, or a copy, does not keep.")
+    bounds = bind_constraints(constraints, decided.model.costs)
+    _, context = row_context(decided.folds, decided.model.schema, bounds)
+    sample = replace(decided.sample, context=context.rows(decided.folds.held))
+    return replace(decided, sample=sample)
+
+
+def _bounds_as_in_fitting(decided: DecidedRows, constraints: Sequence[Constraint]) -> list[Bound]:
+    """The limits with the allowance that fitting makes, for being solved on the rows that judge them."""
+    if not constraints:
+        return []
+    model = decided.model
+    sample = decided.sample
+    mode = ThresholdMode.checked("auto", model.rule_kind, constraints, model.costs, sample.costs, sample.weights)
+    allowances = luck_of_choices([sample], model.unpriced_rule, mode.bounds)
+    return [replace(bound, allowance=allowance) for bound, allowance in zip(mode.bounds, allowances, strict=True)]
+
+
+def _bounds_to_price(
+    decided: DecidedRows, model_bounds: list[Bound], constraints: Sequence[Constraint] | None, index: int
+) -> list[Bound]:
+    """The limits to keep while the one at `index` is varied. If the model has that one, all keep their allowances."""
+    if constraints is None or tuple(constraints) == decided.model.constraints:
+        return model_bounds
+    new_bounds = _bounds_as_in_fitting(decided, constraints)
+    if index >= len(model_bounds):
+        return new_bounds
+    bounds = list(model_bounds)
+    bounds[index] = replace(new_bounds[index], allowance=model_bounds[index].allowance)
+    return bounds
+
+
+def _usual_levels(bound: Bound, share_without_limits: float) -> list[float]:
+    """The values to try by default: the stated one, and some from where the limit stops binding to well past it."""
     stated = bound.value
-    past = stated / 2 if bound.sign > 0 else (1 + stated) / 2
-    levels = np.linspace(stated if np.isnan(free) else free, past, _N_LEVELS).round(3)
+    start = stated if np.isnan(share_without_limits) else share_without_limits
+    # The end is half way from the stated value to the strictest, which is 0 for an upper limit and 1 for a lower.
+    end = stated / 2 if bound.sign > 0 else (1 + stated) / 2
+    levels = np.linspace(start, end, _N_LEVELS).round(3)
     return np.unique([stated, *levels]).tolist()
 
 
 def levels_in_words(table: pd.DataFrame) -> str:
-    """The nearest and the furthest value on each side of the stated one."""
+    """Sentences on what the nearest and the furthest value would cost, on each side of the stated one."""
+    below = table[table.value < table.attrs["stated"]]
+    above = table[table.value > table.attrs["stated"]]
     sentences = []
-    for side in (table[table.value < table.attrs["stated"]], table[table.value > table.attrs["stated"]]):
-        for level in side.iloc[sorted({0, len(side) - 1}) if len(side) else []].itertuples():
-            extra = Estimate(level.extra, level.extra_low, level.extra_high)
-            if not level.met:
-                price = "it could not be met"
-            elif extra.low <= 0 <= extra.high:
-                price = "the cost would not be clearly different"
-            else:
-                price = (
-                    f"it would cost {extra.shown(abs(extra.value))} {'more' if extra.value > 0 else 'less'} per case"
-                )
-            sentences.append(f"At {percent(level.value)} {price}.")
+    for side in (below, above):
+        ends = side if len(side) <= 2 else side.iloc[[0, -1]]
+        for level in ends.itertuples():
+            sentences.append(f"At {percent(level.value)} {_price_in_words(level)}.")
     return " ".join(sentences)
+
+
+def _price_in_words(level: Any) -> str:
+    """What one line of the table says of the cost."""
+    if not level.met:
+        return "it could not be met"
+    extra = Estimate(level.extra, level.extra_low, level.extra_high)
+    if extra.low <= 0 <= extra.high:
+        return "the cost would not be clearly different"
+    direction = "more" if extra.value > 0 else "less"
+    return f"it would cost {extra.shown(abs(extra.value))} {direction} per case"

@@ -13,7 +13,7 @@ import costopt
 from costopt import Column, CostMatrix, MaxRate, MinRecall, mean_cost, plots
 from costopt.decisions.description import AdjustedCosts
 from costopt.decisions.intervals import amount, percent
-from costopt.reporting.plots.drawing import pair_labels
+from costopt.reporting.plots.labels import pair_labels
 from costopt.reporting.summary import summary_text
 
 pytestmark = pytest.mark.usefixtures("no_plots")

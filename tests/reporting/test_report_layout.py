@@ -12,7 +12,8 @@ import pytest
 from support import graded, loans, quick
 
 from costopt import CostMatrix, plots
-from costopt.reporting.plots.drawing import fitted, grid, width
+from costopt.reporting.plots.drawing import grid
+from costopt.reporting.plots.labels import fitted, width
 
 COMPLAINTS = [
     f"Customer complaints received in the {n} months before the application, all channels" for n in (3, 6, 9, 12)

@@ -113,7 +113,7 @@ def test_the_break_even_and_the_value_to_decide_by(offer):
 def test_a_studys_own_rows_can_be_costed_again(plain, offer):
     assert np.isfinite(main_table(WhatIf.of(plain, None, None, None, None, None)).saving_low).all()
     what_if = WhatIf.of(offer, None, None, None, None, None)
-    assert what_if.costs_at("take_up", 0.45).tolist() == what_if.rows.sample.costs.tolist()
+    assert what_if.costs_at("take_up", 0.45).tolist() == what_if.decided.sample.costs.tolist()
     assert Findings(what_if, main_table(what_if)).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
 
 

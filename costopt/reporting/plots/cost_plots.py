@@ -14,18 +14,23 @@ from costopt.reporting.plots.curves import class_colours, net_benefits, title_fo
 from costopt.reporting.plots.drawing import (
     BLUE,
     GREY,
+    LINE_HEIGHT,
+    add_height,
     amount_tick,
     figure,
-    fitted,
-    pair_labels,
     percent_tick,
     with_legend,
 )
+from costopt.reporting.plots.labels import fitted, pair_labels
 from costopt.reporting.sensitivity import WhatIf
 from costopt.reporting.trade_off import trade_off as trade_off_table
 
 _MOST_PANELS = 4  # More would not fit on a page.
+_TITLE_HEIGHT = 0.6  # Inches.
 _PANEL_HEIGHT = 1.7  # Inches.
+_AXIS_LABEL_ROOM = 40  # Letters.
+# Each whole percent, and each tenth of a percent below the first, since rare outcomes are treated at such risks.
+_DECISION_CURVE_THRESHOLDS = np.concatenate([np.arange(10) / 1000, np.arange(1, 100) / 100])
 
 
 def cost_sensitivity(
@@ -65,36 +70,61 @@ def cost_sensitivity(
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.cost_sensitivity(search).savefig("cost_sensitivity.png")
     """
-    table = source
-    if not isinstance(source, pd.DataFrame):
+    if isinstance(source, pd.DataFrame):
+        table = source
+    else:
         table = main_table(WhatIf.of(source, X, y, sample_weight, groups, incumbent), vary)
-    names, cells = by_swing(table)[:_MOST_PANELS], table.attrs.get("cells", {})
-    names = [name for name in names if name not in cells] + [name for name in cells if name in names]
-    labels = dict(zip(names, fitted(names, 40), strict=True))
-    for name, pair in zip(cells, pair_labels(cells.values(), 40), strict=True):
-        labels[name] = f"{pair}\n(true → decision), in multiples of the stated"
-    canvas, panels = figure("If the stated costs are wrong", len(names) or 1, 0.6 + _PANEL_HEIGHT * len(names), False)
-    for panel, name in zip(panels, names, strict=False):
-        _draw_costs(panel, table[table.assumption == name].sort_values("value"), table.attrs)
-        if name in table.attrs.get("stated", ()):
-            panel.axvline(table.attrs["stated"][name], color=GREY, linewidth=0.8, linestyle="--", label="as stated")
-        panel.set_xlabel(labels[name])
-        canvas.set_figheight(canvas.get_figheight() + 0.18 * labels[name].count("\n"))
-    return with_legend(panels[0]) if names else canvas
+    labels = _panel_labels(table)
+    height = _TITLE_HEIGHT + _PANEL_HEIGHT * len(labels)
+    canvas, panels = figure("If the stated costs are wrong", max(len(labels), 1), height, shares_x=False)
+    if not labels:
+        return canvas
+    stated_values = table.attrs.get("stated", {})
+    rival = table.attrs.get("against", "the alternative")
+    for panel, (name, label) in zip(panels, labels.items(), strict=True):
+        _draw_costs(panel, table[table.assumption == name].sort_values("value"), rival)
+        if name in stated_values:
+            _mark_stated(panel, stated_values[name])
+        panel.set_xlabel(label)
+        add_height(canvas, LINE_HEIGHT * label.count("\n"))
+    return with_legend(panels[0])
 
 
-def _draw_costs(panel: Axes, lines: pd.DataFrame, notes: Mapping[Any, Any]) -> None:
-    values, other = lines.value, lines.cost + lines.saving
+def _panel_labels(table: pd.DataFrame) -> dict[str, str]:
+    """The axis label for each figure that gets a panel, by name. Assumptions come first, and then cells in order."""
+    main_names = by_swing(table)[:_MOST_PANELS]
+    cells = table.attrs.get("cells", {})
+    names = [name for name in main_names if name not in cells]
+    names += [name for name in cells if name in main_names]
+    labels = dict(zip(names, fitted(names, _AXIS_LABEL_ROOM), strict=True))
+    for name, pair in zip(cells, pair_labels(cells.values(), _AXIS_LABEL_ROOM), strict=True):
+        if name in labels:
+            labels[name] = f"{pair}\n(true → decision), in multiples of the stated"
+    return labels
+
+
+def _draw_costs(panel: Axes, lines: pd.DataFrame, rival: str) -> None:
+    """Draw the model's cost and its rival's at each value of one figure, with red where the model costs more."""
+    values = lines.value
+    rival_costs = lines.cost + lines.saving
     panel.plot(values, lines.cost, ".-", color="black", label="the model")
     if lines.cost_if_known.notna().any():
         panel.plot(values, lines.cost_if_known, ":", color="black", label="if it knew the value")
-    panel.plot(values, other, color=GREY, linewidth=2, label=notes.get("against", "the alternative"))
-    panel.fill_between(values, other - lines.saving_high, other - lines.saving_low, color="black", alpha=0.1, lw=0)
-    panel.fill_between(values, other, lines.cost, lines.saving < 0, True, color="firebrick", alpha=0.4, lw=0)
+    panel.plot(values, rival_costs, color=GREY, linewidth=2, label=rival)
+    lowest_costs = rival_costs - lines.saving_high
+    highest_costs = rival_costs - lines.saving_low
+    panel.fill_between(values, lowest_costs, highest_costs, color="black", alpha=0.1, linewidth=0)
+    panel.fill_between(
+        values, rival_costs, lines.cost, where=lines.saving < 0, interpolate=True, color="firebrick", alpha=0.4, lw=0
+    )
     panel.set_ylabel("Cost per row")
     panel.locator_params(nbins=5)
-    for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_formatter(amount_tick)
+    panel.xaxis.set_major_formatter(amount_tick)
+    panel.yaxis.set_major_formatter(amount_tick)
+
+
+def _mark_stated(panel: Axes, value: float) -> None:
+    panel.axvline(value, color=GREY, linewidth=0.8, linestyle="--", label="as stated")
 
 
 def trade_off(source: Any, constraint: Any = None, values: Any = None) -> Figure:
@@ -122,12 +152,15 @@ def trade_off(source: Any, constraint: Any = None, values: Any = None) -> Figure
     >>> costopt.plots.trade_off(search, costopt.MaxRate(1, 0.3), [0.2, 0.3, 0.4]).savefig("trade_off.png")
     """
     table = source if isinstance(source, pd.DataFrame) else trade_off_table(source, constraint, values)
-    (_, (panel,)), met = figure("What the limit costs"), table[table.met].sort_values("value")
-    own = met.cost - met.extra
-    panel.fill_between(met.value, own + met.extra_low, own + met.extra_high, color=BLUE, alpha=0.12, linewidth=0)
-    panel.plot(met.value, met.cost, "o-", color=BLUE, label="cost")
+    levels = table[table.met].sort_values("value")
+    model_cost = levels.cost - levels.extra
+    lowest_costs = model_cost + levels.extra_low
+    highest_costs = model_cost + levels.extra_high
+    _, (panel,) = figure("What the limit costs")
+    panel.fill_between(levels.value, lowest_costs, highest_costs, color=BLUE, alpha=0.12, linewidth=0)
+    panel.plot(levels.value, levels.cost, "o-", color=BLUE, label="cost")
     if "stated" in table.attrs:
-        panel.axvline(table.attrs["stated"], color=GREY, linewidth=0.8, linestyle="--", label="as stated")
+        _mark_stated(panel, table.attrs["stated"])
     panel.set(xlabel="The limit's value", ylabel="Cost per row")
     panel.xaxis.set_major_formatter(percent_tick)
     panel.yaxis.set_major_formatter(amount_tick)
@@ -163,22 +196,22 @@ def net_benefit(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.net_benefit(search).savefig("net_benefit.png")
     """
-    rows = scored(source, X, y, sample_weight).named
-    _, (panel,) = figure(title_for("Decision curve", rows))
-    colours, top = class_colours(rows), 0.0
-    # Rare outcomes are treated at risks well below 1%.
-    thresholds = np.concatenate([np.arange(10) / 1000, np.arange(1, 100) / 100])
+    decided = scored(source, X, y, sample_weight).named
+    _, (panel,) = figure(title_for("Decision curve", decided))
+    thresholds = _DECISION_CURVE_THRESHOLDS
+    colours = class_colours(decided)
+    treat_all_label = "treat all" if len(colours) == 1 else None
+    top = 0.0
     for position, colour in colours.items():
-        by_model, by_all = net_benefits(rows.sample, position, thresholds)
-        panel.plot(thresholds, by_model, color=colour, label=f"model: {rows.model.costs.classes[position]}")
-        panel.plot(
-            thresholds, by_all, "--", color=colour, linewidth=1, label="treat all" if len(colours) == 1 else None
-        )
-        top = max(top, by_all[0])
-    if len(colours) > 1:
+        by_model, by_treating_all = net_benefits(decided.sample, position, thresholds)
+        panel.plot(thresholds, by_model, color=colour, label=f"model: {decided.model.costs.classes[position]}")
+        panel.plot(thresholds, by_treating_all, "--", color=colour, linewidth=1, label=treat_all_label)
+        top = max(top, by_treating_all[0])  # No benefit is greater than that of treating all at a threshold of 0.
+    if len(colours) > 1:  # One grey entry in the legend stands for the dashed lines of all the classes.
         panel.plot([], [], "--", color=GREY, linewidth=1, label="treat all")
-    panel.plot(thresholds, 0 * thresholds, color="black", linewidth=1, label="treat none")
-    top = top or 1.0
+    panel.plot(thresholds, np.zeros(len(thresholds)), color="black", linewidth=1, label="treat none")
+    if top == 0:
+        top = 1.0
     panel.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1), ylim=(-0.2 * top, 1.1 * top))
     panel.xaxis.set_major_formatter(percent_tick)
     return with_legend(panel)

@@ -13,35 +13,42 @@ from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import threshold_line
 from costopt.reporting.decided_rows import DecidedRows, scored
 
-_POINTS = 120  # Smooth at the plots' width.
 MOST_CLASSES = 5  # More lines cannot be told apart.
-_N_COLOURS = 10  # Of Matplotlib's cycle.
+_N_COLOURS = 10  # Matplotlib's cycle has so many.
+_POINTS = 120  # A curve of so many is smooth at the plots' width.
+_USUAL_THRESHOLDS = (0.02, 0.9)  # A curve spans at least these.
+_MARGIN = 8  # A curve goes on until it is so many times nearer to 0, and to 1, than its marked thresholds are.
+_TINY = 1e-9  # A smaller threshold has no usable odds, and a smaller sum of weights is only rounding.
+_N_BINS = 10  # Of the calibration plot.
+_FEWEST_IN_A_BIN = 10  # The observed share of fewer rows is mostly noise.
 
 
-def rule_of(rows: DecidedRows) -> Rule:
-    """A model that takes its highest score decides as a ratio rule does, and its curves pass through that one."""
-    decider = rows.model.decider
-    if decider.rule is not None:
-        return decider.rule
-    # Calibration multiplies each class's odds by exp(bias), so dividing by it gives back MetaCost's own ranking.
-    return Rule("ratio", softmax(decider.calibration.bias * decider.learnt_costs), rows.theoretical.scale)
+def classes_shown(decided: DecidedRows, most: int | None = None) -> list[int]:
+    """The positions of the `most` costliest classes, in the user's order.
+
+    With two classes one threshold says it all, so only the class whose mistakes cost more is shown.
+    """
+    if len(decided.matrix.classes) == 2:
+        return [decided.model.class_position()]
+    class_order, _ = stated_order(decided.matrix)
+    costliest = decided.costliest_classes[:most]
+    return [position for position in class_order if position in costliest]
 
 
-def classes_shown(rows: DecidedRows, most: int | None = None) -> list[int]:
-    """In the user's order. With two classes one threshold says it all: that of the class whose mistakes cost more."""
-    shown = [rows.model.class_position()] if len(rows.matrix.classes) == 2 else rows.costliest_classes[:most]
-    return [position for position in stated_order(rows.matrix)[0] if position in shown]
+def class_colours(decided: DecidedRows) -> dict[int, str]:
+    """The colour of each class that gets a line, by its position. Every plot of these rows gives a class the same."""
+    shown_classes = classes_shown(decided, MOST_CLASSES)
+    class_order, _ = stated_order(decided.matrix)
+    colour_order = class_order if len(class_order) <= _N_COLOURS else shown_classes
+    return {position: f"C{colour_order.index(position)}" for position in shown_classes}
 
 
-def class_colours(rows: DecidedRows) -> dict[int, str]:
-    """By position, for the classes that get a line. Every plot of these rows gives a class the same one."""
-    shown, order = classes_shown(rows, MOST_CLASSES), stated_order(rows.matrix)[0]
-    return {position: f"C{(order if len(order) <= _N_COLOURS else shown).index(position)}" for position in shown}
-
-
-def title_for(title: str, rows: DecidedRows) -> str:
-    n_classes = len(rows.matrix.classes)
-    return title + f",\nfor the {MOST_CLASSES} costliest of {n_classes} classes" * (n_classes > MOST_CLASSES)
+def title_for(title: str, decided: DecidedRows) -> str:
+    """The title, with a remark if some classes get no line."""
+    n_classes = len(decided.matrix.classes)
+    if n_classes > MOST_CLASSES:
+        return f"{title},\nfor the {MOST_CLASSES} costliest of {n_classes} classes"
+    return title
 
 
 def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.DataFrame:
@@ -72,54 +79,106 @@ def threshold_table(source: Any, X: Any = None, y: Any = None, sample_weight: An
     return threshold_curves(scored(source, X, y, sample_weight))
 
 
-def threshold_curves(rows: DecidedRows, most_classes: int | None = None) -> pd.DataFrame:
-    sample, rule = rows.sample, rule_of(rows)
-    shape, costs = rule.shape(sample.costs, sample.context), sample.per_row(sample.costs)
+def threshold_curves(decided: DecidedRows, most_classes: int | None = None) -> pd.DataFrame:
+    """The table of `threshold_table`, for the costliest classes or by default for all."""
+    sample = decided.sample
+    rule = _rule_to_move(decided)
+    shape = rule.shape(sample.costs, sample.context)
+    action_costs = sample.per_row(sample.costs)
+    positions = classes_shown(decided, most_classes)
+    curves = [_threshold_curve(decided, rule, shape, action_costs, position) for position in positions]
+    return pd.concat(curves, ignore_index=True)
+
+
+def _rule_to_move(decided: DecidedRows) -> Rule:
+    """The model's rule. A model that takes its highest score has none, and gets the ratio rule that decides alike."""
+    decider = decided.model.decider
+    if decider.rule is not None:
+        return decider.rule
+    bias = decider.calibration.bias
+    if decider.learnt_costs:
+        # Calibration multiplies each class's odds by exp(bias), so dividing by it gives back MetaCost's own ranking.
+        thresholds = softmax(bias)
+    else:
+        thresholds = np.full(len(bias), 1 / len(bias))
+    return Rule("ratio", thresholds, decided.theoretical.scale)
+
+
+def _threshold_curve(decided: DecidedRows, rule: Rule, shape: Any, action_costs: Floats, position: int) -> pd.DataFrame:
+    """The lines of the table for the class at `position`.
+
+    `shape` is the rule's on these rows, and `action_costs` has each action's weighted cost on each row.
+    """
+    sample = decided.sample
+    n_rows = len(sample.y)
     n_classes, n_actions = sample.costs.shape[-2:]
-    tables = []
-    for moved in classes_shown(rows, most_classes):
-        marked = np.clip([rule.thresholds[moved], rows.theoretical.thresholds[moved]], 1e-9, 1 - 1e-9)
-        span = logit([min(marked.min() / 8, 0.02), max(1 - (1 - marked.max()) / 8, 0.9)])
-        grid = np.unique(np.concatenate([expit(np.linspace(span[0], span[1], _POINTS)), marked]))
-        line = threshold_line(sample.proba, shape, rule.thresholds, moved)
-        steps = np.searchsorted(line.edges, (1 - grid) / grid) - 1
-        own_class, own_action = np.eye(n_classes)[moved], np.eye(n_actions)[rows.right_actions[moved]]
-        caught = line.totals(sample.per_row(np.outer(own_class, own_action)))[steps]
-        flagged = line.totals(sample.per_row(np.outer(np.ones(n_classes), own_action)))[steps]
-        present = mean(sample.y == moved, sample.weights) * len(sample.y)
-        table = {
-            "class": rows.model.costs.classes[moved],
-            "threshold": grid,
-            "cost": line.totals(costs)[steps] / len(sample.y),
-            "recall": caught / (present or np.nan),
-            "precision": caught / np.where(flagged > 1e-9, flagged, np.nan),
-            "rate": flagged / len(sample.y),
-            "chosen": grid == marked[0],
-            "theoretical": grid == marked[1],
+    marks = np.clip([rule.thresholds[position], decided.theoretical.thresholds[position]], _TINY, 1 - _TINY)
+    chosen, theoretical = marks
+    thresholds = _thresholds_around(marks)
+
+    # The decisions change only at the line's edges, which are odds against the class. So one step serves a threshold.
+    line = threshold_line(sample.proba, shape, rule.thresholds, position)
+    steps = np.searchsorted(line.edges, (1 - thresholds) / thresholds) - 1
+
+    is_class = np.eye(n_classes)[position]
+    is_right_action = np.eye(n_actions)[decided.right_actions[position]]
+    n_caught = line.totals(sample.per_row(np.outer(is_class, is_right_action)))[steps]
+    n_flagged = line.totals(sample.per_row(np.outer(np.ones(n_classes), is_right_action)))[steps]
+    n_of_class = mean(sample.y == position, sample.weights) * n_rows
+    if n_of_class == 0:
+        n_of_class = np.nan
+    return pd.DataFrame(
+        {
+            "class": decided.model.costs.classes[position],
+            "threshold": thresholds,
+            "cost": line.totals(action_costs)[steps] / n_rows,
+            "recall": n_caught / n_of_class,
+            "precision": n_caught / np.where(n_flagged > _TINY, n_flagged, np.nan),
+            "rate": n_flagged / n_rows,
+            "chosen": thresholds == chosen,
+            "theoretical": thresholds == theoretical,
         }
-        tables.append(pd.DataFrame(table))
-    return pd.concat(tables, ignore_index=True)
-
-
-def reliability(rows: DecidedRows, position: int, n_bins: int = 10) -> tuple[Floats, Floats]:
-    """Mean predicted probability and observed share of one class, in bins of equal width that hold enough rows."""
-    proba = rows.sample.proba[:, position]
-    weights = np.ones(len(proba)) if rows.sample.weights is None else rows.sample.weights
-    bins = np.minimum((proba * n_bins).astype(int), n_bins - 1)
-    filled = np.bincount(bins, minlength=n_bins) >= min(10, len(proba) / n_bins)
-    total, predicted, observed = (
-        np.bincount(bins, weights * values, n_bins)[filled] for values in (1, proba, rows.sample.y == position)
     )
-    return predicted / total, observed / total
+
+
+def _thresholds_around(marks: Floats) -> Floats:
+    """Rising thresholds, evenly spaced in log-odds, that include the marked ones and reach well past them."""
+    usual_lowest, usual_highest = _USUAL_THRESHOLDS
+    lowest = min(marks.min() / _MARGIN, usual_lowest)
+    highest = max(1 - (1 - marks.max()) / _MARGIN, usual_highest)
+    evenly_spaced = expit(np.linspace(logit(lowest), logit(highest), _POINTS))
+    return np.unique(np.concatenate([evenly_spaced, marks]))
+
+
+def reliability(sample: Sample, position: int) -> tuple[Floats, Floats]:
+    """Mean predicted probability and observed share of one class, in bins of equal width that hold enough rows."""
+    proba = sample.proba[:, position]
+    weights = np.ones(len(proba)) if sample.weights is None else sample.weights
+    bins = np.minimum((proba * _N_BINS).astype(int), _N_BINS - 1)
+    has_enough_rows = np.bincount(bins, minlength=_N_BINS) >= min(_FEWEST_IN_A_BIN, len(proba) / _N_BINS)
+
+    def sums_by_bin(values: Floats) -> Floats:
+        return np.bincount(bins, values, minlength=_N_BINS)[has_enough_rows].astype(float)
+
+    bin_weights = sums_by_bin(weights)
+    predicted = sums_by_bin(weights * proba) / bin_weights
+    observed = sums_by_bin(weights * (sample.y == position)) / bin_weights
+    return predicted, observed
 
 
 def net_benefits(sample: Sample, position: int, thresholds: Floats) -> tuple[Floats, Floats]:
-    """At each threshold: of treating the rows whose risk of the class reaches it, and of treating all."""
+    """The net benefit at each threshold: of treating the rows whose risk reaches it, and of treating all."""
     weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
-    n_reached = np.searchsorted(thresholds, sample.proba[:, position], side="right")
-    true, false = (
-        np.bincount(n_reached, weights * own, len(thresholds) + 1)[::-1].cumsum()[::-1] / weights.sum()
-        for own in (sample.y == position, sample.y != position)
-    )
+    n_thresholds_reached = np.searchsorted(thresholds, sample.proba[:, position], side="right")
+
+    def shares_treated(is_counted: Any) -> Floats:
+        """The share of all rows that are counted and treated: first if all are treated, and then at each threshold."""
+        sums = np.bincount(n_thresholds_reached, weights * is_counted, minlength=len(thresholds) + 1)
+        return sums[::-1].cumsum()[::-1] / weights.sum()
+
+    true_positives = shares_treated(sample.y == position)
+    false_positives = shares_treated(sample.y != position)
     odds = thresholds / (1 - thresholds)
-    return true[1:] - odds * false[1:], true[0] - odds * false[0]
+    by_model = true_positives[1:] - odds * false_positives[1:]
+    by_treating_all = true_positives[0] - odds * false_positives[0]
+    return by_model, by_treating_all

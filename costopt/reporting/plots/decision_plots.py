@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from costopt._base.arrays import Floats
 from costopt._base.wording import significant
 from costopt.decisions.intervals import percent
 from costopt.reporting.decided_rows import DecidedRows, model_in, scored
@@ -25,16 +26,20 @@ from costopt.reporting.plots.drawing import (
     figure,
     grid,
     label_rows,
-    pairs,
+    largest_cells,
     percent_tick,
     with_legend,
 )
 from costopt.reporting.segments import segment_name
 
-_MARKS: dict[str, dict[str, Any]] = {
+_MARK_STYLES: dict[str, dict[str, Any]] = {
     "theoretical": {"marker": "D", "mfc": "none", "markersize": 8, "color": "black"},
     "chosen": {"marker": "o", "color": "black"},
 }
+_SHARE_LIMITS = (0, 1.03)  # A line at 100% would otherwise be half hidden by the frame.
+_LOWEST_LINEAR_MARK = 0.08  # A lower threshold would be squeezed against the edge, so the axis is then logarithmic.
+_SHARE_OF_CURVE_IN_VIEW = 0.7
+_COST_MARGIN = 0.08  # The space above and below the costs in view, as a share of their range.
 
 
 def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -61,18 +66,27 @@ def cost_curve(source: Any, X: Any = None, y: Any = None, sample_weight: Any = N
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.cost_curve(search).savefig("cost_curve.png")
     """
-    rows = scored(source, X, y, sample_weight).named
-    table = threshold_curves(rows, MOST_CLASSES)
-    _, (panel,) = figure(title_for("Cost at each threshold", rows))
-    _draw_curves(panel, rows, table, "cost", ["theoretical", "chosen"] if rows.model.rule else ["chosen"])
+    decided = scored(source, X, y, sample_weight).named
+    table = threshold_curves(decided, MOST_CLASSES)
+    _, (panel,) = figure(title_for("Cost at each threshold", decided))
+    marks = ["chosen"] if decided.model.rule is None else ["theoretical", "chosen"]
+    _draw_curves(panel, decided, table, "cost", marks)
     panel.yaxis.set_major_formatter(amount_tick)
-    lowest, marked_cost = table.cost.min(), table.cost[table.chosen | table.theoretical].max()
-    # The ends of a curve can be many times its minimum, and would flatten the part that matters.
-    top = min(table.cost.max(), max(table.cost.quantile(0.7), marked_cost + (marked_cost - lowest)))
-    if top > lowest:
-        panel.set_ylim(lowest - (top - lowest) * 0.08, top + (top - lowest) * 0.08)
+    _zoom_to_valley(panel, table)
     panel.set_ylabel("Cost per row")
     return with_legend(panel)
+
+
+def _zoom_to_valley(panel: Axes, table: pd.DataFrame) -> None:
+    """Cut off the ends of the cost curves, which can be so high that they flatten the part that matters."""
+    lowest = table.cost.min()
+    highest_mark = table.cost[table.chosen | table.theoretical].max()
+    well_above_marks = highest_mark + (highest_mark - lowest)
+    above_most_of_curve = table.cost.quantile(_SHARE_OF_CURVE_IN_VIEW)
+    top = min(table.cost.max(), max(above_most_of_curve, well_above_marks))
+    if top > lowest:
+        margin = (top - lowest) * _COST_MARGIN
+        panel.set_ylim(lowest - margin, top + margin)
 
 
 def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -99,24 +113,27 @@ def recall_precision(source: Any, X: Any = None, y: Any = None, sample_weight: A
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.recall_precision(search).savefig("recall_precision.png")
     """
-    rows = scored(source, X, y, sample_weight).named
-    table = threshold_curves(rows, MOST_CLASSES)
-    _, panels = figure(title_for("Recall and precision at each threshold", rows), 2, 4.2)
+    decided = scored(source, X, y, sample_weight).named
+    table = threshold_curves(decided, MOST_CLASSES)
+    _, panels = figure(title_for("Recall and precision at each threshold", decided), n_panels=2, height=4.2)
     for panel, measure in zip(panels, ("recall", "precision"), strict=True):
-        _draw_curves(panel, rows, table, measure, ["chosen"])
-        panel.set(ylabel=measure.capitalize(), ylim=(0, 1.03))
+        _draw_curves(panel, decided, table, measure, marks=["chosen"])
+        panel.set(ylabel=measure.capitalize(), ylim=_SHARE_LIMITS)
         panel.yaxis.set_major_formatter(percent_tick)
     panels[0].set_xlabel("")
     return with_legend(panels[0])
 
 
-def _draw_curves(panel: Axes, rows: DecidedRows, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
-    for (label, curve), colour in zip(table.groupby("class", sort=False), class_colours(rows).values(), strict=True):
+def _draw_curves(panel: Axes, decided: DecidedRows, table: pd.DataFrame, measure: str, marks: list[str]) -> None:
+    """Draw one column of a threshold table as a curve for each class, and mark the thresholds named in `marks`."""
+    colours = class_colours(decided).values()
+    for (label, curve), colour in zip(table.groupby("class", sort=False), colours, strict=True):
         panel.plot(curve.threshold, curve[measure], color=colour, label=str(label))
     for mark in marks:
-        if (marked := table[table[mark]]).size:
-            panel.plot(marked.threshold, marked[measure], linestyle="", label=mark, **_MARKS[mark])
-    if table.threshold[table.chosen | table.theoretical].min() < 0.08:
+        points = table[table[mark]]
+        if not points.empty:
+            panel.plot(points.threshold, points[measure], linestyle="", label=mark, **_MARK_STYLES[mark])
+    if table.threshold[table.chosen | table.theoretical].min() < _LOWEST_LINEAR_MARK:
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter(amount_tick)
         panel.xaxis.set_minor_locator(NullLocator())
@@ -149,20 +166,42 @@ def confusion(source: Any, X: Any = None, y: Any = None, sample_weight: Any = No
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.confusion(search).savefig("confusion.png")
     """
-    evaluation = Evaluation(scored(source, X, y, sample_weight).named)
-    table = evaluation.rows.shown(evaluation.confusion)
+    decided = scored(source, X, y, sample_weight).named
+    evaluation = Evaluation(decided)
+    table = decided.in_stated_order(evaluation.confusion)
     counts = table.to_numpy()
-    money, weighted = evaluation.rows.shown(evaluation.confusion_cost).to_numpy(), evaluation.is_weighted
-    money = money if weighted else money * counts.sum()  # A total of weighted costs would depend on the weights' unit.
-    if max(money.shape) > MOST_IN_A_GRID:
-        costliest = pairs(money, table.index, table.columns)
-        measure = "Weighted cost per row" if weighted else "Total cost"
+    costs_per_row = decided.in_stated_order(evaluation.confusion_cost).to_numpy()
+    if evaluation.is_weighted:  # A total of weighted costs would depend on the weights' unit.
+        costs = costs_per_row
+        measure = "Weighted cost per row"
+        title = "Weighted cost per row, by kind of outcome"
+    else:
+        costs = costs_per_row * counts.sum()
+        measure = "Total cost"
+        title = "Total cost of each kind of outcome"
+    if max(costs.shape) > MOST_IN_A_GRID:
+        costliest = largest_cells(costs, table.index, table.columns)
         return bars("The costliest outcomes: true class → decision", costliest, measure, are_shares=False)
-    unit = " of the weight" * (money.shape[1] == 2) if weighted else " rows" * (money.shape[1] < MOST_IN_A_GRID)
-    sizes = np.vectorize(percent)(counts / counts.sum()) if weighted else np.vectorize("{:,.0f}".format)(counts)
-    cells = np.vectorize(lambda cost, size: f"{significant(cost, 4)}\n({size}{unit})")(money, sizes)
-    title = "Weighted cost per row, by kind of outcome" if weighted else "Total cost of each kind of outcome"
-    return grid(title, money, cells, table.index, table.columns, "Decision")
+    texts = _confusion_texts(costs, counts, evaluation.is_weighted)
+    return grid(title, costs, texts, table.index, table.columns, "Decision")
+
+
+def _confusion_texts(costs: Floats, counts: Floats, is_weighted: bool) -> list[list[str]]:
+    """What each cell of the grid says: its cost, and under that its size. The size has its unit if there is room."""
+    n_columns = costs.shape[1]
+
+    def size_in_words(count: float) -> str:
+        if is_weighted:
+            unit = " of the weight" if n_columns == 2 else ""
+            return percent(float(count / counts.sum())) + unit
+        unit = " rows" if n_columns < MOST_IN_A_GRID else ""
+        return f"{count:,.0f}{unit}"
+
+    texts = []
+    for class_costs, class_counts in zip(costs.tolist(), counts.tolist(), strict=True):
+        cells = zip(class_costs, class_counts, strict=True)
+        texts.append([f"{significant(cost, 4)}\n({size_in_words(count)})" for cost, count in cells])
+    return texts
 
 
 def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = None) -> Figure:
@@ -189,12 +228,12 @@ def calibration(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     >>> search = costopt.CostSearchCV(costs, n_trials=3, tracking=False, verbose=0, random_state=0).fit(X, y)
     >>> costopt.plots.calibration(search).savefig("calibration.png")
     """
-    rows = scored(source, X, y, sample_weight).named
-    _, (panel,) = figure(title_for("Predicted probability against what happened", rows))
+    decided = scored(source, X, y, sample_weight).named
+    _, (panel,) = figure(title_for("Predicted probability against what happened", decided))
     panel.plot([0, 1], [0, 1], "--", color=GREY, label="perfect")
-    for position, colour in class_colours(rows).items():
-        label = str(rows.matrix.classes[position])
-        panel.plot(*reliability(rows, position), "o-", markersize=4, color=colour, label=label)
+    for position, colour in class_colours(decided).items():
+        predicted, observed = reliability(decided.sample, position)
+        panel.plot(predicted, observed, "o-", markersize=4, color=colour, label=str(decided.matrix.classes[position]))
     panel.set(xlabel="Predicted probability", ylabel="Observed share")
     return with_legend(panel)
 
@@ -227,17 +266,19 @@ def feature_importance(source: Any) -> Figure:
 
 
 def bands(table: pd.DataFrame, colour: str) -> Figure:
+    """The report's plot of `Evaluation.bands`, in the colour of the class whose risk it is."""
     _, (panel,) = figure("Outcomes by band of risk")
     panel.bar(table.index, table.observed_rate, color=colour, alpha=0.3)
     panel.plot(table.index, table.observed_rate, "s", color=colour, label="observed")
     panel.plot(table.index, table.expected_rate, "x", color="black", label="expected")
     panel.plot(table.index, table.cumulative_capture, color=GREY, label="captured so far")
-    panel.set(xlabel="Band, from the highest risk", xticks=table.index, ylim=(0, 1.03))
+    panel.set(xlabel="Band, from the highest risk", xticks=table.index, ylim=_SHARE_LIMITS)
     panel.yaxis.set_major_formatter(percent_tick)
     return with_legend(panel)
 
 
 def segments(table: pd.DataFrame, measure: str) -> Figure:
+    """The report's plot of one column of `Evaluation.segments`. Small segments are grey."""
     canvas, (panel,) = figure("Decisions by segment")
     panel.barh(np.arange(len(table)), table[measure], color=np.where(table.small, GREY, BLUE).tolist())
     label_rows(panel, list(map(segment_name, table.index)))

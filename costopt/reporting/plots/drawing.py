@@ -1,11 +1,11 @@
-"""What the plots share. Figures are made without pyplot, so no window opens and no global state changes."""
+"""What the plots share. Figures are made without pyplot, so no window opens and no global state changes.
+
+Heights and widths of figures are in inches. The room for a label is in Latin letters.
+"""
 
 import io
-import os
 import threading
-import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -15,21 +15,36 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from costopt._base.arrays import Floats
 from costopt._base.wording import significant
+from costopt.reporting.plots.labels import fitted, pair_labels, width
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a8f98"
+BLUE = "#1f5fa8"
+ORANGE = "#d9730d"
+GREY = "#8a8f98"
 MOST_IN_A_GRID = 4  # More cells leave no room for their figures.
-_WIDTH = 4.4  # Inches.
-_rendering = threading.Lock()
-_JOINERS = "\u200c\u200d"  # Unseen, but part of the spelling in Persian and in Indian scripts.
-_LEFT_TO_RIGHT = "\u200e"
+LINE_HEIGHT = 0.18  # What one more line of a label adds to a figure.
+
+_WIDTH = 4.4  # This is narrow, so that the text can still be read at a phone's width.
+_FRAME_HEIGHT = 1.0  # What the title and the horizontal axis take.
+_ROW_GAP = 0.1  # The space between the labels of two rows.
+_MOST_BARS = 15
+_MOST_CELLS_AS_BARS = 10
+_GRID_ROOM = 32  # The room that the labels of a grid's columns share.
+_GRID_PALENESS = 1.6  # The colour scale reaches so far past the largest cell, so that black text can be read on it.
+
+_LEGEND_ROOM = 50
+_LEGEND_LABEL_ROOM = 38
+_LEGEND_KEY_ROOM = 8  # What each entry takes beside its label, for the sample of its line and the gaps.
+_LEGEND_LINE_HEIGHT = 0.22
+_MOST_LEGEND_COLUMNS = 3
+
+_rendering = threading.Lock()  # Matplotlib's settings are global, so only one thread at a time may change them.
 
 
 class _NotebookFigure(Figure):
-    """A notebook shows a figure that pyplot has never seen only if the figure can draw itself."""
+    """A figure that can draw itself. A notebook shows one that pyplot has never seen only if it can."""
 
     def _repr_png_(self) -> bytes:
         return render(self, "png")
@@ -44,7 +59,7 @@ def amount_tick(value: float, _position: float) -> str:
 
 
 def figure(title: str, n_panels: int = 1, height: float = 3.1, shares_x: bool = True) -> tuple[Figure, list[Axes]]:
-    """It is narrow, so that its text can still be read at a phone's width."""
+    """An empty figure with its title, and its panels from the top down."""
     canvas = _NotebookFigure(figsize=(_WIDTH, height), layout="constrained")
     canvas.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=10)
     panels = list(canvas.subplots(n_panels, 1, sharex=shares_x, squeeze=False)[:, 0])
@@ -53,69 +68,103 @@ def figure(title: str, n_panels: int = 1, height: float = 3.1, shares_x: bool = 
     return canvas, panels
 
 
+def add_height(canvas: Figure, inches: float) -> None:
+    canvas.set_figheight(canvas.get_figheight() + inches)
+
+
 def with_legend(panel: Axes) -> Figure:
     """The panel's figure, with a legend under the plot, where it covers nothing."""
-    # Passed explicitly, since Matplotlib leaves out labels that start with an underscore.
+    canvas = cast(Figure, panel.figure)
+    # Matplotlib would leave out a user's label that starts with an underscore, so the lines are passed explicitly and
+    # each label gets a space in front. A line that was given no label is called "_child0" or the like.
     lines = [line for line in panel.get_lines() if not str(line.get_label()).startswith("_child")]
-    labels, canvas = fitted((line.get_label() for line in lines), 38), cast(Figure, panel.figure)
-    widest = max(width(part) for label in labels for part in label.split("\n"))
-    n_columns = max(min(50 // (widest + 8), 3), 1)
-    canvas.set_figheight(canvas.get_figheight() + 0.22 * sum(label.count("\n") + 1 for label in labels) / n_columns)
-    options: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1.4, "handletextpad": 0.2}
-    canvas.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=n_columns, **options)
+    labels = fitted([line.get_label() for line in lines], _LEGEND_LABEL_ROOM)
+    text_lines = [text for label in labels for text in label.split("\n")]
+    column_room = max(map(width, text_lines)) + _LEGEND_KEY_ROOM
+    n_columns = int(np.clip(_LEGEND_ROOM // column_room, 1, _MOST_LEGEND_COLUMNS))
+    add_height(canvas, _LEGEND_LINE_HEIGHT * len(text_lines) / n_columns)
+    canvas.legend(
+        lines,
+        [f" {label}" for label in labels],
+        loc="outside lower center",
+        ncols=n_columns,
+        frameon=False,
+        columnspacing=0.8,
+        handlelength=1.4,
+        handletextpad=0.2,
+    )
     return canvas
 
 
-def label_rows(panel: Axes, labels: Iterable[Any], across: int = 22, least: float = 0.26, most_lines: int = 3) -> None:
-    """From the top down, in a figure that is made tall enough for them."""
-    shown = pair_labels(labels, across) if isinstance(labels, pd.MultiIndex) else fitted(labels, across, most_lines)
+def label_rows(
+    panel: Axes, labels: Iterable[Any], across: int = 22, least_height: float = 0.26, most_lines: int = 3
+) -> None:
+    """Label the panel's rows from the top down, and make its figure tall enough for them."""
+    if isinstance(labels, pd.MultiIndex):
+        texts = pair_labels(labels, across)
+    else:
+        texts = fitted(labels, across, most_lines)
     # A browser draws other scripts narrower than Matplotlib lays them out, so only the starts of their lines align.
-    panel.set_yticks(range(len(shown)), shown, multialignment="right" if "".join(shown).isascii() else "left")
-    panel.set_ylim(max(len(shown), 1) - 0.5, -0.5)
-    each = max([least, *(0.1 + 0.18 * (label.count("\n") + 1) for label in shown)])
-    cast(Figure, panel.figure).set_figheight(1.0 + each * max(len(shown), 2))
+    alignment = "right" if "".join(texts).isascii() else "left"
+    panel.set_yticks(range(len(texts)), texts, multialignment=alignment)
+    panel.set_ylim(max(len(texts), 1) - 0.5, -0.5)
+    label_heights = [_ROW_GAP + LINE_HEIGHT * (text.count("\n") + 1) for text in texts]
+    row_height = max([least_height, *label_heights])
+    cast(Figure, panel.figure).set_figheight(_FRAME_HEIGHT + row_height * max(len(texts), 2))
 
 
-def bars(title: str, values: pd.Series, measure: str, most: int = 15, are_shares: bool = True) -> Figure:
-    top = values.sort_values(ascending=False, key=abs).head(most)
+def bars(title: str, values: pd.Series, measure: str, are_shares: bool = True) -> Figure:
+    """A figure of the largest values as horizontal bars. `measure` says what they are."""
+    largest = values.sort_values(ascending=False, key=abs).head(_MOST_BARS)
     canvas, (panel,) = figure(title)
-    panel.barh(np.arange(len(top)), top.to_numpy(float), color=BLUE)
-    label_rows(panel, top.index)
-    panel.xaxis.set_major_formatter(percent_tick if are_shares else amount_tick)
+    panel.barh(np.arange(len(largest)), largest.to_numpy(float), color=BLUE)
+    label_rows(panel, largest.index)
+    formatter = percent_tick if are_shares else amount_tick
+    panel.xaxis.set_major_formatter(formatter)
     panel.locator_params("x", nbins=3)
     canvas.supxlabel(measure, x=0.98, ha="right", fontsize=10)
     return canvas
 
 
 def grid(
-    title: str, values: Floats, cells: Sequence[Sequence[str]], rows: Sequence[Any], columns: Sequence[Any], across: str
+    title: str,
+    values: Floats,
+    texts: Sequence[Sequence[str]],
+    classes: Sequence[Any],
+    columns: Sequence[Any],
+    columns_title: str,
 ) -> Figure:
-    """For a few classes, since every cell has its figure written in it."""
+    """A figure of a small table with a row for each true class. Each cell has its text, and is red if positive."""
     canvas, (panel,) = figure(title)
-    reach = float(np.abs(values).max()) or 1.0
-    panel.imshow(values, cmap="RdBu_r", vmin=-1.6 * reach, vmax=1.6 * reach, aspect="auto")
-    label_rows(panel, rows, 12, 0.55, 4)
-    shown = fitted(columns, 32 // len(columns), 4)
-    panel.set_xticks(range(len(columns)), shown)
-    canvas.set_figheight(canvas.get_figheight() + 0.18 * max(label.count("\n") for label in shown))
-    panel.set(xlabel=across, ylabel="True class")
+    largest = float(np.abs(values).max())
+    if largest == 0:
+        largest = 1.0
+    reach = _GRID_PALENESS * largest
+    panel.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    label_rows(panel, classes, across=12, least_height=0.55, most_lines=4)
+    column_labels = fitted(columns, _GRID_ROOM // len(columns), most_lines=4)
+    panel.set_xticks(range(len(columns)), column_labels)
+    add_height(canvas, LINE_HEIGHT * max(label.count("\n") for label in column_labels))
+    panel.set(xlabel=columns_title, ylabel="True class")
     for row, column in np.ndindex(values.shape):
-        panel.text(column, row, cells[row][column], ha="center", va="center", fontsize=9, in_layout=False)
+        panel.text(column, row, texts[row][column], ha="center", va="center", fontsize=9, in_layout=False)
     return canvas
 
 
-def pairs(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -> pd.Series:
+def largest_cells(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -> pd.Series:
     """A table's largest cells, by row and column, for when it is too large to draw."""
-    cells = pd.Series(
-        values.ravel(), pd.MultiIndex.from_product([list(map(str, one)) for one in (rows, columns)]), float
-    )
-    return cells[cells != 0].sort_values(key=lambda cell: -cell.abs(), kind="stable").head(10)
+    pairs = pd.MultiIndex.from_product([list(map(str, rows)), list(map(str, columns))])
+    cells = pd.Series(values.ravel(), index=pairs, dtype=float)
+    by_size = cells[cells != 0].sort_values(key=lambda cell: -cell.abs(), kind="stable")
+    return by_size.head(_MOST_CELLS_AS_BARS)
 
 
 def render(canvas: Figure, kind: str) -> bytes:
+    """The figure as the bytes of a file of this kind, such as "svg" or "png"."""
     stream = io.BytesIO()
     with _drawing():
-        if (engine := canvas.get_layout_engine()) is not None:  # With an engine, saving would draw the figure twice.
+        engine = canvas.get_layout_engine()
+        if engine is not None:  # With an engine, saving would draw the figure twice.
             engine.execute(canvas)
             canvas.set_layout_engine(None)
         canvas.savefig(stream, format=kind, dpi=200)
@@ -124,81 +173,11 @@ def render(canvas: Figure, kind: str) -> bytes:
 
 @contextmanager
 def _drawing() -> Iterator[None]:
-    """In SVG, text stays text, so that a browser shows any script. The default font of a PNG lacks some."""
+    """Hold the settings for drawing a figure.
+
+    In SVG, text stays text, so that a browser shows any script. The default font of a PNG lacks some scripts, and
+    Matplotlib's warnings of that are silenced.
+    """
     with _rendering, matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         yield
-
-
-def is_right_to_left(text: str) -> bool:
-    return not text.isascii() and any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text)
-
-
-def pair_labels(pairs: Iterable[tuple[Any, Any]], across: int) -> list[str]:
-    """Each as "first → second". The two are fitted apart, and the arrow keeps its sense in any script."""
-    pairs = [(str(first), str(second)) for first, second in pairs]
-    labels = list(dict.fromkeys(label for pair in pairs for label in pair))
-    shown, found = dict(zip(labels, fitted(labels, across - 2), strict=True)), []
-    for first, second in pairs:
-        is_reversed = is_right_to_left(first + second)
-        space = "\n" if is_reversed or width(first + second) > across - 3 else " "
-        found.append(f"{shown[first]}{space}{_LEFT_TO_RIGHT * is_reversed}→ {shown[second]}")
-    return found
-
-
-def width(text: str) -> int:
-    """In Latin letters. A Japanese one takes two, and so does the box that Matplotlib lays out for one it lacks."""
-    if text.isascii():
-        return len(text)
-    font = get_font(findfont(FontProperties()))
-    return sum(
-        2
-        if unicodedata.east_asian_width(one) in "WF" or not font.get_char_index(ord(one))
-        else not unicodedata.combining(one)
-        for one in text
-    )
-
-
-def fitted(labels: Iterable[Any], across: int, most_lines: int = 2) -> list[str]:
-    """For Matplotlib to show literally. One that is too long keeps its start, and its end or what sets it apart."""
-    texts = ["".join(one if one.isprintable() or one in _JOINERS else " " for one in str(label)) for label in labels]
-    shown = [_shortened(text, len(text), across, most_lines) for text in texts]
-    for clash in [one for one, count in Counter(shown).items() if count > 1]:
-        alike = [at for at, one in enumerate(shown) if one == clash]
-        shared = len(os.path.commonprefix([texts[at] for at in alike]))
-        for at in alike:
-            shown[at] = _shortened(texts[at], shared + across // 2, across, most_lines)
-    counts = Counter(shown)
-    return [(one if counts[one] == 1 else f"{one}\n({at})").replace("$", r"\$") for at, one in enumerate(shown, 1)]
-
-
-def _shortened(text: str, end: int, across: int, most_lines: int) -> str:
-    if len(lines := _wrapped(text, across)) <= most_lines:
-        return "\n".join(lines)
-    kept, more = text[:end], "…" * (end < len(text))
-    for size in range(min(across * most_lines, len(kept) - 1), 1, -1):
-        start = size * 2 // 5
-        if len(lines := _wrapped(f"{kept[:start]}…{kept[start - size :]}{more}", across)) <= most_lines:
-            break
-    return "\n".join(lines)
-
-
-def _syllables(text: str) -> list[str]:
-    """Each letter with its marks, such as Hindi's vowel signs, which cannot begin a line."""
-    found: list[str] = []
-    for letter in text:
-        if found and unicodedata.category(letter).startswith("M"):
-            found[-1] += letter
-        else:
-            found.append(letter)
-    return found
-
-
-def _wrapped(text: str, across: int) -> list[str]:
-    lines = [""]
-    for letter in _syllables(text):
-        if width(lines[-1] + letter) > across and lines[-1]:
-            at = len(lines[-1]) if letter == " " else max(map(lines[-1].rfind, " _-")) + 1 or len(lines[-1])
-            lines[-1:] = lines[-1][:at].rstrip(), lines[-1][at:]
-        lines[-1] = (lines[-1] + letter).lstrip() if len(lines) > 1 else lines[-1] + letter
-    return lines
