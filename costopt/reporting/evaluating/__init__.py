@@ -1,1 +1,1 @@
-"""The parts of an `Evaluation`: its rivals, its tables by segment and by band of risk, and its text."""
+"""The numbers behind an `Evaluation`: its figures, its rivals, and its tables by segment and by band of risk."""

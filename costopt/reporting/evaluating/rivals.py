@@ -7,7 +7,7 @@ import numpy as np
 
 from costopt._base.arrays import Floats
 from costopt._base.labels import Label
-from costopt.decisions.constraints.bounds import Bound
+from costopt.decisions.constraints.bounds import Bound, bind_constraints
 from costopt.decisions.constraints.without_model import cheapest_constants, cheapest_mix
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import true_class_costs
@@ -43,7 +43,7 @@ class Rivals(NamedTuple):
 def rivals_of(decided: DecidedRows, bounds: Sequence[Bound]) -> Rivals:
     """Choose each rival, and measure the decisions against it."""
     sample = decided.sample
-    class_shares, action_costs = averages_to_choose_by(decided.model, decided.matrix, sample)
+    class_shares, action_costs = _averages_to_choose_by(decided.model, decided.matrix, sample)
     baseline, permitted = cheapest_constants(bounds, class_shares, action_costs)
     cheapest = int(mean_action_costs(sample, sample.costs).argmin())
     constants = {}
@@ -58,7 +58,19 @@ def rivals_of(decided: DecidedRows, bounds: Sequence[Bound]) -> Rivals:
     return Rivals(constants[baseline], constants[permitted], constants[cheapest], random)
 
 
-def averages_to_choose_by(model: ModelParts, matrix: CostMatrix, sample: Sample) -> tuple[Floats, Floats]:
+def mix_without_model(model: ModelParts, sample: Sample) -> Floats:
+    """Each action's share in the cheapest way to decide, within any limits, that needs no model."""
+    bounds = bind_constraints(model.constraints, model.costs)
+    class_shares, action_costs = _averages_to_choose_by(model, model.costs, sample)
+    if bounds:
+        mix = cheapest_mix(bounds, sample, (class_shares, action_costs))
+        if mix is not None:
+            return mix
+    _, permitted = cheapest_constants(bounds, class_shares, action_costs)
+    return np.eye(len(action_costs))[permitted]
+
+
+def _averages_to_choose_by(model: ModelParts, matrix: CostMatrix, sample: Sample) -> tuple[Floats, Floats]:
     """The classes' shares and each action's mean cost, by which a rival is chosen.
 
     They are those of the training rows. If those are unknown, as for a new formula, they are the sample's.

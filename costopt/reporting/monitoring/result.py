@@ -11,7 +11,7 @@ import pandas as pd
 from costopt._base.labels import listed
 from costopt.decisions.intervals import Estimate, amount, cost_interval, percent
 from costopt.model.parts import ModelParts
-from costopt.reporting.evaluation import mix_without_model
+from costopt.reporting.evaluating.rivals import mix_without_model
 from costopt.reporting.monitoring.alerts import ACT, LOOK, OK, Alert
 from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.settling import Settled

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costopt._base.arrays import Floats, Ints, Mask
-from costopt.reporting.evaluation import class_share
+from costopt.reporting.evaluating.figures import class_share
 from costopt.reporting.monitoring.reading import UNKNOWN
 from costopt.reporting.monitoring.tally import Watched
 
