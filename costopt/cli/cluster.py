@@ -13,7 +13,7 @@ import pandas as pd
 
 from costopt._base.numbers import NumberFormat
 from costopt.api.cost_model import CostModel
-from costopt.cli.output import TABLE_SUFFIXES, table_writer
+from costopt.cli.writing.tables import TABLE_SUFFIXES, table_writer
 from costopt.data.io.csv import Dialect
 from costopt.data.io.parquet import PARQUET
 
@@ -25,6 +25,7 @@ dask_option = click.option(
 
 
 def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
+    """Refuse a folder without --dask, and --dask with anything but Parquet."""
     if address is None and data.is_dir():
         raise click.UsageError(f"{data} is a folder. To read its Parquet files, pass --dask local or --dask ADDRESS.")
     if address is not None and not data.is_dir() and data.suffix.lower() not in PARQUET:
@@ -35,13 +36,16 @@ def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
 
 @contextmanager
 def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
+    """A client of the cluster at this address. "local" starts a cluster, which ends with the block."""
     try:
         import distributed
     except ImportError:
         raise click.ClickException("--dask needs Dask: pip install 'dask[distributed]'.") from None
     with ExitStack() as stack:
         if address == "local":
-            settings: Any = {"n_workers": n_workers, "threads_per_worker": 1} if n_workers and n_workers > 0 else {}
+            settings: dict[str, Any] = {}
+            if n_workers is not None and n_workers > 0:
+                settings = {"n_workers": n_workers, "threads_per_worker": 1}
             # A scheduler serves HTTP even with no dashboard, and by default to every network.
             settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
             local = distributed.LocalCluster(
@@ -52,12 +56,14 @@ def cluster_client(address: str, n_workers: int | None = None) -> Iterator[Any]:
 
 
 def open_folder(path: Path, dialect: Dialect) -> Any:
+    """The folder's Parquet files as one `ParquetFolder`."""
     from costopt.distributed.parquet import ParquetFolder  # Dask is optional.
 
     return ParquetFolder(path, NumberFormat(dialect.decimal, dialect.thousands))
 
 
 def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
+    """The model, set to read numbers and dates in the formats of the whole Dask table."""
     from costopt.distributed.schema import reading  # Dask is optional.
 
     return CostModel(reading(model.__model_parts__(), table, source=source).compute())
@@ -66,32 +72,48 @@ def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel
 def write_partitions(
     table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
 ) -> None:
-    """`answer` for each partition, in order: into one file, or by the workers into a new folder. All or nothing."""
+    """Write what `answer` gives for each partition, in order, to one file or to a new folder. It is all or nothing."""
     from costopt.distributed.parquet import answers_by_partition  # Dask is optional.
 
     answers = answers_by_partition(table, answer)
     if out is None or (out.suffix.lower() in TABLE_SUFFIXES and not out.is_dir()):
-        with table_writer(out, as_json) as write:
-            futures, n_rows = client.compute(answers), 0
-            while futures:
-                if (rows := futures.pop(0).result()) is not None:
-                    write(rows)
-                    n_rows += len(rows)
-            _require_rows(n_rows)
-        return
+        _write_one_file(answers, out, as_json, client)
+    else:
+        _write_folder(answers, out, client)
+
+
+def _write_one_file(answers: list[Any], out: Path | None, as_json: bool, client: Any) -> None:
+    """Fetch the partitions' answers one by one, and write them here."""
+    with table_writer(out, as_json) as write:
+        futures = client.compute(answers)
+        n_rows = 0
+        while futures:
+            # The cluster frees an answer once its future is dropped.
+            rows = futures.pop(0).result()
+            if rows is not None:
+                write(rows)
+                n_rows += len(rows)
+        _require_rows(n_rows)
+
+
+def _write_folder(answers: list[Any], out: Path, client: Any) -> None:
+    """Have the workers write a file for each partition. The folder gets its name only when all are written."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f"{out} exists already. Give --out a new folder, so that no old file is mixed in.")
-    (partial := out.resolve().with_name(f".{uuid.uuid4().hex}.partial")).mkdir(parents=True)
+    unfinished = out.resolve().with_name(f".{uuid.uuid4().hex}.partial")
+    unfinished.mkdir(parents=True)
     try:
-        width = len(str(len(answers)))
-        paths = [str(partial / f"part.{number:0{width}}.parquet") for number in range(len(answers))]
-        _require_rows(sum(client.gather(client.map(_written, client.compute(answers), paths))))
-        partial.replace(out)
+        n_digits = len(str(len(answers)))
+        paths = [str(unfinished / f"part.{number:0{n_digits}}.parquet") for number in range(len(answers))]
+        row_counts = client.gather(client.map(_write_part, client.compute(answers), paths))
+        _require_rows(sum(row_counts))
+        unfinished.replace(out)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _written(rows: pd.DataFrame | None, path: str) -> int:
+def _write_part(rows: pd.DataFrame | None, path: str) -> int:
+    """Write one partition's answer, if it has any, and return its number of rows."""
     if rows is None:
         return 0
     with table_writer(Path(path)) as write:

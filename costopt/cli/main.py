@@ -26,22 +26,31 @@ _COMMANDS = {
     "ui": ("runs", "Start MLflow's UI."),
     "sync": ("runs", "Bring MLflow up to date with a stored study."),
 }
+_INTERRUPTED = 130  # The exit code that a shell reports for Ctrl-C.
 
 
 def _in_words(error: Exception) -> str:
-    from costopt.data.features.encoding import ColumnErrors
+    """An error as a message that names flags. Only an unexpected kind of error shows its type."""
+    from costopt.cli.reading.problems import errors_in
 
-    errors = error.errors if isinstance(error, ColumnErrors) else [error]
-    message = "\n".join(map(in_flags, errors)).partition("Stack trace:")[0].strip()  # XGBoost adds its C++ stack.
-    return message if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {message}"
+    full_message = "\n".join(map(in_flags, errors_in(error)))
+    message = full_message.partition("Stack trace:")[0].strip()  # XGBoost adds its C++ stack.
+    if isinstance(error, ValueError | OSError):
+        return message
+    return f"{type(error).__name__}: {message}"
 
 
 class _LazyCommands(click.Group):
+    """A group that imports a command only when it is run."""
+
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"costopt.cli.{_COMMANDS[name][0]}"), name) if name in _COMMANDS else None
+        if name not in _COMMANDS:
+            return None
+        module_name, _ = _COMMANDS[name]
+        return getattr(import_module(f"costopt.cli.{module_name}"), name)
 
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -49,7 +58,7 @@ class _LazyCommands(click.Group):
 
 
 class _PlainErrors(_LazyCommands):
-    """Errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback, for a bug report."""
+    """A group that shows errors and warnings as sentences. COSTOPT_TRACEBACK=1 gives the traceback instead."""
 
     def invoke(self, context: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -64,7 +73,7 @@ class _PlainErrors(_LazyCommands):
             raise
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            sys.exit(130)  # What a shell reports for Ctrl-C.
+            sys.exit(_INTERRUPTED)
         except Exception as error:
             if os.environ.get("COSTOPT_TRACEBACK"):
                 raise

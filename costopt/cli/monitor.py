@@ -9,8 +9,10 @@ import pandas as pd
 
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
-from costopt.cli.columns import ModelColumns, names_of, naming_lines, raise_problems, require_amounts, respelt
-from costopt.cli.output import echo_json
+from costopt.cli.reading.labels import respelt
+from costopt.cli.reading.model_columns import ModelColumns, names_of
+from costopt.cli.reading.problems import naming_lines, raise_problems, require_amounts
+from costopt.cli.writing.results import echo_json
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile, open_table
 from costopt.estimators.monitor import logged

@@ -1,10 +1,9 @@
 """costopt predict and costopt export."""
 
 import warnings
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import pandas as pd
@@ -12,12 +11,13 @@ import pandas as pd
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
 from costopt.cli.cluster import as_it_reads, check_source, cluster_client, dask_option, open_folder, write_partitions
-from costopt.cli.columns import ModelColumns, names_of, raise_problems, require_amounts, respell
-from costopt.cli.cost_file import cost_cell
-from costopt.cli.options import NEW_FILE, model_options, refuse_to_overwrite
-from costopt.cli.output import table_writer
+from costopt.cli.reading.cost_file import cost_cell
+from costopt.cli.reading.labels import respell
+from costopt.cli.reading.model_columns import ModelColumns, names_of
+from costopt.cli.reading.problems import raise_problems, require_amounts
+from costopt.cli.writing.tables import table_writer
 from costopt.data.io.csv import Dialect
-from costopt.data.io.files import open_table
+from costopt.data.io.files import TableFile, open_table
 from costopt.data.schema.keys import keys_of
 from costopt.decisions.capacity import allocate
 from costopt.model.explanation import values_as_text
@@ -27,7 +27,7 @@ from costopt.tracking.registry import load
 
 @dataclass(frozen=True)
 class _Answers:
-    """The columns that are written for some rows."""
+    """Makes the table that is written for some rows: the columns to `keep`, the decision, and what the flags add."""
 
     model: CostModel
     keep: list[str]
@@ -36,14 +36,38 @@ class _Answers:
     toward: Any
     families: dict[str, list[str]]
 
+    @classmethod
+    def from_flags(cls, model: CostModel, flags: dict[str, Any]) -> "_Answers":
+        toward = flags["toward"]
+        if toward:
+            toward = respell(toward, model.costs.classes)
+        families = {name: columns.split(",") for name, columns in map(options.name_and_value, flags["family"])}
+        keep = list(dict.fromkeys(flags["keep"]))
+        return cls(model, keep, flags["expected_costs"], flags["reasons"], toward, families)
+
     def table(self, X: pd.DataFrame, prediction: Prediction, others: pd.DataFrame) -> pd.DataFrame:
+        """The answers for rows that are decided already. `others` has the columns to keep."""
         table = prediction.to_frame(self.with_costs)
         if self.n_reasons:
-            table = table.join(values_as_text(self.model.reasons(X, self.n_reasons, self.toward, self.families)))
-        return others[self.keep].rename(columns={name: f"{name}_given" for name in table}).join(table)
+            reasons = self.model.reasons(X, self.n_reasons, self.toward, self.families)
+            table = table.join(values_as_text(reasons))
+        if not self.keep:
+            return table
+        # A kept column must not have the name of one of the model's, such as "decision".
+        kept_columns = others[self.keep].rename(columns={name: f"{name}_given" for name in table})
+        return kept_columns.join(table)
 
     def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Decide the rows, and give their answers."""
         return self.table(rows, self.model.decide(rows), rows)
+
+
+class _WaitingRows(NamedTuple):
+    """A chunk's answers before any capacity is applied, with all that is needed to apply it."""
+
+    answers: pd.DataFrame
+    expected_costs: pd.DataFrame
+    others: pd.DataFrame
 
 
 @click.command()
@@ -71,85 +95,117 @@ class _Answers:
 def predict(model: str, data: Path, out: Path | None, dask: str | None, dialect: Dialect, **flags: Any) -> None:
     """Write MODEL's decision and probabilities for each row of DATA. MODEL is a file or an MLflow model's URI."""
     options.refuse_to_overwrite(out, Path(model), data)
-    capacity, per, size, keep = flags["capacity"], flags["per"], flags["size"], list(dict.fromkeys(flags["keep"]))
-    if (per or size) and not capacity:
+    _check_flags(data, out, dask, dialect, flags)
+    answers = _Answers.from_flags(load(model, flags["trust"], flags["uri"]), flags)
+    if dask:
+        _predict_on_cluster(answers, data, out, dask, dialect, flags["as_json"])
+    else:
+        _predict_file(answers, data, out, dialect, flags)
+
+
+def _check_flags(data: Path, out: Path | None, dask: str | None, dialect: Dialect, flags: dict[str, Any]) -> None:
+    """Refuse flags that cannot go together."""
+    if (flags["per"] or flags["size"]) and not flags["capacity"]:
         raise click.UsageError("--per and --size need --capacity.")
     if (flags["toward"] or flags["family"]) and not flags["reasons"]:
         raise click.UsageError("--toward needs --reasons, and so does --family.")
     check_source(data, dask, dialect)
-    if dask and capacity:
+    if dask and flags["capacity"]:
         raise click.UsageError("--capacity is shared among all the rows at once, so it cannot go with --dask.")
-    if out is not None and (out.resolve().is_relative_to(data.resolve()) if dask else out.is_dir()):
-        raise click.UsageError(f"--out cannot be {out}, which is {'inside the input' if dask else 'a folder'}.")
-    loaded, named = load(model, flags["trust"], flags["uri"]), [name for name in (per, size) if name]
-    toward = flags["toward"] and respell(flags["toward"], loaded.costs.classes)
-    families = {name: columns.split(",") for name, columns in map(options.name_and_value, flags["family"])}
-    answers_of = partial(
-        _Answers,
-        keep=keep,
-        with_costs=flags["expected_costs"],
-        n_reasons=flags["reasons"],
-        toward=toward,
-        families=families,
-    )
-    if dask:
-        with cluster_client(dask) as client:
-            folder, needed = (
-                open_folder(data, dialect),
-                loaded.__model_parts__().needed,
-            )
-            raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(keep, "named by --keep"))
-            table = folder.table[list(dict.fromkeys([*needed, *keep]))]
-            answers = answers_of(as_it_reads(loaded, table, folder.source))
-            write_partitions(table, answers, out, flags["as_json"], client)
+    if out is None:
         return
-    actions = loaded.costs.actions
-    with (
-        open_table(data, dialect, names_of(loaded, more=[*keep, *named])) as file,
-        table_writer(out, flags["as_json"]) as write,
-    ):
-        stated = map(options.name_and_value, capacity)
-        limits = {respell(name, actions): cost_cell(most, file.flag_dialect) for name, most in stated}
-        columns, waiting = ModelColumns(file, loaded, named), []
-        loaded, answers = columns.model, answers_of(columns.model)
-        raise_problems(columns.missing + file.lacks([*keep, *named], "named by --keep, --per or --size"))
-        raise_problems(file.gaps_in(keep))
+    if dask and out.resolve().is_relative_to(data.resolve()):
+        raise click.UsageError(f"--out cannot be {out}, which is inside the input.")
+    if not dask and out.is_dir():
+        raise click.UsageError(f"--out cannot be {out}, which is a folder.")
+
+
+def _predict_on_cluster(
+    answers: _Answers, data: Path, out: Path | None, address: str, dialect: Dialect, as_json: bool
+) -> None:
+    """Decide a folder of Parquet files on Dask, and write the answers."""
+    with cluster_client(address) as client:
+        folder = open_folder(data, dialect)
+        needed = answers.model.__model_parts__().needed
+        raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(answers.keep, "named by --keep"))
+        table = folder.table[list(dict.fromkeys([*needed, *answers.keep]))]
+        folder_answers = replace(answers, model=as_it_reads(answers.model, table, folder.source))
+        write_partitions(table, folder_answers, out, as_json, client)
+
+
+def _predict_file(answers: _Answers, data: Path, out: Path | None, dialect: Dialect, flags: dict[str, Any]) -> None:
+    """Decide one file a chunk at a time, and write the answers. Its faults are raised together, at the end."""
+    capacity_columns = [name for name in (flags["per"], flags["size"]) if name]
+    other_columns = [*answers.keep, *capacity_columns]
+    wanted = names_of(answers.model, more=other_columns)
+    with open_table(data, dialect, wanted) as file, table_writer(out, flags["as_json"]) as write:
+        capacity = {
+            respell(action, answers.model.costs.actions): cost_cell(most, file.flag_dialect)
+            for action, most in map(options.name_and_value, flags["capacity"])
+        }
+        columns = ModelColumns(file, answers.model, capacity_columns)
+        raise_problems(columns.missing + file.lacks(other_columns, "named by --keep, --per or --size"))
+        raise_problems(file.gaps_in(answers.keep))
+
+        file_answers = replace(answers, model=columns.model)
         reader = columns.rows_above_totals()
-        for X, others in columns.chunks(dict.fromkeys([*keep, *named]), reader):
+        waiting = []
+        for X, others in columns.chunks(dict.fromkeys(other_columns), reader):
             try:
-                prediction = loaded.decide(columns.with_floats(X))
+                prediction = columns.model.decide(columns.with_floats(X))
             except ValueError as error:
                 columns.note(error)
                 continue
-            table = answers.table(X, prediction, others)
-            if limits:  # A capacity is shared among all the rows, so they must wait for the last.
-                waiting.append((table, prediction.expected_costs(), others))
+            table = file_answers.table(X, prediction, others)
+            if capacity:  # A capacity is shared among all the rows, so they must wait for the last.
+                waiting.append(_WaitingRows(table, prediction.expected_costs(), others))
             else:
                 write(table)
         columns.finish()
+
         if waiting:
-            table, costs, others = (pd.concat(part) for part in zip(*waiting, strict=True))
-            schema = loaded.input_schema_
-            sizes = schema.amounts(require_amounts(file, others[size], "sizes")) if size else None
-            chosen = allocate(costs.to_numpy(), actions, limits, keys_of(schema, others[per]) if per else None, sizes)
-            write(table.assign(decision=loaded.actions_[chosen]).drop(columns="decided_by", errors="ignore"))
+            table = _within_capacity(waiting, capacity, columns.model, file, flags)
+            write(table)
         if reader.totals is not None:
+            line = file.where(reader.totals.index[0])
             warnings.warn(
-                f"In {file.shown}, {file.where(reader.totals.index[0])} holds the totals of the rows above it, so its "
-                "decision is left empty.",
+                f"In {file.shown}, {line} holds the totals of the rows above it, so its decision is left empty.",
                 stacklevel=2,
             )
-            kept_cells = reader.totals[keep].iloc[0].tolist()
-            empty_cells = [None] * (len(table.columns) - len(keep))
-            write(pd.DataFrame([kept_cells + empty_cells], columns=table.columns, dtype=object))
+            write(_undecided(reader.totals[answers.keep], table.columns))
+
+
+def _within_capacity(
+    waiting: list[_WaitingRows], capacity: dict[Any, Any], model: CostModel, file: TableFile, flags: dict[str, Any]
+) -> pd.DataFrame:
+    """The answers for all the rows, with the cheapest decisions that fit the capacity."""
+    answers = pd.concat([chunk.answers for chunk in waiting])
+    expected_costs = pd.concat([chunk.expected_costs for chunk in waiting])
+    others = pd.concat([chunk.others for chunk in waiting])
+
+    sizes = None
+    if flags["size"]:
+        sizes = model.input_schema_.amounts(require_amounts(file, others[flags["size"]], "sizes"))
+    segments = None
+    if flags["per"]:
+        segments = keys_of(model.input_schema_, others[flags["per"]])
+    decisions = allocate(expected_costs.to_numpy(), model.costs.actions, capacity, segments, sizes)
+    return answers.assign(decision=model.actions_[decisions]).drop(columns="decided_by", errors="ignore")
+
+
+def _undecided(kept_row: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
+    """A row of output under these `names` that has its kept cells, and nothing from the model."""
+    kept_cells = kept_row.iloc[0].tolist()
+    empty_cells = [None] * (len(names) - len(kept_cells))
+    return pd.DataFrame([kept_cells + empty_cells], columns=names, dtype=object)
 
 
 @click.command()
 @click.argument("model")
-@click.option("--out", type=NEW_FILE, required=True, help="The file to write, such as model.onnx.")
-@model_options
+@click.option("--out", type=options.NEW_FILE, required=True, help="The file to write, such as model.onnx.")
+@options.model_options
 def export(model: str, out: Path, uri: str | None, trust: tuple[str, ...]) -> None:
     """Write MODEL's whole decision as one ONNX file, which runs without Python."""
-    refuse_to_overwrite(out, Path(model))
+    options.refuse_to_overwrite(out, Path(model))
     load(model, trust, uri).to_onnx(out)
     click.echo(f"Wrote {out}.")

@@ -23,12 +23,13 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
             'To keep the columns after Back or a reload, click "Override saved view" in MLflow, or open the link again.'
         )
 
-    uri = uri or default_uri(default_root())
+    if not uri:
+        uri = default_uri(default_root())
     views = save_views(uri, study)
     if uri.startswith(("http:", "https:")):
         show(without_credentials(uri).rstrip("/"))
         return
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the server ends with this process.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # An orderly exit stops the server too.
     try:
         with serve_ui(uri, port) as (address, server):
             show(address)

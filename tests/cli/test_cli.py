@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import finish, loans, quick, run, start_python
 
 import costopt
-from costopt.cli.cost_file import read_costs
+from costopt.cli.reading.cost_file import read_costs
 from costopt.data.io.csv import Dialect
 from costopt.decisions.costs.matrix import cost_array
 

@@ -16,7 +16,7 @@ import pytest
 
 from costopt._base.numbers import UNKNOWN, read_numbers
 from costopt._base.tables import as_table
-from costopt.cli.output import table_writer
+from costopt.cli.writing.tables import table_writer
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table
 

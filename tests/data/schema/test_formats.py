@@ -17,8 +17,8 @@ import costopt
 from costopt import Column, CostMatrix
 from costopt._base.labels import check_weights
 from costopt._base.numbers import NumberFormat, cells_as_text, read_numbers, telling_cells
-from costopt.cli.columns import ModelColumns
-from costopt.cli.cost_file import cost_cell
+from costopt.cli.reading.cost_file import cost_cell
+from costopt.cli.reading.model_columns import ModelColumns
 from costopt.data.dataset import Dataset
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import open_table

@@ -167,7 +167,7 @@ def test_refusals_past_the_limits_are_quick_under_a_cap_on_memory_and_time(saved
     Path("wide.csv").write_text("\n".join([",".join(["1"] * 300)] * 300))
     code = """
 import resource, numpy as np, pandas as pd, pathlib, costopt
-from costopt.cli.cost_file import read_costs
+from costopt.cli.reading.cost_file import read_costs
 from costopt.data.io.csv import Dialect
 from support import COSTS, quick
 costopt.load
