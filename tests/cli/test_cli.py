@@ -62,7 +62,7 @@ def test_predict_matches_accents_however_written_and_warns_of_new_levels():
     decomposed = run("predict", "model", "data.csv")
     assert (decomposed.stdout, decomposed.stderr) == (as_trained.stdout, "")
     Path("data.csv").write_text(CLEAN)
-    assert "count as missing: 'south'" in run("predict", "model", "data.csv").stderr
+    assert "count as a rare level: 'south'" in run("predict", "model", "data.csv").stderr
 
 
 def edited(row, column, value):
