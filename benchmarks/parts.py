@@ -212,7 +212,7 @@ def distant(_):
 
     X, y, costs = generated(3_000, 20)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        from costopt.tracking.ui import serve_ui
+        from costopt.tracking.ui.server import serve_ui
 
         os.environ["MLFLOW_ARTIFACTS_DESTINATION"] = f"{scratch}/artifacts"
         with serve_ui(f"sqlite:///{scratch}/server.db", None) as (address, _server):

@@ -14,7 +14,8 @@ def ui(study: str | None, port: int | None, uri: str | None) -> None:
     """Start the MLflow UI on this machine only, with links to the trials of STUDY, or of the latest study."""
     from costopt._base.files import default_root
     from costopt.tracking.destination import without_credentials
-    from costopt.tracking.ui import default_uri, save_views, serve_ui
+    from costopt.tracking.ui.server import default_uri, serve_ui
+    from costopt.tracking.ui.views import save_views
 
     def show(address: str) -> None:
         for view in views:

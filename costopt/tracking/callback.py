@@ -10,6 +10,7 @@ from optuna.trial import FrozenTrial
 from costopt.search.objective import Link, objective_of, study_of
 from costopt.tracking.destination import Destination, quiet_mlflow
 from costopt.tracking.registry import LoggedModel, register
+from costopt.tracking.runs.run_data import status_after
 from costopt.tracking.study_logger import StudyLogger
 
 
@@ -55,12 +56,15 @@ class MLflowTracker:
         run_name: str | None = None,
         tags: Mapping[str, Any] | None = None,
     ) -> None:
-        self.uri, self.experiment, self.run_name, self.tags = uri, experiment, run_name, tags
+        self.uri = uri
+        self.experiment = experiment
+        self.run_name = run_name
+        self.tags = tags
         self.run_id: str | None = None
         self.model_uri: str | None = None
         self._destination: Destination | None = None
         self._model: LoggedModel | None = None
-        self._tracked: dict[Study, StudyLogger] = {}
+        self._loggers: dict[Study, StudyLogger] = {}
 
     def __enter__(self) -> "MLflowTracker":
         # The user's active run belongs to this thread, and callbacks may come on others.
@@ -68,41 +72,51 @@ class MLflowTracker:
         # Opening the store imports most of MLflow, which is not safe once Optuna's threads are training.
         with quiet_mlflow():
             self._destination.connect()
-        self._opening = threading.Lock()
+        self._loggers_lock = threading.Lock()
         return self
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
-        self._track(study).log(trial)
+        self._logger_for(study).log(trial)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if (study := study_of(error)) is not None:
-                self._track(study)
-            status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
-            for study, logger in self._tracked.items():
-                self._close(study, logger, status)
+            # Optuna runs no callback for a trial that raises, so this may be the first that is heard of its study.
+            failed_study = study_of(error)
+            if failed_study is not None:
+                self._logger_for(failed_study)
+            for study, logger in self._loggers.items():
+                self._close(study, logger, status_after(error))
         finally:
-            self._destination, self._tracked = None, {}
-            del self._opening  # A lock cannot be copied or pickled.
+            self._destination = None
+            self._loggers = {}
+            del self._loggers_lock  # A lock cannot be copied or pickled.
 
-    def _track(self, study: Study) -> StudyLogger:
+    def _logger_for(self, study: Study) -> StudyLogger:
+        """The study's logger. The first call for a study makes it, and so opens the parent run."""
         if self._destination is None:
             raise RuntimeError(
                 "Use the tracker in a with block, which closes its runs: with MLflowTracker() as tracker: ..."
             )
-        with self._opening:
-            if study not in self._tracked:
+        with self._loggers_lock:
+            if study not in self._loggers:
                 logger = StudyLogger(study, None, self._destination)
-                self._tracked[study], self.run_id = logger, logger.run_id
-            return self._tracked[study]
+                self._loggers[study] = logger
+                self.run_id = logger.run_id
+            return self._loggers[study]
 
     def _close(self, study: Study, logger: StudyLogger, status: str) -> None:
+        """Make the study's best model, if it has one, and close its runs even if that fails."""
         result = None
         try:
-            result = objective.result_if_any(study) if (objective := objective_of(study)) else None
+            objective = objective_of(study)
+            if objective:
+                result = objective.result_if_any(study)
         finally:
             logger.close(result, status)
-            self._model, self.model_uri, self.run_id = logger.model, logger.model_uri, logger.run_id
+            self._model = logger.model
+            self.model_uri = logger.model_uri
+            self.run_id = logger.run_id
+            # By this link, `logger_of` can tell later that this very result is in MLflow.
             vars(study)["costopt_logged"] = Link((result, logger))
 
     def register(self, name: str, alias: str | None = None) -> str:
@@ -112,13 +126,19 @@ class MLflowTracker:
         return register(self._model, name, alias)
 
     def __repr__(self) -> str:
-        given = {name: getattr(self, name) for name in ("uri", "experiment", "run_name", "tags")}
-        return f"MLflowTracker({', '.join(f'{name}={value!r}' for name, value in given.items() if value is not None)})"
+        arguments = {"uri": self.uri, "experiment": self.experiment, "run_name": self.run_name, "tags": self.tags}
+        shown = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value is not None)
+        return f"MLflowTracker({shown})"
 
 
 def destination_of(tracking: Any) -> Destination:
-    if tracking is True or isinstance(tracking, str):
-        tracking = MLflowTracker(None if tracking is True else tracking)
-    if not isinstance(tracking, MLflowTracker):
+    """Where the runs go, for a `tracking` argument that is True, a tracking URI or a tracker."""
+    if tracking is True:
+        tracker = MLflowTracker()
+    elif isinstance(tracking, str):
+        tracker = MLflowTracker(tracking)
+    elif isinstance(tracking, MLflowTracker):
+        tracker = tracking
+    else:
         raise TypeError(f"tracking must be True, False, a tracking URI or an MLflowTracker, not {tracking!r}.")
-    return Destination.resolve(tracking.uri, tracking.experiment, tracking.run_name, tracking.tags)
+    return Destination.resolve(tracker.uri, tracker.experiment, tracker.run_name, tracker.tags)

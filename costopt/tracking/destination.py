@@ -3,28 +3,25 @@
 import logging
 import os
 import re
-import secrets
-import sqlite3
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from filelock import FileLock
-
-from costopt._base.files import atomic_write, can_write_in, default_root
+from costopt._base.files import can_write_in, default_root
 from costopt._base.wording import Advice
+from costopt.tracking.local_store import create_database, is_half_made, local_uri, new_artifact_location, root_of
 from costopt.tracking.workarounds import repair_paths
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DEFAULT_EXPERIMENT = "costopt"
-_ELSEWHERE = "Work in another folder, or pass " + Advice("tracking=False", "--no-tracking") + "."
-_RUN_LINKS = "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"
+_WORK_ELSEWHERE = "Work in another folder, or pass " + Advice("tracking=False", "--no-tracking") + "."
+_REMOTE_SCHEMES = ("http:", "https:", "databricks", "arn:", "azureml:", "postgresql", "mysql", "mssql")
+_NO_RUN_LINKS = "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"
 _CHATTY_LOGGERS = ("mlflow.store.db.utils", "alembic.runtime.migration", "mlflow.utils.environment", "mlflow.pyfunc")
 
 
@@ -32,8 +29,40 @@ class TrackingRefused(ValueError):
     """A fault that only the user can put right, so it is raised, where an outage would be waited out."""
 
 
+class _UserSettings(NamedTuple):
+    """What the user has told MLflow, in code or in the environment. Each is None if it was not set."""
+
+    uri: str | None = None
+    experiment_id: str | None = None
+    active_run_id: str | None = None
+
+
+def _user_settings() -> _UserSettings:
+    """Read the user's settings. MLflow is slow to import, so it is asked only if the environment may not say it all."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    is_in_default_store = experiment_id is not None and not uri
+    if "mlflow" not in sys.modules and not is_in_default_store:
+        return _UserSettings(uri, experiment_id)
+
+    import mlflow
+
+    active_run = mlflow.active_run()
+    if active_run is not None:
+        return _UserSettings(mlflow.get_tracking_uri(), active_run.info.experiment_id, active_run.info.run_id)
+    if mlflow.is_tracking_uri_set() or experiment_id is not None:
+        return _UserSettings(mlflow.get_tracking_uri(), experiment_id)
+    return _UserSettings()
+
+
 @dataclass(frozen=True)
 class Destination:
+    """A tracking store, an experiment in it, and what the user wants on the parent run.
+
+    The experiment is given by its name or by its id. `outer_run_id` is the user's active run, if there was one, and
+    the parent run is nested under it. A study stores these fields by name, so they must keep their names.
+    """
+
     uri: str
     experiment_name: str | None = None
     experiment_id: str | None = None
@@ -45,29 +74,40 @@ class Destination:
     def resolve(
         cls, uri: Any, experiment: str | None, run_name: str | None, tags: Mapping[str, Any] | None
     ) -> "Destination":
-        active, own, experiment_id = None, os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("MLFLOW_EXPERIMENT_ID")
-        if "mlflow" in sys.modules or (experiment_id is not None and not own):  # Otherwise the environment says it all.
-            import mlflow
+        """Fill in what was not given: from the user's MLflow settings, or else with costopt's defaults."""
+        settings = _user_settings()
+        if uri is not None:
+            store_uri = str(uri)
+        elif settings.uri:
+            store_uri = settings.uri
+        else:
+            store_uri = local_uri(default_root())
+        if store_uri != settings.uri:
+            settings = _UserSettings()  # The user's experiment and active run belong to another store.
 
-            active = mlflow.active_run()
-            has_own = mlflow.is_tracking_uri_set() or active is not None or experiment_id is not None
-            own = mlflow.get_tracking_uri() if has_own else None
-        uri = str(uri) if uri is not None else own or local_uri(default_root())
-        if uri != own:
-            active, experiment_id = None, None  # They belong to another store.
-        if active is not None:
-            experiment_id = active.info.experiment_id
-        name = experiment or (None if experiment_id else os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT)
-        if (root := root_of(uri)) is not None and not can_write_in(root):
-            raise TrackingRefused(f"MLflow's runs would go to {root}, which cannot be written. " + _ELSEWHERE)
-        texts = {str(key): str(value) for key, value in (tags or {}).items()}
-        return cls(uri, name, None if name else experiment_id, active.info.run_id if active else None, run_name, texts)
+        experiment_name = None
+        experiment_id = None
+        if experiment:
+            experiment_name = experiment
+        elif settings.experiment_id:
+            experiment_id = settings.experiment_id
+        else:
+            experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+
+        root = root_of(store_uri)
+        if root is not None and not can_write_in(root):
+            raise TrackingRefused(f"MLflow's runs would go to {root}, which cannot be written. " + _WORK_ELSEWHERE)
+        tag_texts = {str(name): str(value) for name, value in tags.items()} if tags else {}
+        return cls(store_uri, experiment_name, experiment_id, settings.active_run_id, run_name, tag_texts)
 
     @property
     def is_remote(self) -> bool:
-        return self.uri.startswith(
-            ("http:", "https:", "databricks", "arn:", "azureml:", "postgresql", "mysql", "mssql")
-        )
+        """Whether the store is reached over a network, and so may be slow, or away for a while."""
+        return self.uri.startswith(_REMOTE_SCHEMES)
+
+    @property
+    def is_databricks(self) -> bool:
+        return self.uri.startswith("databricks")
 
     @property
     def shown(self) -> str:
@@ -75,16 +115,18 @@ class Destination:
         return without_credentials(self.uri)
 
     def connect(self) -> "MlflowClient":
+        """A client of the store. The database of an mlruns/ folder is first created, or repaired if it has moved."""
         from mlflow import MlflowClient
 
-        if (root := root_of(self.uri)) is None:
+        root = root_of(self.uri)
+        if root is None:
             return MlflowClient(self.uri)
-        _create_database(root)
+        create_database(root)
         repair_paths(root)
         try:
             return MlflowClient(self.uri)
         except Exception as error:  # A half-made database fails in many ways, from Alembic's to SQLite's.
-            if not _is_half_made(root / "mlflow.db"):
+            if not is_half_made(root):
                 raise
             raise TrackingRefused(
                 f"MLflow cannot open {root / 'mlflow.db'}, since its creation was cut short. It holds no runs, so "
@@ -92,22 +134,24 @@ class Destination:
             ) from error
 
     def open_experiment(self, client: "MlflowClient") -> str:
+        """The id of the experiment, which is created if it does not exist."""
         from mlflow.exceptions import MlflowException
 
         name = self.experiment_name
-        if name and self.uri.startswith("databricks") and not name.startswith("/"):
-            return self._in_workspace(client, "Databricks wants a path in the workspace")
+        if name and self.is_databricks and not name.startswith("/"):
+            return self._open_in_workspace(client, "Databricks wants a path in the workspace")
         try:
-            experiment = client.get_experiment_by_name(name) if name else client.get_experiment(str(self.experiment_id))
+            experiment = self._find_experiment(client)
             if experiment is None:
-                root = root_of(self.uri)
-                return client.create_experiment(str(name), new_artifact_location(root) if root else None)
+                return self._create_experiment(client)
         except MlflowException as error:
             if error.error_code == "INVALID_PARAMETER_VALUE" and "absolute path" in str(error):
-                return self._in_workspace(client, str(error))
+                return self._open_in_workspace(client, str(error))
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-            if (experiment := client.get_experiment_by_name(str(name))) is None:  # Another worker may have been first.
+            # Another worker may have created it since it was looked for.
+            experiment = client.get_experiment_by_name(str(name))
+            if experiment is None:
                 raise TrackingRefused(
                     f"MLflow at {self.shown} says that the experiment {name!r} exists, but does not show it. It may be "
                     "deleted, or someone else's. Use another, with tracking=MLflowTracker(experiment='...')."
@@ -120,7 +164,19 @@ class Destination:
             )
         return experiment.experiment_id
 
-    def _in_workspace(self, client: "MlflowClient", cause: str) -> str:
+    def _find_experiment(self, client: "MlflowClient") -> Any:
+        """The experiment, or None if there is none of that name."""
+        if self.experiment_name:
+            return client.get_experiment_by_name(self.experiment_name)
+        return client.get_experiment(str(self.experiment_id))
+
+    def _create_experiment(self, client: "MlflowClient") -> str:
+        root = root_of(self.uri)
+        artifact_location = new_artifact_location(root) if root else None
+        return client.create_experiment(str(self.experiment_name), artifact_location)
+
+    def _open_in_workspace(self, client: "MlflowClient", cause: str) -> str:
+        """Open the default experiment on a server that wants paths as names. A name of the user's is not changed."""
         if self.experiment_name != DEFAULT_EXPERIMENT:
             raise TrackingRefused(
                 f"The experiment cannot be named {self.experiment_name!r}. {cause.rstrip('.')}. Give one such as "
@@ -129,73 +185,28 @@ class Destination:
         return replace(self, experiment_name=f"/Shared/{DEFAULT_EXPERIMENT}").open_experiment(client)
 
     def to_json(self, root: Path) -> dict[str, Any]:
-        """A store inside `root` has no URI here, so that it moves with the folder."""
-        return vars(self) | {"uri": None if root_of(self.uri) == root else self.shown, "tags": dict(self.tags)}
+        """The fields as a study stores them. A store inside `root` gets no URI, so that it moves with the folder."""
+        uri = None if root_of(self.uri) == root else self.shown
+        return vars(self) | {"uri": uri, "tags": dict(self.tags)}
 
 
 def without_credentials(text: str) -> str:
+    """The text, with the user name and password taken out of each URI in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def local_uri(root: Path) -> str:
-    """SQLAlchemy would decode a percent sign, and cut the path at a question mark."""
-    from sqlalchemy import make_url  # It is slow to import.
-
-    path = (root / "mlflow.db").as_posix()
-    decodes = make_url("sqlite:///%25").database == "%"  # SQLAlchemy 2.1 does, and 2.0 does not.
-    if not decodes and "?" in path:
-        raise ValueError(f"This SQLAlchemy cannot open {path}, since it has a question mark. Work in another folder.")
-    return "sqlite:///" + (path.replace("%", "%25").replace("?", "%3F") if decodes else path)
-
-
-def root_of(uri: str) -> Path | None:
-    """The folder, if this URI means the database in an mlruns/ folder."""
-    from sqlalchemy import make_url
-
-    if not uri.startswith("sqlite:///"):
-        return None
-    database = Path(make_url(uri).database or "").resolve()
-    is_own = database.parent.name == "mlruns" or (database.parent / "studies").is_dir()
-    return database.parent if database.name == "mlflow.db" and is_own else None
-
-
-def _create_database(root: Path) -> None:
-    """MLflow creates its tables in many steps, and can never open a database in which they were cut short."""
-    from mlflow import MlflowClient
-
-    if (database := root / "mlflow.db").exists():
-        return
-    root.mkdir(parents=True, exist_ok=True)
-    with FileLock(root / "mlflow.db.lock"), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        if not database.exists():  # Another study may have had the lock first.
-            MlflowClient(local_uri(Path(scratch)))
-            with atomic_write(database) as stream:
-                stream.write(Path(scratch, "mlflow.db").read_bytes())
-
-
-def _is_half_made(path: Path) -> bool:
-    """MLflow adds its first experiment only after all the tables."""
-    with closing(sqlite3.connect(path)) as database:
-        has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone()
-        return not (has_table and database.execute("SELECT 1 FROM experiments").fetchone())
-
-
-def new_artifact_location(root: Path) -> str:
-    return (root / "artifacts" / f"costopt-{secrets.token_hex(4)}").as_uri()
 
 
 @contextmanager
 def quiet_mlflow() -> Iterator[None]:
-    """Against a server, MLflow prints two links for every run that ends."""
+    """Hold back MLflow's notes, and the two links that it prints for every run that ends on a server."""
 
     def matters(record: logging.LogRecord) -> bool:
         # An environment made by uv has no pip, which harms nothing.
         return record.levelno >= logging.WARNING and "installed pip version" not in record.getMessage()
 
     with ExitStack() as undo:
-        if _RUN_LINKS not in os.environ:
-            os.environ[_RUN_LINKS] = "true"
-            undo.callback(os.environ.pop, _RUN_LINKS, None)
+        if _NO_RUN_LINKS not in os.environ:
+            os.environ[_NO_RUN_LINKS] = "true"
+            undo.callback(os.environ.pop, _NO_RUN_LINKS, None)
         for logger in map(logging.getLogger, _CHATTY_LOGGERS):
             logger.addFilter(matters)
             undo.callback(logger.removeFilter, matters)

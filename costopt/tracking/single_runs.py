@@ -23,121 +23,179 @@ from costopt.search.config import Config
 from costopt.tracking import registry
 from costopt.tracking.callback import destination_of
 from costopt.tracking.destination import Destination, TrackingRefused
+from costopt.tracking.lookup import store_of_name
 from costopt.tracking.publisher import Publisher
-from costopt.tracking.runs.describing import LONGEST_VALUE, as_markdown, label_keys, of_model, short
 from costopt.tracking.runs.model_writer import ModelWriter
-from costopt.tracking.runs.run_data import KIND, NOTE, PARENT, RunData
+from costopt.tracking.runs.result_description import describe_model
+from costopt.tracking.runs.run_data import KIND, LONGEST_RUN_NAME, NOTE, PARENT, RunData, status_after
+from costopt.tracking.runs.texts import LONGEST_VALUE, as_markdown, label_keys, short
 
-_OWN_METRICS = ("cost", "estimate", "estimate_low", "estimate_high")
-_OPTIONS = ("time", "label_delay", "strategy", "n_trials")
+# A backtest has these figures for each way of renewing the model. The others of a period are the same for all ways.
+_FIGURES_BY_RENEWAL = ("cost", "estimate", "estimate_low", "estimate_high")
+_BACKTEST_SETTINGS = ("time", "label_delay", "strategy", "n_trials")
 _WHICH_PERIOD = (
     "The metrics that begin with “mean” are over all the periods. Each of the others has a step for every period, "
     "and the tables show its value for the last period only."
 )
-_MOST_LISTED = 40  # A description has a limited length.
+_MOST_PERIODS_LISTED = 40  # A description has a limited length.
 
 
 class SingleRun:
-    """Whatever is put in `folder` is uploaded at the end. A server's fault is a warning, unless `is_strict`."""
+    """One MLflow run, open for the length of a `with` block. Whatever is put in `folder` is uploaded at the end.
+
+    A server's fault is a warning, unless `is_strict`.
+    """
 
     def __init__(
         self, destination: Destination, kind: str, name: str, params: Mapping[str, Any], is_strict: bool = False
     ) -> None:
-        self._kind, self._name, self._is_strict = kind, destination.run_name or name[:250], is_strict
-        self._params = {
-            name: short(one if isinstance(one, float) else str(one)) for name, one in params.items() if one is not None
-        }
-        self.publisher = Publisher(destination, is_patient=is_strict)
+        self._kind = kind
+        self._name = destination.run_name or name[:LONGEST_RUN_NAME]
+        self._is_strict = is_strict
+        self._params = {param: _param_text(value) for param, value in params.items() if value is not None}
+        self._publisher = Publisher(destination, is_patient=is_strict)
+        self.model: registry.LoggedModel | None = None
 
     def __enter__(self) -> "SingleRun":
-        self.publisher.send(self._open)
-        if not self.publisher.wait() and isinstance(self.publisher.error, TrackingRefused):
-            self.publisher.close()
-            raise self.publisher.error
+        self._publisher.send(self._create_run)
+        self._publisher.wait()
+        if isinstance(self._publisher.error, TrackingRefused):
+            self._publisher.close()
+            raise self._publisher.error
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
         return self
 
     def log(self, metrics: Mapping[str, float], step: int = 0, tags: Mapping[str, str] | None = None) -> None:
-        data = RunData({}, {name: one for name, one in metrics.items() if np.isfinite(one)}, dict(tags or {}))
-        self.publisher.send(lambda: self.publisher.log(self.run.info.run_id, data, step))
+        """Queue the tags, and those of the metrics that are finite."""
+        finite_metrics = {name: value for name, value in metrics.items() if np.isfinite(value)}
+        data = RunData(metrics=finite_metrics, tags=dict(tags or {}))
+        self._publisher.send(lambda: self._publisher.log(self._run.info.run_id, data, step))
+
+    def log_model(self, file: Path, params: dict[str, str]) -> None:
+        """Queue a saved model, to be logged as a servable one. After the block it is in `model`."""
+
+        def upload() -> None:
+            writer = ModelWriter(self._publisher)
+            self.model = writer.log(self._run, file, types_to_trust(file), params, "registered")
+
+        self._publisher.send(upload)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
-        with closing(publisher := self.publisher), self._scratch:
+        publisher = self._publisher
+        status = status_after(error)
+        with closing(publisher), self._scratch:
             if any(self.folder.iterdir()):
-                publisher.send(lambda: publisher.upload_to_run(self.run.info.run_id, self.folder))
-            publisher.send(lambda: publisher.mlflow.set_terminated(self.run.info.run_id, status))
-            if not publisher.wait():
-                fault = (
-                    f"MLflow at {publisher.destination.shown} did not record this {self._kind}: {publisher.failure}."
-                )
-                if self._is_strict:
-                    raise ConnectionError(fault)
-                warnings.warn(fault, stacklevel=3)
+                publisher.send(lambda: publisher.upload_to_run(self._run.info.run_id, self.folder))
+            publisher.send(lambda: publisher.mlflow.set_terminated(self._run.info.run_id, status))
+            if publisher.wait():
+                return
+            fault = f"MLflow at {publisher.destination.shown} did not record this {self._kind}: {publisher.failure}."
+            if self._is_strict:
+                raise ConnectionError(fault)
+            warnings.warn(fault, stacklevel=3)
 
-    def _open(self) -> None:
-        publisher, destination = self.publisher, self.publisher.destination
+    def _create_run(self) -> None:
+        """Create the run with its params. If this fails, the publisher skips the later tasks, which need the run."""
+        publisher = self._publisher
+        destination = publisher.destination
         tags = {**destination.tags, KIND: self._kind}
-        tags |= {PARENT: destination.outer_run_id} if destination.outer_run_id else {}
+        if destination.outer_run_id:
+            tags[PARENT] = destination.outer_run_id
         experiment_id = publisher.experiment_id
-        self.run = publisher.mlflow.create_run(experiment_id, tags=tags, run_name=self._name)
-        publisher.log(self.run.info.run_id, RunData(self._params))
+        self._run = publisher.mlflow.create_run(experiment_id, tags=tags, run_name=self._name)
+        publisher.log(self._run.info.run_id, RunData(params=self._params))
 
 
-def _description(sentences: Sequence[str], costs: pd.DataFrame) -> dict[str, str]:
-    """In Markdown, with a line for each of the latest periods. MLflow gives a table no padding, so this is code."""
-    shown = costs.tail(_MOST_LISTED).map(amount, na_action="ignore").rename_axis(index=None, columns=None)
-    table = indent(shown.to_string(na_rep="–", col_space={name: len(name) + 2 for name in shown}), "    ")
+def _param_text(value: Any) -> str:
+    if isinstance(value, float):
+        return short(value)
+    return short(str(value))
+
+
+def _description(sentences: Sequence[str], costs: pd.DataFrame) -> str:
+    """A run's description in Markdown: the sentences, and then a table with a line for each of the latest periods."""
+    latest = costs.tail(_MOST_PERIODS_LISTED).map(amount, na_action="ignore").rename_axis(index=None, columns=None)
+    widths = {name: len(name) + 2 for name in latest}
+    # MLflow gives a Markdown table no padding, so this one is indented, and shows as code.
+    table = indent(latest.to_string(na_rep="–", col_space=widths), "    ")
+    ending = f"\n\n{table}"
     words = "\n\n".join(map(as_markdown, sentences))
-    return {NOTE: f"{words[: LONGEST_VALUE - len(table) - 2]}\n\n{table}"}
+    return words[: LONGEST_VALUE - len(ending)] + ending
 
 
 @contextmanager
 def logging_backtest(
     config: Config, data: Dataset, options: dict[str, Any], lines: list[dict[str, Any]]
 ) -> Iterator[Any]:
-    """It gives a function that logs one period's lines. `lines` has them all by the end."""
-    params = {name: getattr(config, name) for name in _OPTIONS} | options
+    """Open a backtest's run, and yield a function that logs one period's lines as a step.
+
+    A period has a line for each way of renewing the model. The caller adds them to `lines` before it logs them, and
+    the whole of `lines` is logged as a table at the end.
+    """
+    params = {name: getattr(config, name) for name in _BACKTEST_SETTINGS} | options
     params["costs"] = costs_in_words(data.matrix, data.by_mistake_cost[0])
-    every = f" every {options['every']}" * (options["every"] is not None)
-    name = (
-        f"backtest {config.study_name or data.target or ''}".strip()
-        + f": {options['renew']}{every} from {options['start']}"
-    )
+    run = SingleRun(destination_of(config.tracking), "backtest", _backtest_name(config, data, options), params)
 
-    def log(own: list[dict[str, Any]]) -> None:
-        metrics = {name: own[0][name] for name in ("rows", *OTHERS) if name in own[0]}
-        metrics |= {f"{name}_{line['renew']}": line[name] for line in own for name in _OWN_METRICS}
-        run.log(metrics, len(lines) // len(own) - 1)
+    def log_period(period_lines: list[dict[str, Any]]) -> None:
+        n_periods_done = len(lines) // len(period_lines)
+        run.log(_period_metrics(period_lines), step=n_periods_done - 1)
 
-    with SingleRun(destination_of(config.tracking), "backtest", name, params) as run:
+    with run:
         try:
-            yield log
+            yield log_period
         finally:
             if lines:
                 _log_backtest_table(run, pd.DataFrame(lines))
 
 
+def _backtest_name(config: Config, data: Dataset, options: dict[str, Any]) -> str:
+    subject = config.study_name or data.target or ""
+    title = f"backtest {subject}".strip()
+    schedule = str(options["renew"])
+    if options["every"] is not None:
+        schedule += f" every {options['every']}"
+    return f"{title}: {schedule} from {options['start']}"
+
+
+def _period_metrics(period_lines: list[dict[str, Any]]) -> dict[str, float]:
+    first_line = period_lines[0]
+    metrics = {name: first_line[name] for name in ("rows", *OTHERS) if name in first_line}
+    for line in period_lines:
+        for name in _FIGURES_BY_RENEWAL:
+            metrics[f"{name}_{line['renew']}"] = line[name]
+    return metrics
+
+
 def _log_backtest_table(run: SingleRun, table: pd.DataFrame) -> None:
+    """Log the mean costs over all the periods, a description, and the table as a file and as a plot."""
     from costopt.reporting.plots import drawing, search_plots  # Matplotlib is slow to import.
 
-    means = {f"mean_{name}" if name in OTHERS else f"mean_cost_{name}": one for name, one in mean_costs(table).items()}
+    means = {}
+    for name, mean in mean_costs(table).items():
+        metric = f"mean_{name}" if name in OTHERS else f"mean_cost_{name}"
+        means[metric] = mean
     costs, overall = costs_by_period(table)
-    run.log(means, tags=_description([f"Cost per row. {overall}.", _WHICH_PERIOD], costs))
+    description = _description([f"Cost per row. {overall}.", _WHICH_PERIOD], costs)
+    run.log(means, tags={NOTE: description})
     table.to_csv(run.folder / "backtest.csv", index=False)
     (run.folder / "backtest.png").write_bytes(drawing.render(search_plots.backtest(table), "png"))
 
 
-def log_monitoring(found: Monitoring, tracking: Any) -> None:
-    table, keys = found.periods, label_keys(found.periods.columns)
-    name = f"monitor {found.model.target or ''}".strip() + f": {found.verdict}, {found.spans[-1]}"
-    with SingleRun(destination_of(tracking), "monitor", name, {"verdict": found.verdict}) as run:
-        for step, (_, row) in enumerate(table.iterrows()):
-            run.log({keys[str(measure)]: value for measure, value in row.items()}, step)
-        shown = table[["rows", "expected_cost", "cost"]].set_axis(found.spans)
-        run.log({"alerts": len(found.current)}, tags=_description([found.summary, *found.current.message], shown))
-        found.report(run.folder / "monitor.html")
+def log_monitoring(monitoring: Monitoring, tracking: Any) -> None:
+    """Log a monitor's findings as one run, with a step for each period, and with its report."""
+    periods = monitoring.periods
+    key_by_measure = label_keys(periods.columns)
+    title = f"monitor {monitoring.model.target or ''}".strip()
+    name = f"{title}: {monitoring.verdict}, {monitoring.spans[-1]}"
+    with SingleRun(destination_of(tracking), "monitor", name, {"verdict": monitoring.verdict}) as run:
+        for step, (_, period) in enumerate(periods.iterrows()):
+            run.log({key_by_measure[str(measure)]: value for measure, value in period.items()}, step)
+        alerts = monitoring.current
+        costs = periods[["rows", "expected_cost", "cost"]].set_axis(monitoring.spans)
+        description = _description([monitoring.summary, *alerts.message], costs)
+        run.log({"alerts": len(alerts)}, tags={NOTE: description})
+        monitoring.report(run.folder / "monitor.html")
 
 
 def register(model: Any, name: str, alias: str | None = None, *, tracking: Any = None) -> str:
@@ -169,18 +227,27 @@ def register(model: Any, name: str, alias: str | None = None, *, tracking: Any =
     >>> costopt.register(search.with_base_rates({1: 0.1}), "offers", "champion")
     'models:/offers/1'
     """
-    parts, logged = model_in(model), []
+    parts = model_in(model)
     registry.check_registry_names(name, alias)
     if tracking is None and getattr(model, "_logged_model", None):
         return registry.register(model._logged_model, name, alias)
-    # A new version goes beside the earlier ones, unless the user has chosen a store since.
-    earlier = None if mlflow.is_tracking_uri_set() else registry.store_for(name)
-    destination, data = destination_of(tracking or earlier or True), of_model(parts)
+
+    destination = _destination_of_version(name, tracking)
+    data = describe_model(parts)
     with SingleRun(destination, "model", f"model {name}", data.params, is_strict=True) as run:
-        write_model(parts, file := run.folder / "model.costopt")
-        writer = ModelWriter(run.publisher)
+        file = run.folder / "model.costopt"
+        write_model(parts, file)
         run.log(data.metrics)
-        run.publisher.send(
-            lambda: logged.append(writer.log(run.run, file, types_to_trust(file), data.params, "registered"))
-        )
-    return registry.register(logged[0], name, alias)
+        run.log_model(file, data.params)
+    assert run.model is not None  # A strict run raises if it could not log its model.
+    return registry.register(run.model, name, alias)
+
+
+def _destination_of_version(name: str, tracking: Any) -> Destination:
+    """Where a new version of a registered model goes: beside the earlier ones, unless the user has chosen a store."""
+    if tracking:
+        return destination_of(tracking)
+    earlier_store = store_of_name(name)
+    if earlier_store and not mlflow.is_tracking_uri_set():
+        return destination_of(earlier_store)
+    return destination_of(True)

@@ -12,7 +12,9 @@ from typing import Any
 
 from costopt._base.files import path_of
 
-_OWN_LOCATION = re.compile(r"(.*)/artifacts/costopt-[0-9a-f]{8}")  # As `new_artifact_location` names them.
+# This matches the folders that `new_artifact_location` names. Its group is the mlruns/ folder.
+_COSTOPT_LOCATION = re.compile(r"(.*)/artifacts/costopt-[0-9a-f]{8}")
+# These are the tables and columns in which MLflow stores a path.
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -24,21 +26,24 @@ _PATH_COLUMNS = (
 
 @cache
 def allow_csv() -> None:
-    """Before 3.19, MLflow's server refuses a CSV request if an input is of any type, since it finds no dtype for it.
+    """Make MLflow's server take CSV requests for a model whose inputs are of any type.
 
-    Typed inputs would refuse categories, and Unity Catalog refuses a signature without inputs. So `Schema` is patched
-    to give no dtypes, and pandas infers them.
+    Before 3.19 it refuses them, since it finds no dtype for such an input. Typed inputs would refuse categories, and
+    Unity Catalog refuses a signature without inputs. So `Schema` is patched to give no dtypes, and pandas infers them.
     """
     import mlflow
     from mlflow.types.schema import AnyType, Schema
 
-    if tuple(int(number) for number in mlflow.__version__.split(".")[:2]) >= (3, 19):
+    major, minor = map(int, mlflow.__version__.split(".")[:2])
+    if (major, minor) >= (3, 19):
         return
-    typed = Schema.pandas_types
+    unpatched = Schema.pandas_types
 
-    @wraps(typed)
+    @wraps(unpatched)
     def pandas_types(schema: Schema) -> list[Any]:
-        return [] if all(isinstance(one.type, AnyType) for one in schema.inputs) else typed(schema)
+        if all(isinstance(column.type, AnyType) for column in schema.inputs):
+            return []
+        return unpatched(schema)
 
     Schema.pandas_types = pandas_types
 
@@ -56,25 +61,45 @@ def repair_paths(root: Path) -> None:
         if "experiments" not in tables:
             return
         locations = dict(database.execute("SELECT experiment_id, artifact_location FROM experiments"))
-        matches = (_OWN_LOCATION.fullmatch(location or "") for location in locations.values())
-        former = {Path(path_of(match[1])) for match in matches if match}
-        default = Path(path_of(locations.get(0) or ""))
-        if not former and default.parent.name == "mlruns" and _has_copied_artifacts(root, default.parent, locations):
-            former = {default.parent}
-        for old_root in former - {root}:
-            for old, new in ((old_root.as_uri(), root.as_uri()), (str(old_root), str(root))):
-                for table, column in _PATH_COLUMNS:
-                    if table in tables:
-                        database.execute(
-                            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                            f"WHERE substr({column}, 1, length(:old)) = :old",
-                            {"old": f"{old}/", "new": f"{new}/"},
-                        )
+        for old_root in _former_roots(root, locations):
+            # MLflow stores some paths as file: URIs, and others as they are.
+            _replace_prefix(database, tables, old_root.as_uri(), root.as_uri())
+            _replace_prefix(database, tables, str(old_root), str(root))
+
+
+def _former_roots(root: Path, locations: dict[int, str]) -> set[Path]:
+    """The other folders in which this database has been, as its experiments' artifact locations show."""
+    roots = set()
+    for location in locations.values():
+        match = _COSTOPT_LOCATION.fullmatch(location or "")
+        if match:
+            roots.add(Path(path_of(match[1])))
+    if not roots:
+        # costopt has created no experiment here. MLflow's default one, number 0, may show where the folder was.
+        default_parent = Path(path_of(locations.get(0) or "")).parent
+        if default_parent.name == "mlruns" and _has_copied_artifacts(root, default_parent, locations):
+            roots.add(default_parent)
+    return roots - {root}
 
 
 def _has_copied_artifacts(root: Path, old_root: Path, locations: dict[int, str]) -> bool:
-    """Experiments that the user created have MLflow's own layout, mlruns/<id>, which may truly lie elsewhere."""
-    return any(
-        Path(path_of(location or "")) == old_root / str(number) and (root / str(number)).is_dir()
-        for number, location in locations.items()
-    )
+    """Whether some experiment's files were in `old_root`, and have come along to `root`.
+
+    Experiments that the user created have MLflow's own layout, mlruns/<id>, which may truly lie elsewhere.
+    """
+    for experiment_id, location in locations.items():
+        was_in_old_root = Path(path_of(location or "")) == old_root / str(experiment_id)
+        if was_in_old_root and (root / str(experiment_id)).is_dir():
+            return True
+    return False
+
+
+def _replace_prefix(database: sqlite3.Connection, tables: set[str], old_folder: str, new_folder: str) -> None:
+    """Rewrite each stored path inside `old_folder` as the same path inside `new_folder`."""
+    for table, column in _PATH_COLUMNS:
+        if table in tables:
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": f"{old_folder}/", "new": f"{new_folder}/"},
+            )

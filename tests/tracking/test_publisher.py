@@ -15,7 +15,7 @@ from support import assert_mirrored, finish, loans, mlflow_client, quick, start_
 
 from costopt import MLflowTracker
 from costopt.search.storage.store import Store
-from costopt.tracking.runs import run_writer
+from costopt.tracking.runs import study_runs
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 START = """
@@ -119,7 +119,7 @@ def test_a_run_that_appears_on_two_pages_is_not_taken_for_a_duplicate(monkeypatc
         page[:0] = search_runs(client, *arguments, **options)[-1:] if page_token else []
         return page
 
-    monkeypatch.setattr(run_writer, "_PAGE", 2)
+    monkeypatch.setattr(study_runs, "_PAGE", 2)
     monkeypatch.setattr(MlflowClient, "search_runs", overlapping)
     search = quick(tracking=True, n_trials=4).fit(*loans(100))
     assert_mirrored(search.study_, mlflow_client())

@@ -37,7 +37,8 @@ from support import (
 
 import costopt
 from costopt import Column, CostMatrix, CostObjective, FoldPruner, MLflowTracker
-from costopt.tracking.destination import local_uri
+from costopt.tracking.local_store import local_uri
+from costopt.tracking.ui.views import save_views
 
 X, y = loans()
 X = X.assign(
@@ -310,8 +311,6 @@ def test_a_model_logged_by_costopt_1_finds_its_loader():
 
 
 def test_monitoring_and_a_registered_model_get_runs_and_links_without_a_study():
-    from costopt.tracking.ui import save_views
-
     model = tiny().fit(X, y).with_base_rates({"bad": 0.5})
     assert costopt.register(model, "watched", "champion") == "models:/watched/1"
     assert costopt.compare({"a": model, "b": "models:/watched@champion"}, X[:50], y[:50]).difference.b == 0

@@ -15,7 +15,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 from packaging.version import Version
 
-from costopt.tracking.destination import local_uri, new_artifact_location
+from costopt.tracking.local_store import local_uri, new_artifact_location
 from costopt.tracking.workarounds import allow_csv, repair_paths
 
 

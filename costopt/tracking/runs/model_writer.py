@@ -3,8 +3,8 @@
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mlflow.entities import LoggedModelOutput, Run
@@ -16,19 +16,25 @@ from costopt.tracking.runs import run_data
 from costopt.tracking.runs.packaging import save_served
 
 _SECONDS_TO_DISCARD = 3  # One request to a live server. If it fails, the next upload discards the model.
+_SECONDS_TO_PACKAGE = 60  # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
+_MOST_OF_RUN_NAME = 150  # This leaves room for the mark, within any store's limit on a model's name.
+_REFUSED_IN_NAME = re.compile(r"""[/:.%"'\\]""")
 
 
 class ModelWriter:
+    """Logs saved models as MLflow's servable ones. All but `discard_pending` belongs in a publisher's task."""
+
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
-        self.pending: str | None = None
+        self._pending_id: str | None = None  # Of a logged model that has been created, and still lacks its files.
 
     def find(self, parent: Run) -> LoggedModel | None:
         """The model that the parent's tags name, unless it has been deleted."""
-        tags, run_id, destination = parent.data.tags, parent.info.run_id, self._publisher.destination
-        if path := tags.get(run_data.MODEL_PATH):
-            return LoggedModel(destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
-        if not (model_id := tags.get(run_data.MODEL_ID)):
+        path = parent.data.tags.get(run_data.MODEL_PATH)
+        if path:
+            return self._among_artifacts(parent, path)
+        model_id = parent.data.tags.get(run_data.MODEL_ID)
+        if not model_id:
             return None
         try:
             location = self._publisher.mlflow.get_logged_model(model_id).artifact_location
@@ -36,68 +42,100 @@ class ModelWriter:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
-        return LoggedModel(destination, run_id, location, model_id)
+        return LoggedModel(self._publisher.destination, parent.info.run_id, location, model_id)
 
     def log(self, parent: Run, file: Path, trusted: list[str], params: dict[str, str], mark: str) -> LoggedModel:
-        publisher, run_id = self._publisher, parent.info.run_id
-        # MLflow refuses these characters. The cut leaves room for the mark, within any store's limit on a name.
-        name = re.sub(r"""[/:.%"'\\]""", "_", f"{parent.info.run_name[:150]}, {mark}".replace(": ", ", "))
+        """Log the saved model in `file` as an output of the run. Its name ends in `mark`."""
+        publisher = self._publisher
+        run_id = parent.info.run_id
+        name = _model_name(parent.info.run_name, mark)
+        tags = _standing_tags(run_id, is_current=True)
         try:
             experiment_id = publisher.experiment_id
-            model = publisher.mlflow.create_logged_model(experiment_id, name, run_id, _marks(True, run_id), params)
+            entry = publisher.mlflow.create_logged_model(experiment_id, name, run_id, tags, params)
         except MlflowException as error:
-            if error.get_http_status_code() not in (404, 501) and "error code 405" not in str(error):
+            if not _means_no_logged_models(error):
                 raise
-            # Azure ML has no logged models. A path is never used twice, since a registered version may point to it.
-            tags = parent.data.tags
-            path = f"model-{mark.replace(' ', '-')}" if run_data.MODEL_PATH in tags else "model"
-            self._upload(file, trusted, run_id, None, lambda folder: publisher.upload_to_run(run_id, folder, path))
-            return LoggedModel(publisher.destination, run_id, f"{parent.info.artifact_uri}/{path}", None, path)
-        model_id = self.pending = model.model_id
-        self._upload(file, trusted, run_id, model_id, lambda folder: publisher.upload_to_model(model_id, folder))
-        publisher.mlflow.finalize_logged_model(model_id, "READY")
-        self.pending = None
-        publisher.mlflow.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
-        return LoggedModel(publisher.destination, run_id, model.artifact_location, model_id)
+            return self._log_as_artifact(parent, file, trusted, mark)
+
+        self._pending_id = entry.model_id
+        with self._packaged(file, trusted, run_id, entry.model_id) as folder:
+            publisher.upload_to_model(entry.model_id, folder)
+        publisher.mlflow.finalize_logged_model(entry.model_id, "READY")
+        self._pending_id = None
+        publisher.mlflow.log_outputs(run_id, [LoggedModelOutput(entry.model_id, 0)])
+        return LoggedModel(publisher.destination, run_id, entry.artifact_location, entry.model_id)
+
+    def retire_others(self, current_id: str, run_ids: Collection[str]) -> None:
+        """Mark these runs' earlier models as replaced, and delete any that a crash left pending.
+
+        The earlier models stay, since they may be registered.
+        """
+        publisher = self._publisher
+        for run_id in run_ids:
+            query = f"source_run_id = '{run_id}'"
+            for model in publisher.mlflow.search_logged_models([publisher.experiment_id], query):
+                if model.model_id == current_id or model.source_run_id != run_id:
+                    continue
+                if model.status != "READY":
+                    publisher.mlflow.delete_logged_model(model.model_id)
+                elif model.tags.get(run_data.CURRENT) != "false":
+                    publisher.mlflow.set_logged_model_tags(model.model_id, _standing_tags(run_id, is_current=False))
 
     def discard_pending(self) -> None:
-        """The upload's own thread may be stuck, and the server dead, so this gets another thread and little time."""
+        """Try to delete a model whose upload was cut short.
+
+        The upload's own thread may be stuck, and the server dead, so this gets another thread and little time.
+        """
+        if self._pending_id is None:
+            return
 
         def discard() -> None:
             with suppress(MlflowException):
-                self._publisher.destination.connect().delete_logged_model(self.pending)
+                self._publisher.destination.connect().delete_logged_model(self._pending_id)
 
-        if self.pending is not None:
-            (thread := threading.Thread(target=discard, daemon=True)).start()
-            thread.join(_SECONDS_TO_DISCARD)
+        thread = threading.Thread(target=discard, daemon=True)
+        thread.start()
+        thread.join(_SECONDS_TO_DISCARD)
 
-    def _upload(
-        self, file: Path, trusted: list[str], run_id: str, model_id: str | None, send: Callable[[Path], None]
-    ) -> None:
+    def _log_as_artifact(self, parent: Run, file: Path, trusted: list[str], mark: str) -> LoggedModel:
+        """Upload the model as a folder among the run's artifacts, for a server that has no logged models."""
+        path = "model"
+        if run_data.MODEL_PATH in parent.data.tags:
+            # A path is never used twice, since a registered version may point to it.
+            path = f"model-{mark.replace(' ', '-')}"
+        with self._packaged(file, trusted, parent.info.run_id, model_id=None) as folder:
+            self._publisher.upload_to_run(parent.info.run_id, folder, path)
+        return self._among_artifacts(parent, path)
+
+    def _among_artifacts(self, parent: Run, path: str) -> LoggedModel:
+        location = f"{parent.info.artifact_uri}/{path}"
+        return LoggedModel(self._publisher.destination, parent.info.run_id, location, model_id=None, path=path)
+
+    @contextmanager
+    def _packaged(self, file: Path, trusted: list[str], run_id: str, model_id: str | None) -> Iterator[Path]:
+        """A temporary folder that holds the saved model as an MLflow model."""
         with tempfile.TemporaryDirectory() as scratch:
-            # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
-            self._publisher.allow(60)
-            send(save_served(file, trusted, Path(scratch), model_id, run_id))
-
-    def retire_others(self, current: str, run_ids: Collection[str]) -> None:
-        """Earlier winners of these runs stay, since they may be registered. Those left pending by a crash go."""
-        publisher = self._publisher
-        for run_id in run_ids:
-            for other in publisher.mlflow.search_logged_models(
-                [publisher.experiment_id], f"source_run_id = '{run_id}'"
-            ):
-                if other.model_id == current or other.source_run_id != run_id:
-                    continue
-                if other.status != "READY":
-                    publisher.mlflow.delete_logged_model(other.model_id)
-                elif other.tags.get(run_data.CURRENT) != "false":
-                    publisher.mlflow.set_logged_model_tags(other.model_id, _marks(False, run_id))
+            self._publisher.allow(_SECONDS_TO_PACKAGE)
+            yield save_served(file, trusted, Path(scratch), model_id, run_id)
 
 
-def _marks(is_current: bool, run_id: str) -> dict[str, str]:
-    """The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from".
+def _model_name(run_name: str, mark: str) -> str:
+    """The run's name and the mark, without the characters that MLflow refuses in a model's name."""
+    name = f"{run_name[:_MOST_OF_RUN_NAME]}, {mark}".replace(": ", ", ")
+    return _REFUSED_IN_NAME.sub("_", name)
 
-    Each study has a current model, so the mark says whose it is.
+
+def _means_no_logged_models(error: MlflowException) -> bool:
+    """Whether the server does not know the request for a logged model at all, as Azure ML does not."""
+    return error.get_http_status_code() in (404, 501) or "error code 405" in str(error)
+
+
+def _standing_tags(run_id: str, is_current: bool) -> dict[str, str]:
+    """The tags that say whether a model is its study's current one.
+
+    The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from", so that says
+    it too. Each study has a current model, so it also says whose this is.
     """
-    source = f"{'current' if is_current else 'replaced'} in run {run_id[:6]}"
-    return {run_data.CURRENT: str(is_current).lower(), "mlflow.source.name": source}
+    standing = "current" if is_current else "replaced"
+    return {run_data.CURRENT: str(is_current).lower(), "mlflow.source.name": f"{standing} in run {run_id[:6]}"}

@@ -12,7 +12,7 @@ from support import loans, run, tiny
 import costopt
 from costopt import Column, CostMatrix, Formula, MaxRate, mean_cost
 from costopt.decisions.costs.matrix import cost_array, costs_to_json
-from costopt.tracking.runs.describing import of_study
+from costopt.tracking.runs.study_description import describe_study
 
 ROWS = pd.DataFrame({"amount": [10.0, 40.0], "term": [2, 0], "net pay": [3, 5], "min": [7, 8], "a`b": [1, 2]})
 
@@ -149,7 +149,7 @@ def test_a_formula_gives_the_model_that_its_column_would(options):
 
 
 def test_mlflow_is_given_the_formula_and_each_assumption(curved):
-    params = of_study(curved.study_.user_attrs["costopt:spec"]).params
+    params = describe_study(curved.study_.user_attrs["costopt:spec"]).params
     assert params["assume_lgd"] == "20 (5 to 30)" and "max(amount - 7, 0) * lgd" in params["costs"]
 
 

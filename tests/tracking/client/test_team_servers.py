@@ -13,8 +13,8 @@ from support import assert_mirrored, loans, mlflow_client, quick, run
 import costopt
 from costopt import MLflowTracker
 from costopt._base.files import path_of
+from costopt.tracking import lookup
 from costopt.tracking import publisher as background
-from costopt.tracking import registry as model_uris
 
 X, y = loans()
 pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
@@ -137,7 +137,7 @@ def test_from_the_command_line_to_the_registry_and_back(server, store, monkeypat
             patch.setenv("MLFLOW_TRACKING_URI", server.uri)
         costs = ("--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1)
         assert "models:/cli/1" in run("tune", "loans.csv", *costs, "--register", "cli@live", "--out", "m").stdout
-    model_uris.STORES.clear()
+    lookup.STORES.clear()
     where, client = (("--uri", server.uri), mlflow_client(server.uri)) if store == "server" else ((), mlflow_client())
     version = client.get_model_version("cli", "1")
     assert client.get_run(version.run_id).data.tags["costopt.kind"] == "study" and not Path("mlflow.db").exists()

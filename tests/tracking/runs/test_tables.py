@@ -21,19 +21,13 @@ import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
 from costopt.decisions.costs.matrix import costs_in_words
 from costopt.search.storage import records
-from costopt.tracking.runs.describing import label_keys, of_trial
-from costopt.tracking.runs.packaging import _requirements
-from costopt.tracking.ui import save_views
+from costopt.tracking.runs.model_code import requirements_of
+from costopt.tracking.runs.trial_description import describe_trial
+from costopt.tracking.ui.server import default_uri
+from costopt.tracking.ui.views import save_views
 
 X, y = loans()
 pytestmark = pytest.mark.usefixtures("no_pictures")
-
-
-def test_a_key_names_its_class():
-    assert list(label_keys(["<30", ">30", "<=50K", "65+", "1.5", "a b", "../x"]).values()) == [
-        *("below_30", "above_30", "at_most_50K", "65_plus", "1.5", "a b", "x")
-    ]
-    assert len(set(label_keys(["a/b", "a:b", "a_b", "?", "!"]).values())) == 5
 
 
 def test_costs_in_words():
@@ -165,7 +159,7 @@ def test_a_preprocessors_own_module_travels_and_its_packages_are_required(monkey
     assert "own_steps.py" in zipfile.ZipFile(f"{folder}/code.zip").namelist()
     code = "import sys, mlflow, support; print(len(mlflow.pyfunc.load_model(sys.argv[1]).predict(support.loans()[0])))"
     assert finish(start_python(code, folder))[0].strip() == "600"
-    assert any(line.startswith("optuna==") for line in _requirements(True, ["optuna.study.Study"])[0])
+    assert any(line.startswith("optuna==") for line in requirements_of(True, ["optuna.study.Study"]).packages)
 
 
 def test_a_package_from_conda_is_required_though_it_records_where_it_was_built(monkeypatch, tmp_path):
@@ -176,8 +170,8 @@ def test_a_package_from_conda_is_required_though_it_records_where_it_was_built(m
     monkeypatch.syspath_prepend(tmp_path)
     for installer, is_required in (("conda", True), ("pip\n", False)):
         (info / "INSTALLER").write_text(installer)
-        required, own = _requirements(True, ["brewed.Step"])
-        assert ("brewed==1.2" in required, own) == (is_required, [] if is_required else ["brewed"])
+        required, carried = requirements_of(True, ["brewed.Step"])
+        assert ("brewed==1.2" in required, carried) == (is_required, [] if is_required else ["brewed"])
 
 
 def test_a_registration_shows_on_the_model_and_a_refused_one_leaves_nothing(monkeypatch):
@@ -228,18 +222,9 @@ def test_every_trial_has_one_cost_and_those_in_the_model_show_its_thresholds():
 
 
 def test_the_ui_opens_the_study_that_was_resumed():
-    from costopt.tracking.ui import default_uri, save_views
-
     for name, n_trials in (("a", 1), ("b", 1), ("a", 2)):
         quick(tracking=True, study_name=name, n_trials=n_trials).fit(*loans())
     assert save_views(default_uri(Path("mlruns").resolve()), None)[0].title == "Trials of a"
-
-
-def test_a_word_with_vowel_marks_gets_a_stand_in():
-    from costopt.tracking.runs.describing import key
-
-    assert key("threshold_खराब") == "threshold_" + key("खराब") and key("खराब").isascii() and key("कल") == "कल"
-    assert len({key(word) for word in ("दिल", "दाल", "ดี", "ดู")}) == 4
 
 
 def test_a_trial_that_misses_a_limit_is_listed_after_a_dearer_one_that_meets_it():
@@ -247,7 +232,7 @@ def test_a_trial_that_misses_a_limit_is_listed_after_a_dearer_one_that_meets_it(
     trial, spec = search.study_.trials[0], records.read(search.study_.user_attrs, "costopt:spec")
     missing = copy.deepcopy(trial)
     missing.user_attrs[records.OUTCOME] |= {"cv_cost": 0.0, "shortfall": 0.1, "nearest": [0.3]}
-    met, missed = (of_trial(one, spec).metrics for one in (trial, missing))
+    met, missed = (describe_trial(version, spec).metrics for version in (trial, missing))
     assert missed["cost"] < met["cost"] and missed["order"] > met["order"]
 
 

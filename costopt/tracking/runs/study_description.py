@@ -1,0 +1,103 @@
+"""What a study's parent run shows from the start: its name, its options and its data set.
+
+All of it comes from the `spec` that the study stores. That is None if the study's objective is not costopt's.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from costopt._version import __version__
+from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
+from costopt.decisions.costs.matrix import CostMatrix, costs_from_json, costs_in_words
+from costopt.decisions.rule import METACOST
+from costopt.search.storage.store import is_generated
+from costopt.tracking.runs.run_data import RunData
+from costopt.tracking.runs.texts import LONGEST_VALUE, as_params, digest, label_keys, short
+
+# The spec has a fingerprint of the data under each of these options. The run shows them under other names.
+_FINGERPRINTS = ("X", "y", "sample_weight", "groups", "folds")
+
+
+def describe_study(spec: Mapping[str, Any] | None) -> RunData:
+    """The params and tags of the parent run.
+
+    MLflow never lets a param be overwritten, so each keeps the value that it had when the study began.
+    """
+    tags = {"costopt.version": __version__}
+    if spec is None:
+        return RunData(tags=tags)
+    costs = costs_from_json(spec["options"]["costs"])
+    legend = _legend_of_labels(costs)
+    if legend:
+        tags["costopt.labels"] = legend
+    # A resume may change the search space, which a param could not show.
+    tags["costopt.search_space"] = short(spec["options"]["search_space"])
+    return RunData(params=as_params(_shown_options(spec, costs)), tags=tags)
+
+
+def _legend_of_labels(costs: CostMatrix) -> str:
+    """Which label each key stands for, where the two differ, as in "below_30 is <30"."""
+    keys = label_keys([*costs.classes, *costs.actions])
+    entries = [f"{key} is {label}" for label, key in keys.items() if key != label]
+    return "; ".join(entries)[:LONGEST_VALUE]
+
+
+def _shown_options(spec: Mapping[str, Any], costs: CostMatrix) -> dict[str, Any]:
+    """The study's options and sizes, with words in place of those that are stored as records."""
+    options = spec["options"]
+    shown = {name: value for name, value in options.items() if name not in _FINGERPRINTS}
+    for name, assumption in costs.assumptions.items():
+        shown[f"assume_{name}"] = str(assumption)
+    shown["data_fingerprint"] = _rows_digest(spec)
+    shown["features_fingerprint"] = options["X"]
+    shown["folds_fingerprint"] = options["folds"]
+    shown["estimator"] = options["estimator"][0] if options.get("estimator") else "XGBoost"
+    shown["time"] = options["time"][0] if options.get("time") else None
+    shown["costs"] = costs_in_words(costs, spec.get("costliest", 1))
+    constraints = [constraint_in_words(constraint_from_json(stored)) for stored in options["constraints"]]
+    shown["constraints"] = "; ".join(constraints) if constraints else "none"
+    for name in ("rows", "features", "n_folds"):
+        shown[name] = spec[name]
+    return shown
+
+
+def _rows_digest(spec: Mapping[str, Any]) -> str:
+    """A fingerprint of what makes two studies' costs comparable. Their features are no part of that."""
+    options = spec["options"]
+    return digest(
+        [spec.get("row_costs"), options["y"], options["sample_weight"], options["groups"], options["costs"]], 16
+    )
+
+
+def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
+    """The parent run's name. A study that its user did not name is called by what it is: "churn: XGBoost, 900 rows"."""
+    if spec is None or not is_generated(name):
+        return name
+    options = spec["options"]
+    method_words = []
+    if options.get("estimator"):
+        method_words.append(options["estimator"][0])
+    if options["strategy"] == METACOST:
+        method_words.append("MetaCost")
+    elif METACOST in options["strategy"]:
+        method_words.append("both strategies")
+    method = ", ".join(method_words) if method_words else "XGBoost"
+    if spec.get("companions"):
+        method += " with companions"
+    target = spec.get("target") or "study"
+    return f"{target}: {method}, {spec['rows']:,} rows"
+
+
+def dataset_of(spec: Mapping[str, Any]) -> dict[str, str]:
+    """The study's table, as the arguments of MLflow's `Dataset`."""
+    target = spec.get("target") or "labels"
+    columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
+    return {
+        "name": target[:200],
+        "digest": _rows_digest(spec)[:8],
+        "source_type": "code",
+        "source": json.dumps({"tags": {}}),
+        "schema": json.dumps({"mlflow_colspec": columns}, ensure_ascii=False),
+        "profile": json.dumps({"num_rows": spec["rows"]}),
+    }
