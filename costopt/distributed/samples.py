@@ -1,8 +1,13 @@
-"""Two bounded samples of a partitioned table: one to search on, and one that no model trains on."""
+"""Two bounded samples of a partitioned table: one to search on, and one that no model trains on.
+
+Every row gets a key from a `RowOrder`. A `Census` counts the rows and their keys. From it, a `Division` sets the key
+above which rows are reserved from training, and each class's chance of being drawn on either side of that key. The
+`Draw` is the searched sample, which comes from the training side.
+"""
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +23,19 @@ from costopt.validation.sampling import class_quotas
 from costopt.validation.splits import InOrder, Split
 
 # The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
-MOST_SEARCHED, MOST_HELD = 100_000, 250_000
+MOST_SEARCHED = 100_000
+MOST_HELD = 250_000
 # A wide table gets a smaller sample, to fit in each worker, but still enough to rank trials.
-_FEWEST_SEARCHED, _MOST_SEARCHED_CELLS = 20_000, 2e7
+_MOST_SEARCHED_CELLS = 2e7
+_FEWEST_SEARCHED = 20_000
 _MOST_RESERVED = 0.15  # Training loses these rows, which a rare class would otherwise drive up.
 _KEYS_PER_PARTITION = 200  # They place the cut to half a percent of a partition.
+# These index the two sides of the table in the arrays of `Division` and `Draw`.
+TRAINING = 0
+RESERVED = 1
+# Each partition has two streams of random numbers, so that being reserved says nothing about being drawn.
+_KEY_STREAM = 0
+_DRAW_STREAM = 1
 _KNOWN_SPLITTERS = (
     model_selection.TimeSeriesSplit,
     model_selection.KFold,
@@ -38,6 +51,7 @@ _KNOWN_SPLITTERS = (
 
 
 def require_known_cv(cv: Any) -> None:
+    """Raise unless `cv` makes folds in a way that can be carried over to a sample."""
     if not isinstance(cv, Integral) and type(cv) not in _KNOWN_SPLITTERS:
         raise ValueError(
             "With a Dask DataFrame, cv must be a number, TimeSeriesSplit, or one of scikit-learn's k-fold and shuffle "
@@ -45,55 +59,62 @@ def require_known_cv(cv: Any) -> None:
         )
 
 
+def most_searched(n_columns: int) -> int:
+    """How many rows the search takes from a table of this width."""
+    n_that_fit = int(_MOST_SEARCHED_CELLS // max(n_columns, 1))
+    return min(max(n_that_fit, _FEWEST_SEARCHED), MOST_SEARCHED)
+
+
 @dataclass(frozen=True)
 class RowOrder:
-    """Any reserved rows are those with the highest keys: the latest, or else whole groups or rows by chance."""
+    """Gives each row a key. Any reserved rows are those with the highest keys."""
 
     cv: Any
     seed: int
     time: TimeColumn | None = None
 
-    @property
-    def follows_time(self) -> bool:
-        return self.time is not None or isinstance(self.cv, model_selection.TimeSeriesSplit)
-
     def keys(self, part: Part) -> Floats:
+        """Each row's time, or under TimeSeriesSplit its place. Otherwise a random number for its group, or for it."""
         if self.time is not None:
             return self.time.times(part.X)
-        if self.follows_time:
+        if isinstance(self.cv, model_selection.TimeSeriesSplit):
             return part.number + np.arange(len(part.X)) / len(part.X)
         if part.groups is not None:
             return pd.util.hash_array(part.groups ^ np.uint64(self.seed)).astype(float)
-        return self.chances(part, 0)
+        return self.random_numbers(part, _KEY_STREAM)
 
-    def chances(self, part: Part, stream: int) -> Floats:
+    def random_numbers(self, part: Part, stream: int) -> Floats:
+        """A number from 0 to 1 for each row, which is the same whenever and wherever the partition is read."""
         return np.random.RandomState([self.seed, part.number, stream]).random_sample(len(part.X))
 
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """The rows of each label and of each partition, and some `keys`, each of which stands for its `shares` of rows."""
+    """What a first pass over the table counts."""
 
-    counts: dict[Label, int]
-    sizes: dict[int, int]
-    keys: Floats
-    shares: Floats
+    counts: dict[Label, int]  # The rows of each label.
+    sizes: dict[int, int]  # The rows of each partition that has any, by its number.
+    keys: Floats  # Some of the rows' keys, evenly spread over each partition's.
+    rows_per_key: Floats  # How many rows each of those keys stands for.
 
     @classmethod
     def of(cls, order: RowOrder, part: Part) -> "Census":
         codes, labels = factorize_labels(part.y)
-        keys = np.sort(order.keys(part))
-        keys = keys[((np.arange(_KEYS_PER_PARTITION) + 0.5) / _KEYS_PER_PARTITION * len(keys)).astype(int)]
         counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        return cls(counts, {part.number: len(codes)}, keys, np.full(len(keys), len(codes) / len(keys)))
+        n_rows = len(codes)
+        quantiles = (np.arange(_KEYS_PER_PARTITION) + 0.5) / _KEYS_PER_PARTITION
+        keys = np.sort(order.keys(part))[(quantiles * n_rows).astype(int)]
+        return cls(counts, {part.number: n_rows}, keys, np.full(len(keys), n_rows / len(keys)))
 
     @classmethod
     def merged(cls, parts: list["Census"]) -> "Census":
-        labels = factorize_labels([label for part in parts for label in part.counts])[1]
-        counts = {label: sum(part.counts.get(label, 0) for part in parts) for label in labels}
-        keys, shares = np.concatenate([part.keys for part in parts]), np.concatenate([part.shares for part in parts])
-        sizes = {number: size for part in parts for number, size in part.sizes.items()}
-        return cls(counts, sizes, keys, shares)
+        _, labels = factorize_labels([label for part in parts for label in part.counts])
+        return cls(
+            counts={label: sum(part.counts.get(label, 0) for part in parts) for label in labels},
+            sizes={number: size for part in parts for number, size in part.sizes.items()},
+            keys=np.concatenate([part.keys for part in parts]),
+            rows_per_key=np.concatenate([part.rows_per_key for part in parts]),
+        )
 
     @property
     def n_rows(self) -> int:
@@ -101,95 +122,139 @@ class Census:
 
     def cut(self, share: float) -> tuple[float, float]:
         """The key from which on about `share` of the rows lie, and the share that really does."""
-        keys, position = np.unique(self.keys, return_inverse=True)
-        if len(keys) < 2:
+        distinct_keys, key_numbers = np.unique(self.keys, return_inverse=True)
+        if len(distinct_keys) < 2:
             raise ValueError("Nearly all rows have one group, or one time, so none can be held out.")
-        from_here = np.cumsum(np.bincount(position, self.shares)[::-1])[::-1] / self.shares.sum()
-        at = 1 + int(np.abs(from_here[1:] - share).argmin())
-        return float(keys[at]), float(from_here[at])
+        rows_at_key = np.bincount(key_numbers, self.rows_per_key)
+        share_from_key = np.cumsum(rows_at_key[::-1])[::-1] / self.rows_per_key.sum()
+        # The lowest key is never the cut, since that would leave no row to train on.
+        nearest = 1 + int(np.abs(share_from_key[1:] - share).argmin())
+        return float(distinct_keys[nearest]), float(share_from_key[nearest])
 
 
-def most_searched(n_columns: int) -> int:
-    return min(max(int(_MOST_SEARCHED_CELLS // max(n_columns, 1)), _FEWEST_SEARCHED), MOST_SEARCHED)
+class DividedRows(NamedTuple):
+    """For each row of a partition: its class, its key, its side, and whether it is in that side's sample."""
+
+    y: Ints
+    keys: Floats
+    is_reserved: NDArray[np.bool_]
+    is_drawn: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """Which rows of a partition are reserved from training, and which are drawn into the samples.
-
-    `rates` has each class's chance of being drawn: from the training rows, and then from the reserved ones.
-    """
+    """Which rows of a partition are reserved from training, and which are drawn into the samples."""
 
     order: RowOrder
     classes: tuple[Label, ...]
-    cut: float
-    rates: Floats
+    cut: float  # The rows with this key or a higher one are reserved.
+    rates: Floats  # A row's chance of being drawn, by side and class.
 
     @classmethod
     def of(cls, census: Census, order: RowOrder, costs: CostMatrix, n_searched: int, reserves: bool) -> "Division":
+        """A division that draws about `n_searched` rows to search on. Unless it `reserves`, all rows are trained on."""
         classes = bind(costs, list(census.counts)).classes
         counts = np.array([census.counts.get(label, 0) for label in classes])
-        # No more is reserved than the rarest class needs to fill its part of the sample.
-        needed = (class_quotas(counts, MOST_HELD) / np.maximum(counts, 1)).max()
-        cut, share = census.cut(min(needed, _MOST_RESERVED)) if reserves else (np.inf, 0.0)
-        sides = ((np.ceil(counts * (1 - share)), n_searched), (np.ceil(counts * share), MOST_HELD))
-        rates = [class_quotas(expected.astype(int), most) / np.maximum(expected, 1) for expected, most in sides]
-        return cls(order, classes, cut, np.array(rates))
+        cut = np.inf
+        share_reserved = 0.0
+        if reserves:
+            # No more is reserved than the rarest class needs to fill its part of the sample.
+            share_needed = _draw_rates(counts, MOST_HELD).max()
+            cut, share_reserved = census.cut(min(share_needed, _MOST_RESERVED))
+        training_rates = _draw_rates(np.ceil(counts * (1 - share_reserved)), n_searched)
+        reserved_rates = _draw_rates(np.ceil(counts * share_reserved), MOST_HELD)
+        return cls(order, classes, cut, np.array([training_rates, reserved_rates]))
 
-    def divide(self, part: Part) -> tuple[Ints, Floats, NDArray[np.bool_], NDArray[np.bool_]]:
-        """Each row's class and key, whether it is reserved, and whether it is drawn."""
-        y, keys = encode_labels(part.y, self.classes), self.order.keys(part)
-        reserved = keys >= self.cut
-        return y, keys, reserved, self.order.chances(part, 1) < self.rates[reserved.astype(int), y]
+    def divide(self, part: Part) -> DividedRows:
+        y = encode_labels(part.y, self.classes)
+        keys = self.order.keys(part)
+        is_reserved = keys >= self.cut
+        sides = np.where(is_reserved, RESERVED, TRAINING)
+        is_drawn = self.order.random_numbers(part, _DRAW_STREAM) < self.rates[sides, y]
+        return DividedRows(y, keys, is_reserved, is_drawn)
+
+
+def _draw_rates(counts: NDArray[Any], n_wanted: int) -> Floats:
+    """The share of each class to draw, for a sample of `n_wanted` rows in which the classes are as even as can be."""
+    return class_quotas(counts.astype(int), n_wanted) / np.maximum(counts, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Draw:
-    """The rows to search on, with their classes and keys.
-
-    `counts` and `drawn` are by side, as `Division.rates` is, and by class.
-    """
+    """The rows to search on, with their classes and keys, and counts of the rows that they were drawn from."""
 
     rows: Part
     y: Ints
     keys: Floats
-    counts: Ints
-    drawn: Ints
+    counts: Ints  # How many rows the table has, by side and class.
+    n_drawn: Ints  # How many of those were drawn.
 
     @classmethod
     def of(cls, division: Division, part: Part) -> "Draw":
-        y, keys, reserved, drawn = division.divide(part)
-        cells, searched = reserved * len(division.classes) + y, drawn & ~reserved
-        counts = [np.bincount(one, minlength=division.rates.size).reshape(2, -1) for one in (cells, cells[drawn])]
-        return cls(part.rows(searched), y[searched], keys[searched], *counts)
+        rows = division.divide(part)
+
+        def count_by_side_and_class(is_counted: NDArray[np.bool_]) -> Ints:
+            n_classes = len(division.classes)
+            training = np.bincount(rows.y[is_counted & ~rows.is_reserved], minlength=n_classes)
+            reserved = np.bincount(rows.y[is_counted & rows.is_reserved], minlength=n_classes)
+            return np.array([training, reserved])
+
+        is_searched = rows.is_drawn & ~rows.is_reserved
+        return cls(
+            rows=part.rows(is_searched),
+            y=rows.y[is_searched],
+            keys=rows.keys[is_searched],
+            counts=count_by_side_and_class(np.ones_like(rows.is_drawn)),
+            n_drawn=count_by_side_and_class(rows.is_drawn),
+        )
 
     @classmethod
     def merged(cls, parts: list["Draw"]) -> "Draw":
-        y, keys = (np.concatenate([vars(part)[name] for part in parts]) for name in ("y", "keys"))
-        counts, drawn = (np.sum([vars(part)[name] for part in parts], axis=0) for name in ("counts", "drawn"))
-        return cls(Part.joined([part.rows for part in parts]), y, keys, counts, drawn)
+        return cls(
+            rows=Part.joined([part.rows for part in parts]),
+            y=np.concatenate([part.y for part in parts]),
+            keys=np.concatenate([part.keys for part in parts]),
+            counts=np.sum([part.counts for part in parts], axis=0),
+            n_drawn=np.sum([part.n_drawn for part in parts], axis=0),
+        )
 
     @property
     def multiples(self) -> Floats:
         """How many rows of the table each drawn one stands for, by side and class."""
-        return self.counts / np.maximum(self.drawn, 1)
+        return self.counts / np.maximum(self.n_drawn, 1)
 
     @property
     def weights(self) -> Floats:
-        return self.multiples[0, self.y] * (1 if self.rows.weights is None else self.rows.weights)
+        """Each searched row's weight, raised so that it also stands for the rows that were not drawn."""
+        multiples = self.multiples[TRAINING, self.y]
+        if self.rows.weights is None:
+            return multiples
+        return multiples * self.rows.weights
 
 
 def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:
-    """A TimeSeriesSplit counts its sizes in rows of the table, and not of the sample."""
+    """The `cv` to use on the searched sample.
+
+    Only a TimeSeriesSplit needs changing, since it counts its sizes in rows of the table, and not of the sample.
+    """
     if not isinstance(cv, model_selection.TimeSeriesSplit):
         return cv
-    sizes = np.array([census.sizes.get(number, 0) for number in range(max(census.sizes) + 1)])
-    positions = np.interp(draw.keys, np.arange(len(sizes) + 1), np.append(0, np.cumsum(sizes))).round()
-    n_rows = int(draw.counts[0].sum())
-    size, splits = cv.test_size or n_rows // (cv.n_splits + 1), []
-    for start in range(n_rows - cv.n_splits * size, n_rows, size):
-        end = start - cv.gap
-        train = (positions < end) & (positions >= end - (cv.max_train_size or n_rows))
-        held = (positions >= start) & (positions < start + size)
-        splits.append(Split(np.flatnonzero(train), np.flatnonzero(held)))
+    positions = _positions_in_table(census, draw.keys)
+    n_rows = int(draw.counts[TRAINING].sum())
+    n_held = cv.test_size if cv.test_size else n_rows // (cv.n_splits + 1)
+    most_trained = cv.max_train_size if cv.max_train_size else n_rows
+    splits = []
+    for held_start in range(n_rows - cv.n_splits * n_held, n_rows, n_held):
+        train_end = held_start - cv.gap
+        is_trained = (positions >= train_end - most_trained) & (positions < train_end)
+        is_held = (positions >= held_start) & (positions < held_start + n_held)
+        splits.append(Split(np.flatnonzero(is_trained), np.flatnonzero(is_held)))
     return InOrder(splits)
+
+
+def _positions_in_table(census: Census, keys: Floats) -> Floats:
+    """The rows' positions in the whole table. Each key is a partition's number, plus the row's share of the way in."""
+    n_partitions = max(census.sizes) + 1
+    sizes = np.array([census.sizes.get(number, 0) for number in range(n_partitions)])
+    starts = np.append(0, np.cumsum(sizes))
+    return np.interp(keys, np.arange(n_partitions + 1), starts).round()
