@@ -223,23 +223,46 @@ def test_under_time_the_final_model_learns_from_the_latest_rows(client):
     np.testing.assert_array_equal(faded.predict_proba(late), faded.predict_proba(late.assign(day=table.day[0])))
 
 
-def test_predictions_are_lazy_and_equal_those_in_memory(client):
+@pytest.fixture(scope="module")
+def review_model():
     table = table_of(3_000)
-    model = quick(REVIEW_COSTS).fit(table[FEATURES], table.outcome)
+    return quick(REVIEW_COSTS).fit(table[FEATURES], table.outcome)
+
+
+def test_predictions_equal_those_in_memory(client, review_model):
+    model = review_model
+    table = table_of(3_000)
     rows = as_files(table)
     beside = rows.assign(decision=model.predict(rows)).compute()
     assert list(beside.decision) == list(model.predict(table))
     np.testing.assert_array_equal(model.predict_proba(rows).compute(), model.predict_proba(table))
     np.testing.assert_array_equal(model.expected_costs(rows).compute(), model.expected_costs(table))
     assert model.score(rows, rows.outcome) == pytest.approx(model.score(table, table.outcome))
+
+
+@pytest.fixture
+def unreadable_rows():
+    """A Dask table that fails as soon as its rows are read."""
+    rows = as_files(table_of(60))
     Path("rows/part.1.parquet").unlink()
-    lazy = model.predict(rows), model.predict_proba(rows)
+    return rows
+
+
+def test_predictions_are_lazy(client, review_model, unreadable_rows):
+    decisions = review_model.predict(unreadable_rows)
+    review_model.predict_proba(unreadable_rows)
     with pytest.raises(FileNotFoundError):
-        lazy[0].compute()
+        decisions.compute()
+
+
+def test_a_missing_column_is_named_before_a_row_is_read(client, review_model, unreadable_rows):
     with pytest.raises(ValueError, match="lacks the columns 'debt'"):
-        model.predict(rows[["income", "region", "amount"]])
+        review_model.predict(unreadable_rows[["income", "region", "amount"]])
+
+
+def test_explaining_is_refused(client, review_model, unreadable_rows):
     with pytest.raises(TypeError, match="needs its rows in memory"):
-        model.explain(rows)
+        review_model.explain(unreadable_rows)
 
 
 @pytest.mark.parametrize("n_rows, is_plain", [(5_000, True), (260_000, True), (260_000, False)])
@@ -293,9 +316,8 @@ def test_evaluate_cuts_and_crosses_segments_as_in_memory(client):
         ({"client": None}, "needs a cluster"),
     ],
 )
-def test_what_cannot_work_is_refused_before_a_row_is_read(client, options, message):
-    rows = as_files(table_of(60))
-    Path("rows/part.1.parquet").unlink()
+def test_what_cannot_work_is_refused_before_a_row_is_read(client, unreadable_rows, options, message):
+    rows = unreadable_rows
     with pytest.raises(ValueError, match=message):
         quick(**{"client": client} | options).fit(rows[FEATURES], rows.outcome)
 

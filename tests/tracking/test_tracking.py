@@ -69,30 +69,77 @@ def copy_of_model(search):
     return shutil.copytree(search.model_uri_, Path("model").resolve())
 
 
-def test_every_trial_is_a_child_run(tracked):
+@pytest.fixture(scope="module")
+def trials_and_runs(tracked):
+    """Each trial of the tracked study, with its child run."""
+    runs = all_runs(mlflow_client(tracked.uri), "tags.`costopt.kind` = 'trial'")
+    run_by_number = {int(run.data.tags["costopt.trial"]): run for run in runs}
+    return [(trial, run_by_number[trial.number]) for trial in tracked.study_.trials]
+
+
+def test_every_trial_is_a_child_run_of_one_finished_parent(tracked, trials_and_runs):
+    parent = assert_mirrored(tracked.study_, mlflow_client(tracked.uri))
+    assert (parent.info.run_id, parent.info.status) == (tracked.run_id_, "FINISHED")
+    assert {child.data.tags["costopt.state"] for _, child in trials_and_runs} == {"complete", "pruned", "failed"}
+
+
+def test_a_setting_is_rounded_in_the_params_and_exact_in_a_tag(trials_and_runs):
+    for trial, child in trials_and_runs:
+        assert child.data.params["eta"] == f"{trial.params['eta']:.4g}"
+        assert json.loads(child.data.tags["costopt.params"])["eta"] == trial.params["eta"]
+
+
+def test_only_a_complete_trial_has_thresholds_and_a_cv_cost(trials_and_runs):
+    for trial, child in trials_and_runs:
+        is_complete = trial.state.name == "COMPLETE"
+        assert ("threshold_bad" in child.data.params) == is_complete
+        assert child.data.metrics.get("cv_cost") == (trial.value if is_complete else None)
+
+
+def test_a_trials_value_is_its_projected_cost(trials_and_runs):
+    for trial, child in trials_and_runs:
+        assert child.data.metrics.get("projected_cost") == (None if pd.isna(trial.value) else trial.value)
+
+
+def test_a_pruned_trial_says_so_and_has_a_partial_cost(trials_and_runs):
+    for trial, child in trials_and_runs:
+        is_pruned = trial.state.name == "PRUNED"
+        assert ("(pruned)" in child.info.run_name) == is_pruned
+        assert ("partial_cost" in child.data.metrics) == is_pruned
+
+
+def test_a_failed_trial_has_its_error(trials_and_runs):
+    for trial, child in trials_and_runs:
+        assert ("max_delta_step" in child.data.tags.get("costopt.error", "")) == (trial.state.name == "FAIL")
+
+
+def test_each_fold_is_a_step(tracked, trials_and_runs):
     client = mlflow_client(tracked.uri)
-    parent = assert_mirrored(tracked.study_, client)
-    children = {int(run.data.tags["costopt.trial"]): run for run in all_runs(client, "tags.`costopt.kind` = 'trial'")}
-    assert {run.data.tags["costopt.state"] for run in children.values()} == {"complete", "pruned", "failed"}
-    for trial in tracked.study_.trials:
-        run, state = children[trial.number].data, trial.state.name
-        assert run.params["eta"] == f"{trial.params['eta']:.4g}"
-        assert json.loads(run.tags["costopt.params"])["eta"] == trial.params["eta"]
-        assert ("threshold_bad" in run.params) == (state == "COMPLETE")
-        assert ("(pruned)" in children[trial.number].info.run_name) == (state == "PRUNED")
-        assert run.metrics.get("projected_cost") == (None if pd.isna(trial.value) else trial.value)
-        steps = client.get_metric_history(children[trial.number].info.run_id, "fold_cost")
-        assert state == "FAIL" or sorted(one.step for one in steps) == list(range(1, int(run.metrics["folds"]) + 1))
-        assert run.metrics.get("cv_cost") == (trial.value if state == "COMPLETE" else None)
-        assert ("partial_cost" in run.metrics) == (state == "PRUNED")
-        assert ("max_delta_step" in run.tags.get("costopt.error", "")) == (state == "FAIL")
-        assert ("costopt.chosen" in run.tags) == (trial.number == tracked.best_trial_)
-    assert parent.info.run_id == tracked.run_id_ and parent.info.status == "FINISHED"
-    assert parent.data.metrics["estimated_cost"] == tracked.estimated_cost_.value
-    assert parent.data.metrics["threshold_bad"] == tracked.thresholds_["bad"]
-    assert json.loads(parent.data.tags["costopt.params"]) == tracked.best_params_
-    assert parent.data.params["costs"] == "fn amount, fp 1 (positive: bad)"
-    assert {"data_fingerprint", "folds_fingerprint", "strategy"} <= set(parent.data.params)
+    for trial, child in trials_and_runs:
+        if trial.state.name != "FAIL":
+            steps = sorted(metric.step for metric in client.get_metric_history(child.info.run_id, "fold_cost"))
+            assert steps == list(range(1, int(child.data.metrics["folds"]) + 1))
+
+
+def test_only_the_best_trial_is_chosen(tracked, trials_and_runs):
+    chosen = [trial.number for trial, child in trials_and_runs if "costopt.chosen" in child.data.tags]
+    assert chosen == [tracked.best_trial_]
+
+
+def test_the_parent_shows_the_result(tracked):
+    parent = mlflow_client(tracked.uri).get_run(tracked.run_id_).data
+    assert parent.metrics["estimated_cost"] == tracked.estimated_cost_.value
+    assert parent.metrics["threshold_bad"] == tracked.thresholds_["bad"]
+    assert json.loads(parent.tags["costopt.params"]) == tracked.best_params_
+
+
+def test_the_parent_shows_the_options(tracked):
+    params = mlflow_client(tracked.uri).get_run(tracked.run_id_).data.params
+    assert params["costs"] == "fn amount, fp 1 (positive: bad)"
+    assert {"data_fingerprint", "folds_fingerprint", "strategy"} <= set(params)
+
+
+def test_nothing_is_written_outside_mlruns(tracked):
     assert [path.name for path in tracked.folder.parent.iterdir()] == [tracked.folder.name]
     assert [path.name for path in tracked.folder.iterdir()] == ["mlruns"]
 
@@ -310,20 +357,25 @@ def test_a_model_logged_by_costopt_1_finds_its_loader():
     assert mlflow.pyfunc.load_model("logged").predict(rows).decision.tolist() == rows.decision.tolist()
 
 
-def test_monitoring_and_a_registered_model_get_runs_and_links_without_a_study():
-    model = tiny().fit(X, y).with_base_rates({"bad": 0.5})
+@pytest.fixture(scope="module")
+def untracked_model():
+    return tiny().fit(X, y).with_base_rates({"bad": 0.5})
+
+
+def test_a_model_is_registered_and_found_again_without_a_study(untracked_model):
+    model = untracked_model
     assert costopt.register(model, "watched", "champion") == "models:/watched/1"
     assert costopt.compare({"a": model, "b": "models:/watched@champion"}, X[:50], y[:50]).difference.b == 0
-    found = costopt.monitor(model, X.assign(**{X.columns[0]: np.nan}), tracking=True)
-    client = mlflow_client(uri := f"sqlite:///{Path('mlruns/mlflow.db').resolve()}")
-    (run,) = client.search_runs(
-        [client.get_experiment_by_name("costopt").experiment_id], "tags.`costopt.kind` = 'monitor'"
-    )
-    assert (
-        run.data.metrics["expected_cost"] == found.periods.expected_cost.iloc[0] and found.verdict in run.info.run_name
-    )
-    assert [one.path for one in client.list_artifacts(run.info.run_id)] == ["monitor.html"]
-    assert [view.title for view in save_views(uri, None)] == ["Monitoring"]
+
+
+def test_monitoring_gets_a_run_and_a_view_without_a_study(untracked_model):
+    monitoring = costopt.monitor(untracked_model, X.assign(**{X.columns[0]: np.nan}), tracking=True)
+    client = mlflow_client()
+    (logged,) = all_runs(client, "tags.`costopt.kind` = 'monitor'")
+    assert logged.data.metrics["expected_cost"] == monitoring.periods.expected_cost.iloc[0]
+    assert monitoring.verdict in logged.info.run_name
+    assert [artifact.path for artifact in client.list_artifacts(logged.info.run_id)] == ["monitor.html"]
+    assert [view.title for view in save_views(client.tracking_uri, None)] == ["Monitoring"]
 
 
 def test_a_store_that_is_set_later_takes_the_next_registration(monkeypatch):
