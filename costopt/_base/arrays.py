@@ -13,35 +13,61 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 NUMBER = Real | Decimal
+EXACT_INTEGERS = 2**53  # A float holds every whole number below this exactly.
 
 
 class ArrayRecord:
     """A dataclass that is stored as JSON, with lists for its arrays."""
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        stored = dict(vars(self))
+        for name, value in stored.items():
+            if isinstance(value, np.ndarray):
+                stored[name] = value.tolist()
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{name: np.array(one, float) if isinstance(one, list) else one for name, one in stored.items()})
+        fields = {}
+        for name, value in stored.items():
+            fields[name] = np.array(value, float) if isinstance(value, list) else value
+        return cls(**fields)
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """Check that the argument called `name` is a whole number of at least `least`, and give it as an int."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
 
 
-def unmasked(values: Any) -> Any:
-    """A masked array's masked cells are missing. NumPy's own conversion would show what lies under the mask."""
+def as_array(values: Any) -> NDArray[Any]:
+    """A user's values as an array, in which masked cells are missing and a list's items keep their types."""
+    dtype = object if isinstance(values, list | tuple) else None
+    return np.asarray(_unmasked(values), dtype=dtype)
+
+
+def _unmasked(values: Any) -> Any:
+    """NaN in place of a masked array's masked cells. NumPy's own conversion would show what lies under the mask."""
     if not np.ma.is_masked(values):
         return values
-    is_exact = values.dtype.kind in "bf" or (values.dtype.kind in "iu" and np.abs(values.data).max() < 2**53)
-    return (values if values.dtype.kind == "f" else values.astype(float if is_exact else object)).filled(np.nan)
+    kind = values.dtype.kind
+    if kind == "f":
+        return values.filled(np.nan)
+    is_exact_as_float = kind == "b" or (kind in "iu" and np.abs(values.data).max() < EXACT_INTEGERS)
+    dtype = float if is_exact_as_float else object
+    return values.astype(dtype).filled(np.nan)
 
 
 def take(values: NDArray[Any] | None, rows: Any) -> NDArray[Any] | None:
+    """Some rows of an optional array, such as weights."""
     return None if values is None else values[rows]
+
+
+def rows_by_code(codes: Ints, n_codes: int) -> list[Ints]:
+    """For each code from 0 up, the positions of the rows that have it, in order."""
+    ends = np.cumsum(np.bincount(codes, minlength=n_codes))
+    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
 def mean(values: NDArray[Any], weights: Floats | None) -> float:
@@ -49,12 +75,27 @@ def mean(values: NDArray[Any], weights: Floats | None) -> float:
 
 
 def normalised(values: Floats) -> Floats:
+    """The values, scaled to add up to 1."""
     return values / values.sum()
 
 
+def relative_weights(weights: Floats | None, n_rows: int) -> Floats:
+    """Each row's weight, scaled to a mean of 1. Without weights, every row has 1."""
+    if weights is None:
+        return np.ones(n_rows)
+    return weights / weights.mean()
+
+
+def divisor(value: Any) -> Any:
+    """The value, or 1 if it is 0. It suits a scale, which is 0 only where all that it scales is 0 too."""
+    return 1.0 if value == 0 else value
+
+
 def by_class(margins: Floats) -> Floats:
-    """With two classes, XGBoost and scikit-learn give one margin, for the second."""
-    return np.column_stack([np.zeros_like(margins), margins]) if margins.ndim == 1 else margins
+    """Margins with a column for each class. With two classes, XGBoost and scikit-learn give only the second's."""
+    if margins.ndim == 1:
+        return np.column_stack([np.zeros_like(margins), margins])
+    return margins
 
 
 def row_sums(values: Floats) -> Floats:
@@ -63,17 +104,21 @@ def row_sums(values: Floats) -> Floats:
 
 
 def log_softmax(margins: Floats) -> Floats:
-    by_class = np.array(margins.T, dtype=float, order="C")
-    by_class -= by_class.max(axis=0)
-    by_class -= np.log(np.exp(by_class).sum(axis=0))
-    return by_class.T
+    """Log probabilities, from margins by row and class."""
+    # The work is done on a transposed copy, since NumPy is slow to reduce a short last axis.
+    class_rows = np.array(margins.T, dtype=float, order="C")
+    class_rows -= class_rows.max(axis=0)
+    class_rows -= np.log(np.exp(class_rows).sum(axis=0))
+    return class_rows.T
 
 
 def softmax(margins: Floats) -> Floats:
+    """Probabilities, from margins by row and class."""
     return np.exp(log_softmax(margins))
 
 
 def seed_from(random_state: Any) -> int:
+    """One whole number for a `random_state` of any kind. None gives a new one each time."""
     if random_state is None:
         return secrets.randbelow(2**31)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):

@@ -7,7 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 
 class _Pause:
-    """MLflow has one switch for the whole process, so the first to enter turns it off and the last to leave, on."""
+    """Turns autologging off for the length of a `with` block, which several threads may be inside at once.
+
+    MLflow has one switch for the whole process, so the first to enter turns it off and the last to leave, on.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

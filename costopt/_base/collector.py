@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For a short step that imports a large library.
+    """Pause the garbage collector during a short step that imports a large library.
 
     An import makes many objects and frees almost none. Each collection that it sets off walks through all of them,
     which for MLflow and Matplotlib takes a second in all.

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, Mask
 from costopt._base.wording import Advice
 
 # What pandas reads as missing, in lower case. In a column of text such a word can be a level: NA may be Namibia.
@@ -24,13 +23,15 @@ CURRENCY = (
 _SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "Rs": "₹", "PLN": "zł", "CZK": "Kč"}
 _SAME_CURRENCY |= dict.fromkeys(("JPY", "CNY", "￥", "円", "元"), "¥") | dict.fromkeys(("SEK", "NOK", "DKK"), "kr")
 SHEET_ERROR = r"^(#[\pL0/_¡¿. ]+[!?]|#N[/.]?[A-Z]|#+|Err:\d+)$"  # As a spreadsheet shows one, in any language.
-_WORDS = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
-_GAPS = " \u00a0\u2009\u202f"
+_VALUE_OF_WORD = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
+_GAPS = " \u00a0\u2009\u202f"  # A space, and its narrow and non-breaking forms.
 _HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
 # Where these currencies are at home, a comma stands between thousands. Brazil's R$ is not among them.
 _AS_IN_DOLLARS = r"(^|[^R])([$£¥￥₹₩]|USD|GBP|JPY|INR)[^\d]*\d+,"
+# A number such as 1.850, with a decimal point and no currency.
 _BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?(\D?%)?\)?$"
 _SPEAKS_AGAINST = {",": ",", ";": "."}  # A file's separator, and the decimal mark that seldom goes with it.
+_TELLING_CELLS = 20  # Several of each kind, so that one slip does not weigh as much as all the sound cells.
 PASS_NUMBERS = Advice("Convert it to numbers", "Pass --decimal ',' or --decimal '.'")
 
 
@@ -40,53 +41,98 @@ class TwoReadings(ValueError):
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """What is known of how some numbers are written. `separator` is that of their file, or "" in a workbook."""
+    """What is known of how some numbers are written.
+
+    `separator` stands between the cells of their file, and is "" in a workbook. `unclear` is set if the decimal mark is
+    only a guess: it is then a cell that either mark would fit.
+    """
 
     decimal: str | None = None
     thousands: str | None = None
     separator: str | None = None
-    unclear: str | None = None  # A cell that either mark would fit, if nothing showed that `decimal` is the right one.
+    unclear: str | None = None
 
     def settled(self, text: Any, saved: "NumberFormat | None" = None) -> "NumberFormat":
-        """The format of these cells: as stated here, or their only reading, or as `saved`, or the ordinary one."""
+        """The format of these cells, with their decimal mark decided as far as it can be.
+
+        The mark is the one stated here, or else the only one that fits, or else the one `saved` in training, or else
+        the ordinary one.
+        """
         if self.decimal is not None:
             return self
-        saved = saved or NumberFormat()
+        if saved is None:
+            saved = NumberFormat()
         separator = saved.separator if self.separator is None else self.separator
-        found = replace(saved, separator=separator, unclear=None)
-        marked = text.filter(pa.array(matches(text, _HAS_MARK)))
-        point, comma = (matches(marked, _amount(mark, saved.thousands)) for mark in ".,")
-        if (point != comma).any():  # Where cells disagree, the fewer are the slips.
-            return replace(found, decimal="," if comma.sum() > point.sum() else ".")
-        either = marked.filter(pa.array(point))
-        is_denied = separator != saved.separator and _SPEAKS_AGAINST.get(separator or "", "") == saved.decimal
-        if not len(either) or (saved.decimal and not is_denied and not saved.unclear):
-            return found
-        is_ordinary = matches(either, _AS_IN_DOLLARS) | (matches(either, _BARE_POINT) & (separator in (None, ",")))
-        if separator == "," and saved.decimal != ",":
-            is_ordinary |= matches(either, ",")
-        if is_ordinary.all():
-            return replace(found, decimal=".")
-        return replace(
-            found, decimal=saved.decimal or ".", unclear=pc.min(either.filter(pa.array(~is_ordinary))).as_py()
-        )
+        as_saved = replace(saved, separator=separator, unclear=None)
+
+        marked_cells = _only(text, matches(text, _HAS_MARK))
+        fits_point = matches(marked_cells, _amount_pattern(".", saved.thousands))
+        fits_comma = matches(marked_cells, _amount_pattern(",", saved.thousands))
+        if (fits_point != fits_comma).any():
+            # Where cells disagree, the fewer are the slips.
+            decimal = "," if fits_comma.sum() > fits_point.sum() else "."
+            return replace(as_saved, decimal=decimal)
+
+        ambiguous_cells = _only(marked_cells, fits_point)
+        if not len(ambiguous_cells) or saved._is_sure_under(separator):
+            return as_saved
+
+        has_ordinary_reading = _reads_with_a_point(ambiguous_cells, separator, saved.decimal)
+        if has_ordinary_reading.all():
+            return replace(as_saved, decimal=".")
+        example = pc.min(_only(ambiguous_cells, ~has_ordinary_reading)).as_py()
+        return replace(as_saved, decimal=saved._decimal_or_point, unclear=example)
+
+    def _is_sure_under(self, separator: str | None) -> bool:
+        """Whether this format's decimal mark was no guess, and still holds for a file with this separator."""
+        if not self.decimal or self.unclear:
+            return False
+        if separator is None or separator == self.separator:
+            return True
+        return _SPEAKS_AGAINST.get(separator) != self.decimal
+
+    @property
+    def _decimal_or_point(self) -> str:
+        return self.decimal if self.decimal else "."
 
     @property
     def readings(self) -> str:
-        point, comma = (parse_amounts(pa.array([self.unclear]), mark)[0] for mark in ".,")
-        return f"{self.unclear!r} could be {point:.10g} or {comma:.10g}."
+        """A sentence that gives both readings of the unclear cell."""
+        cell = pa.array([self.unclear])
+        with_point = parse_amounts(cell, ".")[0]
+        with_comma = parse_amounts(cell, ",")[0]
+        return f"{self.unclear!r} could be {with_point:.10g} or {with_comma:.10g}."
 
     def doubt(self, name: Any) -> str:
+        """The start of a message, which names the column and gives both readings."""
         return f"In the column {name!r}, {self.readings} "
 
     def warning(self, name: Any) -> str:
-        return f"{self.doubt(name)}It is read as {self.parse(pa.array([self.unclear]))[0]:.10g}. "
+        """The start of a warning, which also says which reading is taken."""
+        value = self.parse(pa.array([self.unclear]))[0]
+        return f"{self.doubt(name)}It is read as {value:.10g}. "
 
     def parse(self, text: Any) -> Floats:
-        return parse_amounts(text, self.decimal or ".", self.thousands)
+        """The number in each cell, read in this format, or NaN."""
+        return parse_amounts(text, self._decimal_or_point, self.thousands)
 
 
 UNKNOWN = NumberFormat()
+
+
+def _reads_with_a_point(cells: Any, separator: str | None, saved_decimal: str | None) -> Mask:
+    """Which of these cells, that either mark would fit, ordinarily have the point as their decimal mark."""
+    is_ordinary = matches(cells, _AS_IN_DOLLARS)
+    if separator in (None, ","):
+        is_ordinary = is_ordinary | matches(cells, _BARE_POINT)
+    if separator == "," and saved_decimal != ",":
+        # In a file with commas between its cells, a comma in a number stands between thousands.
+        is_ordinary = is_ordinary | matches(cells, ",")
+    return is_ordinary
+
+
+def _only(text: Any, is_kept: Mask) -> Any:
+    return text.filter(pa.array(is_kept))
 
 
 def cells_as_text(column: pd.Series) -> Any:
@@ -97,73 +143,118 @@ def cells_as_text(column: pd.Series) -> Any:
 
 
 def may_be_text(column: Any) -> bool:
+    """Whether this is a Series of a type that can hold text."""
     return isinstance(column, pd.Series) and column.dtype.kind in "OU"
 
 
 def written_cells(column: pd.Series) -> Any:
-    """The same, with nulls also for the cells that are not text. A true number has no marks."""
-    if pd.api.types.infer_dtype(column) != "string":
-        column = column.astype(object)
-        column = column.where(np.array([isinstance(cell, str) for cell in column], bool))
-    return cells_as_text(column)
+    """Like `cells_as_text`, but with nulls also for the cells that are not text. A true number has no marks."""
+    if pd.api.types.infer_dtype(column) == "string":
+        return cells_as_text(column)
+    cells = column.astype(object)
+    is_text = np.array([isinstance(cell, str) for cell in cells], bool)
+    return cells_as_text(cells.where(is_text))
 
 
-def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
+def matches(text: Any, pattern: str) -> Mask:
+    """Which cells of an Arrow array have a match of the pattern. A missing cell has none."""
     if not len(text):  # On few cells, nearly all the time goes into compiling the pattern.
         return np.zeros(0, bool)
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def as_missing(text: Any, marks: Any) -> Any:
+    """The cells, with a null for each that is one of these marks."""
     is_mark = pc.is_in(text, pa.array(marks, pa.string()))
-    return pc.if_else(is_mark, pa.scalar(None, pa.string()), text) if pc.any(is_mark).as_py() else text
+    if not pc.any(is_mark).as_py():
+        return text
+    return pc.if_else(is_mark, pa.scalar(None, pa.string()), text)
 
 
 def without_missing_words(text: Any) -> Any:
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)), pa.scalar(None, pa.string()), text)
+    """The cells, with a null for each of the `MISSING_WORDS`, in any letter case."""
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS))
+    return pc.if_else(is_missing, pa.scalar(None, pa.string()), text)
 
 
-def _amount(decimal: str, thousands: str | None) -> str:
-    mark, other = re.escape(decimal), "," if decimal == "." else "."
-    groups = [rf"(?:\Q{between}\E\d{{3}})+" for between in {other, *"'’", *_GAPS, thousands or other} - {decimal}]
-    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" * (decimal == ".")
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{'|'.join(sorted(groups))}){lakhs})"
-    digits = rf"(?:{whole}(?:{mark}(?:\d*|[-–—]{{1,2}}))?|{mark}\d+)(?:[eE][-+]?\d+)?"  # 5,- is five and no cents.
+def _amount_pattern(decimal: str, thousands: str | None) -> str:
+    """A regular expression for a whole cell that is an amount with this decimal mark, with any sign and unit."""
+    other_mark = "," if decimal == "." else "."
+    group_marks = {other_mark, *"'’", *_GAPS}
+    if thousands:
+        group_marks.add(thousands)
+    group_marks.discard(decimal)
+    groups = "|".join(sorted(rf"(?:\Q{between}\E\d{{3}})+" for between in group_marks))
+
+    whole_forms = [r"\d+", rf"[1-9]\d{{0,2}}(?:{groups})"]
+    if decimal == ".":
+        whole_forms.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # India's lakhs and crores, as in 12,34,567.
+    whole = f"(?:{'|'.join(whole_forms)})"
+
+    mark = re.escape(decimal)
+    fraction = rf"(?:{mark}(?:\d*|[-–—]{{1,2}}))"  # 5,- is five and no cents.
+    exponent = r"(?:[eE][-+]?\d+)"
+    digits = rf"(?:{whole}{fraction}?|{mark}\d+){exponent}?"
     unit = rf"(?:[{_GAPS}]*(?:{CURRENCY}|%)[{_GAPS}]*)?"
     amount = f"{unit}{digits}{unit}"
-    return rf"^(?:(?:{unit}[-+−])?{amount}|{unit}\({amount}\){unit}|{amount}-)$"
+
+    with_any_sign_before = rf"(?:{unit}[-+−])?{amount}"
+    in_brackets = rf"{unit}\({amount}\){unit}"
+    with_minus_after = f"{amount}-"
+    return f"^(?:{with_any_sign_before}|{in_brackets}|{with_minus_after})$"
 
 
 def plain_floats(text: Any) -> Floats | None:
-    """None unless every cell is a number as Python writes it."""
+    """The cells as floats, or None unless every cell is a number as Python writes it."""
     with suppress(pa.ArrowInvalid):
-        text[:20].cast(pa.float64())  # Arrow is slow to fail on a long column.
+        # Arrow is slow to fail on a long column, so a few cells are tried first.
+        text[:20].cast(pa.float64())
         return np.asarray(text.cast(pa.float64()))
     return None
 
 
 def parse_amounts(text: Any, decimal: str = ".", thousands: str | None = None) -> Floats:
-    """NaN where a cell is no amount. Brackets make it negative, and 13.5% is 0.135."""
-    plain = text if decimal == "." else pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    if (values := plain_floats(plain)) is not None:
-        return values
-    valid, values = matches(text, _amount(decimal, thousands)), np.full(len(text), np.nan)
-    bare = pc.replace_substring_regex(text.filter(pa.array(valid)), rf"{CURRENCY}|[.,][-–—]+|[^-+−(\deE{decimal}]", "")
-    signs = np.where(matches(bare, r"^[-−(]|-$"), -1, 1)
-    digits = pc.replace_substring(pc.utf8_trim(bare, "-+−("), decimal, ".")
-    values[valid] = np.asarray(digits.cast(pa.float64())) * signs
+    """The number in each cell, or NaN where a cell is no amount. Brackets make it negative, and 13.5% is 0.135."""
+    plain_values = plain_floats(_with_decimal_point(text, decimal))
+    if plain_values is not None:
+        return plain_values
+
+    is_amount = matches(text, _amount_pattern(decimal, thousands))
+    values = np.full(len(text), np.nan)
+    values[is_amount] = _values_of_amounts(_only(text, is_amount), decimal)
     values[matches(text, "%")] /= 100
-    words = pc.index_in(
-        pc.ascii_lower(pc.ascii_ltrim(text.filter(pa.array(~valid)), "+")), pa.array(list(_WORDS))
-    ).fill_null(-1)
-    values[~valid] = np.array([*_WORDS.values(), np.nan])[np.asarray(words)]
+    values[~is_amount] = _values_of_words(_only(text, ~is_amount))
     return values
+
+
+def _with_decimal_point(text: Any, decimal: str) -> Any:
+    """The cells with a point as their decimal mark. Any other point is spoilt, so that it cannot pass for that mark."""
+    if decimal == ".":
+        return text
+    return pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+
+
+def _values_of_amounts(amounts: Any, decimal: str) -> Floats:
+    """The signed numbers in cells that are known to be amounts, whatever their units."""
+    neither_sign_nor_number = rf"{CURRENCY}|[.,][-–—]+|[^-+−(\deE{decimal}]"
+    signed_numbers = pc.replace_substring_regex(amounts, neither_sign_nor_number, "")
+    signs = np.where(matches(signed_numbers, r"^[-−(]|-$"), -1, 1)
+    digits = pc.replace_substring(pc.utf8_trim(signed_numbers, "-+−("), decimal, ".")
+    return np.asarray(digits.cast(pa.float64())) * signs
+
+
+def _values_of_words(cells: Any) -> Floats:
+    """The numbers that words such as "true" and "inf" stand for, and NaN for any other cell."""
+    words = pc.ascii_lower(pc.ascii_ltrim(cells, "+"))
+    positions = pc.index_in(words, pa.array(list(_VALUE_OF_WORD))).fill_null(-1)
+    return np.array([*_VALUE_OF_WORD.values(), np.nan])[np.asarray(positions)]
 
 
 def units_in(text: Any) -> list[str]:
     """The currencies, and the percent sign, that these cells have."""
-    found = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit").unique().to_pylist()
-    return sorted({_SAME_CURRENCY.get(unit.rstrip("."), unit.rstrip(".")) for unit in found})
+    unit_by_cell = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit")
+    spellings = [unit.rstrip(".") for unit in unit_by_cell.unique().to_pylist()]
+    return sorted({_SAME_CURRENCY.get(spelling, spelling) for spelling in spellings})
 
 
 def telling_cells(column: pd.Series) -> pd.Series:
@@ -171,26 +262,41 @@ def telling_cells(column: pd.Series) -> pd.Series:
     if not may_be_text(column):
         return column.iloc[:0]
     text = written_cells(column)
-    rows = np.flatnonzero(matches(text, _HAS_MARK))
-    patterns = (_amount(".", None), _amount(",", None), _AS_IN_DOLLARS, _BARE_POINT, ",", "%")
-    kinds = sum(matches(text.take(rows), pattern) << bit for bit, pattern in enumerate(patterns))
-    # Several of each kind, so that one slip does not weigh as much as all the sound cells.
-    return column.iloc[pd.Series(rows).groupby(kinds).head(20)]
+    marked_rows = np.flatnonzero(matches(text, _HAS_MARK))
+    marked_cells = text.take(marked_rows)
+    patterns = (_amount_pattern(".", None), _amount_pattern(",", None), _AS_IN_DOLLARS, _BARE_POINT, ",", "%")
+    # A cell's kind has one bit for each pattern that it matches.
+    kinds = sum(matches(marked_cells, pattern) << bit for bit, pattern in enumerate(patterns))
+    telling_rows = pd.Series(marked_rows).groupby(kinds).head(_TELLING_CELLS)
+    return column.iloc[telling_rows]
 
 
 def read_numbers(
     column: pd.Series, given: NumberFormat = UNKNOWN, saved: NumberFormat = UNKNOWN, is_money: bool = True
-) -> tuple[Floats, NDArray[np.bool_]]:
-    """The column's numbers, and which cells hold something else. Two readings are refused."""
+) -> tuple[Floats, Mask]:
+    """The column's numbers, and which cells hold something else. Cells with two readings are refused.
+
+    `given` is what is known of this column's format, and `saved` is the format that it had in training.
+    """
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), bool)
+
     text = without_missing_words(cells_as_text(column))
-    if given == UNKNOWN and saved.decimal != "," and (values := plain_floats(text)) is not None:
-        return values, np.isnan(values) & np.asarray(text.is_valid())
-    found = given.settled(written := written_cells(column), saved)
-    if found.unclear and (is_money or not saved.unclear):  # A feature that was a guess in training is read as it was.
-        raise TwoReadings(found.doubt(column.name) + PASS_NUMBERS + ".")
-    values = found.parse(text)
-    if (is_typed := np.asarray(pc.and_(written.is_null(), text.is_valid()))).any():
-        values = np.where(is_typed, parse_amounts(text), values)
-    return values, np.isnan(values) & np.asarray(text.is_valid())
+    is_present = np.asarray(text.is_valid())
+    if given == UNKNOWN and saved.decimal != ",":
+        plain_values = plain_floats(text)
+        if plain_values is not None:
+            return plain_values, np.isnan(plain_values) & is_present
+
+    written = written_cells(column)
+    number_format = given.settled(written, saved)
+    # A feature whose format was already a guess in training is read as it was then. Money is never guessed at.
+    if number_format.unclear and (is_money or not saved.unclear):
+        raise TwoReadings(number_format.doubt(column.name) + PASS_NUMBERS + ".")
+    values = number_format.parse(text)
+
+    # True numbers among the text were written out by Python, with a decimal point.
+    is_true_number = np.asarray(written.is_null()) & is_present
+    if is_true_number.any():
+        values = np.where(is_true_number, parse_amounts(text), values)
+    return values, np.isnan(values) & is_present

@@ -10,17 +10,27 @@ LONG_NUMBER = re.compile(r"\d(?:[ ()./-]{0,2}\d){8,}")
 
 
 def digest(text: str) -> str:
-    """Its 24 bits tell a few thousand values apart, but fit far too many others to say which one it was."""
+    """A short hash that stands for the text.
+
+    Its 24 bits tell a few thousand values apart, but fit far too many others to say which one it was.
+    """
     return "#" + hashlib.blake2s(text.encode(errors="replace"), digest_size=3).hexdigest()
 
 
 def without_long_numbers(text: str) -> str:
-    """A number keeps its digest when a spreadsheet drops its leading zeros."""
-    return LONG_NUMBER.sub(lambda number: digest(re.sub(r"\D", "", number[0]).lstrip("0")), text)
+    """The text with each long number replaced by its digest."""
+    return LONG_NUMBER.sub(_digest_of_number, text)
+
+
+def _digest_of_number(number: re.Match[str]) -> str:
+    digits = re.sub(r"\D", "", number[0])
+    # A number must keep its digest when a spreadsheet drops its leading zeros.
+    return digest(digits.lstrip("0"))
 
 
 def blurred(value: float, spread: float) -> float:
     """A value of a column, rounded to about a hundredth of the column's spread so that it is nobody's own."""
     if not 0 < spread < np.inf:
         return float(f"{value:.3g}")
-    return round(float(value), 1 - int(np.floor(np.log10(spread))))
+    decimals = 1 - int(np.floor(np.log10(spread)))
+    return round(float(value), decimals)

@@ -5,13 +5,16 @@ from typing import Any
 
 
 def present_output() -> str:
+    """The setting that is in force, such as "default" or "pandas"."""
     from sklearn import get_config  # A model of boosters alone predicts without scikit-learn.
 
     return str(get_config()["transform_output"])
 
 
 def with_output(transform_output: str | None) -> AbstractContextManager[Any]:
-    """None leaves the setting as it is."""
+    """A context in which the setting has this value. None leaves it as it is."""
     from sklearn import config_context
 
-    return nullcontext() if transform_output is None else config_context(transform_output=transform_output)
+    if transform_output is None:
+        return nullcontext()
+    return config_context(transform_output=transform_output)

@@ -9,18 +9,23 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from costopt._base.arrays import unmasked
+from costopt._base.arrays import EXACT_INTEGERS, as_array
 from costopt._base.labels import listed
 
-Table: TypeAlias = Any  # a DataFrame or a CSR matrix
+Table: TypeAlias = Any  # A DataFrame or a CSR matrix.
 
 
 class CellError(ValueError):
-    """Cells that are not what their column `held`. `cells` keeps the table's index, so a file can name its lines."""
+    """An error about cells that are not what their column should hold.
+
+    `held` names what the column holds, such as "costs". `cells` keeps the table's index, so a file can name its lines.
+    """
 
     def __init__(self, message: str, cells: Any = None, held: str = "", advice: str = "") -> None:
         super().__init__(message)
-        self.cells, self.held, self.advice = cells, held, advice
+        self.cells = cells
+        self.held = held
+        self.advice = advice
 
 
 def is_partitioned(value: Any) -> bool:
@@ -29,6 +34,7 @@ def is_partitioned(value: Any) -> bool:
 
 
 def require_in_memory(X: Any) -> None:
+    """Refuse a Dask table or a lazy Polars one."""
     if is_partitioned(X):
         raise TypeError(
             "This needs its rows in memory, and X is a Dask DataFrame. Pass a sample, such as "
@@ -38,16 +44,21 @@ def require_in_memory(X: Any) -> None:
         raise TypeError(f"X is a {type(X).__name__}, which holds no rows yet. Pass X.collect().")
 
 
-def keeping_digits(frame: pd.DataFrame, source: Any) -> pd.DataFrame:
-    """`frame` came from a Polars or Arrow table. Whole numbers beside a null became floats, which round long ones."""
+def _restore_long_integers(frame: pd.DataFrame, source: Any) -> None:
+    """Read again any column of `frame` that lost digits on its way from `source`, a Polars or Arrow table.
+
+    Whole numbers beside a null become floats in pandas, and that rounds long ones.
+    """
     for name, column in frame.items():
-        if column.dtype == float and column.hasnans and (column.abs() >= 2**53).any():
-            frame[name] = pd.array((source[name].to_pylist if isinstance(source, pa.Table) else source[name].to_list)())
-    return frame
+        if column.dtype == float and column.hasnans and (column.abs() >= EXACT_INTEGERS).any():
+            if isinstance(source, pa.Table):
+                frame[name] = pd.array(source[name].to_pylist())
+            else:
+                frame[name] = pd.array(source[name].to_list())
 
 
 def as_table(X: Any) -> Table:
-    """X without a copy where possible. An array's columns are named by position."""
+    """X as a DataFrame or a CSR matrix, without a copy where possible. An array's columns are named by position."""
     require_in_memory(X)
     if sparse.issparse(X):
         return sparse.csr_matrix(X)
@@ -57,8 +68,10 @@ def as_table(X: Any) -> Table:
             raise ValueError(f"X has more than one column named {listed(repeated)}. Rename or drop the copies.")
         return X
     if hasattr(X, "to_pandas"):
-        return keeping_digits(as_table(X.to_pandas()), X)
-    rows = np.asarray(unmasked(X), dtype=object if isinstance(X, list | tuple) else None)
+        frame = as_table(X.to_pandas())
+        _restore_long_integers(frame, X)
+        return frame
+    rows = as_array(X)
     if rows.ndim != 2:
         raise ValueError(
             f"X must be a table of rows and columns, but has shape {rows.shape}. Reshape your data: "
@@ -68,53 +81,80 @@ def as_table(X: Any) -> Table:
 
 
 def as_records(X: Any) -> Sequence[Mapping[Any, Any]] | None:
-    """The rows, if X is a dict, which is one row, or a list of dicts."""
+    """The rows, if X is a dict, which is one row, or a list of dicts. Otherwise None."""
     if isinstance(X, Mapping):
-        return None if sparse.issparse(X) else [X]  # SciPy's dok_matrix is a dict.
-    return X if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X) else None
+        if sparse.issparse(X):  # SciPy's dok_matrix is a dict.
+            return None
+        return [X]
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return X
+    return None
 
 
 def records_frame(rows: Sequence[Mapping[Any, Any]], needed: Collection[str]) -> pd.DataFrame:
-    """A row must have each of the `needed` names that any row has, or a misspelt key would pass for a gap."""
-    names = [name for name in dict.fromkeys(name for row in rows for name in row) if str(name) in needed]
+    """A DataFrame of rows that came as dicts.
+
+    A row must have each of the `needed` names that any row has, or a misspelt key would pass for a gap.
+    """
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    required_names = [name for name in names if str(name) in needed]
     for number, row in enumerate(rows):
-        if absent := [name for name in names if name not in row]:
-            raise ValueError(f"Row {number} of X lacks {listed(absent)}. For a missing value, pass None.")
-    cells = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
-    if several := [name for name, own in cells.items() if any(map(pd.api.types.is_list_like, own))]:
+        absent_names = [name for name in required_names if name not in row]
+        if absent_names:
+            raise ValueError(f"Row {number} of X lacks {listed(absent_names)}. For a missing value, pass None.")
+
+    cells_by_name = {name: [row.get(name) for row in rows] for name in names}
+    names_with_lists = [name for name, cells in cells_by_name.items() if any(map(pd.api.types.is_list_like, cells))]
+    if names_with_lists:
         raise ValueError(
-            f"A dict is one row, but has several values under {listed(several)}. For more rows, pass a list of dicts "
-            "or a DataFrame."
+            f"A dict is one row, but has several values under {listed(names_with_lists)}. For more rows, pass a list "
+            "of dicts or a DataFrame."
         )
-    frame = pd.DataFrame(cells, range(len(rows)))
+
+    frame = pd.DataFrame(cells_by_name, range(len(rows)))
     for name, column in frame.items():
-        if column.dtype == float and (column.abs() >= 2**53).any():  # Beside a gap, long whole numbers were rounded.
-            frame[name] = pd.array(cells[name])
+        # Beside a gap, whole numbers have become floats, which rounds long ones.
+        if column.dtype == float and (column.abs() >= EXACT_INTEGERS).any():
+            frame[name] = pd.array(cells_by_name[name])
     return frame
 
 
 def column_names(table: Table) -> list[str]:
-    """Names as text, which is how they match and how they are stored."""
-    return [str(name) for name in (range(table.shape[1]) if sparse.issparse(table) else table.columns.tolist())]
+    """The columns' names as text, which is how they match and how they are stored."""
+    if sparse.issparse(table):
+        return _position_names(table)
+    return [str(name) for name in table.columns.tolist()]
+
+
+def _position_names(table: Table) -> list[str]:
+    return [str(position) for position in range(table.shape[1])]
 
 
 def has_names(table: Table) -> bool:
-    return column_names(table) != [str(position) for position in range(table.shape[1])]
+    """Whether the columns have names other than their positions."""
+    return column_names(table) != _position_names(table)
 
 
 def column_of(X: Any, name: str | int) -> pd.Series | None:
+    """The column of this name, or None if X lacks it."""
     table = as_table(X)
     names = column_names(table)
     if str(name) not in names:
         return None
     position = names.index(str(name))
-    return pd.Series(table[:, [position]].toarray()[:, 0]) if sparse.issparse(table) else table.iloc[:, position]
+    if sparse.issparse(table):
+        return pd.Series(table[:, [position]].toarray()[:, 0])
+    return table.iloc[:, position]
 
 
 def row_values(table: Table, given: Any, role: str) -> Any:
-    """`given` is a column's name, or one value for each row."""
+    """One value for each row, from an argument that is either a column's name or those values themselves.
+
+    `role` is the argument's name, for errors.
+    """
     if isinstance(given, str | int):
-        if (column := column_of(table, given)) is None:
+        column = column_of(table, given)
+        if column is None:
             raise ValueError(f"{role} names the column {given!r}, which X lacks.")
         return column
     if np.ndim(given) != 1 or len(given) != table.shape[0]:
@@ -123,27 +163,33 @@ def row_values(table: Table, given: Any, role: str) -> Any:
 
 
 def take_rows(table: Table, rows: Any) -> Table:
-    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[rows]
+    return table[rows]
 
 
 def take_columns(table: Table, columns: list[int]) -> Table:
+    """The columns at these positions. If they are all of the table's, in order, nothing is copied."""
     if columns == list(range(table.shape[1])):
         return table
-    return table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[:, columns]
+    return table[:, columns]
 
 
 def warned(cautions: Iterable[str]) -> tuple[str, ...]:
-    """Warn of each, and give them back for the summary and the report."""
-    cautions = tuple(cautions)
-    for caution in cautions:
+    """Warn of each caution, and give them back for the summary and the report."""
+    all_cautions = tuple(cautions)
+    for caution in all_cautions:
         warnings.warn(caution, stacklevel=3)
-    return cautions
+    return all_cautions
 
 
-def require_aligned(X: Any, /, **given: Any) -> None:
-    """Values match X's rows by position. Refuse a Series, given by its role, whose index says that they do not."""
-    for role, values in given.items():
-        if fault := _index_fault(X, values):
+def require_aligned(X: Any, /, **values_by_role: Any) -> None:
+    """Refuse a Series whose index says that it is not in the order of X's rows, since values match by position."""
+    for role, values in values_by_role.items():
+        fault = _index_fault(X, values)
+        if fault:
             raise ValueError(
                 f"The index of {role} is {fault}, so its values may belong to other rows. To match by index pass its "
                 ".loc[X.index], or if the order is right its .to_numpy()."
@@ -151,25 +197,41 @@ def require_aligned(X: Any, /, **given: Any) -> None:
 
 
 def _index_fault(X: Any, values: Any) -> str | None:
+    """Words for what is wrong with the index of `values` beside X's, or None if nothing is."""
     if not isinstance(X, pd.DataFrame) or not isinstance(values, pd.Series | pd.DataFrame):
         return None
     if len(values) != len(X) or values.index.equals(X.index):
         return None
-    labels = np.concatenate([one.index.to_flat_index().to_numpy(object) for one in (X, values)])
-    own, other = np.split(pd.factorize(labels)[0], 2)
-    by_own, by_other = np.argsort(own, kind="stable"), np.argsort(other, kind="stable")
-    if (own[by_own] == other[by_other]).all():
-        is_harmless = values.iloc[by_own].reset_index(drop=True).equals(values.iloc[by_other].reset_index(drop=True))
-        return None if is_harmless else f"X's in another order, in {(own != other).sum():,} of the {len(X):,} rows"
+
+    # Index labels of any kind become whole numbers, which can be sorted and compared.
+    labels = np.concatenate([table.index.to_flat_index().to_numpy(object) for table in (X, values)])
+    x_codes, value_codes = np.split(pd.factorize(labels)[0], 2)
+    x_order = np.argsort(x_codes, kind="stable")
+    value_order = np.argsort(value_codes, kind="stable")
+
+    has_same_labels = (x_codes[x_order] == value_codes[value_order]).all()
+    if has_same_labels:
+        matched_by_position = values.iloc[x_order].reset_index(drop=True)
+        matched_by_index = values.iloc[value_order].reset_index(drop=True)
+        if matched_by_position.equals(matched_by_index):
+            return None
+        return f"X's in another order, in {(x_codes != value_codes).sum():,} of the {len(X):,} rows"
+
     # An index that only counts from 0 says nothing of which rows these are.
-    is_plain = any(one.index.equals(pd.RangeIndex(len(X))) for one in (X, values))
-    return None if is_plain or not np.isin(other, own).any() else "only partly X's"
+    counting = pd.RangeIndex(len(X))
+    if X.index.equals(counting) or values.index.equals(counting):
+        return None
+    if np.isin(value_codes, x_codes).any():
+        return "only partly X's"
+    return None
 
 
 def respelt_names(present: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
-    """The present names that differ from a wanted, absent one only in letter case, where just one does."""
-    wanted, found = set(wanted), dict[str, str]()
-    for name in wanted.difference(present):
-        alike = [one for one in present if one.casefold() == name.casefold() and one not in wanted]
-        found |= {alike[0]: name} if len(alike) == 1 else {}
-    return found
+    """Map a present name to the wanted, absent name that it matches but for letter case, where just one does."""
+    wanted_names = set(wanted)
+    renaming = {}
+    for absent_name in wanted_names.difference(present):
+        alike = [name for name in present if name.casefold() == absent_name.casefold() and name not in wanted_names]
+        if len(alike) == 1:
+            renaming[alike[0]] = absent_name
+    return renaming

@@ -4,11 +4,16 @@ import math
 
 # Without this attribute, Jupyter would typeset the text between two dollar signs.
 NO_MATHEMATICS = 'class="tex2jax_ignore mathjax_ignore"'
-_PLAIN = 1e-9, 1e15  # Outside these, zeros are harder to count than an exponent is to read.
+# Outside this range, zeros are harder to count than an exponent is to read.
+_LEAST_PLAIN = 1e-9
+_MOST_PLAIN = 1e15
 
 
 class Advice(str):
-    """Python's wording, with the command line's in `in_flags`. Add it to other text with +: an f-string drops that."""
+    """A text in Python's wording, which also holds the command line's wording in `in_flags`.
+
+    Add it to other text with +, since an f-string would drop the second wording.
+    """
 
     in_flags: str
 
@@ -29,28 +34,37 @@ NEW_STUDY = Advice("if_exists='new' or another study_name", "--new or another --
 
 
 def pass_ignore(name: str) -> Advice:
+    """Advice to leave a column out."""
     return Advice(f"pass ignore=[{name!r}]", f"pass --ignore {name!r}")
 
 
 def column_type(name: str, kind: object) -> Advice:
-    return Advice(f"column_types={{{name!r}: {str(kind)!r}}}", f"--column-type {f'{name}={kind}'!r}")
+    """The argument that states a column's kind."""
+    assignment = f"{name}={kind}"
+    return Advice(f"column_types={{{name!r}: {str(kind)!r}}}", f"--column-type {assignment!r}")
 
 
 def in_flags(message: str | BaseException) -> str:
     """A text, an error or a warning, as the command line words it."""
-    text = message.args[0] if isinstance(message, BaseException) and message.args else message
-    return text.in_flags if isinstance(text, Advice) else str(message)
+    text = message
+    if isinstance(message, BaseException) and message.args:
+        text = message.args[0]
+    if isinstance(text, Advice):
+        return text.in_flags
+    return str(message)
 
 
 def significant(value: float, digits: int, thousands: str = ",") -> str:
-    """To so many digits, but with all of the whole part, and with no exponent or trailing zeros."""
-    if not _PLAIN[0] <= abs(value) < _PLAIN[1]:
-        return f"{value + 0.0:.{digits}g}"
+    """A number to so many digits, but with all of its whole part, and with no exponent or trailing zeros."""
+    if not _LEAST_PLAIN <= abs(value) < _MOST_PLAIN:
+        return f"{value + 0.0:.{digits}g}"  # Adding zero turns -0 into 0.
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
     text = f"{value:{thousands}.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
+    if decimals == 0:
+        return text
+    return text.rstrip("0").rstrip(".")
 
 
 def as_stated(value: float) -> str:
-    """Every digit that a user could have typed."""
+    """A number with every digit that a user could have typed."""
     return significant(value, 15, "")

@@ -11,14 +11,19 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _ACCENTS = "\u0300-\u036f"
 _MARKS = _ACCENTS + "\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # Python's \w leaves vowel signs out.
 _SIGNS = "$\u00a2-\u00a5\u20a0-\u20cf\u2190-\u2bff\U0001f000-\U0001faff"  # Currencies, symbols and emoji.
-_DIGIT, _ACCENT = re.compile(r"\d"), re.compile(f"[{_ACCENTS}]")
+_DIGIT = re.compile(r"\d")
+_ACCENT = re.compile(f"[{_ACCENTS}]")
 
 # A piece of a word is marked with PIECE, and the word's two ends with BEFORE and AFTER. No word has these characters.
-PIECE, BEFORE, AFTER = "~", "<", ">"
+PIECE = "~"
+BEFORE = "<"
+AFTER = ">"
 CAPITALS = "^^"  # The term for two capital letters in a row.
 MOST_DIGITS = 4  # A year or a short code has so many. A word with more is known only by its shape.
 
 _FEWEST_CELLS = 30  # Fewer distinct cells are the levels of a category, whatever they look like.
+_NEARLY_UNIQUE = 1.25  # With fewer rows to a value, most values are seen once, and whole cells teach nothing.
+_FEW_ROWS = 20  # A value with fewer rows teaches little by itself.
 
 
 class Spelling:
@@ -40,11 +45,14 @@ class Spelling:
         return word
 
     def n_capitals(self, text: str) -> int:
+        """How often two capital letters stand in a row, in a spelling that counts them."""
         return 0
 
     def words(self, text: object) -> list[str]:
-        """A missing cell has none."""
-        return self.word.findall(self.folded(text)) if isinstance(text, str) else []
+        """The folded words of a cell, in order. A missing cell has none."""
+        if not isinstance(text, str):
+            return []
+        return self.word.findall(self.folded(text))
 
     def items(self, text: object) -> tuple[Counter[str], int]:
         """How often the text has each word, each pair of neighbours and capitals, and its number of words."""
@@ -57,12 +65,15 @@ class Spelling:
         return items, len(words)
 
     def terms(self, item: str, piece_sizes: Sequence[int]) -> list[str]:
-        """A word stands for itself and for its pieces. Any other item is one term."""
+        """The terms that one item of a text counts for.
+
+        A word stands for itself, and for each run of its letters of the given sizes. Any other item is one term.
+        """
         if " " in item or item == CAPITALS:
             return [item]
         loose = self.loose(item)
         is_long_number = loose != item and len(_DIGIT.findall(item)) > MOST_DIGITS
-        terms = [loose if is_long_number else item]
+        terms = [loose] if is_long_number else [item]
         marked = BEFORE + loose + AFTER
         for size in piece_sizes:
             terms += [PIECE + marked[start : start + size] for start in range(len(marked) - size + 1)]
@@ -107,7 +118,8 @@ class _Folded(Spelling):
         return sum(first and second for first, second in pairwise(map(str.isupper, text)))
 
 
-LOWER, FOLDED = _Lower(), _Folded()
+LOWER = _Lower()
+FOLDED = _Folded()
 SPELLINGS = {spelling.name: spelling for spelling in (LOWER, FOLDED)}
 
 
@@ -119,14 +131,19 @@ def is_free_text(distinct: Sequence[str], rows_per_value: float) -> bool:
     """
     if len(distinct) <= _FEWEST_CELLS:
         return False
-    if rows_per_value < 1.25:
+    if rows_per_value < _NEARLY_UNIQUE:
         return True
     cells = [FOLDED.words(cell) for cell in distinct]
-    if sum(len(words) > 1 for words in cells) < len(cells) / 2:
+    n_with_several_words = sum(len(words) > 1 for words in cells)
+    if n_with_several_words < len(cells) / 2:
         return False
-    counts = Counter(word for words in cells for word in set(words) if not word.isdigit())
-    shared = [count for count in counts.values() if count > 1]
-    are_sentences = len(shared) >= 8 and sum(shared) >= 1.3 * len(cells)
-    # A value with few rows teaches little by itself, so a single shared word is then worth reading.
-    are_rare_with_a_name = len(shared) >= 2 and sum(shared) >= 0.8 * len(cells) and rows_per_value < 20
+
+    cells_by_word = Counter(word for words in cells for word in set(words) if not word.isdigit())
+    shared_counts = [count for count in cells_by_word.values() if count > 1]
+    n_shared_words = len(shared_counts)
+    n_uses = sum(shared_counts)
+    # Sentences draw on a vocabulary, and the usual one has more than one word of it.
+    are_sentences = n_shared_words >= 8 and n_uses >= 1.3 * len(cells)
+    # Where values have few rows, a single shared word in most of them is already worth reading.
+    are_rare_with_a_name = n_shared_words >= 2 and n_uses >= 0.8 * len(cells) and rows_per_value < _FEW_ROWS
     return are_sentences or are_rare_with_a_name

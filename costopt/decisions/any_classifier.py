@@ -15,11 +15,13 @@ from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.column_checks import refuse_costs_that_tell
 from costopt.decisions.costs.matrix import CostMatrix, bind, cost_array, cost_columns
-from costopt.decisions.rule import Rule, average_cost, check_rule, regret
+from costopt.decisions.rule import Rule, average_cost, averaged_over_rows, check_rule, regret
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds
 
-_FEWEST_ROWS = 10  # Fewer of a class may share a cost by chance.
+# Probabilities that were rounded for a file do not add up to exactly 1.
+_LEAST_SUM = 0.98
+_MOST_SUM = 1.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +89,26 @@ def tune_thresholds(
     (0.25, ['bad'])
     """
     columns = [plain_label(label) for label in classes]
-    costs = bind(costs, columns, "classes")
-    check_rule(rule, costs.classes, costs.actions)
-    aligned = aligned_proba(proba, columns, costs.classes)
-    sample, counted = Sample.checked(y, costs.classes, aligned, cost_array(costs, X, len(aligned)), sample_weight)
-    refuse_costs_that_tell({name: own[counted] for name, own in cost_columns(costs, X).items()}, sample.y, costs)
-    warn_of_doubtful_costs(sample.costs, costs)
-    tuned = solve_thresholds(sample, Rule.theoretical(rule, sample.costs, sample.weights), thorough=True)
-    if bounds := bind_constraints(constraints, costs):
-        if any(bound.key for bound in bounds):
-            raise ValueError("tune_thresholds has only probabilities, so per and MinRatio need a CostSearchCV.")
-        tuned = constrained(sample, tuned, bounds, "with these probabilities")
-    by_label = dict(zip(costs.classes, tuned.thresholds.tolist(), strict=True))
-    return TunedThresholds(by_label, sample.cost(tuned), tuned, costs, columns)
+    matrix = bind(costs, columns, "classes")
+    check_rule(rule, matrix.classes, matrix.actions)
+    aligned = aligned_proba(proba, columns, matrix.classes)
+    array = cost_array(matrix, X, len(aligned))
+    sample, counted_rows = Sample.checked(y, matrix.classes, aligned, array, sample_weight)
+
+    amounts = {name: values[counted_rows] for name, values in cost_columns(matrix, X).items()}
+    refuse_costs_that_tell(amounts, sample.y, matrix)
+    warn_of_doubtful_costs(sample.costs, matrix)
+
+    theoretical_rule = Rule.theoretical(rule, sample.costs, sample.weights)
+    tuned_rule = solve_thresholds(sample, theoretical_rule, thorough=True)
+    bounds = bind_constraints(constraints, matrix)
+    if any(bound.key for bound in bounds):
+        raise ValueError("tune_thresholds has only probabilities, so per and MinRatio need a CostSearchCV.")
+    if bounds:
+        tuned_rule = constrained(sample, tuned_rule, bounds, "with these probabilities")
+
+    thresholds = dict(zip(matrix.classes, tuned_rule.thresholds.tolist(), strict=True))
+    return TunedThresholds(thresholds, sample.cost(tuned_rule), tuned_rule, matrix, columns)
 
 
 def mean_cost(y_true: Any, y_pred: Any, costs: CostMatrix, *, X: Any = None, sample_weight: Any = None) -> float:
@@ -130,14 +139,16 @@ def mean_cost(y_true: Any, y_pred: Any, costs: CostMatrix, *, X: Any = None, sam
     2.5
     """
     true_codes, true_labels = factorize_labels(y_true, "y_true")
-    taken_codes, taken_labels = factorize_labels(y_pred, "y_pred", len(true_codes))
-    labels, name = true_labels, "y_true"
+    n_rows = len(true_codes)
+    decided_codes, decided_labels = factorize_labels(y_pred, "y_pred", n_rows)
     if isinstance(costs, CostMatrix) and set(costs.actions) == set(costs.classes):
-        labels, name = list(dict.fromkeys(true_labels + taken_labels)), "y_true or y_pred"
-    costs = bind(costs, labels, name)
-    y = positions(true_labels, costs.classes, "y_true")[true_codes]
-    decisions = positions(taken_labels, costs.actions, "y_pred", "actions")[taken_codes]
-    return average_cost(cost_array(costs, X, len(y)), y, decisions, check_weights(sample_weight, len(y)))
+        # The decisions are classes too, and may name one that y_true lacks.
+        matrix = bind(costs, list(dict.fromkeys(true_labels + decided_labels)), "y_true or y_pred")
+    else:
+        matrix = bind(costs, true_labels, "y_true")
+    y = positions(true_labels, matrix.classes, "y_true")[true_codes]
+    decisions = positions(decided_labels, matrix.actions, "y_pred", "actions")[decided_codes]
+    return average_cost(cost_array(matrix, X, n_rows), y, decisions, check_weights(sample_weight, n_rows))
 
 
 def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]) -> Floats:
@@ -151,7 +162,7 @@ def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]
             f"but has shape {values.shape}."
         )
     sums = row_sums(values)
-    if len(values) and not (values.min() >= 0 and sums.min() > 0.98 and sums.max() < 1.02):
+    if len(values) and not (values.min() >= 0 and sums.min() > _LEAST_SUM and sums.max() < _MOST_SUM):
         raise ValueError("proba must hold probabilities: none missing or negative, and each row adding up to 1.")
     if tuple(columns) == tuple(classes):
         return values
@@ -161,23 +172,25 @@ def aligned_proba(proba: Any, columns: Sequence[Label], classes: Sequence[Label]
 
 
 def warn_of_doubtful_costs(costs: Floats, matrix: CostMatrix) -> None:
-    actions = matrix.actions
-    never_worse = ~regret(costs).reshape(-1, len(actions)).any(axis=0)
-    if never_worse.any():
+    """Warn if one action is always the best, or if wrong labels are. Either suggests a slip in the cost matrix."""
+    is_always_best = ~regret(costs).reshape(-1, len(matrix.actions)).any(axis=0)
+    if is_always_best.any():
+        action = matrix.actions[int(is_always_best.argmax())]
         warnings.warn(
-            f"Under these costs {actions[int(never_worse.argmax())]!r} is always the best action, whatever the true "
+            f"Under these costs {action!r} is always the best action, whatever the true "
             "class, so no model can do better than choosing it every time. Check the signs, and rows=.",
             stacklevel=2,
         )
     else:
-        warn_if_wrong_labels_win(costs if costs.ndim == 2 else costs.mean(axis=0), matrix)
+        warn_if_wrong_labels_win(averaged_over_rows(costs), matrix)
 
 
 def warn_if_wrong_labels_win(mean_costs: Floats, matrix: CostMatrix) -> None:
+    """Warn if every class has a wrong label that is cheaper than its own, as when profits are typed as costs."""
     if not set(matrix.classes) <= set(matrix.actions):
         return
-    of_labels = mean_costs[:, positions(matrix.classes, matrix.actions, "classes")]
-    if (of_labels.min(axis=1) < of_labels.diagonal()).all():
+    label_costs = mean_costs[:, positions(matrix.classes, matrix.actions, "classes")]
+    if (label_costs.min(axis=1) < label_costs.diagonal()).all():
         warnings.warn(
             "Under these costs a wrong label is the cheapest for every class, so the model will aim at the wrong rows. "
             "If the figures are profits, change their signs: a gain is a negative cost.",

@@ -9,25 +9,50 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import chdtri
 
-from costopt._base.arrays import NUMBER, ArrayRecord, Floats, Ints, log_softmax, normalised, row_sums, softmax
+from costopt._base.arrays import (
+    NUMBER,
+    ArrayRecord,
+    Floats,
+    Ints,
+    log_softmax,
+    normalised,
+    relative_weights,
+    row_sums,
+    softmax,
+)
 from costopt._base.labels import Label, listed
 
 # A weak pull towards leaving the margins alone, which keeps separable rows and absent classes finite.
 _PRIOR = (2.0, 0.5)  # On the slope, and on each bias.
+_FIXED_SLOPE = (1e9, 0.5)  # A pull so strong that the slope stays at 1.
 _LEAST_SLOPE = 1e-3  # A negative slope would reverse the model's ranking.
-# Weights are pulled towards a half for the first model and equal shares for the rest, by this many nats a unit squared.
-_PULL, _BIAS_PULL, _LEAST_FIRST = 30.0, 0.5, 0.1
+# Newton's method needs only a few steps. These two bound one that goes astray.
+_MOST_NEWTON_STEPS = 50
+_MOST_HALVINGS = 20
+_LEAST_PROMISE = 1e-3  # A step that promises to lower the total log loss by less is not taken.
+
+# A blend's weights are pulled towards a half for the first model and equal shares for the rest.
+_BLEND_PULL = 30.0  # In nats for a unit squared.
+_BLEND_BIAS_PULL = 0.5
+_LEAST_FIRST_WEIGHT = 0.1  # The first model always stays in the blend.
 # A model must lower the first one's total log loss by this much. Noise does so about one time in six.
 _LEAST_GAIN = 0.5
-# The estimate is pulled towards the old mix as if by a few rows of each class, and by this share of the new rows.
-_PRIOR_ROWS, _PRIOR_SHARE = 2.0, 0.004
-_CHANCE = 0.01
-_MOST_STEPS, _TOLERANCE = 2000, 1e-6  # EM creeps where classes overlap. A step is one product, so many are cheap.
+_LEAST_BLEND_SHARE = 0.02  # A model with less is not worth its size and time.
+
+# An estimated mix is pulled towards the old one as if by a few rows of each class, and by a share of the new rows.
+_PRIOR_ROWS = 2.0
+_PRIOR_SHARE = 0.004
+_CHANCE = 0.01  # Of rejecting an old mix that still holds.
+# EM creeps where classes overlap. A step is one product, so many are cheap.
+_MOST_EM_STEPS = 2000
+_EM_TOLERANCE = 1e-6
+_TINY = 1e-300  # It stands in for 0 under a logarithm or a division.
+_ROUNDING_OF_RATES = 0.011  # Rates in whole percents may add up to 99% or 101%.
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration(ArrayRecord):
-    """softmax(slope × margins + bias)."""
+    """Turns a model's margins into probabilities, as softmax(slope × margins + bias)."""
 
     slope: float
     bias: Floats
@@ -39,130 +64,184 @@ class Calibration(ArrayRecord):
 def fit_calibration(
     margins: Floats, y: Ints, weights: Floats | None = None, pull: tuple[float, float] = _PRIOR
 ) -> Calibration:
-    """Minimise log loss by Newton's method. With g + 1 unknowns it takes a few passes over the rows."""
+    """The calibration with the least log loss on these rows.
+
+    `pull` says how strongly the slope is drawn towards 1, and each bias towards 0. With so few unknowns, Newton's
+    method takes only a few passes over the rows. A point below is the slope followed by the biases.
+    """
     n_rows, n_classes = margins.shape
     centred = margins - (row_sums(margins) / n_classes)[:, None].astype(float)
-    weights = np.ones(n_rows) if weights is None else weights / weights.mean()
+    row_weights = relative_weights(weights, n_rows)
     rows = np.arange(n_rows)
-    observed = np.concatenate([[weights @ centred[rows, y]], np.bincount(y, weights, n_classes)])
-    prior = np.concatenate([pull[:1], np.full(n_classes, pull[1])])
-    neutral = np.concatenate([[1.0], np.zeros(n_classes)])
+    observed_totals = np.concatenate([[row_weights @ centred[rows, y]], np.bincount(y, row_weights, n_classes)])
+    slope_pull, bias_pull = pull
+    pulls = np.concatenate([[slope_pull], np.full(n_classes, bias_pull)])
+    neutral_point = np.concatenate([[1.0], np.zeros(n_classes)])
 
-    def measure(point: Floats) -> tuple[float, Floats]:
+    def loss_and_proba(point: Floats) -> tuple[float, Floats]:
         log_proba = log_softmax(point[0] * centred + point[1:])
-        return float(prior @ (point - neutral) ** 2 / 2 - weights @ log_proba[rows, y]), np.exp(log_proba)
+        penalty = pulls @ (point - neutral_point) ** 2 / 2
+        return float(penalty - row_weights @ log_proba[rows, y]), np.exp(log_proba)
 
-    point = neutral
-    loss, proba = measure(point)
-    for _ in range(50):
-        predicted, curvature = _moments(centred, proba, weights)
-        gradient = predicted - observed + prior * (point - neutral)
-        curvature += np.diag(prior)
-        step = np.linalg.solve(curvature, gradient)
-        if point[0] - step[0] < _LEAST_SLOPE:
-            # Hold the slope at its bound, and move the biases alone.
-            step[0] = point[0] - _LEAST_SLOPE
-            step[1:] = np.linalg.solve(curvature[1:, 1:], gradient[1:] - curvature[1:, 0] * step[0])
-        if gradient @ step < 1e-3:
+    point = neutral_point
+    loss, proba = loss_and_proba(point)
+    for _ in range(_MOST_NEWTON_STEPS):
+        expected_totals, covariance = _moments(centred, proba, row_weights)
+        gradient = expected_totals - observed_totals + pulls * (point - neutral_point)
+        step = _newton_step(gradient, covariance + np.diag(pulls), slope=point[0])
+        if gradient @ step < _LEAST_PROMISE:
             break
-        for _ in range(20):
-            trial_loss, proba = measure(point - step)
-            if trial_loss <= loss:
+        for _ in range(_MOST_HALVINGS):
+            new_loss, proba = loss_and_proba(point - step)
+            if new_loss <= loss:
                 break
             step /= 2
-        point, loss = point - step, trial_loss
+        point = point - step
+        loss = new_loss
     return Calibration(float(point[0]), point[1:])
 
 
+def _newton_step(gradient: Floats, curvature: Floats, slope: float) -> Floats:
+    """What to take from the slope and the biases, without the slope falling below its bound."""
+    step = np.linalg.solve(curvature, gradient)
+    if slope - step[0] < _LEAST_SLOPE:
+        # The slope is held at its bound, and the biases move alone.
+        step[0] = slope - _LEAST_SLOPE
+        step[1:] = np.linalg.solve(curvature[1:, 1:], gradient[1:] - curvature[1:, 0] * step[0])
+    return step
+
+
 def _moments(margins: Floats, proba: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The mean and covariance, under `proba`, of the true class's margin and of the class indicators."""
-    weighted = proba * weights[:, None]
-    mean_margin = row_sums(proba * margins)
-    spread = margins - mean_margin[:, None]
-    counts, cross = weights @ proba, np.einsum("nj,nj->j", weighted, spread)
-    covariance = np.empty((len(counts) + 1,) * 2)
-    covariance[0, 0] = np.einsum("nj,nj,nj->", weighted, spread, spread)
-    covariance[0, 1:] = covariance[1:, 0] = cross
-    covariance[1:, 1:] = np.diag(counts) - weighted.T @ proba
-    return np.concatenate([[weights @ mean_margin], counts]), covariance
+    """The mean and covariance, under `proba`, of the total of the true classes' margins and of the class counts."""
+    weighted_proba = proba * weights[:, None]
+    mean_margins = row_sums(proba * margins)
+    deviations = margins - mean_margins[:, None]
+    class_counts = weights @ proba
+    margin_with_counts = np.einsum("nj,nj->j", weighted_proba, deviations)
+
+    size = 1 + len(class_counts)
+    covariance = np.empty((size, size))
+    covariance[0, 0] = np.einsum("nj,nj,nj->", weighted_proba, deviations, deviations)
+    covariance[0, 1:] = margin_with_counts
+    covariance[1:, 0] = margin_with_counts
+    covariance[1:, 1:] = np.diag(class_counts) - weighted_proba.T @ proba
+    return np.concatenate([[weights @ mean_margins], class_counts]), covariance
 
 
 def blend_weights(margins: Floats, y: Ints, weights: Floats | None) -> Floats:
-    """Shares that sum to 1, from out-of-fold `margins` by model, row and class."""
-    margins = margins - margins.mean(axis=2, keepdims=True)
-    weights = np.ones(len(y)) if weights is None else weights / weights.mean()
-    alone = _fit(margins[:1], y, weights, np.ones(1), 1.0)[1]
-    paired = [_fit(margins[[0, other]], y, weights, np.eye(2)[0], 1.0)[1] for other in range(1, len(margins))]
-    members = np.flatnonzero([True, *(alone - np.array(paired) > _LEAST_GAIN)])
-    shares = np.zeros(len(margins))
-    prior = np.array([0.5, *[0.5 / max(len(members) - 1, 1)] * (len(members) - 1)])
-    shares[members] = _fit(margins[members], y, weights, prior, _PULL)[0]
-    shares[1:] *= shares[1:] >= 0.02 * shares.sum()  # Not worth its size and time.
-    return shares / shares.sum()
+    """Each model's share in a blend, from out-of-fold `margins` by model, row and class. The shares sum to 1.
+
+    The first model is always in the blend. Another joins only if it improves on the first alone.
+    """
+    centred = margins - margins.mean(axis=2, keepdims=True)
+    row_weights = relative_weights(weights, len(y))
+    _, loss_alone = _fit_blend(centred[:1], y, row_weights, prior=np.array([1.0]), pull=1.0)
+    members = [0]
+    for other in range(1, len(centred)):
+        _, loss_as_pair = _fit_blend(centred[[0, other]], y, row_weights, prior=np.array([1.0, 0.0]), pull=1.0)
+        if loss_alone - loss_as_pair > _LEAST_GAIN:
+            members.append(other)
+
+    prior = np.full(len(members), 0.5 / max(len(members) - 1, 1))
+    prior[0] = 0.5
+    shares = np.zeros(len(centred))
+    shares[members], _ = _fit_blend(centred[members], y, row_weights, prior, _BLEND_PULL)
+    is_negligible = shares < _LEAST_BLEND_SHARE * shares.sum()
+    is_negligible[0] = False
+    shares[is_negligible] = 0
+    return normalised(shares)
 
 
-def _fit(margins: Floats, y: Ints, weights: Floats, prior: Floats, pull: float) -> tuple[Floats, float]:
-    """Weights that are not negative, fitted by log loss with a bias for each class. Also that loss."""
+def _fit_blend(margins: Floats, y: Ints, weights: Floats, prior: Floats, pull: float) -> tuple[Floats, float]:
+    """The models' weights with the least log loss, none negative, and that loss.
+
+    They are pulled towards `prior`, and fitted together with a bias for each class.
+    """
     n_models, n_rows, n_classes = margins.shape
-    flat, rows = margins.reshape(n_models, -1), np.arange(n_rows)
+    flat_margins = margins.reshape(n_models, -1)
+    rows = np.arange(n_rows)
 
     def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
-        gaps, bias = point[:n_models] - prior, point[n_models:]
-        log_proba = log_softmax((point[:n_models] @ flat).reshape(n_rows, n_classes) + bias)
+        model_weights = point[:n_models]
+        bias = point[n_models:]
+        gaps = model_weights - prior
+        log_proba = log_softmax((model_weights @ flat_margins).reshape(n_rows, n_classes) + bias)
+        penalty = (pull * gaps @ gaps + _BLEND_BIAS_PULL * bias @ bias) / 2
+        loss = penalty - weights @ log_proba[rows, y]
+
         errors = np.exp(log_proba)
         errors[rows, y] -= 1
         errors *= weights[:, None]
-        loss = (pull * gaps @ gaps + _BIAS_PULL * bias @ bias) / 2 - weights @ log_proba[rows, y]
-        return float(loss), np.concatenate(
-            [flat @ errors.ravel() + pull * gaps, errors.sum(axis=0) + _BIAS_PULL * bias]
-        )
+        weight_gradient = flat_margins @ errors.ravel() + pull * gaps
+        bias_gradient = errors.sum(axis=0) + _BLEND_BIAS_PULL * bias
+        return float(loss), np.concatenate([weight_gradient, bias_gradient])
 
-    bounds = [(_LEAST_FIRST, None), *[(0, None)] * (n_models - 1), *[(None, None)] * n_classes]
-    found = minimize(
-        loss_and_gradient, np.append(prior, np.zeros(n_classes)), jac=True, method="L-BFGS-B", bounds=bounds
-    )
-    return found.x[:n_models], float(found.fun)
+    start = np.append(prior, np.zeros(n_classes))
+    lower_bounds = np.concatenate([[_LEAST_FIRST_WEIGHT], np.zeros(n_models - 1), np.full(n_classes, -np.inf)])
+    bounds = [(lower_bound, None) for lower_bound in lower_bounds]
+    result = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    return result.x[:n_models], float(result.fun)
 
 
 def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:
-    """By Saerens, Latinne and Decaestecker's EM method (2002). `proba` is calibrated for the mix `old`.
+    """The classes' shares among rows without labels, whose `proba` is calibrated for the mix `old`.
 
-    Chance alone can halve the estimate of a rare class, so the old mix stands unless the likelihood rejects it.
+    This is Saerens, Latinne and Decaestecker's EM method (2002). Chance alone can halve the estimate of a rare class,
+    so the old mix stands unless the likelihood rejects it.
     """
-    weights = np.ones(len(proba)) if weights is None else weights / weights.mean()
+    row_weights = relative_weights(weights, len(proba))
     prior_rows = (_PRIOR_ROWS * len(old) + _PRIOR_SHARE * len(proba)) * old
-    ratios, mix = np.divide(proba, old, out=np.zeros_like(proba), where=old > 0), old
-    for _ in range(_MOST_STEPS):
-        counts = mix * ((weights / np.maximum(ratios @ mix, 1e-300)) @ ratios) + prior_rows
-        mix, before = counts / counts.sum(), mix
-        if (np.abs(mix - before) <= _TOLERANCE * mix).all():
+    ratios = np.divide(proba, old, out=np.zeros_like(proba), where=old > 0)
+
+    def likelihoods(mix: Floats) -> Floats:
+        """How much likelier each row is under this mix than under the old one."""
+        return np.maximum(ratios @ mix, _TINY)
+
+    mix = old
+    for _ in range(_MOST_EM_STEPS):
+        previous_mix = mix
+        expected_counts = mix * ((row_weights / likelihoods(mix)) @ ratios)
+        mix = normalised(expected_counts + prior_rows)
+        if (np.abs(mix - previous_mix) <= _EM_TOLERANCE * mix).all():
             break
-    evidence = 2 * weights @ np.log(np.maximum(ratios @ mix, 1e-300))
-    return mix if evidence > chdtri(len(old) - 1, _CHANCE) else old
+
+    # This is a likelihood-ratio test, whose statistic has a chi-squared distribution if the old mix holds.
+    evidence = 2 * row_weights @ np.log(likelihoods(mix))
+    if evidence > chdtri(len(old) - 1, _CHANCE):
+        return mix
+    return old
 
 
 def calibrated_mix(proba: Floats, y: Ints, weights: Floats | None, usual: Floats) -> Floats:
     """The mix that `proba` is calibrated for: these rows' own, less the change in odds that would fit it to them."""
-    counts = np.bincount(y, None if weights is None else weights / weights.mean(), len(usual)) + _PRIOR_ROWS * usual
-    change = fit_calibration(np.log(np.maximum(proba, 1e-300)), y, weights, pull=(1e9, 0.5))  # The slope stays at 1.
+    counts = np.bincount(y, relative_weights(weights, len(y)), len(usual)) + _PRIOR_ROWS * usual
+    change = fit_calibration(np.log(np.maximum(proba, _TINY)), y, weights, pull=_FIXED_SLOPE)
     return normalised(counts * np.exp(-change.bias))
 
 
 def mix_vector(rates: Any, classes: Sequence[Label], old: Floats) -> Floats:
-    """Shares by label as a vector. One class may be left out, and takes the remainder."""
-    rates = rates.to_dict() if isinstance(rates, pd.Series) else rates
+    """A user's base rates by label, checked, as a vector. One class may be left out, and takes the remainder."""
+    if isinstance(rates, pd.Series):
+        rates = rates.to_dict()
     if not isinstance(rates, Mapping):
         raise ValueError(f"Base rates must be a dict by label, such as {{{classes[-1]!r}: 0.2}}, not {rates!r:.80}.")
-    if sum(label not in rates for label in classes) > 1 or any(label not in classes for label in rates):
+    n_left_out = sum(label not in rates for label in classes)
+    if n_left_out > 1 or any(label not in classes for label in rates):
         raise ValueError(f"The base rates name {listed(rates)}, but the classes are {listed(classes)}.")
     if not all(isinstance(rate, NUMBER) and 0 <= float(rate) <= 1 for rate in rates.values()):
         raise ValueError(f"Base rates must be shares between 0 and 1, not {dict(rates)!r}.")
+
     total = sum(map(float, rates.values()))
     mix = np.array([rates.get(label, 1 - total) for label in classes], float)
-    if abs(mix.sum() - 1) > 0.011 or mix.min() < 0:
+    if abs(mix.sum() - 1) > _ROUNDING_OF_RATES or mix.min() < 0:
         raise ValueError(f"Base rates must add up to 1, but these make {total:.4g}.")
-    if unseen := [label for label, new, was in zip(classes, mix, old, strict=True) if new and not was]:
-        raise ValueError(f"The model saw no row of {listed(unseen)}, so that class can have no base rate but 0.")
-    if gone := [label for label, new, was in zip(classes, mix, old, strict=True) if was and not new]:
-        raise ValueError(f"A base rate of 0 would rule {listed(gone)} out whatever a row shows. Give a small one.")
-    return mix / mix.sum()
+
+    unseen_classes = [classes[position] for position in np.flatnonzero((mix != 0) & (old == 0)).tolist()]
+    if unseen_classes:
+        raise ValueError(
+            f"The model saw no row of {listed(unseen_classes)}, so that class can have no base rate but 0."
+        )
+    ruled_out = [classes[position] for position in np.flatnonzero((mix == 0) & (old != 0)).tolist()]
+    if ruled_out:
+        raise ValueError(f"A base rate of 0 would rule {listed(ruled_out)} out whatever a row shows. Give a small one.")
+    return normalised(mix)

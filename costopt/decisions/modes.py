@@ -25,7 +25,11 @@ _OUT_OF_FOLD_WORTH = 0.6
 
 @dataclass(frozen=True, eq=False)
 class ThresholdMode:
-    """`start` holds the theoretical thresholds, or the user's if `mode` is "fixed"."""
+    """A study's `thresholds`, `rule` and `constraints` arguments, checked, and the way from a sample to its rule.
+
+    `mode` is one of `MODES`, or "fixed" if the user gave the thresholds. `start` then holds those, and otherwise the
+    theoretical ones.
+    """
 
     mode: str
     start: Rule
@@ -35,12 +39,18 @@ class ThresholdMode:
     def checked(
         cls, thresholds: Any, rule: str, constraints: Any, costs: CostMatrix, array: Floats, weights: Floats | None
     ) -> "ThresholdMode":
+        """Make it from the user's arguments, or refuse them. `array` is the training rows' cost array."""
         check_rule(rule, costs.classes, costs.actions)
-        start, bounds = Rule.theoretical(rule, array, weights), bind_constraints(constraints, costs)
+        start = Rule.theoretical(rule, array, weights)
+        bounds = bind_constraints(constraints, costs)
         if not isinstance(thresholds, str):
-            start, mode = start.with_thresholds(threshold_vector(thresholds, costs.classes)), "fixed"
-        elif (mode := thresholds) not in MODES:
+            mode = "fixed"
+            start = start.with_thresholds(threshold_vector(thresholds, costs.classes))
+        elif thresholds in MODES:
+            mode = thresholds
+        else:
             raise ValueError(f"thresholds must be one of {listed(MODES)}, or a dict by label, not {thresholds!r}.")
+
         if bounds and mode in ("argmax", "fixed"):
             raise ValueError(
                 f"Constraints are met by moving the thresholds, which thresholds={thresholds!r} forbids. "
@@ -51,58 +61,72 @@ class ThresholdMode:
         return cls(mode, start, tuple(replace(bound, row_worth=_OUT_OF_FOLD_WORTH) for bound in bounds))
 
     def without_confidence(self) -> "ThresholdMode":
+        """The same, but aiming at each limit itself, with no safety margin."""
         return replace(self, bounds=tuple(bound.without_confidence() for bound in self.bounds))
 
     def roughly(self) -> "ThresholdMode":
-        """For one fold, which has too few rows for a confidence, or for every segment's own prices.
+        """The same with simpler limits, for one fold. That has too few rows for a confidence, or for every segment.
 
         A limit that holds in every segment also holds on all the rows together, and that is priced in its place.
         """
         bounds = []
         for bound in self.without_confidence().bounds:
-            bounds.append(bound if bound.is_ratio or bound.names_its_segments else replace(bound, key=""))
+            if bound.is_ratio or bound.names_its_segments:
+                bounds.append(bound)
+            else:
+                bounds.append(replace(bound, key=""))
         return replace(self, bounds=tuple(bounds))
 
     def mode_for(self, learnt_costs: bool) -> str:
+        """The mode for one model, with "auto" settled. A model that has learnt the costs needs no thresholds."""
         if self.mode != "auto":
             return self.mode
-        return "argmax" if learnt_costs and not self.bounds else "solve"
+        if learnt_costs and not self.bounds:
+            return "argmax"
+        return "solve"
 
     def solve(self, sample: Sample, mode: str, proposed: Rule | None = None) -> PricedRule:
         """The rule for these rows, starting from `proposed` if a sampler chose the thresholds."""
-        rule = proposed or self.start
+        rule = self.start if proposed is None else proposed
         if mode == "solve":
-            rule = shrunk_to_evidence(sample, rule, solve_thresholds(sample, rule, thorough=False))
+            cheapest_rule = solve_thresholds(sample, rule, thorough=False)
+            rule = shrunk_to_evidence(sample, rule, cheapest_rule)
         if not self.bounds:
             return PricedRule(rule, 0.0, ())
         priced = solve_prices(sample, rule, self.bounds, thorough=False)
         if mode == "sample" and priced.rule.is_priced and sample.costs.shape[-1] > 2:
-            return self._nearest_to_given(sample, rule, priced)
+            return self._nearest_to_proposed(sample, rule, priced)
         return priced
 
-    def _nearest_to_given(self, sample: Sample, given: Rule, priced: PricedRule) -> PricedRule:
-        """Given thresholds may be another model's, and then they already hold the effect of its prices.
+    def _nearest_to_proposed(self, sample: Sample, proposed: Rule, priced: PricedRule) -> PricedRule:
+        """Price the proposed thresholds in a second way, and keep whichever result ends nearer to them.
 
-        Pricing them would count that twice. So they are also priced with that effect taken out first, and whichever
-        rule ends nearer to them is kept.
+        They may be another model's, and then they already hold the effect of its prices. Pricing them as they are
+        would count that twice, so the second way takes that effect out first.
         """
-        usual = solve_prices(sample, given.shrunk(0), self.bounds, thorough=False).rule
-        unpriced = replace(usual, thresholds=given.thresholds).rescaled(given.scale)
-        again = solve_prices(sample, unpriced, self.bounds, thorough=False)
+        priced_theoretical = solve_prices(sample, proposed.shrunk(0), self.bounds, thorough=False).rule
+        without_prices = priced_theoretical.with_thresholds(proposed.thresholds).rescaled(proposed.scale)
+        priced_again = solve_prices(sample, without_prices, self.bounds, thorough=False)
 
-        def distance(result: PricedRule) -> tuple[float, float]:
-            return result.shortfall, np.ptp(np.log(result.rule.thresholds / given.thresholds))
+        def shortfall_and_distance(result: PricedRule) -> tuple[float, float]:
+            distance = np.ptp(np.log(result.rule.thresholds / proposed.thresholds))
+            return result.shortfall, distance
 
-        return min(priced, again, key=distance)
+        return min(priced, priced_again, key=shortfall_and_distance)
 
 
 def shrunk_to_evidence(sample: Sample, theoretical: Rule, solved: Rule) -> Rule:
-    """Move from the theoretical thresholds towards the solved ones as far as their measured gain warrants."""
+    """Move from the theoretical thresholds towards the solved ones as far as their measured gain warrants.
+
+    The share of the way is 1 − (the gain that chance would give / the gain)².
+    """
     rows = np.arange(len(sample.y))
     gains = sample.losses[rows, sample.decide(theoretical)] - sample.losses[rows, sample.decide(solved)]
     if gains.sum() <= 1e-9:
         return theoretical
     if sample.groups is not None:
         gains = np.bincount(sample.groups, gains).astype(float)
-    chance = _CHANCE_GAIN**2 * (len(solved.thresholds) - 1) * (gains @ gains)
-    return solved.shrunk(max(_LEAST_SHARE, 1 - chance / gains.sum() ** 2))
+    n_free_thresholds = len(solved.thresholds) - 1
+    squared_chance_gain = _CHANCE_GAIN**2 * n_free_thresholds * (gains @ gains)
+    share = 1 - squared_chance_gain / gains.sum() ** 2
+    return solved.shrunk(max(_LEAST_SHARE, share))

@@ -1,6 +1,9 @@
 """The one decision rule and the one cost computation.
 
 A cost array has shape (classes, actions), or (rows, classes, actions) where costs differ by row.
+
+The ONNX export runs `regret` and `Rule.shape` on symbolic tensors. They may use only the operations that
+`model/export/graph.py` supports.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +24,7 @@ STRATEGIES = ("threshold", METACOST)
 
 
 def cost_rows(costs: Floats, rows: Any) -> Floats:
+    """The cost array of some of the rows."""
     return costs if costs.ndim == 2 else costs[rows]
 
 
@@ -35,9 +39,18 @@ def average_cost(costs: Floats, y: Ints, decisions: Ints, weights: Floats | None
     return mean(row_costs(costs, y, decisions), weights)
 
 
+def averaged_over_rows(costs: Floats, weights: Floats | None = None) -> Floats:
+    """The mean cost of each action for each class, as one (classes, actions) table."""
+    if costs.ndim == 2:
+        return costs
+    return np.average(costs, axis=0, weights=weights)
+
+
 def true_class_costs(costs: Floats, y: Ints) -> Floats:
     """What every action would cost on each row: rows by actions."""
-    return costs.take(y, axis=0) if costs.ndim == 2 else costs[np.arange(len(y)), y]
+    if costs.ndim == 2:
+        return costs.take(y, axis=0)
+    return costs[np.arange(len(y)), y]
 
 
 def unavoidable_costs(costs: Floats, y: Ints) -> Floats:
@@ -47,31 +60,48 @@ def unavoidable_costs(costs: Floats, y: Ints) -> Floats:
 
 def decision_costs(costs: Floats, decisions: Ints) -> Floats:
     """What each row's decision would cost under every class: rows by classes."""
-    return costs.T.take(decisions, axis=0) if costs.ndim == 2 else costs[np.arange(len(decisions)), :, decisions]
+    if costs.ndim == 2:
+        return costs.T.take(decisions, axis=0)
+    return costs[np.arange(len(decisions)), :, decisions]
 
 
 def expected_costs(proba: Floats, costs: Floats) -> Floats:
-    return proba @ costs if costs.ndim == 2 else np.einsum("nj,nja->na", proba, costs)
+    """What every action is expected to cost on each row, given the row's probabilities: rows by actions."""
+    if costs.ndim == 2:
+        return proba @ costs
+    return np.einsum("nj,nja->na", proba, costs)
 
 
 def regret(costs: Floats) -> Floats:
+    """How much more each action costs than the best action for the same class."""
     return costs - costs.min(axis=-1, keepdims=True)
 
 
 def class_scale(costs: Floats, weights: Floats | None = None) -> Floats:
-    """s_j: the regret of the worst action on each class, or 1 where no action is worse than another."""
-    worst = regret(costs).max(axis=-1)
-    scale = worst if costs.ndim == 2 else np.average(worst, axis=0, weights=weights)
+    """For each class, the regret of the worst action, or 1 where no action is worse than another.
+
+    Costs that differ by row give its mean over the rows.
+    """
+    worst_regrets = regret(costs).max(axis=-1)
+    scale = worst_regrets if costs.ndim == 2 else np.average(worst_regrets, axis=0, weights=weights)
     return np.where(scale > 0, scale, 1.0)
 
 
 def classes_by_mistake_cost(scale: Floats, shares: Floats | Ints) -> Ints:
-    """The class whose mistakes cost most comes first. On a tie the rarer one does, and then the later."""
-    return np.lexsort((-np.arange(len(scale)), shares, -np.round(scale / scale.max(), _DIGITS)))
+    """The classes' positions, from the costliest mistakes down. On a tie the rarer comes first, and then the later."""
+    costliest_first = -np.round(scale / scale.max(), _DIGITS)
+    latest_first = -np.arange(len(scale))
+    return np.lexsort((latest_first, shares, costliest_first))  # The last key counts most.
 
 
 def theoretical_thresholds(scale: Floats) -> Floats:
+    """The thresholds under which the rule takes the action of least expected cost."""
     return np.array([float(f"{share:.{_DIGITS + 2}g}") for share in normalised(1 / scale)])
+
+
+def flat_costs(scale: Floats) -> Floats:
+    """A cost matrix in which every mistake on a class costs that class's scale."""
+    return scale[:, None] * (1 - np.eye(len(scale)))
 
 
 def cheapest(scores: Floats) -> Ints:
@@ -82,6 +112,7 @@ def cheapest(scores: Floats) -> Ints:
 
 
 def check_rule(rule: str, classes: Sequence[Label], actions: Sequence[Label]) -> None:
+    """Refuse a `rule` argument that is unknown, or that cannot choose among these actions."""
     if rule not in RULES:
         raise ValueError(f"rule must be one of {listed(RULES)}, not {rule!r}.")
     if rule == "ratio" and tuple(actions) != tuple(classes):
@@ -101,7 +132,9 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
     if missing and remainder <= 0:
         raise ValueError(f"The thresholds add up to 1 or more, which leaves nothing for {missing[0]!r}.")
     vector = np.array([thresholds.get(label, remainder) for label in classes], dtype=float)
-    return vector if abs(vector.sum() - 1) < 1e-9 else normalised(vector)
+    if abs(vector.sum() - 1) < 1e-9:  # Thresholds that already add up to 1 keep their exact digits.
+        return vector
+    return normalised(vector)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,21 +152,33 @@ class Context:
     labels: Mapping[str, Any] = field(default_factory=dict)
 
     def rows(self, rows: Any) -> "Context":
+        """The context of some of the rows."""
         if not self.names:
             return self
-        by_row = [{key: values[rows] for key, values in getattr(self, name).items()} for name in _BY_ROW]
-        return Context(self.names, *by_row)
+        return Context(
+            names=self.names,
+            codes=_rows_of_each(self.codes, rows),
+            chances=_rows_of_each(self.chances, rows),
+            labels=_rows_of_each(self.labels, rows),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Context"]) -> "Context":
-        def join(name: str) -> dict[str, Any]:
-            keys = getattr(parts[0], name)
-            return {key: np.concatenate([getattr(part, name)[key] for part in parts]) for key in keys}
+        """The contexts of several sets of rows, end to end."""
+        return cls(
+            names=parts[0].names,
+            codes=_joined_by_key([part.codes for part in parts]),
+            chances=_joined_by_key([part.chances for part in parts]),
+            labels=_joined_by_key([part.labels for part in parts]),
+        )
 
-        return cls(parts[0].names, *map(join, _BY_ROW))
+
+def _rows_of_each(arrays: Mapping[str, Any], rows: Any) -> dict[str, Any]:
+    return {key: array[rows] for key, array in arrays.items()}
 
 
-_BY_ROW = ("codes", "chances", "labels")
+def _joined_by_key(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 NO_CONTEXT = Context()
@@ -141,10 +186,14 @@ NO_CONTEXT = Context()
 
 @dataclass(frozen=True, eq=False)
 class Rule(ArrayRecord):
-    """Decide argmin_a Σ_j (π_j / c_j) S(j, a), where S is the regret over its scale.
+    """Turns each row's probabilities and costs into an action.
 
-    Under the ratio rule S is 1 − I. `prices` are what constraints add to the costs before the regret is taken.
-    `row_prices` has more such tables for each constraint that goes by a column: one for each segment or group.
+    It decides the action a with the lowest sum, over the classes j, of proba[j] / thresholds[j] × shape[j, a]. The
+    shape is the regret over its class's `scale`. If `kind` is "ratio" it is 1 for every mistake, so that the class with
+    the highest probability over its threshold is decided.
+
+    `prices` is a (classes, actions) table that constraints add to the costs before the regret is taken. `row_prices`
+    has more such tables for each constraint that goes by a column: one for each segment or group.
     """
 
     kind: str
@@ -154,21 +203,26 @@ class Rule(ArrayRecord):
     row_prices: Mapping[str, Floats] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        stored, by_row = super().to_json(), {key: table.tolist() for key, table in self.row_prices.items()}
-        del stored["row_prices"]
-        return stored | ({"row_prices": by_row} if by_row else {})
+        stored = super().to_json()
+        if self.row_prices:
+            stored["row_prices"] = {key: tables.tolist() for key, tables in self.row_prices.items()}
+        else:
+            del stored["row_prices"]
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Rule":
-        by_row = {key: np.array(table, float) for key, table in stored.get("row_prices", {}).items()}
-        return super().from_json({**stored, "row_prices": by_row})
+        row_prices = {key: np.array(tables, float) for key, tables in stored.get("row_prices", {}).items()}
+        return super().from_json({**stored, "row_prices": row_prices})
 
     @property
     def is_priced(self) -> bool:
+        """Whether any constraint adds to the costs."""
         return self.prices is not None or bool(self.row_prices)
 
     @classmethod
     def theoretical(cls, kind: str, costs: Floats, weights: Floats | None = None) -> "Rule":
+        """The rule that the costs alone give, with nothing tuned."""
         scale = class_scale(costs, weights)
         return cls(kind, theoretical_thresholds(scale), scale)
 
@@ -176,41 +230,57 @@ class Rule(ArrayRecord):
         return replace(self, thresholds=thresholds)
 
     def rescaled(self, scale: Floats, prices: Floats | None = None) -> "Rule":
-        """The same correction to the theoretical thresholds, for costs of another scale, and with no other prices."""
+        """A rule for costs of another scale, whose thresholds are as far from the theoretical ones as these are.
+
+        It has these `prices`, and no others.
+        """
         return Rule(self.kind, normalised(self.thresholds * self.scale / scale), scale, prices)
 
     def shrunk(self, share: float) -> "Rule":
-        """Thresholds `share` of the way from the theoretical ones to these, in log space."""
+        """The rule with thresholds `share` of the way from the theoretical ones to these, in log space."""
         theoretical = theoretical_thresholds(self.scale)
         return self.with_thresholds(normalised(self.thresholds**share * theoretical ** (1 - share)))
 
     def costs_as_seen(self, costs: Floats) -> Floats:
-        """The ratio rule sees every error on a class as equally costly."""
-        return self.scale[:, None] * (1 - np.eye(len(self.scale))) if self.kind == "ratio" else costs
+        """The costs that the rule goes by. The ratio rule sees every mistake on a class as equally costly."""
+        if self.kind == "ratio":
+            return flat_costs(self.scale)
+        return costs
 
     def shape(self, costs: Floats, context: Context = NO_CONTEXT) -> Floats:
-        seen = self.costs_as_seen(costs)
-        priced = seen if self.prices is None else seen + self.prices
+        """A cost array of each action's regret, with all prices included, over the scale of its class."""
+        priced_costs = self.costs_as_seen(costs)
+        if self.prices is not None:
+            priced_costs = priced_costs + self.prices
         for key, tables in self.row_prices.items():
-            if key in context.chances:
-                priced = priced + (context.chances[key] @ tables.reshape(len(tables), -1)).reshape(
-                    -1, *tables.shape[1:]
-                )
-            else:
-                priced = priced + tables[context.codes[key]]
-        return np.round(regret(priced) / self.scale[:, None], _DIGITS)
+            priced_costs = priced_costs + _prices_by_row(tables, key, context)
+        return np.round(regret(priced_costs) / self.scale[:, None], _DIGITS)
 
     def scores(self, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Floats:
-        """Rows by actions. The lowest is decided."""
+        """A score for each row and action. The lowest is decided."""
         return expected_costs(proba, self.shape(costs, context) / self.thresholds[:, None])
 
     def decide(self, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Ints:
+        """The position of each row's action."""
         return cheapest(self.scores(proba, costs, context))
+
+
+def _prices_by_row(tables: Floats, key: str, context: Context) -> Floats:
+    """Each row's table of prices for one constraint: its segment's, or all the groups' weighted by its chances."""
+    if key not in context.chances:
+        return tables[context.codes[key]]
+    n_groups, n_classes, n_actions = tables.shape
+    flat_prices = context.chances[key] @ tables.reshape(n_groups, -1)
+    return flat_prices.reshape(-1, n_classes, n_actions)
 
 
 @dataclass(frozen=True, eq=False)
 class Decider:
-    """It serves a trial and the fitted model alike. No `rule` means the highest score."""
+    """All that lies between a model's margins and its decisions, for a trial and the fitted model alike.
+
+    Without a `rule`, the class with the highest score is decided. `learnt_costs` says that the model was trained on
+    rows relabelled by their costs, as MetaCost does.
+    """
 
     strategy: str
     calibration: Calibration
@@ -218,7 +288,10 @@ class Decider:
     learnt_costs: bool = False
 
     def decide(self, margins: Floats, proba: Floats, costs: Floats, context: Context = NO_CONTEXT) -> Ints:
+        """The position of each row's action. `proba` is what the calibration makes of the `margins`."""
         if self.rule is not None:
             return self.rule.decide(proba, costs, context)
-        # Margins that already hold the costs must not be calibrated, which would take the costs out again.
-        return (margins if self.learnt_costs else proba).argmax(axis=1)
+        if self.learnt_costs:
+            # Margins that already hold the costs must not be calibrated, which would take the costs out again.
+            return margins.argmax(axis=1)
+        return proba.argmax(axis=1)

@@ -1,15 +1,14 @@
 """Labelled rows with predicted probabilities, on which rules are tuned, and the measures of their decisions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats, Ints, mean, normalised, row_sums, take
+from costopt._base.arrays import Floats, Ints, Mask, divisor, mean, normalised, row_sums, take
 from costopt._base.labels import Label, check_groups, check_weights, encode_labels
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import (
@@ -17,6 +16,7 @@ from costopt.decisions.rule import (
     Context,
     Rule,
     average_cost,
+    averaged_over_rows,
     cost_rows,
     regret,
     true_class_costs,
@@ -26,13 +26,19 @@ from costopt.decisions.rule import (
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    y: Ints
-    proba: Floats
-    costs: Floats
+    """Rows whose true class is known, each with a model's probabilities and with its costs.
+
+    It is all that is needed to tune a rule, or to measure what its decisions cost. It holds arrays only: no features,
+    no model and no labels. Classes and actions are positions in the bound cost matrix.
+    """
+
+    y: Ints  # Each row's true class.
+    proba: Floats  # Rows by classes.
+    costs: Floats  # Classes by actions, or one such table for each row.
     weights: Floats | None = None
     groups: Ints | None = None  # Rows of one group are not independent.
     counts: Ints | None = None  # If set, each row is the mean of so many alike ones, and its weight is their total.
-    context: Context = NO_CONTEXT
+    context: Context = NO_CONTEXT  # Each row's segment or group, for the limits that go by a column.
 
     @classmethod
     def checked(
@@ -45,89 +51,114 @@ class Sample:
         groups: Any = None,
         context: Context = NO_CONTEXT,
     ) -> tuple["Sample", Ints]:
-        """From a user's labels, weights and groups: the rows whose weight is not zero, and their positions."""
-        weights, true = check_weights(sample_weight, len(proba)), encode_labels(y, classes, n_rows=len(proba))
-        counted = np.arange(len(proba)) if weights is None else np.flatnonzero(weights)
-        sample = cls(true, proba, costs, weights, check_groups(groups, len(proba)), None, context)
-        return sample if len(counted) == len(proba) else sample.rows(counted), counted
+        """A sample from a user's labels, weights and groups, and the positions of the rows that are in it.
+
+        Rows with a weight of zero are left out.
+        """
+        n_rows = len(proba)
+        weights = check_weights(sample_weight, n_rows)
+        true_classes = encode_labels(y, classes, n_rows=n_rows)
+        sample = cls(true_classes, proba, costs, weights, check_groups(groups, n_rows), context=context)
+        if weights is None or weights.all():
+            return sample, np.arange(n_rows)
+        counted_rows = np.flatnonzero(weights)
+        return sample.rows(counted_rows), counted_rows
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
-        """End to end, with the groups numbered from 0."""
-
-        def join(name: str) -> Any:
-            return None if vars(parts[0])[name] is None else np.concatenate([vars(part)[name] for part in parts])
-
-        costs = parts[0].costs if parts[0].costs.ndim == 2 else join("costs")
-        groups = None if parts[0].groups is None else np.unique(join("groups"), return_inverse=True)[1]
+        """Several samples end to end, with the groups numbered from 0."""
+        costs = parts[0].costs
+        if costs.ndim == 3:
+            costs = np.concatenate([part.costs for part in parts])
+        groups = _end_to_end([part.groups for part in parts])
+        if groups is not None:
+            _, groups = np.unique(groups, return_inverse=True)
         return cls(
-            join("y"),
-            join("proba"),
-            costs,
-            join("weights"),
-            groups,
-            join("counts"),
-            Context.joined([part.context for part in parts]),
+            y=np.concatenate([part.y for part in parts]),
+            proba=np.concatenate([part.proba for part in parts]),
+            costs=costs,
+            weights=_end_to_end([part.weights for part in parts]),
+            groups=groups,
+            counts=_end_to_end([part.counts for part in parts]),
+            context=Context.joined([part.context for part in parts]),
         )
 
     @property
     def n_rows(self) -> int:
+        """How many rows it stands for, which is more than it holds if it has been summed."""
         return len(self.y) if self.counts is None else int(self.counts.sum())
 
     @cached_property
     def class_shares(self) -> Floats:
+        """Each class's share of the weight."""
         return normalised(np.bincount(self.y, self.weights, self.proba.shape[1]).astype(float))
 
     def summed(self, *keys: Ints) -> tuple["Sample", Ints]:
-        """Rows of one class, weight, group and keys as one, and a position for each. Per-row costs keep them apart.
+        """A smaller sample in which alike rows are one, and for each of its rows the position of one original.
 
-        Means stay exact. Weights within 1% of each other count as one, which barely moves an interval.
+        Rows are alike if they have the same class, weight, group, segments and `keys`. Means stay exact. Costs that
+        differ by row keep all the rows apart.
         """
         if self.costs.ndim == 3:
             return self, np.arange(len(self.y))
-        keys = (*keys, *self.context.codes.values())
-        groups = None if self.groups is None or pd.Index(self.groups).is_unique else pd.factorize(self.groups)[0]
-        weights, kinds = np.ones(len(self.y)) if self.weights is None else self.weights, self.y.astype(np.int64)
-        for key in (*keys, (100 * np.log(weights / weights.min())).astype(int), *([] if groups is None else [groups])):
-            kinds = pd.factorize(kinds * (key.max() + 1) + key)[0]
-        firsts, totals = np.zeros(kinds.max() + 1, np.intp), np.bincount(kinds, weights).astype(float)
-        firsts[kinds] = np.arange(len(kinds))
-        proba = np.column_stack([np.bincount(kinds, weights * column) / totals for column in self.proba.T])
-        counts, context = np.bincount(kinds), self.context.rows(firsts)
-        return Sample(self.y[firsts], proba, self.costs, totals, take(groups, firsts), counts, context), firsts
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        # Weights within 1% of each other count as one, which barely moves an interval.
+        weight_steps = (100 * np.log(weights / weights.min())).astype(int)
+        all_keys = [*keys, *self.context.codes.values(), weight_steps]
+        groups = None
+        if self.groups is not None and not pd.Index(self.groups).is_unique:
+            groups, _ = pd.factorize(self.groups)
+            all_keys.append(groups)
+
+        # Each row's kind is a number for its combination of the class and the keys.
+        kinds = self.y.astype(np.int64)
+        for key in all_keys:
+            kinds, _ = pd.factorize(kinds * (key.max() + 1) + key)
+        examples = np.zeros(kinds.max() + 1, np.intp)
+        examples[kinds] = np.arange(len(kinds))
+
+        total_weights = np.bincount(kinds, weights).astype(float)
+        mean_proba = np.column_stack([np.bincount(kinds, weights * column) / total_weights for column in self.proba.T])
+        smaller = Sample(
+            y=self.y[examples],
+            proba=mean_proba,
+            costs=self.costs,
+            weights=total_weights,
+            groups=take(groups, examples),
+            counts=np.bincount(kinds),
+            context=self.context.rows(examples),
+        )
+        return smaller, examples
 
     def rows(self, rows: Any) -> "Sample":
-        weights, groups, counts = (take(one, rows) for one in (self.weights, self.groups, self.counts))
+        """Some of the rows, by their positions or by a mask."""
         return Sample(
-            self.y[rows],
-            self.proba[rows],
-            cost_rows(self.costs, rows),
-            weights,
-            groups,
-            counts,
-            self.context.rows(rows),
+            y=self.y[rows],
+            proba=self.proba[rows],
+            costs=cost_rows(self.costs, rows),
+            weights=take(self.weights, rows),
+            groups=take(self.groups, rows),
+            counts=take(self.counts, rows),
+            context=self.context.rows(rows),
         )
 
-    def resampled(self, counts: Ints) -> "Sample":
-        """Each row `counts` times. As in any bootstrap, each copy of a group is a group of its own."""
-        rows = np.repeat(np.arange(len(counts)), counts)
-        copies = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-        groups = None if self.groups is None else self.groups[rows] * counts.max() + copies
-        return replace(self.rows(rows), groups=groups)
-
     def decide(self, rule: Rule) -> Ints:
+        """The rule's action for each row."""
         return rule.decide(self.proba, self.costs, self.context)
 
     def cost(self, rule: Rule) -> float:
+        """The mean cost of the rule's decisions."""
         return average_cost(self.costs, self.y, self.decide(rule), self.weights)
 
     @cached_property
     def losses(self) -> Floats:
         """Each action's weighted regret on each row, in a unit that does not depend on how the costs were written."""
         regrets = regret(self.costs)
-        return self.per_row(np.round(regrets / (regrets.max() or 1.0), 14))
+        # Rounding removes the last-digit noise that a change of currency leaves.
+        return self.per_row(np.round(regrets / divisor(regrets.max()), 14))
 
     def loss(self, decisions: Ints) -> float:
+        """The total of the `losses` of these decisions."""
         return float(self.losses[np.arange(len(self.y)), decisions].sum())
 
     def smoothed_costs(self, scale: Floats) -> Floats:
@@ -136,6 +167,7 @@ class Sample:
         That is a Brier score in the costs' unit. It moves with every probability, where the cost itself moves only
         when a row crosses a threshold, so it tells two models apart on far fewer rows.
         """
+        # One array is reused to save memory. It holds the cost-weighted probabilities, and then their squared errors.
         errors = self.proba * scale
         errors /= row_sums(errors)[:, None]
         errors[np.arange(len(self.y)), self.y] -= 1
@@ -143,57 +175,87 @@ class Sample:
         return self.unavoidable + scale[self.y] * row_sums(errors) / 2
 
     def rates(self, decisions: Ints) -> Floats:
+        """Each action's share of the weight."""
         return normalised(np.bincount(decisions, self.weights, self.costs.shape[-1]).astype(float))
 
     def auc(self, position: int) -> float:
-        """The chance that a row of this class is given a higher probability of it than another row. Ties count half."""
-        ranks = np.unique(self.proba[:, position], return_inverse=True)[1]
+        """The chance that a row of this class is given a higher probability of it than another row. Ties count half.
+
+        It is NaN unless there are rows of both sorts.
+        """
+        _, ranks = np.unique(self.proba[:, position], return_inverse=True)
         weights = 1.0 if self.weights is None else self.weights
-        hits, others = (np.bincount(ranks, weights * side) for side in (self.y == position, self.y != position))
-        return float(hits @ (np.cumsum(others) - others / 2) / (hits.sum() * others.sum() or np.nan))
+        hits_by_rank = np.bincount(ranks, weights * (self.y == position))
+        others_by_rank = np.bincount(ranks, weights * (self.y != position))
+        n_pairs = hits_by_rank.sum() * others_by_rank.sum()
+        if n_pairs == 0:
+            return np.nan
+        others_below = np.cumsum(others_by_rank) - others_by_rank / 2
+        return float(hits_by_rank @ others_below / n_pairs)
 
     @cached_property
     def unavoidable(self) -> Floats:
+        """What each row would cost if its class were known."""
         return unavoidable_costs(self.costs, self.y)
 
     def per_row(self, by_class: Floats) -> Floats:
-        """A (classes, actions) table looked up for each row's true class, and weighted."""
+        """A (classes, actions) table looked up for each row's true class, times the row's weight at a mean of 1."""
         values = true_class_costs(by_class, self.y)
-        return values if self.weights is None else values * (self.weights / mean(self.weights, None))[:, None]
+        if self.weights is None:
+            return values
+        return values * (self.weights / mean(self.weights, None))[:, None]
+
+
+def _end_to_end(arrays: Sequence[Any]) -> Any:
+    """Optional arrays joined into one, or None if they are None."""
+    return None if arrays[0] is None else np.concatenate(arrays)
 
 
 def right_actions(matrix: CostMatrix, costs: Floats) -> Ints:
     """For each class, the action of its own name, or else the one that costs least on it."""
-    regrets = regret(costs)
-    cheapest = (regrets if regrets.ndim == 2 else regrets.mean(axis=0)).argmin(axis=1)
-    pairs = zip(matrix.classes, cheapest, strict=True)
-    return np.array([matrix.actions.index(label) if label in matrix.actions else other for label, other in pairs])
+    actions = averaged_over_rows(regret(costs)).argmin(axis=1)
+    for position, label in enumerate(matrix.classes):
+        if label in matrix.actions:
+            actions[position] = matrix.actions.index(label)
+    return actions
 
 
-def catching_actions(costs: Floats, right: Ints, weights: Floats | None) -> NDArray[np.bool_]:
-    """By class: its right action, and any such as a review, which is right for no class but beats the worst action."""
-    means = costs if costs.ndim == 2 else np.average(costs, axis=0, weights=weights)
-    is_right = np.eye(means.shape[1], dtype=bool)[right]
-    return is_right | (~is_right.any(axis=0) & (means < means.max(axis=1, keepdims=True)))
+def catching_actions(costs: Floats, right: Ints, weights: Floats | None) -> Mask:
+    """Which actions count as catching each class: classes by actions.
+
+    They are its `right` action, and any such as a review, which is right for no class but beats the worst action.
+    """
+    mean_costs = averaged_over_rows(costs, weights)
+    is_right = np.eye(mean_costs.shape[1], dtype=bool)[right]
+    is_right_for_none = ~is_right.any(axis=0)
+    beats_the_worst = mean_costs < mean_costs.max(axis=1, keepdims=True)
+    return is_right | (is_right_for_none & beats_the_worst)
 
 
-def money_caught(sample: Sample, decisions: Ints, right: Ints, catching: NDArray[np.bool_]) -> Floats:
-    """By class, the share of the stakes that is caught. A row's stake is what the right action saves over the worst."""
-    worst, rows = np.average(sample.costs, axis=0, weights=sample.weights).argmax(axis=1), np.arange(len(sample.y))
+def money_caught(sample: Sample, decisions: Ints, right: Ints, catching: Mask) -> Floats:
+    """By class, the share of the stakes that is caught, for costs that differ by row.
+
+    A row's stake is what the right action saves over the worst.
+    """
+    worst = np.average(sample.costs, axis=0, weights=sample.weights).argmax(axis=1)
+    rows = np.arange(len(sample.y))
     costs = true_class_costs(sample.costs, sample.y)
     stakes = (costs[rows, worst[sample.y]] - costs[rows, right[sample.y]]).clip(0)
-    stakes = stakes if sample.weights is None else stakes * sample.weights
-    caught, whole = (np.bincount(sample.y, stakes * part, len(right)) for part in (catching[sample.y, decisions], 1))
-    return caught / np.where(whole > 0, whole, np.nan)
+    if sample.weights is not None:
+        stakes = stakes * sample.weights
+    caught_stakes = np.bincount(sample.y, stakes * catching[sample.y, decisions], len(right))
+    all_stakes = np.bincount(sample.y, stakes, len(right))
+    return caught_stakes / np.where(all_stakes > 0, all_stakes, np.nan)
 
 
 def measures(confusion: Floats, right: Ints) -> dict[str, Floats]:
-    """Recall is by class, and the others by action. Each is NaN where there is nothing to count."""
+    """Each class's recall, and each action's precision and rate. Each is NaN where there is nothing to count."""
     is_right = np.eye(confusion.shape[1])[right]
+    correct = confusion * is_right
     with np.errstate(invalid="ignore"):
-        precision = (confusion * is_right).sum(axis=0) / confusion.sum(axis=0)
+        precision = correct.sum(axis=0) / confusion.sum(axis=0)
         return {
-            "recall": (confusion * is_right).sum(axis=1) / confusion.sum(axis=1),
+            "recall": correct.sum(axis=1) / confusion.sum(axis=1),
             "precision": np.where(is_right.any(axis=0), precision, np.nan),
             "rate": confusion.sum(axis=0) / confusion.sum(),
         }

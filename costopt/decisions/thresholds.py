@@ -1,10 +1,11 @@
 """Empirical thresholding (Sheng and Ling, 2006): the thresholds with the lowest measured cost."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from costopt._base.arrays import Floats, normalised
+from costopt._base.arrays import Floats, divisor, normalised
 from costopt.decisions.line_search import Line, widest_valley
 from costopt.decisions.rule import Rule, cheapest, expected_costs
 from costopt.decisions.sample import Sample
@@ -14,100 +15,149 @@ _THOROUGH_CELLS = 2e7
 _MOST_SWEEPS = 8  # A descent ends by itself once a sweep gains nothing. This bounds one that creeps.
 _MOST_STARTS = 24  # The cost has many local minima, so small problems spend their cells on more starts.
 _SCAN_POINTS = 120  # Neighbouring points then differ by about 4% in odds, near the start.
+_SCAN_REACH = 2.6  # Its sinh is 6.7, so a scan reaches odds 800 times as high and as low as those at the start.
+_BEST_OF_SCAN = 5  # How many of a scan's cheapest results become starts.
+_LEAST_THRESHOLD = 1e-200  # The rule divides by the thresholds, so none may be 0.
+
+
+class _Result(NamedTuple):
+    """Thresholds, and the loss that they give."""
+
+    thresholds: Floats
+    loss: float
 
 
 def threshold_line(proba: Floats, shape: Floats, thresholds: Floats, moved: int) -> Line:
-    """The decisions as one class's threshold, 1 / (1 + t), moves and the others keep their proportions."""
+    """The decisions as the threshold of the class `moved`, 1 / (1 + t), moves and the others keep their proportions."""
     others = thresholds * (np.arange(len(thresholds)) != moved)
-    inverse = np.divide(others.sum(), others, out=np.zeros_like(others), where=others > 0)
-    return Line(expected_costs(proba, shape * inverse[:, None]), proba[:, moved, None] * shape[..., moved, :])
+    inverse_shares = np.divide(others.sum(), others, out=np.zeros_like(others), where=others > 0)
+    from_other_classes = expected_costs(proba, shape * inverse_shares[:, None])
+    from_moved_class = proba[:, moved, None] * shape[..., moved, :]
+    return Line(fixed=from_other_classes, moving=from_moved_class)
 
 
 def thresholds_at(thresholds: Floats, moved: int, t: float) -> Floats:
+    """The thresholds at the point t of a `threshold_line`."""
     is_moved = np.arange(len(thresholds)) == moved
-    return np.maximum(np.where(is_moved, 1 / (1 + t), normalised(thresholds * ~is_moved) * (t / (1 + t))), 1e-200)
+    others = normalised(thresholds * ~is_moved) * (t / (1 + t))
+    return np.maximum(np.where(is_moved, 1 / (1 + t), others), _LEAST_THRESHOLD)
 
 
 def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floats | None = None) -> Rule:
-    """The cheapest thresholds found: exact for two classes, and never costlier than `rule` for more.
+    """The rule with the cheapest thresholds found: exact for two classes, and never costlier than `rule` for more.
 
     Without `thorough`, more classes get one sweep from `rule`. `losses` replaces the sample's own.
     """
-    n_classes, shape = len(rule.thresholds), rule.shape(sample.costs)
-    if losses is None and sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2)):
-        return rule.with_thresholds(_best_cut_off(sample))
-    search = _CoordinateSearch(sample, shape, sample.losses if losses is None else losses)
-    if n_classes == 2:
-        return rule.with_thresholds(search.step(rule.thresholds, 1)[0])
-    if not thorough:
-        return rule.with_thresholds(search.descend(rule.thresholds, sweeps=1)[0])
-    affordable = _THOROUGH_CELLS / (search.losses.size * n_classes)
-    sweeps = int(np.clip(affordable / 3, 1, _MOST_SWEEPS))
-    starts = list(search.starts(rule.thresholds, int(min(affordable / 3, _MOST_STARTS))))
-    # Where only some starts can be followed, the cheapest go first, so that the result is no worse than any.
-    starts = sorted(starts, key=search.loss)[: int(max(affordable / sweeps, 1))]
-    return rule.with_thresholds(min((search.descend(start, sweeps) for start in starts), key=lambda end: end[1])[0])
+    shape = rule.shape(sample.costs)
+    if losses is None:
+        if sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2)):
+            return rule.with_thresholds(_best_cut_off(sample))
+        losses = sample.losses
+
+    search = _CoordinateSearch(sample, shape, losses)
+    if len(rule.thresholds) == 2:
+        best = search.step(rule.thresholds, moved=1)
+    elif thorough:
+        best = search.descend_from_many_starts(rule.thresholds)
+    else:
+        best = search.descend(rule.thresholds, sweeps=1)
+    return rule.with_thresholds(best.thresholds)
 
 
 def _best_cut_off(sample: Sample) -> Floats:
-    """The commonest case of the line search, in one sort: each row turns positive once t passes its odds against."""
+    """The cheapest thresholds for two classes, two actions and fixed costs.
+
+    This commonest case of the line search takes one sort: each row turns positive once t passes its odds against.
+    """
     with np.errstate(divide="ignore", over="ignore"):
         odds = sample.proba[:, 0] / sample.proba[:, 1]
     order = np.argsort(odds)
-    edges, totals = np.empty(len(odds) + 2), np.zeros(len(odds) + 1)
-    edges[0], edges[-1] = 0, np.inf
+    # The arrays are filled in place, which saves copies on a large table.
+    edges = np.empty(len(odds) + 2)
+    edges[0] = 0
+    edges[-1] = np.inf
     np.take(odds, order, out=edges[1:-1], mode="clip")
+
     change_by_class = sample.costs[:, 1] - sample.costs[:, 0]
-    changes = (change_by_class / (np.abs(change_by_class).max() or 1.0))[sample.y.astype(np.int8)[order]]
+    scaled_change_by_class = change_by_class / divisor(np.abs(change_by_class).max())
+    changes = scaled_change_by_class[sample.y.astype(np.int8)[order]]
     if sample.weights is not None:
         changes *= sample.weights[order] / sample.weights.mean()
+    totals = np.zeros(len(odds) + 1)
     np.cumsum(changes, out=totals[1:])
-    return thresholds_at(np.full(2, 0.5), 1, widest_valley(edges, totals)[0])
+
+    t, _ = widest_valley(edges, totals)
+    return thresholds_at(np.full(2, 0.5), 1, t)
 
 
 class _CoordinateSearch:
+    """Lowers the loss on a sample by moving one class's threshold at a time to its exact best place."""
+
     def __init__(self, sample: Sample, shape: Floats, losses: Floats) -> None:
-        self.sample, self.shape, self.losses = sample, shape, losses
+        self.sample = sample
+        self.shape = shape
+        self.losses = losses
 
     def loss(self, thresholds: Floats) -> float:
         decisions = cheapest(expected_costs(self.sample.proba, self.shape / thresholds[:, None]))
         return float(self.losses[np.arange(len(decisions)), decisions].sum())
 
-    def step(self, thresholds: Floats, moved: int) -> tuple[Floats, float]:
+    def step(self, thresholds: Floats, moved: int) -> _Result:
+        """Move one class's threshold to its best place."""
         line = threshold_line(self.sample.proba, self.shape, thresholds, moved)
         t, loss = widest_valley(line.edges, line.totals(self.losses))
-        return thresholds_at(thresholds, moved, t), loss
+        return _Result(thresholds_at(thresholds, moved, t), loss)
 
-    def descend(self, thresholds: Floats, sweeps: int) -> tuple[Floats, float]:
-        loss = self.loss(thresholds)
+    def descend(self, start: Floats, sweeps: int) -> _Result:
+        """Sweep through the classes, with a step for each, until a sweep gains nothing or `sweeps` are done."""
+        best = _Result(start, self.loss(start))
         for _ in range(sweeps):
-            before = loss
-            for moved in range(len(thresholds)):
-                candidate, promised = self.step(thresholds, moved)
+            loss_before = best.loss
+            for moved in range(len(start)):
+                candidate = self.step(best.thresholds, moved)
                 # A move that gains nothing on these rows would only drift away from the starting point.
-                if promised < loss - 1e-9 and (measured := self.loss(candidate)) < loss:
-                    thresholds, loss = candidate, measured
-            if loss == before:
+                if candidate.loss < best.loss - 1e-9:
+                    measured_loss = self.loss(candidate.thresholds)
+                    if measured_loss < best.loss:
+                        best = _Result(candidate.thresholds, measured_loss)
+            if best.loss == loss_before:
                 break
-        return thresholds, loss
+        return best
 
-    def starts(self, given: Floats, n_more: int) -> Iterator[Floats]:
-        n_classes = len(given)
-        yield given
+    def descend_from_many_starts(self, first_start: Floats) -> _Result:
+        """The best end of as many descents as `_THOROUGH_CELLS` allows."""
+        affordable_sweeps = _THOROUGH_CELLS / (self.losses.size * len(first_start))
+        sweeps_per_start = int(np.clip(affordable_sweeps / 3, 1, _MOST_SWEEPS))
+        n_random_starts = int(min(affordable_sweeps / 3, _MOST_STARTS))
+        n_followed = int(max(affordable_sweeps / sweeps_per_start, 1))
+        # Where only some starts can be followed, the cheapest go first, so that the result is no worse than any.
+        starts = sorted(self._starts(first_start, n_random_starts), key=self.loss)
+        ends = [self.descend(start, sweeps_per_start) for start in starts[:n_followed]]
+        return min(ends, key=lambda end: end.loss)
+
+    def _starts(self, first_start: Floats, n_random: int) -> Iterator[Floats]:
+        """The first start, equal thresholds, the classes' shares, the best of a scan, and some near the first."""
+        n_classes = len(first_start)
+        yield first_start
         yield np.full(n_classes, 1 / n_classes)
         yield normalised(np.bincount(self.sample.y, self.sample.weights, n_classes) + 1.0)
         if n_classes == 3:
-            yield from self._scan(given)
-        for jitter in np.random.default_rng(0).normal(size=(n_more, n_classes)):
-            yield normalised(given * np.exp(jitter))
+            yield from self._scan(first_start)
+        for jitter in np.random.default_rng(0).normal(size=(n_random, n_classes)):
+            yield normalised(first_start * np.exp(jitter))
 
-    def _scan(self, given: Floats) -> list[Floats]:
-        """Two free values can be covered outright: a grid over one, and the exact minimum over the other."""
+    def _scan(self, centre: Floats) -> list[Floats]:
+        """The cheapest thresholds of a scan around `centre`, for three classes.
+
+        Their two free values can be covered outright: a grid over one, and the exact minimum over the other.
+        """
         n_points = int(np.clip(_THOROUGH_CELLS / self.losses.size / 3, 3, _SCAN_POINTS))
-        shifts = np.sinh(np.linspace(-2.6, 2.6, n_points))
-        ends = [
-            self.step(normalised(given * np.exp(shift * np.eye(3)[moved - 1])), moved)
-            for moved in range(3)
-            for shift in shifts
-        ]
-        return [thresholds for thresholds, _ in sorted(ends, key=lambda end: end[1])[:5]]
+        shifts = np.sinh(np.linspace(-_SCAN_REACH, _SCAN_REACH, n_points))  # They lie closest near the centre.
+        results = []
+        for moved in range(3):
+            is_on_grid = np.eye(3)[moved - 1]
+            for shift in shifts:
+                grid_point = normalised(centre * np.exp(shift * is_on_grid))
+                results.append(self.step(grid_point, moved))
+        results.sort(key=lambda result: result.loss)
+        return [result.thresholds for result in results[:_BEST_OF_SCAN]]

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 from support import REVIEW_COSTS, loans, quick, run
 
-from costopt.decisions import capacity as solver
+from costopt.decisions.assignment import by_count, by_size
 from costopt.decisions.capacity import allocate
 
 
@@ -28,7 +28,7 @@ def small_batch(seed):
 
 @pytest.fixture(params=["matching", "programme"])
 def either_solver(request, monkeypatch):
-    monkeypatch.setattr(solver, "_MOST_PAIRS", np.inf if request.param == "matching" else -1)
+    monkeypatch.setattr(by_count, "_MOST_PAIRS", np.inf if request.param == "matching" else -1)
 
 
 def test_counts_are_exact(either_solver):
@@ -50,10 +50,15 @@ def test_a_fractional_capacity_is_rounded_down(either_solver, capacity):
     assert allocate(costs, list("abc"), capacity).tolist() == [0, 0, 2, 2 if "b" in capacity else 1]
 
 
-def test_earlier_rows_win_ties_and_a_slot_that_saves_nothing_stays_empty(either_solver):
+def test_earlier_rows_win_ties(either_solver):
+    costs = np.tile([1.0, 0, 2, 2], (5, 1))
+    assert allocate(costs, list("abcd"), {"a": 2, "b": 1, "c": 9}).tolist() == [1, 0, 0, 3, 3]
+
+
+def test_a_slot_that_saves_nothing_stays_empty(either_solver):
     costs = np.tile([[1.0, 0, 2, 2], [3, 3, 3, 3]], (5, 1))
     chosen = allocate(costs, list("abcd"), {"a": 2, "b": 1, "c": 9})
-    assert chosen[::2].tolist() == [1, 0, 0, 3, 3] and (chosen[1::2] == 3).all()
+    assert chosen.tolist() == [1, 3, 0, 3, 0, 3, 3, 3, 3, 3]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -63,8 +68,8 @@ def test_rows_near_the_margin_give_the_optimum_that_matching_does(seed, monkeypa
     costs[::7, 1] *= 1e6
     capacity = dict(enumerate([0, 30, 50, 125][: 4 if seed % 3 else 3]))
     best = costs[np.arange(200), allocate(costs, range(4), capacity)].sum()
-    monkeypatch.setattr(solver, "_MOST_PAIRS", 0)
-    monkeypatch.setattr(solver, "_MARGIN_ROWS", 3)
+    monkeypatch.setattr(by_count, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(by_count, "_MARGIN_ROWS", 3)
     chosen = allocate(costs, range(4), capacity)
     assert costs[np.arange(200), chosen].sum() == pytest.approx(best, rel=1e-12, abs=0)
     assert all((chosen == action).sum() <= most for action, most in capacity.items())
@@ -76,7 +81,7 @@ def test_huge_costs_that_forbid_most_actions_do_not_hide_the_small_ones(monkeypa
     costs[:, :5][random.random((100, 5)) < 0.8] = 1e13
     capacity = dict.fromkeys(range(5), 5)
     best = allocate(costs, range(6), capacity)
-    monkeypatch.setattr(solver, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(by_count, "_MOST_PAIRS", 0)
     assert allocate(costs, range(6), capacity).tolist() == best.tolist()
 
 
@@ -94,7 +99,7 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
 
 @pytest.mark.parametrize("sweeps", [1, 30])
 def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimum(sweeps, monkeypatch):
-    monkeypatch.setattr(solver, "_SWEEPS", sweeps)
+    monkeypatch.setattr(by_size, "_SWEEPS", sweeps)
     for seed in range(150):
         random, costs, capped, actions = small_batch(seed)
         sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}
@@ -108,23 +113,59 @@ def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimu
         assert all(sizes[chosen == action].sum() <= most for action, most in capacity.items())
 
 
-def test_each_day_gets_its_own_capacity_in_python_and_on_the_command_line():
-    search, (X, _) = quick(REVIEW_COSTS, n_trials=1).fit(*loans()), loans(300, seed=1)
-    X = X.assign(day=X.index % 3, minutes=5 + X.index % 7).set_axis(X.index[::-1])
-    chosen, expected = search.allocate(X, {"review": 10}, per="day"), search.expected_costs(X)
-    worth = expected.drop(columns="review").min(axis=1) - expected.review
-    assert ((chosen == "review") == (worth.groupby(X.day).rank(method="first", ascending=False) <= 10)).all()
-    assert (search.allocate(X, {"review": 300}) == expected.idxmin(axis=1)).all() and not len(
-        search.allocate(X[:0], {})
-    )
-    timed = search.allocate(X, {"review": 60, "decline": 100}, per=X.day.tolist(), size="minutes")
-    assert X.minutes[timed == "review"].groupby(X.day).sum().between(56, 60).all()
+@pytest.fixture(scope="module")
+def search():
+    return quick(REVIEW_COSTS, n_trials=1).fit(*loans())
+
+
+@pytest.fixture(scope="module")
+def three_days():
+    """New rows with a day and a size, whose index is not their position."""
+    X, _ = loans(300, seed=1)
+    return X.assign(day=X.index % 3, minutes=5 + X.index % 7).set_axis(X.index[::-1])
+
+
+def test_each_day_reviews_the_ten_rows_that_gain_most(search, three_days):
+    expected = search.expected_costs(three_days)
+    gain = expected.drop(columns="review").min(axis=1) - expected.review
+    is_in_top_ten = gain.groupby(three_days.day).rank(method="first", ascending=False) <= 10
+    chosen = search.allocate(three_days, {"review": 10}, per="day")
+    assert ((chosen == "review") == is_in_top_ten).all()
+
+
+def test_with_room_for_all_each_row_gets_its_cheapest_action(search, three_days):
+    cheapest = search.expected_costs(three_days).idxmin(axis=1)
+    assert (search.allocate(three_days, {"review": 300}) == cheapest).all()
+
+
+def test_no_rows_get_no_actions(search, three_days):
+    assert len(search.allocate(three_days[:0], {})) == 0
+
+
+def test_each_day_fills_its_minutes(search, three_days):
+    chosen = search.allocate(three_days, {"review": 60, "decline": 100}, per=three_days.day.tolist(), size="minutes")
+    minutes_by_day = three_days.minutes[chosen == "review"].groupby(three_days.day).sum()
+    assert minutes_by_day.between(56, 60).all()
+
+
+@pytest.fixture
+def model_and_rows_on_disk(search, three_days):
     search.best_estimator_.save("model")
-    X.to_csv("new.csv", index=False)
+    three_days.to_csv("new.csv", index=False)
+
+
+@pytest.mark.usefixtures("model_and_rows_on_disk")
+def test_the_command_line_allocates_as_python_does(search, three_days):
     flags = "--capacity review=60 --capacity decline=100 --per day --size minutes --out out.csv"
     run("predict", "model", "new.csv", *flags.split())
-    assert pd.read_csv("out.csv").decision.tolist() == timed.tolist()
-    assert "the actions are" in run("predict", "model", "new.csv", "--capacity", "call=3", "--out", "no.csv").stderr
+    chosen = search.allocate(three_days, {"review": 60, "decline": 100}, per="day", size="minutes")
+    assert pd.read_csv("out.csv").decision.tolist() == chosen.tolist()
+
+
+@pytest.mark.usefixtures("model_and_rows_on_disk")
+def test_the_command_line_refuses_an_unknown_action_and_writes_nothing():
+    result = run("predict", "model", "new.csv", "--capacity", "call=3", "--out", "no.csv")
+    assert "the actions are" in result.stderr
     assert not Path("no.csv").exists()
 
 

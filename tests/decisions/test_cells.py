@@ -45,8 +45,8 @@ def test_recalibrating_names_a_segment_that_has_too_few_rows(capped_north):
 
 def test_a_stricter_value_is_priced_as_fitting_it_would_be():
     limit = MaxRate("bad", 0.35)
-    own, stricter = costopt.trade_off(fitted(limit), limit, [0.35, 0.15]).itertuples()
-    assert own.extra == 0
+    as_fitted, stricter = costopt.trade_off(fitted(limit), limit, [0.35, 0.15]).itertuples()
+    assert as_fitted.extra == 0
     assert stricter.cost == pytest.approx(fitted(MaxRate("bad", 0.15)).evaluate().cost, rel=0.03)
 
 

@@ -23,15 +23,18 @@ def test_calibration_minimises_the_weighted_log_loss_with_its_priors(n_classes):
         log_proba = log_softmax(point[0] * margins + point[1:], axis=1)[np.arange(25), y]
         return -weights @ log_proba / weights.mean() + (point[0] - 1) ** 2 + 0.25 * point[1:] @ point[1:]
 
-    best, found = optimize.minimize(penalised, np.ones(n_classes + 1)).x, fit_calibration(margins, y, weights)
-    np.testing.assert_allclose([found.slope, *found.bias], best, atol=0.03)
-    np.testing.assert_allclose(found.proba(margins), softmax(best[0] * margins + best[1:], axis=1), atol=0.01)
+    best = optimize.minimize(penalised, np.ones(n_classes + 1)).x
+    calibration = fit_calibration(margins, y, weights)
+    np.testing.assert_allclose([calibration.slope, *calibration.bias], best, atol=0.03)
+    np.testing.assert_allclose(calibration.proba(margins), softmax(best[0] * margins + best[1:], axis=1), atol=0.01)
 
 
 def test_calibration_never_reverses_the_ranking():
+    """The quarter of the rows with the lowest margins are the positive ones."""
     margins = np.column_stack([np.zeros(400), np.linspace(-3, 3, 400)])
-    found = fit_calibration(margins, (margins[:, 1] < -1.5).astype(int))
-    assert found.slope == pytest.approx(1e-3) and found.proba(margins)[:, 1].mean() == pytest.approx(0.25, abs=0.01)
+    calibration = fit_calibration(margins, (margins[:, 1] < -1.5).astype(int))
+    assert calibration.slope == pytest.approx(1e-3)
+    assert calibration.proba(margins)[:, 1].mean() == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -50,13 +53,9 @@ def test_shrinkage_keeps_one_minus_the_squared_ratio_of_chance_to_gain(won, lost
     proba = np.tile([0.6, 0.4, 0][:n_classes], (len(y), 1))
     theoretical, solved = Rule.theoretical("expected_cost", costs), np.array([4.0, 1, 4])[:n_classes]
     sample = Sample(y, proba, costs, groups=np.arange(len(y)) // group_size)
-    found = shrunk_to_evidence(sample, theoretical, theoretical.with_thresholds(solved / solved.sum())).thresholds
-    assert found[0] / found[1] == pytest.approx(4**share) and found.sum() == pytest.approx(1)
-
-
-def test_copies_of_a_group_in_a_bootstrap_sample_are_separate_groups():
-    sample = Sample(np.zeros(4, int), np.ones((4, 2)), np.eye(2), groups=np.array([0, 0, 1, 2]))
-    assert sorted(np.unique(sample.resampled(np.array([2, 2, 0, 1])).groups, return_counts=True)[1]) == [1, 2, 2]
+    shrunk = shrunk_to_evidence(sample, theoretical, theoretical.with_thresholds(solved / solved.sum())).thresholds
+    assert shrunk[0] / shrunk[1] == pytest.approx(4**share)
+    assert shrunk.sum() == pytest.approx(1)
 
 
 def known_outcomes(values, groups=None):
@@ -70,30 +69,32 @@ def known_outcomes(values, groups=None):
 def test_the_interval_of_symmetric_costs_is_students_by_row_or_by_group():
     values = np.array([1.0, 2, 3, 5, 6, 7])
     for groups, units in ((None, values), (np.array([0, 0, 1, 1, 2, 2]), np.array([1.5, 4, 6.5]))):
-        found = known_outcomes(values, groups)
-        assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, len(units) - 1, 4, stats.sem(units)))
+        interval = known_outcomes(values, groups)
+        assert (interval.low, interval.high) == pytest.approx(
+            stats.t.interval(0.95, len(units) - 1, 4, stats.sem(units))
+        )
 
 
 def test_the_interval_moves_towards_a_long_tail():
-    values = np.repeat([0.0, 5], [90, 10])
-    error, quantile = stats.sem(values), stats.t.ppf(0.975, 99)
-    shift = np.sum((values - 0.5) ** 3) / (100 * error) ** 3 * (2 * quantile**2 + 1) / 6  # Cornish and Fisher's term.
-    found = known_outcomes(values)
-    assert (found.low, found.high) == pytest.approx(
-        (0.5 + (shift / 2 - quantile) * error, 0.5 + (shift + quantile) * error)
-    )
+    """The mean is 0.5, its standard error is 0.150756, and Student's quantile is 1.984217.
+
+    The mean's skew is 900 / 15.0756³ = 0.262678, so Cornish and Fisher's term is 0.388511. The high end moves up by
+    that many standard errors, and the low end by half as many.
+    """
+    interval = known_outcomes(np.repeat([0.0, 5], [90, 10]))
+    assert (interval.low, interval.high) == pytest.approx((0.230153, 0.857702), abs=1e-6)
 
 
 def test_the_interval_takes_half_of_the_spread_that_the_model_expects_and_the_rows_lack():
     sample = Sample(np.zeros(100, int), np.tile([0.5, 0.25, 0.25], (100, 1)), np.eye(3))
-    found = mean_interval(np.tile([0.0, -8, 8], (100, 1)), sample)
-    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 99, 0, (32 / 2 / 100) ** 0.5))
+    interval = mean_interval(np.tile([0.0, -8, 8], (100, 1)), sample)
+    assert (interval.low, interval.high) == pytest.approx(stats.t.interval(0.95, 99, 0, (32 / 2 / 100) ** 0.5))
 
 
 def test_the_interval_allows_for_three_mistakes_where_none_was_seen():
     sample = Sample(np.zeros(100, int), np.tile([1 - 1e-6, 1e-6], (100, 1)), np.array([[0.0, 1], [20, 0]]))
-    found = cost_interval(sample, np.zeros(100, int))
-    assert (found.low, found.high) == pytest.approx((0, 3 * 20 / 100))
+    interval = cost_interval(sample, np.zeros(100, int))
+    assert (interval.low, interval.high) == pytest.approx((0, 3 * 20 / 100))
 
 
 def test_the_interval_holds_on_heavy_tailed_amounts():
@@ -102,14 +103,12 @@ def test_the_interval_holds_on_heavy_tailed_amounts():
         risk, costs = random.uniform(0, 0.1, 600), np.zeros((600, 2, 2))
         costs[:, 1, 0] = random.lognormal(0, 1.5, 600)
         sample = Sample((random.random(600) < risk).astype(int), np.column_stack([1 - risk, risk]), costs)
-        found = cost_interval(sample, np.zeros(600, int))
-        held += found.low <= 0.05 * np.exp(1.5**2 / 2) <= found.high
+        interval = cost_interval(sample, np.zeros(600, int))
+        held += interval.low <= 0.05 * np.exp(1.5**2 / 2) <= interval.high
     assert held >= 0.93 * 400
 
 
 def test_the_interval_of_a_share_is_wilsons():
-    found, wilson = (
-        share_interval(np.repeat([1.0, 0], [12, 28])),
-        stats.binomtest(12, 40).proportion_ci(method="wilson"),
-    )
-    assert (found.low, found.high) == pytest.approx(tuple(wilson), abs=1e-4)
+    interval = share_interval(np.repeat([1.0, 0], [12, 28]))
+    wilson = stats.binomtest(12, 40).proportion_ci(method="wilson")
+    assert (interval.low, interval.high) == pytest.approx(tuple(wilson), abs=1e-4)

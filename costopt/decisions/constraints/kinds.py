@@ -10,11 +10,15 @@ from costopt._base.arrays import NUMBER, Floats
 from costopt._base.labels import Label, listed, plain_label
 from costopt.decisions.costs.matrix import CostMatrix
 
-_LABELS = ("label", "action", "actions", "among")
+_LABEL_FIELDS = ("label", "action", "actions", "among")
 
 
 class Constraint:
-    """A limit on one share of the confusion table. Each kind is a frozen dataclass, whose other fields are labels."""
+    """A limit on one share of the confusion table.
+
+    Each kind is a frozen dataclass whose first field names a class or an action, and whose second is `value`. That is
+    the least share, or with `_is_upper` the most.
+    """
 
     value: Any
     confidence: float | None
@@ -22,28 +26,35 @@ class Constraint:
     _is_upper: ClassVar[bool] = False
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
-        """The share is the rows in the first table's cells, over those in the second's."""
+        """Two (classes, actions) tables of 0 and 1. The share is the rows in the first, over those in the second."""
         raise NotImplementedError
 
     def _words(self) -> str:
-        """What follows "At least 90% of"."""
+        """The words that follow "At least 90% of"."""
         raise NotImplementedError
 
     def __post_init__(self) -> None:
-        name, value, confidence = type(self).__name__, self.value, self.confidence
-        is_by_segment = isinstance(value, Mapping) and len(value) and self.per is not None
-        if not all(
-            isinstance(one, NUMBER) and 0 <= float(one) <= 1 for one in (value.values() if is_by_segment else [value])
-        ):
+        value = self._checked_value()
+        if not isinstance(self._column, str | int | None):
+            name = type(self).__name__
+            raise ValueError(f"{name} takes the name of a column of X as per or by, not {self._column!r:.80}.")
+        confidence = _checked_confidence(self.confidence)
+        # The dataclass is frozen, so its checked fields are set through its dict.
+        vars(self).update(self._labels(plain_label), value=value, confidence=confidence)
+
+    def _checked_value(self) -> float | dict[str, float]:
+        """The limit as a float, or as a float for each segment's name."""
+        value = self.value
+        is_by_segment = isinstance(value, Mapping) and len(value) > 0 and self.per is not None
+        shares = value.values() if is_by_segment else [value]
+        if not all(isinstance(share, NUMBER) and 0 <= float(share) <= 1 for share in shares):
+            name = type(self).__name__
             raise ValueError(
                 f"{name} takes a share between 0 and 1, such as 0.1, or with per a dict of those, not {value!r}."
             )
-        if not isinstance(self._column, str | int | None):
-            raise ValueError(f"{name} takes the name of a column of X as per or by, not {self._column!r:.80}.")
-        value = {str(segment): float(one) for segment, one in value.items()} if is_by_segment else float(value)
-        if confidence is not None and not (isinstance(confidence, NUMBER) and 0.5 <= float(confidence) < 1):
-            raise ValueError(f"confidence must be None, or at least 0.5 and below 1, such as 0.95, not {confidence!r}.")
-        vars(self).update(self._labels(plain_label), value=value, confidence=confidence and float(confidence))
+        if is_by_segment:
+            return {str(segment): float(share) for segment, share in value.items()}
+        return float(value)
 
     @property
     def _column(self) -> Any:
@@ -52,35 +63,49 @@ class Constraint:
 
     def _labels(self, spell: Callable[[Any], Label]) -> dict[str, Any]:
         """The fields that name classes or actions, each label passed through `spell`."""
-        given = {
-            name: one for name, one in vars(self).items() if name in _LABELS and (one is not None or name == "label")
-        }
-        return {
-            name: tuple(map(spell, _several(one)))
-            if name == "actions" or _is_list(one) and name == "action"
-            else spell(one)
-            for name, one in given.items()
-        }
+        fields: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            is_left_out = value is None and name != "label"
+            if name not in _LABEL_FIELDS or is_left_out:
+                continue
+            if name == "actions" or (name == "action" and _is_list(value)):
+                fields[name] = tuple(spell(label) for label in _as_labels(value))
+            else:
+                fields[name] = spell(value)
+        return fields
 
     def __repr__(self) -> str:
-        shown = {
-            name: list(one) if isinstance(one, tuple) else one for name, one in vars(self).items() if one is not None
-        }
-        first, value, *others = shown.items()
-        named = [f"{name}={one!r}" for name, one in others]
-        return f"{type(self).__name__}({', '.join([repr(first[1]), repr(value[1]), *named])})"
+        arguments: list[str] = []
+        for name, value in vars(self).items():
+            if value is None:
+                continue
+            text = repr(list(value)) if isinstance(value, tuple) else repr(value)
+            is_positional = len(arguments) < 2
+            argument = text if is_positional else f"{name}={text}"
+            arguments.append(argument)
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def _checked_confidence(confidence: Any) -> float | None:
+    if confidence is None:
+        return None
+    if not (isinstance(confidence, NUMBER) and 0.5 <= float(confidence) < 1):
+        raise ValueError(f"confidence must be None, or at least 0.5 and below 1, such as 0.95, not {confidence!r}.")
+    return float(confidence)
 
 
 def _is_list(labels: Any) -> bool:
     return isinstance(labels, Iterable) and not isinstance(labels, str)
 
 
-def _several(labels: Any) -> Sequence[Label]:
+def _as_labels(labels: Any) -> Sequence[Label]:
+    """One label or several, as a tuple."""
     return tuple(labels) if _is_list(labels) else (labels,)
 
 
-def _either(actions: Any) -> str:
-    return " or ".join(f"“{action}”" for action in _several(actions))
+def _any_of(actions: Any) -> str:
+    """One action or several, in words."""
+    return " or ".join(f"“{action}”" for action in _as_labels(actions))
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,13 +143,15 @@ class MinRecall(Constraint):
     per: Any = None
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
-        true = cells_of(self, [self.label], costs, "classes")
-        catching = [self.label] if self.actions is None else self.actions
+        in_class = cells_of(self, [self.label], costs, "classes")
+        actions = [self.label] if self.actions is None else self.actions
         hint = " Say which of them catch the class, with actions=[...]."
-        return true * cells_of(self, catching, costs, "actions", hint), true
+        caught = cells_of(self, actions, costs, "actions", hint)
+        return in_class * caught, in_class
 
     def _words(self) -> str:
-        return f"“{self.label}” cases get {_either(self.actions or [self.label])}"
+        actions = self.actions if self.actions else [self.label]
+        return f"“{self.label}” cases get {_any_of(actions)}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,15 +185,16 @@ class MinPrecision(Constraint):
     per: Any = None
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
-        true = cells_of(self, [self.label], costs, "classes")
+        in_class = cells_of(self, [self.label], costs, "classes")
+        actions = [self.label] if self.actions is None else self.actions
         hint = " Say which of them it is about, with actions=[...]."
-        taken = cells_of(self, [self.label] if self.actions is None else self.actions, costs, "actions", hint)
-        return true * taken, taken
+        decided = cells_of(self, actions, costs, "actions", hint)
+        return in_class * decided, decided
 
     def _words(self) -> str:
-        return f"the cases decided {_either(self.actions or [self.label])} truly are" + f" “{self.label}”" * bool(
-            self.actions
-        )
+        if self.actions:
+            return f"the cases decided {_any_of(self.actions)} truly are “{self.label}”"
+        return f"the cases decided “{self.label}” truly are"
 
 
 @dataclass(frozen=True, repr=False)
@@ -203,10 +231,11 @@ class MaxRate(Constraint):
     _is_upper = True
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
-        return (taken := cells_of(self, _several(self.action), costs, "actions")), np.ones_like(taken)
+        decided = cells_of(self, _as_labels(self.action), costs, "actions")
+        return decided, np.ones_like(decided)
 
     def _words(self) -> str:
-        return f"cases get {_either(self.action)}"
+        return f"cases get {_any_of(self.action)}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -244,72 +273,98 @@ class MinRatio(Constraint):
 
     @property
     def _column(self) -> Any:
+        # This kind needs a column. In place of None it gives a value that the check of the column refuses.
         return [] if self.by is None else self.by
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:
         """Each group's rate is its rows in the first table's cells, over those in the second's."""
-        among = cells_of(self, costs.classes if self.among is None else [self.among], costs, "classes")
-        return among * cells_of(self, _several(self.action), costs, "actions"), among
+        classes = costs.classes if self.among is None else [self.among]
+        in_classes = cells_of(self, classes, costs, "classes")
+        decided = cells_of(self, _as_labels(self.action), costs, "actions")
+        return in_classes * decided, in_classes
 
     def _words(self) -> str:
         among = "" if self.among is None else f" among its “{self.among}” cases"
-        return f"the top group's rate of {_either(self.action)} goes to every group of “{self.by}”{among}"
+        return f"the top group's rate of {_any_of(self.action)} goes to every group of “{self.by}”{among}"
 
 
 def cells_of(constraint: Constraint, labels: Sequence[Label], costs: CostMatrix, axis: str, hint: str = "") -> Floats:
-    """A (classes, actions) table, with 1 in the rows or the columns of these labels."""
-    known = getattr(costs, axis)
-    if not labels or any(label not in known for label in labels):
-        raise ValueError(f"{constraint} names {listed(labels)}, but the {axis} are {listed(known)}.{hint}")
-    marks = np.array([label in labels for label in known])
-    return np.ones((len(costs.classes), len(costs.actions))) * (marks[:, None] if axis == "classes" else marks)
+    """A (classes, actions) table, with 1 in the rows or the columns of these labels.
+
+    `axis` is "classes" or "actions". `hint` ends the error if the matrix lacks a label.
+    """
+    axis_labels = getattr(costs, axis)
+    if not labels or any(label not in axis_labels for label in labels):
+        raise ValueError(f"{constraint} names {listed(labels)}, but the {axis} are {listed(axis_labels)}.{hint}")
+    is_named = np.array([label in labels for label in axis_labels])
+    table = np.zeros((len(costs.classes), len(costs.actions)))
+    if axis == "classes":
+        table[is_named, :] = 1
+    else:
+        table[:, is_named] = 1
+    return table
 
 
 def constraint_in_words(constraint: Constraint) -> str:
-    sure = f", with {100 * constraint.confidence:g}% confidence" if constraint.confidence else ""
+    """A sentence such as "At least 90% of “bad” cases get “decline”", without its full stop."""
     side = "most" if constraint._is_upper else "least"
-    value, where = constraint.value, "" if constraint.per is None else f", in each “{constraint.per}”"
-    if isinstance(value, dict):
-        shares = ", ".join(f"{one * 100:g}% in “{segment}”" for segment, one in value.items())
-        return f"At {side} this share of {constraint._words()}, by “{constraint.per}”: {shares}{sure}"
-    return f"At {side} {value * 100:g}% of {constraint._words()}{where}{sure}"
+    if isinstance(constraint.value, dict):
+        shares = ", ".join(f"{share * 100:g}% in “{segment}”" for segment, share in constraint.value.items())
+        text = f"At {side} this share of {constraint._words()}, by “{constraint.per}”: {shares}"
+    else:
+        text = f"At {side} {constraint.value * 100:g}% of {constraint._words()}"
+        if constraint.per is not None:
+            text += f", in each “{constraint.per}”"
+    if constraint.confidence:
+        text += f", with {100 * constraint.confidence:g}% confidence"
+    return text
 
 
 def constraint_to_json(constraint: Constraint) -> dict[str, Any]:
-    stated = {
-        name: one
-        for name, one in vars(constraint).items()
-        if one is not None or (name, type(constraint)) == ("actions", MinRecall)
-    }
-    return {"kind": type(constraint).__name__, **stated}
+    """The constraint's kind, and its fields that are set."""
+    stored = {"kind": type(constraint).__name__}
+    for name, value in vars(constraint).items():
+        # Stored studies have a MinRecall's `actions` even where it is None, and the same limit must give the same JSON.
+        is_always_stored = type(constraint) is MinRecall and name == "actions"
+        if value is not None or is_always_stored:
+            stored[name] = value
+    return stored
 
 
 def constraint_from_json(stored: Mapping[str, Any]) -> Constraint:
     kinds = {kind.__name__: kind for kind in Constraint.__subclasses__()}
-    return kinds[stored["kind"]](**{key: value for key, value in stored.items() if key != "kind"})
+    fields = {name: value for name, value in stored.items() if name != "kind"}
+    return kinds[stored["kind"]](**fields)
 
 
 def changed(constraint: Constraint, **fields: Any) -> Constraint:
-    return type(constraint)(**vars(constraint) | fields)
+    """A copy of the constraint, with other values in these fields."""
+    return type(constraint)(**(vars(constraint) | fields))
 
 
 def with_value(constraint: Constraint, value: float) -> Constraint:
     """The same limit at another value. Of values by segment that is the loosest, and the others keep in proportion."""
     if not isinstance(constraint.value, dict):
         return changed(constraint, value=value)
-    # A limit allows a share of the rows: its value if it is a cap, and otherwise what its value leaves.
-    end = 0 if constraint._is_upper else 1
-    allowed = {name: old - end for name, old in constraint.value.items()}
-    loosest = max(allowed.values(), key=abs)
-    if loosest == 0:
-        return changed(constraint, value=dict.fromkeys(allowed, value))
-    values = {name: round(end + (value - end) * share / loosest, 12) for name, share in allowed.items()}
+    # What keeps in proportion is each segment's slack: how far its limit is from the strictest that there could be.
+    strictest = 0 if constraint._is_upper else 1
+    slacks = {segment: limit - strictest for segment, limit in constraint.value.items()}
+    most_slack = max(slacks.values(), key=abs)
+    if most_slack == 0:
+        return changed(constraint, value=dict.fromkeys(slacks, value))
+    values = {}
+    for segment, slack in slacks.items():
+        new_slack = (value - strictest) * slack / most_slack
+        values[segment] = round(strictest + new_slack, 12)
     return changed(constraint, value=values)
 
 
 def is_same_limit(first: Constraint, second: Constraint) -> bool:
     """Whether the two limit the same share of the same rows, whatever their values and confidences."""
-    named = [set(limit.value) if isinstance(limit.value, dict) else None for limit in (first, second)]
-    if named[0] != named[1]:
+    if _named_segments(first) != _named_segments(second):
         return False
     return changed(first, value=0, confidence=None) == changed(second, value=0, confidence=None)
+
+
+def _named_segments(constraint: Constraint) -> set[str] | None:
+    return set(constraint.value) if isinstance(constraint.value, dict) else None

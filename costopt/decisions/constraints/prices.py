@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,33 +14,59 @@ from costopt.decisions.constraints.row_prices import RowPricing, lowest_price, s
 from costopt.decisions.constraints.without_model import require_possible
 from costopt.decisions.intervals import effective_groups, effective_rows, share_interval
 from costopt.decisions.line_search import Line, middle, widest_valley
-from costopt.decisions.rule import Rule, class_scale, expected_costs, regret, row_costs
+from costopt.decisions.rule import Rule, class_scale, expected_costs, flat_costs, regret, row_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds, threshold_line, thresholds_at
 
 # Prices that have not settled in the plain sweeps are circling. Later sweeps aim inside by a growing margin.
-_MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 25, 8, 2e-4
+_MOST_SWEEPS = 25
+_PLAIN_SWEEPS = 8
+_FIRST_MARGIN = 2e-4
+_MARGIN_GROWTH = 1.4
+_TRADES = 4  # How often a thorough search tunes the thresholds and then the prices again.
 # A constraint is warned of if its interval passes the limit and reaches this far, or rests on so few exceptions.
-_MOST_REACH, _FEWEST_EXCEPTIONS = 0.07, 10
+_MOST_REACH = 0.07
+_FEWEST_EXCEPTIONS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class PricedRule:
-    """`nearest` is each constraint's best value while the others held, or failing that its best value at all."""
+    """A rule with its prices, and the total by which it still misses the constraints. That is 0 if all are met.
+
+    `nearest` is each constraint's best value while the others held, or failing that its best value at all.
+    """
 
     rule: Rule
     shortfall: float
     nearest: tuple[float, ...]
 
 
+class OtherValue(NamedTuple):
+    """The decisions under another value for one constraint, the share that they reach, and whether all are met."""
+
+    decisions: Ints
+    share: float
+    is_met: bool
+
+
+class BaseRows(NamedTuple):
+    """The rows in a constraint's base: 1 for each that is counted and 0 for the others, with weights and groups."""
+
+    hits: Floats
+    weights: Floats | None
+    groups: Ints | None
+
+
 @dataclass(frozen=True, eq=False)
 class _Point:
-    thresholds: Floats  # before prices
-    multipliers: Floats
-    shares: Floats
+    """One setting of the thresholds and the prices, and how its decisions do on the sample."""
+
+    thresholds: Floats  # As they are before any price changes the rule's scale.
+    multipliers: Floats  # Each constraint's price. It stays 0 for one that goes by a column.
+    row_prices: Mapping[str, Floats]  # The prices of those that go by a column, by key.
+    shares: Floats  # By constraint, as are the shortfalls.
     shortfalls: Floats
     loss: float
-    row_prices: Mapping[str, Floats]
 
     def __lt__(self, other: "_Point") -> bool:
         """The better point is nearer to the constraints, or as near and cheaper."""
@@ -51,23 +78,17 @@ def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thoroug
 
     Thresholds move only if prices cannot do it alone, or if `thorough` asks for the plain empirical minimum.
     """
-    if any(bound.constraint.confidence for bound in bounds):
-        first = solve_prices(sample, rule, [bound.without_confidence() for bound in bounds], thorough=False)
-        bounds = [_with_sampling_error(bound, sample, sample.decide(first.rule)) for bound in bounds]
-    search = _PriceSearch(sample, replace(rule, row_prices={}), bounds)
+    search = _PriceSearch(sample, replace(rule, row_prices={}), _with_sampling_errors(sample, rule, bounds))
     best = search.ascend(rule.thresholds)
     if any(bound.key for bound in bounds):  # Prices by row are solved for given thresholds, which then stay.
-        return PricedRule(
-            search.priced(best.thresholds, best.multipliers, best.row_prices),
-            float(best.shortfalls.sum()),
-            search.nearest(),
-        )
+        return search.result(best)
     if thorough:
-        best = min(best, search.ascend(Rule.theoretical(rule.kind, sample.costs, sample.weights).thresholds))
+        theoretical = Rule.theoretical(rule.kind, sample.costs, sample.weights)
+        best = min(best, search.ascend(theoretical.thresholds))
         best = search.trade_thresholds_for_prices(best)
     if thorough or best.shortfalls.any():
         best = search.polish(best)
-    return PricedRule(search.priced(best.thresholds, best.multipliers), float(best.shortfalls.sum()), search.nearest())
+    return search.result(best)
 
 
 def constrained(sample: Sample, rule: Rule, bounds: Sequence[Bound], where: str) -> Rule:
@@ -80,174 +101,233 @@ def constrained(sample: Sample, rule: Rule, bounds: Sequence[Bound], where: str)
     return priced.rule
 
 
-def priced_at(
-    sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, value: float
-) -> tuple[Ints, float, bool]:
-    """With another value for one constraint: the decisions, the share that they reach, and whether all are met."""
-    bound = replace(bounds[index], constraint=with_value(bounds[index].constraint, value))
-    priced = solve_prices(sample, rule, [*bounds[:index], bound, *bounds[index + 1 :]], thorough=False)
+def priced_at(sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, value: float) -> OtherValue:
+    """Solve the prices again, with another value for the constraint at `index`."""
+    new_bounds = list(bounds)
+    new_bounds[index] = replace(bounds[index], constraint=with_value(bounds[index].constraint, value))
+    priced = solve_prices(sample, rule, new_bounds, thorough=False)
     decisions = sample.decide(priced.rule)
-    return decisions, bound.found(sample, decisions)[0], not priced.shortfall
+    share = new_bounds[index].found(sample, decisions).share
+    return OtherValue(decisions, share, is_met=not priced.shortfall)
 
 
-def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> tuple[Floats, Floats | None, Ints | None]:
-    """The rows in a constraint's base: whether each is counted, its weight and its group."""
-    base = row_costs(bound.base, sample.y, decisions) > 0
-    return row_costs(bound.counted, sample.y, decisions)[base], take(sample.weights, base), take(sample.groups, base)
+def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> BaseRows:
+    """The rows that are in a constraint's base under these decisions."""
+    is_in_base = row_costs(bound.base, sample.y, decisions) > 0
+    hits = row_costs(bound.counted, sample.y, decisions)[is_in_base]
+    return BaseRows(hits, take(sample.weights, is_in_base), take(sample.groups, is_in_base))
+
+
+def _with_sampling_errors(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> Sequence[Bound]:
+    """The bounds, each told how much its rows are worth, if any of them has a confidence.
+
+    Which rows count depends on the decisions, so the prices are first solved without the confidences.
+    """
+    if not any(bound.constraint.confidence for bound in bounds):
+        return bounds
+    first_try = solve_prices(sample, rule, [bound.without_confidence() for bound in bounds], thorough=False)
+    decisions = sample.decide(first_try.rule)
+    return [_with_sampling_error(bound, sample, decisions) for bound in bounds]
 
 
 def _with_sampling_error(bound: Bound, sample: Sample, decisions: Ints) -> Bound:
     hits, weights, groups = counted_rows(bound, sample, decisions)
     if not len(hits):
         return bound
-    in_mean_weights = len(hits) if weights is None else weights.sum() / np.mean(np.asarray(sample.weights))
-    worth = bound.row_worth * effective_rows(hits, weights, groups) / in_mean_weights
-    return replace(bound, row_worth=worth, n_groups=effective_groups(weights, groups, len(hits)))
+    # A bound measures its base in rows of the sample's mean weight.
+    size_of_base = len(hits) if weights is None else weights.sum() / np.mean(np.asarray(sample.weights))
+    row_worth = bound.row_worth * effective_rows(hits, weights, groups) / size_of_base
+    return replace(bound, row_worth=row_worth, n_groups=effective_groups(weights, groups, len(hits)))
 
 
 def warn_if_few_rows(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
-    for bound in (one for one in bounds if not one.is_ratio):
-        rows = sample
+    """Warn of each constraint without a confidence that rests on too few rows to be trusted on new ones."""
+    for bound in bounds:
+        if bound.is_ratio or bound.constraint.confidence is not None:
+            continue
+        limited_rows = sample
         if bound.names_its_segments:
-            rows = sample.rows(bound.is_judged(sample)[sample.context.codes[bound.key]])
-        hits, weights, groups = counted_rows(bound, rows, rows.decide(rule))
-        found, limit = share_interval(hits, weights, groups), bound.value
-        worst = found.high if bound.sign > 0 else found.low
-        is_rare = effective_rows(hits, weights, groups) * min(limit, 1 - limit) < _FEWEST_EXCEPTIONS
-        in_doubt = bound.sign * (worst - limit) > 0 and limit > 0
-        if bound.constraint.confidence is None and in_doubt and (abs(worst - found.value) > _MOST_REACH or is_rare):
+            is_judged_cell = bound.is_judged(sample)
+            limited_rows = sample.rows(is_judged_cell[sample.context.codes[bound.key]])
+        hits, weights, groups = counted_rows(bound, limited_rows, limited_rows.decide(rule))
+        share = share_interval(hits, weights, groups)
+
+        limit = bound.value
+        worst_end = share.high if bound.sign > 0 else share.low
+        may_be_missed = bound.sign * (worst_end - limit) > 0 and limit > 0
+        is_wide = abs(worst_end - share.value) > _MOST_REACH
+        n_exceptions = effective_rows(hits, weights, groups) * min(limit, 1 - limit)
+        if may_be_missed and (is_wide or n_exceptions < _FEWEST_EXCEPTIONS):
             warnings.warn(
-                f"{bound.constraint} rests on only {len(hits):,} rows, where it is {found:.1%}, so it may well be "
+                f"{bound.constraint} rests on only {len(hits):,} rows, where it is {share:.1%}, so it may well be "
                 "missed on new rows. Bring more rows, relax it, or pass confidence= for a safety margin.",
                 stacklevel=2,
             )
 
 
 class _PriceSearch:
+    """Searches for the prices, and if need be the thresholds, with which a rule meets its bounds on a sample.
+
+    Each move changes one price or one threshold, by an exact line search. `index` is always a position in `bounds`.
+    """
+
     def __init__(self, sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> None:
-        self.sample, self.rule, self.bounds = sample, rule, bounds
+        self.sample = sample
+        self.rule = rule
+        self.bounds = bounds
         # A multiplier of 1 is a price as large as the largest regret, whatever the currency.
-        self.unit_prices = np.array([bound.excess for bound in bounds]) * rule.scale.max()
+        self.unit = rule.scale.max()
+        self.unit_prices = np.array([bound.excess for bound in bounds]) * self.unit
         self.counted = [sample.per_row(bound.counted) for bound in bounds]
         self.base = [sample.per_row(bound.base) for bound in bounds]
-        self.seen: list[_Point] = []
-
-    def priced(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats] | None = None) -> Rule:
-        if row_prices:
-            return replace(self.priced(thresholds, multipliers), row_prices=row_prices)
-        rule = self.rule.with_thresholds(thresholds)
-        if not multipliers.any():
-            return rule
-        prices = np.tensordot(multipliers, self.unit_prices, 1)
-        costs = rule.costs_as_seen(self.sample.costs)
-        if rule.kind == "ratio":
-            # The ratio rule builds its costs from the scale, so the prices must make up for the change of scale.
-            scale = class_scale(costs + prices)
-            return rule.rescaled(scale, prices + costs - scale[:, None] * (1 - np.eye(len(scale))))
-        return rule.rescaled(class_scale(costs + prices, self.sample.weights), prices)
-
-    def visit(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats] | None = None) -> _Point:
-        decisions = self.sample.decide(self.priced(thresholds, multipliers, row_prices))
-        shares, shortfalls = np.array([bound.found(self.sample, decisions) for bound in self.bounds]).T
-        self.seen.append(
-            _Point(thresholds, multipliers, shares, shortfalls, self.sample.loss(decisions), row_prices or {})
-        )
-        return self.seen[-1]
+        self.visited: list[_Point] = []
 
     def ascend(self, thresholds: Floats) -> _Point:
         """Give each constraint in turn the lowest price that meets it, until the prices settle."""
-        best = point = self.visit(thresholds, np.zeros(len(self.bounds)))
+        point = self._visit(thresholds, np.zeros(len(self.bounds)), {})
         if not point.shortfalls.any() and not any(bound.key for bound in self.bounds):
             return point
-        for sweep in range(_MOST_SWEEPS if len(self.bounds) > 1 else 1):
-            before = point
+        best = point
+        n_sweeps = _MOST_SWEEPS if len(self.bounds) > 1 else 1
+        for sweep in range(n_sweeps):
+            previous_shares = point.shares
             # Constraints that pull against each other can take turns at being just missed. Aiming inside ends that.
             is_circling = sweep >= _PLAIN_SWEEPS and best.shortfalls.any()
-            margin = _FIRST_MARGIN * 1.4 ** (sweep - _PLAIN_SWEEPS) if is_circling else 0.0
+            margin = _FIRST_MARGIN * _MARGIN_GROWTH ** (sweep - _PLAIN_SWEEPS) if is_circling else 0.0
             for index, bound in enumerate(self.bounds):
-                point = self._by_row(point, bound, margin) if bound.key else self._overall(point, index, margin)
+                set_price = self._price_by_row if bound.key else self._price_overall
+                point = set_price(point, index, margin)
                 # Only a point that has a price for every segment and group can serve on new rows.
-                best = point if len(point.row_prices) > len(best.row_prices) else min(best, point)
-            settled = np.array_equal(point.shares, before.shares, equal_nan=True)
-            if not point.shortfalls.any() and (settled or margin):
+                if len(point.row_prices) > len(best.row_prices) or point < best:
+                    best = point
+            is_settled = np.array_equal(point.shares, previous_shares, equal_nan=True)
+            if not point.shortfalls.any() and (is_settled or is_circling):
                 break
         return best
-
-    def _overall(self, point: _Point, index: int, margin: float) -> _Point:
-        line = self._price_line(point, index)
-        shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
-        moved = self.visit(
-            point.thresholds, _replaced(point.multipliers, index, lowest_price(line, shortfalls)), point.row_prices
-        )
-        if (
-            shortfalls[0] == 0 and moved.shortfalls[index] > 0
-        ):  # At a price of exactly zero, tied rows fall the other way.
-            return self.visit(
-                point.thresholds, _replaced(point.multipliers, index, middle(0.0, line.edges[1])), point.row_prices
-            )
-        return moved
-
-    def _by_row(self, point: _Point, bound: Bound, margin: float) -> _Point:
-        others, sample, unit = (
-            {key: one for key, one in point.row_prices.items() if key != bound.key},
-            self.sample,
-            self.rule.scale.max(),
-        )
-        without = self.priced(point.thresholds, point.multipliers, others)
-        scores = without.scores(sample.proba, sample.costs, sample.context)
-        tables = RowPricing(bound, sample, scores, unit / (without.thresholds * without.scale)).tables(margin)
-        return self.visit(point.thresholds, point.multipliers, others | {bound.key: unit * tables})
 
     def trade_thresholds_for_prices(self, best: _Point) -> _Point:
         """Tune the thresholds on the priced costs, then price again: a move that follows the constraints' edge."""
         point = best
-        for _ in range(4):
-            prices = np.tensordot(point.multipliers, self.unit_prices, 1)
-            losses = self.sample.per_row(regret(self.sample.costs + prices) / self.rule.scale.max())
-            priced = self.priced(point.thresholds, point.multipliers)
-            tuned = solve_thresholds(self.sample, priced, thorough=False, losses=losses)
-            point = self.ascend(tuned.rescaled(self.rule.scale).thresholds)
+        for _ in range(_TRADES):
+            priced_costs = self.sample.costs + self._prices(point.multipliers)
+            losses = self.sample.per_row(regret(priced_costs) / self.unit)
+            priced_rule = self._rule_at(point.thresholds, point.multipliers, {})
+            tuned_rule = solve_thresholds(self.sample, priced_rule, thorough=False, losses=losses)
+            point = self.ascend(self._thresholds_before_prices(tuned_rule))
             best = min(best, point)
         return best
 
     def polish(self, best: _Point) -> _Point:
         """Move one price or threshold at a time to the cheapest place where the constraints are best met."""
         for _ in range(_MOST_SWEEPS):
-            before = best
+            best_before = best
             for index in range(len(self.bounds)):
                 multiplier = self._best_on(self._price_line(best, index))
-                best = min(best, self.visit(best.thresholds, _replaced(best.multipliers, index, multiplier)))
+                best = min(best, self._with_multiplier(best, index, multiplier))
             for moved in range(len(best.thresholds)):
-                priced = self.priced(best.thresholds, best.multipliers)
-                line = threshold_line(self.sample.proba, priced.shape(self.sample.costs), priced.thresholds, moved)
-                shifted = priced.with_thresholds(thresholds_at(priced.thresholds, moved, self._best_on(line)))
-                best = min(best, self.visit(shifted.rescaled(self.rule.scale).thresholds, best.multipliers))
-            if best is before:
+                best = min(best, self._with_best_threshold(best, moved))
+            if best is best_before:
                 break
         return best
 
-    def nearest(self) -> tuple[float, ...]:
-        def closest(index: int) -> _Point:
-            return min(self.seen, key=lambda point: (np.delete(point.shortfalls, index).any(), point.shortfalls[index]))
+    def result(self, point: _Point) -> PricedRule:
+        """What the search gives back if it ends at this point."""
+        rule = self._rule_at(point.thresholds, point.multipliers, point.row_prices)
+        nearest = tuple(self._nearest_share(index) for index in range(len(self.bounds)))
+        return PricedRule(rule, float(point.shortfalls.sum()), nearest)
 
-        return tuple(float(closest(index).shares[index]) for index in range(len(self.bounds)))
+    def _nearest_share(self, index: int) -> float:
+        """One constraint's share where it came nearest to its limit, while the others held if they ever did."""
+
+        def rank(point: _Point) -> tuple[bool, float]:
+            misses_another = bool(np.delete(point.shortfalls, index).any())
+            return misses_another, point.shortfalls[index]
+
+        return float(min(self.visited, key=rank).shares[index])
+
+    def _prices(self, multipliers: Floats) -> Floats:
+        """The (classes, actions) table that all the constraints together add to the costs."""
+        return np.tensordot(multipliers, self.unit_prices, 1)
+
+    def _rule_at(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats]) -> Rule:
+        """The rule with these thresholds and prices."""
+        rule = self.rule.with_thresholds(thresholds)
+        if multipliers.any():
+            rule = self._with_prices(rule, self._prices(multipliers))
+        if row_prices:
+            rule = replace(rule, row_prices=row_prices)
+        return rule
+
+    def _with_prices(self, rule: Rule, prices: Floats) -> Rule:
+        """The rule for the costs plus these prices. They change its scale, and its thresholds with that."""
+        priced_costs = rule.costs_as_seen(self.sample.costs) + prices
+        if rule.kind == "ratio":
+            # The ratio rule builds its costs from the scale, so the prices must make up for the change of scale.
+            scale = class_scale(priced_costs)
+            return rule.rescaled(scale, priced_costs - flat_costs(scale))
+        return rule.rescaled(class_scale(priced_costs, self.sample.weights), prices)
+
+    def _thresholds_before_prices(self, priced_rule: Rule) -> Floats:
+        return priced_rule.rescaled(self.rule.scale).thresholds
+
+    def _visit(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats]) -> _Point:
+        """Measure the decisions under these thresholds and prices, and remember the result."""
+        decisions = self.sample.decide(self._rule_at(thresholds, multipliers, row_prices))
+        shares, shortfalls = np.array([bound.found(self.sample, decisions) for bound in self.bounds]).T
+        point = _Point(thresholds, multipliers, row_prices, shares, shortfalls, self.sample.loss(decisions))
+        self.visited.append(point)
+        return point
+
+    def _with_multiplier(self, point: _Point, index: int, multiplier: float) -> _Point:
+        return self._visit(point.thresholds, _replaced(point.multipliers, index, multiplier), point.row_prices)
+
+    def _with_best_threshold(self, point: _Point, moved: int) -> _Point:
+        """Move one class's threshold to the cheapest place where the constraints are best met."""
+        rule = self._rule_at(point.thresholds, point.multipliers, {})
+        line = threshold_line(self.sample.proba, rule.shape(self.sample.costs), rule.thresholds, moved)
+        moved_rule = rule.with_thresholds(thresholds_at(rule.thresholds, moved, self._best_on(line)))
+        return self._visit(self._thresholds_before_prices(moved_rule), point.multipliers, {})
+
+    def _price_overall(self, point: _Point, index: int, margin: float) -> _Point:
+        """Give a constraint on all the rows the lowest price that meets it, with `margin` to spare."""
+        line = self._price_line(point, index)
+        shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
+        priced_point = self._with_multiplier(point, index, lowest_price(line, shortfalls))
+        if shortfalls[0] == 0 and priced_point.shortfalls[index] > 0:
+            # At a price of exactly zero, tied rows fall the other way.
+            return self._with_multiplier(point, index, middle(0.0, line.edges[1]))
+        return priced_point
+
+    def _price_by_row(self, point: _Point, index: int, margin: float) -> _Point:
+        """Give a constraint that goes by a column the lowest prices that meet it, with `margin` to spare."""
+        bound = self.bounds[index]
+        other_prices = {key: tables for key, tables in point.row_prices.items() if key != bound.key}
+        rule = self._rule_at(point.thresholds, point.multipliers, other_prices)
+        scores = rule.scores(self.sample.proba, self.sample.costs, self.sample.context)
+        pricing = RowPricing(bound, self.sample, scores, per_price=self.unit / (rule.thresholds * rule.scale))
+        row_prices = other_prices | {bound.key: self.unit * pricing.tables(margin)}
+        return self._visit(point.thresholds, point.multipliers, row_prices)
 
     def _price_line(self, point: _Point, index: int) -> Line:
-        without = self.priced(point.thresholds, _replaced(point.multipliers, index, 0.0), point.row_prices)
-        per_multiplier = self.unit_prices[index] / (without.thresholds * without.scale)[:, None]
-        proba = self.sample.proba
-        return Line(
-            without.scores(proba, self.sample.costs, self.sample.context), expected_costs(proba, per_multiplier)
-        )
+        """The decisions as one constraint's multiplier grows from 0, and all else stays."""
+        rule = self._rule_at(point.thresholds, _replaced(point.multipliers, index, 0.0), point.row_prices)
+        scores = rule.scores(self.sample.proba, self.sample.costs, self.sample.context)
+        per_multiplier = self.unit_prices[index] / (rule.thresholds * rule.scale)[:, None]
+        return Line(fixed=scores, moving=expected_costs(self.sample.proba, per_multiplier))
 
     def _shortfalls(self, line: Line, index: int, margin: float = 0.0) -> Floats:
         return shortfalls_along(line, self.bounds[index], self.counted[index], self.base[index], margin)
 
     def _best_on(self, line: Line) -> float:
-        shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)
-        least = shortfalls[line.reachable].min()
-        return widest_valley(line.edges, line.totals(self.sample.losses), shortfalls <= least)[0]
+        """The cheapest place on the line, among those that come nearest to meeting all the constraints."""
+        total_shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)
+        is_nearest = total_shortfalls <= total_shortfalls[line.reachable].min()
+        t, _ = widest_valley(line.edges, line.totals(self.sample.losses), is_nearest)
+        return t
 
 
 def _replaced(values: Floats, index: int, value: float) -> Floats:
-    return np.where(np.arange(len(values)) == index, value, values)
+    """A copy of the values, with another one at `index`."""
+    new_values = values.copy()
+    new_values[index] = value
+    return new_values

@@ -4,31 +4,44 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, rows_by_code
 from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.line_search import Line, middle
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
 
 # Gaps between several groups pull against each other. Later sweeps aim inside by a growing margin.
-_MOST_SWEEPS, _PLAIN_SWEEPS, _FIRST_MARGIN = 40, 4, 5e-4
+_MOST_SWEEPS = 40
+_PLAIN_SWEEPS = 4
+_FIRST_MARGIN = 5e-4
+_MARGIN_GROWTH = 1.25
 
 
 def lowest_price(line: Line, shortfalls: Floats) -> float:
+    """The price in the middle of the line's first step with the least shortfall, or 0 if that is its very first."""
     step = int(np.where(line.reachable, shortfalls, np.inf).argmin())
-    return middle(line.edges[step], line.edges[step + 1]) if step else 0.0
+    if step == 0:
+        return 0.0
+    return middle(line.edges[step], line.edges[step + 1])
 
 
 def shortfalls_along(line: Line, bound: Bound, counted: Floats, base: Floats, margin: float = 0.0) -> Floats:
-    """`counted` and `base` are each row's weight under each action."""
-    counted, base = line.totals(counted), line.totals(base)
-    shares = np.divide(counted, base, out=np.full_like(base, np.nan), where=base > 1e-9)
-    return bound.shortfall(shares + bound.sign * margin, base)
+    """By how much each step of the line misses the bound, made stricter by `margin`.
+
+    `counted` and `base` are the weight that each row adds to those two totals, under each action.
+    """
+    counted_totals = line.totals(counted)
+    base_totals = line.totals(base)
+    shares = np.divide(counted_totals, base_totals, out=np.full_like(base_totals, np.nan), where=base_totals > 1e-9)
+    return bound.shortfall(shares + bound.sign * margin, base_totals)
 
 
 @dataclass(frozen=True, eq=False)
 class RowPricing:
-    """`scores` are the rule's without this constraint, and `per_price` is by class what a price of 1 adds to them."""
+    """Finds the prices of one constraint that goes by a column.
+
+    `scores` are the rule's without this constraint, and `per_price` is by class what a price of 1 adds to them.
+    """
 
     bound: Bound
     sample: Sample
@@ -36,57 +49,115 @@ class RowPricing:
     per_price: Floats
 
     def tables(self, margin: float) -> Floats:
-        return self._by_group(margin) if self.bound.is_ratio else self._by_segment(margin)
+        """A (classes, actions) table of prices for each cell or group, aiming inside the limit by `margin`."""
+        if self.bound.is_ratio:
+            return _GroupPrices(self).tables(margin)
+        return self._by_segment(margin)
 
-    def _slopes(self, cells: Floats, rows: slice | np.ndarray = slice(None)) -> Floats:
-        return expected_costs(self.sample.proba[rows], cells * self.per_price[:, None])
+    def slopes(self, table: Floats, rows: slice | np.ndarray = slice(None)) -> Floats:
+        """What a price of 1 on this (classes, actions) table adds to the scores of these rows."""
+        return expected_costs(self.sample.proba[rows], table * self.per_price[:, None])
 
     def _by_segment(self, margin: float) -> Floats:
-        """Cells share no rows, so each is solved alone. One with too few rows gets the price of all rows together."""
-        sample, bound = self.sample, self.bound
-        counted, base = sample.per_row(bound.counted), sample.per_row(bound.base)
-        codes, limits = sample.context.codes[bound.key], bound.cell_limits(sample)
+        """Solve each cell alone, since cells share no rows. One with too few gets the price of all rows together."""
+        counted = self.sample.per_row(self.bound.counted)
+        base = self.sample.per_row(self.bound.base)
 
-        def table(rows: slice | np.ndarray, limit: float) -> Floats:
-            in_cell = replace(bound, limits=limit)
-            line = Line(self.scores[rows], self._slopes(in_cell.excess, rows))
-            shortfalls = shortfalls_along(line, in_cell, counted[rows], base[rows], margin)
-            return lowest_price(line, shortfalls) * in_cell.excess
+        def table_for(rows: slice | np.ndarray, limit: float) -> Floats:
+            cell_bound = replace(self.bound, limits=limit)
+            line = Line(self.scores[rows], self.slopes(cell_bound.excess, rows))
+            shortfalls = shortfalls_along(line, cell_bound, counted[rows], base[rows], margin)
+            return lowest_price(line, shortfalls) * cell_bound.excess
 
-        is_judged = bound.is_judged(sample)
-        tables = np.zeros((len(limits), *bound.base.shape))
-        if not bound.names_its_segments and not is_judged.all():
-            tables[:] = table(slice(None), bound.value)
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=len(limits))))
+        limits = self.bound.cell_limits(self.sample)
+        is_judged = self.bound.is_judged(self.sample)
+        tables = np.zeros((len(limits), *self.bound.base.shape))
+        if not self.bound.names_its_segments and not is_judged.all():
+            tables[:] = table_for(slice(None), self.bound.value)
+        rows_by_cell = rows_by_code(self.sample.context.codes[self.bound.key], len(limits))
         for cell in np.flatnonzero(is_judged):
-            tables[cell] = table(members[cell], limits[cell])
+            tables[cell] = table_for(rows_by_cell[cell], limits[cell])
         return tables
 
-    def _by_group(self, margin: float) -> Floats:
-        """Each pair of groups is a limit of its own (after Menon and Williamson, 2018). Few of them bind."""
-        sample, bound = self.sample, self.bound
-        codes, chances = sample.context.codes[bound.key], sample.context.chances[bound.key]
-        hits, slopes, n_groups = sample.per_row(bound.counted), self._slopes(bound.counted), chances.shape[1]
-        sizes = np.where(bound.is_judged(sample), bound.totals(sample, cheapest(self.scores))[1], np.nan)[:-1]
-        by_group, by_pair, rates = np.zeros(n_groups), dict[tuple[int, int], float](), None
+
+class _GroupPrices:
+    """Finds a price for each group, such that no group's rate of an action is too far below another's.
+
+    Each pair of groups, a low one and a high one, is a limit of its own (after Menon and Williamson, 2018). Few of them
+    bind. A pair's price makes the action cheaper for the low group and dearer for the high one. A row pays each group's
+    price by its chance of being in that group.
+    """
+
+    def __init__(self, pricing: RowPricing) -> None:
+        self._bound = pricing.bound
+        self._sample = pricing.sample
+        self._unpriced_scores = pricing.scores
+        self._slopes = pricing.slopes(self._bound.counted)
+        self._hits = self._sample.per_row(self._bound.counted)
+        self._codes = self._sample.context.codes[self._bound.key]
+        self._chances = self._sample.context.chances[self._bound.key]
+        self._n_groups = self._chances.shape[1]
+
+        # A group that is too small to judge has a size of NaN, and so misses nothing. The last cell is no group.
+        _, bases = self._bound.totals(self._sample, cheapest(pricing.scores))
+        self._sizes = np.where(self._bound.is_judged(self._sample), bases, np.nan)[:-1]
+
+        self._price_by_group = np.zeros(self._n_groups)
+        self._price_by_pair: dict[tuple[int, int], float] = {}
+
+    def tables(self, margin: float) -> Floats:
+        """Price the pairs in turn until none misses the limit, and give each group's (classes, actions) table."""
+        previous_rates = np.full(self._n_groups, np.nan)
         for sweep in range(_MOST_SWEEPS):
-            decisions = cheapest(self.scores + (chances @ by_group)[:, None] * slopes)
-            rates, before = bound.totals(sample, decisions)[0][:-1] / sizes, rates
-            misses = bound.ratio_shortfall(rates[:, None], rates, sizes[:, None], sizes, n_groups) * (
-                1 - np.eye(n_groups)
-            )
-            if not misses.any() and (len(by_pair) < 2 or sweep > _PLAIN_SWEEPS or np.array_equal(rates, before)):
+            rates = self._rates()
+            misses = self._bound.pair_shortfalls(rates, self._sizes)
+            # With several pairs, one's price may have become higher than it need be, so a few more sweeps are worth it.
+            is_settled = len(self._price_by_pair) < 2 or sweep > _PLAIN_SWEEPS or np.array_equal(rates, previous_rates)
+            if is_settled and not misses.any():
                 break
-            worst = [(int(low), int(misses[low].argmax())) for low in np.flatnonzero(misses.any(axis=1))]
-            inside = margin + _FIRST_MARGIN * 1.25 ** (sweep - _PLAIN_SWEEPS) * (sweep >= _PLAIN_SWEEPS)
-            aim = replace(bound, allowance=bound.allowance + inside)
-            for low, high in dict.fromkeys([*filter(by_pair.get, by_pair), *worst]):
-                direction = bound.value * np.eye(n_groups)[high] - np.eye(n_groups)[low]
-                by_group -= by_pair.get((low, high), 0.0) * direction
-                line = Line(
-                    self.scores + (chances @ by_group)[:, None] * slopes, (chances @ direction)[:, None] * slopes
-                )
-                pair = (line.totals(hits * (codes == at)[:, None]) / sizes[at] for at in (low, high))
-                by_pair[low, high] = lowest_price(line, aim.ratio_shortfall(*pair, sizes[low], sizes[high], n_groups))  # type: ignore[call-arg]
-                by_group += by_pair[low, high] * direction
-        return by_group[:, None, None] * bound.counted
+            previous_rates = rates
+
+            sweep_margin = margin
+            if sweep >= _PLAIN_SWEEPS:
+                sweep_margin += _FIRST_MARGIN * _MARGIN_GROWTH ** (sweep - _PLAIN_SWEEPS)
+            aim = replace(self._bound, allowance=self._bound.allowance + sweep_margin)
+            for low, high in self._pairs_to_price(misses):
+                self._price_pair(low, high, aim)
+        return self._price_by_group[:, None, None] * self._bound.counted
+
+    def _scores_added_by(self, price_by_group: Floats) -> Floats:
+        return (self._chances @ price_by_group)[:, None] * self._slopes
+
+    def _scores(self) -> Floats:
+        """The rows' scores at the present prices."""
+        return self._unpriced_scores + self._scores_added_by(self._price_by_group)
+
+    def _rates(self) -> Floats:
+        """Each group's rate of the action at the present prices."""
+        counted, _ = self._bound.totals(self._sample, cheapest(self._scores()))
+        return counted[:-1] / self._sizes
+
+    def _pairs_to_price(self, misses: Floats) -> list[tuple[int, int]]:
+        """The pairs that have a price already, and then the worst pair of each group that is too low."""
+        priced_pairs = [pair for pair, price in self._price_by_pair.items() if price]
+        worst_pairs = [(int(low), int(misses[low].argmax())) for low in np.flatnonzero(misses.any(axis=1))]
+        return list(dict.fromkeys(priced_pairs + worst_pairs))
+
+    def _price_pair(self, low: int, high: int, aim: Bound) -> None:
+        """Take this pair's price out, and put in the lowest one at which the pair meets `aim`."""
+        direction = np.zeros(self._n_groups)
+        direction[high] = self._bound.value
+        direction[low] = -1
+        self._price_by_group -= self._price_by_pair.get((low, high), 0.0) * direction
+
+        line = Line(self._scores(), self._scores_added_by(direction))
+        low_rates = self._rates_along(line, low)
+        high_rates = self._rates_along(line, high)
+        shortfalls = aim.ratio_shortfall(low_rates, high_rates, self._sizes[low], self._sizes[high], self._n_groups)
+        price = lowest_price(line, shortfalls)
+        self._price_by_pair[low, high] = price
+        self._price_by_group += price * direction
+
+    def _rates_along(self, line: Line, group: int) -> Floats:
+        """One group's rate of the action at each step of the line."""
+        return line.totals(self._hits * (self._codes == group)[:, None]) / self._sizes[group]

@@ -1,4 +1,8 @@
-"""The limits as a linear programme: whether a perfect model could meet them, and the cheapest way to without any."""
+"""The limits as a linear programme: whether a perfect model could meet them, and the cheapest way to without any.
+
+A stratum is a set of rows that cannot be told apart. The programme has a variable for each stratum and action: the
+share of those rows that get the action.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,27 +12,37 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, divisor, normalised
 from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
 from costopt.decisions.constraints.kinds import with_value
-from costopt.decisions.rule import true_class_costs
+from costopt.decisions.rule import regret, true_class_costs
 from costopt.decisions.sample import Sample
+
+_BISECTIONS = 14  # They leave an error of 2 ** -14, so a share is right to four digits.
 
 
 def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -> bool:
     """Whether giving every row this action meets the constraints, in segments that have these shares of the classes."""
     for bound in bounds:
-        values = bound.constraint.value.values() if bound.names_its_segments else [bound.value]
-        if any(class_shares @ replace(bound, limits=value).excess[:, action] > 1e-9 for value in values):
-            return False
+        limits = bound.constraint.value.values() if bound.names_its_segments else [bound.value]
+        for limit in limits:
+            excess = class_shares @ replace(bound, limits=limit).excess[:, action]
+            if excess > 1e-9:
+                return False
     return True
 
 
 def cheapest_constants(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> tuple[int, int]:
-    """Given each action's mean cost: the cheapest, and the cheapest that meets the constraints, if any does."""
-    ranked = np.argsort(np.round(_relative(costs), 10), kind="stable").tolist()
-    permitted = [action for action in ranked if constant_keeps(bounds, class_shares, action)]
-    return ranked[0], permitted[0] if permitted else ranked[0]
+    """The cheapest action to give every row, and the cheapest that meets the constraints, from each one's mean cost.
+
+    If none meets them, the second is the same as the first.
+    """
+    ranked_actions = np.argsort(np.round(_relative(costs), 10), kind="stable").tolist()
+    cheapest = ranked_actions[0]
+    for action in ranked_actions:
+        if constant_keeps(bounds, class_shares, action):
+            return cheapest, action
+    return cheapest, cheapest
 
 
 def cheapest_mix(
@@ -40,18 +54,20 @@ def cheapest_mix(
     goes by the classes' shares and the actions' mean costs `in_training`, if those are given.
     """
     strata = _strata(bounds, sample)
-    n_strata, n_actions = strata.max() + 1, sample.costs.shape[-1]
+    n_strata = strata.max() + 1
     if n_strata == 1 and in_training is not None:
         class_shares, costs = in_training
         excess = sparse.csr_matrix([class_shares @ bound.excess for bound in bounds])
     else:
-        row_costs = true_class_costs(sample.costs, sample.y) * _weights(sample)[:, None]
-        costs = _totals_by(strata, n_strata) @ row_costs
+        weighted_costs = true_class_costs(sample.costs, sample.y) * _weight_shares(sample)[:, None]
+        costs = _membership(strata, n_strata) @ weighted_costs
         excess = _excess(bounds, sample, strata)
-    solved = _solve(_relative(costs).ravel(), excess, n_actions)
-    if solved is None:
+    mix_by_stratum = _solve(_relative(costs).ravel(), excess, n_actions=sample.costs.shape[-1])
+    if mix_by_stratum is None:
         return None
-    return solved[0] if n_strata == 1 else solved[strata]
+    if n_strata == 1:
+        return mix_by_stratum[0]
+    return mix_by_stratum[strata]
 
 
 def require_possible(bounds: Sequence[Bound], sample: Sample) -> None:
@@ -60,37 +76,41 @@ def require_possible(bounds: Sequence[Bound], sample: Sample) -> None:
         if not bound.counted[sample.y].any():
             raise UnmetConstraints(f"{bound.constraint} cannot be met: no training row has that class.")
         n_rows = int(bound.classes[sample.y].sum())
-        strictest = bound.value - bound.sign * replace(bound, row_worth=1).margin(n_rows)
-        if not 0 <= strictest <= 1 and not bound.is_ratio:
+        least_margin = replace(bound, row_worth=1).margin(n_rows)
+        required_share = bound.value - bound.sign * least_margin
+        if not 0 <= required_share <= 1 and not bound.is_ratio:
             raise UnmetConstraints(
                 f"{bound.constraint} cannot be shown on the {n_rows:,} held-out rows that count for it, even without "
                 "one mistake. Relax the limit or the confidence, or bring more rows."
             )
-    if bounds and not _is_possible(bounds, sample):
+    if not _is_possible(bounds, sample):
         nearest = [_nearest_possible(bounds, index, sample) for index in range(len(bounds))]
         raise unmet(bounds, nearest, "together, even by a perfect model")
 
 
 def _is_possible(bounds: Sequence[Bound], sample: Sample) -> bool:
-    """A perfect model can tell the classes apart in each stratum. Gaps between groups are left to the search."""
-    bounds = [bound for bound in bounds if not bound.is_ratio]
-    if not bounds:
+    """Whether a perfect model could meet all the bounds. Gaps between groups are left to the search."""
+    share_bounds = [bound for bound in bounds if not bound.is_ratio]
+    if not share_bounds:
         return True
-    n_classes, n_actions = bounds[0].base.shape
-    strata = _strata(bounds, sample) * n_classes + sample.y
-    excess = _excess(bounds, sample, strata)
-    return _solve(np.zeros(excess.shape[1]), excess, n_actions) is not None
+    n_classes, n_actions = share_bounds[0].base.shape
+    # A perfect model can also tell the classes apart.
+    strata = _strata(share_bounds, sample) * n_classes + sample.y
+    excess = _excess(share_bounds, sample, strata)
+    no_costs = np.zeros(excess.shape[1])
+    return _solve(no_costs, excess, n_actions) is not None
 
 
 def _nearest_possible(bounds: Sequence[Bound], index: int, sample: Sample) -> float:
-    """By bisection, to four digits."""
-    bound, others = bounds[index], [*bounds[:index], *bounds[index + 1 :]]
-    strict, loose = float(bound.sign < 0), float(bound.sign > 0)
-    if not bound.names_its_segments:
-        strict = bound.value
-    for _ in range(14):
+    """The strictest value of one bound that a perfect model could meet along with the others, by bisection."""
+    bound = bounds[index]
+    others = [*bounds[:index], *bounds[index + 1 :]]
+    loose = 1.0 if bound.sign > 0 else 0.0
+    strict = 1.0 - loose if bound.names_its_segments else bound.value
+    for _ in range(_BISECTIONS):
         value = (strict + loose) / 2
-        if _is_possible([*others, replace(bound, constraint=with_value(bound.constraint, value))], sample):
+        moved_bound = replace(bound, constraint=with_value(bound.constraint, value))
+        if _is_possible([*others, moved_bound], sample):
             loose = value
         else:
             strict = value
@@ -98,11 +118,12 @@ def _nearest_possible(bounds: Sequence[Bound], index: int, sample: Sample) -> fl
 
 
 def _strata(bounds: Sequence[Bound], sample: Sample) -> Ints:
-    """Rows are in one stratum if they are in the same cell of every limit by segment."""
-    by_segment = [sample.context.codes[bound.key] for bound in bounds if _is_by_segment(bound, sample)]
-    if not by_segment:
+    """Each row's stratum. Rows share one if they are in the same cell of every limit by segment."""
+    cell_codes = [sample.context.codes[bound.key] for bound in bounds if _is_by_segment(bound, sample)]
+    if not cell_codes:
         return np.zeros(len(sample.y), np.intp)
-    return np.unique(np.column_stack(by_segment), axis=0, return_inverse=True)[1].ravel()
+    _, strata = np.unique(np.column_stack(cell_codes), axis=0, return_inverse=True)
+    return strata.ravel()
 
 
 def _is_by_segment(bound: Bound, sample: Sample) -> bool:
@@ -110,54 +131,65 @@ def _is_by_segment(bound: Bound, sample: Sample) -> bool:
 
 
 def _excess(bounds: Sequence[Bound], sample: Sample, strata: Ints) -> sparse.csr_matrix:
-    """A row for each cell of each limit, and a column for each stratum and action. A mix must total at most 0."""
-    blocks = []
+    """The programme's inequalities, with a column for each variable. Under a mix, each row must total at most 0."""
+    n_variables = (strata.max() + 1) * sample.costs.shape[-1]
+    blocks = [sparse.csr_matrix((1, n_variables))]  # A row of zeros keeps the matrix from being empty.
     for bound in bounds:
-        if bound.key not in sample.context.codes:
-            blocks.append(_by_cell(bound.excess, np.zeros_like(strata), 1, sample, strata))
-            continue
-        codes, limits = sample.context.codes[bound.key], bound.cell_limits(sample)
-        judged = np.flatnonzero(bound.is_judged(sample))
-        counted = _by_cell(bound.counted, codes, len(limits), sample, strata)[judged]
-        base = _by_cell(bound.base, codes, len(limits), sample, strata)[judged]
-        if not bound.is_ratio:
-            blocks.append(bound.sign * (counted - sparse.diags(limits[judged]) @ base))
-            continue
-        sizes = np.asarray(base.sum(axis=1)).ravel() / bound.base.shape[1]
-        rates = sparse.diags(1 / sizes) @ counted
-        blocks += [bound.value * rates[high] - rates[low] for high, low in permutations(range(len(judged)), 2)]
-    width = (strata.max() + 1) * sample.costs.shape[-1]
-    return sparse.vstack([sparse.csr_matrix((1, width)), *blocks]).tocsr()
+        blocks += _inequalities(bound, sample, strata)
+    return sparse.vstack(blocks).tocsr()
 
 
-def _by_cell(table: Floats, codes: Ints, n_cells: int, sample: Sample, strata: Ints) -> sparse.csr_matrix:
-    """By cell, and by stratum and action: the total of a (classes, actions) table if all those rows got that action."""
+def _inequalities(bound: Bound, sample: Sample, strata: Ints) -> list[sparse.csr_matrix]:
+    """One bound's rows of `_excess`: one for all the rows, or one for each judged cell, or for each pair of groups."""
+    if bound.key not in sample.context.codes:
+        return [_totals_by_cell(bound.excess, np.zeros_like(strata), 1, sample, strata)]
+    codes = sample.context.codes[bound.key]
+    limits = bound.cell_limits(sample)
+    judged_cells = np.flatnonzero(bound.is_judged(sample))
+    counted = _totals_by_cell(bound.counted, codes, len(limits), sample, strata)[judged_cells]
+    base = _totals_by_cell(bound.base, codes, len(limits), sample, strata)[judged_cells]
+    if not bound.is_ratio:
+        return [bound.sign * (counted - sparse.diags(limits[judged_cells]) @ base)]
+
+    n_actions = bound.base.shape[1]
+    sizes = np.asarray(base.sum(axis=1)).ravel() / n_actions  # A group's rows are in the base under every action.
+    rates = sparse.diags(1 / sizes) @ counted
+    return [bound.value * rates[high] - rates[low] for high, low in permutations(range(len(judged_cells)), 2)]
+
+
+def _totals_by_cell(table: Floats, codes: Ints, n_cells: int, sample: Sample, strata: Ints) -> sparse.csr_matrix:
+    """For each cell and variable, the total of a (classes, actions) table if all of that stratum got that action."""
     n_actions = table.shape[1]
-    values = table[sample.y] * _weights(sample)[:, None]
-    columns = strata[:, None] * n_actions + np.arange(n_actions)
-    shape = n_cells, (strata.max() + 1) * n_actions
-    return sparse.csr_matrix((values.ravel(), (np.repeat(codes, n_actions), columns.ravel())), shape)
+    values = table[sample.y] * _weight_shares(sample)[:, None]
+    cells = np.repeat(codes, n_actions)
+    variables = strata[:, None] * n_actions + np.arange(n_actions)
+    n_variables = (strata.max() + 1) * n_actions
+    return sparse.csr_matrix((values.ravel(), (cells, variables.ravel())), shape=(n_cells, n_variables))
 
 
-def _totals_by(strata: Ints, n_strata: int) -> sparse.csr_matrix:
-    return sparse.csr_matrix((np.ones(len(strata)), (strata, np.arange(len(strata)))), (n_strata, len(strata)))
+def _membership(strata: Ints, n_strata: int) -> sparse.csr_matrix:
+    """A matrix of strata by rows, with 1 where the row is in the stratum."""
+    n_rows = len(strata)
+    return sparse.csr_matrix((np.ones(n_rows), (strata, np.arange(n_rows))), shape=(n_strata, n_rows))
 
 
-def _weights(sample: Sample) -> Floats:
-    """They add up to 1."""
+def _weight_shares(sample: Sample) -> Floats:
+    """Each row's share of the total weight."""
     weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
-    return weights / weights.sum()
+    return normalised(weights)
 
 
 def _relative(costs: Floats) -> Floats:
-    """From 0 to 1, since the solver's tolerances are absolute."""
-    regrets = costs - costs.min(axis=-1, keepdims=True)
-    return regrets / (regrets.max() or 1.0)
+    """The actions' regrets, scaled to run from 0 to 1, since the solver's tolerances are absolute."""
+    regrets = regret(costs)
+    return regrets / divisor(regrets.max())
 
 
 def _solve(costs: Floats, excess: sparse.csr_matrix, n_actions: int) -> Floats | None:
     """Each stratum's shares of the actions, or None if no shares keep the excess at 0 or below."""
     n_strata = len(costs) // n_actions
-    one_each = sparse.kron(sparse.eye(n_strata), np.ones((1, n_actions)), "csr")
-    solved = linprog(costs, excess, np.zeros(excess.shape[0]), one_each, np.ones(n_strata))
-    return solved.x.reshape(n_strata, n_actions).round(12) + 0.0 if solved.success else None
+    sums_by_stratum = sparse.kron(sparse.eye(n_strata), np.ones((1, n_actions)), "csr")
+    solution = linprog(costs, A_ub=excess, b_ub=np.zeros(excess.shape[0]), A_eq=sums_by_stratum, b_eq=np.ones(n_strata))
+    if not solution.success:
+        return None
+    return solution.x.reshape(n_strata, n_actions).round(12) + 0.0  # Adding zero turns -0 into 0.

@@ -10,11 +10,15 @@ from costopt._base.arrays import NUMBER, Floats
 from costopt._base.ceilings import MAX_COST
 from costopt._base.labels import did_you_mean, plain_label
 from costopt._base.wording import as_stated
-from costopt.decisions.costs import formula_tree
+from costopt.decisions.costs import formula_parser, formula_tree
 
 
 class Cell(Protocol):
-    """`str` puts it into words. The members are private, since users hold cells too. `assumed` holds names."""
+    """What one action costs for one true class: a number, or a way to work one out for each row.
+
+    `str` puts it into words. The members are private, since users hold cells too. `assumed` is the names of the
+    matrix's assumptions.
+    """
 
     @property
     def _names(self) -> tuple[str | int, ...]:
@@ -32,7 +36,8 @@ class Cell(Protocol):
     def _value(self, values: Mapping[Any, Any]) -> Any:
         """One number, or one for each row, given each name's value."""
 
-    def _json(self) -> Any: ...
+    def _json(self) -> Any:
+        """What is stored for it. `cell_from_json` reads that."""
 
 
 class _Plain:
@@ -51,6 +56,8 @@ class _Plain:
 
 
 class _NoArithmetic:
+    """Answers arithmetic on a cell, such as `Column("amount") * 2`, with an error that says what to write."""
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise TypeError(
             f"A {type(self).__name__} cannot be used in arithmetic. Write the whole cost as the text of one Formula, "
@@ -63,7 +70,9 @@ class _NoArithmetic:
 
 
 def finite(value: Any, what: str) -> float:
-    if not isinstance(value, NUMBER) or isinstance(value, bool) or value != value or abs(value) > MAX_COST:  # type: ignore[operator]
+    """Check that a value is a number that can be a cost, and give it as a float. `what` names it in the error."""
+    is_number = isinstance(value, NUMBER) and not isinstance(value, bool)
+    if not is_number or value != value or abs(value) > MAX_COST:
         raise ValueError(f"{what} must be a finite number, no larger than {MAX_COST:g}, but is {value!r:.80}.")
     return float(value)
 
@@ -127,8 +136,14 @@ class Column(_Plain, _NoArithmetic):
         return asdict(self)
 
     def __str__(self) -> str:
-        plus = f" {'+' * (self.plus > 0)}{as_stated(self.plus)}" * (self.plus != 0)
-        return f"{as_stated(self.times)} × " * (self.times != 1) + str(self.name) + plus
+        text = str(self.name)
+        if self.times != 1:
+            text = f"{as_stated(self.times)} × {text}"
+        if self.plus > 0:
+            text += f" +{as_stated(self.plus)}"
+        elif self.plus < 0:
+            text += f" {as_stated(self.plus)}"
+        return text
 
 
 @dataclass(frozen=True)
@@ -155,15 +170,15 @@ class Formula(_NoArithmetic):
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
             raise ValueError(f'A Formula is text, such as "amount * 0.6 + 20", not {self.text!r:.80}.')
-        formula_tree.parse(self.text)
+        formula_parser.parse(self.text)
 
     @property
     def _tree(self) -> formula_tree.Node:
-        return formula_tree.parse(self.text)
+        return formula_parser.parse(self.text)
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(one.name for one in formula_tree.names_in(self._tree)))
+        return tuple(dict.fromkeys(use.name for use in formula_tree.names_in(self._tree)))
 
     def _columns(self, assumed: Collection[str]) -> tuple[str, ...]:
         return tuple(name for name in self._names if name not in assumed)
@@ -172,13 +187,14 @@ class Formula(_NoArithmetic):
         return formula_tree.is_linear(self._tree, lambda name: name not in assumed)
 
     def _point_at_unknown(self, known: Collection[str]) -> None:
-        for one in formula_tree.names_in(self._tree):
-            if one.name not in known:
-                problem = f"names {one.name!r}, which is neither a column nor an assumption."
-                raise formula_tree.slip(self.text, one.at, problem + did_you_mean(one.name, known, 0.3))
+        for use in formula_tree.names_in(self._tree):
+            if use.name not in known:
+                problem = f"names {use.name!r}, which is neither a column nor an assumption."
+                hint = did_you_mean(use.name, known, least_likeness=0.3)
+                raise formula_tree.slip(self.text, use.at, problem + hint)
 
     def _value(self, values: Mapping[Any, Any]) -> Any:
-        return formula_tree.value_of(self.text, values)
+        return formula_tree.value_of(self._tree, self.text, values)
 
     def _json(self) -> dict[str, Any]:
         return {"formula": self.text}
@@ -188,21 +204,26 @@ class Formula(_NoArithmetic):
 
 
 def as_cell(value: Any) -> Cell:
+    """The cell for what a user wrote in a matrix. Plain text is a column's name."""
     if isinstance(value, Column | Formula):
         return value
-    return Column(value) if isinstance(value, str) else Fixed(finite(value, "A cost that names no column"))
+    if isinstance(value, str):
+        return Column(value)
+    return Fixed(finite(value, "A cost that names no column"))
 
 
 def cell_from_json(stored: Any) -> Cell:
     if not isinstance(stored, dict):
         return as_cell(stored)
-    if "formula" in stored and len(stored) > 1:
+    if "formula" not in stored:
+        return Column(**stored)
+    if len(stored) > 1:
         raise ValueError(f'A cell with a "formula" has no other key, but one is {stored!r:.80}.')
-    return Formula(stored["formula"]) if "formula" in stored else Column(**stored)
+    return Formula(stored["formula"])
 
 
 class Assumption(NamedTuple):
-    """For a figure that is known, all three are equal."""
+    """A figure that formulas name, with the range that it may have. For one that is known, all three are equal."""
 
     low: float
     likely: float
@@ -210,24 +231,28 @@ class Assumption(NamedTuple):
 
     @property
     def stated(self) -> float | tuple[float, ...]:
-        """As `assume=` takes it."""
+        """The figure or its range, as `assume=` takes it."""
         return tuple(self) if self.low < self.high else self.likely
 
     def __str__(self) -> str:
-        return as_stated(self.likely) + f" ({as_stated(self.low)} to {as_stated(self.high)})" * (self.low < self.high)
+        if self.low < self.high:
+            return f"{as_stated(self.likely)} ({as_stated(self.low)} to {as_stated(self.high)})"
+        return as_stated(self.likely)
 
 
-def checked_assumptions(given: Any) -> dict[str, Assumption]:
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-        raise ValueError(f"assume must be a dict by name, such as {{'lgd': (0.4, 0.6, 0.8)}}, not {given!r:.80}.")
-    return {name: _checked(name, value) for name, value in given.items()}
+def checked_assumptions(assume: Any) -> dict[str, Assumption]:
+    """A user's `assume` argument, checked, as an `Assumption` for each name."""
+    if not isinstance(assume, Mapping) or not all(isinstance(name, str) for name in assume):
+        raise ValueError(f"assume must be a dict by name, such as {{'lgd': (0.4, 0.6, 0.8)}}, not {assume!r:.80}.")
+    return {name: _checked_assumption(name, stated) for name, stated in assume.items()}
 
 
-def _checked(name: str, given: Any) -> Assumption:
-    is_range = isinstance(given, list | tuple) or np.ndim(given) == 1
-    values = [finite(one, f"The assumption {name!r}") for one in (given if is_range else [given] * 3)]
+def _checked_assumption(name: str, stated: Any) -> Assumption:
+    is_range = isinstance(stated, list | tuple) or np.ndim(stated) == 1
+    figures = stated if is_range else [stated, stated, stated]
+    values = [finite(figure, f"The assumption {name!r}") for figure in figures]
     if len(values) != 3 or values != sorted(values):
         raise ValueError(
-            f"The assumption {name!r} must be one value, or low, likely and high in that order, not {given!r:.80}."
+            f"The assumption {name!r} must be one value, or low, likely and high in that order, not {stated!r:.80}."
         )
     return Assumption(*values)

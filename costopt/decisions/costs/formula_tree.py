@@ -1,15 +1,17 @@
-"""A formula's text as a checked tree of `Number`, `Name` and `Operation`. The text is never run as a program."""
+"""A formula as a tree of `Number`, `Name` and `Operation`, and what can be worked out from such a tree.
+
+The ONNX export runs `value_of` on symbolic tensors. It may use only the operations that `model/export/graph.py`
+supports.
+"""
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from costopt._base.ceilings import MAX_COST, MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+from costopt._base.ceilings import MAX_COST
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -22,26 +24,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "min": lambda *values: functools.reduce(np.minimum, values),
     "max": lambda *values: functools.reduce(np.maximum, values),
 }
-_FUNCTIONS = ("min", "max", "abs")
-# How tightly each sign holds what is on its left and on its right. As in Python, -2 ** 2 is -4, and 2 ** 3 ** 2 is 512.
-_BINDING = {"+": (1, 2), "-": (1, 2), "*": (3, 4), "/": (3, 4), "**": (6, 5)}
-_LEADING_SIGN = 5
-_TOKEN = re.compile(
-    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"|(?P<name>[^\W\d]\w*)|(?P<quoted>`(?:[^`]|``)+`)|(?P<sign>\*\*|\S)"
-)
-_HINTS = {
-    "^": "For a power, write **.",
-    "%": "Write a percentage as a share, such as 0.05.",
-    ",": "Write a number with a decimal point, and no mark between thousands.",
-    "`": "A name needs a backtick at each end.",
-    "=": "A formula has no equals sign.",
-}
 _SHOWN_AROUND = 40  # Characters on each side of a slip, so that its line does not wrap.
 
 
 @dataclass(frozen=True)
 class Number:
+    """A number that is written in the formula."""
+
     value: float
 
 
@@ -55,12 +44,14 @@ class Name:
 
 @dataclass(frozen=True)
 class Operation:
-    """`operator` is one of `OPERATORS`. "negative" and "abs" have one operand, "min" and "max" two or more."""
+    """One of `OPERATORS`, applied to its operands. `at` is the place of its sign or its name in the text.
+
+    "negative" and "abs" have one operand, "min" and "max" have two or more, and the others have two.
+    """
 
     operator: str
     operands: tuple["Node", ...]
     at: int
-    depth: int
 
 
 Node: TypeAlias = Number | Name | Operation
@@ -68,157 +59,85 @@ Node: TypeAlias = Number | Name | Operation
 
 def slip(text: str, at: int, problem: str) -> ValueError:
     """An error that shows the formula, with a mark under the place."""
-    start, end = max(at - _SHOWN_AROUND, 0), at + _SHOWN_AROUND
-    before, after = "…" * (start > 0) + text[start:at], text[at:end] + "…" * (end < len(text))
+    start = max(at - _SHOWN_AROUND, 0)
+    end = at + _SHOWN_AROUND
+    before = text[start:at]
+    if start > 0:
+        before = "…" + before
+    after = text[at:end]
+    if end < len(text):
+        after += "…"
     line = "".join(letter if letter.isprintable() else " " for letter in before + after)
-    return ValueError(f"At character {at + 1}, the formula {problem}\n    {line}\n    {' ' * len(before)}^")
-
-
-@functools.lru_cache(maxsize=4096)
-def parse(text: str) -> Node:
-    if len(text) > MAX_FORMULA_LENGTH:
-        raise ValueError(
-            f"The formula has {len(text):,} characters, and the limit is {MAX_FORMULA_LENGTH:,}. "
-            "Work part of it out as a column of X."
-        )
-    parser = _Parser(text)
-    tree = parser.expression(0, 0)
-    parser.expect("", "a sign such as + or *")
-    return tree
-
-
-@dataclass(frozen=True)
-class _Token:
-    kind: str
-    text: str
-    at: int
-
-
-class _Parser:
-    """Precedence climbing. The token after the last has empty text."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        found = [_Token(str(one.lastgroup), one[0], one.start()) for one in _TOKEN.finditer(text)]
-        self.waiting = [_Token("end", "", len(text)), *reversed(found)]
-
-    @property
-    def next(self) -> _Token:
-        return self.waiting[-1]
-
-    def expect(self, sign: str, wanted: str) -> None:
-        if self.next.text != sign:
-            raise self._unexpected(self.next, wanted)
-        self.waiting.pop()
-
-    def expression(self, binding: int, depth: int) -> Node:
-        self._require_depth(depth, self.next)
-        tree = self._operand(depth)
-        while self.next.text in _BINDING and _BINDING[self.next.text][0] >= binding:
-            sign = self.waiting.pop()
-            tree = self._operation(sign.text, [tree, self.expression(_BINDING[sign.text][1], depth + 1)], sign)
-        return tree
-
-    def _operand(self, depth: int) -> Node:
-        token = self.waiting.pop()
-        if token.kind == "number":
-            if float(token.text) > MAX_COST:
-                raise slip(self.text, token.at, f"has a number above the limit of {MAX_COST:g}.")
-            return Number(float(token.text))
-        if token.kind == "quoted":
-            return Name(token.text[1:-1].replace("``", "`"), token.at)
-        if token.kind == "name":
-            return self._call(token, depth) if self.next.text == "(" else Name(token.text, token.at)
-        if token.text in ("+", "-"):
-            inner = self.expression(_LEADING_SIGN, depth + 1)
-            return inner if token.text == "+" else self._operation("negative", [inner], token)
-        if token.text != "(":
-            raise self._unexpected(token, "a number or a name")
-        inner = self.expression(0, depth + 1)
-        self.expect(")", "a sign or a closing bracket")
-        return inner
-
-    def _call(self, name: _Token, depth: int) -> Node:
-        if name.text not in _FUNCTIONS:
-            raise slip(self.text, name.at, f"calls {name.text!r}, but has only min, max and abs. To multiply, write *.")
-        operands, marks = [], list[int]()
-        while not marks or self.next.text == ",":
-            marks.append(self.waiting.pop().at)
-            operands.append(self.expression(0, depth + 1))
-        self.expect(")", "a sign, a comma or a closing bracket")
-        if (len(operands) == 1) != (name.text == "abs"):
-            takes = "one value" if name.text == "abs" else "two or more values"
-            raise slip(self.text, name.at, f"gives {name.text} {len(operands)}, and it takes {takes}.")
-        for _, at in pairwise(marks if len(operands) > 2 else []):
-            if re.search(r"(?<![\w.])[0-9]+$", self.text[:at]) and self.text[at + 1].isdigit():
-                problem = f"has a comma between digits. {_HINTS[',']} Between two numbers, add a space."
-                raise slip(self.text, at, problem)
-        return self._operation(name.text, operands, name)
-
-    def _operation(self, operator: str, operands: list[Node], token: _Token) -> Operation:
-        depth = 1 + max(one.depth if isinstance(one, Operation) else 0 for one in operands)
-        self._require_depth(depth, token)
-        return Operation(operator, tuple(operands), token.at, depth)
-
-    def _require_depth(self, depth: int, token: _Token) -> None:
-        if depth > MAX_FORMULA_DEPTH:
-            raise slip(self.text, token.at, f"passes the limit of {MAX_FORMULA_DEPTH} steps or brackets in depth.")
-
-    def _unexpected(self, token: _Token, wanted: str) -> ValueError:
-        if token.kind == "end":
-            return slip(self.text, token.at, f"ends where it needs {wanted}.")
-        is_known = token.text in (*_BINDING, "(", ")")
-        hint = _HINTS.get(token.text, "" if is_known else "Put a name that has spaces or signs between backticks.")
-        return slip(self.text, token.at, f"has {token.text!r:.40} where it needs {wanted}. {hint}".strip())
+    mark = "^".rjust(len(before) + 1)
+    return ValueError(f"At character {at + 1}, the formula {problem}\n    {line}\n    {mark}")
 
 
 def names_in(tree: Node) -> Iterator[Name]:
+    """Every use of a name, from left to right."""
     if isinstance(tree, Name):
         yield tree
-    for operand in tree.operands if isinstance(tree, Operation) else ():
-        yield from names_in(operand)
+    elif isinstance(tree, Operation):
+        for operand in tree.operands:
+            yield from names_in(operand)
 
 
 def is_linear(tree: Node, varies: Callable[[str], bool]) -> bool:
     """Whether it is linear in the names that vary, so that its mean is its value at their means."""
     if not isinstance(tree, Operation):
         return True
-    varying = [any(varies(one.name) for one in names_in(operand)) for operand in tree.operands]
-    keeps = {"+": True, "-": True, "negative": True, "*": not all(varying), "/": not varying[-1]}
-    return not any(varying) or (
-        keeps.get(tree.operator, False) and all(is_linear(one, varies) for one in tree.operands)
-    )
+    operand_varies = [any(varies(use.name) for use in names_in(operand)) for operand in tree.operands]
+    if not any(operand_varies):
+        return True
+    if tree.operator == "*":
+        is_linear_step = not all(operand_varies)
+    elif tree.operator == "/":
+        is_linear_step = not operand_varies[1]
+    else:
+        is_linear_step = tree.operator in ("+", "-", "negative")
+    return is_linear_step and all(is_linear(operand, varies) for operand in tree.operands)
 
 
-def value_of(text: str, values: Mapping[Any, Any]) -> Any:
-    """One number, or one for each row. A step that has no finite result is refused, even if `min` would hide it."""
+def value_of(tree: Node, text: str, values: Mapping[Any, Any]) -> Any:
+    """The formula's value, given each name's: one number, or one for each row.
 
-    def walk(tree: Node) -> Any:
-        if not isinstance(tree, Operation):
-            return tree.value if isinstance(tree, Number) else values[tree.name]
-        operands = [walk(operand) for operand in tree.operands]
-        result = OPERATORS[tree.operator](*operands)
-        if not (is_usable := np.abs(result) <= MAX_COST).all():
-            raise slip(text, tree.at, _without_result(tree, operands, values, ~is_usable))
+    A step that has no finite result is refused, even if `min` would hide it. The error points into `text`.
+    """
+
+    def work_out(node: Node) -> Any:
+        if isinstance(node, Number):
+            return node.value
+        if isinstance(node, Name):
+            return values[node.name]
+        operands = [work_out(operand) for operand in node.operands]
+        result = OPERATORS[node.operator](*operands)
+        is_usable = np.abs(result) <= MAX_COST
+        if not is_usable.all():
+            raise slip(text, node.at, _why_no_result(node, operands, values, ~is_usable))
         return result
 
     with np.errstate(all="ignore"):
-        return walk(parse(text))
+        return work_out(tree)
 
 
-def _without_result(tree: Operation, operands: list[Any], values: Mapping[Any, Any], is_wrong: Any) -> str:
-    first = int(np.argmax(is_wrong))
+def _why_no_result(step: Operation, operands: list[Any], values: Mapping[Any, Any], is_wrong: Any) -> str:
+    """Words for what goes wrong in a step, with the names' values in the first row where it does."""
+    first_row = int(np.argmax(is_wrong))
 
-    def there(value: Any) -> float:
-        return value[first] if np.ndim(value) else value
+    def in_first_row(value: Any) -> float:
+        return value[first_row] if np.ndim(value) else value
 
-    left, right = there(operands[0]), there(operands[-1])
-    problem = f"passes the limit of {MAX_COST:g}"
-    if (tree.operator == "/" and right == 0) or (tree.operator == "**" and left == 0):
+    left = in_first_row(operands[0])
+    right = in_first_row(operands[-1])
+    if (step.operator == "/" and right == 0) or (step.operator == "**" and left == 0):
         problem = "divides by zero"
-    elif tree.operator == "**" and left < 0 and right % 1:
+    elif step.operator == "**" and left < 0 and right % 1:
         problem = "takes a root of a negative number"
+    else:
+        problem = f"passes the limit of {MAX_COST:g}"
     if np.ndim(is_wrong):
-        problem += f" in {is_wrong.sum():,} of {len(is_wrong):,} rows, the first at position {first}"
-    found = {one.name: f"{one.name} is {there(values[one.name]):.10g}" for one in names_in(tree)}
-    return problem + (f", where {' and '.join(found.values())}." if found else ".")
+        problem += f" in {is_wrong.sum():,} of {len(is_wrong):,} rows, the first at position {first_row}"
+
+    names = dict.fromkeys(use.name for use in names_in(step))
+    if names:
+        problem += ", where " + " and ".join(f"{name} is {in_first_row(values[name]):.10g}" for name in names)
+    return problem + "."

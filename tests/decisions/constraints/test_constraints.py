@@ -50,7 +50,7 @@ def test_the_constrained_cost_is_within_two_percent_of_a_linear_programme(costs,
     tuned = tune_thresholds(y, proba, costs, classes=costs.classes, sample_weight=weights, constraints=constraints)
     optimum = linear_optimum(points, costs, constraints)
     assert optimum - 1e-9 <= tuned.cost <= optimum * 1.02
-    taken = np.array([[action == one for one in costs.actions] for action in tuned.decide(points)])
+    taken = np.array([[decision == action for action in costs.actions] for decision in tuned.decide(points)])
     assert all(((points @ bound.excess) * taken).sum() <= 1e-6 for bound in bind_constraints(constraints, costs))
 
 
@@ -98,9 +98,9 @@ def test_thresholds_are_the_real_cut_off_under_a_constraint(rule):
 def test_constraints_hold_on_held_out_rows_and_after_loading(costs, constraint, tolerance):
     search = quick(costs, constraints=[constraint]).fit(*loans(4000))
     X, y = loans(20_000, seed=1)
-    found = search.evaluate(X, y).constraints.iloc[0]
-    assert found.value == pytest.approx(constraint.value, abs=tolerance)
-    assert found.low < found.value < found.high
+    measured = search.evaluate(X, y).constraints.iloc[0]
+    assert measured.value == pytest.approx(constraint.value, abs=tolerance)
+    assert measured.low < measured.value < measured.high
     search.best_estimator_.save("model")
     assert np.array_equal(costopt.load("model").predict(X), search.predict(X))
     assert costopt.load("model").constraints == (constraint,)
@@ -180,16 +180,26 @@ def test_the_margin_for_a_confidence_is_the_binomial_one(make, limit, n_rows):
 
 @pytest.mark.parametrize("constraint", [MaxRate(1, 0.2), MinRecall(1, 0.95), MinPrecision(1, 0.7)], ids=str)
 def test_a_confidence_holds_in_95_tunings_of_100(constraint):
-    random, held, costs = np.random.default_rng(0), [], CostMatrix.binary(1, fn=2, fp=1)
+    random = np.random.default_rng(0)
+    costs = CostMatrix.binary(1, fn=2, fp=1)
+    constraints = [replace(constraint, confidence=0.95)]
+    room_by_tuning = []
     for _ in range(150):
         risk = random.random(600)
-        y, safe = (random.random(600) < risk).astype(int), [replace(constraint, confidence=0.95)]
-        cut = tune_thresholds(y, np.column_stack([1 - risk, risk]), costs, classes=[0, 1], constraints=safe).thresholds[
-            1
-        ]
-        true = {MaxRate: -(1 - cut), MinRecall: 1 - cut**2, MinPrecision: (1 + cut) / 2}[type(constraint)]
-        held.append(true - np.sign(true) * constraint.value)
-    assert np.mean(np.array(held) >= 0) >= 0.93 and np.median(held) < 0.08
+        y = (random.random(600) < risk).astype(int)
+        tuned = tune_thresholds(y, np.column_stack([1 - risk, risk]), costs, classes=[0, 1], constraints=constraints)
+        room_by_tuning.append(true_room(constraint, cut=tuned.thresholds[1]))
+    assert np.mean(np.array(room_by_tuning) >= 0) >= 0.93
+    assert np.median(room_by_tuning) < 0.08
+
+
+def true_room(constraint, cut):
+    """How far inside its limit the true share is, if risks are uniform and those above `cut` are flagged."""
+    if isinstance(constraint, MaxRate):
+        return constraint.value - (1 - cut)
+    if isinstance(constraint, MinRecall):
+        return (1 - cut**2) - constraint.value
+    return (1 + cut) / 2 - constraint.value
 
 
 def test_a_confidence_counts_groups_and_weights_and_is_saved():
@@ -210,6 +220,9 @@ def test_a_confidence_counts_groups_and_weights_and_is_saved():
 def test_a_confidence_that_the_rows_cannot_support_is_refused():
     with pytest.raises(ValueError, match="cannot be shown on the \\d+ held-out rows"):
         quick(constraints=[MinRecall("bad", 0.995, confidence=0.95)]).fit(*loans())
+
+
+def test_a_confidence_is_not_a_percentage():
     with pytest.raises(ValueError, match="confidence must be"):
         MaxRate("bad", 0.1, confidence=95)
 
@@ -217,5 +230,8 @@ def test_a_confidence_that_the_rows_cannot_support_is_refused():
 def test_a_constraint_on_few_rows_is_warned_of_with_their_count_and_interval():
     with pytest.warns(UserWarning, match=r"MinPrecision\('bad', 0.8\) rests on only \d\d rows.*95% interval"):
         quick(constraints=[MinPrecision("bad", 0.8)]).fit(*loans())
+
+
+def test_constraints_on_enough_rows_are_not_warned_of():
     with warnings.catch_warnings(action="error"):
         quick(constraints=[MinRecall("bad", 0.95), MaxRate("bad", 0.9)]).fit(*loans(2000))

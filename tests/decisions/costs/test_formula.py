@@ -37,6 +37,25 @@ def test_arithmetic(text, expected):
     assert missed(text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("class + None", 3), ("007 + 1", 8), ("  class\n* 5\n", 5), ("\ufb01 - fi", 1), ("((class)) * ((None) + 1)", 3)],
+)
+def test_a_formula_is_not_held_to_pythons_spelling(text, expected):
+    """Python has keywords, refuses leading zeros and loose line breaks, and reads the ligature as two letters."""
+    rows = pd.DataFrame({"class": [1], "None": [2], "\ufb01": [4], "fi": [3]})
+    assert np.ravel(missed(text, rows)).tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1_000", "0x10", "1j", "7 // 2", "1 if 1 else 2", "1 # note", "1, 2", "min(1, 2,)", "min(*a)", "(abs)(1)", "a[0]"],
+)
+def test_python_that_is_no_formula_is_refused(text):
+    with pytest.raises(ValueError, match="At character"):
+        Formula(text)
+
+
 @given(st.text("a1.e+-*/(), `min", max_size=12))
 def test_any_text_is_a_formula_or_a_clear_error(text):
     try:
@@ -58,6 +77,7 @@ def test_any_text_is_a_formula_or_a_clear_error(text):
         ("min(amount)", 0, "two or more"),
         ("min(amount, 2,500)", 13, "comma between digits"),
         ("min(amount / term, 5)", 11, "divides by zero in 1 of 2 rows, the first at position 1, where amount is 40"),
+        ("((amount)) / (term)", 11, "divides by zero"),
         ("term ** -1", 5, "divides by zero"),
         ("(term - 1) ** 0.5", 11, "root of a negative"),
         ("9 ** 9 ** 9", 2, "passes the limit"),
@@ -73,20 +93,46 @@ def test_a_slip_is_pointed_at(text, at, message):
 def test_length_and_depth_have_limits(text):
     with pytest.raises(ValueError, match="limit"):
         Formula(text)
+
+
+def test_a_formula_may_be_as_deep_as_the_limit():
     assert missed("abs(" * 100 + "1" + ")" * 100) == 1
 
 
-def test_assumptions():
-    costs = CostMatrix.binary("bad", fn=Formula("lgd * 10"), fp=Formula("fee"), assume={"fee": 2, "lgd": (0, 0.6, 1)})
-    assert costs.columns == [] and costs.theoretical_thresholds()["bad"] == 0.25
-    assert costs.assuming(lgd=0.2).theoretical_thresholds()["bad"] == 0.5
-    assert costs.assumptions == {"fee": (2, 2, 2), "lgd": (0, 0.6, 1)}
-    assert eval(repr(costs)) == pickle.loads(pickle.dumps(costs)) == costs != costs.assuming(fee=3)
+ASSUMING = CostMatrix.binary("bad", fn=Formula("lgd * 10"), fp=Formula("fee"), assume={"fee": 2, "lgd": (0, 0.6, 1)})
+
+
+def test_assumptions_are_not_columns():
+    assert ASSUMING.columns == []
+    assert ASSUMING.assumptions == {"fee": (2, 2, 2), "lgd": (0, 0.6, 1)}
+
+
+def test_costs_use_the_likely_value_of_an_assumption():
+    assert ASSUMING.theoretical_thresholds()["bad"] == 2 / (2 + 6)
+
+
+def test_assuming_gives_another_matrix():
+    assert ASSUMING.assuming(lgd=0.2).theoretical_thresholds()["bad"] == 2 / (2 + 2)
+    assert ASSUMING.assuming(fee=3) != ASSUMING
+
+
+def test_assumptions_survive_repr_and_pickling():
+    assert eval(repr(ASSUMING)) == ASSUMING
+    assert pickle.loads(pickle.dumps(ASSUMING)) == ASSUMING
+
+
+def test_a_misspelt_assumption_is_refused_with_a_suggestion():
     with pytest.raises(ValueError, match="Did you mean 'lgd'"):
-        costs.assuming(lgd2=1)
-    for wrong in [(1, 0.5, 2), (0, 1), "0.5", np.nan, True]:
-        with pytest.raises(ValueError, match="assumption 'lgd'"):
-            costs.assuming(lgd=wrong)
+        ASSUMING.assuming(lgd2=1)
+
+
+@pytest.mark.parametrize("stated", [(1, 0.5, 2), (0, 1), "0.5", np.nan, True])
+def test_an_assumption_is_one_number_or_three_in_order(stated):
+    with pytest.raises(ValueError, match="assumption 'lgd'"):
+        ASSUMING.assuming(lgd=stated)
+
+
+def test_an_unused_assumption_is_warned_of():
     with pytest.warns(UserWarning, match="No formula uses the assumption 'amont'"):
         missed("amount", amont=1)
 
@@ -143,9 +189,10 @@ def test_a_formula_gives_the_model_that_its_column_would(options):
     X, y = loans(300)
     X["loss"] = np.maximum(X.amount - 7, 0) * 20
     both = CURVED, CostMatrix.binary("bad", fn="loss", fp=1)
-    one, other = (tiny(costs, ignore=["loss"], **options).fit(X, y) for costs in both)
-    assert (one.predict(X) == other.predict(X)).all() and one.best_cost_ == other.best_cost_
-    assert one.best_estimator_.baselines_ == other.best_estimator_.baselines_
+    by_formula, by_column = (tiny(costs, ignore=["loss"], **options).fit(X, y) for costs in both)
+    assert (by_formula.predict(X) == by_column.predict(X)).all()
+    assert by_formula.best_cost_ == by_column.best_cost_
+    assert by_formula.best_estimator_.baselines_ == by_column.best_estimator_.baselines_
 
 
 def test_mlflow_is_given_the_formula_and_each_assumption(curved):

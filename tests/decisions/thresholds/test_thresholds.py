@@ -37,7 +37,8 @@ def test_only_the_expected_cost_rule_can_choose_an_impossible_class():
 @given(seeds, st.integers(2, 5), st.integers(2, 5), st.booleans())
 def test_theoretical_thresholds_give_the_least_expected_cost(seed, n_classes, n_actions, per_row):
     random = np.random.default_rng(seed)
-    costs = random.normal(size=(40, n_classes, n_actions)[not per_row :])
+    shape = (40, n_classes, n_actions) if per_row else (n_classes, n_actions)
+    costs = random.normal(size=shape)
     proba = random.dirichlet(np.ones(n_classes), 40)
     by_row = np.broadcast_to(costs, (40, n_classes, n_actions))
     expected = [np.argmin(p @ matrix) for p, matrix in zip(proba, by_row, strict=True)]
@@ -140,8 +141,8 @@ def test_rescaled_and_shifted_costs_give_the_same_decisions(n_classes):
     y, proba, costs = distorted(6, n_classes, 300)
     variants = [costs, costs * 0.37, costs * 1e6, costs + np.arange(n_classes)[:, None] * 3.3 - 7]
     first, *others = (
-        tune_thresholds(y, proba, CostMatrix(one, rows="true"), classes=range(n_classes)).decide(proba)
-        for one in variants
+        tune_thresholds(y, proba, CostMatrix(variant, rows="true"), classes=range(n_classes)).decide(proba)
+        for variant in variants
     )
     assert all(np.array_equal(first, other) for other in others)
 

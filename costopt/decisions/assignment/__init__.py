@@ -1,0 +1,1 @@
+"""Solvers that give each row an action within the actions' capacities. They know only arrays."""
