@@ -67,7 +67,8 @@ def fit_calibration(
     """The calibration with the least log loss on these rows.
 
     `pull` says how strongly the slope is drawn towards 1, and each bias towards 0. With so few unknowns, Newton's
-    method takes only a few passes over the rows. A point below is the slope followed by the biases.
+    method takes only a few passes over the rows, and is quicker than SciPy's L-BFGS-B. A point, below, is the slope
+    followed by the biases.
     """
     n_rows, n_classes = margins.shape
     centred = margins - (row_sums(margins) / n_classes)[:, None].astype(float)

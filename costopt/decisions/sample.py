@@ -181,7 +181,8 @@ class Sample:
     def auc(self, position: int) -> float:
         """The chance that a row of this class is given a higher probability of it than another row. Ties count half.
 
-        It is NaN unless there are rows of both sorts.
+        It is NaN unless there are rows of both sorts. scikit-learn's `roc_auc_score` gives the same figure, but takes
+        several times as long.
         """
         _, ranks = np.unique(self.proba[:, position], return_inverse=True)
         weights = 1.0 if self.weights is None else self.weights
