@@ -1,9 +1,9 @@
 """What a model remembers of its training rows, so that it can take other costs without them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class ClassAverages(ArrayRecord):
     """Each class's share of the training rows, and its mean of each cost column and each feature that is a number.
 
     A linear cost's mean follows from those. `formulas` has the means of the others that the model was trained with.
+    The mean of a class that has a single unit would be that unit's own value, so it has the other classes' mean.
     """
 
     shares: Floats
@@ -35,72 +36,99 @@ class ClassAverages(ArrayRecord):
 
     @classmethod
     def of(cls, data: Dataset, schema: Schema) -> "ClassAverages":
+        """Take the averages of the training rows. A column with a gap or an infinite value gets none."""
         n_classes = len(data.matrix.classes)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
-        totals = np.bincount(data.y, weights, n_classes)
-        numbers = [] if schema.is_sparse else [one for one in schema.columns if isinstance(one, NumberColumn)]
-        by_name = dict(zip(schema.inputs.columns, data.table.items(), strict=True)) if numbers else {}
-        columns = chain(
-            ((one.name, one.floats(by_name[one.name][1])) for one in numbers),
-            ((own.name, own.floats(column_of(data.table, own.name))) for own in data.amounts),
-        )
-
-        def by_class(values: Floats) -> list[float]:
-            return (np.bincount(data.y, weights * values, n_classes) / np.where(totals > 0, totals, 1)).tolist()
-
+        class_weights = np.bincount(data.y, weights, n_classes).astype(float)
         n_units = data.units.per_code(data.y, n_classes)
         is_one_unit = (n_units > 0) & (n_units < FEWEST_UNITS)
 
-        def without_own_values(means: list[float]) -> list[float]:
-            if not is_one_unit.any():
-                return means
-            others = np.where(is_one_unit, 0, totals)
-            stand_in = np.average(means, weights=others if others.any() else totals)
-            return np.where(is_one_unit, stand_in, means).tolist()
+        def class_means(values: Floats) -> list[float]:
+            means = np.bincount(data.y, weights * values, n_classes) / np.where(class_weights > 0, class_weights, 1)
+            return _without_own_values(means, class_weights, is_one_unit).tolist()
 
-        means = {name: found for name, values in columns if np.isfinite(found := by_class(values)).all()}
-        means = {name: without_own_values(found) for name, found in means.items()}
-        formulas = {
-            key: without_own_values(by_class(data.costs.reshape(len(data.y), -1)[:, at]))
-            for at, cell in enumerate(cells_in(data.matrix))
-            if (key := _key(cell, data.matrix))
-        }
-        return cls(totals / totals.sum(), means, formulas)
+        means = {}
+        for name, values in _number_columns(data, schema):
+            column_means = class_means(values)
+            if np.isfinite(column_means).all():
+                means[name] = column_means
+
+        formulas = {}
+        for position, cell in enumerate(cells_in(data.matrix)):
+            key = _formula_key(cell, data.matrix)
+            if key is not None:
+                formulas[key] = class_means(data.costs.reshape(len(data.y), -1)[:, position])
+        return cls(class_weights / class_weights.sum(), means, formulas)
 
     def are_exact_for(self, costs: CostMatrix) -> bool:
+        """Whether the mean of every one of these costs follows from what is kept."""
         has_columns = all(str(name) in self.means for name in costs.columns)
-        return has_columns and all(key in self.formulas for cell in cells_in(costs) if (key := _key(cell, costs)))
+        keys = (_formula_key(cell, costs) for cell in cells_in(costs))
+        return has_columns and all(key is None or key in self.formulas for key in keys)
 
     def baselines(self, costs: CostMatrix, constraints: Sequence[Constraint]) -> tuple[int, int]:
         """The cheapest constant action, and the cheapest that keeps the constraints."""
-        totals = self.shares @ regret(self.mean_costs(costs))
-        return cheapest_constants(bind_constraints(constraints, costs), self.shares, totals)
+        regret_by_action = self.shares @ regret(self.mean_costs(costs))
+        return cheapest_constants(bind_constraints(constraints, costs), self.shares, regret_by_action)
 
     def scale(self, costs: CostMatrix) -> Floats:
+        """What the worst mistake costs on each class, on average."""
         return class_scale(self.mean_costs(costs))
 
     def mean_costs(self, costs: CostMatrix) -> Floats:
         """Each action's mean cost on each class. Unless `are_exact_for` these costs, it is a rough guide."""
-        if unknown := [name for name in costs.columns if str(name) not in self.means]:
+        unknown = [name for name in costs.columns if str(name) not in self.means]
+        if unknown:
             raise ValueError(
                 f"The costs read {listed(unknown)}, which in training was neither a cost nor a feature of finite "
                 "numbers. Use one that was, or train again."
             )
-        return np.array([[self._mean(cell, costs, true) for cell in row] for true, row in enumerate(costs._cells)])
+        rows = enumerate(costs._cells)
+        return np.array([[self._mean_cost(cell, costs, true_class) for cell in row] for true_class, row in rows])
 
-    def _mean(self, cell: Cell, costs: CostMatrix, true: int) -> float:
-        if (key := _key(cell, costs)) in self.formulas:
-            return self.formulas[key][true]
-        at_means = {name: self.means[str(name)][true] for name in cell._columns(costs.assumptions)}
+    def _mean_cost(self, cell: Cell, costs: CostMatrix, true_class: int) -> float:
+        """A cell's stored mean on one class, or else its value at that class's means."""
+        key = _formula_key(cell, costs)
+        if key is not None and key in self.formulas:
+            return self.formulas[key][true_class]
+        column_means = {name: self.means[str(name)][true_class] for name in cell._columns(costs.assumptions)}
         try:
-            return cell._value(likely_values(costs) | at_means)
+            return cell._value(likely_values(costs) | column_means)
         except ValueError:
-            if not key:
+            if key is None:
                 raise
             return 0.0  # 1 / x has a value on rows of -1 and 1, but none at their mean.
 
 
-def _key(cell: Cell, costs: CostMatrix) -> str:
-    """The cell and its assumptions' values, or nothing if it is linear."""
-    likely = likely_values(costs)
-    return "" if cell._is_linear(likely) else json.dumps([str(cell), *(likely.get(name) for name in cell._names)])
+def _number_columns(data: Dataset, schema: Schema) -> Iterator[tuple[str, Floats]]:
+    """The name and the values of each feature that is a number, and then of each cost column."""
+    numbers = [column for column in schema.columns if isinstance(column, NumberColumn)]
+    if numbers and not schema.is_sparse:
+        cells_by_name = {
+            name: cells for name, (_, cells) in zip(schema.inputs.columns, data.table.items(), strict=True)
+        }
+        for column in numbers:
+            yield column.name, column.floats(cells_by_name[column.name])
+    for column in data.amounts:
+        yield column.name, column.floats(column_of(data.table, column.name))
+
+
+def _without_own_values(means: Floats, class_weights: Floats, is_one_unit: Any) -> Floats:
+    """The classes' means, where a class of one unit has the mean of the other classes in place of its own.
+
+    The mean of all the rows would not do, since the unit's value could be worked out from it and the others.
+    """
+    if not is_one_unit.any() or not np.isfinite(means).all():
+        return means
+    weights = np.where(is_one_unit, 0, class_weights)
+    if not weights.any():
+        weights = class_weights
+    return np.where(is_one_unit, np.average(means, weights=weights), means)
+
+
+def _formula_key(cell: Cell, costs: CostMatrix) -> str | None:
+    """The key of a cell in `formulas`, made of its text and its assumptions' values, or None if it is linear."""
+    assumed = likely_values(costs)
+    if cell._is_linear(assumed):
+        return None
+    return json.dumps([str(cell), *(assumed.get(name) for name in cell._names)])

@@ -1,4 +1,7 @@
-"""The JSON of a model from an earlier release, rewritten as today's. No other code asks for a model's version."""
+"""A model from an earlier release, rewritten as today's. No other code knows how the formats differ.
+
+Each `_from_format_N` turns the JSON of format N into that of the next, and may change its argument.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,56 +11,98 @@ from typing import Any
 import pyarrow as pa
 
 from costopt._base.numbers import units_in
+from costopt.data.features.encoding import Encoder
 from costopt.data.schema.type_inference import Stated
+from costopt.model.classifier import Fitted
+from costopt.model.members.base import Predictor
+from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor
 from costopt.model.recipe import Inherited, Range, Recipe
 
 
 def in_present_format(stored: dict[str, Any]) -> dict[str, Any]:
+    """A model's JSON of any format, as today's."""
     conversions = (_from_format_1, _from_format_2, _from_format_3, _from_format_4)
     for convert in conversions[stored["format_version"] - 1 :]:
         stored = convert(stored)
     return stored
 
 
+def as_present_predictor(stored: Any, encoder: Encoder) -> Predictor:
+    """A member that was stored as a whole object. Format 2 stored a wrapper's classifier with no predictor round it."""
+    if isinstance(stored, Fitted):
+        return EstimatorPredictor(stored, encoder)
+    return stored
+
+
 def _from_format_4(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 4 kept some of the search's options in the profile, and gave pooled segments no price of their own."""
-    for segments in stored.setdefault("segments", {}).values():
+    _add_later_entries(stored)
+    for segments in stored["segments"].values():
         segments |= {"is_pool_priced": False, "derived": []}
-    profile = stored.get("profile") or {}
-    options, rising = profile.pop("options", None), (profile.get("origin") or {}).pop("rising", None)
-    if profile:
-        _convert_profile_of_format_4(profile, stored["schema"])
+
     stored["recipe"] = None
+    profile = stored["profile"]
+    if not profile:
+        return stored
+    options = profile.pop("options", None)
+    rising = profile["origin"].pop("rising", None) if profile.get("origin") else None
+    _convert_profile_of_format_4(profile, stored["schema"])
     if options:
         stored["recipe"] = _recipe_of_format_4(options, rising, stored).to_json()
     return stored
 
 
+def _add_later_entries(stored: dict[str, Any]) -> None:
+    """Fill in the entries that some releases did not write yet, with the values that mean "not recorded"."""
+    stored.setdefault("segments", {})
+    stored.setdefault("profile", None)
+    stored.setdefault("training_rows", None)
+    stored.setdefault("blended_params", [])
+    stored.setdefault("class_order", list(range(len(stored["costs"]["classes"]))))
+    for features in stored["features"]:
+        if features is not None and "file" in features:
+            features.setdefault("transform_output", None)
+    for member in stored["boosters"]:
+        for role in ("companion", ESTIMATOR):
+            if role in member:
+                member[role].setdefault("transform_output", None)
+
+
 def _convert_profile_of_format_4(profile: dict[str, Any], schema: Mapping[str, Any]) -> None:
-    """It counted every level of training as known, though a held-out row would have found some of the rare ones new."""
+    """Move the rates to `held_out`, and estimate how many of the held-out rows had a new level.
+
+    Format 4 counted every level of training as known, though a held-out row would have found some rare ones new.
+    """
     profile["held_out"] = {"n_rows": profile["scores"]["n_rows"], "rates": profile["scores"].pop("rates")}
     n_levels = {column["name"]: len(column.get("levels", ())) for column in schema["columns"]}
     for spread in profile["spreads"]:
         if spread["kind"] == "levels":
             *common, rare, new, missing = spread["shares"]
-            # At most, each rare level had a single row.
-            unfamiliar = min(rare, (n_levels[spread["name"]] - len(common)) / profile["n_rows"])
+            n_rare_levels = n_levels[spread["name"]] - len(common)
+            # The most that can be new is one row of each rare level.
+            unfamiliar = min(rare, n_rare_levels / profile["n_rows"])
             spread["other_shares"] = [*common, rare - unfamiliar, new + unfamiliar, missing]
 
 
 def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Mapping[str, Any]) -> Recipe:
-    unsaved, beside = options.pop("unsaved"), options.pop("beside")
-    features = [column["name"] for column in stored["schema"]["columns"]]
+    """The recipe that a profile's `options` stand for. `rising` is the position of a class."""
+    unsaved = options.pop("unsaved")
+    beside = options.pop("beside")
     ranges = {name: Range(text) for name, text in options.pop("ranges").items()}
-    options["search_space"] = options["search_space"] | ranges or None
+    features = [column["name"] for column in stored["schema"]["columns"]]
+
+    options["search_space"] = options["search_space"] | ranges
+    options["ignore"] = [name for name in stored["schema"]["inputs"] if name not in features]
     if not isinstance(options["thresholds"], str):
         options["thresholds"] = dict(options["thresholds"])
-    options["label_delay"] = options["label_delay"] or None
-    options["ignore"] = [name for name in stored["schema"]["inputs"] if name not in features] or None
-    kinds = options["column_types"]
-    options["column_types"] = kinds or None
     if beside["na"]:
+        kinds = options["column_types"]
         options["column_types"] = replace(Stated.of(kinds, list(kinds)), na=tuple(beside["na"]))
+    # Format 4 had an empty value for an option that was not given.
+    for name in ("search_space", "label_delay", "ignore", "column_types"):
+        if not options[name]:
+            options[name] = None
+
     inherited = Inherited(
         weights=beside.get("weights"),
         groups=beside.get("groups"),
@@ -69,58 +114,79 @@ def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Map
 
 def _from_format_3(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 3 had a feature's currency only in its note."""
-    for one in stored["schema"]["columns"]:
-        if found := re.search(r"from amounts in ([^\s,;]+)", one.get("note", "")):
-            one["unit"] = "".join(units_in(pa.array([found[1]])))
+    for column in stored["schema"]["columns"]:
+        currency = re.search(r"from amounts in ([^\s,;]+)", column.get("note", ""))
+        if currency:
+            column["unit"] = "".join(units_in(pa.array([currency[1]])))
     return stored
 
 
 def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 2 kept a number's `decimal` comma, and otherwise read it as a comma-separated file would have it."""
-    schema, numbers = stored["schema"], set()
-
-    def written(has_commas: bool, had_units: bool = False) -> dict[str, Any]:
-        return {"decimal": ","} if has_commas else {"decimal": "."} if had_units else {"separator": ","}
-
-    for one in schema["columns"]:
-        if one["type"] == "number":
-            numbers.add(one["name"])
-            one["written"] = written(one.pop("decimal", ".") == ",", "from amounts" in one.get("note", ""))
+    schema = stored["schema"]
+    number_names = set()
+    for column in schema["columns"]:
+        if column["type"] == "number":
+            number_names.add(column["name"])
+            has_comma = column.pop("decimal", ".") == ","
+            column["written"] = _number_format(has_comma, had_units="from amounts" in column.get("note", ""))
     schema["others"] = [
-        {"type": "number", "name": name, "written": written(name in schema["decimal_commas"])}
+        {"type": "number", "name": name, "written": _number_format(name in schema["decimal_commas"], had_units=False)}
         for name in schema["inputs"]
-        if name not in numbers
+        if name not in number_names
     ]
     return stored
 
 
+def _number_format(has_decimal_comma: bool, had_units: bool) -> dict[str, Any]:
+    if has_decimal_comma:
+        return {"decimal": ","}
+    if had_units:
+        return {"decimal": "."}
+    return {"separator": ","}
+
+
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no schema: each encoding listed its columns' levels, or which a preprocessor took as numbers."""
-
-    def encoding(old: Mapping[str, Any]) -> dict[str, Any]:
-        columns = [
-            {"type": "number", "name": one["name"], "note": "numbers"}
-            if one["levels"] is None
-            else {"type": "category", "note": f"categories: {len(one['levels']):,} levels", **one}
-            for one in old["columns"]
-        ]
-        return {"columns": columns, "sparse": old["sparse"]}
-
-    first, features = stored["features"][0], [None] * len(stored["features"])
-    schema = encoding(first)
-    if (preprocessor := first["preprocessor"]) is not None:
-        is_sparse = preprocessor["form"] == "sparse"
-        columns = [
-            {"type": "number", "name": name, "note": "numbers"}
-            if is_sparse or position in preprocessor["number_columns"]
-            else {"type": "raw", "name": name, "note": "passed to the preprocessor as it is"}
-            for position, name in enumerate(stored["inputs"]["features"])
-        ]
-        schema = {"columns": columns, "sparse": is_sparse}
+    encodings = stored["features"]
+    preprocessor = encodings[0]["preprocessor"]
+    features: list[dict[str, Any] | None]
+    if preprocessor is None:
+        schema = _encoder_of_format_1(encodings[0])
+        features = [None] * len(encodings)
+    else:
+        schema = _preprocessors_input_of_format_1(preprocessor, stored["inputs"]["features"])
         features = [
-            {"file": one["preprocessor"]["file"], "dates_as_numbers": False, **encoding(one)}  # type: ignore[misc]
-            for one in stored["features"]
+            {"file": encoding["preprocessor"]["file"], "dates_as_numbers": False, **_encoder_of_format_1(encoding)}
+            for encoding in encodings
         ]
-    schema |= {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}}
-    stored |= {"params": None, "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost"}
-    return stored | {"schema": schema, "features": features, "learnt_costs": stored["strategy"] == "metacost"}
+    return stored | {
+        "schema": schema | {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}},
+        "features": features,
+        "params": None,
+        "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost",
+        "learnt_costs": stored["strategy"] == "metacost",
+    }
+
+
+def _encoder_of_format_1(encoding: Mapping[str, Any]) -> dict[str, Any]:
+    """An encoding's columns with their types. One that has levels is a category."""
+    columns = []
+    for column in encoding["columns"]:
+        if column["levels"] is None:
+            columns.append({"type": "number", "name": column["name"], "note": "numbers"})
+        else:
+            columns.append({"type": "category", "note": f"categories: {len(column['levels']):,} levels", **column})
+    return {"columns": columns, "sparse": encoding["sparse"]}
+
+
+def _preprocessors_input_of_format_1(preprocessor: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """The columns that a preprocessor reads, with their types. Those that were no numbers are left unread."""
+    is_sparse = preprocessor["form"] == "sparse"
+    columns = []
+    for position, name in enumerate(names):
+        if is_sparse or position in preprocessor["number_columns"]:
+            columns.append({"type": "number", "name": name, "note": "numbers"})
+        else:
+            columns.append({"type": "raw", "name": name, "note": "passed to the preprocessor as it is"})
+    return {"columns": columns, "sparse": is_sparse}

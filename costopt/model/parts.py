@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from costopt.model.profile import Profile, blank_columns
 from costopt.model.recipe import Recipe
 from costopt.model.row_context import RowContext
 
-_MATTERS = 0.15  # Of the importance of the most used column.
+_MATTERS = 0.15  # A column matters if it has this share of the importance of the most used one.
 _MOSTLY_BLANK = 0.9  # Such a column can be blank in a hundred rows by chance.
 
 
@@ -47,6 +47,7 @@ class Prediction:
 
     @property
     def actions(self) -> NDArray[Any]:
+        """Each row's action, by its label."""
         return label_array(self.matrix.actions)[self.decisions]
 
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
@@ -56,17 +57,32 @@ class Prediction:
         return sample, self.decisions[counted], counted
 
     def expected_costs(self) -> pd.DataFrame:
+        """What each action is expected to cost on each row."""
         return pd.DataFrame(expected_costs(self.proba, self.costs), self.index, list(self.matrix.actions))
 
     def to_frame(self, with_costs: bool = False) -> pd.DataFrame:
-        """What serving and the command line give."""
+        """The decisions and the probabilities as one table, which is what serving and the command line give."""
         table = pd.DataFrame(self.proba, self.index, [f"probability_{label}" for label in self.matrix.classes])
         table.insert(0, "decision", self.actions)
-        return pd.concat([table, self.expected_costs().add_prefix("expected_cost_")], axis=1) if with_costs else table
+        if not with_costs:
+            return table
+        return pd.concat([table, self.expected_costs().add_prefix("expected_cost_")], axis=1)
+
+
+class _FewScored(NamedTuple):
+    """The margins of a few rows that were read cell by cell, and their cost columns."""
+
+    margins: Floats
+    amounts: dict[Any, Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class ModelParts:
+    """A fitted model. The `ensemble` scores a row, and the `decider` turns its scores and its costs into an action.
+
+    The other parts are what it remembers of its training, so that it can be changed, watched and renewed.
+    """
+
     costs: CostMatrix
     constraints: tuple[Constraint, ...]
     ensemble: Ensemble
@@ -87,23 +103,31 @@ class ModelParts:
 
     @property
     def schema_table(self) -> pd.DataFrame:
+        """The kind of each training column, and a note on how it is read."""
         table = self.schema.to_frame(self.costs.columns)
-        for one in self.row_context.segments.values():
-            if table.kind[one.column] == "unused":
-                table.loc[one.column, "note"] = (
-                    "read for the limits only" if one.stand_in is None else "a group, never read to decide"
-                )
+        for segments in self.row_context.segments.values():
+            if table.kind[segments.column] != "unused":
+                continue
+            if segments.stand_in is None:
+                table.loc[segments.column, "note"] = "read for the limits only"
+            else:
+                table.loc[segments.column, "note"] = "a group, never read to decide"
         return table
 
     @property
     def rule(self) -> Rule | None:
+        """Its rule, or None if it takes the highest score."""
         return self.decider.rule
 
     @property
     def unpriced_rule(self) -> Rule:
         """Its rule without the constraints' prices, or else the theoretical one."""
-        rule = self.rule or Rule.theoretical(self.rule_kind, np.diag(-self.averages.scale(self.costs)))
-        return rule.rescaled(self.averages.scale(self.costs)) if rule.is_priced else rule
+        rule = self.rule
+        if rule is None:
+            rule = Rule.theoretical(self.rule_kind, np.diag(-self.averages.scale(self.costs)))
+        if rule.is_priced:
+            return rule.rescaled(self.averages.scale(self.costs))
+        return rule
 
     @property
     def needed(self) -> list[str]:
@@ -112,7 +136,10 @@ class ModelParts:
 
     @property
     def thresholds(self) -> dict[Label, float] | None:
-        return None if self.rule is None else dict(zip(self.costs.classes, self.rule.thresholds.tolist(), strict=True))
+        """Each class's threshold, or None if it has no rule."""
+        if self.rule is None:
+            return None
+        return dict(zip(self.costs.classes, self.rule.thresholds.tolist(), strict=True))
 
     def option(self, name: str) -> Any:
         """An option of the search that made it, or None if it does not record that."""
@@ -120,69 +147,90 @@ class ModelParts:
 
     def column_for(self, role: str, names: Collection[str]) -> str | None:
         """The column that held its "weights" or its "groups" in training, if that is among these names."""
-        recorded = getattr(self.recipe.inherited, role) if self.recipe else None
-        if self.recipe is None or not recorded:
+        if self.recipe is None:
+            return None
+        recorded = getattr(self.recipe.inherited, role)
+        if not recorded:
             return None
         matching = [recorded] if recorded in names else list(respelt_names(list(names), [recorded]))
         if not matching:
             return None
         if role in self.recipe.inherited.unsure:
             option = Advice("sample_weight" if role == "weights" else role, f"--{role}")
-            doubt = (
-                f"The model was fitted with {role} under the name {recorded!r}. If that column holds them, pass it as "
-            )
-            warnings.warn(doubt + option + ".", stacklevel=2)
+            doubt = f"The model was fitted with {role} under the name {recorded!r}. "
+            warnings.warn(doubt + "If that column holds them, pass it as " + option + ".", stacklevel=2)
             return None
         return matching[0]
 
     def weights_and_groups(self, X: Any, sample_weight: Any, groups: Any) -> tuple[Any, Any]:
-        """Those that are given, or else those in the columns of X that held them in training."""
+        """The weights and groups that are given, or else those in the columns of X that held them in training."""
         records = as_records(X)
-        if records:
-            X = pd.DataFrame(records)
-        names = [str(name) for name in getattr(X, "columns", ())]
-        given = {"weights": sample_weight, "groups": groups}
-        for role in given:
-            name = self.column_for(role, names) if given[role] is None else None
-            if name is not None:
-                given[role] = X[name] if is_partitioned(X) else column_of(X, name)
-        return given["weights"], given["groups"]
+        table = pd.DataFrame(records) if records else X
+        if sample_weight is None:
+            sample_weight = self._values_for("weights", table)
+        if groups is None:
+            groups = self._values_for("groups", table)
+        return sample_weight, groups
+
+    def _values_for(self, role: str, table: Any) -> Any:
+        """The cells of the column that held its "weights" or its "groups", or None if the table has no such column."""
+        name = self.column_for(role, [str(name) for name in getattr(table, "columns", ())])
+        if name is None:
+            return None
+        return table[name] if is_partitioned(table) else column_of(table, name)
 
     @property
     def baselines(self) -> tuple[int, int]:
+        """The cheapest constant action, and the cheapest that keeps the constraints."""
         return self.averages.baselines(self.costs, self.constraints)
 
     def decide(self, X: Any) -> Prediction:
-        if not self.row_context.segments and (few := self._few_rows(X, self._with_costs)):
-            margins, costs, context = few[0], array_of(self.costs, few[1]), NO_CONTEXT
+        """Take new rows through the schema, the members, the calibration and the rule."""
+        few = None
+        if not self.row_context.segments:
+            few = self._score_few(X, self._reader_with_costs)
+        if few is not None:
+            costs = array_of(self.costs, few.amounts)
+            margins = few.margins
+            context = NO_CONTEXT
         else:
             table = self.schema.inputs.align(X)
             costs = cost_array(self.costs, self.schema.for_costs(table, self.costs.columns))
-            margins, context = self.ensemble.margins(table), self.row_context.of(self.schema, table)
-        proba, index = self.decider.calibration.proba(margins), X.index if isinstance(X, pd.DataFrame) else None
+            margins = self.ensemble.margins(table)
+            context = self.row_context.of(self.schema, table)
+        proba = self.decider.calibration.proba(margins)
         decisions = self.decider.decide(margins, proba, costs, context)
+        index = X.index if isinstance(X, pd.DataFrame) else None
         return Prediction(self.costs, index, proba, costs, decisions, self.schema, context)
 
     def proba(self, X: Any) -> Floats:
-        """Unlike `decide`, it needs no cost column."""
-        few = self._few_rows(X, FewRows(self.schema))
-        return self.decider.calibration.proba(few[0] if few else self.ensemble.margins(self.schema.inputs.align(X)))
+        """Each row's calibrated probabilities. Unlike `decide`, it needs no cost column."""
+        few = self._score_few(X, FewRows(self.schema))
+        if few is not None:
+            return self.decider.calibration.proba(few.margins)
+        return self.decider.calibration.proba(self.ensemble.margins(self.schema.inputs.align(X)))
 
-    def _few_rows(self, X: Any, reader: FewRows) -> tuple[Floats, dict[Any, Floats]] | None:
-        """The margins and the cost columns, if X can be read cell by cell."""
-        found = None if self.ensemble.has_preprocessor else reader.read(X)
-        return found and (self.ensemble.margins_of_few(found[0]), found[1])
+    def _score_few(self, X: Any, reader: FewRows) -> _FewScored | None:
+        """Score X by the quick way for a few rows, or give None if it must be read as a table."""
+        if self.ensemble.has_preprocessor:
+            return None
+        features_and_amounts = reader.read(X)
+        if features_and_amounts is None:
+            return None
+        reading, amounts = features_and_amounts
+        return _FewScored(self.ensemble.margins_of_few(reading), amounts)
 
     @cached_property
-    def _with_costs(self) -> FewRows:
+    def _reader_with_costs(self) -> FewRows:
         return FewRows(self.schema, self.costs.columns)
 
     @cached_property
     def reliance(self) -> dict[str, float]:
         """Each feature's importance. They count as equal where the model does not tell, as behind a preprocessor."""
         with suppress(NoImportances):
-            if set(self.schema.required) <= set(found := self.ensemble.importances()):
-                return found
+            importances = self.ensemble.importances()
+            if set(self.schema.required) <= set(importances):
+                return importances
         return dict.fromkeys(self.schema.by_name, 1 / len(self.schema.columns))
 
     def missed_columns(self, table: Table) -> list[str]:
@@ -190,32 +238,35 @@ class ModelParts:
         blank = list(blank_columns(self.schema, table))
         if not blank:
             return []
-        spreads = {one.name: one for one in self.profile.spreads} if self.profile else {}
         least_importance = _MATTERS * max(self.reliance.values())
-        return [
-            name
-            for name in blank
-            if self.reliance[name] >= least_importance
-            if name not in spreads or spreads[name].blank_share < _MOSTLY_BLANK
-        ]
+        important = [name for name in blank if self.reliance[name] >= least_importance]
+        if self.profile is None:
+            return important
+        spreads = {spread.name: spread for spread in self.profile.spreads}
+        return [name for name in important if name not in spreads or spreads[name].blank_share < _MOSTLY_BLANK]
 
     def with_schema(self, schema: Schema) -> "ModelParts":
+        """The same model, reading its rows by this schema."""
         return replace(self, ensemble=replace(self.ensemble, schema=schema))
 
     def seen_among(self, X: Any, rows: Ints, name: str = "the model") -> list[str]:
         """A caution if it was trained on some of these `rows` of X."""
-        known = self.training_rows
-        return [] if known is None else known.caution(known.matches(self.schema, X)[rows].sum(), len(rows), name)
+        if self.training_rows is None:
+            return []
+        n_seen = self.training_rows.matches(self.schema, X)[rows].sum()
+        return self.training_rows.caution(n_seen, len(rows), name)
 
     def cost_columns(self, X: Any, costs: CostMatrix) -> dict[Any, Floats]:
-        """Those that these costs read, as the model reads them."""
-        return cost_columns(costs, self.schema.for_costs(self.schema.inputs.align(X), costs.columns))
+        """The columns of X that these costs read, as the model reads them."""
+        table = self.schema.inputs.align(X)
+        return cost_columns(costs, self.schema.for_costs(table, costs.columns))
 
     def describe_rule(self) -> Description:
+        """Its rule in a form that a person can read."""
         return describe_rule(self.decider, self.costs, self.class_position(), self.constraints)
 
     def class_position(self, label: Any = None) -> int:
-        """By default that of the class whose mistakes cost most."""
+        """The position of this class, or by default that of the class whose mistakes cost most."""
         if label is None:
             return int(classes_by_mistake_cost(self.averages.scale(self.costs), self.averages.shares)[0])
         if label not in self.costs.classes:
@@ -223,5 +274,5 @@ class ModelParts:
         return self.costs.classes.index(label)
 
     def __model_parts__(self) -> "ModelParts":
-        """Searches and results have this method too, so that either can be given where a model is wanted."""
+        """The model itself. Searches and results have this method too, so either can be given in place of a model."""
         return self

@@ -21,11 +21,13 @@ class Unstorable(TypeError):
 class Inherited:
     """What a search knew besides its options, and what a search that renews its model must know too.
 
-    `weights` and `groups` are the names of their columns: "" if they had none, and None if they were not given.
-    `rising` is the class that monotone constraints are about. `base_rates` are any stated shares of the classes.
-    `are_features` says which of the two columns were features too. `suggested` are the winning trial's parameters,
-    under the names that a function for `search_space` gave them. `unsure` has "weights" or "groups" if that name
-    is only a Series' name, which may be that of the column that it was worked out from.
+    `weights` and `groups` are the names of their columns: "" if they had no name, and None if they were not given.
+    `are_features` says which of those two columns were features too.
+    `rising` is the class that monotone constraints are about.
+    `base_rates` are any stated shares of the classes.
+    `suggested` are the winning trial's parameters, under the names that a function for `search_space` gave them.
+    `unsure` has "weights" or "groups" if that name is only a Series' name. Such a name may be that of another column,
+    from which the Series was worked out.
     """
 
     weights: str | None = None
@@ -39,17 +41,23 @@ class Inherited:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`options` are packed. `unsaved` names those that could not be, which must be given again."""
+    """All that is needed to run a model's search again.
+
+    `options` are `packed`. `unsaved` names those that could not be, which must be given again.
+    """
 
     options: Mapping[str, Any]
     unsaved: list[str] = field(default_factory=list)
     inherited: Inherited = Inherited()
 
     def option(self, name: str) -> Any:
+        """An option as it was given, or None if it is not recorded."""
         return unpacked(self.options.get(name))
 
     def with_options(self, **options: Any) -> "Recipe":
-        return replace(self, options={**self.options, **{name: packed(value) for name, value in options.items()}})
+        """A copy in which these options are set."""
+        changes = {name: packed(value) for name, value in options.items()}
+        return replace(self, options={**self.options, **changes})
 
     def with_base_rates(self, base_rates: list[tuple[Label, float]] | None) -> "Recipe":
         return replace(self, inherited=replace(self.inherited, base_rates=base_rates))
@@ -70,7 +78,7 @@ class Range:
 
 
 def packed(value: Any) -> Any:
-    """As JSON from which `unpacked` gives an equal value. A dict there always has one key, which names its type."""
+    """The value as JSON, from which `unpacked` gives an equal one. A dict there has one key, which names its type."""
     if isinstance(value, timedelta | np.timedelta64):
         return {"length": pd.Timedelta(value).isoformat()}
     if isinstance(value, np.generic | np.ndarray | pd.Index):
@@ -86,20 +94,22 @@ def packed(value: Any) -> Any:
     if isinstance(value, Range):
         return {"range": value.text}
     if isinstance(value, Stated):
-        marks = {name: [form.decimal, form.thousands] for name, form in value.formats.items() if form.decimal}
-        return {"stated": packed([value.kinds, marks, value.na, [value.file.decimal, value.file.thousands]])}
+        column_marks = {name: [form.decimal, form.thousands] for name, form in value.formats.items() if form.decimal}
+        file_marks = [value.file.decimal, value.file.thousands]
+        return {"stated": packed([value.kinds, column_marks, value.na, file_marks])}
     raise Unstorable(repr(value))
 
 
 def unpacked(stored: Any) -> Any:
+    """The value that `packed` turned into this JSON."""
     if isinstance(stored, list):
         return [unpacked(entry) for entry in stored]
     if not isinstance(stored, dict):
         return stored
     ((kind, content),) = stored.items()
     if kind == "stated":
-        kinds, marks, na, of_file = unpacked(content)
-        formats = {name: NumberFormat(*pair) for name, pair in marks.items()}
-        return Stated(kinds, formats, na=na, file=NumberFormat(*of_file))
-    make: Any = {"length": pd.Timedelta, "tuple": tuple, "dict": dict, "range": Range}[kind]
-    return make(unpacked(content))
+        kinds, column_marks, na, file_marks = unpacked(content)
+        formats = {name: NumberFormat(*marks) for name, marks in column_marks.items()}
+        return Stated(kinds, formats, na=na, file=NumberFormat(*file_marks))
+    types: dict[str, Any] = {"length": pd.Timedelta, "tuple": tuple, "dict": dict, "range": Range}
+    return types[kind](unpacked(content))

@@ -40,11 +40,15 @@ class Segments:
 
     @cached_property
     def reader(self) -> CategoryColumn:
+        """A column type whose codes are the positions of the segments."""
         return CategoryColumn(self.column, levels=self.names, any_case=True)
 
     @property
     def cell_names(self) -> tuple[str, ...]:
-        """In a gap, the small groups together are one more group. Under other limits they are the rest."""
+        """The names of the segments that the limit is kept in.
+
+        In a gap, the small groups together are one more group. Under other limits they are the rest, which has no name.
+        """
         if self.shares and self.is_pool_priced:
             return *self.names, POOLED
         return self.names
@@ -64,27 +68,33 @@ class Segments:
         return codes, labels
 
     def encoder(self, schema: Schema) -> Encoder:
-        """It makes the stand-in's matrix."""
+        """The encoder that makes the stand-in's matrix."""
         return replace(schema.encoder, steps=self.steps)
 
     def chances(self, stand_in: xgb.Booster, values: Values) -> Floats:
+        """Each row's probability of being in each group, over that group's share of all the rows."""
         if not values.shape[0]:
             return np.empty((0, len(self.shares)))
-        return softmax(by_class(stand_in.inplace_predict(values, predict_type="margin"))) / self.shares
+        margins = by_class(stand_in.inplace_predict(values, predict_type="margin"))
+        return softmax(margins) / self.shares
 
 
 def labels_of(column: pd.Series, are_groups: bool) -> Any:
     """Each cell as the name of a segment, or None for a blank."""
     # For a group, a word such as NA says that it is not known. A region may well be called that.
     blanks = MISSING_WORDS if are_groups else ("",)
-    rows, distinct = pd.factorize(column.astype(object))
-    labels = [trimmed_level(cell) for cell in distinct]
-    return np.array([*(None if label.lower() in blanks else label for label in labels), None], object)[rows]
+    codes, distinct_cells = pd.factorize(column.astype(object))
+    labels: list[str | None] = []
+    for cell in distinct_cells:
+        label = trimmed_level(cell)
+        labels.append(None if label.lower() in blanks else label)
+    labels.append(None)  # A missing cell has the code -1, which picks this last entry.
+    return np.array(labels, object)[codes]
 
 
 @dataclass(frozen=True, eq=False)
 class RowContext:
-    """`segments` are by the key of each constraint that goes by a column."""
+    """The way to each row's `Context`. `segments` are by the key of each constraint that goes by a column."""
 
     segments: Mapping[str, Segments] = field(default_factory=dict)
 
@@ -95,19 +105,25 @@ class RowContext:
         return list(dict.fromkeys(columns))
 
     def of(self, schema: Schema, table: Table, chances: Mapping[str, Floats] | None = None) -> Context:
-        """A row's true group is there only if the table has it, and only to check the gap by."""
+        """The context of these rows. Any `chances` are taken in place of those that the stand-ins would give.
+
+        A row's true group is there only if the table has it, and only to check the gap by.
+        """
         if not self.segments:
             return NO_CONTEXT
         for name in self.required:
             if column_of(table, name) is None:
                 raise ValueError(f"X lacks the column {name!r}, by which the model's limits are set.")
-        codes, labels = {}, {}
+        codes = {}
+        labels = {}
         for key, segments in self.segments.items():
             cells = segments.cells(table)
             if cells is not None:
                 codes[key], labels[key] = cells
         names = {key: segments.cell_names for key, segments in self.segments.items()}
-        return Context(names, codes, self._chances(schema, table) if chances is None else chances, labels)
+        if chances is None:
+            chances = self._chances(schema, table)
+        return Context(names, codes, chances, labels)
 
     def _chances(self, schema: Schema, table: Table) -> dict[str, Floats]:
         chances = {}

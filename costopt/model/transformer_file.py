@@ -7,7 +7,8 @@ from typing import Any
 
 from costopt._base.labels import listed
 
-# A plain list of columns, which scikit-learn 1.6 keeps in every ColumnTransformer, and a network's plain arrays.
+# Stored files name these types, which are safe to load. The first is a plain list of columns, which scikit-learn 1.6
+# keeps in every ColumnTransformer. The second holds a network's plain arrays.
 _HARMLESS = (
     "sklearn.compose._column_transformer._RemainderColsList",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
@@ -19,22 +20,26 @@ class ModelFileError(ValueError):
 
 
 def untrusted_types(content: bytes) -> list[str]:
+    """The full names of the types in these bytes that skops does not trust by default."""
     import skops.io
 
     return list(skops.io.get_untrusted_types(data=content))
 
 
 def dump_transformer(transformer: Any, role: str = "preprocessor") -> bytes:
+    """The object as bytes, unless it could never be loaded again. `role` names it in messages."""
     import skops.io
 
     content = skops.io.dumps(transformer)
     names = untrusted_types(content)
-    if unnamed := [name for name in names if _why_missing(name)]:
+    unreachable = [name for name in names if _why_missing(name)]
+    if unreachable:
         raise ValueError(
-            f"The model could never be loaded, so it is not saved: its {role} uses {listed(unnamed)}. A lambda, "
+            f"The model could never be loaded, so it is not saved: its {role} uses {listed(unreachable)}. A lambda, "
             "or anything defined inside a function, cannot be found again by name. Define it at the top of a module."
         )
-    if in_script := [name for name in names if name.startswith("__main__.")]:
+    in_script = [name for name in names if name.startswith("__main__.")]
+    if in_script:
         warnings.warn(
             f"The {role} uses {listed(in_script)}, defined in this script or notebook (__main__). The model will "
             "load only where that is defined again, and cannot be served. Move it to a module of its own.",
@@ -44,26 +49,29 @@ def dump_transformer(transformer: Any, role: str = "preprocessor") -> bytes:
 
 
 def load_transformer(content: bytes, trusted: Collection[str], what: str) -> Any:
-    """`what` names it in an error."""
+    """The object in these bytes, if all its types are trusted and can be imported. `what` names it in an error."""
     import skops.io
 
     names = untrusted_types(content)
-    if untrusted := [name for name in names if name not in (*trusted, *_HARMLESS)]:
+    untrusted = [name for name in names if name not in trusted and name not in _HARMLESS]
+    if untrusted:
         raise ModelFileError(
             f"{what} uses types that are not trusted by default: {listed(untrusted, 50)}. "
             "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
         )
     for name in names:
-        if cause := _why_missing(name):
+        cause = _why_missing(name)
+        if cause is not None:
             raise ModelFileError(f"{what} needs {name}, but {cause}.")
     return skops.io.loads(content, trusted=names)
 
 
 def _why_missing(name: str) -> str | None:
+    """Why the class or function of this full name cannot be imported, or None if it can."""
     module, _, attribute = name.rpartition(".")
     try:
-        found = hasattr(import_module(module), attribute)
+        if hasattr(import_module(module), attribute):
+            return None
     except ModuleNotFoundError as error:
         return f"the module {error.name!r} is missing. Install it, or put its folder on PYTHONPATH"
-    lack = f"the module {module!r} has no {attribute!r} here. Define it there, or use the same version"
-    return None if found else lack
+    return f"the module {module!r} has no {attribute!r} here. Define it there, or use the same version"

@@ -22,62 +22,93 @@ from costopt.model.row_context import POOLED
 
 # Precisions of the change in the slope and in each bias. A few rows then move the biases far more than the slope.
 _RECALIBRATION_PRIOR = (40.0, 4.0)
+_LEAST_PROBABILITY = 1e-300  # It keeps a logarithm finite.
 
 
 def with_thresholds(parts: ModelParts, thresholds: Any) -> ModelParts:
+    """The model with thresholds that the user has chosen."""
     _refuse_if_constrained(parts, "with_thresholds")
     rule = parts.unpriced_rule.with_thresholds(threshold_vector(thresholds, parts.costs.classes))
     return _with_stated_thresholds(_deciding_by(parts, rule))
 
 
 def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
+    """The model with other costs, and with its rule moved to suit them."""
     _refuse_if_constrained(parts, "with_costs")
-    rule, averages, classes = parts.rule, parts.averages, parts.costs.classes
     if parts.decider.learnt_costs:
         raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
+    rule = parts.rule
     if rule is None:
         raise ValueError("This model takes the highest score whatever the costs. Call with_thresholds first.")
-    costs = bind(costs, classes, "The model")
-    if costs.classes != classes:
-        raise ValueError(f"The costs have the classes {listed(costs.classes)}, the model {listed(classes)}.")
-    check_rule(rule.kind, costs.classes, costs.actions)
-    check_names(costs, parts.schema.inputs.columns)
-    scale = averages.scale(costs)
-    if rule.kind == "ratio" and not averages.are_exact_for(costs):
+    new_costs = _checked_costs(parts, rule, costs)
+    warn_if_wrong_labels_win(parts.averages.mean_costs(new_costs), new_costs)
+
+    scale = parts.averages.scale(new_costs)
+    if new_costs.columns:
+        # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
+        scale = scale * rule.scale / parts.averages.scale(parts.costs)
+    changed = _deciding_by(replace(parts, costs=new_costs), rule.rescaled(scale))
+    if _has_stated_thresholds(parts):
+        return _with_stated_thresholds(changed)
+    return changed
+
+
+def _checked_costs(parts: ModelParts, rule: Rule, costs: CostMatrix) -> CostMatrix:
+    """The costs in the order of the model's classes, unless the model could not decide by them."""
+    classes = parts.costs.classes
+    ordered = bind(costs, classes, "The model")
+    if ordered.classes != classes:
+        raise ValueError(f"The costs have the classes {listed(ordered.classes)}, the model {listed(classes)}.")
+    check_rule(rule.kind, ordered.classes, ordered.actions)
+    check_names(ordered, parts.schema.inputs.columns)
+    parts.averages.mean_costs(ordered)  # This refuses a column whose means the model does not keep.
+    if rule.kind == "ratio" and not parts.averages.are_exact_for(ordered):
         raise ValueError(
             "rule='ratio' decides by each class's mean cost, and the mean of a new formula that is not linear needs "
             "the training rows. Fit again, as with CostSearchCV.from_model(model, n_trials=1)."
         )
-    warn_if_wrong_labels_win(averages.mean_costs(costs), costs)
-    if costs.columns:
-        # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
-        scale = scale * rule.scale / averages.scale(parts.costs)
-    changed = _deciding_by(replace(parts, costs=costs), rule.rescaled(scale))
-    space = parts.option("search_space") or {}
-    was_stated = isinstance(parts.option("thresholds"), dict) or space != _without_thresholds(space)
-    return _with_stated_thresholds(changed) if was_stated else changed
+    return ordered
 
 
 def with_base_rates(parts: ModelParts, rates: Any) -> ModelParts:
+    """The model for rows in which the classes have other shares."""
     _refuse_if_constrained(parts, "with_base_rates", "Use recalibrate on labelled rows, which solves them again")
-    mix = mix_vector(rates, parts.costs.classes, old := parts.averages.shares)
-    shift = np.log(np.divide(mix, old, out=np.ones_like(mix), where=old > 0))
-    stated = list(zip(parts.costs.classes, mix.tolist(), strict=True))
-    return _calibrated(parts, Calibration(1.0, shift), mix, stated)
+    old_shares = parts.averages.shares
+    new_shares = mix_vector(rates, parts.costs.classes, old_shares)
+    ratios = np.divide(new_shares, old_shares, out=np.ones_like(new_shares), where=old_shares > 0)
+    stated_rates = list(zip(parts.costs.classes, new_shares.tolist(), strict=True))
+    return _calibrated(parts, Calibration(1.0, np.log(ratios)), new_shares, stated_rates)
 
 
 def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
-    """`sample` has the model's present probabilities. Any constraints are solved again on its rows."""
-    scores = np.log(np.maximum(sample.proba, 1e-300))
+    """The model calibrated on labelled rows, with any constraints solved again on them.
+
+    `sample` has the model's present probabilities.
+    """
+    scores = np.log(np.maximum(sample.proba, _LEAST_PROBABILITY))
     change = fit_calibration(scores, sample.y, sample.weights, _RECALIBRATION_PRIOR)
-    sample = replace(sample, proba=change.proba(scores))
-    parts = _calibrated(parts, change, np.average(sample.proba, axis=0, weights=sample.weights))
-    if parts.constraints and parts.decider.rule is not None:
-        bounds, unpriced = bind_constraints(parts.constraints, parts.costs), replace(parts.decider.rule, prices=None)
-        if unseen := [one.constraint for one in bounds if one.key and one.key not in sample.context.codes]:
-            raise ValueError(f"To meet {unseen[0]} again, X needs the column {unseen[0]._column!r}.")
-        _require_rows_in_each_segment(parts, bounds, sample)
-        parts = _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
+    new_sample = replace(sample, proba=change.proba(scores))
+    new_shares = np.average(new_sample.proba, axis=0, weights=new_sample.weights)
+    calibrated = _calibrated(parts, change, new_shares)
+    priced = _priced_again(calibrated, new_sample)
+    return _with_profile_of(priced, new_sample)
+
+
+def _priced_again(parts: ModelParts, sample: Sample) -> ModelParts:
+    """The model with the prices that keep its constraints on these rows."""
+    if not parts.constraints or parts.rule is None:
+        return parts
+    bounds = bind_constraints(parts.constraints, parts.costs)
+    for bound in bounds:
+        if bound.key and bound.key not in sample.context.codes:
+            raise ValueError(f"To meet {bound.constraint} again, X needs the column {bound.constraint._column!r}.")
+    _require_rows_in_each_segment(parts, bounds, sample)
+    unpriced = replace(parts.rule, prices=None)
+    return _deciding_by(parts, constrained(sample, unpriced, bounds, "on these rows"))
+
+
+def _with_profile_of(parts: ModelParts, sample: Sample) -> ModelParts:
+    """The model with these rows as the held-out ones that a monitor compares new rows with."""
     if parts.profile is None:
         return parts
     decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs, sample.context)
@@ -90,8 +121,13 @@ def recalibrated(parts: ModelParts, sample: Sample) -> ModelParts:
     return replace(parts, profile=profile)
 
 
-def _calibrated(parts: ModelParts, change: Calibration, shares: Floats, stated: list[Any] | None = None) -> ModelParts:
-    """`stated` are the base rates, if the user has stated them."""
+def _calibrated(
+    parts: ModelParts, change: Calibration, shares: Floats, stated_rates: list[Any] | None = None
+) -> ModelParts:
+    """The model with `change` applied after its own calibration, and with these `shares` of the classes.
+
+    `stated_rates` are the base rates, if the user has stated them.
+    """
     decider = parts.decider
     if decider.learnt_costs and decider.rule is None:
         raise ValueError(
@@ -100,16 +136,24 @@ def _calibrated(parts: ModelParts, change: Calibration, shares: Floats, stated: 
         )
     old = decider.calibration
     calibration = Calibration(change.slope * old.slope, change.slope * old.bias + change.bias)
-    recipe = parts.recipe and parts.recipe.with_base_rates(stated)
-    parts = replace(parts, decider=replace(decider, calibration=calibration), recipe=recipe)
-    return _deciding_by(replace(parts, averages=replace(parts.averages, shares=shares)), decider.rule)
+    changed = replace(
+        parts,
+        decider=replace(decider, calibration=calibration),
+        averages=replace(parts.averages, shares=shares),
+        recipe=None if parts.recipe is None else parts.recipe.with_base_rates(stated_rates),
+    )
+    return _deciding_by(changed, decider.rule)
 
 
 def _require_rows_in_each_segment(parts: ModelParts, bounds: Sequence[Bound], sample: Sample) -> None:
-    """A segment needs as many rows to be priced again as it did to be priced at first."""
-    for bound in (bound for bound in bounds if bound.key):
-        segments, n_counted = parts.row_context.segments[bound.key], bound.sizes(sample)
-        is_large = bound.can_price(np.bincount(sample.context.codes[bound.key], minlength=len(n_counted)), n_counted)
+    """Refuse rows with too few of some segment. It needs as many to be priced again as it did at first."""
+    for bound in bounds:
+        if not bound.key:
+            continue
+        segments = parts.row_context.segments[bound.key]
+        n_counted = bound.sizes(sample)
+        n_rows = np.bincount(sample.context.codes[bound.key], minlength=len(n_counted))
+        is_large = bound.can_price(n_rows, n_counted)
         small = [name for name, has_rows in zip(segments.names, is_large, strict=False) if not has_rows]
         if segments.is_pool_priced and n_counted[len(segments.names)] < FEWEST_COUNTED:
             small.append(POOLED)
@@ -119,14 +163,23 @@ def _require_rows_in_each_segment(parts: ModelParts, bounds: Sequence[Bound], sa
             )
 
 
+def _has_stated_thresholds(parts: ModelParts) -> bool:
+    """Whether the user set any threshold, by `thresholds` or in `search_space`."""
+    if isinstance(parts.option("thresholds"), dict):
+        return True
+    search_space = parts.option("search_space")
+    return bool(search_space) and search_space != _without_thresholds(search_space)
+
+
 def _with_stated_thresholds(parts: ModelParts) -> ModelParts:
-    """The user has set its thresholds, so a search that renews it keeps them."""
+    """The model with its present thresholds in its recipe, so that a search that renews it keeps them."""
     if parts.recipe is None:
         return parts
-    recipe = parts.recipe.with_options(thresholds=parts.thresholds)
-    if parts.option("search_space"):
-        recipe = recipe.with_options(search_space=_without_thresholds(parts.option("search_space")))
-    return replace(parts, recipe=recipe)
+    changes: dict[str, Any] = {"thresholds": parts.thresholds}
+    search_space = parts.option("search_space")
+    if search_space:
+        changes["search_space"] = _without_thresholds(search_space)
+    return replace(parts, recipe=parts.recipe.with_options(**changes))
 
 
 def _without_thresholds(search_space: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,7 +187,8 @@ def _without_thresholds(search_space: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _deciding_by(parts: ModelParts, rule: Rule | None) -> ModelParts:
-    profile = parts.profile and parts.profile.for_other_decisions()
+    """The model with this rule. Its profile drops the figures that were of the old decisions."""
+    profile = None if parts.profile is None else parts.profile.for_other_decisions()
     return replace(parts, decider=replace(parts.decider, rule=rule), profile=profile)
 
 

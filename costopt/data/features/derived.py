@@ -1,4 +1,4 @@
-"""Derived columns: the fitted steps that make them, as plain numbers. `learners/deriving.py` fits them.
+"""Derived columns: the fitted steps that make them, as plain numbers. `learners/derived/` fits them.
 
 A step's arithmetic is written once. It takes an array, for a table or one row, or a tensor of an ONNX graph.
 """
@@ -18,12 +18,18 @@ from costopt._base.words import CAPITALS, LOWER, SPELLINGS
 # What float32 cannot hold, by position in the matrix: the cells of free text, and the exact seconds of dates.
 Cells: TypeAlias = Mapping[int, Any]
 OPERATORS = ("/", "-", "*")
-_LARGEST = 1e37  # Within float32.
-_GAP, _UNKNOWN = -0.37, -0.73  # They stand for a missing and an unknown code, since no code has these values.
+_LARGEST = 1e37  # It is within float32's range, which ends near 3e38.
+# These stand for a missing and for an unknown code, since no code has such a value.
+_GAP = -0.37
+_UNKNOWN = -0.73
+_TELLING_SHARE = 0.25  # A word that pushes less than this share of the strongest word is not worth naming.
 
 
 class Step:
-    """`values` is always the matrix of the table's own columns, and positions are among those."""
+    """A fitted way to derive some columns.
+
+    `values` is always the matrix of the table's own columns, and positions are among those.
+    """
 
     kind: ClassVar[str]
 
@@ -33,9 +39,11 @@ class Step:
         raise NotImplementedError
 
     def names(self, columns: Sequence[str]) -> list[str]:
+        """A name for each derived column, made from the names of the table's own `columns`."""
         raise NotImplementedError
 
     def __call__(self, values: Any, cells: Cells) -> Any:
+        """The derived columns of these rows."""
         raise NotImplementedError
 
     def usual(self, column: int) -> float:
@@ -44,9 +52,9 @@ class Step:
 
     def to_json(self) -> dict[str, Any]:
         stored = {"kind": self.kind}
-        for part in fields(self):  # type: ignore[arg-type]
-            value = getattr(self, part.name)
-            stored[part.name] = value.tolist() if isinstance(value, np.ndarray) else value
+        for field in fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            stored[field.name] = value.tolist() if isinstance(value, np.ndarray) else value
         return stored
 
 
@@ -71,54 +79,71 @@ class Words(Step):
         return [{self.column: 1.0}] * self.weights.shape[1]
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        parts = [*(f"score {number}" for number in range(1, self.weights.shape[1])), "length"]
-        return [f"{columns[self.column]} ({part})" for part in parts]
+        scores = [f"score {number}" for number in range(1, self.weights.shape[1])]
+        return [f"{columns[self.column]} ({part})" for part in [*scores, "length"]]
 
     def __call__(self, values: Any, cells: Cells) -> Any:
         texts = cells[self.column]
-        sums, n_words = self._sums_of_few(texts) if isinstance(texts, list) else texts.term_sums(self)
-        last = self.weights.shape[1] - 1
-        return np.hstack([sums[:, np.arange(last)] / np.sqrt(sums[:, [last]] + 1), n_words])
+        if isinstance(texts, list):
+            sums, n_words = self._sums_of_few(texts)
+        else:
+            sums, n_words = texts.term_sums(self)
+        n_scores = self.weights.shape[1] - 1
+        norms = np.sqrt(sums[:, [n_scores]] + 1)
+        return np.hstack([sums[:, np.arange(n_scores)] / norms, n_words])
 
     def telling(self, text: object, contrast: Floats, most: int) -> str:
         """The words that raise this mix of the classes' scores most, or else the pairs."""
         items, n_words = SPELLINGS[self.spelling].items(text)
-        n_scored = self.weights.shape[1] // 2  # The first scores are the steadier ones.
-        pushes = {item: self._weights_of(item)[:n_scored] @ contrast[-n_scored:] for item in items}
-        words = [item for item in items if pushes[item] > 0 and " " not in item]
-        pushing = sorted(words or [item for item in items if pushes[item] > 0], key=lambda item: (-pushes[item], item))
-        if not pushing:  # Then the trees went by its length, or by the words that it lacks.
+        n_scores = self.weights.shape[1] // 2  # The first scores are the steadier ones.
+        pushes = {item: self._weights_of(item)[:n_scores] @ contrast[-n_scores:] for item in items}
+        candidates = [item for item in items if pushes[item] > 0]
+        if not candidates:
+            # The trees then went by the text's length, or by the words that it lacks.
             return "no telling word" if n_words else "blank"
-        strongest = [item for item in pushing if pushes[item] > pushes[pushing[0]] / 4][:most]
+
+        single_words = [item for item in candidates if " " not in item]
+        if single_words:
+            candidates = single_words
+        candidates.sort(key=lambda item: (-pushes[item], item))
+        least_push = _TELLING_SHARE * pushes[candidates[0]]
+        strongest = [item for item in candidates if pushes[item] > least_push][:most]
         return unicodedata.normalize("NFC", ", ".join(strongest).replace(CAPITALS, "(capitals)"))
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
+    def _row_by_term(self) -> dict[str, int]:
         return {term: row for row, term in enumerate(self.terms)}
 
     def _rows_of(self, item: str) -> list[int]:
-        rows = self._rows
-        return [rows[term] for term in SPELLINGS[self.spelling].terms(item, self.piece_sizes) if term in rows]
+        """The rows of `weights` for those of an item's terms that are known."""
+        row_by_term = self._row_by_term
+        terms = SPELLINGS[self.spelling].terms(item, self.piece_sizes)
+        return [row_by_term[term] for term in terms if term in row_by_term]
 
     def _weights_of(self, item: str) -> Floats:
         return self.weights[self._rows_of(item)].sum(axis=0)
 
     def _sums_of_few(self, texts: list[Any]) -> tuple[Floats, Floats]:
-        """As `Notes.term_sums`, without its fixed costs."""
-        sums, n_words = np.zeros((len(texts), self.weights.shape[1])), np.zeros((len(texts), 1))
+        """What `Notes.term_sums` gives, for a few texts and without its fixed costs."""
+        sums = np.zeros((len(texts), self.weights.shape[1]))
+        n_words = np.zeros((len(texts), 1))
         for position, text in enumerate(texts):
             items, n_words[position] = SPELLINGS[self.spelling].items(text)
-            rows, multiples = [], []
+            rows = []
+            multiples = []
             for item, count in items.items():
-                of_item = self._rows_of(item)
-                rows += of_item
-                multiples += [1 + math.log(count) if self.is_damped else count] * len(of_item)
+                item_rows = self._rows_of(item)
+                multiple = 1 + math.log(count) if self.is_damped else count
+                rows += item_rows
+                multiples += [multiple] * len(item_rows)
             sums[position] = np.array(multiples) @ self.weights.take(rows, axis=0)
         return sums, n_words
 
 
 @dataclass(frozen=True, eq=False)
 class _OfPairs(Step):
+    """A step in which each derived column comes from a `left` and a `right` column. The two may be the same."""
+
     left: Ints
     right: Ints
 
@@ -143,51 +168,71 @@ class Codes(_OfPairs):
     table: Floats
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        parts = [*(f"rate {number}" for number in range(1, self.table.shape[1])), "share"]
-        pairs = zip(self.inputs, self.part, strict=True)
-        return [f"{' & '.join(columns[at] for at in inputs)} ({parts[part]})" for inputs, part in pairs]
+        rates = [f"rate {number}" for number in range(1, self.table.shape[1])]
+        part_names = [*rates, "share"]
+        names = []
+        for inputs, part in zip(self.inputs, self.part, strict=True):
+            sources = " & ".join(columns[position] for position in inputs)
+            names.append(f"{sources} ({part_names[part]})")
+        return names
 
     def __call__(self, values: Any, cells: Cells) -> Any:
         keys = keys_of_codes(values, self.left, self.right, self.tags)
-        at = np.searchsorted(self.keys, keys, "right")
-        row = np.where(_looked_up(self._keys_by_row, at) == keys, at, 0)
-        return _looked_up(self.table.ravel(), row * self.table.shape[1] + self.part)
+        nearest_rows = np.searchsorted(self.keys, keys, "right")
+        is_known = _looked_up(self._keys_by_row, nearest_rows) == keys
+        rows = np.where(is_known, nearest_rows, 0)
+        return _looked_up(self.table.ravel(), rows * self.table.shape[1] + self.part)
 
     @cached_property
     def _keys_by_row(self) -> Floats:
+        """The key of each row of `table`. That of the first is NaN, which equals no key."""
         return np.append(np.nan, self.keys)
 
 
-def _looked_up(table: Floats, at: Any) -> Any:
-    return table[at] if isinstance(at, np.ndarray) else at.astype(np.int64).look_up(table)
+def _looked_up(table: Floats, positions: Any) -> Any:
+    """`table[positions]`, whether the positions are an array or a tensor."""
+    if isinstance(positions, np.ndarray):
+        return table[positions]
+    return positions.astype(np.int64).look_up(table)
 
 
 def keys_of_codes(values: Any, left: Ints, right: Ints, tags: Ints) -> Any:
-    """One number for each pair of codes. No whole multiples of 1, √2 and √3 add up to the same."""
-    first, second = (values[:, columns].astype(float) for columns in (left, right))
-    first, second = (np.where(np.isnan(codes), _GAP, codes) for codes in (first, second))
-    return first + second * 2**0.5 + tags * 3**0.5
+    """One number for each pair of codes. Different whole multiples of 1, √2 and √3 never add up to the same."""
+    return _codes_in(values, left) + _codes_in(values, right) * 2**0.5 + tags * 3**0.5
+
+
+def _codes_in(values: Any, columns: Ints) -> Any:
+    """These columns in float64, with a code of its own for a gap."""
+    codes = values[:, columns].astype(float)
+    return np.where(np.isnan(codes), _GAP, codes)
 
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic(_OfPairs):
-    """The ratio, difference or product of two numbers, by position in `OPERATORS`."""
+    """The ratio, difference or product of two numbers. `operator` says which, by position in `OPERATORS`.
+
+    `medians` has a row for each derived column, with the median of its left and of its right column.
+    """
 
     kind = "arithmetic"
     operator: Ints
-    medians: Floats  # Of the left and the right column.
+    medians: Floats
 
     def usual(self, column: int) -> float:
-        return float(self.medians[np.column_stack([self.left, self.right]) == column][0])
+        is_this_column = np.column_stack([self.left, self.right]) == column
+        return float(self.medians[is_this_column][0])
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        each = zip(self.left, self.operator, self.right, strict=True)
-        return [f"{columns[left]} {OPERATORS[operator]} {columns[right]}" for left, operator, right in each]
+        formulas = zip(self.left, self.operator, self.right, strict=True)
+        return [f"{columns[left]} {OPERATORS[operator]} {columns[right]}" for left, operator, right in formulas]
 
     def __call__(self, values: Any, cells: Cells) -> Any:
-        left, right = values[:, self.left].astype(float), values[:, self.right].astype(float)
-        found = np.where(self.operator == 0, left / right, np.where(self.operator == 1, left - right, left * right))
-        return np.where(abs(found) <= _LARGEST, found, np.nan)
+        left = values[:, self.left].astype(float)
+        right = values[:, self.right].astype(float)
+        is_ratio = self.operator == OPERATORS.index("/")
+        is_difference = self.operator == OPERATORS.index("-")
+        results = np.where(is_ratio, left / right, np.where(is_difference, left - right, left * right))
+        return np.where(abs(results) <= _LARGEST, results, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +253,9 @@ class Span(Step):
 
     def __call__(self, values: Any, cells: Cells) -> Any:
         seconds = cells[self.end] - cells[self.start]
-        return seconds if self.fill is None else np.where(np.isnan(seconds), self.fill, seconds)
+        if self.fill is None:
+            return seconds
+        return np.where(np.isnan(seconds), self.fill, seconds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,23 +275,36 @@ class Directions(Step):
 
     @property
     def inputs(self) -> list[dict[int, float]]:
-        shares = self.loadings**2 / (self.loadings**2).sum(axis=0)
-        return [{at: share for at, share in zip(self.columns.tolist(), own, strict=True) if share} for own in shares.T]
+        all_shares = self.loadings**2 / (self.loadings**2).sum(axis=0)
+        positions = self.columns.tolist()
+        return [
+            {position: share for position, share in zip(positions, shares, strict=True) if share}
+            for shares in all_shares.T
+        ]
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        first = [sorted(inputs, key=inputs.__getitem__)[:-3:-1] for inputs in self.inputs]
-        return [f"direction {number} ({', '.join(columns[at] for at in own)})" for number, own in enumerate(first, 1)]
+        """Each direction is named after the two columns that have the largest shares of it."""
+        names = []
+        for number, shares in enumerate(self.inputs, 1):
+            largest_first = sorted(shares, key=shares.__getitem__)[::-1]
+            sources = ", ".join(columns[position] for position in largest_first[:2])
+            names.append(f"direction {number} ({sources})")
+        return names
 
     def __call__(self, values: Any, cells: Cells) -> Any:
-        own = values[:, self.columns].astype(float)
-        own = np.minimum(np.maximum(np.where(np.isnan(own), self.centre, own), self.low), self.high)
-        return (own - self.centre) / self.scale @ self.loadings
+        numbers = values[:, self.columns].astype(float)
+        numbers = np.where(np.isnan(numbers), self.centre, numbers)
+        numbers = np.minimum(np.maximum(numbers, self.low), self.high)
+        return (numbers - self.centre) / self.scale @ self.loadings
+
+
+_STEPS_BY_KIND = {step.kind: step for step in (Words, Span, Codes, Arithmetic, Directions)}
+_LIST_FIELDS = ("terms", "piece_sizes")  # Every other list in a step's JSON was an array.
 
 
 def step_from_json(stored: Mapping[str, Any]) -> Step:
-    kinds = {kind.kind: kind for kind in (Words, Span, Codes, Arithmetic, Directions)}
-    parts = {name: value for name, value in stored.items() if name != "kind"}
-    for name, value in parts.items():
-        if isinstance(value, list) and name not in ("terms", "piece_sizes"):
-            parts[name] = np.array(value)
-    return kinds[stored["kind"]](**parts)
+    arguments = {name: value for name, value in stored.items() if name != "kind"}
+    for name, value in arguments.items():
+        if isinstance(value, list) and name not in _LIST_FIELDS:
+            arguments[name] = np.array(value)
+    return _STEPS_BY_KIND[stored["kind"]](**arguments)

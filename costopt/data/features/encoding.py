@@ -27,7 +27,7 @@ from costopt.data.schema.column_types import (
     column_from_json,
 )
 
-Values: TypeAlias = Any  # a float32 array or CSR matrix
+Values: TypeAlias = Any  # A model's matrix: a float32 array, or a CSR matrix.
 _ROWS_AT_ONCE = 20_000  # A step works in float64, on copies of its columns. This keeps those small.
 
 
@@ -43,9 +43,10 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so input takes the training form.
+    """It turns a table's features into a model's matrix. `read` gives its own columns, and `derive` adds the `steps`.
 
-    An exact encoder gives float64, for an estimator other than XGBoost. `derive` adds the columns of any `steps`.
+    XGBoost reads a sparse matrix's zeros as missing and a dense one's as 0, so new rows take the form of training.
+    An exact encoder gives float64, for an estimator other than XGBoost.
     """
 
     columns: tuple[ColumnType, ...]
@@ -60,51 +61,41 @@ class Encoder:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The matrix's columns: one for each of the table's, then the parts of its dates, and then the derived ones."""
-        own = *(one.name for one in self.columns), *(name for one in self.columns for name in one.outputs[1:])
-        return *own, *(name for step in self.steps for name in step.names(own))
+        own_names = [column.name for column in self.columns]
+        own_names += [name for column in self.columns for name in column.outputs[1:]]
+        derived_names = [name for step in self.steps for name in step.names(own_names)]
+        return *own_names, *derived_names
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The table's column behind each of the matrix's, but for the derived ones."""
+        sources = [column.name for column in self.columns]
+        sources += [column.name for column in self.columns for _ in column.outputs[1:]]
+        return tuple(sources)
 
     @property
     def n_own(self) -> int:
+        """How many of the matrix's columns are not derived."""
         return len(self.sources)
 
     @cached_property
     def inputs(self) -> list[dict[int, float]]:
         """For each of the matrix's columns, those that it comes from, with their shares of it."""
-        return [*({at: 1.0} for at in range(self.n_own)), *(inputs for step in self.steps for inputs in step.inputs)]
+        inputs = [{position: 1.0} for position in range(self.n_own)]
+        for step in self.steps:
+            inputs += step.inputs
+        return inputs
 
     @cached_property
     def text_columns(self) -> list[int]:
-        return [at for at, one in enumerate(self.columns) if isinstance(one, TextColumn)]
+        """The positions of the columns of free text."""
+        return [position for position, column in enumerate(self.columns) if isinstance(column, TextColumn)]
 
     @cached_property
     def date_columns(self) -> list[int]:
-        """Those between which a span can be taken, so none if there is only one."""
+        """The positions of the dates between which a span can be taken, so none if there is only one."""
         positions = [position for position, column in enumerate(self.columns) if isinstance(column, DateColumn)]
         return positions if len(positions) > 1 else []
-
-    def derive(self, reading: Reading, known: dict[Step, Any] | None = None) -> Values:
-        """The matrix of the table's own columns, and the derived ones. `known` keeps those for other encoders."""
-        if not self.steps:
-            return reading.values
-        known = {} if known is None else known
-        for step in self.steps:
-            if step not in known:
-                known[step] = self.columns_of(step, reading)
-        return np.hstack([reading.values, *(known[step] for step in self.steps)])
-
-    def columns_of(self, step: Step, reading: Reading) -> Values:
-        is_long = isinstance(reading.values, np.ndarray) and len(reading.values) > _ROWS_AT_ONCE
-        if is_long and not isinstance(step, Words):
-            starts = range(0, len(reading.values), _ROWS_AT_ONCE)
-            parts = (reading.rows(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
-            return np.concatenate([self.columns_of(step, part) for part in parts])
-        with np.errstate(all="ignore"):
-            return step(*reading).astype(self.dtype)
-
-    @cached_property
-    def sources(self) -> tuple[str, ...]:
-        """The table's column behind each of the matrix's, but for the derived ones."""
-        return *(one.name for one in self.columns), *(one.name for one in self.columns for _ in one.outputs[1:])
 
     @cached_property
     def levels(self) -> Mapping[int, tuple[str, ...]]:
@@ -114,24 +105,59 @@ class Encoder:
 
     @property
     def feature_types(self) -> list[str] | None:
-        return ["c" if position in self.levels else "q" for position in range(len(self.names))] if self.levels else None
-
-    def read(self, table: Table) -> Reading:
-        """`table` has the features in training order."""
-        with np.errstate(over="ignore"):
-            if self.is_sparse:
-                reading = Reading(self._sparse(table if sparse.issparse(table) else self._as_sparse(table)), {})
-            else:
-                reading = self._dense(pd.DataFrame(table.toarray()) if sparse.issparse(table) else table)
-        values = reading.values
-        infinite = np.isinf(values.data if self.is_sparse else values)
-        if infinite.any():
-            columns = np.unique(values.indices[infinite]) if self.is_sparse else np.flatnonzero(infinite.any(axis=0))
-            raise too_large([self.names[column] for column in columns])
-        return reading
+        """XGBoost's mark for each column, "c" for a category and "q" for a quantity, or None if all are quantities."""
+        if not self.levels:
+            return None
+        return ["c" if position in self.levels else "q" for position in range(len(self.names))]
 
     def transform(self, table: Table) -> Values:
+        """The whole matrix of a table that has the features in training order."""
         return self.derive(self.read(table))
+
+    def read(self, table: Table) -> Reading:
+        """The table's own columns, encoded. `table` has the features in training order."""
+        with np.errstate(over="ignore"):
+            if self.is_sparse:
+                reading = Reading(self._read_sparse(self._as_sparse(table)), {})
+            else:
+                reading = self._read_dense(_as_frame(table))
+        self._refuse_infinite(reading.values)
+        return reading
+
+    def derive(self, reading: Reading, known: dict[Step, Any] | None = None) -> Values:
+        """The matrix of the table's own columns, and the derived ones. `known` keeps those for other encoders."""
+        if not self.steps:
+            return reading.values
+        columns_by_step = {} if known is None else known
+        for step in self.steps:
+            if step not in columns_by_step:
+                columns_by_step[step] = self.columns_of(step, reading)
+        return np.hstack([reading.values, *(columns_by_step[step] for step in self.steps)])
+
+    def columns_of(self, step: Step, reading: Reading) -> Values:
+        """The columns that one step derives. A long table goes in batches, unless the step reads words."""
+        is_long = isinstance(reading.values, np.ndarray) and len(reading.values) > _ROWS_AT_ONCE
+        if is_long and not isinstance(step, Words):
+            batches = _batches(len(reading.values))
+            return np.concatenate([self.columns_of(step, reading.rows(rows)) for rows in batches])
+        with np.errstate(all="ignore"):
+            return step(reading.values, reading.cells).astype(self.dtype)
+
+    def _refuse_infinite(self, values: Values) -> None:
+        is_infinite = np.isinf(values.data if self.is_sparse else values)
+        if not is_infinite.any():
+            return
+        if self.is_sparse:
+            positions = np.unique(values.indices[is_infinite])
+        else:
+            positions = np.flatnonzero(is_infinite.any(axis=0))
+        raise too_large([self.names[position] for position in positions])
+
+    def _read_dense(self, frame: pd.DataFrame) -> Reading:
+        are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist())
+        if are_numbers and self._plain_fills is not None:
+            return Reading(self._read_plain_numbers(frame, self._plain_fills), {})
+        return self._read_by_column(frame)
 
     @cached_property
     def _plain_fills(self) -> Floats | None:
@@ -143,71 +169,90 @@ class Encoder:
             fills.append(np.nan if column.fill is None else column.fill)
         return np.array(fills, self.dtype)
 
-    def _dense(self, frame: pd.DataFrame) -> Reading:
+    def _read_plain_numbers(self, frame: pd.DataFrame, fills: Floats) -> Values:
+        """Copy all the columns at once and fill their gaps, which is far quicker than going by column."""
         values: Values = np.empty((len(frame), self.n_own), self.dtype)
-        are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist())
-        if are_numbers and self._plain_fills is not None:
-            for start in range(0, len(frame), _ROWS_AT_ONCE):
-                part = values[start : start + _ROWS_AT_ONCE]
-                part[:] = frame.iloc[start : start + _ROWS_AT_ONCE].to_numpy(self.dtype)
-                np.copyto(part, self._plain_fills, where=np.isnan(part))
-            return Reading(values, {})
+        for rows in _batches(len(frame)):
+            batch = values[rows]
+            batch[:] = frame.iloc[rows].to_numpy(self.dtype)
+            np.copyto(batch, fills, where=np.isnan(batch))
+        return values
 
-        cells: dict[int, Any] = {}
-        next_part = itertools.count(len(self.columns))
+    def _read_by_column(self, frame: pd.DataFrame) -> Reading:
+        """Let each column's type parse and encode its cells."""
+        values: Values = np.empty((len(frame), self.n_own), self.dtype)
+        exact_cells: dict[int, Any] = {}
+        part_positions = itertools.count(len(self.columns))
 
         def read_column(position: int) -> None:
-            column, given = self.columns[position], frame.iloc[:, position]
-            parsed = column.parse(given)
-            values[:, position], *parts = column.encode(parsed)
-            for part in parts:
-                values[:, next(next_part)] = part
+            column = self.columns[position]
+            cells = frame.iloc[:, position]
+            parsed = column.parse(cells)
+            values[:, position], *date_parts = column.encode(parsed)
+            for part in date_parts:
+                values[:, next(part_positions)] = part
             if isinstance(column, TextColumn):
-                cells[position] = Notes(column.as_arrow(given))
+                exact_cells[position] = Notes(column.as_arrow(cells))
             elif position in self.date_columns:
-                cells[position] = parsed[:, None]
+                exact_cells[position] = parsed[:, None]
 
         each_column(read_column, range(len(self.columns)))
-        return Reading(values, cells)
+        return Reading(values, exact_cells)
 
-    def _as_sparse(self, frame: pd.DataFrame) -> Values:
-        if not all(dtype.kind in "biuf" for dtype in frame.dtypes):
-            frame = pd.DataFrame({one.name: one.typed(frame.iloc[:, at]) for at, one in enumerate(self.columns)})
-        return sparse.csr_matrix(frame.to_numpy(float, na_value=np.nan))
+    def _as_sparse(self, table: Table) -> Values:
+        if sparse.issparse(table):
+            return table
+        if not all(dtype.kind in "biuf" for dtype in table.dtypes):
+            columns = enumerate(self.columns)
+            table = pd.DataFrame({column.name: column.typed(table.iloc[:, position]) for position, column in columns})
+        return sparse.csr_matrix(table.to_numpy(float, na_value=np.nan))
 
-    def _sparse(self, table: Table) -> Values:
-        shifted = [
-            (position, column)
+    def _read_sparse(self, table: Table) -> Values:
+        """A copy with no stored zeros, in which the columns that have knots or an origin are encoded."""
+        to_encode = {
+            position: column
             for position, column in enumerate(self.columns)
             if isinstance(column, NumberColumn) and (column.knots or column.origin)
-        ]
-        values = table.astype(float if shifted else self.dtype)
+        }
+        values = table.astype(float if to_encode else self.dtype)
         values.sum_duplicates()
         values.eliminate_zeros()
-        for position, column in shifted:
+        for position, column in to_encode.items():
             in_column = (values.indices == position) & np.isfinite(values.data)
             values.data[in_column] = column.encode(values.data[in_column])[0]
         return values.astype(self.dtype, copy=False)
 
     def to_json(self) -> dict[str, Any]:
-        exact = {"exact": True} if self.is_exact else {}
-        return {"columns": [one.to_json() for one in self.columns], "sparse": self.is_sparse, **exact}
+        stored = {"columns": [column.to_json() for column in self.columns], "sparse": self.is_sparse}
+        if self.is_exact:
+            stored["exact"] = True
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
-        return cls(tuple(map(column_from_json, stored["columns"])), stored["sparse"], stored.get("exact") is True)
+        columns = tuple(map(column_from_json, stored["columns"]))
+        return cls(columns, is_sparse=stored["sparse"], is_exact=stored.get("exact") is True)
+
+
+def _as_frame(table: Table) -> pd.DataFrame:
+    return pd.DataFrame(table.toarray()) if sparse.issparse(table) else table
+
+
+def _batches(n_rows: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE)]
 
 
 def hiding(values: Values, columns: Sequence[int]) -> Values:
     """A copy in which these columns are zero."""
     if not len(columns):
         return values
-    values = values.copy()
-    values[:, list(columns)] = 0
-    return values
+    copied = values.copy()
+    copied[:, list(columns)] = 0
+    return copied
 
 
 def too_large(names: Sequence[str]) -> ValueError:
+    """The error for columns whose numbers do not fit in the matrix."""
     return ValueError(
         f"The column {listed(names)} holds infinite values, or values too large for float32. Replace them with a "
         "finite number, or with NaN for missing."
@@ -223,13 +268,16 @@ class ColumnErrors(ValueError):
 
 
 def each_column(read: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
-    """What `read` gives for each. Their errors are raised together."""
-    results, errors = [], []
+    """What `read` gives for each column. The errors of all the columns are raised together."""
+    results = []
+    errors = []
     for column in columns:
         try:
             results.append(read(column))
         except ValueError as error:
             errors.append(error)
+    if len(errors) == 1:
+        raise errors[0]
     if errors:
-        raise errors[0] if len(errors) == 1 else ColumnErrors("\n".join(map(str, errors)), errors)
+        raise ColumnErrors("\n".join(map(str, errors)), errors)
     return results

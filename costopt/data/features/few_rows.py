@@ -4,7 +4,7 @@ Only plain cells are read here. Any other sends its rows the usual way, which al
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,29 +16,56 @@ from costopt.data.features.encoding import Reading
 from costopt.data.schema.column_types import NotPlain, NumberColumn
 from costopt.data.schema.schema import Schema
 
+Row: TypeAlias = Mapping[str, Any]  # Its cells, by the name of their column.
 _MOST_ROWS = 100  # By here, whole columns are about as quick.
 
 
 class FewRows:
-    """It reads a schema's features, and the cost columns that are named."""
+    """A reader of a schema's features, and of the cost columns that are named."""
 
     def __init__(self, schema: Schema, cost_columns: Sequence[Any] = ()) -> None:
         self._schema = schema
-        self._amounts: dict[Any, NumberColumn] = {name: schema.numbers(name) for name in cost_columns}
+        self._cost_columns: dict[Any, NumberColumn] = {name: schema.numbers(name) for name in cost_columns}
 
     def read(self, X: Any) -> tuple[Reading, dict[Any, Floats]] | None:
-        """The features and the cost columns, as a table would give them, or None if X must go as one."""
-        if (rows := self._rows(X)) is None:
+        """The features and the cost columns, as a table would give them, or None if X must be read as a table."""
+        rows = self._as_rows(X)
+        if rows is None:
             return None
         try:
             values = [self._encoded(row) for row in rows]
-            amounts = {name: [_amount(own, row[own.name]) for row in rows] for name, own in self._amounts.items()}
+            amounts = {name: _amounts(column, rows) for name, column in self._cost_columns.items()}
         except (NotPlain, KeyError):
             return None
-        reading = Reading(np.array(values, self._schema.encoder.dtype), self._cells(rows))
-        return reading, {name: np.array(column) for name, column in amounts.items()}
+        reading = Reading(np.array(values, self._schema.encoder.dtype), self._exact_cells(rows))
+        return reading, amounts
 
-    def _cells(self, rows: Sequence[Mapping[str, Any]]) -> dict[int, Any]:
+    def _as_rows(self, X: Any) -> Sequence[Row] | None:
+        """X as a list of rows, if it is a few records or a DataFrame of one row."""
+        if self._schema.is_sparse:
+            return None
+        if isinstance(X, pd.DataFrame) and len(X) == 1:
+            names = map(str, X.columns.tolist())
+            row = dict(zip(names, X.to_numpy(object)[0], strict=True))
+            has_repeated_names = len(row) < X.shape[1]
+            return None if has_repeated_names else [row]
+        rows = as_records(X)
+        if rows and len(rows) <= _MOST_ROWS:
+            return rows
+        return None
+
+    def _encoded(self, row: Row) -> list[float]:
+        """One row of the matrix: a value for each column, and then the parts of any dates."""
+        values = []
+        date_parts = []
+        for column in self._schema.columns:
+            value, *parts = column.encode_cell(row[column.name])
+            values.append(value)
+            date_parts += parts
+        return values + date_parts
+
+    def _exact_cells(self, rows: Sequence[Row]) -> dict[int, Any]:
+        """The free text and the exact dates, from which columns are derived."""
         encoder = self._schema.encoder
         cells: dict[int, Any] = {}
         for position in encoder.text_columns:
@@ -48,25 +75,10 @@ class FewRows:
             cells[position] = np.array([[column.parse_cell(row[column.name])] for row in rows])
         return cells
 
-    def _rows(self, X: Any) -> Sequence[Mapping[str, Any]] | None:
-        if self._schema.is_sparse:
-            return None
-        if isinstance(X, pd.DataFrame) and len(X) == 1:
-            row = dict(zip(map(str, X.columns.tolist()), X.to_numpy(object)[0], strict=True))
-            return [row] if len(row) == X.shape[1] else None
-        rows = as_records(X)
-        return rows if rows and len(rows) <= _MOST_ROWS else None
 
-    def _encoded(self, row: Mapping[str, Any]) -> list[float]:
-        first, parts = [], []
-        for own in self._schema.columns:
-            value, *more = own.encode_cell(row[own.name])
-            first.append(value)
-            parts += more
-        return first + parts
-
-
-def _amount(own: NumberColumn, cell: Any) -> float:
-    if not abs(value := own.parse_cell(cell)) <= MAX_COST:
+def _amounts(column: NumberColumn, rows: Sequence[Row]) -> Floats:
+    """A cost column's numbers. A gap or a huge number is not plain, since it needs an error."""
+    amounts = [column.parse_cell(row[column.name]) for row in rows]
+    if not all(abs(amount) <= MAX_COST for amount in amounts):
         raise NotPlain
-    return value
+    return np.array(amounts)

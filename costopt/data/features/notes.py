@@ -1,4 +1,8 @@
-"""A column of free text, cut into words once. Python sees each distinct word, and Arrow and NumPy do the rest."""
+"""A column of free text, cut into words once. Python sees each distinct word, and Arrow and NumPy do the rest.
+
+An *item* is what is counted in a text: a word, a pair of neighbouring words, or the use of capitals.
+A *term* is what a model has a weight for. A word gives several, itself and its pieces. Any other item is one term.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +19,10 @@ from costopt._base.words import CAPITALS, SPELLINGS, Spelling
 
 
 class Vocabulary(Protocol):
-    """`weights` has a row for each of `terms`. With `is_damped`, an item that comes n times counts 1 + ln n."""
+    """The terms that a model knows, and how it finds and counts them.
+
+    `weights` has a row for each of `terms`. With `is_damped`, an item that comes n times counts 1 + ln n.
+    """
 
     @property
     def terms(self) -> Sequence[str]: ...
@@ -34,7 +41,10 @@ class Vocabulary(Protocol):
 
 
 class Items(NamedTuple):
-    """`counts` is a sparse matrix of rows by items, as `Spelling.items` gives them: `words`, and then `others`."""
+    """How often each row has each item.
+
+    `counts` is a sparse matrix of rows by items. Its columns are the `words`, and then the `others`.
+    """
 
     counts: Any
     n_words: Ints
@@ -43,7 +53,7 @@ class Items(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """`of_items` is a sparse matrix of items by terms, and `names` are the terms."""
+    """The terms that each item gives. `of_items` is a sparse matrix of items by terms, and `names` are the terms."""
 
     of_items: Any
     names: pa.Array
@@ -51,20 +61,20 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Notes:
-    """The rows of `cells` at `positions`, or all of them. Its parts share the work that any of them has done."""
+    """The texts in `cells` at `positions`, or all of them. Its subsets share the work that any of them has done."""
 
     cells: pa.Array
     positions: Ints | None = None
-    _done: dict[Any, Any] = field(default_factory=dict)
+    _cache: dict[Any, Any] = field(default_factory=dict)
 
     def __getitem__(self, rows: Any) -> "Notes":
         positions = np.arange(len(self.cells)) if self.positions is None else self.positions
         return replace(self, positions=positions[rows])
 
     def counts(self, spelling: Spelling, is_damped: bool, dtype: type = np.float32) -> Any:
-        """These rows by items."""
-        counts = self._items(spelling).counts
-        counts = counts.copy() if self.positions is None else counts[self.positions]
+        """How much each item counts in each of these rows, as a new sparse matrix."""
+        all_counts = self._items(spelling).counts
+        counts = all_counts.copy() if self.positions is None else all_counts[self.positions]
         counts = counts.astype(dtype, copy=False)
         if is_damped:
             np.log(counts.data, out=counts.data)
@@ -72,82 +82,124 @@ class Notes:
         return counts
 
     def n_words(self, spelling: Spelling) -> Ints:
+        """The number of words in each of these rows."""
         n_words = self._items(spelling).n_words
         return n_words if self.positions is None else n_words[self.positions]
 
     def terms(self, spelling: Spelling, piece_sizes: Sequence[int]) -> Terms:
+        """The terms of all the cells, and not only of these rows."""
         key = spelling.name, tuple(piece_sizes)
-        if key not in self._done:
-            self._done[key] = _terms_of(self._items(spelling), spelling, piece_sizes)
-        return self._done[key]
+        if key not in self._cache:
+            self._cache[key] = _terms_of(self._items(spelling), spelling, piece_sizes)
+        return self._cache[key]
 
     def n_letters(self) -> int:
-        return int(pc.sum(pc.binary_length(self.cells)).as_py() or 0)
+        """The length of all the cells together, in bytes."""
+        total = pc.sum(pc.binary_length(self.cells)).as_py()
+        return 0 if total is None else int(total)
 
     def term_sums(self, vocabulary: Vocabulary) -> tuple[Floats, Floats]:
         """For each row, the sum of its terms' rows of weights, and its number of words."""
         spelling = SPELLINGS[vocabulary.spelling]
         terms = self.terms(spelling, vocabulary.piece_sizes)
-        columns = pc.index_in(pa.array(vocabulary.terms, terms.names.type), terms.names).fill_null(-1).to_numpy()
-        of_items = terms.of_items[:, columns[columns >= 0]]
-        known = np.flatnonzero(of_items.getnnz(axis=1))
-        by_item = of_items[known] @ vocabulary.weights[columns >= 0]
-        sums = self.counts(spelling, vocabulary.is_damped, float)[:, known] @ by_item
+        wanted_terms = pa.array(vocabulary.terms, terms.names.type)
+        term_positions = pc.index_in(wanted_terms, terms.names).fill_null(-1).to_numpy()
+        is_in_cells = term_positions >= 0
+
+        items_by_terms = terms.of_items[:, term_positions[is_in_cells]]
+        weighted_items = np.flatnonzero(items_by_terms.getnnz(axis=1))
+        item_weights = items_by_terms[weighted_items] @ vocabulary.weights[is_in_cells]
+        sums = self.counts(spelling, vocabulary.is_damped, float)[:, weighted_items] @ item_weights
         return sums, self.n_words(spelling)[:, None].astype(float)
 
     def _items(self, spelling: Spelling) -> Items:
-        if spelling.name not in self._done:
-            self._done[spelling.name] = _items_of(self.cells, spelling)
+        if spelling.name not in self._cache:
+            self._cache[spelling.name] = _items_of(self.cells, spelling)
             pa.default_memory_pool().release_unused()  # Arrow would keep all that it took, which NumPy cannot use.
-        return self._done[spelling.name]
+        return self._cache[spelling.name]
+
+
+class _Occurrences(NamedTuple):
+    """Every place where a chunk, a word or a pair stands, in reading order: its row, and its code among `distinct`."""
+
+    rows: Ints
+    codes: Ints
+    distinct: pa.Array
+
+    def counted(self, n_rows: int) -> Any:
+        """A sparse matrix of rows by the distinct ones."""
+        return _counted(self.rows, self.codes, (n_rows, len(self.distinct)))
 
 
 def _items_of(cells: pa.Array, spelling: Spelling) -> Items:
-    # A chunk is what stands between two spaces, such as "(late-fee)". It may hold several words, or none.
-    by_row = pc.utf8_split_whitespace(cells.fill_null(""))
-    chunks = by_row.flatten().dictionary_encode()
-    row_of_chunk = pc.list_parent_indices(by_row).to_numpy().astype(np.int32)
-    del by_row
-    distinct_chunks, chunk_codes = chunks.dictionary.to_pylist(), chunks.indices.to_numpy()
-    chunk_words = pa.array([spelling.words(chunk) for chunk in distinct_chunks], pa.list_(pa.large_string()))
-    words = chunk_words.flatten().dictionary_encode()
-    in_order = pa.ListArray.from_arrays(chunk_words.offsets, words.indices).take(chunks.indices)
-    word_codes = in_order.flatten().to_numpy()
-    rows = np.repeat(row_of_chunk, pc.list_value_length(in_order).to_numpy())
+    """Count the words, the pairs and the capitals of every cell."""
+    n_rows = len(cells)
+    chunks = _chunks_in(cells)
+    words = _words_in(chunks, spelling)
+    pairs = _pairs_in(words, spelling)
 
-    distinct_words = words.dictionary.to_pylist()
-    loose = pa.array(map(spelling.loose, distinct_words), pa.large_string()).dictionary_encode()
-    pair_rows, pair_codes, pairs = _pairs(rows, loose.indices.to_numpy()[word_codes], loose.dictionary)
-    n_capitals = np.array([spelling.n_capitals(chunk) for chunk in distinct_chunks], np.float32)
-    capitals = np.bincount(row_of_chunk, n_capitals[chunk_codes], len(cells)).astype(np.float32)
+    capitals_by_chunk = np.array([spelling.n_capitals(chunk) for chunk in chunks.distinct.to_pylist()], np.float32)
+    capitals_by_row = np.bincount(chunks.rows, capitals_by_chunk[chunks.codes], n_rows).astype(np.float32)
 
-    blocks = [
-        _counted(rows, word_codes, (len(cells), len(distinct_words))),
-        _counted(pair_rows, pair_codes, (len(cells), len(pairs))),
-        sparse.csr_matrix(capitals[:, None]),
-    ]
-    others = pa.concat_arrays([pairs, pa.array([CAPITALS], pairs.type)])
-    return Items(sparse.hstack(blocks, "csr"), np.bincount(rows, minlength=len(cells)), distinct_words, others)
+    blocks = [words.counted(n_rows), pairs.counted(n_rows), sparse.csr_matrix(capitals_by_row[:, None])]
+    return Items(
+        counts=sparse.hstack(blocks, "csr"),
+        n_words=np.bincount(words.rows, minlength=n_rows),
+        words=words.distinct.to_pylist(),
+        others=pa.concat_arrays([pairs.distinct, pa.array([CAPITALS], pairs.distinct.type)]),
+    )
 
 
-def _pairs(rows: Ints, codes: Ints, words: pa.Array) -> tuple[Ints, Ints, pa.Array]:
-    """For each pair of neighbouring words, its row and its code. Also the pair that each code stands for."""
-    are_neighbours = rows[1:] == rows[:-1]
-    keys = codes[:-1][are_neighbours].astype(np.int64) * len(words) + codes[1:][are_neighbours]
-    pair_codes, keys = pd.factorize(keys)
-    firsts, seconds = np.divmod(keys, max(len(words), 1))
-    pairs = pc.binary_join_element_wise(words.take(firsts), words.take(seconds), pa.scalar(" ", words.type))
-    return rows[1:][are_neighbours], pair_codes.astype(np.int32), pairs
+def _chunks_in(cells: pa.Array) -> _Occurrences:
+    """A chunk is what stands between two spaces, such as "(late-fee)". It may hold several words, or none."""
+    chunks_by_row = pc.utf8_split_whitespace(cells.fill_null(""))
+    encoded = chunks_by_row.flatten().dictionary_encode()
+    rows = pc.list_parent_indices(chunks_by_row).to_numpy().astype(np.int32)
+    return _Occurrences(rows, encoded.indices.to_numpy(), encoded.dictionary)
+
+
+def _words_in(chunks: _Occurrences, spelling: Spelling) -> _Occurrences:
+    """Cut each distinct chunk into words, and put those words wherever the chunk stands."""
+    word_lists = [spelling.words(chunk) for chunk in chunks.distinct.to_pylist()]
+    words_by_chunk = pa.array(word_lists, pa.list_(pa.large_string()))
+    del word_lists  # Python's strings take several times the memory of Arrow's.
+    encoded = words_by_chunk.flatten().dictionary_encode()
+    codes_by_chunk = pa.ListArray.from_arrays(words_by_chunk.offsets, encoded.indices)
+    codes_by_place = codes_by_chunk.take(pa.array(chunks.codes))
+    rows = np.repeat(chunks.rows, pc.list_value_length(codes_by_place).to_numpy())
+    return _Occurrences(rows, codes_by_place.flatten().to_numpy(), encoded.dictionary)
+
+
+def _pairs_in(words: _Occurrences, spelling: Spelling) -> _Occurrences:
+    """The pairs of neighbouring words within a row, with each word in its loose form."""
+    encoded = pa.array(map(spelling.loose, words.distinct.to_pylist()), pa.large_string()).dictionary_encode()
+    loose_words = encoded.dictionary
+    loose_codes = encoded.indices.to_numpy()[words.codes]
+
+    # A pair's key is a number of two digits, which are the codes of its words.
+    base = max(len(loose_words), 1)
+    are_neighbours = words.rows[1:] == words.rows[:-1]
+    keys = loose_codes[:-1][are_neighbours].astype(np.int64) * base + loose_codes[1:][are_neighbours]
+    pair_codes, distinct_keys = pd.factorize(keys)
+    del keys  # It has 8 bytes for each word of the whole column.
+
+    firsts, seconds = np.divmod(distinct_keys, base)
+    space = pa.scalar(" ", loose_words.type)
+    pairs = pc.binary_join_element_wise(loose_words.take(firsts), loose_words.take(seconds), space)
+    return _Occurrences(words.rows[1:][are_neighbours], pair_codes.astype(np.int32), pairs)
 
 
 def _counted(rows: Ints, codes: Ints, shape: tuple[int, int]) -> Any:
+    """A sparse matrix of how often each row has each code."""
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, codes)), shape)
 
 
 def _terms_of(items: Items, spelling: Spelling, piece_sizes: Sequence[int]) -> Terms:
-    by_word = pa.array((spelling.terms(word, piece_sizes) for word in items.words), pa.list_(pa.large_string()))
-    terms = by_word.flatten().dictionary_encode()
-    shape = len(items.words), len(terms.dictionary)
-    of_words = _counted(pc.list_parent_indices(by_word).to_numpy(), terms.indices.to_numpy(), shape)
-    of_items = sparse.block_diag([of_words, sparse.identity(len(items.others), np.float32)], "csc")
-    return Terms(sparse.csc_matrix(of_items), pa.concat_arrays([terms.dictionary, items.others]))
+    """Each word gives the terms that the spelling finds in it, and each other item is a term itself."""
+    terms_by_word = pa.array((spelling.terms(word, piece_sizes) for word in items.words), pa.list_(pa.large_string()))
+    encoded = terms_by_word.flatten().dictionary_encode()
+    shape = len(items.words), len(encoded.dictionary)
+    words_by_terms = _counted(pc.list_parent_indices(terms_by_word).to_numpy(), encoded.indices.to_numpy(), shape)
+    others_by_terms = sparse.identity(len(items.others), np.float32)
+    items_by_terms = sparse.block_diag([words_by_terms, others_by_terms], "csc")
+    return Terms(sparse.csc_matrix(items_by_terms), pa.concat_arrays([encoded.dictionary, items.others]))

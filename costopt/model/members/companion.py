@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,22 +10,28 @@ from scipy import sparse
 from costopt._base.arrays import ArrayRecord, Floats, Ints
 from costopt.data.features.encoding import Values
 from costopt.model.classifier import Fitted
-from costopt.model.members.base import Predictor
+from costopt.model.members.base import Predictor, SavedPredictor
 from costopt.model.transformer_file import dump_transformer
 
-# They bound the width of the dense matrix, which the companions' time and memory follow.
-MOST_COLUMNS, _MOST_LEVELS, _MOST_INDICATORS = 256, 40, 400
+# These three bound the width of the dense matrix, which the companions' time and memory follow.
+MOST_COLUMNS = 256
+_MOST_LEVELS = 40  # Of one column.
+_MOST_INDICATORS = 400  # Of all the columns together.
 # Outliers are squeezed towards this many standard deviations.
 _SOFT_LIMIT = 3
+_HARD_LIMIT = 1e6  # It keeps the square of a standard score finite.
+_GAP_CODE = -1  # A gap in a category is one more level.
+_LEAST_IMPORTANCE = 0.01  # As a share of the mean importance. No column then drops out of the distances.
 _NEIGHBOURS = (1, 3, 8)  # Near, middling and wider views of a row. Saved models depend on these.
 _ROWS_AT_ONCE = 16_384  # It bounds the memory of the dense, standardised rows.
 
 
 @dataclass(frozen=True, eq=False)
 class Standardiser(ArrayRecord):
-    """The output has the `numbers`, then a mark for each of the `gaps`, then one for each of `level_codes`.
+    """It turns the trees' matrix into dense columns of one scale, with no gaps and no codes.
 
-    Those three hold positions in the input, as does `level_columns`. Each output is multiplied by its `factors`.
+    The output has the `numbers`, then a mark for each of the `gaps`, then one for each of `level_codes`.
+    `numbers`, `gaps` and `level_columns` hold positions in the input. Each output is multiplied by its `factors`.
     """
 
     numbers: Ints
@@ -38,30 +44,38 @@ class Standardiser(ArrayRecord):
 
     @classmethod
     def fit(cls, values: Values, y: Ints, categorical: Collection[int]) -> Self:
-        kept = _most_telling(values, y, categorical)
-        numbers = np.array([column for column in kept if column not in categorical], int)
-        known = np.ma.masked_invalid(_dense(values[:, numbers]).astype(float))
-        means, deviations = (np.ma.filled(one, 0.0) for one in (known.mean(axis=0), known.std(axis=0)))
-        levels: list[tuple[int, int, int]] = []
-        for column in (column for column in kept if column in categorical):
-            codes, counts = np.unique(np.nan_to_num(values[:, column], nan=-1).astype(int), return_counts=True)
-            levels += sorted(zip((-counts).tolist(), [column] * len(codes), codes.tolist(), strict=True))[:_MOST_LEVELS]
-        _, columns, codes = np.array(sorted(levels)[:_MOST_INDICATORS], int).reshape(-1, 3).T
-        gaps = numbers[np.ma.getmaskarray(known).any(axis=0)]
-        factors = np.ones(len(numbers) + len(gaps) + len(codes))
-        return cls(numbers, means, np.where(deviations > 0, deviations, 1.0), gaps, columns, codes, factors)
+        """Learn the scales and the levels from these rows. `categorical` has the positions of the columns of codes."""
+        columns = _most_telling(values, y, categorical)
+        numbers = np.array([column for column in columns if column not in categorical], int)
+        masked = np.ma.masked_invalid(_dense(values[:, numbers]).astype(float))
+        deviations = np.ma.filled(masked.std(axis=0), 0.0)
+        gaps = numbers[np.ma.getmaskarray(masked).any(axis=0)]
+        levels = _commonest_levels(values, [column for column in columns if column in categorical])
+        return cls(
+            numbers=numbers,
+            means=np.ma.filled(masked.mean(axis=0), 0.0),
+            deviations=np.where(deviations > 0, deviations, 1.0),
+            gaps=gaps,
+            level_columns=np.array([level.column for level in levels], int),
+            level_codes=np.array([level.code for level in levels], int),
+            factors=np.ones(len(numbers) + len(gaps) + len(levels)),
+        )
 
     def weighted(self, importances: Floats) -> Self:
-        """Distances then count each input column by the importance of all its outputs."""
+        """A copy under which distances count each input column by the importance of all its outputs."""
         sources = np.concatenate([self.numbers, self.gaps, self.level_columns])
         totals = np.bincount(sources, importances)[sources]
-        return replace(self, factors=np.sqrt(totals / (totals.mean() or 1.0) + 0.01))
+        if totals.mean():
+            totals = totals / totals.mean()
+        return replace(self, factors=np.sqrt(totals + _LEAST_IMPORTANCE))
 
     def transform(self, values: Values) -> Floats:
-        scores = np.nan_to_num((_dense(values[:, self.numbers]) - self.means) / self.deviations).clip(-1e6, 1e6)
+        scores = np.nan_to_num((_dense(values[:, self.numbers]) - self.means) / self.deviations)
+        scores = scores.clip(-_HARD_LIMIT, _HARD_LIMIT)
         scores /= np.sqrt(1 + (scores / _SOFT_LIMIT) ** 2)
-        levels = np.nan_to_num(_dense(values[:, self.level_columns]), nan=-1) == self.level_codes
-        return (np.hstack([scores, np.isnan(_dense(values[:, self.gaps])), levels]) * self.factors).astype(np.float32)
+        is_gap = np.isnan(_dense(values[:, self.gaps]))
+        has_level = np.nan_to_num(_dense(values[:, self.level_columns]), nan=_GAP_CODE) == self.level_codes
+        return (np.hstack([scores, is_gap, has_level]) * self.factors).astype(np.float32)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -73,69 +87,108 @@ def _dense(values: Values) -> Floats:
     return values.toarray() if sparse.issparse(values) else values
 
 
+class _Level(NamedTuple):
+    n_rows: int
+    column: int
+    code: int
+
+
+def _commonest_levels(values: Values, columns: Sequence[int]) -> list[_Level]:
+    """The levels of these columns that get a mark of their own, the commonest first."""
+    levels = []
+    for column in columns:
+        codes, counts = np.unique(np.nan_to_num(values[:, column], nan=_GAP_CODE).astype(int), return_counts=True)
+        in_column = [_Level(count, column, code) for count, code in zip(counts.tolist(), codes.tolist(), strict=True)]
+        levels += _commonest_first(in_column)[:_MOST_LEVELS]
+    return _commonest_first(levels)[:_MOST_INDICATORS]
+
+
+def _commonest_first(levels: Sequence[_Level]) -> list[_Level]:
+    return sorted(levels, key=lambda level: (-level.n_rows, level.column, level.code))
+
+
 def _most_telling(values: Values, y: Ints, categorical: Collection[int]) -> list[int]:
-    """Of a wide table, the categories and then the numbers whose means differ most between the classes."""
+    """The columns to keep. Of a wide table, the categories and then the numbers whose means differ most by class."""
     if values.shape[1] <= MOST_COLUMNS:
         return list(range(values.shape[1]))
     filled = sparse.csr_matrix(values, dtype=float)
     np.nan_to_num(filled.data, copy=False)
-    members = np.eye(y.max() + 1)[y]
-    sums, squares = filled.T @ members, filled.multiply(filled).T @ np.ones(len(y))
-    level = sums.sum(axis=1) ** 2 / len(y)
-    between = (sums**2 / np.maximum(members.sum(axis=0), 1)).sum(axis=1) - level
-    explained = between / np.maximum(squares - level, 1e-12)
-    explained[list(categorical)] = np.inf
-    return sorted(np.argsort(-explained, kind="stable")[:MOST_COLUMNS].tolist())
+    is_in_class = np.eye(y.max() + 1)[y]
+    class_sizes = np.maximum(is_in_class.sum(axis=0), 1)
+
+    # This is an analysis of variance: the sum of squares between the classes, as a share of the whole sum of squares.
+    class_sums = filled.T @ is_in_class
+    raw_squares = filled.multiply(filled).T @ np.ones(len(y))
+    squares_of_mean = class_sums.sum(axis=1) ** 2 / len(y)
+    between_classes = (class_sums**2 / class_sizes).sum(axis=1) - squares_of_mean
+    share_explained = between_classes / np.maximum(raw_squares - squares_of_mean, 1e-12)
+
+    share_explained[list(categorical)] = np.inf
+    return sorted(np.argsort(-share_explained, kind="stable")[:MOST_COLUMNS].tolist())
 
 
 @dataclass(frozen=True, eq=False)
 class Distances:
-    """`indexes` has a fitted NearestNeighbors for each class. `floor` keeps the logarithm of a tie finite."""
+    """It describes a row by how far it lies from the nearest training rows of each class.
+
+    `indexes` has a fitted NearestNeighbors for each class. `floor` keeps the logarithm of a tie finite.
+    """
 
     indexes: Sequence[Any]
     floor: float
 
     def transform(self, rows: Floats, own_class: Ints | None = None) -> Floats:
-        """Logs of the mean distances to the nearest rows. For the training rows, `own_class` leaves each itself out."""
-        most, means = max(_NEIGHBOURS), []
+        """Logs of the mean distances to the nearest rows.
+
+        For the training rows, pass their classes as `own_class`, so that none counts as its own neighbour.
+        """
+        n_wanted = max(_NEIGHBOURS) + 1
+        means = []
         for position, index in enumerate(self.indexes):
-            found = index.kneighbors(rows, min(most + 1, index.n_samples_fit_))[0]
-            found = np.pad(found, ((0, 0), (0, most + 1 - found.shape[1])), "edge")
+            distances, _ = index.kneighbors(rows, min(n_wanted, index.n_samples_fit_))
+            # A class with too few rows repeats its farthest one.
+            distances = np.pad(distances, ((0, 0), (0, n_wanted - distances.shape[1])), "edge")
             if own_class is not None:
-                found[own_class == position, :-1] = found[own_class == position, 1:]
-            means += [found[:, :count].mean(axis=1) for count in _NEIGHBOURS]
+                is_in_class = own_class == position
+                distances[is_in_class, :-1] = distances[is_in_class, 1:]
+            means += [distances[:, :count].mean(axis=1) for count in _NEIGHBOURS]
         return np.log1p(np.column_stack(means) / self.floor)
 
 
 @dataclass(frozen=True, eq=False)
 class CompanionPredictor(Predictor):
+    """A classifier that reads the standardised rows, or with `distances` their distances to each class."""
+
     standardiser: Standardiser
     classifier: Fitted
     distances: Distances | None = None
 
     def margins(self, values: Values) -> Floats:
-        parts = []
+        batches = []
         for start in range(0, values.shape[0], _ROWS_AT_ONCE):
             rows = self.standardiser.transform(values[start : start + _ROWS_AT_ONCE])
-            parts.append(self.classifier.margins(self.distances.transform(rows) if self.distances else rows))
-        return np.concatenate(parts)
+            if self.distances is not None:
+                rows = self.distances.transform(rows)
+            batches.append(self.classifier.margins(rows))
+        return np.concatenate(batches)
 
     @property
     def estimators(self) -> list[Any]:
-        return [self.classifier.estimator, *(self.distances.indexes if self.distances else ())]
+        if self.distances is None:
+            return [self.classifier.estimator]
+        return [self.classifier.estimator, *self.distances.indexes]
 
-    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+    def saved(self) -> SavedPredictor:
         stored = {
             "standardiser": self.standardiser.to_json(),
             **self.classifier.to_json(),
-            "floor": self.distances and self.distances.floor,
+            "floor": None if self.distances is None else self.distances.floor,
         }
-        return "companion-{}.skops", dump_transformer(self.estimators, "companion"), {"companion": stored}
+        content = dump_transformer(self.estimators, "companion")
+        return SavedPredictor("companion-{}.skops", content, {"companion": stored})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], estimators: Sequence[Any]) -> "CompanionPredictor":
-        return cls(
-            Standardiser.from_json(stored["standardiser"]),
-            Fitted.from_json(stored, estimators[0]),
-            Distances(estimators[1:], float(stored["floor"])) if stored["floor"] else None,
-        )
+        classifier, *indexes = estimators
+        distances = Distances(indexes, float(stored["floor"])) if stored["floor"] else None
+        return cls(Standardiser.from_json(stored["standardiser"]), Fitted.from_json(stored, classifier), distances)

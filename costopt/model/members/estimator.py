@@ -14,47 +14,60 @@ from costopt.data.features.preprocessing import Features
 from costopt.data.schema.column_types import EmptyColumn, RawColumn, TextColumn
 from costopt.data.schema.schema import Schema
 from costopt.model.classifier import Fitted, last_step
-from costopt.model.members.base import Predictor
+from costopt.model.members.base import Predictor, SavedPredictor
 from costopt.model.transformer_file import dump_transformer
 
 ESTIMATOR = "estimator"
 
 
 class _AsGiven(Features):
+    """It hands a wrapper's classifier the features as they came: as an array, if training had no names."""
+
     def transform(self, features: Table, schema: Schema) -> Values:
-        return features.to_numpy() if isinstance(features, pd.DataFrame) and not schema.inputs.named else features
+        if isinstance(features, pd.DataFrame) and not schema.inputs.named:
+            return features.to_numpy()
+        return features
 
 
 def plain_features(schema: Schema) -> Features:
-    """With no preprocessor."""
-    return _AsGiven(schema.encoder) if is_left_unread(schema) else Features(schema.encoder)
+    """The way to a member's matrix where there is no preprocessor and no derived column."""
+    if is_left_unread(schema):
+        return _AsGiven(schema.encoder)
+    return Features(schema.encoder)
 
 
 def is_left_unread(schema: Schema) -> bool:
-    """A wrapper's schema reads no column, and leaves all of them to its classifier."""
+    """Whether this is a wrapper's schema, which reads no column and leaves all of them to its classifier."""
     return all(isinstance(column, RawColumn) for column in schema.columns)
 
 
 def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -> Any:
     """The matrix as a DataFrame with categories, unless it is sparse, or has neither names nor categories."""
-    if not encoder.is_exact or encoder.is_sparse:  # Only a wrapper's is not exact, and its columns are as given.
+    # Only a wrapper's encoder is not exact, and its columns are as they were given.
+    if not encoder.is_exact or encoder.is_sparse:
         return values
+
     # Many classifiers refuse a column with no value at all, and a pipeline may name it, so it becomes zeros.
     # So does free text, for which its derived columns stand.
-    empty = tuple(at for at, column in enumerate(encoder.columns) if isinstance(column, EmptyColumn | TextColumn))
-    values, is_unnamed = hiding(values, hidden + empty), encoder.names == tuple(map(str, range(len(encoder.names))))
+    empty = [
+        position for position, column in enumerate(encoder.columns) if isinstance(column, EmptyColumn | TextColumn)
+    ]
+    visible = hiding(values, [*hidden, *empty])
+    is_unnamed = encoder.names == tuple(map(str, range(len(encoder.names))))
     if is_unnamed and not encoder.levels:
-        return values
-    frame = pd.DataFrame(values, columns=None if is_unnamed else encoder.names)
-    for position, levels in ((at, own) for at, own in encoder.levels.items() if at not in empty):
-        codes = np.nan_to_num(values[:, position], nan=-1).astype(int)
-        frame.isetitem(position, pd.Categorical.from_codes(codes, levels))
+        return visible
+
+    frame = pd.DataFrame(visible, columns=None if is_unnamed else encoder.names)
+    for position, levels in encoder.levels.items():
+        if position not in empty:
+            codes = np.nan_to_num(visible[:, position], nan=-1).astype(int)
+            frame.isetitem(position, pd.Categorical.from_codes(codes, levels))
     return frame
 
 
 @dataclass(frozen=True, eq=False)
 class EstimatorPredictor(Predictor):
-    """The `hidden` columns are zero for every row, as they were in training."""
+    """The user's own fitted classifier. The `hidden` columns are zero for every row, as they were in training."""
 
     classifier: Fitted
     encoder: Encoder
@@ -62,7 +75,10 @@ class EstimatorPredictor(Predictor):
 
     @property
     def title(self) -> str:
-        return "a constant" if (own := self.classifier.estimator) is None else type(last_step(own)).__name__
+        estimator = self.classifier.estimator
+        if estimator is None:
+            return "a constant"
+        return type(last_step(estimator)).__name__
 
     def input_for(self, values: Values) -> Any:
         return estimator_input(values, self.encoder, self.hidden)
@@ -78,13 +94,16 @@ class EstimatorPredictor(Predictor):
         return [self.classifier.estimator]
 
     def importances(self) -> dict[int, float] | None:
-        """Its own, if they are by column. A pipeline's would be of other columns."""
-        found: Any = getattr(self.classifier.estimator, "feature_importances_", None)
-        return dict(enumerate(map(float, found))) if np.shape(found) == (len(self.encoder.names),) else None
+        """The estimator's own importances, if it has one for each column. A pipeline's would be of other columns."""
+        importances: Any = getattr(self.classifier.estimator, "feature_importances_", None)
+        if np.shape(importances) != (len(self.encoder.names),):
+            return None
+        return dict(enumerate(map(float, importances)))
 
-    def saved(self) -> tuple[str, bytes, dict[str, Any]]:
+    def saved(self) -> SavedPredictor:
         stored = self.classifier.to_json() | {"hidden": self.hidden}
-        return "estimator-{}.skops", dump_transformer(self.classifier.estimator, ESTIMATOR), {ESTIMATOR: stored}
+        content = dump_transformer(self.classifier.estimator, ESTIMATOR)
+        return SavedPredictor("estimator-{}.skops", content, {ESTIMATOR: stored})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], estimator: Any, encoder: Encoder) -> "EstimatorPredictor":

@@ -11,6 +11,7 @@ from costopt._base.arrays import Floats
 
 Tree: TypeAlias = dict[str, Any]  # As in XGBoost's JSON, where a leaf's value is its entry in "split_conditions".
 LEAF = -1  # The left child of a leaf.
+_NO_PARENT = np.iinfo(np.int32).max  # The parent of the root, in a tree whose leaves hold one value each.
 
 
 class Output(NamedTuple):
@@ -21,83 +22,112 @@ class Output(NamedTuple):
 
 
 def outputs_of(booster: xgb.Booster) -> list[Output]:
-    model = json.loads(booster.save_raw("json"))
-    stored = model["learner"]["gradient_booster"]["model"]
-    trees = zip(stored["trees"], stored["tree_info"], strict=True)
+    """A booster's margins, each as a base and a list of trees whose leaves hold one value."""
+    model = _as_json(booster)
+    trees = _forest(model)["trees"]
+    first_outputs = _forest(model)["tree_info"]
+
     # Without its trees, XGBoost itself turns base_score into margins, to the last digit.
-    bases = _with_trees(model, []).inplace_predict(np.zeros((1, booster.num_features())), predict_type="margin")
+    any_row = np.zeros((1, booster.num_features()))
+    bases = _with_trees(model, []).inplace_predict(any_row, predict_type="margin")
+
     outputs = [Output(float(base), []) for base in bases.ravel()]
-    for tree, first in trees:
-        for at, one in enumerate(_with_single_leaves(tree), first):
-            outputs[at].trees.append(one)
+    for tree, first_output in zip(trees, first_outputs, strict=True):
+        for position, single_tree in enumerate(_with_single_leaves(tree), first_output):
+            outputs[position].trees.append(single_tree)
     return outputs
 
 
 def has_vector_leaves(booster: xgb.Booster) -> bool:
     """Whether a leaf holds a value for each class, as under multi_strategy="multi_output_tree"."""
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-    return any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees)
+    return any(_values_per_leaf(tree) > 1 for tree in _forest(_as_json(booster))["trees"])
 
 
 def merged_booster(boosters: Sequence[xgb.Booster], weights: Sequence[float], offset: Floats) -> xgb.Booster:
-    """Its margins are the weighted sum of theirs, plus `offset`, which has one number for each class."""
-    constant = np.diff(offset) if len(offset) == 2 else offset
+    """A booster whose margins are the weighted sum of theirs, plus `offset`, which has one number for each class."""
+    constants = np.diff(offset) if len(offset) == 2 else offset
     rounds: list[list[Tree]] = []
     for booster, weight in zip(boosters, weights, strict=True):
-        bases, trees = zip(*outputs_of(booster), strict=True)
-        constant = constant + weight * np.array(bases)
-        rounds += [[_rescaled(tree, weight) for tree in one] for one in zip(*trees, strict=True)]
-    # Not in base_score, which for two classes is a probability in float32, and so is coarse near 1. In the last trees,
-    # the constant also leaves the running sum small, and with it the rounding errors.
-    rounds[-1] = [_rescaled(tree, 1, plus) for tree, plus in zip(rounds[-1], constant, strict=True)]
-    model = _frame_of(boosters[0], [0.5] if len(constant) == 1 else [0.0] * len(constant))
-    return _with_trees(model, [list(enumerate(one)) for one in rounds])
+        outputs = outputs_of(booster)
+        constants = constants + weight * np.array([output.base for output in outputs])
+        for trees in zip(*(output.trees for output in outputs), strict=True):
+            rounds.append([_rescaled(tree, weight) for tree in trees])
+
+    # The constants go in the last trees, where they leave the running sum small, and with it the rounding errors.
+    # base_score would not do: for two classes it is a probability in float32, and so is coarse near 1.
+    rounds[-1] = [_rescaled(tree, 1, constant) for tree, constant in zip(rounds[-1], constants, strict=True)]
+    neutral_base_score = [0.5] if len(constants) == 1 else [0.0] * len(constants)
+    model = _frame_of(boosters[0], neutral_base_score)
+    return _with_trees(model, [list(enumerate(trees)) for trees in rounds])
 
 
 def stacked_booster(boosters: Sequence[xgb.Booster]) -> xgb.Booster:
-    """Its outputs are their margins side by side, to the last digit. It has one thread, since it is for a few rows."""
+    """A booster whose outputs are their margins side by side, to the last digit.
+
+    It has one thread, since it is for a few rows.
+    """
     outputs = [output for booster in boosters for output in outputs_of(booster)]
     model = _frame_of(boosters[0], [output.base for output in outputs])
+    # A regression gives its sums as they are, and may have any number of them.
     model["learner"]["objective"] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
     model["learner"]["learner_model_param"] |= {"num_class": "0", "num_target": str(len(outputs))}
-    stacked = _with_trees(model, [[(at, tree) for at, output in enumerate(outputs) for tree in output.trees]])
+    only_round = [(position, tree) for position, output in enumerate(outputs) for tree in output.trees]
+    stacked = _with_trees(model, [only_round])
     stacked.set_param({"nthread": 1})
     return stacked
 
 
 def moved_booster(booster: xgb.Booster, columns: Sequence[int], width: int, types: list[str] | None) -> xgb.Booster:
     """The same trees, for a wider matrix that has their columns at these positions."""
-    model = json.loads(booster.save_raw("json"))
-    for tree in model["learner"]["gradient_booster"]["model"]["trees"]:
-        tree["split_indices"] = [columns[at] for at in tree["split_indices"]]
+    model = _as_json(booster)
+    for tree in _forest(model)["trees"]:
+        tree["split_indices"] = [columns[position] for position in tree["split_indices"]]
         tree["tree_param"]["num_feature"] = str(width)
     model["learner"]["learner_model_param"]["num_feature"] = str(width)
-    model["learner"]["feature_types"] = types or []
+    model["learner"]["feature_types"] = [] if types is None else types
+    return _as_booster(model)
+
+
+def _as_json(booster: xgb.Booster) -> dict[str, Any]:
+    return json.loads(booster.save_raw("json"))
+
+
+def _as_booster(model: dict[str, Any]) -> xgb.Booster:
     return xgb.Booster(model_file=bytearray(json.dumps(model).encode()))
 
 
+def _forest(model: dict[str, Any]) -> dict[str, Any]:
+    """The part of a booster's JSON that holds its trees."""
+    return model["learner"]["gradient_booster"]["model"]
+
+
+def _values_per_leaf(tree: Tree) -> int:
+    return int(tree["tree_param"]["size_leaf_vector"])
+
+
 def _frame_of(booster: xgb.Booster, base_score: list[float]) -> dict[str, Any]:
-    """The JSON around its trees."""
-    model = json.loads(booster[:1].save_raw("json"))
+    """A booster's JSON with another `base_score`, for `_with_trees` to fill. One round is enough to copy it from."""
+    model = _as_json(booster[:1])
     model["learner"]["learner_model_param"]["base_score"] = json.dumps(base_score)
     return model
 
 
 def _with_trees(model: dict[str, Any], rounds: Sequence[Sequence[tuple[int, Tree]]]) -> xgb.Booster:
-    """Each tree comes with the position of its output."""
-    trees = [pair for one in rounds for pair in one]
+    """Put these trees in place of the model's own, and load it. Each tree comes with the position of its output."""
+    placed_trees = [placed for one_round in rounds for placed in one_round]
     # Otherwise a booster with no trees takes its base_score for one that is still to be estimated, and ignores it.
     model["learner"]["learner_model_param"]["boost_from_average"] = "0"
-    model["learner"]["gradient_booster"]["model"] |= {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
-        "iteration_indptr": np.cumsum([0, *map(len, rounds)]).tolist(),
-        "tree_info": [output for output, _ in trees],
-        "trees": [tree | {"id": at} for at, (_, tree) in enumerate(trees)],
-    }
-    return xgb.Booster(model_file=bytearray(json.dumps(model).encode()))
+    _forest(model).update(
+        gbtree_model_param={"num_parallel_tree": "1", "num_trees": str(len(placed_trees))},
+        iteration_indptr=np.cumsum([0, *map(len, rounds)]).tolist(),
+        tree_info=[output for output, _ in placed_trees],
+        trees=[tree | {"id": number} for number, (_, tree) in enumerate(placed_trees)],
+    )
+    return _as_booster(model)
 
 
 def _rescaled(tree: Tree, times: float, plus: float = 0) -> Tree:
+    """The tree with each leaf's value multiplied by `times`, and then raised by `plus`."""
     nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
     return tree | {
         "split_conditions": [value * times + plus if left == LEAF else value for value, left in nodes],
@@ -106,21 +136,32 @@ def _rescaled(tree: Tree, times: float, plus: float = 0) -> Tree:
 
 
 def _with_single_leaves(tree: Tree) -> list[Tree]:
-    """Under multi_strategy="multi_output_tree" a leaf has a value for each class. That becomes one tree for each."""
-    width = int(tree["tree_param"]["size_leaf_vector"])
-    if width <= 1:
+    """One tree for each value that this tree's leaves hold, which is several under "multi_output_tree"."""
+    if _values_per_leaf(tree) <= 1:
         return [tree]
-    is_leaf, values = np.equal(tree["left_children"], LEAF), np.reshape(tree["base_weights"], (-1, width))
-    if "leaf_weights" in tree:  # From XGBoost 3.2, where a leaf's right child is its row in these.
-        values = np.resize(values, (len(is_leaf), width))
-        values[is_leaf] = np.reshape(tree["leaf_weights"], (-1, width))[np.array(tree["right_children"])[is_leaf]]
-    shared = dict.fromkeys(("loss_changes", "sum_hessian"), [1.0] * len(is_leaf)) | tree  # XGBoost 3.1 keeps neither.
-    shared.pop("leaf_weights", None)
-    shared["tree_param"] = tree["tree_param"] | {"size_leaf_vector": "1"}
-    shared["right_children"] = np.where(is_leaf, LEAF, tree["right_children"]).tolist()
-    shared["parents"] = [np.iinfo(np.int32).max, *tree["parents"][1:]]
-    splits = np.where(is_leaf[:, None], values, np.array(tree["split_conditions"])[:, None])
+    is_leaf = np.equal(tree["left_children"], LEAF)
+    node_values = _node_values(tree, is_leaf)
+    conditions = np.where(is_leaf[:, None], node_values, np.array(tree["split_conditions"])[:, None])
+
+    # XGBoost 3.1 keeps neither of these for such a tree, but needs both for a plain one.
+    shape = dict.fromkeys(("loss_changes", "sum_hessian"), [1.0] * len(is_leaf)) | tree
+    shape.pop("leaf_weights", None)
+    shape["tree_param"] = tree["tree_param"] | {"size_leaf_vector": "1"}
+    shape["right_children"] = np.where(is_leaf, LEAF, tree["right_children"]).tolist()
+    shape["parents"] = [_NO_PARENT, *tree["parents"][1:]]
     return [
-        shared | {"split_conditions": own.tolist(), "base_weights": weights.tolist()}
-        for own, weights in zip(splits.T, values.T, strict=True)
+        shape | {"split_conditions": class_conditions.tolist(), "base_weights": class_values.tolist()}
+        for class_conditions, class_values in zip(conditions.T, node_values.T, strict=True)
     ]
+
+
+def _node_values(tree: Tree, is_leaf: Any) -> Floats:
+    """The values of a tree with several in each leaf, as nodes by classes."""
+    width = _values_per_leaf(tree)
+    values = np.reshape(tree["base_weights"], (-1, width))
+    # From XGBoost 3.2 the leaves' values are kept apart, and a leaf's right child is its row among them.
+    if "leaf_weights" in tree:
+        leaf_rows = np.array(tree["right_children"])[is_leaf]
+        values = np.resize(values, (len(is_leaf), width))
+        values[is_leaf] = np.reshape(tree["leaf_weights"], (-1, width))[leaf_rows]
+    return values
