@@ -1,4 +1,4 @@
-"""The graph's inputs, and from them the trees' matrix: `Encoder.encode` in ONNX's operators."""
+"""The graph's inputs, and from them the trees' matrix: `Encoder.transform` in ONNX's operators."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -26,191 +26,242 @@ from costopt.data.schema.column_types import (
     number_in,
 )
 from costopt.model.export.graph import ML, Graph, Tensor
+from costopt.model.export.inputs import DENSE_INPUT, input_names, text_inputs
 from costopt.model.export.text import Text
 from costopt.model.parts import ModelParts
 
-OUTPUTS = ("decision", "probabilities", "expected_costs")
-DENSE_INPUT = "X"
-_PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"
+_PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"  # Text that ONNX's cast to a number cannot fail on.
+_TRUTH_WORDS = ["true", "True", "TRUE", "false", "False", "FALSE"]
+_DURATION_DECIMALS = 6  # `predict` reads a duration to the microsecond.
 
 
-def input_names(parts: ModelParts) -> dict[str, str]:
-    """For each column that is read, in training order, the name of its input."""
-    schema, read, names = parts.schema, dict.fromkeys(parts.needed), {}
-    is_named = schema.inputs.named
-    for column in dict.fromkeys(name for name in (*schema.inputs.columns, *read) if name in read):
-        name = column
-        while name in ("", *OUTPUTS) or (name != column and name in read):
-            name = f"input_{name}"
-        names[column] = name if is_named else DENSE_INPUT
-    return names
-
-
-def text_inputs(parts: ModelParts) -> set[str]:
-    """The columns that the file takes as text: the categories, and those that only the limits read."""
-    schema = parts.schema
-    if not schema.inputs.named:
-        return set()
-    categories = {column.name for column in schema.columns if isinstance(column, CategoryColumn)}
-    for_limits_only = set(parts.needed) - set(schema.required) - set(map(str, parts.costs.columns))
-    return categories | for_limits_only
-
-
-def spellings(own: CategoryColumn) -> list[str]:
-    """ONNX matches text exactly, so these are the ways to write a level, or a gap, that the file knows."""
-    found = list(own.levels)
-    for level in own.levels:
-        found += [level.strip(), unicodedata.normalize("NFD", level), level.lower(), level.upper(), level.title()]
-        if (number := number_in(level)) is not None:
-            found += [str(number), f"{number}.0"] if isinstance(number, int) else [str(number)]
+def spellings(column: CategoryColumn) -> list[str]:
+    """The ways to write a level, or a gap, that the file knows. It needs a list, since ONNX matches text exactly."""
+    texts = list(column.levels)
+    for level in column.levels:
+        texts += [level.strip(), unicodedata.normalize("NFD", level), level.lower(), level.upper(), level.title()]
+        number = number_in(level)
+        if number is not None:
+            texts.append(str(number))
+        if isinstance(number, int):
+            texts.append(f"{number}.0")
     words = ["true", "false", "0", "1", "NaN", *MISSING_WORDS]
-    return list(dict.fromkeys([*found, *words, *map(str.upper, words), *map(str.title, words)]))
+    return list(dict.fromkeys([*texts, *words, *map(str.upper, words), *map(str.title, words)]))
 
 
 def number_of_level(level: str) -> float:
+    """The number that a level's text stands for, or NaN. "true" is 1, and "false" is 0."""
     number = {"true": 1, "false": 0}.get(level.lower(), number_in(level))
     return np.nan if number is None else float(number)
 
 
 class Columns:
+    """A new `graph` with the model's inputs, and the steps that read them. `names` has each column's input.
+
+    All the inputs that are numbers stand in one tensor, so that plain ones need no node of their own.
+    """
+
     def __init__(self, parts: ModelParts) -> None:
-        self._schema = schema = parts.schema
+        self._schema = parts.schema
         self.names = input_names(parts)
-        self.graph = graph = Graph(list(self.names.values()))
-        # All the numbers stand in one tensor, so that plain ones need no node of their own.
-        if schema.inputs.named:
-            texts = text_inputs(parts)
-            given = {name: graph.input(own, str if name in texts else float, 1) for name, own in self.names.items()}
-            self._texts = {name: one for name, one in given.items() if name in texts}
-            numbers = [name for name in given if name not in self._texts]
-            self._numbers = graph.beside([given[name] for name in numbers]) if numbers else None
+        self.graph = Graph(list(self.names.values()))
+        self._texts: dict[str, Tensor] = {}
+        self._free_texts: dict[str, Text] = {}
+        self._numbers: Tensor | None = None
+        self._number_positions: dict[str, int] = {}
+        if self._schema.inputs.named:
+            self._add_named_inputs(text_inputs(parts))
         else:
-            self._texts, numbers = {}, list(schema.inputs.columns)
-            self._numbers = graph.input(DENSE_INPUT, float, len(numbers))
-        self._notes: dict[str, Text] = {}
-        self._positions = {name: position for position, name in enumerate(numbers)}
+            self._add_dense_input()
+
+    def _add_named_inputs(self, text_columns: set[str]) -> None:
+        numbers: list[Tensor] = []
+        for column, input_name in self.names.items():
+            if column in text_columns:
+                self._texts[column] = self.graph.input(input_name, str, 1)
+            else:
+                self._number_positions[column] = len(numbers)
+                numbers.append(self.graph.input(input_name, float, 1))
+        if numbers:
+            self._numbers = self.graph.beside(numbers)
+
+    def _add_dense_input(self) -> None:
+        columns = self._schema.inputs.columns
+        self._numbers = self.graph.input(DENSE_INPUT, float, len(columns))
+        self._number_positions = {column: position for position, column in enumerate(columns)}
 
     def amount(self, name: str) -> Tensor:
-        """A cost column. One that is also a category comes as text."""
-        if (text := self._texts.get(name)) is None:
-            values = self._taken([name])
+        """A cost column as numbers. One that is also a category comes as text."""
+        if name in self._texts:
+            values = self._numbers_in(self._texts[name])
         else:
-            is_plain = self.graph.node("RegexFullMatch", text, pattern=_PLAIN_NUMBER)
-            words = [word for one in ("true", "false") for word in (one, one.title(), one.upper())]
-            as_word = self._encoded(text, words, list(map(number_of_level, words))).astype(float)
-            values = is_plain.where(is_plain.where(text, "0").astype(float), as_word)
-        (abs(values) <= MAX_COST).all()
+            values = self._number_inputs([name])
+        self.graph.require(abs(values) <= MAX_COST)
         return values
 
+    def _numbers_in(self, text: Tensor) -> Tensor:
+        """The number that each text stands for, or NaN."""
+        is_plain = self.graph.node("RegexFullMatch", text, pattern=_PLAIN_NUMBER)
+        plain_numbers = is_plain.where(text, "0").astype(float)
+        truth_values = self._looked_up(text, _TRUTH_WORDS, list(map(number_of_level, _TRUTH_WORDS))).astype(float)
+        return is_plain.where(plain_numbers, truth_values)
+
     def matrix(self, encoder: Encoder) -> Tensor:
+        """The matrix that this encoder makes, with its derived columns."""
         columns = self._schema.columns
-        numbers = [own.name for own in columns if isinstance(own, NumberColumn)]
-        if numbers:
-            plain = self._plain([own for own in columns if isinstance(own, NumberColumn)])
-        blocks = [plain] if numbers else []
-        place = {(name, 0): at for at, name in enumerate(numbers)}
-        for own in columns:
-            for output, tensor in enumerate(self._outputs(own)):
-                place[own.name, output] = len(numbers) + len(blocks) - bool(numbers)
+        exact_cells: dict[int, Any] = {}
+        for position in encoder.text_columns:
+            exact_cells[position] = self._free_text(columns[position])
+        for position in encoder.date_columns:
+            exact_cells[position] = np.floor(self._features([columns[position].name]))
+        return encoder.derive(Reading(self._own_columns(), exact_cells))
+
+    def _own_columns(self) -> Tensor:
+        """The table's own columns, in the encoder's order: one for each of them, and then the parts of the dates."""
+        columns = self._schema.columns
+        numbers = [column for column in columns if isinstance(column, NumberColumn)]
+        blocks = [self._plain_numbers(numbers)] if numbers else []
+
+        # This says where each output of each column stands among the blocks' columns. A number that has knots is
+        # among the plain ones too, but its rank then takes that entry over.
+        positions = {(column.name, 0): position for position, column in enumerate(numbers)}
+        width = len(numbers)
+        for column in columns:
+            for output, tensor in enumerate(self._outputs(column)):
+                positions[column.name, output] = width
                 blocks.append(tensor)
-        parts = [(own.name, output) for own in columns for output in range(1, len(own.outputs))]
-        order = [place[key] for key in (*((own.name, 0) for own in columns), *parts)]
-        cells: dict[int, Any] = {position: self._text(columns[position]) for position in encoder.text_columns}
-        cells |= {position: np.floor(self._features([columns[position].name])) for position in encoder.date_columns}
-        return encoder.derive(Reading(self.graph.beside(blocks).columns(order), cells))
+                width += 1
 
-    def _plain(self, columns: Sequence[NumberColumn]) -> Tensor:
+        order = [positions[column.name, 0] for column in columns]
+        order += [positions[column.name, output] for column in columns for output in range(1, len(column.outputs))]
+        return self.graph.beside(blocks).columns(order)
+
+    def _plain_numbers(self, columns: Sequence[NumberColumn]) -> Tensor:
+        """These columns in float32, with their gaps filled and their origins taken off."""
         values: Any = self._features([column.name for column in columns])
-        (~np.isinf(values.astype(np.float32))).all()
+        self.graph.require(~np.isinf(values.astype(np.float32)))
         fills = [np.nan if column.fill is None else column.fill for column in columns]
-        values = np.where(np.isnan(values), fills, values)
-        return (values - [column.origin for column in columns]).astype(np.float32)
+        filled: Any = np.where(np.isnan(values), fills, values)
+        return (filled - [column.origin for column in columns]).astype(np.float32)
 
-    def _text(self, column: Any) -> Text:
+    def _outputs(self, column: ColumnType) -> list[Tensor]:
+        """A column's part of the matrix, in float32. There is none for a plain number, as those are read together."""
+        if isinstance(column, CategoryColumn):
+            return [self.codes(column)]
+        if isinstance(column, EmptyColumn):
+            return [self._gaps().astype(np.float32)]
+        assert isinstance(column, Quantity)
+        if isinstance(column, NumberColumn) and not column.knots:
+            return []
+        return [output.astype(np.float32) for output in self._quantity_outputs(column)]
+
+    def _quantity_outputs(self, column: Quantity) -> list[Tensor]:
+        """A number, a duration or a date as the trees get it, followed by any parts of the date."""
+        if column.has_long_knots:
+            raise ValueError(
+                f"This model cannot be exported: the column {column.name!r} has whole numbers with more digits than "
+                "ONNX's input, a float64, holds. Fit with that column ignored, or as a category."
+            )
+        values = self._features([column.name])
+        if isinstance(column, NumberColumn):
+            return [_ranked(values, column)]
+        self.graph.require(~np.isinf(values))
+        if isinstance(column, DurationColumn):
+            return [_ranked(column.filled(values.round(_DURATION_DECIMALS)), column)]
+        assert isinstance(column, DateColumn)
+        seconds = column.filled(np.floor(values))
+        date_parts = column.parts_at(_on_local_clock(seconds, column)) if column.parts else []
+        return [_ranked(seconds, column), *date_parts]
+
+    def _gaps(self) -> Tensor:
+        """A column of NaN. It is made from any input, which gives it the number of rows."""
+        if self._numbers is not None:
+            return self._numbers.columns([0]) * np.nan
+        any_text = next(iter(self._texts.values()))
+        return self._looked_up(any_text, [""], [np.nan]).astype(float)
+
+    def codes(self, column: CategoryColumn) -> Tensor:
+        """The code of each row's level, in float32."""
+        for_others, for_gaps = column.encode(np.array([UNKNOWN_LEVEL, np.nan]))[0].tolist()
+        if isinstance(column, TextColumn):
+            return self._free_text(column).codes(column.levels, for_others if column.levels else np.nan, for_gaps)
+        if column.hides_digits:
+            raise ValueError(
+                f"This model cannot be exported: it does not keep the long numbers of {column.name!r}, and ONNX would "
+                "need them. If they are nobody's own, fit with " + column_type(column.name, "category") + "."
+            )
+        if column.name not in self._texts:
+            return self._codes_of_numbers(column, for_others)
+        texts = spellings(column)
+        # In the file's input, the empty text stands for a gap.
+        codes = column.codes(pd.Series([text if text else None for text in texts], dtype=object))
+        return self._looked_up(self._texts[column.name], texts, codes.tolist(), for_others)
+
+    def _codes_of_numbers(self, column: CategoryColumn, for_others: float) -> Tensor:
+        """The codes of a category that comes as numbers, as in an array. Each level must be a different number."""
+        level_numbers = np.sort([number_of_level(level) for level in column.levels])
+        if not (np.diff(level_numbers, prepend=-np.inf) > 0).all():
+            raise ValueError(
+                f"This model cannot be exported: its input {column.name} is a number, but that column "
+                f"has the levels {listed(column.levels, 5)}. Fit on a DataFrame with named columns."
+            )
+        # These two tables have an entry for a gap, and then one for each level.
+        numbers = np.append(np.nan, level_numbers)
+        codes = column.codes(pd.Series(numbers)).astype(np.float32)
+
+        values = self._number_inputs([column.name])
+        nearest = values.count_reached(level_numbers)
+        is_level = values == nearest.look_up(numbers)
+        other_codes = np.isnan(values).where(codes[0], np.float32(for_others))
+        return is_level.where(nearest.look_up(codes), other_codes)
+
+    def _free_text(self, column: Any) -> Text:
+        """A column of free text, which is cut into words only once."""
         if column.name not in self._texts:
             raise ValueError(
                 "This model cannot be exported: it is of an array with text. Fit on a DataFrame with named columns."
             )
-        if column.name not in self._notes:
-            self._notes[column.name] = Text(self._texts[column.name], SPELLINGS[column.spelling])
-        return self._notes[column.name]
+        if column.name not in self._free_texts:
+            self._free_texts[column.name] = Text(self._texts[column.name], SPELLINGS[column.spelling])
+        return self._free_texts[column.name]
 
-    def nothing(self) -> Tensor:
-        """A column of NaN."""
-        if self._numbers is None:
-            return self._encoded(next(iter(self._texts.values())), [""], [np.nan]).astype(float)
-        return self._numbers.columns([0]) * np.nan
-
-    def _outputs(self, own: ColumnType) -> list[Tensor]:
-        """In float32. There are none for a plain number."""
-        if isinstance(own, CategoryColumn):
-            return [self.codes(own)]
-        if isinstance(own, EmptyColumn):
-            return [self.nothing().astype(np.float32)]
-        assert isinstance(own, Quantity)
-        if isinstance(own, NumberColumn) and not own.knots:
-            return []
-        if own.has_long_knots:
-            raise ValueError(
-                f"This model cannot be exported: the column {own.name!r} has whole numbers with more digits than "
-                "ONNX's input, a float64, holds. Fit with that column ignored, or as a category."
-            )
-        values, parts = self._features([own.name]), []
-        if not isinstance(own, NumberColumn):
-            (~np.isinf(values)).all()
-        if isinstance(own, DurationColumn):
-            values = own.filled(values.round(6))
-        if isinstance(own, DateColumn):
-            values, (changes, offsets) = own.filled(np.floor(values)), own.clock
-            if own.parts:
-                parts = own.parts_at(
-                    values + (values.count_reached(changes).look_up(offsets) if len(changes) else offsets)
-                )
-        return [one.astype(np.float32) for one in (_ranked(values, own), *parts)]
-
-    def codes(self, own: CategoryColumn) -> Tensor:
-        for_others, for_gaps = own.encode(np.array([UNKNOWN_LEVEL, np.nan]))[0].tolist()
-        if isinstance(own, TextColumn):
-            return self._text(own).codes(own.levels, for_others if own.levels else np.nan, for_gaps)
-        if own.hides_digits:
-            raise ValueError(
-                f"This model cannot be exported: it does not keep the long numbers of {own.name!r}, and ONNX would "
-                "need them. If they are nobody's own, fit with " + column_type(own.name, "category") + "."
-            )
-        if own.name in self._texts:
-            texts = spellings(own)
-            codes = own.codes(pd.Series([text or None for text in texts], dtype=object))
-            return self._encoded(self._texts[own.name], texts, codes.tolist(), for_others)
-        numbers = np.sort([number_of_level(level) for level in own.levels])
-        if not (np.diff(numbers, prepend=-np.inf) > 0).all():
-            raise ValueError(
-                f"This model cannot be exported: its input {own.name} is a number, but that column "
-                f"has the levels {listed(own.levels, 5)}. Fit on a DataFrame with named columns."
-            )
-        values, codes = self._taken([own.name]), own.codes(pd.Series([np.nan, *numbers])).astype(np.float32)
-        at = values.count_reached(numbers)
-        is_known = values == at.look_up(np.append(np.nan, numbers))
-        return is_known.where(at.look_up(codes), np.isnan(values).where(codes[0], np.float32(for_others)))
-
-    def _encoded(self, text: Tensor, keys: list[str], values: list[float], otherwise: float = np.nan) -> Tensor:
+    def _looked_up(self, text: Tensor, keys: list[str], values: list[float], otherwise: float = np.nan) -> Tensor:
         table = {"keys_strings": keys, "values_floats": values, "default_float": otherwise}
         return self.graph.node("LabelEncoder", text, domain=ML, **table)
 
-    def _taken(self, names: Sequence[str]) -> Tensor:
+    def _number_inputs(self, names: Sequence[str]) -> Tensor:
         assert self._numbers is not None
-        return self._numbers.columns([self._positions[name] for name in names])
+        return self._numbers.columns([self._number_positions[name] for name in names])
 
     def _features(self, names: Sequence[str]) -> Tensor:
-        values = self._taken(names)
-        return (values == 0).where(np.nan, values) if self._schema.is_sparse else values
+        """These inputs as the trees see them. To a model of a sparse matrix, a zero is a gap."""
+        values = self._number_inputs(names)
+        if self._schema.is_sparse:
+            return (values == 0).where(np.nan, values)
+        return values
 
 
-def _ranked(values: Tensor, own: Quantity) -> Tensor:
-    """As `ranks.ranked`, with tables that also cover the values outside the knots. NaN stays NaN."""
-    if not own.knots:
-        return own.for_trees(values)
-    knots = np.array(own.knots)
-    passed = (values + own.slack * abs(values) if own.slack else values).count_reached(knots)
-    starts, widths = np.append(knots[0], knots), np.concatenate([[np.inf], np.diff(knots), [np.inf]])
-    share = np.minimum(np.maximum((values - passed.look_up(starts)) / passed.look_up(widths), 0), 1)
-    return np.isnan(values).where(values, passed.look_up(np.append(0.5, 1 + np.arange(len(knots)))) + share / 2)
+def _on_local_clock(seconds: Tensor, column: DateColumn) -> Tensor:
+    """Seconds in UTC, moved by the offset that the column's time zone had at each moment."""
+    changes, offsets = column.clock
+    if not len(changes):
+        return seconds + offsets
+    return seconds + seconds.count_reached(changes).look_up(offsets)
+
+
+def _ranked(values: Tensor, column: Quantity) -> Tensor:
+    """The values as the trees get them. With knots, that is what `ranks.ranked` gives. NaN stays NaN."""
+    if not column.knots:
+        return column.for_trees(values)
+    knots = np.array(column.knots)
+    raised = values + column.slack * abs(values) if column.slack else values
+    n_passed = raised.count_reached(knots)
+
+    # These tables have an entry for each number of knots that a value can have passed.
+    ranks = np.append(0.5, 1 + np.arange(len(knots)))
+    starts = np.append(knots[0], knots)
+    widths = np.concatenate([[np.inf], np.diff(knots), [np.inf]])
+
+    share_of_step = (values - n_passed.look_up(starts)) / n_passed.look_up(widths)
+    rise = np.minimum(np.maximum(share_of_step, 0), 1) / 2
+    return np.isnan(values).where(values, n_passed.look_up(ranks) + rise)
