@@ -17,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder
 from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick, run
 
 import costopt
+from costopt.model.explanation import top_reasons
 
 X, y = loans(1200)
 NUMBERS = ["income", "debt", "amount"]
@@ -28,16 +29,42 @@ def assert_adds_up(search, rows):
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"costs": REVIEW_COSTS}, {"strategy": "metacost", "n_bags": 2, "n_trials": 1}])
-def test_contributions_add_up_to_the_log_odds_and_follow_the_truth(options):
-    quick(ignore="amount", **options).fit(X, y, sample_weight=X.amount).best_estimator_.save("model")
-    model, rows = costopt.load("model"), X.set_axis(X.index + 7)
-    found = model.explain(rows)
-    assert list(found) == ["income", "debt", "region", "base_value"] and found.index.equals(rows.index)
-    assert_adds_up(model, rows)
-    assert found.debt.corr(rows.debt) > 0.8 and found.income.corr(rows.income) < -0.8 and found.base_value.std() < 1e-5
-    assert model.explain(rows, toward="good").to_numpy() == pytest.approx(-found.to_numpy())
-    assert model.explain(rows[:0]).shape == (0, 4)
+@pytest.fixture(
+    scope="module",
+    params=[{}, {"costs": REVIEW_COSTS}, {"strategy": "metacost", "n_bags": 2, "n_trials": 1}],
+    ids=["plain", "with a review", "MetaCost"],
+)
+def model(request, tmp_path_factory):
+    """A model of weighted rows, saved and opened again."""
+    path = tmp_path_factory.mktemp("explained") / "model"
+    quick(ignore="amount", **request.param).fit(X, y, sample_weight=X.amount).best_estimator_.save(path)
+    return costopt.load(path)
+
+
+def test_contributions_have_the_rows_index_and_a_column_for_each_feature(model):
+    rows = X.set_axis(X.index + 7)
+    pushes = model.explain(rows)
+    assert list(pushes) == ["income", "debt", "region", "base_value"]
+    assert pushes.index.equals(rows.index)
+
+
+def test_contributions_add_up_to_the_log_odds(model):
+    assert_adds_up(model, X)
+
+
+def test_contributions_follow_the_truth_from_one_base_value(model):
+    pushes = model.explain(X)
+    assert pushes.debt.corr(X.debt) > 0.8
+    assert pushes.income.corr(X.income) < -0.8
+    assert pushes.base_value.std() < 1e-5
+
+
+def test_contributions_toward_the_other_class_are_the_opposite(model):
+    assert model.explain(X, toward="good").to_numpy() == pytest.approx(-model.explain(X).to_numpy())
+
+
+def test_no_rows_have_no_contributions(model):
+    assert model.explain(X[:0]).shape == (0, 4)
 
 
 def test_with_more_classes_a_row_sums_to_the_score_less_the_mean_of_the_others():
@@ -69,6 +96,17 @@ def test_reasons_are_the_largest_pushes_and_never_a_pull():
         assert given.filter(like="contribution_").dropna().tolist() == wanted.tolist()
         assert given.filter(like="value_").dropna().tolist() == X.loc[row, wanted.index].tolist()
     assert reasons.reason_1.isna().any() and reasons.reason_5.isna().all()
+
+
+def test_a_family_pushes_by_its_sum_and_shows_its_strongest_column():
+    features = pd.DataFrame({"debt": [10, 11], "loans": [2, 3], "age": [30, 40]})
+    pushes = np.array([[0.25, 0.5, 0.625], [1.0, -2.0, 0.125]])
+    reasons = top_reasons(pushes, features, list(features), 2, {"credit": ["debt", "loans"]})
+    assert reasons.iloc[0].tolist() == ["credit", "loans: 2", 0.75, "age", 30, 0.625]
+    assert reasons.iloc[1].dropna().tolist() == ["age", 40, 0.125]
+
+
+def test_a_sparse_matrix_is_explained():
     matrix = sparse.csr_matrix(X[NUMBERS].clip(0))
     search = quick().fit(matrix, y)
     assert_adds_up(search, matrix)
@@ -77,16 +115,15 @@ def test_reasons_are_the_largest_pushes_and_never_a_pull():
 
 def test_behind_a_preprocessor_that_keeps_columns_apart():
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), SelectKBest(k=2))
-    own = FunctionTransformer(lambda table: np.hstack([table, table**2]))
-    steps = make_column_transformer((OneHotEncoder(), ["region"]), (numbers, ["debt", "income"]), (own, [3]))
-    search = quick(preprocessor=steps).fit(rows := X.mask(X.eq(X.debt[0])), y)
+    squares = FunctionTransformer(lambda table: np.hstack([table, table**2]))
+    steps = make_column_transformer((OneHotEncoder(), ["region"]), (numbers, ["debt", "income"]), (squares, [3]))
+    rows = X.mask(X.eq(X.debt[0]))
+    search = quick(preprocessor=steps).fit(rows, y)
     assert_adds_up(search, rows)
-    found = search.explain(rows)
-    assert (
-        found.debt.corr(X.debt) > 0.8
-        and found.income.corr(X.income) < -0.8
-        and found.region.corr(X.region == "south") > 0.6
-    )
+    pushes = search.explain(rows)
+    assert pushes.debt.corr(X.debt) > 0.8
+    assert pushes.income.corr(X.income) < -0.8
+    assert pushes.region.corr(X.region == "south") > 0.6
 
 
 @pytest.mark.parametrize("step", [PCA(2), Normalizer(), PolynomialFeatures(), FunctionTransformer(np.fliplr)])

@@ -8,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from support import loans, noted, quick
 
 import costopt
 from costopt import CostMatrix, MaxRate
+from costopt.model.classifier import keeps_rows
 
 X, y = loans(1200)
 RANDOM = np.random.default_rng(0)
@@ -94,6 +99,18 @@ def test_a_class_of_one_unit_does_not_keep_that_units_numbers(n_rows):
     assert "4321.25" not in manifest and "1.984375" not in manifest
     means = dict(zip(search.classes_, json.loads(manifest)["class_averages"]["means"]["amount"], strict=True))
     assert means["fraud"] == pytest.approx(table.amount[~is_fraud].mean())
+
+
+@pytest.mark.parametrize(
+    ("steps", "has_rows"),
+    [
+        ((SimpleImputer(), LogisticRegression()), False),
+        ((KNNImputer(), LogisticRegression()), True),
+        ((SimpleImputer(), KNeighborsClassifier(1)), True),
+    ],
+)
+def test_a_step_that_keeps_its_training_rows_is_found_inside_a_pipeline(steps, has_rows):
+    assert keeps_rows(make_pipeline(*steps).fit([[0.0], [1.0]], [0, 1])) == has_rows
 
 
 def test_a_pair_of_codes_that_one_row_has_is_not_kept():

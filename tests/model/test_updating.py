@@ -78,13 +78,20 @@ def test_many_classes_and_weights():
     assert np.average(proba, weights=weights) == pytest.approx(true, abs=0.005)
 
 
-def test_constraints_are_solved_again_or_refused():
-    search = quick(constraints=[costopt.MaxRate("bad", 0.3)]).fit(*loans(2000))
+@pytest.fixture(scope="module")
+def constrained():
+    return quick(constraints=[costopt.MaxRate("bad", 0.3)]).fit(*loans(2000))
+
+
+def test_recalibrating_solves_the_constraints_again(constrained):
     X, y = thinned(*loans(20_000, seed=1), "good", 0.3)
-    assert (search.predict(X) == "bad").mean() > 0.4
-    assert (search.recalibrate(X[:2000], y[:2000]).predict(X) == "bad").mean() == pytest.approx(0.3, abs=0.025)
+    assert (constrained.predict(X) == "bad").mean() > 0.4
+    assert (constrained.recalibrate(X[:2000], y[:2000]).predict(X) == "bad").mean() == pytest.approx(0.3, abs=0.025)
+
+
+def test_base_rates_are_refused_under_constraints(constrained):
     with pytest.raises(ValueError, match="would break the constraints.*recalibrate"):
-        search.with_base_rates({"bad": 0.5})
+        constrained.with_base_rates({"bad": 0.5})
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,8 @@ class Encoder:
             return step(reading.values, reading.cells).astype(self.dtype)
 
     def _refuse_infinite(self, values: Values) -> None:
-        is_infinite = np.isinf(values.data if self.is_sparse else values)
+        numbers = values.data if self.is_sparse else values
+        is_infinite = np.isinf(numbers)
         if not is_infinite.any():
             return
         if self.is_sparse:
@@ -214,7 +215,8 @@ class Encoder:
             for position, column in enumerate(self.columns)
             if isinstance(column, NumberColumn) and (column.knots or column.origin)
         }
-        values = table.astype(float if to_encode else self.dtype)
+        dtype = float if to_encode else self.dtype
+        values = table.astype(dtype)
         values.sum_duplicates()
         values.eliminate_zeros()
         for position, column in to_encode.items():

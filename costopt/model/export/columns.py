@@ -184,7 +184,8 @@ class Columns:
         """The code of each row's level, in float32."""
         for_others, for_gaps = column.encode(np.array([UNKNOWN_LEVEL, np.nan]))[0].tolist()
         if isinstance(column, TextColumn):
-            return self._free_text(column).codes(column.levels, for_others if column.levels else np.nan, for_gaps)
+            for_other_phrases = for_others if column.levels else np.nan
+            return self._free_text(column).codes(column.levels, for_other_phrases, for_gaps)
         if column.hides_digits:
             raise ValueError(
                 f"This model cannot be exported: it does not keep the long numbers of {column.name!r}, and ONNX would "
@@ -194,7 +195,8 @@ class Columns:
             return self._codes_of_numbers(column, for_others)
         texts = spellings(column)
         # In the file's input, the empty text stands for a gap.
-        codes = column.codes(pd.Series([text if text else None for text in texts], dtype=object))
+        cells = [None if text == "" else text for text in texts]
+        codes = column.codes(pd.Series(cells, dtype=object))
         return self._looked_up(self._texts[column.name], texts, codes.tolist(), for_others)
 
     def _codes_of_numbers(self, column: CategoryColumn, for_others: float) -> Tensor:

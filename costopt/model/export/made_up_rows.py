@@ -100,7 +100,9 @@ class MadeUpRows:
         column = self._schema.by_name.get(name)
         if isinstance(column, CategoryColumn):
             levels = [level for level in column.levels if np.isfinite(number_of_level(level))]
-            texts = self._random.choice(np.array(levels if levels else ["1"], object), self._n_rows)
+            if not levels:
+                levels = ["1"]
+            texts = self._random.choice(np.array(levels, object), self._n_rows)
             amounts = np.array([number_of_level(text) for text in texts])
             cells = texts if name in self._text_inputs else amounts
             return cells, amounts

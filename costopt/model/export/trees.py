@@ -81,10 +81,12 @@ def _nodes(tree: Tree, levels: Mapping[int, Sequence[str]]) -> Iterator[_Node]:
 
         # The chain tests the levels of the side that has fewer.
         codes = codes_by_node[node]
-        tested_side, other_side = right, left
+        tested_side = right
+        other_side = left
         if len(codes) < len(levels[column]) < 2 * len(codes):
             codes = set(range(len(levels[column]))) - codes
-            tested_side, other_side = left, right
+            tested_side = left
+            other_side = right
         chain = [node, *islice(unused_ids, max(len(codes) - 1, 0)), other_side]
         for code, here, onward in zip(sorted(codes), chain, chain[1:], strict=False):
             yield _Node(here, "BRANCH_EQ", float(code), column, tested_side, onward, gap_side == tested_side)

@@ -185,7 +185,9 @@ class Ensemble:
                 total_gain += member.weight * sum(gains.values())
             rows += _derived_columns_of(member, gains)
         by_name = pd.DataFrame(rows, columns=["name", "kind", "columns", "share"]).groupby("name")
-        shares = by_name.share.sum(min_count=1) / (total_gain if total_gain else 1)
+        shares = by_name.share.sum(min_count=1)
+        if total_gain:
+            shares = shares / total_gain
         table = by_name[["kind", "columns"]].first().assign(share=shares)
         return table.sort_values("share", ascending=False, kind="stable")
 

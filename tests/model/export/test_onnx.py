@@ -43,8 +43,9 @@ def feed_of(session, X):
     return {name: values[:, None] for name, values in feed.items()}
 
 
-def assert_agrees(model, X, found):
-    (decisions, proba, costs), wanted = found, model.decide(X)
+def assert_agrees(model, X, outputs):
+    decisions, proba, costs = outputs
+    wanted = model.decide(X)
     np.testing.assert_allclose(proba, wanted.proba, rtol=0, atol=1e-5)
     np.testing.assert_allclose(costs, wanted.expected_costs(), rtol=1e-5, atol=1e-5)
     differs = decisions != wanted.actions.astype(str)
@@ -119,8 +120,9 @@ MODELS = {
 def test_it_decides_as_predict_does(seed, name):
     model, X = MODELS[name](np.random.default_rng(seed)), awkward_rows(seed)
     session = exported(model)
-    assert_agrees(model, X, found := session.run(None, feed_of(session, X)))
-    assert len(set(found[0])) > 1
+    outputs = session.run(None, feed_of(session, X))
+    assert_agrees(model, X, outputs)
+    assert len(set(outputs[0])) > 1
 
 
 def test_the_trees_of_those_tests_read_every_column_in_every_way():
@@ -140,20 +142,42 @@ def test_the_trees_of_those_tests_read_every_column_in_every_way():
     assert model_of_every_kind(strategy="metacost").rule_ is None
 
 
-def test_the_files_contract():
-    session = exported(model_of_every_kind())
-    onnx.checker.check_model("model.onnx", full_check=True)
-    assert {node.domain for node in onnx.load("model.onnx").graph.node} == {"", "ai.onnx.ml"}
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    """The export of a model that has every kind of column."""
+    path = tmp_path_factory.mktemp("exported") / "model.onnx"
+    model_of_every_kind().to_onnx(path)
+    return path
+
+
+def test_the_file_is_valid_and_has_only_standard_operators(file):
+    onnx.checker.check_model(file, full_check=True)
+    assert {node.domain for node in onnx.load(file).graph.node} == {"", "ai.onnx.ml"}
+
+
+def test_each_column_that_is_read_is_an_input_of_text_or_of_numbers(file):
     names = [name.replace("decision", "input_decision") for name in every_kind()[0] if name != "empty"]
     texts = {"region", "shop", "tier", "country"}
     wanted = [(name, "tensor(string)" if name in texts else "tensor(double)", ["rows", 1]) for name in names]
-    assert [(one.name, one.type, one.shape) for one in session.get_inputs()] == wanted
-    shapes = {"decision": ["rows"], "probabilities": ["rows", 2], "expected_costs": ["rows", 3]}
-    assert {one.name: one.shape for one in session.get_outputs()} == shapes
-    facts = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
+    inputs = onnxruntime.InferenceSession(file).get_inputs()
+    assert [(column.name, column.type, column.shape) for column in inputs] == wanted
+
+
+def test_the_outputs_are_the_decision_the_probabilities_and_the_expected_costs(file):
+    shapes = {output.name: output.shape for output in onnxruntime.InferenceSession(file).get_outputs()}
+    assert shapes == {"decision": ["rows"], "probabilities": ["rows", 2], "expected_costs": ["rows", 3]}
+
+
+def test_the_metadata_name_the_classes_the_actions_and_the_time_zones(file):
+    metadata = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map
+    facts = {name: json.loads(text) for name, text in metadata.items()}
     assert (facts["classes"], facts["actions"]) == (["bad", "good"], ["approve", "review", "decline"])
     assert (facts["time_zones"], facts["time_zone_years"]) == ({"paid": "Europe/Berlin"}, [1900, 2099])
-    assert [len(one) for one in session.run(None, feed_of(session, awkward_rows(0)[:0]))] == [0, 0, 0]
+
+
+def test_no_rows_give_empty_outputs(file):
+    session = onnxruntime.InferenceSession(file)
+    assert [len(output) for output in session.run(None, feed_of(session, awkward_rows(0)[:0]))] == [0, 0, 0]
 
 
 def test_a_row_that_predict_refuses_gets_no_decision():
