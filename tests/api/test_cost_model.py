@@ -22,14 +22,21 @@ def test_with_costs_keeps_the_correction(model):
     corrected = model.with_thresholds({"bad": 0.25})
     dearer = corrected.with_costs(CostMatrix.binary("bad", fn=20, fp=1))
     assert dearer.thresholds_["bad"] / dearer.thresholds_["good"] == pytest.approx(0.25 / 0.75 * 5 / 20)
-    assert flagged(dearer).sum() > flagged(corrected).sum() and flagged(dearer)[flagged(corrected)].all()
+    assert flagged(dearer).sum() > flagged(corrected).sum()
+    assert flagged(dearer)[flagged(corrected)].all()
     assert dearer.with_costs(COSTS).thresholds_ == pytest.approx(corrected.thresholds_)
     assert corrected.thresholds_ == {"bad": 0.25, "good": 0.75}
 
 
-def test_with_costs_moves_the_baseline_and_can_add_actions_or_columns(model):
+def test_with_costs_moves_the_baseline(model):
     assert costopt.evaluate(model.with_costs(CostMatrix.binary("bad", fn=1, fp=1)), X, y).baseline_action == "good"
+
+
+def test_with_costs_can_add_actions(model):
     assert set(model.with_costs(REVIEW_COSTS).predict(X)) == {"approve", "review", "decline"}
+
+
+def test_with_costs_can_add_columns(model):
     by_amount = model.with_thresholds({"bad": 1 / 6}).with_costs(CostMatrix.binary("bad", fn=Column("amount", 2), fp=1))
     by_amount.save("model")
     assert np.array_equal(costopt.load("model").predict(X), by_amount.expected_costs(X).idxmin(axis=1))
@@ -63,7 +70,8 @@ def test_other_classes_and_unknown_columns_are_refused(model):
 def test_expected_costs_rank_a_queue():
     search = quick(REVIEW_COSTS).fit(X, y)
     expected = search.expected_costs(X[::-1])
-    assert list(expected) == ["approve", "review", "decline"] and expected.index.equals(X.index[::-1])
+    assert list(expected) == ["approve", "review", "decline"]
+    assert expected.index.equals(X.index[::-1])
     assert expected.approve.to_numpy() == pytest.approx(8 * search.predict_proba(X[::-1])[:, 0])
 
 
@@ -80,7 +88,8 @@ def test_monotone_constraints_go_by_name_and_raise_the_positive_class(costs, ris
     search = quick(costs, search_space={"monotone_constraints": {"debt": 1}}).fit(X, labels)
     column = list(search.classes_).index(rising)
     by_debt = np.array([search.predict_proba(X.assign(debt=debt))[:, column] for debt in np.linspace(-3, 3, 40)])
-    assert (np.diff(by_debt, axis=0) >= -1e-9).all() and (by_debt[-1] - by_debt[0]).mean() > 0.3
+    assert (np.diff(by_debt, axis=0) >= -1e-9).all()
+    assert (by_debt[-1] - by_debt[0]).mean() > 0.3
 
 
 @pytest.mark.parametrize(("costs", "make"), [(COSTS, loans), (GRADE_COSTS, graded)])

@@ -18,7 +18,8 @@ PER_ROW = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
 
 def follow(rule, model, X):
     """Decide as a reader of the description would."""
-    proba, classes = model.predict_proba(X), list(model.classes_)
+    proba = model.predict_proba(X)
+    classes = list(model.classes_)
     if isinstance(rule, Bands):
         return np.array(rule.actions)[np.searchsorted(rule.cuts, proba[:, classes.index(rule.label)])]
     if isinstance(rule, Ratios):
@@ -50,9 +51,11 @@ def follow(rule, model, X):
 )
 def test_following_the_description_gives_the_models_decisions(costs, options, kind):
     make = graded if costs is GRADE_COSTS else loans
-    model, X = quick(costs, n_trials=1, **options).fit(*make()).best_estimator_, make(2000, seed=1)[0]
+    model = quick(costs, n_trials=1, **options).fit(*make()).best_estimator_
+    X = make(2000, seed=1)[0]
     rule = model.describe_rule()
-    assert isinstance(rule, kind) and follow(rule, model, X).tolist() == model.predict(X).tolist()
+    assert isinstance(rule, kind)
+    assert follow(rule, model, X).tolist() == model.predict(X).tolist()
     is_cheapest = (model.predict(X) == model.expected_costs(X).idxmin(axis=1)).all()
     assert is_cheapest or "It takes the cheapest" not in str(rule)
 
@@ -64,19 +67,24 @@ def test_metacost_with_many_classes_is_not_said_to_take_the_likeliest():
 
 def test_a_review_band_is_given_and_reviews_are_neither_right_nor_wrong():
     search = quick(REVIEW_COSTS, constraints=[MinRecall("bad", 0.9, ["review", "decline"])], n_trials=1).fit(*loans())
-    text, X = words(search), loans(20_000, seed=1)[0]
+    text = words(search)
+    X = loans(20_000, seed=1)[0]
     low, high = map(float, re.search(r"“review” from ([\d.]+)% to ([\d.]+)% and “decline” above", text).groups())
     chance = 100 * search.predict_proba(X)[:, 0]
     assert np.mean((search.predict(X) == "review") == ((low < chance) & (chance < high))) > 0.999
-    assert "threshold_bad" not in text and f"from {low}%" in summary_text(search.__study_result__())
-    assert "“bad” cases get “review” or “decline”" in text and "rightly" not in text
+    assert "threshold_bad" not in text
+    assert f"from {low}%" in summary_text(search.__study_result__())
+    assert "“bad” cases get “review” or “decline”" in text
+    assert "rightly" not in text
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_constant_model_saves_nothing(seed):
     X, y = loans(seed=seed)
-    search = quick(CostMatrix.binary("bad", fn=200, fp=1), random_state=seed).fit(X, y := y.to_numpy()[::-1])
-    assert set(search.predict(X)) == {"bad"} and search.estimated_cost_.value == pytest.approx((y == "good").mean())
+    y = y.to_numpy()[::-1]  # The labels now have nothing to do with the rows.
+    search = quick(CostMatrix.binary("bad", fn=200, fp=1), random_state=seed).fit(X, y)
+    assert set(search.predict(X)) == {"bad"}
+    assert search.estimated_cost_.value == pytest.approx((y == "good").mean())
     assert all("saves nothing" in text for text in (words(search), words(search, X, y), str(search.evaluate(X, y))))
 
 
@@ -107,51 +115,75 @@ def test_no_percentage_of_a_baseline_near_zero():
 
 
 def test_a_changed_class_mix_is_remarked_on_and_the_cheaper_constant_named():
-    search, (X, y) = quick(CostMatrix.binary("bad", fn=2, fp=1)).fit(*loans()), loans(6000, seed=1)
+    search = quick(CostMatrix.binary("bad", fn=2, fp=1)).fit(*loans())
+    (X, y) = loans(6000, seed=1)
     assert "not what the model expected" not in str(search.evaluate(X, y))
     kept = (y == "bad") | (y.index % 9 == 0)
     evaluation = search.evaluate(X[kept], y[kept])
-    assert (evaluation.baseline_action, evaluation.cheapest_action) == ("good", "bad") and evaluation.savings > 0
+    assert (evaluation.baseline_action, evaluation.cheapest_action) == ("good", "bad")
+    assert evaluation.savings > 0
     assert re.search("always deciding 'bad', the cheapest constant on these rows.*worse", str(evaluation))
     shares = evaluation.class_shares.loc["bad"]
     assert shares.tolist() == pytest.approx(
         [search.predict_proba(X[kept])[:, 0].mean(), (y[kept] == "bad").mean(), True]
     )
     text = words(search, X[kept], y[kept])
-    assert "worse than always deciding “bad”" in text and "not what the model expected" in text
+    assert "worse than always deciding “bad”" in text
+    assert "not what the model expected" in text
 
 
 def test_a_missed_limit_comes_first_and_a_baseline_that_breaks_the_limits_is_called_so():
     search = quick(constraints=[MaxRate("bad", 0.5), MinRecall("bad", 0.6)]).fit(*loans())
     X, y = loans(2000, seed=1)
     text = words(search, X.assign(debt=X.debt + 2), y)
-    assert text.index("A limit is missed.") < text.index("Cost per case with") and "keeps to" not in text
-    assert "That would break the limits" in text and "breaks the constraints" in str(search.evaluate(X, y))
+    assert text.index("A limit is missed.") < text.index("Cost per case with")
+    assert "keeps to" not in text
+    assert "That would break the limits" in text
+    assert "breaks the constraints" in str(search.evaluate(X, y))
 
 
-def test_weights_held_out_rows_and_training_rows_are_called_what_they_are():
-    (X, y), (new_X, new_y) = loans(), loans(seed=1)
-    search, weights = quick(cv=[(X.index < 463, X.index >= 463)]).fit(X, y), np.where(new_y == "bad", 1e-5, 2e-5)
-    assert "from 137 past cases" in words(search) and "weighted" not in words(search)
-    assert "was trained on" in words(search, X, y) and "was trained on" not in words(search, new_X, new_y)
-    assert "weighted" in words(search, new_X, new_y, weights) and "weighted" in str(
-        search.evaluate(new_X, new_y, weights)
-    )
-    assert all(
-        "of the weight" in cell.get_text() for cell in plots.confusion(search, new_X, new_y, weights).axes[0].texts
-    )
+@pytest.fixture(scope="module")
+def held_out_once():
+    """A search whose one fold holds out 137 of the 600 rows."""
+    X, y = loans()
+    return quick(cv=[(X.index < 463, X.index >= 463)]).fit(X, y)
+
+
+def test_a_studys_report_counts_only_the_rows_that_were_held_out(held_out_once):
+    text = words(held_out_once)
+    assert "from 137 past cases" in text
+    assert "weighted" not in text
+
+
+def test_training_rows_are_called_so(held_out_once):
+    assert "was trained on" in words(held_out_once, *loans())
+    assert "was trained on" not in words(held_out_once, *loans(seed=1))
+
+
+def test_weighted_figures_are_called_so(held_out_once):
+    X, y = loans(seed=1)
+    weights = np.where(y == "bad", 1e-5, 2e-5)
+    assert "weighted" in words(held_out_once, X, y, weights)
+    assert "weighted" in str(held_out_once.evaluate(X, y, weights))
+    cells = plots.confusion(held_out_once, X, y, weights).axes[0].texts
+    assert all("of the weight" in cell.get_text() for cell in cells)
+
+
+def test_weights_without_rows_are_warned_of(held_out_once):
     with pytest.warns(UserWarning, match="sample_weight and groups describe the rows in X"):
-        words(search, sample_weight=weights)
+        words(held_out_once, sample_weight=np.ones(600))
 
 
 def test_where_the_cost_comes_from_adds_up():
     labels = list("abcdefg")
     costs = CostMatrix(1.1 - np.eye(7), rows="true", classes=labels)
-    search, new = quick(costs, n_trials=1).fit(*graded(labels=labels)), graded(seed=1, labels=labels)
+    search = quick(costs, n_trials=1).fit(*graded(labels=labels))
+    new = graded(seed=1, labels=labels)
     words(search, *new)
     table = re.search(r'id="sources">(.*?)</table>', Path("report.html").read_text("utf-8"), re.DOTALL)[1]
     *parts, total = map(float, re.findall(r">([\d.]+)</t[dh]></tr>", table))
-    assert len(parts) == 9 and [sum(parts), total] == pytest.approx([-search.score(*new)] * 2, rel=1e-3)
+    assert len(parts) == 9
+    assert [sum(parts), total] == pytest.approx([-search.score(*new)] * 2, rel=1e-3)
 
 
 def test_few_groups_are_warned_of():

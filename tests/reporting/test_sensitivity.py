@@ -13,10 +13,8 @@ from costopt.reporting.sensitivity import WhatIf
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 X, y = loans(1500, seed=1)
-WEIGHTS, TODAY = (
-    np.random.default_rng(0).exponential(size=1500) * (X.index % 9 > 0),
-    np.where(X.debt > 1, "bad", "good"),
-)
+WEIGHTS = np.random.default_rng(0).exponential(size=1500) * (X.index % 9 > 0)
+TODAY = np.where(X.debt > 1, "bad", "good")
 OFFER = CostMatrix.binary(
     "bad",
     tp=Formula("fee - take_up * amount * 40"),
@@ -37,7 +35,9 @@ def offer():
 
 
 def by_hand(model, costs, X, y, weights, incumbent=None):
-    now, known = model.predict(X), model.with_costs(costs).predict(X)
+    """The figures of a sensitivity table's line, from the public functions that cost decisions."""
+    now = model.predict(X)
+    if_known = model.with_costs(costs).predict(X)
 
     def cost(decisions):
         return mean_cost(y, decisions, costs, X=X, sample_weight=weights)
@@ -45,40 +45,47 @@ def by_hand(model, costs, X, y, weights, incumbent=None):
     other = min(([action] * len(y) for action in model.actions_), key=cost) if incumbent is None else incumbent
     paired = costopt.compare({"now": model, "other": other}, X, y, costs=costs, sample_weight=weights).loc["other"]
     saving = cost(other) - cost(now), paired.difference_low, paired.difference_high
-    return [cost(now), cost(known), np.average(now != known, weights=weights), *saving]
+    return [cost(now), cost(if_known), np.average(now != if_known, weights=weights), *saving]
 
 
 @pytest.mark.parametrize(("weights", "incumbent"), [(None, None), (WEIGHTS, None), (None, TODAY)])
 def test_each_figure_by_hand(plain, offer, weights, incumbent):
-    given = {"sample_weight": weights, "incumbent": incumbent}
+    options = {"sample_weight": weights, "incumbent": incumbent}
     for search, vary, costs in [
         (plain, {"bad as good": [0.1]}, CostMatrix.binary("bad", fn=0.5, fp=1)),
         (plain, {"good as bad": [0.5]}, CostMatrix.binary("bad", fn=5, fp=0.5)),
         (offer, {"take_up": [0.2]}, OFFER.assuming(take_up=0.2)),
     ]:
-        found = sensitivity(search, X, y, vary=vary, **given).iloc[0, 2:].tolist()
+        figures = sensitivity(search, X, y, vary=vary, **options).iloc[0, 2:].tolist()
         expected = by_hand(search.best_estimator_, costs, X, y, weights, incumbent)
-        assert found[:4] == pytest.approx(expected[:4]) and found[4:] == pytest.approx(expected[4:], abs=1e-5)
+        assert figures[:4] == pytest.approx(expected[:4])
+        assert figures[4:] == pytest.approx(expected[4:], abs=1e-5)
 
 
 @pytest.mark.parametrize("rule", ["expected_cost", "ratio"])
 def test_three_classes_and_either_rule(rule):
-    model, rows = tiny(GRADE_COSTS, rule=rule).fit(*graded(300)).best_estimator_, graded(seed=1)
+    model = tiny(GRADE_COSTS, rule=rule).fit(*graded(300)).best_estimator_
+    rows = graded(seed=1)
     table = sensitivity(model, *rows).set_index(["assumption", "value"])
     doubled = CostMatrix([[0, 1, 4], [2, 0, 1], [18, 3, 0]], rows="true", classes=GRADE_COSTS.classes)
     assert table.loc["high as low", 2].tolist() == pytest.approx(by_hand(model, doubled, *rows, None))
-    assert table.index.levshape == (6, 5) and (table.xs(1, level="value").changed == 0).all()
+    assert table.index.levshape == (6, 5)
+    assert (table.xs(1, level="value").changed == 0).all()
 
 
 def test_with_groups_the_interval_is_that_of_the_rows(plain):
     groups = X.debt.round(1)
-    found = sensitivity(plain, X, y, vary={"bad as good": 1}, groups=groups).iloc[0, 5:].tolist()
-    assert found == pytest.approx(list(vars(plain.evaluate(X, y, groups=groups).cheapest_saving.per_row).values()))
+    figures = sensitivity(plain, X, y, vary={"bad as good": 1}, groups=groups).iloc[0, 5:].tolist()
+    assert figures == pytest.approx(list(vars(plain.evaluate(X, y, groups=groups).cheapest_saving.per_row).values()))
 
 
 def test_by_default_it_spans_the_stated_ranges(offer):
     values = sensitivity(offer, X, y).groupby("assumption").value.agg(list)
-    assert values.take_up == [step / 20 for step in range(1, 12)] and values.fee[::5] == [19, 20, 21]
+    assert values.take_up == [step / 20 for step in range(1, 12)]
+    assert values.fee[::5] == [19, 20, 21]
+
+
+def test_values_that_cannot_be_tried_are_refused(offer):
     for vary, cause in [
         ({"takeup": [1]}, "Did you mean 'take_up'"),
         ({"fee": []}, "no values"),
@@ -93,18 +100,24 @@ def test_a_smaller_gain_is_drawn_as_a_worse_result(plain):
     halved = mean_cost(y, model.predict(X), CostMatrix.binary("bad", tp=-100, fp=65, fn=0))
     for source in ([model, X, y], [sensitivity(model, X, y)]):
         values, costs = plots.cost_sensitivity(*source).axes[0].lines[0].get_data()
-        assert (values[0], costs[0]) == pytest.approx((0.5, halved)) and halved > -model.score(X, y)
+        assert (values[0], costs[0]) == pytest.approx((0.5, halved))
+        assert halved > -model.score(X, y)
 
 
 def test_the_break_even_and_the_value_to_decide_by(offer):
-    text, flagged, values = words(offer, X, y), offer.predict(X) == "bad", np.arange(1, 12) / 20
+    text = words(offer, X, y)
+    flagged = offer.predict(X) == "bad"
+    values = np.arange(1, 12) / 20
     even = 20 * flagged.sum() / (40 * X.amount[flagged & (y == "bad")].sum())
-    assert (
-        "matters most is “take_up”" in text and "fee - take_up * amount * 40" in text and "0.45 (0.05 to 0.55)" in text
-    )
+    assert "matters most is “take_up”" in text
+    assert "fee - take_up * amount * 40" in text
+    assert "0.45 (0.05 to 0.55)" in text
     assert f"stops paying if “take_up” is below {even:.3g}, where it breaks even with always deciding “good”" in text
-    decided = [offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values]
-    costs = np.array([[mean_cost(y, one, OFFER.assuming(take_up=truth), X=X) for truth in values] for one in decided])
+    decisions_by_value = [
+        offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values
+    ]
+    truths = [OFFER.assuming(take_up=value) for value in values]
+    costs = np.array([[mean_cost(y, decisions, truth, X=X) for truth in truths] for decisions in decisions_by_value])
     losses = (costs - costs.diagonal()).max(axis=1)
     assert f"decide as if “take_up” were {values[losses.argmin()]}. That loses at most {losses.min():.3g} per" in text
     assert f"the stated value can lose {losses[8]:.3g}" in text
@@ -151,11 +164,19 @@ def test_net_benefit_by_hand(plain):
 
 def test_evaluate_charges_the_same_decisions_by_other_costs(plain):
     more = {"good": {"call": 1, "good": 0, "bad": 2}, "bad": {"call": 1, "good": Formula("loss ** 2"), "bad": 0}}
-    costs, rows = CostMatrix(more, rows="true"), X.assign(loss=X.amount / 2)
-    found = plain.evaluate(rows, y, WEIGHTS, costs=costs, by="region")
-    assert found.cost == pytest.approx(mean_cost(y, plain.predict(X), costs, X=rows, sample_weight=WEIGHTS))
-    assert (found.baseline_action, found.rate["call"]) == ("call", 0) and "north" in str(found)
+    costs = CostMatrix(more, rows="true")
+    rows = X.assign(loss=X.amount / 2)
+    evaluation = plain.evaluate(rows, y, WEIGHTS, costs=costs, by="region")
+    assert evaluation.cost == pytest.approx(mean_cost(y, plain.predict(X), costs, X=rows, sample_weight=WEIGHTS))
+    assert (evaluation.baseline_action, evaluation.rate["call"]) == ("call", 0)
+    assert "north" in str(evaluation)
+
+
+def test_charging_by_the_models_own_costs_changes_nothing(plain):
     assert plain.evaluate(X, y, costs=COSTS).to_frame().equals(plain.evaluate(X, y).to_frame())
+
+
+def test_costs_without_the_models_actions_are_refused(plain):
     with pytest.raises(ValueError, match="must have the model's classes"):
         plain.evaluate(X, y, costs=CostMatrix([[0, 1], [1, 0]], rows="true", classes=["good", "bad"], actions=[0, 1]))
 
@@ -163,7 +184,8 @@ def test_evaluate_charges_the_same_decisions_by_other_costs(plain):
 @pytest.mark.parametrize(("fee", "side"), [(Formula("x"), "above"), (Formula("10 - x"), "below")])
 def test_a_break_even_names_the_side_on_which_the_model_stops_paying(fee, side):
     """Flagging no row costs 3 for each bad one, and the model pays `fee` for each flag. So it breaks even at 3."""
-    rows, labels = pd.DataFrame({"a": np.arange(200) % 4 == 0}), np.where(np.arange(200) % 4 == 0, "bad", "good")
+    rows = pd.DataFrame({"a": np.arange(200) % 4 == 0})
+    labels = np.where(np.arange(200) % 4 == 0, "bad", "good")
     likely, even = (1, 3) if side == "above" else (9, 7)
     costs = CostMatrix.binary("bad", fn=3, fp=50, tp=fee, assume={"x": (0.5, likely, 9.5)})
     what_if = WhatIf.of(tiny(costs).fit(rows, labels), rows, labels, None, None, None)
@@ -173,7 +195,9 @@ def test_a_break_even_names_the_side_on_which_the_model_stops_paying(fee, side):
 def test_of_many_cells_those_with_most_at_stake_are_varied():
     """Each class is a quarter of the rows and is decided rightly. Only the cells of the rival, "a", are at stake."""
     labels = np.array(list("abcd") * 50)
-    rows, cells = pd.DataFrame({"code": labels}), [[0, 9, 9, 9], [1, 0, 9, 9], [2, 9, 0, 9], [3, 9, 9, 0]]
+    rows = pd.DataFrame({"code": labels})
+    cells = [[0, 9, 9, 9], [1, 0, 9, 9], [2, 9, 0, 9], [3, 9, 9, 0]]
     model = tiny(CostMatrix(cells, rows="true", classes=list("abcd"))).fit(rows, labels)
     varied = set(main_table(WhatIf.of(model, rows, labels, None, None, None)).assumption)
-    assert len(varied) == 6 and varied > {"b as a", "c as a", "d as a"}
+    assert len(varied) == 6
+    assert varied > {"b as a", "c as a", "d as a"}
