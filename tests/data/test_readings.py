@@ -40,7 +40,11 @@ def test_a_time_that_is_written_as_a_number_is_a_date(written, read):
 def test_a_delay_with_two_readings_is_refused(delay):
     with pytest.raises(ValueError, match="two ways"):
         timeline(DAYS, delay)
-    assert [timeline(DAYS, one).delay for one in ("3min", "PT3M", "1h30m", "1.5D")] == [180, 180, 5400, 129_600]
+
+
+@pytest.mark.parametrize(("delay", "seconds"), [("3min", 180), ("PT3M", 180), ("1h30m", 5400), ("1.5D", 129_600)])
+def test_a_delay_with_one_reading_gets_it(delay, seconds):
+    assert timeline(DAYS, delay).delay == seconds
 
 
 @pytest.mark.parametrize("every", ["QE", "QE-DEC", "BQE", pd.offsets.QuarterEnd()])
@@ -90,12 +94,20 @@ def test_points_beside_whole_hundreds_are_thousands():
     assert Schema.fit(cells).columns[0].floats(cells.a)[:2].tolist() == [950, 1850]
 
 
-def test_each_dict_in_a_list_needs_every_key_and_a_capacity_is_no_share():
-    model, row = tiny().fit(X, y), X.iloc[0].to_dict()
+@pytest.fixture(scope="module")
+def plain_model():
+    return tiny().fit(X, y)
+
+
+def test_each_dict_in_a_list_needs_every_key(plain_model):
+    row = X.iloc[0].to_dict()
     with pytest.raises(ValueError, match="Row 1 of X lacks 'debt'"):
-        model.predict([row, {name.replace("debt", "dept"): cell for name, cell in row.items()}])
+        plain_model.predict([row, {name.replace("debt", "dept"): cell for name, cell in row.items()}])
+
+
+def test_a_capacity_is_no_share(plain_model):
     with pytest.raises(ValueError, match="0.5 has room for no row"):
-        model.allocate(X, {"bad": 0.5})
+        plain_model.allocate(X, {"bad": 0.5})
 
 
 @pytest.mark.parametrize("error", ["#DIV/0!", "#WERT!", "#ЗНАЧ!", "#NV", "Err:502"])

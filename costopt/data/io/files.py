@@ -52,7 +52,7 @@ class TableFile:
             self.problems = []
             separator = None
         self.source = NumberFormat(dialect.decimal, dialect.thousands, separator)
-        self.names = [name if name else f"column {number}" for number, name in enumerate(self._file.names, 1)]
+        self.names = [_name_or_number(name, number) for number, name in enumerate(self._file.names, 1)]
 
     def gaps_in(self, names: Collection[str]) -> list[str]:
         """A problem for each of these columns in which a workbook's cells would wrongly pass for missing."""
@@ -143,6 +143,11 @@ class TableFile:
         """Refuse a table without rows, unless its `problems` already say why it has none."""
         if n_rows == 0 and not self.problems:
             raise ValueError(f"{self.shown} has no rows of data.")
+
+
+def _name_or_number(name: str, number: int) -> str:
+    """A column's name, or a name such as "column 3" for one that has none."""
+    return name if name else f"column {number}"
 
 
 def _shows_decimal_mark(cells: pd.Series) -> bool:

@@ -18,6 +18,7 @@ _EXCELS_HINT = re.compile(r'"?sep=(.)"?\W*$', re.IGNORECASE)  # Excel's own firs
 _MOST_CELLS_IN_A_TITLE = 2  # As in "Exported, 3 May".
 _FEWEST_ROWS_BELOW = 5  # Fewer rows cannot show what is usual in a column.
 _LEAST_SHARE_OF_NUMBERS = 0.9  # A column of numbers may have a few marks for a missing value.
+_MOST_COLUMNS_FOR_ONE_WORD = 4  # Among more columns of numbers, one word is more likely a slip in a row of data.
 
 
 class Row(NamedTuple):
@@ -152,7 +153,7 @@ def _is_second_header(cells: list[str], rows_below: list[list[str]]) -> bool:
             if cell.lower() not in (*MISSING_WORDS, "?", "-", "."):
                 n_words_above_numbers += 1
     if n_words_above_numbers == 1:
-        return n_numeric_columns <= 4  # Among more columns of numbers, one word is more likely a slip in the data.
+        return n_numeric_columns <= _MOST_COLUMNS_FOR_ONE_WORD
     return n_words_above_numbers > 1
 
 

@@ -64,6 +64,7 @@ class Schema:
 
         features = inputs.select(table)
         cost_names = {amount.name for amount in amounts}
+        telling_by_name = {} if fuller is None else fuller
         doubts = {}
         quotes = {}
 
@@ -75,7 +76,7 @@ class Schema:
                 stated,
                 for_preprocessor=for_preprocessor,
                 parse_text=parse_text,
-                others=fuller.get(name) if fuller else None,
+                others=telling_by_name.get(name),
                 is_cost=name in cost_names,
             )
             column = inference.decide()
@@ -202,8 +203,10 @@ class Schema:
 
         With `dates_as_numbers`, dates and durations are seconds, and parts such as the weekday follow the features.
         """
+        if self.is_sparse and sparse.issparse(features):
+            return features
         if self.is_sparse:
-            return features if sparse.issparse(features) else sparse.csr_matrix(features.to_numpy(float))
+            return sparse.csr_matrix(features.to_numpy(float))
         frame = pd.DataFrame(features.toarray()) if sparse.issparse(features) else features
         date_parts: dict[str, Any] = {}
 

@@ -104,10 +104,15 @@ def rewrite_workbook(old, new):
 ROWS = [["a", "b", "c"], [1, 2, "x"], [3, 4, "y"], [5, 6, "z"]]
 
 
-def test_only_a_formula_without_a_stored_value_is_refused():
+def test_a_formula_without_a_stored_value_is_refused():
     workbook(ROWS, B3="=A3*2")
     with opened("t.xlsx") as file:
-        assert "B3 has a formula but no stored value" in file.gaps_in(["b"])[0] and not file.gaps_in(["a", "c"])
+        assert "B3 has a formula but no stored value" in file.gaps_in(["b"])[0]
+        assert not file.gaps_in(["a", "c"])
+
+
+def test_a_formula_that_gave_empty_text_is_a_missing_cell():
+    workbook(ROWS, B3="=A3*2")
     rewrite_workbook(rb'<c r="B3"', b'<c r="B3" t="str"')  # As when a formula gave empty text.
     with opened("t.xlsx") as file:
         assert not file.gaps_in(file.names)
@@ -151,5 +156,8 @@ def test_the_output_is_what_its_name_says():
     rows = [("text", "id", "p"), ("=1+1", str(LONG[0]), 0.25), (None, None, None), ("01", str(LONG[2]), 1)]
     assert list(sheet.values) == rows and sheet["A2"].data_type == "s"
     assert gzip.decompress(Path("out.tsv.gz").read_bytes()).startswith(b"text\tid\tp\n'=1+1\t")
+
+
+def test_an_output_of_an_unknown_kind_is_refused():
     with pytest.raises(ValueError, match="does not write"), table_writer(Path("out.zip")):
         pass

@@ -177,11 +177,17 @@ def test_what_settles_new_rows(cell, source, saved, number):
     assert (None if found.unclear else found.parse(cells_as_text(pd.Series([cell])))[0]) == number
 
 
-def test_money_with_two_readings_is_refused_and_a_feature_is_warned_of(plain):
+def test_a_cost_with_two_readings_is_refused_in_training():
     both = r"'1\.\d+ €' could be 1\.\d+ or 1\d{3}\. .*column_types=\{'amount': '1\.234,5'\}"
     with pytest.raises(ValueError, match=both):
         quick(BY_AMOUNT, ignore="amount").fit(X.assign(amount=GERMAN.amount), y)
+
+
+def test_a_feature_with_two_readings_is_warned_of():
     assert re.search(r"could be 1\.85 or 1850\. It is read as 1\.85", Schema.fit(CELLS.to_frame()).doubts["amount"][0])
+
+
+def test_new_money_with_two_readings_is_refused_in_every_role(plain):
     for call in (
         lambda: plain.predict(X.assign(amount=GERMAN.amount)),
         lambda: plain.allocate(X.assign(budget=GERMAN.amount), {"bad": 50_000}, size="budget"),
@@ -191,6 +197,9 @@ def test_money_with_two_readings_is_refused_and_a_feature_is_warned_of(plain):
     ):
         with pytest.raises(ValueError, match=r"could be .* Convert it to numbers\.$"):
             call()
+
+
+def test_a_cost_in_a_flag_is_refused_only_if_it_has_two_readings():
     with pytest.raises(ValueError, match="'50.000' could be 50 or 50000"):
         cost_cell("50.000", Dialect(decimal=","))
     assert [cost_cell(one, Dialect(decimal=",")) for one in ("0.5", "1,250", "1.250,0")] == [0.5, 1.25, 1250]
@@ -230,16 +239,27 @@ def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once
     assert german.stdout == english.stdout and len(json.loads(german.stdout)["segments"]) == 5
 
 
-def test_a_large_file_has_one_format_and_names_the_line_of_a_missing_cost(plain, monkeypatch):
+@pytest.fixture
+def small_blocks(monkeypatch):
     monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
-    plain.save("model")
+
+
+def test_the_last_row_of_a_large_file_settles_the_mark_of_the_first(plain, small_blocks):
     Path("big.csv").write_text("ratio;amount\n" + "1,234;950\n" * 900 + "2,5;950\n")
     with open_table(Path("big.csv"), Dialect()) as file:
         columns = ModelColumns(file, plain)
         first, *later = (rows for rows, _ in columns.chunks())
     assert later and columns.model.transform(first)[0][0, 0] == np.float32(1.234)
+
+
+def test_a_missing_cost_far_down_a_file_is_named_by_its_line(plain, small_blocks):
+    plain.save("model")
     Path("big.csv").write_text("ratio;amount\n" + "2,5;950\n" * 900 + "2,5;\n")
     assert "'amount' holds costs, but line 902 has none" in run("predict", "model", "big.csv").stderr
+
+
+def test_a_file_in_which_no_row_settles_the_mark_is_refused(plain):
+    plain.save("model")
     Path("big.csv").write_text("ratio;amount\n1,234;950\n")
     assert "'ratio', '1,234' could be 1234 or 1.234" in run("predict", "model", "big.csv").stderr
 
@@ -259,6 +279,9 @@ def test_numbers_with_the_other_mark_never_pass_for_categories():
         r"'ratio' holds numbers, but line \d+ has .* --decimal '\.'",
         run("tune", "t.csv", *TUNE, "--decimal", ",").stderr,
     )
+
+
+def test_numbers_with_both_marks_never_pass_for_categories():
     mixed = pd.DataFrame({"c": [f"{whole}{mark}5" for whole in range(30) for mark in ".,"]})
     assert "counts as missing, in 30 rows" in Schema.fit(mixed).doubts["c"][0]
 
@@ -272,4 +295,8 @@ def test_keys_have_one_spelling_for_each_value():
         ("new", ["$1,000", "$1000"], [1000, 1000]),
     ):
         assert keys_of(schema, pd.Series(cells, name=name)).tolist() == keys
+
+
+def test_keys_of_text_that_spells_numbers_sort_as_numbers():
+    schema = Schema.fit(pd.DataFrame({"amount": [1.5]}))
     assert keys_of(schema, pd.Series(["10", "2"])).sort_values().tolist() == ["2", "10"]

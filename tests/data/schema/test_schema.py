@@ -87,34 +87,60 @@ def test_dates(cells, dates):
     assert not schema.doubts
 
 
+UNCLEAR_DAYS = ["03/12/2018", "04/11/2018"]
+
+
 def test_day_and_month_that_cannot_be_told_apart_name_the_option_that_settles_it():
-    cells = ["03/12/2018", "04/11/2018"]
-    assert "column_types={'c': '%d/%m/%Y'}" in fitted(cells).doubts["c"][0]
-    assert not fitted(cells, "%d/%m/%Y").doubts and read(cells, "%d/%m/%Y")[0] == pd.Timestamp("2018-12-03")
+    assert "column_types={'c': '%d/%m/%Y'}" in fitted(UNCLEAR_DAYS).doubts["c"][0]
+
+
+def test_a_stated_format_settles_day_and_month():
+    assert not fitted(UNCLEAR_DAYS, "%d/%m/%Y").doubts
+    assert read(UNCLEAR_DAYS, "%d/%m/%Y")[0] == pd.Timestamp("2018-12-03")
+
+
+def test_a_new_date_that_proves_the_guessed_order_wrong_is_refused():
     with pytest.raises(ValueError, match="%m/%d/%Y in training, but now holds '25/12/2018'"):
-        read(cells, new=["25/12/2018"])
+        read(UNCLEAR_DAYS, new=["25/12/2018"])
 
 
-def test_two_digit_years_stay_in_order_and_name_the_option_that_settles_the_century():
-    born = [f"16-Mar-{year % 100:02}" for year in (1939, 1960, 1975, 1990, 2003)]
-    assert [date.year for date in read(born)] == [1939, 1960, 1975, 1990, 2003]
-    assert "century" in fitted(born).doubts["c"][0] and "'%d-%b-%y from 1921'" in fitted(born).doubts["c"][0]
-    assert [date.year for date in read(born, "%d-%b-%y from 1950")] == [2039, 1960, 1975, 1990, 2003]
+BIRTHDAYS = ["16-Mar-39", "16-Mar-60", "16-Mar-75", "16-Mar-90", "16-Mar-03"]
 
 
-def test_weekday_and_hour_are_there_where_the_column_has_them():
-    hours = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(0, 9000, 7), "h"))
-    matrix = fitted(hours).encoder.transform(hours.to_frame())
-    assert (np.diff(matrix[:, 0]) > 0).all() and matrix[:, 1:].T.tolist() == [
-        list(hours.dt.weekday),
-        list(hours.dt.hour),
-    ]
-    assert fitted(hours.dt.date).encoder.names == ("c", "c (weekday)")
-    assert fitted(hours.dt.to_period("M")).encoder.names == ("c",)
-    search = quick(n_trials=1).fit(
-        hours.to_frame("c"), np.where((hours.dt.weekday > 4) & (hours.dt.hour > 17), "bad", "good")
-    )
-    assert search.predict(pd.DataFrame({"c": ["2026-12-27 20:00", "2026-12-28 20:00"]})).tolist() == ["bad", "good"]
+def test_two_digit_years_span_the_shortest_time():
+    assert [date.year for date in read(BIRTHDAYS)] == [1939, 1960, 1975, 1990, 2003]
+
+
+def test_two_digit_years_name_the_option_that_settles_the_century():
+    doubt = fitted(BIRTHDAYS).doubts["c"][0]
+    assert "century" in doubt
+    assert "'%d-%b-%y from 1921'" in doubt
+
+
+def test_a_stated_first_year_settles_the_century():
+    assert [date.year for date in read(BIRTHDAYS, "%d-%b-%y from 1950")] == [2039, 1960, 1975, 1990, 2003]
+
+
+HOURS = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(0, 9000, 7), "h"))
+
+
+def test_the_trees_get_the_time_the_weekday_and_the_hour():
+    times, weekdays, hours = fitted(HOURS).encoder.transform(HOURS.to_frame()).T
+    assert (np.diff(times) > 0).all()
+    assert weekdays.tolist() == HOURS.dt.weekday.tolist()
+    assert hours.tolist() == HOURS.dt.hour.tolist()
+
+
+def test_days_have_no_hour_and_months_no_weekday():
+    assert fitted(HOURS.dt.date).encoder.names == ("c", "c (weekday)")
+    assert fitted(HOURS.dt.to_period("M")).encoder.names == ("c",)
+
+
+def test_a_model_learns_from_the_weekday_and_the_hour_as_one_feature():
+    is_weekend_evening = (HOURS.dt.weekday > 4) & (HOURS.dt.hour > 17)
+    search = quick(n_trials=1).fit(HOURS.to_frame("c"), np.where(is_weekend_evening, "bad", "good"))
+    sunday_and_monday = pd.DataFrame({"c": ["2026-12-27 20:00", "2026-12-28 20:00"]})
+    assert search.predict(sunday_and_monday).tolist() == ["bad", "good"]
     assert search.feature_importances_.to_dict() == {"c": pytest.approx(1)}
 
 
@@ -128,11 +154,14 @@ def test_the_same_instant_in_another_zone_is_the_same_row():
     np.testing.assert_array_equal(naive, encoder.transform(paris[:50].to_frame()))
 
 
-def test_durations():
+def test_durations_are_read_in_each_usual_spelling():
     cells = ["1 days 02:00:00", "00:00:30", "P0DT1H0M0S", "14:30"]
-    assert [one.total_seconds() for one in read(cells)] == [93600, 30, 3600, 52200]
+    assert [duration.total_seconds() for duration in read(cells)] == [93600, 30, 3600, 52200]
+
+
+def test_a_bare_number_is_no_duration():
     with pytest.raises(ValueError, match="bare number has no unit"):
-        read(cells, new=[5])
+        read(["1 days 02:00:00", "00:00:30"], new=[5])
 
 
 @pytest.mark.parametrize(
@@ -156,6 +185,9 @@ def test_large_numbers_stay_apart_and_in_order_in_long_and_sparse_columns():
     for table in (pd.DataFrame({"0": seconds}), sparse.csr_matrix(seconds[:, None])):
         matrix = with_ordinary_values(Schema.fit(table), table, seconds % 2).encoder.transform(table)
         assert (np.diff(sparse.csr_matrix(matrix).toarray()[:, 0]) > 0).all()
+
+
+def test_ordinary_numbers_need_no_origin():
     assert origin_for(np.random.default_rng(0).normal(size=100_000)) == 0
 
 
@@ -164,10 +196,16 @@ def test_long_whole_numbers_that_came_as_floats_are_refused():
         fitted([10**18 + 1, 10**18 + 2] * 3).encoder.transform(pd.DataFrame({"c": [1e18]}))
 
 
-def test_plain_numbers_for_percentages_and_mixed_units_are_refused():
+def test_a_plain_number_among_percentages_is_refused():
     with pytest.raises(ValueError, match="13.5% was read as 0.135"):
         read(["13.5%", "2%"], new=[13.5])
+
+
+def test_an_unclear_decimal_mark_is_warned_of():
     assert "could be 1234 or 1.234" in fitted(["1,234", "5"]).doubts["c"][0]
+
+
+def test_mixed_currencies_are_refused():
     with pytest.raises(ValueError, match=r"mixes '\$', '€'"):
         fitted(["$5", "€6"])
 
@@ -189,6 +227,10 @@ def test_masked_cells_are_missing(dtype):
     np.testing.assert_array_equal(
         search.predict_proba(masked), quick(n_trials=1).fit(with_nan, y).predict_proba(with_nan)
     )
+
+
+def test_a_masked_label_is_refused():
+    X, y = loans()
     with pytest.raises(ValueError, match="missing labels"):
         quick().fit(X, np.ma.masked_array(y.to_numpy(), np.arange(600) == 4))
 
@@ -304,7 +346,8 @@ def test_a_counter_that_reaches_a_preprocessors_output_is_warned_of():
 
 def test_one_leading_zero_among_amounts_is_warned_of():
     cells = ["0450", *map(str, range(200, 9000, 100))]
-    assert "leading zero of '0450'" in fitted(cells).doubts["c"][-1] and read(cells, "number")[0] == 450
+    assert "leading zero of '0450'" in fitted(cells).doubts["c"][-1]
+    assert read(cells, "number")[0] == 450
 
 
 @pytest.mark.parametrize("zone", ["America/Chicago", "Australia/Lord_Howe", "Asia/Kolkata"])

@@ -174,8 +174,10 @@ class NumberColumn(Quantity):
         if has_training_dtype and self.is_plain:
             return column
         values = self.floats(column)
+        if self.dtype is None:
+            return values.astype(float)
         with np.errstate(all="ignore"):
-            converted = values.astype(self.dtype if self.dtype else float)
+            converted = values.astype(self.dtype)
         if converted.dtype.kind == "f" or np.array_equal(converted, values):
             return converted
         return values  # Whole numbers cannot hold these fractions or gaps.

@@ -26,7 +26,7 @@ _CATEGORICAL_DTYPES = ("category", "ordered")
 
 def score_padded_codes(column: TrainingColumn) -> Score:
     """Everything, if any cell has a leading zero, which no amount has."""
-    return Score.all_if(column.has_text_to_parse and matches(column.text, ZERO_PADDED).any())
+    return Score.all_if(column.has_text_to_parse and bool(matches(column.text, ZERO_PADDED).any()))
 
 
 def as_padded_codes(column: TrainingColumn) -> CategoryColumn:
@@ -65,6 +65,7 @@ def score_long_codes(column: TrainingColumn) -> Score:
 
 
 def as_long_codes(column: TrainingColumn) -> CategoryColumn:
+    """A column of categories, since as numbers the trees could not tell its codes apart."""
     return _category_column(column, "codes with many digits")
 
 
@@ -74,6 +75,7 @@ def score_categories(column: TrainingColumn) -> Score:
 
 
 def as_categories(column: TrainingColumn) -> CategoryColumn:
+    """A column of categories, with a warning if a few words kept it from being numbers."""
     warn_if_mostly_numbers(column)
     return _category_column(column, "categories")
 
@@ -120,11 +122,13 @@ def _for_trees(column: TrainingColumn, note: str, levels: set[str], missing_as: 
     saved_levels = levels
     if column.stated_kind != "category":  # Whoever states that kind has said that the codes are to be kept as they are.
         saved_levels = {without_long_numbers(level) for level in levels}
+    if missing_as == "":  # For the trees, a blank is a gap and no level.
+        missing_as = None
     return CategoryColumn(
         column.name,
         note,
         levels=tuple(sorted(saved_levels)),
-        missing_as=missing_as if missing_as else None,
+        missing_as=missing_as,
         any_case=True,
         hides_digits=saved_levels != levels,
     )
@@ -145,7 +149,7 @@ def _for_preprocessor(
 
 
 def _dtype_for_preprocessor(column: TrainingColumn) -> str:
-    """The `dtype` of the `CategoryColumn`."""
+    """The kind of column in which a preprocessor is to get the levels."""
     dtype = column.cells.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return "ordered" if dtype.ordered else "category"

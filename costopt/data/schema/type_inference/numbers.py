@@ -75,7 +75,7 @@ def score_numbers_before_a_word(column: TrainingColumn) -> Score:
     else:
         # A few such values serve as well as levels.
         may_apply = column.has_text_to_parse and not column.for_preprocessor and len(column.text) >= MANY_VALUES
-    return Score.all_if(may_apply and _suffix_of(column.text))
+    return Score.all_if(may_apply and _suffix_of(column.text) != "")
 
 
 def as_numbers_before_a_word(column: TrainingColumn) -> NumberColumn:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from costopt._base.numbers import SHEET_ERROR, matches
@@ -27,11 +28,14 @@ class Score(NamedTuple):
     @classmethod
     def of(cls, text: Any, is_read: NDArray[np.bool_]) -> "Score":
         """The score of a reader that reads these of the distinct cells in `text`."""
-        is_word = matches(text, r"[\pL\pN]") & ~matches(text, SHEET_ERROR)
-        return cls(len(text), int(is_read.sum()), int((is_word & ~is_read).sum()))
+        if not is_read.any():
+            return NOTHING
+        unread_cells = text.filter(pa.array(~is_read))
+        is_word = matches(unread_cells, r"[\pL\pN]") & ~matches(unread_cells, SHEET_ERROR)
+        return cls(len(text), int(is_read.sum()), int(is_word.sum()))
 
     @classmethod
-    def all_if(cls, reads_column: object) -> "Score":
+    def all_if(cls, reads_column: bool) -> "Score":
         """The score of a reader that reads either a whole column or none of it."""
         return EVERYTHING if reads_column else NOTHING
 

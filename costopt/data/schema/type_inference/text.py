@@ -31,6 +31,7 @@ def score_free_text(column: TrainingColumn) -> Score:
 
 
 def as_free_text(column: TrainingColumn) -> TextColumn:
+    """A column of free text. For the trees, its repeated phrases are levels too."""
     warn_if_mostly_numbers(column)
     levels = () if column.for_preprocessor else _repeated_phrases(column)
     return TextColumn(column.name, "free text", levels=levels, spelling=FOLDED.name)

@@ -35,6 +35,7 @@ def score_written_durations(column: TrainingColumn) -> Score:
 
 
 def as_durations(column: TrainingColumn) -> DurationColumn:
+    """A column of durations, which the trees get in seconds."""
     _, is_unread = dates.read_durations(column.cells)
     marks = column.take_as_marks(is_unread, "durations")
     has_unit = isinstance(column.cells.dtype, np.dtypes.TimeDelta64DType)
@@ -53,12 +54,13 @@ def score_timestamps(column: TrainingColumn) -> Score:
 
 
 def as_timestamps(column: TrainingColumn) -> DateColumn:
+    """A column of dates in the ISO format."""
     return _date_column(column, DateFormat())
 
 
 def score_dates_in_digits(column: TrainingColumn) -> Score:
     """Everything, if each cell is a date that is written as a number, such as 06.2023."""
-    return Score.all_if(_formats_of_digits(column))
+    return Score.all_if(len(_formats_of_digits(column)) > 0)
 
 
 def as_dates_in_digits(column: TrainingColumn) -> DateColumn:
@@ -144,7 +146,9 @@ def _likeliest_format(column: TrainingColumn) -> DateFormat:
     cells = column.text.to_pylist()
     if column.holds_numbers or all(cell.isdigit() for cell in cells):
         whole_part = cells[0].partition(".")[0]
-        return DateFormat("%Y%m%d") if len(whole_part) == len("20240131") else DateFormat()
+        if len(whole_part) == len("20240131"):
+            return DateFormat("%Y%m%d")
+        return DateFormat()
 
     formats = dates.fitting_formats(column.some_text.to_pylist())
     if not formats:

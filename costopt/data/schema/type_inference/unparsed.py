@@ -23,6 +23,7 @@ def score_blanks(column: TrainingColumn) -> Score:
 
 
 def as_empty(column: TrainingColumn) -> EmptyColumn:
+    """An unused column."""
     dtype = "float64" if column.cells.dtype.kind == "f" else "object"
     return EmptyColumn(column.name, "empty in training", dtype=dtype)
 
