@@ -6,7 +6,6 @@ from contextlib import closing
 from typing import Any
 
 import optuna
-from optuna.pruners import NopPruner
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial
 
 from costopt._base.arrays import seed_from
@@ -18,15 +17,12 @@ from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
 from costopt.learners.boosters.parameters import check_device
 from costopt.search.config import Config
-from costopt.search.objective import Link, Objective, choose_winner, objective_of
+from costopt.search.objective import Objective, choose_winner, link
+from costopt.search.opening import join_own_study, study_to_conclude
 from costopt.search.pipeline import prepare
 from costopt.search.result import StudyResult
-from costopt.search.resuming import FREE_IN_OWN_STUDY, is_old, require_same_task, store_or_check_spec, stored_spec
 from costopt.search.storage import records
-from costopt.search.storage.store import study_in_memory
-from costopt.search.study_run import MOST_CARRIED
-from costopt.search.trials.sampler import PresetsThenTPE, check_sampler
-from costopt.search.trials.starts import starting_settings
+from costopt.search.trials.sampler import check_sampler
 
 _ROWS = ("X", "y", "sample_weight", "groups")
 
@@ -103,9 +99,8 @@ class CostObjective(Objective):
     ) -> None:
         arguments = locals()
         # These are the options that a `CostSearchCV` has too.
-        self.options = {
-            name: arguments[name] for name in inspect.signature(CostObjective).parameters if name not in _ROWS
-        }
+        option_names = [name for name in inspect.signature(CostObjective).parameters if name not in _ROWS]
+        self.options = {name: arguments[name] for name in option_names}
         seed = 0 if random_state is None else seed_from(random_state)
         check_device(device)
         data = Dataset.checked(X, y, costs, sample_weight, groups, column_types)
@@ -115,21 +110,25 @@ class CostObjective(Objective):
             super().__init__(prepare(data, config, seed))
 
     def __call__(self, trial: BaseTrial) -> float:
-        if not isinstance(trial, optuna.Trial):
+        if isinstance(trial, FrozenTrial):
             # A finished trial is run again from its parameters, and stays as it is.
-            return self._cost(FixedTrial(trial.params) if isinstance(trial, FrozenTrial) else trial)
+            return self._cost(FixedTrial(trial.params))
+        if not isinstance(trial, optuna.Trial):
+            return self._cost(trial)
         try:
-            self._join(trial.study, adds_trials=True)
+            join_own_study(trial.study, self, adds_trials=True)
             check_sampler(trial.study.sampler, self.setup.space)
             return self._cost(trial)
+        except optuna.TrialPruned:
+            raise
         except BaseException as error:
-            if not isinstance(error, optuna.TrialPruned):
-                records.record_error(trial, error)
-                vars(error)["costopt_link"] = Link(trial.study)
+            records.record_error(trial, error)
+            link(error, trial.study)
             raise
 
     @without_autologging()
     def _cost(self, trial: BaseTrial) -> float:
+        """Run the trial through its folds, and give its cost. This raises TrialPruned if the pruner stops it."""
         with closing(self.open_pool()) as pool:
             run = self.start(trial, pool)
             cost = None
@@ -139,46 +138,26 @@ class CostObjective(Objective):
 
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
         """The trial that `best_model` is built from: the cheapest that meets the constraints."""
-        self._join(study)
-        return choose_winner(study, self.setup.validation.thresholding.bounds)[0].trial
+        join_own_study(study, self, adds_trials=False)
+        ranked = choose_winner(study, self.setup.validation.thresholding.bounds)
+        return ranked[0].trial
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
-        return CostModel(self.result(study, number=getattr(trial, "number", trial)).model)
+        return CostModel(self.result(study, _number_of(trial)).model)
 
     def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self.result(study, number=getattr(trial, "number", trial)).estimate
+        return self.result(study, _number_of(trial)).estimate
 
     @without_autologging()
-    def result(
-        self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
-    ) -> StudyResult:
-        """The model with its out-of-fold rows. A winner from an older format is first run again, in memory."""
-        self._join(study)
-        thresholding = self.setup.validation.thresholding
-        ranked = choose_winner(study, thresholding.bounds, number)
-        if ranked[0].outcome.format_version == records.FORMAT_VERSION:
-            return super().result(study, pool, number, fit_whole)
-        best = ranked[: MOST_CARRIED if number is None else 1]
-        starts = starting_settings(best, self.setup.space) or [{}]
-        sampler = PresetsThenTPE([self.setup.space.presets[0]] * len(starts), 0, bool(thresholding.bounds))
-        successor = study_in_memory("successor", sampler, NopPruner())
-        for start in starts:
-            successor.enqueue_trial(start)
-        successor.optimize(self, len(starts))
-        return super().result(successor, pool, None, fit_whole)
+    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+        """The model of the best trial, or of the one with this number, with its out-of-fold rows."""
+        join_own_study(study, self, adds_trials=False)
+        opened = study_to_conclude(study, number, self.setup, self)
+        return super().result(opened.study, opened.number)
 
-    def _join(self, study: optuna.Study, adds_trials: bool = False) -> None:
-        """Check that the study is this objective's. One of an older format is left unchanged until it gets trials."""
-        if objective_of(study) is self:
-            return
-        if optuna.study.StudyDirection.MINIMIZE not in study.directions:
-            raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
-        advice = "Give this objective a study of its own."
-        if is_old(stored_spec(study)):
-            require_same_task(study, self.setup.spec, advice)
-            if not adds_trials:
-                return
-        store_or_check_spec(study, self.setup.spec, FREE_IN_OWN_STUDY, advice)
-        vars(study)["costopt_link"] = Link(self)
+
+def _number_of(trial: Any) -> int | None:
+    """The number of a trial. A number, or None, stays as it is."""
+    return getattr(trial, "number", trial)

@@ -25,7 +25,7 @@ from costopt.estimators.search_cv import CostSearchCV
 from costopt.reporting.savings import RENEWALS
 from costopt.search.config import Config
 from costopt.search.renewing import renewed_rows
-from costopt.search.scheduler import progress_bar
+from costopt.search.trials.progress import progress_bar
 
 
 def backtest(

@@ -27,7 +27,10 @@ _N_AUTO_COMPANIONS = 4
 
 @dataclass(kw_only=True)
 class Config:
-    """The options with defaults say how a study is run. A user's own Optuna study does not use them."""
+    """A study's options. Making one checks them, as far as that can be done without the rows.
+
+    The options with defaults say how a study is run. A user's own Optuna study does not use them.
+    """
 
     estimator: Any
     strategy: Any
@@ -62,56 +65,86 @@ class Config:
     tracking: Any = False
     client: Any = None
     verbose: Any = 0
-    checks_drift: bool = True  # Unless `time` names a column, or is False.
+    checks_drift: bool = True  # It is False if `time` names a column, or is False.
     given: Mapping[str, Any] = field(default_factory=dict)  # The options as the user gave them, for the model's recipe.
     inherited: Inherited = Inherited()  # From the model that this study renews.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":
+        """The options among these arguments. Any others are passed over."""
         options = {option.name: given[option.name] for option in fields(cls) if option.name in given}
         if isinstance(options["cv"], Iterator):
-            options["cv"] = list(options["cv"])
+            options["cv"] = list(options["cv"])  # An iterator could be read only once.
         return cls(**options, given=options, inherited=given.get("_inherited", Inherited()))
 
     def __post_init__(self) -> None:
         if self.time is not None:
-            self.checks_drift, self.time = False, None if self.time is False else self.time
+            self.checks_drift = False
+        if self.time is False:
+            self.time = None
+        self._check_running()
+        self._check_optuna_objects()
+        self._check_time()
+        self._check_budget()
+        self._check_search_space()
+        self._check_model()
 
-        def require(is_valid: Any, name: str, what: str, error: type[Exception] = ValueError) -> None:
-            if not is_valid:
-                raise error(f"{name} must be {what}, not {getattr(self, name)!r}.")
+    def _require(self, is_valid: bool, name: str, what: str, error: type[Exception] = ValueError) -> None:
+        """Unless `is_valid`, say what the option of this name must be."""
+        if not is_valid:
+            raise error(f"{name} must be {what}, not {getattr(self, name)!r}.")
 
-        timeout, name, n_jobs, pruner = self.timeout, self.study_name, self.n_jobs, self.pruner
-        require(self.refit in REFITS, "refit", f"one of {listed(REFITS)}")
-        require(timeout is None or isinstance(timeout, Real) and float(timeout) > 0, "timeout", "positive, or None")
-        require(self.if_exists in ("resume", "new"), "if_exists", "'resume' or 'new'")
-        require(name is None or isinstance(name, str) and name, "study_name", "text, or None")
-        require(n_jobs is None or isinstance(n_jobs, Integral) and n_jobs, "n_jobs", "a number of cores, or -1 for all")
-        require(isinstance(self.sampler, BaseSampler | None), "sampler", "an instance of an Optuna sampler", TypeError)
-        is_pruner = pruner == "auto" or isinstance(pruner, BasePruner | None)
-        require(is_pruner, "pruner", "'auto', None or an instance of an Optuna pruner", TypeError)
-        are_callable = isinstance(self.callbacks, list | tuple | None) and all(map(callable, self.callbacks or ()))
-        require(are_callable, "callbacks", "a list of functions of a study and a trial", TypeError)
-        self.callbacks = self.callbacks or ()
-        require(self.estimator is None or self.device == "cpu", "device", "'cpu' with an estimator, which has its own")
-        if self.label_delay is not None and self.time is None:
-            raise ValueError(LABEL_DELAY + " needs " + TIME + ", the column that says when each row happened.")
+    def _check_running(self) -> None:
+        self._require(self.if_exists in ("resume", "new"), "if_exists", "'resume' or 'new'")
+        self._require(isinstance(self.warm_start, bool), "warm_start", "True or False")
+        if self.study_name is not None:
+            self._require(isinstance(self.study_name, str) and self.study_name != "", "study_name", "text, or None")
+        if self.n_jobs is not None:
+            is_count = isinstance(self.n_jobs, Integral) and self.n_jobs != 0
+            self._require(is_count, "n_jobs", "a number of cores, or -1 for all")
+        if self.estimator is not None:
+            self._require(self.device == "cpu", "device", "'cpu' with an estimator, which has its own")
+
+    def _check_optuna_objects(self) -> None:
+        is_sampler = isinstance(self.sampler, BaseSampler | None)
+        self._require(is_sampler, "sampler", "an instance of an Optuna sampler", TypeError)
+        is_pruner = self.pruner == "auto" or isinstance(self.pruner, BasePruner | None)
+        self._require(is_pruner, "pruner", "'auto', None or an instance of an Optuna pruner", TypeError)
+        if self.callbacks is None:
+            self.callbacks = ()
+        are_functions = isinstance(self.callbacks, list | tuple) and all(map(callable, self.callbacks))
+        self._require(are_functions, "callbacks", "a list of functions of a study and a trial", TypeError)
+
+    def _check_time(self) -> None:
         if self.time is not None:
-            require(isinstance(self.cv, Integral), "cv", "a number of periods, since time draws the folds")
-        if self.n_trials is None and timeout is None and self.patience is None and not self.callbacks:
+            self._require(isinstance(self.cv, Integral), "cv", "a number of periods, since time draws the folds")
+        elif self.label_delay is not None:
+            raise ValueError(LABEL_DELAY + " needs " + TIME + ", the column that says when each row happened.")
+
+    def _check_budget(self) -> None:
+        if self.timeout is not None:
+            self._require(isinstance(self.timeout, Real) and float(self.timeout) > 0, "timeout", "positive, or None")
+        if self.n_trials is not None:
+            self.n_trials = whole_number(self.n_trials, "n_trials")
+        if self.patience is not None:
+            self.patience = whole_number(self.patience, "patience")
+        # A callback can stop a study too.
+        if self.n_trials is None and self.timeout is None and self.patience is None and not self.callbacks:
             raise ValueError("With n_trials=None, set timeout or patience, or the study would never end.")
-        for option in ("n_trials", "patience"):
-            setattr(self, option, None if (value := getattr(self, option)) is None else whole_number(value, option))
-        require(isinstance(self.search_rest, bool), "search_rest", "True or False")
-        require(isinstance(self.warm_start, bool), "warm_start", "True or False")
+
+    def _check_search_space(self) -> None:
+        self._require(isinstance(self.search_rest, bool), "search_rest", "True or False")
         is_space = isinstance(self.search_space, Mapping | None) or callable(self.search_space)
         what = "a dict of Optuna distributions or fixed values, or a function of the trial"
-        require(is_space, "search_space", what, TypeError)
+        self._require(is_space, "search_space", what, TypeError)
         if any(isinstance(setting, BaseDistribution) for setting in self.stated_thresholds.values()):
             is_free = self.thresholds in ("auto", "sample")
-            require(is_free, "thresholds", "'auto' or 'sample', since search_space gives a threshold a range")
+            self._require(is_free, "thresholds", "'auto' or 'sample', since search_space gives a threshold a range")
         if self.stated_thresholds and self.thresholds == "argmax":
             raise ValueError("thresholds='argmax' uses no thresholds, but search_space sets one. Drop one of the two.")
+
+    def _check_model(self) -> None:
+        self._require(self.refit in REFITS, "refit", f"one of {listed(REFITS)}")
         self.n_bags = whole_number(self.n_bags, "n_bags")
         self._refuse_unsavable_blend()
 
@@ -143,7 +176,7 @@ class Config:
 
     @property
     def strategies(self) -> list[Any]:
-        """`search_space` may set the strategy too, as it does when it is given `best_params_`."""
+        """The strategies that trials may have. `search_space` may set them too, as `best_params_` does."""
         strategy = self.stated_space.get("strategy", self.strategy)
         if isinstance(strategy, list | tuple):
             return list(strategy)
@@ -168,8 +201,11 @@ class Config:
 
     @property
     def cores(self) -> int:
-        n_jobs = int(self.n_jobs or -1)
-        return n_jobs if n_jobs > 0 else max(int(cpu_count()) + 1 + n_jobs, 1)
+        """How many cores to use. As in scikit-learn, `n_jobs` of -1 is all of them, and -2 all but one."""
+        n_jobs = -1 if self.n_jobs is None else int(self.n_jobs)
+        if n_jobs > 0:
+            return n_jobs
+        return max(int(cpu_count()) + 1 + n_jobs, 1)
 
 
 def _stated_folds(cv: Any) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json, json_to_distribution
@@ -30,62 +30,113 @@ from costopt.search.config import Config
 
 # These say where and how a study runs, and not what model it makes.
 NOT_KEPT = (
-    *("study_name", "storage", "if_exists", "warm_start", "start_from", "tracking", "verbose"),
-    *("client", "n_jobs", "device", "sampler", "pruner", "callbacks"),
+    "study_name",
+    "storage",
+    "if_exists",
+    "warm_start",
+    "start_from",
+    "tracking",
+    "verbose",
+    "client",
+    "n_jobs",
+    "device",
+    "sampler",
+    "pruner",
+    "callbacks",
 )
 # The model holds these itself, and `with_costs` may have changed them since.
 _IN_THE_MODEL = ("costs", "constraints", "rule", "estimator", "preprocessor")
 
+_LACKING = {
+    "weights": "The old model was fitted with sample_weight{}. Pass it again, or ones if these rows count alike.",
+    "groups": "The old model was fitted with groups{}. Pass them again, or range(len(X)) if these rows are unrelated.",
+}
+
+
+# From a search to its model
+
 
 def recipe_of(config: Config, data: Dataset, inputs: Inputs, winner: FrozenTrial) -> Recipe:
-    options, unsaved = {}, []
+    """What a model keeps of its search, so that `from_model` can search in the same way again."""
+    options = {}
+    unsaved_names = []
     for name, value in config.given.items():
-        if name in (*NOT_KEPT, *_IN_THE_MODEL):
+        if name in NOT_KEPT or name in _IN_THE_MODEL:
             continue
-        if name == "random_state" and not isinstance(value, Integral):
-            value = None  # A generator stands for no one seed.
         try:
-            options[name] = packed(_without_distributions(value) if name == "search_space" else value)
+            options[name] = _packed_option(name, value)
         except Unstorable:
-            unsaved.append(name)
-    names = {role: origin.name for role, origin in data.beside.items()}
+            unsaved_names.append(name)
+    column_by_role = {role: origin.name for role, origin in data.beside.items()}
+    suggested = storable(winner.params) if callable(config.search_space) else {}
     inherited = Inherited(
-        weights=names.get("weights"),
-        groups=names.get("groups"),
+        weights=column_by_role.get("weights"),
+        groups=column_by_role.get("groups"),
         unsure=[role for role, origin in data.beside.items() if not origin.is_sure],
-        are_features=[name for name in names.values() if name in inputs.features],
+        are_features=[name for name in column_by_role.values() if name in inputs.features],
         rising=data.matrix.classes[data.rising],
         base_rates=config.inherited.base_rates,
-        suggested=storable(winner.params) if callable(config.search_space) else {},
+        suggested=suggested,
     )
-    return Recipe(options, unsaved, inherited)
+    return Recipe(options, unsaved_names, inherited)
+
+
+def _packed_option(name: str, value: Any) -> Any:
+    if name == "random_state" and not isinstance(value, Integral):
+        return packed(None)  # A generator stands for no one seed.
+    if name == "search_space" and isinstance(value, Mapping):
+        return packed(_without_distributions(value))
+    return packed(value)
+
+
+def _without_distributions(search_space: Mapping[str, Any]) -> dict[str, Any]:
+    """The search space, with a `Range` that can be stored in place of each distribution."""
+    space = dict(search_space)
+    for name, setting in search_space.items():
+        if isinstance(setting, CategoricalDistribution):
+            # Choices are packed one by one, since Optuna's own JSON would turn a tuple into a list.
+            space[name] = Range("choices"), list(setting.choices)
+        elif isinstance(setting, BaseDistribution):
+            space[name] = Range(distribution_to_json(setting))
+    return space
+
+
+def origin_of(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """What a reviewer needs to tell which rows and code made a model."""
+    versions = {
+        "costopt": __version__,
+        "xgboost": XGBOOST_VERSION,
+        "scikit-learn": version("scikit-learn"),
+        "optuna": version("optuna"),
+    }
+    return {
+        "versions": versions,
+        "fingerprints": {"features": spec["options"]["X"], "labels": spec["options"]["y"]},
+        "rows": spec["rows"],
+        "seed": spec["options"]["random_state"],
+    }
+
+
+# From a model to a new search
 
 
 def options_of(model: ModelParts, changes: Mapping[str, Any]) -> tuple[dict[str, Any], Inherited]:
     """The arguments of a `CostSearchCV` like the one that made this model, and what else that search should know."""
-    recipe = model.recipe or _guessed_recipe(model, changes)
+    recipe = _guessed_recipe(model, changes) if model.recipe is None else model.recipe
     options = {name: unpacked(value) for name, value in recipe.options.items()}
     if options.get("search_space"):
-        options["search_space"] = _with_distributions(options["search_space"])
-        signs, features = options["search_space"].get("monotone_constraints"), model.schema.inputs.features
-        if isinstance(signs, list | tuple) and model.schema.inputs.named and not model.ensemble.has_preprocessor:
-            # The new rows may have their columns in another order.
-            options["search_space"]["monotone_constraints"] = dict(zip(features, signs, strict=True))
-    options |= {"costs": model.costs, "constraints": list(model.constraints) or None, "rule": model.rule_kind}
-    first, unsaved = model.ensemble.members[0], list(recipe.unsaved)
-    if first.features.preprocessor is not None:
-        options["preprocessor"] = clone(first.features.preprocessor.transformer)
-    if not model.ensemble.boosters:
-        estimators = [estimator for estimator in first.predictor.estimators if estimator is not None]
-        if estimators:
-            options["estimator"] = copy_estimator(estimators[0])
-        else:
-            unsaved.append("estimator")
-    missing = [name for name in unsaved if name not in changes]
-    if missing:
+        options["search_space"] = _restored_search_space(options["search_space"], model)
+    options |= _options_in_the_model(model)
+
+    unsaved_names = list(recipe.unsaved)
+    if not model.ensemble.boosters and "estimator" not in options:
+        unsaved_names.append("estimator")
+    missing_names = [name for name in unsaved_names if name not in changes]
+    if missing_names:
         raise ValueError(
-            f"The model does not keep the objects that its search had as {listed(missing)}. Pass them again."
+            f"The model does not keep the objects that its search had as {listed(missing_names)}. Pass them again."
         )
+
     if model.params:
         options["start_from"] = model
     if "time" in changes and changes["time"] in (None, False):
@@ -96,8 +147,24 @@ def options_of(model: ModelParts, changes: Mapping[str, Any]) -> tuple[dict[str,
     return options | dict(changes), inherited
 
 
+def _options_in_the_model(model: ModelParts) -> dict[str, Any]:
+    """The model's costs, limits and rule, and unfitted copies of any preprocessor and estimator that it holds."""
+    constraints = list(model.constraints) if model.constraints else None
+    options = {"costs": model.costs, "constraints": constraints, "rule": model.rule_kind}
+    first_member = model.ensemble.members[0]
+    if first_member.features.preprocessor is not None:
+        options["preprocessor"] = clone(first_member.features.preprocessor.transformer)
+    if not model.ensemble.boosters:
+        estimators = [estimator for estimator in first_member.predictor.estimators if estimator is not None]
+        if estimators:
+            options["estimator"] = copy_estimator(estimators[0])
+    return options
+
+
 def _guessed_recipe(model: ModelParts, changes: Mapping[str, Any]) -> Recipe:
-    if "half_life" in (model.params or {}) and "time" not in changes:
+    """A recipe for a model that has none, from what the model itself shows."""
+    was_tuned_in_time = model.params is not None and "half_life" in model.params
+    if was_tuned_in_time and "time" not in changes:
         raise ValueError(
             "This model was tuned in time, but does not record by which column. Pass " + Advice("time=.", "--time.")
         )
@@ -106,23 +173,23 @@ def _guessed_recipe(model: ModelParts, changes: Mapping[str, Any]) -> Recipe:
         "has its costs, limits, strategy and ignored columns. Pass any other option again.",
         stacklevel=4,
     )
-    return Recipe({}).with_options(strategy=model.decider.strategy, ignore=model.schema.inputs.ignored or None)
+    ignore = model.schema.inputs.ignored if model.schema.inputs.ignored else None
+    return Recipe({}).with_options(strategy=model.decider.strategy, ignore=ignore)
 
 
-def _without_distributions(search_space: Any) -> Any:
-    """Choices are packed one by one, since Optuna's own JSON would turn a tuple into a list."""
-    if not isinstance(search_space, Mapping):
-        return search_space
-    space = dict(search_space)
-    for name, setting in search_space.items():
-        if isinstance(setting, CategoricalDistribution):
-            space[name] = Range("choices"), list(setting.choices)
-        elif isinstance(setting, BaseDistribution):
-            space[name] = Range(distribution_to_json(setting))
+def _restored_search_space(stored: Mapping[str, Any], model: ModelParts) -> dict[str, Any]:
+    """The stored search space with its distributions again, and with monotone constraints by name where it can."""
+    space = _with_distributions(stored)
+    signs = space.get("monotone_constraints")
+    inputs = model.schema.inputs
+    if isinstance(signs, list | tuple) and inputs.named and not model.ensemble.has_preprocessor:
+        # The new rows may have their columns in another order.
+        space["monotone_constraints"] = dict(zip(inputs.features, signs, strict=True))
     return space
 
 
 def _with_distributions(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `_without_distributions`."""
     space = dict(stored)
     for name, setting in stored.items():
         if isinstance(setting, Range):
@@ -133,58 +200,60 @@ def _with_distributions(stored: Mapping[str, Any]) -> dict[str, Any]:
     return space
 
 
-def renewed_rows(config: Config, X: Any, sample_weight: Any, groups: Any) -> tuple[Config, Any, Any]:
+# The new search's rows
+
+
+class Renewal(NamedTuple):
+    """The options, weights and groups with which a renewing search is fitted."""
+
+    config: Config
+    sample_weight: Any
+    groups: Any
+
+
+def renewed_rows(config: Config, X: Any, sample_weight: Any, groups: Any) -> Renewal:
     """The options, weights and groups with which a renewing search fits X.
 
     If the old model had weights or groups, so does the new one, and their column is no feature unless it was one.
     """
-    inherited, given = config.inherited, {"weights": sample_weight, "groups": groups}
+    inherited = config.inherited
     if inherited == Inherited():
-        return config, sample_weight, groups
+        return Renewal(config, sample_weight, groups)
     table = X if is_partitioned(X) else as_table(X)
     columns = {str(name): name for name in getattr(table, "columns", ())}
-    apart = []
-    for role, name in (("weights", inherited.weights), ("groups", inherited.groups)):
-        if name in columns and name not in inherited.are_features:
-            apart.append(name)
-        if name is None or given[role] is not None:
-            continue
+
+    def old_column(role: str, name: str) -> Any:
+        """The column of X from which the old model had its weights or its groups."""
         if name not in columns or role in inherited.unsure:
-            raise ValueError(_LACKING[role].format(f", under the name {name!r}" if name else ""))
-        given[role] = table[columns[name]]
-    if columns:
-        # A column that the old model ignored need not be among the new rows.
-        ignored = [name for name in names_in(config.ignore) if name in columns]
-        config = replace(config, ignore=list(dict.fromkeys([*ignored, *apart])) or None)
-    return config, given["weights"], given["groups"]
+            under_the_name = f", under the name {name!r}" if name else ""
+            raise ValueError(_LACKING[role].format(under_the_name))
+        return table[columns[name]]
 
+    if sample_weight is None and inherited.weights is not None:
+        sample_weight = old_column("weights", inherited.weights)
+    if groups is None and inherited.groups is not None:
+        groups = old_column("groups", inherited.groups)
+    if not columns:
+        return Renewal(config, sample_weight, groups)
 
-_LACKING = {
-    "weights": "The old model was fitted with sample_weight{}. Pass it again, or ones if these rows count alike.",
-    "groups": "The old model was fitted with groups{}. Pass them again, or range(len(X)) if these rows are unrelated.",
-}
+    no_features = [name for name in (inherited.weights, inherited.groups) if name not in inherited.are_features]
+    # A column that the old model ignored need not be among the new rows.
+    ignored_names = [name for name in dict.fromkeys([*names_in(config.ignore), *no_features]) if name in columns]
+    ignore = ignored_names if ignored_names else None
+    return Renewal(replace(config, ignore=ignore), sample_weight, groups)
 
 
 def at_base_rates(data: Dataset, base_rates: list[Any] | None) -> Dataset:
     """The rows, weighted so that the classes have the shares that were stated for the old model."""
     if base_rates is None:
         return data
-    stated = dict(base_rates)
-    shares = np.array([stated.get(label, 0.0) for label in data.matrix.classes])
-    totals = np.bincount(data.y, data.weights, len(shares))
-    if (totals[shares == 0] > 0).any():
-        raise ValueError(f"The old model's base rates are for {listed(stated)}, but these rows have other classes too.")
-    factors = shares[data.y] * totals.sum() / totals[data.y]
-    return replace(data, weights=factors if data.weights is None else factors * data.weights)
-
-
-def origin_of(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """What a reviewer needs to tell which rows and code made a model."""
-    versions = {"costopt": __version__, "xgboost": XGBOOST_VERSION}
-    versions |= {name: version(name) for name in ("scikit-learn", "optuna")}
-    return {
-        "versions": versions,
-        "fingerprints": {"features": spec["options"]["X"], "labels": spec["options"]["y"]},
-        "rows": spec["rows"],
-        "seed": spec["options"]["random_state"],
-    }
+    share_by_label = dict(base_rates)
+    shares = np.array([share_by_label.get(label, 0.0) for label in data.matrix.classes])
+    class_totals = np.bincount(data.y, data.weights, len(shares))
+    if (class_totals[shares == 0] > 0).any():
+        raise ValueError(
+            f"The old model's base rates are for {listed(share_by_label)}, but these rows have other classes too."
+        )
+    factors = shares[data.y] * class_totals.sum() / class_totals[data.y]
+    weights = factors if data.weights is None else factors * data.weights
+    return replace(data, weights=weights)

@@ -32,8 +32,8 @@ from costopt.learners.trainer import FitRequest
 from costopt.model.explanation import _to_own_columns
 from costopt.search.final.blend import Blend
 from costopt.search.final.estimate import gain_from_fuller_tables
+from costopt.search.final.gain import gain_of
 from costopt.search.objective import worth_blending
-from costopt.search.result import gain_of
 from costopt.search.storage import records
 
 DERIVED = {"features": "derived"}

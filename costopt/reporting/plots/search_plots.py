@@ -34,7 +34,7 @@ from costopt.search.objective import objective_of
 from costopt.search.result import trial_table
 from costopt.search.storage import records
 from costopt.search.storage.store import study_in_memory
-from costopt.search.trials.space import within
+from costopt.search.trials.ranges import within
 
 _FEWEST_TRIALS_FOR_IMPORTANCE = 10  # With fewer there is about one trial for each parameter.
 _MOST_TICKS = 6  # More numbers would run into each other along the axis.

@@ -27,14 +27,23 @@ from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.settings import Settings
 from costopt.validation.sizes import LARGE_TABLE
 
-_TREES_A_ROUND = 3
+# How much of a candidate is the mean of its fold models, under each `refit`. The rest is a model of all the rows.
+_FOLDS_SHARE = {"average": 1.0, "blend": 0.5, "single": 0.0}
+_TREES_A_ROUND = 3  # A booster that stands without its fold models grows so many, to average out noise in their place.
+# If a fold has this share of the rows, training again on all would take as long again, and gain next to nothing.
 _NEARLY_ALL = 0.87
-_MOST_ROWS_SCORED = 3_000
+_MOST_ROWS_SCORED = 3_000  # The final model scores at most so many training rows, to record its usual scores.
+# A frozen estimator looks trained on its rows if it leaves less than the first share of a constant decision's loss.
+# It also does if it leaves less than the second, and its calibration must sharpen its scores by more than the slope.
+_NEARLY_NO_LOSS = 0.03
+_LITTLE_LOSS = 0.4
+_STEEP_SLOPE = 1.5
+
 Fit = Callable[[FitRequest], FoldFit]
 
 
 class Finished(NamedTuple):
-    """`judged` has the held-out rows and decisions that stand for the model."""
+    """A model, and the blend behind it. `judged` has the held-out rows and decisions that stand for the model."""
 
     model: ModelParts
     blend: Blend
@@ -48,56 +57,73 @@ def finish(
     trained_on: HashedRows,
     rivals: Sequence[Sample] = (),
 ) -> Finished:
-    """`rivals` are the out-of-fold rows of the trials that the first candidate was chosen from."""
-    data, thresholding = validation.data, validation.thresholding
+    """Make a model: weight the candidates, calibrate their blend, and solve its thresholds and prices.
+
+    `rivals` are the out-of-fold rows of the trials that the first candidate was chosen from.
+    """
+    data = validation.data
     blend = Blend.of(validation, candidates)
-    judged = validation.judge_final(
-        blend.margins(), partial(blend.final_scores, validation, schema), candidates[0].settings, rivals
-    )
-    model = ModelParts(
+    final_scores = partial(blend.final_scores, validation, schema)
+    fitted_rule = validation.judge_final(blend.margins(), final_scores, candidates[0].settings, rivals)
+    bare_model = ModelParts(
         costs=data.matrix,
-        constraints=tuple(bound.constraint for bound in thresholding.bounds),
+        constraints=tuple(bound.constraint for bound in validation.thresholding.bounds),
         ensemble=blend.ensemble(schema),
-        decider=judged.decider,
+        decider=fitted_rule.decider,
         averages=ClassAverages.of(data, schema),
         target=data.target,
-        rule_kind=thresholding.start.kind,
+        rule_kind=validation.thresholding.start.kind,
         row_context=validation.row_context,
         training_rows=TrainingRows.of(trained_on),
     )
-    _warn_if_frozen_on_its_own_rows(model, judged)
-    model = replace(model, averages=replace(model.averages, shares=validation.class_mix(model)))
-    judged = judged._replace(decisions=validation.decisions_for(model, judged.decisions))
-    return Finished(replace(model, profile=_profile(validation, schema, model, judged)), blend, judged)
+    _warn_if_frozen_on_its_own_rows(bare_model, fitted_rule)
+
+    # The class shares, the held-out decisions and the profile each need a model that can decide already.
+    averages = replace(bare_model.averages, shares=validation.class_mix(bare_model))
+    model = replace(bare_model, averages=averages)
+    final_rule = fitted_rule._replace(decisions=validation.decisions_for(model, fitted_rule.decisions))
+    profile = _profile(validation, schema, model, final_rule)
+    return Finished(replace(model, profile=profile), blend, final_rule)
 
 
-def _profile(validation: Validation, schema: Schema, model: ModelParts, judged: FittedRule) -> Profile:
-    data, periods = validation.data, validation.periods(judged)
-    latest: Any = slice(None)
-    rows = np.arange(len(data.y))
+def _profile(validation: Validation, schema: Schema, model: ModelParts, fitted_rule: FittedRule) -> Profile:
+    """What the model keeps of its rows, scores and cost, for monitoring. Under time they are the latest period's."""
+    data = validation.data
+    periods = validation.periods(fitted_rule)
     if periods:
-        latest = periods.members[-1]
-        rows = validation.held[latest]
-    rows = rows[:: len(rows) // _MOST_ROWS_SCORED + 1]
-    prediction = model.decide(take_rows(data.table, rows))
-    final = data.sample(rows, prediction.proba)
+        positions: Any = periods.members[-1]
+        rows = validation.held[positions]
+    else:
+        positions = slice(None)
+        rows = np.arange(len(data.y))
+    scored_rows = rows[:: len(rows) // _MOST_ROWS_SCORED + 1]
+    prediction = model.decide(take_rows(data.table, scored_rows))
+    final_sample = data.sample(scored_rows, prediction.proba)
 
-    held_out = HeldOut.of(judged.sample, judged.decisions, validation.held)
+    held_out = HeldOut.of(fitted_rule.sample, fitted_rule.decisions, validation.held)
     if periods:
         # The periods were decided by earlier models, whose rates may be far from the final one's.
-        held_out = replace(held_out, rates=final.rates(prediction.decisions).tolist())
-    sample, decisions = judged.sample.rows(latest), judged.decisions[latest]
-    scores = Scores.of(sample, final, model.averages.shares, data.by_mistake_cost[0])
+        held_out = replace(held_out, rates=final_sample.rates(prediction.decisions).tolist())
+    held_sample = fitted_rule.sample.rows(positions)
+    scores = Scores.of(held_sample, final_sample, model.averages.shares, data.by_mistake_cost[0])
     profile = Profile.of(data, schema, model.reliance, model.row_context.required, scores, held_out)
-    return replace(profile, estimate=cost_interval(sample, decisions))
+    return replace(profile, estimate=cost_interval(held_sample, fitted_rule.decisions[positions]))
 
 
-def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: FittedRule) -> None:
-    """A frozen estimator is not trained again. On rows that it has seen, it is right more often than its scores say."""
-    if not any(isinstance(one, FrozenEstimator) for one in model.ensemble.members[0].predictor.estimators):
+def _warn_if_frozen_on_its_own_rows(model: ModelParts, fitted_rule: FittedRule) -> None:
+    """Warn if a frozen estimator seems to have been trained on these very rows.
+
+    It is not trained again for each fold. On rows that it has seen, it is right more often than its scores say.
+    """
+    estimators = model.ensemble.members[0].predictor.estimators
+    if not any(isinstance(estimator, FrozenEstimator) for estimator in estimators):
         return
-    left = judged.sample.loss(judged.decisions) / (judged.sample.losses.sum(axis=0).min() or 1.0)
-    if left < 0.03 or (left < 0.4 and judged.decider.calibration.slope > 1.5):
+    share_left = fitted_rule.sample.loss(fitted_rule.decisions)
+    loss_of_a_constant = fitted_rule.sample.losses.sum(axis=0).min()
+    if loss_of_a_constant:
+        share_left = share_left / loss_of_a_constant
+    is_too_modest = fitted_rule.decider.calibration.slope > _STEEP_SLOPE
+    if share_left < _NEARLY_NO_LOSS or (share_left < _LITTLE_LOSS and is_too_modest):
         warnings.warn(
             "The frozen estimator's scores look as if it was trained on these very rows. If so, the cost is far too "
             "low and the thresholds will not carry over. Tune on rows that it has not seen, or pass it unfrozen.",
@@ -106,10 +132,10 @@ def _warn_if_frozen_on_its_own_rows(model: ModelParts, judged: FittedRule) -> No
 
 
 def refit_for(refit: str, strategy: str, validation: Validation) -> str:
+    """What the option `refit` comes to for this strategy and these folds: "average", "blend" or "single"."""
     if refit != "auto":
         return refit
     if validation.is_narrowed:
-        # Training again for a last few rows would take as long as the fold did, and gain next to nothing.
         is_nearly_all = len(validation.splits[0].train) >= _NEARLY_ALL * len(validation.data.y)
         return "average" if is_nearly_all else "blend"
     if not validation.holds_out_every_row:
@@ -119,28 +145,33 @@ def refit_for(refit: str, strategy: str, validation: Validation) -> str:
 
 
 def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
-    folds_share = {"average": 1.0, "blend": 0.5, "single": 0.0}[refit]
+    """A trial as a candidate. `fits` are its fold models, and `fit` will train it on all the rows if need be."""
+    folds_share = _FOLDS_SHARE[refit]
+    final_settings = settings
     is_small = len(trainer.data.y) < LARGE_TABLE
-    if refit == "blend" and is_small and _has_columns_of_its_own(trainer, FitRequest(settings, 0)):
-        # Keeping every fold's derived columns would make the model slow, and gained nothing. Several trees a round
-        # average out the noise in their place.
+    if refit == "blend" and is_small and _has_columns_of_its_own(trainer, settings):
+        # Keeping every fold's derived columns would make the model slow, and gained nothing.
         folds_share = 0.0
         if trainer.learner.is_tuned:
-            settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}
-    request = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits))
-    return _candidate(trainer, trainer.learner.name, request, fits, folds_share, fit)
-
-
-def _has_columns_of_its_own(trainer: Trainer, request: FitRequest) -> bool:
-    return any(not isinstance(step, Span) for step in trainer.fold(request).features.encoder.steps)
+            final_settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}
+    on_all_rows = FitRequest(final_settings, None, rounds_on_all_rows(trainer, final_settings, fits))
+    return _candidate(trainer, trainer.learner.name, on_all_rows, fits, folds_share, fit)
 
 
 def companion_candidate(trainer: Trainer, name: str, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
+    """A companion as a candidate. It is either the mean of its fold models, or one model of all the rows."""
     # A mean of models spreads its scores less than the out-of-fold ones that constraints are solved on.
     may_average = refit == "blend" and not trainer.bounds and trainer.companions[name].is_averaged
-    request = FitRequest({}, None, round(np.mean([one.rounds for one in fits])), companion=name)
-    is_averaged = refit == "average" or (may_average and not _has_columns_of_its_own(trainer, FitRequest({}, 0)))
-    return _candidate(trainer, name, request, fits, float(is_averaged), fit)
+    is_averaged = refit == "average" or (may_average and not _has_columns_of_its_own(trainer, {}))
+    folds_share = 1.0 if is_averaged else 0.0
+    rounds = round(np.mean([fold_fit.rounds for fold_fit in fits]))
+    return _candidate(trainer, name, FitRequest({}, None, rounds, companion=name), fits, folds_share, fit)
+
+
+def _has_columns_of_its_own(trainer: Trainer, settings: Settings) -> bool:
+    """Whether a fold under these settings has derived columns that it has learnt from its own rows."""
+    steps = trainer.fold(FitRequest(settings, 0)).features.encoder.steps
+    return any(not isinstance(step, Span) for step in steps)
 
 
 def _candidate(
@@ -154,11 +185,15 @@ def _candidate(
 
 
 def rounds_on_all_rows(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], share_seen: float = 1.0) -> int:
-    """More rows support more rounds, by the square root of their ratio to a fold's.
+    """How many rounds the booster of all the rows gets, unless the settings fix that.
 
-    If the study's rows are only `share_seen` of a larger table, the rest adds rounds by its fourth root.
+    More rows support more rounds, by the square root of their ratio to a fold's. If the study's rows are only
+    `share_seen` of a larger table, the rest adds rounds by its fourth root.
     """
-    sizes = np.array([len(split.train) for split in trainer.validation.splits])
-    growth = np.sqrt(len(trainer.data.y) / np.average(sizes, weights=sizes)) / share_seen**0.25
-    rounds = np.average([fit.rounds for fit in fits], weights=sizes)
-    return settings.get("n_estimators") or max(round(rounds * growth), 1)
+    if settings.get("n_estimators"):
+        return settings["n_estimators"]
+    fold_sizes = np.array([len(split.train) for split in trainer.validation.splits])
+    usual_size = np.average(fold_sizes, weights=fold_sizes)
+    usual_rounds = np.average([fit.rounds for fit in fits], weights=fold_sizes)
+    growth = np.sqrt(len(trainer.data.y) / usual_size) / share_seen**0.25
+    return max(round(usual_rounds * growth), 1)

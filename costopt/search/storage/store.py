@@ -21,14 +21,22 @@ from costopt.search.storage.journal import Journal
 
 JOURNAL = "journal.log"
 
+_MOST_CHARACTERS_IN_A_FOLDER = 60  # That leaves room for the rest of the path in the 260 that Windows allows.
+_WINDOWS_DEVICES = r"con|prn|aux|nul|(com|lpt)\d"  # Windows keeps these names for itself, whatever follows a point.
+# Workers that start together on an empty database collide as they create its tables, so each waits and tries again.
+_N_RETRIES = 5
+_SECONDS_BEFORE_A_RETRY = (0.1, 0.8)
+
 
 def study_folder(root: Path, name: str) -> Path:
-    """A folder name that is safe everywhere, and differs whenever the study's name does, even by case alone."""
-    safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
-    folder = root / "studies" / (safe if safe == name else f"{safe}.{_digest(name)}")
-    # Windows keeps these names for devices, whatever follows a point. A folder that costopt 1.0 made elsewhere stays.
-    if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", safe) and not folder.is_dir():
-        return folder.with_name(f"_{safe}.{_digest(name)}")
+    """A study's folder. Its name is safe everywhere, and differs whenever the study's does, even by case alone."""
+    safe_name = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:_MOST_CHARACTERS_IN_A_FOLDER]
+    unique_name = f"{safe_name}.{_digest(name)}"
+    folder_name = safe_name if safe_name == name else unique_name
+    folder = root / "studies" / folder_name
+    # costopt 1.0 could make such a folder on other systems, and the study in it must still be found.
+    if re.fullmatch(_WINDOWS_DEVICES, safe_name) and not folder.is_dir():
+        return folder.with_name(f"_{unique_name}")
     return folder
 
 
@@ -37,6 +45,7 @@ def _digest(name: str) -> str:
 
 
 def is_generated(name: str) -> bool:
+    """Whether costopt or Optuna made this name up, for a study that the user did not name."""
     return bool(re.fullmatch(r"study-\d{8}-\d{6}-\w{6}|no-name-[\w-]{36}", name))
 
 
@@ -45,13 +54,19 @@ def generated_name() -> str:
 
 
 class StoppableStudy(optuna.Study):
-    """Optuna's `stop` works only inside `optimize`, where `CostSearchCV` has a scheduler of its own."""
+    """A study that remembers being told to stop.
+
+    Optuna's `stop` works only inside `optimize`, which `CostSearchCV` does not call, having a scheduler of its own.
+    """
 
     is_stopped = False
     journal: Journal | None = None
 
     def batch(self) -> AbstractContextManager[None]:
-        return self.journal.batch() if self.journal else nullcontext()
+        """A block in which a running trial's writes are saved up, if the study is in a journal file."""
+        if self.journal is None:
+            return nullcontext()
+        return self.journal.batch()
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -61,7 +76,10 @@ class StoppableStudy(optuna.Study):
 
 @dataclass(frozen=True)
 class Store:
-    """`folder` is set for a journal file, whose workers can all see each other's locks there."""
+    """An Optuna storage, and the studies in it.
+
+    `folder` and `journal` are set for a journal file, whose workers can all see each other's locks in that folder.
+    """
 
     storage: BaseStorage
     folder: Path | None
@@ -69,6 +87,7 @@ class Store:
 
     @classmethod
     def open(cls, storage: Any) -> "Store":
+        """Open an Optuna storage, a database URL or the path of a journal file."""
         if isinstance(storage, BaseStorage):
             return cls(storage, None)
         if isinstance(storage, str) and "://" in storage:
@@ -77,7 +96,8 @@ class Store:
             raise TypeError(
                 f"storage must be a database URL, a journal file's path or an Optuna storage, not {storage!r}."
             )
-        journal = Journal.checked(path := Path(storage).resolve(), storage)
+        path = Path(storage).resolve()
+        journal = Journal.checked(path, storage)
         return cls(JournalStorage(journal), path.parent, journal)
 
     @property
@@ -86,30 +106,50 @@ class Store:
 
     def generations(self, name: str) -> list[str]:
         """The studies under this name, oldest first. `if_exists="new"` adds "name#2", "name#3" and so on."""
-        pattern = re.compile(re.escape(self._stored_name(name)) + r"(?:#(\d+))?")
-        matches = [match for one in optuna.get_all_study_names(self.storage) if (match := pattern.fullmatch(one))]
-        return [match[0] for match in sorted(matches, key=lambda match: int(match[1] or 1))]
+        return list(self._generation_numbers(name))
 
     def name_for(self, name: str, if_exists: str) -> str:
-        known, name = self.generations(name), self._stored_name(name)
-        if not known or if_exists == "resume":
-            return known[-1] if known else name
-        return f"{name}#{int(known[-1][len(name) + 1 :] or 1) + 1}"
+        """The name to run under: the latest generation's for "resume", and the next one's for "new"."""
+        numbers = self._generation_numbers(name)
+        if not numbers:
+            return self._stored_name(name)
+        latest = list(numbers)[-1]
+        if if_exists == "resume":
+            return latest
+        return f"{self._stored_name(name)}#{numbers[latest] + 1}"
+
+    def _generation_numbers(self, name: str) -> dict[str, int]:
+        """The number of each study under this name, lowest first. The plain name is number 1."""
+        pattern = re.compile(re.escape(self._stored_name(name)) + r"(?:#(\d+))?")
+        numbers = {}
+        for study_name in optuna.get_all_study_names(self.storage):
+            match = pattern.fullmatch(study_name)
+            if match:
+                numbers[study_name] = int(match[1]) if match[1] else 1
+        return dict(sorted(numbers.items(), key=lambda entry: entry[1]))
 
     def _stored_name(self, name: str) -> str:
-        """MySQL takes names that differ only in case or accents for the same, so the later one gets a suffix."""
-        names, apart = optuna.get_all_study_names(self.storage), f"{name} [{_digest(name)}]"
-        if apart in names or name in names:
-            return apart if apart in names else name
+        """The name under which the storage has this study, or will have it.
+
+        MySQL takes names that differ only in case or accents for the same, so the later one gets a suffix.
+        """
+        stored_names = optuna.get_all_study_names(self.storage)
+        suffixed_name = f"{name} [{_digest(name)}]"
+        if suffixed_name in stored_names:
+            return suffixed_name
+        if name in stored_names:
+            return name
         try:
-            found = self.storage.get_study_name_from_id(self.storage.get_study_id_from_name(name))
+            study_id = self.storage.get_study_id_from_name(name)
+            matching_name = self.storage.get_study_name_from_id(study_id)
         except KeyError:
             return name
-        return name if found == name else apart
+        return name if matching_name == name else suffixed_name
 
     def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> StoppableStudy:
+        """The study of exactly this name, which is created if it is not there."""
         level = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))  # Or it would announce every study.
+        optuna.logging.set_verbosity(max(level, optuna.logging.WARNING))  # Or Optuna would announce every study.
         try:
             optuna.create_study(storage=self.storage, study_name=name, load_if_exists=True)
         finally:
@@ -124,12 +164,12 @@ def study_in_memory(name: str, sampler: BaseSampler | None = None, pruner: BaseP
 
 
 def _database(url: str) -> BaseStorage:
+    """Connect to a database, trying again if another worker is creating its tables."""
     from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
 
-    # Workers that start together on an empty database collide as they create its tables.
-    for _ in range(5):
+    for _ in range(_N_RETRIES):
         try:
             return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
         except (IntegrityError, ProgrammingError, OperationalError, AssertionError):
-            time.sleep(random.SystemRandom().uniform(0.1, 0.8))
+            time.sleep(random.SystemRandom().uniform(*_SECONDS_BEFORE_A_RETRY))
     return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})

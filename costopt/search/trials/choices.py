@@ -10,15 +10,15 @@ from costopt.learners.base import text_of
 
 def by_label(choices: Sequence[Any]) -> dict[Any, Any]:
     """Each choice under the label that stands for it among a trial's parameters."""
-    labelled: dict[Any, Any] = {}
+    choices_by_label: dict[Any, Any] = {}
     for position, choice in enumerate(choices):
         if isinstance(choice, np.generic):
             choice = choice.item()
         if isinstance(choice, bool | int | float | str | None):
-            labelled[choice] = choice
+            choices_by_label[choice] = choice
             continue
         label = text_of(choice)
-        if label in labelled:  # Two lambdas, for example, are written alike.
+        if label in choices_by_label:  # Two lambdas, for example, are written alike.
             label = f"{label} ({position})"
-        labelled[label] = choice
-    return labelled
+        choices_by_label[label] = choice
+    return choices_by_label

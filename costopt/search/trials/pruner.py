@@ -5,15 +5,18 @@ from collections.abc import Sequence
 
 from optuna import Study
 from optuna.pruners import BasePruner
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from costopt.search.storage.records import LOOK, kind_of
 from costopt.search.trials.space import COMPLETE_OF_EACH
 from costopt.validation.scheme import Validation
 
-# The shares that go on. The first judgement is the strictest, since it saves the most work.
-_AFTER_LOOK, _AFTER_FOLDS, _AFTER_FOLDS_WITH_NO_LOOK = 0.15, (0.4, 0.7), (0.1, 0.3)
-_LARGE_TABLE = 8_000  # From here on, one fold ranks the trials nearly as five do.
+# The shares of the trials that go on. The first judgement is the strictest, since it saves the most work.
+_AFTER_LOOK = 0.15
+_AFTER_FOLDS = (0.4, 0.7)
+_AFTER_FOLDS_WITH_NO_LOOK = (0.1, 0.3)
+_LARGE_TABLE = 8_000  # From so many rows on, one fold ranks the trials nearly as five do.
 
 
 class FoldPruner(BasePruner):
@@ -52,30 +55,57 @@ class FoldPruner(BasePruner):
             raise ValueError(f"keep must be shares above 0 and at most 1, one for each fold, not {keep!r}.")
         if keep_after_look is not None and not 0 < keep_after_look <= 1:
             raise ValueError(f"keep_after_look must be a share above 0 and at most 1, not {keep_after_look!r}.")
-        self.keep, self.n_startup_trials = _AFTER_FOLDS if keep is None else tuple(keep), n_startup_trials
-        self.keep_after_look = keep_after_look or (_AFTER_LOOK if keep is None else None)
-        self._keep_with_no_look = _AFTER_FOLDS_WITH_NO_LOOK if keep is None else self.keep
+        self.n_startup_trials = n_startup_trials
+        self.keep_after_look = keep_after_look
+        self.keep: tuple[float, ...] = _AFTER_FOLDS
+        self._keep_with_no_look: tuple[float, ...] = _AFTER_FOLDS_WITH_NO_LOOK
+        if keep is not None:
+            self.keep = tuple(keep)
+            self._keep_with_no_look = self.keep
+        elif keep_after_look is None:
+            self.keep_after_look = _AFTER_LOOK
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         """Whether to stop this trial now. Optuna calls it."""
-        if (step := trial.last_step) is None:
+        step = trial.last_step
+        if step is None:
             return False
         states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
-        others = [one for one in study.get_trials(deepcopy=False, states=states) if one.number != trial.number]
-        earlier = [kind_of(one.params) for one in others if one.number < trial.number]
-        if len(earlier) < self.n_startup_trials or kind_of(trial.params) not in earlier:
+        others = [other for other in study.get_trials(deepcopy=False, states=states) if other.number != trial.number]
+        if self._is_spared(trial, others):
             return False
-        strategy = trial.params.get("strategy")
-        if strategy is not None and sum(kind[0] == strategy for kind in earlier) < COMPLETE_OF_EACH:
+
+        score = trial.intermediate_values[step]
+        if math.isnan(score):
+            return True
+        same_kind = [other for other in others if kind_of(other.params) == kind_of(trial.params)]
+        rival_scores = [other.intermediate_values[step] for other in same_kind if step in other.intermediate_values]
+        if study.direction == StudyDirection.MINIMIZE:
+            n_ahead = sum(rival <= score for rival in rival_scores)
+        else:
+            n_ahead = sum(rival >= score for rival in rival_scores)
+        n_places = math.ceil(self._share_that_goes_on(trial) * (len(rival_scores) + 1))
+        return n_ahead >= n_places
+
+    def _is_spared(self, trial: FrozenTrial, others: Sequence[FrozenTrial]) -> bool:
+        """Whether the trial is among the first of the study, of its kind, or of its strategy."""
+        earlier_kinds = [kind_of(other.params) for other in others if other.number < trial.number]
+        kind = kind_of(trial.params)
+        if len(earlier_kinds) < self.n_startup_trials or kind not in earlier_kinds:
+            return True
+        if kind.strategy is None:  # The strategy is a parameter only where several are compared.
             return False
-        value = trial.intermediate_values[step]
-        alike = [one for one in others if kind_of(one.params) == kind_of(trial.params)]
-        rivals = [one.intermediate_values[step] for one in alike if step in one.intermediate_values]
-        shares = (self.keep_after_look or 1, *self.keep) if LOOK in trial.user_attrs else self._keep_with_no_look
-        share = shares[min(len(trial.intermediate_values), len(shares)) - 1]
-        sign = 1 if study.direction.name == "MINIMIZE" else -1
-        ahead = sum(sign * rival <= sign * value for rival in rivals)
-        return math.isnan(value) or ahead >= math.ceil(share * (len(rivals) + 1))
+        n_of_its_strategy = sum(earlier.strategy == kind.strategy for earlier in earlier_kinds)
+        return n_of_its_strategy < COMPLETE_OF_EACH
+
+    def _share_that_goes_on(self, trial: FrozenTrial) -> float:
+        """The share that is kept among the trials that have reported as often as this one."""
+        shares = self._keep_with_no_look
+        if LOOK in trial.user_attrs:
+            after_look = 1.0 if self.keep_after_look is None else self.keep_after_look
+            shares = (after_look, *self.keep)
+        n_reports = len(trial.intermediate_values)
+        return shares[min(n_reports, len(shares)) - 1]
 
     def __repr__(self) -> str:
         return (
@@ -85,12 +115,14 @@ class FoldPruner(BasePruner):
 
 
 def default_pruner(validation: Validation, n_strategies: int) -> FoldPruner:
-    """Each kind of trial sends its own best on, so fewer of each need go than in a study of one kind.
+    """The pruner of `pruner="auto"`.
 
-    On a large table one fold ranks the trials nearly as five do, so fewer need go on. One period does not.
+    Each kind of trial sends its own best on, so fewer of each need go than in a study of one kind. On a large table
+    one fold ranks the trials nearly as five do, so fewer still need go on. One period does not rank them so well.
     """
     is_small = len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike
-    if is_small and n_strategies > 1:  # Each has only a share of the trials, and should complete some sampled ones.
+    if is_small and n_strategies > 1:
+        # Each strategy has only a share of the trials, and should still complete some sampled ones.
         return FoldPruner(keep=(0.5, 0.7), keep_after_look=0.3)
     if is_small:
         return FoldPruner(keep=(0.3, 0.6), keep_after_look=0.12)

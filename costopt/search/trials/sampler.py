@@ -10,37 +10,42 @@ from typing import Any
 
 import numpy as np
 from optuna import Study
-from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, BruteForceSampler, CmaEsSampler, GPSampler, RandomSampler, TPESampler
-from optuna.trial import BaseTrial, FrozenTrial, Trial, TrialState, create_trial
+from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 
 from costopt.learners.base import possible_values
 from costopt.search.storage.records import OUTCOME, read
 from costopt.search.storage.store import study_in_memory
-from costopt.search.trials.space import Space, within
+from costopt.search.trials.ranges import is_continuous, suggest, within
+from costopt.search.trials.space import Space
 
 # This is TPE's own default for the trials that it draws at random. Strategies that are compared share them.
 _STARTUP_TRIALS = 10
 
 
 class PresetsThenTPE(BaseSampler):
-    """It gives the presets first, and then asks TPE. Strategies take turns, and TPE sees each one's trials alone.
+    """The default sampler. It gives the presets first, and then asks TPE.
 
-    Each trial is seeded by its number, so neither a resumed study nor a second worker replays a point.
+    Strategies that are compared take turns, and TPE sees each one's trials alone. Each trial is seeded by its number,
+    so neither a resumed study nor a second worker replays a point.
     """
 
     def __init__(self, presets: Sequence[Mapping[str, Any]], seed: int, constrained: bool) -> None:
         self._presets = presets
         self._seed = seed
+        # In Optuna 4 a trial cannot state its own constraints, so the sampler must.
         self._reports_constraints = constrained and not hasattr(Trial, "set_constraint")
         # One sampler that lasts reads each trial's space once, where a new one would read every trial's again.
         self._lasting = self._tpe(None)
+        # A trial asks for its parameters one by one, so what was made for the latest trial is kept, with its number.
         self._current: tuple[int, BaseSampler] | None = None
         self._stand_in: tuple[int, Trial] | None = None
         self.preset_trials: set[int] = set()
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        """The parameters that TPE draws together. With none, Optuna asks `sample_independent` for each."""
         if trial.number < len(self._presets) or _compared_strategies(study) or _follows_a_failure(study):
             return {}
         return self._lasting.infer_relative_search_space(study, trial)
@@ -50,20 +55,21 @@ class PresetsThenTPE(BaseSampler):
     ) -> dict[str, Any]:
         if not search_space:
             return {}
-        return self._sampler(study, trial).sample_relative(study, trial, search_space)
+        return self._sampler_for(study, trial).sample_relative(study, trial, search_space)
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        preset = self._presets[trial.number] if trial.number < len(self._presets) else {}
-        if param_name in preset and within(preset[param_name], param_distribution):
-            self.preset_trials.add(trial.number)
-            return preset[param_name]
+        if trial.number < len(self._presets):
+            preset = self._presets[trial.number]
+            if param_name in preset and within(preset[param_name], param_distribution):
+                self.preset_trials.add(trial.number)
+                return preset[param_name]
         if param_name == "strategy":
             return _next_strategy(study, trial, possible_values(param_distribution))
         if _compared_strategies(study):
-            return suggest(self._trial_of_one_strategy(study, trial), param_name, param_distribution)
-        return self._sampler(study, trial).sample_independent(study, trial, param_name, param_distribution)
+            return suggest(self._stand_in_for(study, trial), param_name, param_distribution)
+        return self._sampler_for(study, trial).sample_independent(study, trial, param_name, param_distribution)
 
     def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
         if self._reports_constraints:
@@ -79,34 +85,43 @@ class PresetsThenTPE(BaseSampler):
             warnings.filterwarnings("ignore", "`warn_independent_sampling`", FutureWarning)
             return TPESampler(seed=seed, n_startup_trials=n_startup_trials, **options)
 
-    def _sampler(self, study: Study, trial: FrozenTrial) -> BaseSampler:
-        if self._current is None or self._current[0] != trial.number:
-            seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
-            sampler: BaseSampler
-            if _follows_a_failure(study):
-                sampler = RandomSampler(seed)
-            else:
-                sampler = self._tpe(seed, _STARTUP_TRIALS // max(len(_compared_strategies(study)), 1))
-            self._current = trial.number, sampler
-        return self._current[1]
+    def _sampler_for(self, study: Study, trial: FrozenTrial) -> BaseSampler:
+        """The sampler of this one trial, seeded by its number."""
+        if self._current is not None:
+            number, sampler = self._current
+            if number == trial.number:
+                return sampler
+        seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
+        if _follows_a_failure(study):
+            # TPE learns nothing from a failure, and would go back to the same region.
+            sampler = RandomSampler(seed)
+        else:
+            n_strategies = max(len(_compared_strategies(study)), 1)
+            sampler = self._tpe(seed, _STARTUP_TRIALS // n_strategies)
+        self._current = trial.number, sampler
+        return sampler
 
-    def _trial_of_one_strategy(self, study: Study, trial: FrozenTrial) -> Trial:
+    def _stand_in_for(self, study: Study, trial: FrozenTrial) -> Trial:
         """A trial that stands in for this one, in a study that has only the trials of its strategy."""
-        if self._stand_in is None or self._stand_in[0] != trial.number:
-            strategy = trial.params.get("strategy", _next_strategy(study, trial, _compared_strategies(study)))
-            apart = study_in_memory("one strategy", self._sampler(study, trial))
-            for other in study.get_trials(deepcopy=False):
-                is_alike = other.number != trial.number and other.params.get("strategy") == strategy
-                if is_alike and other.state != TrialState.FAIL:
-                    apart.add_trial(_as_tpe_sees_it(other))
-            self._stand_in = trial.number, apart.ask()
-        return self._stand_in[1]
+        if self._stand_in is not None:
+            number, stand_in = self._stand_in
+            if number == trial.number:
+                return stand_in
+        strategy = trial.params.get("strategy", _next_strategy(study, trial, _compared_strategies(study)))
+        strategy_study = study_in_memory("one strategy", self._sampler_for(study, trial))
+        for other in study.get_trials(deepcopy=False):
+            is_alike = other.number != trial.number and other.params.get("strategy") == strategy
+            if is_alike and other.state != TrialState.FAIL:
+                strategy_study.add_trial(_as_tpe_sees_it(other))
+        stand_in = strategy_study.ask()
+        self._stand_in = trial.number, stand_in
+        return stand_in
 
 
 def _follows_a_failure(study: Study) -> bool:
-    """TPE learns nothing from a failure, and would go back to the same region."""
-    ended = [trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()]
-    return bool(ended) and ended[-1].state == TrialState.FAIL
+    """Whether the latest of the trials that have ended failed."""
+    ended_trials = [trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()]
+    return bool(ended_trials) and ended_trials[-1].state == TrialState.FAIL
 
 
 def _compared_strategies(study: Study) -> Sequence[Any]:
@@ -119,13 +134,13 @@ def _compared_strategies(study: Study) -> Sequence[Any]:
 
 def _next_strategy(study: Study, trial: FrozenTrial, strategies: Sequence[Any]) -> Any:
     """The strategy that has had the fewest trials before this one."""
-    earlier = study.get_trials(deepcopy=False)[: trial.number]
-    counts = Counter(other.params.get("strategy") for other in earlier)
+    earlier_trials = study.get_trials(deepcopy=False)[: trial.number]
+    counts = Counter(other.params.get("strategy") for other in earlier_trials)
     return min(strategies, key=lambda strategy: counts[strategy])
 
 
 def _as_tpe_sees_it(trial: FrozenTrial) -> FrozenTrial:
-    """A copy without its large attributes, and without enqueued values that lie outside their ranges."""
+    """A copy of a trial without its large attributes, and without enqueued values that lie outside their ranges."""
     names = [name for name, value in trial.params.items() if within(value, trial.distributions[name])]
     return create_trial(
         state=trial.state,
@@ -138,42 +153,34 @@ def _as_tpe_sees_it(trial: FrozenTrial) -> FrozenTrial:
 
 
 def _shortfall(trial: FrozenTrial) -> list[float]:
+    """How far a trial misses the constraints, in the form that TPE's `constraints_func` gives."""
     outcome = read(trial.user_attrs, OUTCOME)
-    return [outcome["shortfall"] if outcome else 0.0]
-
-
-def suggest(trial: BaseTrial, name: str, distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, FloatDistribution):
-        low, high = distribution.low, distribution.high
-        return float(trial.suggest_float(name, low, high, step=distribution.step, log=distribution.log))
-    if isinstance(distribution, IntDistribution):
-        first, last = distribution.low, distribution.high
-        return int(trial.suggest_int(name, first, last, step=distribution.step, log=distribution.log))
-    return trial.suggest_categorical(name, possible_values(distribution))
-
-
-def is_continuous(distribution: BaseDistribution) -> bool:
-    return isinstance(distribution, FloatDistribution) and distribution.step is None and not distribution.single()
+    if not outcome:
+        return [0.0]
+    return [outcome["shortfall"]]
 
 
 def check_sampler(sampler: BaseSampler | None, space: Space) -> None:
-    """Optuna would raise these only in a trial, and the first two only after ten of them."""
+    """Refuse a sampler that cannot work here. Optuna would do so only in a trial, and for some only after ten."""
     for kind, package in ((GPSampler, "torch"), (CmaEsSampler, "cmaes")):
         if isinstance(sampler, kind) and find_spec(package) is None:
             raise ImportError(f"Optuna's {kind.__name__} needs {package}: pip install {package}.")
-    for name, distribution in space.distributions.items():
-        if isinstance(sampler, BruteForceSampler) and space.is_users(name) and is_continuous(distribution):
-            raise ValueError(f"BruteForceSampler cannot try every value of {name}. Give its distribution a step.")
+    if isinstance(sampler, BruteForceSampler):
+        for name, distribution in space.distributions.items():
+            if space.is_users(name) and is_continuous(distribution):
+                raise ValueError(f"BruteForceSampler cannot try every value of {name}. Give its distribution a step.")
 
 
 def copy_of(sampler: Any) -> Any:
-    """A deep copy. The genetic samplers hold a lock, which cannot be copied, so the copy gets a new one."""
-    new_locks: dict[int, Any] = {}
-    waiting = [] if sampler is None else [sampler]
-    while waiting:
-        for attribute in vars(waiting.pop()).values():
+    """A deep copy of a sampler. The genetic ones hold a lock, which cannot be copied, so the copy gets a new one."""
+    if sampler is None:
+        return None
+    new_locks: dict[int, Any] = {}  # By the id of the old lock, which is how `deepcopy` looks for copies already made.
+    samplers_to_search = [sampler]
+    while samplers_to_search:
+        for attribute in vars(samplers_to_search.pop()).values():
             if isinstance(attribute, BaseSampler):
-                waiting.append(attribute)
+                samplers_to_search.append(attribute)
             for new_lock in (threading.Lock(), threading.RLock()):
                 if type(attribute) is type(new_lock):
                     new_locks[id(attribute)] = new_lock

@@ -1,43 +1,45 @@
 """What is searched: the learner's default space, with the user's choices laid over it."""
 
-import difflib
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
-import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import BaseTrial, FixedTrial
 
-from costopt._base.arrays import whole_number
-from costopt._base.labels import listed
 from costopt.decisions.rule import METACOST, STRATEGIES
-from costopt.learners.base import DERIVED, PLAIN, Inapplicable, possible_values, storable
+from costopt.learners.base import DERIVED, PLAIN, possible_values, storable
 from costopt.learners.estimator import PREFIX
-from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 from costopt.search.storage.records import Complete
 from costopt.search.trials.choices import by_label
+from costopt.search.trials.ranges import within
+from costopt.search.trials.refusals import (
+    COSTOPT_SETTINGS,
+    HALF_LIVES,
+    TREE_CONSTRAINTS,
+    check_setting,
+    refuse_conflicts,
+    standard_name,
+)
 from costopt.search.trials.thresholds import check_stated_thresholds
 from costopt.validation.settings import THRESHOLD_PREFIX
 
 # Where strategies are compared, this many trials of each come first, and are never pruned.
 COMPLETE_OF_EACH = 4
 # These are shares of the time that the training rows span: from trusting only the latest period, to hardly fading.
-_HALF_LIVES = dict.fromkeys(("half_life", "calibration_half_life"), FloatDistribution(0.05, 10, log=True))
-_OWN_NAMES = ("strategy", "n_bags", "features", "use_time", *_HALF_LIVES)
+_HALF_LIFE_RANGE = FloatDistribution(0.05, 10, log=True)
 
 
 @dataclass(frozen=True)
 class Space:
-    """The settings that trials may have.
+    """The settings that trials may have. Each parameter is either in `fixed` or in `distributions`.
 
     A categorical distribution holds labels that Optuna can store, and `choices` has the values that they stand for.
     `presets` are the settings of the first trials. `chosen` is the user's part alone, in a form that can be stored.
+    `names` gives the standard name for each way of writing a parameter.
     """
 
     fixed: dict[str, Any]
@@ -51,38 +53,42 @@ class Space:
 
     @classmethod
     def checked(cls, config: Config, trainer: Trainer) -> "Space":
-        names = {name: name for name in _OWN_NAMES}
+        """The space that these options describe. Settings that cannot work are refused."""
+        names = {name: name for name in COSTOPT_SETTINGS}
         names |= trainer.learner.names([str(name) for name in config.stated_space])
-        chosen = _standardised(config.stated_space, names)
+        users_settings = _standardised(config.stated_space, names)
         strategy = _strategy_setting(config.strategy)
-        for name, value in [("strategy", strategy), *chosen.items()]:
-            _check(name, value, trainer)
+        check_setting("strategy", strategy, trainer)
+        for name, setting in users_settings.items():
+            check_setting(name, setting, trainer)
         check_stated_thresholds(config, trainer.data)
 
-        defaults = {"strategy": strategy, "n_bags": config.n_bags} | _default_space(trainer, chosen)
-        presets = trainer.learner.first_trials(trainer.validation)
+        defaults = {"strategy": strategy, "n_bags": config.n_bags} | _default_space(trainer, users_settings)
+        first_trials = trainer.learner.first_trials(trainer.validation)
+        overrides = users_settings
         if not config.search_rest:
-            chosen = _held_still(defaults, presets[0]) | chosen
-        merged = defaults | chosen
-        _refuse_conflicts(merged, trainer)
+            overrides = _held_still(defaults, first_trials[0]) | users_settings
+        settings = defaults | overrides
+        refuse_conflicts(settings, trainer)
 
         fixed: dict[str, Any] = {}
         distributions: dict[str, BaseDistribution] = {}
         choices = {}
-        for name, value in merged.items():
-            if isinstance(value, CategoricalDistribution):
-                choices[name] = by_label(value.choices)
+        for name, setting in settings.items():
+            if isinstance(setting, CategoricalDistribution):
+                choices[name] = by_label(setting.choices)
                 distributions[name] = CategoricalDistribution(list(choices[name]))
-            elif isinstance(value, BaseDistribution):
-                distributions[name] = value
+            elif isinstance(setting, BaseDistribution):
+                distributions[name] = setting
             else:
-                fixed[name] = value
+                fixed[name] = setting
 
-        stored = {name: _as_json(value) for name, value in (chosen | config.stated_thresholds).items()}
-        if "monotone_constraints" in chosen:
-            stored["rising_class"] = trainer.data.rising
-        space = cls(fixed, distributions, choices, [], stored, names, trainer, config)
-        return replace(space, presets=[space.labelled(preset) for preset in _presets(presets, merged, trainer)])
+        chosen = {name: _as_json(setting) for name, setting in (overrides | config.stated_thresholds).items()}
+        if "monotone_constraints" in overrides:
+            chosen["rising_class"] = trainer.data.rising
+        space = cls(fixed, distributions, choices, [], chosen, names, trainer, config)
+        presets = [space.labelled(preset) for preset in _presets(first_trials, settings, trainer)]
+        return replace(space, presets=presets)
 
     def for_trial(self, trial: BaseTrial) -> "Space":
         """The space of one trial. Where `search_space` is a function, it is the space of what that function returns."""
@@ -98,9 +104,10 @@ class Space:
         """Whether trials can differ in anything but their strategy."""
         if callable(self.config.search_space) or set(self.distributions) - {"strategy"}:
             return True
-        stated = self.config.stated_thresholds.values()
-        n_fixed = sum(not isinstance(threshold, BaseDistribution) for threshold in stated)
-        return self.config.samples_thresholds and n_fixed < len(self.trainer.data.matrix.classes) - 1
+        stated_thresholds = self.config.stated_thresholds.values()
+        n_fixed = sum(not isinstance(threshold, BaseDistribution) for threshold in stated_thresholds)
+        n_free = len(self.trainer.data.matrix.classes) - 1  # The thresholds add up to 1, so the last one follows.
+        return self.config.samples_thresholds and n_fixed < n_free
 
     @property
     def probes(self) -> list[dict[str, Any]]:
@@ -116,14 +123,13 @@ class Space:
 
     def labelled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """The settings, with a label in place of each value that is one of its parameter's choices."""
-        labelled = dict(settings)
+        parameters = dict(settings)
         for name in self.choices.keys() & settings.keys():
-            labels = [
-                label for label, value in self.choices[name].items() if storable(value) == storable(settings[name])
-            ]
-            if labels:
-                labelled[name] = labels[0]
-        return labelled
+            for label, choice in self.choices[name].items():
+                if storable(choice) == storable(settings[name]):
+                    parameters[name] = label
+                    break
+        return parameters
 
     def unlabelled(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The reverse of `labelled`."""
@@ -141,169 +147,90 @@ class Space:
         space = self
         with suppress(ValueError):  # The function may have changed since, and ask for a parameter that the trial lacks.
             space = self.for_trial(FixedTrial(complete.trial.params))
-        values = space.unlabelled(space.labelled(settings) | complete.trial.params) | space.fixed
-        for name, stored in settings.items():
-            if storable(values.get(name)) == stored:
-                settings[name] = values.get(name)
+        parameters = space.labelled(settings) | complete.trial.params
+        objects = space.unlabelled(parameters) | space.fixed
+        for name, stored_value in settings.items():
+            if storable(objects.get(name)) == stored_value:
+                settings[name] = objects.get(name)
         return settings
 
     def is_users(self, name: str) -> bool:
         """Whether an option sets this parameter or its range, and not the default space."""
         return name in (*self.chosen, "strategy", "n_bags")
 
-    def check(self, name: str, value: Any) -> None:
-        _check(name, value, self.trainer)
-
 
 def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the settings that the others make meaningless."""
-    kept = dict(settings)
+    """The settings, without those that the others make meaningless."""
+    relevant_settings = dict(settings)
     if settings.get("strategy") != METACOST:
-        kept.pop("n_bags", None)
+        relevant_settings.pop("n_bags", None)
     if settings.get("early_stopping"):
-        kept.pop("n_estimators", None)
-    return kept
+        relevant_settings.pop("n_estimators", None)
+    return relevant_settings
 
 
-def within(value: Any, distribution: BaseDistribution) -> bool:
-    if not isinstance(distribution, FloatDistribution | IntDistribution):
-        return isinstance(value, Real | str | None) and value in possible_values(distribution)
-    if not isinstance(value, Real) or not distribution.low <= float(value) <= distribution.high:
-        return False
-    if distribution.step is None:
-        return True
-    steps = (float(value) - distribution.low) / distribution.step
-    return abs(steps - round(steps)) < 1e-8
-
-
-def standard_name(name: Any, names: Mapping[str, str], option: str = "search_space") -> str:
-    if name in names:
-        return names[name]
-    # A prefix that all the names share would make any of them look close, so only the last parts are compared.
-    by_last_part = {known.rpartition("__")[2]: known for known in names}
-    close = difflib.get_close_matches(str(name).rpartition("__")[2], by_last_part, n=1)
-    hint = f"Did you mean {by_last_part[close[0]]!r}?" if close else f"It takes {listed(names, len(names))}."
-    raise ValueError(f"{option} has an unknown parameter, {name!r}. {hint}")
+def _standardised(search_space: Mapping[Any, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """The user's settings under their standard names, without the thresholds."""
+    settings: dict[str, Any] = {}
+    for written_name, setting in search_space.items():
+        if str(written_name).startswith(THRESHOLD_PREFIX):
+            continue
+        if written_name in TREE_CONSTRAINTS and written_name not in names:
+            raise ValueError(
+                f"{written_name} is kept only by costopt's own boosters, and not by an estimator. Set the estimator's "
+                "own parameter for that, if it has one."
+            )
+        name = standard_name(written_name, names)
+        if name in settings:
+            raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
+        if isinstance(setting, BaseDistribution) or name.startswith(PREFIX):
+            settings[name] = setting
+        else:
+            settings[name] = storable(setting)
+    return settings
 
 
 def _strategy_setting(strategy: Any) -> Any:
+    """The option `strategy` as a setting: one value, or a distribution if it lists several."""
     if not isinstance(strategy, list | tuple) or not strategy:
         return strategy
     strategies = list(dict.fromkeys(strategy))
-    return CategoricalDistribution(strategies) if len(strategies) > 1 else strategies[0]
+    if len(strategies) == 1:
+        return strategies[0]
+    return CategoricalDistribution(strategies)
 
 
-def _default_space(trainer: Trainer, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    space = trainer.learner.space(trainer.validation, trainer.encoders, chosen)
+def _default_space(trainer: Trainer, users_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The learner's own ranges. Boosters also have their columns searched, and their use of time."""
+    space = trainer.learner.space(trainer.validation, trainer.encoders, users_settings)
     if not trainer.learner.is_tuned:
         return space
     space["features"] = CategoricalDistribution([PLAIN, DERIVED]) if trainer.can_derive else PLAIN
     if trainer.time_name is not None:
         if trainer.time_columns:
             space["use_time"] = CategoricalDistribution([True, False])
-        space |= _HALF_LIVES
+        space |= dict.fromkeys(HALF_LIVES, _HALF_LIFE_RANGE)
     return space
 
 
 def _held_still(defaults: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
     """One value for each parameter that the default space would search, but for the strategy."""
-    searched = [name for name, value in defaults.items() if isinstance(value, BaseDistribution) and name != "strategy"]
-    return {name: preset.get(name, possible_values(defaults[name])[0]) for name in searched}
+    values = {}
+    for name, setting in defaults.items():
+        if isinstance(setting, BaseDistribution) and name != "strategy":
+            values[name] = preset.get(name, possible_values(setting)[0])
+    return values
 
 
-def _presets(presets: list[dict[str, Any]], space: Mapping[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
-    """The learner's presets, repeated for each kind of trial that is compared."""
-    if isinstance(space.get("features"), BaseDistribution) and not trainer.learner.is_tuned:
-        presets = [presets[0] | {"features": features} for features in possible_values(space["features"])]
-    if isinstance(space["strategy"], CategoricalDistribution):
-        strategies = space["strategy"].choices
-        presets = [preset | {"strategy": strategy} for preset in presets[:COMPLETE_OF_EACH] for strategy in strategies]
-    return presets
-
-
-def _standardised(search_space: Mapping[Any, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """The user's settings under their standard names, without the thresholds."""
-    chosen: dict[str, Any] = {}
-    for given, value in search_space.items():
-        if str(given).startswith(THRESHOLD_PREFIX):
-            continue
-        if given in ("monotone_constraints", "interaction_constraints") and given not in names:
-            raise ValueError(
-                f"{given} is kept only by costopt's own boosters, and not by an estimator. Set the estimator's own "
-                "parameter for that, if it has one."
-            )
-        name = standard_name(given, names)
-        if name in chosen:
-            raise ValueError(f"search_space sets {name!r} twice, once under an alias. Keep one.")
-        if isinstance(value, BaseDistribution) or name.startswith(PREFIX):
-            chosen[name] = value
-        else:
-            chosen[name] = storable(value)
-    return chosen
-
-
-def _refuse_conflicts(space: Mapping[str, Any], trainer: Trainer) -> None:
-    if METACOST in possible_values(space["strategy"]):
-        if any(bound.key for bound in trainer.bounds):
-            raise ValueError(
-                "MetaCost learns one set of costs through its labels, so per and MinRatio need strategy='threshold'."
-            )
-        require_plain_actions(trainer.data.matrix)
-        if trainer.companions:
-            raise ValueError(
-                "companions cannot be blended with MetaCost, whose scores hold the costs where theirs do not. "
-                "Use strategy='threshold', or no companions."
-            )
-    for name in ("monotone_constraints", "interaction_constraints"):
-        constraints = space.get(name, ())
-        if isinstance(constraints, dict):
-            constraints = constraints.values()
-        if trainer.companions and constraints is not None and any(constraints):
-            raise ValueError(
-                f"The companions {listed(trainer.companions)} would break {name}, which only the boosters "
-                "keep. Drop one or the other."
-            )
-
-
-def _check(name: str, setting: Any, trainer: Trainer) -> None:
-    """`setting` is a value or a distribution."""
-    if name not in _OWN_NAMES:
-        trainer.learner.check(name, setting, trainer.validation, trainer.encoders)
-        return
-    if name in (*_HALF_LIVES, "use_time") and trainer.time_name is None:
-        raise Inapplicable(f"{name} needs time, the column that says when each row happened.")
-    for value in possible_values(setting):
-        if name == "features":
-            _check_features(value, trainer)
-        elif name == "n_bags":
-            whole_number(value, name)
-        elif name == "use_time":
-            _check_use_time(value, trainer)
-        elif name in _HALF_LIVES:
-            _check_half_life(name, value)
-        elif value not in STRATEGIES:
-            raise ValueError(f"strategy must be one of {listed(STRATEGIES)}, or a list of them, not {value!r}.")
-
-
-def _check_features(features: Any, trainer: Trainer) -> None:
-    if features not in (PLAIN, DERIVED):
-        raise ValueError(f"features must be {PLAIN!r} or {DERIVED!r}, not {features!r}.")
-    if features == DERIVED and not trainer.can_derive:
-        raise Inapplicable("No columns are derived with a preprocessor or a sparse matrix.")
-
-
-def _check_use_time(use_time: Any, trainer: Trainer) -> None:
-    if not isinstance(use_time, bool):
-        raise ValueError(f"use_time must be True or False, not {use_time!r}.")
-    if not use_time and not trainer.time_columns and trainer.time_name in trainer.schema.by_name:
-        raise Inapplicable(
-            "use_time cannot hide the time from a preprocessor, or in a sparse matrix. List it in ignore."
-        )
-
-
-def _check_half_life(name: str, share: Any) -> None:
-    if share is not None and not (isinstance(share, int | float) and 0 < share < np.inf):
-        raise ValueError(f"{name} must be a positive share of the time that the rows span, or None, not {share!r}.")
+def _presets(first_trials: list[dict[str, Any]], settings: Mapping[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
+    """The learner's first trials, repeated for each kind of trial that is compared."""
+    presets = first_trials
+    if isinstance(settings.get("features"), BaseDistribution) and not trainer.learner.is_tuned:
+        presets = [first_trials[0] | {"features": features} for features in possible_values(settings["features"])]
+    if not isinstance(settings["strategy"], CategoricalDistribution):
+        return presets
+    strategies = settings["strategy"].choices
+    return [preset | {"strategy": strategy} for preset in presets[:COMPLETE_OF_EACH] for strategy in strategies]
 
 
 def _as_json(setting: Any) -> Any:
@@ -312,8 +239,3 @@ def _as_json(setting: Any) -> Any:
     if isinstance(setting, CategoricalDistribution):
         return {"choices": storable(setting.choices)}
     return storable(setting)
-
-
-def warn_of_overruled(names: Sequence[str], source: str) -> None:
-    if names:
-        warnings.warn(f"The study's own options overrule {listed(names)}, which {source} sets.", stacklevel=2)

@@ -1,4 +1,4 @@
-"""The settings that a study tries before any others: those of `start_from`, or an older study's best."""
+"""The settings that a study tries before any others: those of `start_from`, or another study's best."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,51 +6,68 @@ from typing import Any
 from optuna.distributions import BaseDistribution
 
 from costopt.learners.base import Inapplicable, storable
+from costopt.model.parts import ModelParts
 from costopt.search.storage.records import Complete
-from costopt.search.trials.space import Space, standard_name, warn_of_overruled, within
+from costopt.search.trials.ranges import within
+from costopt.search.trials.refusals import check_setting, standard_name, warn_of_overruled
+from costopt.search.trials.space import Space
 from costopt.search.trials.thresholds import check_thresholds
 from costopt.validation.settings import THRESHOLD_PREFIX, as_settings, threshold_names
 
 
 def starting_settings(start_from: Any, space: Space) -> list[dict[str, Any]]:
-    """What to enqueue. This study's own options win over those of its sources."""
+    """The settings to enqueue, from a dict, a complete trial, a model, a search, or a list of them.
+
+    This study's own options win over those of its sources.
+    """
     if start_from is None:
         return []
     sources = start_from if isinstance(start_from, list | tuple) else [start_from]
     starts = []
     for source in sources:
+        is_typed = isinstance(source, Mapping)
         for settings in _settings_in(source, space):
-            start = _applicable(space.labelled(settings), space, is_typed=isinstance(source, Mapping))
+            start = _applicable(space.labelled(settings), space, is_typed)
             if start and start not in starts:
                 starts.append(start)
     return starts
 
 
 def _settings_in(source: Any, space: Space) -> list[Mapping[str, Any]]:
-    """A model gives the settings of each trial that it blends."""
     if isinstance(source, Mapping):
         return [source]
     if isinstance(source, Complete):
-        settings = source.trial.params | source.outcome.settings
-        rule = source.outcome.decider.rule
-        if rule is not None:
-            settings |= as_settings(rule.thresholds, space.trainer.data)
-        return [settings]
-    if not hasattr(source, "__model_parts__"):
-        raise TypeError(f"start_from takes a fitted search, a model, a dict or a list of them, not {source!r:.80}.")
-    model = source.__model_parts__()
+        return [_settings_of_trial(source, space)]
+    if hasattr(source, "__model_parts__"):
+        return _settings_of_model(source.__model_parts__(), space)
+    raise TypeError(f"start_from takes a fitted search, a model, a dict or a list of them, not {source!r:.80}.")
+
+
+def _settings_of_trial(complete: Complete, space: Space) -> dict[str, Any]:
+    settings = complete.trial.params | complete.outcome.settings
+    rule = complete.outcome.decider.rule
+    if rule is not None:
+        settings |= as_settings(rule.thresholds, space.trainer.data)
+    return settings
+
+
+def _settings_of_model(model: ModelParts, space: Space) -> list[Mapping[str, Any]]:
+    """The settings of each trial that the model blends. A function of the trial gets only the winner's."""
     if model.params is None:
         raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
-    sources = [model.params, *model.blended_params]
-    if model.recipe and callable(space.config.search_space):
-        sources = [model.recipe.inherited.suggested | model.params]
-    rising, data = model.recipe and model.recipe.inherited.rising, space.trainer.data
-    if rising in data.matrix.classes and rising != data.matrix.classes[data.rising]:
-        return [_reversed(settings) for settings in sources]
-    return sources
+    all_settings: list[Mapping[str, Any]] = [model.params, *model.blended_params]
+    if model.recipe is None:
+        return all_settings
+    inherited = model.recipe.inherited
+    if callable(space.config.search_space):
+        all_settings = [inherited.suggested | model.params]
+    classes = space.trainer.data.matrix.classes
+    if inherited.rising in classes and inherited.rising != classes[space.trainer.data.rising]:
+        return [_with_signs_reversed(settings) for settings in all_settings]
+    return all_settings
 
 
-def _reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_signs_reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """The same settings, for a study whose monotone constraints are about the other class."""
     signs = settings.get("monotone_constraints")
     if isinstance(signs, dict):
@@ -61,18 +78,21 @@ def _reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
-    """What cannot apply in this study is dropped. Typed settings can hold a slip, which is refused."""
-    start = _thresholds_among(settings, space, is_typed)
-    for written, value in storable(settings).items():
-        if written.startswith(THRESHOLD_PREFIX):
+    """The settings, without those that cannot apply in this study.
+
+    Settings that the user has typed can hold a slip, so a wrong one is refused, and an overruled one gets a warning.
+    """
+    start = _applicable_thresholds(settings, space, is_typed)
+    for written_name, value in storable(settings).items():
+        if written_name.startswith(THRESHOLD_PREFIX):
             continue
-        if callable(space.config.search_space) and written not in space.names:
-            start[written] = value  # The function may ask for it.
+        if callable(space.config.search_space) and written_name not in space.names:
+            start[written_name] = value  # The function may ask for it.
             continue
         try:
-            name = standard_name(written, space.names, "start_from")
+            name = standard_name(written_name, space.names, "start_from")
             if _is_open(name, value, space, is_typed):
-                space.check(name, space.unlabelled({name: value})[name])
+                check_setting(name, space.unlabelled({name: value})[name], space.trainer)
                 start[name] = value
         except ValueError as error:
             if is_typed and not isinstance(error, Inapplicable):
@@ -85,13 +105,15 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> di
 def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Space) -> list[str]:
     """The names of the settings that did not reach the start, unless the study fixes them at the same value."""
     fixed = space.fixed | space.config.stated_thresholds
-    overruled = []
-    for written, value in settings.items():
-        name = space.names.get(written, written)
-        is_same = name in fixed and storable(fixed[name]) == storable(value)
-        if name not in start and not is_same and (name.startswith(THRESHOLD_PREFIX) or space.is_users(name)):
-            overruled.append(written)
-    return overruled
+    overruled_names = []
+    for written_name, value in settings.items():
+        name = space.names.get(written_name, written_name)
+        is_fixed_alike = name in fixed and storable(fixed[name]) == storable(value)
+        if name in start or is_fixed_alike:
+            continue
+        if name.startswith(THRESHOLD_PREFIX) or space.is_users(name):
+            overruled_names.append(written_name)
+    return overruled_names
 
 
 def _is_open(name: str, value: Any, space: Space, is_typed: bool) -> bool:
@@ -103,24 +125,35 @@ def _is_open(name: str, value: Any, space: Space, is_typed: bool) -> bool:
     return not space.is_users(name)
 
 
-def _thresholds_among(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
-    """A number that the user has typed is kept. A model's thresholds are found afresh, unless they are sampled."""
-    config = space.config
-    thresholds = {name: value for name, value in settings.items() if str(name).startswith(THRESHOLD_PREFIX)}
-    if not config.leaves_thresholds_open or not (is_typed or config.samples_thresholds):
+def _applicable_thresholds(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
+    """The thresholds among the settings, or none if this study is not to start from them.
+
+    A number that the user has typed is kept. A model's thresholds are found afresh, unless the study samples them.
+    """
+    if not space.config.leaves_thresholds_open:
         return {}
+    if not is_typed and not space.config.samples_thresholds:
+        return {}
+    thresholds = {name: value for name, value in settings.items() if str(name).startswith(THRESHOLD_PREFIX)}
     try:
         check_thresholds(thresholds, space.trainer.data, "start_from")
     except ValueError:
         if is_typed:
             raise
         return {}
-    if not config.stated_thresholds:
-        return storable(thresholds)
-    names = threshold_names(space.trainer.data)
-    implied = dict.fromkeys(names, 1 - sum(thresholds.values())) if len(thresholds) == len(names) - 1 else {}
-    implied |= thresholds
-    for name, setting in config.stated_thresholds.items():
-        if not isinstance(setting, BaseDistribution) or not within(implied.get(name), setting):
-            return {}
+    if not _lie_in_stated_ranges(thresholds, space):
+        return {}
     return storable(thresholds)
+
+
+def _lie_in_stated_ranges(thresholds: Mapping[str, Any], space: Space) -> bool:
+    """Whether each threshold that `search_space` names has a range there, which these thresholds keep to."""
+    names = threshold_names(space.trainer.data)
+    all_thresholds = dict(thresholds)
+    if space.config.stated_thresholds and len(thresholds) == len(names) - 1:
+        remainder = 1 - sum(thresholds.values())
+        all_thresholds = dict.fromkeys(names, remainder) | all_thresholds
+    for name, setting in space.config.stated_thresholds.items():
+        if not isinstance(setting, BaseDistribution) or not within(all_thresholds.get(name), setting):
+            return False
+    return True

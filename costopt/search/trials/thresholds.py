@@ -26,31 +26,39 @@ def share_range(theoretical_odds: float) -> FloatDistribution:
 
 
 def check_thresholds(stated: Mapping[str, Any], data: Dataset, option: str) -> None:
-    """`stated` has a number or a distribution for each of some thresholds."""
-    known = threshold_names(data)
-    unknown = [name for name in stated if name not in known]
-    if unknown:
-        raise ValueError(f"{option} names {listed(unknown)}, but the thresholds to search are {listed(known)}.")
-    ends = [possible_values(setting) for setting in stated.values()]
-    are_positive = all(isinstance(end, Real) and float(end) > 0 for values in ends for end in values)
-    if are_positive:
-        highest, lowest = sum(map(max, ends)), sum(map(min, ends))
-        if len(stated) < len(known) and highest < 1:
-            return
-        if len(stated) == len(known) and np.allclose([highest, lowest], 1):
-            return
-    raise ValueError(
-        f"{option} has {dict(stated)}. Thresholds must lie above 0, and at their highest add up to less than 1. "
-        "Leave one class out, and it takes the remainder."
-    )
+    """Refuse thresholds that cannot be. `stated` has a number or a distribution for some of them, by name."""
+    names = threshold_names(data)
+    unknown_names = [name for name in stated if name not in names]
+    if unknown_names:
+        raise ValueError(f"{option} names {listed(unknown_names)}, but the thresholds to search are {listed(names)}.")
+    if not _can_add_up_to_one(stated, len(names)):
+        raise ValueError(
+            f"{option} has {dict(stated)}. Thresholds must lie above 0, and at their highest add up to less than 1. "
+            "Leave one class out, and it takes the remainder."
+        )
+
+
+def _can_add_up_to_one(stated: Mapping[str, Any], n_thresholds: int) -> bool:
+    """Whether the stated thresholds are positive, and leave room for any others, whatever is drawn for them."""
+    ends_by_threshold = [possible_values(setting) for setting in stated.values()]
+    for ends in ends_by_threshold:
+        if not all(isinstance(end, Real) and float(end) > 0 for end in ends):
+            return False
+    highest_sum = sum(max(ends) for ends in ends_by_threshold)
+    lowest_sum = sum(min(ends) for ends in ends_by_threshold)
+    if len(stated) < n_thresholds:
+        return highest_sum < 1
+    return np.allclose([highest_sum, lowest_sum], 1)
 
 
 def check_stated_thresholds(config: Config, data: Dataset) -> None:
+    """Refuse thresholds in `search_space` that cannot be, or that contradict the option `thresholds`."""
     stated = config.stated_thresholds
     check_thresholds(stated, data, "search_space")
     if not isinstance(config.thresholds, Mapping):
         return
-    fixed = dict(zip(threshold_names(data), threshold_vector(config.thresholds, data.matrix.classes), strict=True))
+    fixed_values = threshold_vector(config.thresholds, data.matrix.classes)
+    fixed = dict(zip(threshold_names(data), fixed_values, strict=True))
     for name, value in stated.items():
         if not np.isclose(value, fixed[name]):
             raise ValueError(

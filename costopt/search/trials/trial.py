@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import optuna
+from optuna.pruners import BasePruner, WilcoxonPruner
 from optuna.trial import BaseTrial
 
 from costopt._base.arrays import Floats, Ints, mean, take
@@ -20,19 +22,30 @@ from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.pruner import FoldPruner
 from costopt.search.trials.suggester import Suggester
-from costopt.validation.settings import as_settings
+from costopt.validation.scheme import FittedRule
+from costopt.validation.settings import Settings, as_settings
 
-# How much of the score that the pruner sees is the smoothed cost, the rest being the cost itself.
-_SMOOTH_SHARE, _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.8, 0.5
+# One fold's cost is largely luck, so this share of the score that the pruner sees is the smoothed cost instead.
+_SMOOTH_SHARE = 0.8
+# The smoothed cost knows nothing of thresholds, so it counts for less where trials differ in them.
+_SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.5
 
 
-def _figure(values: Floats, weights: Floats | None) -> float:
-    # Equal costs reached through different sums must still tie.
-    return float(f"{mean(values, weights):.13g}")
+class FoldResult(NamedTuple):
+    """How a trial did on one fold, or at its first look. `score` is for the pruner, and `weight` is the rows'."""
+
+    score: float
+    cost: float
+    weight: float
+    rule: Rule | None
 
 
 class TrialRun:
-    """Folds may be trained ahead and anywhere, but are judged in order, so timing never changes a study."""
+    """A trial that is under way. Call `advance` until it gives a cost.
+
+    Folds may be trained ahead and anywhere, but are judged in order, so timing never changes a study. `keep` is given
+    the outcome and the fold models if the trial is completed.
+    """
 
     def __init__(
         self, setup: Setup, trial: BaseTrial, pool: Pool, keep: Callable[[Outcome, list[FoldFit]], None]
@@ -48,34 +61,32 @@ class TrialRun:
 
         # A FixedTrial has no study, and Optuna cannot prune on several objectives.
         self._study: optuna.Study | None = None
+        self._pruner: BasePruner | None = None
         if isinstance(trial, optuna.Trial) and len(trial.study.directions) == 1:
             self._study = trial.study
-        self._pruner = self._study.pruner if self._study else None
+            self._pruner = trial.study.pruner
         # Other pruners would read a look's report as a fold's.
         wants_look = isinstance(self._pruner, FoldPruner) and self._pruner.keep_after_look is not None
         self._is_looking = wants_look and setup.trainer.learner.is_tuned
 
-        # Better probabilities mean cheaper decisions, unless the thresholds are sampled or fixed, or MetaCost competes.
-        follows_probabilities = setup.validation.mode_for(self.settings) in ("solve", "theoretical")
-        if follows_probabilities and METACOST not in setup.config.strategies:
-            self._smooth_share = _SMOOTH_SHARE
-        else:
-            self._smooth_share = _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
+        self._smooth_share = _smooth_share(setup, self.settings)
         self._jobs: deque[Job] = deque()
         self._fits: list[FoldFit] = []
-        self._fold_scores: list[float] = []
-        self._fold_costs: list[float] = []
-        self._fold_weights: list[float] = []
+        self._fold_results: list[FoldResult] = []
 
     def submit(self, n_folds: int) -> None:
         """Have up to `n_folds` of the coming folds in training. None starts before the first look is judged."""
         if self._is_looking:
-            self._jobs = self._jobs or deque([self._pool.submit(FitRequest(self.settings, 0, is_look=True))])
+            if not self._jobs:
+                self._jobs.append(self._pool.submit(FitRequest(self.settings, 0, is_look=True)))
             return
-        while len(self._jobs) < min(n_folds, self._n_folds - len(self._fits)):
-            self._jobs.append(self._pool.submit(FitRequest(self.settings, len(self._fits) + len(self._jobs))))
+        n_folds_left = self._n_folds - len(self._fits)
+        while len(self._jobs) < min(n_folds, n_folds_left):
+            next_fold = len(self._fits) + len(self._jobs)
+            self._jobs.append(self._pool.submit(FitRequest(self.settings, next_fold)))
 
     def cancel(self) -> None:
+        """Drop the folds that are in training."""
         while self._jobs:
             self._jobs.pop().cancel()
 
@@ -83,89 +94,130 @@ class TrialRun:
         """Wait for the first look or the next fold. Give the trial's cost after the last, or raise TrialPruned."""
         self.submit(n_folds_ahead)
         fit = self._jobs.popleft().result()
-        score, cost, weight, rule = self._judge(fit)
+        fold_result = self._judge(fit)
         if self._is_looking:
-            self._is_looking = False
-            self.trial.set_user_attr(records.LOOK, cost)
-            self.trial.report(score, 0)
+            self._report_look(fold_result)
+            cost_so_far = fold_result.cost
         else:
-            cost = self._add_fold(fit, score, cost, weight)
+            self._report_fold(fit, fold_result)
+            cost_so_far = self._mean_over_folds([fold.cost for fold in self._fold_results])
         if len(self._fits) == self._n_folds:
             return self._finish()
-        if may_prune and self._study and self.trial.should_prune():
-            self.trial.set_user_attr(records.PARTIAL_COST, cost)
-            thresholds = None if rule is None else rule.thresholds.tolist()
-            self.trial.set_user_attr(
-                records.PARTIAL,
-                {"fold_costs": self._fold_costs, "thresholds": thresholds, "settings": storable(self.settings)},
-            )
-            # Optuna takes the last report as a pruned trial's value.
-            self.trial.report(projected_cost(self._study, self.trial.number, len(self._fits)), self._n_folds)
+        if may_prune and self._study is not None and self.trial.should_prune():
+            self._record_pruning(self._study, cost_so_far, fold_result.rule)
             raise optuna.TrialPruned
         return None
 
-    def _so_far(self, by_fold: list[float]) -> float:
-        return _figure(np.array(by_fold), np.array(self._fold_weights))
-
-    def _judge(self, fit: FoldFit) -> tuple[float, float, float, Rule | None]:
-        """One fold's score, cost and weight, and the rule that decided it."""
-        validation, margins = self._validation, [one.margins for one in (*self._fits, fit)]
-        decider, _, sample, decisions = validation.judge_fold(margins, self.settings, self._is_looking)
-        costs, share = row_costs(sample.costs, sample.y, decisions), self._smooth_share
-        return (
-            _figure(share * sample.smoothed_costs(validation.data.scale) + (1 - share) * costs, sample.weights),
-            _figure(costs, sample.weights),
-            len(sample.y) if sample.weights is None else float(sample.weights.sum()),
-            decider.rule,
+    def _judge(self, fit: FoldFit) -> FoldResult:
+        validation = self._validation
+        margins_by_fold = [fold.margins for fold in (*self._fits, fit)]
+        fitted_rule = validation.judge_fold(margins_by_fold, self.settings, self._is_looking)
+        sample = fitted_rule.sample
+        costs = row_costs(sample.costs, sample.y, fitted_rule.decisions)
+        smoothed_costs = sample.smoothed_costs(validation.data.scale)
+        scores = self._smooth_share * smoothed_costs + (1 - self._smooth_share) * costs
+        weight = len(sample.y) if sample.weights is None else float(sample.weights.sum())
+        return FoldResult(
+            score=_rounded_mean(scores, sample.weights),
+            cost=_rounded_mean(costs, sample.weights),
+            weight=weight,
+            rule=fitted_rule.decider.rule,
         )
 
-    def _add_fold(self, fit: FoldFit, score: float, cost: float, weight: float) -> float:
-        """Report a fold, and give the cost so far."""
+    def _report_look(self, look: FoldResult) -> None:
+        self._is_looking = False
+        self.trial.set_user_attr(records.LOOK, look.cost)
+        self.trial.report(look.score, 0)
+
+    def _report_fold(self, fit: FoldFit, fold_result: FoldResult) -> None:
         self._fits.append(fit)
-        self._fold_scores.append(score)
-        self._fold_costs.append(cost)
-        self._fold_weights.append(weight)
+        self._fold_results.append(fold_result)
+        if self._study is None:
+            return
         # Wilcoxon's test pairs the folds' own scores. Every other pruner reads a report as the standing so far.
-        paired = isinstance(self._pruner, optuna.pruners.WilcoxonPruner)
-        if self._study:
-            self.trial.report(score if paired else self._so_far(self._fold_scores), len(self._fits))
-        return self._so_far(self._fold_costs)
+        if isinstance(self._pruner, WilcoxonPruner):
+            score = fold_result.score
+        else:
+            score = self._mean_over_folds([fold.score for fold in self._fold_results])
+        self.trial.report(score, len(self._fits))
+
+    def _mean_over_folds(self, values: list[float]) -> float:
+        weights = [fold.weight for fold in self._fold_results]
+        return _rounded_mean(np.array(values), np.array(weights))
+
+    def _record_pruning(self, study: optuna.Study, cost_so_far: float, rule: Rule | None) -> None:
+        """Store how far the trial came, and what it would have cost."""
+        progress = {
+            "fold_costs": [fold.cost for fold in self._fold_results],
+            "thresholds": None if rule is None else rule.thresholds.tolist(),
+            "settings": storable(self.settings),
+        }
+        self.trial.set_user_attr(records.PARTIAL_COST, cost_so_far)
+        self.trial.set_user_attr(records.PARTIAL, progress)
+        # Optuna takes the last report as a pruned trial's value.
+        self.trial.report(projected_cost(study, self.trial.number, len(self._fits)), self._n_folds)
 
     def _finish(self) -> float:
-        validation, trial = self._validation, self.trial
+        """Judge all the folds together, store the outcome with the trial, and give its cost."""
+        validation = self._validation
         margins = np.concatenate([fit.margins for fit in self._fits])
-        decider, priced, sample, decisions = validation.judge(margins, self.settings)
-        costs = row_costs(sample.costs, sample.y, decisions)
-        by_fold = np.split(np.arange(len(costs)), np.cumsum([len(fit.margins) for fit in self._fits])[:-1])
-        outcome = Outcome(
-            settings=storable(self.settings),
-            decider=decider,
-            rounds=[fit.rounds for fit in self._fits],
-            cv_cost=_figure(costs, sample.weights),
-            fold_costs=[_figure(costs[rows], take(sample.weights, rows)) for rows in by_fold],
-            score=_figure(costs, sample.weights),
-            shortfall=priced.shortfall,
-            nearest=[value if np.isfinite(value) else None for value in priced.nearest],
-            format_version=records.FORMAT_VERSION,
-            smooth_regret=smoothed_regret(sample, validation.data.scale),
-        )
-        if decider.rule is not None:
-            self._suggester.record(as_settings(decider.rule.thresholds, validation.data))
-        if validation.thresholding.bounds and hasattr(trial, "set_constraint"):  # Optuna 4 asks the sampler.
-            trial.set_constraint("shortfall", outcome.shortfall)
-        self._record_measures(sample, decisions)
-        records.write(trial, records.PREDICTIONS, records.pack_margins(margins[validation.stored_positions]))
-        records.write(trial, records.DECISIONS, records.pack_decisions(decisions[validation.stored_positions]))
-        records.write(trial, records.OUTCOME, outcome.to_json())
+        fitted_rule = validation.judge(margins, self.settings)
+        outcome = self._outcome(fitted_rule)
+
+        rule = outcome.decider.rule
+        if rule is not None:
+            self._suggester.record(as_settings(rule.thresholds, validation.data))
+        if validation.thresholding.bounds and hasattr(self.trial, "set_constraint"):  # Optuna 4 asks the sampler.
+            self.trial.set_constraint("shortfall", outcome.shortfall)
+        self._record_measures(fitted_rule.sample, fitted_rule.decisions)
+        positions = validation.stored_positions
+        records.write(self.trial, records.PREDICTIONS, records.pack_margins(margins[positions]))
+        records.write(self.trial, records.DECISIONS, records.pack_decisions(fitted_rule.decisions[positions]))
+        records.write(self.trial, records.OUTCOME, outcome.to_json())
+
         self._keep(outcome, self._fits)
         return outcome.cv_cost
 
+    def _outcome(self, fitted_rule: FittedRule) -> Outcome:
+        sample = fitted_rule.sample
+        costs = row_costs(sample.costs, sample.y, fitted_rule.decisions)
+        fold_ends = np.cumsum([len(fit.margins) for fit in self._fits])
+        rows_by_fold = np.split(np.arange(len(costs)), fold_ends[:-1])
+        return Outcome(
+            settings=storable(self.settings),
+            decider=fitted_rule.decider,
+            rounds=[fit.rounds for fit in self._fits],
+            cv_cost=_rounded_mean(costs, sample.weights),
+            fold_costs=[_rounded_mean(costs[rows], take(sample.weights, rows)) for rows in rows_by_fold],
+            shortfall=fitted_rule.priced.shortfall,
+            nearest=[value if np.isfinite(value) else None for value in fitted_rule.priced.nearest],
+            smooth_regret=smoothed_regret(sample, self._validation.data.scale),
+        )
+
     def _record_measures(self, sample: Sample, decisions: Ints) -> None:
+        """Store each class's recall, and each action's precision and rate."""
         matrix = self._validation.data.matrix
         confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])
         for name, values in measures(confusion, right_actions(matrix, sample.costs)).items():
-            pairs = zip(matrix.classes if name == "recall" else matrix.actions, values.tolist(), strict=True)
-            self.trial.set_user_attr(name, {str(label): None if np.isnan(value) else value for label, value in pairs})
+            labels = matrix.classes if name == "recall" else matrix.actions
+            values_by_label = {}
+            for label, value in zip(labels, values.tolist(), strict=True):
+                values_by_label[str(label)] = None if np.isnan(value) else value
+            self.trial.set_user_attr(name, values_by_label)
+
+
+def _smooth_share(setup: Setup, settings: Settings) -> float:
+    """How much of this trial's score is the smoothed cost."""
+    # Better probabilities mean cheaper decisions, unless the thresholds are sampled or fixed, or MetaCost competes.
+    follows_probabilities = setup.validation.mode_for(settings) in ("solve", "theoretical")
+    if follows_probabilities and METACOST not in setup.config.strategies:
+        return _SMOOTH_SHARE
+    return _SMOOTH_SHARE_IF_THRESHOLDS_MATTER
+
+
+def _rounded_mean(values: Floats, weights: Floats | None) -> float:
+    """The mean to 13 digits, so that equal costs that were reached through different sums still tie."""
+    return float(f"{mean(values, weights):.13g}")
 
 
 def projected_cost(study: optuna.Study, number: int, step: int) -> float:
@@ -175,8 +227,18 @@ def projected_cost(study: optuna.Study, number: int, step: int) -> float:
     ahead, plus how far it was behind them. If only pruned ones were ahead, it is that of the complete ones.
     """
     trials = study.get_trials(deepcopy=False)
-    own = trials[number].intermediate_values[step]
-    complete = [(one.intermediate_values, outcome) for one, outcome in records.ranked(trials) if not outcome.shortfall]
-    gaps = [(outcome.cv_cost, own - reports[step]) for reports, outcome in complete if step in reports]
-    costs = [cost + behind for cost, behind in gaps if behind >= 0] or [cost for cost, _ in gaps]
-    return float(np.mean(costs)) if costs else np.nan
+    score = trials[number].intermediate_values[step]
+    complete_costs = []
+    projections = []
+    for other, outcome in records.ranked(trials):
+        if outcome.shortfall or step not in other.intermediate_values:
+            continue
+        complete_costs.append(outcome.cv_cost)
+        lag = score - other.intermediate_values[step]
+        if lag >= 0:
+            projections.append(outcome.cv_cost + lag)
+    if projections:
+        return float(np.mean(projections))
+    if complete_costs:
+        return float(np.mean(complete_costs))
+    return np.nan

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from support import mlflow_client, quick
 
 from costopt import CostMatrix, MinPrecision
-from costopt.search.result import runners_up_in_words
+from costopt.search.final.leaderboard import runners_up_in_words
 from costopt.validation import scheme
 
 EVEN = CostMatrix.binary(1, fn=1, fp=1)

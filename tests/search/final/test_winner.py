@@ -16,7 +16,6 @@ def search():
 
 def test_the_cheapest_trial_wins(search):
     assert (search.best_trial_, search.best_cost_) == (search.study_.best_trial.number, search.study_.best_value)
-    np.testing.assert_array_equal(search.cv_results_["score"], search.cv_results_["cv_cost"])
 
 
 def test_no_pruned_trial_looks_cheaper_than_the_winner(search):

@@ -1,0 +1,1 @@
+"""Checks on a study's limits, thresholds and dates, which end in a caution for the user."""

@@ -1,0 +1,92 @@
+"""What a search gained over its first trial, where that came from, and whether more trials would help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from costopt._base.arrays import Ints
+from costopt.decisions.intervals import Estimate, cost_interval
+from costopt.decisions.sample import Sample
+from costopt.learners.base import DERIVED
+from costopt.search.final.blend import Blend
+from costopt.search.final.estimate import StudyChoice
+from costopt.search.storage import records
+from costopt.search.storage.records import Complete
+from costopt.validation.scheme import Validation
+
+_FEWEST_TRIALS = 10  # Fewer are mostly the known-good first ones, which say little of what a search would find.
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What the search gained over its first trial. `source` and `outlook` are in words."""
+
+    per_row: Estimate
+    source: str
+    outlook: str
+
+    def __str__(self) -> str:
+        value = self.per_row.shown(self.per_row.value)
+        low = self.per_row.shown(self.per_row.low)
+        high = self.per_row.shown(self.per_row.high)
+        if self.per_row.low > 0:
+            gain = f"{value} a row over its first trial (95% interval {low} to {high}), mostly from {self.source}"
+        else:
+            gain = f"nothing clear over its first trial (95% interval {low} to {high} a row)"
+        return f"The search gained {gain}. {self.outlook}"
+
+
+def gain_of(
+    validation: Validation, ranked: Sequence[Complete], blend: Blend, decisions: Ints, luck: float, n_trials: int
+) -> Gain:
+    """What the blend saves against the first trial that met the constraints, less the luck of having chosen.
+
+    `decisions` are the blend's on the stored rows, and `luck` is how far the blend's cost flatters it.
+    """
+    eligible_trials = [complete for complete in ranked if not complete.outcome.shortfall]
+    first = min(eligible_trials, key=lambda complete: complete.trial.number)
+    sample = ranked[0].stored_rows(validation).sample
+    saving = cost_interval(sample, first.decisions, decisions)
+    # The first trial chose its thresholds on the same rows, so only the luck beyond that is charged.
+    luck_of_first = validation.luck(StudyChoice(validation, [first], first.decisions))
+    charge = max(luck - luck_of_first, 0.0)
+    per_row = Estimate(float(saving.value - charge), float(saving.low - charge), float(saving.high - charge))
+    source = _source(saving.value, first, eligible_trials, blend)
+    outlook = _outlook(ranked, eligible_trials, sample, n_trials)
+    return Gain(per_row, source, outlook)
+
+
+def _source(saving: float, first: Complete, eligible_trials: Sequence[Complete], blend: Blend) -> str:
+    """Where most of the saving came from, in words."""
+    first_features = first.outcome.settings.get("features")
+    outcomes = [complete.outcome for complete in eligible_trials]
+    on_same_columns = [outcome for outcome in outcomes if outcome.settings.get("features") == first_features]
+    saving_by_tuning = first.outcome.cv_cost - min(outcome.cv_cost for outcome in on_same_columns)
+    if saving_by_tuning >= saving / 2:
+        return "other settings"
+
+    members = [candidate for candidate, _ in blend.used]
+    has_tried_other_columns = len(on_same_columns) < len(outcomes)
+    sources = []
+    if has_tried_other_columns and any(member.settings.get("features") == DERIVED for member in members):
+        sources.append("derived columns")
+    if len({member.name for member in members}) > 1:
+        sources.append("companions")
+    if not sources:
+        return "blending trials"
+    return " and ".join(sources)
+
+
+def _outlook(ranked: Sequence[Complete], eligible_trials: Sequence[Complete], sample: Sample, n_trials: int) -> str:
+    """Whether more trials would help, in words. They may if the study's second half clearly beat its first."""
+    winner = ranked[0]
+    first_half = [complete for complete in eligible_trials if complete.trial.number < n_trials / 2]
+    early_trials = first_half if first_half else eligible_trials
+    early_best = min(early_trials, key=lambda complete: complete.outcome.cv_cost)
+    is_still_falling = False
+    if early_best is not winner:
+        is_still_falling = cost_interval(sample, early_best.decisions, winner.decisions).low > 0
+    if n_trials < _FEWEST_TRIALS or is_still_falling:
+        return "More trials may help."
+    if any(records.origin_of(complete.trial) == records.SAMPLED for complete in ranked):
+        return "More trials are unlikely to help."
+    return "No sampled trial was completed, so nothing shows whether more would help."

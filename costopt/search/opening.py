@@ -1,0 +1,138 @@
+"""Opening a stored study, for `CostSearchCV` or for a user's own objective.
+
+A study of an older format is carried forward here. Its trials held other rows out, so they cannot be compared with
+new ones. It stays as it is, and a successor tries its best settings again.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import optuna
+from optuna.pruners import NopPruner
+from optuna.study import StudyDirection
+
+from costopt.search.objective import Objective, choose_winner, link, objective_of
+from costopt.search.pipeline import Setup
+from costopt.search.resuming import is_old, require_same_task, store_or_check_spec, stored_spec
+from costopt.search.storage import records
+from costopt.search.storage.store import Store, study_in_memory
+from costopt.search.trials.budget import COUNTED
+from costopt.search.trials.sampler import PresetsThenTPE
+from costopt.search.trials.starts import starting_settings
+
+_MOST_CARRIED = 3  # So many of an old study's best trials are tried again.
+# Objectives that share a user's own study may differ in these. Under any other difference, their trials could not be
+# compared or rebuilt.
+_FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
+
+
+# The studies of `CostSearchCV`
+
+
+class Predecessor(NamedTuple):
+    """A study of an older format, which the one that is to run carries forward."""
+
+    study: optuna.Study
+
+    def best_settings(self, setup: Setup, advice: str) -> list[dict[str, Any]]:
+        """The settings that the successor tries first. Other labels or costs are refused, with this advice."""
+        require_same_task(self.study, setup.spec, advice)
+        best_trials = records.ranked(records.finished(self.study))[:_MOST_CARRIED]
+        return starting_settings(best_trials, setup.space)
+
+    def trials_left(self, n_trials: int, n_starts: int) -> int:
+        """How many of `n_trials` fall to the successor. It gets enough to try its starts, and at least one."""
+        n_done = len(self.study.get_trials(deepcopy=False, states=COUNTED))
+        return max(n_trials - n_done, min(n_starts, n_trials), 1)
+
+    def hand_over(self, successor: optuna.Study, spec: dict[str, Any]) -> dict[str, Any]:
+        """The spec to store with the successor. The first time, it names this study, and the user is told."""
+        if stored_spec(successor) is not None:
+            return spec
+        warnings.warn(
+            f"The study {self.study.study_name!r} is from an earlier costopt, and stays as it is. It goes on as "
+            f"{successor.study_name!r}, which tries its best settings first. Its trials count towards the total.",
+            stacklevel=3,
+        )
+        return spec | {"predecessor": self.study.study_name}
+
+
+class StudyToRun(NamedTuple):
+    """The name to run under, or None for a study that has none yet, and what is stored already."""
+
+    name: str | None
+    spec: dict[str, Any] | None = None
+    predecessor: Predecessor | None = None
+
+
+def study_to_run(store: Store, name: str, if_exists: str) -> StudyToRun:
+    """The study that a user means by this name: a new one, the latest one, or a successor to an old one."""
+    generations = store.generations(name)
+    if if_exists == "new" or not generations:
+        return StudyToRun(store.name_for(name, if_exists))
+    latest = store.study(generations[-1])
+    spec = stored_spec(latest)
+    if is_old(spec):
+        return StudyToRun(store.name_for(name, "new"), spec, Predecessor(latest))
+    if len(generations) > 1:
+        previous = store.study(generations[-2])
+        previous_spec = stored_spec(previous)
+        if is_old(previous_spec) and spec is None:
+            # The latest is a successor that was killed before it stored its spec.
+            return StudyToRun(latest.study_name, previous_spec, Predecessor(previous))
+        if is_old(previous_spec) and spec is not None and "predecessor" in spec:
+            return StudyToRun(latest.study_name, spec, Predecessor(previous))
+    return StudyToRun(latest.study_name, spec)
+
+
+# A user's own study
+
+
+class StudyToConclude(NamedTuple):
+    """The study to make a model from, and the number of the trial that the user has picked in it, if any."""
+
+    study: optuna.Study
+    number: int | None
+
+
+def join_own_study(study: optuna.Study, objective: Objective, adds_trials: bool) -> None:
+    """Check that a user's study suits this objective, and tie the two together.
+
+    A study of an older format is left unchanged until the objective `adds_trials` to it.
+    """
+    if objective_of(study) is objective:
+        return
+    if StudyDirection.MINIMIZE not in study.directions:
+        raise ValueError("CostObjective gives a cost, so create the study with direction='minimize'.")
+    advice = "Give this objective a study of its own."
+    if is_old(stored_spec(study)):
+        require_same_task(study, objective.setup.spec, advice)
+        if not adds_trials:
+            return
+    store_or_check_spec(study, objective.setup.spec, _FREE_IN_OWN_STUDY, advice)
+    link(study, objective)
+
+
+def study_to_conclude(
+    study: optuna.Study, number: int | None, setup: Setup, run_trial: Callable[[optuna.Trial], float]
+) -> StudyToConclude:
+    """The user's study itself, unless its winner is of an older format.
+
+    Then it is a successor in memory, where `run_trial` has run the best trials again, or the one that `number` picks.
+    """
+    bounds = setup.validation.thresholding.bounds
+    ranked = choose_winner(study, bounds, number)
+    if records.format_of(ranked[0].trial) == records.FORMAT_VERSION:
+        return StudyToConclude(study, number)
+    n_carried = _MOST_CARRIED if number is None else 1
+    starts = starting_settings(ranked[:n_carried], setup.space)
+    if not starts:  # None of their settings applies any more, so the first preset runs as it is.
+        starts = [{}]
+    # What a start leaves unsaid is taken from the first preset.
+    presets = [setup.space.presets[0] for _ in starts]
+    successor = study_in_memory("successor", PresetsThenTPE(presets, 0, bool(bounds)), NopPruner())
+    for start in starts:
+        successor.enqueue_trial(start)
+    successor.optimize(run_trial, len(starts))
+    return StudyToConclude(successor, None)

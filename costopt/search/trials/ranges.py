@@ -1,0 +1,52 @@
+"""Small helpers for Optuna's distributions, which give the range of each parameter."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import BaseTrial
+
+from costopt.learners.base import possible_values
+
+_STEP_TOLERANCE = 1e-8  # Optuna allows as much when it checks that a value lies on a step.
+
+
+def within(value: Any, distribution: BaseDistribution) -> bool:
+    """Whether the distribution could give this value."""
+    if not isinstance(distribution, FloatDistribution | IntDistribution):
+        return isinstance(value, Real | str | None) and value in possible_values(distribution)
+    if not isinstance(value, Real) or not distribution.low <= float(value) <= distribution.high:
+        return False
+    if distribution.step is None:
+        return True
+    n_steps = (float(value) - distribution.low) / distribution.step
+    return abs(n_steps - round(n_steps)) < _STEP_TOLERANCE
+
+
+def is_continuous(distribution: BaseDistribution) -> bool:
+    """Whether the distribution has too many values to try them all."""
+    return isinstance(distribution, FloatDistribution) and distribution.step is None and not distribution.single()
+
+
+def covering(distribution: BaseDistribution | None, values: Sequence[Any]) -> BaseDistribution:
+    """A distribution that holds all of a grid's values: this one if it does, or else one like it."""
+    if distribution is not None and all(within(value, distribution) for value in values):
+        return distribution
+    if isinstance(distribution, FloatDistribution | IntDistribution):
+        is_log = distribution.log and min(values) > 0
+        return type(distribution)(min(values), max(values), log=is_log)
+    return CategoricalDistribution(values)
+
+
+def suggest(trial: BaseTrial, name: str, distribution: BaseDistribution) -> Any:
+    """Ask a trial for a value from any kind of distribution."""
+    if isinstance(distribution, FloatDistribution):
+        return float(
+            trial.suggest_float(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+        )
+    if isinstance(distribution, IntDistribution):
+        return int(
+            trial.suggest_int(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+        )
+    return trial.suggest_categorical(name, possible_values(distribution))
