@@ -331,9 +331,7 @@ def _finish(
     rivals = [rival for rival in ranked[:_MOST_RIVALS] if not rival.outcome.shortfall]
     rival_samples = [rival.stored_rows(setup.validation).sample for rival in rivals]
     hashed_rows = setup.hashed if trained_on is None else trained_on
-    finished = finish(validation, candidates, setup.schema, hashed_rows, rival_samples)
-    finished.model.ensemble.use_cores(setup.config.cores)
-    return finished
+    return finish(validation, candidates, setup.schema, hashed_rows, rival_samples, setup.config.cores)
 
 
 def _choice_of_blend(setup: Setup, ranked: Sequence[Complete], blend: Blend) -> StudyChoice:

@@ -247,6 +247,29 @@ def test_cuda_without_a_gpu_is_an_error():
         assert shutil.which("nvidia-smi"), "it ran on the CPU without saying so"
 
 
+def test_every_booster_is_moved_to_the_cpu_before_it_is_given_rows_from_memory(monkeypatch):
+    """With refit="single" the fold models are not in the final model, but the estimate has them score rows."""
+    moved_boosters = []
+    scoring_boosters = []
+    set_param = xgboost.Booster.set_param
+    inplace_predict = xgboost.Booster.inplace_predict
+
+    def watched_set_param(booster, params, *rest):
+        if params == {"device": "cpu", "nthread": 1}:
+            moved_boosters.append(booster)
+        return set_param(booster, params, *rest)
+
+    def watched_predict(booster, *arguments, **named):
+        assert booster in moved_boosters
+        scoring_boosters.append(booster)
+        return inplace_predict(booster, *arguments, **named)
+
+    monkeypatch.setattr(xgboost.Booster, "set_param", watched_set_param)
+    monkeypatch.setattr(xgboost.Booster, "inplace_predict", watched_predict)
+    quick(n_trials=1, cv=3, n_jobs=1, refit="single", search_space=PLAIN).fit(*loans(200))
+    assert len(set(scoring_boosters)) == 3 + 1
+
+
 @pytest.mark.parametrize("options", [{}, {"study_name": "kept"}])
 def test_a_fitted_search_can_be_pickled(options):
     X, y = loans()

@@ -96,6 +96,14 @@ class Blend:
         """The weight of each trial that earned one, by its number."""
         return {candidate.number: weight for candidate, weight in self.used if candidate.number is not None}
 
+    def use_cores(self, schema: Schema, cores: int) -> None:
+        """Move the used candidates' boosters to the CPU, where the rows that they will score are.
+
+        Fold models that have no weight move too, since the estimate still has them score rows.
+        """
+        for candidate, _ in self.used:
+            candidate.ensemble(schema).use_cores(cores)
+
     def margins(self) -> Floats:
         """The blend's out-of-fold margins."""
         return self.weighted_sum(lambda candidate: candidate.margins)

@@ -56,13 +56,17 @@ def finish(
     schema: Schema,
     trained_on: HashedRows,
     rivals: Sequence[Sample] = (),
+    cores: int | None = None,
 ) -> Finished:
     """Make a model: weight the candidates, calibrate their blend, and solve its thresholds and prices.
 
-    `rivals` are the out-of-fold rows of the trials that the first candidate was chosen from.
+    `rivals` are the out-of-fold rows of the trials that the first candidate was chosen from. With `cores`, the boosters
+    are moved to so many cores of the CPU before any of them predicts.
     """
     data = validation.data
     blend = Blend.of(validation, candidates)
+    if cores is not None:
+        blend.use_cores(schema, cores)
     final_scores = partial(blend.final_scores, validation, schema)
     fitted_rule = validation.judge_final(blend.margins(), final_scores, candidates[0].settings, rivals)
     bare_model = ModelParts(
