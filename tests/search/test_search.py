@@ -154,9 +154,12 @@ def test_refit(refit, weights):
     )
 
 
-@pytest.mark.filterwarnings("ignore:search_space fixes")
-def test_timeout_and_patience_stop_a_study():
+def test_a_timeout_stops_a_study_once_it_has_a_complete_trial():
     assert states(quick(n_trials=None, timeout=1e-9).fit(*loans())) == ["complete"]
+
+
+@pytest.mark.filterwarnings("ignore:search_space fixes")
+def test_patience_stops_a_study():
     search = quick(n_trials=500, patience=4, search_space=quick().fit(*loans()).best_params_).fit(*loans())
     assert len(states(search)) == 5
 
