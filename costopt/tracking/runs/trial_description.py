@@ -115,7 +115,7 @@ def _final_findings(trial: FrozenTrial, spec: Mapping[str, Any], outcome: record
     metrics = {
         CV_COST: outcome.cv_cost,
         PROJECTED: outcome.cv_cost,
-        "score": outcome.score,
+        "score": records.score_of(trial),
         "rounds": sum(outcome.rounds) / len(outcome.rounds),
         "folds": len(outcome.rounds),
     }
