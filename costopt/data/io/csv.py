@@ -189,18 +189,33 @@ class CsvFile:
         if stopped_after is not None:
             yield from self._python_blocks(stopped_after)
 
+    def raw_columns(self, positions: Sequence[int]) -> Iterator[list[Any]]:
+        """A few columns as unchecked text, far quicker than `blocks`. It raises `ArrowInvalid` at an odd line."""
+        types = {str(position): pa.string() for position in positions}
+        read_options, parse_options = self._arrow_options(self.skipped)
+        convert_options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
+        with self._path.open("rb") as stream:
+            for batch in pyarrow.csv.open_csv(stream, read_options, parse_options, convert_options):
+                yield batch.columns
+
+    def _arrow_options(self, n_lines_read: int) -> tuple[Any, Any]:
+        """How Arrow is to read and to split the rows after so many lines. It names the columns by position."""
+        encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
+        names = [str(position) for position in range(len(self.names))]
+        read_options = pyarrow.csv.ReadOptions(
+            block_size=self._block_bytes, skip_rows=n_lines_read, column_names=names, encoding=encoding
+        )
+        parse_options = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+        )
+        return read_options, parse_options
+
     def _arrow_blocks(self, n_lines_read: int, float_positions: Collection[int]) -> Generator[Block, None, int | None]:
         """Yield the rows after so many lines. Return None at the file's end, or else the last line that was read."""
         types = {}
         for position in range(len(self.names)):
             types[str(position)] = pa.float64() if position in float_positions else pa.string()
-        encoding = "utf8" if self._dialect.encoding == "utf-8-sig" else self._dialect.encoding
-        read_options = pyarrow.csv.ReadOptions(
-            block_size=self._block_bytes, skip_rows=n_lines_read, column_names=list(types), encoding=encoding
-        )
-        parse_options = pyarrow.csv.ParseOptions(
-            delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
-        )
+        read_options, parse_options = self._arrow_options(n_lines_read)
         convert_options = pyarrow.csv.ConvertOptions(column_types=types, null_values=["", "NA", *self._dialect.na])
 
         with suppress(pa.ArrowInvalid, UnicodeError), self._path.open("rb") as stream:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from costopt._base.labels import listed
 from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".xlsb")
+_FIRST_ROWS = 200  # As many as the lines that are read to find a file's header.
 
 
 class TableFile:
@@ -124,7 +127,7 @@ class TableFile:
             return cells
 
         with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
-            for chunk in self.chunks(tellers):
+            for number, chunk in enumerate(_first_rows_apart(self.chunks(tellers))):
                 for name in list(open_names):
                     pick = tellers[name]
                     new_cells = pick(chunk[name])
@@ -132,9 +135,30 @@ class TableFile:
                         cells[name] = pick(pd.concat([cells[name], new_cells.astype(object)]))
                     if not may_be_text(chunk[name]) or (name in number_names and _shows_decimal_mark(cells[name])):
                         open_names.remove(name)
+                if number == 0:
+                    open_names -= self._never_telling({name: tellers[name] for name in open_names if cells[name].empty})
                 if not open_names:
                     break
         return cells
+
+    def _never_telling(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> set[str]:
+        """The columns that have no telling cell at all, such as whole numbers, and dates in the format of training.
+
+        Nothing settles such a column early, so the whole file must be searched. This search skips the other columns.
+        """
+        if not isinstance(self._file, CsvFile) or not tellers:
+            return set()
+        never_telling = set(tellers)
+        try:
+            for columns in self._file.raw_columns([self.names.index(name) for name in tellers]):
+                for (name, pick), text in zip(tellers.items(), columns, strict=True):
+                    if pick is telling_cells and pc.all(pc.ascii_is_decimal(text)).as_py():
+                        continue  # Digits alone show no decimal mark.
+                    if len(pick(text.unique().to_pandas().rename(name))):
+                        never_telling.discard(name)
+        except (pa.ArrowInvalid, UnicodeError):
+            return set()
+        return never_telling
 
     def _positions_of(self, names: Collection[str]) -> dict[str, int]:
         return {name: self.names.index(name) for name in names}
@@ -148,6 +172,17 @@ class TableFile:
 def _name_or_number(name: str, number: int) -> str:
     """A column's name, or a name such as "column 3" for one that has none."""
     return name if name else f"column {number}"
+
+
+def _first_rows_apart(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The same rows, with the first few as a chunk of their own. Those settle most columns, at little cost."""
+    first_chunk = next(chunks, None)
+    if first_chunk is None:
+        return
+    yield first_chunk.iloc[:_FIRST_ROWS]
+    if len(first_chunk) > _FIRST_ROWS:
+        yield first_chunk.iloc[_FIRST_ROWS:]
+    yield from chunks
 
 
 def _shows_decimal_mark(cells: pd.Series) -> bool:

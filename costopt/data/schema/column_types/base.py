@@ -96,6 +96,8 @@ class ColumnType:
 
     def _require_read(self, column: pd.Series, is_unread: NDArray[np.bool_], advice: str = "") -> None:
         """Refuse the cells that could not be read, except for the marks of a missing value."""
+        if not is_unread.any():
+            return
         unread_cells = column[is_unread].astype(object)
         is_mark = unread_cells.map(self._is_mark).to_numpy(bool)
         wrong_cells = unread_cells[~is_mark]
