@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from costopt.decisions.costs.cells import Column, Formula
     from costopt.decisions.costs.matrix import CostMatrix
     from costopt.estimators.backtest import backtest
-    from costopt.estimators.base import cost_scorer
     from costopt.estimators.comparison import compare
     from costopt.estimators.monitor import monitor
+    from costopt.estimators.scorer import cost_scorer
     from costopt.estimators.search_cv import CostSearchCV
     from costopt.estimators.wrappers import CostThresholdClassifier, MetaCostClassifier
     from costopt.reporting.sensitivity import sensitivity
@@ -36,7 +36,7 @@ _EXPORTS = {
     "decisions.costs.cells": ["Column", "Formula"],
     "decisions.costs.matrix": ["CostMatrix"],
     "estimators.backtest": ["backtest"],
-    "estimators.base": ["cost_scorer"],
+    "estimators.scorer": ["cost_scorer"],
     "estimators.search_cv": ["CostSearchCV"],
     "estimators.wrappers": ["CostThresholdClassifier", "MetaCostClassifier"],
     "estimators.comparison": ["compare"],

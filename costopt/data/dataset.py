@@ -34,20 +34,20 @@ from costopt.decisions.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`y` and `groups` are positions, and `costs` is in the order of `matrix`. `amounts` read the cost columns."""
+    """The training rows, with everything that is known of each."""
 
     table: Table
-    y: Ints
+    y: Ints  # Each row's class, as a position in `matrix.classes`.
     weights: Floats | None
-    groups: Ints | None
+    groups: Ints | None  # Each row's group, as a number.
     matrix: CostMatrix
-    costs: Floats
-    positive: Label | None
-    target: str | None
-    stated: Stated
-    amounts: tuple[NumberColumn, ...]
+    costs: Floats  # The matrix as numbers, for each row if they differ by row.
+    positive: Label | None  # The class that the user named as the one to catch.
+    target: str | None  # The name of y.
+    stated: Stated  # The user's column types.
+    amounts: tuple[NumberColumn, ...]  # How the cost columns are read.
     beside: dict[str, "Origin"]  # Where the weights and the groups came from, if there are any.
-    places: Ints  # Among the `n_given` rows as they were given.
+    places: Ints  # Each row's position among the `n_given` rows that the user passed.
     n_given: int
     timeline: Timeline | None = None
     context: Context = NO_CONTEXT
@@ -57,48 +57,56 @@ class Dataset:
     def checked(
         cls, X: Any, y: Any, costs: CostMatrix, sample_weight: Any = None, groups: Any = None, column_types: Any = None
     ) -> "Dataset":
+        """The data from the arguments of `fit`. What cannot be trained on is refused here."""
         table = as_table(X)
+        n_rows = table.shape[0]
         require_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
         stated = Stated.of(column_types, column_names(table))
-        if may_be_text(sample_weight) and sample_weight.name is not None:
-            own = Inference(sample_weight, str(sample_weight.name), stated).as_money()
-            sample_weight = pd.Series(own.floats(sample_weight), sample_weight.index, name=own.name)
-        n_rows = table.shape[0]
-        codes, labels = factorize_labels(y, n_rows=n_rows)
+        sample_weight = _weights_as_numbers(sample_weight, stated)
+
+        label_codes, labels = factorize_labels(y, n_rows=n_rows)
         matrix = bind(costs, labels)
-        encoded = positions(labels, matrix.classes, "y")[codes]
+        classes = positions(labels, matrix.classes, "y")[label_codes]
         weights = check_weights(sample_weight, n_rows)
-        units, target = check_groups(groups, n_rows), y.name if isinstance(getattr(y, "name", None), str) else None
-        priced = {str(name): cells for name in matrix.columns if (cells := column_of(table, name)) is not None}
-        amounts = tuple(Inference(cells, name, stated).as_money() for name, cells in priced.items())
-        array = cost_array(matrix, numbers := amounts_in(table, amounts))
-        given = {"weights": sample_weight, "groups": groups}
-        beside = {role: Origin.of(values, table, target) for role, values in given.items() if values is not None}
+        group_codes = check_groups(groups, n_rows)
+        target = y.name if isinstance(getattr(y, "name", None), str) else None
+
+        amounts = _cost_column_types(table, matrix, stated)
+        cost_table = amounts_in(table, amounts)
+        row_costs = cost_array(matrix, cost_table)
+        origins = {}
+        for role, values in (("weights", sample_weight), ("groups", groups)):
+            if values is not None:
+                origins[role] = Origin.of(values, table, target)
+
         data = cls(
-            table,
-            encoded,
-            weights,
-            units,
-            matrix,
-            array,
-            named_positive(costs),
-            target,
-            stated,
-            amounts,
-            beside,
-            np.arange(n_rows),
-            n_rows,
+            table=table,
+            y=classes,
+            weights=weights,
+            groups=group_codes,
+            matrix=matrix,
+            costs=row_costs,
+            positive=named_positive(costs),
+            target=target,
+            stated=stated,
+            amounts=amounts,
+            beside=origins,
+            places=np.arange(n_rows),
+            n_given=n_rows,
         )
-        require_several_classes(encoded[data.counted], matrix.classes)
-        warn_of_doubtful_costs(data.costs, matrix)
-        refuse_scaled_costs(cost_columns(matrix, numbers))
-        refuse_costs_that_tell(cost_columns(matrix, numbers), encoded, matrix)
+        require_several_classes(classes[data.counted], matrix.classes)
+        warn_of_doubtful_costs(row_costs, matrix)
+        cost_values = cost_columns(matrix, cost_table)
+        refuse_scaled_costs(cost_values)
+        refuse_costs_that_tell(cost_values, classes, matrix)
         return data
 
     @property
     def counted(self) -> Ints:
         """The rows whose weight is not zero."""
-        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+        if self.weights is None:
+            return np.arange(len(self.y))
+        return np.flatnonzero(self.weights)
 
     @property
     def units(self) -> Units:
@@ -111,61 +119,91 @@ class Dataset:
 
     @cached_property
     def by_mistake_cost(self) -> Ints:
-        return classes_by_mistake_cost(self.scale, np.bincount(self.y, self.weights, len(self.scale)))
+        """The classes, starting with the one whose mistakes cost most."""
+        class_weights = np.bincount(self.y, self.weights, len(self.scale))
+        return classes_by_mistake_cost(self.scale, class_weights)
 
     @property
     def rising(self) -> int:
         """The class whose probability a monotone constraint of 1 raises: the one that its user would call positive."""
         if self.positive is not None:
             return self.matrix.classes.index(self.positive)
-        return 1 if self.matrix.classes in ((0, 1), (-1, 1)) else int(self.by_mistake_cost[0])
+        if self.matrix.classes in ((0, 1), (-1, 1)):
+            return 1
+        return int(self.by_mistake_cost[0])
 
     def with_time(self, time: Any, label_delay: Any) -> "Dataset":
+        """The data with a timeline from the column `time`, unless there is no such column or it has one already."""
         if time is None or self.timeline is not None:
             return self
         column = TimeColumn.of(self.table, time, self.stated)
-        return replace(self, timeline=Timeline.of(self.table, column, label_delay), stated=column.stating(self.stated))
+        timeline = Timeline.of(self.table, column, label_delay)
+        return replace(self, timeline=timeline, stated=column.stating(self.stated))
 
     def for_training(self) -> "Dataset":
-        """Without the rows of zero weight. Under time they are sorted, so that the table's order plays no part."""
+        """The rows whose weight is not zero. With a timeline they are sorted, so the table's order plays no part."""
         rows = self.counted
         if self.timeline is not None:
             rows = rows[np.argsort(self.timeline.times[rows], kind="stable")]
-        return self if np.array_equal(rows, np.arange(len(self.y))) else self.rows(rows)
+        if np.array_equal(rows, np.arange(len(self.y))):
+            return self
+        return self.rows(rows)
 
     @property
     def labels(self) -> NDArray[Any]:
+        """Each row's class, as the user spelt it."""
         return label_array(self.matrix.classes)[self.y]
 
     def sample(self, rows: Ints, proba: Floats) -> Sample:
-        """Without groups each row is its own, since a splitter may hold a row out more than once."""
+        """These rows with their probabilities, ready to be decided and costed."""
+        # Without groups each row is its own group, since a splitter may hold a row out more than once.
         groups = rows if self.groups is None else self.groups[rows]
         return Sample(
-            self.y[rows],
-            proba,
-            cost_rows(self.costs, rows),
-            take(self.weights, rows),
-            groups,
-            None,
-            self.context.rows(rows),
+            y=self.y[rows],
+            proba=proba,
+            costs=cost_rows(self.costs, rows),
+            weights=take(self.weights, rows),
+            groups=groups,
+            context=self.context.rows(rows),
         )
 
     def rows(self, rows: Ints) -> "Dataset":
-        by_row: dict[str, Any] = {
-            name: take(getattr(self, name), rows) for name in ("y", "weights", "groups", "outcomes", "places")
-        }
-        by_row["timeline"] = self.timeline and self.timeline.rows(rows)
+        """The data of these rows alone, in this order."""
+        timeline = None if self.timeline is None else self.timeline.rows(rows)
         return replace(
             self,
             table=take_rows(self.table, rows),
+            y=self.y[rows],
+            weights=take(self.weights, rows),
+            groups=take(self.groups, rows),
             costs=cost_rows(self.costs, rows),
+            places=self.places[rows],
+            timeline=timeline,
             context=self.context.rows(rows),
-            **by_row,
+            outcomes=take(self.outcomes, rows),
         )
 
 
+def _weights_as_numbers(sample_weight: Any, stated: Stated) -> Any:
+    """A named column of text, such as "$1,200", as numbers. Any other weights come back as they are."""
+    if not may_be_text(sample_weight) or sample_weight.name is None:
+        return sample_weight
+    column_type = Inference(sample_weight, str(sample_weight.name), stated).as_money()
+    return pd.Series(column_type.floats(sample_weight), sample_weight.index, name=column_type.name)
+
+
+def _cost_column_types(table: Table, matrix: CostMatrix, stated: Stated) -> tuple[NumberColumn, ...]:
+    """How to read each column that the costs name and the table has."""
+    column_types = {}
+    for name in matrix.columns:
+        cells = column_of(table, name)
+        if cells is not None:
+            column_types[str(name)] = Inference(cells, str(name), stated).as_money()
+    return tuple(column_types.values())
+
+
 class Origin(NamedTuple):
-    """The name of a Series, or "" if it has none of its own.
+    """The column that weights or groups came from: the name of their Series, or "" if it has none of its own.
 
     pandas keeps a column's name on values that are worked out from it, such as 1 / X.p. So the name `is_sure` to be
     that of a column with these values only if X has that column.

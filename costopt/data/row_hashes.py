@@ -20,13 +20,16 @@ _LEAST_SHARE = 0.05  # Fewer copies lower the cost by less than its interval cou
 _LEAST_SHARE_OF_CLASS = 0.3  # Over-sampling copies more of a class than this. Small classes of real tables reach 0.2.
 _FEWEST_REPEATED = 8  # A few rows, such as those with every cell empty, repeat in most tables.
 _TIMES_CHANCE = 3  # Columns depend on each other, so rows are equal more often than `chance_of_twin` says.
-_MOST_ROWS_TRIED, _MOST_BANDS = 20_000, 32  # They bound the time and memory of `chance_of_twin`.
-_MOST_ODDS = 4.0  # Or one pair that differs in a nearly constant column would excuse any number of copies.
+# These two bound the time and memory of `chance_of_twin`.
+_MOST_ROWS_TRIED = 20_000
+_MOST_BANDS = 32
+_MOST_ODDS = 4.0  # Without it, one pair that differs in a nearly constant column would excuse any number of copies.
 _MOST_KEPT = 32_768  # 128 kB. Of a million training rows, any hundred still have three that are known.
 _LEAST_OLD = 0.01  # Fewer old rows lower a cost by less than a hundredth.
-_STANDARD_ERRORS = 4  # Beyond the matches that chance explains.
-Hashes: TypeAlias = NDArray[np.uint64]
+_STANDARD_ERRORS = 4  # Matches must be this far beyond what chance explains.
 _SPARSE_BANDS = 32  # A sparse matrix may have a million columns, so they are hashed in this many bands.
+
+Hashes: TypeAlias = NDArray[np.uint64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +48,28 @@ class HashedRows:
 
     @cached_property
     def chance(self) -> float:
+        """How many of the table's rows would equal a given one by chance."""
         return self.chance_among(self.n_rows)
 
     @cached_property
     def labelled(self) -> Hashes:
+        """A hash of each row together with its class."""
         return self.hashes + self.y.astype(np.uint64)
 
     @cached_property
     def has_copies(self) -> bool:
         """Whether far more of the distinct rows, or of one class's, repeat than chance explains."""
-        _, first, counts = np.unique(self.labelled, return_index=True, return_counts=True)
-        repeated, distinct = np.bincount(self.y[first], counts > 1), np.bincount(self.y[first])
-        of_class = (repeated / np.maximum(distinct, 1))[repeated >= _FEWEST_REPEATED].max(initial=0)
-        excess = max(repeated.sum() / max(len(first), 1) - _LEAST_SHARE, of_class - _LEAST_SHARE_OF_CLASS)
-        return bool(repeated.sum() >= _FEWEST_REPEATED and excess > 0 and excess > _TIMES_CHANCE * self.chance)
+        _, first_rows, counts = np.unique(self.labelled, return_index=True, return_counts=True)
+        repeated_by_class = np.bincount(self.y[first_rows], counts > 1)
+        distinct_by_class = np.bincount(self.y[first_rows])
+        n_repeated = repeated_by_class.sum()
+        if n_repeated < _FEWEST_REPEATED:
+            return False
+        share = n_repeated / len(first_rows)
+        share_by_class = repeated_by_class / np.maximum(distinct_by_class, 1)
+        largest_class_share = share_by_class[repeated_by_class >= _FEWEST_REPEATED].max(initial=0)
+        excess = max(share - _LEAST_SHARE, largest_class_share - _LEAST_SHARE_OF_CLASS)
+        return bool(excess > 0 and excess > _TIMES_CHANCE * self.chance)
 
 
 def chance_of_twin(schema: Schema, features: Table, y: Ints, n_rows: int) -> float:
@@ -69,73 +80,109 @@ def chance_of_twin(schema: Schema, features: Table, y: Ints, n_rows: int) -> flo
     agree in that block. The label counts as a column.
     """
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS_TRIED])
-    n_bands = min(len(schema.columns), _MOST_BANDS)
-    bands = np.zeros((n_bands + 1, len(rows)), np.uint64)
-    for position, hashes in enumerate(column_hashes(schema, take_rows(features, rows))):
-        bands[position % n_bands if sparse.issparse(features) else position * n_bands // len(schema.columns)] += hashes
-    bands[-1] = y[rows]
-    whole, first = np.unique(bands.sum(axis=0), return_index=True)
-    # A one-hot column follows from its neighbours, so those are left out together too.
-    blocks = [*bands[:, first], *(part.sum(axis=0) for n in (2, 4) for part in np.array_split(bands[:-1, first], n))]
-    all_pairs, expected = _equal_pairs(np.zeros_like(whole)), 0.0
+    bands = _bands_and_label(schema, take_rows(features, rows), y[rows])
+    distinct_hashes, distinct_rows = np.unique(bands.sum(axis=0), return_index=True)
+
+    # Each band is a block. A one-hot column follows from its neighbours, so halves and quarters are blocks too.
+    blocks = list(bands[:, distinct_rows])
+    for n_parts in (2, 4):
+        blocks += [part.sum(axis=0) for part in np.array_split(bands[:-1, distinct_rows], n_parts)]
+
+    n_distinct = len(distinct_hashes)
+    n_pairs = n_distinct * (n_distinct - 1.0) / 2
+    expected_pairs = 0.0
     for block in blocks:
-        agreeing = _equal_pairs(block)
-        expected = max(expected, _equal_pairs(whole - block) * min(agreeing / max(all_pairs - agreeing, 1), _MOST_ODDS))
-    return 2 * expected / len(whole) * n_rows / len(rows)
+        n_agreeing = _equal_pairs(block)
+        odds_of_agreeing = min(n_agreeing / max(n_pairs - n_agreeing, 1), _MOST_ODDS)
+        n_near_misses = _equal_pairs(distinct_hashes - block)
+        expected_pairs = max(expected_pairs, n_near_misses * odds_of_agreeing)
+    # Each pair gives two rows a twin, and a row's twins grow in step with the table.
+    return 2 * expected_pairs / n_distinct * n_rows / len(rows)
+
+
+def _bands_and_label(schema: Schema, features: Table, y: Ints) -> Hashes:
+    """An array of (bands + 1, rows): the hashes of each band of neighbouring columns, and last the labels."""
+    n_columns = len(schema.columns)
+    n_bands = min(n_columns, _MOST_BANDS)
+    bands = np.zeros((n_bands + 1, len(y)), np.uint64)
+    for position, hashes in enumerate(column_hashes(schema, features)):
+        if sparse.issparse(features):
+            bands[position % n_bands] += hashes
+        else:
+            bands[position * n_bands // n_columns] += hashes
+    bands[-1] = y
+    return bands
 
 
 def _equal_pairs(values: Hashes) -> float:
-    counts = np.unique(values, return_counts=True)[1]
+    """How many pairs of these values are equal."""
+    _, counts = np.unique(values, return_counts=True)
     return float(counts @ (counts - 1.0) / 2)
 
 
 def is_sampled(hashes: Hashes, n_rows: int) -> NDArray[np.bool_]:
-    """The hash decides, so that every partition keeps the same rows, with all their copies."""
-    return hashes <= np.uint64(min(2**64 * _MOST_KEPT // n_rows, 2**64 - 1))
+    """Which rows are in a sample of about `_MOST_KEPT` from a table of `n_rows`.
+
+    The hash decides, so that every partition keeps the same rows, with all their copies.
+    """
+    largest_kept = min(2**64 * _MOST_KEPT // n_rows, 2**64 - 1)
+    return hashes <= np.uint64(largest_kept)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """32 bits of the hashes of some of `n_rows` rows. A training row has the chance `known` of being among `digests`,
-    and a new row the chance `by_chance`.
-    """
+    """What a model keeps of its `n_rows` training rows, to recognise them if it is judged on them later."""
 
-    digests: NDArray[np.uint32]
+    digests: NDArray[np.uint32]  # 32 bits of the hashes of some of those rows.
     n_rows: int
-    known: float
-    by_chance: float
+    known: float  # The chance that a training row is among the digests.
+    by_chance: float  # The chance that a new row is.
 
     @classmethod
     def of(cls, rows: HashedRows) -> "TrainingRows | None":
-        """None if rows are so often equal by chance that a match says nothing."""
+        """The record of these rows, or None if rows are so often equal by chance that a match says nothing."""
         hashes, counts = np.unique(rows.hashes[is_sampled(rows.hashes, rows.n_rows)], return_counts=True)
         if rows.has_copies:
-            known = counts.sum() / rows.n_rows
-            by_chance = known * rows.chance
+            kept_hashes = hashes
+            share_kept = counts.sum() / rows.n_rows
+            by_chance = share_kept * rows.chance
         else:
             # A row that came twice will come again, so only the others are kept. Good and Turing give their chance.
-            hashes = hashes[counts == 1]
-            known, by_chance = len(hashes) / rows.n_rows, 2 * np.count_nonzero(counts == 2) / rows.n_rows
-        digests = np.sort(hashes.astype(np.uint32))
-        return cls(digests, rows.n_rows, float(known), float(by_chance)) if known > 2 * by_chance else None
+            kept_hashes = hashes[counts == 1]
+            share_kept = len(kept_hashes) / rows.n_rows
+            by_chance = 2 * np.count_nonzero(counts == 2) / rows.n_rows
+        if share_kept <= 2 * by_chance:
+            return None
+        return cls(np.sort(kept_hashes.astype(np.uint32)), rows.n_rows, float(share_kept), float(by_chance))
 
     def matches(self, schema: Schema, X: Table) -> NDArray[np.bool_]:
+        """Which rows of X are among the digests."""
         features = schema.select(schema.inputs.align(X))
-        found = np.isin(row_hashes(schema, features).astype(np.uint32), self.digests)
-        for position, own in enumerate(schema.columns if isinstance(features, pd.DataFrame) else ()):
-            if isinstance(own, Quantity) and own.knots:  # All values beyond training's have one rank, and so one hash.
-                values = own.floats(features.iloc[:, position])
-                inside = values.clip(float(own.knots[0]), float(own.knots[-1]))
-                found &= np.isclose(values, inside, rtol=1e-12, atol=0, equal_nan=True)
-        return found
+        is_match = np.isin(row_hashes(schema, features).astype(np.uint32), self.digests)
+        if not isinstance(features, pd.DataFrame):
+            return is_match
+        # All values beyond training's range have one rank, and so one hash. A row with such a value is new.
+        for position, column_type in enumerate(schema.columns):
+            if isinstance(column_type, Quantity) and column_type.knots:
+                values = column_type.floats(features.iloc[:, position])
+                within_range = values.clip(float(column_type.knots[0]), float(column_type.knots[-1]))
+                is_match &= np.isclose(values, within_range, rtol=1e-12, atol=0, equal_nan=True)
+        return is_match
 
     def caution(self, n_matches: int, n_given: int, model: str = "the model") -> list[str]:
-        chance = self.by_chance + 1 / self.n_rows + len(self.digests) / 2**32  # Never 0, though no row came twice.
-        error = np.sqrt(n_given * chance * (1 + 2 * n_given / self.n_rows))  # That chance is itself a count.
-        n_old = min(round((n_matches - n_given * self.by_chance) / (self.known - self.by_chance)), n_given)
-        if n_matches <= n_given * chance + _STANDARD_ERRORS * error + 1 or n_old < _LEAST_OLD * n_given:
+        """One sentence if `n_matches` among `n_given` rows show that enough were trained on, and otherwise none."""
+        # The chance is never 0, even if no training row came twice. Digests may also collide.
+        chance = self.by_chance + 1 / self.n_rows + len(self.digests) / 2**32
+        # That chance was itself counted from the training rows, which adds to the error.
+        standard_error = np.sqrt(n_given * chance * (1 + 2 * n_given / self.n_rows))
+        most_by_chance = n_given * chance + _STANDARD_ERRORS * standard_error + 1
+
+        excess_matches = n_matches - n_given * self.by_chance
+        n_old = min(round(excess_matches / (self.known - self.by_chance)), n_given)
+        if n_matches <= most_by_chance or n_old < _LEAST_OLD * n_given:
             return []
-        about = "About " * (self.known < 1 or self.by_chance > 0)
+        is_estimate = self.known < 1 or self.by_chance > 0
+        about = "About " if is_estimate else ""
         return [
             f"{about}{n_old:,} of these {n_given:,} rows are among those that {model} was trained on, so it looks "
             "better and surer here than it will on new ones. Use only rows that were kept out of its training."
@@ -146,14 +193,14 @@ class TrainingRows:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], digests: bytes) -> "TrainingRows":
-        found = cls(np.frombuffer(digests, "<u4"), stored["n_rows"], stored["known"], stored["by_chance"])
-        if not (found.n_rows >= 1 and 0 <= found.by_chance < found.known <= 1):
+        rows = cls(np.frombuffer(digests, "<u4"), stored["n_rows"], stored["known"], stored["by_chance"])
+        if not (rows.n_rows >= 1 and 0 <= rows.by_chance < rows.known <= 1):
             raise ValueError("training_rows is not valid")
-        return found
+        return rows
 
 
 def row_hashes(schema: Schema, features: Table) -> Hashes:
-    """The sum of the row's column hashes. Subtracting one of those gives the hash of the row without that column.
+    """Each row's hash, which is the sum of its columns' hashes. Subtracting one of those leaves that column out.
 
     A row has one hash however it was typed or stored. Saved models hold such hashes, so they must not change.
     """
@@ -161,41 +208,65 @@ def row_hashes(schema: Schema, features: Table) -> Hashes:
 
 
 def column_hashes(schema: Schema, features: Table) -> Iterator[Hashes]:
-    if schema.is_sparse or sparse.issparse(features) and isinstance(schema.columns[0], RawColumn):
-        yield from _band_hashes(schema.encoder.transform(features) if schema.is_sparse else features)
+    """The hashes of each column's cells in turn, or for a sparse matrix those of each band of columns."""
+    if schema.is_sparse:
+        yield from _band_hashes(schema.encoder.transform(features))
+        return
+    if sparse.issparse(features) and isinstance(schema.columns[0], RawColumn):
+        yield from _band_hashes(features)
         return
     frame = pd.DataFrame(features.toarray()) if sparse.issparse(features) else features
-    for position, own in enumerate(schema.columns):
-        yield _placed(_cell_codes(own, frame.iloc[:, position]), np.uint64(position))
+    for position, column_type in enumerate(schema.columns):
+        codes = _cell_codes(column_type, frame.iloc[:, position])
+        yield _hashed_with_position(codes, np.uint64(position))
 
 
 def _band_hashes(values: Table) -> Iterator[Hashes]:
+    """For each band of a sparse matrix's columns, the sum of each row's hashes in it."""
+    n_rows, n_columns = values.shape
     cells = values.tocoo()
-    hashes, bands = _placed(_bits(cells.data), cells.col.astype(np.uint64)), cells.col % _SPARSE_BANDS
-    for band in range(min(values.shape[1], _SPARSE_BANDS)):
-        sums, is_in = np.zeros(values.shape[0], np.uint64), bands == band
-        np.add.at(sums, cells.row[is_in], hashes[is_in])
+    cell_hashes = _hashed_with_position(_bits(cells.data), cells.col.astype(np.uint64))
+    cell_bands = cells.col % _SPARSE_BANDS
+    for band in range(min(n_columns, _SPARSE_BANDS)):
+        is_in_band = cell_bands == band
+        sums = np.zeros(n_rows, np.uint64)
+        np.add.at(sums, cells.row[is_in_band], cell_hashes[is_in_band])
         yield sums
 
 
-def _cell_codes(own: ColumnType, column: pd.Series) -> Hashes:
-    if not isinstance(own, RawColumn | TextColumn) and not (
-        isinstance(own, CategoryColumn) and (own.values or not own.levels)
-    ):
-        return _bits(own.encode(own.parse(column))[0])
-    # The schema has no codes for free text, or for what only a preprocessor reads.
-    if isinstance(own, RawColumn) and column.dtype.kind in "biuf":
+def _cell_codes(column_type: ColumnType, column: pd.Series) -> Hashes:
+    """A whole number for each cell, which is the same for cells that mean the same."""
+    if _has_codes(column_type):
+        return _bits(column_type.encode(column_type.parse(column))[0])
+    if isinstance(column_type, RawColumn) and column.dtype.kind in "biuf":
         return _bits(column.to_numpy(float, na_value=np.nan))
+
     may_hold_lists = column.dtype == object and infer_dtype(column) != "string"
-    rows, cells = pd.factorize(column.map(trimmed_level, "ignore") if may_hold_lists else column)
-    return pd.util.hash_array(np.array([*map(trimmed_level, cells), ""], object), categorize=False)[rows]
+    hashable_cells = column.map(trimmed_level, "ignore") if may_hold_lists else column
+    positions, distinct_cells = pd.factorize(hashable_cells)
+    # A missing cell has the position -1, and so gets the empty text at the end.
+    texts = np.array([*map(trimmed_level, distinct_cells), ""], object)
+    return pd.util.hash_array(texts, categorize=False)[positions]
+
+
+def _has_codes(column_type: ColumnType) -> bool:
+    """Whether the schema turns such cells into numbers. It does not for free text, or for a preprocessor's columns."""
+    if isinstance(column_type, RawColumn | TextColumn):
+        return False
+    if isinstance(column_type, CategoryColumn):
+        return bool(column_type.levels) and not column_type.values
+    return True
 
 
 def _bits(values: NDArray[np.number]) -> Hashes:
-    """Of float32, which hides the last digits that text loses. There is one missing value, and one zero."""
+    """The bits of each value as a float32, which hides the last digits that text loses."""
     with np.errstate(over="ignore"):
-        return np.where(np.isnan(values), np.inf, values + 0.0).astype("<f4").view("<u4").astype(np.uint64)
+        # Equal values need equal bits. NaN has many forms, and adding 0.0 turns -0.0 into 0.0.
+        canonical = np.where(np.isnan(values), np.inf, values + 0.0)
+        return canonical.astype("<f4").view("<u4").astype(np.uint64)
 
 
-def _placed(codes: Hashes, position: Hashes | np.uint64) -> Hashes:
-    return pd.util.hash_array(codes ^ ((position + np.uint64(1)) << np.uint64(32)))
+def _hashed_with_position(codes: Hashes, position: Hashes | np.uint64) -> Hashes:
+    """Hash the codes with their column's position, so that two columns cannot swap their values unseen."""
+    position_bits = (position + np.uint64(1)) << np.uint64(32)
+    return pd.util.hash_array(codes ^ position_bits)

@@ -15,8 +15,8 @@ from costopt._base.labels import encode_labels, listed
 from costopt._base.tables import require_aligned, row_values
 from costopt.api.cost_model import CostModel
 from costopt.data.dataset import Dataset
+from costopt.data.periods import period_starts
 from costopt.data.schema.type_inference import settled_on
-from costopt.data.timeline import period_starts
 from costopt.decisions.constraints.bounds import UnmetConstraints, bind_constraints
 from costopt.decisions.constraints.without_model import cheapest_mix
 from costopt.decisions.intervals import Estimate
@@ -80,28 +80,22 @@ def backtest(
     >>> costopt.backtest(search, X, y, every=100, renew="never").period.tolist()
     [300.0, 400.0, 500.0]
     """
-    renewals = _checked(search, renew)
+    renewals = _checked_renewals(search, renew)
     config, sample_weight, groups = renewed_rows(Config.of(vars(search)), X, sample_weight, groups)
-    data = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
-    data = data.with_time(config.time, config.label_delay)
+    all_rows = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
+    all_rows = all_rows.with_time(config.time, config.label_delay)
+    incumbent_decisions = _incumbent_decisions(incumbent, X, all_rows)
+    data = all_rows.rows(all_rows.counted)
     timeline: Any = data.timeline
-    require_aligned(X, incumbent=incumbent)
-    todays = None
-    if incumbent is not None:
-        given = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
-        todays = encode_labels(row_values(data.table, given, "incumbent"), data.matrix.actions, "incumbent")
-        todays = todays[data.counted]
-    data, timeline = data.rows(data.counted), timeline.rows(data.counted)
+
     starts = period_starts(timeline, every, start)
-    judged = np.flatnonzero(timeline.times >= starts[0])
-    _refuse_if_seen(incumbent, data, judged, "the incumbent", "pass the decisions that were made at the time")
-    for source in config.start_from if isinstance(config.start_from, list | tuple) else [config.start_from]:
-        _refuse_if_seen(source, data, judged, "the model in start_from", "set start_from=None")
-    # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
-    unnamed = {"study_name": None, "storage": None, "tracking": False, "verbose": 0}
-    template = clone(search).set_params(**unnamed, random_state=(seed := seed_from(config.random_state)))
-    template.set_params(ignore=config.ignore, column_types=settled_on(data.table, data.stated))
-    found: list[dict[str, Any]] = []
+    ends = [*starts[1:], np.inf]
+    periods = timeline.column.shown(starts)
+    _refuse_models_that_saw(np.flatnonzero(timeline.times >= starts[0]), data, incumbent, config.start_from)
+    seed = seed_from(config.random_state)
+    template = _search_for_a_period(search, config, data, seed)
+
+    lines: list[dict[str, Any]] = []
     with ExitStack() as stack:
         log = None
         if config.tracking is not False:
@@ -109,32 +103,35 @@ def backtest(
 
             options = {
                 "every": every,
-                "start": timeline.column.shown(starts).astype(str)[0],
+                "start": periods.astype(str)[0],
                 "renew": ", ".join(renewals),
+                "random_state": seed,
             }
-            log = stack.enter_context(logging_backtest(config, data, options | {"random_state": seed}, found))
+            log = stack.enter_context(logging_backtest(config, data, options, lines))
         bar = stack.enter_context(progress_bar(len(starts), "period", bool(config.verbose)))
         renewing = _Renewing(template, data, np.flatnonzero(timeline.known_before(starts[0])), renewals)
-        for moment, end, period in zip(starts, [*starts[1:], np.inf], timeline.column.shown(starts), strict=True):
-            known = np.flatnonzero(timeline.known_before(moment))
-            renewing.learn(known, period)
-            rows = np.flatnonzero((timeline.times >= moment) & (timeline.times < end))
-            found += (
-                lines := _judged(renewing.in_service, period, data.rows(rows), data.rows(known), take(todays, rows))
+        for period, period_start, period_end in zip(periods, starts, ends, strict=True):
+            past_rows = np.flatnonzero(timeline.known_before(period_start))
+            renewing.learn(past_rows, period)
+            rows = np.flatnonzero((timeline.times >= period_start) & (timeline.times < period_end))
+            period_lines = _lines_of_period(
+                renewing.in_service, period, data.rows(rows), data.rows(past_rows), take(incumbent_decisions, rows)
             )
+            lines += period_lines
             if log:
-                log(lines)
+                log(period_lines)
             bar.update()
-    return pd.DataFrame(found)
+    return pd.DataFrame(lines)
 
 
-def _checked(search: Any, renew: Any) -> list[str]:
+def _checked_renewals(search: Any, renew: Any) -> list[str]:
+    """The ways of renewing as a list, once it is clear that this search can be backtested under them."""
     if not isinstance(search, CostSearchCV):
         raise TypeError(f"backtest needs a CostSearchCV, to fit again on each period's past, not {search!r:.80}.")
     if search.time is None or search.time is False:
         raise ValueError("backtest needs a search with time, the column that says when each row happened.")
     renewals = list(renew) if isinstance(renew, list | tuple) else [renew]
-    if not renewals or not all(one in RENEWALS for one in renewals):
+    if not renewals or not all(renewal in RENEWALS for renewal in renewals):
         raise ValueError(f"renew must be one of {listed(RENEWALS)}, or a list of them, not {renew!r}.")
     takes_highest = "metacost" in str(search.strategy) and search.thresholds in ("auto", "argmax")
     if "recalibrate" in renewals and takes_highest and not search.constraints:
@@ -145,9 +142,49 @@ def _checked(search: Any, renew: Any) -> list[str]:
     return list(dict.fromkeys(renewals))
 
 
+def _incumbent_decisions(incumbent: Any, X: Any, data: Dataset) -> Ints | None:
+    """The position of today's action for each row whose weight is not zero, or None without an incumbent."""
+    if incumbent is None:
+        return None
+    require_aligned(X, incumbent=incumbent)
+    column = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
+    decisions = encode_labels(row_values(data.table, column, "incumbent"), data.matrix.actions, "incumbent")
+    return decisions[data.counted]
+
+
+def _refuse_models_that_saw(rows: Ints, data: Dataset, incumbent: Any, start_from: Any) -> None:
+    """Raise if the incumbent, or a model that the search starts from, was trained on these rows."""
+    _refuse_if_seen(incumbent, data, rows, "the incumbent", "pass the decisions that were made at the time")
+    sources = start_from if isinstance(start_from, list | tuple) else [start_from]
+    for source in sources:
+        _refuse_if_seen(source, data, rows, "the model in start_from", "set start_from=None")
+
+
+def _refuse_if_seen(source: Any, data: Dataset, rows: Ints, name: str, cure: str) -> None:
+    if not hasattr(source, "__model_parts__"):
+        return
+    cautions = source.__model_parts__().seen_among(data.table, rows, name)
+    if cautions:
+        raise ValueError(f"{cautions[0]} Start the backtest after them, or {cure}.")
+
+
+def _search_for_a_period(search: CostSearchCV, config: Config, data: Dataset, seed: int) -> CostSearchCV:
+    """A silent copy of the search, which reads every period's columns in the formats of the whole table."""
+    # A name would resume one period's study in the next, and a study's own tracking would bury the backtest's run.
+    return clone(search).set_params(
+        study_name=None,
+        storage=None,
+        tracking=False,
+        verbose=0,
+        random_state=seed,
+        ignore=config.ignore,
+        column_types=settled_on(data.table, data.stated),
+    )
+
+
 @dataclass(frozen=True)
 class _InService:
-    """`estimate` is that of the study that trained the model, and `rows` are all that it has learnt from."""
+    """A model that decides a period, with the estimate of the study that trained it, and all the rows it has learnt."""
 
     model: CostModel
     estimate: Estimate
@@ -157,74 +194,99 @@ class _InService:
 class _Renewing:
     """One model for each way of renewing. All begin as the same one, and see only the rows that they are given."""
 
-    def __init__(self, template: CostSearchCV, data: Dataset, known: Ints, renewals: Sequence[str]) -> None:
-        self._template, self._data = template, data
-        self._first = self._fitted(known)
+    def __init__(self, template: CostSearchCV, data: Dataset, past_rows: Ints, renewals: Sequence[str]) -> None:
+        self._template = template
+        self._data = data
+        self._first = self._fitted(past_rows)
         self.in_service = dict.fromkeys(renewals, self._first)
 
-    def learn(self, known: Ints, period: Any) -> None:
+    def learn(self, past_rows: Ints, period: Any) -> None:
+        """Renew each model before a period, on the rows whose outcomes are known by then."""
         for renew, old in self.in_service.items():
             try:
-                self.in_service[renew] = self._renewed(renew, old, known)
+                self.in_service[renew] = self._renewed(renew, old, past_rows)
             except UnmetConstraints as error:
                 warnings.warn(
                     f"Under {renew!r}, the old model also decides the period of {period}. {error}", stacklevel=3
                 )
 
-    def _renewed(self, renew: str, old: _InService, known: Ints) -> _InService:
-        if renew == "never" or not len(new := np.setdiff1d(known, old.rows)):
+    def _renewed(self, renew: str, old: _InService, past_rows: Ints) -> _InService:
+        """The model that follows `old` under one way of renewing."""
+        if renew == "never":
+            return old
+        new_rows = np.setdiff1d(past_rows, old.rows)
+        if not len(new_rows):
             return old
         if renew == "refit":
+            # These trials are the first model's winner, and the trials that were blended with it.
             n_trials = 1 + len(self._first.model.__model_parts__().blended_params)
-            return self._fitted(known, start_from=self._first.model, n_trials=n_trials, sampler=None, pruner=None)
+            return self._fitted(past_rows, start_from=self._first.model, n_trials=n_trials, sampler=None, pruner=None)
         if renew == "search":
-            return self._fitted(known)
-        if len(np.unique(self._data.y[new])) < 2:  # They wait for a period that has another class.
+            return self._fitted(past_rows)
+        if len(np.unique(self._data.y[new_rows])) < 2:  # Rows of one class wait for a period that has another.
             return old
-        return replace(old, model=old.model.recalibrate(*self._arguments(new)), rows=known)
+        return replace(old, model=old.model.recalibrate(*self._fit_arguments(new_rows)), rows=past_rows)
 
     def _fitted(self, rows: Ints, **options: Any) -> _InService:
-        search = clone(self._template).set_params(**options).fit(*self._arguments(rows))
+        """The model of a study on these rows, with these options changed."""
+        search = clone(self._template).set_params(**options)
+        search.fit(*self._fit_arguments(rows))
         return _InService(search.best_estimator_, search.estimated_cost_, rows)
 
-    def _arguments(self, rows: Ints) -> tuple[Any, ...]:
-        some = self._data.rows(rows)
-        return some.table, some.labels, some.weights, some.groups
+    def _fit_arguments(self, rows: Ints) -> tuple[Any, ...]:
+        """X, y, sample_weight and groups for these rows."""
+        data = self._data.rows(rows)
+        return data.table, data.labels, data.weights, data.groups
 
 
-def _judged(
-    in_service: dict[str, _InService], period: Any, rows: Dataset, past: Dataset, todays: Ints | None
+def _lines_of_period(
+    in_service: dict[str, _InService], period: Any, rows: Dataset, past: Dataset, incumbent_decisions: Ints | None
 ) -> list[dict[str, Any]]:
-    def cost(data: Dataset, decisions: Any) -> float:
-        return mean(row_costs(data.costs, data.y, np.broadcast_to(decisions, len(data.y))), data.weights)
+    """The table's lines for one period: one for each way of renewing."""
 
-    size = {"rows": len(rows.y)} | ({} if rows.weights is None else {"weight": rows.weights.sum()})
-    others = {"baseline_cost": _baseline_cost(next(iter(in_service.values())).model, rows, past)}
-    others |= {} if todays is None else {"incumbent_cost": cost(rows, todays)}
+    def cost_of(decisions: Ints) -> float:
+        return mean(row_costs(rows.costs, rows.y, decisions), rows.weights)
+
+    size: dict[str, Any] = {"rows": len(rows.y)}
+    if rows.weights is not None:
+        size["weight"] = rows.weights.sum()
+    any_model = next(iter(in_service.values())).model  # All have the same costs and limits.
+    other_costs = {"baseline_cost": _baseline_cost(any_model, rows, past)}
+    if incumbent_decisions is not None:
+        other_costs["incumbent_cost"] = cost_of(incumbent_decisions)
+
     lines = []
-    for renew, one in in_service.items():
-        decisions, expected = encode_labels(one.model.predict(rows.table), rows.matrix.actions), one.estimate
-        own = {"estimate": expected.value, "estimate_low": expected.low, "estimate_high": expected.high}
-        lines.append({"period": period, "renew": renew, **size, "cost": cost(rows, decisions), **own, **others})
+    for renew, current in in_service.items():
+        decisions = encode_labels(current.model.predict(rows.table), rows.matrix.actions)
+        lines.append(
+            {
+                "period": period,
+                "renew": renew,
+                **size,
+                "cost": cost_of(decisions),
+                "estimate": current.estimate.value,
+                "estimate_low": current.estimate.low,
+                "estimate_high": current.estimate.high,
+                **other_costs,
+            }
+        )
     return lines
 
 
 def _baseline_cost(model: CostModel, rows: Dataset, past: Dataset) -> float:
-    """What these rows cost under the way of deciding without a model that suited the past."""
+    """What these rows cost under the way of deciding without a model that suited the past.
+
+    That is the one cheapest action, or under limits the cheapest random mix of actions that keeps them.
+    """
     parts = model.__model_parts__()
-    sample = rows.sample(np.arange(len(rows.y)), np.empty((len(rows.y), 0)))
     past_costs = np.average(true_class_costs(past.costs, past.y), axis=0, weights=past.weights)
     mix = None
     if parts.constraints:
+        no_probabilities = np.empty((len(rows.y), 0))
+        sample = rows.sample(np.arange(len(rows.y)), no_probabilities)
         sample = replace(sample, context=parts.row_context.of(parts.schema, rows.table))
         past_shares = normalised(np.bincount(past.y, past.weights, len(past.scale)).astype(float))
         mix = cheapest_mix(bind_constraints(parts.constraints, parts.costs), sample, (past_shares, past_costs))
     if mix is None:
         mix = np.eye(len(past_costs))[past_costs.argmin()]
     return mean(row_sums(true_class_costs(rows.costs, rows.y) * mix), rows.weights)
-
-
-def _refuse_if_seen(source: Any, data: Dataset, judged: Ints, name: str, cure: str) -> None:
-    if hasattr(source, "__model_parts__"):
-        for caution in source.__model_parts__().seen_among(data.table, judged, name):
-            raise ValueError(f"{caution} Start the backtest after them, or {cure}.")

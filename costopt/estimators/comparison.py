@@ -9,12 +9,13 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, factorize_labels, listed
-from costopt._base.tables import as_table, column_names, require_aligned, row_values, warned
+from costopt._base.tables import Table, as_table, column_names, require_aligned, row_values, warned
 from costopt.data.schema.keys import keys_of
 from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
+from costopt.model.parts import ModelParts
 from costopt.reporting.decided_rows import model_in, segment_columns
 from costopt.reporting.limits import missed_limits
 from costopt.reporting.segments import segments_of
@@ -73,81 +74,136 @@ def compare(
     """
     if not isinstance(entries, Mapping) or not entries:
         raise ValueError("compare needs a dict by name, such as {'today': decisions, 'new': model}.")
-    is_uri = {name: isinstance(one, str) and one.startswith(("models:/", "runs:/")) for name, one in entries.items()}
-    entries = {name: load(one) if is_uri[name] else one for name, one in entries.items()}
-    models = {name: model_in(one) for name, one in entries.items() if hasattr(one, "__model_parts__")}
-    first, limited = next(iter(models.values()), None), next((one for one in models.values() if one.constraints), None)
+    entries = {name: _loaded_if_uri(entry) for name, entry in entries.items()}
+    models = {name: model_in(entry) for name, entry in entries.items() if hasattr(entry, "__model_parts__")}
+    first_model = next(iter(models.values()), None)
     matrix = _agreed_costs(models, costs, y)
-    true = encode_labels(y, matrix.classes)
-    table = pd.DataFrame(index=range(len(true))) if X is None and first is None else as_table(X)
-    if table.shape[0] != len(true):
-        raise ValueError(f"X has {table.shape[0]} rows, but y has {len(true)}.")
-    decisions, probabilities = {}, []
+    true_classes = encode_labels(y, matrix.classes)
+    table = _table_of(X, len(true_classes), is_needed=bool(models))
+    all_decisions, proba = _decisions_and_probabilities(entries, models, X, table, true_classes, matrix)
+
+    cost_table = table
+    if first_model is not None:
+        table = first_model.schema.inputs.align(X)
+        if costs is not None:
+            check_names(matrix, column_names(table))
+        cost_table = first_model.schema.for_costs(table, matrix.columns)
+        for model in models.values():
+            sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
+        sample_weight = first_model.schema.amounts(sample_weight)
+    sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, cost_table), sample_weight, groups)
+
+    warn_if_few_groups(sample.weights, sample.groups)
+    entries_by_role = {f"the entry {name!r}": entry for name, entry in entries.items()}
+    require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **entries_by_role)
+    warned(caution for name, model in models.items() for caution in model.seen_among(X, counted, f"the model {name!r}"))
+
+    decisions = {name: actions[counted] for name, actions in all_decisions.items()}
+    if by is not None:
+        require_aligned(X, by=by)
+        return _paired_by_segment(sample, decisions, segment_columns(table, by).iloc[counted], first_model)
+
+    comparison = _paired(sample, decisions)
+    limited_model = next((model for model in models.values() if model.constraints), None)
+    if limited_model is not None and set(limited_model.costs.actions) == set(matrix.actions):
+        bounds = bind_constraints(limited_model.constraints, matrix)
+        context = limited_model.row_context.of(limited_model.schema, limited_model.schema.inputs.align(X))
+        limited_sample = replace(sample, context=context.rows(counted))
+        comparison["missed_limits"] = [missed_limits(bounds, limited_sample, actions) for actions in decisions.values()]
+    return comparison
+
+
+def _loaded_if_uri(entry: Any) -> Any:
+    if isinstance(entry, str) and entry.startswith(("models:/", "runs:/")):
+        return load(entry)
+    return entry
+
+
+def _agreed_costs(models: Mapping[Any, ModelParts], costs: CostMatrix | None, y: Any) -> CostMatrix:
+    """The costs that every entry is judged by: those that are stated, or else the ones that all the models have."""
+    if costs is not None:
+        model_classes = [label for model in models.values() for label in model.costs.classes]
+        _, labels = factorize_labels(y)
+        return bind(costs, list(dict.fromkeys([*labels, *model_classes])))
+    if not models:
+        raise ValueError("None of the entries is a model, so compare needs costs=.")
+    (first_name, first_model), *others = models.items()
+    differing = [name for name, model in others if costs_to_json(model.costs) != costs_to_json(first_model.costs)]
+    if differing:
+        raise ValueError(
+            f"{listed(differing)} and {first_name!r} have different costs. Pass the costs= to judge them all by."
+        )
+    return first_model.costs
+
+
+def _table_of(X: Any, n_rows: int, is_needed: bool) -> Table:
+    """X as a table of so many rows. If no model needs it, X may be None."""
+    if X is None and not is_needed:
+        return pd.DataFrame(index=range(n_rows))
+    table = as_table(X)
+    if table.shape[0] != n_rows:
+        raise ValueError(f"X has {table.shape[0]} rows, but y has {n_rows}.")
+    return table
+
+
+def _decisions_and_probabilities(
+    entries: Mapping[Any, Any], models: Mapping[Any, ModelParts], X: Any, table: Table, y: Ints, matrix: CostMatrix
+) -> tuple[dict[Any, Ints], Floats]:
+    """Each entry's decisions as positions of actions, and the rows' probabilities, which the intervals need."""
+    decisions = {}
+    probabilities = []
     for name, entry in entries.items():
         if name in models:
             prediction = models[name].decide(X)
-            entry = prediction.actions
-            probabilities += [prediction.proba] if models[name].costs.classes == matrix.classes else []
+            column = prediction.actions
+            if models[name].costs.classes == matrix.classes:
+                probabilities.append(prediction.proba)
         elif hasattr(entry, "predict"):
             raise TypeError(f"{name!r} is not one of costopt's models. Pass its decisions: its predict(X).")
+        else:
+            column = entry
         role = f"The entry {name!r}"
-        decisions[name] = encode_labels(row_values(table, entry, role), matrix.actions, role, len(true))
-    if first is not None:
-        table = first.schema.inputs.align(X)
-        if costs is not None:
-            check_names(matrix, column_names(table))
-        table = first.schema.for_costs(table, matrix.columns)
-        for model in models.values():
-            sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
-        sample_weight = first.schema.amounts(sample_weight)
-    proba = np.mean(probabilities or [_shares_by_decisions(true, decisions, len(matrix.classes))], axis=0)
-    sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, table), sample_weight, groups)
-    warn_if_few_groups(sample.weights, sample.groups)
-    given = {f"the entry {name!r}": entry for name, entry in entries.items()}
-    require_aligned(X, y=y, sample_weight=sample_weight, groups=groups, **given)
-    warned(one for name, model in models.items() for one in model.seen_among(X, counted, f"the model {name!r}"))
-    taken = [own[counted] for own in decisions.values()]
-    names = pd.Index(list(entries), name="name", tupleize_cols=False)
-    if by is None and limited and set(limited.costs.actions) == set(matrix.actions):
-        bounds = bind_constraints(limited.constraints, matrix)
-        sample = replace(
-            sample, context=limited.row_context.of(limited.schema, limited.schema.inputs.align(X)).rows(counted)
-        )
-        return _paired(sample, taken, names).assign(missed_limits=[missed_limits(bounds, sample, own) for own in taken])
-    if by is None:
-        return _paired(sample, taken, names)
-    require_aligned(X, by=by)
-    segments = segment_columns(first.schema.inputs.align(X) if first else table, by).iloc[counted]
-    codes, labels = segments_of([keys_of(first.schema, one) if first else one for _, one in segments.items()], None)
-    members = pd.Series(codes).groupby(codes).indices.values()
-    tables = [_paired(sample.rows(own), [one[own] for one in taken], names).assign(rows=len(own)) for own in members]
-    return pd.concat(tables, keys=labels, names=[*labels.names, "name"])
-
-
-def _paired(sample: Sample, taken: list[Ints], names: pd.Index) -> pd.DataFrame:
-    rows = [astuple(cost_interval(sample, own)) + astuple(cost_interval(sample, own, taken[0])) for own in taken]
-    return pd.DataFrame(
-        rows, names, [f"{measure}{end}" for measure in ("cost", "difference") for end in ("", "_low", "_high")]
-    )
-
-
-def _agreed_costs(models: Mapping[Any, Any], costs: CostMatrix | None, y: Any) -> CostMatrix:
-    if costs is not None:
-        known = [label for model in models.values() for label in model.costs.classes]
-        return bind(costs, list(dict.fromkeys([*factorize_labels(y)[1], *known])))
-    if not models:
-        raise ValueError("None of the entries is a model, so compare needs costs=.")
-    (name, first), *others = models.items()
-    if differing := [other for other, model in others if costs_to_json(model.costs) != costs_to_json(first.costs)]:
-        raise ValueError(
-            f"{listed(differing)} and {name!r} have different costs. Pass the costs= to judge them all by."
-        )
-    return first.costs
+        decisions[name] = encode_labels(row_values(table, column, role), matrix.actions, role, len(y))
+    if not probabilities:
+        return decisions, _shares_by_decisions(y, decisions, len(matrix.classes))
+    return decisions, np.mean(probabilities, axis=0)
 
 
 def _shares_by_decisions(y: Ints, decisions: Mapping[Any, Ints], n_classes: int) -> Floats:
-    """With no model to ask, the interval takes a row's chances from the rows that were decided alike."""
-    cells = np.unique(np.column_stack(list(decisions.values())), axis=0, return_inverse=True)[1].ravel()
-    counts = np.bincount(cells * n_classes + y, minlength=(cells.max() + 1) * n_classes).reshape(-1, n_classes)
-    smoothed = counts + 2 / n_classes
-    return (smoothed / smoothed.sum(axis=1, keepdims=True))[cells]
+    """Each row's probabilities when there is no model to ask: the classes' shares among the rows decided alike."""
+    decisions_by_row = np.column_stack(list(decisions.values()))
+    patterns, pattern_of_row = np.unique(decisions_by_row, axis=0, return_inverse=True)
+    pattern_of_row = pattern_of_row.ravel()
+    counts = np.bincount(pattern_of_row * n_classes + y, minlength=len(patterns) * n_classes).reshape(-1, n_classes)
+    smoothed = counts + 2 / n_classes  # Two more rows, shared among the classes, keep each share above 0.
+    shares = smoothed / smoothed.sum(axis=1, keepdims=True)
+    return shares[pattern_of_row]
+
+
+def _paired(sample: Sample, decisions: Mapping[Any, Ints]) -> pd.DataFrame:
+    """Each entry's cost, and its difference from the first entry's, with their intervals."""
+    first_actions = next(iter(decisions.values()))
+    rows = []
+    for actions in decisions.values():
+        cost = cost_interval(sample, actions)
+        difference = cost_interval(sample, actions, first_actions)
+        rows.append(astuple(cost) + astuple(difference))
+    names = pd.Index(list(decisions), name="name", tupleize_cols=False)
+    return pd.DataFrame(
+        rows, names, ["cost", "cost_low", "cost_high", "difference", "difference_low", "difference_high"]
+    )
+
+
+def _paired_by_segment(
+    sample: Sample, decisions: Mapping[Any, Ints], segments: pd.DataFrame, model: ModelParts | None
+) -> pd.DataFrame:
+    """The same within each segment. If there is a model, the segments' columns are read as it reads them."""
+    columns = [column for _, column in segments.items()]
+    if model is not None:
+        columns = [keys_of(model.schema, column) for column in columns]
+    codes, labels = segments_of(columns, None)
+    tables = []
+    for rows in pd.Series(codes).groupby(codes).indices.values():
+        segment_decisions = {name: actions[rows] for name, actions in decisions.items()}
+        tables.append(_paired(sample.rows(rows), segment_decisions).assign(rows=len(rows)))
+    return pd.concat(tables, keys=labels, names=[*labels.names, "name"])

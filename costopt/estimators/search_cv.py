@@ -158,7 +158,7 @@ class CostSearchCV(CostClassifier):
     (4,)
     """
 
-    _inherited: Inherited
+    _inherited: Inherited  # Only a search that `from_model` made has this.
 
     def __init__(
         self,
@@ -226,18 +226,13 @@ class CostSearchCV(CostClassifier):
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
         config, sample_weight, groups = renewed_rows(Config.of(vars(self)), X, sample_weight, groups)
         bookmark = getattr(self, "_bookmark", None)
-        if config.warm_start and bookmark is None and hasattr(self, "study_"):
+        is_from_own_study = bookmark is None and hasattr(self, "study_")
+        if config.warm_start and is_from_own_study:
             raise ValueError(
                 "warm_start cannot go on with your own study. Call its optimize, and then from_study again."
             )
         run = StudyRun(config, bookmark)
-        open_logger = None
-        if config.tracking is not False:
-            with collector_paused():  # A study without tracking does not wait for these imports.
-                from costopt.tracking.callback import destination_of
-                from costopt.tracking.study_logger import StudyLogger
-
-            open_logger = partial(StudyLogger, destination=destination_of(config.tracking))
+        open_logger = _logger_opener(config.tracking)
         # The matrices here are narrow, so BLAS threads gain nothing, and their spinning takes cores from XGBoost.
         with threadpool_limits(1, "blas"), without_autologging(), ExitStack() as stack:
             if is_partitioned(X):
@@ -261,6 +256,7 @@ class CostSearchCV(CostClassifier):
     def _keep(
         self, result: StudyResult, study: optuna.Study, bookmark: Bookmark | None = None, logger: Any = None
     ) -> None:
+        """Set the fitted attributes from a study's result. `warm_start` goes on from the `bookmark`."""
         self._result = result
         self._bookmark = bookmark
         self._set_model(result.model)
@@ -358,6 +354,7 @@ class CostSearchCV(CostClassifier):
         write_report(self, path, X, y, sample_weight, groups, incumbent, by, self.study_name)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """What a notebook shows: the study's summary once it is fitted, unless `fit` has just printed that."""
         if not hasattr(self, "_result"):
             return super()._repr_mimebundle_(**kwargs)
         if is_shown_in_this_cell(self._result):
@@ -366,22 +363,40 @@ class CostSearchCV(CostClassifier):
 
     @property
     def _repr_html_(self) -> Any:
+        """The same as a function that gives HTML. It is a property because scikit-learn's own is one."""
         if not hasattr(self, "_result"):
             return super()._repr_html_
         return lambda: self._repr_mimebundle_()["text/html"]
 
     def __sklearn_clone__(self) -> "CostSearchCV":
-        """A clone shares connections, which cannot be copied, and callbacks and starts, which must keep their state."""
+        """An unfitted copy that shares some options with this search.
+
+        Connections cannot be copied, and callbacks and the models to start from must keep their state.
+        """
         shared = {name: getattr(self, name) for name in ("client", "storage", "start_from", "callbacks")}
         shared["sampler"] = copy_of(self.sampler)
-        bare = copy.copy(self)
-        bare.__dict__.update(dict.fromkeys(shared))
-        twin = super(CostSearchCV, bare).__sklearn_clone__().set_params(**shared)
+        without_shared = copy.copy(self)
+        without_shared.__dict__.update(dict.fromkeys(shared))
+        twin = super(CostSearchCV, without_shared).__sklearn_clone__()
+        twin.set_params(**shared)
         if "_inherited" in vars(self):
             twin._inherited = self._inherited
         return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
         return tags
+
+
+def _logger_opener(tracking: Any) -> Any:
+    """The function that opens a study's MLflow logger, or None without tracking, which needs no imports."""
+    if tracking is False:
+        return None
+    with collector_paused():
+        from costopt.tracking.callback import destination_of
+        from costopt.tracking.study_logger import StudyLogger
+
+    return partial(StudyLogger, destination=destination_of(tracking))

@@ -35,28 +35,31 @@ class WrappingClassifier(CostClassifier):
     estimator: Any
     ignore: Any
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Dataset, Dataset, Schema]:
-        """The rows as they were given and as they are trained on, and a schema that leaves every column unread."""
-        given = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
-        data, inputs = given.for_training(), Inputs.of(given.table, self.ignore)
-        schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
-        schema = schema.with_others(data.table, data.stated, data.amounts)
-        return given, with_units(data, schema)[0], schema
+    def _prepared(self, original: Dataset) -> tuple[Dataset, Schema]:
+        """The rows as they are trained on, and a schema that passes every column to the estimator as it is."""
+        data = original.for_training()
+        inputs = Inputs.of(original.table, self.ignore)
+        raw_schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
+        schema = raw_schema.with_others(data.table, data.stated, data.amounts)
+        return with_units(data, schema)[0], schema
 
     @without_autologging()
     def _finish(self, validation: Validation, schema: Schema, settings: Settings, refit: str, seed: int) -> Finished:
-        """Train as a search with `estimator=` does, but with one trial."""
-        data, n_jobs = validation.data, getattr(self, "n_jobs", None)
+        """Train as a search with `estimator=` does, but with one trial, and keep the model."""
+        data = validation.data
         trainer = Trainer(validation, schema, Estimator(self.estimator), seed, quick_bags=False)
-        fits = Parallel(n_jobs)(delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(trainer.n_folds))
+        fold_tasks = (delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(trainer.n_folds))
+        fits = Parallel(getattr(self, "n_jobs", None))(fold_tasks)
         candidate = trial_candidate(trainer, settings, fits, refit, trainer.fit)
         finished = finish(validation, [candidate], schema, HashedRows.of(schema, data.table, data.y))
         self._set_model(finished.model)
         return finished
 
     def __sklearn_tags__(self) -> Tags:
-        tags, own = super().__sklearn_tags__(), get_tags(self.estimator).input_tags
-        tags.input_tags.allow_nan, tags.input_tags.sparse = own.allow_nan, own.sparse
+        tags = super().__sklearn_tags__()
+        estimator_tags = get_tags(self.estimator)
+        tags.input_tags.allow_nan = estimator_tags.input_tags.allow_nan
+        tags.input_tags.sparse = estimator_tags.input_tags.sparse
         return tags
 
 
@@ -132,15 +135,18 @@ class CostThresholdClassifier(WrappingClassifier):
         if self.thresholds in ("sample", "argmax"):
             raise ValueError(f"thresholds must be 'solve', 'theoretical' or a dict by label, not {self.thresholds!r}.")
         seed = 0 if self.random_state is None else seed_from(self.random_state)
-        given, data, schema = self._read(X, y, sample_weight, groups)
+        original = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
+        data, schema = self._prepared(original)
         thresholding = ThresholdMode.checked(
             self.thresholds, self.rule, self.constraints, data.matrix, data.costs, data.weights
         )
-        validation = draw_folds(given, data, schema, self.cv, seed, thresholding)
-        averages = self.refit == "average" or (self.refit == "auto" and validation.holds_out_every_row)
-        refit = "average" if averages else "single"
+        validation = draw_folds(original, data, schema, self.cv, seed, thresholding)
+        refit = self.refit
+        if refit == "auto":
+            refit = "average" if validation.holds_out_every_row else "single"
         judged = self._finish(validation, schema, {"strategy": "threshold"}, refit, seed).judged
-        self.estimators_, self.best_cost_ = self._model.estimators_, judged.cost
+        self.estimators_ = self._model.estimators_
+        self.best_cost_ = judged.cost
         return self
 
 
@@ -190,13 +196,16 @@ class MetaCostClassifier(WrappingClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "MetaCostClassifier":
         """Fit the bags, relabel the rows, and fit the last model."""
         require_classifier(self.estimator, methods=["predict_proba"])
-        _, data, schema = self._read(X, y, sample_weight, groups)
+        original = Dataset.checked(X, y, self._costs_for(y), sample_weight, groups)
+        data, schema = self._prepared(original)
         require_plain_actions(data.matrix)
         argmax = ThresholdMode.checked("argmax", "expected_cost", None, data.matrix, data.costs, data.weights)
         # The new labels are judged out of bag, so the last model sees no row's own label, and all can calibrate it.
-        validation = Validation(data, [Split(*[np.arange(len(data.y))] * 2)], argmax)
+        all_rows = np.arange(len(data.y))
+        validation = Validation(data, [Split(all_rows, all_rows)], argmax)
         settings = {"strategy": METACOST, "n_bags": whole_number(self.n_bags, "n_bags")}
         blend = self._finish(validation, schema, settings, "average", seed_from(self.random_state)).blend
         fit = blend.candidates[0].fits[0]
-        self.estimator_, self.relabelled_ = self._model.estimators_[0], self.classes_[fit.learnt_y]
+        self.estimator_ = self._model.estimators_[0]
+        self.relabelled_ = self.classes_[fit.learnt_y]
         return self

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, positions
 from costopt._base.tables import Table, column_names, column_of, require_aligned, row_values, warned
+from costopt.data.periods import EVERY, covering_starts
 from costopt.data.schema.column_types import DateColumn
-from costopt.data.timeline import EVERY, TIME, TimeColumn, covering_starts
+from costopt.data.timeline import TIME, TimeColumn
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.column_checks import refuse_costs_that_tell
 from costopt.decisions.costs.matrix import CostMatrix, relabelled, stated_order

@@ -14,8 +14,9 @@ from support import loans, run, tiny
 
 import costopt
 from costopt import CostMatrix
+from costopt.data.periods import period_starts
 from costopt.data.schema.schema import Schema
-from costopt.data.timeline import TimeColumn, Timeline, period_starts
+from costopt.data.timeline import TimeColumn, Timeline
 
 X, y = loans(300)
 DAYS = pd.Series(pd.date_range("2019-09-01", periods=300, freq="3D"))

@@ -10,7 +10,8 @@ from support import COSTS, all_runs, free_port, loans, mlflow_client, quick, run
 import costopt
 from costopt import CostMatrix, MaxRate, MinPrecision, MinRecall
 from costopt.api.cost_model import CostModel
-from costopt.data.timeline import TimeColumn, Timeline, period_starts
+from costopt.data.periods import period_starts
+from costopt.data.timeline import TimeColumn, Timeline
 from costopt.reporting.savings import RENEWALS, mean_costs
 
 X, y = loans(730)

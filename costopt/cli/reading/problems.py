@@ -35,7 +35,9 @@ def unreadable(file: TableFile, name: str, kind: str, cells: pd.Series, n_cells:
     """The message for `cells` that are not of their column's `kind`. `n_cells` counts them, if only some are given."""
     first_cell = "none" if pd.isna(cells.iloc[0]) else repr(cells.tolist()[0])
     fault = f"The column {name!r} holds {kind}, but {file.where(cells.index[0])} has {first_cell}"
-    n_more = (n_cells or len(cells)) - 1
+    if n_cells is None:
+        n_cells = len(cells)
+    n_more = n_cells - 1
     if n_more:
         fault += f", and {n_more:,} more cannot be read"
     return f"{fault}. {_advice(file, kind, cells)}"

@@ -9,8 +9,9 @@ import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, Mask
 from costopt._base.tables import CellError
+from costopt.data.periods import covering_starts
 from costopt.data.schema.column_types import DAY, DateColumn
-from costopt.data.timeline import TimeColumn, covering_starts
+from costopt.data.timeline import TimeColumn
 from costopt.decisions.periods import spans_in_words
 
 # A time is stray if it is so many median deviations from the median, which is ten times an even spread's whole range.
