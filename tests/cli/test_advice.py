@@ -22,11 +22,12 @@ def test_a_users_text_is_never_reworded():
     assert message.startswith("In the column 'column_types'") and message.endswith("--decimal '.' to settle it.")
 
 
-def test_time_order_refuses_only_dates_whose_day_and_month_are_in_doubt():
+def test_time_order_refuses_dates_whose_day_and_month_are_in_doubt():
     with pytest.raises(ValueError) as refusal:
         TimeColumn.of(pd.DataFrame({"day": ["02/03/2024", "04/05/2024"]}), "day", None)
     assert "--column-type 'day=%m/%d/%Y' or --column-type 'day=%d/%m/%Y'" in in_flags(refusal.value)
-    assert (
-        TimeColumn.of(pd.DataFrame({"day and month": ["25-Mar-61", "26-May-24"]}), "day and month", None).type.kind
-        == "date"
-    )
+
+
+def test_time_order_takes_dates_whose_month_is_a_word():
+    table = pd.DataFrame({"day and month": ["25-Mar-61", "26-May-24"]})
+    assert TimeColumn.of(table, "day and month", None).type.kind == "date"

@@ -136,7 +136,16 @@ def test_predict_reads_columns_as_they_were_trained(expected):
     found = pd.read_csv(io.StringIO(run("predict", "model", "new.csv").stdout))
     assert found.probability_bad.tolist() == pytest.approx(expected.predict_proba(rows)[:, 1])
     assert found.probability_bad.tolist() != pytest.approx(expected.predict_proba(rows.assign(branch="01"))[:, 1])
+
+
+def test_predict_does_not_overwrite_its_input(expected):
+    expected.best_estimator_.save("model")
+    X.to_csv("new.csv", index=False)
     assert "overwritten" in run("predict", "model", "new.csv", "--out", "new.csv").stderr
+
+
+def test_predict_refuses_a_file_that_is_no_model():
+    X.to_csv("new.csv", index=False)
     assert "not a costopt model" in run("predict", "new.csv", "new.csv").stderr
 
 
@@ -163,12 +172,24 @@ def test_a_file_that_cannot_be_trusted_names_the_cause_and_the_fix(content, frag
     assert_refused(tune(content), *fragments)
 
 
-def test_bad_flags():
-    assert_refused(tune(CLEAN, costs=BINARY[:4]), "--positive, --fn and --fp")
-    assert_refused(tune(CLEAN, costs=["--positive", "fraud", *BINARY[2:]]), "'fraud'", "'NA'")
-    assert_refused(tune(CLEAN, target="income"), "continuous")
-    assert_refused(tune(CLEAN, costs=[*BINARY[:3], "loss", *BINARY[4:]]), "'loss'")
+@pytest.mark.parametrize(
+    ("arguments", "fragments"),
+    [
+        pytest.param({"costs": BINARY[:4]}, ["--positive, --fn and --fp"], id="no --fp"),
+        pytest.param({"costs": ["--positive", "fraud", *BINARY[2:]]}, ["'fraud'", "'NA'"], id="an unknown label"),
+        pytest.param({"target": "income"}, ["continuous"], id="a continuous target"),
+        pytest.param({"costs": [*BINARY[:3], "loss", *BINARY[4:]]}, ["'loss'"], id="an absent cost column"),
+    ],
+)
+def test_tune_refuses_bad_flags(arguments, fragments):
+    assert_refused(tune(CLEAN, **arguments), *fragments)
+
+
+def test_ui_needs_a_study():
     assert_refused(run("ui"), "Run a study first")
+
+
+def test_sync_refuses_an_unknown_study():
     assert_refused(run("sync", "nothing"), "No study named 'nothing'")
 
 
@@ -353,3 +374,12 @@ main(tune.split(), standalone_mode=False)
 main("evaluate m data.csv".split())"""
     out, err = finish(start_python(code, env={"PYTHONIOENCODING": "cp1252"}))
     assert out.count("\\u826f") > 2 and [line[:25] for line in err.splitlines()] == ["Warning: 200 of these 200"]
+
+
+def test_a_late_decimal_comma_after_whole_numbers_settles_the_whole_column(expected, monkeypatch):
+    monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
+    expected.best_estimator_.save("model")
+    rows = pd.concat([X] * 4).assign(debt=[1] * 798 + [0.125, 0.5])
+    rows.to_csv("new.csv", index=False, sep=";", decimal=",", float_format="%.15g")
+    written = pd.read_csv(io.StringIO(run("predict", "model", "new.csv").stdout))
+    np.testing.assert_allclose(written.probability_bad, expected.predict_proba(rows)[:, 1], atol=1e-12)

@@ -167,7 +167,8 @@ class CsvFile:
         """Text without its outer spaces, and with nulls for the marks of a missing value. Floats stay as they are."""
         if column.type != pa.string():
             return column
-        return as_missing(pc.utf8_trim_whitespace(column), self._missing_marks)
+        text = column if _is_bare(column) else pc.utf8_trim_whitespace(column)
+        return as_missing(text, self._missing_marks)
 
     def _repeats_names(self, columns: list[Any]) -> NDArray[np.bool_]:
         """Which rows are the header again, as where two files were joined."""
@@ -313,12 +314,21 @@ class CsvFile:
         return problems
 
 
+def _is_bare(text: Any) -> bool:
+    """Whether the cells hold only ASCII, with no spaces or line breaks. One look at all their bytes tells that."""
+    _, _, characters = text.buffers()
+    if characters is None:
+        return True
+    # As signed bytes, all that lies beyond ASCII is negative.
+    return bool((np.frombuffer(characters, np.int8) > ord(" ")).all())
+
+
 def _may_be_misread(cells: Any) -> bool:
     """Whether Arrow may have got the quotes of this column wrong.
 
     A line break in a cell may come of a stray quote, and Arrow sees no quotes after a space.
     """
-    if cells.type != pa.string():
+    if cells.type != pa.string() or _is_bare(cells):
         return False
     is_plain = pc.and_not(pc.ascii_is_printable(cells), pc.starts_with(cells, " "))  # Far quicker than the pattern.
     odd_cells = cells.filter(pc.invert(is_plain))

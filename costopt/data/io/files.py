@@ -131,7 +131,9 @@ class TableFile:
                 for name in list(open_names):
                     pick = tellers[name]
                     new_cells = pick(chunk[name])
-                    if len(new_cells):
+                    if cells[name].empty:
+                        cells[name] = new_cells.astype(object)
+                    elif len(new_cells):
                         cells[name] = pick(pd.concat([cells[name], new_cells.astype(object)]))
                     if not may_be_text(chunk[name]) or (name in number_names and _shows_decimal_mark(cells[name])):
                         open_names.remove(name)
