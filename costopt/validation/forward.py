@@ -92,7 +92,7 @@ class Forward(Validation):
         if not self.thresholding.bounds:
             return judged
         calibration, past, rule = self._from_the_past(final_scores(), settings, self.mode_for(settings))
-        rule = solve_on_final_scores(past, self.splits, replace(self.thresholding, start=rule), "theoretical", rivals)
+        rule = solve_on_final_scores(past, past.weights, replace(self.thresholding, start=rule), "theoretical", rivals)
         decider = replace(judged.decider, calibration=calibration, rule=rule)
         return judged._replace(decider=decider, priced=PricedRule(rule, 0.0, ()))
 

@@ -5,9 +5,12 @@ import pandas as pd
 
 from costopt._base.arrays import Ints
 from costopt._base.wording import pass_ignore
+from costopt._base.words import FOLDED
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity
+from costopt.data.features.notes import Notes
+from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity, TextColumn
 from costopt.data.schema.schema import Schema
+from costopt.data.units import one_hot
 from costopt.validation.identifiers import is_counter
 from costopt.validation.probe import Probe, bands_of
 
@@ -39,6 +42,8 @@ def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
         if not isinstance(column, Quantity | CategoryColumn):
             continue
         left = probe.cost_left(_fine_cells(column, cells))
+        if isinstance(column, TextColumn):
+            left = min(left, probe.cost_left(_has_most_telling_word(column, cells, data.y[probe.balanced_rows])))
         if left <= _MOST_LEFT_BY_A_LEAK:
             warnings[column.name] = (
                 f"The column {column.name!r} gives the label away: alone, it saves {1 - left:.0%} of what mistakes "
@@ -54,3 +59,14 @@ def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
     if isinstance(column, Quantity):
         return bands_of(np.asarray(column.floats(cells)), max(len(cells) // _ROWS_IN_A_BAND, 2))
     return pd.factorize(cells)[0] + 1
+
+
+def _has_most_telling_word(column: TextColumn, cells: pd.Series, y: Ints) -> Ints:
+    """1 for each cell with the word whose share of the rows differs most between the classes, and 0 for the others."""
+    has_word = Notes(column.as_arrow(cells)).counts(FOLDED, is_damped=False).sign()
+    if not has_word.nnz:
+        return np.zeros(len(y), np.intp)
+    classes = pd.factorize(y)[0]
+    shares = (one_hot(classes).T @ has_word).toarray() / np.bincount(classes)[:, None]
+    word = int(np.ptp(shares, axis=0).argmax())
+    return has_word[:, [word]].toarray().ravel().astype(np.intp)

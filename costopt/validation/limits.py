@@ -31,13 +31,14 @@ _HALVING_CELLS = 1e5
 
 
 def solve_on_final_scores(
-    sample: Sample, splits: Sequence[Split], thresholding: ThresholdMode, mode: str, rivals: Sequence[Sample] = ()
+    sample: Sample, weights: Floats | None, thresholding: ThresholdMode, mode: str, rivals: Sequence[Sample] = ()
 ) -> Rule:
     """The rule that meets the limits on these held-out rows, with an allowance for the luck of having chosen.
 
-    `rivals` are the out-of-fold rows of the trials that the winner was chosen from, itself included.
+    `weights` say how much each row counts in that. `rivals` are the out-of-fold rows of the trials that the winner was
+    chosen from, itself included.
     """
-    weighted = replace(sample, weights=weights_by_training_size(sample, splits))
+    weighted = replace(sample, weights=weights)
     if rivals:
         luck = luck_of_choices(rivals, thresholding.start, thresholding.bounds)
         luck *= np.sqrt(len(rivals[0].y) / len(sample.y))  # Choices that are made on more rows fit less noise.
@@ -58,7 +59,7 @@ def solve_on_final_scores(
 def weights_by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats | None:
     """Weigh each held-out row by the square of its fold's training size, where those sizes differ.
 
-    Under a time split the early folds' models are weak, and say less about the final one.
+    Under a TimeSeriesSplit the early folds' models are weak, and say less about the final one.
     """
     sizes = np.concatenate([np.full(len(split.held), len(split.train)) for split in splits])
     if sizes.min() > _ALIKE_IN_SIZE * sizes.max():

@@ -14,6 +14,7 @@ from costopt.data.units import one_hot
 from costopt.decisions.rule import regret
 from costopt.validation.sampling import sample_by_class
 
+EARNS = 3.0  # In standard errors. Noise reaches this about once in a hundred columns.
 _MOST_ROWS = 50_000  # A column that shows nothing on so many rows could gain next to nothing.
 _ROWS_PER_CLASS = 1_000  # They measure a share of mistakes near 2% to within a point.
 _FEWEST_IN_A_CLASS = 10  # A column can fit a smaller class by chance.

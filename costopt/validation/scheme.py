@@ -24,7 +24,7 @@ from costopt.decisions.rule import METACOST, Decider, Rule, row_costs
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 from costopt.model.row_context import RowContext
-from costopt.validation.limits import solve_on_final_scores
+from costopt.validation.limits import solve_on_final_scores, weights_by_training_size
 from costopt.validation.settings import Settings, from_settings
 from costopt.validation.splits import Split, purged
 
@@ -208,7 +208,8 @@ class Validation:
             return self.judge(margins, settings)
         calibration, sample = self.calibrated(final_scores())
         thresholding = replace(self.thresholding, start=self.start_for(settings))
-        rule = solve_on_final_scores(sample, self.splits, thresholding, self.mode_for(settings), rivals)
+        weights = weights_by_training_size(sample, self.splits)
+        rule = solve_on_final_scores(sample, weights, thresholding, self.mode_for(settings), rivals)
         return self._decided(calibration, PricedRule(rule, 0.0, ()), settings, margins, sample=sample)
 
     def mode_for(self, settings: Settings) -> str:

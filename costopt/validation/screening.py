@@ -23,10 +23,9 @@ from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS, one_hot
 from costopt.validation.identifiers import is_counter, is_like_an_identifier
-from costopt.validation.probe import Probe, bands_of
+from costopt.validation.probe import EARNS, Probe, bands_of
 from costopt.validation.scheme import Validation
 
-_EARNS = 3.0  # In standard errors. Noise reaches this about once in a hundred columns.
 _EARNS_IN_A_PAIR = 4.5  # Many pairs are tried.
 _MANY_VALUES = 60  # A column with fewer names states or months, and nobody in particular.
 _MOST_SUSPECTS = 10  # No table has more identifiers, so such columns of numbers are measurements.
@@ -45,7 +44,7 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
     screen = _Screen(data, schema)
     schema = replace(schema, columns=tuple(map(screen.refined, schema.columns)))
     candidates = [column for column in schema.columns if column.name not in kept]
-    counters = [column.name for column in candidates if is_counter(column, screen.cells[column.name])]
+    counters = [column.name for column in candidates if screen.counts_rows_or_units(column)]
     idle = screen.idle([column for column in candidates if column.name not in counters])
     identifiers = [name for name in idle if screen.names_each_unit(schema.by_name[name])]
 
@@ -103,6 +102,15 @@ class _Screen:
             suspects += [column for column in numbers if not self._goes_with_another(column)]
         return [column.name for column in suspects if not self._earns(column)]
 
+    def counts_rows_or_units(self, column: ColumnType) -> bool:
+        cells = self.cells[column.name]
+        if is_counter(column, cells):
+            return True
+        if self.data.outcomes is None:
+            return False
+        first_rows = np.unique(self.data.outcomes, return_index=True)[1]
+        return is_counter(column, cells.iloc[first_rows])
+
     def names_each_unit(self, column: ColumnType) -> bool:
         """Whether it has a value for most units, as an identifier does."""
         return isinstance(column, CategoryColumn) and self.cells[column.name].nunique() > self.n_units / 2
@@ -117,7 +125,7 @@ class _Screen:
         telling = [
             name
             for (name, needed), values in zip(_DAYS_NEEDED.items(), parts, strict=True)
-            if n_days >= needed and self.probe.earnings(_in_bands(values)) >= _EARNS
+            if n_days >= needed and self.probe.earnings(_in_bands(values)) >= EARNS
         ]
         if not telling:
             return column
@@ -151,11 +159,11 @@ class _Screen:
     def _earns(self, column: ColumnType) -> bool:
         """Whether the column tells of other units: by its values, its words or its size, or beside another column."""
         values = self._values(column)
-        if self.probe.earnings(one_hot(_codes(values))) >= _EARNS:
+        if self.probe.earnings(one_hot(_codes(values))) >= EARNS:
             return True
         if isinstance(column, TextColumn):
             return self._words_earn(column)
-        if isinstance(column, NumberColumn) and self.probe.earnings(_in_bands(values)) >= _EARNS:
+        if isinstance(column, NumberColumn) and self.probe.earnings(_in_bands(values)) >= EARNS:
             return True
         cells = self._cells_of(column, 4)
         for partner in self._partners(column):
@@ -172,7 +180,7 @@ class _Screen:
         terms = (notes.counts(FOLDED, is_damped=False) @ notes.terms(FOLDED, (3,)).of_items.tocsr()).sign()
         words = notes.counts(FOLDED, is_damped=False).sign()
         lengths = _in_bands(notes.n_words(FOLDED).astype(float))
-        return any(probe.earnings(cells[:, cells.getnnz(axis=0) > 1]) >= _EARNS for cells in (words, terms, lengths))
+        return any(probe.earnings(cells[:, cells.getnnz(axis=0) > 1]) >= EARNS for cells in (words, terms, lengths))
 
     def _partners(self, column: ColumnType) -> list[ColumnType]:
         """The other columns beside which this one is tried."""
@@ -209,7 +217,7 @@ class Verdicts:
         idle_codes = []
         for position, column in enumerate(encoder.columns):
             if isinstance(column, DateColumn) and column.name != validation.time_name:
-                if probe.earnings(_in_bands(reading.values[probe.rows, position])) < _EARNS:
+                if probe.earnings(_in_bands(reading.values[probe.rows, position])) < EARNS:
                     idle_dates.append(position)
             elif isinstance(column, NumberColumn) and _is_idle_code(probe, reading.values[probe.rows, position]):
                 idle_codes.append(position)
@@ -219,7 +227,7 @@ class Verdicts:
             seconds = Span(start, end, None)(None, reading.cells)[:, 0]
             earnings[Span(start, end, fill_for(seconds))] = probe.earnings(_in_bands(seconds[probe.rows]))
         best = sorted(earnings, key=lambda span: -earnings[span])[:_MOST_SPANS]
-        return cls(tuple(idle_dates), tuple(idle_codes), tuple(span for span in best if earnings[span] >= _EARNS))
+        return cls(tuple(idle_dates), tuple(idle_codes), tuple(span for span in best if earnings[span] >= EARNS))
 
 
 def _is_idle_code(probe: Probe, values: Floats) -> bool:
@@ -227,7 +235,7 @@ def _is_idle_code(probe: Probe, values: Floats) -> bool:
     if (np.nan_to_num(values[:1000]) % 1).any():
         return False
     codes = _codes(values)
-    return bool(codes.max() > _MANY_VALUES and probe.earnings(one_hot(codes), bands_of(values, 10)) < _EARNS)
+    return bool(codes.max() > _MANY_VALUES and probe.earnings(one_hot(codes), bands_of(values, 10)) < EARNS)
 
 
 def _codes(values: Floats) -> Ints:

@@ -1,6 +1,6 @@
 """Find the rows that belong together. This is done once, and all that splits or counts rows goes by the result."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,12 +10,14 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from costopt._base.arrays import Ints
+from costopt._base.labels import listed
 from costopt._base.tables import Table, column_of, warned
 from costopt._base.wording import column_type
 from costopt.data.dataset import Dataset
 from costopt.data.row_hashes import HashedRows, column_hashes
 from costopt.data.schema.column_types import CategoryColumn
 from costopt.data.schema.schema import Schema
+from costopt.data.shared_columns import shared_columns
 from costopt.validation.probe import Agreement
 
 _FEWEST_UNITS = 30  # Fewer values are the levels of a category, and too few to draw folds from.
@@ -24,6 +26,7 @@ _MOST_IN_A_UNIT = 0.1  # Of the rows. A value that more of them share is a usual
 _FEW_ROWS = 12  # A value with more rows may be a code that settles the label, so it needs more evidence.
 # How often the labels differ within a value, over how often they differ between neighbouring values.
 _NEVER = 0.05
+_HARDLY = 0.25
 _SELDOM = 0.5
 # The shares of pairs that differ in a unit's own feature: a few slips within the unit, and most pairs between units.
 _SAME_WITHIN = 0.02
@@ -67,7 +70,7 @@ def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]
 def links_in(
     schema: Schema, table: Table, y: Ints, categories: Collection[str] = (), n_rows: int | None = None
 ) -> Iterator[Link]:
-    """Any copies, and then any columns that name a unit. The table may be a sample of one of `n_rows`."""
+    """Any copies, and then any columns that name a unit, alone or together. The table may be a sample of `n_rows`."""
     columns = {}
     if isinstance(table, pd.DataFrame):
         columns = {name: column_of(table, name) for name in schema.inputs.columns}
@@ -94,43 +97,94 @@ def links_in(
             units = _joined(units, link.codes)
             yield link
 
+    features = {name: columns[name] for name in repeating if name in schema.required and name not in categories}
+    for names in shared_columns(features, n_distinct):
+        link = _link_by_several(names, table, y, units)
+        if link is not None:
+            units = _joined(units, link.codes)
+            yield link
+
+
+class _Repeats(NamedTuple):
+    """The values that several rows have, and how often labels differ `within` one and `between` neighbouring ones."""
+
+    pairs: Agreement
+    within: float
+    between: float
+    by_chance: float
+    has_few_rows: bool
+
+    @classmethod
+    def of(cls, codes: Ints, y: Ints, units: Ints | None) -> "_Repeats | None":
+        """None if too few values repeat, beyond the `units` that are known already, to show anything."""
+        # A unit that is known already counts as one row, and a value that is left with one row shows nothing.
+        codes = codes.copy()
+        if units is not None:
+            codes[pd.Index(units).duplicated()] = -1
+        sizes = np.bincount(codes + 1)
+        codes[sizes[codes + 1] < 2] = -1
+        sizes = sizes[1:][sizes[1:] > 1]
+        n_repeats = int((sizes - 1).sum())
+        if len(sizes) < _FEWEST_UNITS or n_repeats < _LEAST_REPEATS * len(y):
+            return None
+
+        pairs = Agreement.of(codes)
+        within, between = pairs.differing(y)
+        shares = np.bincount(y[codes >= 0]) / np.count_nonzero(codes >= 0)
+        by_chance = 1 - shares @ shares
+        if by_chance * n_repeats < _FEWEST_UNITS:
+            return None
+        return cls(pairs, within, between, by_chance, bool(np.median(sizes) <= _FEW_ROWS))
+
+    @property
+    def neighbours_agree(self) -> bool:
+        """So they do for a measurement that settles the label, or a code that only one class has."""
+        return self.between < self.by_chance / 2
+
+    def differ_less(self, share: float) -> bool:
+        """Whether labels differ within a value less than this share as often as between values."""
+        return self.within < share * self.between
+
 
 def _link_by(name: str, schema: Schema, table: Table, y: Ints, units: Ints | None) -> Link | None:
     """The link that this column makes, beyond the `units` that are known already.
 
-    A column names a unit if rows of one value agree in their label, though rows of neighbouring values do not. A
-    measurement that settles the label, or a code that only one class has, fails the second test.
+    A column names a unit if rows of one value agree in their label, though rows of neighbouring values do not. Where
+    that is less clear, some feature must bear it out.
     """
-    codes = _without_usual(_codes_in_order(column_of(table, name)), y)
-    # A unit that is known already counts as one row, and a value that is left with one row shows nothing.
-    telling_codes = codes.copy()
-    if units is not None:
-        telling_codes[pd.Index(units).duplicated()] = -1
-    sizes = np.bincount(telling_codes + 1)
-    telling_codes[sizes[telling_codes + 1] < 2] = -1
-    sizes = sizes[1:][sizes[1:] > 1]
-    n_repeats = int((sizes - 1).sum())
-    if len(sizes) < _FEWEST_UNITS or n_repeats < _LEAST_REPEATS * len(y):
+    cells = column_of(table, name)
+    codes = _without_usual(_codes_in_order(cells), y)
+    repeats = _Repeats.of(codes, y, units)
+    if repeats is None:
         return None
 
-    pairs = Agreement.of(telling_codes)
-    within, between = pairs.differing(y)
-    shares = np.bincount(y[telling_codes >= 0]) / np.count_nonzero(telling_codes >= 0)
-    by_chance = 1 - shares @ shares
-    neighbours_agree = between < by_chance / 2
-    has_little_evidence = between * n_repeats < _FEWEST_UNITS
-    if neighbours_agree or has_little_evidence or within >= _SELDOM * between:
-        return None
-
-    never_differs = within < _NEVER * between
-    if never_differs and np.median(sizes) <= _FEW_ROWS:
-        return Link([name], _numbered(codes), are_copies=False, share_an_outcome=True)
-    column = schema.by_name.get(name)
-    is_read_by_level = isinstance(column, CategoryColumn) and bool(column.levels)
-    may_name_a_unit = column is None or (never_differs and not is_read_by_level)
-    if may_name_a_unit and _marks_a_feature(name, pairs, schema, table):
-        return Link([name], _numbered(codes), are_copies=False, share_an_outcome=never_differs)
+    if repeats.neighbours_agree:
+        # Units that were numbered in a file that is sorted by label agree with their neighbours too.
+        is_numbering = repeats.has_few_rows and pd.Index(codes).is_monotonic_increasing
+        may_name_a_unit = is_numbering and repeats.within < _NEVER * repeats.by_chance
+        shares_an_outcome = True
+    else:
+        shares_an_outcome = repeats.differ_less(_NEVER)
+        if shares_an_outcome and repeats.has_few_rows:
+            return Link([name], _numbered(codes), are_copies=False, share_an_outcome=True)
+        # A feature may be a code with a real effect, so it needs more agreement than an ignored column does.
+        may_name_a_unit = repeats.differ_less(_HARDLY if name in schema.by_name else _SELDOM)
+    if may_name_a_unit and _marks_a_feature(name, repeats.pairs, schema, table):
+        return Link([name], _numbered(codes), are_copies=False, share_an_outcome=shares_an_outcome)
     return None
+
+
+def _link_by_several(names: Sequence[str], table: Table, y: Ints, units: Ints | None) -> Link | None:
+    """The link that these columns make together, if rows that are equal in all of them share their label."""
+    codes = np.zeros(len(y), np.int64)
+    for name in names:
+        in_order = _codes_in_order(column_of(table, name)) + 1
+        codes = np.unique(codes * (in_order.max() + 1) + in_order, return_inverse=True)[1]
+    codes = _without_usual(codes, y)
+    repeats = _Repeats.of(codes, y, units)
+    if repeats is None or repeats.neighbours_agree or not repeats.differ_less(_NEVER):
+        return None
+    return Link(list(names), _numbered(codes), are_copies=False, share_an_outcome=True)
 
 
 def _marks_a_feature(name: str, pairs: Agreement, schema: Schema, table: Table) -> bool:
@@ -225,12 +279,12 @@ def _in_words(link: Link, data: Dataset, schema: Schema) -> str:
     n_rows = len(data.y)
     n_units = _count(link.codes)
     if not link.are_copies:
-        (name,) = link.columns
         note = (
-            f"Rows with the same {name!r} share their label, as the lines of one order do. So the {n_rows:,} rows "
-            f"count as {n_units:,}, each of which was kept on one side of every fold."
+            f"Rows with the same {listed(link.columns)} share their label, as the lines of one order do. "
+            f"So the {n_rows:,} rows count as {n_units:,}, each of which was kept on one side of every fold."
         )
-        if isinstance(schema.by_name.get(name), CategoryColumn):
+        name = link.columns[0]
+        if len(link.columns) == 1 and isinstance(schema.by_name.get(name), CategoryColumn):
             note += " If new rows will have these very values, pass " + column_type(name, "category") + "."
             warned([note])
         return note

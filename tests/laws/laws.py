@@ -116,6 +116,11 @@ def miss_of(limit, share):
 
 
 @law
+def no_trial_fails(fitted):
+    assert "FAIL" not in {trial.state.name for trial in fitted.search.study_.trials}
+
+
+@law
 def a_saved_model_one_row_and_the_command_line_decide_alike(fitted):
     X, loaded = fitted.new.X, costopt.load("model", fitted.trusted)
     assert (loaded.predict(X) == fitted.decisions).all()

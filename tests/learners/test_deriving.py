@@ -321,3 +321,22 @@ def test_the_gain_is_charged_for_luck_and_the_estimate_credited_for_fuller_table
     winner, first = (complete.outcome.cv_cost for complete in ranked)
     gain = gain_of(validation, ranked, blend, ranked[0].decisions, 0.05, 2).per_row.value
     assert gain == pytest.approx(first - winner - (0.05 - 0.01))
+
+
+@pytest.mark.parametrize("names_tell", [False, True])
+def test_words_that_few_rows_have_are_kept_only_if_such_words_tell(names_tell):
+    random = np.random.default_rng(0)
+    names = np.array(["".join(random.choice(list("bdfgklmnprstaeiou"), 9)) for _ in range(300)])
+    writer, is_angry = np.tile(np.arange(300), 4), random.random(1200) < 0.3
+    notes = np.char.add(np.where(is_angry, "refund now for ", "thanks again from "), names[writer])
+    risk = np.where(is_angry, 0.5, 0.05) + 0.45 * names_tell * (writer % 2)
+    labels = np.where(random.random(1200) < risk, "bad", "good")
+    fold = CostObjective(pd.DataFrame({"note": notes}), labels, COSTS).setup.trainer.fold(FitRequest({}, None))
+    (words,) = fold.features.encoder.steps
+    assert "refund" in words.terms
+    assert (names[0] in words.terms) == names_tell
+
+
+def test_codes_are_rated_under_time_though_the_first_period_has_no_past():
+    search = quick(n_trials=1, time="day", search_space=DERIVED).fit(X.assign(day=np.arange(len(X))), y)
+    assert "codes" in set(search.derived_.kind)

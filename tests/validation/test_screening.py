@@ -84,3 +84,12 @@ def test_a_few_seconds_between_two_timestamps_are_seen_on_later_rows():
     later, is_quick = rows(10**8, 2 * 10**8)
     risks = search.predict_proba(later)[:, 0]
     assert risks[is_quick].min() > risks[~is_quick].max()
+
+
+def test_one_word_that_settles_the_label_is_named_as_a_leak():
+    random = np.random.default_rng(0)
+    labels = random.choice(["good", "bad"], 600)
+    filler = [" ".join(random.choice(["call", "bill", "card", "fee", "sent", "paid", "due", "new"], 6)) for _ in labels]
+    table = pd.DataFrame({"note": filler + pd.Series(np.where(labels == "bad", " collections", " closed"))})
+    with pytest.warns(UserWarning, match="'note' gives the label away"):
+        CostObjective(table, labels, COSTS)

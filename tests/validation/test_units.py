@@ -89,3 +89,46 @@ def test_units_that_are_in_every_period_are_each_held_out_in_one():
 def test_a_value_needs_two_groups_and_two_outcomes():
     units = Units(groups=np.array([0, 0, 1, 2, 3, 4]), outcomes=np.array([0, 1, 2, 2, 3, 4]))
     assert units.per_code(np.array([0, 0, 1, 1, 2, 2]), 3).tolist() == [1, 1, 2]
+
+
+def visits(n_visits, n_people=600):
+    """Each person's traits and label on every visit, with a pulse that varies."""
+    random, person = np.random.default_rng(1), np.repeat(np.arange(n_people), n_visits)
+    traits = {name: random.integers(60, size=n_people)[person] for name in ("age", "height", "district")}
+    table = pd.DataFrame(traits).assign(pulse=random.integers(70, size=len(person)))
+    return table, y[person], person
+
+
+def test_columns_that_together_name_a_person_make_a_unit():
+    table, labels, person = visits(4)
+    setup = setup_of(table, labels)
+    assert_kept_apart(setup.validation, person)
+    assert "'pulse'" not in setup.notes[0]
+
+
+def test_lines_that_differ_only_in_their_number_are_a_unit():
+    table = X.iloc[ORDER].assign(line=np.tile([1, 2, 3], 600))
+    assert_kept_apart(setup_of(table, y[ORDER]).validation, ORDER)
+
+
+def test_independent_columns_that_settle_the_label_are_no_unit():
+    table = pd.DataFrame(np.random.default_rng(2).integers(7, size=(2000, 3)), columns=list("abc")).assign(
+        d=range(2000)
+    )
+    labels = np.where((table.a + table.b + table.c) % 3 == 0, "bad", "good")
+    assert setup_of(table.assign(d=np.sqrt(table.d)), labels).validation.data.groups is None
+
+
+@pytest.mark.parametrize("n_visits, share_flipped", [(6, 0.04), (20, 0)])
+def test_an_id_that_goes_with_a_trait_names_a_unit_despite_slips_or_many_rows(n_visits, share_flipped):
+    table, labels, person = visits(n_visits, 200)
+    labels = np.where(np.random.default_rng(3).random(len(labels)) < share_flipped, "bad", labels)
+    table = table[["age", "pulse"]].assign(id=np.char.add("p", NAMES[person].astype(str)))
+    assert_kept_apart(setup_of(table, labels).validation, person)
+
+
+def test_units_that_were_numbered_in_a_file_sorted_by_label_are_found_and_their_number_is_left_out():
+    table, _, person = visits(4)
+    setup = setup_of(table[["age", "pulse"]].assign(claim=1000 + person), np.sort(y)[person])
+    assert_kept_apart(setup.validation, person)
+    assert "claim" not in setup.schema.required

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, take
 from costopt.data.units import Units
+from costopt.validation.probe import Probe
 from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split
 
@@ -32,6 +33,13 @@ class TrainingRows:
     @property
     def units(self) -> Units:
         return self.validation.data.units.rows(self.places)
+
+    def probe(self) -> Probe:
+        """A probe of these rows alone. It needs only their labels and their units."""
+        data = self.validation.data
+        groups = take(data.groups, self.places)
+        outcomes = take(data.outcomes, self.places)
+        return Probe(replace(data, y=self.y, groups=groups, outcomes=outcomes))
 
     def rows(self, rows: Ints, multiples: Any = 1) -> "TrainingRows":
         weights = self.weights[rows] * multiples

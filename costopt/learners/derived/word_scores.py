@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy import sparse
 
 from costopt._base.arrays import Floats, Ints, Mask
@@ -12,6 +13,7 @@ from costopt.data.features.derived import Words
 from costopt.data.features.notes import Notes
 from costopt.data.units import FEWEST_UNITS
 from costopt.learners.derived.training_rows import TrainingRows
+from costopt.validation.probe import EARNS
 from costopt.validation.sampling import sample_by_class
 
 PIECE_SIZES = (3, 4)
@@ -20,6 +22,7 @@ _MOST_LETTERS_FOR_PIECES = 3_000_000
 # They bound the size of a model.
 _MOST_TERMS = 50_000
 _MOST_WEIGHTS = 500_000
+_UNITS_OF_A_COMMON_WORD = 10  # Few customers write so many notes.
 _MOST_TERMS_IN_A_FIT = 2_000_000  # Counted once for each row that has them. Beyond that, a fit gets a sample of rows.
 # Each class gets two scores: a steady one from the common terms, and one that trusts rare terms too. These are their C.
 _STEADY = 0.1
@@ -32,16 +35,20 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
     terms = notes.terms(FOLDED, piece_sizes)
     counts = notes.counts(FOLDED, is_damped=True)
 
-    n_units = terms.of_items.sign().T @ rows.units.per_cell(counts)
+    units_by_item = rows.units.per_cell(counts)
+    n_units = terms.of_items.sign().T @ units_by_item
     most = min(_MOST_TERMS, _MOST_WEIGHTS // (2 * len(_scored_classes(rows))))
-    shared = np.flatnonzero(n_units >= FEWEST_UNITS)
+    is_pair = pc.match_substring(terms.names, " ").to_numpy(zero_copy_only=False)
+    is_word = terms.of_items @ is_pair.astype(np.float32) == 0
+    is_rare_word = is_word & (units_by_item >= FEWEST_UNITS) & (units_by_item < _UNITS_OF_A_COMMON_WORD)
+    shared = np.flatnonzero(n_units >= _fewest_units(counts[:, is_rare_word], rows))
     kept = np.sort(shared[np.argsort(-n_units[shared], kind="stable")[:most]])
     idf = 1 + np.log((1 + len(rows.y)) / (1 + np.minimum(n_units[kept], len(rows.y))))
     scaled = _tf_idf(counts @ terms.of_items[:, kept].tocsr(), idf)
     del counts
 
     names = terms.names.take(kept).to_pylist()
-    is_pair = np.array([" " in name for name in names], bool)
+    is_pair = is_pair[kept]
 
     def weights_from(known: Ints) -> Floats:
         # Pairs are many and mostly noise, so the steady scores do without them.
@@ -57,6 +64,17 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
         names = ["_"]
         weights = np.zeros((1, weights.shape[1]))
     return Words(column, names, weights.round(6), FOLDED.name, piece_sizes, is_damped=True), cross_fitted
+
+
+def _fewest_units(rare_words: Any, rows: TrainingRows) -> int:
+    """How many units must have a term for it to be kept. `rare_words` has each row's counts of those that few have.
+
+    A rare word may be the name of a customer who wrote twice. So rare words are kept only if, as a kind, they tell.
+    """
+    probe = rows.probe()
+    if rare_words.nnz and probe.earnings(rare_words[probe.rows].sign()) >= EARNS:
+        return FEWEST_UNITS
+    return _UNITS_OF_A_COMMON_WORD
 
 
 def _tf_idf(counts: Any, idf: Floats) -> Any:
