@@ -181,18 +181,15 @@ class Sample:
     def auc(self, position: int) -> float:
         """The chance that a row of this class is given a higher probability of it than another row. Ties count half.
 
-        It is NaN unless there are rows of both sorts. scikit-learn's `roc_auc_score` gives the same figure, but takes
-        several times as long.
+        It is NaN unless there are rows of both sorts.
         """
-        _, ranks = np.unique(self.proba[:, position], return_inverse=True)
-        weights = 1.0 if self.weights is None else self.weights
-        hits_by_rank = np.bincount(ranks, weights * (self.y == position))
-        others_by_rank = np.bincount(ranks, weights * (self.y != position))
-        n_pairs = hits_by_rank.sum() * others_by_rank.sum()
-        if n_pairs == 0:
+        from sklearn.metrics import roc_auc_score  # A loaded model that only predicts need not wait for this import.
+
+        is_in_class = self.y == position
+        has_weight = slice(None) if self.weights is None else self.weights > 0
+        if len(np.unique(is_in_class[has_weight])) < 2:
             return np.nan
-        others_below = np.cumsum(others_by_rank) - others_by_rank / 2
-        return float(hits_by_rank @ others_below / n_pairs)
+        return float(roc_auc_score(is_in_class, self.proba[:, position], sample_weight=self.weights))
 
     @cached_property
     def unavoidable(self) -> Floats:

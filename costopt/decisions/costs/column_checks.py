@@ -37,7 +37,7 @@ def _refuse_if_known_with_the_label(name: Any, values: Floats, y: Ints, classes:
         # Only some of the other rows may have an amount. This class then lacks nearly all that it should have had.
         n_expected = (1 - share_in_others) * len(class_values)
         n_seen = np.count_nonzero(class_values != usual_value)
-        are_amounts = len(np.unique(other_values)) > _FEWEST_ROWS
+        are_amounts = len(np.unique(other_values)) > 2  # Two values may be a flag that rules the class out.
         lacks_amounts = are_amounts and n_expected >= _FEWEST_ROWS and n_seen <= 0.02 * n_expected
         if separates_them or lacks_amounts:
             raise ValueError(
