@@ -34,3 +34,17 @@ def blurred(value: float, spread: float) -> float:
         return float(f"{value:.3g}")
     decimals = 1 - int(np.floor(np.log10(spread)))
     return round(float(value), decimals)
+
+
+def blurred_range(lowest: float, highest: float) -> tuple[float, float]:
+    """A column's range, widened by up to a hundredth so that neither end is anybody's own value."""
+    spread = highest - lowest
+    return -_rounded_up(-lowest, spread), _rounded_up(highest, spread)
+
+
+def _rounded_up(value: float, spread: float) -> float:
+    size = min(abs(value), spread)
+    if not size:
+        return float(value)
+    step = 10 ** (np.floor(np.log10(size)) - 2)
+    return float((np.floor(value / step) + 1) * step)

@@ -19,7 +19,7 @@ from costopt.data.schema.column_types import DateColumn, NumberColumn, Quantity
 from costopt.data.schema.dates import ISO, zone_named
 from costopt.data.schema.type_inference import Inference, Stated
 
-TIME = Advice("time", "--time-order")
+TIME = Advice("time", "--time")
 LABEL_DELAY = Advice("label_delay", "--label-delay")
 # Ages are measured between these quantiles, so that one stray date cannot fade all the other rows away.
 _SPAN = (0.01, 0.99)

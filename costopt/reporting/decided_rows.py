@@ -326,7 +326,9 @@ def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = N
         return name_in_training
     if time is not None and time is not False:
         return time
-    if every is not None:
+    # If the model's own time has gone from the rows, that is for the monitor to tell of.
+    is_time_absent = time is None and bool(name_in_training)
+    if every is not None and not is_time_absent:
         raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
     return None
 

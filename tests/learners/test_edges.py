@@ -7,6 +7,8 @@ from scipy import sparse
 from support import COSTS, onnx_proba, quick
 
 from costopt import CostObjective
+from costopt._base.privacy import blurred_range
+from costopt.data.features.derived import Arithmetic
 from costopt.learners.boosters.cuts import FAR, at_cuts, cuts_for
 from costopt.learners.trainer import FitRequest
 
@@ -76,3 +78,21 @@ def test_a_fold_knows_only_the_levels_that_two_of_its_own_rows_have():
     objective = CostObjective(pd.DataFrame({"shop": shops}), np.resize(["bad", "good"], 62), COSTS, cv=folds)
     assert objective.setup.schema.columns[0].coded == ("a", "b", "(rare)")
     assert objective.setup.trainer.fold(FitRequest({}, 0)).held.cut()[:, 0].tolist() == [0, 2]
+
+
+def test_the_last_bin_of_a_date_has_the_latest_twentieth_of_the_rows():
+    values = np.arange(2000, dtype=np.float32)[:, None]
+    as_number, as_date = (cuts_for(values, np.zeros(2000, int), 64, {}, (), dates) for dates in ((), (0,)))
+    assert as_number[as_number < FAR].max() > 1990
+    assert 1860 < as_date[as_date < FAR].max() <= 1900
+
+
+def test_arithmetic_takes_a_value_beyond_training_as_that_end_of_its_range():
+    ranges = np.array([[1.0, 2.0]]), np.array([[10.0, 20.0]])
+    ratio = Arithmetic(np.array([0]), np.array([1]), np.array([0]), np.array([[5.0, 5.0]]), *ranges)
+    rows = np.array([[500, 4], [3, 0], [np.nan, 4]])
+    np.testing.assert_array_equal(ratio(rows, {})[:, 0], [2.5, 1.5, np.nan])
+
+
+def test_a_range_is_widened_to_round_numbers():
+    assert blurred_range(20_013.57, 59_871.2) == pytest.approx((20_000, 59_900))

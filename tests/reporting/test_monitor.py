@@ -452,3 +452,52 @@ def test_the_manuals_payments_call_for_action_by_the_end_of_october():
     for end, late, verdict in (("2025-08", "2025-07-18", "ok"), ("2025-11", "2025-10-18", "act")):
         since = rows[~past & (rows.paid < end)]
         assert costopt.monitor(search, since, outcome[since.index].where(since.paid < late)).verdict == verdict
+
+
+def has_cost_alert(found):
+    return found.verdict == "act" and "cost" in set(found.alerts.kind)
+
+
+def test_a_few_days_of_lost_outcomes_do_not_silence_the_later_ones():
+    rows, outcomes = DEARER
+    is_lost = rows.paid.between("2025-07-05", "2025-07-07")
+    assert has_cost_alert(costopt.monitor(model(), rows, outcomes.mask(is_lost), time="paid"))
+
+
+def test_outcomes_that_are_lacking_for_a_reason_that_the_model_sees_are_judged():
+    rows, outcomes = DEARER
+    assert has_cost_alert(costopt.monitor(model(), rows, outcomes.where(rows.score < 630)))
+
+
+def test_rows_of_which_only_the_bad_outcomes_are_heard_raise_no_alarm():
+    rows, outcomes = payments(6000, 3)
+    is_heard = (model().predict(rows) == "bad") | (outcomes == "bad")
+    found = costopt.monitor(model(), rows, outcomes.where(is_heard))
+    assert found.verdict == "ok" and not found.periods.judged.any()
+
+
+def test_a_flipped_column_that_looks_as_before_is_not_met_with_recalibrating():
+    rows, outcomes = payments(3000, 4)
+    message = costopt.monitor(model(), rows.assign(score=1200 - rows.score), outcomes).alerts.message[0]
+    assert "Check that the columns" in message and "Recalibrating" not in message
+
+
+def test_outcomes_of_one_class_are_not_met_with_recalibrating():
+    messages = " ".join(costopt.monitor(model(), NEW, ["good"] * len(NEW)).alerts.message)
+    assert "Check that the columns and the outcomes" in messages and "Recalibrating" not in messages
+
+
+def test_a_fault_of_every_weekend_is_not_over_on_a_thursday():
+    rows = payments(4000, 5, "2025-07-01", 31)[0]
+    found = costopt.monitor(model(), rows.assign(score=rows.score.mask(rows.paid.dt.day_of_week >= 5)), time="paid")
+    assert (found.verdict, found.alerts.kind[0], found.alerts.column[0]) == ("act", "empty", "score")
+
+
+def test_the_summary_quotes_a_period_that_has_enough_outcomes():
+    rows = NEW.assign(paid=NEW.paid.mask(NEW.index == 0, pd.Timestamp("2025-09-15")))
+    assert "By 1,499 outcomes" in costopt.monitor(model(), rows, LATER, time="paid", every="M").summary
+
+
+def test_an_absent_time_is_an_alert_whatever_every_is():
+    in_time = model(time="paid", ignore=None)
+    assert costopt.monitor(in_time, NEW.drop(columns="paid"), every="W").alerts.kind[0] == "absent"

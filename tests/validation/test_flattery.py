@@ -74,8 +74,9 @@ def test_the_cost_that_a_column_leaves_by_hand():
     assert probe.cost_left(cells[probe.balanced_rows].astype(int)) == pytest.approx(0.2)
 
 
-def test_a_cost_that_only_some_rows_of_one_class_have_is_refused():
-    recovered = X.amount * (y == "good") * (X.index % 5 == 0)
+@pytest.mark.parametrize("amounts", [X.amount, 200 * (1 + X.index % 3)], ids=["any", "fixed sums"])
+def test_a_cost_that_only_some_rows_of_one_class_have_is_refused(amounts):
+    recovered = amounts * (y == "good") * (X.index % 5 == 0)
     with pytest.raises(ValueError, match="'recovered'.*known only with the label"):
         tiny(CostMatrix.binary("bad", fn=5, fp="recovered")).fit(X.assign(recovered=recovered), y)
 

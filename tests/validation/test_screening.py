@@ -6,6 +6,7 @@ import pytest
 from support import COSTS, loans, quick
 
 from costopt import CostObjective
+from costopt.data.schema.schema import Schema
 
 X, y = loans(1500)
 RANDOM = np.random.default_rng(0)
@@ -93,3 +94,9 @@ def test_one_word_that_settles_the_label_is_named_as_a_leak():
     table = pd.DataFrame({"note": filler + pd.Series(np.where(labels == "bad", " collections", " closed"))})
     with pytest.warns(UserWarning, match="'note' gives the label away"):
         CostObjective(table, labels, COSTS)
+
+
+def test_an_area_with_its_unit_is_a_number():
+    areas = [f"{value:.1f} m²".replace(".", ",") for value in np.linspace(20, 160, 200)]
+    column = Schema.fit(pd.DataFrame({"area": areas})).columns[0]
+    assert column.floats(pd.Series(["85,3 m²"])).tolist() == [85.3]

@@ -211,12 +211,15 @@ def _codes_in(values: Any, columns: Ints) -> Any:
 class Arithmetic(_OfPairs):
     """The ratio, difference or product of two numbers. `operator` says which, by position in `OPERATORS`.
 
-    `medians` has a row for each derived column, with the median of its left and of its right column.
+    `medians` has a row for each derived column, with the median of its left and of its right column. `lows` and
+    `highs` have the same shape. A value beyond them counts as that end of training's range.
     """
 
     kind = "arithmetic"
     operator: Ints
     medians: Floats
+    lows: Floats | None = None
+    highs: Floats | None = None
 
     def usual(self, column: int) -> float:
         is_this_column = np.column_stack([self.left, self.right]) == column
@@ -227,12 +230,19 @@ class Arithmetic(_OfPairs):
         return [f"{columns[left]} {OPERATORS[operator]} {columns[right]}" for left, operator, right in formulas]
 
     def __call__(self, values: Any, cells: Cells) -> Any:
-        left = values[:, self.left].astype(float)
-        right = values[:, self.right].astype(float)
+        left = self._within_range(values[:, self.left].astype(float), side=0)
+        right = self._within_range(values[:, self.right].astype(float), side=1)
         is_ratio = self.operator == OPERATORS.index("/")
         is_difference = self.operator == OPERATORS.index("-")
         results = np.where(is_ratio, left / right, np.where(is_difference, left - right, left * right))
         return np.where(abs(results) <= _LARGEST, results, np.nan)
+
+    def _within_range(self, inputs: Any, side: int) -> Any:
+        if self.lows is None or self.highs is None:
+            return inputs
+        lows = self.lows[:, side]
+        highs = self.highs[:, side]
+        return np.where(inputs <= lows, lows, np.where(highs <= inputs, highs, inputs))
 
 
 @dataclass(frozen=True, eq=False)

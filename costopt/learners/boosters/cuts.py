@@ -14,11 +14,18 @@ from costopt._base.arrays import Floats, Ints
 
 FAR = np.float32(1e37)  # A cut at each end that no value passes.
 MOST_ROWS = 20_000  # They give each of 256 bins enough rows to place its cut.
+# Every later row falls in a date's last bin, so that bin has at least this share of the rows, and not a few by chance.
+_LATEST_SHARE = 0.05
 _TAIL_SHARES = 0.5 ** np.arange(1, 4)  # Of a bin. The first and the last bin are cut again at these.
 
 
 def cuts_for(
-    values: Floats, y: Ints, max_bin: int, levels: Mapping[int, Sequence[str]], hidden: Collection[int]
+    values: Floats,
+    y: Ints,
+    max_bin: int,
+    levels: Mapping[int, Sequence[str]],
+    hidden: Collection[int],
+    dates: Collection[int] = (),
 ) -> Floats:
     """A matrix in which each column holds that column's cuts, in order, and then gaps.
 
@@ -33,6 +40,8 @@ def cuts_for(
             cuts[0, position] = 0
         else:
             inner = _inner_cuts(column, weights, max(max_bin - 2, 1))
+            if position in dates and len(inner):
+                inner = inner[inner <= np.nanquantile(column, 1 - _LATEST_SHARE)]
             in_order = [-FAR, *inner, FAR][:max_bin]
             cuts[: len(in_order), position] = in_order
     return cuts

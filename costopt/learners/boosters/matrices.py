@@ -9,6 +9,7 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats, Ints
+from costopt.data.schema.column_types import DateColumn
 from costopt.learners.boosters.cuts import MOST_ROWS, cuts_for, with_far_rows
 from costopt.learners.folds import Fold, MatrixRows
 from costopt.validation.sampling import sample_by_class
@@ -55,7 +56,8 @@ def cuts_of(fold: Fold, y: Ints, max_bin: int, hidden: tuple[int, ...]) -> Float
     encoder = fold.features.encoder
     if encoder.is_sparse:
         return with_far_rows(fold.train.cut())
-    return cuts_for(values, y[sampled], max_bin, encoder.levels, hidden)
+    dates = [position for position, column in enumerate(encoder.columns) if isinstance(column, DateColumn)]
+    return cuts_for(values, y[sampled], max_bin, encoder.levels, hidden, dates)
 
 
 @contextmanager

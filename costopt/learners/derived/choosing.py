@@ -9,7 +9,7 @@ import numpy as np
 import xgboost as xgb
 
 from costopt._base.arrays import Floats
-from costopt._base.privacy import blurred
+from costopt._base.privacy import blurred, blurred_range
 from costopt.data.features.derived import OPERATORS, Arithmetic, Codes, Directions, Step, Words
 from costopt.data.features.encoding import Encoder, Reading, hiding
 from costopt.data.schema.column_types import DateColumn, NumberColumn
@@ -147,9 +147,13 @@ def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
     """Every operator, on every pair of these columns."""
     sums = [(*pair, operator) for pair in combinations(numbers, 2) for operator in range(len(OPERATORS))]
     left, right, operator = np.array(sums, int).reshape(-1, 3).T
-    usual = np.zeros(values.shape[1])
-    usual[list(numbers)] = [usual_value(values[:, position].astype(float)) for position in numbers]
-    return Arithmetic(left, right, operator, np.column_stack([usual[left], usual[right]]))
+    usual, lows, highs = np.zeros((3, values.shape[1]))
+    for position in numbers:
+        column = values[:, position].astype(float)
+        usual[position] = usual_value(column)
+        lows[position], highs[position] = blurred_range(np.nanmin(column), np.nanmax(column))
+    pairs = np.column_stack([left, right])
+    return Arithmetic(left, right, operator, usual[pairs], lows[pairs], highs[pairs])
 
 
 def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Directions:

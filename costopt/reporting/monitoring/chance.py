@@ -99,7 +99,8 @@ class Check:
             clearest = slice(int(starts[window]), int(stops[window]))
             evidence = self._evidence(clearest, int(side))
             start, stop = _best_run(np.where(is_free, evidence, -np.inf), clearest)
-            is_current = bool(evidence[stop:].sum() > -_MENDED)
+            # A fault of every weekend is not over on a Thursday: it has come back from such lulls before.
+            is_current = bool(-evidence[stop:].sum() < _MENDED + _deepest_lull(evidence[start:stop]))
             if is_current and is_free[stop:].all():
                 stop = n_blocks
             yield Episode(slice(int(self.blocks.edges[start]), int(self.blocks.edges[stop])), int(side), is_current)
@@ -175,6 +176,12 @@ def _best_run(evidence: Floats, window: slice) -> tuple[int, int]:
     n_before = int(np.cumsum(evidence[peak::-1]).argmax())
     n_after = int(np.cumsum(evidence[peak:]).argmax())
     return peak - n_before, peak + n_after + 1
+
+
+def _deepest_lull(evidence: Floats) -> float:
+    """The most evidence against a change that any run of these blocks gives."""
+    running = np.cumsum(evidence)
+    return float((np.maximum.accumulate(running) - running).max())
 
 
 def grain_of(weights: Floats, unit_size: float) -> float:

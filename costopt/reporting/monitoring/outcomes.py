@@ -17,7 +17,12 @@ from costopt.reporting.monitoring.tally import Watched
 from costopt.reporting.savings import Saving
 
 _REGRET = 0  # The first side is the cost of mistakes, and each class's rows follow.
-_NEW_STUDY = "Run a new study that includes these rows, and promote it if compare finds it cheaper on later ones."
+_NEW_STUDY = (
+    "Check that the columns and the outcomes still mean what they did. "
+    "Run a new study that includes these rows if so, and promote it if compare finds it cheaper on later ones."
+)
+# A slope that falls below this share of itself says that the ranking is lost, and not that the classes' mix has moved.
+_LEAST_SLOPE_KEPT = 0.6
 
 
 def outcome_alerts(
@@ -49,6 +54,8 @@ def outcome_alerts(
         gain = _gain_of_recalibrating(model, rows[episode.rows], are_all_actions)
         saved = 0.0 if gain is None else gain.value
         harm = max(rise, saved) / usual
+        if np.ptp(rows.sample.y[episode.rows]) == 0:  # The other outcomes may have stopped coming in.
+            harm = max(harm, HARM_TO_LOOK)
 
         kind = "outcomes"
         sentences = []
@@ -80,10 +87,14 @@ def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bo
     is_even = np.arange(len(rows)) % 2 == 0
     for is_decided in (is_even, ~is_even):
         half = rows.sample.rows(is_decided)
+        if len(np.unique(half.y)) < 2:
+            return None
         try:
             renewed = recalibrated(replace(model, profile=None), rows.sample.rows(~is_decided))
         except ValueError:
             return None  # It is refused, as it is for MetaCost.
+        if renewed.decider.calibration.slope < _LEAST_SLOPE_KEPT * model.decider.calibration.slope:
+            return None  # A broken column can do that too, and then a flattened model would outlast the fault.
         margins = (np.log(half.proba.clip(1e-300)) - model.decider.calibration.bias) / model.decider.calibration.slope
         proba = renewed.decider.calibration.proba(margins)
         decisions[is_decided] = renewed.decider.decide(margins, proba, half.costs, half.context)

@@ -18,6 +18,7 @@ from costopt.reporting.monitoring.settling import Settled
 from costopt.reporting.monitoring.tally import Totals
 from costopt.reporting.savings import Saving
 
+_FEWEST_TO_QUOTE = 30  # The cost of fewer outcomes says nothing, so the summary quotes an earlier period's.
 _COSTS = ["cost", "cost_low", "cost_high", "estimate", "baseline_cost"]
 _NO_RECORD = (
     "This model is from an earlier costopt, and has no record of its training. So only empty columns, limits and "
@@ -179,7 +180,8 @@ def _of_outcomes(model: ModelParts, periods: pd.DataFrame, spans: list[str], out
     """The summary's sentences on what the outcomes show, and on what they cannot."""
     sentences = []
     if periods.judged.any():
-        position = np.flatnonzero(periods.judged)[-1]
+        enough = min(_FEWEST_TO_QUOTE, periods.judged.max())
+        position = np.flatnonzero(periods.judged >= enough)[-1]
         latest = periods.iloc[position]
         cost = _cost_in(latest)
         others = {"estimated": latest.estimate, "with no model": latest.baseline_cost}

@@ -11,6 +11,7 @@ from costopt.reporting.monitoring.tally import Watched
 
 _KOLMOGOROV = 1.63  # Chance passes it one time in a hundred.
 _CLEAR = 3.0  # Standard errors.
+_MODEL_ERROR = 1.5  # A model may well expect a third too few of a rare class.
 _HARDLY_ANY = 0.01  # An action whose rows have outcomes this much less often than another's is taken to get none.
 
 
@@ -30,8 +31,7 @@ def settled(sampled: Watched, with_outcomes: Watched) -> Settled:
     sampled = sampled[~np.isin(sampled.decisions, blind_actions)]
     until = settled_until(sampled.times, sampled.sample.y != UNKNOWN)
     with_outcomes = with_outcomes[(with_outcomes.times <= until) & ~np.isin(with_outcomes.decisions, blind_actions)]
-    waiting = sampled[(sampled.times <= until) & (sampled.sample.y == UNKNOWN)]
-    if len(with_outcomes) and len(waiting) and not _are_alike(with_outcomes, waiting):
+    if _wait_by_outcome(sampled[sampled.times <= until]):
         with_outcomes = with_outcomes[:0]
     return Settled(with_outcomes, blind_actions)
 
@@ -55,28 +55,60 @@ def settled_until(times: Floats, is_known: Mask) -> float:
         lead = np.cumsum(n_known - share * n_rows)
         if lead.max() < _KOLMOGOROV * np.sqrt(n_rows.sum() * share * (1 - share)):
             break
-        n_known = n_known[: lead.argmax() + 1]
-        n_rows = n_rows[: lead.argmax() + 1]
+        n_earlier = int(lead.argmax()) + 1
+        if _have_recovered(n_known, n_rows, n_earlier):
+            break
+        n_known = n_known[:n_earlier]
+        n_rows = n_rows[:n_earlier]
     if len(n_rows) == len(moments):
         return np.inf
     return float(moments[len(n_rows) - 1])
 
 
-def _are_alike(with_outcomes: Watched, waiting: Watched) -> bool:
-    """Whether the rows with an outcome are like those without, among the rows that got the same action."""
-    usual = int(waiting.sample.proba.sum(axis=0).argmax())
-    is_usual = with_outcomes.sample.y == usual
-    if not is_usual.any():
+def _have_recovered(n_known: Floats, n_rows: Ints, n_earlier: int) -> bool:
+    """Whether outcomes thin out after the first `n_earlier` moments only for a while, as when some days' were lost."""
+    share_before = n_known[:n_earlier].sum() / n_rows[:n_earlier].sum()
+    share_after = n_known[n_earlier:].sum() / n_rows[n_earlier:].sum()
+    rows_to_the_end = np.cumsum(n_rows[::-1])
+    n_latest = int(np.searchsorted(rows_to_the_end, n_rows[n_earlier:].sum() / 4)) + 1
+    latest_share = n_known[-n_latest:].sum() / n_rows[-n_latest:].sum()
+    return bool(latest_share > (share_before + share_after) / 2)
+
+
+def _wait_by_outcome(rows: Watched) -> bool:
+    """Whether a row's outcome decides if it is known yet, among all the rows or among those of one action.
+
+    Rows that wait for any other reason do no harm, since the known ones are judged by what was expected of just them.
+    """
+    usual_class = int(rows.sample.proba.sum(axis=0).argmax())
+    parts = [rows] + [rows[rows.decisions == action] for action in np.unique(rows.decisions)]
+    return any(_may_hide_a_difference(part, usual_class) for part in parts)
+
+
+def _may_hide_a_difference(rows: Watched, usual_class: int) -> bool:
+    """Whether the known outcomes differ from what was expected in a way that the waiting rows could make up for."""
+    is_known = rows.sample.y != UNKNOWN
+    if is_known.all() or not is_known.any():
         return False
-    decisions = np.concatenate([with_outcomes.decisions, waiting.decisions])
-    scores = np.concatenate([with_outcomes.sample.proba[:, usual], waiting.sample.proba[:, usual]])
-    scores -= (np.bincount(decisions, scores) / np.bincount(decisions).clip(1))[decisions]
-    known_scores = scores[: len(with_outcomes)]
-    waiting_scores = scores[len(with_outcomes) :]
-    gap = abs(waiting_scores.mean() - known_scores.mean())
-    if gap > _CLEAR * scores.std() * np.sqrt(1 / len(with_outcomes) + 1 / len(waiting)):
+    share = class_share(rows.sample.rows(is_known), usual_class)
+    if not share["differs"]:
         return False
-    # If only the unusual outcomes are early, the rows that wait are more like the usual ones than like all.
-    share = class_share(with_outcomes.sample, usual)
-    seems_a_rise = share["differs"] and share["observed"] < share["expected"]
-    return not (seems_a_rise and abs(waiting_scores.mean() - known_scores[is_usual].mean()) < gap)
+
+    # The early outcomes are those of which there are too many, and the late ones are the others.
+    chances = rows.sample.proba[:, usual_class]
+    is_late = rows.sample.y[is_known] == usual_class
+    if share["observed"] > share["expected"]:
+        chances = 1 - chances
+        is_late = ~is_late
+    n_too_many = abs(share["observed"] - share["expected"]) * is_known.sum()
+    n_early_expected = (1 - chances[~is_known]).sum()
+    if n_too_many > _MODEL_ERROR * n_early_expected + 2 * np.sqrt(n_early_expected):
+        return False
+    if not is_late.any():
+        return True
+
+    # If the waiting rows are late ones, they look more like the late ones that are known than like all of those.
+    waiting_chance = chances[~is_known].mean()
+    from_late = abs(waiting_chance - chances[is_known][is_late].mean())
+    from_all = abs(waiting_chance - chances[is_known].mean())
+    return bool(from_late < from_all)

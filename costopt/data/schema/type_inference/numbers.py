@@ -28,7 +28,7 @@ from costopt.data.schema.type_inference.training_column import TrainingColumn
 
 ZERO_PADDED = r"^0\d+$"
 _TOO_LONG_FOR_A_FLOAT = r"^-?\d{16,}$"
-_NUMBER_AND_WORD = r"^[-+]?\d[\d.,]* ?(?P<word>\pL{1,20})$"
+_NUMBER_AND_WORD = r"^[-+]?\d[\d.,]* ?(?P<word>\pL{1,20}[²³]?)$"
 _N_PROBES = 20  # So few cells spare most columns a search of all their text.
 
 
