@@ -1,7 +1,6 @@
 """Every option of a study, checked. `CostSearchCV` documents them."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -146,9 +145,8 @@ class Config:
     def _check_model(self) -> None:
         self._require(self.refit in REFITS, "refit", f"one of {listed(REFITS)}")
         self.n_bags = whole_number(self.n_bags, "n_bags")
-        self._refuse_unsavable_blend()
 
-    def _refuse_unsavable_blend(self) -> None:
+    def refuse_unsavable_blend(self, n_folds: int) -> None:
         """Refuse so many folds that the final model could have more members than a saved model may.
 
         Each blended trial and companion keeps a model for each fold, and one of all the rows. No bag is kept.
@@ -161,7 +159,6 @@ class Config:
         elif self.companions is not None:
             n_candidates += _N_AUTO_COMPANIONS
         most_folds = MAX_BOOSTERS // n_candidates - 1
-        n_folds = _stated_folds(self.cv)
         if n_folds > most_folds:
             raise ValueError(
                 f"cv has {n_folds:,} folds, and refit={self.refit!r} keeps a model for each, so the final model could "
@@ -206,14 +203,3 @@ class Config:
         if n_jobs > 0:
             return n_jobs
         return max(int(cpu_count()) + 1 + n_jobs, 1)
-
-
-def _stated_folds(cv: Any) -> int:
-    """How many folds `cv` has, or 0 if only the rows could tell."""
-    if isinstance(cv, Integral):
-        return int(cv)
-    if isinstance(cv, list | tuple):
-        return len(cv)
-    with suppress(AttributeError, TypeError, ValueError):
-        return int(cv.get_n_splits())
-    return 0

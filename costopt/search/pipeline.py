@@ -122,6 +122,7 @@ def prepare(users_rows: Dataset, config: Config, seed: int, whole_schema: Schema
 
     all_folds = draw_folds(all_rows, data, schema, config.cv, seed, thresholding)
     validation = _folds_to_run(all_folds, config)
+    config.refuse_unsavable_blend(len(validation.splits))
     notes_on_folds = _notes_on_folds(validation, schema, config)
 
     trainer = _trainer(validation, schema, preprocessor, config, seed)

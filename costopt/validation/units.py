@@ -131,7 +131,7 @@ class _Repeats(NamedTuple):
         pairs = Agreement.of(codes)
         within, between = pairs.differing(y)
         shares = np.bincount(y[codes >= 0]) / np.count_nonzero(codes >= 0)
-        by_chance = 1 - shares @ shares
+        by_chance = float(1 - shares @ shares)
         if by_chance * n_repeats < _FEWEST_UNITS:
             return None
         return cls(pairs, within, between, by_chance, bool(np.median(sizes) <= _FEW_ROWS))
@@ -176,7 +176,7 @@ def _link_by(name: str, schema: Schema, table: Table, y: Ints, units: Ints | Non
 
 def _link_by_several(names: Sequence[str], table: Table, y: Ints, units: Ints | None) -> Link | None:
     """The link that these columns make together, if rows that are equal in all of them share their label."""
-    codes = np.zeros(len(y), np.int64)
+    codes: Ints = np.zeros(len(y), np.int64)
     for name in names:
         in_order = _codes_in_order(column_of(table, name)) + 1
         codes = np.unique(codes * (in_order.max() + 1) + in_order, return_inverse=True)[1]

@@ -150,9 +150,10 @@ def test_what_only_the_last_rows_hold_is_in_the_schema(client):
     )
     table.loc[len(X) - 2 :, ["shop", "code", "price", "note"]] = ["twice", "A7", "ask", 3.0]
     names = [name for name in table if name != "outcome"]
+    every_cell = FEW_ROUNDS | EVERY_ROW | {"colsample_bynode": 1.0}  # Samples depend on which worker has which rows.
     with pytest.warns(UserWarning, match="'ask' counts as missing"):
         search = fit(
-            client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names, n_trials=1, search_space=FEW_ROUNDS
+            client, dd.from_pandas(table, npartitions=50), GRADE_COSTS, names, n_trials=1, search_space=every_cell
         )
     read = search.best_estimator_.input_schema_.by_name
     assert (read["shop"].levels, read["code"].levels) == (("new", "twice", "x", "y"), ("0", "1", "A7"))

@@ -30,6 +30,7 @@ DRIFTING, OUTCOMES = turning()
 WAYS = {
     "with gaps": (DRIFTING.assign(day=DRIFTING.day.mask(DRIFTING.index % 4 == 0)), ["day"]),
     "in the index": (DRIFTING.set_index("day"), None),
+    "in seconds since 1970": (DRIFTING.assign(day=DRIFTING.day.map(pd.Timestamp.timestamp)), ["day"]),
     "as the fifth date": (
         pd.DataFrame({name: days(RANDOM.integers(500, size=2000)) for name in "abcd"}).join(DRIFTING),
         [*"abcd", "day"],

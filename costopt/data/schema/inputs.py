@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -51,7 +52,7 @@ class Inputs:
         features = set(self.features)
         return [name for name in self.columns if name not in features]
 
-    @property
+    @cached_property
     def named(self) -> bool:
         """Whether the columns had names of their own, and not only their positions."""
         return self.columns != tuple(str(position) for position in range(len(self.columns)))

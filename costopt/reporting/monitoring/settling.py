@@ -65,7 +65,7 @@ def settled_until(times: Floats, is_known: Mask) -> float:
     return float(moments[len(n_rows) - 1])
 
 
-def _have_recovered(n_known: Floats, n_rows: Ints, n_earlier: int) -> bool:
+def _have_recovered(n_known: Ints, n_rows: Ints, n_earlier: int) -> bool:
     """Whether outcomes thin out after the first `n_earlier` moments only for a while, as when some days' were lost."""
     share_before = n_known[:n_earlier].sum() / n_rows[:n_earlier].sum()
     share_after = n_known[n_earlier:].sum() / n_rows[n_earlier:].sum()

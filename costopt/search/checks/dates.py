@@ -11,7 +11,7 @@ from costopt._base.arrays import Floats
 from costopt._base.tables import column_of
 from costopt._base.wording import Advice
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import DAY, DateColumn
+from costopt.data.schema.column_types import DAY, DateColumn, NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.validation.scheme import Validation
@@ -22,6 +22,7 @@ _MOST_YEARS = 20
 _LEAST_SHARE_DATED = 0.5  # A date that most rows lack cannot be the table's time.
 _CELLS_TRIED = 100  # So many cells are read first, which spares an ignored column of ids or of text the full reading.
 _MOST_EARLY = 0.25  # Rows that are sorted by the day, or that arrive a little late, stay well below this share.
+_UNIX_SECONDS = (1e9, 2.2e9)  # From 2001 to 2039.
 _N_PERIODS = 5  # That is as many as a study has by default.
 
 
@@ -64,12 +65,24 @@ def dates_in(data: Dataset, schema: Schema) -> Iterator[Date]:
     for name, cells, is_index in columns:
         feature_type = None if is_index else schema.by_name.get(name)
         with suppress(ValueError, TypeError):  # An ignored column may hold anything.
+            if _are_unix_times(cells):
+                numbers = NumberColumn(name)
+                yield Date(Timeline(TimeColumn(numbers), numbers.floats(cells), 0.0), is_index)
+                continue
             column = feature_type if isinstance(feature_type, DateColumn) else _as_dates(name, cells, data)
             if column is None:
                 continue
             times = column.floats(cells)
             if _may_be_the_time(times):
                 yield Date(Timeline(TimeColumn(column), times, 0.0), is_index)
+
+
+def _are_unix_times(cells: pd.Series) -> bool:
+    """Whether these are numbers that all fit as seconds or milliseconds since 1970, in this century's first decades."""
+    if cells.dtype.kind not in "iuf" or cells.notna().mean() < _LEAST_SHARE_DATED:
+        return False
+    earliest, latest = _UNIX_SECONDS
+    return any(earliest * unit <= cells.min() and cells.max() <= latest * unit for unit in (1, 1_000))
 
 
 def _as_dates(name: str, cells: pd.Series, data: Dataset) -> DateColumn | None:
