@@ -110,6 +110,10 @@ class CostObjective(Objective):
             super().__init__(prepare(data, config, seed))
 
     def __call__(self, trial: BaseTrial) -> float:
+        """Run a trial and give its cost.
+
+        In a study, an error is recorded on its trial and linked to the study, so that a tracker can find which failed.
+        """
         if isinstance(trial, FrozenTrial):
             # A finished trial is run again from its parameters, and stays as it is.
             return self._cost(FixedTrial(trial.params))

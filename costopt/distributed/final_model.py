@@ -108,7 +108,7 @@ class PartitionedSource(Source):
         hashes = SampledHashes.joined(hashes_by_partition)
         blocks = [Block(partition.values, partition.y, partition.weights) for partition in futures]
         block_sizes = [partition_hashes.n_trained for partition_hashes in hashes_by_partition]
-        block_sizes[0] += 1  # The first partition has the far row too.
+        block_sizes[0] += 1  # `PartitionEncoder` adds one made-up row to the first partition.
 
         encoder = whole_sample.features.encoder
         device = self.config.device
@@ -132,6 +132,7 @@ class PartitionedSource(Source):
     def _partition_encoder(
         self, setup: Setup, settings: Settings, whole_sample: Fold, class_factors: Floats
     ) -> PartitionEncoder:
+        """Make the function that encodes and weights a partition's rows as the winning trial did the sample's."""
         trainer = setup.trainer
         data = trainer.data
         hidden = trainer.hidden(settings, whole_sample)
@@ -155,7 +156,10 @@ class PartitionedSource(Source):
         )
 
     def _half_encoders(self, trainer: Trainer, whole_sample: Fold) -> list[Encoder]:
-        """The encoder, fitted again on each half of the sample. One that derives no columns needs no halves."""
+        """Fit the encoder again on each half of the sample, or give none if it derives no columns.
+
+        A training row is then read by the other half's encoder, which has not seen its label.
+        """
         if not whole_sample.features.encoder.steps:
             return []
         half_of_row = halves(trainer.schema, self.draw.rows)[trainer.data.places]

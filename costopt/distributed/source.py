@@ -59,7 +59,10 @@ def partitioned_source(
 
 
 def _source(X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int) -> Source:
-    """Count the table. One that is no larger than the sample would be gets an ordinary study."""
+    """Make the study's source: the whole table in memory if it is small enough, and otherwise a sample of it.
+
+    A large table with neither groups nor time is first searched for units, which then serve as its groups.
+    """
     partitions = Partitions(X, y, weights, groups)
     time_column = None
     if config.time is not None:
@@ -80,6 +83,7 @@ def _source(X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Confi
 
 
 def _census(partitions: Partitions, order: RowOrder, config: Config) -> Census:
+    """Count the table's rows by label and by partition, and collect some of their keys in `order`."""
     return partitions.reduce(partial(Census.of, order), Census.merged, config.client)
 
 

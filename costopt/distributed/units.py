@@ -35,7 +35,10 @@ def find_units(X: Any, partitions: Partitions, n_rows: int, config: Config) -> A
 
 
 def _first_link(rows: Part, config: Config, drawn_from: int | None) -> Link | None:
-    """The first way in which some of these rows belong together. They may be drawn by hash from so many rows."""
+    """The first reason found for some of these rows to stay together, or None if there is none or they are too few.
+
+    If the rows were drawn by their hash, `drawn_from` is the number of rows in the whole table.
+    """
     if len(rows.X.drop_duplicates()) < _FEWEST_DISTINCT:
         return None
     with warnings.catch_warnings(action="ignore"):  # The study's own schema will give these warnings.
@@ -54,6 +57,7 @@ def _row_hashes(rows: pd.DataFrame) -> pd.Series:
 
 
 def _drawn_by_hash(features: list[Any], n_rows: int, part: Part) -> Part:
+    """The partition's share of a sample of a table of `n_rows`. Rows with equal features are drawn together."""
     hashes = _row_hashes(part.X[features]).to_numpy()
     return part.rows(is_sampled(hashes, n_rows))
 

@@ -197,7 +197,10 @@ def _paired(sample: Sample, decisions: Mapping[Any, Ints]) -> pd.DataFrame:
 def _paired_by_segment(
     sample: Sample, decisions: Mapping[Any, Ints], segments: pd.DataFrame, model: ModelParts | None
 ) -> pd.DataFrame:
-    """The same within each segment. If there is a model, the segments' columns are read as it reads them."""
+    """Each entry's cost, and its difference from the first entry's, within each segment.
+
+    If there is a model, the segments' columns are read as it reads them.
+    """
     columns = [column for _, column in segments.items()]
     if model is not None:
         columns = [keys_of(model.schema, column) for column in columns]

@@ -363,7 +363,7 @@ class CostSearchCV(CostClassifier):
 
     @property
     def _repr_html_(self) -> Any:
-        """The same as a function that gives HTML. It is a property because scikit-learn's own is one."""
+        """A function that gives the HTML that a notebook shows. It is a property because scikit-learn's own is one."""
         if not hasattr(self, "_result"):
             return super()._repr_html_
         return lambda: self._repr_mimebundle_()["text/html"]

@@ -198,7 +198,10 @@ class StudyRun:
     def _open(
         self, setup: Setup, starts: list[dict[str, Any]], stack: ExitStack
     ) -> tuple[StoppableStudy, WorkerRegistry | None]:
-        """The study, ready for its trials, and its workers if others can join it. `stack` signs this one off."""
+        """Open the study, ready for its trials. Give it with its registry of workers, or None if no other can join.
+
+        This process counts as one of the study's workers until `stack` is closed.
+        """
         self.bookmark = self._place_for_study()
         store = self.bookmark.store
         name = self.bookmark.name

@@ -148,7 +148,10 @@ class EvaluationFigures:
 
     @property
     def is_beaten_by_another_constant(self) -> bool:
-        """Whether a constant decision that training did not point to is cheaper than the model on these rows."""
+        """Whether the cheapest constant decision on these rows beats the model, and is not one of its baselines.
+
+        The baselines are `baseline_action` and `permitted_action`, which were chosen on the training rows.
+        """
         if self.cheapest_action in (self.baseline_action, self.permitted_action):
             return False
         return self.cheapest_saving.per_row.value < 0 and not self.cheapest_saving.is_nothing

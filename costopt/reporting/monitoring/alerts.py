@@ -13,7 +13,8 @@ HARM_TO_ACT = 0.03
 class Alert(NamedTuple):
     """A change that chance does not explain, in the rows from the time `first` to the time `last`.
 
-    One that `may_be_sound` is as likely to be other people as a fault, so it never calls for action.
+    It `is_current` unless later rows show that it is over. One that `may_be_sound` is as likely to come from a
+    different population as from a fault, so it never calls for action.
     """
 
     column: str | None
@@ -27,6 +28,7 @@ class Alert(NamedTuple):
 
     @property
     def level(self) -> str:
+        """How urgent the harm makes it: "ok", "look" or "act"."""
         if self.harm < HARM_TO_LOOK:
             return OK
         if self.harm < HARM_TO_ACT or self.may_be_sound:

@@ -20,7 +20,7 @@ from costopt.model.profile import STRETCHES
 _CHANCE_IN_ALL = 0.01
 _CHANCE_IN_LATEST = 0.03
 _CHANCE_IN_EARLIER = 0.01
-# They bound a check's time.
+# These three bound the time that a check takes.
 _MOST_BLOCKS = 512
 _FEWEST_IN_A_BLOCK = 10
 _MOST_EPISODES = 5
@@ -35,7 +35,7 @@ class Blocks:
 
     @classmethod
     def of(cls, times: Floats) -> "Blocks":
-        """Cut the rows into runs. Rows of the same moment have no order, so they stay together."""
+        """Cut rows with these sorted times into blocks. Rows of one moment have no order, so they stay together."""
         size = max(_FEWEST_IN_A_BLOCK, len(times) // _MOST_BLOCKS + 1)
         firsts = np.searchsorted(times, times[len(times) % size :: size])
         return cls(np.unique([0, *firsts, len(times)]))
@@ -56,7 +56,10 @@ class Blocks:
 
 
 class Episode(NamedTuple):
-    """The rows in which a `side` differs. It `is_current` unless the later rows show that it is over."""
+    """A stretch of `rows` in which one of a check's sums, the one at the position `side`, differs from the expected.
+
+    It `is_current` unless the later rows show that it is over.
+    """
 
     rows: slice
     side: int
@@ -67,9 +70,9 @@ class Episode(NamedTuple):
 class Check:
     """Sums over rows, beside what the held-out rows lead one to expect of them.
 
-    `seen`, `least` and `most` are by block and side. `grain` is the size of one event, which is 1 where plain rows are
-    counted. Larger events come more unevenly. `n_held_out` rows showed what to expect. `likeness` is that of
-    neighbouring rows, by size of stretch and by side.
+    `seen` holds the sums, and anything from `least` to `most` is as expected. All three are by block and side. `grain`
+    is the size of one event, which is 1 where plain rows are counted. Larger events come more unevenly. `n_held_out`
+    rows showed what to expect. `likeness` is the correlation between neighbouring rows, by size of stretch and by side.
     """
 
     blocks: Blocks
@@ -88,29 +91,30 @@ class Check:
         n_blocks, n_sides = self.seen.shape
         starts, stops = _windows(n_blocks)
         lengths = self.blocks.edges[stops] - self.blocks.edges[starts]
-        needed = -ndtri(_chances(lengths, stops == n_blocks) / (n_checks * n_sides))
-        margins = self._surprise(starts, stops) - needed[:, None]
+        needed_surprise = -ndtri(_chances(lengths, stops == n_blocks) / (n_checks * n_sides))
+        excess_surprise = self._surprise(starts, stops) - needed_surprise[:, None]
 
-        is_free = np.ones(n_blocks, bool)
+        is_unreported = np.ones(n_blocks, bool)
         for _ in range(_MOST_EPISODES):
-            window, side = np.unravel_index(margins.argmax(), margins.shape)
-            if margins[window, side] <= 0:
+            window, side = np.unravel_index(excess_surprise.argmax(), excess_surprise.shape)
+            if excess_surprise[window, side] <= 0:
                 return
             clearest = slice(int(starts[window]), int(stops[window]))
             evidence = self._evidence(clearest, int(side))
-            start, stop = _best_run(np.where(is_free, evidence, -np.inf), clearest)
+            start, stop = _best_run(np.where(is_unreported, evidence, -np.inf), clearest)
             # A fault of every weekend is not over on a Thursday: it has come back from such lulls before.
             is_current = bool(-evidence[stop:].sum() < _MENDED + _deepest_lull(evidence[start:stop]))
-            if is_current and is_free[stop:].all():
+            if is_current and is_unreported[stop:].all():
                 stop = n_blocks
             yield Episode(slice(int(self.blocks.edges[start]), int(self.blocks.edges[stop])), int(side), is_current)
-            is_free[start:stop] = False
-            margins[(starts < stop) & (stops > start)] = -np.inf
+            is_unreported[start:stop] = False
+            excess_surprise[(starts < stop) & (stops > start)] = -np.inf
 
     def _surprise(self, starts: Ints, stops: Ints) -> Floats:
         """How far each window's sum of each side lies from what is expected, in standard errors.
 
-        That is the root of the Poisson deviance, over the sum's own unevenness.
+        That is the root of the Poisson deviance, once that is divided by how many times more the sum varies than a
+        Poisson count does.
         """
         seen, least, most = (_window_sums(sums, starts, stops) for sums in (self.seen, self.least, self.most))
         expected = np.clip(seen, least, most)
@@ -120,14 +124,17 @@ class Check:
         grain = _window_sums(self.grain * amounts, starts, stops) / _window_sums(amounts, starts, stops).clip(1e-300)
         n_rows = (self.blocks.edges[stops] - self.blocks.edges[starts])[:, None]
         # The held-out rows were themselves a sample, which matters as soon as the window is as large.
-        unevenness = grain * (1 + n_rows / self.n_held_out)
+        dispersion = grain * (1 + n_rows / self.n_held_out)
         if self.likeness is not None and len(self.likeness):
-            measured = np.searchsorted(STRETCHES[1 : len(self.likeness)], n_rows[:, 0], "right")
-            unevenness = unevenness + n_rows * self.likeness[measured]
-        return np.sqrt(deviance.clip(0) / unevenness.clip(1e-300))
+            size_positions = np.searchsorted(STRETCHES[1 : len(self.likeness)], n_rows[:, 0], "right")
+            dispersion = dispersion + n_rows * self.likeness[size_positions]
+        return np.sqrt(deviance.clip(0) / dispersion.clip(1e-300))
 
     def _evidence(self, window: slice, side: int) -> Floats:
-        """By block: the log of how much likelier its sum is at the window's rate than at the expected one."""
+        """The evidence that each block gives for the change that one side shows in this window.
+
+        It is the log of how much likelier the block's sum is at the window's rate than at the expected one.
+        """
         seen = self.seen[:, side]
         least = self.least[:, side]
         most = self.most[:, side]
@@ -156,7 +163,10 @@ def _windows(n_blocks: int) -> tuple[Ints, Ints]:
 
 
 def _chances(lengths: Ints, are_latest: Mask) -> Floats:
-    """Each window's part of the chance of a false alarm. A long one gets more than one of the many short ones."""
+    """Share the allowed chance of a false alarm among the windows, which have `lengths` rows.
+
+    A long window gets more than one of the many short ones. Those that `are_latest` end at the last row.
+    """
     chances = np.empty(len(lengths))
     chances[are_latest] = _CHANCE_IN_LATEST * normalised(np.sqrt(lengths[are_latest]))
     chances[~are_latest] = _CHANCE_IN_EARLIER * normalised(lengths[~are_latest] ** 2.0)
@@ -171,7 +181,7 @@ def _window_sums(by_block: Floats, starts: Ints, stops: Ints) -> Floats:
 
 
 def _best_run(evidence: Floats, window: slice) -> tuple[int, int]:
-    """The run of blocks with the most evidence, among those that hold the best block of the window."""
+    """The start and stop of the run of blocks with the most evidence, among those that hold the window's best block."""
     peak = window.start + int(evidence[window].argmax())
     n_before = int(np.cumsum(evidence[peak::-1]).argmax())
     n_after = int(np.cumsum(evidence[peak:]).argmax())

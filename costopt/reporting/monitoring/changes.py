@@ -17,15 +17,15 @@ from costopt.model.spreads import MISSING, NEW, DateSpread, LengthSpread, LevelS
 from costopt.reporting.monitoring.chance import Episode
 from costopt.reporting.monitoring.tally import Watched
 
-_LEAST_FACTOR = 1.5  # A smaller one is no other unit.
+_LEAST_FACTOR = 1.5  # Values must grow or shrink by more than this factor to be taken for another unit of measure.
 _FITS = 0.2  # The share of the rows by which a column may differ from a spread that it is said to fit.
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """A column that differs from training.
+    """A column that differs from its `spread` in training, during an `episode` of `all_rows`.
 
-    A column in an `episode` of `all_rows`. It is looked at in the rows at `positions`, which have these `bins`.
+    It is examined in some of the episode's rows, those at `positions`, whose cells fall in these `bins`.
     """
 
     schema: Schema
@@ -54,9 +54,11 @@ class Change:
 
     @cached_property
     def shares(self) -> Floats:
+        """The share of the examined rows' weight in each of the column's bins."""
         return self.shares_in(self.spread, self.bins)
 
     def shares_in(self, spread: Spread, bins: Ints) -> Floats:
+        """The share of the examined rows' weight in each bin of any spread, given each row's bin in that spread."""
         return shares_of(bins, spread.n_bins, self.all_rows.weights[self.positions])
 
     @property
@@ -70,6 +72,7 @@ class Change:
         return distance(self.shares, self.spread.shares)
 
     def overlaps(self, other: "Change") -> bool:
+        """Whether the two changes' episodes have a row in common."""
         ours = self.episode.rows
         theirs = other.episode.rows
         return bool(ours.start < theirs.stop and theirs.start < ours.stop)
@@ -80,8 +83,9 @@ class Change:
 
 
 class Diagnosis(NamedTuple):
-    """A change's `kind`, and `what` it is in words. It `is_fault` if no choice of people from training's could look
-    like this.
+    """A change's `kind`, and `what` it is, in words that follow the column's name.
+
+    It `is_fault` if no selection of rows like training's could look like this, so that the data must be broken.
     """
 
     kind: str
@@ -90,7 +94,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
-    """The likeliest cause of a change. `beside` are the changes of the same rows."""
+    """The likeliest cause of a change. `beside` are the changes that overlap it, among which a swap is sought."""
     spread = change.spread
     for other in beside:
         if other.name != change.name and _fits_spread_of(change, other) and _fits_spread_of(other, change):
@@ -130,24 +134,26 @@ def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
 
     factor = _factor(change, spread)
     if abs(np.log(factor)) > np.log(_LEAST_FACTOR):
-        for tried in (10 ** np.log10(factor).round(), factor):
-            if _fits(change, spread, spread.bins_of(change.values / tried)):
-                times = significant(float(f"{tried:.2g}"), 2)
+        for tried_factor in (10 ** np.log10(factor).round(), factor):
+            if _fits(change, spread, spread.bins_of(change.values / tried_factor)):
+                times = significant(float(f"{tried_factor:.2g}"), 2)
                 return Diagnosis("unit", f"is about {times} times what it was, as if in another unit")
     if _fits(change, spread, spread.bins_of(-change.values)):
         return Diagnosis("unit", "seems to have changed its sign")
 
-    outside = np.flatnonzero(np.array(spread.shares[:MISSING]) < 0.01).tolist()
-    if change.is_mostly(outside):
-        return Diagnosis("unlike", f"has values that training hardly had {_in_share(change, outside)}")
+    rare_bins = np.flatnonzero(np.array(spread.shares[:MISSING]) < 0.01).tolist()
+    if change.is_mostly(rare_bins):
+        return Diagnosis("unlike", f"has values that training hardly had {_in_share(change, rare_bins)}")
     return _shift(change)
 
 
 def _shift(change: Change) -> Diagnosis:
+    """The diagnosis when no fault fits: the column is only spread otherwise than it was."""
     return Diagnosis("shift", f"is spread otherwise than in training, in {percent(change.size)} of the rows", False)
 
 
 def _in_share(change: Change, bins: list[int]) -> str:
+    """The share of the rows that these bins hold now and held in training, as the end of a sentence."""
     before = np.array(change.spread.shares)[bins].sum()
     return f"in {percent(change.shares[bins].sum())} of the rows, against {percent(before)} in training"
 
@@ -167,14 +173,14 @@ def _fits(change: Change, spread: Spread, bins: Ints) -> bool:
 
 
 def _factor(change: Change, spread: NumberSpread) -> float:
-    """How many times as large the values are."""
+    """How many times as large the column's values are as in training, by their geometric means."""
     usual = _usual_size(np.array(spread.typical), np.array(spread.shares[:MISSING]))
     return _usual_size(change.values, change.rows.weights) / usual
 
 
 def _usual_size(values: Floats, weights: Floats) -> float:
-    """The geometric mean of the sizes that are not zero."""
-    counts = np.isfinite(values) & (values != 0) & (weights > 0)
-    if not counts.any():
+    """The weighted geometric mean of the absolute values that are finite and not zero, or NaN if there are none."""
+    is_counted = np.isfinite(values) & (values != 0) & (weights > 0)
+    if not is_counted.any():
         return np.nan
-    return float(np.exp(mean(np.log(np.abs(values[counts])), weights[counts])))
+    return float(np.exp(mean(np.log(np.abs(values[is_counted])), weights[is_counted])))

@@ -16,7 +16,7 @@ from costopt.decisions.periods import spans_in_words
 
 # A time is stray if it is so many median deviations from the median, which is ten times an even spread's whole range.
 _STRAY = 40
-_NEVER_STRAY = 2 * 365 * DAY
+_NEVER_STRAY = 2 * 365 * DAY  # A date that is this near to the median is never stray.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,11 @@ class Dating:
 
     @classmethod
     def of(cls, column: TimeColumn, parts: Iterable[pd.Series], every: Any) -> "Dating":
-        """`parts` are the column's cells, in the order of the rows."""
+        """Read each row's time, and cover the times with periods of the length `every`.
+
+        `parts` are the column's cells in chunks, in the order of the rows. A row whose time is missing, unreadable or
+        stray takes that of the last dated row before it, or else of the first one after it.
+        """
         times = np.concatenate([_times_of(column, cells) for cells in parts])
         if not np.isfinite(times).any():
             return cls(column, np.zeros(len(times)), np.ones(len(times), bool), np.zeros(1))
@@ -47,6 +51,7 @@ class Dating:
         return not self.is_undated.all()
 
     def times_of(self, first_row: int, n_rows: int) -> Floats:
+        """The times of `n_rows` rows from `first_row` on. Without a time column they are all 0."""
         if self.column is None:
             return np.zeros(n_rows)
         return self.times[first_row : first_row + n_rows]
@@ -61,7 +66,7 @@ class Dating:
         return self.column.shown(self.starts).rename("period")
 
     def in_words(self, firsts: Any, lasts: Any) -> list[str]:
-        """From each first moment to its last."""
+        """Name each span from one of `firsts` to its match in `lasts`. Without times, each is called "all rows"."""
         if self.column is None or not self.has_times:
             return ["all rows"] * len(firsts)
         return spans_in_words(pd.DataFrame({"first": self.column.shown(firsts), "last": self.column.shown(lasts)}))

@@ -20,9 +20,10 @@ from costopt.reporting.monitoring.changes import Change, diagnosis
 from costopt.reporting.monitoring.tally import Watched
 
 _MOST_TRIED = 12  # Trying a change takes a prediction, so only those that promise the most harm are tried.
-_ROWS_TRIED = 2_000
-_LEAST_SAVING = 0.1
-_CHANGED_TOGETHER = 3  # A fault changes a column, or swaps two. Other people change many.
+_ROWS_TRIED = 2_000  # A change is examined in at most this many of its rows.
+_LEAST_SAVING = 0.1  # A model is taken to save at least this share of what its mistakes cost.
+# A fault changes a column, or swaps two. If this many change together, the population may have changed instead.
+_CHANGED_TOGETHER = 3
 
 
 def feed_alerts(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Alert]:
@@ -33,13 +34,13 @@ def feed_alerts(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[
         kind, what, is_fault = diagnosis(change, [other for other in tried if other.overlaps(change)])
         changed_with_it = {other.name for other in changes if other.overlaps(change)}
         message = f"The column {change.name!r} {what}."
-        # A trial cannot see what a column tells together with others, which a fault destroys as well.
+        # A fault also destroys what a column tells together with others, which `_tried_harm` cannot see.
         harm = _rough_harm(model, change) if is_fault else 0.0
         if change.spread.kind in ("numbers", "levels"):
-            tried_harm, moved = _tried_harm(model, change)
+            tried_harm, share_changed = _tried_harm(model, change)
             harm = max(harm, tried_harm)
-            if moved:
-                message += f" That changes about {percent(moved)} of the decisions."
+            if share_changed:
+                message += f" That changes about {percent(share_changed)} of the decisions."
         if change.name in model.row_context.required and is_fault:
             harm = max(harm, change.size)
             message += " A limit goes by it, and no longer binds those rows as it should."
@@ -63,7 +64,7 @@ def _changes(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Cha
 
 
 def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profile: Profile) -> Check:
-    """The check of one column's bins.
+    """Make the check of whether a column's bins hold the shares of the rows that they held in training.
 
     Each bin is a side. So are the ordered bins up to each one, and from each one on, which shows a small shift.
     """
@@ -73,7 +74,7 @@ def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profi
         inner = np.arange(2, spread.n_bins - 2)
         sides = np.hstack([sides, order <= inner, (order >= inner) & (order < spread.n_bins + MISSING)])
     other_shares = spread.shares if spread.other_shares is None else spread.other_shares
-    readings = np.array([spread.shares, other_shares]) @ sides
+    usual_shares = np.array([spread.shares, other_shares]) @ sides
     totals = blocks.sums(weights)[:, None]
 
     likeness = np.zeros((len(spread.likeness), sides.shape[1]))
@@ -84,8 +85,8 @@ def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profi
     return Check(
         blocks,
         seen=blocks.counts(bins, spread.n_bins, weights) @ sides,
-        least=totals * readings.min(axis=0),
-        most=totals * readings.max(axis=0).clip(1 / profile.n_rows),  # Training may have missed a bin by chance.
+        least=totals * usual_shares.min(axis=0),
+        most=totals * usual_shares.max(axis=0).clip(1 / profile.n_rows),  # Training may have missed a bin by chance.
         grain=grain_of(weights, profile.unit_size),
         n_held_out=profile.n_rows,
         likeness=likeness,
@@ -93,14 +94,21 @@ def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profi
 
 
 def _rough_harm(model: ModelParts, change: Change) -> float:
-    """The harm if the changed rows had lost the column's share of what the model saves. A cost column has it all."""
+    """Guess a change's harm without predicting, from its size and from how much the model relies on the column.
+
+    The changed rows are taken to lose the column's share of what the model saves. For a column that the costs read,
+    they lose all of it.
+    """
     is_cost = change.name in map(str, model.costs.columns)
     share = 1.0 if is_cost else model.reliance.get(change.name, 0.0)
     return share * change.size * _saving(model)
 
 
 def _saving(model: ModelParts) -> float:
-    """What the model saved on its held-out rows, over what its mistakes cost there. It is 1 if that is not recorded."""
+    """What the model saved on its held-out rows against the best constant action, as a multiple of its regret there.
+
+    It is 1 if that regret is not recorded.
+    """
     assert model.profile is not None
     held_out = model.profile.held_out
     if held_out.regret is None:
@@ -112,9 +120,10 @@ def _saving(model: ModelParts) -> float:
 
 
 def _tried_harm(model: ModelParts, change: Change) -> tuple[float, float]:
-    """The column is put back to its usual spread, and the model says what the decisions that were taken then cost.
+    """Measure a change's harm by deciding its rows again, with the column put back to its usual spread.
 
-    It gives that over the cost of the decisions that the model would take, and the share of decisions that differ.
+    The model's view of the restored rows prices both sets of decisions. This gives the difference in cost, as a share
+    of what the new decisions cost, and the share of the decisions that differ.
     """
     rows = change.rows
     with warnings.catch_warnings(action="ignore"):  # Any were given when the rows were first read.
@@ -134,8 +143,9 @@ def _costs_of_actions(model: ModelParts, prediction: Prediction) -> Floats:
 
 
 def _restored(model: ModelParts, change: Change) -> Any:
-    """The column's cells, put back to their usual spread. Rows leave the bins that have too many for those that lack
-    some.
+    """The column's cells, altered so that they are spread as in training.
+
+    Rows picked at random leave the bins that have too many, for those that lack some.
     """
     spread = change.spread
     random = np.random.default_rng(0)
@@ -161,7 +171,7 @@ def _restored(model: ModelParts, change: Change) -> Any:
 
 
 def _levels_for(model: ModelParts, spread: LevelSpread, bins: Ints, random: np.random.Generator) -> Any:
-    """A level of each of these bins."""
+    """A cell for each row that falls in the row's bin: a common level, a random rare one, a new one or a gap."""
     levels = np.array(spread.reader(model.schema).levels, object)
     cells = np.array([*levels[spread.cuts], None, "(a new level)", None], object)[bins]
     rare_levels = np.delete(levels, spread.cuts)

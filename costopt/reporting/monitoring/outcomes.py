@@ -21,7 +21,8 @@ _NEW_STUDY = (
     "Check that the columns and the outcomes still mean what they did. "
     "Run a new study that includes these rows if so, and promote it if compare finds it cheaper on later ones."
 )
-# A slope that falls below this share of itself says that the ranking is lost, and not that the classes' mix has moved.
+# If recalibrating leaves less than this share of the calibration's slope, the model has lost its ranking of the rows,
+# which is more than a move in the classes' mix.
 _LEAST_SLOPE_KEPT = 0.6
 
 
@@ -36,15 +37,15 @@ def outcome_alerts(
     blocks = Blocks.of(rows.times)
     weights = rows.weights
     n_classes = rows.sample.proba.shape[1]
-    in_classes = blocks.sums(weights[:, None] * rows.sample.proba.clip(1 / held_out.n_rows))
-    grains = np.full((len(in_classes), 1 + n_classes), grain_of(weights, unit_size))
+    most_by_class = blocks.sums(weights[:, None] * rows.sample.proba.clip(1 / held_out.n_rows))
+    grains = np.full((len(most_by_class), 1 + n_classes), grain_of(weights, unit_size))
     amounts = blocks.sums(weights * (seen + expected))
     grains[:, _REGRET] = unit_size * blocks.sums(weights**2 * squares) / amounts.clip(1e-300)
     check = Check(
         blocks,
         seen=np.column_stack([blocks.sums(weights * seen), blocks.counts(rows.sample.y, n_classes, weights)]),
-        least=np.column_stack([np.zeros(len(in_classes)), blocks.sums(weights[:, None] * rows.sample.proba)]),
-        most=np.column_stack([blocks.sums(weights * expected), in_classes]),
+        least=np.column_stack([np.zeros(len(most_by_class)), blocks.sums(weights[:, None] * rows.sample.proba)]),
+        most=np.column_stack([blocks.sums(weights * expected), most_by_class]),
         grain=grains,
         n_held_out=held_out.n_rows,
     )
@@ -69,7 +70,10 @@ def outcome_alerts(
 
 
 def _regrets(held_out: HeldOut, rows: Watched) -> tuple[Floats, Floats, Floats]:
-    """For each row: what its mistake cost, what the model expected that to be, and the sum of both as squares."""
+    """Three arrays by row: the regret of its decision, the expected regret, and its square plus its expected square.
+
+    The last shows how large single mistakes are, and so how unevenly their sum comes.
+    """
     by_class = decision_costs(regret(rows.sample.costs), rows.decisions)
     seen = by_class[np.arange(len(rows)), rows.sample.y]
     # No number of held-out rows shows that a mistake cannot happen.
@@ -78,8 +82,9 @@ def _regrets(held_out: HeldOut, rows: Watched) -> tuple[Floats, Floats, Floats]:
 
 
 def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bool) -> Estimate | None:
-    """What recalibrating saves on a row, if that is clear. Each half of the rows is decided by a model of the other
-    half.
+    """What recalibrating would have saved per row, or None if it is not clearly a gain or cannot be advised.
+
+    Each half of the rows is decided by the model as recalibrated on the other half.
     """
     if model.constraints and not are_all_actions:
         return None  # The limits would be solved again on rows that are not like all.
@@ -105,6 +110,7 @@ def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bo
 
 
 def _rise_in_words(rows: Watched, rise: float) -> str:
+    """A sentence on what these rows cost, and on what the model expected, which is `rise` less per row."""
     cost = cost_interval(rows.sample, rows.decisions)
     expected = cost.shown(cost.value - rise)
     return f"By {len(rows):,} outcomes, a row cost {cost}, where the model expected {expected} of these very rows."
@@ -119,6 +125,7 @@ def _mix_in_words(model: ModelParts, rows: Watched, side: int) -> str:
 
 
 def _advice(gain: Estimate | None) -> str:
+    """What to do: recalibrate if that has a clear `gain`, and otherwise check the data and run a new study."""
     if gain is None:
         return _NEW_STUDY
     return f"Recalibrating on these rows would have saved {gain} a row."

@@ -22,9 +22,9 @@ _LEAST_ODDS = 2.0
 
 
 def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
-    """Alerts on actions whose rate has moved.
+    """An alert for each stretch of rows in which an action is taken far more or less often than in training.
 
-    They show a change that no single column does. No harm is known, so they are only worth a look.
+    This can show a change that no single column does. No harm is known, so such an alert is only worth a look.
     """
     if held_out.rates is None:
         return
@@ -44,7 +44,10 @@ def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Wa
 
 
 def limit_alerts(bounds: Sequence[Bound], held_out: HeldOut, unit_size: float, rows: Watched) -> Iterator[Alert]:
-    """Alerts on limits that are broken. The harm is the excess, as a share of the room that the limit leaves."""
+    """An alert for each stretch of rows that breaks a limit by more than chance.
+
+    The harm is the excess, as a share of the limit's distance from 0 or from 1, whichever is nearer.
+    """
     for bound in bounds:
         check = _check_of(bound, held_out, unit_size, rows)
         if check is None:

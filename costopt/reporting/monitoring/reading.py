@@ -16,18 +16,21 @@ _MOST_LABELS = 1_000  # A column with more is no outcome, and is refused.
 
 
 class Refusal(NamedTuple):
-    """`what` is wrong with a `column` in some rows."""
+    """A fault that keeps some cells of a `column` from being read. `what` says it in words, for an alert."""
 
     column: str | None
     kind: str
     what: str
 
 
-Refusals = dict[Refusal, Mask]
+Refusals = dict[Refusal, Mask]  # Each mask marks the rows that have the fault.
 
 
 def decided(model: ModelParts, table: Table) -> tuple[Table, Prediction, Refusals]:
-    """The table as far as it can be read, the model's decisions on that, and the rows that had to be mended."""
+    """Decide the rows, after mending any cells and absent columns that `predict` would refuse.
+
+    It gives the mended table, the model's prediction for it, and the rows that had each fault.
+    """
     if not isinstance(table, pd.DataFrame):
         return table, model.decide(table), {}
     table = table.set_axis(column_names(table), axis=1).reset_index(drop=True)
@@ -53,7 +56,10 @@ def decided(model: ModelParts, table: Table) -> tuple[Table, Prediction, Refusal
 
 
 def _readable(model: ModelParts, name: str, cells: pd.Series) -> tuple[pd.Series, Mask]:
-    """The cells with a gap for each wrong one, and which those are. A cost can have no gap, so it gets the mean."""
+    """Replace each cell that `predict` would refuse with a gap, and give the cells and a mask of those replaced.
+
+    A column that the costs read can have no gap, so it gets its mean in training instead.
+    """
     is_cost = name in map(str, model.costs.columns)
     column = model.schema.by_name.get(name)
     if not is_cost and (column is None or isinstance(column, RawColumn)):

@@ -58,6 +58,10 @@ class Monitoring:
         outcomes: Settled,
         lacks_weights: bool,
     ) -> "Monitoring":
+        """Put the alerts in order, make the tables and the summary, and take the verdict from the gravest current one.
+
+        `lacks_weights` says that limits and outcomes were not judged, since the rows came without their weights.
+        """
         alerts = sorted(alerts, key=lambda alert: (not alert.is_current, alert.level != ACT, -alert.harm))
         table = pd.DataFrame(
             {
@@ -160,6 +164,7 @@ def _periods(model: ModelParts, dating: Dating, totals: Totals, outcomes: Settle
 
 
 def _cost_in(period: pd.Series) -> Estimate:
+    """The cost and its interval in one row of the table of periods."""
     return Estimate(period.cost, period.cost_low, period.cost_high)
 
 

@@ -9,9 +9,10 @@ from costopt.reporting.evaluating.figures import class_share
 from costopt.reporting.monitoring.reading import UNKNOWN
 from costopt.reporting.monitoring.tally import Watched
 
-_KOLMOGOROV = 1.63  # Chance passes it one time in a hundred.
-_CLEAR = 3.0  # Standard errors.
-_MODEL_ERROR = 1.5  # A model may well expect a third too few of a rare class.
+_KOLMOGOROV = 1.63  # This is the critical value of Kolmogorov's test, which chance passes one time in a hundred.
+_CLEAR = 3.0  # An action's lack of outcomes is clear from this many standard errors.
+# Waiting rows may hold this multiple of the expected outcomes, as a model may expect a third too few of a rare class.
+_MODEL_ERROR = 1.5
 _HARDLY_ANY = 0.01  # An action whose rows have outcomes this much less often than another's is taken to get none.
 
 
@@ -46,16 +47,20 @@ def _blind_actions(decisions: Ints, is_known: Mask) -> list[int]:
 
 
 def settled_until(times: Floats, is_known: Mask) -> float:
-    """The last moment before outcomes thin out. Of later rows the bad outcomes may be in, and the good ones not."""
+    """The last moment before known outcomes become clearly rarer, or infinity if they never do.
+
+    Of later rows the bad outcomes may be in, and the good ones not. The rows are cut where the count of known outcomes
+    is furthest ahead of an even spread, and cut again until chance explains what is left.
+    """
     moments, positions = np.unique(times, return_inverse=True)
     n_known = np.bincount(positions, is_known)
     n_rows = np.bincount(positions)
     while 0 < n_known.sum() < n_rows.sum():
         share = n_known.sum() / n_rows.sum()
-        lead = np.cumsum(n_known - share * n_rows)
-        if lead.max() < _KOLMOGOROV * np.sqrt(n_rows.sum() * share * (1 - share)):
+        n_ahead_of_even = np.cumsum(n_known - share * n_rows)
+        if n_ahead_of_even.max() < _KOLMOGOROV * np.sqrt(n_rows.sum() * share * (1 - share)):
             break
-        n_earlier = int(lead.argmax()) + 1
+        n_earlier = int(n_ahead_of_even.argmax()) + 1
         if _have_recovered(n_known, n_rows, n_earlier):
             break
         n_known = n_known[:n_earlier]
@@ -66,7 +71,11 @@ def settled_until(times: Floats, is_known: Mask) -> float:
 
 
 def _have_recovered(n_known: Ints, n_rows: Ints, n_earlier: int) -> bool:
-    """Whether outcomes thin out after the first `n_earlier` moments only for a while, as when some days' were lost."""
+    """Whether outcomes thin out after the first `n_earlier` moments only for a while, as when some days' were lost.
+
+    It is so if the last quarter of the later rows has a share of known outcomes that is nearer to the share before the
+    cut than to the share after it. `n_known` and `n_rows` are counts by moment.
+    """
     share_before = n_known[:n_earlier].sum() / n_rows[:n_earlier].sum()
     share_after = n_known[n_earlier:].sum() / n_rows[n_earlier:].sum()
     rows_to_the_end = np.cumsum(n_rows[::-1])
@@ -76,9 +85,10 @@ def _have_recovered(n_known: Ints, n_rows: Ints, n_earlier: int) -> bool:
 
 
 def _wait_by_outcome(rows: Watched) -> bool:
-    """Whether a row's outcome decides if it is known yet, among all the rows or among those of one action.
+    """Whether one kind of outcome seems to come in sooner than the others, so that the known ones would mislead.
 
-    Rows that wait for any other reason do no harm, since the known ones are judged by what was expected of just them.
+    This is asked of all the rows, and of each action's. Rows that wait for any other reason do no harm, since the known
+    ones are judged by what was expected of just them.
     """
     usual_class = int(rows.sample.proba.sum(axis=0).argmax())
     parts = [rows] + [rows[rows.decisions == action] for action in np.unique(rows.decisions)]
@@ -86,7 +96,11 @@ def _wait_by_outcome(rows: Watched) -> bool:
 
 
 def _may_hide_a_difference(rows: Watched, usual_class: int) -> bool:
-    """Whether the known outcomes differ from what was expected in a way that the waiting rows could make up for."""
+    """Whether the known outcomes differ from what was expected only because one kind of outcome may come in late.
+
+    The two kinds are `usual_class` and all the others. The waiting rows must be enough to make up the difference, and
+    must look like rows of the late kind.
+    """
     is_known = rows.sample.y != UNKNOWN
     if is_known.all() or not is_known.any():
         return False
@@ -95,20 +109,20 @@ def _may_hide_a_difference(rows: Watched, usual_class: int) -> bool:
         return False
 
     # The early outcomes are those of which there are too many, and the late ones are the others.
-    chances = rows.sample.proba[:, usual_class]
+    late_chances = rows.sample.proba[:, usual_class]
     is_late = rows.sample.y[is_known] == usual_class
     if share["observed"] > share["expected"]:
-        chances = 1 - chances
+        late_chances = 1 - late_chances
         is_late = ~is_late
     n_too_many = abs(share["observed"] - share["expected"]) * is_known.sum()
-    n_early_expected = (1 - chances[~is_known]).sum()
+    n_early_expected = (1 - late_chances[~is_known]).sum()
     if n_too_many > _MODEL_ERROR * n_early_expected + 2 * np.sqrt(n_early_expected):
         return False
     if not is_late.any():
         return True
 
     # If the waiting rows are late ones, they look more like the late ones that are known than like all of those.
-    waiting_chance = chances[~is_known].mean()
-    from_late = abs(waiting_chance - chances[is_known][is_late].mean())
-    from_all = abs(waiting_chance - chances[is_known].mean())
+    waiting_chance = late_chances[~is_known].mean()
+    from_late = abs(waiting_chance - late_chances[is_known][is_late].mean())
+    from_all = abs(waiting_chance - late_chances[is_known].mean())
     return bool(from_late < from_all)

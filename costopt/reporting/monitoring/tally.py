@@ -75,6 +75,7 @@ class Totals:
         self.by_action = np.zeros((n_periods, n_actions))
 
     def add(self, rows: Watched, periods: Ints) -> None:
+        """Add these rows to the sums. `periods` has the position of each row's period."""
         sample = rows.sample
         assert sample.weights is not None
         expected = expected_costs(sample.proba, sample.costs)[np.arange(len(rows)), rows.decisions]

@@ -24,9 +24,9 @@ from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.settling import Settled, settled
 from costopt.reporting.monitoring.tally import Totals, Watched
 
-_MOST_ROWS = 50_000  # Of the sample in which columns and rates are checked.
+_MOST_ROWS = 50_000  # Columns and rates are checked in a sample of at most this many rows.
 _A_BATCH = 100  # A refused cell is a thing of the past once so many rows have followed it.
-_ROWS_BEHIND_AN_OLD_MODEL = 1_000  # Taken for a model that has no record of its held-out rows.
+_ROWS_BEHIND_AN_OLD_MODEL = 1_000  # A model with no record of its held-out rows is taken to have had this many.
 
 
 class Watch:
@@ -102,7 +102,10 @@ class Watch:
     def _decision_alerts(
         self, held_out: HeldOut, unit_size: float, rows: Watched, outcomes: Settled, on_feed: Sequence[Alert]
     ) -> list[Alert]:
-        """Alerts on limits, rates and outcomes, beyond what the alerts `on_feed` explain."""
+        """Alerts on limits, rates and outcomes, but for what a fault in the input already explains.
+
+        `on_feed` are the alerts that were found on the input.
+        """
         model = self._model
         bounds = bind_constraints(self._model.constraints, self._model.costs)
         alerts = list(limit_alerts([bound for bound in bounds if not bound.needs_outcomes], held_out, unit_size, rows))
@@ -135,9 +138,10 @@ class Watch:
                 yield Alert(name, "empty", message, 1 + model.reliance[name], *rows.ends(latest), is_current=True)
 
     def _refusal_alerts(self, rows: Watched) -> Iterator[Alert]:
-        """Alerts on what could not be read.
+        """An alert for each fault that kept cells or outcomes from being read.
 
-        One refused cell stops `predict` for its whole batch. A foreign outcome costs only its own row's evidence.
+        One refused cell stops `predict` for its whole batch, so its harm is infinite. An outcome that is none of the
+        model's classes costs only its own row's evidence.
         """
         for refusal, parts in self._refused_times.items():
             times = np.concatenate(parts)
@@ -164,7 +168,10 @@ class Watch:
 
 
 def _look_unweighted(model: ModelParts, held_out: HeldOut, rows: Watched) -> bool:
-    """Whether these rows are more like training's without their weights than with them."""
+    """Whether the rows' mean probabilities are nearer to training's unweighted ones than to its weighted class shares.
+
+    If so, the rows need weights like training's before they can be compared with it.
+    """
     if held_out.unweighted is None:
         return False
     risks = rows.sample.proba.mean(axis=0)
@@ -172,11 +179,15 @@ def _look_unweighted(model: ModelParts, held_out: HeldOut, rows: Watched) -> boo
 
 
 def _overlap(alert: Alert, other: Alert) -> bool:
+    """Whether the two alerts' spans of time have a moment in common."""
     return alert.first <= other.last and other.first <= alert.last
 
 
 def _distinct(alerts: Sequence[Alert]) -> list[Alert]:
-    """The alerts that do harm, with only the gravest of any that are about the same column at the same time."""
+    """The alerts that do harm, with only the gravest of any that are about the same column at the same time.
+
+    A current alert is never dropped in favour of one that is over.
+    """
     kept: list[Alert] = []
     for alert in sorted(alerts, key=lambda alert: -alert.harm):
         same = [other for other in kept if alert.column and other.column == alert.column and _overlap(alert, other)]

@@ -72,6 +72,7 @@ class PresetsThenTPE(BaseSampler):
         return self._sampler_for(study, trial).sample_independent(study, trial, param_name, param_distribution)
 
     def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
+        """Let TPE store how far the trial misses the constraints, where the trial cannot do so itself."""
         if self._reports_constraints:
             self._lasting.after_trial(study, trial, state, values)
 

@@ -37,7 +37,7 @@ def describe_study(spec: Mapping[str, Any] | None) -> RunData:
 
 
 def _legend_of_labels(costs: CostMatrix) -> str:
-    """Which label each key stands for, where the two differ, as in "below_30 is <30"."""
+    """List the labels that are spelt otherwise in the names of metrics and params, as in "below_30 is <30"."""
     keys = label_keys([*costs.classes, *costs.actions])
     entries = [f"{key} is {label}" for label, key in keys.items() if key != label]
     return "; ".join(entries)[:LONGEST_VALUE]

@@ -123,7 +123,7 @@ def _final_findings(trial: FrozenTrial, spec: Mapping[str, Any], outcome: record
     for measure in records.MEASURES:
         labels = costs["classes"] if measure == "recall" else costs["actions"]
         metrics |= keyed_by_label(f"{measure}_", labels, trial.user_attrs.get(measure, {}))
-    if outcome.nearest:
+    if outcome.nearest:  # It has an entry for each constraint, so it is empty if there are none.
         metrics[SHORTFALL] = outcome.shortfall
     settings = _settings_so_far(trial, spec) | outcome.settings
     return _Findings(settings, thresholds_of(outcome.decider.rule), outcome.fold_costs, metrics)
