@@ -29,7 +29,11 @@ def _digest_of_number(number: re.Match[str]) -> str:
 
 
 def blurred(value: float, spread: float) -> float:
-    """A value of a column, rounded to about a hundredth of the column's spread so that it is nobody's own."""
+    """Round a value of a column, so that it is nobody's own.
+
+    The step is the power of ten that lies between a hundredth and a tenth of the column's spread. Without a usable
+    spread, three significant digits are kept.
+    """
     if not 0 < spread < np.inf:
         return float(f"{value:.3g}")
     decimals = 1 - int(np.floor(np.log10(spread)))
@@ -43,6 +47,10 @@ def blurred_range(lowest: float, highest: float) -> tuple[float, float]:
 
 
 def _rounded_up(value: float, spread: float) -> float:
+    """Give the next round number above the value, in steps of at most a hundredth of it and of the spread.
+
+    If either of those is 0, the value stays as it is.
+    """
     size = min(abs(value), spread)
     if not size:
         return float(value)

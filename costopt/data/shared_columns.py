@@ -27,7 +27,10 @@ def shared_columns(columns: Mapping[str, pd.Series], n_distinct: Mapping[str, in
 
 
 def _grown_from(start: str, names: Sequence[str], columns: Mapping[str, pd.Series]) -> list[str]:
-    """The `start`, and each other column in which the rows that are equal so far are mostly equal too."""
+    """Grow a set of columns from `start`, and give their names.
+
+    Another column joins if the pairs of rows that are equal so far are equal in it far more often than chance explains.
+    """
     codes = pd.factorize(columns[start], use_na_sentinel=False)[0]
     # The sample has all the rows of some values, so that no unit is cut.
     rows = np.flatnonzero(codes % (len(codes) // _MOST_ROWS + 1) == 0)
@@ -50,5 +53,6 @@ def _grown_from(start: str, names: Sequence[str], columns: Mapping[str, pd.Serie
 
 
 def _n_equal_pairs(codes: Ints) -> float:
+    """Count the pairs of rows that have the same code."""
     sizes = np.bincount(codes).astype(float)
     return float(sizes @ (sizes - 1) / 2)

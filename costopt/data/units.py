@@ -27,7 +27,11 @@ class Units:
         return Units(take(self.groups, rows), take(self.outcomes, rows))
 
     def per_cell(self, membership: Any) -> Ints:
-        """How many units each cell has. `membership` is a sparse matrix of rows by cells."""
+        """Count the units in each cell, which is a set of rows such as those that have one word.
+
+        `membership` is a sparse matrix of rows by cells. Groups and outcomes are both counted, and the smaller count is
+        given.
+        """
         counts = membership.getnnz(axis=0)
         for numbers in self._distinct_numberings():
             by_unit = one_hot(pd.factorize(numbers)[0]).T.tocsr() @ membership
@@ -46,6 +50,7 @@ class Units:
         return counts
 
     def _distinct_numberings(self) -> list[Ints]:
+        """List those of the groups and the outcomes that are not None. If the two are equal, one is listed."""
         numberings = [] if self.groups is None else [self.groups]
         if self.outcomes is not None and not np.array_equal(self.outcomes, self.groups):  # type: ignore[arg-type]
             numberings.append(self.outcomes)
@@ -53,7 +58,7 @@ class Units:
 
 
 def one_hot(codes: Ints, n_codes: int | None = None) -> Any:
-    """A sparse matrix of rows by codes."""
+    """Make a sparse matrix of rows by codes, with a 1 at each row's own code."""
     if n_codes is None:
         n_codes = int(codes.max(initial=0)) + 1
     return sparse.csr_matrix((np.ones(len(codes), np.float32), codes, np.arange(len(codes) + 1)), (len(codes), n_codes))

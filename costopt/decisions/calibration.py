@@ -214,7 +214,11 @@ def estimate_mix(proba: Floats, old: Floats, weights: Floats | None) -> Floats:
 
 
 def calibrated_mix(proba: Floats, y: Ints, weights: Floats | None, usual: Floats) -> Floats:
-    """The mix that `proba` is calibrated for: these rows' own, less the change in odds that would fit it to them."""
+    """Estimate the shares of the classes for which `proba` is calibrated, from labelled rows.
+
+    It starts from these rows' own shares, pulled a little towards the `usual` ones. It then undoes the change in each
+    class's odds that would fit `proba` to these rows.
+    """
     counts = np.bincount(y, relative_weights(weights, len(y)), len(usual)) + _PRIOR_ROWS * usual
     change = fit_calibration(np.log(np.maximum(proba, _TINY)), y, weights, pull=_FIXED_SLOPE)
     return normalised(counts * np.exp(-change.bias))

@@ -65,9 +65,10 @@ class ThresholdMode:
         return replace(self, bounds=tuple(bound.without_confidence() for bound in self.bounds))
 
     def roughly(self) -> "ThresholdMode":
-        """The same with simpler limits, for one fold. That has too few rows for a confidence, or for every segment.
+        """Give a copy with simpler limits for one fold, which has too few rows for a confidence or for each segment.
 
-        A limit that holds in every segment also holds on all the rows together, and that is priced in its place.
+        A limit that holds in every segment also holds on all the rows together, and that is priced in its place. An
+        empty `key` means such a limit on all the rows.
         """
         bounds = []
         for bound in self.without_confidence().bounds:
@@ -86,7 +87,11 @@ class ThresholdMode:
         return "solve"
 
     def solve(self, sample: Sample, mode: str, proposed: Rule | None = None) -> PricedRule:
-        """The rule for these rows, starting from `proposed` if a sampler chose the thresholds."""
+        """Find the rule for these rows, with the prices that meet any constraints.
+
+        It starts from `proposed` if a sampler chose the thresholds, and otherwise from `start`. Only the mode "solve"
+        searches for cheaper thresholds before the prices are found.
+        """
         rule = self.start if proposed is None else proposed
         if mode == "solve":
             cheapest_rule = solve_thresholds(sample, rule, thorough=False)

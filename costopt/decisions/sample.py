@@ -162,10 +162,11 @@ class Sample:
         return float(self.losses[np.arange(len(self.y)), decisions].sum())
 
     def smoothed_costs(self, scale: Floats) -> Floats:
-        """Each row's cost, averaged over every ratio that the classes' costs could have around the stated one.
+        """Give each row a cost that changes smoothly with its probabilities. `scale` is each class's worst regret.
 
-        That is a Brier score in the costs' unit. It moves with every probability, where the cost itself moves only
-        when a row crosses a threshold, so it tells two models apart on far fewer rows.
+        It is the row's cost, averaged over every ratio that the classes' costs could have around the stated one. That
+        is a Brier score in the costs' unit. It moves with every probability, where the cost itself moves only when a
+        row crosses a threshold, so it tells two models apart on far fewer rows.
         """
         # One array is reused to save memory. It holds the cost-weighted probabilities, and then their squared errors.
         errors = self.proba * scale

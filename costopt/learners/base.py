@@ -102,6 +102,7 @@ class Learner:
     is_averaged = False  # As a companion, whether its fold models are kept in place of one on all the rows.
 
     def fit(self, task: Task) -> FoldFit:
+        """Train one model on the task's training rows, and score its held-out rows."""
         raise NotImplementedError
 
     def names(self, given: Collection[str]) -> dict[str, str]:
@@ -151,5 +152,5 @@ def _plain(value: Any) -> Any:
 
 
 def text_of(value: Any) -> str:
-    """Its repr on one line, and without any address in memory, which would differ in the next process."""
+    """Give the value's repr on one line, without any address in memory, which would differ in the next process."""
     return " ".join(re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)).split())

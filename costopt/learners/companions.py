@@ -24,7 +24,7 @@ _MOST_ROWS = 50_000  # Beyond this a companion would take longer than the search
 _MOST_NEIGHBOURS = 20_000
 _FEWEST_NEIGHBOURS = 2_000
 _MOST_PAIRS = 2e9
-# They bound the network's time.
+# These three bound the network's time.
 _MOST_EPOCHS = 100
 _MOST_ROWS_SEEN = 1_000_000
 _MOST_ROWS_TO_STOP_ON = 10_000
@@ -123,6 +123,7 @@ class Network(Companion):
     is_averaged = True
 
     def _fit(self, rows: _Rows, task: Task) -> tuple[CompanionPredictor, int]:
+        """Train for `task.rounds` epochs, or else until the held-out loss stops falling, and keep the best epoch."""
         n_rows = len(rows.y)
         random = np.random.default_rng(task.seed)
         network = MLPClassifier(

@@ -23,7 +23,7 @@ from costopt.model.members.estimator import ESTIMATOR, EstimatorPredictor, estim
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
-PREFIX = "estimator__"
+PREFIX = "estimator__"  # It marks the settings that are parameters of the user's classifier.
 
 
 def require_classifier(
@@ -40,7 +40,10 @@ def require_classifier(
 
 
 def copy_estimator(estimator: Any) -> Any:
-    """An unfitted copy. scikit-learn cannot clone a CatBoost that was given a list, so any list becomes a tuple."""
+    """Make an unfitted copy of the estimator.
+
+    scikit-learn cannot clone a CatBoost that was given a list, so any such list becomes a tuple.
+    """
     if not _catboosts_in(estimator):
         return clone(estimator)
     copied = copy.deepcopy(estimator)
@@ -106,7 +109,10 @@ class Estimator(Learner):
         return {name: name for name in (*self._defaults, *unlisted)}
 
     def _is_unlisted_in_lightgbm(self, name: str) -> bool:
-        """LightGBM takes parameters that it does not list. A name that is nearly a listed one is a slip."""
+        """Say whether to accept this name as one of the parameters that LightGBM takes but does not list.
+
+        A name that is nearly a listed one is taken for a slip, and is not accepted.
+        """
         if not name.startswith(PREFIX):
             return False
         path, _, parameter = name.removeprefix(PREFIX).rpartition("__")
@@ -119,6 +125,7 @@ class Estimator(Learner):
         return [self._defaults | {"use_time": True}]
 
     def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
+        """Refuse a list for a parameter whose default is a number. The user probably meant choices to search."""
         if isinstance(value, list) and isinstance(self._defaults.get(name), int | float):
             raise ValueError(
                 f"search_space has {name}={value!r}. Give one value to fix it, or an Optuna distribution to search it, "
@@ -126,6 +133,7 @@ class Estimator(Learner):
             )
 
     def fit(self, task: Task) -> FoldFit:
+        """Fit a copy of the user's classifier with the trial's parameters, and score the held-out rows."""
         if task.cancelled():
             raise Cancelled
         chosen = {
@@ -160,7 +168,7 @@ class Estimator(Learner):
 
 
 def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
-    """Raise before the study if the estimator cannot be trained with any of these settings."""
+    """Train the first fold with each of the `probes` in turn until one works, and raise if none does."""
     errors = []
     for settings in probes:
         try:
@@ -196,7 +204,10 @@ def _parameters(estimator: Any) -> dict[str, Any]:
 
 
 def _what_it_gets(trainer: Trainer, settings: Settings, cause: str) -> str:
-    """What a classifier was given, as far as its error speaks of that."""
+    """Word some advice for a classifier's error, whose text is `cause`. It is empty if there is none to give.
+
+    It names the categories, gaps or weights that the classifier was given, if the error speaks of such things.
+    """
     fold = trainer.fold(FitRequest({}, 0))
     encoder = fold.features.encoder
     values = fold.train.cut()

@@ -48,6 +48,7 @@ class MatrixRows:
 
     @property
     def cells_per_row(self) -> int:
+        """About how many values a row stores. For a sparse matrix, that is the mean number of its entries."""
         if sparse.issparse(self.values):
             return int(self.values.nnz // self.values.shape[0] + 1)
         if self.derived is None:
@@ -151,7 +152,10 @@ class FoldMaker:
             self.verdicts = Verdicts.of(validation, schema.encoder, self._reading)
 
     def plain(self, split: Split, n_rows: int) -> Fold:
-        """The fold with at most `n_rows` to train on, and the columns of dates and text that every trial gets."""
+        """Make the split's fold, with at most `n_rows` to train on.
+
+        It has the derived columns that every trial gets: the spans between dates, and the scores of text.
+        """
         if self._preprocessor is not None:
             return self._preprocessed(split).sampled(n_rows, self.validation.data.y, self._seed)
         values = self._reading.values
@@ -208,9 +212,10 @@ class FoldMaker:
         return {position: cells[rows] for position, cells in self._reading.cells.items()}
 
     def _recodings(self, train: Ints) -> dict[int, Floats]:
-        """New codes for each category's levels.
+        """Map each category's codes, by its column, to those that a model of the `train` rows would give.
 
-        A level that too few of these rows' units have is a rare one here, as it would be in a model of them.
+        A level that too few of these rows' units have gets the code for rare levels. A column with no such level is
+        left out.
         """
         recodings = {}
         units = self.validation.data.units.rows(train)

@@ -86,6 +86,7 @@ def _logs(proba: Floats) -> Floats:
 
 
 def require_plain_actions(costs: CostMatrix) -> None:
+    """Refuse costs whose actions are not exactly the classes."""
     if costs.actions != costs.classes:
         raise ValueError(
             "MetaCost relabels rows as classes, so it cannot learn actions that are not classes. "
@@ -109,7 +110,7 @@ def out_of_bag_proba(bags: list[Ints], predict: Callable[[int, Ints], Floats]) -
 
 
 def relabelling_rule(out_of_bag: Sample, bounds: Sequence[Bound] = ()) -> Rule:
-    """The class of least expected cost, with any constraints priced in.
+    """Make the rule that relabels each row as the class of least expected cost, with any constraints priced in.
 
     Constraints must go into the labels. The last model is sure of itself everywhere but near the labels' boundary, so
     its scores could not rank the rows around any other cut.

@@ -22,18 +22,20 @@ from costopt.learners.derived.word_scores import fit_words
 from costopt.model.row_context import RowContext, Segments, labels_of
 from costopt.validation.scheme import Validation
 
+# A limit's column is refused if it has more values than these. The second is for a gap between groups.
 MOST_SEGMENTS = 1_000
 MOST_GROUPS = 50
 # The stand-in is held back, so that the final booster spreads its chances as the folds' boosters do.
 _STAND_IN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 5, "lambda": 5, "max_bin": 64, "max_cat_to_onehot": 8}
 _ROUNDS = 50
-_MOST_ROWS = 50_000
+_MOST_ROWS = 50_000  # A stand-in trains on an even sample of at most so many rows.
 
 
 def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound]) -> tuple[RowContext, Context]:
-    """What limits need to know of each row: the way to find it for new rows, and its values for the study's.
+    """Find the segments of each limit that goes by a column, and train a stand-in for each gap between groups.
 
-    A held-out row's chances come from a booster that has not seen it.
+    It gives the `RowContext` that a model keeps for new rows, and the `Context` of the study's own rows. A held-out
+    row's chances come from a booster that has not seen it.
     """
     data = validation.data
     held = np.unique(validation.held)
@@ -49,7 +51,10 @@ def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound])
 
 
 def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
-    """The limit's segments. One with too few of the `held` rows to get a price of its own is pooled with the like."""
+    """Find the segments in a limit's column, or refuse a column that has too many or only small ones.
+
+    Those with too few of the `held` rows to get a price of their own are pooled.
+    """
     constraint = bound.constraint
     name = str(bound.constraint._column)
     column = column_of(data.table, name)
@@ -98,7 +103,10 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
 
 
 def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, bound: Bound) -> tuple[Segments, Floats]:
-    """The segments with their stand-in, and each row's chances."""
+    """Train a booster that predicts each row's group from the model's columns, so that the rule need not read it.
+
+    It gives the segments with that stand-in, and each row's probability of each group, over the group's share.
+    """
     data = validation.data
     if segments.column in (*schema.inputs.features, *map(str, data.matrix.columns)):
         raise ValueError(

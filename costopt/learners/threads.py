@@ -13,7 +13,10 @@ def _controller() -> Any:
 
 
 def find_native_libraries() -> None:
-    """Call this before folds train side by side. It holds the loader's lock, and can deadlock with an import."""
+    """Find the loaded libraries whose threads can be limited, and remember them for `openmp_threads`.
+
+    Call this before folds train side by side. The search holds the loader's lock, and can deadlock with an import.
+    """
     _controller.cache_clear()
     _controller()
 

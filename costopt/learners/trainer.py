@@ -27,7 +27,7 @@ from costopt.validation.splits import Split
 
 # Below so many rows, a round's time hardly depends on the rows, so a sample would only add noise.
 _FEWEST_ROWS_IN_A_LOOK = 4_000
-_LOOK_SHARE = 1 / 6
+_LOOK_SHARE = 1 / 6  # A look trains on this share of its fold's rows, or on the number above if that is more.
 _SEED_STEP = 7919  # A large step keeps one fold's seed apart from those of another fold's bags.
 
 
@@ -112,7 +112,9 @@ class Trainer:
 
     @property
     def can_derive(self) -> bool:
-        """Whether trials may get derived columns. A preprocessor's are its user's choice, and a sparse matrix has too
+        """Whether trials may get derived columns.
+
+        They get none after a preprocessor, whose columns are its user's choice, or for a sparse matrix, which has too
         many.
         """
         return self._preprocessor is None and not self.schema.is_sparse
@@ -176,6 +178,7 @@ class Trainer:
         return tuple(columns)
 
     def training_weights(self, fold: Fold, settings: Settings) -> Floats:
+        """Weigh the fold's training rows by the user's weights, by the rows that each stands for, and by their age."""
         by_age = self.validation.age_weights(fold.split.train, settings.get("half_life"))
         return fold.weights(self.data.weights) * by_age
 
@@ -209,7 +212,11 @@ class Trainer:
             return self._made[key]
 
     def _plain(self, number: int | None, is_full: bool) -> Fold:
-        """The fold of this number, or with no number that of all the rows."""
+        """Make the fold of this number without the searched derived columns. With no number, it trains on all the rows.
+
+        Unless it `is_full`, it trains on a sample of at most `most_rows`. A full fold is trained once, so it keeps no
+        matrices.
+        """
         if not is_full:
             assert number is not None
             return self.maker.plain(self.validation.splits[number], self._most_rows)
@@ -220,6 +227,7 @@ class Trainer:
         return replace(self.maker.plain(split, len(split.train)), is_reused=False)
 
     def _task(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> Task:
+        """Gather all that a learner needs for this request. A final fit first frees the matrices that trials kept."""
         if request.fold is None or (request.is_full and self.is_sampled):  # The trials are over.
             for finished in list(self._made.values()):
                 finished.cache.clear()

@@ -54,7 +54,11 @@ class Segments:
         return self.names
 
     def cells(self, table: Table) -> tuple[Ints, Any] | None:
-        """Each row's code and label, as a `Context` has them, or None if the table lacks the column."""
+        """Find each row's segment, as the codes and labels of a `Context`. It gives None if the table lacks the column.
+
+        A code is a position among `cell_names`, and a row in none of those gets the next number. A label is the row's
+        own value if that is not among `names`, and is otherwise None, as it is for a blank.
+        """
         column = column_of(table, self.column)
         if column is None:
             return None

@@ -61,6 +61,7 @@ class Forward(Validation):
         return self.timeline.column.name
 
     def age_weights(self, rows: Ints, half_life: float | None) -> Floats:
+        """Weigh these rows by their age, so that a weight halves with each `half_life`, a share of the time spanned."""
         fading = self.timeline.fading(int(rows.max()) + 1, half_life)
         return fading(self.timeline.times[rows])
 
@@ -80,6 +81,7 @@ class Forward(Validation):
         return for_new_rows._replace(sample=sample, decisions=decisions)
 
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
+        """Decide the last period that has `margins` by its past. A look is at the latest period, with no past."""
         if is_look:
             return self._without_outcomes(margins[0], self.fold_of_held == len(self.splits) - 1, settings)
         last_fold = len(margins) - 1
@@ -88,6 +90,7 @@ class Forward(Validation):
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
     ) -> FittedRule:
+        """Judge the periods, and then solve any constraints again for new rows, on the final model's scale."""
         judged = self.judge(margins, settings)
         if not self.thresholding.bounds:
             return judged
@@ -159,9 +162,10 @@ class Forward(Validation):
 
 
 def shared_calibration(margins: Floats, y: Ints, weights: Floats, periods: Ints) -> Calibration:
-    """One calibration for all the periods, applied in full only if it suits each of them.
+    """Fit one calibration on all the periods, and weaken it as far as they disagree on it.
 
-    Its gain in log loss is compared with the sum of the gains of each period's own. That share, squared, is applied.
+    Its gain in log loss is divided by the sum of the gains of each period's own calibration. That share, squared, is
+    applied, but never less than half.
     """
 
     def calibration_and_gain(rows: Any) -> tuple[Calibration, float]:

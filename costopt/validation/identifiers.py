@@ -7,17 +7,18 @@ from costopt._base.arrays import Floats
 from costopt.data.schema.column_types import ColumnType, NumberColumn, TextColumn
 
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct by chance.
-_FEWEST_STEPS = 20  # Chance would then have given about ten equal values too.
+_FEWEST_STEPS = 20  # With so many pairs one step apart, chance would have given about ten equal values too.
 # An identifier has more values than any list of states or months, and few rows to each.
 _FEWEST_VALUES = 60
 _MOST_ROWS_EACH = 20
-_FIRST_ROWS = 2_000  # They spare most columns the rest.
+_FIRST_ROWS = 2_000  # These are checked first, which rules most columns out without reading the rest.
 
 
 def is_counter(column: ColumnType, cells: pd.Series) -> bool:
-    """Whether its numbers go in steps: all distinct, though so close together that chance would repeat about ten.
+    """Say whether the column is a running number, such as 1, 2, 3 or "A10", "A20", "A30".
 
-    In a file that is sorted by its label, a counter tells a great deal, and nothing of new rows.
+    Its numbers must all be distinct, though so close together that chance would repeat about ten. In a file that is
+    sorted by its label, a counter tells a great deal, and nothing of new rows.
     """
     if len(cells) < _FEWEST_ROWS or not isinstance(column, NumberColumn | TextColumn):
         return False
@@ -32,9 +33,10 @@ def is_counter(column: ColumnType, cells: pd.Series) -> bool:
 
 
 def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
-    """Whether it has whole numbers with few rows each, which are all long alike or evenly spread.
+    """Say whether the column looks like the numbers of customers or accounts.
 
-    Amounts and counts are neither.
+    It must have many whole numbers with few rows each. Those must either be a million or more and within a factor of
+    ten of each other, or be evenly spread over their range. Amounts and counts are neither.
     """
     if not isinstance(column, NumberColumn) or _whole_numbers(column, cells.iloc[:_FIRST_ROWS]) is None:
         return False
@@ -48,6 +50,7 @@ def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
     if lowest >= 1e6 and highest < 10 * lowest:
         return True
     in_order = np.sort(numbers)
+    # This is the Kolmogorov-Smirnov distance from an even spread. Fewer values are allowed more, for chance.
     unevenness = np.abs((in_order - in_order[0]) / np.ptp(in_order) - np.linspace(0, 1, len(in_order))).max()
     return bool(unevenness < 0.05 + 1.5 / np.sqrt(len(distinct)))
 

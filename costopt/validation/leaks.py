@@ -14,13 +14,17 @@ from costopt.data.units import one_hot
 from costopt.validation.identifiers import is_counter
 from costopt.validation.probe import Probe, bands_of
 
-# With two classes that is 98% of each decided rightly. The best column of any benchmark table leaves far more.
+# A column is a leak if deciding by it alone leaves no more than this share of the cost of mistakes. With two classes
+# that is 98% of each decided rightly. The best column of any benchmark table leaves far more.
 _MOST_LEFT_BY_A_LEAK = 0.04
 _ROWS_IN_A_BAND = 8  # A band that straddles the edge between two classes then costs little.
 
 
 def counters(data: Dataset, schema: Schema) -> dict[str, str]:
-    """A warning for each feature that counts the rows. It is for a preprocessor, from which no column is kept back."""
+    """Give a warning, by name, for each feature that counts the rows.
+
+    It is for a study with a preprocessor, which gets every column, so that none can simply be left out.
+    """
     if schema.is_sparse:
         return {}
     warnings: dict[str, str] = {}
@@ -55,7 +59,7 @@ def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
 
 
 def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
-    """A cell for each level, or for each narrow band of numbers."""
+    """Number the rows by their level, or for a quantity by their narrow band of values. Gaps get 0."""
     if isinstance(column, Quantity):
         return bands_of(np.asarray(column.floats(cells)), max(len(cells) // _ROWS_IN_A_BAND, 2))
     return pd.factorize(cells)[0] + 1

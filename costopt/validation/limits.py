@@ -18,8 +18,8 @@ from costopt.decisions.sample import Sample
 from costopt.model.members.ensemble import Ensemble
 from costopt.validation.splits import Split
 
-_MOST_ROWS = 20_000  # They fix a rank to within 0.7 points.
-_ALIKE_IN_SIZE = 0.8  # Shuffled folds differ by less than this, even with uneven groups.
+_MOST_ROWS = 20_000  # So many rows fix a score's rank to within 0.7 percentage points.
+_ALIKE_IN_SIZE = 0.8  # The smallest shuffled fold has over this share of the largest's rows, even with uneven groups.
 _TIE = 2e-5  # Scores are rounded to five places, so equal ones may differ by this much.
 _FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
 # Twice the rows leave about half as much to luck, and the final model is a little better than the folds'.
@@ -27,7 +27,7 @@ _LUCK_ON_ALL_ROWS = 0.4
 # Large problems get fewer halvings: each takes longer, and the luck is smaller.
 _FEWEST_HALVINGS = 3
 _MOST_HALVINGS = 8
-_HALVING_CELLS = 1e5
+_HALVING_CELLS = 1e5  # The work to spend on all the halvings, in rows times rivals times the square of the limits.
 
 
 def solve_on_final_scores(
@@ -73,7 +73,7 @@ def weights_by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats 
 def as_final_scores(
     data: Dataset, splits: Sequence[Split], held_margins: Sequence[Floats], models: Ensemble
 ) -> list[Floats]:
-    """Each fold's held-out scores, as the final model would spread them.
+    """Map each fold's held-out margins onto the scale of the final model's scores.
 
     `models` has each fold's model and then any on all the rows, weighted as in the final model.
 
@@ -125,9 +125,11 @@ def _log_odds(margins: Floats) -> Floats:
 
 
 def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, by_final: Floats) -> Floats:
-    """One class's `held` scores, moved to the final model's scale by their ranks.
+    """Move one class's `held` scores to the final model's scale, by their ranks.
 
-    The others score the fold's training rows: by its own model, by the members that trained on each, and by them all.
+    A score is ranked both among the fold's training rows and among the held-out ones, and `overfit` is the weight of
+    the first result. The three `by_` arrays score the fold's training rows: by its own model, by the members that
+    trained on each, and by all the members.
     """
     order = np.argsort(by_fold, kind="stable")
     targets = np.sort(by_members)

@@ -14,7 +14,8 @@ from costopt.data.units import one_hot
 from costopt.decisions.rule import regret
 from costopt.validation.sampling import sample_by_class
 
-EARNS = 3.0  # In standard errors. Noise reaches this about once in a hundred columns.
+# A column tells of the label if its earnings reach so many standard errors. Noise does about once in a hundred columns.
+EARNS = 3.0
 _MOST_ROWS = 50_000  # A column that shows nothing on so many rows could gain next to nothing.
 _ROWS_PER_CLASS = 1_000  # They measure a share of mistakes near 2% to within a point.
 _FEWEST_IN_A_CLASS = 10  # A column can fit a smaller class by chance.
@@ -31,7 +32,10 @@ class Agreement(NamedTuple):
 
     @classmethod
     def of(cls, codes: Ints) -> "Agreement":
-        """`codes` are in the order of the values, and −1 leaves a row out."""
+        """Sort the rows by their codes, and pair each with the next. Rows of one code come in a random order.
+
+        `codes` are in the order of the values, and −1 leaves a row out.
+        """
         rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
         rows = rows[np.argsort(codes[rows], kind="stable")]
         first = rows[:-1]
@@ -40,20 +44,25 @@ class Agreement(NamedTuple):
         return cls((first[is_same], second[is_same]), (first[~is_same], second[~is_same]))
 
     def differing(self, values: Any) -> tuple[float, float]:
-        """The share of each kind of pair whose rows differ in `values`."""
+        """Give the share of pairs whose rows differ in `values`, for the `same` and then the `neighbouring`."""
         same, neighbouring = (float(np.mean(values[first] != values[second])) for first, second in self)
         return same, neighbouring
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Measures what cells of rows say of the label. It looks at `rows`, which are a sample of a large table."""
+    """Measures what a column says of the label. It looks at `rows`, which are a sample of a large table.
+
+    The column comes as cells. A cell here is a set of rows that are alike in it, such as those with one level, one band
+    of values or one word.
+    """
 
     data: Dataset
     most_rows: int = _MOST_ROWS
 
     @cached_property
     def rows(self) -> Ints:
+        """The positions of the rows that `earnings` looks at, drawn as evenly from the classes as they allow."""
         return sample_by_class(self.data.y, self.most_rows, 0)[0]
 
     @cached_property
@@ -83,7 +92,7 @@ class Probe:
         at random. With `within`, the excess is over that of the rows which have the same of those codes.
         """
         n_rows_in = membership.getnnz(axis=0)
-        # One weighting hears many small cells, and the other a few large ones.
+        # One weighting favours many small cells, and the other a few large ones. The better result counts.
         weightings = 1 / (n_rows_in + np.array([[3], [len(self.rows) / 20]]))
         sums = np.zeros((len(weightings), 1 + _N_DRAWS))
         counts = np.bincount(self._y)
@@ -116,7 +125,11 @@ class Probe:
         return regrets / np.maximum(regrets.max(axis=1, keepdims=True), 1e-300)
 
     def cost_left(self, cells: Ints) -> float:
-        """What deciding by a cell's other units costs on `balanced_rows`, over the best constant decision's cost."""
+        """Measure the share of the cost of mistakes that is left when rows are decided by their cells alone.
+
+        `cells` has a number for each of `balanced_rows`. Each row gets the action that is best for the other units in
+        its cell. The result is 0 for no mistakes, and 1 for the cost of the best constant decision.
+        """
         y = self.data.y[self.balanced_rows]
         if not len(y):
             return 1.0
@@ -136,7 +149,10 @@ class Probe:
 
 
 def bands_of(values: Floats, n_bands: int) -> Ints:
-    """Cells of about equal size, for values that have an order. Gaps have a cell, and so has any common value."""
+    """Number each value by its band, among about `n_bands` that have equally many rows.
+
+    Gaps get 0. A value that is common enough to fill a band gets one of its own.
+    """
     is_known = ~np.isnan(values)
     if not is_known.any():
         return np.zeros(len(values), np.intp)

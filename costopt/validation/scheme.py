@@ -36,7 +36,7 @@ _N_INNER_PARTS = 5  # As many as a study has folds by default.
 _NEARLY_CONSTANT = 0.9  # Fold models that give one action less often than this cannot stand for a constant model.
 _MOST_EXCEPTIONS = 1_000  # So many of the other rows nearly always show that the final model is not constant.
 _FEWEST_FOLDS_TO_CHOOSE_AGAIN = 3  # With two, the choice would be made again on only half of the rows.
-_ONE_ASIDE_IN = 7  # The share of the training units on which a booster stops, where it may not use the held-out rows.
+_ONE_ASIDE_IN = 7  # A booster that may not stop on the held-out rows stops on one training unit in so many.
 
 
 class FittedRule(NamedTuple):
@@ -92,6 +92,7 @@ class Validation:
 
     @cached_property
     def fold_of_held(self) -> Ints:
+        """The number of the fold in which each of the `held` rows is held out."""
         return np.repeat(np.arange(len(self.splits)), [len(split.held) for split in self.splits])
 
     @cached_property
@@ -105,7 +106,10 @@ class Validation:
 
     @cached_property
     def stored_positions(self) -> Ints:
-        """The out-of-fold predictions that are stored with each trial. Hashing picks them, so no release can differ."""
+        """The positions, among `held`, of the predictions that are stored with each trial.
+
+        They are picked by a hash and not by a random generator, so that every release picks the same.
+        """
         most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
         scrambled = np.arange(len(self.held), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         return np.sort(np.argsort(scrambled)[:most])
@@ -129,7 +133,7 @@ class Validation:
     # Splits within a fold's training rows. They give positions among those `rows`.
 
     def inner_splits(self, rows: Ints, seed: int) -> list[Split]:
-        """Splits for what is learnt from labels before the trees are. Each row is held out once."""
+        """Split these rows for what is learnt from labels before the trees are. Each row is held out once."""
         parts = self._parts_of(rows, seed)
         splits = [Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]
         return [purged(split, self.data.units.rows(rows).outcomes) for split in splits]
@@ -146,7 +150,7 @@ class Validation:
         return bags
 
     def set_aside(self, rows: Ints) -> Mask:
-        """The rows on which to stop a training that may not look at the held-out ones."""
+        """Mark about a seventh of these rows' units, to stop a training that may not look at the held-out rows."""
         return self._numbered_units(rows) % _ONE_ASIDE_IN == _ONE_ASIDE_IN - 1
 
     def some_units(self, rows: Ints, share: float) -> Ints:
@@ -189,7 +193,10 @@ class Validation:
         return self._judge_apart(margins, settings, slice(None), margins, slice(None))
 
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
-        """Judge one fold for the pruner: the last that has `margins` so far, or else the first look."""
+        """Calibrate and decide one fold's held-out rows, for the pruner.
+
+        `margins` has an array for each fold so far, and the last is judged. For a look it has only the look's.
+        """
         in_fold = self.fold_of_held == len(margins) - 1
         # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
         # since without them the cost would be that of another problem.
@@ -203,7 +210,12 @@ class Validation:
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
     ) -> FittedRule:
-        """As `judge`, but any constraints are met on the scores as the final model will spread them."""
+        """Fit the final model's calibration and rule, and decide the held-out rows by them.
+
+        Without constraints this is `judge`. With them, both are fitted on `final_scores()`, which gives the held-out
+        margins as the final model would spread them. `rivals` are the out-of-fold rows of the trials that the winner
+        was chosen from.
+        """
         if not self.thresholding.bounds:
             return self.judge(margins, settings)
         calibration, sample = self.calibrated(final_scores())
@@ -228,7 +240,7 @@ class Validation:
     def _judge_apart(
         self, fitting_margins: Floats, settings: Settings, fitting_at: Any, margins: Floats, at: Any
     ) -> FittedRule:
-        """The held-out rows `at`, decided by a calibration and a rule that are fitted on those `fitting_at`."""
+        """Fit a calibration and a rule on the held-out rows `fitting_at`, and decide the held-out rows `at` by them."""
         calibration, sample = self.calibrated(fitting_margins, fitting_at)
         priced = self.thresholding.solve(sample, self.mode_for(settings), self.start_for(settings))
         return self._decided(calibration, priced, settings, margins, at)
@@ -263,9 +275,10 @@ class Validation:
         return calibrated_mix(model.decide(rows.table).proba, rows.y, rows.weights, model.averages.shares)
 
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:
-        """The held-out decisions that stand for the final model.
+        """Give the held-out decisions from which the final model's cost is estimated.
 
-        If that model gives every row one action, the fold models' few exceptions say nothing about it.
+        They are `decisions`, unless that model gives every row one action. The fold models' few exceptions then say
+        nothing about it, and every row gets that action.
         """
         usual = int(np.bincount(decisions).argmax())
         if np.mean(decisions == usual) < _NEARLY_CONSTANT:
@@ -277,7 +290,7 @@ class Validation:
         return np.full_like(decisions, usual)
 
     def luck(self, choice: Choice) -> float:
-        """How far the chosen model's held-out cost flatters it.
+        """Measure how much the chosen model's held-out cost flatters it, as a cost per row.
 
         The trial, the blend, the calibration and the thresholds are all chosen again without each fold, and charged on
         that fold.
@@ -296,7 +309,10 @@ class Validation:
         return mean(extra, rows.weights) * float(np.sqrt(len(positions) / len(self.held)))
 
     def _stored_parts(self) -> Iterator[Mask]:
-        """Each fold's stored rows. Folds that are too few, or that overlap, give way to fifths of the units."""
+        """Yield a mask over the stored rows for each fold.
+
+        If the folds overlap, or are too few or too many, random fifths of the units take their place.
+        """
         parts = self.fold_of_held[self.stored_positions]
         is_partition = len(np.unique(self.held)) == len(self.held)
         has_usual_folds = _FEWEST_FOLDS_TO_CHOOSE_AGAIN <= len(self.splits) <= 2 * _N_INNER_PARTS

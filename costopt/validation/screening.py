@@ -26,10 +26,10 @@ from costopt.validation.identifiers import is_counter, is_like_an_identifier
 from costopt.validation.probe import EARNS, Probe, bands_of
 from costopt.validation.scheme import Validation
 
-_EARNS_IN_A_PAIR = 4.5  # Many pairs are tried.
+_EARNS_IN_A_PAIR = 4.5  # It is higher than `EARNS`, since many pairs are tried and one may stand out by chance.
 _MANY_VALUES = 60  # A column with fewer names states or months, and nobody in particular.
 _MOST_SUSPECTS = 10  # No table has more identifiers, so such columns of numbers are measurements.
-# They bound the time that a wide table takes.
+# These two bound the time that a wide table takes.
 _MOST_PARTNERS = 30
 _MOST_SPANS = 10
 _MOST_ROWS_OF_TEXT = 10_000  # Each has about a hundred terms.
@@ -38,7 +38,11 @@ _DAYS_NEEDED = {"month": 540, "day": 60}
 
 
 def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tuple[str, ...]]:
-    """The schema as a model will have it, and a note on any columns that earned nothing. The `kept` ones stay."""
+    """Leave out the columns that count rows, or whose many values tell nothing, and refine the others.
+
+    It gives the schema as a model will have it, and a note on any many-valued columns that were left out. The columns
+    that are named in `kept` always stay.
+    """
     if schema.is_sparse:
         return with_ordinary_values(schema, schema.select(data.table), data.y), ()
     screen = _Screen(data, schema)
@@ -103,6 +107,7 @@ class _Screen:
         return [column.name for column in suspects if not self._earns(column)]
 
     def counts_rows_or_units(self, column: ColumnType) -> bool:
+        """Say whether the column is a running number, either of the rows or of the outcomes that rows share."""
         cells = self.cells[column.name]
         if is_counter(column, cells):
             return True
@@ -150,7 +155,7 @@ class _Screen:
         return column.parse(self.cells[column.name].iloc[self.probe.rows]).astype(float)
 
     def _cells_of(self, column: ColumnType, n_bands: int) -> Ints:
-        """Each of the probe's rows' level, or else its band of values."""
+        """Sort the probe's rows into numbered sets: by level for a category, and otherwise into bands of values."""
         values = self._values(column)
         if isinstance(column, CategoryColumn):
             return _codes(values)
@@ -188,7 +193,10 @@ class _Screen:
         return [other for other in others if other.kind in ("number", "category", "date")][:_MOST_PARTNERS]
 
     def _goes_with_another(self, column: ColumnType) -> bool:
-        """Whether it rises with another column. It is then a measurement, whose difference from that one may tell."""
+        """Say whether the column rises or falls with another column of numbers.
+
+        It is then a measurement, whose difference from that one may tell.
+        """
         ranks = pd.Series(self._values(column)).rank()
         numbers = [other for other in self._partners(column) if isinstance(other, NumberColumn)]
         with np.errstate(all="ignore"):
@@ -210,6 +218,10 @@ class Verdicts:
 
     @classmethod
     def of(cls, validation: Validation, encoder: Encoder, reading: Reading) -> "Verdicts":
+        """Probe each date, each column of whole numbers and the time between each pair of dates.
+
+        The study's own time is never called idle. A sparse matrix is not probed.
+        """
         if encoder.is_sparse:
             return cls()
         probe = Probe(validation.data)
@@ -231,7 +243,7 @@ class Verdicts:
 
 
 def _is_idle_code(probe: Probe, values: Floats) -> bool:
-    """Whether these are many whole numbers, none of which tells more than its size does."""
+    """Say whether these are many whole numbers, whose exact values tell no more of the label than their sizes do."""
     if (np.nan_to_num(values[:1000]) % 1).any():
         return False
     codes = _codes(values)

@@ -17,13 +17,16 @@ def threshold_names(data: Dataset) -> list[str]:
 
 
 def as_settings(thresholds: Floats, data: Dataset) -> dict[str, float]:
-    """The g − 1 thresholds that settle all g. The class whose mistakes cost least takes the remainder."""
+    """Turn a vector of thresholds into a trial's settings, by name.
+
+    The class whose mistakes cost least is left out, since it takes the remainder.
+    """
     names = threshold_names(data)
     return {names[position]: float(thresholds[position]) for position in sorted(data.by_mistake_cost[:-1])}
 
 
 def from_settings(settings: Mapping[str, Any], data: Dataset) -> Floats | None:
-    """The reverse of `as_settings`, or None if the settings leave the thresholds to be found."""
+    """Read the vector of thresholds from a trial's settings, or give None if they leave the thresholds to be found."""
     pairs = zip(data.matrix.classes, threshold_names(data), strict=True)
     by_label = {label: settings[name] for label, name in pairs if name in settings}
     if not by_label:

@@ -10,7 +10,7 @@ from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split, purged
 
 LARGE_TABLE = 15_000  # A study of fewer rows takes seconds, and needs all of them for everything.
-# So many costly rows, held out, know a cost to about 3% and to 2% of itself.
+# With so many costly rows held out, a cost is known to about 3% of itself, and to about 2%.
 _FEWEST_HELD = 1_000
 _MOST_HELD = 2_500
 # A trial needs only enough rows to be ranked, so it takes a share of those that are of use.
@@ -21,7 +21,11 @@ _SHARE_IN_A_TRIAL = 1 / 6
 
 
 def costly_rows(validation: Validation) -> float:
-    """How many independent rows of equal weight the mistakes of a constant decision are worth, at the fewest."""
+    """Count how many independent rows of equal weight the study's costs effectively rest on.
+
+    A count is made of the mistakes of each constant action, weighted by their regret, and of the rows that each limit
+    counts. The smallest is given.
+    """
     data = validation.data
     weights = data.weights
     if weights is None:
@@ -37,9 +41,10 @@ def costly_rows(validation: Validation) -> float:
 
 
 def narrowed(validation: Validation) -> Validation:
-    """Keep only as many of the shuffled folds as the estimate needs.
+    """Keep only as many of a large table's shuffled folds as the estimate needs.
 
-    A limit by segment needs the rows of every segment, so it keeps them all.
+    If even one fold holds out more costly rows than are needed, its spare rows go to training. A limit by segment needs
+    the rows of every segment, so it keeps all the folds.
     """
     if len(validation.data.y) < LARGE_TABLE or any(bound.key for bound in validation.thresholding.bounds):
         return validation

@@ -32,7 +32,10 @@ IN_ORDER = (TimeSeriesSplit, InOrder)
 
 
 def draw_splits(as_given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
-    """Shuffled folds of `data`, or the user's own.
+    """Draw shuffled folds of `data` if `cv` is a number, or else take and check the user's own.
+
+    Training rows that share an outcome with a held-out row are dropped. So are those that share a group which costopt
+    found, unless the folds follow the rows' order.
 
     The user's folds count rows as in `as_given`, which still has the rows of no weight, and only the user's own groups.
     """

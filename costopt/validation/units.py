@@ -21,17 +21,18 @@ from costopt.data.shared_columns import shared_columns
 from costopt.validation.probe import Agreement
 
 _FEWEST_UNITS = 30  # Fewer values are the levels of a category, and too few to draw folds from.
-_LEAST_REPEATS = 0.05  # Of the rows. Fewer lower the cost by less than its interval could show.
-_MOST_IN_A_UNIT = 0.1  # Of the rows. A value that more of them share is a usual one, such as a default.
+# This share of the rows must repeat a value. Fewer repeats lower the cost by less than its interval could show.
+_LEAST_REPEATS = 0.05
+_MOST_IN_A_UNIT = 0.1  # A value in more than this share of the rows is a usual one, such as a default.
 _FEW_ROWS = 12  # A value with more rows may be a code that settles the label, so it needs more evidence.
-# How often the labels differ within a value, over how often they differ between neighbouring values.
+# These are ceilings on how often labels differ within a value, over how often they do between neighbouring values.
 _NEVER = 0.05
 _HARDLY = 0.25
 _SELDOM = 0.5
 # The shares of pairs that differ in a unit's own feature: a few slips within the unit, and most pairs between units.
 _SAME_WITHIN = 0.02
 _OTHER_BETWEEN = 0.5
-_OVER_SAMPLED = 1.5  # One class has so many times the copies of another.
+_OVER_SAMPLED = 1.5  # A class with over so many times another's copies per row may have been over-sampled.
 
 
 class Link(NamedTuple):
@@ -47,7 +48,10 @@ class Link(NamedTuple):
 
 
 def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]:
-    """The rows with their outcomes and their joined groups, and a note on each kind of link that was found."""
+    """Find the rows that belong together, and give the dataset with its `groups` and `outcomes` set by them.
+
+    It also gives a note for the user on each link that the user's own groups did not already cover.
+    """
     categories = [name for name, kind in data.stated.kinds.items() if kind == "category"]
     groups = data.groups
     outcomes = None
@@ -70,7 +74,10 @@ def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]
 def links_in(
     schema: Schema, table: Table, y: Ints, categories: Collection[str] = (), n_rows: int | None = None
 ) -> Iterator[Link]:
-    """Any copies, and then any columns that name a unit, alone or together. The table may be a sample of `n_rows`."""
+    """Yield each reason for rows to stay together: any copies, then any columns that name a unit, alone or together.
+
+    A column that is named in `categories` never names a unit. The table may be a sample of one that has `n_rows`.
+    """
     columns = {}
     if isinstance(table, pd.DataFrame):
         columns = {name: column_of(table, name) for name in schema.inputs.columns}
@@ -106,7 +113,11 @@ def links_in(
 
 
 class _Repeats(NamedTuple):
-    """The values that several rows have, and how often labels differ `within` one and `between` neighbouring ones."""
+    """The evidence on whether a column's repeated values name units.
+
+    `within`, `between` and `by_chance` are the shares of pairs of rows whose labels differ: for pairs with the same
+    value, with neighbouring values, and drawn at random. `has_few_rows` says that the typical value has few rows.
+    """
 
     pairs: Agreement
     within: float
@@ -116,7 +127,10 @@ class _Repeats(NamedTuple):
 
     @classmethod
     def of(cls, codes: Ints, y: Ints, units: Ints | None) -> "_Repeats | None":
-        """None if too few values repeat, beyond the `units` that are known already, to show anything."""
+        """Measure how well labels agree among the rows of each code. A code of −1 leaves its row out.
+
+        It gives None if too few values repeat, beyond the `units` that are known already, to show anything.
+        """
         # A unit that is known already counts as one row, and a value that is left with one row shows nothing.
         codes = codes.copy()
         if units is not None:
@@ -138,7 +152,10 @@ class _Repeats(NamedTuple):
 
     @property
     def neighbours_agree(self) -> bool:
-        """So they do for a measurement that settles the label, or a code that only one class has."""
+        """Whether rows of neighbouring values differ in label less than half as often as random rows do.
+
+        That is so for a measurement that settles the label, or a code that only one class has.
+        """
         return self.between < self.by_chance / 2
 
     def differ_less(self, share: float) -> bool:
@@ -198,7 +215,7 @@ def _marks_a_feature(name: str, pairs: Agreement, schema: Schema, table: Table) 
 
 
 def _share_their_labels(groups: Ints, y: Ints) -> bool:
-    """Whether the rows of each group have one label, as the monthly rows of one loan do."""
+    """Say whether the rows of a group nearly always have one label, as the monthly rows of one loan do."""
     pairs = Agreement.of(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
     if not len(pairs.same[0]) or not len(pairs.neighbouring[0]):
         return False
@@ -235,8 +252,10 @@ def _codes_in_order(cells: pd.Series) -> Ints:
 
 
 def _without_usual(codes: Ints, y: Ints | None) -> Ints:
-    """The codes, with −1 for a value that names nobody: one that a tenth of the rows have, or a large one whose labels
-    differ.
+    """Put −1 in place of each code that is too common to name a unit.
+
+    That is one which over a tenth of the rows have. Given `y`, it is also one whose labels differ and which has over
+    ten times the rows of a typical repeated code.
     """
     sizes = np.bincount(codes + 1)
     is_usual = sizes > _MOST_IN_A_UNIT * len(codes)
@@ -254,7 +273,7 @@ def _numbered(codes: Ints) -> Ints:
 
 
 def _joined(first: Ints | None, second: Ints) -> Ints:
-    """Units in which any two rows are together that are together in either numbering."""
+    """Merge two numberings of units into one, in which rows are together if either numbering links them."""
     if first is None:
         return second
     n_rows = len(first)

@@ -83,6 +83,11 @@ class Words(Step):
         return [f"{columns[self.column]} ({part})" for part in [*scores, "length"]]
 
     def __call__(self, values: Any, cells: Cells) -> Any:
+        """Give each text's scores, and then its number of words.
+
+        The texts are a plain list if they are few. Otherwise they are `Notes` or an ONNX graph's `Text`, which add up
+        their own terms.
+        """
         texts = cells[self.column]
         if isinstance(texts, list):
             sums, n_words = self._sums_of_few(texts)
@@ -93,7 +98,11 @@ class Words(Step):
         return np.hstack([sums[:, np.arange(n_scores)] / norms, n_words])
 
     def telling(self, text: object, contrast: Floats, most: int) -> str:
-        """The words that raise this mix of the classes' scores most, or else the pairs."""
+        """Name up to `most` words of the text that explain a decision, with commas between them.
+
+        `contrast` has a weight for each class, and the words that most raise that mix of the classes' scores are named.
+        Pairs of words are named only if no single word raises it.
+        """
         items, n_words = SPELLINGS[self.spelling].items(text)
         n_scores = self.weights.shape[1] // 2  # The first scores are the steadier ones.
         pushes = {item: self._weights_of(item)[:n_scores] @ contrast[-n_scores:] for item in items}
@@ -115,7 +124,11 @@ class Words(Step):
         return {term: row for row, term in enumerate(self.terms)}
 
     def _rows_of(self, item: str) -> list[int]:
-        """The rows of `weights` for those of an item's terms that are known."""
+        """Find the rows of `weights` for the known terms of one item.
+
+        An item is a word, a pair of neighbouring words, or the mark for capitals. A word's terms are itself and its
+        pieces.
+        """
         row_by_term = self._row_by_term
         terms = SPELLINGS[self.spelling].terms(item, self.piece_sizes)
         return [row_by_term[term] for term in terms if term in row_by_term]
@@ -124,7 +137,10 @@ class Words(Step):
         return self.weights[self._rows_of(item)].sum(axis=0)
 
     def _sums_of_few(self, texts: list[Any]) -> tuple[Floats, Floats]:
-        """What `Notes.term_sums` gives, for a few texts and without its fixed costs."""
+        """Give each text's sum of its terms' rows of `weights`, and its number of words.
+
+        `Notes.term_sums` gives the same, but has fixed costs that a few texts do not repay.
+        """
         sums = np.zeros((len(texts), self.weights.shape[1]))
         n_words = np.zeros((len(texts), 1))
         for position, text in enumerate(texts):
@@ -177,6 +193,7 @@ class Codes(_OfPairs):
         return names
 
     def __call__(self, values: Any, cells: Cells) -> Any:
+        """Look each row's codes up in `table`. An unknown code gets the table's first row."""
         keys = keys_of_codes(values, self.left, self.right, self.tags)
         nearest_rows = np.searchsorted(self.keys, keys, "right")
         is_known = _looked_up(self._keys_by_row, nearest_rows) == keys
@@ -238,6 +255,7 @@ class Arithmetic(_OfPairs):
         return np.where(abs(results) <= _LARGEST, results, np.nan)
 
     def _within_range(self, inputs: Any, side: int) -> Any:
+        """Clip the inputs to training's range, and leave gaps as they are. `side` is 0 for left and 1 for right."""
         if self.lows is None or self.highs is None:
             return inputs
         lows = self.lows[:, side]

@@ -87,7 +87,11 @@ class Boosting(Learner):
 def booster_parameters(
     settings: Settings, encoder: Encoder, rising: int, mix: Floats, device: str, seed: int
 ) -> dict[str, Any]:
-    """All that XGBoost is given for a fit. `mix` is the total weight of each class's training rows."""
+    """Gather all the parameters that XGBoost is given for a fit.
+
+    `rising` is the class whose probability a monotone constraint of 1 raises. `mix` is the total weight of each class's
+    training rows.
+    """
     parameters: dict[str, Any] = {}
     if device == "cpu":
         parameters |= _ON_CPU
@@ -133,7 +137,10 @@ def train_booster(
     offset: Floats,
     most_rounds: int = MOST_ROUNDS,
 ) -> tuple[xgb.Booster, Floats]:
-    """The booster at its best round, and its margins on `evaluated`.
+    """Boost until the log loss stops falling, and give the booster at its best round, with its margins on `evaluated`.
+
+    If the task or its settings fix the number of rounds, exactly so many are run. `offset` is added to the margins for
+    the loss, to divide the class weights out.
 
     `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
     """

@@ -61,7 +61,11 @@ def _inner_cuts(column: Floats, weights: Floats, most: int) -> Floats:
 
 
 def _spread_out(weights: Floats, most: int) -> Ints:
-    """The positions of the values after which to cut, so that the bins weigh alike."""
+    """Choose up to `most` distinct values after which to cut, so that the bins weigh alike, and give their positions.
+
+    `weights` has the total weight of each distinct value, in order. If there are cuts to spare, the first and the last
+    bin are cut finer.
+    """
     for _ in range(3):  # A value that many rows share gets one bin, and leaves the others to the rest.
         weights = np.minimum(weights, weights.sum() / most)
     tails = _TAIL_SHARES if most > 8 * len(_TAIL_SHARES) else _TAIL_SHARES[:0]
@@ -72,7 +76,10 @@ def _spread_out(weights: Floats, most: int) -> Ints:
 
 
 def with_far_rows(values: Any) -> Any:
-    """For a sparse matrix, whose columns are too many to place cuts in. Two more rows give each its far ends."""
+    """Add two rows to a sparse matrix, with -`FAR` and `FAR` in every column that has any value.
+
+    XGBoost then has a cut beyond each end. A sparse matrix has too many columns for costopt to place the other cuts.
+    """
     is_used = sparse.csr_matrix(values.getnnz(axis=0)[None, :] > 0, dtype=np.float32)
     return sparse.vstack([values, -FAR * is_used, FAR * is_used], "csr", np.float32)
 

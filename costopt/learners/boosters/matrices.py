@@ -17,7 +17,7 @@ from costopt.validation.sampling import sample_by_class
 # A DMatrix predicts faster, but takes 8 bytes a cell where a QuantileDMatrix takes 1.
 _MOST_PLAIN_HELD_CELLS = 4e6
 _MOST_BINNINGS = 4  # The folds' own and the looks', each with and without the time. Each holds a copy of the rows.
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 1_000_000  # It bounds the memory of the copy that each batch of rows needs.
 
 
 class _Batches(xgb.DataIter):
@@ -49,7 +49,11 @@ class _Batches(xgb.DataIter):
 
 
 def cuts_of(fold: Fold, y: Ints, max_bin: int, hidden: tuple[int, ...]) -> Floats:
-    """A few rows whose own values are the fold's cuts. `y` has the labels of all the study's rows."""
+    """Choose the values at which the fold's trees may split, as a matrix from which XGBoost takes its bins.
+
+    Each column holds its own cuts. A sparse fold gives its training rows instead, with a far row at each end, and
+    XGBoost places the cuts. `y` has the labels of all the study's rows.
+    """
     y = y[fold.split.train]
     sampled = sample_by_class(y, MOST_ROWS, 0)[0]
     values = fold.train.rows(sampled).cut()
@@ -64,7 +68,11 @@ def cuts_of(fold: Fold, y: Ints, max_bin: int, hidden: tuple[int, ...]) -> Float
 def matrices(
     fold: Fold, y: Ints, max_bin: int, threads: int, hidden: tuple[int, ...]
 ) -> Iterator[tuple[xgb.DMatrix, xgb.DMatrix]]:
-    """The training and held-out matrices. Both are the borrower's alone, since XGBoost changes them in use."""
+    """Lend out the fold's training and held-out matrices, for the length of a `with` block.
+
+    Both are the borrower's alone, since XGBoost changes them in use. The fold's cache keeps the cuts for each `max_bin`
+    and `hidden`, with the pairs of matrices that are idle. A new pair is built only if none is idle.
+    """
     types = fold.features.encoder.feature_types
     options: dict[str, Any] = {"enable_categorical": True, "nthread": threads}
 

@@ -65,7 +65,7 @@ def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[s
 
 
 def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
-    """The named columns, the parts of their dates, and all that is derived from those alone."""
+    """Give the positions of the named columns, the parts of their dates, and all that is derived from those alone."""
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
     with_parts = {*named, *(at for at, source in enumerate(encoder.sources) if encoder.names.index(source) in named)}
     derived = [at for at, inputs in enumerate(encoder.inputs) if at not in named and with_parts >= set(inputs)]
@@ -89,7 +89,10 @@ def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
 
 
 def _monotone_signs(by_name: Any, encoder: Encoder, rising: int) -> list[int]:
-    """Each column's sign for XGBoost, from the user's. Theirs are for the class at the position `rising`."""
+    """Turn the user's monotone constraints into a sign for each column of the matrix, or refuse them.
+
+    The user's signs are for the class at the position `rising`.
+    """
     names = encoder.names
     categorical = encoder.levels
     if isinstance(by_name, list | tuple) and len(by_name) == len(encoder.columns):

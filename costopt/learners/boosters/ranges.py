@@ -104,7 +104,7 @@ def first_trials(validation: Validation) -> list[dict[str, Any]]:
 
 
 def _cost_ratio(data: Dataset) -> float:
-    """How much dearer the dearest mistake is than the cheapest.
+    """Give the ratio of the classes' highest cost of a mistake to their lowest, kept between 3 and 30.
 
     It is at least 3, so that there is a range to search, and at most 30, beyond which one class drowns the other.
     """

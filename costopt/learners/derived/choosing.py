@@ -21,13 +21,12 @@ from costopt.validation.sampling import sample_by_class
 
 MOST_DERIVED = 16  # Besides those of text and dates. More made trials slower, and the models no cheaper.
 _MOST_ROWS_TO_CHOOSE = 12_000
-# So many columns are tried as codes, in pairs of codes, in arithmetic and in directions, and so many directions.
-_N_CODES = 32
-_N_PAIRED = 6
-_N_COMBINED = 9
-_N_MIXED = 60
-_N_DIRECTIONS = 20
-# Trees tell so few apart by themselves.
+_N_CODES = 32  # The most columns that are tried as single codes.
+_N_PAIRED = 6  # The most columns that are tried in pairs of codes.
+_N_COMBINED = 9  # The most columns that are tried in arithmetic.
+_N_MIXED = 60  # The most columns that go into directions.
+_N_DIRECTIONS = 20  # The most directions that are tried.
+# A column with no more levels or whole numbers than these gets no rates of its own, since trees tell so few apart.
 _FEW_LEVELS = 4
 _FEW_NUMBERS = 10
 _MOST_DISTINCT_IN_A_CODE = 0.7  # As a share of the rows. Above it, most values are one row's and have no rate.
@@ -36,7 +35,11 @@ _LEAST_LOADING = 0.1  # Smaller ones are dropped, so that a direction stands for
 
 
 class Roles(NamedTuple):
-    """The columns that may be `codes`, that may be codes in a pair, and that may be measurements."""
+    """The positions of the columns from which others may be derived.
+
+    `codes` may get rates of their own, `pairable` may get rates in a pair, and `numbers` may go into arithmetic and
+    directions.
+    """
 
     codes: list[int]
     pairable: list[int]
@@ -44,7 +47,10 @@ class Roles(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, encoder: Encoder, apart: Collection[int], no_codes: Collection[int]) -> "Roles":
-        """Sort the columns into their roles. Nothing is derived from the columns `apart`."""
+        """Sort the columns into their roles.
+
+        Nothing is derived from the columns `apart`, and those in `no_codes` are not taken for codes.
+        """
         n_values = dict[int, int]()
         pairable = []
         numbers = []
@@ -125,7 +131,10 @@ def sample_to_choose_on(rows: TrainingRows) -> tuple[Any, TrainingRows]:
 
 
 def fitted_on(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder) -> tuple[Step, Floats]:
-    """The step with all that it learns from labels taken from these rows, and its columns for training on them."""
+    """Fit a step again on these rows, if it learns from labels, and give it with its columns for training on them.
+
+    In those columns, no row has learnt from its own label.
+    """
     if isinstance(step, Words):
         words, cross_fitted = fit_words(step.column, reading.cells[step.column], rows)
         return words, cross_fitted()
@@ -135,7 +144,7 @@ def fitted_on(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder
 
 
 def refitted(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder) -> Step:
-    """As `fitted_on`, where the step alone is wanted."""
+    """Fit a step again on these rows, if it learns from labels. Unlike `fitted_on`, it gives no columns."""
     if isinstance(step, Words):
         return fit_words(step.column, reading.cells[step.column], rows)[0]
     if isinstance(step, Codes):
@@ -144,9 +153,9 @@ def refitted(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder)
 
 
 def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
-    """Every operator, on every pair of these columns."""
-    sums = [(*pair, operator) for pair in combinations(numbers, 2) for operator in range(len(OPERATORS))]
-    left, right, operator = np.array(sums, int).reshape(-1, 3).T
+    """Make a step that applies every operator to every pair of these columns."""
+    formulas = [(*pair, operator) for pair in combinations(numbers, 2) for operator in range(len(OPERATORS))]
+    left, right, operator = np.array(formulas, int).reshape(-1, 3).T
     usual, lows, highs = np.zeros((3, values.shape[1]))
     for position in numbers:
         column = values[:, position].astype(float)
@@ -176,7 +185,7 @@ def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Dire
 
 
 def _gains(blocks: list[Floats], encoder: Encoder, rows: TrainingRows, rounds: int) -> Floats:
-    """What a few quick trees gain from each column."""
+    """Train a few quick trees on the `blocks`, side by side, and give each column's total gain."""
     values = np.hstack(blocks, dtype=np.float32)
     types = ["c" if position in encoder.levels else "q" for position in range(values.shape[1])]
     matrix = xgb.QuantileDMatrix(

@@ -9,18 +9,21 @@ from costopt.data.features.derived import Codes, keys_of_codes
 from costopt.data.units import FEWEST_UNITS
 from costopt.learners.derived.training_rows import TrainingRows
 
-# They bound the size of a model.
+# These two bound the size of a model: the codes that a step knows, and the classes that get a rate.
 _MOST_KEYS = 200_000
 _MOST_RATES = 10
-_SMOOTHING = 3  # A code's rates count so many rows of the overall mix.
+_SMOOTHING = 3  # A code's rates are pulled towards the overall mix, as if it had so many more rows of that mix.
 
 
 def fit_codes(
     values: Floats, pairs: Sequence[Sequence[int]], parts: Ints | None, rows: TrainingRows
 ) -> tuple[Codes, Floats]:
-    """The step, and its columns for these rows, none of which has then learnt from its own label.
+    """Learn the classes' rates for the codes in these `pairs` of columns. A single column is paired with itself.
 
-    There is a column for each pair of columns and its part, or with no `parts` for each pair and every part.
+    It gives the step, and its columns for these rows, none of which has then learnt from its own label.
+
+    A part is one class's rate, or the code's share of the rows. `parts` names one for each pair. If it is None, each
+    pair gets a column for every part.
     """
     classes = _rated_classes(rows)
     distinct, tags = np.unique(np.array(pairs, int).reshape(-1, 2), axis=0, return_inverse=True)
@@ -73,7 +76,11 @@ class _Rates:
         return self.table(known)[0][self._codes[asked]]
 
     def table(self, known: Ints) -> tuple[Floats, Mask]:
-        """By code: how far each rate lies above the overall one, and its share of the rows. Also which are known."""
+        """Learn a table from the `known` rows, with a row for each code, and mark the codes that enough units have.
+
+        A row holds how far each class's rate lies above its overall rate, and then the code's share of the weight. It
+        is all zeros for a code that is not marked.
+        """
         codes = self._codes[known]
         n_classes = self._rows.n_classes
         n_units = self._units.rows(known).per_code(codes, self._n_codes)

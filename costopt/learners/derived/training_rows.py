@@ -42,6 +42,7 @@ class TrainingRows:
         return Probe(replace(data, y=self.y, groups=groups, outcomes=outcomes))
 
     def rows(self, rows: Ints, multiples: Any = 1) -> "TrainingRows":
+        """Take some of the rows. If they are a sample, `multiples` says how many rows each stands for."""
         weights = self.weights[rows] * multiples
         return replace(self, places=self.places[rows], y=self.y[rows], weights=weights / weights.mean())
 
@@ -50,6 +51,10 @@ class TrainingRows:
         return self.validation.inner_splits(self.places, self.seed)
 
     def cross_fitted(self, outputs: Callable[[Ints, Ints], Floats]) -> Floats:
-        """Each row's `outputs(known, asked)`, from the rows that the scheme lets it learn from."""
+        """Give every row an output that was learnt without its own label, in the order of the rows.
+
+        `outputs(known, asked)` is called for each inner split. It learns from the `known` rows, and answers for the
+        `asked` ones.
+        """
         by_split = np.concatenate([outputs(*split) for split in self.inner_splits])
         return by_split[np.argsort(np.concatenate([split.held for split in self.inner_splits]))]

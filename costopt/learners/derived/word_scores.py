@@ -16,10 +16,10 @@ from costopt.learners.derived.training_rows import TrainingRows
 from costopt.validation.probe import EARNS
 from costopt.validation.sampling import sample_by_class
 
-PIECE_SIZES = (3, 4)
+PIECE_SIZES = (3, 4)  # Each run of so many characters within a word is a term too.
 # Pieces make about ten times as many terms. With more text than this, whole words are seen often enough without them.
 _MOST_LETTERS_FOR_PIECES = 3_000_000
-# They bound the size of a model.
+# These two bound the size of a model.
 _MOST_TERMS = 50_000
 _MOST_WEIGHTS = 500_000
 _UNITS_OF_A_COMMON_WORD = 10  # Few customers write so many notes.
@@ -30,7 +30,11 @@ _TRUSTING = 1.0
 
 
 def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Callable[[], Floats]]:
-    """The step, and what gives its columns for these rows, none of which has then learnt from its own label."""
+    """Choose the terms of a column of text, and fit linear scores of the classes on them.
+
+    It gives the step, and a function that makes its columns for these rows, none of which has then learnt from its own
+    label. That takes more fits, so it is left to the callers that need the columns.
+    """
     piece_sizes = PIECE_SIZES if notes.n_letters() <= _MOST_LETTERS_FOR_PIECES else ()
     terms = notes.terms(FOLDED, piece_sizes)
     counts = notes.counts(FOLDED, is_damped=True)
@@ -78,8 +82,9 @@ def _fewest_units(rare_words: Any, rows: TrainingRows) -> int:
 
 
 def _tf_idf(counts: Any, idf: Floats) -> Any:
-    """The counts weighted by their terms' rarity, in rows of about unit length. It changes `counts`, which can be
-    large.
+    """Weigh the counts by their terms' rarity, and scale each row to about unit length.
+
+    It changes `counts` in place, since that can be large.
     """
     idf = idf.astype(np.float32)
     lengths = np.sqrt(counts @ idf**2 + 1)
@@ -94,7 +99,11 @@ def _scored_classes(rows: TrainingRows) -> list[int]:
 
 
 def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, strength: float) -> Floats:
-    """A linear classifier's weights, by term and class. A class that is too rare among the `known` rows gets zeros."""
+    """Fit a linear classifier on the `known` rows and the terms that are marked in `is_used`.
+
+    It gives the weights by term and class. A class that is too rare among those rows gets zeros. `strength` is
+    scikit-learn's C, so a larger one penalises less.
+    """
     from sklearn.svm import LinearSVC  # Only a study of text waits for this import.
 
     labels = _scored_classes(rows)

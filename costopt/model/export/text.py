@@ -173,7 +173,10 @@ def _joining_neighbours(graph: Graph) -> Any:
 
 
 def _unpacked(packed: Tensor, rows: Tensor) -> list[Tensor]:
-    """The code points that the characters fold into, and the row of each."""
+    """Split each packed number into the code points that its character folds into, and give the row of each.
+
+    The code points are the number's digits in `BASE`. Digits of 0 stand for nothing, and are dropped.
+    """
     place_values = BASE ** np.arange(MOST_PARTS)
     digits = packed.graph.node("Mod", flat.quotient(packed.reshape(-1, 1), place_values), BASE).reshape(-1)
     digit_rows = flat.add(rows.reshape(-1, 1), np.zeros(MOST_PARTS, np.int64)).reshape(-1)
@@ -205,12 +208,19 @@ def _cut_into_words(codes: Tensor, rows: Tensor, alphabet: Alphabet) -> _Words:
 
 
 def _word_hashes(codes: Tensor, owners: Tensor, n_words: Tensor) -> Tensor:
+    """Hash each word, as the sum of its code points times the factors of their places.
+
+    `owners` has the number of the word that each code point is in.
+    """
     factors = _factors_by_place(owners, flat.sizes(owners, n_words), CHARACTER_FACTORS)
     return flat.totals(flat.times(codes, factors), owners, n_words)
 
 
 def _factors_by_place(owners: Tensor, owner_sizes: Tensor, factors: Any) -> Tensor:
-    """For each entry, the factor of its place within its owner."""
+    """Give each entry the factor for its place in its owner, as of a character in its word or a word in its row.
+
+    All the places from the last factor's onwards share that factor.
+    """
     return owners.graph.node("Min", flat.places(owners, owner_sizes), N_PLACES - 1).look_up(factors)
 
 
@@ -246,9 +256,9 @@ def _piece_terms(words: _Words, size: int, word_multiples: Tensor) -> _Terms:
 
 
 def _marked_words(words: _Words) -> tuple[Tensor, Tensor]:
-    """The characters of the loose words, with a mark before and after each word, and each one's word.
+    """Give the characters of the loose words, with a mark before and after each word, and each character's word.
 
-    Those are numbered from 1, so that none equals the 0 that lies beyond the end.
+    Words are numbered from 1 here, so that none equals the 0 that a shift brings in from beyond the end.
     """
     lengths = flat.add(flat.sizes(words.loose_owners, flat.length(words.rows)), 2)
     total_length = lengths.graph.node("ReduceSum", lengths)

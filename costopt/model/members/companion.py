@@ -70,6 +70,7 @@ class Standardiser(ArrayRecord):
         return replace(self, factors=np.sqrt(totals + _LEAST_IMPORTANCE))
 
     def transform(self, values: Values) -> Floats:
+        """Give the rows as standard scores, with outliers squeezed and gaps at 0, followed by the marks."""
         scores = np.nan_to_num((_dense(values[:, self.numbers]) - self.means) / self.deviations)
         scores = scores.clip(-_HARD_LIMIT, _HARD_LIMIT)
         scores /= np.sqrt(1 + (scores / _SOFT_LIMIT) ** 2)
