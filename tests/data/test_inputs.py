@@ -1,4 +1,5 @@
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -30,37 +31,72 @@ def awkward():
     ), y.to_numpy()
 
 
-def test_awkward_columns_work_and_survive_saving():
+@cache
+def awkward_study():
+    """The search, and the very table that it was fitted on."""
     X, y = awkward()
-    before = X.copy()
-    search = quick().fit(X, y)
+    return quick().fit(X, y), X
+
+
+@cache
+def loans_study(n_trials=3):
+    return quick(n_trials=n_trials).fit(*loans())
+
+
+def test_awkward_columns_survive_saving():
+    search, X = awkward_study()
     search.best_estimator_.save("model")
     assert np.array_equal(costopt.load("model").predict_proba(X), search.predict_proba(X))
+
+
+def test_awkward_columns_have_importances_under_their_names():
+    search, _ = awkward_study()
     assert search.feature_importances_.idxmax() in ("debt [<€]", "7")
-    assert search.feature_importances_["region"] > 0 == search.feature_importances_["constant"]
-    pd.testing.assert_frame_equal(X, before)
+    assert search.feature_importances_["region"] > 0
+    assert search.feature_importances_["constant"] == 0
 
 
-def test_prediction_takes_reordered_and_extra_columns_and_single_rows():
-    X, y = awkward()
-    search = quick().fit(X, y)
+def test_fitting_and_predicting_leave_the_table_as_it_was():
+    search, X = awkward_study()
+    search.predict_proba(X)
+    pd.testing.assert_frame_equal(X, awkward()[0])
+
+
+def test_prediction_takes_reordered_and_extra_columns():
+    search, X = awkward_study()
+    rearranged = X[X.columns[::-1]].assign(when=pd.Timestamp(0))
+    assert np.array_equal(search.predict_proba(rearranged), search.predict_proba(X))
+
+
+def test_prediction_takes_columns_of_objects():
+    search, X = awkward_study()
+    assert np.array_equal(search.predict_proba(X.astype(object)), search.predict_proba(X))
+
+
+def test_a_single_row_is_predicted_as_among_the_others():
+    search, X = awkward_study()
     expected = search.predict_proba(X)
-    assert np.array_equal(search.predict_proba(X[X.columns[::-1]].assign(when=pd.Timestamp(0))), expected)
-    assert np.array_equal(search.predict_proba(X.astype(object)), expected)
     for row in range(3):
         np.testing.assert_allclose(search.predict_proba(X.iloc[[row]]), expected[[row]], rtol=1e-12)
+
+
+def test_no_rows_give_no_decisions():
+    search, X = awkward_study()
     assert search.predict(X.iloc[:0]).shape == (0,)
 
 
-def test_levels_match_by_value_and_new_ones_count_as_missing():
-    X, y = loans()
-    search = quick().fit(X, y)
+def test_levels_match_by_value():
+    search, (X, _) = loans_study(), loans()
     recoded = X.astype({"region": pd.CategoricalDtype(["mars", "south", "north", "east"])})
     assert np.array_equal(search.predict_proba(recoded), search.predict_proba(X))
-    assert np.array_equal(search.predict_proba(X.assign(region="mars")), search.predict_proba(X.assign(region=np.nan)))
     assert not np.array_equal(
         search.predict_proba(X.assign(region="south")), search.predict_proba(X.assign(region="east"))
     )
+
+
+def test_a_new_level_counts_as_missing():
+    search, (X, _) = loans_study(), loans()
+    assert np.array_equal(search.predict_proba(X.assign(region="mars")), search.predict_proba(X.assign(region=np.nan)))
 
 
 def test_codes_that_a_csv_reader_turned_into_numbers_match_unless_ambiguous():
@@ -82,9 +118,9 @@ def test_codes_that_a_csv_reader_turned_into_numbers_match_unless_ambiguous():
     ],
 )
 def test_bad_input_at_prediction(change, message):
-    X, y = loans()
+    search, (X, _) = loans_study(n_trials=1), loans()
     with pytest.raises(ValueError, match=message):
-        quick(n_trials=1).fit(X, y).predict(change(X))
+        search.predict(change(X))
 
 
 @pytest.mark.parametrize("labels", [(True, False), (1, -1), (2.0, 0.0), ("<=50K", "NA"), (1, "one")])
@@ -93,21 +129,31 @@ def test_labels_come_back_as_they_were_given(labels):
     y = [labels[label == "good"] for label in y]
     search = quick(CostMatrix.binary(labels[0], fn=2, fp=1), n_trials=1).fit(X, y)
     search.best_estimator_.save("model")
-    assert {(type(one), one) for one in costopt.load("model").predict(X).tolist()} == {
-        (type(one), one) for one in labels
+    assert {(type(label), label) for label in costopt.load("model").predict(X).tolist()} == {
+        (type(label), label) for label in labels
     }
+
+
+@cache
+def costed_by_amount():
+    return quick(CostMatrix.binary("bad", fn="amount", fp=1), ignore=["amount", "region"]).fit(*loans())
 
 
 def test_arrays_with_cost_columns_by_position():
     X, y = loans()
     values = X.drop(columns="region").to_numpy()
     search = quick(CostMatrix.binary("bad", fn=Column(2), fp=1), ignore=[2]).fit(values, y.to_numpy())
-    named = quick(CostMatrix.binary("bad", fn="amount", fp=1), ignore=["amount", "region"]).fit(X, y)
-    assert np.array_equal(search.predict(values.tolist()), named.predict(X))
-    assert list(named.feature_importances_.index) == ["income", "debt"]
-    assert (named.predict(X.assign(amount=50)) == "bad").mean() > (
-        named.predict(X.assign(amount=1)) == "bad"
-    ).mean() + 0.3
+    assert np.array_equal(search.predict(values.tolist()), costed_by_amount().predict(X))
+
+
+def test_ignored_columns_have_no_importance():
+    assert list(costed_by_amount().feature_importances_.index) == ["income", "debt"]
+
+
+def test_an_ignored_cost_column_still_moves_the_decisions():
+    X, _ = loans()
+    cheap, dear = (costed_by_amount().predict(X.assign(amount=amount)) == "bad" for amount in (1, 50))
+    assert dear.mean() > cheap.mean() + 0.3
 
 
 def test_sparse_and_dense_input_mean_the_same_at_prediction():

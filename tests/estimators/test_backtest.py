@@ -54,7 +54,8 @@ def test_the_table_equals_the_same_work_done_by_hand():
     order = np.random.default_rng(0).permutation(len(y))
     X_, y_, today_, weights_ = X.iloc[order], y.iloc[order], today[order], weights[order]
     table = costopt.backtest(search, X_, y_, **QUARTERS, renew=RENEWALS, incumbent=today_, sample_weight=weights_)
-    assert not hasattr(search, "study_") and search.get_params()["n_trials"] == 2
+    assert not hasattr(search, "study_")
+    assert search.get_params()["n_trials"] == 2
 
     def rows(first, end):
         chosen = X_.day.between(first, end, inclusive="left").to_numpy()
@@ -69,10 +70,14 @@ def test_the_table_equals_the_same_work_done_by_hand():
     }
     assert table.period.astype(str).tolist() == ["2024-07-01"] * 4 + ["2024-10-01"] * 4
     assert table.cost[:4].tolist() == pytest.approx([-first.score(*rows("2024-07-01", "2024-10-01"))] * 4)
-    found = table[4:].set_index("renew")
-    assert found.cost.to_dict() == pytest.approx({name: -model.score(*last) for name, model in models.items()})
-    assert found.estimate_high["refit"] == models["refit"].estimated_cost_.high != found.estimate_high["never"]
-    line, today = found.loc["search"], np.where(last[0].debt > 0, "bad", "good")
+    last_quarter = table[4:].set_index("renew")
+    assert last_quarter.cost.to_dict() == pytest.approx({name: -model.score(*last) for name, model in models.items()})
+    assert (
+        last_quarter.estimate_high["refit"]
+        == models["refit"].estimated_cost_.high
+        != last_quarter.estimate_high["never"]
+    )
+    line, today = last_quarter.loc["search"], np.where(last[0].debt > 0, "bad", "good")
     assert (line.rows, line.weight) == (182, last[2].sum())
     assert line.baseline_cost == pytest.approx(models["search"].evaluate(*last).baseline_cost)
     assert line.incumbent_cost == pytest.approx(

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,10 +140,19 @@ def test_the_search_in_a_pipeline_and_cross_validation():
     assert (scores < 0).all()
 
 
+@cache
+def shallow_search():
+    return quick(search_space={"max_depth": 2}).fit(*loans())
+
+
 def test_a_clone_is_unfitted_and_equal():
-    search = quick(search_space={"max_depth": 2}).fit(*loans())
-    assert clone(search).get_params() == search.get_params() and not hasattr(clone(search), "study_")
-    assert isinstance(search.feature_importances_, pd.Series)
+    search = shallow_search()
+    assert clone(search).get_params() == search.get_params()
+    assert not hasattr(clone(search), "study_")
+
+
+def test_feature_importances_are_a_series():
+    assert isinstance(shallow_search().feature_importances_, pd.Series)
 
 
 def test_text_labels_recoded_by_scikit_learn_are_refused():
@@ -149,6 +160,11 @@ def test_text_labels_recoded_by_scikit_learn_are_refused():
     ours = CostThresholdClassifier(LogisticRegression(), COSTS, ignore="region")
     with pytest.raises(ValueError, match="positive label 'bad' and one other, but it holds [01], [01].*recode"):
         VotingClassifier([("ours", ours)]).fit(X, y)
+
+
+def test_cross_val_predict_gives_text_labels_back():
+    X, y = loans(200)
+    ours = CostThresholdClassifier(LogisticRegression(), COSTS, ignore="region")
     assert set(cross_val_predict(ours, X, y, cv=2)) == {"bad", "good"}
 
 
@@ -167,8 +183,8 @@ def test_costs_that_recoding_leaves_on_the_right_class_are_accepted(labels, posi
 def test_permutation_importance_takes_a_model(scoring):
     X, y = loans()
     model = quick().fit(X, y).best_estimator_
-    found = permutation_importance(model, *loans(seed=1), scoring=scoring, n_repeats=3, random_state=0)
-    assert X.columns[found.importances_mean.argmax()] == "debt"
+    importances = permutation_importance(model, *loans(seed=1), scoring=scoring, n_repeats=3, random_state=0)
+    assert X.columns[importances.importances_mean.argmax()] == "debt"
 
 
 @pytest.mark.parametrize("wrapper", [CostThresholdClassifier, MetaCostClassifier])
@@ -177,7 +193,5 @@ def test_evaluate_takes_the_wrappers(wrapper):
     costs = CostMatrix.binary("bad", fn="amount", fp=1)
     fitted = wrapper(LogisticRegression(), costs, ignore="region").fit(X, y)
     evaluation = evaluate(fitted, X, y)
-    assert (
-        evaluation.cost == pytest.approx(mean_cost(y, fitted.predict(X), costs, X=X))
-        and evaluation.baseline_action == "bad"
-    )
+    assert evaluation.cost == pytest.approx(mean_cost(y, fitted.predict(X), costs, X=X))
+    assert evaluation.baseline_action == "bad"

@@ -30,11 +30,11 @@ def test_a_zero_weight_is_a_dropped_row_and_the_unit_does_not_matter(options):
     weights = np.random.default_rng(0).integers(0, 3, 600)
     kept = weights > 0
     poisoned = X.assign(debt=X.debt.where(kept, 1e6), region=X.region.where(kept, "aaa"))
-    one = quick(**options).fit(poisoned, y, sample_weight=weights)
-    other = quick(**options).fit(X[kept], y[kept], sample_weight=weights[kept] * 1024)
-    assert np.array_equal(one.predict_proba(X), other.predict_proba(X))
-    assert (one.best_cost_, one.estimated_cost_) == (other.best_cost_, other.estimated_cost_)
-    assert_survives_saving(one, X)
+    with_zeros = quick(**options).fit(poisoned, y, sample_weight=weights)
+    without = quick(**options).fit(X[kept], y[kept], sample_weight=weights[kept] * 1024)
+    assert np.array_equal(with_zeros.predict_proba(X), without.predict_proba(X))
+    assert (with_zeros.best_cost_, with_zeros.estimated_cost_) == (without.best_cost_, without.estimated_cost_)
+    assert_survives_saving(with_zeros, X)
 
 
 def test_weights_count_in_calibration_costs_and_constraints():
@@ -95,7 +95,7 @@ def test_metadata_routing():
     weights, groups = X.amount.to_numpy(), np.arange(600) // 4
     with sklearn.config_context(enable_metadata_routing=True):
         search = quick(n_trials=1).set_fit_request(sample_weight=True, groups=True)
-        found = cross_validate(
+        routed = cross_validate(
             search,
             X,
             y,
@@ -105,7 +105,7 @@ def test_metadata_routing():
         )
     train, test = next(GroupKFold(2).split(X, y, groups))
     by_hand = quick(n_trials=1).fit(X.iloc[train], y[train], weights[train], groups[train])
-    assert found["test_score"][0] == by_hand.score(X.iloc[test], y[test], weights[test])
+    assert routed["test_score"][0] == by_hand.score(X.iloc[test], y[test], weights[test])
 
 
 def test_a_target_encoder_on_random_identifiers_gains_nothing():

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -104,27 +105,51 @@ def test_a_smaller_gain_is_drawn_as_a_worse_result(plain):
         assert halved > -model.score(X, y)
 
 
-def test_the_break_even_and_the_value_to_decide_by(offer):
-    text = words(offer, X, y)
-    flagged = offer.predict(X) == "bad"
-    values = np.arange(1, 12) / 20
-    even = 20 * flagged.sum() / (40 * X.amount[flagged & (y == "bad")].sum())
-    assert "matters most is “take_up”" in text
-    assert "fee - take_up * amount * 40" in text
-    assert "0.45 (0.05 to 0.55)" in text
-    assert f"stops paying if “take_up” is below {even:.3g}, where it breaks even with always deciding “good”" in text
-    decisions_by_value = [
-        offer.best_estimator_.with_costs(OFFER.assuming(take_up=value)).predict(X) for value in values
-    ]
-    truths = [OFFER.assuming(take_up=value) for value in values]
-    costs = np.array([[mean_cost(y, decisions, truth, X=X) for truth in truths] for decisions in decisions_by_value])
-    losses = (costs - costs.diagonal()).max(axis=1)
-    assert f"decide as if “take_up” were {values[losses.argmin()]}. That loses at most {losses.min():.3g} per" in text
-    assert f"the stated value can lose {losses[8]:.3g}" in text
+@cache
+def report_on_sure_leavers():
+    """Of 200 rows, the model knows which 50 are bad. It flags them all, for a fee of 20 each.
+
+    Forty have an amount of 3, and bring back 120 * take_up each. Ten have 2.4, and bring back 96 * take_up.
+    """
+    is_bad = np.arange(200) % 4 == 0
+    rows = pd.DataFrame({"a": is_bad, "amount": np.repeat([3, 2.4], [160, 40])})
+    labels = np.where(is_bad, "bad", "good")
+    return words(tiny(OFFER, thresholds="theoretical", ignore="amount").fit(rows, labels), rows, labels)
 
 
-def test_a_studys_own_rows_can_be_costed_again(plain, offer):
+def test_the_report_shows_a_formula_and_the_range_of_its_assumption():
+    assert "fee - take_up * amount * 40" in report_on_sure_leavers()
+    assert "0.45 (0.05 to 0.55)" in report_on_sure_leavers()
+
+
+def test_the_assumption_that_moves_the_saving_most_is_named():
+    """Over its range the fee moves the total by 50 * 2 = 100, and take_up by 5760 * 0.5 = 2880."""
+    assert "matters most is “take_up”" in report_on_sure_leavers()
+
+
+def test_the_break_even_is_where_the_gains_equal_the_fees():
+    """The fees are 50 * 20 = 1000, and the gains (40 * 120 + 10 * 96) * take_up. 1000 / 5760 = 0.174."""
+    sentence = "stops paying if “take_up” is below 0.174, where it breaks even with always deciding “good”"
+    assert sentence in report_on_sure_leavers()
+
+
+def test_the_value_to_decide_by_is_that_whose_worst_loss_is_least():
+    """What each choice loses against knowing the truth, which is most at an end of the range:
+
+    decide by      flags       if it is 0.05                if it is 0.55                 worst per row
+    up to 0.15     nobody      0                            40 * 46 + 10 * 32.8 = 2168    10.84
+    0.2            the forty   40 * 14 = 560                10 * 32.8 = 328               2.8
+    0.25 or more   all fifty   40 * 14 + 10 * 15.2 = 712    0                             3.56
+    """
+    assert "decide as if “take_up” were 0.2. That loses at most 2.8 per" in report_on_sure_leavers()
+    assert "the stated value can lose 3.56" in report_on_sure_leavers()
+
+
+def test_a_studys_own_rows_give_finite_intervals_though_some_weigh_nothing(plain):
     assert np.isfinite(main_table(WhatIf.of(plain, None, None, None, None, None)).saving_low).all()
+
+
+def test_a_studys_own_rows_can_be_costed_again(offer):
     what_if = WhatIf.of(offer, None, None, None, None, None)
     assert what_if.costs_at("take_up", 0.45).tolist() == what_if.decided.sample.costs.tolist()
     assert Findings(what_if, main_table(what_if)).break_evens("take_up")[0][0] == pytest.approx(0.17, abs=0.03)
@@ -144,11 +169,19 @@ def test_what_cannot_be_worked_out_is_said(options):
     assert re.search("cannot be worked out for this model, since (its limits|MetaCost)", words(search))
 
 
-def test_the_command(offer):
+@pytest.fixture
+def offer_files(offer):
     offer.best_estimator_.save("model")
     X.assign(outcome=y, today=TODAY).to_csv("rows.csv", index=False)
-    assert "stops paying if “take_up” is below" in run("sensitivity", "model", "rows.csv").stdout
-    shown = run("sensitivity", "model", "rows.csv", "--vary", "fee=5:30", "--incumbent", "today", "--json").stdout
+    return "model", "rows.csv"
+
+
+def test_the_command_tells_of_the_break_even(offer_files):
+    assert "stops paying if “take_up” is below" in run("sensitivity", *offer_files).stdout
+
+
+def test_the_commands_json_is_the_functions_table(offer, offer_files):
+    shown = run("sensitivity", *offer_files, "--vary", "fee=5:30", "--incumbent", "today", "--json").stdout
     expected = sensitivity(offer, X, y, vary={"fee": [5, 30]}, incumbent=TODAY)
     pd.testing.assert_frame_equal(pd.DataFrame(json.loads(shown)["table"]), expected)
 

@@ -77,8 +77,10 @@ def test_with_drift_the_estimate_is_for_the_next_period(written):
     with pytest.warns(UserWarning, match="drifts along 'day', so the estimate is for the next period"):
         search = quick(ignore="day").fit(table, labels)
     mixed, cost = quick(ignore="day", time=False).fit(table, labels), -search.score(later[["signal"]], truth)
-    assert search.estimated_cost_.low < cost < search.estimated_cost_.high and mixed.estimated_cost_.high < cost
-    assert "next period" in search._repr_html_() and (search.predict(table) == mixed.predict(table)).all()
+    assert search.estimated_cost_.low < cost < search.estimated_cost_.high
+    assert mixed.estimated_cost_.high < cost
+    assert "next period" in search._repr_html_()
+    assert (search.predict(table) == mixed.predict(table)).all()
 
 
 def test_the_command_finds_drift_along_an_ignored_date():

@@ -1,6 +1,7 @@
 """A renewed model is made as the old one was."""
 
 import inspect
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
 from costopt.search.renewing import NOT_KEPT
 
 X, y = loans(800)
+WITH_WEIGHTS = X.assign(w=np.where(y == "bad", 1, 5))
 QUIET = {"tracking": False, "verbose": 0, "n_jobs": 1}
 FLAGS = ["--trials", 1, "--jobs", 1, "--no-tracking"]
 COST_FLAGS = ["--target", "outcome", "--positive", "bad", "--fp", 1, "--seed", 0]
@@ -58,13 +60,27 @@ def test_stated_base_rates_are_kept():
     assert renewed.predict_proba(X)[:, 0].mean() < (y == "bad").mean() / 2
 
 
+@cache
+def weighted_study():
+    return tiny(ignore="w").fit(WITH_WEIGHTS, y, sample_weight=WITH_WEIGHTS.w)
+
+
+def weighted_cost():
+    return weighted_study().evaluate(X, y, sample_weight=WITH_WEIGHTS.w).cost
+
+
 def test_the_column_of_weights_stays_the_weights():
-    rows = X.assign(w=np.where(y == "bad", 1, 5))
-    model = reloaded(tiny(ignore="w").fit(rows, y, sample_weight=rows.w).best_estimator_)
-    renewed = CostSearchCV.from_model(model, **QUIET).fit(rows, y)
+    model = reloaded(weighted_study().best_estimator_)
+    renewed = CostSearchCV.from_model(model, **QUIET).fit(WITH_WEIGHTS, y)
     assert renewed.schema_.kind["w"] == "unused"
-    assert np.array_equal(renewed.predict(rows), model.predict(rows))
-    assert model.evaluate(rows, y).cost == model.evaluate(X, y, sample_weight=rows.w).cost != model.evaluate(X, y).cost
+    assert np.array_equal(renewed.predict(WITH_WEIGHTS), model.predict(WITH_WEIGHTS))
+
+
+def test_a_loaded_model_is_evaluated_by_its_column_of_weights():
+    model = reloaded(weighted_study().best_estimator_)
+    cost = model.evaluate(X, y, sample_weight=WITH_WEIGHTS.w).cost
+    assert model.evaluate(WITH_WEIGHTS, y).cost == cost
+    assert model.evaluate(X, y).cost != cost
 
 
 @pytest.mark.parametrize("role", ["sample_weight", "groups"])
@@ -106,14 +122,21 @@ def test_weights_that_were_worked_out_from_a_column_are_not_taken_from_it():
         CostSearchCV.from_model(search, **QUIET).fit(rows, y)
 
 
-def test_the_column_of_weights_is_found_in_any_case_in_dicts_and_by_any_entry():
-    rows = X.assign(w=np.where(y == "bad", 1, 5))
-    weighted, plain = tiny(ignore="w").fit(rows, y, sample_weight=rows.w), tiny().fit(X, y)
-    cost = weighted.evaluate(X, y, sample_weight=rows.w).cost
-    assert weighted.evaluate(rows.rename(columns={"w": "W"}), y).cost == cost
-    assert weighted.evaluate(rows.to_dict("records"), y).cost == cost
-    assert costopt.compare({"plain": plain, "weighted": weighted}, rows, y).cost["weighted"] == pytest.approx(cost)
-    CostSearchCV.from_model(weighted, **QUIET).fit(X, y, sample_weight=np.ones(len(y)))
+def test_the_column_of_weights_is_found_in_any_case():
+    assert weighted_study().evaluate(WITH_WEIGHTS.rename(columns={"w": "W"}), y).cost == weighted_cost()
+
+
+def test_the_column_of_weights_is_found_in_dicts():
+    assert weighted_study().evaluate(WITH_WEIGHTS.to_dict("records"), y).cost == weighted_cost()
+
+
+def test_compare_finds_the_column_of_weights_by_any_entry():
+    table = costopt.compare({"plain": tiny().fit(X, y), "weighted": weighted_study()}, WITH_WEIGHTS, y)
+    assert table.cost["weighted"] == pytest.approx(weighted_cost())
+
+
+def test_a_renewal_takes_given_weights_in_place_of_their_column():
+    CostSearchCV.from_model(weighted_study(), **QUIET).fit(X, y, sample_weight=np.ones(len(y)))
 
 
 def test_signs_by_position_follow_their_columns():

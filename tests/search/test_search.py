@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from functools import cache
 
 import numpy as np
 import optuna
@@ -16,21 +17,54 @@ from costopt import CostMatrix, CostObjective, FoldPruner, mean_cost
 NAMED = {"eta", "max_depth", "gamma", "lambda", "alpha", "min_child_weight", "subsample", "colsample_bytree"}
 
 
-def test_the_main_job(tmp_path, capfd):
-    search = quick(n_trials=15, cv=5, search_space=PLAIN).fit(*loans(1500))
-    X, y = loans(5000, seed=1)
-    assert -search.score(X, y) == mean_cost(y, search.predict(X), COSTS) < 1.08 * least_cost(X, y)
-    assert np.array_equal(search.predict(X) == "bad", search.predict_proba(X)[:, 0] > search.thresholds_["bad"])
-    assert len(states(search)) == 15 and {"complete", "pruned"} == set(states(search))
-    chosen = search.study_.trials[search.best_trial_]
-    assert NAMED | {"scale_pos_weight", "threshold_bad"} <= set(chosen.params)
-    assert chosen.params.items() <= search.best_params_.items()
-    assert chosen.value == search.best_cost_ and chosen.params["threshold_bad"] == search.thresholds_["bad"]
-    results = pd.DataFrame(search.cv_results_)
-    assert results.cv_cost.isna().equals(results.state == "pruned")
-    assert results.partial_cost.isna().equals(results.state == "complete")
+@cache
+def main_job():
+    return quick(n_trials=15, cv=5, search_space=PLAIN).fit(*loans(1500))
+
+
+def test_the_main_job_writes_and_prints_nothing(tmp_path, capfd):
+    main_job.cache_clear()  # It must be fitted here to be watched. The tests below then share that fit.
+    search, (X, y) = main_job(), loans(5000, seed=1)
+    search.score(X, y)
+    search.predict(X)
+    search.predict_proba(X)
+    states(search)
     assert not list(tmp_path.iterdir())
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_main_job_costs_little_more_than_knowing_the_true_risks():
+    search, (X, y) = main_job(), loans(5000, seed=1)
+    assert -search.score(X, y) == mean_cost(y, search.predict(X), COSTS) < 1.08 * least_cost(X, y)
+
+
+def test_the_threshold_is_the_real_cut_off():
+    search, (X, _) = main_job(), loans(5000, seed=1)
+    assert np.array_equal(search.predict(X) == "bad", search.predict_proba(X)[:, 0] > search.thresholds_["bad"])
+
+
+def test_pruned_trials_count_towards_n_trials():
+    assert len(states(main_job())) == 15
+    assert set(states(main_job())) == {"complete", "pruned"}
+
+
+def test_a_trial_holds_the_tree_settings_the_class_weight_and_the_threshold():
+    search = main_job()
+    assert NAMED | {"scale_pos_weight", "threshold_bad"} <= set(search.study_.trials[search.best_trial_].params)
+
+
+def test_the_best_settings_cost_and_threshold_are_the_chosen_trials():
+    search = main_job()
+    chosen = search.study_.trials[search.best_trial_]
+    assert chosen.params.items() <= search.best_params_.items()
+    assert chosen.value == search.best_cost_
+    assert chosen.params["threshold_bad"] == search.thresholds_["bad"]
+
+
+def test_a_complete_trial_has_a_full_cost_and_a_pruned_one_a_partial_cost():
+    results = pd.DataFrame(main_job().cv_results_)
+    assert results.cv_cost.isna().equals(results.state == "pruned")
+    assert results.partial_cost.isna().equals(results.state == "complete")
 
 
 def test_a_trials_value_is_the_cost_of_its_out_of_fold_decisions():
@@ -51,7 +85,9 @@ def test_progress_shows_the_best_cost_on_a_terminal(capfd, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     quick(verbose=1).fit(*loans())
     out, err = capfd.readouterr()
-    assert "best cost" in err and "3/3" in err and out.startswith("Estimated cost per row")
+    assert "best cost" in err
+    assert "3/3" in err
+    assert out.startswith("Estimated cost per row")
 
 
 @pytest.mark.parametrize("strategy", ["threshold", "metacost"])
@@ -101,11 +137,11 @@ def test_strategies_are_searched_against_each_other_and_metacost_is_pruned():
 @pytest.mark.parametrize("n_jobs", [1, 2, 5])
 def test_the_same_seed_and_n_jobs_give_the_same_study(n_jobs):
     X, y = graded(300)
-    one, other = (quick(GRADE_COSTS, n_trials=16, n_jobs=n_jobs).fit(X, y) for _ in range(2))
-    assert [(t.params, t.state, t.value) for t in one.study_.trials] == [
-        (t.params, t.state, t.value) for t in other.study_.trials
+    first, second = (quick(GRADE_COSTS, n_trials=16, n_jobs=n_jobs).fit(X, y) for _ in range(2))
+    assert [(t.params, t.state, t.value) for t in first.study_.trials] == [
+        (t.params, t.state, t.value) for t in second.study_.trials
     ]
-    assert np.array_equal(one.predict_proba(X), other.predict_proba(X))
+    assert np.array_equal(first.predict_proba(X), second.predict_proba(X))
 
 
 @pytest.mark.parametrize("strategy", ["threshold", "metacost"])
@@ -231,7 +267,8 @@ def test_a_study_that_maximises_is_refused():
 def test_a_failing_trial_does_not_end_the_study_or_count():
     with pytest.warns(UserWarning, match="failed. The study goes on"):
         search = quick(search_space={"max_delta_step": CategoricalDistribution([0, 1, -1])}, n_trials=14).fit(*loans())
-    assert "failed" in states(search) and len(states(search)) - states(search).count("failed") == 14
+    assert "failed" in states(search)
+    assert len(states(search)) - states(search).count("failed") == 14
 
 
 @pytest.mark.filterwarnings("ignore:Trial")

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from contextlib import chdir
 from dataclasses import astuple
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -126,14 +128,15 @@ def test_trees_that_may_not_see_the_time_do_not():
     X, y = with_rates(np.linspace(0.05, 0.6, 900))
     for search in (timed(fixed={"use_time": False}).fit(X, y), timed(ignore="day").fit(X, y)):
         np.testing.assert_array_equal(search.predict_proba(X), search.predict_proba(X.assign(day=0)))
-    assert "use_time" not in search.best_params_ and {"half_life", "calibration_half_life"} < set(search.best_params_)
+    assert "use_time" not in search.best_params_
+    assert {"half_life", "calibration_half_life"} < set(search.best_params_)
 
 
 def test_the_past_periods_correction_is_applied_in_full_only_if_they_agree():
     def bias(*rates):
         y = np.concatenate([np.arange(10_000) < rate * 10_000 for rate in rates]).astype(int)
-        found = shared_calibration(np.zeros((len(y), 2)), y, np.ones(len(y)), np.arange(len(y)) // 10_000)
-        return found.bias[1] - found.bias[0]
+        calibration = shared_calibration(np.zeros((len(y), 2)), y, np.ones(len(y)), np.arange(len(y)) // 10_000)
+        return calibration.bias[1] - calibration.bias[0]
 
     assert expit(bias(0.8, 0.8)) == pytest.approx(0.8, abs=0.002)
     assert bias(0.99, 0.61) == pytest.approx(np.log(4) / 2, abs=0.01)
@@ -161,8 +164,8 @@ def test_the_winner_is_charged_for_periods_that_would_have_chosen_another():
 def test_the_estimate_is_the_forecast_raised_by_the_winners_luck():
     periods = Periods(pd.DataFrame({"cost": [5.0] * 3, "low": 4.0, "high": 6.0}))
     sample = Sample(np.array([0, 1]), np.full((2, 2), 0.5), np.array([[1.0, 9.0], [9.0, 1.0]]))
-    found = Forward.estimate(SimpleNamespace(periods=lambda _: periods), SimpleNamespace(sample=sample), 2, 0)
-    assert astuple(found) == pytest.approx(np.array(astuple(periods.next_cost())) + 2)
+    estimate = Forward.estimate(SimpleNamespace(periods=lambda _: periods), SimpleNamespace(sample=sample), 2, 0)
+    assert astuple(estimate) == pytest.approx(np.array(astuple(periods.next_cost())) + 2)
 
 
 def test_weights_count_in_the_calibration():
@@ -180,19 +183,37 @@ def test_movement(costs, movement):
     assert Periods(table).movement == movement
 
 
-def test_a_rising_cost_is_followed_and_shown():
-    search = timed(cv=5).fit(*with_rates(np.linspace(0.0, 0.5, 12_000) ** 2))
+@cache
+def rising_study():
+    return timed(cv=5).fit(*with_rates(np.linspace(0.0, 0.5, 12_000) ** 2))
+
+
+def test_the_estimate_follows_a_rising_cost():
+    search = rising_study()
     X, y = with_rates(np.full(20_000, 0.27), seed=1)
-    X, result = X.assign(day=12_500), result_in(search)
-    found = search.evaluate(X, y)
-    assert search.best_cost_ < 0.85 * found.cost and search.estimated_cost_.value == pytest.approx(found.cost, rel=0.12)
-    # Flagging everybody costs 1 a good row, so its cost falls while the model's rises.
-    saving = estimated_saving(result, evaluation := Evaluation(scored(search)))
-    assert evaluation.permitted_action == "bad" and evaluation.permitted_cost > 0.84
+    next_cost = search.evaluate(X.assign(day=12_500), y).cost
+    assert search.best_cost_ < 0.85 * next_cost
+    assert search.estimated_cost_.value == pytest.approx(next_cost, rel=0.12)
+
+
+def test_the_estimated_saving_follows_the_rivals_falling_cost():
+    """Flagging everybody costs 1 a good row, so its cost falls while the model's rises."""
+    evaluation = Evaluation(scored(rising_study()))
+    saving = estimated_saving(result_in(rising_study()), evaluation)
+    assert evaluation.permitted_action == "bad"
+    assert evaluation.permitted_cost > 0.84
     assert saving.other_cost == pytest.approx(1 - 0.23, abs=0.02)
-    assert "(6000 to 11999). The cost is rising" in summary_text(result)
-    search.report("report.html")
-    assert "The cost is rising" in (page := Path("report.html").read_text()) and "10800 to 11999" in page
+
+
+def test_the_summary_tells_of_a_rising_cost():
+    assert "(6000 to 11999). The cost is rising" in summary_text(result_in(rising_study()))
+
+
+def test_the_report_tells_of_a_rising_cost_and_its_periods():
+    rising_study().report("report.html")
+    page = Path("report.html").read_text()
+    assert "The cost is rising" in page
+    assert "10800 to 11999" in page
 
 
 @pytest.mark.parametrize("options", [{"time": "day", "ignore": "day"}, {"cv": TimeSeriesSplit(5), "ignore": "day"}])
@@ -204,17 +225,43 @@ def test_base_rates_start_from_the_mix_that_the_calibration_saw(options):
     assert moved.predict_proba(new)[:, 0].mean() == pytest.approx(0.25, abs=0.03)
 
 
-def test_companions_groups_resuming_and_saving():
+def with_companion_and_groups(**options):
     X, y = dated()
-    options = {"companions": {"linear": LogisticRegression()}, "study_name": "s", "label_delay": "5D"}
-    rows = X, y, None, np.arange(len(y)) // 2
-    timed(**options).fit(*rows)
-    resumed = timed(**options | {"n_trials": 2}).fit(*rows)
-    assert len(resumed.study_.trials) == 2 and resumed.blend_["linear"] > 0
-    resumed.best_estimator_.save("model")
-    np.testing.assert_array_equal(costopt.load("model").predict_proba(X), resumed.predict_proba(X))
-    with pytest.raises(ValueError, match="changed: .*label_delay"):
-        timed(**options | {"label_delay": "6D"}).fit(*rows)
+    defaults = {"companions": {"linear": LogisticRegression()}, "study_name": "s", "label_delay": "5D"}
+    return timed(**defaults | options).fit(X, y, None, np.arange(len(y)) // 2)
+
+
+@pytest.fixture(scope="module")
+def study_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("resumed")
+
+
+@pytest.fixture(scope="module")
+def resumed_study(study_folder):
+    with chdir(study_folder):
+        with_companion_and_groups()
+        return with_companion_and_groups(n_trials=2)
+
+
+def test_a_study_with_a_companion_and_groups_resumes(resumed_study, study_folder):
+    with chdir(study_folder):
+        assert len(resumed_study.study_.trials) == 2
+
+
+def test_a_companion_has_a_share_in_the_blend(resumed_study):
+    assert resumed_study.blend_["linear"] > 0
+
+
+def test_a_model_with_a_companion_survives_saving(resumed_study):
+    X, _ = dated()
+    resumed_study.best_estimator_.save("model")
+    np.testing.assert_array_equal(costopt.load("model").predict_proba(X), resumed_study.predict_proba(X))
+
+
+@pytest.mark.usefixtures("resumed_study")
+def test_a_study_does_not_resume_with_another_delay(study_folder):
+    with chdir(study_folder), pytest.raises(ValueError, match="changed: .*label_delay"):
+        with_companion_and_groups(label_delay="6D")
 
 
 @pytest.mark.parametrize("name", ["seen", "ignored"])
@@ -226,8 +273,10 @@ def test_a_study_that_began_with_time_order_in_format_2_is_carried_forward(name)
     flags += ["--no-tracking", "--trials", 2, "--json", *(["--ignore", "day"] if name == "ignored" else [])]
     # Its labels were not sorted by time, as they are now, and must be recognised all the same.
     assert (resumed := run(*flags)).exit_code == 0, resumed.stderr
-    found = json.loads(resumed.stdout)
-    assert found["study"] == f"{name}#2" and found["best_params"]["eta"] == 0.12 and "periods" in found
+    printed = json.loads(resumed.stdout)
+    assert printed["study"] == f"{name}#2"
+    assert printed["best_params"]["eta"] == 0.12
+    assert "periods" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -202,18 +203,30 @@ def true_room(constraint, cut):
     return (1 + cut) / 2 - constraint.value
 
 
-def test_a_confidence_counts_groups_and_weights_and_is_saved():
+@cache
+def capped_with_confidence(given=None):
+    """A study of five near copies of each row, which is given their "groups", a "sample_weight" or neither."""
     X, y = loans(300)
     repeated, groups = X.index.repeat(5), np.arange(1500) // 5
-    options = {"constraints": [MaxRate("bad", 0.2, confidence=0.95)], "n_trials": 1}
-    fits = [{}, {"groups": groups}, {"sample_weight": np.where(groups % 9, 1, 30)}]
+    arguments = {
+        None: {},
+        "groups": {"groups": groups},
+        "sample_weight": {"sample_weight": np.where(groups % 9, 1, 30)},
+    }
     X = X.loc[repeated].assign(
         **{name: X[name].to_numpy()[repeated] + np.arange(1500) % 5 / 1e3 for name in ("income", "debt", "amount")}
     )
-    searches = [quick(**options).fit(X, y[repeated], **given) for given in fits]
-    plain, grouped, weighted = (Evaluation(scored(search)).rate["bad"] for search in searches)
-    assert plain > 0.17 and max(grouped, weighted) < 0.15
-    searches[0].best_estimator_.save("model")
+    return quick(constraints=[MaxRate("bad", 0.2, confidence=0.95)], n_trials=1).fit(X, y[repeated], **arguments[given])
+
+
+@pytest.mark.parametrize("given", ["groups", "sample_weight"])
+def test_groups_and_uneven_weights_widen_the_margin_for_a_confidence(given):
+    assert Evaluation(scored(capped_with_confidence())).rate["bad"] > 0.17
+    assert Evaluation(scored(capped_with_confidence(given))).rate["bad"] < 0.15
+
+
+def test_a_confidence_is_saved():
+    capped_with_confidence().best_estimator_.save("model")
     assert costopt.load("model").constraints == (MaxRate("bad", 0.2, 0.95),)
 
 

@@ -53,14 +53,14 @@ def with_manifest(path, manifest):
     return rewritten(path, **{"model.json": json.dumps(manifest)})
 
 
-def derived_as_documented(step, own):
+def derived_as_documented(step, inputs):
     if step["kind"] == "directions":
         return (
-            (own[:, step["columns"]].clip(step["low"], step["high"]) - step["centre"])
+            (inputs[:, step["columns"]].clip(step["low"], step["high"]) - step["centre"])
             / step["scale"]
             @ step["loadings"]
         )
-    left, right = own[:, step["left"]], own[:, step["right"]]
+    left, right = inputs[:, step["left"]], inputs[:, step["right"]]
     if step["kind"] == "arithmetic":
         return np.choose(step["operator"], [left / right, left - right, left * right])
     rows = {key: row for row, key in enumerate(step["keys"], 1)}
@@ -77,9 +77,9 @@ def test_the_documented_format_is_enough_to_predict(saved):
             X[column["name"]].map(column["levels"].index) if column["type"] == "category" else X[column["name"]]
             for column in model["schema"]["columns"]
         ]
-        own = np.column_stack(columns).astype("f").astype(float)
+        inputs = np.column_stack(columns).astype("f").astype(float)
         for at in (model["features"][entry["features"]] or {}).get("derived", []):
-            columns.append(derived_as_documented(json.loads(files["derived.json"])[at], own))
+            columns.append(derived_as_documented(json.loads(files["derived.json"])[at], inputs))
         booster = xgboost.Booster(model_file=bytearray(files[entry["file"]]))
         margins[:, 1] += entry["weight"] * booster.inplace_predict(
             np.column_stack(columns).astype("f"), predict_type="margin"
@@ -95,7 +95,8 @@ def test_the_documented_format_is_enough_to_predict(saved):
         shape = (priced - priced.min(axis=1, keepdims=True)) / np.array(rule["scale"])[:, None]
         decisions.append(model["costs"]["actions"][np.argmin(p / rule["thresholds"] @ shape)])
     np.testing.assert_allclose(costopt.load(saved).predict_proba(X), proba, atol=1e-6)
-    assert costopt.load(saved).predict(X).tolist() == decisions and len(set(decisions)) == 3
+    assert costopt.load(saved).predict(X).tolist() == decisions
+    assert len(set(decisions)) == 3
 
 
 def test_loading_and_predicting_import_neither_optuna_nor_mlflow(saved):
@@ -296,7 +297,9 @@ def test_a_model_holds_nothing_of_ignored_columns():
     private = X.assign(surname=np.where(X.debt > 0, "Quillfeather", "Ostrander"), salary=987_654.0)
     quick(n_trials=1, ignore=["surname", "salary"]).fit(private, y).best_estimator_.save("model")
     manifest = members("model")["model.json"].decode()
-    assert "north" in manifest and "Quillfeather" not in manifest and "98765" not in manifest
+    assert "north" in manifest
+    assert "Quillfeather" not in manifest
+    assert "98765" not in manifest
 
 
 @pytest.mark.skipif(xgboost.__version__.startswith("3.1."), reason="This XGBoost cannot stop such trees early")
