@@ -82,7 +82,9 @@ class _WaitingRows(NamedTuple):
 @click.option("--expected-costs", is_flag=True, help="Also write what each action is expected to cost.")
 @click.option("--reasons", type=click.IntRange(1, 100), metavar="N", help="Also write each row's N strongest reasons.")
 @click.option(
-    "--toward", metavar="LABEL", help="The class that reasons push towards. By default the costliest to miss."
+    "--toward",
+    metavar="LABEL",
+    help="The class that reasons push towards. By default the costlier of two, or else the decided one.",
 )
 @click.option("--family", multiple=True, metavar="NAME=COL,COL", help="Columns that make one reason. Repeatable.")
 @click.option("--capacity", multiple=True, metavar="ACTION=MOST", help="Such as review=10. Repeatable.")

@@ -130,7 +130,7 @@ def is_sampled(hashes: Hashes, n_rows: int) -> NDArray[np.bool_]:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingRows:
+class TrainingHashes:
     """What a model keeps of its `n_rows` training rows, to recognise them if it is judged on them later."""
 
     digests: NDArray[np.uint32]  # 32 bits of the hashes of some of those rows.
@@ -139,7 +139,7 @@ class TrainingRows:
     by_chance: float  # The chance that a new row is.
 
     @classmethod
-    def of(cls, rows: HashedRows) -> "TrainingRows | None":
+    def of(cls, rows: HashedRows) -> "TrainingHashes | None":
         """The record of these rows, or None if rows are so often equal by chance that a match says nothing."""
         hashes, counts = np.unique(rows.hashes[is_sampled(rows.hashes, rows.n_rows)], return_counts=True)
         if rows.has_copies:
@@ -192,7 +192,7 @@ class TrainingRows:
         return {"n_rows": self.n_rows, "known": self.known, "by_chance": self.by_chance}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], digests: bytes) -> "TrainingRows":
+    def from_json(cls, stored: dict[str, Any], digests: bytes) -> "TrainingHashes":
         rows = cls(np.frombuffer(digests, "<u4"), stored["n_rows"], stored["known"], stored["by_chance"])
         if not (rows.n_rows >= 1 and 0 <= rows.by_chance < rows.known <= 1):
             raise ValueError("training_rows is not valid")

@@ -59,7 +59,7 @@ def compare(
     table : DataFrame
         By name: `cost` per row, and its `difference` from the first entry's, each with `_low` and `_high` for its 95%
         interval. An entry whose `difference_high` is below 0 is surely cheaper than the first. If a model has
-        constraints, `missed_limits` names those that each entry clearly breaks.
+        constraints and no `by`, `missed_limits` names those that each entry clearly breaks.
 
     Examples
     --------

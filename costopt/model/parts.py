@@ -16,7 +16,7 @@ from costopt._base.labels import Label, label_array, listed
 from costopt._base.tables import Table, as_records, column_of, is_partitioned, respelt_names
 from costopt._base.wording import Advice
 from costopt.data.features.few_rows import FewRows
-from costopt.data.row_hashes import TrainingRows
+from costopt.data.row_hashes import TrainingHashes
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix, array_of, cost_array, cost_columns
@@ -91,7 +91,7 @@ class ModelParts:
     target: str | None
     rule_kind: str = "expected_cost"  # Kept apart from the rule, since a model that has none may be given thresholds.
     params: dict[str, Any] | None = None
-    training_rows: TrainingRows | None = None
+    training_rows: TrainingHashes | None = None
     blended_params: tuple[dict[str, Any], ...] = ()  # The settings of the trials that are blended with the winner.
     profile: Profile | None = None
     row_context: RowContext = RowContext()

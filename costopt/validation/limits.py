@@ -1,4 +1,4 @@
-"""Constraints, solved for the final model and not for the fold models. docs/constraints.md gives the method."""
+"""Constraints, solved for the final model and not for the fold models. docs/methods.md gives the method."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from support import COSTS, loans, quick, run, skip_pictures
 
 import costopt
-from costopt.data.row_hashes import HashedRows, TrainingRows, row_hashes
+from costopt.data.row_hashes import HashedRows, TrainingHashes, row_hashes
 from costopt.data.schema.schema import Schema
 from costopt.reporting.summary import summary_text
 
@@ -73,7 +73,7 @@ def test_rows_that_are_equal_by_chance_are_neither_copies_nor_training_rows(n_co
     for table in (X, pd.get_dummies(X)):
         rows = hashed(table[:2000], y[:2000])
         assert table[:2000].duplicated().sum() > 100 and not rows.has_copies
-        known = TrainingRows.of(rows)
+        known = TrainingHashes.of(rows)
         assert known is None or not known.caution(known.matches(Schema.fit(table), table[2000:]).sum(), 1000)
 
 
@@ -114,7 +114,7 @@ def test_a_row_has_one_hash_in_any_dtype_and_in_any_release(for_preprocessor):
 
 def test_a_large_table_keeps_a_sample_that_still_gives_the_count():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(210_000, 2)))
-    known = TrainingRows.of(hashed(X[:200_000], np.zeros(200_000)))
+    known = TrainingHashes.of(hashed(X[:200_000], np.zeros(200_000)))
     assert len(known.digests) == pytest.approx(32_768, rel=0.02)
     found = known.matches(Schema.fit(X), X[195_000:])
     about, count = known.caution(found.sum(), 15_000)[0].split()[:2]

@@ -93,10 +93,13 @@ def _csv_writer(stream: Any, separator: str) -> WriteChunk:
 @contextmanager
 def _json_writer(stream: Any) -> Iterator[WriteChunk]:
     """Writes the rows of all the chunks as one list of objects."""
-    before_chunk = "["
+    stream.write(b"[")
+    before_chunk = ""
 
     def write(chunk: pd.DataFrame) -> None:
         nonlocal before_chunk
+        if chunk.empty:
+            return
         records = chunk.to_json(orient="records", double_precision=15, date_format="iso")
         without_brackets = records[1:-1]
         stream.write((before_chunk + without_brackets).encode())

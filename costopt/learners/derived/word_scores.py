@@ -98,10 +98,10 @@ def _scored_classes(rows: TrainingRows) -> list[int]:
     return [1] if rows.n_classes == 2 else list(range(rows.n_classes))
 
 
-def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, strength: float) -> Floats:
+def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, trust: float) -> Floats:
     """Fit a linear classifier on the `known` rows and the terms that are marked in `is_used`.
 
-    It gives the weights by term and class. A class that is too rare among those rows gets zeros. `strength` is
+    It gives the weights by term and class. A class that is too rare among those rows gets zeros. `trust` is
     scikit-learn's C, so a larger one penalises less.
     """
     from sklearn.svm import LinearSVC  # Only a study of text waits for this import.
@@ -119,6 +119,6 @@ def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, str
         is_in_class = rows.y[known] == label
         if 1 < is_in_class.sum() < len(known) - 1:
             # The primal solver draws no random numbers, so folds on other threads cannot change its result.
-            machine = LinearSVC(C=strength, dual=False, tol=1e-2, random_state=0)
+            machine = LinearSVC(C=trust, dual=False, tol=1e-2, random_state=0)
             by_term[is_used, position] = machine.fit(terms, is_in_class, weights).coef_[0]
     return by_term

@@ -14,7 +14,7 @@ from costopt._base.files import parse_json
 from costopt.data.features.derived import Step, step_from_json
 from costopt.data.features.encoding import Encoder
 from costopt.data.features.preprocessing import Features, Preprocessor
-from costopt.data.row_hashes import TrainingRows
+from costopt.data.row_hashes import TrainingHashes
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints.kinds import constraint_from_json
@@ -105,11 +105,11 @@ class ModelReader:
             return []
         return [step_from_json(entry) for entry in parse_json(self._file(DERIVED))]
 
-    def _training_rows(self) -> TrainingRows | None:
+    def _training_rows(self) -> TrainingHashes | None:
         entry = self._manifest["training_rows"]
         if not entry:
             return None
-        return TrainingRows.from_json(entry, self._file(DIGESTS))
+        return TrainingHashes.from_json(entry, self._file(DIGESTS))
 
     def _features(self, entry: Mapping[str, Any] | None, schema: Schema, steps: list[Step]) -> Features:
         if entry is None:

@@ -85,7 +85,7 @@ class Watch:
             raise ValueError("There are no rows to monitor, or none with a weight.")
         model = self._model
         rows = self._sampled.in_time_order()
-        alerts = [*self._refusal_alerts(rows), *self._undated_alerts(rows)]
+        alerts = [*self._refusal_alerts(rows), *self._undated_alerts()]
         alerts = _distinct([*alerts, *self._column_alerts(rows)])
         outcomes = settled(rows, self._with_outcomes.in_time_order())
 
@@ -152,7 +152,7 @@ class Watch:
             is_current = refusal.kind == "new outcomes" or np.sum(rows.times > times.max()) < _A_BATCH
             yield Alert(refusal.column, refusal.kind, message, harm, times.min(), times.max(), bool(is_current))
 
-    def _undated_alerts(self, rows: Watched) -> Iterator[Alert]:
+    def _undated_alerts(self) -> Iterator[Alert]:
         """An alert if some rows have no usable time."""
         dating = self._dating
         if dating.column is not None and dating.is_undated.any():

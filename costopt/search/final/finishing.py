@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from costopt._base.tables import take_rows
 from costopt.data.features.derived import Span
-from costopt.data.row_hashes import HashedRows, TrainingRows
+from costopt.data.row_hashes import HashedRows, TrainingHashes
 from costopt.data.schema.schema import Schema
 from costopt.decisions.intervals import cost_interval
 from costopt.decisions.rule import METACOST
@@ -78,7 +78,7 @@ def finish(
         target=data.target,
         rule_kind=validation.thresholding.start.kind,
         row_context=validation.row_context,
-        training_rows=TrainingRows.of(trained_on),
+        training_rows=TrainingHashes.of(trained_on),
     )
     _warn_if_frozen_on_its_own_rows(bare_model, fitted_rule)
 
