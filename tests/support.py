@@ -234,7 +234,7 @@ def every_kind(n=600, seed=0, labels=("bad", "good")):
 
 def every_column_earns():
     """For tests of how columns are read, on tables too small to show that each of them tells something."""
-    return mock.patch("costopt.validation.screening._EARNS", -np.inf)
+    return mock.patch("costopt.validation.screening.EARNS", -np.inf)
 
 
 @cache
