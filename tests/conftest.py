@@ -25,8 +25,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """Files with many slow tests go first, so that neither worker is left alone with one at the end."""
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Also run the tests that CI has no time for.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    # Files with many slow tests go first, so that neither worker is left alone with one at the end.
     n_slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: -n_slow[item.path])
 

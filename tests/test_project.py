@@ -107,6 +107,7 @@ def test_german_credit(monkeypatch):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_other_studies_save_money(name, monkeypatch, capsys):
     shorten_searches(monkeypatch)
     X, y = loans(3000)
@@ -128,6 +129,7 @@ def test_the_design_cards_study_compares_both_strategies(name, monkeypatch, caps
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_fraud_study_finds_that_renewing_pays(monkeypatch, capsys):
     shorten_searches(monkeypatch, n_trials=5)  # Enough to choose trees as shallow as the whole study does.
     run_study("fraud", monkeypatch)

@@ -86,6 +86,7 @@ def assert_within_estimate(search, cost):
     assert found.low < cost < found.high < found.low + 0.15 * cost
 
 
+@pytest.mark.long
 def test_files_sorted_by_label_give_a_model_as_cheap_and_an_estimate_that_holds(client, capsys, no_pictures):
     rows = as_files(coarse_table(80_000).sort_values("outcome"))
     search = fit(client, rows, tracking=True, verbose=1, study_name="s", search_space=EVERY_ROW)
@@ -137,6 +138,7 @@ def test_an_address_will_do_where_there_is_no_default_client(client):
     assert finish(start_python(code, client.scheduler.address))[0] == "10000\n"
 
 
+@pytest.mark.long
 def test_what_only_the_last_rows_hold_is_in_the_schema(client):
     X, y = graded(30_000)
     late = np.arange(len(X)) >= len(X) - 600
@@ -196,6 +198,7 @@ def drifting():
     return table.assign(debt=np.where(table.index >= 30_000, -table.debt, table.debt))
 
 
+@pytest.mark.long
 def test_time_order_holds_out_the_latest_rows(client):
     rows = as_files(drifting())
     shuffled, timed = (
@@ -404,6 +407,7 @@ def boosting(dask_worker):
 
 
 @pytest.mark.filterwarnings("ignore:Exception in thread .*wait_for", "ignore:Exception ignored in.*RabitTracker")
+@pytest.mark.long
 def test_a_worker_killed_in_the_final_training_fails_it_clearly_and_the_study_resumes(client, monkeypatch):
     monkeypatch.setattr("costopt.distributed.boosting._SECONDS_TO_GATHER", 10)
     rows, killed = as_files(table_of(50_000)), []

@@ -24,6 +24,7 @@ def risks(search, rows):
     table = pd.DataFrame(rows)
     proba = search.predict_proba(table)
     np.testing.assert_allclose([search.predict_proba(row)[0] for row in table.to_dict("records")], proba)
+    pytest.importorskip("onnxruntime")
     np.testing.assert_allclose(onnx_proba(search, table), proba, atol=1e-5)
     return proba[:, 0]
 

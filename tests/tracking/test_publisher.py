@@ -83,6 +83,7 @@ def test_a_fault_that_passes_leaves_nothing_missing(store, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_kill_while_the_database_is_created_leaves_none_and_then_two_studies_start_together():
     die = """
 import os, sqlalchemy

@@ -231,6 +231,7 @@ ODD_VALUES = [None, True, -1, 0, 7, 1e308, 10**400, float("nan"), "", "x", [], {
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_manifest_with_any_value_changed_loads_or_is_refused(saved):
     original, chance = json.loads(members(saved)["model.json"]), random.Random(0)
     for place in range(len(list(places(original)))):

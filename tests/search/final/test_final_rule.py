@@ -23,6 +23,7 @@ NEW = loans(10_000, seed=99)
 @pytest.mark.parametrize(
     ("constraint", "tolerance"), [(MaxRate("bad", 0.1), 0.008), (MinRecall("bad", 0.95), 0.012)], ids=str
 )
+@pytest.mark.long
 def test_the_mean_on_new_rows_is_at_the_limit(cv, constraint, tolerance):
     searches = [quick(constraints=[constraint], cv=cv, n_trials=2, random_state=seed) for seed in range(8)]
     found = [one.fit(*loans(1500, seed)).evaluate(*NEW).constraints.value.item() for seed, one in enumerate(searches)]

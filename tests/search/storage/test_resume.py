@@ -148,6 +148,7 @@ print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).be
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_kills_at_random_moments_lose_nothing(tmp_path):
     faults, _ = kill_repeatedly(str(tmp_path), 4, study_to_kill)
     assert dict(faults) == dict.fromkeys(["lost", "repeated", "miscounted", "left_running", "runs_missing_or_extra"], 0)

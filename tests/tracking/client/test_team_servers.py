@@ -66,6 +66,7 @@ def test_a_spell_of_429_is_waited_out(server, behind, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", ["refused", "hangs"])
+@pytest.mark.long
 def test_a_failed_model_upload_leaves_the_parent_whole_and_no_pending_model(server, behind, fault, monkeypatch):
     monkeypatch.setattr(background, "REQUEST_SECONDS", 2)
     over = threading.Event()
