@@ -79,7 +79,6 @@ def mysql():
             process.wait()
 
 
-@pytest.mark.long
 def test_mysql_holds_long_predictions_and_keeps_names_apart_by_case(mysql):
     rows, grades = graded(10_000, labels=list("abcd"))
     costs = costopt.CostMatrix(1 - np.eye(4), rows="true", classes=list("abcd"))
