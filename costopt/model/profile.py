@@ -156,8 +156,8 @@ class HeldOut:
     """What the model's decisions were on its held-out rows, which are worth `n_rows` of equal weight.
 
     `rates` are the actions' shares, and `likeness` is that of neighbouring rows' actions. `regret` is what mistakes
-    cost on a row, which was `oversure` times what the probabilities foretold. If weights changed the picture,
-    `unweighted` has the mean probabilities without them.
+    cost on a row, which was at least `oversure` times what the probabilities foretold. If weights changed the
+    picture, `unweighted` has the mean probabilities without them.
     """
 
     n_rows: float
@@ -172,19 +172,28 @@ class HeldOut:
         """`places` are the rows' positions in the study's table, if they are not in that order."""
         n_actions = sample.costs.shape[-1]
         by_class = decision_costs(regret(sample.costs), decisions)
-        true_regret = mean(by_class[np.arange(len(decisions)), sample.y], sample.weights)
-        foretold_regret = mean(row_sums(sample.proba * by_class), sample.weights)
+        true_regrets = by_class[np.arange(len(decisions)), sample.y]
+        foretold_regrets = row_sums(sample.proba * by_class)
+        n_rows = effective_groups(sample.weights, None, len(decisions))
         order: Any = slice(None)
         if places is not None:
             order = np.argsort(places, kind="stable")
         return cls(
-            n_rows=effective_groups(sample.weights, None, len(decisions)),
+            n_rows=n_rows,
             rates=sample.rates(decisions).tolist(),
-            regret=true_regret,
-            oversure=max(true_regret / max(foretold_regret, 1e-300), 1.0),
+            regret=mean(true_regrets, sample.weights),
+            oversure=oversureness(true_regrets, foretold_regrets, sample.weights, n_rows),
             likeness=likeness_of(decisions[order], n_actions + 1, sample.y[order]),
             unweighted=_unweighted(sample),
         )
+
+
+def oversureness(true: Floats, foretold: Floats, weights: Floats | None, n_rows: float) -> float:
+    """How many times the foretold regret the true one was, as far as chance does not explain it. It is at least 1."""
+    excess = true - foretold
+    standard_error = np.sqrt(mean(excess**2, weights) / n_rows)
+    sure_excess = max(mean(excess, weights) - 2 * standard_error, 0.0)
+    return float(1 + sure_excess / max(mean(foretold, weights), 1e-300))
 
 
 def _unweighted(sample: Sample) -> list[float] | None:

@@ -21,7 +21,7 @@ from support import REPOSITORY, quick, run
 import costopt
 from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
 from costopt.decisions.sample import Sample
-from costopt.model.profile import differ, distance, likeness_of
+from costopt.model.profile import differ, distance, likeness_of, oversureness
 from costopt.reporting.monitoring.chance import Blocks, Check
 from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.settling import settled_until
@@ -501,3 +501,10 @@ def test_the_summary_quotes_a_period_that_has_enough_outcomes():
 def test_an_absent_time_is_an_alert_whatever_every_is():
     in_time = model(time="paid", ignore=None)
     assert costopt.monitor(in_time, NEW.drop(columns="paid"), every="W").alerts.kind[0] == "absent"
+
+
+def test_only_oversureness_beyond_two_standard_errors_counts():
+    """Each row cost 3 where 2 was foretold. The error of that excess of 1 is 0.1 on 100 rows, and 0.5 on 4."""
+    true, foretold = np.full(100, 3.0), np.full(100, 2.0)
+    assert oversureness(true, foretold, None, 100) == pytest.approx(1.4)
+    assert oversureness(true, foretold, None, 4) == 1
