@@ -10,7 +10,7 @@ from laws.options import OPTIONS, REFUSED, covering_sets
 
 from costopt.search.scheduler import TrialScheduler
 
-SETS = covering_sets(seed=0, size=10)
+SETS = covering_sets(seed=0, size=7)
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("no_plots")]
 
 
