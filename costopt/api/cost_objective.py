@@ -148,18 +148,20 @@ class CostObjective(Objective):
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""
-        return CostModel(self.result(study, _number_of(trial)).model)
+        return CostModel(self.result(study, number=_number_of(trial)).model)
 
     def estimated_cost(self, study: optuna.Study, trial: Any = None) -> Estimate:
         """What `best_model` should cost per new row. The study's best value is lower, having been picked as such."""
-        return self.result(study, _number_of(trial)).estimate
+        return self.result(study, number=_number_of(trial)).estimate
 
     @without_autologging()
-    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+    def result(
+        self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
+    ) -> StudyResult:
         """The model of the best trial, or of the one with this number, with its out-of-fold rows."""
         join_own_study(study, self, adds_trials=False)
         opened = study_to_conclude(study, number, self.setup, self)
-        return super().result(opened.study, opened.number)
+        return super().result(opened.study, pool, opened.number, fit_whole)
 
 
 def _number_of(trial: Any) -> int | None:

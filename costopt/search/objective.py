@@ -1,7 +1,7 @@
 """The one objective, which both `CostSearchCV` and a user's own study run."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
 from costopt.search.final.blend import Candidate, worth_blending
-from costopt.search.final.finishing import companion_candidate, refit_for, trial_candidate
+from costopt.search.final.finishing import Fit, companion_candidate, refit_for, trial_candidate
 from costopt.search.pipeline import Setup, conclude
 from costopt.search.pools import DaskPool, Job, LocalPool, Pool
 from costopt.search.result import StudyResult
@@ -62,12 +62,19 @@ class Objective:
             self._companion_fits = {name: self._fit_companion(name, pool) for name in self.setup.trainer.companions}
         return self._companion_fits
 
-    def candidates(self, ranked: Sequence[Complete], pool: Pool, is_alone: bool = False) -> list[Candidate]:
-        """The first of `ranked`, the trials worth blending with it unless it `is_alone`, and then the companions."""
+    def candidates(
+        self, ranked: Sequence[Complete], pool: Pool, fit_whole: Fit | None = None, is_alone: bool = False
+    ) -> list[Candidate]:
+        """The first of `ranked`, the trials worth blending with it unless it `is_alone`, and then the companions.
+
+        `fit_whole` trains their models of all the rows, which the pool does otherwise.
+        """
         trainer = self.setup.trainer
         refit = refit_for(self.setup.config.refit, ranked[0].outcome.settings["strategy"], self.setup.validation)
 
         def fit(request: FitRequest) -> FoldFit:
+            if fit_whole is not None:
+                return fit_whole(request)
             return pool.submit(request).result()
 
         if is_alone or self.setup.config.refit == "single":
@@ -91,7 +98,9 @@ class Objective:
             candidates.append(companion_candidate(trainer, name, fits, refit, fit))
         return candidates
 
-    def result(self, study: optuna.Study, number: int | None = None) -> StudyResult:
+    def result(
+        self, study: optuna.Study, pool: Pool | None = None, number: int | None = None, fit_whole: Fit | None = None
+    ) -> StudyResult:
         """Choose the winner, unless `number` names a trial, fit its model and estimate its cost.
 
         The result is kept, and given again until the study has changed.
@@ -101,8 +110,10 @@ class Objective:
         if self._kept_result is not None and self._kept_result.state == state:
             return self._kept_result.result
         ranked = records.comparable(choose_winner(study, self.setup.validation.thresholding.bounds, number))
-        with closing(self.open_pool()) as pool:
-            candidates = self.candidates(ranked, pool, is_alone=number is not None)
+        with ExitStack() as stack:
+            if pool is None:
+                pool = stack.enter_context(closing(self.open_pool()))
+            candidates = self.candidates(ranked, pool, fit_whole, is_alone=number is not None)
             result = conclude(self.setup, trials, ranked, candidates)
         self._kept_result = _KeptResult(state, result)
         return result
