@@ -22,9 +22,13 @@ from costopt.decisions.costs.matrix import cost_array
 N_TEST = 50_000
 
 
+def costs_with_miss(miss):
+    return CostMatrix([[0, 1], [miss, 0]], rows="true", classes=[0, 1])
+
+
 def numbers(n_rows):
-    values, y, costs = generated(n_rows, 50)
-    return pd.DataFrame(values.astype(float)).add_prefix("x"), pd.Series(y), costs
+    values, y, _ = generated(n_rows, 50)
+    return pd.DataFrame(values.astype(float)).add_prefix("x"), pd.Series(y), costs_with_miss(5)
 
 
 def orders(n_rows):
@@ -44,7 +48,7 @@ def orders(n_rows):
     X["note"] = list(map(" ".join, vocabulary[words]))
     log_odds += 1.5 * (days_known < 30) + random.normal(0, 0.3, len(vocabulary))[words].sum(axis=1)
     y = (random.random(n_rows) < expit(log_odds)).astype(int)
-    return X, y, CostMatrix.binary(1, fn=10, fp=1)
+    return X, y, costs_with_miss(10)
 
 
 GENERATED = {"numbers": numbers, "orders": orders}

@@ -50,6 +50,7 @@ def calls(folder, with_note):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session, raw = onnxruntime.InferenceSession(folder / "onnx", options), row | {"paid": row["paid"].timestamp()}
+    raw = {wanted.name: raw[wanted.name] for wanted in session.get_inputs()}  # An unused column is no input.
     booster, ready = model.to_xgboost(), model.transform(frame)[0]
 
     def in_onnx():
