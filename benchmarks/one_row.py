@@ -43,6 +43,8 @@ def calls(folder, with_note):
         X["note"] = [" ".join(f"w{word}" for word in own) for own in words]
     costs = costopt.CostMatrix.binary("fraud", fn="amount", fp=10)
     search = costopt.CostSearchCV(costs, n_trials=6, tracking=False, verbose=0, n_jobs=1, random_state=0)
+    if with_note:
+        search.set_params(column_types={"note": "text"})
     search.fit(X, y).best_estimator_.save(folder / "model")
     model, frame, row = costopt.load(folder / "model"), X[:1].copy(), X[:1].to_dict("records")[0]
     served = mlflow.pyfunc.load_model(save_served(folder / "model", [], Path(tempfile.mkdtemp(dir=folder)), None, ""))
