@@ -81,11 +81,11 @@ def test_a_fold_knows_only_the_levels_that_two_of_its_own_rows_have():
     assert objective.setup.trainer.fold(FitRequest({}, 0)).held.cut()[:, 0].tolist() == [0, 2]
 
 
-def test_the_last_bin_of_a_date_is_no_smaller_than_an_ordinary_one():
+def test_the_last_bin_of_a_date_has_the_latest_twentieth_of_the_rows():
     values = np.arange(2000, dtype=np.float32)[:, None]
     as_number, as_date = (cuts_for(values, np.zeros(2000, int), 64, {}, (), dates) for dates in ((), (0,)))
     assert as_number[as_number < FAR].max() > 1990
-    assert 1930 < as_date[as_date < FAR].max() <= 2000 * 63 / 64
+    assert 1860 < as_date[as_date < FAR].max() <= 1900
 
 
 def test_arithmetic_takes_a_value_beyond_training_as_that_end_of_its_range():

@@ -15,7 +15,7 @@ from costopt._base.arrays import Floats, Ints
 FAR = np.float32(1e37)  # A cut at each end that no value passes.
 MOST_ROWS = 20_000  # They give each of 256 bins enough rows to place its cut.
 # Every later row falls in a date's last bin, so that bin has at least this share of the rows, and not a few by chance.
-_LATEST_SHARE = 1 / 64  # That is an ordinary bin. A larger one follows a drift too slowly.
+_LATEST_SHARE = 0.05
 _TAIL_SHARES = 0.5 ** np.arange(1, 4)  # Of a bin. The first and the last bin are cut again at these.
 
 
