@@ -21,6 +21,7 @@ RULES = ("expected_cost", "ratio")
 _DIGITS = 10
 METACOST = "metacost"
 STRATEGIES = ("threshold", METACOST)
+THRESHOLD_PREFIX = "threshold_"  # Among a trial's settings, the threshold of the class "bad" is "threshold_bad".
 
 
 def cost_rows(costs: Floats, rows: Any) -> Floats:

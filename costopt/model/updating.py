@@ -14,7 +14,7 @@ from costopt.decisions.constraints.bounds import FEWEST_COUNTED, Bound, UnmetCon
 from costopt.decisions.constraints.prices import constrained
 from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 from costopt.decisions.intervals import cost_interval
-from costopt.decisions.rule import Rule, check_rule, threshold_vector
+from costopt.decisions.rule import THRESHOLD_PREFIX, Rule, check_rule, threshold_vector
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
 from costopt.model.profile import HeldOut, Scores
@@ -183,7 +183,7 @@ def _with_stated_thresholds(parts: ModelParts) -> ModelParts:
 
 
 def _without_thresholds(search_space: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: setting for name, setting in search_space.items() if not str(name).startswith("threshold_")}
+    return {name: setting for name, setting in search_space.items() if not str(name).startswith(THRESHOLD_PREFIX)}
 
 
 def _deciding_by(parts: ModelParts, rule: Rule | None) -> ModelParts:

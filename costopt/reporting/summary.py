@@ -13,6 +13,7 @@ from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.matrix import costs_in_words, stated_order
 from costopt.decisions.description import Bands
 from costopt.decisions.intervals import WIDENING
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.model.parts import ModelParts
 from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
@@ -217,7 +218,7 @@ def _params_in_words(params: Mapping[str, Any] | None) -> str:
         return ""
     settings = []
     for name, value in params.items():
-        if name == "strategy" or name.startswith("threshold_"):
+        if name == "strategy" or name.startswith(THRESHOLD_PREFIX):
             continue
         if isinstance(value, float):
             settings.append(f"{name}={value:.3g}")

@@ -14,9 +14,9 @@ from costopt._base.arrays import whole_number
 from costopt._base.ceilings import MAX_BOOSTERS
 from costopt._base.labels import listed
 from costopt.data.timeline import LABEL_DELAY, TIME
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.learners.base import possible_values
 from costopt.model.recipe import Inherited
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 REFITS = ("auto", "blend", "average", "single")
 # A blend has a trial of each kind (plain or derived columns, with or without early stopping), and one more.

@@ -5,10 +5,9 @@ from typing import Any, TypeAlias
 
 from costopt._base.arrays import Floats
 from costopt.data.dataset import Dataset
-from costopt.decisions.rule import threshold_vector
+from costopt.decisions.rule import THRESHOLD_PREFIX, threshold_vector
 
 Settings: TypeAlias = Mapping[str, Any]
-THRESHOLD_PREFIX = "threshold_"
 
 
 def threshold_names(data: Dataset) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import BaseTrial, FixedTrial
 
-from costopt.decisions.rule import METACOST, STRATEGIES
+from costopt.decisions.rule import METACOST, STRATEGIES, THRESHOLD_PREFIX
 from costopt.learners.base import DERIVED, PLAIN, possible_values, storable
 from costopt.learners.estimator import PREFIX
 from costopt.learners.trainer import Trainer
@@ -25,7 +25,6 @@ from costopt.search.trials.refusals import (
     standard_name,
 )
 from costopt.search.trials.thresholds import check_stated_thresholds
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 # Where strategies are compared, this many trials of each come first, and are never pruned.
 COMPLETE_OF_EACH = 4

@@ -5,6 +5,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution
 
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.learners.base import Inapplicable, storable
 from costopt.model.parts import ModelParts
 from costopt.search.storage.records import Complete
@@ -12,7 +13,7 @@ from costopt.search.trials.ranges import within
 from costopt.search.trials.refusals import check_setting, standard_name, warn_of_overruled
 from costopt.search.trials.space import Space
 from costopt.search.trials.thresholds import check_thresholds
-from costopt.validation.settings import THRESHOLD_PREFIX, as_settings, threshold_names
+from costopt.validation.settings import as_settings, threshold_names
 
 
 def starting_settings(start_from: Any, space: Space) -> list[dict[str, Any]]:

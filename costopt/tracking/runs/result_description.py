@@ -3,6 +3,7 @@
 import json
 
 from costopt.decisions.intervals import Estimate
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.model.parts import ModelParts
 from costopt.reporting.decided_rows import scored
 from costopt.reporting.evaluation import Evaluation
@@ -20,7 +21,6 @@ from costopt.tracking.runs.texts import (
     thresholds_of,
     with_thresholds,
 )
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 
 def describe_model(model: ModelParts) -> RunData:

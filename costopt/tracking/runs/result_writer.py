@@ -11,6 +11,7 @@ from functools import partial
 from mlflow.entities import Run
 
 from costopt._base.files import is_on_this_machine, path_of
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.tracking.publisher import Publisher
 from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
@@ -19,7 +20,6 @@ from costopt.tracking.runs.result_files import ResultFiles
 from costopt.tracking.runs.run_data import RunData
 from costopt.tracking.runs.study_runs import StudyRuns
 from costopt.tracking.runs.texts import thresholds_in
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 # These tags say that the model and the files are there, so each is written only after its upload.
 _MARKS = (run_data.RESULT, run_data.MODEL_MARK)

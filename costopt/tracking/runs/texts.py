@@ -9,9 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from costopt.decisions.rule import Rule
+from costopt.decisions.rule import THRESHOLD_PREFIX, Rule
 from costopt.tracking.runs.run_data import EXACT_PARAMS
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 LONGEST_VALUE = 5_000  # Of a param or a tag, in characters.
 _LONGEST_KEY = 200  # MLflow takes 250 characters. The rest is room for a prefix and a digest.

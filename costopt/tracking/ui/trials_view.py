@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.tracking.old_runs import TrialColumns, trial_columns
 from costopt.tracking.runs import run_data
 from costopt.tracking.runs.texts import key
 from costopt.tracking.ui.tables import columns_of, table_state
-from costopt.validation.settings import THRESHOLD_PREFIX
 
 _MOST_RUNS = 100  # The columns are chosen from so many of the cheapest runs, and a chart shows so many.
 # These settings are shown first, in this order.
