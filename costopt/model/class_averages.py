@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from costopt._base.arrays import ArrayRecord, Floats
+from costopt._base.arrays import ArrayRecord, Floats, Ints, Mask
 from costopt._base.labels import listed
 from costopt._base.tables import column_of
 from costopt.data.dataset import Dataset
@@ -27,7 +26,7 @@ class ClassAverages(ArrayRecord):
     """Each class's share of the training rows, and its mean of each cost column and each feature that is a number.
 
     A linear cost's mean follows from those. `formulas` has the means of the others that the model was trained with.
-    The mean of a class that has a single unit would be that unit's own value, so it has the other classes' mean.
+    The mean of a class that has a single unit would be that unit's value, so it shares a mean with the largest class.
     """
 
     shares: Floats
@@ -40,12 +39,13 @@ class ClassAverages(ArrayRecord):
         n_classes = len(data.matrix.classes)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
         class_weights = np.bincount(data.y, weights, n_classes).astype(float)
-        n_units = data.units.per_code(data.y, n_classes)
-        is_one_unit = (n_units > 0) & (n_units < FEWEST_UNITS)
+        is_pooled = _pooled_classes(data.units.per_code(data.y, n_classes))
 
         def class_means(values: Floats) -> list[float]:
             means = np.bincount(data.y, weights * values, n_classes) / np.where(class_weights > 0, class_weights, 1)
-            return _without_own_values(means, class_weights, is_one_unit).tolist()
+            if is_pooled.any() and np.isfinite(means).all():
+                means[is_pooled] = np.average(means[is_pooled], weights=class_weights[is_pooled])
+            return means.tolist()
 
         means = {}
         for name, values in _number_columns(data, schema):
@@ -113,17 +113,16 @@ def _number_columns(data: Dataset, schema: Schema) -> Iterator[tuple[str, Floats
         yield column.name, column.floats(column_of(data.table, column.name))
 
 
-def _without_own_values(means: Floats, class_weights: Floats, is_one_unit: Any) -> Floats:
-    """The classes' means, where a class of one unit has the mean of the other classes in place of its own.
+def _pooled_classes(n_units: Ints) -> Mask:
+    """Which classes share a mean: those with too few units to keep theirs, and the class with the most units.
 
-    The mean of all the rows would not do, since the unit's value could be worked out from it and the others.
+    Leaving a lone unit out would not hide it. A model also keeps means of all the rows, such as its rule's scale, and
+    taking the other classes from those would leave that unit's value.
     """
-    if not is_one_unit.any() or not np.isfinite(means).all():
-        return means
-    weights = np.where(is_one_unit, 0, class_weights)
-    if not weights.any():
-        weights = class_weights
-    return np.where(is_one_unit, np.average(means, weights=weights), means)
+    is_pooled = (n_units > 0) & (n_units < FEWEST_UNITS)
+    if is_pooled.any():
+        is_pooled[n_units.argmax()] = True
+    return is_pooled
 
 
 def _formula_key(cell: Cell, costs: CostMatrix) -> str | None:

@@ -12,7 +12,7 @@ from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from support import loans, noted, quick
+from support import loans, noted, quick, tiny
 
 import costopt
 from costopt import CostMatrix, MaxRate
@@ -88,17 +88,25 @@ def test_no_rows_own_number_is_kept():
 
 
 @pytest.mark.parametrize("n_rows", [1, 3], ids=["one row", "one group"])
-def test_a_class_of_one_unit_does_not_keep_that_units_numbers(n_rows):
+def test_a_class_of_one_unit_does_not_give_that_units_numbers_away(n_rows):
     is_fraud = X.index < n_rows
     table = X.assign(amount=X.amount.mask(is_fraud, 4321.25), income=X.income.mask(is_fraud, 1.984375))
     cells = [[0, 1, 1], ["amount", 0, 1], ["amount", "amount", 0]]
     costs = CostMatrix(cells, rows="true", classes=["good", "bad", "fraud"])
-    search = quick(costs, n_trials=1, cv=2).fit(table, np.where(is_fraud, "fraud", y), groups=CUSTOMERS)
+    search = tiny(costs).fit(table, np.where(is_fraud, "fraud", y), groups=CUSTOMERS)
     search.best_estimator_.save("model")
     manifest = zipfile.ZipFile("model").read("model.json").decode()
     assert "4321.25" not in manifest and "1.984375" not in manifest
-    means = dict(zip(search.classes_, json.loads(manifest)["class_averages"]["means"]["amount"], strict=True))
-    assert means["fraud"] == pytest.approx(table.amount[~is_fraud].mean())
+
+    # The rule's scale is the mean amount of all the rows. Taking the other classes from it must not leave the fraud's.
+    stored = json.loads(manifest)
+    assert stored["costs"]["classes"] == ["bad", "fraud", "good"]
+    bad_share, fraud_share, good_share = stored["class_averages"]["shares"]
+    bad_mean, fraud_mean, good_mean = stored["class_averages"]["means"]["amount"]
+    left_over = (stored["rule"]["scale"][1] - bad_share * bad_mean - good_share * good_mean) / fraud_share
+    pooled_mean = table.amount[is_fraud | (y == "good")].mean()
+    assert [left_over, fraud_mean, good_mean] == pytest.approx([pooled_mean] * 3)
+    assert bad_mean == pytest.approx(table.amount[~is_fraud & (y == "bad")].mean())
 
 
 @pytest.mark.parametrize(
