@@ -7,8 +7,10 @@ from typing import Any
 
 from costopt._base.labels import listed
 
-# Stored files name these types, which are safe to load. The first is a plain list of columns, which scikit-learn 1.6
-# keeps in every ColumnTransformer. The second holds a network's plain arrays.
+# skops does not trust these two types, though each holds only plain data. The first is a list of columns, which
+# scikit-learn 1.6 keeps in every ColumnTransformer. The second has the arrays of a network's optimiser.
+# They are private to scikit-learn, but stored files name them so, and they have no public name. Neither is imported
+# from here. If one is renamed, `load` only asks the user to trust the new name.
 _HARMLESS = (
     "sklearn.compose._column_transformer._RemainderColsList",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
