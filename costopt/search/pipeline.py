@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial
 from costopt._base.arrays import Floats
 from costopt._base.tables import column_names, warned
 from costopt.data.dataset import Dataset
-from costopt.data.features.preprocessing import Preprocessor, reaches_the_model, suited_input
+from costopt.data.features.preprocessing import Preprocessor, suited_input
 from costopt.data.row_hashes import HashedRows
 from costopt.data.schema.schema import Inputs, Schema
 from costopt.decisions.constraints.bounds import Bound
@@ -44,7 +44,7 @@ from costopt.search.spec import spec_of
 from costopt.search.storage.records import Complete
 from costopt.search.trials.space import Space
 from costopt.validation.drawing import scheme_for
-from costopt.validation.leaks import counters, leaks
+from costopt.validation.leaks import faults_passed_on, leaks
 from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.screening import screened
 from costopt.validation.settings import as_settings
@@ -242,14 +242,10 @@ def _trainer(
 
 def _leaks_that_reach_the_model(data: Dataset, schema: Schema, trainer: Trainer) -> dict[str, str]:
     """A warning for each column that may give the label away, unless a preprocessor drops that column."""
-    suspects = leaks(data, schema)
     features = trainer.fold(FitRequest({}, 0)).features
     if features.preprocessor is None:
-        return suspects
-    suspects |= counters(data, schema)
-    suspects.pop(str(trainer.time_name), None)
-    table = schema.select(data.table)
-    return {name: warning for name, warning in suspects.items() if reaches_the_model(name, table, schema, features)}
+        return leaks(data, schema)
+    return faults_passed_on(data, schema, lambda rows: features.transform(rows, schema), trainer.time_name)
 
 
 # After the trials

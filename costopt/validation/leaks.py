@@ -1,9 +1,14 @@
-"""Columns that give the outcome away."""
+"""Warnings for the columns that give the label away, or that count the rows."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Ints
+from costopt._base.tables import Table, as_table, take_rows
 from costopt._base.wording import pass_ignore
 from costopt._base.words import FOLDED
 from costopt.data.dataset import Dataset
@@ -13,49 +18,89 @@ from costopt.data.schema.schema import Schema
 from costopt.data.units import one_hot
 from costopt.validation.identifiers import is_counter
 from costopt.validation.probe import Probe, bands_of
+from costopt.validation.sampling import sample_by_class
 
 # A column is a leak if deciding by it alone leaves no more than this share of the cost of mistakes. With two classes
 # that is 98% of each decided rightly. The best column of any benchmark table leaves far more.
 _MOST_LEFT_BY_A_LEAK = 0.04
 _ROWS_IN_A_BAND = 8  # A band that straddles the edge between two classes then costs little.
+_ROWS_TO_REVERSE = (
+    200  # A sample keeps the test quick. It is drawn by class, since a leak may differ only in a rare one.
+)
+
+
+def faults_passed_on(
+    data: Dataset, schema: Schema, output_of: Callable[[Table], Any], time_name: str | None = None
+) -> dict[str, str]:
+    """Give a warning, by name, for each leak and each row counter that the user's own code does not drop.
+
+    That code is a preprocessor or a wrapped classifier. It gets every column, so none can simply be left out.
+    `output_of` runs it on some rows of the features.
+    """
+    faults = leaks(data, schema) | counters(data, schema)
+    faults.pop(str(time_name), None)
+    if not faults:
+        return {}
+    sampled, _ = sample_by_class(data.y, _ROWS_TO_REVERSE, 0)
+    rows = take_rows(schema.select(data.table), sampled)
+    positions = {name: schema.inputs.features.index(name) for name in faults}
+    return {name: fault for name, fault in faults.items() if _depends_on(positions[name], rows, output_of)}
 
 
 def counters(data: Dataset, schema: Schema) -> dict[str, str]:
-    """Give a warning, by name, for each feature that counts the rows.
-
-    It is for a study with a preprocessor, which gets every column, so that none can simply be left out.
-    """
+    """Give a warning, by name, for each feature that counts the rows, unless the user has stated its type."""
     if schema.is_sparse:
         return {}
-    warnings: dict[str, str] = {}
-    for column, (_, cells) in zip(schema.columns, schema.select(data.table).items(), strict=True):
+    features = schema.select(data.table)
+    faults: dict[str, str] = {}
+    for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
         if column.name not in data.stated.kinds and is_counter(column, cells):
             what = f"The column {column.name!r} counts the rows. It can leak the label, and cannot help on new rows: "
-            warnings[column.name] = what + pass_ignore(column.name) + "."
-    return warnings
+            faults[column.name] = what + pass_ignore(column.name) + "."
+    return faults
 
 
 def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
-    """A warning for each feature that settles nearly every decision by itself."""
+    """Give a warning, by name, for each feature that settles nearly every decision by itself."""
     if schema.is_sparse:
         return {}
     probe = Probe(data)
-    features = schema.select(data.table).iloc[probe.balanced_rows]
-    warnings: dict[str, str] = {}
+    features = take_rows(schema.select(data.table), probe.balanced_rows)
+    faults: dict[str, str] = {}
     for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
         if not isinstance(column, Quantity | CategoryColumn):
             continue
-        left = probe.cost_left(_fine_cells(column, cells))
+        share_left = probe.cost_left(_fine_cells(column, cells))
         if isinstance(column, TextColumn):
-            left = min(left, probe.cost_left(_has_most_telling_word(column, cells, data.y[probe.balanced_rows])))
-        if left <= _MOST_LEFT_BY_A_LEAK:
-            warnings[column.name] = (
-                f"The column {column.name!r} gives the label away: alone, it saves {1 - left:.0%} of what mistakes "
-                "cost. If it is known only after the outcome, the estimated cost is far too low: "
-                + pass_ignore(column.name)
-                + "."
+            has_word = _has_most_telling_word(column, cells, data.y[probe.balanced_rows])
+            share_left = min(share_left, probe.cost_left(has_word))
+        if share_left <= _MOST_LEFT_BY_A_LEAK:
+            what = (
+                f"The column {column.name!r} gives the label away: alone, it saves {1 - share_left:.0%} of what "
+                "mistakes cost. If it is known only after the outcome, the estimated cost is far too low: "
             )
-    return warnings
+            faults[column.name] = what + pass_ignore(column.name) + "."
+    return faults
+
+
+def _depends_on(position: int, rows: Table, output_of: Callable[[Table], Any]) -> bool:
+    """Say whether the output for these rows changes when one of their columns is turned upside down."""
+    before = as_table(output_of(rows))
+    changed_rows = _with_column_reversed(rows, position)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            after = as_table(output_of(changed_rows))
+    except Exception:  # The user's code may refuse such rows with any error, which shows that it reads the column.
+        return True
+    if isinstance(before, pd.DataFrame):
+        return not before.equals(after)
+    return bool((before - after).count_nonzero())
+
+
+def _with_column_reversed(rows: Table, position: int) -> Table:
+    changed_rows = rows.copy()
+    changed_rows.isetitem(position, rows.iloc[::-1, position].array)
+    return changed_rows
 
 
 def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:

@@ -20,8 +20,6 @@ from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.type_inference import Inference, Stated, holds_numbers
 
-_ROWS_TO_PROBE = 200  # A sample keeps the probe quick, however long the table is.
-
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
@@ -192,16 +190,3 @@ def _left_as_written(features: Table, schema: Schema) -> dict[str, ColumnType]:
         else:
             unread[column.name] = RawColumn(column.name, "passed to the preprocessor as it is")
     return unread
-
-
-def reaches_the_model(name: str, features: Table, schema: Schema, fitted: Features) -> bool:
-    """Whether a preprocessor's output depends on this column at all. The test is to turn the column upside down."""
-    rows = features.iloc[:: len(features) // _ROWS_TO_PROBE + 1]
-    position = schema.inputs.features.index(name)
-    changed_rows = rows.copy()
-    changed_rows.isetitem(position, rows.iloc[::-1, position].array)
-    before = as_table(fitted.transform(rows, schema))
-    after = as_table(fitted.transform(changed_rows, schema))
-    if isinstance(before, pd.DataFrame):
-        return not before.equals(after)
-    return bool((before - after).count_nonzero())
