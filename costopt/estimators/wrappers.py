@@ -1,18 +1,22 @@
 """Tuned thresholds, or MetaCost, around any scikit-learn classifier, which gets the columns as they were given."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from costopt._base.arrays import seed_from, whole_number
+from costopt._base.arrays import Floats, seed_from, whole_number
 from costopt._base.autologging import without_autologging
+from costopt._base.tables import Table, warned
 from costopt.data.dataset import Dataset
 from costopt.data.row_hashes import HashedRows
 from costopt.data.schema.column_types import RawColumn
 from costopt.data.schema.schema import Inputs, Schema
+from costopt.data.schema.type_inference import Inference
 from costopt.decisions.constraints.kinds import Constraint
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.modes import ThresholdMode
@@ -21,8 +25,10 @@ from costopt.estimators.base import CostClassifier
 from costopt.learners.estimator import Estimator, require_classifier
 from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import FitRequest, Trainer
+from costopt.model.members.estimator import plain_features
 from costopt.search.final.finishing import Finished, finish, trial_candidate
 from costopt.search.pipeline import draw_folds
+from costopt.validation.leaks import faults_passed_on
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 from costopt.validation.splits import Split
@@ -45,7 +51,7 @@ class WrappingClassifier(CostClassifier):
 
     @without_autologging()
     def _finish(self, validation: Validation, schema: Schema, settings: Settings, refit: str, seed: int) -> Finished:
-        """Train as a search with `estimator=` does, but with one trial, and keep the model."""
+        """Train as a search with `estimator=` does, but with one trial. Keep the model, and warn of leaks."""
         data = validation.data
         trainer = Trainer(validation, schema, Estimator(self.estimator), seed, quick_bags=False)
         fold_tasks = (delayed(trainer.fit)(FitRequest(settings, fold)) for fold in range(trainer.n_folds))
@@ -53,6 +59,11 @@ class WrappingClassifier(CostClassifier):
         candidate = trial_candidate(trainer, settings, fits, refit, trainer.fit)
         finished = finish(validation, [candidate], schema, HashedRows.of(schema, data.table, data.y))
         self._set_model(finished.model)
+
+        def margins_of(rows: Table) -> Floats:
+            return fits[0].predictor.margins(plain_features(schema).transform(rows, schema))
+
+        warned(faults_passed_on(data, _as_a_study_reads(schema, data), margins_of).values())
         return finished
 
     def __sklearn_tags__(self) -> Tags:
@@ -61,6 +72,19 @@ class WrappingClassifier(CostClassifier):
         tags.input_tags.allow_nan = estimator_tags.input_tags.allow_nan
         tags.input_tags.sparse = estimator_tags.input_tags.sparse
         return tags
+
+
+def _as_a_study_reads(schema: Schema, data: Dataset) -> Schema:
+    """Give a wrapper's columns their types, which only the checks for leaks and row counters need."""
+    if sparse.issparse(data.table):
+        return Schema.fit(data.table, schema.inputs.ignored)
+    columns = []
+    for unread, (_, cells) in zip(schema.columns, schema.select(data.table).items(), strict=True):
+        try:
+            columns.append(Inference(cells, unread.name, data.stated).decide())
+        except (TypeError, ValueError):  # The classifier may take what a study refuses, such as lists.
+            columns.append(unread)
+    return replace(schema, columns=tuple(columns))
 
 
 class CostThresholdClassifier(WrappingClassifier):

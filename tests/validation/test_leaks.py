@@ -1,11 +1,15 @@
 """A column that gives the label away, or counts the rows, gets a warning however it reaches a model."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from support import COSTS, loans
 
-from costopt import CostObjective
+from costopt import CostObjective, CostThresholdClassifier, MetaCostClassifier
 
 X, y = loans(300)
 NUMBERS = X.drop(columns="region")
@@ -20,3 +24,53 @@ def test_a_rare_class_that_leaks_through_a_preprocessor_is_warned_of():
     labels = np.where(is_bad, "bad", "good")
     with pytest.warns(UserWarning, match="'refund' gives the label away"):
         CostObjective(table.assign(refund=is_bad * 1.0), labels, COSTS, preprocessor=FunctionTransformer())
+
+
+# The wrappers
+
+
+def linear(*steps):
+    return make_pipeline(*steps, StandardScaler(), LogisticRegression())
+
+
+@pytest.mark.parametrize("wrapper", [CostThresholdClassifier, MetaCostClassifier])
+@pytest.mark.parametrize(
+    ("cells", "fault"), [(IS_BAD * X.amount, "gives the label away"), (np.arange(300), "counts the rows")]
+)
+def test_a_wrapper_warns_as_a_study_does(wrapper, cells, fault):
+    with pytest.warns(UserWarning, match=rf"'extra' {fault}.*ignore=\['extra'\]"):
+        wrapper(linear(), COSTS).fit(NUMBERS.assign(extra=cells), y)
+
+
+def test_a_wrapper_finds_a_leak_in_words():
+    encoder = make_column_transformer((OneHotEncoder(), ["status"]), remainder="passthrough")
+    table = NUMBERS.assign(status=np.where(IS_BAD, "charged off", "paid"))
+    with pytest.warns(UserWarning, match="'status' gives the label away"):
+        CostThresholdClassifier(linear(encoder), COSTS).fit(table, y)
+
+
+def test_a_wrapper_is_silent_on_columns_that_are_ignored_or_that_its_pipeline_drops():
+    table = NUMBERS.assign(ignored=IS_BAD, dropped=IS_BAD, row=np.arange(300))
+    selector = make_column_transformer(("drop", ["dropped", "row"]), remainder="passthrough")
+    CostThresholdClassifier(linear(selector), COSTS, ignore="ignored").fit(table, y)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [np.where(np.arange(300) == 7, np.inf, X.debt), X.debt * 1j, [[1, 2]] * 300],
+    ids=["infinite", "complex", "lists"],
+)
+def test_a_column_that_a_study_would_refuse_does_not_stop_a_wrappers_checks(cells):
+    selector = make_column_transformer(("drop", ["odd"]), remainder="passthrough")
+    with pytest.warns(UserWarning, match="'refund' gives the label away"):
+        CostThresholdClassifier(linear(selector), COSTS).fit(NUMBERS.assign(odd=cells, refund=IS_BAD), y)
+
+
+def test_a_pipeline_that_fails_on_a_changed_column_reads_it():
+    def wait(table):
+        return np.log(table[["closed"]].sub(table.opened, axis=0))
+
+    opened = np.arange(300) - X.amount
+    with pytest.warns(UserWarning, match="'closed' counts the rows"):
+        table = pd.DataFrame({"opened": opened, "closed": np.arange(300)})
+        CostThresholdClassifier(linear(FunctionTransformer(wait)), COSTS).fit(table, y)
