@@ -1,11 +1,12 @@
 """Warnings for the columns that give the label away, or that count the rows."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from costopt._base.arrays import Ints
 from costopt._base.tables import Table, as_table, take_rows
@@ -49,11 +50,12 @@ def faults_passed_on(
 
 def counters(data: Dataset, schema: Schema) -> dict[str, str]:
     """Give a warning, by name, for each feature that counts the rows, unless the user has stated its type."""
-    if schema.is_sparse:
-        return {}
     features = schema.select(data.table)
+    positions = np.arange(len(schema.columns))
+    if schema.is_sparse:  # A counter's values are all distinct, so at most one is zero.
+        positions = np.flatnonzero(features.getnnz(axis=0) >= len(data.y) - 1)
     faults: dict[str, str] = {}
-    for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
+    for column, cells in _columns_at(positions, features, schema):
         if column.name not in data.stated.kinds and is_counter(column, cells):
             what = f"The column {column.name!r} counts the rows. It can leak the label, and cannot help on new rows: "
             faults[column.name] = what + pass_ignore(column.name) + "."
@@ -62,12 +64,13 @@ def counters(data: Dataset, schema: Schema) -> dict[str, str]:
 
 def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
     """Give a warning, by name, for each feature that settles nearly every decision by itself."""
-    if schema.is_sparse:
-        return {}
     probe = Probe(data)
     features = take_rows(schema.select(data.table), probe.balanced_rows)
+    positions = np.arange(len(schema.columns))
+    if schema.is_sparse:  # This rules nearly all of a wide matrix out at once.
+        positions = np.flatnonzero(probe.cost_left_by_zeros(features) <= _MOST_LEFT_BY_A_LEAK)
     faults: dict[str, str] = {}
-    for column, (_, cells) in zip(schema.columns, features.items(), strict=True):
+    for column, cells in _columns_at(positions, features, schema):
         if not isinstance(column, Quantity | CategoryColumn):
             continue
         share_left = probe.cost_left(_fine_cells(column, cells))
@@ -81,6 +84,17 @@ def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
             )
             faults[column.name] = what + pass_ignore(column.name) + "."
     return faults
+
+
+def _columns_at(positions: Ints, features: Table, schema: Schema) -> Iterator[tuple[ColumnType, pd.Series]]:
+    """Yield the type and the cells of each of these features. A sparse matrix is made dense one column at a time."""
+    if isinstance(features, pd.DataFrame):
+        for position in positions:
+            yield schema.columns[position], features.iloc[:, position]
+        return
+    by_column = features[:, positions].tocsc()
+    for number, position in enumerate(positions):
+        yield schema.columns[position], pd.Series(by_column[:, number].toarray().ravel())
 
 
 def _depends_on(position: int, rows: Table, output_of: Callable[[Table], Any]) -> bool:
@@ -98,9 +112,11 @@ def _depends_on(position: int, rows: Table, output_of: Callable[[Table], Any]) -
 
 
 def _with_column_reversed(rows: Table, position: int) -> Table:
-    changed_rows = rows.copy()
-    changed_rows.isetitem(position, rows.iloc[::-1, position].array)
-    return changed_rows
+    if isinstance(rows, pd.DataFrame):
+        changed_rows = rows.copy()
+        changed_rows.isetitem(position, rows.iloc[::-1, position].array)
+        return changed_rows
+    return sparse.hstack([rows[:, :position], rows[::-1, position], rows[:, position + 1 :]], "csr")
 
 
 def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:

@@ -118,11 +118,24 @@ class Probe:
 
     @cached_property
     def _mistakes(self) -> Floats:
-        """The regret of each action on each class, as a share of the class's worst."""
+        """What each action would waste on each of `balanced_rows`. Each class's worst mistakes add up to 1."""
         regrets = regret(self.data.costs)
         if regrets.ndim == 3:
             regrets = regrets.mean(axis=0)
-        return regrets / np.maximum(regrets.max(axis=1, keepdims=True), 1e-300)
+        shares_of_worst = regrets / np.maximum(regrets.max(axis=1, keepdims=True), 1e-300)
+        y = self.data.y[self.balanced_rows]
+        return shares_of_worst[y] / np.bincount(y)[y, None]
+
+    def cost_left_by_zeros(self, matrix: Any) -> Floats:
+        """For each column of a sparse matrix of `balanced_rows`, give a floor under its `cost_left`.
+
+        The rows in which a column is zero all get one action. The floor is what the best such action wastes on them.
+        """
+        constant_costs = self._mistakes.sum(axis=0)
+        if constant_costs.min() < 1e-9:
+            return np.ones(matrix.shape[1])
+        costs_of_zeros = constant_costs - (matrix != 0).T @ self._mistakes
+        return costs_of_zeros.min(axis=1) / constant_costs.min()
 
     def cost_left(self, cells: Ints) -> float:
         """Measure the share of the cost of mistakes that is left when rows are decided by their cells alone.
@@ -130,10 +143,7 @@ class Probe:
         `cells` has a number for each of `balanced_rows`. Each row gets the action that is best for the other units in
         its cell. The result is 0 for no mistakes, and 1 for the cost of the best constant decision.
         """
-        y = self.data.y[self.balanced_rows]
-        if not len(y):
-            return 1.0
-        mistakes = self._mistakes[y] / np.bincount(y)[y, None]
+        mistakes = self._mistakes
         constant_costs = mistakes.sum(axis=0)
         if constant_costs.min() < 1e-9:
             return 1.0
@@ -145,7 +155,7 @@ class Probe:
         in_own_unit = (one_hot(cells_of_units).T @ mistakes)[cells_of_units]
         # A cell that has no other unit gets the best constant decision.
         decisions = np.argmin(in_cell - in_own_unit + 1e-9 * constant_costs, axis=1)
-        return float(mistakes[np.arange(len(y)), decisions].sum() / constant_costs.min())
+        return float(mistakes[np.arange(len(cells)), decisions].sum() / constant_costs.min())
 
 
 def bands_of(values: Floats, n_bands: int) -> Ints:

@@ -23,6 +23,7 @@ from costopt.data.schema.ordinary import with_ordinary_values
 from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS, one_hot
 from costopt.validation.identifiers import is_counter, is_like_an_identifier
+from costopt.validation.leaks import counters
 from costopt.validation.probe import EARNS, Probe, bands_of
 from costopt.validation.scheme import Validation
 
@@ -43,19 +44,21 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
     It gives the schema as a model will have it, and a note on any many-valued columns that were left out. The columns
     that are named in `kept` always stay.
     """
-    if schema.is_sparse:
+    if schema.is_sparse:  # A sparse matrix goes to the trees whole, so a counter only gets a warning.
+        doubts = {name: fault for name, fault in counters(data, schema).items() if name not in kept}
+        schema = schema.with_doubts(doubts)
         return with_ordinary_values(schema, schema.select(data.table), data.y), ()
     screen = _Screen(data, schema)
     schema = replace(schema, columns=tuple(map(screen.refined, schema.columns)))
     candidates = [column for column in schema.columns if column.name not in kept]
-    counters = [column.name for column in candidates if screen.counts_rows_or_units(column)]
-    idle = screen.idle([column for column in candidates if column.name not in counters])
+    counting = [column.name for column in candidates if screen.counts_rows_or_units(column)]
+    idle = screen.idle([column for column in candidates if column.name not in counting])
     identifiers = [name for name in idle if screen.names_each_unit(schema.by_name[name])]
 
     doubts = {}
-    for name in (*counters, *identifiers):
+    for name in (*counting, *identifiers):
         what = "looks like an identifier and tells nothing of other rows"
-        if name in counters:
+        if name in counting:
             what = "counts the rows"
         option = column_type(name, schema.by_name[name].kind)
         doubts[name] = f"The column {name!r} {what}, so it is left out of the model. To use it, pass " + option + "."

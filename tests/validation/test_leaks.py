@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -10,6 +11,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from support import COSTS, loans
 
 from costopt import CostObjective, CostThresholdClassifier, MetaCostClassifier
+from costopt.data.dataset import Dataset
+from costopt.validation.probe import Probe
 
 X, y = loans(300)
 NUMBERS = X.drop(columns="region")
@@ -74,3 +77,48 @@ def test_a_pipeline_that_fails_on_a_changed_column_reads_it():
     with pytest.warns(UserWarning, match="'closed' counts the rows"):
         table = pd.DataFrame({"opened": opened, "closed": np.arange(300)})
         CostThresholdClassifier(linear(FunctionTransformer(wait)), COSTS).fit(table, y)
+
+
+# Sparse matrices
+
+
+def sparse_with(cells):
+    """Three sound columns, and then the given one."""
+    return sparse.csr_matrix(np.column_stack([NUMBERS, cells]))
+
+
+SPARSE_FAULTS = [
+    (IS_BAD * X.amount, "gives the label away"),
+    (~IS_BAD, "gives the label away"),
+    (np.where(IS_BAD, 20, 1) * X.amount, "gives the label away"),
+    (np.arange(300), "counts the rows"),
+]
+
+
+@pytest.mark.parametrize("preprocessor", [None, FunctionTransformer()])
+@pytest.mark.parametrize(("cells", "fault"), SPARSE_FAULTS)
+def test_a_sparse_matrix_is_checked(cells, fault, preprocessor):
+    with pytest.warns(UserWarning, match=rf"'3' {fault}.*ignore=\['3'\]"):
+        CostObjective(sparse_with(cells), y, COSTS, preprocessor=preprocessor)
+
+
+def test_a_wrapper_checks_a_sparse_matrix():
+    with pytest.warns(UserWarning, match="'3' gives the label away"):
+        CostThresholdClassifier(LogisticRegression(), COSTS).fit(sparse_with(IS_BAD), y)
+
+
+def test_the_advice_for_a_sparse_matrix_ends_the_warning():
+    CostObjective(sparse_with(np.arange(300)), y, COSTS, ignore=["3"])
+
+
+def test_a_word_that_half_of_the_bad_rows_have_is_no_leak():
+    CostObjective(sparse_with(IS_BAD & (np.arange(300) % 2 == 0)), y, COSTS)
+
+
+def test_the_floor_under_a_sparse_columns_cost_by_hand():
+    """Ten bad rows and twenty good ones. The zeros are called good, so each bad row among them wastes a tenth."""
+    labels = np.repeat(["bad", "good"], [10, 20])
+    probe = Probe(Dataset.checked(X[:30], labels, COSTS))
+    has_entry = np.arange(30)[:, None] < [10, 7, 0, 30]
+    floors = probe.cost_left_by_zeros(sparse.csr_matrix(has_entry[probe.balanced_rows]))
+    assert floors == pytest.approx([0, 0.3, 1, 0])
