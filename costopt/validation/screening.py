@@ -29,7 +29,7 @@ from costopt.validation.scheme import Validation
 
 _EARNS_IN_A_PAIR = 4.5  # It is higher than `EARNS`, since many pairs are tried and one may stand out by chance.
 _MANY_VALUES = 60  # A column with fewer names states or months, and nobody in particular.
-_MOST_SUSPECTS = 10  # No table has more identifiers, so such columns of numbers are measurements.
+_MOST_SUSPECTS = 10  # More columns than this on one scale are measurements, and no identifiers.
 # These two bound the time that a wide table takes.
 _MOST_PARTNERS = 30
 _MOST_SPANS = 10
@@ -105,8 +105,7 @@ class _Screen:
         """The many-valued columns that tell nothing of other units, alone or beside another column."""
         numbers = [column for column in columns if is_like_an_identifier(column, self.cells[column.name])]
         suspects = [column for column in columns if self._has_many_levels(column)]
-        if len(numbers) <= _MOST_SUSPECTS:
-            suspects += [column for column in numbers if not self._goes_with_another(column)]
+        suspects += [column for column in self._on_scales_of_few(numbers) if not self._goes_with_another(column)]
         return [column.name for column in suspects if not self._earns(column)]
 
     def counts_rows_or_units(self, column: ColumnType) -> bool:
@@ -147,6 +146,15 @@ class _Screen:
         levels = tuple(level for level, count in zip(column.levels, n_units, strict=True) if count >= FEWEST_UNITS)
         note = column.note.replace(f": {len(column.levels):,} levels", f": {len(levels):,} levels")
         return replace(column, levels=levels, note=note)
+
+    def _on_scales_of_few(self, columns: list[ColumnType]) -> list[ColumnType]:
+        """Those of these columns of numbers whose range overlaps the ranges of only a few of the others."""
+        lows = np.array([pd.Series(self._values(column)).min() for column in columns])
+        highs = np.array([pd.Series(self._values(column)).max() for column in columns])
+        n_overlapping = [
+            np.count_nonzero((lows <= high) & (low <= highs)) for low, high in zip(lows, highs, strict=True)
+        ]
+        return [column for column, count in zip(columns, n_overlapping, strict=True) if count <= _MOST_SUSPECTS]
 
     def _has_many_levels(self, column: ColumnType) -> bool:
         if not isinstance(column, CategoryColumn):

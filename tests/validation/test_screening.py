@@ -49,6 +49,26 @@ def test_a_counter_is_left_out_though_it_tells_the_label_of_a_sorted_file(form):
     assert kind_of(cells[shuffled], np.sort(y)[shuffled]) == "unused"
 
 
+@pytest.fixture(scope="module")
+def kinds_beside_measurements():
+    """Eleven readings are evenly spread over one scale, as identifiers are, and none of them tells anything alone."""
+    random = np.random.default_rng(1)
+    readings = pd.DataFrame(random.integers(1000, size=(1500, 11))).add_prefix("reading ")
+    table = readings.assign(
+        row=np.arange(1500), card=random.integers(10**12, 9 * 10**12, 1500), client=random.integers(10**4, 10**5, 1500)
+    )
+    return pd.Series({column.name: column.kind for column in setup_of(table).schema.columns})
+
+
+def test_many_columns_on_one_scale_are_measurements(kinds_beside_measurements):
+    assert kinds_beside_measurements.filter(like="reading").tolist() == ["number"] * 11
+
+
+@pytest.mark.parametrize("name", ["row", "card", "client"])
+def test_an_identifier_beside_many_measurements_is_left_out(kinds_beside_measurements, name):
+    assert kinds_beside_measurements[name] == "unused"
+
+
 def test_levels_that_tell_only_within_a_group_earn_nothing():
     customers = np.arange(1500) // 5
     names = np.char.add("n", (customers // 2).astype(str))
