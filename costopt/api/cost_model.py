@@ -32,14 +32,9 @@ from costopt.decisions.description import Description
 from costopt.decisions.rule import Rule, average_cost
 from costopt.decisions.sample import Sample
 from costopt.model import updating
-from costopt.model.explanation import (
-    classes_behind,
-    contributions,
-    decided_by,
-    own_classes,
-    top_reasons,
-    with_telling_words,
-)
+from costopt.model.explanation.contributions import contributions
+from costopt.model.explanation.reasons import decided_by, top_reasons, with_telling_words
+from costopt.model.explanation.toward import classes_behind, decided_classes
 from costopt.model.members.ensemble import calibrated_booster
 from costopt.model.model_file import write_model
 from costopt.model.parts import ModelParts, Prediction
@@ -288,7 +283,7 @@ class CostModel:
         table = schema.inputs.align(X)
         follows_decisions = toward is None and len(self.costs.classes) > 2
         if follows_decisions:
-            classes = own_classes(self._parts, table)
+            classes = decided_classes(self._parts, table)
         else:
             classes = self._classes_toward(X, table, toward)
         pushes = contributions(self._parts, table, classes)[:, :-1]  # The last column is the base value.

@@ -20,7 +20,7 @@ from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile, open_table
 from costopt.data.schema.keys import keys_of
 from costopt.decisions.capacity import allocate
-from costopt.model.explanation import values_as_text
+from costopt.model.explanation.reasons import values_as_text
 from costopt.model.parts import Prediction
 from costopt.tracking.registry import load
 

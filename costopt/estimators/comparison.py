@@ -12,7 +12,8 @@ from costopt._base.labels import encode_labels, factorize_labels, listed
 from costopt._base.tables import Table, as_table, column_names, require_aligned, row_values, warned
 from costopt.data.schema.keys import keys_of
 from costopt.decisions.constraints.bounds import bind_constraints
-from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array, costs_to_json
+from costopt.decisions.costs.matrix import CostMatrix, bind, check_names, cost_array
+from costopt.decisions.costs.stored import costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from costopt._base.labels import listed
 from costopt._base.wording import NO_MATHEMATICS, significant
 from costopt.decisions.constraints.kinds import constraint_in_words
-from costopt.decisions.costs.matrix import costs_in_words, stated_order
+from costopt.decisions.costs.matrix import stated_order
+from costopt.decisions.costs.wording import costs_in_words
 from costopt.decisions.description import Bands
 from costopt.decisions.intervals import WIDENING
 from costopt.decisions.rule import THRESHOLD_PREFIX

@@ -89,7 +89,7 @@ def levels_of(
     if model_cost is None:
         model_cost = cost_interval(sample, decided.decisions).value
     if values is None:
-        share_without_limits = bound.found(sample, sample.decide(unpriced_rule))[0]
+        share_without_limits = bound.standing(sample, sample.decide(unpriced_rule)).share
         values = _usual_levels(bound, share_without_limits)
 
     lines = []
@@ -97,7 +97,7 @@ def levels_of(
         is_as_stated = index < len(model_bounds) and with_value(bound.constraint, value) == model.constraints[index]
         if is_as_stated:
             decisions = stated_decisions
-            reached = bound.found(sample, decided.decisions)[0]
+            reached = bound.standing(sample, decided.decisions).share
             is_met = True
         else:
             decisions, reached, is_met = priced_at(sample, unpriced_rule, bounds, index, value)

@@ -9,7 +9,7 @@ from costopt._base.arrays import Ints
 from costopt._base.tables import take_columns
 from costopt.data.schema.schema import Inputs, Schema
 from costopt.decisions.constraints.kinds import constraint_to_json
-from costopt.decisions.costs.matrix import costs_to_json
+from costopt.decisions.costs.stored import costs_to_json
 from costopt.learners.base import storable
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.config import Config

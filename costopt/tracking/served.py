@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from costopt.api.cost_model import CostModel
-from costopt.model.explanation import values_as_text
+from costopt.model.explanation.reasons import values_as_text
 from costopt.model.model_file import read_model
 from costopt.tracking.workarounds import allow_csv
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from costopt.data.dataset import Dataset
-from costopt.decisions.costs.matrix import costs_in_words
+from costopt.decisions.costs.wording import costs_in_words
 from costopt.decisions.intervals import amount
 from costopt.model.model_file import types_to_trust, write_model
 from costopt.reporting.decided_rows import model_in

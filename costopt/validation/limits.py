@@ -191,7 +191,7 @@ def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
     """The numerator and the denominator of a limit's share, which can be added up over halves."""
     decisions = sample.decide(rule)
     if bound.is_ratio:
-        return np.nan_to_num(bound.found(sample, decisions)[0], nan=1.0), 1.0
+        return np.nan_to_num(bound.standing(sample, decisions).share, nan=1.0), 1.0
     if bound.key:
         counted, base = bound.totals(sample, decisions)
         return counted[:-1].sum(), base[:-1].sum()

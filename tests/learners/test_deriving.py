@@ -29,7 +29,7 @@ from costopt.data.schema.column_types import NumberColumn
 from costopt.data.schema.schema import Schema
 from costopt.learners.derived.code_rates import fit_codes
 from costopt.learners.trainer import FitRequest
-from costopt.model.explanation import _to_own_columns
+from costopt.model.explanation.contributions import hand_back_derived
 from costopt.search.final.blend import Blend
 from costopt.search.final.estimate import gain_from_fuller_tables
 from costopt.search.final.gain import gain_of
@@ -156,7 +156,7 @@ def test_a_ratios_contribution_goes_to_the_column_that_moved_it():
     ratio = Arithmetic(np.array([0]), np.array([1]), np.array([0]), np.array([[2.0, 4.0]]))
     encoder = Encoder((NumberColumn("debt"), NumberColumn("income")), False, steps=(ratio,))
     values = encoder.derive(Reading(np.array([[8, 4], [2, 1], [2, 4], [4, 2]], "f"), {}))
-    shares = _to_own_columns(np.tile([0, 0, 1.0, 7], (4, 1)), encoder, values)
+    shares = hand_back_derived(np.tile([0, 0, 1.0, 7], (4, 1)), encoder, values)
     assert shares.tolist() == [[1, 0, 7], [0, 1, 7], [0.5, 0.5, 7], [0.5, 0.5, 7]]
 
 

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder
 from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick, run
 
 import costopt
-from costopt.model.explanation import top_reasons
+from costopt.model.explanation.reasons import top_reasons
 
 X, y = loans(1200)
 NUMBERS = ["income", "debt", "amount"]

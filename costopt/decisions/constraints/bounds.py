@@ -1,6 +1,16 @@
-"""A constraint laid on one cost matrix's confusion table.
+"""A user's constraint as arithmetic on one cost matrix's classes and actions, and how decisions stand against it.
 
-A limit that goes by a column is a set of cells of rows: one for each segment that has a price, and one for the rest.
+Every constraint limits a share: the rows that are *counted*, over the rows in its *base*. Whether a row is either
+depends only on its true class and its action. So each is a (classes, actions) table of 0 and 1. This is
+MinRecall("bad", 0.9):
+
+                   counted          base
+    decided:      bad  good       bad  good
+    truly bad      1    0          1    1
+    truly good     0    0          0    0
+
+A constraint that goes by a column is kept in each *cell*, which is a set of rows. Each segment or group that has its
+own price is a cell, and a last cell has the rest of the rows.
 """
 
 from collections.abc import Sequence
@@ -8,18 +18,22 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from costopt._base.arrays import Floats, Ints, take
+from costopt.decisions.constraints.confidence import log_ratio_variance, share_margin, standard_errors_for
 from costopt.decisions.constraints.kinds import Constraint, MinRatio, changed
 from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample
 
-FEWEST_COUNTED = 20  # With fewer rows that count for a limit, a segment can be neither priced nor judged.
-# On fewer rows, a segment's own price is further off than that of the pooled segments usually is.
+# A cell needs so many rows that could be in the base, to be priced or judged. With fewer, one row moves its share by
+# more than five points.
+FEWEST_COUNTED = 20
+# A segment needs so many rows for its own price, or else it is pooled. A share of 100 rows has a standard error of up
+# to five points, and a price from fewer is usually further off than the pool's.
 _FEWEST_ROWS = 100
-_TOLERANCE = 1e-9  # A share that misses its limit by less has met it, but for rounding.
+TOLERANCE = 1e-9  # A share that misses its limit by less has met it, but for rounding.
+_TIE_BREAK = 1e-6  # As a weight on a share, it only orders cells whose shortfalls are all but equal.
 
 
 class UnmetConstraints(ValueError):
@@ -35,30 +49,29 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A constraint as a share: the rows in the `counted` cells of the confusion table, over those in the `base`.
-
-    The limit is made stricter by `allowance`, and under a confidence by a margin for sampling error. For that, a row of
-    the base is worth `row_worth` independent ones, and the margin has `n_groups` − 1 degrees of freedom.
-
-    One that goes by a column has a `key` to the rows' context. Without one, it is that limit on all the rows together.
-    """
+    """A constraint with its two tables, and with all that makes it stricter than the user stated it."""
 
     constraint: Constraint
     counted: Floats
     base: Floats
-    allowance: float = 0.0
-    row_worth: float = 1.0
-    n_groups: float = np.inf
-    key: str = ""
-    limits: Any = None  # In place of the constraint's own value: one, or one for each cell.
+    allowance: float = 0.0  # The limit is tightened by this, for the luck of having chosen the best trial.
+    row_worth: float = 1.0  # For a confidence: how many independent rows one row of the base is worth.
+    n_groups: float = np.inf  # For a confidence: how many independent units those rows are in.
+    key: str = ""  # Where a `Context` has each row's cell. It is empty for a limit on all the rows together.
+    limits: Any = None  # If set, it replaces the constraint's value. It is one number, or one for each cell.
+
+    # What is limited
 
     @property
     def value(self) -> Any:
         """The limit. Of values by segment, it is the loosest."""
-        value = self.constraint.value if self.limits is None else self.limits
-        if not isinstance(value, dict):
-            return value
-        return max(value.values()) if self.sign > 0 else min(value.values())
+        if self.limits is not None:
+            return self.limits
+        if not self.names_its_segments:
+            return self.constraint.value
+        if self.constraint._is_upper:
+            return max(self.constraint.value.values())
+        return min(self.constraint.value.values())
 
     @property
     def sign(self) -> int:
@@ -92,22 +105,30 @@ class Bound:
 
     @property
     def excess(self) -> Floats:
-        """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met."""
-        compared_with = self.counted if self.is_ratio else self.base
-        return self.sign * (self.counted - self.value * compared_with)
+        """A (classes, actions) table whose total over the rows is at most 0 when the constraint is met.
+
+        An upper limit, counted / base ≤ value, is counted − value × base ≤ 0. A price is a multiple of this table.
+        """
+        if self.is_ratio:
+            # A gap compares one group's counted rows with another's. Here all the rows are taken as one group.
+            return self.sign * (self.counted - self.value * self.counted)
+        return self.sign * (self.counted - self.value * self.base)
 
     def without_confidence(self) -> "Bound":
         """The same, but aiming at the limit itself, with no safety margin."""
         return replace(self, constraint=changed(self.constraint, confidence=None))
 
+    # The cells of a limit that goes by a column
+
     def cell_limits(self, sample: Sample) -> Floats:
-        """The limit in each cell, or NaN where there is none. The last cell is the rest."""
+        """The limit in each cell, or NaN where there is none."""
         names = sample.context.names[self.key]
         if self.names_its_segments:
-            return np.array([*(self.constraint.value[name] for name in names), np.nan])
+            named_limits = [self.constraint.value[name] for name in names]
+            return np.array([*named_limits, np.nan])
         limits = np.full(len(names) + 1, self.value)
         if self.is_ratio:
-            # Rows of no known group are in no gap. Small groups that are pooled are among the names.
+            # The rest have no known group, so they are in no gap. Small groups that are pooled are among the names.
             limits[-1] = np.nan
         return limits
 
@@ -118,77 +139,70 @@ class Bound:
         return (n_counted >= FEWEST_COUNTED) & (n_rows >= _FEWEST_ROWS)
 
     def is_judged(self, sample: Sample) -> Any:
-        """Whether each cell has a limit, and enough of these rows to hold it to that."""
-        return ~np.isnan(self.cell_limits(sample)) & (self.sizes(sample) >= FEWEST_COUNTED)
+        """Whether each cell has a limit, and enough of these rows to be held to it."""
+        has_limit = ~np.isnan(self.cell_limits(sample))
+        return has_limit & (self.sizes(sample) >= FEWEST_COUNTED)
 
     def sizes(self, sample: Sample) -> Ints:
         """How many rows of each cell could be in the base."""
-        n_cells = len(sample.context.names[self.key]) + 1
         could_count = self.classes[sample.y]
-        return np.bincount(sample.context.codes[self.key][could_count], take(sample.counts, could_count), n_cells)
+        cells = sample.context.codes[self.key][could_count]
+        return np.bincount(cells, take(sample.counts, could_count), self._n_cells(sample))
 
     def totals(self, sample: Sample, decisions: Ints) -> tuple[Floats, Floats]:
-        """By cell, the weight of the rows that are counted and of those in the base, at a mean weight of 1."""
-        codes = sample.context.codes[self.key]
-        n_cells = len(sample.context.names[self.key]) + 1
-        weights = 1.0 if sample.weights is None else sample.weights / sample.weights.mean()
-        counted = np.bincount(codes, weights * row_costs(self.counted, sample.y, decisions), n_cells)
-        base = np.bincount(codes, weights * row_costs(self.base, sample.y, decisions), n_cells)
-        return counted.astype(float), base.astype(float)
+        """For each cell, how many rows are counted, and how many are in the base. A row of mean weight counts as 1."""
+        weights: Any = 1.0
+        if sample.weights is not None:
+            weights = sample.weights / sample.weights.mean()
+        is_counted = row_costs(self.counted, sample.y, decisions)
+        is_in_base = row_costs(self.base, sample.y, decisions)
+        cells = sample.context.codes[self.key]
+        n_counted = np.bincount(cells, weights * is_counted, self._n_cells(sample))
+        n_in_base = np.bincount(cells, weights * is_in_base, self._n_cells(sample))
+        return n_counted.astype(float), n_in_base.astype(float)
 
-    def share(self, confusion: Floats) -> float:
-        """The limited share in a confusion table, or NaN if the base is empty."""
-        base = float((confusion * self.base).sum())
-        counted = float((confusion * self.counted).sum())
-        return counted / base if base > 0 else np.nan
+    def _n_cells(self, sample: Sample) -> int:
+        return len(sample.context.names[self.key]) + 1
 
-    def _quantile(self, risk: float) -> float:
-        """How many standard errors chance passes with this probability, by Student's distribution."""
-        return stdtrit(np.clip(self.n_groups - 1, 1, 1e9), 1 - risk)
+    # By how much a share misses the limit
 
     def margin(self, n_rows: Any) -> Any:
-        """How far inside the limit a share of `n_rows` must be, for the constraint's confidence.
-
-        That is a binomial share's quantile, by Cornish and Fisher's expansion, plus half a row.
-        """
+        """How far inside the limit a share of `n_rows` must be, for the constraint's confidence."""
         if self.constraint.confidence is None:
             return 0.0
         risk = 1 - self.constraint.confidence
         if self._base_depends_on_decisions:
-            # Such a share does not move one way with the cut, so the search gets several tries at passing by chance.
+            # A precision goes up and down as the threshold moves, so the search has several tries at passing by chance.
             risk /= 2
-        limit = self.value
-        quantile = self._quantile(risk)
-        n_independent = np.maximum(n_rows * self.row_worth, 1e-9)
-        standard_error = np.sqrt(limit * (1 - limit) / n_independent)
-        rows_for_skew = -self.sign * (quantile**2 - 1) * (1 - 2 * limit) / 6
-        return quantile * standard_error + np.maximum(rows_for_skew + 0.5, 0) / n_independent
+        return share_margin(self.value, self.sign, n_rows * self.row_worth, standard_errors_for(risk, self.n_groups))
 
     def shortfall(self, share: Any, n_rows: Any = np.inf) -> Any:
-        """By how much a share of `n_rows` misses the constraint. A share of no rows misses it wholly."""
+        """By how much a share of `n_rows` misses the limit, once that is tightened. A share of no rows misses by 1."""
         stricter_limit = self.value - self.sign * (self.allowance + self.margin(n_rows))
-        # Catching every row, or flagging none, is as safe as can be, so no more is ever required. But a precision of 1
-        # on a few rows shows nothing, so its requirement may be out of reach.
-        most_required = 2 if self._base_depends_on_decisions else 1
-        required = np.clip(stricter_limit, 0, most_required)
+        if self._base_depends_on_decisions:
+            # A precision of 1 on a few rows shows nothing, so more may be required, up to a whole share beyond reach.
+            required = np.clip(stricter_limit, 0, 2)
+        else:
+            # Catching every row, or flagging none, is as safe as can be, so no more is ever required.
+            required = np.clip(stricter_limit, 0, 1)
         miss = np.nan_to_num(self.sign * (share - required), nan=1.0)
-        return np.where(miss > _TOLERANCE, miss, 0.0)
+        return np.where(miss > TOLERANCE, miss, 0.0)
 
-    def ratio_shortfall(self, low: Any, high: Any, n_low: Any, n_high: Any, n_groups: int) -> Any:
-        """By how much one group's rate, `low`, over another's, `high`, misses the constraint.
+    def ratio_shortfall(self, low: Any, high: Any, n_low: Any, n_high: Any, n_compared: int) -> Any:
+        """By how much one group's rate over another's, `low` / `high`, misses the limit, once that is tightened.
 
-        `n_low` and `n_high` are their rows. A confidence is shared among all but one of the column's `n_groups`.
+        `n_low` and `n_high` are the two groups' rows. `n_compared` is the number of groups in the column.
         """
         required = self.value + self.allowance
-        confidence = self.constraint.confidence
         with np.errstate(all="ignore"):
-            if confidence is not None:
-                quantile = self._quantile((1 - confidence) / (n_groups - 1))
-                # This is the variance of the ratio's logarithm.
-                variance = ((1 - low) / (n_low * low) + (1 - high) / (n_high * high)).clip(0) / self.row_worth
-                required = required * np.exp(quantile * np.sqrt(variance))
-            miss = np.nan_to_num(np.fmin(required, 1) - low / high, neginf=0.0)
-        return np.where(miss > _TOLERANCE, miss, 0.0)
+            if self.constraint.confidence is not None:
+                # Every group but the top one may fall short of it, so those share the risk.
+                risk = (1 - self.constraint.confidence) / (n_compared - 1)
+                variance = log_ratio_variance(low, high, n_low, n_high) / self.row_worth
+                required = required * np.exp(standard_errors_for(risk, self.n_groups) * np.sqrt(variance))
+            required = np.fmin(required, 1)  # No more than equal rates is ever required.
+            miss = np.nan_to_num(required - low / high, neginf=0.0)
+        return np.where(miss > TOLERANCE, miss, 0.0)
 
     def pair_shortfalls(self, rates: Floats, sizes: Floats) -> Floats:
         """The `ratio_shortfall` of every pair of groups, with the lower in the rows and the higher in the columns."""
@@ -196,33 +210,52 @@ class Bound:
         np.fill_diagonal(misses, 0)
         return misses
 
-    def found(self, sample: Sample, decisions: Ints) -> Standing:
-        """How these decisions stand against the limit. By a column, that is in the worst cell or the widest gap."""
+    # How some decisions stand
+
+    def standing(self, sample: Sample, decisions: Ints) -> Standing:
+        """The share that these decisions reach, and its shortfall. By a column, it is that of the worst cell or gap."""
         if self.key not in sample.context.codes:
             return self._standing_overall(sample, decisions)
         is_judged = self.is_judged(sample)
         if not is_judged.any():
             return Standing(np.nan, 0.0)
-        all_counted, all_bases = self.totals(sample, decisions)
-        bases = all_bases[is_judged]
-        shares = np.divide(all_counted[is_judged], bases, out=np.full_like(bases, np.nan), where=bases > 0)
+        n_counted, n_in_base = self.totals(sample, decisions)
+        sizes = n_in_base[is_judged]
+        shares = np.divide(n_counted[is_judged], sizes, out=np.full_like(sizes, np.nan), where=sizes > 0)
         if self.is_ratio:
-            highest = np.nanmax(shares)
-            ratio = np.nanmin(shares) / highest if highest > 0 else np.nan
-            return Standing(ratio, float(self.pair_shortfalls(shares, bases).max()))
-
-        by_cell = replace(self, limits=self.cell_limits(sample)[is_judged])
-        misses = by_cell.shortfall(shares, bases)
-        # Where every cell meets its limit, the worst is the one that is nearest to it.
-        nearness = np.nan_to_num(self.sign * (shares - by_cell.value))
-        worst_cell = np.argmax(misses + 1e-6 * nearness)
-        return Standing(float(shares[worst_cell]), float(misses.max()))
+            return self._standing_of_widest_gap(shares, sizes)
+        return self._standing_of_worst_cell(shares, sizes, self.cell_limits(sample)[is_judged])
 
     def _standing_overall(self, sample: Sample, decisions: Ints) -> Standing:
         confusion = confusion_table(sample.y, decisions, sample.weights, self.base.shape)
-        share = np.nan if self.is_ratio else self.share(confusion)
+        if self.is_ratio:
+            share = np.nan  # These rows lack the groups' column, so there is no gap to measure.
+        else:
+            share = self.share(confusion)
         n_rows_in_base = (confusion * self.base).sum() * len(decisions) / confusion.sum()
         return Standing(share, float(self.shortfall(share, n_rows_in_base)))
+
+    def _standing_of_widest_gap(self, rates: Floats, sizes: Floats) -> Standing:
+        shortfall = float(self.pair_shortfalls(rates, sizes).max())
+        highest = np.nanmax(rates)
+        if highest > 0:
+            return Standing(float(np.nanmin(rates) / highest), shortfall)
+        return Standing(np.nan, shortfall)
+
+    def _standing_of_worst_cell(self, shares: Floats, sizes: Floats, limits: Floats) -> Standing:
+        misses = replace(self, limits=limits).shortfall(shares, sizes)
+        # Where every cell meets its limit, the worst is the one that is nearest to it.
+        nearness = np.nan_to_num(self.sign * (shares - limits))
+        worst_cell = np.argmax(misses + _TIE_BREAK * nearness)
+        return Standing(float(shares[worst_cell]), float(misses.max()))
+
+    def share(self, confusion: Floats) -> float:
+        """The limited share in a confusion table, or NaN if the base is empty."""
+        n_in_base = float((confusion * self.base).sum())
+        n_counted = float((confusion * self.counted).sum())
+        if n_in_base > 0:
+            return n_counted / n_in_base
+        return np.nan
 
 
 def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Sequence[int]) -> Floats:
@@ -232,7 +265,7 @@ def confusion_table(y: Ints, decisions: Ints, weights: Floats | None, shape: Seq
 
 
 def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
-    """A user's constraints, checked and laid on this matrix. One that goes by a column has its position as its key."""
+    """A bound for each of a user's constraints. One that goes by a column has its position, as text, for its key."""
     if constraints is None:
         return ()
     all_constraints = constraints if isinstance(constraints, list | tuple) else [constraints]
@@ -249,37 +282,45 @@ def bind_constraints(constraints: Any, costs: CostMatrix) -> tuple[Bound, ...]:
 
 
 def broken_by(bounds: Sequence[Bound], rows: Sample, decisions: Ints, usual: Ints) -> list[tuple[Constraint, float]]:
-    """The constraints that these decisions are expected to miss by more than the `usual` ones, and their shares."""
+    """Each constraint that `decisions` are expected to miss by more than the `usual` decisions, with its share.
+
+    It is for rows whose classes are not known yet, such as a batch that is being allocated. `rows.y` is not read.
+    """
     n_rows, n_classes = rows.proba.shape
     if n_rows == 0:
         return []
-    # The true classes are not known, so each row is taken once for each class, weighted by its probability.
+    # Each row is taken once for each class that it may have, weighted by its probability of that class.
     repeats = np.repeat(np.arange(n_rows), n_classes)
-    possible_rows = replace(rows.rows(repeats), y=np.tile(np.arange(n_classes), n_rows), weights=rows.proba.ravel())
+    possible_classes = np.tile(np.arange(n_classes), n_rows)
+    possible_rows = replace(rows.rows(repeats), y=possible_classes, weights=rows.proba.ravel())
 
     broken = []
     for stated_bound in bounds:
         bound = stated_bound.without_confidence()
-        standing = bound.found(possible_rows, decisions[repeats])
-        usual_standing = bound.found(possible_rows, usual[repeats])
+        standing = bound.standing(possible_rows, decisions[repeats])
+        usual_standing = bound.standing(possible_rows, usual[repeats])
         usual_shortfall = usual_standing.shortfall if np.isfinite(usual_standing.share) else 0
-        if np.isfinite(standing.share) and standing.shortfall > usual_shortfall + _TOLERANCE:
+        if np.isfinite(standing.share) and standing.shortfall > usual_shortfall + TOLERANCE:
             broken.append((bound.constraint, standing.share))
     return broken
 
 
 def unmet(bounds: Sequence[Bound], nearest: Sequence[float], reason: str) -> UnmetConstraints:
-    """The error for constraints that cannot be met, with the `nearest` value that each can reach."""
+    """The error for constraints that cannot be met, with the `nearest` value that each can reach.
+
+    `reason` ends the words "The constraints cannot be met", as "on these rows" does.
+    """
     clauses = []
     for bound, value in zip(bounds, nearest, strict=True):
         if np.isfinite(value):
             clauses.append(f"for {bound.constraint} it is {value:.3f}")
         else:
             clauses.append(f"{bound.constraint} has no rows to count")
-    reach = "; ".join(clauses)
+
+    message = f"The constraints cannot be met {reason}. Relax one to its nearest reachable value"
+    if len(bounds) > 1:
+        message += ", with the others held,"
+    message += f" or drop it: {'; '.join(clauses)}."
     if any(bound.constraint.confidence for bound in bounds):
-        reach += ". A confidence needs room between the limit and that value"
-    others = ", with the others held," if len(bounds) > 1 else ""
-    return UnmetConstraints(
-        f"The constraints cannot be met {reason}. Relax one to its nearest reachable value{others} or drop it: {reach}."
-    )
+        message += " A confidence needs room between the limit and that value."
+    return UnmetConstraints(message)

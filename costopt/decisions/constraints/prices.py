@@ -107,7 +107,7 @@ def priced_at(sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, v
     new_bounds[index] = replace(bounds[index], constraint=with_value(bounds[index].constraint, value))
     priced = solve_prices(sample, rule, new_bounds, thorough=False)
     decisions = sample.decide(priced.rule)
-    share = new_bounds[index].found(sample, decisions).share
+    share = new_bounds[index].standing(sample, decisions).share
     return OtherValue(decisions, share, is_met=not priced.shortfall)
 
 
@@ -273,7 +273,7 @@ class _PriceSearch:
     def _visit(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats]) -> _Point:
         """Measure the decisions under these thresholds and prices, and remember the result."""
         decisions = self.sample.decide(self._rule_at(thresholds, multipliers, row_prices))
-        shares, shortfalls = np.array([bound.found(self.sample, decisions) for bound in self.bounds]).T
+        shares, shortfalls = np.array([bound.standing(self.sample, decisions) for bound in self.bounds]).T
         point = _Point(thresholds, multipliers, row_prices, shares, shortfalls, self.sample.loss(decisions))
         self.visited.append(point)
         return point

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from costopt._base.arrays import Floats, Ints, divisor, normalised
-from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
+from costopt.decisions.constraints.bounds import TOLERANCE, Bound, UnmetConstraints, unmet
 from costopt.decisions.constraints.kinds import with_value
 from costopt.decisions.rule import regret, true_class_costs
 from costopt.decisions.sample import Sample
@@ -27,7 +27,7 @@ def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -
         limits = bound.constraint.value.values() if bound.names_its_segments else [bound.value]
         for limit in limits:
             excess = class_shares @ replace(bound, limits=limit).excess[:, action]
-            if excess > 1e-9:
+            if excess > TOLERANCE:
                 return False
     return True
 

@@ -10,7 +10,7 @@ from costopt._base.ceilings import MAX_ACTIONS, MAX_CLASSES
 from costopt._base.labels import Label, listed, plain_label
 
 SIZE_LIMITS = f"It needs at least two of each, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
-_LINE = list | tuple | np.ndarray
+_LIST_TYPES = list | tuple | np.ndarray
 
 
 class Grid(NamedTuple):
@@ -19,6 +19,12 @@ class Grid(NamedTuple):
     cells: list[list[Any]]
     row_labels: Sequence[Any] | None = None
     column_labels: Sequence[Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if not self.cells:
+            return 0, 0
+        return len(self.cells), len(self.cells[0])
 
     def transposed(self) -> "Grid":
         columns = [list(column) for column in zip(*self.cells, strict=True)]
@@ -49,7 +55,7 @@ def _from_dicts(rows: Mapping[Any, Mapping[Any, Any]]) -> Grid:
 
 
 def _from_lists(rows: Any) -> Grid:
-    if not isinstance(rows, _LINE) or len(rows) == 0 or not all(isinstance(row, _LINE) for row in rows):
+    if not isinstance(rows, _LIST_TYPES) or len(rows) == 0 or not all(isinstance(row, _LIST_TYPES) for row in rows):
         raise ValueError("Costs must be a nested list, a 2-D array, a nested dict or a DataFrame.")
     lengths = [len(row) for row in rows]
     if len(set(lengths)) > 1:

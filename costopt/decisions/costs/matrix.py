@@ -1,6 +1,9 @@
 """The public `CostMatrix`, and the functions through which the rest of costopt reads one.
 
-They are functions, and not methods, so that they stay out of the public interface.
+A matrix takes two steps on its way to a decision. `bind` matches its classes with the labels of some rows, and puts
+them in a standard order. `cost_array` then works its cells out, as the numbers that the rule reads.
+
+These are functions, and not methods, so that they stay out of the public interface.
 """
 
 import copy
@@ -13,13 +16,13 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats
-from costopt._base.ceilings import MAX_ACTIONS, MAX_CLASSES, MAX_COST
+from costopt._base.ceilings import MAX_ACTIONS, MAX_CLASSES
 from costopt._base.labels import Label, did_you_mean, has_fractions, in_order, listed, positions, recoding_hint
-from costopt._base.numbers import read_numbers
-from costopt._base.tables import CellError, as_table, column_names, column_of
+from costopt._base.tables import as_table, column_names
 from costopt._base.wording import NO_MATHEMATICS
-from costopt.decisions.costs.cells import Assumption, Cell, as_cell, cell_from_json, checked_assumptions
-from costopt.decisions.costs.grid import SIZE_LIMITS, axis_labels, read_grid
+from costopt.decisions.costs.cells import Assumption, Cell, as_cell, checked_assumptions
+from costopt.decisions.costs.columns import read_cost_column
+from costopt.decisions.costs.grid import SIZE_LIMITS, Grid, axis_labels, read_grid
 from costopt.decisions.rule import class_scale, theoretical_thresholds
 
 
@@ -56,16 +59,8 @@ class CostMatrix:
         actions: Iterable[Any] | None = None,
         assume: Mapping[str, Any] | None = None,
     ) -> None:
-        if rows not in ("true", "predicted"):
-            raise ValueError(f"rows must be 'true' or 'predicted', to say what each row stands for, not {rows!r}.")
-        grid = read_grid(values)
-        if rows == "predicted":
-            grid = grid.transposed()
-        n_classes = len(grid.cells)
-        n_actions = len(grid.cells[0]) if grid.cells else 0
-        if not (2 <= n_classes <= MAX_CLASSES and 2 <= n_actions <= MAX_ACTIONS):
-            raise ValueError(f"The cost matrix has {n_classes} classes and {n_actions} actions. {SIZE_LIMITS}")
-
+        grid = _grid_by_true_class(values, rows)
+        n_classes, n_actions = grid.shape
         self.classes: tuple[Label, ...] = axis_labels(grid.row_labels, classes, "classes", tuple(range(n_classes)))
         self.actions: tuple[Label, ...] = axis_labels(grid.column_labels, actions, "actions", self.classes)
         if len(self.classes) != n_classes or len(self.actions) != n_actions:
@@ -75,15 +70,12 @@ class CostMatrix:
                 "actions=."
             )
         self._cells = [[as_cell(value) for value in row] for row in grid.cells]
-        self._other_class_unnamed = False  # `binary` sets this, and leaves it to the labels to name the first class.
-        self._stated_order = tuple(range(n_classes))  # Binding sorts the classes. This is how the user had them.
+        # `binary` is told only the positive class. The first class then has a placeholder, until `bind` sees y.
+        self._other_class_unnamed = False
+        # `bind` sorts the classes. These are their positions in the order that the user wrote, which reports keep.
+        self._stated_order = tuple(range(n_classes))
         self._assume(assume)
-
-        used_names = list(dict.fromkeys(name for cell in cells_in(self) for name in cell._names))
-        for name in self._assumed:
-            if name not in used_names:
-                hint = did_you_mean(name, used_names)
-                warnings.warn(f"No formula uses the assumption {name!r}.{hint}", stacklevel=2)
+        self._warn_of_unused_assumptions()
 
     def _assume(self, assume: Mapping[str, Any] | None) -> None:
         """Set the assumptions, and check the cells under them."""
@@ -94,8 +86,15 @@ class CostMatrix:
             columns = cell._columns(self._assumed)
             _refuse_shared_names(self, columns)
             if not columns:
-                # Such a cell can be worked out at once, so a division by zero is refused now.
+                # A cell that reads no column can be worked out at once, so a division by zero is refused now.
                 cell._value(likely_values(self))
+
+    def _warn_of_unused_assumptions(self) -> None:
+        used_names = list(dict.fromkeys(name for cell in cells_in(self) for name in cell._names))
+        for name in self._assumed:
+            if name not in used_names:
+                hint = did_you_mean(name, used_names)
+                warnings.warn(f"No formula uses the assumption {name!r}.{hint}", stacklevel=3)
 
     @classmethod
     def binary(
@@ -146,7 +145,13 @@ class CostMatrix:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CostMatrix):
             return False
-        return all(value == vars(other)[name] for name, value in vars(self).items() if name != "_stated_order")
+        return (
+            self.classes == other.classes
+            and self.actions == other.actions
+            and self._cells == other._cells
+            and self._assumed == other._assumed
+            and self._other_class_unnamed == other._other_class_unnamed
+        )
 
     def __hash__(self) -> int:
         return hash((self.classes, self.actions))
@@ -156,16 +161,38 @@ class CostMatrix:
         class_order, action_order = stated_order(self)
         cells = self.to_frame().iloc[class_order, action_order]
         table = cells.map(lambda cell: str(cell).removesuffix(".0")).to_html()
-        assumptions = "".join(f"<p>{escape(assumption)}</p>" for assumption in _assumptions_in_words(self))
+        assumptions = "".join(f"<p>{escape(assumption)}</p>" for assumption in assumptions_in_words(self))
         return f"<div {NO_MATHEMATICS}>{table}{assumptions}</div>"
 
     def __repr__(self) -> str:
-        assume = f", assume={_stated_assumptions(self)!r}" if self._assumed else ""
         if self._other_class_unnamed:
+            maker = "CostMatrix.binary"
             (tn, fp), (fn, tp) = self._cells
-            return f"CostMatrix.binary({self.classes[1]!r}, fn={fn!r}, fp={fp!r}, tp={tp!r}, tn={tn!r}{assume})"
-        actions = "" if self.actions == self.classes else f", actions={list(self.actions)!r}"
-        return f"CostMatrix({self._cells!r}, rows='true', classes={list(self.classes)!r}{actions}{assume})"
+            arguments = f"{self.classes[1]!r}, fn={fn!r}, fp={fp!r}, tp={tp!r}, tn={tn!r}"
+        else:
+            maker = "CostMatrix"
+            arguments = f"{self._cells!r}, rows='true', classes={list(self.classes)!r}"
+            if self.actions != self.classes:
+                arguments += f", actions={list(self.actions)!r}"
+        if self._assumed:
+            arguments += f", assume={stated_assumptions(self)!r}"
+        return f"{maker}({arguments})"
+
+
+def _grid_by_true_class(values: Any, rows: str) -> Grid:
+    """The user's values with a row for each true class and a column for each action, if their size is allowed."""
+    if rows not in ("true", "predicted"):
+        raise ValueError(f"rows must be 'true' or 'predicted', to say what each row stands for, not {rows!r}.")
+    grid = read_grid(values)
+    if rows == "predicted":
+        grid = grid.transposed()
+    n_classes, n_actions = grid.shape
+    if not (2 <= n_classes <= MAX_CLASSES and 2 <= n_actions <= MAX_ACTIONS):
+        raise ValueError(f"The cost matrix has {n_classes} classes and {n_actions} actions. {SIZE_LIMITS}")
+    return grid
+
+
+# What a matrix holds
 
 
 def cells_in(costs: CostMatrix) -> list[Cell]:
@@ -178,25 +205,41 @@ def likely_values(costs: CostMatrix) -> dict[Any, Any]:
     return {name: assumption.likely for name, assumption in costs._assumed.items()}
 
 
-def _stated_assumptions(costs: CostMatrix) -> dict[str, Any]:
+def stated_assumptions(costs: CostMatrix) -> dict[str, Any]:
     """The assumptions, as `assume=` takes them."""
     return {name: assumption.stated for name, assumption in costs._assumed.items()}
 
 
-def relabelled(costs: CostMatrix, classes: Iterable[Label], actions: Iterable[Label]) -> CostMatrix:
-    """A copy with the same cells under other labels."""
-    changed = copy.copy(costs)
-    changed.classes = tuple(classes)
-    changed.actions = tuple(actions)
-    changed._other_class_unnamed = False
-    return changed
+def assumptions_in_words(costs: CostMatrix) -> list[str]:
+    """Words for each assumption, such as "lgd = 0.6 (0.4 to 0.8)"."""
+    return [f"{name} = {assumption}" for name, assumption in costs._assumed.items()]
+
+
+def stated_order(costs: CostMatrix) -> tuple[list[int], list[int]]:
+    """The positions of the classes and of the actions, in the order in which the user wrote them."""
+    class_order = list(costs._stated_order)
+    if costs.actions == costs.classes:
+        return class_order, class_order
+    return class_order, list(range(len(costs.actions)))
+
+
+def named_positive(costs: CostMatrix) -> Label | None:
+    """The positive class of a matrix that `binary` made and that is not yet bound, or None for any other."""
+    if costs._other_class_unnamed:
+        return costs.classes[1]
+    return None
+
+
+# Matching a matrix with the labels of some rows
 
 
 def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMatrix:
-    """The same costs in one standard order, with classes spelt as `labels` spells them (True or 1, say).
+    """A copy whose classes are sorted, and spelt as the rows' distinct `labels` spell them.
 
-    However a matrix was written, it binds to the same arrays, so ties fall the same way. Labels that it lacks are
-    refused, and the error calls them `name`.
+    A matrix of the classes [1, 0], bound to the labels [False, True], has the classes (False, True), and its cells move
+    with them. So however a matrix was written it gives the same arrays, and ties fall the same way.
+
+    A label that the matrix lacks is refused. `name` is what that error calls the labels.
     """
     if not isinstance(costs, CostMatrix):
         raise TypeError(f"costs must be a CostMatrix, such as CostMatrix(values, rows='true'), not {costs!r:.80}.")
@@ -210,32 +253,34 @@ def bind(costs: CostMatrix, labels: Sequence[Label], name: str = "y") -> CostMat
     # True and 1 are one key of a dict, which keeps the later of their spellings as its value.
     spelling = {label: label for label in (*classes, *labels)}
     bound_classes = in_order(spelling[label] for label in classes)
-    bound_actions = bound_classes if set(actions) == set(classes) else actions
-    rows = [classes.index(label) for label in bound_classes]
-    columns = [actions.index(label) for label in bound_actions]
+    if set(actions) == set(classes):
+        bound_actions = bound_classes
+    else:
+        bound_actions = actions
 
     bound = relabelled(costs, bound_classes, bound_actions)
-    bound._cells = [[costs._cells[row][column] for column in columns] for row in rows]
-    if not costs._other_class_unnamed:
+    old_rows = [classes.index(label) for label in bound_classes]
+    old_columns = [actions.index(label) for label in bound_actions]
+    bound._cells = [[costs._cells[row][column] for column in old_columns] for row in old_rows]
+    if not costs._other_class_unnamed:  # The user of `binary` wrote the classes in no order.
         bound._stated_order = tuple(bound_classes.index(classes[position]) for position in costs._stated_order)
     return bound
 
 
-def stated_order(costs: CostMatrix) -> tuple[list[int], list[int]]:
-    """The positions of the classes and of the actions, in the order in which the user wrote them."""
-    class_order = list(costs._stated_order)
-    if costs.actions == costs.classes:
-        return class_order, class_order
-    return class_order, list(range(len(costs.actions)))
-
-
-def named_positive(costs: CostMatrix) -> Label | None:
-    """The positive class of a matrix made by `binary`, or None for any other."""
-    return costs.classes[1] if costs._other_class_unnamed else None
+def relabelled(costs: CostMatrix, classes: Iterable[Label], actions: Iterable[Label]) -> CostMatrix:
+    """A copy with the same cells under other labels."""
+    changed = copy.copy(costs)
+    changed.classes = tuple(classes)
+    changed.actions = tuple(actions)
+    changed._other_class_unnamed = False
+    return changed
 
 
 def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: str) -> tuple[Label, Label]:
-    """The two classes of a matrix made by `binary`, with the first named by the labels, if they have another."""
+    """The two classes of a matrix that `binary` made, with the rows' other label in place of the placeholder.
+
+    ("not bad", "bad") becomes ("good", "bad"). The placeholder stays if every row has the positive label.
+    """
     placeholder, positive = classes
     others = [label for label in labels if label != positive]
     if not others:
@@ -251,22 +296,25 @@ def _name_other_class(classes: Sequence[Label], labels: Sequence[Label], name: s
     )
 
 
+# Working the cells out
+
+
 def cost_array(costs: CostMatrix, X: Any = None, n_rows: int | None = None) -> Floats:
     """The costs as numbers, of shape (classes, actions), or (rows, classes, actions) if any differs by row."""
     return array_of(costs, cost_columns(costs, X, n_rows))
 
 
 def array_of(costs: CostMatrix, columns: Mapping[Any, Floats]) -> Floats:
-    """Like `cost_array`, but from the columns that `cost_columns` gives."""
+    """The same array as `cost_array` gives, from cost columns that are read already."""
     shape: tuple[int, ...] = (len(costs.classes), len(costs.actions))
     if columns:
         any_column = next(iter(columns.values()))
         shape = np.shape(any_column) + shape
     array = np.empty(shape)
-    values = likely_values(costs) | dict(columns)
-    for true, row in enumerate(costs._cells):
-        for taken, cell in enumerate(row):
-            array[..., true, taken] = cell._value(values)
+    value_by_name = likely_values(costs) | dict(columns)
+    for true_class, row in enumerate(costs._cells):
+        for action, cell in enumerate(row):
+            array[..., true_class, action] = cell._value(value_by_name)
     return array
 
 
@@ -275,9 +323,10 @@ def cost_columns(costs: CostMatrix, X: Any, n_rows: int | None = None) -> dict[A
     names = costs.columns
     if names and X is None:
         raise ValueError(f"The costs read the columns {listed(names)}, so pass X as well.")
-    if names or (costs._assumed and hasattr(X, "columns")):
+    may_share_a_name = bool(costs._assumed) and hasattr(X, "columns")
+    if names or may_share_a_name:
         check_names(costs, column_names(as_table(X)))
-    return {name: _cost_column(X, name, n_rows) for name in names}
+    return {name: read_cost_column(X, name, n_rows) for name in names}
 
 
 def check_names(costs: CostMatrix, columns: Collection[str]) -> None:
@@ -289,89 +338,10 @@ def check_names(costs: CostMatrix, columns: Collection[str]) -> None:
 
 
 def _refuse_shared_names(costs: CostMatrix, columns: Collection[Any]) -> None:
+    """Refuse a column that has the name of an assumption, since a formula could mean either."""
     for name in columns:
         if str(name) in costs._assumed:
             raise ValueError(
                 f"{name!r} is both a column and an assumption. Rename one of them. Only a formula can read an "
                 "assumption: plain text in a cell is a column's name."
             )
-
-
-def _cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
-    column = column_of(X, name)
-    if column is None:
-        hint = did_you_mean(name, column_names(as_table(X)))
-        if any(sign in str(name) for sign in "+*/"):
-            hint += " For arithmetic, use a Formula."
-        raise ValueError(f"The cost column {name!r} is not in X. Add it, or correct its name in the cost matrix.{hint}")
-    if n_rows is not None and len(column) != n_rows:
-        raise ValueError(f"X has {len(column)} rows, but {n_rows} are being costed. They match by position.")
-    if column.dtype.kind in "mM":
-        raise ValueError(f"The cost column {name!r} holds dates or durations. Convert it to numbers.")
-
-    values, _ = read_numbers(column)
-    wrong_rows = np.flatnonzero(~(np.abs(values) <= MAX_COST))
-    if len(wrong_rows):
-        first_cell = column.iloc[wrong_rows[:1]].tolist()[0]
-        raise CellError(
-            f"The cost column {name!r} must hold finite numbers, but {len(wrong_rows)} rows do not: position "
-            f"{wrong_rows[0]} holds {first_cell!r}. Fill in or drop those rows.",
-            cells=column.iloc[wrong_rows],
-            held="costs",
-        )
-    return values
-
-
-def costs_in_words(costs: CostMatrix, positive: int) -> str:
-    """The costs on one line. Two classes are spoken of as `binary` does, with the one at `positive` as positive."""
-    if len(costs.classes) == 2 and costs.actions == costs.classes:
-        text = _binary_in_words(costs, positive)
-    else:
-        text = _rows_in_words(costs)
-    if costs._assumed:
-        text += ", assuming " + ", ".join(_assumptions_in_words(costs))
-    return text
-
-
-def _binary_in_words(costs: CostMatrix, positive: int) -> str:
-    """Both mistakes' costs, and those of the right decisions unless they are 0."""
-    negative = 1 - positive
-    cells = [[str(cell) for cell in row] for row in costs._cells]
-    parts = [f"fn {cells[positive][negative]}", f"fp {cells[negative][positive]}"]
-    for name, position in (("tp", positive), ("tn", negative)):
-        if cells[position][position] != "0":
-            parts.append(f"{name} {cells[position][position]}")
-    return f"{', '.join(parts)} (positive: {costs.classes[positive]})"
-
-
-def _rows_in_words(costs: CostMatrix) -> str:
-    """Each class's costs, and then the actions that they are for, in the user's order."""
-    class_order, action_order = stated_order(costs)
-    rows = []
-    for true in class_order:
-        cells = ", ".join(str(costs._cells[true][taken]) for taken in action_order)
-        rows.append(f"{costs.classes[true]}: {cells}")
-    actions = ", ".join(str(costs.actions[taken]) for taken in action_order)
-    return f"{'; '.join(rows)} (for {actions})"
-
-
-def _assumptions_in_words(costs: CostMatrix) -> list[str]:
-    return [f"{name} = {assumption}" for name, assumption in costs._assumed.items()]
-
-
-def costs_to_json(costs: CostMatrix) -> dict[str, Any]:
-    stored: dict[str, Any] = {}
-    if costs._assumed:
-        stored["assume"] = _stated_assumptions(costs)
-    stored["classes"] = list(costs.classes)
-    stored["actions"] = list(costs.actions)
-    stored["values"] = [[cell._json() for cell in row] for row in costs._cells]
-    return stored
-
-
-def costs_from_json(stored: Mapping[str, Any]) -> CostMatrix:
-    cells = [[cell_from_json(cell) for cell in row] for row in stored["values"]]
-    costs = CostMatrix(cells, rows="true", classes=stored["classes"], actions=stored["actions"])
-    # They are set afterwards, so that opening a file does not warn again of one that is unused.
-    costs._assume(stored.get("assume"))
-    return costs

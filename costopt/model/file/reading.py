@@ -18,7 +18,8 @@ from costopt.data.row_hashes import TrainingHashes
 from costopt.data.schema.schema import Schema
 from costopt.decisions.calibration import Calibration
 from costopt.decisions.constraints.kinds import constraint_from_json
-from costopt.decisions.costs.matrix import CostMatrix, costs_from_json
+from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.costs.stored import costs_from_json
 from costopt.decisions.rule import Decider, Rule
 from costopt.model.class_averages import ClassAverages
 from costopt.model.file.checks import check_derived_columns, check_model, require

@@ -9,7 +9,7 @@ import xgboost as xgb
 from costopt._version import __version__
 from costopt.data.features.preprocessing import Features
 from costopt.decisions.constraints.kinds import constraint_to_json
-from costopt.decisions.costs.matrix import costs_to_json
+from costopt.decisions.costs.stored import costs_to_json
 from costopt.model.file.layout import DERIVED, DIGESTS, FORMAT, FORMAT_VERSION, MANIFEST, OBJECT_SUFFIX
 from costopt.model.members.ensemble import BOOSTERS, Member
 from costopt.model.parts import ModelParts

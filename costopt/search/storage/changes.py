@@ -7,7 +7,7 @@ import numpy as np
 
 from costopt._base.labels import listed
 from costopt.decisions.constraints.kinds import constraint_from_json
-from costopt.decisions.costs.matrix import costs_from_json
+from costopt.decisions.costs.stored import costs_from_json
 
 Spec = Mapping[str, Any]
 

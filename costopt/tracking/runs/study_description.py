@@ -9,7 +9,9 @@ from typing import Any
 
 from costopt._version import __version__
 from costopt.decisions.constraints.kinds import constraint_from_json, constraint_in_words
-from costopt.decisions.costs.matrix import CostMatrix, costs_from_json, costs_in_words
+from costopt.decisions.costs.matrix import CostMatrix
+from costopt.decisions.costs.stored import costs_from_json
+from costopt.decisions.costs.wording import costs_in_words
 from costopt.decisions.rule import METACOST
 from costopt.search.storage.store import is_generated
 from costopt.tracking.runs.run_data import RunData

@@ -11,7 +11,8 @@ from support import loans, run, tiny
 
 import costopt
 from costopt import Column, CostMatrix, Formula, MaxRate, mean_cost
-from costopt.decisions.costs.matrix import cost_array, costs_to_json
+from costopt.decisions.costs.matrix import cost_array
+from costopt.decisions.costs.stored import costs_to_json
 from costopt.tracking.runs.study_description import describe_study
 
 ROWS = pd.DataFrame({"amount": [10.0, 40.0], "term": [2, 0], "net pay": [3, 5], "min": [7, 8], "a`b": [1, 2]})

@@ -19,7 +19,7 @@ from support import all_runs, finish, graded, loans, mlflow_client, quick, run, 
 
 import costopt
 from costopt import Column, CostMatrix, MaxRate, MLflowTracker
-from costopt.decisions.costs.matrix import costs_in_words
+from costopt.decisions.costs.wording import costs_in_words
 from costopt.search.storage import records
 from costopt.tracking.runs.model_code import requirements_of
 from costopt.tracking.runs.trial_description import describe_trial
