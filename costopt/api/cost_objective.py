@@ -17,7 +17,7 @@ from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
 from costopt.learners.boosters.parameters import check_device
 from costopt.search.config import Config
-from costopt.search.objective import Objective, choose_winner, link
+from costopt.search.objective import Objective, link
 from costopt.search.opening import join_own_study, study_to_conclude
 from costopt.search.pipeline import prepare
 from costopt.search.result import StudyResult
@@ -143,8 +143,7 @@ class CostObjective(Objective):
     def best_trial(self, study: optuna.Study) -> FrozenTrial:
         """The trial that `best_model` is built from: the cheapest that meets the constraints."""
         join_own_study(study, self, adds_trials=False)
-        ranked = choose_winner(study, self.setup.validation.thresholding.bounds)
-        return ranked[0].trial
+        return study_to_conclude(study, None, self.setup, self).winner
 
     def best_model(self, study: optuna.Study, trial: Any = None) -> CostModel:
         """The model of the best trial, or of `trial`, which is a trial or its number. It is retrained if need be."""

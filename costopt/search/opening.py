@@ -5,17 +5,20 @@ new ones. It stays as it is, and a successor tries its best settings again.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import optuna
 from optuna.pruners import NopPruner
 from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
 
 from costopt.search.objective import Objective, choose_winner, link, objective_of
 from costopt.search.pipeline import Setup
 from costopt.search.resuming import is_old, require_same_task, store_or_check_spec, stored_spec
 from costopt.search.storage import records
+from costopt.search.storage.records import Complete, Outcome
 from costopt.search.storage.store import Store, study_in_memory
 from costopt.search.trials.budget import COUNTED
 from costopt.search.trials.sampler import PresetsThenTPE
@@ -90,10 +93,14 @@ def study_to_run(store: Store, name: str, if_exists: str) -> StudyToRun:
 
 
 class StudyToConclude(NamedTuple):
-    """The study to make a model from, and the number of the trial that the user has picked in it, if any."""
+    """The study to make a model from, and the number of the trial that the user has picked in it, if any.
+
+    `winner` is the trial of the user's own study whose settings that model will have.
+    """
 
     study: optuna.Study
     number: int | None
+    winner: FrozenTrial
 
 
 def join_own_study(study: optuna.Study, objective: Objective, adds_trials: bool) -> None:
@@ -117,22 +124,53 @@ def join_own_study(study: optuna.Study, objective: Objective, adds_trials: bool)
 def study_to_conclude(
     study: optuna.Study, number: int | None, setup: Setup, run_trial: Callable[[optuna.Trial], float]
 ) -> StudyToConclude:
-    """The user's study itself, unless its winner is of an older format.
+    """The user's study itself, unless the settings of a trial of an older format win.
 
-    Then it is a successor in memory, where `run_trial` has run the best trials again, or the one that `number` picks.
+    Old trials held other rows out, so `run_trial` runs the best of them again, or the one that `number` picks. That
+    happens in a successor in memory, which is concluded unless a trial of the present format does as well.
     """
     bounds = setup.validation.thresholding.bounds
-    ranked = choose_winner(study, bounds, number)
-    if records.format_of(ranked[0].trial) == records.FORMAT_VERSION:
-        return StudyToConclude(study, number)
-    n_carried = _MOST_CARRIED if number is None else 1
-    starts = starting_settings(ranked[:n_carried], setup.space)
-    if not starts:  # None of their settings applies any more, so the first preset runs as it is.
-        starts = [{}]
+    if number is None:
+        ranked = records.ranked(records.finished(study))
+    else:
+        ranked = choose_winner(study, bounds, number)[:1]
+    old_trials = _best_of_older_formats(ranked)
+    if old_trials:
+        successor = _run_again(old_trials, setup, run_trial)
+        best_again = records.ranked(records.finished(successor))[0]
+        has_present_trials = records.format_of(ranked[0].trial) == records.FORMAT_VERSION
+        if not has_present_trials or _is_better(best_again.outcome, ranked[0].outcome):
+            winner = choose_winner(successor, bounds)[0]
+            return StudyToConclude(successor, None, old_trials[winner.trial.number].trial)
+    winner = choose_winner(study, bounds, number)[0]
+    return StudyToConclude(study, number, winner.trial)
+
+
+def _best_of_older_formats(ranked: Sequence[Complete]) -> list[Complete]:
+    """The best few trials of each format but the present one."""
+    best_trials: list[Complete] = []
+    for version, trials in groupby(ranked, key=lambda complete: records.format_of(complete.trial)):
+        if version != records.FORMAT_VERSION:
+            best_trials += islice(trials, _MOST_CARRIED)
+    return best_trials
+
+
+def _run_again(
+    old_trials: Sequence[Complete], setup: Setup, run_trial: Callable[[optuna.Trial], float]
+) -> optuna.Study:
+    """A study in memory with a trial for the settings of each of these, in the same order."""
     # What a start leaves unsaid is taken from the first preset.
-    presets = [setup.space.presets[0] for _ in starts]
-    successor = study_in_memory("successor", PresetsThenTPE(presets, 0, bool(bounds)), NopPruner())
-    for start in starts:
-        successor.enqueue_trial(start)
-    successor.optimize(run_trial, len(starts))
-    return StudyToConclude(successor, None)
+    presets = [setup.space.presets[0] for _ in old_trials]
+    sampler = PresetsThenTPE(presets, seed=0, constrained=bool(setup.validation.thresholding.bounds))
+    successor = study_in_memory("successor", sampler, NopPruner())
+    for old_trial in old_trials:
+        starts = starting_settings([old_trial], setup.space)
+        # If none of its settings applies any more, the preset runs as it is.
+        successor.enqueue_trial(starts[0] if starts else {})
+    successor.optimize(run_trial, len(old_trials))
+    return successor
+
+
+def _is_better(outcome: Outcome, other: Outcome) -> bool:
+    """Whether a trial came nearer to the constraints than the other, or as near and cost less."""
+    return (outcome.shortfall, outcome.cv_cost) < (other.shortfall, other.cv_cost)

@@ -209,23 +209,43 @@ def kind_of(settings: Mapping[str, Any]) -> Kind:
 
 
 def ranked(trials: Iterable[FrozenTrial]) -> list[Complete]:
-    """The complete trials, best first. As in Optuna, the earlier wins a tie."""
+    """The complete trials, best first. As in Optuna, the earlier wins a tie.
+
+    A trial of an older format held other rows out, so its cost says nothing against a newer one's. It comes after them.
+    """
     complete_trials = []
     for trial in trials:
         outcome = outcome_of(trial)
         if outcome is not None:
             complete_trials.append(Complete(trial, outcome))
-    return sorted(complete_trials, key=_standing)
+    return sorted(complete_trials, key=_place_in_ranking)
 
 
-def _standing(complete: Complete) -> tuple[float, float, int]:
-    return complete.outcome.shortfall, score_of(complete.trial), complete.trial.number
+def _place_in_ranking(complete: Complete) -> tuple[int, float, float, int]:
+    trial = complete.trial
+    return -format_of(trial), complete.outcome.shortfall, score_of(trial), trial.number
 
 
 def comparable(trials: Sequence[Complete]) -> list[Complete]:
     """The trials that can be paired row by row with the first. One of another format held other rows out."""
     first_format = format_of(trials[0].trial)
     return [complete for complete in trials if format_of(complete.trial) == first_format]
+
+
+def on_present_folds(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """The trials, without those that an earlier costopt ran on other folds.
+
+    Only a complete trial notes its format. So if there are older ones, the list starts at the first complete trial of
+    the present format, and is empty until there is one.
+    """
+    formats = {trial.number: format_of(trial) for trial in trials if OUTCOME in trial.user_attrs}
+    present_numbers = [number for number, version in formats.items() if version == FORMAT_VERSION]
+    if len(present_numbers) == len(formats):
+        return list(trials)
+    if not present_numbers:
+        return []
+    first_number = min(present_numbers)
+    return [trial for trial in trials if trial.number >= first_number]
 
 
 def pack_margins(margins: Floats) -> str:

@@ -8,7 +8,7 @@ from optuna.pruners import BasePruner
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from costopt.search.storage.records import LOOK, kind_of
+from costopt.search.storage.records import LOOK, kind_of, on_present_folds
 from costopt.search.trials.space import COMPLETE_OF_EACH
 from costopt.validation.scheme import Validation
 
@@ -71,7 +71,8 @@ class FoldPruner(BasePruner):
         if step is None:
             return False
         states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
-        others = [other for other in study.get_trials(deepcopy=False, states=states) if other.number != trial.number]
+        trials = on_present_folds(study.get_trials(deepcopy=False, states=states))
+        others = [other for other in trials if other.number != trial.number]
         if self._is_spared(trial, others):
             return False
 

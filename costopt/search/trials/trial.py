@@ -230,7 +230,7 @@ def projected_cost(study: optuna.Study, number: int, step: int) -> float:
     score = trials[number].intermediate_values[step]
     complete_costs = []
     projections = []
-    for other, outcome in records.ranked(trials):
+    for other, outcome in records.ranked(records.on_present_folds(trials)):
         if outcome.shortfall or step not in other.intermediate_values:
             continue
         complete_costs.append(outcome.cv_cost)

@@ -7,9 +7,12 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import pytest
+from optuna.pruners import NopPruner
+from optuna.trial import TrialState, create_trial
 from support import COSTS, REPOSITORY, assert_mirrored, mlflow_client, quick, run
 
-from costopt import CostMatrix, CostObjective
+from costopt import CostMatrix, CostObjective, FoldPruner
+from costopt.search.storage.records import FORMAT_VERSION, OUTCOME
 from costopt.search.storage.store import Store
 
 JOURNAL = Path("mlruns/studies/s/journal.log")
@@ -91,3 +94,66 @@ def test_a_users_own_study_gives_its_model_unchanged_and_can_go_on(version):
     study.optimize(objective, 2)
     assert study.trials[:6] == before[0] and study.user_attrs["costopt:spec"] == before[1]["costopt:spec"]
     assert objective.estimated_cost(study).low < study.best_value + 0.2
+
+
+def own_study(version, **options):
+    """An old study as its user would load it, and an objective for it."""
+    _, X, y = stored(version)
+    study = optuna.load_study(study_name="s", storage=Store.open(JOURNAL).storage, **options)
+    return study, CostObjective(X, y, COSTS, n_jobs=1)
+
+
+def add_complete_trial(study, template, cost):
+    """Add a copy of a complete trial that claims this cost."""
+    outcome = template.user_attrs[OUTCOME] | {"cv_cost": cost, "score": cost}
+    attributes = template.user_attrs | {OUTCOME: outcome}
+    study.add_trial(
+        create_trial(value=cost, params=template.params, distributions=template.distributions, user_attrs=attributes)
+    )
+
+
+def test_an_old_trial_does_not_win_by_its_stored_cost():
+    study, objective = own_study(4, pruner=NopPruner())
+    study.enqueue_trial({"max_depth": 2})
+    study.optimize(objective, 1)
+    add_complete_trial(study, study.trials[6], cost=0.01)
+    add_complete_trial(study, study.trials[1], cost=0.0)
+    assert objective.best_trial(study).number == 7
+    assert objective.result(study).cv_cost == 0.01
+
+
+def test_an_old_trial_does_not_lose_by_its_stored_cost():
+    """The old trials cost 0.392 and 0.383 on the present folds, and the new one claims 0.55."""
+    old_study, objective = own_study(4)
+    new_study = optuna.create_study()
+    new_study.optimize(objective, 1)
+    study = optuna.create_study()
+    add_complete_trial(study, old_study.trials[0], cost=8.0)
+    add_complete_trial(study, old_study.trials[1], cost=9.0)
+    add_complete_trial(study, new_study.trials[0], cost=0.55)
+    assert objective.best_trial(study).number == 1
+    assert objective.best_model(study).params_["max_depth"] == old_study.trials[1].params["max_depth"]
+
+
+def test_a_new_trial_is_pruned_only_against_new_ones():
+    study = optuna.create_study(pruner=FoldPruner(keep=[0.5], n_startup_trials=1))
+
+    def add(score, outcome=None):
+        if outcome is None:
+            study.add_trial(create_trial(state=TrialState.PRUNED, intermediate_values={1: score}))
+        else:
+            study.add_trial(create_trial(value=score, intermediate_values={1: score}, user_attrs={OUTCOME: outcome}))
+
+    def is_pruned(score):
+        trial = study.ask()
+        trial.report(score, 1)
+        verdict = trial.should_prune()
+        study.tell(trial, state=TrialState.FAIL)
+        return verdict
+
+    add(1, {"format_version": 4})
+    add(2)
+    assert not is_pruned(9)
+    add(6, {"format_version": FORMAT_VERSION})
+    assert not is_pruned(5)
+    assert is_pruned(7)
