@@ -25,14 +25,23 @@ class Gain:
     outlook: str
 
     def __str__(self) -> str:
-        value = self.per_row.shown(self.per_row.value)
-        low = self.per_row.shown(self.per_row.low)
-        high = self.per_row.shown(self.per_row.high)
-        if self.per_row.low > 0:
-            gain = f"{value} a row over its first trial (95% interval {low} to {high}), mostly from {self.source}"
-        else:
-            gain = f"nothing clear over its first trial (95% interval {low} to {high} a row)"
-        return f"The search gained {gain}. {self.outlook}"
+        return f"{self._size_in_words()} {self.outlook}"
+
+    def _size_in_words(self) -> str:
+        gain = self.per_row
+        if gain.low == gain.high == 0:
+            return "The search gained nothing over its first trial: the two cost the same on every held-out row."
+        if gain.high < 0:
+            loss = Estimate(-gain.value, -gain.high, -gain.low)
+            return f"The model costs {gain.shown(loss.value)} a row more than the first trial ({_interval(loss)})."
+        if gain.low > 0:
+            size = f"{gain.shown(gain.value)} a row over its first trial ({_interval(gain)})"
+            return f"The search gained {size}, mostly from {self.source}."
+        return f"The search gained nothing clear over its first trial ({_interval(gain)} a row)."
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"95% interval {estimate.shown(estimate.low)} to {estimate.shown(estimate.high)}"
 
 
 def gain_of(
@@ -48,11 +57,20 @@ def gain_of(
     saving = cost_interval(sample, first.decisions, decisions)
     # The first trial chose its thresholds on the same rows, so only the luck beyond that is charged.
     luck_of_first = validation.luck(StudyChoice(validation, [first], first.decisions))
-    charge = max(luck - luck_of_first, 0.0)
-    per_row = Estimate(float(saving.value - charge), float(saving.low - charge), float(saving.high - charge))
+    per_row = without_luck(saving, luck - luck_of_first)
     source = _source(saving.value, first, eligible_trials, blend)
     outlook = _outlook(ranked, eligible_trials, sample, n_trials)
     return Gain(per_row, source, outlook)
+
+
+def without_luck(saving: Estimate, luck: float) -> Estimate:
+    """A measured saving and its interval, moved down by the part of it that is owed to luck.
+
+    Luck can explain all of a saving, but no more. A model that was seen to be cheaper is not likelier to be dearer for
+    that, and one that is the first trial itself gains exactly nothing.
+    """
+    charge = max(min(luck, saving.value), 0.0)
+    return Estimate(float(saving.value - charge), float(saving.low - charge), float(saving.high - charge))
 
 
 def _source(saving: float, first: Complete, eligible_trials: Sequence[Complete], blend: Blend) -> str:
