@@ -210,7 +210,7 @@ def _folds_to_run(all_folds: Validation, config: Config) -> Validation:
 def _notes_on_folds(validation: Validation, schema: Schema, config: Config) -> tuple[str, ...]:
     notes = pooled_segments(validation.row_context)
     if isinstance(config.cv, IN_ORDER):
-        notes += warned(unsorted_rows(validation, schema))
+        notes += warned(unsorted_rows(validation, schema, config.preprocessor is not None))
     return notes
 
 
@@ -349,7 +349,8 @@ def _allowing_for_drift(on_folds: _Figures, setup: Setup, winner: Complete, cand
     """The figures to report: those of the periods if the cost drifts along a date, and otherwise the folds'."""
     if not setup.config.checks_drift:
         return on_folds
-    drift = DriftCheck(setup.trainer, winner, candidate.settings).worst_drift(on_folds.estimate)
+    check = DriftCheck(setup.trainer, winner, candidate.settings, setup.config.preprocessor is not None)
+    drift = check.worst_drift(on_folds.estimate)
     if drift is None:
         return on_folds
     drift.refuse_confidence()

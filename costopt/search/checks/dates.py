@@ -11,8 +11,10 @@ from costopt._base.arrays import Floats
 from costopt._base.tables import column_of
 from costopt._base.wording import Advice
 from costopt.data.dataset import Dataset
-from costopt.data.schema.column_types import DAY, DateColumn, NumberColumn
+from costopt.data.schema.column_types import DAY, ColumnType, DateColumn, NumberColumn
+from costopt.data.schema.dates import formats_of_numbers
 from costopt.data.schema.schema import Schema
+from costopt.data.schema.type_inference import Stated
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split, forward_splits
@@ -53,28 +55,41 @@ class Date(NamedTuple):
         return [Split(rows_in_order[train], rows_in_order[held]) for train, held in splits]
 
 
-def dates_in(data: Dataset, schema: Schema) -> Iterator[Date]:
+def dates_in(data: Dataset, schema: Schema, has_preprocessor: bool) -> Iterator[Date]:
     """The dates among the columns, ignored ones too, and among the levels of the index."""
     if not isinstance(data.table, pd.DataFrame):
         return
-    columns = [(name, column_of(data.table, name), False) for name in schema.inputs.columns]
+    for name in schema.inputs.columns:
+        feature_type = schema.by_name.get(name)
+        if has_preprocessor and not isinstance(feature_type, DateColumn):
+            feature_type = None  # Dates that the preprocessor refuses are left as written, so the type proves nothing.
+        timeline = _timeline_along(name, column_of(data.table, name), feature_type, data.stated)
+        if timeline is not None:
+            yield Date(timeline, is_index=False)
     index = data.table.index
     for level, level_name in enumerate(index.names):
         name = str(level_name) if level_name else "index"
-        columns.append((name, pd.Series(index.get_level_values(level)), True))
-    for name, cells, is_index in columns:
-        feature_type = None if is_index else schema.by_name.get(name)
-        with suppress(ValueError, TypeError):  # An ignored column may hold anything.
-            if _are_unix_times(cells):
-                numbers = NumberColumn(name)
-                yield Date(Timeline(TimeColumn(numbers), numbers.floats(cells), 0.0), is_index)
-                continue
-            column = feature_type if isinstance(feature_type, DateColumn) else _as_dates(name, cells, data)
-            if column is None:
-                continue
-            times = column.floats(cells)
-            if _may_be_the_time(times):
-                yield Date(Timeline(TimeColumn(column), times, 0.0), is_index)
+        timeline = _timeline_along(name, pd.Series(index.get_level_values(level)), None, data.stated)
+        if timeline is not None:
+            yield Date(timeline, is_index=True)
+
+
+def _timeline_along(name: str, cells: pd.Series, feature_type: ColumnType | None, stated: Stated) -> Timeline | None:
+    """Each row's time by these cells, or None if they cannot be the table's time.
+
+    `feature_type` is how the schema has read the cells, or None if that is not known.
+    """
+    with suppress(ValueError, TypeError):  # An ignored column may hold anything.
+        if _are_unix_times(cells):
+            numbers = NumberColumn(name)
+            return Timeline(TimeColumn(numbers), numbers.floats(cells), delay=0.0)
+        date_type = _date_type(name, cells, feature_type, stated)
+        if date_type is None:
+            return None
+        times = date_type.floats(cells)
+        if _may_be_the_time(times):
+            return Timeline(TimeColumn(date_type), times, delay=0.0)
+    return None
 
 
 def _are_unix_times(cells: pd.Series) -> bool:
@@ -85,16 +100,36 @@ def _are_unix_times(cells: pd.Series) -> bool:
     return any(earliest * unit <= cells.min() and cells.max() <= latest * unit for unit in (1, 1_000))
 
 
-def _as_dates(name: str, cells: pd.Series, data: Dataset) -> DateColumn | None:
-    """The cells' type if they read as dates. Numbers such as 20240131 do, though as a feature they stay numbers."""
-    if cells.dtype.kind in "iuf" and not cells.min() > 1:
+def _date_type(name: str, cells: pd.Series, feature_type: ColumnType | None, stated: Stated) -> DateColumn | None:
+    """The cells' type if `time` would read them as dates, and otherwise None."""
+    if isinstance(feature_type, DateColumn):
+        return feature_type
+    if cells.dtype.kind in "iuf" and not cells.min() > 1:  # No date in digits is so small.
         return None
     step = len(cells) // _CELLS_TRIED + 1
     some_cells = cells.dropna().iloc[::step].astype(object).infer_objects()
-    if not isinstance(TimeColumn.of(some_cells.to_frame(name), name, data.stated).type, DateColumn):
+    # A feature is read as a time would be, except that a date in digits, such as 20240131, stays a number or a code.
+    is_read_already = feature_type is not None and feature_type.kind != "unused"
+    if is_read_already and not _may_be_dates_in_digits(some_cells):
         return None
-    column = TimeColumn.of(cells.to_frame(name), name, data.stated).type
-    return column if isinstance(column, DateColumn) else None
+    if _read_as_dates(name, some_cells, stated) is None:
+        return None
+    return _read_as_dates(name, cells, stated)
+
+
+def _may_be_dates_in_digits(cells: pd.Series) -> bool:
+    """Whether the middle one of the cells' numbers reads as a date. One at either end could be a mark such as -999."""
+    numbers = np.sort(pd.to_numeric(cells, errors="coerce").dropna().to_numpy(float))
+    if len(numbers) == 0:
+        return False
+    return len(formats_of_numbers(numbers[[len(numbers) // 2]])) > 0
+
+
+def _read_as_dates(name: str, cells: pd.Series, stated: Stated) -> DateColumn | None:
+    column_type = TimeColumn.of(cells.to_frame(name), name, stated).type
+    if isinstance(column_type, DateColumn):
+        return column_type
+    return None
 
 
 def _may_be_the_time(times: Floats) -> bool:
@@ -106,9 +141,10 @@ def _may_be_the_time(times: Floats) -> bool:
     return bool(middle_span < _MOST_YEARS * 365 * DAY)
 
 
-def unsorted_rows(validation: Validation, schema: Schema) -> list[str]:
+def unsorted_rows(validation: Validation, schema: Schema, has_preprocessor: bool) -> list[str]:
     """A caution for folds that take the rows to be in time order, if the table has dates and none bears that out."""
-    counts = [(_n_early(validation, date.timeline.times), date.name) for date in dates_in(validation.data, schema)]
+    dates = dates_in(validation.data, schema, has_preprocessor)
+    counts = [(_n_early(validation, date.timeline.times), date.name) for date in dates]
     if not counts:
         return []
     n_early, name = min(counts)

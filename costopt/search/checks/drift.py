@@ -62,10 +62,11 @@ class DriftCheck(NamedTuple):
     trainer: Trainer
     winner: Complete
     settings: Settings
+    has_preprocessor: bool
 
     def worst_drift(self, shuffled_estimate: Estimate) -> Drift | None:
         """The drift that raises the estimate most, or None if none raises it."""
-        dates = dates_in(self.trainer.data, self.trainer.schema)
+        dates = dates_in(self.trainer.data, self.trainer.schema, self.has_preprocessor)
         drifts = [self._drift_along(date) for date in dates if self._is_dearer_lately(date)]
         dearer_drifts = [drift for drift in drifts if drift.estimate.value > shuffled_estimate.value]
         return max(dearer_drifts, key=lambda drift: drift.estimate.value, default=None)
