@@ -356,6 +356,17 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
     )
 
 
+def test_under_a_limit_tune_and_evaluate_have_the_same_baseline_which_keeps_it():
+    """Flagging every row would be the cheapest constant. The limit leaves flagging none, at 5 for each bad row."""
+    tuned = json.loads(tune(CLEAN, "--max-rate", "bad=0.3", "--json").stdout)
+    evaluated = json.loads(run("evaluate", "model", "data.csv", "--json").stdout)
+    cost_of_flagging_none = 5 * np.mean(y == "bad")
+    assert evaluated["cheapest_constant"]["action"] == "bad"
+    assert tuned["baseline"] == evaluated["baseline"] == {"action": "NA", "cost": pytest.approx(cost_of_flagging_none)}
+    assert evaluated["saving_per_row"]["value"] == pytest.approx(cost_of_flagging_none - evaluated["cost"])
+    assert evaluated["savings"] == pytest.approx(1 - evaluated["cost"] / cost_of_flagging_none)
+
+
 def test_time_order_trains_each_fold_on_earlier_days():
     day = np.random.default_rng(0).permutation(200) // 4
     dates = (pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y")

@@ -58,7 +58,7 @@ def search_as_json(search: Any) -> dict[str, Any]:
     return {
         "estimated_cost": vars(search.estimated_cost_),
         **over_time,
-        "baseline": {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost},
+        "baseline": _baseline_as_json(evaluation),
         **_limits_as_json(evaluation),
         "thresholds": search.thresholds_,
         "gain": vars(search.gain_),
@@ -73,6 +73,18 @@ def search_as_json(search: Any) -> dict[str, Any]:
         "run_id": search.run_id_,
         "model_uri": search.model_uri_,
     }
+
+
+def _baseline_as_json(evaluation: Evaluation) -> dict[str, Any]:
+    """The cheapest constant decision that keeps the limits, or the cheapest of all if none does."""
+    return {"action": evaluation.permitted_action, "cost": evaluation.permitted_cost}
+
+
+def _share_of_baseline_saved(evaluation: Evaluation) -> float | None:
+    """The share of the baseline's cost that the model saves, or None if that cost is not positive."""
+    if evaluation.permitted_cost > 0:
+        return 1 - evaluation.cost / evaluation.permitted_cost
+    return None
 
 
 def _limits_as_json(evaluation: Evaluation) -> dict[str, Any]:
@@ -92,9 +104,9 @@ def evaluation_as_json(evaluation: Evaluation) -> dict[str, Any]:
         "rows": evaluation.n_rows,
         "cost": evaluation.cost,
         "interval": evaluation.interval,
-        "baseline": {"action": evaluation.baseline_action, "cost": evaluation.baseline_cost},
-        "savings": evaluation.savings,
-        "saving_per_row": vars(evaluation.saving.per_row),
+        "baseline": _baseline_as_json(evaluation),
+        "savings": _share_of_baseline_saved(evaluation),
+        "saving_per_row": vars(evaluation.permitted_saving.per_row),
         "cheapest_constant": {"action": evaluation.cheapest_action, "cost": evaluation.cheapest_saving.other_cost},
         **_limits_as_json(evaluation),
         "money_caught": None if money_caught is None else money_caught.to_dict(),
