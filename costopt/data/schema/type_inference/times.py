@@ -130,9 +130,8 @@ def as_unreadable_dates(column: TrainingColumn) -> EmptyColumn:
     example = column.remarks.quote([dates.unread_date(column.some_text)])
     column.remarks.doubts.append(
         f"The column {column.name!r} looks like dates, such as {example}, but no one format reads them all, so it is "
-        "not used. Write them as 2021-03-05, or state their format. If they are categories, pass "
-        + column.stating("category")
-        + "."
+        "not used. Months' names are read in English only. Write the dates as 2021-03-05, or state their format. If "
+        "they are categories, pass " + column.stating("category") + "."
     )
     return EmptyColumn(column.name, "dates that could not be read", dtype="object")
 
