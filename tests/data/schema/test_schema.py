@@ -344,8 +344,39 @@ def test_a_counter_that_reaches_a_preprocessors_output_is_warned_of():
         quick(n_trials=1, preprocessor=FunctionTransformer()).fit(X.assign(extra=np.arange(600.0)), y)
 
 
-def test_one_leading_zero_among_amounts_is_warned_of():
-    cells = ["0450", *map(str, range(200, 9000, 100))]
+AMOUNTS = [str(amount) for amount in range(200, 9000, 100)]
+ZIP_CODES = [f"{code:05}" for code in range(500, 99_000, 900)]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [AMOUNTS, [f"{amount}.50" for amount in range(1000, 1030)], [f"-{amount}" for amount in range(1000, 1030)]],
+    ids=["shorter", "decimals", "signs"],
+)
+def test_a_leading_zero_among_amounts_is_a_slip(others):
+    cells = ["0450", *others]
+    assert read(cells) == [450, *map(float, others)]
+    assert not fitted(cells).doubts
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ZIP_CODES,
+        [*ZIP_CODES, *(code + "1234" for code in ZIP_CODES)],
+        [*ZIP_CODES, *(code.lstrip("0") for code in ZIP_CODES)],
+        [code + "7" * (position % 5) for position, code in enumerate(ZIP_CODES)],
+        ["042", "003.1", *(f"{code}.9" for code in range(250, 290))],
+        ["007", "1", "2", "3", "4", "5"],
+    ],
+    ids=["zip codes", "some longer", "some stripped", "accounts of five lengths", "diagnoses", "few values"],
+)
+def test_padded_codes_stay_codes(cells):
+    assert fitted(cells * 2).columns[0].note.startswith("codes with leading zeros")
+
+
+def test_a_leading_zero_that_could_be_a_slip_or_a_code_is_warned_of():
+    cells = ["0450", *map(str, range(1000, 9000, 100))]
     assert "leading zero of '0450'" in fitted(cells).doubts["c"][-1]
     assert read(cells, "number")[0] == 450
 

@@ -25,12 +25,35 @@ _CATEGORICAL_DTYPES = ("category", "ordered")
 
 
 def score_padded_codes(column: TrainingColumn) -> Score:
-    """Everything, if any cell has a leading zero, which no amount has."""
-    return Score.all_if(column.has_text_to_parse and bool(matches(column.text, ZERO_PADDED).any()))
+    """Everything, if any cell has a leading zero, unless the other cells show that it is a slip among amounts."""
+    if not column.has_text_to_parse or not matches(column.text, ZERO_PADDED).any():
+        return NOTHING
+    return Score.all_if(not _zeros_are_slips(column))
+
+
+def _zeros_are_slips(column: TrainingColumn) -> bool:
+    """Whether a cell such as 0450 stands among amounts, such as 950 and 1200.50, and not among codes.
+
+    A padded code gives its column a width, so no other code is shorter. Nor do the others have signs or decimals if the
+    padded ones have none. The zeros are slips if the cells that break this far outnumber the padded ones.
+    """
+    if len(column.text) < MANY_VALUES or not score_numbers(column).is_enough:
+        return False
+    numbers = column.text.filter(pa.array(column.is_amount))
+    is_padded = matches(numbers, r"^0\d")
+    lengths = np.asarray(pc.utf8_length(numbers))
+    is_unlike_a_code = lengths < lengths[is_padded].min()
+
+    has_sign_or_mark = matches(numbers, r"\D")
+    if not has_sign_or_mark[is_padded].any():
+        is_unlike_a_code |= has_sign_or_mark
+
+    n_unlike = is_unlike_a_code.sum()
+    return bool(n_unlike > _MOSTLY * (n_unlike + is_padded.sum()))
 
 
 def as_padded_codes(column: TrainingColumn) -> CategoryColumn:
-    """A column of categories, with a warning if the leading zeros may be slips among amounts."""
+    """A column of categories, with a warning if the cells do not show whether they are codes or amounts."""
     text = column.text
     padded_cells = text.filter(pa.array(matches(text, ZERO_PADDED)))
     # Codes have one length or are few, and they have no signs or decimals.
