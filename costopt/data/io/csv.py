@@ -110,7 +110,8 @@ class CsvFile:
     def _first_lines(self) -> list[str]:
         with self._lines_after(self._dialect.skip_rows) as stream:
             lines = list(islice(stream, _SAMPLE_LINES))
-        if any("\0" in line for line in lines):  # UTF-16 looks so when it is read as UTF-8.
+        # In UTF-16 each separator and line break has a zero byte, so read as UTF-8 it has a NUL in every line.
+        if lines and all("\0" in line for line in lines):
             raise self._wrong_encoding()
         return lines
 

@@ -75,6 +75,16 @@ def test_a_wrong_byte_far_down_names_the_encoding():
         read(ROWS.encode() + b"1,x,y\n" * 3000 + b"2,\xf6,y\n")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_names_the_encoding(encoding):
+    with pytest.raises(ValueError, match="--encoding utf-16"):
+        read("a,b\r\n1,x\r\n".encode(encoding))
+
+
+def test_a_nul_in_one_cell_is_no_fault_of_the_encoding():
+    assert read("a,b\n1,x\0\n2,y\n") == ([(2, ["1", "x\0"]), (3, ["2", "y"])], [])
+
+
 def test_columns_aligned_with_spaces():
     assert read('a  b c \n 1 x   y\n22 x "" \n') == ([(2, ["1", "x", "y"]), (3, ["22", "x", ""])], [])
 
