@@ -15,6 +15,7 @@ from costopt._base.numbers import MISSING_WORDS, parse_amounts
 _SEPARATORS = (",", ";", "\t", "|")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?\W*$', re.IGNORECASE)  # Excel's own first line, such as "sep=;".
+_MISSING_MARKS = (*MISSING_WORDS, "?", "-", ".")
 _MOST_CELLS_IN_A_TITLE = 2  # As in "Exported, 3 May".
 _FEWEST_ROWS_BELOW = 5  # Fewer rows cannot show what is usual in a column.
 _LEAST_SHARE_OF_NUMBERS = 0.9  # A column of numbers may have a few marks for a missing value.
@@ -150,10 +151,11 @@ def _is_second_header(cells: list[str], rows_below: list[list[str]]) -> bool:
         is_number_below = is_number[1:]
         if len(is_number_below) and is_number_below.mean() > _LEAST_SHARE_OF_NUMBERS:
             n_numeric_columns += 1
-            if cell.lower() not in (*MISSING_WORDS, "?", "-", "."):
+            if cell.lower() not in _MISSING_MARKS:
                 n_words_above_numbers += 1
     if n_words_above_numbers == 1:
-        return n_numeric_columns <= _MOST_COLUMNS_FOR_ONE_WORD
+        has_nothing_else = sum(cell.lower() not in _MISSING_MARKS for cell in cells) == 1
+        return has_nothing_else or n_numeric_columns <= _MOST_COLUMNS_FOR_ONE_WORD
     return n_words_above_numbers > 1
 
 

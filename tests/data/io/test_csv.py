@@ -85,6 +85,20 @@ def test_a_nul_in_one_cell_is_no_fault_of_the_encoding():
     assert read("a,b\n1,x\0\n2,y\n") == ([(2, ["1", "x\0"]), (3, ["2", "y"])], [])
 
 
+WIDE_HEADER = "a,b,c,d,e,name\n"
+WIDE_ROWS = "1,2,3,4,5,Ann\n" * 9
+
+
+def test_a_row_with_one_unit_and_nothing_else_is_no_data():
+    with pytest.raises(ValueError, match="Line 2 of data.csv is a row of units"):
+        read(WIDE_HEADER + "$,-,-,,,\n" + WIDE_ROWS)
+
+
+def test_a_row_with_one_slip_and_a_name_is_data():
+    rows, _ = read(WIDE_HEADER + "tbd,,,,,Bob\n" + WIDE_ROWS)
+    assert rows[0] == (2, ["tbd", "", "", "", "", "Bob"])
+
+
 def test_columns_aligned_with_spaces():
     assert read('a  b c \n 1 x   y\n22 x "" \n') == ([(2, ["1", "x", "y"]), (3, ["22", "x", ""])], [])
 
