@@ -13,7 +13,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 NUMBER = Real | Decimal
-EXACT_INTEGERS = 2**53  # A float holds every whole number below this exactly.
+EXACT_IN_FLOAT64 = 2**53  # A float holds every whole number below this exactly.
 
 
 class ArrayRecord:
@@ -54,7 +54,7 @@ def _unmasked(values: Any) -> Any:
     kind = values.dtype.kind
     if kind == "f":
         return values.filled(np.nan)
-    is_exact_as_float = kind == "b" or (kind in "iu" and np.abs(values.data).max() < EXACT_INTEGERS)
+    is_exact_as_float = kind == "b" or (kind in "iu" and np.abs(values.data).max() < EXACT_IN_FLOAT64)
     dtype = float if is_exact_as_float else object
     return values.astype(dtype).filled(np.nan)
 
@@ -71,6 +71,7 @@ def rows_by_code(codes: Ints, n_codes: int) -> list[Ints]:
 
 
 def mean(values: NDArray[Any], weights: Floats | None) -> float:
+    """The weighted mean, or without weights the plain one."""
     return float(np.average(values, weights=weights))
 
 
@@ -119,6 +120,7 @@ def softmax(margins: Floats) -> Floats:
 
 def seed_from(random_state: Any) -> int:
     """One whole number for a `random_state` of any kind. None gives a new one each time."""
+    # A new seed is below 2**31, so that it fits a signed 32-bit integer. NumPy takes a user's up to 2**32.
     if random_state is None:
         return secrets.randbelow(2**31)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):

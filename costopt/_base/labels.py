@@ -41,7 +41,10 @@ def listed(values: Iterable[Any], most: int = 10) -> str:
 
 
 def did_you_mean(name: Any, known: Iterable[Any], least_likeness: float = 0.6) -> str:
-    """A sentence that names the nearest of `known`, whatever its case, or nothing if none is alike."""
+    """A sentence that names the nearest of `known`, whatever its case, or nothing if none is alike.
+
+    Likeness is difflib's ratio, from 0 to 1, and 0.6 is that library's default.
+    """
     by_lower_case = {str(candidate).lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, 1, least_likeness)
     if not nearest:
@@ -97,7 +100,10 @@ def factorize_labels(y: Any, name: str = "y", n_rows: int | None = None) -> tupl
 
 
 def positions(labels: Sequence[Label], known: Sequence[Label], name: str, kind: str = "classes") -> Ints:
-    """Where each label stands in `known`, matched by value."""
+    """Where each label stands in `known`, matched by value.
+
+    A label that is not known is refused. That error calls the labels `name`, and the known ones `kind`.
+    """
     position_by_label = {label: position for position, label in enumerate(known)}
     unknown_labels = [label for label in labels if label not in position_by_label]
     if unknown_labels:

@@ -25,13 +25,15 @@ _SAME_CURRENCY |= dict.fromkeys(("JPY", "CNY", "￥", "円", "元"), "¥") | dic
 SHEET_ERROR = r"^(#[\pL0/_¡¿. ]+[!?]|#N[/.]?[A-Z]|#+|Err:\d+)$"  # As a spreadsheet shows one, in any language.
 _VALUE_OF_WORD = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
 _GAPS = " \u00a0\u2009\u202f"  # A space, and its narrow and non-breaking forms.
-_HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # The point in "kr. 5" is none.
-# Where these currencies are at home, a comma stands between thousands. Brazil's R$ is not among them.
-_AS_IN_DOLLARS = r"(^|[^R])([$£¥￥₹₩]|USD|GBP|JPY|INR)[^\d]*\d+,"
+_HAS_MARK = r"\d[.,]|(^|[^a-z])[.,]\d"  # A point or a comma in a number. The point in "kr.5" belongs to the word.
+# An amount such as $1,850. Where these currencies are at home, a comma stands between thousands.
+# Brazil's R$ is not among them.
+_COMMA_AFTER_DOLLARS = r"(^|[^R])([$£¥￥₹₩]|USD|GBP|JPY|INR)[^\d]*\d+,"
 # A number such as 1.850, with a decimal point and no currency.
 _BARE_POINT = r"^[-+−(]?\d+\.\d+([eE][-+]?\d+)?(\D?%)?\)?$"
-_SPEAKS_AGAINST = {",": ",", ";": "."}  # A file's separator, and the decimal mark that seldom goes with it.
-_TELLING_CELLS = 20  # Several of each kind, so that one slip does not weigh as much as all the sound cells.
+_UNUSUAL_DECIMAL = {",": ",", ";": "."}  # By a file's separator, the decimal mark that seldom goes with it.
+_TELLING_CELLS = 20  # So many of each kind are kept, so that one slip does not weigh as much as all the sound cells.
+N_PROBES = 20  # A test is tried on so many cells first. A column that fails it nearly always does so among them.
 PASS_NUMBERS = Advice("Convert it to numbers", "Pass --decimal ',' or --decimal '.'")
 
 
@@ -65,7 +67,7 @@ class NumberFormat:
         separator = saved.separator if self.separator is None else self.separator
         as_saved = replace(saved, separator=separator, unclear=None)
 
-        marked_cells = _only(text, matches(text, _HAS_MARK))
+        marked_cells = _cells_where(text, matches(text, _HAS_MARK))
         fits_point = matches(marked_cells, _amount_pattern(".", saved.thousands))
         fits_comma = matches(marked_cells, _amount_pattern(",", saved.thousands))
         if (fits_point != fits_comma).any():
@@ -73,14 +75,14 @@ class NumberFormat:
             decimal = "," if fits_comma.sum() > fits_point.sum() else "."
             return replace(as_saved, decimal=decimal)
 
-        ambiguous_cells = _only(marked_cells, fits_point)
+        ambiguous_cells = _cells_where(marked_cells, fits_point)
         if not len(ambiguous_cells) or saved._is_sure_under(separator):
             return as_saved
 
         has_ordinary_reading = _reads_with_a_point(ambiguous_cells, separator, saved.decimal)
         if has_ordinary_reading.all():
             return replace(as_saved, decimal=".")
-        example = pc.min(_only(ambiguous_cells, ~has_ordinary_reading)).as_py()
+        example = pc.min(_cells_where(ambiguous_cells, ~has_ordinary_reading)).as_py()
         return replace(as_saved, decimal=saved._decimal_or_point, unclear=example)
 
     def _is_sure_under(self, separator: str | None) -> bool:
@@ -89,7 +91,7 @@ class NumberFormat:
             return False
         if separator is None or separator == self.separator:
             return True
-        return _SPEAKS_AGAINST.get(separator) != self.decimal
+        return _UNUSUAL_DECIMAL.get(separator) != self.decimal
 
     @property
     def _decimal_or_point(self) -> str:
@@ -122,7 +124,7 @@ UNKNOWN = NumberFormat()
 
 def _reads_with_a_point(cells: Any, separator: str | None, saved_decimal: str | None) -> Mask:
     """Which of these cells, that either mark would fit, ordinarily have the point as their decimal mark."""
-    is_ordinary = matches(cells, _AS_IN_DOLLARS)
+    is_ordinary = matches(cells, _COMMA_AFTER_DOLLARS)
     if separator in (None, ","):
         is_ordinary = is_ordinary | matches(cells, _BARE_POINT)
     if separator == "," and saved_decimal != ",":
@@ -131,7 +133,7 @@ def _reads_with_a_point(cells: Any, separator: str | None, saved_decimal: str | 
     return is_ordinary
 
 
-def _only(text: Any, is_kept: Mask) -> Any:
+def _cells_where(text: Any, is_kept: Mask) -> Any:
     return text.filter(pa.array(is_kept))
 
 
@@ -208,7 +210,7 @@ def plain_floats(text: Any) -> Floats | None:
     """The cells as floats, or None unless every cell is a number as Python writes it."""
     with suppress(pa.ArrowInvalid):
         # Arrow is slow to fail on a long column, so a few cells are tried first.
-        text[:20].cast(pa.float64())
+        text[:N_PROBES].cast(pa.float64())
         return np.asarray(text.cast(pa.float64()))
     return None
 
@@ -221,9 +223,9 @@ def parse_amounts(text: Any, decimal: str = ".", thousands: str | None = None) -
 
     is_amount = matches(text, _amount_pattern(decimal, thousands))
     values = np.full(len(text), np.nan)
-    values[is_amount] = _values_of_amounts(_only(text, is_amount), decimal)
+    values[is_amount] = _values_of_amounts(_cells_where(text, is_amount), decimal)
     values[matches(text, "%")] /= 100
-    values[~is_amount] = _values_of_words(_only(text, ~is_amount))
+    values[~is_amount] = _values_of_words(_cells_where(text, ~is_amount))
     return values
 
 
@@ -251,20 +253,24 @@ def _values_of_words(cells: Any) -> Floats:
 
 
 def units_in(text: Any) -> list[str]:
-    """The currencies, and the percent sign, that these cells have."""
+    """The currencies, and the percent sign, that these cells have. "$5", "7 USD" and "2%" give ["$", "%"]."""
     unit_by_cell = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit")
     spellings = [unit.rstrip(".") for unit in unit_by_cell.unique().to_pylist()]
     return sorted({_SAME_CURRENCY.get(spelling, spelling) for spelling in spellings})
 
 
 def telling_cells(column: pd.Series) -> pd.Series:
-    """A few cells that settle the format as all of them would, for a table that is read in parts."""
+    """Pick a few cells from which `NumberFormat.settled` finds the same decimal mark as from all of them.
+
+    Cells with a mark are sorted into kinds, such as those that only a decimal comma fits, and a few of each are kept.
+    A table that is read in parts can so be settled as a whole.
+    """
     if not may_be_text(column):
         return column.iloc[:0]
     text = written_cells(column)
     marked_rows = np.flatnonzero(matches(text, _HAS_MARK))
     marked_cells = text.take(marked_rows)
-    patterns = (_amount_pattern(".", None), _amount_pattern(",", None), _AS_IN_DOLLARS, _BARE_POINT, ",", "%")
+    patterns = (_amount_pattern(".", None), _amount_pattern(",", None), _COMMA_AFTER_DOLLARS, _BARE_POINT, ",", "%")
     # A cell's kind has one bit for each pattern that it matches.
     kinds = sum(matches(marked_cells, pattern) << bit for bit, pattern in enumerate(patterns))
     telling_rows = pd.Series(marked_rows).groupby(kinds).head(_TELLING_CELLS)

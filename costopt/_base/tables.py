@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from costopt._base.arrays import EXACT_INTEGERS, as_array
+from costopt._base.arrays import EXACT_IN_FLOAT64, as_array
 from costopt._base.labels import listed
 
 Table: TypeAlias = Any  # A DataFrame or a CSR matrix.
@@ -50,7 +50,7 @@ def _restore_long_integers(frame: pd.DataFrame, source: Any) -> None:
     Whole numbers beside a null become floats in pandas, and that rounds long ones.
     """
     for name, column in frame.items():
-        if column.dtype == float and column.hasnans and (column.abs() >= EXACT_INTEGERS).any():
+        if column.dtype == float and column.hasnans and (column.abs() >= EXACT_IN_FLOAT64).any():
             if isinstance(source, pa.Table):
                 frame[name] = pd.array(source[name].to_pylist())
             else:
@@ -114,7 +114,7 @@ def records_frame(rows: Sequence[Mapping[Any, Any]], needed: Collection[str]) ->
     frame = pd.DataFrame(cells_by_name, range(len(rows)))
     for name, column in frame.items():
         # Beside a gap, whole numbers have become floats, which rounds long ones.
-        if column.dtype == float and (column.abs() >= EXACT_INTEGERS).any():
+        if column.dtype == float and (column.abs() >= EXACT_IN_FLOAT64).any():
             frame[name] = pd.array(cells_by_name[name])
     return frame
 
@@ -163,6 +163,7 @@ def row_values(table: Table, given: Any, role: str) -> Any:
 
 
 def take_rows(table: Table, rows: Any) -> Table:
+    """The rows at these positions."""
     if isinstance(table, pd.DataFrame):
         return table.iloc[rows]
     return table[rows]
@@ -227,7 +228,10 @@ def _index_fault(X: Any, values: Any) -> str | None:
 
 
 def respelt_names(present: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
-    """Map a present name to the wanted, absent name that it matches but for letter case, where just one does."""
+    """The renaming that gives columns the letter case in which they are wanted, such as {"INCOME": "income"}.
+
+    A name that is present stays, and so do two names that would both become the same one.
+    """
     wanted_names = set(wanted)
     renaming = {}
     for absent_name in wanted_names.difference(present):

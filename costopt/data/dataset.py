@@ -51,7 +51,7 @@ class Dataset:
     n_given: int
     timeline: Timeline | None = None
     context: Context = NO_CONTEXT
-    outcomes: Ints | None = None  # As in `Units`. `validation/units.py` finds them, and joins the groups by them.
+    outcomes: Ints | None = None  # Rows that record the same event, such as copies, have the same number here.
 
     @classmethod
     def checked(
@@ -203,14 +203,13 @@ def _cost_column_types(table: Table, matrix: CostMatrix, stated: Stated) -> tupl
 
 
 class Origin(NamedTuple):
-    """The column that weights or groups came from: the name of their Series, or "" if it has none of its own.
+    """The name of the column that weights or groups came from, or "" if they came from none.
 
-    pandas keeps a column's name on values that are worked out from it, such as 1 / X.p. So the name `is_sure` to be
-    that of a column with these values only if X has that column.
+    A Series' name is no proof, since pandas keeps it on values that are worked out from a column, such as 1 / X.p.
     """
 
     name: str
-    is_sure: bool
+    is_sure: bool  # Whether X has a column of that name with these values. If X lacks it, the name may still be right.
 
     @classmethod
     def of(cls, values: Any, table: Table, target: str | None) -> "Origin":

@@ -17,8 +17,9 @@ EVERY = Advice("every", "--every")
 _START = Advice("start", "--start")
 _BACKTEST_PERIODS = 6  # The default that `backtest` documents.
 _MOST_BY_DEFAULT = 13  # A year of months fits, even if it begins in the middle of one.
-_ROWS_IN_A_PERIOD = 300  # By default there are no more periods than would hold this many rows each.
-_DAYS_IN = {"D": 1, "W": 7, "M": 31, "Q": 92}
+# By default a period holds about so many rows or more. A share of those has a standard error of at most 3 points.
+_ROWS_IN_A_PERIOD = 300
+_DAYS_IN = {"D": 1, "W": 7, "M": 31, "Q": 92}  # These are the longest day, week, month and quarter.
 _MOST_PERIODS = 100_000  # Only a slip in the unit gives more.
 _LONGEST_BREAK = pd.Timedelta(days=4)  # A month's last business day may lie some days before its end.
 
@@ -35,7 +36,7 @@ def period_starts(timeline: Timeline, every: Any, start: Any) -> Floats:
             "outcome before it, and rows to decide from it on."
         )
 
-    if every is None:
+    if every is None:  # The rows from the start on are then cut into periods of equal size.
         n_before = len(times) / 2 if start is None else np.searchsorted(times, first)
         positions = n_before + (len(times) - n_before) * np.arange(1, _BACKTEST_PERIODS) / _BACKTEST_PERIODS
         later_starts = times[positions.astype(int)]

@@ -16,6 +16,7 @@ from costopt._base.tables import Table, take_rows
 from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantity, RawColumn, TextColumn, trimmed_level
 from costopt.data.schema.schema import Schema
 
+# A table has copies if this share of its distinct rows repeats, or the next share of one class's.
 _LEAST_SHARE = 0.05  # Fewer copies lower the cost by less than its interval could show.
 _LEAST_SHARE_OF_CLASS = 0.3  # Over-sampling copies more of a class than this. Small classes of real tables reach 0.2.
 _FEWEST_REPEATED = 8  # A few rows, such as those with every cell empty, repeat in most tables.
@@ -24,9 +25,9 @@ _TIMES_CHANCE = 3  # Columns depend on each other, so rows are equal more often 
 _MOST_ROWS_TRIED = 20_000
 _MOST_BANDS = 32
 _MOST_ODDS = 4.0  # Without it, one pair that differs in a nearly constant column would excuse any number of copies.
-_MOST_KEPT = 32_768  # 128 kB. Of a million training rows, any hundred still have three that are known.
+_MOST_KEPT = 32_768  # At 4 bytes each, that is 128 kB. Of a million training rows, it is still three in a hundred.
 _LEAST_OLD = 0.01  # Fewer old rows lower a cost by less than a hundredth.
-_STANDARD_ERRORS = 4  # Matches must be this far beyond what chance explains.
+_STANDARD_ERRORS = 4  # Chance puts a normal count so far above its mean about once in 30,000 times.
 _SPARSE_BANDS = 32  # A sparse matrix may have a million columns, so they are hashed in this many bands.
 
 Hashes: TypeAlias = NDArray[np.uint64]
@@ -34,12 +35,15 @@ Hashes: TypeAlias = NDArray[np.uint64]
 
 @dataclass(frozen=True, eq=False)
 class HashedRows:
-    """The hashes and classes of a table's `n_rows` rows, or of a sample that has all of a row's copies or none."""
+    """The hash and the class of each of a table's `n_rows` rows.
+
+    For a large table they may be those of a sample, which has either all of a row's copies or none.
+    """
 
     hashes: Hashes
     y: Ints
     n_rows: int
-    chance_among: Callable[[int], float]  # `chance_of_twin`, which is slow and seldom needed.
+    chance_among: Callable[[int], float]  # It calls `chance_of_twin`, which is slow and so is put off until needed.
 
     @classmethod
     def of(cls, schema: Schema, table: Table, y: Ints) -> "HashedRows":
@@ -77,7 +81,7 @@ def chance_of_twin(schema: Schema, features: Table, y: Ints, n_rows: int) -> flo
 
     Where rows are equal by chance, many more are equal but for a few columns. Copies have no such near misses. So each
     block of columns is left out in turn, and the pairs that then become equal are multiplied by the odds that two rows
-    agree in that block. The label counts as a column.
+    agree in that block. The block that predicts the most equal pairs gives the answer. The label counts as a column.
     """
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS_TRIED])
     bands = _bands_and_label(schema, take_rows(features, rows), y[rows])
@@ -147,11 +151,12 @@ class TrainingHashes:
             share_kept = counts.sum() / rows.n_rows
             by_chance = share_kept * rows.chance
         else:
-            # A row that came twice will come again, so only the others are kept. Good and Turing give their chance.
+            # A row that came twice will come again, so only the others are kept. By Good and Turing's estimate, a new
+            # row equals one that came once as often as a training row is one of a pair.
             kept_hashes = hashes[counts == 1]
             share_kept = len(kept_hashes) / rows.n_rows
             by_chance = 2 * np.count_nonzero(counts == 2) / rows.n_rows
-        if share_kept <= 2 * by_chance:
+        if share_kept <= 2 * by_chance:  # A match must be over twice as likely for an old row as for a new one.
             return None
         return cls(np.sort(kept_hashes.astype(np.uint32)), rows.n_rows, float(share_kept), float(by_chance))
 
@@ -166,11 +171,12 @@ class TrainingHashes:
             if isinstance(column_type, Quantity) and column_type.knots:
                 values = column_type.floats(features.iloc[:, position])
                 within_range = values.clip(float(column_type.knots[0]), float(column_type.knots[-1]))
+                # The tolerance allows for the last digits that text loses.
                 is_match &= np.isclose(values, within_range, rtol=1e-12, atol=0, equal_nan=True)
         return is_match
 
     def caution(self, n_matches: int, n_given: int, model: str = "the model") -> list[str]:
-        """One sentence if `n_matches` among `n_given` rows show that enough were trained on, and otherwise none."""
+        """A warning's text if `n_matches` among `n_given` rows are too many for new rows, and otherwise none."""
         # The chance is never 0, even if no training row came twice. Digests may also collide.
         chance = self.by_chance + 1 / self.n_rows + len(self.digests) / 2**32
         # That chance was itself counted from the training rows, which adds to the error.

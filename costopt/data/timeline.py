@@ -25,7 +25,7 @@ LABEL_DELAY = Advice("label_delay", "--label-delay")
 _SPAN = (0.01, 0.99)
 # pandas reads 3m and P3M as minutes, 3MS as milliseconds, and 1,5D as 15 days.
 _MISREAD = re.compile(r"\d,\d|^P[^T]*[MY]|^[^Ph]*\d\s*([mM]|MS)(?![a-zA-Z])")
-_MOST_HALVINGS = 40  # An old row keeps a little weight, since a weight of 0 would drop it.
+_MOST_HALVINGS = 40  # An old row keeps a weight of 2**-40, or about 1e-12, since a weight of 0 would drop it.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ class TimeColumn:
         return cls(column_type)
 
     def stating(self, stated: Stated) -> Stated:
-        """The stated types with this column's added, so that as a feature it is read alike and is no identifier."""
+        """Add this column's type to the stated ones.
+
+        As a feature it is then read as it is here, and is not taken for an identifier.
+        """
         kind = self.type.format if isinstance(self.type, DateColumn) else "number"
         if self.name in stated.kinds or self.type.marks or kind == ISO:
             return stated

@@ -27,7 +27,7 @@ class Units:
         return Units(take(self.groups, rows), take(self.outcomes, rows))
 
     def per_cell(self, membership: Any) -> Ints:
-        """Count the units in each cell, which is a set of rows such as those that have one word.
+        """Count the units in each set of rows, such as the customers who used each word. Such a set is a cell.
 
         `membership` is a sparse matrix of rows by cells. Groups and outcomes are both counted, and the smaller count is
         given.

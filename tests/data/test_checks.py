@@ -57,14 +57,25 @@ def copies(X, y, rows):
     return hashed(X.iloc[rows], y.iloc[rows]).has_copies
 
 
-def test_copies_from_a_join_or_from_over_sampling_are_found():
-    X, y = loans()
-    assert copies(X, y, np.r_[:600, :600, :600]) and copies(X, y, np.r_[:600, :60])
+@pytest.mark.parametrize("rows", [np.r_[:600, :600, :600], np.r_[:600, :60]], ids=["all", "a tenth"])
+def test_copies_from_a_join_are_found(rows):
+    assert copies(*loans(), rows)
+
+
+def test_copies_from_over_sampling_a_small_class_are_found():
+    X, _ = loans()
     assert copies(X, pd.Series(np.arange(600) < 15), np.r_[:600, :15, :15])
-    assert not copies(X, y, np.r_[:600, :12]) and not copies(X, y, np.r_[:600, [0] * 200])
-    assert hashed(
-        sparse.random(200, 500, 0.05, "csr", random_state=0)[np.r_[:200, :50]], y[np.r_[:200, :50]]
-    ).has_copies
+
+
+@pytest.mark.parametrize("rows", [np.r_[:600, :12], np.r_[:600, [0] * 200]], ids=["a few twice", "one often"])
+def test_a_few_repeated_rows_are_no_copies(rows):
+    assert not copies(*loans(), rows)
+
+
+def test_copies_in_a_sparse_matrix_are_found():
+    _, y = loans()
+    rows = np.r_[:200, :50]
+    assert hashed(sparse.random(200, 500, 0.05, "csr", random_state=0)[rows], y[rows]).has_copies
 
 
 @pytest.mark.parametrize("n_columns", [2, 6, 9, 12])
@@ -87,19 +98,64 @@ def test_a_study_notes_its_copies_and_knows_their_rows_again():
     assert not said(small().fit, X.iloc[twice], y.iloc[twice], groups=twice)
 
 
-def test_a_model_counts_its_training_rows_however_it_was_changed_or_stored(search):
-    X, y = (pd.concat([old[:40], new]) for old, new in zip(loans(), loans(360, seed=1), strict=True))
+FORTY_OLD = "40 of these 400 rows are among those that the model"
+
+
+def partly_old_rows():
+    """Forty of the training rows, and then 360 new ones."""
+    return [pd.concat([old[:40], new]) for old, new in zip(loans(), loans(360, seed=1), strict=True)]
+
+
+@pytest.fixture(scope="module")
+def changed_path(search, tmp_path_factory):
+    """The file of a model that was changed in every way since its training."""
+    path = tmp_path_factory.mktemp("changed") / "model"
     changed = search.best_estimator_.with_costs(COSTS).with_thresholds({"bad": 0.3}).with_base_rates({"bad": 0.2})
-    changed.recalibrate(*loans(seed=2)).save("model")
-    model, words = costopt.load("model"), "40 of these 400 rows are among those that the model"
-    assert said(model.recalibrate, X, y).startswith(words) and said(costopt.evaluate, model, X, y).startswith(words)
-    assert f"{words} 'new' was" in said(costopt.compare, {"today": ["good"] * 400, "new": model}, X, y)
-    assert words in said(model.report, "report.html", X, y) and words in Path("report.html").read_text("utf-8")
-    assert not said(costopt.evaluate, model, X, y, np.arange(400) >= 40) and not said(model.score, X, y)
-    assert len(zipfile.ZipFile("model").read("training-rows.bin")) == 4 * 600
+    changed.recalibrate(*loans(seed=2)).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def changed(changed_path):
+    return costopt.load(changed_path)
+
+
+def test_recalibrating_counts_the_training_rows(changed):
+    assert said(changed.recalibrate, *partly_old_rows()).startswith(FORTY_OLD)
+
+
+def test_evaluating_counts_the_training_rows(changed):
+    assert said(costopt.evaluate, changed, *partly_old_rows()).startswith(FORTY_OLD)
+
+
+def test_comparing_names_the_model_that_was_trained_on_the_rows(changed):
+    entries = {"today": ["good"] * 400, "new": changed}
+    assert f"{FORTY_OLD} 'new' was" in said(costopt.compare, entries, *partly_old_rows())
+
+
+def test_a_report_counts_the_training_rows(changed):
+    assert FORTY_OLD in said(changed.report, "report.html", *partly_old_rows())
+    assert FORTY_OLD in Path("report.html").read_text("utf-8")
+
+
+def test_training_rows_without_weight_do_not_count(changed):
+    assert not said(costopt.evaluate, changed, *partly_old_rows(), np.arange(400) >= 40)
+
+
+def test_scoring_does_not_warn_of_training_rows(changed):
+    assert not said(changed.score, *partly_old_rows())
+
+
+def test_a_model_stores_four_bytes_for_each_training_row(changed_path):
+    assert len(zipfile.ZipFile(changed_path).read("training-rows.bin")) == 4 * 600
+
+
+def test_the_command_line_warns_once_of_training_rows(changed_path):
+    X, y = partly_old_rows()
     X.assign(outcome=y).iloc[:, ::-1].to_csv("rows.csv", index=False)
-    done = run("evaluate", "model", "rows.csv", "--json", "--report", "report.html")
-    assert done.stderr.count(words) == 1 and words in json.loads(done.stdout)["cautions"][0]
+    done = run("evaluate", changed_path, "rows.csv", "--json", "--report", "report.html")
+    assert done.stderr.count(FORTY_OLD) == 1
+    assert FORTY_OLD in json.loads(done.stdout)["cautions"][0]
 
 
 @pytest.mark.parametrize("for_preprocessor", [False, True])

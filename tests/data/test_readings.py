@@ -2,7 +2,9 @@
 
 import io
 import zipfile
+from contextlib import chdir
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -70,18 +72,27 @@ def test_an_index_must_be_xs_own_or_plain():
     tiny().fit(shuffled[:200].reset_index(drop=True), some)
 
 
-@pytest.mark.parametrize(
-    ("trained", "given", "is_read"),
-    [("{}", "{}%", False), ("${}", "¥{}", False), ("${}", "€{}", False), ("${}", "{} USD", True), ("{}", "${}", True)],
-)
-def test_a_number_keeps_its_unit(trained, given, is_read):
-    model = tiny(CostMatrix.binary("bad", fn="amount", fp=2)).fit(X.assign(amount=X.amount.map(trained.format)), y)
-    rows = X.assign(amount=X.amount.map(given.format))
-    if is_read:
-        assert (model.predict(rows) == model.predict(X)).all()
-    for wrong in () if is_read else (rows, rows.iloc[0].to_dict()):
+def with_amounts(form):
+    return X.assign(amount=X.amount.map(form.format))
+
+
+@cache
+def trained_on_amounts(form):
+    return tiny(CostMatrix.binary("bad", fn="amount", fp=2)).fit(with_amounts(form), y)
+
+
+@pytest.mark.parametrize(("trained", "given"), [("${}", "{} USD"), ("{}", "${}")])
+def test_a_number_that_may_be_in_trainings_unit_is_read(trained, given):
+    model = trained_on_amounts(trained)
+    assert (model.predict(with_amounts(given)) == model.predict(X)).all()
+
+
+@pytest.mark.parametrize(("trained", "given"), [("{}", "{}%"), ("${}", "¥{}"), ("${}", "€{}")])
+def test_a_number_in_another_unit_is_refused(trained, given):
+    table = with_amounts(given)
+    for rows in (table, table.iloc[0].to_dict()):
         with pytest.raises(ValueError, match="'amount' held"):
-            model.predict(wrong)
+            trained_on_amounts(trained).predict(rows)
 
 
 def test_a_guessed_mark_refuses_numbers_a_thousand_times_as_large():
@@ -121,6 +132,19 @@ def decisions(*arguments):
     return pd.read_csv(io.StringIO(done.stdout))
 
 
+CLEAN = X.assign(day=DAYS.dt.strftime("%d/%m/%Y"), outcome=y)
+
+
+@pytest.fixture(scope="module")
+def clean_study(tmp_path_factory):
+    """The path of the model of the clean file, and its decisions on that file."""
+    folder = tmp_path_factory.mktemp("clean")
+    with chdir(folder):
+        CLEAN.to_csv("clean.csv", index=False)
+        assert run("tune", "clean.csv", *TUNE).exit_code == 0
+        return folder / "m", decisions("m", "clean.csv")
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -131,12 +155,11 @@ def decisions(*arguments):
         lambda table: table.assign(day=DAYS.dt.strftime("%m/%d/%Y")).to_csv(index=False),
     ],
 )
-def test_files_as_people_save_them(saved):
-    table = X.assign(day=DAYS.dt.strftime("%d/%m/%Y"), outcome=y)
-    table.to_csv("clean.csv", index=False)
-    Path("saved.csv").write_text(saved(table))
-    assert run("tune", "saved.csv", *TUNE).exit_code == 0 and run("tune", "clean.csv", *TUNE).exit_code == 0
-    pd.testing.assert_frame_equal(decisions("m", "saved.csv"), decisions("m", "clean.csv"))
+def test_files_as_people_save_them(saved, clean_study):
+    model_path, clean_decisions = clean_study
+    Path("saved.csv").write_text(saved(CLEAN))
+    assert run("tune", "saved.csv", *TUNE).exit_code == 0
+    pd.testing.assert_frame_equal(decisions(model_path, "saved.csv"), clean_decisions)
 
 
 def test_the_model_remembers_its_marks_for_missing():

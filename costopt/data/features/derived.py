@@ -19,7 +19,7 @@ from costopt._base.words import CAPITALS, LOWER, SPELLINGS
 Cells: TypeAlias = Mapping[int, Any]
 OPERATORS = ("/", "-", "*")
 _LARGEST = 1e37  # It is within float32's range, which ends near 3e38.
-# These stand for a missing and for an unknown code, since no code has such a value.
+# These stand for a missing and for an unknown code. Codes are whole numbers, so any two fractions would do.
 _GAP = -0.37
 _UNKNOWN = -0.73
 _TELLING_SHARE = 0.25  # A word that pushes less than this share of the strongest word is not worth naming.

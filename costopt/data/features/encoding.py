@@ -61,10 +61,10 @@ class Encoder:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The matrix's columns: one for each of the table's, then the parts of its dates, and then the derived ones."""
-        own_names = [column.name for column in self.columns]
-        own_names += [name for column in self.columns for name in column.outputs[1:]]
-        derived_names = [name for step in self.steps for name in step.names(own_names)]
-        return *own_names, *derived_names
+        base_names = [column.name for column in self.columns]
+        base_names += [name for column in self.columns for name in column.outputs[1:]]
+        derived_names = [name for step in self.steps for name in step.names(base_names)]
+        return *base_names, *derived_names
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
@@ -162,7 +162,7 @@ class Encoder:
 
     @cached_property
     def _plain_fills(self) -> Floats | None:
-        """If every column is numbers that need no more than their gaps filled: each one's fill, or NaN."""
+        """The value that fills each column's gaps, or NaN. It is None if any column needs more than such a fill."""
         fills = []
         for column in self.columns:
             if not isinstance(column, NumberColumn) or column.knots or column.origin or not column.is_plain:

@@ -17,7 +17,7 @@ from costopt.data.schema.column_types import NotPlain, NumberColumn
 from costopt.data.schema.schema import Schema
 
 Row: TypeAlias = Mapping[str, Any]  # Its cells, by the name of their column.
-_MOST_ROWS = 100  # By here, whole columns are about as quick.
+_MOST_ROWS = 100  # With so many rows, it is about as quick to read whole columns.
 
 
 class FewRows:

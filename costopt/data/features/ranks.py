@@ -1,4 +1,7 @@
-"""Ranks among a column's `knots`, which some saved models give their trees in place of its numbers."""
+"""Ranks, which models of older releases give their trees in place of a column's numbers.
+
+A column's `knots` are some of its training values, in order. With the knots 10, 20 and 40, the value 20 has the rank 2.
+"""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,7 +12,6 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats
 
-EXACT_IN_FLOAT64 = 2**53  # Above this, whole numbers begin to merge.
 # Text and spreadsheets keep about 15 digits, so fractions that are closer than this are one value.
 _ROUNDING = 1e-14
 _BELOW_ALL_KNOTS = 0.5  # Any rank under 1, which is that of the first knot, would do. Saved models expect this one.

@@ -52,7 +52,7 @@ def whole_frame(
 
     if not lines:
         return pd.DataFrame(columns=list(positions))
-    if must_read_again:
+    if must_read_again:  # This time all the columns of text are known from the start.
         pieces.clear()
         return whole_frame(file, positions, text_names, source)
 
@@ -60,7 +60,8 @@ def whole_frame(
     for name, position in positions.items():
         join = _joined_text if name in text_names else np.concatenate
         column = join(pieces.pop(name))  # Each column's pieces are freed before the next is joined.
-        if file.names[position] or not pd.isna(column).all():  # A separator at the end of each line opens no column.
+        # A separator at the end of each line gives a column without a name or a cell, which is left out.
+        if file.names[position] or not pd.isna(column).all():
             columns[name] = column
     return pd.DataFrame(columns, index=np.concatenate(lines), copy=False)
 

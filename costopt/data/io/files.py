@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from costopt._base.labels import listed
 from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
-from costopt.data.io.csv import CsvFile, Dialect
+from costopt.data.io.csv import SAMPLE_LINES, CsvFile, Dialect
 from costopt.data.io.csv_frames import text_chunks, whole_frame
 from costopt.data.io.parquet import PARQUET, ParquetFile
 from costopt.data.io.unpacking import unpacked
@@ -22,9 +22,9 @@ from costopt.data.io.unpacking import unpacked
 if TYPE_CHECKING:
     from costopt.data.io.workbook import Gap
 
+Teller = Callable[[pd.Series], pd.Series]  # It picks, from some rows of a column, the cells that show its format.
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".xlsb")
-_FIRST_ROWS = 200  # As many as the lines that are read to find a file's header.
 
 
 class TableFile:
@@ -63,7 +63,7 @@ class TableFile:
             return []
         first_gaps: dict[str, Gap] = {}
         for gap in self._gaps:
-            is_in_the_data = gap.row > self._file.skipped and gap.column <= len(self.names)
+            is_in_the_data = gap.row > self._file.n_lines_above_data and gap.column <= len(self.names)
             if is_in_the_data:
                 first_gaps.setdefault(self.names[gap.column - 1], gap)
         return [
@@ -113,46 +113,45 @@ class TableFile:
                 yield chunk
         self._require_rows(n_rows)
 
-    def telling_cells(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> dict[str, pd.Series]:
-        """From the whole file, the few cells that settle each column's format. Reading ends once all are settled.
+    def telling_cells(self, tellers: Mapping[str, Teller]) -> dict[str, pd.Series]:
+        """Search the file for the few cells that show each column's format, such as 0,5 or 25/12/2018.
 
-        `tellers` has, by column, the function that picks such cells from some rows.
+        `tellers` has, by column, the function that picks such cells from some rows. The search ends once every
+        column is settled.
         """
         cells = {name: pd.Series([], dtype=object) for name in tellers}
         number_names = {name for name, teller in tellers.items() if teller is telling_cells}
-        open_names = set(tellers)
+        unsettled_names = set(tellers)
         if self.source.decimal:
-            open_names -= number_names
-        if not open_names:
+            unsettled_names -= number_names
+        if not unsettled_names:
             return cells
 
-        with warnings.catch_warnings(action="ignore"):  # The reading that follows gives them.
+        with warnings.catch_warnings(action="ignore"):  # The file is read again for its rows, and warns then.
             for number, chunk in enumerate(_first_rows_apart(self.chunks(tellers))):
-                for name in list(open_names):
-                    pick = tellers[name]
-                    new_cells = pick(chunk[name])
-                    if cells[name].empty:
-                        cells[name] = new_cells.astype(object)
-                    elif len(new_cells):
-                        cells[name] = pick(pd.concat([cells[name], new_cells.astype(object)]))
-                    if not may_be_text(chunk[name]) or (name in number_names and _shows_decimal_mark(cells[name])):
-                        open_names.remove(name)
+                for name in list(unsettled_names):
+                    cells[name] = _with_more_telling(cells[name], chunk[name], tellers[name])
+                    is_typed = not may_be_text(chunk[name])
+                    if is_typed or (name in number_names and _shows_decimal_mark(cells[name])):
+                        unsettled_names.remove(name)
                 if number == 0:
-                    open_names -= self._never_telling({name: tellers[name] for name in open_names if cells[name].empty})
-                if not open_names:
+                    without_cells = {name: tellers[name] for name in unsettled_names if cells[name].empty}
+                    unsettled_names -= self._never_telling(without_cells)
+                if not unsettled_names:
                     break
         return cells
 
-    def _never_telling(self, tellers: Mapping[str, Callable[[pd.Series], pd.Series]]) -> set[str]:
+    def _never_telling(self, tellers: Mapping[str, Teller]) -> set[str]:
         """The columns that have no telling cell at all, such as whole numbers, and dates in the format of training.
 
-        Nothing settles such a column early, so the whole file must be searched. This search skips the other columns.
+        Such a column is never settled, and would make the main search read the whole file. This one is far quicker,
+        since it reads only these columns and checks no row.
         """
         if not isinstance(self._file, CsvFile) or not tellers:
             return set()
         never_telling = set(tellers)
         try:
-            for columns in self._file.raw_columns([self.names.index(name) for name in tellers]):
+            for columns in self._file.unchecked_columns([self.names.index(name) for name in tellers]):
                 for (name, pick), text in zip(tellers.items(), columns, strict=True):
                     if pick is telling_cells and pc.all(pc.ascii_is_decimal(text)).as_py():
                         continue  # Digits alone show no decimal mark.
@@ -176,14 +175,24 @@ def _name_or_number(name: str, number: int) -> str:
     return name if name else f"column {number}"
 
 
+def _with_more_telling(earlier_cells: pd.Series, column: pd.Series, pick: Teller) -> pd.Series:
+    """The telling cells of the rows so far, from those of the earlier chunks and from the next chunk's column."""
+    new_cells = pick(column).astype(object)
+    if earlier_cells.empty:
+        return new_cells
+    if new_cells.empty:
+        return earlier_cells
+    return pick(pd.concat([earlier_cells, new_cells]))
+
+
 def _first_rows_apart(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     """The same rows, with the first few as a chunk of their own. Those settle most columns, at little cost."""
     first_chunk = next(chunks, None)
     if first_chunk is None:
         return
-    yield first_chunk.iloc[:_FIRST_ROWS]
-    if len(first_chunk) > _FIRST_ROWS:
-        yield first_chunk.iloc[_FIRST_ROWS:]
+    yield first_chunk.iloc[:SAMPLE_LINES]
+    if len(first_chunk) > SAMPLE_LINES:
+        yield first_chunk.iloc[SAMPLE_LINES:]
     yield from chunks
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from costopt._base.arrays import Mask
 from costopt._base.labels import listed
 from costopt._base.numbers import MISSING_WORDS, parse_amounts
 
@@ -82,6 +83,7 @@ def _likeliest_separator(lines: list[str]) -> str:
 
 
 def _fit_of(separator: str, lines: list[str]) -> _Fit:
+    """Cut the lines at this separator, and measure how alike the rows' widths are."""
     widths = [len(row.cells) for row in split_rows(lines, separator) if any(row.cells)]
     wins_ties = separator in ";\t"
     if not widths:
@@ -117,7 +119,9 @@ def require_sound_header(header: Row, data: Sequence[Row], n_header_rows: int, s
     Such a fault is raised alone, since every other complaint would follow from it. `shown` names the file.
     """
     width = commonest_width(data)
-    if header.n_filled <= min(_MOST_CELLS_IN_A_TITLE, width / 3):
+    # A header may leave some names out, such as that of an index, but hardly two thirds of them.
+    is_title = header.n_filled <= min(_MOST_CELLS_IN_A_TITLE, width / 3)
+    if is_title:
         full_lines = (row.line for row in data if row.n_filled > width / 2)
         likely_line = next(full_lines, header.line + 1)
         raise ValueError(
@@ -141,25 +145,35 @@ def _is_second_header(cells: list[str], rows_below: list[list[str]]) -> bool:
     """Whether a row holds names or units: it has no number, nothing that appears below, and words above numbers."""
     if len(rows_below) < _FEWEST_ROWS_BELOW or len(cells) != len(rows_below[0]):
         return False
-    n_numeric_columns = 0
-    n_words_above_numbers = 0
+    cells_above_numbers = []
     for cell, cells_below in zip(cells, zip(*rows_below, strict=True), strict=True):
-        text = pa.array([cell, *filter(None, cells_below)], pa.string())
-        is_number = ~np.isnan(parse_amounts(text)) | ~np.isnan(parse_amounts(text, ","))
+        is_number = _are_numbers([cell, *filter(None, cells_below)])
         if cell and (cell in cells_below or is_number[0]):
             return False
         is_number_below = is_number[1:]
         if len(is_number_below) and is_number_below.mean() > _LEAST_SHARE_OF_NUMBERS:
-            n_numeric_columns += 1
-            if cell.lower() not in _MISSING_MARKS:
-                n_words_above_numbers += 1
+            cells_above_numbers.append(cell)
+
+    n_words_above_numbers = _n_words(cells_above_numbers)
     if n_words_above_numbers == 1:
-        has_nothing_else = sum(cell.lower() not in _MISSING_MARKS for cell in cells) == 1
-        return has_nothing_else or n_numeric_columns <= _MOST_COLUMNS_FOR_ONE_WORD
+        has_nothing_else = _n_words(cells) == 1
+        return has_nothing_else or len(cells_above_numbers) <= _MOST_COLUMNS_FOR_ONE_WORD
     return n_words_above_numbers > 1
 
 
+def _are_numbers(cells: list[str]) -> Mask:
+    """Which cells are amounts, with either decimal mark."""
+    text = pa.array(cells, pa.string())
+    return ~np.isnan(parse_amounts(text)) | ~np.isnan(parse_amounts(text, ","))
+
+
+def _n_words(cells: list[str]) -> int:
+    """Count the cells that are neither empty nor a mark for a missing value."""
+    return sum(cell.lower() not in _MISSING_MARKS for cell in cells)
+
+
 def _second_header_error(header: Row, second: Row, n_header_rows: int, shown: str) -> ValueError:
+    """The error for a row of units or of more names below the header, with the flags that would read the file."""
     could_be_names = all(second.cells) and len(set(second.cells)) == len(second.cells)
     what = "a second header row, or a row of units" if could_be_names else "a row of units"
     message = f"Line {second.line} of {shown} is {what}, not data: it has {listed(filter(None, second.cells), 4)}. "

@@ -89,7 +89,8 @@ def _write_rows(sheet: Any, merged_ranges: list[Any], dialect: Dialect, copy: Te
     for row_number, row in enumerate(_rows(sheet), 1):
         valueless_places |= {(row_number, cell.column) for cell in row if _is_stored_without_value(cell)}
         width = max(width, len(row))
-        values = [cell.value for cell in row] + [None] * (width - len(row))
+        padding = [None] * (width - len(row))
+        values = [cell.value for cell in row] + padding
         if top_by_place:
             for position, value in enumerate(values):
                 top = top_by_place.get((row_number, position + 1))
@@ -100,6 +101,7 @@ def _write_rows(sheet: Any, merged_ranges: list[Any], dialect: Dialect, copy: Te
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
+    """All the sheet's rows of cells."""
     sheet.reset_dimensions()  # Some programs state a size that would cut the table short.
     return sheet.iter_rows()
 
@@ -148,7 +150,10 @@ def _merged_ranges(stream: Any, name: str) -> list[Any]:
 
 
 def _has_merged_cells(stream: Any) -> bool:
-    """Whether the XML of any sheet mentions merged cells."""
+    """Whether the XML of any sheet mentions merged cells.
+
+    Such a sheet has the word at least three times, so it is found even if the end of a block cuts one.
+    """
     with zipfile.ZipFile(stream) as archive:
         for entry in archive.namelist():
             if "sheet" not in entry:

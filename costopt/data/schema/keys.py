@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from costopt._base.arrays import EXACT_IN_FLOAT64
 from costopt._base.numbers import cells_as_text, matches, may_be_text
 from costopt._base.tables import CellError
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema.column_types import CategoryColumn, NumberColumn, Quantity
 from costopt.data.schema.schema import Schema
 from costopt.data.schema.type_inference import Inference, Stated
 
-_MOST_CODES = 50  # So many whole numbers still get a segment each.
+_MOST_CODES = 50  # Up to so many whole numbers get a segment each in a report, so they are taken for codes.
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from costopt._base.privacy import blurred
 
 FEWEST_TO_LEARN = 10  # From fewer gaps, or rows of rare levels, the trees cannot learn what one means.
 EXACT_IN_FLOAT32 = 2**24  # Up to here, float32 holds every whole number.
-_MOST_ROWS = 5_000  # So many rows place a median well enough.
-_STEPS_WANTED = 2_000  # The steps of float32 within the middle of a column. The trees have a few hundred cuts at most.
+_MOST_ROWS = 5_000  # The median of so many rows has a standard error of 0.5 / √5000, which is 0.7 percentiles.
+# The trees cut a column in a few hundred places, so float32 should have several times as many values within its spread.
+_STEPS_WANTED = 2_000
 _LONG_NUMBER = 1e8  # A whole number of nine digits may be somebody's.
 _SPREADS_TO_BLUR = 1_000  # An origin need only lie near the values, so it is blurred far more than a median.
 
@@ -34,7 +35,7 @@ def usual_value(values: Floats) -> float:
 
 
 def origin_for(values: Floats) -> float:
-    """A round number to subtract, if the values lie so close together for their size that float32 would merge them."""
+    """A round number to subtract from values that float32 would merge, such as an hour of epoch seconds, or else 0."""
     sample = _sorted_sample(values)
     spread = _spread(sample)
     if not spread:

@@ -58,7 +58,10 @@ def _with_ordinary_codes(column: CategoryColumn, cells: pd.Series, y: Ints) -> C
 
 
 def _ordinary_level(positions: Floats, y: Ints, n_levels: int) -> int:
-    """The level whose mix of classes is most surely near that of all rows with a level."""
+    """The level whose mix of classes is nearest to that of all rows with a level.
+
+    Two standard errors are added to each level's distance, so that a small level cannot win by luck.
+    """
     has_level = positions >= 0
     n_classes = int(y.max()) + 1
     level_and_class = positions[has_level].astype(np.intp) * n_classes + y[has_level]

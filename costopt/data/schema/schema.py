@@ -52,8 +52,8 @@ class Schema:
     ) -> "Schema":
         """Decide the type of each feature of a training table.
 
-        `amounts` are the cost columns, which are settled already. If the table is a sample, `fuller` has the telling
-        cells of all the rows, with each level twice at most.
+        `amounts` are the types of the cost columns, which are decided already. If the table is a sample of a larger
+        one, `fuller` has by column the cells of the whole that could change its type, such as each level twice.
         """
         inputs = Inputs.of(table, ignore)
         stated = Stated.of(column_types, inputs.columns)
@@ -107,16 +107,17 @@ class Schema:
         return replace(self, others=tuple(others[name] for name in sorted(others)))
 
     def numbers(self, name: Any) -> NumberColumn:
-        """How any column is read where numbers are wanted, whether training had it or not."""
+        """The type that reads this column as numbers: the one from training, or else one that knows no format."""
         for column in (*self.others, self.by_name.get(str(name))):
             if isinstance(column, NumberColumn) and column.name == str(name):
                 return column
         return NumberColumn(str(name))
 
     def tellers(self, others: Iterable[Any] = ()) -> dict[str, Callable[[pd.Series], pd.Series]]:
-        """By column, the function that picks the few cells which show the format of new rows that come in parts.
+        """For each column of numbers or dates, the function that picks its telling cells.
 
-        `others` names further columns in which numbers are wanted.
+        Those are a few cells, such as 0,5 or 25/12/2018, that show how the whole column is written. `others` names
+        further columns in which numbers are wanted.
         """
         number_names = [column.name for column in self.columns if isinstance(column, NumberColumn)]
         for_numbers = dict.fromkeys([*number_names, *map(str, others)], telling_cells)
@@ -124,9 +125,10 @@ class Schema:
         return {**for_numbers, **for_dates}
 
     def reading(self, source: NumberFormat, telling: Mapping[str, pd.Series]) -> "Schema":
-        """A copy for rows that come in parts, with the formats that the `telling` cells of all the parts show.
+        """A copy that reads every part of a large table alike, whatever one part suggests.
 
-        `source` is what their file and its flags say of its numbers.
+        `telling` has, by column, the cells that `tellers` picked from all the parts. `source` is what the table's file
+        and its flags say of its numbers.
         """
         columns = dict(self.by_name)
         others = {column.name: column for column in self.others}

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import warnings
+from contextlib import chdir
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -58,10 +59,12 @@ def plain():
     return quick(BY_AMOUNT, n_trials=1, cv=5).fit(X, y).best_estimator_
 
 
-def written(locale, random):
+def written(locale):
     """Columns of numbers, each beside its text."""
+    random = np.random.default_rng(list(locale.encode()))
     for most, places in SHAPES:
-        values, digits = random.uniform(1, most, 6).round(places), "0." + "0" * places if places else "0"
+        values = random.uniform(1, most, 6).round(places)
+        digits = f"{0:.{places}f}"
         yield values, [format_decimal(value, f"#,##{digits}", locale) for value in values]
         usual = format_currency(1, LOCALES[locale], locale=locale, format_type="accounting")
         form = re.sub(r"1([.,]0+)?", f"#,##{digits}", re.sub(r"[^\d\s.,]+\.?", "¤", usual))
@@ -104,7 +107,10 @@ def way_in(way, cells):
     if way == "Python":
         return table, None
     path = Path("t.parquet" if way == "Parquet" else "t.csv")
-    table.to_parquet(path) if way == "Parquet" else table.to_csv(path, sep=way, index=False)
+    if way == "Parquet":
+        table.to_parquet(path)
+    else:
+        table.to_csv(path, sep=way, index=False)
     with open_table(path, Dialect()) as file:
         return file.read(file.names), file.source
 
@@ -115,28 +121,63 @@ def is_english_by_rule(way, cells):
     return re.match(r"\$[^.]*,", text) or (way != ";" and re.fullmatch(r"[\d.]*", text)) or (way == "," and way in text)
 
 
-@pytest.mark.parametrize("locale", LOCALES)
-def test_numbers_of_any_locale_are_right_or_their_column_is_named(locale):
-    mark = get_decimal_symbol(locale)
-    random = np.random.default_rng(list(locale.encode()))
-    # Each column takes one way in and three roles. The locales start at different ways, so that all pairs are met.
+def has_two_readings(cells):
+    """Whether every cell is like 950 or 1.850, so that none shows which mark is which."""
+    return all(re.fullmatch(r"\D*\d{1,3}([.,]\d{3})?\D*", cell) for cell in cells)
+
+
+def readers_of(way, cells):
+    """A function for each role, in training and in new rows, that reads these cells as they come by this way."""
+    table, source = way_in(way, cells)
+    schema = Schema.fit(pd.DataFrame({"amount": ["99%" if "%" in cells[0] else 1.5]}))
+    stated = None
+    if source is not None:
+        stated = Stated().in_file(source, ["amount"])
+        schema = schema.reading(source, {"amount": telling_cells(table.amount)})
+    return [*in_training(table, stated), *in_new_rows(table, schema)]
+
+
+def columns_of(locale):
+    """Each column's way in, its numbers and its text. The locales start at different ways, so all pairs are met."""
     ways = islice(cycle(["Python", ",", ";", "Parquet", ";"]), list(LOCALES).index(locale), None)
-    for way, (values, cells) in zip(ways, written(locale, random), strict=False):
-        typed = Schema.fit(pd.DataFrame({"amount": ["99%" if "%" in cells[0] else 1.5]}))
-        has_two_readings = all(re.fullmatch(r"\D*\d{1,3}([.,]\d{3})?\D*", cell) for cell in cells)
-        if not (mark == "," and has_two_readings and is_english_by_rule(way, cells)):
-            table, source = way_in(way, cells)
-            stated = source and Stated().in_file(source, ["amount"])
-            schema = typed.reading(source, {"amount": telling_cells(table.amount)}) if source else typed
-            for read in random.choice([*in_training(table, stated), *in_new_rows(table, schema)], 3, replace=False):
-                try:
-                    np.testing.assert_allclose(read(), values, rtol=1e-12, err_msg=str(cells))
-                except (ValueError, UserWarning) as message:
-                    assert has_two_readings and re.search("'amount'.* could be", str(message)), (cells, message)
-        # With the marks stated once, nothing is in doubt, even in one new row.
-        table, stated = pd.DataFrame({"amount": cells}), {"amount": "1.234,5" if mark == "," else "1,234.5"}
-        saved = Schema.from_json(json.loads(json.dumps(Schema.fit(table, column_types=stated).to_json())))
-        np.testing.assert_allclose(saved.amounts(table.amount[:1]), values[:1], rtol=1e-12)
+    return [(way, values, cells) for way, (values, cells) in zip(ways, written(locale), strict=False)]
+
+
+def three_of(readers, cells):
+    """Three of the roles, which differ from column to column. All of them would take too long."""
+    return np.random.default_rng(list("".join(cells).encode())).choice(readers, 3, replace=False)
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_numbers_of_any_locale_that_show_their_marks_are_right(locale):
+    for way, values, cells in columns_of(locale):
+        if has_two_readings(cells):
+            continue
+        for read in three_of(readers_of(way, cells), cells):
+            np.testing.assert_allclose(read(), values, rtol=1e-12, err_msg=str(cells))
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_numbers_of_any_locale_with_two_readings_are_right_or_their_column_is_named(locale):
+    for way, values, cells in columns_of(locale):
+        is_misread_by_rule = get_decimal_symbol(locale) == "," and is_english_by_rule(way, cells)
+        if not has_two_readings(cells) or is_misread_by_rule:
+            continue
+        for read in three_of(readers_of(way, cells), cells):
+            try:
+                np.testing.assert_allclose(read(), values, rtol=1e-12, err_msg=str(cells))
+            except (ValueError, UserWarning) as message:
+                assert re.search("'amount'.* could be", str(message)), (cells, message)
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_marks_of_any_locale_that_were_stated_once_settle_a_single_new_row(locale):
+    stated = {"amount": "1.234,5" if get_decimal_symbol(locale) == "," else "1,234.5"}
+    for values, cells in written(locale):
+        table = pd.DataFrame({"amount": cells})
+        stored = json.dumps(Schema.fit(table, column_types=stated).to_json())
+        loaded = Schema.from_json(json.loads(stored))
+        np.testing.assert_allclose(loaded.amounts(table.amount[:1]), values[:1], rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -205,38 +246,73 @@ def test_a_cost_in_a_flag_is_refused_only_if_it_has_two_readings():
     assert [cost_cell(one, Dialect(decimal=",")) for one in ("0.5", "1,250", "1.250,0")] == [0.5, 1.25, 1250]
 
 
-def test_a_loaded_model_reads_every_role_by_its_saved_marks(plain):
-    table = GERMAN.assign(budget=GERMAN.amount.str.removesuffix(" €"))
-    stated = dict.fromkeys(table, "1.234,5")
-    quick(BY_AMOUNT, n_trials=1, cv=5, column_types=stated, ignore="budget").fit(table, y).best_estimator_.save("m")
-    model, rows = costopt.load("m"), X.assign(budget=X.amount)
-    assert (
-        model.allocate(table, {"bad": 5e4}, size="budget") == plain.allocate(rows, {"bad": 5e4}, size="budget")
-    ).all()
-    assert model.score(table, y, table.budget) == plain.score(X, y, X.amount) == model.score(X, y, X.amount)
-    found, wanted = (one.evaluate(own, y, by="ratio").segments for one, own in ((model, table), (plain, X)))
-    pd.testing.assert_frame_equal(found, wanted)
-    assert len(found) == 5
+WITH_BUDGET = GERMAN.assign(budget=GERMAN.amount.str.removesuffix(" €"))
 
 
-def test_a_german_export_decides_as_its_plain_numbers_with_the_marks_stated_once(plain):
-    GERMAN.assign(y=y, w=GERMAN.amount.str[:-2]).to_csv("de.csv", sep=";", index=False)
-    assert re.search(r"'amount'.* could be .* --decimal ','", run("tune", "de.csv", *TUNE, "--ignore", "w").stderr)
-    assert run("tune", "de.csv", *TUNE, "--ignore", "w", "--decimal", ",").stderr == ""
-    X.assign(y=y, w=X.amount).to_csv("en.csv", index=False)
-    limits = ["--capacity", "bad=50000", "--size", "w"]
-    for name in ("de.csv", "en.csv"):
-        answer = run("predict", "model", name)
-        assert answer.stderr == "" and answer.stdout == plain.decide(X).to_frame().to_csv(
-            index=False, lineterminator="\n"
-        )
-        chosen = pd.read_csv(io.StringIO(run("predict", "model", name, *limits).stdout)).decision
-        assert chosen.tolist() == plain.allocate(X, {"bad": 50_000}, size="amount").tolist()
-    german, english = (
-        run("evaluate", "model", one, "--by", "ratio", "--weights", "w", "--json") for one in ("de.csv", "en.csv")
-    )
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    """A model of the German table, whose marks were stated, after saving and loading."""
+    path = tmp_path_factory.mktemp("german") / "model"
+    stated = dict.fromkeys(WITH_BUDGET, "1.234,5")
+    search = quick(BY_AMOUNT, n_trials=1, cv=5, column_types=stated, ignore="budget").fit(WITH_BUDGET, y)
+    search.best_estimator_.save(path)
+    return costopt.load(path)
+
+
+def test_a_loaded_model_reads_sizes_by_its_saved_marks(loaded, plain):
+    expected = plain.allocate(X.assign(budget=X.amount), {"bad": 5e4}, size="budget")
+    assert (loaded.allocate(WITH_BUDGET, {"bad": 5e4}, size="budget") == expected).all()
+
+
+def test_a_loaded_model_reads_weights_by_its_saved_marks(loaded, plain):
+    expected = plain.score(X, y, X.amount)
+    assert loaded.score(WITH_BUDGET, y, WITH_BUDGET.budget) == expected
+    assert loaded.score(X, y, X.amount) == expected
+
+
+def test_a_loaded_model_reads_segments_by_its_saved_marks(loaded, plain):
+    segments = loaded.evaluate(WITH_BUDGET, y, by="ratio").segments
+    pd.testing.assert_frame_equal(segments, plain.evaluate(X, y, by="ratio").segments)
+    assert len(segments) == 5
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    """A folder with the same rows in de.csv and en.csv, and the model that the command line made of the first."""
+    folder = tmp_path_factory.mktemp("exports")
+    GERMAN.assign(y=y, w=GERMAN.amount.str[:-2]).to_csv(folder / "de.csv", sep=";", index=False)
+    X.assign(y=y, w=X.amount).to_csv(folder / "en.csv", index=False)
+    with chdir(folder):
+        assert run("tune", "de.csv", *TUNE, "--ignore", "w", "--decimal", ",").stderr == ""
+    return folder
+
+
+def test_a_german_export_is_refused_until_its_mark_is_stated(exports):
+    refusal = run("tune", exports / "de.csv", *TUNE, "--ignore", "w").stderr
+    assert re.search(r"'amount'.* could be .* --decimal ','", refusal)
+
+
+@pytest.mark.parametrize("name", ["de.csv", "en.csv"])
+def test_a_german_exports_model_decides_either_file_as_plain_numbers(exports, plain, name):
+    answer = run("predict", exports / "model", exports / name)
+    assert answer.stderr == ""
+    assert answer.stdout == plain.decide(X).to_frame().to_csv(index=False, lineterminator="\n")
+
+
+@pytest.mark.parametrize("name", ["de.csv", "en.csv"])
+def test_a_german_exports_model_reads_the_sizes_in_either_file(exports, plain, name):
+    answer = run("predict", exports / "model", exports / name, "--capacity", "bad=50000", "--size", "w")
+    decisions = pd.read_csv(io.StringIO(answer.stdout)).decision
+    assert decisions.tolist() == plain.allocate(X, {"bad": 50_000}, size="amount").tolist()
+
+
+def test_a_german_exports_model_evaluates_both_files_alike(exports):
+    flags = ["--by", "ratio", "--weights", "w", "--json"]
+    german = run("evaluate", exports / "model", exports / "de.csv", *flags)
+    english = run("evaluate", exports / "model", exports / "en.csv", *flags)
     assert german.exit_code == 0, german.stderr
-    assert german.stdout == english.stdout and len(json.loads(german.stdout)["segments"]) == 5
+    assert german.stdout == english.stdout
+    assert len(json.loads(german.stdout)["segments"]) == 5
 
 
 @pytest.fixture

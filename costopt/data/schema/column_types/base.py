@@ -19,7 +19,7 @@ NUMBER_TYPES = {float, int, bool, *(np.dtype(code).type for code in "?bhilqBHILQ
 
 
 class NotPlain(Exception):
-    """A cell that must be read with its column, where it may get a warning or an error."""
+    """The quick way to read one cell gives up. The cell is then read with its column, which may warn or refuse."""
 
 
 def require_missing(cell: Any) -> None:
@@ -107,5 +107,6 @@ class ColumnType:
             raise CellError(f"{fault} Correct these values, or make them missing.{advice}", wrong_cells, self.held)
 
     def _is_mark(self, cell: Any) -> bool:
+        """Whether the cell is one of training's words for a missing value."""
         text = trimmed_level(cell)
         return text in self.marks or digest(text) in self.marks

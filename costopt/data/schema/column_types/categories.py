@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import EXACT_IN_FLOAT64, Floats
 from costopt._base.labels import listed
 from costopt._base.numbers import MISSING_WORDS
 from costopt._base.privacy import without_long_numbers
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema.column_types.base import NUMBER_TYPES, ColumnType, NotPlain, lost_digits, require_missing
 from costopt.data.schema.column_types.levels import level_text, number_in, trimmed_level
 
@@ -37,7 +36,7 @@ class CategoryColumn(ColumnType):
 
     @cached_property
     def coded(self) -> tuple[str, ...]:
-        """What each code stands for. The rare levels may have one code together."""
+        """What each code stands for: the levels, and last "(rare)" if the rare levels have a code of their own."""
         if self.rare != len(self.levels):
             return self.levels
         name = "(rare)"

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import EXACT_IN_FLOAT64, Floats
 from costopt._base.labels import listed
 from costopt._base.numbers import (
     UNKNOWN,
@@ -24,7 +24,6 @@ from costopt._base.numbers import (
     units_in,
     written_cells,
 )
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema.column_types.base import NUMBER_TYPES, NotPlain, lost_digits, require_missing
 from costopt.data.schema.column_types.levels import number_in
 from costopt.data.schema.column_types.quantity import Quantity
@@ -57,7 +56,7 @@ class NumberColumn(Quantity):
     suffix: str = ""  # A word that followed the numbers, such as "month". It may also be in the plural.
 
     def settled(self, telling: pd.Series) -> "NumberColumn":
-        """This column for rows that come in parts, with the marks that these cells of all the parts show."""
+        """A copy that reads every part of a table alike, with the marks that the `telling` cells of all parts show."""
         return replace(self, given=self.given.settled(written_cells(telling), self.written))
 
     def floats(self, column: pd.Series, is_money: bool = False) -> Floats:

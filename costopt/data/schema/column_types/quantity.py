@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from costopt._base.arrays import Floats
-from costopt.data.features.ranks import EXACT_IN_FLOAT64, rank_of, ranked, slack_of
+from costopt._base.arrays import EXACT_IN_FLOAT64, Floats
+from costopt.data.features.ranks import rank_of, ranked, slack_of
 from costopt.data.schema.column_types.base import ColumnType, NotPlain
 
 

@@ -33,8 +33,9 @@ DAY = 86_400  # In seconds.
 _SECOND = timedelta(seconds=1)
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
-_MOST_DAYS = 36_500  # In a longer duration, a float's last digits depend on how it was worked out.
-_MOST_TELLING = 200  # Enough distinct dates to have a day above 12.
+# A century has 3e15 microseconds, and a float counts exactly up to 9e15. So up to here, all ways to the seconds agree.
+_MOST_DAYS = 36_500
+_MOST_TELLING = 200  # Three days in five are above 12, so among so many distinct dates one shows which is the day.
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,14 @@ class DateColumn(Quantity):
         return self.name, *(f"{self.name} ({part})" for part in self.parts)
 
     def telling(self, column: pd.Series) -> pd.Series:
-        """Some of the cells that the saved format cannot read, from which `settled` finds their own."""
+        """Pick some of the cells that training's format cannot read, from which `settled` finds theirs."""
         is_unread = read_dates(column, DateFormat.given(self.format)).unread
         unread_cells = column[is_unread].drop_duplicates()
         step = len(unread_cells) // _MOST_TELLING + 1
         return unread_cells[~unread_cells.isin(self.marks)].iloc[::step]
 
     def settled(self, telling: pd.Series) -> "DateColumn":
-        """This column for rows that come in parts, with the format that these cells of all the parts show."""
+        """A copy that reads every part of a table alike, in the format that the `telling` cells of all parts show."""
         return replace(self, given=self._format_shown_by(telling))
 
     def _format_shown_by(self, telling: pd.Series) -> str:
@@ -92,16 +93,19 @@ class DateColumn(Quantity):
         return in_utc(instants, zone_named(self.zone))
 
     def _in_best_format(self, column: pd.Series) -> Instants:
-        """The dates in the settled format. Without one, in training's, unless their own format reads more of them."""
+        """Read the dates in the `given` format, if there is one.
+
+        Otherwise they are read in training's format, unless the format that they show reads more of them.
+        """
         if self.given is not None:
             return read_dates(column, DateFormat.given(self.given))
         as_in_training = read_dates(column, DateFormat.given(self.format))
         if not as_in_training.unread.any():
             return as_in_training
-        own_format = self._format_shown_by(self.telling(column))
-        in_own_format = read_dates(column, DateFormat.given(own_format))
-        if in_own_format.unread.sum() < as_in_training.unread.sum():
-            return in_own_format
+        shown_format = self._format_shown_by(self.telling(column))
+        as_shown = read_dates(column, DateFormat.given(shown_format))
+        if as_shown.unread.sum() < as_in_training.unread.sum():
+            return as_shown
         return as_in_training
 
     def _warn_if_zones_differ(self, instants: Instants) -> None:
@@ -152,6 +156,7 @@ class DateColumn(Quantity):
         return np.empty(0), np.array([float(self.offset)])
 
     def _on_local_clock(self, seconds: Any) -> Any:
+        """Seconds since 1970 in UTC, moved to the clock on which the weekday and the hour are read."""
         changes, offsets = self.clock
         return seconds + offsets[changes.searchsorted(seconds, "right")]
 

@@ -119,7 +119,7 @@ def _is_date(value: float, pattern: str) -> bool:
 
 
 def unread_date(text: Any) -> str | None:
-    """A cell that no format reads, if most of these distinct cells look like dates."""
+    """An example of a date that no format reads, such as "5. März 2021", if most of these distinct cells look so."""
     for look in _LOOKS:
         date_like = text.filter(pa.array(matches(text, look.pattern)))
         month_names = pc.replace_substring_regex(date_like, look.pattern + ".*", r"\1")
@@ -131,7 +131,7 @@ def unread_date(text: Any) -> str | None:
 
 
 def likely_first_year(years: Sequence[int]) -> int:
-    """The first of the hundred years in which these two-digit years fall.
+    """The first of the hundred years in which these two-digit years fall. For 39, 60, 75, 90 and 03 it is 1921.
 
     It lies in the middle of the longest run of unused years, so that the dates span the shortest time.
     """

@@ -20,12 +20,12 @@ from costopt.data.schema.type_inference.training_column import TrainingColumn
 _MOST_DECLARED = 100  # A preprocessor may rely on a short list of declared categories, so that is kept whole.
 _FEWEST_ROWS_PER_CODE = 3  # Codes repeat, and measurements with so many digits hardly do.
 _LEAST_SHARE_KEPT_APART = 0.95  # If float32 merges fewer than one value in twenty, they serve as numbers.
-_MOSTLY = 0.8  # The other fifth is also the largest share of words that a `Score` takes for marks.
+_MOSTLY = 0.8  # Up to a fifth of a column's values may be slips, which is also what a `Score` allows.
 _CATEGORICAL_DTYPES = ("category", "ordered")
 
 
 def score_padded_codes(column: TrainingColumn) -> Score:
-    """Everything, if any cell has a leading zero, unless the other cells show that it is a slip among amounts."""
+    """Take the column if any cell has a leading zero, unless the others show that it is a slip among amounts."""
     if not column.has_text_to_parse or not matches(column.text, ZERO_PADDED).any():
         return NOTHING
     return Score.all_if(not _zeros_are_slips(column))
@@ -70,7 +70,7 @@ def as_padded_codes(column: TrainingColumn) -> CategoryColumn:
 
 
 def score_long_codes(column: TrainingColumn) -> Score:
-    """Everything, if the cells are whole numbers that repeat, in clusters that float32 cannot keep apart."""
+    """Take the column if the cells are whole numbers that repeat, in clusters that float32 cannot keep apart."""
     if not column.parse_text or column.for_preprocessor or column.is_cost or column.is_time:
         return NOTHING
     if not score_numbers(column).is_enough:
@@ -93,7 +93,7 @@ def as_long_codes(column: TrainingColumn) -> CategoryColumn:
 
 
 def score_categories(column: TrainingColumn) -> Score:
-    """Everything, since any cell can be a level."""
+    """Take any column, since any cell can be a level."""
     return EVERYTHING
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import EXACT_IN_FLOAT64, Floats
 from costopt._base.labels import listed
 from costopt._base.numbers import (
+    N_PROBES,
     PASS_NUMBERS,
     TwoReadings,
     matches,
@@ -21,15 +22,13 @@ from costopt._base.numbers import (
 )
 from costopt._base.tables import CellError
 from costopt._base.wording import Advice
-from costopt.data.features.ranks import EXACT_IN_FLOAT64
 from costopt.data.schema.column_types import NumberColumn, without_suffix
 from costopt.data.schema.type_inference.score import EVERYTHING, MANY_VALUES, NOTHING, Score
 from costopt.data.schema.type_inference.training_column import TrainingColumn
 
 ZERO_PADDED = r"^0\d+$"
-_TOO_LONG_FOR_A_FLOAT = r"^-?\d{16,}$"
+_TOO_LONG_FOR_A_FLOAT = r"^-?\d{16,}$"  # A float holds any 15 digits exactly.
 _NUMBER_AND_WORD = r"^[-+]?\d[\d.,]* ?(?P<word>\pL{1,20}[²³]?)$"
-_N_PROBES = 20  # So few cells spare most columns a search of all their text.
 
 
 def score_numbers(column: TrainingColumn) -> Score:
@@ -69,7 +68,7 @@ def as_numbers(column: TrainingColumn) -> NumberColumn:
 
 
 def score_numbers_before_a_word(column: TrainingColumn) -> Score:
-    """Everything, if each cell is a number and the same word, as in "36 months"."""
+    """Take the column if each cell is a number and the same word, as in "36 months"."""
     if column.stated_kind == "number":
         may_apply = may_be_text(column.cells) and len(column.text) > 0
     else:
@@ -142,7 +141,7 @@ def _largest_share(column: TrainingColumn) -> float:
 
 
 def _how_written(unit: str, decimal: str | None) -> str:
-    """The end of the column's note."""
+    """The end of the column's note, such as ", from amounts in $"."""
     if unit == "%":
         return ", from percentages: 13.5% is 0.135"
     words = ""
@@ -163,6 +162,7 @@ def _warn_of_unclear_mark(column: TrainingColumn) -> None:
 
 
 def _how_to_settle_mark(column: TrainingColumn) -> str:
+    """A sentence that tells the user how to state this column's decimal mark."""
     in_python = f"{PASS_NUMBERS}, or pass {column.stating('1.234,5', '1,234.5')}"
     return Advice(in_python, PASS_NUMBERS.in_flags) + " to settle it."
 
@@ -179,7 +179,7 @@ def _dtype_name(dtype: Any, values: Floats) -> str:
 
 def _suffix_of(text: Any) -> str:
     """The one word that follows the number in all of these cells, in the singular. It is "" if there is none."""
-    if not matches(text[:_N_PROBES], _NUMBER_AND_WORD).all() or not matches(text, _NUMBER_AND_WORD).all():
+    if not matches(text[:N_PROBES], _NUMBER_AND_WORD).all() or not matches(text, _NUMBER_AND_WORD).all():
         return ""
     words = pc.extract_regex(text, _NUMBER_AND_WORD).field("word").unique().to_pylist()
     singulars = {_singular(word.lower()) for word in words}
@@ -189,6 +189,7 @@ def _suffix_of(text: Any) -> str:
 
 
 def _singular(word: str) -> str:
+    """The word without a final s. An s by itself is the unit of seconds."""
     return word if word == "s" else word.removesuffix("s")
 
 

@@ -18,7 +18,8 @@ _VALUES_PER_MARK = 5
 class Score(NamedTuple):
     """How many of a column's distinct cells a reader reads, and how many words it leaves.
 
-    A sign such as "?" or a spreadsheet's error is neither, since it can only mean a missing value.
+    Of "1", "2", "?" and "unknown", the reader of numbers reads two and leaves one word. A sign such as "?" or a
+    spreadsheet's error is no word, since it can only mean a missing value.
     """
 
     n_cells: int

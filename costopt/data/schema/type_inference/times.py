@@ -6,7 +6,7 @@ from datetime import timedelta, timezone
 import numpy as np
 import pandas as pd
 
-from costopt._base.numbers import TwoReadings
+from costopt._base.numbers import N_PROBES, TwoReadings
 from costopt.data.schema import dates
 from costopt.data.schema.column_types import DAY, DateColumn, DurationColumn, EmptyColumn
 from costopt.data.schema.dates import DateFormat, Instants
@@ -17,12 +17,11 @@ from costopt.data.schema.type_inference.training_column import TrainingColumn
 # What pandas' `infer_dtype` calls a column of dates, and one of durations.
 _DATE_CONTENTS = {"datetime64", "datetime", "date", "period"}
 _DURATION_CONTENTS = {"timedelta64", "timedelta", "time"}
-_N_PROBES = 20  # So few rows spare most columns a search of their distinct cells.
 _FEWEST_MONTHS = 6  # Fewer numbers such as 6.2023 may look like months by chance.
 
 
 def score_typed_durations(column: TrainingColumn) -> Score:
-    """Everything, if the cells are durations or times of day already."""
+    """Take the column if the cells are durations or times of day already."""
     return Score.all_if(column.content in _DURATION_CONTENTS or column.cells.dtype.kind == "m")
 
 
@@ -44,7 +43,7 @@ def as_durations(column: TrainingColumn) -> DurationColumn:
 
 
 def score_timestamps(column: TrainingColumn) -> Score:
-    """Everything, if the cells are dates already, or ISO text with a time of day.
+    """Take the column if the cells are dates already, or ISO text with a time of day.
 
     Such text is the usual long column of distinct cells, and this spares it the search for a format.
     """
@@ -59,13 +58,14 @@ def as_timestamps(column: TrainingColumn) -> DateColumn:
 
 
 def score_dates_in_digits(column: TrainingColumn) -> Score:
-    """Everything, if each cell is a date that is written as a number, such as 06.2023."""
+    """Take the column if each cell is a date that is written as a number, such as 06.2023."""
     return Score.all_if(len(_formats_of_digits(column)) > 0)
 
 
 def as_dates_in_digits(column: TrainingColumn) -> DateColumn:
     """A column of dates, read as if its user had stated the format that its digits fit."""
     formats = _formats_of_digits(column)
+    # With the year first, the month comes before the day. Otherwise a second format is a real doubt.
     if len(formats) > 1 and not formats[0].startswith("%Y"):
         raise TwoReadings(
             f"The column {column.name!r} holds dates in which day and month cannot be told apart. Pass "
@@ -87,7 +87,7 @@ def _formats_of_digits(column: TrainingColumn) -> list[str]:
         # A feature such as 20240131 is in the right order as it is, but 06.2023 is not.
         return dates.formats_of_numbers(values, ["%m.%Y"])
 
-    first_cells = column.cells.iloc[:_N_PROBES].dropna()
+    first_cells = column.cells.iloc[:N_PROBES].dropna()
     if len(first_cells) and not formats_of(first_cells):
         return []
     if not column.is_time and len(column.some_distinct) < _FEWEST_MONTHS:
@@ -119,7 +119,7 @@ def as_dates(column: TrainingColumn) -> DateColumn:
 
 
 def score_unreadable_dates(column: TrainingColumn) -> Score:
-    """Everything, if most cells look like dates in a format or a language that is not known."""
+    """Take the column if most cells look like dates in a format or a language that is not known."""
     if not column.has_text_to_parse or column.for_preprocessor or len(column.some_text) < MANY_VALUES:
         return NOTHING
     return Score.all_if(dates.unread_date(column.some_text) is not None)
@@ -169,6 +169,7 @@ def _with_century(column: TrainingColumn, form: DateFormat) -> DateFormat:
         return form
     years = _years_in(column, form)
     if not years:
+        # No cell has a two-digit year, so any that come later are taken to lie around 2000.
         return replace(form, first_year=dates.likely_first_year([2000]))
 
     full_form = replace(form, first_year=dates.likely_first_year(years))

@@ -35,7 +35,8 @@ from costopt.data.schema.type_inference.stated import Stated
 _NUMBER_CONTENTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _MOST_CELLS_TRIED = 2_000  # Dates are parsed one by one in each format, so an even sample chooses the format.
 _FEWEST_WITH_A_MARK = 20  # A word that fewer rows have in place of a number may be a remark about somebody.
-_FEWEST_THOUSANDS = 5  # Fewer cells such as 1.850 could each have three decimals by chance.
+# Decimals without padding, such as 1.85 and 2.125, could all have three places by chance if there were fewer.
+_FEWEST_THOUSANDS = 5
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -67,7 +68,7 @@ class TrainingColumn:
     stated: Stated = Stated()
     for_preprocessor: bool = False
     parse_text: bool = True  # Without it, text is always categories.
-    others: pd.Series | None = None  # The telling cells of a table that is too large to hold.
+    others: pd.Series | None = None  # If the table is too large to hold, its cells that could change the type.
     is_cost: bool = False
     is_time: bool = False  # A column of times may hold dates such as 20240131.
     remarks: Remarks = field(default_factory=Remarks)
@@ -78,7 +79,7 @@ class TrainingColumn:
 
     @cached_property
     def cells(self) -> pd.Series:
-        """The sample, with the telling cells of the rest of the table."""
+        """The sample, followed by the `others`."""
         if self.others is None:
             return self.sample
         cells = pd.concat([self.sample, self.others], ignore_index=True)
@@ -189,7 +190,7 @@ class TrainingColumn:
         return tuple(_as_saved(mark, n_rows[mark]) for mark in marks)
 
     def stating(self, *kinds: object) -> str:
-        """How its user would state any one of these kinds, worded for both Python and the command line."""
+        """Words such as "column_types={'zip': 'category'}" for each of these kinds, with "or" between them."""
         advice = column_type(self.name, kinds[0])
         for kind in kinds[1:]:
             advice = advice + " or " + column_type(self.name, kind)

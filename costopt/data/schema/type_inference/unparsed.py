@@ -11,12 +11,12 @@ LIST_IN_IGNORE = Advice("list it in ignore", "pass it to --ignore")
 
 
 def score_gaps(column: TrainingColumn) -> Score:
-    """Everything, if each cell is missing."""
+    """Take the column if each cell is missing."""
     return Score.all_if(column.cells.isna().all())
 
 
 def score_blanks(column: TrainingColumn) -> Score:
-    """Everything, if each cell is missing or is blank text."""
+    """Take the column if each cell is missing or is blank text."""
     if column.holds_numbers or len(column.text):
         return NOTHING
     return Score.all_if(column.distinct.astype(str).str.strip().eq("").all())
@@ -29,7 +29,7 @@ def as_empty(column: TrainingColumn) -> EmptyColumn:
 
 
 def score_containers(column: TrainingColumn) -> Score:
-    """Everything, if any cell is a list, a dict or the like, which no other reader can take."""
+    """Take the column if any cell is a list, a dict or the like, which no other reader can take."""
     if column.cells.dtype != object or column.content == "string":
         return NOTHING
     return Score.all_if(not all(map(is_hashable, column.cells)))
