@@ -19,7 +19,7 @@ from costopt.decisions.rule import Rule, average_cost, averaged_over_rows, check
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds
 
-# Probabilities that were rounded for a file do not add up to exactly 1.
+# Probabilities that were rounded for a file do not add up to exactly 1. At two decimals, three may miss it by 0.015.
 _LEAST_SUM = 0.98
 _MOST_SUM = 1.02
 

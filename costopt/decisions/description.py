@@ -18,7 +18,7 @@ from costopt.decisions.intervals import amount
 from costopt.decisions.rule import Decider, Rule, regret
 
 _MOST_LOG_ODDS = 30.0  # Beyond it, a probability rounds to 0 or 1 in all but its last digits.
-_WORTH_TELLING = 1.15  # Every tuned rule counts the outcomes a little unevenly, which tells a reader nothing.
+_WORTH_TELLING = 1.15  # Every tuned rule weights the outcomes a little unevenly. Up to this factor, that is not told.
 _NO_CORRECTION = 1.0005  # Weights that differ by less are equal to the four digits that are shown.
 _MOST_NAMED = 8  # A longer list is no longer a sentence.
 _PRECISION = 1e-7  # Of a cut, in log odds. It is finer than the six digits that are shown.
@@ -173,7 +173,10 @@ def describe_rule(
     has_row_costs = reads_costs and bool(matrix.columns)
     has_row_prices = rule is not None and bool(rule.row_prices)
     if len(matrix.classes) == 2 and not has_row_costs and not has_row_prices:
-        costs = cost_array(matrix) if reads_costs else 1 - np.eye(2)
+        if reads_costs:
+            costs = cost_array(matrix)
+        else:
+            costs = 1 - np.eye(2)  # The decider ignores the costs, so any will do.
         return _bands(decider, matrix, watched, costs)
     if rule is None:
         return HighestScore(decider.learnt_costs)
@@ -214,6 +217,7 @@ def _bands(decider: Decider, matrix: CostMatrix, watched: int, costs: Floats) ->
     """Find the bands by asking the decider itself about rows of every probability."""
 
     def action_at(log_odds: float) -> int:
+        # The decider takes margins, so the calibration is undone on a row that has these log odds.
         calibrated = log_odds * np.eye(2)[[watched]]
         margins = (calibrated - decider.calibration.bias) / decider.calibration.slope
         return int(decider.decide(margins, decider.calibration.proba(margins), costs)[0])

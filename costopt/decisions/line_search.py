@@ -1,6 +1,7 @@
-"""Exact search along one number t > 0, where each row decides argmin_a (fixed[a] + t × moving[a]).
+"""Exact search along one number t > 0, where each row takes the action a with the lowest fixed[a] + t × moving[a].
 
-A threshold and a constraint's price both enter the rule this way. Any total over the rows is then a step function of t.
+A threshold and a constraint's price both enter the rule this way. A row changes its action only where two of its lines
+cross. So any total over the rows, such as their cost, is a step function of t, and one sort gives all its steps.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from costopt._base.arrays import Floats, Ints, Mask
 
-# Breakpoints this close together are one breakpoint, seen through rounding.
+# Two values of t within this factor are the same but for rounding.
 _SAME = 1 + 1e-12
 # These stand for 0 and infinity, and their products stay finite.
 _TINY = 1e-150

@@ -84,8 +84,9 @@ def class_scale(costs: Floats, weights: Floats | None = None) -> Floats:
     Costs that differ by row give its mean over the rows.
     """
     worst_regrets = regret(costs).max(axis=-1)
-    scale = worst_regrets if costs.ndim == 2 else np.average(worst_regrets, axis=0, weights=weights)
-    return np.where(scale > 0, scale, 1.0)
+    if costs.ndim == 3:
+        worst_regrets = np.average(worst_regrets, axis=0, weights=weights)
+    return np.where(worst_regrets > 0, worst_regrets, 1.0)
 
 
 def classes_by_mistake_cost(scale: Floats, shares: Floats | Ints) -> Ints:
@@ -96,8 +97,13 @@ def classes_by_mistake_cost(scale: Floats, shares: Floats | Ints) -> Ints:
 
 
 def theoretical_thresholds(scale: Floats) -> Floats:
-    """The thresholds under which the rule takes the action of least expected cost."""
-    return np.array([float(f"{share:.{_DIGITS + 2}g}") for share in normalised(1 / scale)])
+    """The thresholds under which the rule takes the action of least expected cost.
+
+    They are in proportion to 1 / scale. If mistakes on two classes cost 1 and 3, they are 0.75 and 0.25.
+    """
+    thresholds = normalised(1 / scale)
+    # A threshold may be tiny, so it is rounded to significant digits, and not to decimals.
+    return np.array([float(f"{threshold:.{_DIGITS + 2}g}") for threshold in thresholds])
 
 
 def flat_costs(scale: Floats) -> Floats:
@@ -140,16 +146,19 @@ def threshold_vector(thresholds: Any, classes: Sequence[Label]) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """What is known of some rows for the limits that go by a column, under each limit's key.
+    """Which segment or group each of some rows is in. Every field has an entry for each such limit, under its key.
 
-    `codes` are each row's position among the `names` of the segments that have prices. Every other row has the code
-    after those. `labels` has the name of the segment of each such other row, and None for a named or a blank one.
-    For a gap between groups the rule reads `chances`: a row's probability of each group, over that group's share.
+    With the names ["north", "south"], rows in the south, on an isle and with a gap have the codes [1, 2, 2], and the
+    labels [None, "isle", None].
     """
 
+    # The segments that have a price of their own.
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Each row's position among those. Every other row has the code after the last.
     codes: Mapping[str, Ints] = field(default_factory=dict)
+    # For a gap between groups: each row's probability of each group, over that group's share. The rule reads only this.
     chances: Mapping[str, Floats] = field(default_factory=dict)
+    # The segment of each row that is in none of `names`, and None for any other row or a blank.
     labels: Mapping[str, Any] = field(default_factory=dict)
 
     def rows(self, rows: Any) -> "Context":

@@ -154,7 +154,7 @@ class Sample:
     def losses(self) -> Floats:
         """Each action's weighted regret on each row, in a unit that does not depend on how the costs were written."""
         regrets = regret(self.costs)
-        # Rounding removes the last-digit noise that a change of currency leaves.
+        # A float holds almost 16 digits. Rounding to 14 removes the noise that a change of currency leaves in the last.
         return self.per_row(np.round(regrets / divisor(regrets.max()), 14))
 
     def loss(self, decisions: Ints) -> float:
@@ -198,7 +198,7 @@ class Sample:
         return unavoidable_costs(self.costs, self.y)
 
     def per_row(self, by_class: Floats) -> Floats:
-        """A (classes, actions) table looked up for each row's true class, times the row's weight at a mean of 1."""
+        """Give each row its true class's row of a (classes, actions) table, times its weight over the mean weight."""
         values = true_class_costs(by_class, self.y)
         if self.weights is None:
             return values

@@ -10,7 +10,7 @@ from costopt.decisions.line_search import Line, widest_valley
 from costopt.decisions.rule import Rule, cheapest, expected_costs
 from costopt.decisions.sample import Sample
 
-# Effort is counted in cells (rows × actions) passed over, so that it is bounded and repeatable.
+# A thorough search passes over about so many cells, as rows × actions. A limit in seconds would not be repeatable.
 _THOROUGH_CELLS = 2e7
 _MOST_SWEEPS = 8  # A descent ends by itself once a sweep gains nothing. This bounds one that creeps.
 _MOST_STARTS = 24  # The cost has many local minima, so small problems spend their cells on more starts.
@@ -28,7 +28,11 @@ class _Result(NamedTuple):
 
 
 def threshold_line(proba: Floats, shape: Floats, thresholds: Floats, moved: int) -> Line:
-    """The decisions as the threshold of the class `moved`, 1 / (1 + t), moves and the others keep their proportions."""
+    """Every row's decisions as one class's threshold moves. `shape` is the rule's.
+
+    The threshold of the class `moved` is 1 / (1 + t). The others share the rest, in their present proportions. Times
+    t / (1 + t), which changes no decision, each score is then a straight line in t.
+    """
     others = thresholds * (np.arange(len(thresholds)) != moved)
     inverse_shares = np.divide(others.sum(), others, out=np.zeros_like(others), where=others > 0)
     from_other_classes = expected_costs(proba, shape * inverse_shares[:, None])
@@ -50,7 +54,8 @@ def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floa
     """
     shape = rule.shape(sample.costs)
     if losses is None:
-        if sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2)):
+        is_plain_cut_off = sample.costs.ndim == 2 and np.array_equal(shape, 1 - np.eye(2))
+        if is_plain_cut_off:
             return rule.with_thresholds(_best_cut_off(sample))
         losses = sample.losses
 
@@ -127,8 +132,10 @@ class _CoordinateSearch:
     def descend_from_many_starts(self, first_start: Floats) -> _Result:
         """The best end of as many descents as `_THOROUGH_CELLS` allows."""
         affordable_sweeps = _THOROUGH_CELLS / (self.losses.size * len(first_start))
-        sweeps_per_start = int(np.clip(affordable_sweeps / 3, 1, _MOST_SWEEPS))
-        n_random_starts = int(min(affordable_sweeps / 3, _MOST_STARTS))
+        # Three starts are always at hand, so no descent may take more than a third of the sweeps.
+        a_third = affordable_sweeps / 3
+        sweeps_per_start = int(np.clip(a_third, 1, _MOST_SWEEPS))
+        n_random_starts = int(min(a_third, _MOST_STARTS))
         n_followed = int(max(affordable_sweeps / sweeps_per_start, 1))
         # Where only some starts can be followed, the cheapest go first, so that the result is no worse than any.
         starts = sorted(self._starts(first_start, n_random_starts), key=self.loss)
@@ -155,7 +162,7 @@ class _CoordinateSearch:
         shifts = np.sinh(np.linspace(-_SCAN_REACH, _SCAN_REACH, n_points))  # They lie closest near the centre.
         results = []
         for moved in range(3):
-            is_on_grid = np.eye(3)[moved - 1]
+            is_on_grid = np.eye(3)[moved - 1]  # The grid is over the class before the one that is moved.
             for shift in shifts:
                 grid_point = normalised(centre * np.exp(shift * is_on_grid))
                 results.append(self.step(grid_point, moved))

@@ -42,7 +42,8 @@ class ClassAverages(ArrayRecord):
         is_pooled = _pooled_classes(data.units.per_code(data.y, n_classes))
 
         def class_means(values: Floats) -> list[float]:
-            means = np.bincount(data.y, weights * values, n_classes) / np.where(class_weights > 0, class_weights, 1)
+            totals = np.bincount(data.y, weights * values, n_classes)
+            means = totals / np.where(class_weights > 0, class_weights, 1)
             if is_pooled.any() and np.isfinite(means).all():
                 means[is_pooled] = np.average(means[is_pooled], weights=class_weights[is_pooled])
             return means.tolist()
@@ -57,7 +58,8 @@ class ClassAverages(ArrayRecord):
         for position, cell in enumerate(cells_in(data.matrix)):
             key = _formula_key(cell, data.matrix)
             if key is not None:
-                formulas[key] = class_means(data.costs.reshape(len(data.y), -1)[:, position])
+                costs_by_cell = data.costs.reshape(len(data.y), -1)
+                formulas[key] = class_means(costs_by_cell[:, position])
         return cls(class_weights / class_weights.sum(), means, formulas)
 
     def are_exact_for(self, costs: CostMatrix) -> bool:
@@ -83,8 +85,10 @@ class ClassAverages(ArrayRecord):
                 f"The costs read {listed(unknown)}, which in training was neither a cost nor a feature of finite "
                 "numbers. Use one that was, or train again."
             )
-        rows = enumerate(costs._cells)
-        return np.array([[self._mean_cost(cell, costs, true_class) for cell in row] for true_class, row in rows])
+        means = []
+        for true_class, cells in enumerate(costs._cells):
+            means.append([self._mean_cost(cell, costs, true_class) for cell in cells])
+        return np.array(means)
 
     def _mean_cost(self, cell: Cell, costs: CostMatrix, true_class: int) -> float:
         """A cell's stored mean on one class, or else its value at that class's means."""

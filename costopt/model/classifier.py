@@ -133,4 +133,6 @@ def keeps_rows(value: Any) -> bool:
     attributes = getattr(value, "__dict__", {})
     if isinstance(value, KNNImputer):  # It keeps its rows, but no public attribute shows that.
         return "n_features_in_" in attributes
-    return any(name in attributes for name in _SIGNS_OF_KEPT_ROWS) or keeps_rows(list(attributes.values()))
+    if any(name in attributes for name in _SIGNS_OF_KEPT_ROWS):
+        return True
+    return keeps_rows(list(attributes.values()))

@@ -103,11 +103,12 @@ def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Map
         if not options[name]:
             options[name] = None
 
+    rising_class = None if rising is None else stored["costs"]["classes"][rising]
     inherited = Inherited(
         weights=beside.get("weights"),
         groups=beside.get("groups"),
         are_features=[beside[role] for role in ("weights", "groups") if beside.get(role) in features],
-        rising=None if rising is None else stored["costs"]["classes"][rising],
+        rising=rising_class,
     )
     return Recipe({}, unsaved, inherited).with_options(**options)
 
@@ -147,7 +148,7 @@ def _number_format(has_decimal_comma: bool, had_units: bool) -> dict[str, Any]:
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no schema: each encoding listed its columns' levels, or which a preprocessor took as numbers."""
+    """Format 1 had no schema, so one is made from the first encoding, or from what its preprocessor read."""
     encodings = stored["features"]
     preprocessor = encodings[0]["preprocessor"]
     features: list[dict[str, Any] | None]
@@ -160,11 +161,12 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
             {"file": encoding["preprocessor"]["file"], "dates_as_numbers": False, **_encoder_of_format_1(encoding)}
             for encoding in encodings
         ]
+    rule_kind = stored["rule"]["kind"] if stored["rule"] else "expected_cost"
     return stored | {
         "schema": schema | {"inputs": stored["inputs"]["columns"], "decimal_commas": [], "doubts": {}},
         "features": features,
         "params": None,
-        "rule_kind": stored["rule"]["kind"] if stored["rule"] else "expected_cost",
+        "rule_kind": rule_kind,
         "learnt_costs": stored["strategy"] == "metacost",
     }
 

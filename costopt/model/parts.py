@@ -29,8 +29,10 @@ from costopt.model.profile import Profile, blank_columns
 from costopt.model.recipe import Recipe
 from costopt.model.row_context import RowContext
 
-_MATTERS = 0.15  # A column matters if it has this share of the importance of the most used one.
-_MOSTLY_BLANK = 0.9  # Such a column can be blank in a hundred rows by chance.
+# A column matters if it has this share of the importance of the most used one. Losing a lesser one changes little.
+_MATTERS = 0.15
+# A column that was blank in this share of training may well be blank in a small batch: in ten rows, one time in three.
+_MOSTLY_BLANK = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class Prediction:
         return label_array(self.matrix.actions)[self.decisions]
 
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
-        """The rows whose weight is not zero: as a sample, their decisions, and their positions."""
+        """Join the true labels to the rows whose weight is not zero. It gives a sample, decisions and positions."""
         weights = self.schema.amounts(sample_weight)
         sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, weights, groups, self.context)
         return sample, self.decisions[counted], counted
@@ -124,7 +126,9 @@ class ModelParts:
         """Its rule without the constraints' prices, or else the theoretical one."""
         rule = self.rule
         if rule is None:
-            rule = Rule.theoretical(self.rule_kind, np.diag(-self.averages.scale(self.costs)))
+            # If the right action gains a class's scale and the others gain nothing, the worst regret is that scale.
+            costs_of_this_scale = np.diag(-self.averages.scale(self.costs))
+            rule = Rule.theoretical(self.rule_kind, costs_of_this_scale)
         if rule.is_priced:
             return rule.rescaled(self.averages.scale(self.costs))
         return rule
@@ -146,17 +150,24 @@ class ModelParts:
         return self.recipe.option(name) if self.recipe else None
 
     def column_for(self, role: str, names: Collection[str]) -> str | None:
-        """The column that held its "weights" or its "groups" in training, if that is among these names."""
+        """The column that held its "weights" or its "groups" in training, if that is among these names.
+
+        If the model cannot be sure that the name was that column's, it warns and gives None.
+        """
         if self.recipe is None:
             return None
         recorded = getattr(self.recipe.inherited, role)
         if not recorded:
             return None
-        matching = [recorded] if recorded in names else list(respelt_names(list(names), [recorded]))
+        if recorded in names:
+            matching = [recorded]
+        else:
+            matching = list(respelt_names(list(names), [recorded]))
         if not matching:
             return None
         if role in self.recipe.inherited.unsure:
-            option = Advice("sample_weight" if role == "weights" else role, f"--{role}")
+            argument = "sample_weight" if role == "weights" else role
+            option = Advice(argument, f"--{role}")
             doubt = f"The model was fitted with {role} under the name {recorded!r}. "
             warnings.warn(doubt + "If that column holds them, pass it as " + option + ".", stacklevel=2)
             return None
@@ -250,7 +261,7 @@ class ModelParts:
         return replace(self, ensemble=replace(self.ensemble, schema=schema))
 
     def seen_among(self, X: Any, rows: Ints, name: str = "the model") -> list[str]:
-        """A caution if it was trained on some of these `rows` of X."""
+        """A list with a caution, if it was trained on some of these `rows` of X. `name` is what that calls it."""
         if self.training_rows is None:
             return []
         n_seen = self.training_rows.matches(self.schema, X)[rows].sum()

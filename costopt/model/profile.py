@@ -18,8 +18,8 @@ from costopt.data.schema.schema import Schema
 from costopt.decisions.intervals import Estimate, effective_groups
 from costopt.decisions.rule import decision_costs, regret
 from costopt.decisions.sample import Sample
+from costopt.model.likeness import STRETCHES, likeness_of
 from costopt.model.spreads import (
-    MISSING,
     NEW,
     LevelSpread,
     SegmentSpread,
@@ -29,16 +29,19 @@ from costopt.model.spreads import (
     unfilled_spreads,
 )
 
-STRETCHES = (32, 256, 2048)  # The numbers of neighbouring rows whose likeness is measured.
-# They bound a profile's time and its size.
+# These two bound a profile's time and its size.
 _MOST_STRETCHES = 10
 _MOST_COLUMNS = 200
-_FEWEST_STRETCHES = 4  # Fewer say nothing of how stretches differ.
-_WEIGHTS_MATTER = 0.03  # If they move a class's share or its mean probability by so much of itself.
+_WEIGHTS_MATTER = 0.03  # Weights matter if they move a class's share or its mean probability by so much of itself.
+_SCORE_QUANTILES = (*np.arange(1, 10) / 10, 0.95, 0.98)  # The deciles, and finer bins where the risky rows are.
+_MISFIT_BY_CHANCE = 1e-4  # A misfit leads to a refusal, so chance may cause one only this rarely.
+_ROWS_TRIED_FIRST = 5  # A column that is not blank nearly always shows that at once.
+_DECIMALS = 6  # Of a stored share. They are finer than one of the 20,480 rows that are counted at most.
+_TINY = 1e-300  # It stands for 0 in a divisor.
 
 
 def distance(shares: Floats, others: Any) -> float:
-    """Total variation: the share of the rows that would have to change bins."""
+    """The share of the rows that would have to change bins, to turn one set of shares into the other."""
     return float(np.abs(shares - others).sum() / 2)
 
 
@@ -47,65 +50,32 @@ def shares_of(bins: Ints, n_bins: int, weights: Floats | None = None) -> Floats:
     return normalised(np.bincount(bins, weights, n_bins).astype(float))
 
 
-def likeness_of(bins: Ints, n_bins: int, y: Ints, is_ordered: bool = False) -> list[list[float]]:
-    """How alike neighbouring rows are, for each size of `STRETCHES`: in their other bins, and in the last one.
-
-    It is the intraclass correlation. At 0 a stretch of rows is a random sample, and at 1 it says no more than one row.
-    Each class's mean is taken off first, since a file may be sorted by its label.
-    """
-    others = np.arange(n_bins - 1)
-    class_shares = _counts(y, bins, n_bins) / np.bincount(y).clip(1)[:, None]
-    # A column of `sides` adds up some bins. Ordered bins drift together, so there it takes all up to each one.
-    sides = np.eye(n_bins)
-    if is_ordered:
-        sides[:MISSING, :MISSING] = others[:, None] <= others
-    expected = class_shares @ sides
-    variances = shares_of(y, len(expected)) @ (expected * (1 - expected))
-
-    likeness = []
-    for size in STRETCHES:
-        n_stretches = len(bins) // size
-        if n_stretches < _FEWEST_STRETCHES:
-            break
-        stretches = np.repeat(np.arange(n_stretches), size)
-        counts = _counts(stretches, bins[: len(stretches)], n_bins) @ sides
-        errors = counts - _counts(stretches, y[: len(stretches)], len(expected)) @ expected
-        spreads = (errors**2).sum(axis=0) / (n_stretches - 1) / size
-        by_chance = 1 + np.sqrt(2 / (n_stretches - 1))  # One standard error above what a random order gives.
-        pair = []
-        for part in (slice(MISSING), slice(MISSING, None)):
-            inflation = spreads[part].sum() / max(variances[part].sum(), 1e-9)
-            pair.append(round(float(np.clip((inflation - by_chance) / (size - 1), 0, 1)), 5))
-        likeness.append(pair)
-    return likeness
-
-
-def _counts(rows: Ints, columns: Ints, n_columns: int) -> Ints:
-    """A table of how often each pair of a row and a column occurs."""
-    n_rows = int(rows.max()) + 1
-    return np.bincount(rows * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, n_columns)
-
-
 def blank_columns(schema: Schema, table: Table) -> Iterator[str]:
-    """The features that are blank in every row. The first row nearly always shows that one is not."""
+    """The names of the features that are blank in every row."""
     if schema.is_sparse or not isinstance(table, pd.DataFrame):
         return
     features = schema.select(table)
     first_row = features.iloc[:1].to_numpy(object)[0]
     for position, (column, cell) in enumerate(zip(schema.columns, first_row, strict=True)):
-        is_number = isinstance(cell, float | int) and not np.isnan(float(cell))
-        if isinstance(column, EmptyColumn) or (is_number and not isinstance(column, CategoryColumn)):
+        if isinstance(column, EmptyColumn):
+            continue
+        starts_with_number = isinstance(cell, float | int) and not np.isnan(float(cell))
+        if starts_with_number and not isinstance(column, CategoryColumn):  # A category's number may be a new level.
             continue
         cells = features.iloc[:, position]
-        if is_blank(schema, column.name, cells[:5]).all() and is_blank(schema, column.name, cells).all():
+        starts_blank = is_blank(schema, column.name, cells[:_ROWS_TRIED_FIRST]).all()
+        if starts_blank and is_blank(schema, column.name, cells).all():
             yield column.name
 
 
 @dataclass(frozen=True)
 class Scores:
-    """How the held-out rows' scores were spread: each class's shares of some bins, and their AUC.
+    """How each class's scores were spread over some bins, whose `edges` are quantiles of the held-out rows' scores.
 
-    The final model spreads its scores otherwise than the folds' models, so `by_class` goes on with its own shares.
+    `by_class` has each class's shares of the bins on the held-out rows, and then each class's under the final model,
+    which spreads its scores otherwise than the folds' models. `n_rows` and `auc` are those of the held-out rows.
+
+    In the methods, `mix` is the classes' shares, and a row's score is its risk of the class at the position `risky`.
     """
 
     n_rows: int
@@ -115,15 +85,17 @@ class Scores:
 
     @classmethod
     def of(cls, held_out: Sample, final: Sample, mix: Floats, risky: int) -> "Scores":
+        """Record the scores of the `held_out` rows, and of some training rows as the `final` model scores them."""
         scores = _without_mix(held_out.proba, mix, risky)
-        edges = np.unique(np.quantile(scores, [*np.arange(1, 10) / 10, 0.95, 0.98]))
+        edges = np.unique(np.quantile(scores, _SCORE_QUANTILES))
         by_class = []
         for sample in (held_out, final):
             counts = np.zeros((len(mix), len(edges) + 1))
             bins = np.searchsorted(edges, _without_mix(sample.proba, mix, risky))
             weights = 1 if sample.weights is None else sample.weights
             np.add.at(counts, (sample.y, bins), weights)
-            by_class += (counts / counts.sum(axis=1, keepdims=True).clip(1e-300)).tolist()
+            class_totals = counts.sum(axis=1, keepdims=True)
+            by_class += (counts / class_totals.clip(_TINY)).tolist()
         auc = held_out.auc(risky)
         known_auc = None if np.isnan(auc) else auc
         return cls(held_out.n_rows, edges.tolist(), by_class, known_auc)
@@ -133,44 +105,46 @@ class Scores:
         bins = np.searchsorted(self.edges, _without_mix(proba, mix, risky))
         shares = shares_of(bins, len(self.edges) + 1, weights)
         by_class = np.array(self.by_class).T
-        fitted = normalised(by_class @ nnls(by_class, shares)[0] + 1e-12)
-        if not differ(shares, fitted, len(proba), self.n_rows, 1e-4):
+        best_mix, _ = nnls(by_class, shares)
+        fitted = normalised(by_class @ best_mix + 1e-12)  # The small term keeps the total above 0.
+        if not differ(shares, fitted, len(proba), self.n_rows, _MISFIT_BY_CHANCE):
             return 0.0
         return distance(shares, fitted)
 
 
 def differ(shares: Floats, others: Any, n_rows: float, n_others: float, chance: float) -> bool:
-    """Whether two sets of shares differ by more than chance. Hellinger's test is not upset by a bin with few rows."""
+    """Whether two samples' shares of some bins differ by more than luck would give with this `chance`.
+
+    The root of a share of n rows has a variance of about 1 / 4n, whatever the share. So the squared differences of the
+    roots, in that unit, add up to a chi-squared statistic that a bin with few rows does not upset (Hellinger's test).
+    """
     statistic = 4 * ((np.sqrt(shares) - np.sqrt(others)) ** 2).sum() / (1 / n_rows + 1 / n_others)
-    return bool(statistic > chdtri(max(np.count_nonzero(shares + others) - 1, 1), chance))
+    n_bins_used = np.count_nonzero(shares + others)
+    degrees_of_freedom = max(n_bins_used - 1, 1)
+    return bool(statistic > chdtri(degrees_of_freedom, chance))
 
 
 def _without_mix(proba: Floats, mix: Floats, risky: int) -> Floats:
-    """The risk as if the classes were equally common, which `with_base_rates` leaves as it is."""
+    """Each row's risk as if the classes were equally common. `with_base_rates` leaves this score as it is."""
     ratios = proba / np.maximum(mix, 1e-12)
     return ratios[:, risky] / row_sums(ratios)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What the model's decisions were on its held-out rows, which are worth `n_rows` of equal weight.
+    """What the model's decisions were like on its held-out rows."""
 
-    `rates` are the actions' shares, and `likeness` is that of neighbouring rows' actions. `regret` is what mistakes
-    cost on a row, which was at least `oversure` times what the probabilities foretold. If weights changed the
-    picture, `unweighted` has the mean probabilities without them.
-    """
-
-    n_rows: float
-    rates: list[float] | None = None
-    regret: float | None = None
-    oversure: float = 1.0
-    likeness: list[list[float]] = field(default_factory=list)
-    unweighted: list[float] | None = None
+    n_rows: float  # How many rows of equal weight they are worth.
+    rates: list[float] | None = None  # Each action's share of the rows.
+    regret: float | None = None  # What mistakes cost on a row, on average.
+    oversure: float = 1.0  # That was at least so many times what the probabilities foretold.
+    likeness: list[list[float]] = field(default_factory=list)  # How alike the actions of neighbouring rows were.
+    unweighted: list[float] | None = None  # The mean probabilities without the weights, if those matter.
 
     @classmethod
     def of(cls, sample: Sample, decisions: Ints, places: Any = None) -> "HeldOut":
-        """`places` are the rows' positions in the study's table, if they are not in that order."""
-        n_actions = sample.costs.shape[-1]
+        """Record these decisions. `places` are the rows' positions in the study's table, if they are out of order."""
+        n_bins = sample.costs.shape[-1] + 1  # `likeness_of` takes a last bin for gaps, which no decision is in.
         by_class = decision_costs(regret(sample.costs), decisions)
         true_regrets = by_class[np.arange(len(decisions)), sample.y]
         foretold_regrets = row_sums(sample.proba * by_class)
@@ -183,7 +157,7 @@ class HeldOut:
             rates=sample.rates(decisions).tolist(),
             regret=mean(true_regrets, sample.weights),
             oversure=oversureness(true_regrets, foretold_regrets, sample.weights, n_rows),
-            likeness=likeness_of(decisions[order], n_actions + 1, sample.y[order]),
+            likeness=likeness_of(decisions[order], n_bins, sample.y[order]),
             unweighted=_unweighted(sample),
         )
 
@@ -192,8 +166,8 @@ def oversureness(true: Floats, foretold: Floats, weights: Floats | None, n_rows:
     """How many times the foretold regret the true one was, as far as chance does not explain it. It is at least 1."""
     excess = true - foretold
     standard_error = np.sqrt(mean(excess**2, weights) / n_rows)
-    sure_excess = max(mean(excess, weights) - 2 * standard_error, 0.0)
-    return float(1 + sure_excess / max(mean(foretold, weights), 1e-300))
+    sure_excess = max(mean(excess, weights) - 2 * standard_error, 0.0)  # This is the low end of its 95% interval.
+    return float(1 + sure_excess / max(mean(foretold, weights), _TINY))
 
 
 def _unweighted(sample: Sample) -> list[float] | None:
@@ -207,21 +181,16 @@ def _unweighted(sample: Sample) -> list[float] | None:
 
 @dataclass(frozen=True)
 class Profile:
-    """What a model records of its training, for the monitor.
+    """What a model records of its training, so that the monitor can tell whether new rows are like those."""
 
-    The `spreads` are of rows that are worth `n_rows` of equal weight. A row's unit has `unit_size` rows on average.
-
-    `risky` is the class that `scores` go by. `origin` has the search's versions and data.
-    """
-
-    n_rows: float
+    n_rows: float  # How many rows of equal weight the spreads are worth.
     spreads: list[Spread]
-    risky: int
+    risky: int  # The position of the class that `scores` go by.
     scores: Scores
     held_out: HeldOut
-    unit_size: float = 1.0
+    unit_size: float = 1.0  # How many rows a row's unit has, on average.
     estimate: Estimate | None = None
-    origin: dict[str, Any] | None = None
+    origin: dict[str, Any] | None = None  # The search's versions, and fingerprints of its data.
 
     @classmethod
     def of(
@@ -233,6 +202,7 @@ class Profile:
         scores: Scores,
         held_out: HeldOut,
     ) -> "Profile":
+        """Record the spreads of the most important features, of the cost columns and of the `limit_columns`."""
         rows = _some_stretches(len(data.y))
         most_used = sorted(schema.required, key=lambda name: -importances.get(name, 0))[:_MOST_COLUMNS]
         spreads = []
@@ -245,7 +215,7 @@ class Profile:
         return cls(n_rows, spreads, int(data.by_mistake_cost[0]), scores, held_out, unit_size)
 
     def for_other_decisions(self) -> "Profile":
-        """Under other thresholds, costs or base rates, the recorded decisions and estimate no longer hold."""
+        """A copy without the figures of its decisions, which no longer hold under other thresholds, costs or rates."""
         return replace(self, held_out=replace(self.held_out, rates=None, regret=None), estimate=None)
 
     def to_json(self) -> dict[str, Any]:
@@ -287,20 +257,26 @@ def _spreads_of(data: Dataset, schema: Schema, name: str, rows: Ints, is_limit_c
     else:
         spreads = unfilled_spreads(schema, name, cells, units, is_time)
 
-    filled = []
-    for spread in spreads:
-        bins = spread.bins(schema, cells)
-        as_held_out = bins
-        if isinstance(spread, LevelSpread):
-            as_held_out = np.where(spread.unfamiliar(schema, all_cells, data.units)[rows], spread.n_bins + NEW, bins)
-        shares = shares_of(as_held_out, spread.n_bins, take(data.weights, rows)).round(6).tolist()
-        plain_shares = shares_of(bins, spread.n_bins).round(6).tolist()
-        other_shares = None if plain_shares == shares else plain_shares
-        spread = replace(spread, shares=shares, other_shares=other_shares)
-        likeness = likeness_of(bins, spread.n_bins, data.y[rows], spread.is_ordered)
-        if spread.is_calendar:  # A whole batch may have one month, so it says no more than one row does.
-            if not likeness:
-                likeness = [[0.0, 0.0]]
-            likeness = [[1.0, in_gaps] for _, in_gaps in likeness]
-        filled.append(replace(spread, likeness=likeness))
-    return filled
+    return [_filled(spread, data, schema, all_cells, rows) for spread in spreads]
+
+
+def _filled(spread: Spread, data: Dataset, schema: Schema, all_cells: pd.Series, rows: Ints) -> Spread:
+    """The spread with the shares of its bins, and the likeness of neighbours, as they are in these `rows`."""
+    bins = spread.bins(schema, all_cells.iloc[rows])
+    bins_if_held_out = bins
+    if isinstance(spread, LevelSpread):
+        # New rows bring new levels at about the rate at which a training row's level would be new without its unit.
+        would_be_new = spread.unfamiliar(schema, all_cells, data.units)[rows]
+        bins_if_held_out = np.where(would_be_new, spread.n_bins + NEW, bins)
+    shares = shares_of(bins_if_held_out, spread.n_bins, take(data.weights, rows)).round(_DECIMALS).tolist()
+    plain_shares = shares_of(bins, spread.n_bins).round(_DECIMALS).tolist()
+    other_shares = None if plain_shares == shares else plain_shares
+    with_shares = replace(spread, shares=shares, other_shares=other_shares)
+
+    likeness = likeness_of(bins, spread.n_bins, data.y[rows], spread.is_ordered)
+    if with_shares.is_calendar:
+        # A whole batch may be of one month, so its rows count as wholly alike. Only that of their gaps is measured.
+        if not likeness:
+            likeness = [[0.0, 0.0]]
+        likeness = [[1.0, in_gaps] for _, in_gaps in likeness]
+    return replace(with_shares, likeness=likeness)

@@ -19,23 +19,17 @@ class Unstorable(TypeError):
 
 @dataclass(frozen=True)
 class Inherited:
-    """What a search knew besides its options, and what a search that renews its model must know too.
+    """What a search knew besides its options, and what a search that renews its model must know too."""
 
-    `weights` and `groups` are the names of their columns: "" if they had no name, and None if they were not given.
-    `are_features` says which of those two columns were features too.
-    `rising` is the class that monotone constraints are about.
-    `base_rates` are any stated shares of the classes.
-    `suggested` are the winning trial's parameters, under the names that a function for `search_space` gave them.
-    `unsure` has "weights" or "groups" if that name is only a Series' name. Such a name may be that of another column,
-    from which the Series was worked out.
-    """
-
+    # These two are the names of columns. Each is "" if the values had no name, and None if none were given.
     weights: str | None = None
     groups: str | None = None
-    are_features: list[str] = field(default_factory=list)
-    rising: Label | None = None
-    base_rates: list[tuple[Label, float]] | None = None
+    are_features: list[str] = field(default_factory=list)  # Those of the two columns that were features too.
+    rising: Label | None = None  # The class that monotone constraints are about.
+    base_rates: list[tuple[Label, float]] | None = None  # Any shares of the classes that the user stated.
+    # The winning trial's parameters, under the names that a function for `search_space` gave them.
     suggested: dict[str, Any] = field(default_factory=dict)
+    # This has "weights" or "groups" if the name is only that of a Series. `1 / X.amount` is still named "amount".
     unsure: list[str] = field(default_factory=list)
 
 
@@ -78,7 +72,10 @@ class Range:
 
 
 def packed(value: Any) -> Any:
-    """The value as JSON, from which `unpacked` gives an equal one. A dict there has one key, which names its type."""
+    """The value as JSON, from which `unpacked` gives an equal one. Types that JSON lacks are named.
+
+    (1, 2) becomes {"tuple": [1, 2]}. A dict is named too, since its keys need not be text.
+    """
     if isinstance(value, timedelta | np.timedelta64):
         return {"length": pd.Timedelta(value).isoformat()}
     if isinstance(value, np.generic | np.ndarray | pd.Index):

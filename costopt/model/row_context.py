@@ -23,20 +23,17 @@ POOLED = "the small ones together"
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """A constraint's column and the `names` of its segments. The `pooled` ones had too few rows to be among those.
-
-    With `is_pool_priced`, the pooled ones had enough rows together to keep the limit as one segment.
-    For a gap between groups, `stand_in` predicts the group from the model's columns and from any `steps` of its own,
-    and `shares` are the groups' shares of the rows.
-    """
+    """The segments of one constraint's column, such as the regions, or the groups of one that limits a gap."""
 
     column: str
-    names: tuple[str, ...]
-    pooled: tuple[str, ...] = ()
-    is_pool_priced: bool = False
-    shares: tuple[float, ...] = ()
-    stand_in: xgb.Booster | None = None
-    steps: tuple[Step, ...] = ()
+    names: tuple[str, ...]  # The segments that have a price of their own.
+    pooled: tuple[str, ...] = ()  # Those that had too few rows for that.
+    is_pool_priced: bool = False  # Whether the pooled ones had enough rows together to keep the limit as one segment.
+
+    # Only a gap between groups has these.
+    shares: tuple[float, ...] = ()  # Each group's share of the rows.
+    stand_in: xgb.Booster | None = None  # It guesses a row's group from the model's columns.
+    steps: tuple[Step, ...] = ()  # They make the derived columns that the stand-in reads.
 
     @cached_property
     def reader(self) -> CategoryColumn:
@@ -98,7 +95,7 @@ def labels_of(column: pd.Series, are_groups: bool) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class RowContext:
-    """The way to each row's `Context`. `segments` are by the key of each constraint that goes by a column."""
+    """Makes the `Context` of new rows. `segments` has an entry under the key of each limit that goes by a column."""
 
     segments: Mapping[str, Segments] = field(default_factory=dict)
 

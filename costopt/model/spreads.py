@@ -1,4 +1,8 @@
-"""How each column was spread in training, as shares of a few bins. No bin has a value of a single unit."""
+"""How each column was spread in training, as the shares of a few bins. The monitor puts new rows in the same bins.
+
+There is a kind of `Spread` for each kind of column. Its `fitted` chooses the bins, and its `bins` sorts cells into
+them. `profile.py` fills in the shares. No bin has a value of a single unit.
+"""
 
 import calendar
 from collections.abc import Mapping
@@ -18,32 +22,33 @@ from costopt.data.schema.schema import Schema
 from costopt.data.units import FEWEST_UNITS, Units
 from costopt.model.row_context import labels_of
 
-# The last bins. Only levels can be rare or new.
+# These are the positions of the last bins, counted from the end. Only a category has the bins RARE and NEW.
 RARE = -3
 NEW = -2
 MISSING = -1
-_QUANTILES = (0.005, 0.03, *np.arange(1, 10) / 10, 0.97, 0.995)
-_MOST_NAMED = 20  # So many levels, words or distinct numbers get a bin each.
+_QUANTILES = (0.005, 0.03, *np.arange(1, 10) / 10, 0.97, 0.995)  # The deciles, and finer bins in both tails.
+_MOST_NAMED = 20  # So many levels, words or distinct numbers get a bin each, which keeps a profile small.
 _MONTHS_AND_DAYS = {name[:3].lower() for name in (*calendar.month_name[1:], *calendar.day_name)}
+_MONTH_NUMBERS = range(1, 13)
+_YEARS = range(1990, 2100)  # A column of only such numbers is taken for the year of the row.
+_STUCK_FACTOR = 10  # A date is stuck if it has so many times the rows of a busy date.
+_NEVER_STUCK = 2**53  # No table has so many rows, and any reader of JSON holds this number exactly.
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The `shares` of a column's bins, of which the last is for gaps. This plain kind has one more, for the rest.
-
-    `other_shares` is a second reading of the same rows, such as without their weights. Anything between is as usual.
-    `likeness` is as `profile.likeness_of` gives it. Each kind says what its `cuts` and `typical` values are.
-    """
+    """One column's shares of some bins. This plain kind has two: the cells that are filled, and the gaps."""
 
     kind: ClassVar[str] = "filled"
     is_ordered: ClassVar[bool] = False
 
     name: str
-    cuts: list[Any] = field(default_factory=list)
-    typical: list[Any] = field(default_factory=list)
+    cuts: list[Any] = field(default_factory=list)  # What defines the bins. Each kind says what it keeps here.
+    typical: list[Any] = field(default_factory=list)  # A value to show for each bin.
     shares: list[float] = field(default_factory=list)
+    # The shares of the same rows counted plainly, such as without weights. New rows may lie anywhere between the two.
     other_shares: list[float] | None = None
-    likeness: list[list[float]] = field(default_factory=list)
+    likeness: list[list[float]] = field(default_factory=list)  # How alike neighbouring rows were, from `likeness_of`.
 
     @property
     def n_bins(self) -> int:
@@ -56,7 +61,7 @@ class Spread:
 
     @property
     def impossible_bins(self) -> list[int]:
-        """The bins that no passing of time would fill."""
+        """The bins that only a fault would fill, such as that of a number far beyond those of training."""
         return []
 
     @property
@@ -79,7 +84,7 @@ class Spread:
 class NumberSpread(Spread):
     """A column of numbers.
 
-    `cuts` are the bins' edges, and `typical` has a value for each bin. The outermost lie far beyond training.
+    `cuts` are the edges between the bins. The first and the last lie far beyond the values of training.
     """
 
     kind = "numbers"
@@ -92,9 +97,14 @@ class NumberSpread(Spread):
         if not len(in_order):
             return Spread(self.name)
         cuts = _cuts_for(in_order)
-        by_bin = np.split(in_order, np.searchsorted(in_order, cuts, "right"))
+        values_by_bin = np.split(in_order, np.searchsorted(in_order, cuts, "right"))
         nearest_cuts = [*cuts, cuts[-1]]
-        typical = [usual_value(part) if len(part) else cut for part, cut in zip(by_bin, nearest_cuts, strict=True)]
+        typical = []
+        for bin_values, nearest_cut in zip(values_by_bin, nearest_cuts, strict=True):
+            if len(bin_values):
+                typical.append(usual_value(bin_values))
+            else:
+                typical.append(nearest_cut)
         return replace(self, cuts=cuts, typical=typical)
 
     @property
@@ -104,10 +114,11 @@ class NumberSpread(Spread):
     @property
     def is_calendar(self) -> bool:
         values = [value for value, share in zip(self.typical, self.shares, strict=False) if share]
-        are_years = all(value in range(1990, 2100) for value in values)
-        return are_years or values == list(range(1, 13))
+        are_years = all(value in _YEARS for value in values)
+        return are_years or values == list(_MONTH_NUMBERS)
 
     def values(self, schema: Schema, cells: pd.Series) -> Floats:
+        """The cells as numbers, with NaN for a gap. A column that is no feature is a cost column."""
         column = schema.by_name.get(self.name)
         if isinstance(column, DurationColumn):
             return column.floats(cells)
@@ -121,25 +132,41 @@ class NumberSpread(Spread):
 
 
 def _cuts_for(in_order: Floats) -> list[float]:
-    """Edges that lie between values: around each common value, at the quantiles, at the ends, and far beyond those."""
-    distinct, counts = np.unique(in_order, return_counts=True)
-    is_common = counts >= max(len(in_order) / _MOST_NAMED, FEWEST_TO_LEARN)
-    if len(distinct) <= _MOST_NAMED:
-        is_common = counts >= FEWEST_TO_LEARN
-    at_quantiles = np.searchsorted(np.cumsum(counts), np.array(_QUANTILES) * len(in_order))
-    lower = np.unique([*at_quantiles, *np.flatnonzero(is_common), *(np.flatnonzero(is_common) - 1)])
-    lower = lower[(lower >= 0) & (lower < len(distinct) - 1)]
-    inner = [
-        blurred((low + high) / 2, high - low) for low, high in zip(distinct[lower], distinct[lower + 1], strict=True)
-    ]
+    """The edges of the bins for these sorted values. Each is rounded and lies between values, so none is a row's own.
 
+    Besides the inner edges, each end has one just outside the values, and one so far out that only a fault passes it.
+    """
+    distinct, counts = np.unique(in_order, return_counts=True)
+    inner = _inner_cuts(distinct, counts)
     lowest = float(distinct[0])
     highest = float(distinct[-1])
-    below = min([highest + 1, *inner]) - lowest
-    above = highest - max([lowest - 1, *inner])
+
+    # The near edges lie a tenth of the outer bin's width outside. With no inner edge, that width is the range plus 1.
+    first_width = min([highest + 1, *inner]) - lowest
+    last_width = highest - max([lowest - 1, *inner])
+    near_ends = [blurred(lowest - first_width / 10, first_width), blurred(highest + last_width / 10, last_width)]
+
+    # The far edges lie three ranges outside. They also leave room for a value to double, or to move by 1.
     far = max(3 * (highest - lowest), abs(lowest), abs(highest), 1.0)
-    ends = [blurred(lowest - below / 10, below), blurred(highest + above / 10, above)]
-    return sorted({blurred(lowest - far, far), *ends, *inner, blurred(highest + far, far)})
+    far_ends = [blurred(lowest - far, far), blurred(highest + far, far)]
+    return sorted({far_ends[0], *near_ends, *inner, far_ends[1]})
+
+
+def _inner_cuts(distinct: Floats, counts: Ints) -> list[float]:
+    """Edges half-way between neighbouring values: above each of `_QUANTILES`, and on both sides of a common value."""
+    n_rows = int(counts.sum())
+    if len(distinct) <= _MOST_NAMED:
+        is_common = counts >= FEWEST_TO_LEARN
+    else:
+        is_common = counts >= max(n_rows / _MOST_NAMED, FEWEST_TO_LEARN)
+    common = np.flatnonzero(is_common)
+    at_quantiles = np.searchsorted(np.cumsum(counts), np.array(_QUANTILES) * n_rows)
+
+    # An edge is known by the position of the value below it.
+    below_edges = np.unique([*at_quantiles, *common, *(common - 1)])
+    below_edges = below_edges[(below_edges >= 0) & (below_edges < len(distinct) - 1)]
+    neighbours = zip(distinct[below_edges], distinct[below_edges + 1], strict=True)
+    return [blurred((low + high) / 2, high - low) for low, high in neighbours]
 
 
 class LengthSpread(NumberSpread):
@@ -157,7 +184,10 @@ class LengthSpread(NumberSpread):
 
 
 class WordSpread(Spread):
-    """One word of each cell of free text, drawn at random. `cuts` are the commonest words."""
+    """One word of each cell of free text, drawn at random. `cuts` are the commonest words.
+
+    Each of those has a bin. Then comes a bin for any other word, and one for a blank cell.
+    """
 
     kind = "words"
 
@@ -169,13 +199,17 @@ class WordSpread(Spread):
     def bins(self, schema: Schema, cells: pd.Series) -> Ints:
         words = self._drawn_words(schema, cells)
         positions = pd.Index(self.cuts, object).get_indexer(words)
-        return np.select([pd.isna(words), positions < 0], [self.n_bins + MISSING, len(self.cuts)], positions)
+        other_words_bin = len(self.cuts)
+        bins = np.where(positions < 0, other_words_bin, positions)
+        return np.where(pd.isna(words), self.n_bins + MISSING, bins)
 
     def _drawn_words(self, schema: Schema, cells: pd.Series) -> Any:
         """One word of each cell. It is None for a blank cell, and empty for a mark that is no word."""
         chunks = pc.utf8_split_whitespace(_stripped_text(schema, self.name, cells))
+        # All the cells' chunks lie end to end, and `offsets` says where each cell's begin.
         offsets = chunks.offsets.to_numpy()
-        drawn = chunks.flatten().take(np.random.default_rng(0).integers(offsets[:-1], offsets[1:])).dictionary_encode()
+        drawn_positions = np.random.default_rng(0).integers(offsets[:-1], offsets[1:])
+        drawn = chunks.flatten().take(drawn_positions).dictionary_encode()
         words = []
         for chunk in drawn.dictionary.to_pylist():
             first_word = "".join(FOLDED.words(chunk)[:1])
@@ -190,7 +224,10 @@ def _stripped_text(schema: Schema, name: str, cells: pd.Series) -> Any:
 
 
 class LevelSpread(Spread):
-    """A category. `cuts` are the codes of the commonest levels, and `typical` are those levels."""
+    """A category. `cuts` are the codes of the commonest levels, and `typical` are those levels.
+
+    Each of those has a bin. Then come RARE for training's other levels, NEW for those that it lacked, and MISSING.
+    """
 
     kind = "levels"
 
@@ -210,9 +247,13 @@ class LevelSpread(Spread):
     @property
     def is_calendar(self) -> bool:
         levels = {str(level).lower() for level in self.typical}
-        return bool(levels) and (levels == set(map(str, range(1, 13))) or all(map(_is_calendar_word, levels)))
+        if not levels:
+            return False
+        are_month_numbers = levels == set(map(str, _MONTH_NUMBERS))
+        return are_month_numbers or all(map(_is_calendar_word, levels))
 
     def reader(self, schema: Schema) -> CategoryColumn:
+        """The column type that turns its cells into codes."""
         column = schema.by_name[self.name]
         assert isinstance(column, CategoryColumn)
         return column
@@ -223,20 +264,23 @@ class LevelSpread(Spread):
         positions = pd.Index(self.cuts, float).get_indexer(codes)
         # For a preprocessor only the commonest levels are kept, so the others need not be new.
         is_new = (codes < 0) & (not reader.values)
-        return np.select([np.isnan(codes), is_new, positions < 0], [MISSING, NEW, RARE], positions) % self.n_bins
+        bins = np.select([np.isnan(codes), is_new, positions < 0], [MISSING, NEW, RARE], positions)
+        return bins % self.n_bins  # This turns the positions from the end into plain ones.
 
     def unfamiliar(self, schema: Schema, cells: pd.Series, units: Units) -> Mask:
         reader = self.reader(schema)
         codes = self._codes(schema, cells)
         is_barely_known = units.per_code(codes, len(reader.levels)) <= FEWEST_UNITS
-        return np.append(is_barely_known, False)[codes] & (not reader.values)
+        would_be_new = np.append(is_barely_known, False)[codes]  # The code -1 picks the last entry.
+        return would_be_new & (not reader.values)
 
     def _codes(self, schema: Schema, cells: pd.Series) -> Ints:
+        """Each cell's code, or -1 for a gap or an unknown level."""
         return np.nan_to_num(self.reader(schema).parse(cells), nan=-1).astype(int)
 
 
 def _is_calendar_word(level: str) -> bool:
-    is_year = level.isdecimal() and int(level) in range(1990, 2100)
+    is_year = level.isdecimal() and int(level) in _YEARS
     return is_year or level[:3] in _MONTHS_AND_DAYS
 
 
@@ -247,7 +291,8 @@ class SegmentSpread(LevelSpread):
 
     def fitted(self, schema: Schema, cells: pd.Series, units: Units) -> Spread:
         codes, labels = pd.factorize(labels_of(cells, are_groups=False))
-        common = [without_long_numbers(label) for label in labels[_commonest(units.per_code(codes, len(labels)))]]
+        common_labels = labels[_commonest(units.per_code(codes, len(labels)))]
+        common = [without_long_numbers(label) for label in common_labels]
         return replace(self, cuts=list(range(len(common))), typical=common)
 
     def reader(self, schema: Schema) -> CategoryColumn:
@@ -261,9 +306,10 @@ def _commonest(n_units: Ints) -> Ints:
 
 
 class DateSpread(Spread):
-    """Dates always move on, so any later one is ordinary. The bins are: long before training, ordinary, and stuck.
+    """A column of dates. Time moves on, so any later date is ordinary, and only two kinds of fault are watched for.
 
-    The `cuts` are the moment that is long before, and the most rows that can share a date without its being stuck.
+    A date is EARLIER if it lies long before training. It is STUCK if far too many rows have it, as when a feed fills in
+    a default. The two `cuts` are the moment that counts as long before, and the most rows that may share a date.
     """
 
     kind = "dates"
@@ -274,9 +320,12 @@ class DateSpread(Spread):
         if seconds.empty:
             return Spread(self.name)
         span = max(seconds.max() - seconds.min(), 365 * DAY)
-        # Any number of rows may happen on one day, so the study's own time is never stuck.
-        most_alike = 2**53 if is_time else 10 * int(seconds.value_counts().max()) + FEWEST_TO_LEARN
-        return replace(self, cuts=[blurred(seconds.min() - span / 4, span), most_alike])
+        long_before = blurred(seconds.min() - span / 4, span)  # That is three months before, at the least.
+        if is_time:
+            most_alike = _NEVER_STUCK  # Any number of rows may happen on one day.
+        else:
+            most_alike = _STUCK_FACTOR * int(seconds.value_counts().max()) + FEWEST_TO_LEARN
+        return replace(self, cuts=[long_before, most_alike])
 
     @property
     def impossible_bins(self) -> list[int]:
@@ -284,11 +333,11 @@ class DateSpread(Spread):
 
     def bins(self, schema: Schema, cells: pd.Series) -> Ints:
         seconds = self._seconds(schema, cells)
-        (long_before, most_alike) = self.cuts
+        long_before, most_alike = self.cuts
         _, codes, counts = np.unique(seconds, return_inverse=True, return_counts=True)
-        # A busier feed has more rows on every date, and not on one alone.
+        # A busier feed has more rows on every date. The median count shows that, if there are three dates or more.
         usual_count = np.median(counts) if len(counts) > 2 else 0
-        is_stuck = counts[codes] > max(most_alike, 10 * usual_count)
+        is_stuck = counts[codes] > max(most_alike, _STUCK_FACTOR * usual_count)
         cases = [np.isnan(seconds), seconds < long_before, is_stuck]
         return np.select(cases, [self.n_bins + MISSING, self.EARLIER, self.STUCK], self.ORDINARY)
 
@@ -314,9 +363,11 @@ def unfilled_spreads(schema: Schema, name: str, cells: pd.Series, units: Units, 
 
 
 def spread_from_json(stored: Mapping[str, Any]) -> Spread:
-    kinds = (Spread, NumberSpread, LengthSpread, WordSpread, LevelSpread, SegmentSpread, DateSpread)
+    all_types = (Spread, NumberSpread, LengthSpread, WordSpread, LevelSpread, SegmentSpread, DateSpread)
+    type_by_kind = {spread_type.kind: spread_type for spread_type in all_types}
     fields = dict(stored)
-    spread = {kind.kind: kind for kind in kinds}[fields.pop("kind")](**fields)
+    spread_type = type_by_kind[fields.pop("kind")]
+    spread = spread_type(**fields)
     if not isinstance(spread.name, str) or np.array(spread.shares, float).shape != (spread.n_bins,):
         raise ValueError("profile is not valid")
     return spread
@@ -328,7 +379,8 @@ def is_blank(schema: Schema, name: str, cells: pd.Series) -> Mask:
     if isinstance(column, TextColumn):
         return pc.equal(_stripped_text(schema, name, cells), "").to_numpy(zero_copy_only=False)
     if isinstance(column, CategoryColumn) and not column.values:
-        return ~(column.parse(cells) >= 0)
+        is_known_level = column.parse(cells) >= 0
+        return ~is_known_level
     if isinstance(column, Quantity):
         return pd.isna(column.parse(cells))
     return pd.isna(cells.to_numpy())

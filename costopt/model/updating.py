@@ -20,7 +20,8 @@ from costopt.model.parts import ModelParts
 from costopt.model.profile import HeldOut, Scores
 from costopt.model.row_context import POOLED
 
-# Precisions of the change in the slope and in each bias. A few rows then move the biases far more than the slope.
+# These are the precisions of the change in the slope and in each bias, which are spreads of 0.16 and 0.5. A changed mix
+# of classes moves only the biases, so a few rows may move those far more than the slope.
 _RECALIBRATION_PRIOR = (40.0, 4.0)
 _LEAST_PROBABILITY = 1e-300  # It keeps a logarithm finite.
 
@@ -45,7 +46,8 @@ def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
 
     scale = parts.averages.scale(new_costs)
     if new_costs.columns:
-        # The class means give a per-row scale only roughly. The old scale shows how roughly, and that cancels.
+        # The class means give the scale of per-row costs only roughly. For the old costs the true scale is known too,
+        # so the new one is corrected by the same factor.
         scale = scale * rule.scale / parts.averages.scale(parts.costs)
     changed = _deciding_by(replace(parts, costs=new_costs), rule.rescaled(scale))
     if _has_stated_thresholds(parts):
@@ -136,11 +138,12 @@ def _calibrated(
         )
     old = decider.calibration
     calibration = Calibration(change.slope * old.slope, change.slope * old.bias + change.bias)
+    recipe = None if parts.recipe is None else parts.recipe.with_base_rates(stated_rates)
     changed = replace(
         parts,
         decider=replace(decider, calibration=calibration),
         averages=replace(parts.averages, shares=shares),
-        recipe=None if parts.recipe is None else parts.recipe.with_base_rates(stated_rates),
+        recipe=recipe,
     )
     return _deciding_by(changed, decider.rule)
 
@@ -168,7 +171,9 @@ def _has_stated_thresholds(parts: ModelParts) -> bool:
     if isinstance(parts.option("thresholds"), dict):
         return True
     search_space = parts.option("search_space")
-    return bool(search_space) and search_space != _without_thresholds(search_space)
+    if not search_space:
+        return False
+    return search_space != _without_thresholds(search_space)
 
 
 def _with_stated_thresholds(parts: ModelParts) -> ModelParts:

@@ -39,7 +39,7 @@ def assign_counts(costs: Floats, limits: Floats) -> Ints | None:
 def _contenders(extra_costs: Floats, n_slots: int) -> Ints:
     """The rows that could get a slot, given what each action costs beyond the free one.
 
-    A row that is not among any action's best, as many as there are slots in all, would lose its slot to one that is.
+    With 10 slots in all, only an action's 10 best rows can get it. Any other row would lose its slot to one of those.
     """
     last_place = min(n_slots, len(extra_costs) - 1)
     costs_at_last_place = np.partition(extra_costs, last_place, axis=0)[last_place]
@@ -126,7 +126,7 @@ def _by_programme(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
     """
     regrets, kind_of_row, rows_by_kind = np.unique(regret(costs), axis=0, return_inverse=True, return_counts=True)
     n_kinds, n_actions = regrets.shape
-    # HiGHS's tolerances are absolute. The unit is a small cost, since most may be huge, to forbid an action.
+    # HiGHS's tolerances are absolute. Most costs may be huge, to forbid actions, so the unit is a small one.
     positive_regrets = regrets[regrets > 0]
     unit = np.quantile(positive_regrets, 0.01) if len(positive_regrets) else 1.0
     solution = linprog(

@@ -42,8 +42,9 @@ def _by_prices(extra_costs: Floats, limits: Floats, sizes: Floats) -> Ints:
     n_capped = len(limits) - 1
     unit_costs = np.ascontiguousarray(extra_costs.T) / sizes
     largest_saving = -extra_costs.min(initial=0.0)
-    allowed_excess = n_capped * largest_saving * (1 + 1e-9)
-    n_updates = 3 if n_capped > 1 else 1  # A lone price is right at once.
+    allowed_excess = n_capped * largest_saving * (1 + 1e-9)  # This is what is promised, with room for rounding.
+    # A lone price is right at once. Several get three sweeps between two checks of the result.
+    n_updates = 3 if n_capped > 1 else 1
 
     prices = _first_prices(unit_costs, limits, sizes)
     for _ in range(_SWEEPS):
@@ -151,11 +152,11 @@ def _by_solver(costs: Floats, limits: Floats, sizes: Floats, whole: bool) -> Int
         return None
 
     shares = solution.x.reshape(costs.shape)
-    is_unsplit = shares.max(axis=1) > 1 - 1e-5
+    is_unsplit = shares.max(axis=1) > 1 - 1e-5  # HiGHS takes a share within 1e-6 of 1 for a whole one.
     chosen = np.where(is_unsplit, shares.argmax(axis=1), n_actions - 1)
     excess = np.bincount(chosen, sizes, n_actions) - limits
     if whole and (excess > 1e-12 * limits).any():
-        # The solver allows itself a small excess, so it is asked again with those limits lowered.
+        # The solver allows itself a small excess, so it is asked again with those limits lowered by more than that.
         lower_limits = limits - np.where(excess > 0, 2 * excess + 1e-6, 0)
         return _by_solver(costs, lower_limits, sizes, whole)
     return chosen

@@ -62,7 +62,7 @@ class Constraint:
         return self.per
 
     def _labels(self, spell: Callable[[Any], Label]) -> dict[str, Any]:
-        """The fields that name classes or actions, each label passed through `spell`."""
+        """The fields that name classes or actions, with `spell` applied to each label. Lists become tuples."""
         fields: dict[str, Any] = {}
         for name, value in vars(self).items():
             is_left_out = value is None and name != "label"
@@ -343,7 +343,10 @@ def changed(constraint: Constraint, **fields: Any) -> Constraint:
 
 
 def with_value(constraint: Constraint, value: float) -> Constraint:
-    """The same limit at another value. Of values by segment that is the loosest, and the others keep in proportion."""
+    """The same limit at another value. Values by segment keep their proportions, and the loosest becomes `value`.
+
+    Rates of at most 0.05 in the north and 0.3 in the south become 0.025 and 0.15, for a value of 0.15.
+    """
     if not isinstance(constraint.value, dict):
         return changed(constraint, value=value)
     # What keeps in proportion is each segment's slack: how far its limit is from the strictest that there could be.
@@ -355,7 +358,7 @@ def with_value(constraint: Constraint, value: float) -> Constraint:
     values = {}
     for segment, slack in slacks.items():
         new_slack = (value - strictest) * slack / most_slack
-        values[segment] = round(strictest + new_slack, 12)
+        values[segment] = round(strictest + new_slack, 12)  # So 0.15 is not shown as 0.15000000000000002.
     return changed(constraint, value=values)
 
 

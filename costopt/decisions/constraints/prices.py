@@ -1,4 +1,8 @@
-"""Lagrange prices: what each constraint must add to the costs for the rule to meet it."""
+"""Lagrange prices: what each constraint must add to the costs for the rule to meet it.
+
+If at most 10% of the rows may be reviewed, a review is made dearer until the rule chooses it for just 10%. A constraint
+adds a *multiplier* times its bound's `excess` table to the costs, and the search finds those multipliers.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,13 +22,15 @@ from costopt.decisions.rule import Rule, class_scale, expected_costs, flat_costs
 from costopt.decisions.sample import Sample
 from costopt.decisions.thresholds import solve_thresholds, threshold_line, thresholds_at
 
-# Prices that have not settled in the plain sweeps are circling. Later sweeps aim inside by a growing margin.
+# A sweep prices each constraint once. Prices that have not settled in the plain sweeps are circling, so later ones aim
+# inside the limits. That margin starts at one row in 5,000, and grows to 2e-4 × 1.4 ** 16, or 4%, in the last sweep.
 _MOST_SWEEPS = 25
 _PLAIN_SWEEPS = 8
 _FIRST_MARGIN = 2e-4
 _MARGIN_GROWTH = 1.4
-_TRADES = 4  # How often a thorough search tunes the thresholds and then the prices again.
-# A constraint is warned of if its interval passes the limit and reaches this far, or rests on so few exceptions.
+_TRADES = 4  # A thorough search tunes the thresholds and then the prices so often. It bounds the time.
+# A share is too unsure if its 95% interval reaches this far, as that of a half of under 200 rows does. So is one with
+# fewer rows than this on its rarer side, since that count varies by a third of itself.
 _MOST_REACH = 0.07
 _FEWEST_EXCEPTIONS = 10
 
@@ -131,11 +137,15 @@ def _with_sampling_errors(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -
 
 
 def _with_sampling_error(bound: Bound, sample: Sample, decisions: Ints) -> Bound:
+    """The bound, told how many independent rows and units its base is worth, given the weights and the groups."""
     hits, weights, groups = counted_rows(bound, sample, decisions)
     if not len(hits):
         return bound
     # A bound measures its base in rows of the sample's mean weight.
-    size_of_base = len(hits) if weights is None else weights.sum() / np.mean(np.asarray(sample.weights))
+    if weights is None:
+        size_of_base = len(hits)
+    else:
+        size_of_base = weights.sum() / np.mean(np.asarray(sample.weights))
     row_worth = bound.row_worth * effective_rows(hits, weights, groups) / size_of_base
     return replace(bound, row_worth=row_worth, n_groups=effective_groups(weights, groups, len(hits)))
 
@@ -193,10 +203,14 @@ class _PriceSearch:
             previous_shares = point.shares
             # Constraints that pull against each other can take turns at being just missed. Aiming inside ends that.
             is_circling = sweep >= _PLAIN_SWEEPS and best.shortfalls.any()
-            margin = _FIRST_MARGIN * _MARGIN_GROWTH ** (sweep - _PLAIN_SWEEPS) if is_circling else 0.0
+            margin = 0.0
+            if is_circling:
+                margin = _FIRST_MARGIN * _MARGIN_GROWTH ** (sweep - _PLAIN_SWEEPS)
             for index, bound in enumerate(self.bounds):
-                set_price = self._price_by_row if bound.key else self._price_overall
-                point = set_price(point, index, margin)
+                if bound.key:
+                    point = self._price_by_row(point, index, margin)
+                else:
+                    point = self._price_overall(point, index, margin)
                 # Only a point that has a price for every segment and group can serve on new rows.
                 if len(point.row_prices) > len(best.row_prices) or point < best:
                     best = point
@@ -206,7 +220,10 @@ class _PriceSearch:
         return best
 
     def trade_thresholds_for_prices(self, best: _Point) -> _Point:
-        """Tune the thresholds on the priced costs, then price again: a move that follows the constraints' edge."""
+        """Tune the thresholds on the priced costs, and then price again, a few times. It gives the best point seen.
+
+        Moving a threshold alone would break a limit that is just met. Moving both finds cheaper rules that keep it.
+        """
         point = best
         for _ in range(_TRADES):
             priced_costs = self.sample.costs + self._prices(point.multipliers)
@@ -268,6 +285,7 @@ class _PriceSearch:
         return rule.rescaled(class_scale(priced_costs, self.sample.weights), prices)
 
     def _thresholds_before_prices(self, priced_rule: Rule) -> Floats:
+        """Undo what `_with_prices` did to a rule's thresholds."""
         return priced_rule.rescaled(self.rule.scale).thresholds
 
     def _visit(self, thresholds: Floats, multipliers: Floats, row_prices: Mapping[str, Floats]) -> _Point:

@@ -10,7 +10,8 @@ from costopt.decisions.line_search import Line, middle
 from costopt.decisions.rule import cheapest, expected_costs
 from costopt.decisions.sample import Sample
 
-# Gaps between several groups pull against each other. Later sweeps aim inside by a growing margin.
+# Gaps between several groups pull against each other, so sweeps after the plain ones aim inside the limit. The
+# margin starts at 1 / 2,000, and grows to 5e-4 × 1.25 ** 35, or 1.2. So the last sweep aims at equal rates.
 _MOST_SWEEPS = 40
 _PLAIN_SWEEPS = 4
 _FIRST_MARGIN = 5e-4
@@ -18,7 +19,7 @@ _MARGIN_GROWTH = 1.25
 
 
 def lowest_price(line: Line, shortfalls: Floats) -> float:
-    """The price in the middle of the line's first step with the least shortfall, or 0 if that is its very first."""
+    """The lowest price at which the line's shortfall is least. It is the middle of that step, or 0 for the first."""
     step = int(np.where(line.reachable, shortfalls, np.inf).argmin())
     if step == 0:
         return 0.0
@@ -32,7 +33,8 @@ def shortfalls_along(line: Line, bound: Bound, counted: Floats, base: Floats, ma
     """
     counted_totals = line.totals(counted)
     base_totals = line.totals(base)
-    shares = np.divide(counted_totals, base_totals, out=np.full_like(base_totals, np.nan), where=base_totals > 1e-9)
+    has_base = base_totals > 1e-9  # The totals are running sums, so an empty base may be a rounding error above 0.
+    shares = np.divide(counted_totals, base_totals, out=np.full_like(base_totals, np.nan), where=has_base)
     return bound.shortfall(shares + bound.sign * margin, base_totals)
 
 

@@ -1,4 +1,6 @@
-"""The limits as a linear programme: whether a perfect model could meet them, and the cheapest way to without any.
+"""Two questions about limits that need no model, both of which a linear programme answers.
+
+Could even a perfect model meet them? And what is the cheapest way to meet them with no model, by deciding at random?
 
 A stratum is a set of rows that cannot be told apart. The programme has a variable for each stratum and action: the
 share of those rows that get the action.
@@ -37,7 +39,8 @@ def cheapest_constants(bounds: Sequence[Bound], class_shares: Floats, costs: Flo
 
     If none meets them, the second is the same as the first.
     """
-    ranked_actions = np.argsort(np.round(_relative(costs), 10), kind="stable").tolist()
+    rounded_costs = np.round(_relative(costs), 10)  # Costs that differ only by rounding tie, and the first wins.
+    ranked_actions = np.argsort(rounded_costs, kind="stable").tolist()
     cheapest = ranked_actions[0]
     for action in ranked_actions:
         if constant_keeps(bounds, class_shares, action):
@@ -50,8 +53,10 @@ def cheapest_mix(
 ) -> Floats | None:
     """Each action's share in the cheapest random decision that meets the constraints, or None if none does.
 
-    Under limits by segment, anyone may decide by segment, so each row then gets shares of its own. Otherwise the choice
-    goes by the classes' shares and the actions' mean costs `in_training`, if those are given.
+    If refusing everyone is cheapest but at most 10% may be refused, that is to refuse 10% and to approve 90%.
+
+    Under limits by segment the shares may differ by segment, so the result is rows by actions. Otherwise the choice
+    goes by `in_training`, if that is given. It holds the classes' shares and the actions' mean costs in training.
     """
     strata = _strata(bounds, sample)
     n_strata = strata.max() + 1
@@ -105,8 +110,12 @@ def _nearest_possible(bounds: Sequence[Bound], index: int, sample: Sample) -> fl
     """The strictest value of one bound that a perfect model could meet along with the others, by bisection."""
     bound = bounds[index]
     others = [*bounds[:index], *bounds[index + 1 :]]
+    # The bisection runs between a value that limits nothing and one that is known, or most likely, to be too strict.
     loose = 1.0 if bound.sign > 0 else 0.0
-    strict = 1.0 - loose if bound.names_its_segments else bound.value
+    if bound.names_its_segments:
+        strict = 1.0 - loose
+    else:
+        strict = bound.value
     for _ in range(_BISECTIONS):
         value = (strict + loose) / 2
         moved_bound = replace(bound, constraint=with_value(bound.constraint, value))

@@ -190,6 +190,7 @@ class Formula(_NoArithmetic):
         for use in formula_tree.names_in(self._tree):
             if use.name not in known:
                 problem = f"names {use.name!r}, which is neither a column nor an assumption."
+                # A formula's names are often short forms, such as amt, so a loose match is still worth a hint.
                 hint = did_you_mean(use.name, known, least_likeness=0.3)
                 raise formula_tree.slip(self.text, use.at, problem + hint)
 

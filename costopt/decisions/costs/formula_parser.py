@@ -75,7 +75,7 @@ def _check_order(text: str, tokens: list[_Token]) -> None:
 
     Python would say only "invalid syntax", and at a place that differs between its versions.
     """
-    inside = ["formula"]
+    inside = ["formula"]  # What the token stands in, from the outside inwards. Each is a key of `_AFTER_A_VALUE`.
     needs_value = True
     for index, token in enumerate(tokens):
         if needs_value:

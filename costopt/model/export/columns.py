@@ -27,7 +27,7 @@ from costopt.data.schema.column_types import (
 )
 from costopt.model.export.graph import ML, Graph, Tensor
 from costopt.model.export.inputs import DENSE_INPUT, input_names, text_inputs
-from costopt.model.export.text import Text
+from costopt.model.export.text.column import Text
 from costopt.model.parts import ModelParts
 
 _PLAIN_NUMBER = r"[-+]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})"  # Text that ONNX's cast to a number cannot fail on.
@@ -36,7 +36,11 @@ _DURATION_DECIMALS = 6  # `predict` reads a duration to the microsecond.
 
 
 def spellings(column: CategoryColumn) -> list[str]:
-    """The ways to write a level, or a gap, that the file knows. It needs a list, since ONNX matches text exactly."""
+    """The ways to write a level, or a gap, that the file knows: "Gold", "gold" and "GOLD", or "3" and "3.0".
+
+    Standard ONNX can only match text exactly. The way in which free text is folded would serve for any spelling, but
+    would tie every file to ONNX Runtime's own tokenizer, and to a table of some 60,000 characters.
+    """
     texts = list(column.levels)
     for level in column.levels:
         texts += [level.strip(), unicodedata.normalize("NFD", level), level.lower(), level.upper(), level.title()]
@@ -51,7 +55,9 @@ def spellings(column: CategoryColumn) -> list[str]:
 
 def number_of_level(level: str) -> float:
     """The number that a level's text stands for, or NaN. "true" is 1, and "false" is 0."""
-    number = {"true": 1, "false": 0}.get(level.lower(), number_in(level))
+    if level.lower() in ("true", "false"):
+        return float(level.lower() == "true")
+    number = number_in(level)
     return np.nan if number is None else float(number)
 
 
@@ -114,10 +120,10 @@ class Columns:
             exact_cells[position] = self._free_text(columns[position])
         for position in encoder.date_columns:
             exact_cells[position] = np.floor(self._features([columns[position].name]))
-        return encoder.derive(Reading(self._own_columns(), exact_cells))
+        return encoder.derive(Reading(self._plain_columns(), exact_cells))
 
-    def _own_columns(self) -> Tensor:
-        """The table's own columns, in the encoder's order: one for each of them, and then the parts of the dates."""
+    def _plain_columns(self) -> Tensor:
+        """The matrix without derived columns: one for each of the table's columns, and then the parts of the dates."""
         columns = self._schema.columns
         numbers = [column for column in columns if isinstance(column, NumberColumn)]
         blocks = [self._plain_numbers(numbers)] if numbers else []
@@ -252,11 +258,17 @@ def _on_local_clock(seconds: Tensor, column: DateColumn) -> Tensor:
 
 
 def _ranked(values: Tensor, column: Quantity) -> Tensor:
-    """The values as the trees get them. With knots, that is what `ranks.ranked` gives. NaN stays NaN."""
+    """The values as the trees get them. NaN stays NaN.
+
+    A model of an earlier format may have knots. A value then becomes the count of knots at or below it, plus half of
+    its share of the way to the next one, as in `ranks.ranked`.
+    """
     if not column.knots:
         return column.for_trees(values)
     knots = np.array(column.knots)
-    raised = values + column.slack * abs(values) if column.slack else values
+    raised = values
+    if column.slack:
+        raised = values + column.slack * abs(values)
     n_passed = raised.count_reached(knots)
 
     # These tables have an entry for each number of knots that a value can have passed.

@@ -121,9 +121,11 @@ class Tensor(NDArrayOperatorsMixin):
         self.name = name
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any) -> "Tensor":
+        """NumPy calls this for `tensor + 1`, `np.log(tensor)` and the like. It adds the matching operator."""
         return self.graph.node(_OPERATORS[function], *map(_as_operand, operands))
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> "Tensor":
+        """NumPy calls this for its other functions. Only the four that the traced code uses are supported."""
         if function is np.hstack:
             return self.graph.beside(operands[0])
         if function is np.where:
@@ -131,11 +133,12 @@ class Tensor(NDArrayOperatorsMixin):
             return self.graph.node("Where", condition, _as_operand(if_true), _as_operand(if_false))
         if function is np.round:
             return self.round(operands[1])
-        assert function is np.searchsorted and operands[2] == "right"
+        assert function is np.searchsorted and operands[2] == "right"  # The traced code calls no other function.
         positions = self.reshape(-1, 1).count_reached(operands[0])
         return self.graph.node("Reshape", positions, self.graph.node("Shape", self)).astype(float)
 
     def __getitem__(self, rows_and_columns: tuple[slice, Any]) -> "Tensor":
+        """Only `tensor[:, columns]` is supported."""
         return self.columns(rows_and_columns[1])
 
     def all(self) -> bool:
@@ -170,7 +173,8 @@ class Tensor(NDArrayOperatorsMixin):
     def count_reached(self, edges: Floats) -> "Tensor":
         """For one column, `np.searchsorted(edges, self, "right")`, but 0 for NaN.
 
-        ONNX has no search. Comparing with each block's first edge, and then within one block, takes little memory.
+        ONNX has no search, and comparing each row with all n edges would take much memory. So the edges are cut into
+        √n blocks. A row is compared with the first edge of each block, and then with the edges of the block it is in.
         """
         width = int(np.sqrt(len(edges))) + 1
         blocks = np.append(edges, np.full(width**2 - len(edges), np.nan)).reshape(width, width)

@@ -18,13 +18,14 @@ from costopt.model.export.inputs import DENSE_INPUT, input_names, text_inputs
 from costopt.model.members.merging import LEAF, Tree
 from costopt.model.parts import ModelParts
 
-_FEWEST_ROWS = 10
+# A fault that shows on one row in a hundred passes a thousand rows once in 23,000 times.
 _MOST_ROWS = 1_000
+_FEWEST_ROWS = 10
 _MOST_CELLS = 5_000_000  # A wide, sparse model gets fewer rows, since they go in dense.
-_SHARE_MISSING = 0.1
-_TERMS_IN_A_TEXT = 4
+_SHARE_MISSING = 0.1  # Every column then has gaps, while most cells still reach the splits.
+_TERMS_IN_A_TEXT = 4  # So a text has several pairs of words too.
 _UNKNOWN_TEXT = "a level that training never had"
-_UNKNOWN_NUMBER = -0.123
+_UNKNOWN_NUMBER = -0.123  # It is unlikely to be any category's level.
 _SECONDS_APART = 5_000  # Every other date is moved by this, so that not all are at the same time of day.
 _LONGEST_SECONDS = 9e9  # It is within pandas' range in nanoseconds.
 _LARGEST_NUMBER = 1e36  # It is well within float32's range.

@@ -98,14 +98,14 @@ def _context(parts: ModelParts, columns: Columns) -> Context:
     chances: dict[str, Any] = {}
     for key, segments in parts.row_context.segments.items():
         if segments.stand_in is None:
-            chances[key] = _own_segment(segments, columns)
+            chances[key] = _segment_marks(segments, columns)
         else:
             chances[key] = _group_chances(segments, outputs_of(segments.stand_in), parts, columns)
     return Context(chances=chances)
 
 
-def _own_segment(segments: Segments, columns: Columns) -> Tensor:
-    """Rows by segments, with 1 for a row's own. The last column is for the rows that are in none."""
+def _segment_marks(segments: Segments, columns: Columns) -> Tensor:
+    """Rows by segments, with 1 where the row is in the segment. The last column is for the rest."""
     n_segments = len(segments.names)
     codes = columns.codes(segments.reader).astype(float)
     positions = np.isnan(codes).where(float(n_segments), codes)

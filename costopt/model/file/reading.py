@@ -66,6 +66,8 @@ class ModelReader:
         all_features = [self._features(entry, schema, steps) for entry in stored["features"]]
         members = [self._member(entry, all_features) for entry in stored["boosters"]]
         segments = {key: self._segments(entry, steps) for key, entry in stored["segments"].items()}
+        profile = Profile.from_json(stored["profile"]) if stored["profile"] else None
+        recipe = Recipe.from_json(stored["recipe"]) if stored["recipe"] else None
         parts = ModelParts(
             costs=self._costs(),
             constraints=tuple(constraint_from_json(entry) for entry in stored["constraints"]),
@@ -77,9 +79,9 @@ class ModelReader:
             params=stored["params"],
             training_rows=self._training_rows(),
             blended_params=tuple(map(dict, stored["blended_params"])),
-            profile=Profile.from_json(stored["profile"]) if stored["profile"] else None,
+            profile=profile,
             row_context=RowContext(segments),
-            recipe=Recipe.from_json(stored["recipe"]) if stored["recipe"] else None,
+            recipe=recipe,
         )
         check_model(parts)
         return parts
@@ -139,13 +141,14 @@ class ModelReader:
         return as_present_predictor(self._object(name, "predictor"), encoder)
 
     def _segments(self, entry: Mapping[str, Any], steps: list[Step]) -> Segments:
+        stand_in = None if entry["stand_in"] is None else self._booster(entry["stand_in"])
         return Segments(
             column=entry["column"],
             names=tuple(entry["names"]),
             pooled=tuple(entry["pooled"]),
             is_pool_priced=entry["is_pool_priced"] is True,
             shares=tuple(entry["shares"]),
-            stand_in=None if entry["stand_in"] is None else self._booster(entry["stand_in"]),
+            stand_in=stand_in,
             steps=tuple(steps[position] for position in entry["derived"]),
         )
 

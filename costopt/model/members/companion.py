@@ -17,7 +17,7 @@ from costopt.model.transformer_file import dump_transformer
 MOST_COLUMNS = 256
 _MOST_LEVELS = 40  # Of one column.
 _MOST_INDICATORS = 400  # Of all the columns together.
-# Outliers are squeezed towards this many standard deviations.
+# Outliers are squeezed towards this many standard deviations, which a normal column hardly ever passes.
 _SOFT_LIMIT = 3
 _HARD_LIMIT = 1e6  # It keeps the square of a standard score finite.
 _GAP_CODE = -1  # A gap in a category is one more level.
@@ -30,17 +30,16 @@ _ROWS_AT_ONCE = 16_384  # It bounds the memory of the dense, standardised rows.
 class Standardiser(ArrayRecord):
     """It turns the trees' matrix into dense columns of one scale, with no gaps and no codes.
 
-    The output has the `numbers`, then a mark for each of the `gaps`, then one for each of `level_codes`.
-    `numbers`, `gaps` and `level_columns` hold positions in the input. Each output is multiplied by its `factors`.
+    The output has a standard score for each number. Then come marks of 0 or 1: for gaps, and then for common levels.
     """
 
-    numbers: Ints
+    numbers: Ints  # The positions of the input's columns of numbers. The next two fields have an entry for each.
     means: Floats
     deviations: Floats
-    gaps: Ints
-    level_columns: Ints
+    gaps: Ints  # The positions of those that had gaps.
+    level_columns: Ints  # For each level that has a mark: the position of its column, and its code.
     level_codes: Ints
-    factors: Floats
+    factors: Floats  # What each column of the output is multiplied by.
 
     @classmethod
     def fit(cls, values: Values, y: Ints, categorical: Collection[int]) -> Self:
@@ -62,7 +61,10 @@ class Standardiser(ArrayRecord):
         )
 
     def weighted(self, importances: Floats) -> Self:
-        """A copy under which distances count each input column by the importance of all its outputs."""
+        """A copy in which important columns count more in a distance. `importances` are by column of the output.
+
+        All the outputs of one input column share their total. Distances add up squares, so the factor is its root.
+        """
         sources = np.concatenate([self.numbers, self.gaps, self.level_columns])
         totals = np.bincount(sources, importances)[sources]
         if totals.mean():
@@ -138,10 +140,10 @@ class Distances:
     indexes: Sequence[Any]
     floor: float
 
-    def transform(self, rows: Floats, own_class: Ints | None = None) -> Floats:
+    def transform(self, rows: Floats, training_classes: Ints | None = None) -> Floats:
         """Logs of the mean distances to the nearest rows.
 
-        For the training rows, pass their classes as `own_class`, so that none counts as its own neighbour.
+        For the training rows, pass their `training_classes`, so that none counts as its own neighbour.
         """
         n_wanted = max(_NEIGHBOURS) + 1
         means = []
@@ -149,8 +151,8 @@ class Distances:
             distances, _ = index.kneighbors(rows, min(n_wanted, index.n_samples_fit_))
             # A class with too few rows repeats its farthest one.
             distances = np.pad(distances, ((0, 0), (0, n_wanted - distances.shape[1])), "edge")
-            if own_class is not None:
-                is_in_class = own_class == position
+            if training_classes is not None:
+                is_in_class = training_classes == position
                 distances[is_in_class, :-1] = distances[is_in_class, 1:]
             means += [distances[:, :count].mean(axis=1) for count in _NEIGHBOURS]
         return np.log1p(np.column_stack(means) / self.floor)

@@ -104,11 +104,12 @@ class Ensemble:
                 columns += positions[step]
             wide_booster = moved_booster(booster, columns, len(encoder.names), encoder.feature_types)
             rewritten[member] = replace(member, predictor=BoosterPredictor(wide_booster), features=features)
-        return replace(self, members=[rewritten.get(member, member) for member in self.members])
+        members = [rewritten.get(member, member) for member in self.members]  # Companions stay as they are.
+        return replace(self, members=members)
 
     @cached_property
     def _stacked(self) -> xgb.Booster | None:
-        """The boosters in one, if there are several and nothing else."""
+        """One booster that gives all the members' margins, or None unless the members are several boosters."""
         if len(self.members) == 1 or len(self.boosters) < len(self.members):
             return None
         return stacked_booster([booster for booster, _ in self.widened.boosters])

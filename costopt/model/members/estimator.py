@@ -30,7 +30,7 @@ class _AsGiven(Features):
 
 
 def plain_features(schema: Schema) -> Features:
-    """The way to a member's matrix where there is no preprocessor and no derived column."""
+    """The `Features` of a member that has no preprocessor and no derived column."""
     if is_left_unread(schema):
         return _AsGiven(schema.encoder)
     return Features(schema.encoder)
@@ -42,7 +42,10 @@ def is_left_unread(schema: Schema) -> bool:
 
 
 def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -> Any:
-    """The matrix as a DataFrame with categories, unless it is sparse, or has neither names nor categories."""
+    """The matrix as the user's classifier gets it: a DataFrame with categories, and zeros in the `hidden` columns.
+
+    It stays a matrix if it is sparse, or has neither names nor categories.
+    """
     # Only a wrapper's encoder is not exact, and its columns are as they were given.
     if not encoder.is_exact or encoder.is_sparse:
         return values
@@ -57,7 +60,8 @@ def estimator_input(values: Values, encoder: Encoder, hidden: tuple[int, ...]) -
     if is_unnamed and not encoder.levels:
         return visible
 
-    frame = pd.DataFrame(visible, columns=None if is_unnamed else encoder.names)
+    names = None if is_unnamed else encoder.names
+    frame = pd.DataFrame(visible, columns=names)
     for position, levels in encoder.levels.items():
         if position not in empty:
             codes = np.nan_to_num(visible[:, position], nan=-1).astype(int)

@@ -45,7 +45,9 @@ def has_vector_leaves(booster: xgb.Booster) -> bool:
 
 def merged_booster(boosters: Sequence[xgb.Booster], weights: Sequence[float], offset: Floats) -> xgb.Booster:
     """A booster whose margins are the weighted sum of theirs, plus `offset`, which has one number for each class."""
-    constants = np.diff(offset) if len(offset) == 2 else offset
+    constants = offset
+    if len(offset) == 2:
+        constants = np.diff(offset)  # A booster of two classes has one margin: the second's score less the first's.
     rounds: list[list[Tree]] = []
     for booster, weight in zip(boosters, weights, strict=True):
         outputs = outputs_of(booster)
@@ -56,7 +58,10 @@ def merged_booster(boosters: Sequence[xgb.Booster], weights: Sequence[float], of
     # The constants go in the last trees, where they leave the running sum small, and with it the rounding errors.
     # base_score would not do: for two classes it is a probability in float32, and so is coarse near 1.
     rounds[-1] = [_rescaled(tree, 1, constant) for tree, constant in zip(rounds[-1], constants, strict=True)]
-    neutral_base_score = [0.5] if len(constants) == 1 else [0.0] * len(constants)
+    if len(constants) == 1:
+        neutral_base_score = [0.5]  # As a probability, this is a margin of 0.
+    else:
+        neutral_base_score = [0.0] * len(constants)
     model = _frame_of(boosters[0], neutral_base_score)
     return _with_trees(model, [list(enumerate(trees)) for trees in rounds])
 

@@ -11,7 +11,7 @@ from costopt._base.words import SPELLINGS
 from costopt.data.features.derived import Words
 from costopt.data.features.notes import Notes
 from costopt.model.export.graph import Graph
-from costopt.model.export.text import Text
+from costopt.model.export.text.column import Text
 
 TEXTS = [
     "Paid, PAID & paid!  late_fee: £1,250.00",

@@ -13,8 +13,9 @@ from costopt._base.words import PIECE, SPELLINGS
 _READABLE = (range(1, 0xD800), range(0xF900, 0x10000), range(0x1D400, 0x1D800), range(0x1F000, 0x1FB00))
 _N_CODE_POINTS = _READABLE[-1].stop
 
-# A character folds into `MOST_PARTS` characters at most. Their code points are the digits of one number in this
-# `BASE`, which is above them all. One more digit in front is 1 for a capital.
+# A character may fold into several, as "ß" does into "ss". Their code points are packed as the digits of one number in
+# this `BASE`, which is above them all. One more digit in front is 1 for a capital. Three parts are the most that fit in
+# 64 bits, so a character that folds into more is not readable.
 BASE = 2**18
 MOST_PARTS = 3
 CAPITAL = BASE**MOST_PARTS
@@ -23,8 +24,9 @@ CAPITAL = BASE**MOST_PARTS
 # letter, and 2 for a character that is a word by itself, such as an emoji.
 LETTER = 1
 
-# A hash is a sum of multiples of random odd factors, which wraps around in 64 bits. Two texts then have the same hash
-# about once in 10^13 times. Later characters of a word, and later words of a phrase, share the last place's factor.
+# A word's hash is the sum of its code points, each times a random odd factor for its place. The sum wraps around in 64
+# bits, of which a difference of code points can waste 17 at most. So two words collide less than once in 10^13 times.
+# Hardly a word is longer than `N_PLACES`. Its later characters, and a phrase's later words, share the last factor.
 N_PLACES = 64
 _FACTORS = np.random.RandomState(0).randint(2**62, size=(3, N_PLACES), dtype=np.int64) * 2 + 1
 CHARACTER_FACTORS = _FACTORS[0]

@@ -1,9 +1,10 @@
-"""Steps on flat tensors of whole numbers, from which `text.py` is built.
+"""Steps on flat tensors of whole numbers, from which the reading of free text is built.
 
 The texts of a batch differ in length, so their characters or words stand in one flat tensor. A second tensor has the
 *owner* of each entry: the position of its word, or of its row. Nothing is padded to the longest text.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,18 @@ def first(values: Tensor, count: Tensor) -> Tensor:
     return values.graph.node("Slice", values, [0], count)
 
 
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors end to end."""
+    return tensors[0].graph.node("Concat", *tensors, axis=0)
+
+
 def running_sum(values: Tensor) -> Tensor:
-    """The sum of the entries up to each, with that one."""
+    """[2, 3, 4] gives [2, 5, 9]."""
     return values.graph.node("CumSum", values, 0)
 
 
 def sum_before(values: Tensor) -> Tensor:
-    """The sum of the entries before each."""
+    """[2, 3, 4] gives [0, 2, 5]."""
     return values.graph.node("CumSum", values, 0, exclusive=1)
 
 
@@ -58,7 +64,7 @@ def positions(values: Tensor) -> Tensor:
 
 
 def shifted(values: Tensor, by: int) -> Tensor:
-    """For each entry, the one that lies `by` further on, or 0 beyond the ends."""
+    """For each entry, the one that lies `by` further on, or 0 beyond the ends. By 1, [2, 3, 4] gives [3, 4, 0]."""
     start = max(by, 0)
     padded = values.graph.node("Pad", values, [max(-by, 0), start])
     return values.graph.node("Slice", padded, [start], add(length(values), start))
@@ -81,7 +87,12 @@ def sizes(owners: Tensor, n_owners: Tensor) -> Tensor:
     return totals(ones_like(owners), owners, n_owners)
 
 
+def ones_at(chosen_positions: Tensor, total_length: Tensor) -> Tensor:
+    """A tensor with 1 at each of these distinct positions, and 0 elsewhere."""
+    return sizes(chosen_positions, total_length)
+
+
 def places(owners: Tensor, owner_sizes: Tensor) -> Tensor:
-    """Each entry's place among those of its owner, from 0."""
+    """Each entry's place among those of its owner. The owners [0, 0, 0, 1, 1] give [0, 1, 2, 0, 1]."""
     starts = owners.look_up(sum_before(owner_sizes))
     return owners.graph.node("Sub", positions(owners), starts)
