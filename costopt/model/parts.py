@@ -29,7 +29,7 @@ from costopt.model.profile import Profile, blank_columns
 from costopt.model.recipe import Recipe
 from costopt.model.row_context import RowContext
 
-# A column matters if it has this share of the importance of the most used one. Losing a lesser one changes little.
+# A column matters if it has this share of the importance of the most used one. The share is a judgement.
 _MATTERS = 0.15
 # A column that was blank in this share of training may well be blank in a small batch: in ten rows, one time in three.
 _MOSTLY_BLANK = 0.9

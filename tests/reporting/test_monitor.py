@@ -21,7 +21,8 @@ from support import REPOSITORY, quick, run
 import costopt
 from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
 from costopt.decisions.sample import Sample
-from costopt.model.profile import differ, distance, likeness_of, oversureness
+from costopt.model.likeness import likeness_of
+from costopt.model.profile import differ, distance, oversureness
 from costopt.reporting.monitoring.chance import Blocks, Check
 from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.settling import settled_until

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, xlogy
 
 from costopt._base.arrays import Floats, Ints, Mask, normalised
-from costopt.model.profile import STRETCHES
+from costopt.model.likeness import STRETCHES
 
 # The chance that a check of sound rows finds anything: in all the rows, in their latest ones, and in earlier ones.
 # The windows overlap, so the true chance is far below the sum. docs/benchmarks.md has it.
