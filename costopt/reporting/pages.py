@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import jinja2
@@ -14,13 +15,18 @@ from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.costs.cells import as_cell
 from costopt.decisions.intervals import amount, percent, percent_in_a_column
 from costopt.reporting.limits import Limit
-from costopt.reporting.plots.labels import is_right_to_left
+from costopt.reporting.plots.labels import is_right_to_left, width
 from costopt.reporting.segments import segment_name
 
 # Unicode's marks around a run of text whose direction must not affect its neighbours.
 _START_ISOLATE = "\u2068"
 _END_ISOLATE = "\u2069"
 _ALL_DIGITS = 15  # A float keeps so many decimal digits exactly.
+_MOST_ACROSS = 6  # So many columns of figures fit across a printed page.
+# The letters of a table's headings that fit across a printed page. A4 has about 600 px between its margins beside a
+# column of dates, and a bold letter of 9 pt takes about 8.5 px.
+_ROOM_ACROSS = 70
+_ROOM_AROUND_A_NAME = 3  # A heading has two quotation marks and a gap.
 
 
 def write_page(page: str, path: str | os.PathLike[str]) -> None:
@@ -49,6 +55,12 @@ def page_from(template: str, **context: Any) -> str:
     }
     environment.tests["nan"] = math.isnan
     return environment.get_template(template).render(**context)
+
+
+def columns_that_fit(names: Iterable[Any]) -> int:
+    """How many columns under these names fit across a printed page, with no name broken."""
+    widest = max(width(str(name)) for name in names) + _ROOM_AROUND_A_NAME
+    return max(1, min(_ROOM_ACROSS // widest, _MOST_ACROSS))
 
 
 def _cell_in_words(value: Any) -> str:

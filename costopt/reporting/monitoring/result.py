@@ -91,7 +91,8 @@ class Monitoring:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page."""
-        from costopt.reporting.pages import page_from, write_page  # Matplotlib is slow to import.
+        # Matplotlib is slow to import.
+        from costopt.reporting.pages import columns_that_fit, page_from, write_page
         from costopt.reporting.plots import drawing, search_plots
 
         periods = self.periods
@@ -116,6 +117,7 @@ class Monitoring:
             has_costs=len(with_costs) > 0,
             picture=picture,
             shown=shown,
+            actions_in_a_table=columns_that_fit(self.model.costs.actions),
         )
         write_page(page, path)
 
