@@ -232,9 +232,14 @@ def every_kind(n=600, seed=0, labels=("bad", "good")):
     return X.assign(country=random.choice(["NA", "DE"], n), empty=np.nan, amount=random.uniform(1, 10, n)), y
 
 
+@contextmanager
 def every_column_earns():
     """For tests of how columns are read, on tables too small to show that each of them tells something."""
-    return mock.patch("costopt.validation.screening.EARNS", -np.inf)
+    with (
+        mock.patch("costopt.validation.screening.EARNS", -np.inf),
+        mock.patch("costopt.learners.verdicts.EARNS", -np.inf),
+    ):
+        yield
 
 
 @cache

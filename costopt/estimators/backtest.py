@@ -125,7 +125,7 @@ def backtest(
 
 
 def _checked_renewals(search: Any, renew: Any) -> list[str]:
-    """The ways of renewing as a list, once it is clear that this search can be backtested under them."""
+    """Give the ways of renewing as a list, or raise if this search cannot be backtested under them."""
     if not isinstance(search, CostSearchCV):
         raise TypeError(f"backtest needs a CostSearchCV, to fit again on each period's past, not {search!r:.80}.")
     if search.time is None or search.time is False:
@@ -133,8 +133,8 @@ def _checked_renewals(search: Any, renew: Any) -> list[str]:
     renewals = list(renew) if isinstance(renew, list | tuple) else [renew]
     if not renewals or not all(renewal in RENEWALS for renewal in renewals):
         raise ValueError(f"renew must be one of {listed(RENEWALS)}, or a list of them, not {renew!r}.")
-    takes_highest = "metacost" in str(search.strategy) and search.thresholds in ("auto", "argmax")
-    if "recalibrate" in renewals and takes_highest and not search.constraints:
+    decides_by_raw_scores = "metacost" in str(search.strategy) and search.thresholds in ("auto", "argmax")
+    if "recalibrate" in renewals and decides_by_raw_scores and not search.constraints:
         raise ValueError(
             "A MetaCost model decides by its raw scores, so to recalibrate it would change no decision. Leave "
             "'recalibrate' out, or pass thresholds='solve'."
@@ -147,7 +147,9 @@ def _incumbent_decisions(incumbent: Any, X: Any, data: Dataset) -> Ints | None:
     if incumbent is None:
         return None
     require_aligned(X, incumbent=incumbent)
-    column = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
+    column = incumbent
+    if hasattr(incumbent, "predict"):
+        column = incumbent.predict(X)
     decisions = encode_labels(row_values(data.table, column, "incumbent"), data.matrix.actions, "incumbent")
     return decisions[data.counted]
 
@@ -161,6 +163,7 @@ def _refuse_models_that_saw(rows: Ints, data: Dataset, incumbent: Any, start_fro
 
 
 def _refuse_if_seen(source: Any, data: Dataset, rows: Ints, name: str, cure: str) -> None:
+    """Raise if `source` is a model that was trained on some of these rows. `name` and `cure` go into the message."""
     if not hasattr(source, "__model_parts__"):
         return
     cautions = source.__model_parts__().seen_among(data.table, rows, name)

@@ -26,7 +26,7 @@ _SMALLEST_PROBABILITY = 1e-300  # It keeps the logarithm finite.
 def of_its_model(
     method: Callable[Concatenate[CostModel, _Arguments], _Result],
 ) -> Callable[Concatenate[Any, _Arguments], _Result]:
-    """A method of `CostModel` as one of a fitted classifier, with the same signature and docstring."""
+    """Turn a method of `CostModel` into a classifier's, which calls it on the fitted model and has its docstring."""
 
     @wraps(method)
     def of_classifier(self: Any, /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:

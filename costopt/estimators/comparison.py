@@ -107,11 +107,18 @@ def compare(
     comparison = _paired(sample, decisions)
     limited_model = next((model for model in models.values() if model.constraints), None)
     if limited_model is not None and set(limited_model.costs.actions) == set(matrix.actions):
-        bounds = bind_constraints(limited_model.constraints, matrix)
-        context = limited_model.row_context.of(limited_model.schema, limited_model.schema.inputs.align(X))
-        limited_sample = replace(sample, context=context.rows(counted))
-        comparison["missed_limits"] = [missed_limits(bounds, limited_sample, actions) for actions in decisions.values()]
+        comparison["missed_limits"] = _limits_missed(limited_model, matrix, X, sample, counted, decisions)
     return comparison
+
+
+def _limits_missed(
+    model: ModelParts, matrix: CostMatrix, X: Any, sample: Sample, counted: Ints, decisions: Mapping[Any, Ints]
+) -> list[Any]:
+    """For each entry, name those of this model's limits that it clearly breaks. `sample` has X's `counted` rows."""
+    bounds = bind_constraints(model.constraints, matrix)
+    context = model.row_context.of(model.schema, model.schema.inputs.align(X))
+    with_context = replace(sample, context=context.rows(counted))
+    return [missed_limits(bounds, with_context, actions) for actions in decisions.values()]
 
 
 def _loaded_if_uri(entry: Any) -> Any:

@@ -32,8 +32,8 @@ class _CostScorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
-        # GridSearchCV asks this of a scorer before it passes on the weights given to fit.
-        # Without metadata routing, scikit-learn has no public way to say so.
+        # For a single scorer, scikit-learn reads the signature of `__call__`. But it calls this private method on each
+        # of a dict of scorers, so a weighted GridSearchCV would fail without it.
         return True
 
     def __repr__(self) -> str:

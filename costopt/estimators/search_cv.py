@@ -273,16 +273,26 @@ class CostSearchCV(CostClassifier):
         self.leaderboard_ = result.leaderboard.copy()
         self.cv_results_ = trial_table(result.trials)
         self.study_ = study
-        self._logged_model = logger.model if logger else None
-        self.run_id_ = logger.run_id if logger else None
-        self.model_uri_ = logger.model_uri if logger else None
-        self.tracking_uri_ = logger.tracking_uri if logger else None
+        self._keep_place_in_mlflow(logger)
+
+    def _keep_place_in_mlflow(self, logger: Any) -> None:
+        """Set the attributes that say where the study was logged. Without a logger they are None."""
+        if logger is None:
+            self._logged_model = self.run_id_ = self.model_uri_ = self.tracking_uri_ = None
+            return
+        self._logged_model = logger.model
+        self.run_id_ = logger.run_id
+        self.model_uri_ = logger.model_uri
+        self.tracking_uri_ = logger.tracking_uri
 
     def _print_summary(self) -> None:
         summary = summary_text(self._result)
         if self.model_uri_:
             summary += "\nSee every trial with: costopt ui"
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A cp1252 console lacks most characters.
+        encoding = getattr(sys.stdout, "encoding", None)
+        if not encoding:
+            encoding = "utf-8"
+        # A cp1252 console lacks most characters, so those are escaped.
         print(summary.encode(encoding, "backslashreplace").decode(encoding))
         note_shown(self._result)
 

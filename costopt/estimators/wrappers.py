@@ -47,7 +47,8 @@ class WrappingClassifier(CostClassifier):
         inputs = Inputs.of(original.table, self.ignore)
         raw_schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
         schema = raw_schema.with_others(data.table, data.stated, data.amounts)
-        return with_units(data, schema)[0], schema
+        data_with_units, _ = with_units(data, schema)
+        return data_with_units, schema
 
     @without_autologging()
     def _finish(self, validation: Validation, schema: Schema, settings: Settings, refit: str, seed: int) -> Finished:
@@ -228,8 +229,8 @@ class MetaCostClassifier(WrappingClassifier):
         all_rows = np.arange(len(data.y))
         validation = Validation(data, [Split(all_rows, all_rows)], argmax)
         settings = {"strategy": METACOST, "n_bags": whole_number(self.n_bags, "n_bags")}
-        blend = self._finish(validation, schema, settings, "average", seed_from(self.random_state)).blend
-        fit = blend.candidates[0].fits[0]
+        finished = self._finish(validation, schema, settings, "average", seed_from(self.random_state))
+        fit = finished.blend.candidates[0].fits[0]
         self.estimator_ = self._model.estimators_[0]
         self.relabelled_ = self.classes_[fit.learnt_y]
         return self

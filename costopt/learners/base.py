@@ -22,6 +22,8 @@ from costopt.validation.settings import Settings
 PLAIN = "plain"
 DERIVED = "derived"
 
+Effort = Literal["whole", "quick", "look"]
+
 
 class Cancelled(Exception):
     """The study ended while this fold was training."""
@@ -62,7 +64,7 @@ class Task:
     cancelled: Callable[[], bool]
     hidden: tuple[int, ...] = ()  # Columns of the fold's matrix that the trial must not use.
     counts: Ints | None = None  # In a bag, how often each row was drawn. `weights` already include this.
-    effort: Literal["whole", "quick", "look"] = "whole"
+    effort: Effort = "whole"
 
     @property
     def data(self) -> Dataset:
@@ -93,11 +95,11 @@ class FoldFit:
 
 
 class Learner:
-    """A way to train. It owns its parameters, and its predictor knows how it is saved."""
+    """A way to train, such as XGBoost. It says which parameters it has, and fits one model at a time."""
 
     name: str  # Its key in `blend_`.
-    title: str
-    # Whether the search's short cuts and its own parameters suit it: first looks, sampled folds and half-lives.
+    title: str  # Its name in messages and reports.
+    # Whether the search's short cuts suit it: first looks, sampled folds and half-lives.
     is_tuned = False
     is_averaged = False  # As a companion, whether its fold models are kept in place of one on all the rows.
 

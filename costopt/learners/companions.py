@@ -20,7 +20,7 @@ from costopt.model.classifier import Fitted, last_step
 from costopt.model.members.companion import CompanionPredictor, Distances, Standardiser
 
 _MOST_ROWS = 50_000  # Beyond this a companion would take longer than the search, and adds little to the trees.
-# Neighbours are found by brute force, in a time that follows the pairs of kept and scored rows.
+# Neighbours are found by brute force, in a time that grows with the kept rows times the scored ones.
 _MOST_NEIGHBOURS = 20_000
 _FEWEST_NEIGHBOURS = 2_000
 _MOST_PAIRS = 2e9
@@ -85,8 +85,10 @@ def _logistic(values: Floats, rows: _Rows, strength: float) -> Fitted:
 
 
 class Logistic(Companion):
+    """Logistic regression on the standardised columns."""
+
     def _fit(self, rows: _Rows, task: Task) -> tuple[CompanionPredictor, int]:
-        return CompanionPredictor(rows.standardiser, _logistic(rows.values, rows, 3)), 1
+        return CompanionPredictor(rows.standardiser, _logistic(rows.values, rows, strength=3)), 1
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Classifier(Companion):
 
 
 def drawn_by_weight(weights: Floats, seed: int) -> Ints:
-    """Each row as often as its weight, rounded up or down by chance. That is systematic sampling, in a random order."""
+    """Draw each row as often as its weight says. A row of weight 2.3 is drawn three times in 30% of cases, or twice."""
     random = np.random.default_rng(seed)
     order = random.permutation(len(weights))
     n_drawn_so_far = np.floor(np.cumsum(weights[order]) + random.random())
@@ -170,7 +172,10 @@ def _rows_of_an_epoch(weights: Floats, random: np.random.Generator) -> Ints:
 
 @dataclass(frozen=True)
 class Neighbours(Companion):
-    """Logistic regression on a row's distances to its nearest rows of each class."""
+    """Logistic regression on a row's distances to its nearest rows of each class.
+
+    With `by_importance`, each column counts in the distances by how useful a few random trees find it.
+    """
 
     by_importance: bool
 
@@ -184,12 +189,12 @@ class Neighbours(Companion):
             trees = ExtraTreesClassifier(16, max_features=0.5, min_samples_leaf=5, random_state=task.seed)
             standardiser = standardiser.weighted(trees.fit(values, rows.y).feature_importances_)
             values = (values * standardiser.factors).astype(np.float32)
-        present, own_class = np.unique(rows.y, return_inverse=True)
+        present, class_of_row = np.unique(rows.y, return_inverse=True)
         indexes = [NearestNeighbors(algorithm="brute").fit(values[rows.y == label]) for label in present]
         spread = float(np.sqrt(values.var(axis=0).sum()))
         floor = 0.1 * spread if spread else 1.0
         distances = Distances(indexes, floor)
-        fitted = _logistic(distances.transform(values, own_class), rows, 0.1)
+        fitted = _logistic(distances.transform(values, class_of_row), rows, strength=0.1)
         return CompanionPredictor(standardiser, fitted, distances), 1
 
 

@@ -24,6 +24,7 @@ from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
 PREFIX = "estimator__"  # It marks the settings that are parameters of the user's classifier.
+_LIKE_A_SLIP = 0.8  # Two names are so alike if one letter in five is mistyped.
 
 
 def require_classifier(
@@ -119,7 +120,7 @@ class Estimator(Learner):
         if library_of(_parts(self.estimator).get(path)) != "lightgbm":
             return False
         known = [listed_name.rpartition("__")[2] for listed_name in self._defaults]
-        return not did_you_mean(parameter, known, 0.8)
+        return not did_you_mean(parameter, known, _LIKE_A_SLIP)
 
     def first_trials(self, validation: Validation) -> list[dict[str, Any]]:
         return [self._defaults | {"use_time": True}]
@@ -136,28 +137,11 @@ class Estimator(Learner):
         """Fit a copy of the user's classifier with the trial's parameters, and score the held-out rows."""
         if task.cancelled():
             raise Cancelled
-        chosen = {
-            name.removeprefix(PREFIX): clone(value, safe=False)
-            for name, value in task.settings.items()
-            if name.startswith(PREFIX)
-        }
         values = task.fold.train.cut()
         encoder = task.fold.features.encoder
-        drawn = values
-        y = task.y
-        weights = task.weights
-        if task.counts is not None:  # A bag's rows are repeated, so that the estimator need not take weights.
-            rows = np.repeat(np.arange(len(y)), task.counts)
-            drawn = take_rows(values, rows)
-            y = y[rows]
-            weights = weights[rows] / task.counts[rows]
-        is_weighted = task.data.weights is not None or (weights != 1).any()
-        estimator = copy_estimator(self.estimator)
+        drawn, y, weights = _rows_to_fit_on(values, task)
         features = estimator_input(drawn, encoder, task.hidden)
-        if chosen:
-            estimator.set_params(**chosen)
-        sample_weight = weights if is_weighted else None
-        fitted = fit_classifier(estimator, features, y, sample_weight, task)
+        fitted = fit_classifier(self._with_settings(task.settings), features, y, weights, task)
         predictor = EstimatorPredictor(fitted, encoder, task.hidden)
         with openmp_threads(task.threads):
             on_train = None
@@ -165,6 +149,35 @@ class Estimator(Learner):
                 on_train = predictor.margins(values)
             on_held = predictor.margins(task.fold.held.cut())
         return FoldFit(predictor, on_held, np.zeros(fitted.n_classes), train_margins=on_train)
+
+    def _with_settings(self, settings: Settings) -> Any:
+        """An unfitted copy of the user's classifier, with those of a trial's settings that are its parameters."""
+        parameters = {
+            name.removeprefix(PREFIX): clone(value, safe=False)
+            for name, value in settings.items()
+            if name.startswith(PREFIX)
+        }
+        estimator = copy_estimator(self.estimator)
+        if parameters:
+            estimator.set_params(**parameters)
+        return estimator
+
+
+def _rows_to_fit_on(values: Any, task: Task) -> tuple[Any, Ints, Floats | None]:
+    """Give the task's training rows, their labels and their weights, or None if the rows need no weights.
+
+    A bag's rows are repeated as often as they were drawn, so that the estimator need not take weights.
+    """
+    y = task.y
+    weights = task.weights
+    if task.counts is not None:
+        rows = np.repeat(np.arange(len(y)), task.counts)
+        values = take_rows(values, rows)
+        y = y[rows]
+        weights = weights[rows] / task.counts[rows]
+    if task.data.weights is None and (weights == 1).all():
+        return values, y, None
+    return values, y, weights
 
 
 def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
@@ -178,7 +191,7 @@ def try_out(trainer: Trainer, probes: Sequence[Settings]) -> None:
         except Exception as error:  # A user's classifier may fail with any error.
             errors.append(error)
     cause = f"{type(errors[0]).__name__}: {str(errors[0]).strip():.500}"
-    advice = _what_it_gets(trainer, probes[0], cause)
+    advice = _advice_on_input(trainer, probes[0], cause)
     raise ValueError(
         f"The estimator {trainer.learner.title} could not be trained. {cause}\n{advice}".strip()
     ) from errors[0]
@@ -203,7 +216,7 @@ def _parameters(estimator: Any) -> dict[str, Any]:
     return declared | estimator.get_params()
 
 
-def _what_it_gets(trainer: Trainer, settings: Settings, cause: str) -> str:
+def _advice_on_input(trainer: Trainer, settings: Settings, cause: str) -> str:
     """Word some advice for a classifier's error, whose text is `cause`. It is empty if there is none to give.
 
     It names the categories, gaps or weights that the classifier was given, if the error speaks of such things.

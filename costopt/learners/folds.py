@@ -18,10 +18,10 @@ from costopt.data.units import FEWEST_UNITS
 from costopt.learners.derived.choosing import choose_derived, fitted_on, refitted, sample_to_choose_on
 from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
+from costopt.learners.verdicts import Verdicts
 from costopt.model.members.estimator import is_left_unread, plain_features
 from costopt.validation.sampling import sample_by_class
 from costopt.validation.scheme import Validation
-from costopt.validation.screening import Verdicts
 from costopt.validation.splits import Split
 
 
@@ -29,8 +29,8 @@ from costopt.validation.splits import Split
 class MatrixRows:
     """Some rows of a matrix. Folds share one matrix and cut their rows from it only while they need them.
 
-    `derived` has these rows' derived columns, which differ from fold to fold. So do the `recodings`, which give the
-    code that this fold has for each of a column's.
+    `derived` has these rows' derived columns, which differ from fold to fold. So do the `recodings`: by column, they
+    turn a level that is too rare in this fold into the code for rare levels.
     """
 
     values: Values
@@ -55,7 +55,7 @@ class MatrixRows:
             return int(self.values.shape[1])
         return int(self.values.shape[1] + self.derived.shape[1])
 
-    def own_columns(self) -> Values:
+    def plain_columns(self) -> Values:
         """A copy of these rows of the shared matrix, without the derived columns."""
         values = take_rows(self.values, self.positions)
         for column, recoding in self.recodings.items():
@@ -64,10 +64,10 @@ class MatrixRows:
         return values
 
     def cut(self) -> Values:
-        """A copy of these rows, with their derived columns."""
+        """Cut these rows out of the shared matrix as a copy, with their derived columns."""
         if self.derived is None:
-            return self.own_columns()
-        return np.hstack([self.own_columns(), self.derived])
+            return self.plain_columns()
+        return np.hstack([self.plain_columns(), self.derived])
 
     def beside(self, columns: Floats) -> "MatrixRows":
         """These rows with more derived columns."""
@@ -162,16 +162,16 @@ class FoldMaker:
         fold = Fold(split, self._features, MatrixRows(values, split.train), MatrixRows(values, split.held))
         fold = fold.sampled(n_rows, self.validation.data.y, self._seed)
         recodings = self._recodings(fold.split.train)
-        fold = replace(
-            fold, train=replace(fold.train, recodings=recodings), held=replace(fold.held, recodings=recodings)
-        )
+        fold = replace(fold, train=replace(fold.train, recodings=recodings))
+        fold = replace(fold, held=replace(fold.held, recodings=recodings))
 
-        train, held = (self._cells_of(rows) for rows in fold.split)
+        train_cells = self._cells_of(fold.split.train)
+        held_cells = self._cells_of(fold.split.held)
         for span in self.verdicts.spans:
-            fold = fold.with_step(span, span(None, train), span(None, held))
+            fold = fold.with_step(span, span(None, train_cells), span(None, held_cells))
         for column in self._schema.encoder.text_columns:
-            words, cross_fitted = fit_words(column, train[column], self.labelled(fold))
-            fold = fold.with_step(words, cross_fitted(), words(None, held))
+            words, cross_fitted = fit_words(column, train_cells[column], self.labelled(fold))
+            fold = fold.with_step(words, cross_fitted(), words(None, held_cells))
         return fold
 
     def derived(self, fold: Fold, apart: Sequence[int]) -> Fold:
@@ -180,8 +180,8 @@ class FoldMaker:
         encoder = fold.features.encoder
         positions, sample = sample_to_choose_on(rows)
         chosen = choose_derived(fold.train.rows(positions).cut(), encoder, sample, apart, self.verdicts.idle_codes)
-        train = Reading(fold.train.own_columns(), {})
-        held = Reading(fold.held.own_columns(), {})
+        train = Reading(fold.train.plain_columns(), {})
+        held = Reading(fold.held.plain_columns(), {})
         for unfitted in chosen.steps:
             step, columns = fitted_on(unfitted, train, rows, encoder)
             fold = fold.with_step(step, columns, encoder.columns_of(step, held))
@@ -193,19 +193,18 @@ class FoldMaker:
         if not len(kept):
             return encoder
         rows = self.labelled(fold).rows(kept)
-        reading = Reading(fold.train.rows(kept).own_columns(), self._cells_of(fold.split.train[kept]))
+        reading = Reading(fold.train.rows(kept).plain_columns(), self._cells_of(fold.split.train[kept]))
         return replace(encoder, steps=tuple(refitted(step, reading, rows, encoder) for step in encoder.steps))
 
     def held_with_fewer_rows(self, fold: Fold, share: float) -> Values:
         """The held-out matrix, with all that is learnt from labels taken from a share of the training units."""
         encoder = self.refitted_on(fold, self.validation.some_units(fold.split.train, share))
-        return encoder.derive(Reading(fold.held.own_columns(), self._cells_of(fold.split.held)))
+        return encoder.derive(Reading(fold.held.plain_columns(), self._cells_of(fold.split.held)))
 
     def labelled(self, fold: Fold) -> TrainingRows:
         """The fold's training rows, with their labels and weights."""
-        return TrainingRows.of(
-            self.validation, fold.split.train, fold.weights(self.validation.data.weights), self._seed
-        )
+        weights = fold.weights(self.validation.data.weights)
+        return TrainingRows.of(self.validation, fold.split.train, weights, self._seed)
 
     def _cells_of(self, rows: Ints) -> dict[int, Any]:
         """These rows of the columns that are kept as cells: text, and exact dates."""

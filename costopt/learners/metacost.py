@@ -30,9 +30,12 @@ class MetaCost(Learner):
     quick_bags: bool
 
     def fit(self, task: Task) -> FoldFit:
+        """Train the bags, relabel the rows by them, and train the last model on the new labels."""
         data = task.data
-        (train, held) = task.fold.split
-        weights = None if (task.weights == 1).all() else task.weights
+        train, held = task.fold.split
+        weights = None
+        if (task.weights != 1).any():
+            weights = task.weights
         train_proba, held_proba = self._bagged_proba(task, weights)
         if self.quick_bags:  # A bag that stops early is too unsure of itself, and would relabel too many rows.
             calibration = fit_calibration(_logs(train_proba), task.y, task.weights)
@@ -60,6 +63,7 @@ class MetaCost(Learner):
         held_proba = np.zeros((len(held), len(task.class_weights)))
 
         def fit_bag(number: int, counts: Ints) -> Floats:
+            """Train one bag, add its share to `held_proba`, and give its probabilities for the training rows."""
             # A bag stops on the rows that it did not draw, so no held-out label reaches it.
             undrawn = np.flatnonzero(counts == 0)
             rounds = None
@@ -82,6 +86,7 @@ class MetaCost(Learner):
 
 
 def _logs(proba: Floats) -> Floats:
+    """The probabilities' logarithms, which are kept finite."""
     return np.log(np.maximum(proba, 1e-12))
 
 
@@ -116,4 +121,6 @@ def relabelling_rule(out_of_bag: Sample, bounds: Sequence[Bound] = ()) -> Rule:
     its scores could not rank the rows around any other cut.
     """
     rule = Rule.theoretical("expected_cost", out_of_bag.costs)
-    return solve_prices(out_of_bag, rule, bounds, thorough=False).rule if bounds else rule
+    if not bounds:
+        return rule
+    return solve_prices(out_of_bag, rule, bounds, thorough=False).rule

@@ -25,7 +25,7 @@ from costopt.validation.scheme import Validation
 # A limit's column is refused if it has more values than these. The second is for a gap between groups.
 MOST_SEGMENTS = 1_000
 MOST_GROUPS = 50
-# The stand-in is held back, so that the final booster spreads its chances as the folds' boosters do.
+# The stand-in's trees are kept small, so that the final booster spreads its chances as the folds' boosters do.
 _STAND_IN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 5, "lambda": 5, "max_bin": 64, "max_cat_to_onehot": 8}
 _ROUNDS = 50
 _MOST_ROWS = 50_000  # A stand-in trains on an even sample of at most so many rows.
@@ -50,10 +50,25 @@ def row_context(validation: Validation, schema: Schema, bounds: Sequence[Bound])
     return for_new_rows, for_new_rows.of(schema, data.table, chances)
 
 
+def _labels_in(column: pd.Series, bound: Bound) -> list[str]:
+    """List the distinct labels in a limit's column, each in its commonest spelling, or refuse too many."""
+    commonest_first = pd.Series(labels_of(column, bound.is_ratio), dtype=object).value_counts().index.to_series()
+    is_other_spelling = commonest_first.map(str.casefold).duplicated()
+    labels = sorted(commonest_first[~is_other_spelling])
+    most = MOST_GROUPS if bound.is_ratio else MOST_SEGMENTS
+    if len(labels) > most:
+        name = str(bound.constraint._column)
+        raise ValueError(
+            f"{bound.constraint} takes at most {most:,} segments, and {name!r} has {len(labels):,}. "
+            "Put them into fewer."
+        )
+    return labels
+
+
 def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     """Find the segments in a limit's column, or refuse a column that has too many or only small ones.
 
-    Those with too few of the `held` rows to get a price of their own are pooled.
+    Those with too few of the `held` rows to get a price each are pooled.
     """
     constraint = bound.constraint
     name = str(bound.constraint._column)
@@ -61,19 +76,14 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     if column is None:
         columns = listed(column_names(data.table), 30)
         raise ValueError(f"{constraint} names a column that X lacks. Its columns are {columns}.")
-    by_size = pd.Series(labels_of(column, bound.is_ratio), dtype=object).value_counts().index.to_series()
-    labels = sorted(by_size[~by_size.map(str.casefold).duplicated()])  # The commonest spelling of each stands for all.
-    most = MOST_GROUPS if bound.is_ratio else MOST_SEGMENTS
-    if len(labels) > most:
-        raise ValueError(
-            f"{constraint} takes at most {most:,} segments, and {name!r} has {len(labels):,}. Put them into fewer."
-        )
+    labels = _labels_in(column, bound)
 
-    # The last count is of the blank cells.
+    # Blank cells get the last code, and never a price.
     reader = CategoryColumn(name, levels=tuple(labels), any_case=True)
     codes = np.nan_to_num(reader.codes(column), nan=len(labels)).astype(int)[held]
     n_rows = np.bincount(codes, minlength=len(labels) + 1)
-    n_counted = np.bincount(codes[bound.classes[data.y[held]]], minlength=len(labels) + 1)
+    is_counted = bound.classes[data.y[held]]
+    n_counted = np.bincount(codes[is_counted], minlength=len(labels) + 1)
     is_large = bound.can_price(n_rows, n_counted)
     is_large[-1] = False
 
@@ -88,7 +98,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
         return Segments(name, tuple(named))
 
     n_in_pool = n_counted[~is_large].sum()
-    if bound.is_ratio:
+    if bound.is_ratio:  # A blank cell is in no group.
         n_in_pool -= n_counted[-1]
     is_pool_priced = bool(n_in_pool >= FEWEST_COUNTED)
     if not is_large.any() or (bound.is_ratio and is_large.sum() + is_pool_priced < 2):
@@ -96,7 +106,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
             f"{constraint} needs larger segments: {name!r} has {len(labels):,} in {len(held):,} held-out rows."
         )
     large = tuple(label for label, has_price in zip(labels, is_large, strict=False) if has_price)
-    # The small ones are named in the model and its report, unless a name is one unit's own.
+    # The small ones are named in the model and its report, unless only one unit has the name.
     every_code = np.nan_to_num(reader.codes(column), nan=-1).astype(int)
     is_named = ~is_large[:-1] & (data.units.per_code(every_code, len(labels)) >= FEWEST_UNITS)
     return Segments(name, large, tuple(np.array(labels, object)[is_named]), is_pool_priced)
@@ -108,15 +118,9 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     It gives the segments with that stand-in, and each row's probability of each group, over the group's share.
     """
     data = validation.data
-    if segments.column in (*schema.inputs.features, *map(str, data.matrix.columns)):
-        raise ValueError(
-            f"{bound.constraint} must decide without {segments.column!r}, but this model or its costs read it."
-        )
-    if any(isinstance(column, RawColumn) for column in schema.columns):
-        raise ValueError(
-            f"{bound.constraint} needs columns that costopt reads itself. Use CostSearchCV(estimator=...)."
-        )
+    _require_stand_in_possible(segments.column, data, schema, bound)
     n_groups = len(segments.names) + segments.is_pool_priced
+    # Equal shares serve until the rows have been sorted into the groups and counted.
     segments = replace(segments, shares=(1 / n_groups,) * n_groups)
     cells = segments.cells(data.table)
     assert cells is not None
@@ -154,6 +158,18 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     for train, held in validation.splits:
         chances[held] = chances_of(trained(train), held)
     return whole, chances
+
+
+def _require_stand_in_possible(group_column: str, data: Dataset, schema: Schema, bound: Bound) -> None:
+    """Raise if the model reads the groups' column, or has no columns that a booster could read."""
+    if group_column in (*schema.inputs.features, *map(str, data.matrix.columns)):
+        raise ValueError(
+            f"{bound.constraint} must decide without {group_column!r}, but this model or its costs read it."
+        )
+    if any(isinstance(column, RawColumn) for column in schema.columns):
+        raise ValueError(
+            f"{bound.constraint} needs columns that costopt reads itself. Use CostSearchCV(estimator=...)."
+        )
 
 
 def _booster(values: Floats, rows: TrainingRows, feature_types: list[str] | None) -> xgb.Booster:

@@ -16,7 +16,7 @@ from costopt.data.features.preprocessing import Preprocessor
 from costopt.data.schema.schema import Schema
 from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.rule import METACOST
-from costopt.learners.base import DERIVED, PLAIN, EvalSet, FoldFit, Learner, Task
+from costopt.learners.base import DERIVED, PLAIN, Effort, EvalSet, FoldFit, Learner, Task
 from costopt.learners.boosters.parameters import unconstrainable
 from costopt.learners.folds import Fold, FoldMaker
 from costopt.learners.metacost import MetaCost
@@ -163,8 +163,10 @@ class Trainer:
 
     def class_weights(self, settings: Settings) -> Floats:
         """Each class's weight in training, which the settings move towards what its mistakes cost."""
-        weights = np.round(self.data.scale / self.data.scale.min(), 8) ** settings.get("class_weight_power", 0.0)
-        weights[self.data.by_mistake_cost[0]] *= settings.get("scale_pos_weight", 1.0)
+        cost_ratios = np.round(self.data.scale / self.data.scale.min(), 8)  # Rounding makes them alike in any currency.
+        weights = cost_ratios ** settings.get("class_weight_power", 0.0)
+        dearest_class = self.data.by_mistake_cost[0]
+        weights[dearest_class] *= settings.get("scale_pos_weight", 1.0)
         return weights
 
     def hidden(self, settings: Settings, fold: Fold) -> tuple[int, ...]:
@@ -191,7 +193,7 @@ class Trainer:
             if request.settings.get("strategy") == METACOST:
                 return self._metacost.fit(task)
             if request.settings.get("early_stopping") and request.fold is not None:
-                task = _stopping_on_its_own_rows(task)
+                task = _stopping_on_training_rows(task)
             return self.learner.fit(task)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -228,7 +230,8 @@ class Trainer:
 
     def _task(self, request: FitRequest, threads: int, cancelled: Callable[[], bool]) -> Task:
         """Gather all that a learner needs for this request. A final fit first frees the matrices that trials kept."""
-        if request.fold is None or (request.is_full and self.is_sampled):  # The trials are over.
+        are_trials_over = request.fold is None or (request.is_full and self.is_sampled)
+        if are_trials_over:
             for finished in list(self._made.values()):
                 finished.cache.clear()
         data = self.data
@@ -238,6 +241,7 @@ class Trainer:
         number = self.n_folds if request.fold is None else request.fold
         seed = (self.seed + _SEED_STEP * number) % 2**31
         train, held = fold.split
+        effort: Effort = "look" if request.is_look else "whole"
         return Task(
             settings=settings,
             fold=fold,
@@ -252,11 +256,11 @@ class Trainer:
             bounds=self.bounds,
             threads=threads,
             cancelled=cancelled,
-            effort="look" if request.is_look else "whole",
+            effort=effort,
         )
 
 
-def _stopping_on_its_own_rows(task: Task) -> Task:
+def _stopping_on_training_rows(task: Task) -> Task:
     """The task with some training rows set aside to stop on.
 
     A period's outcomes are not known when its model is trained, so it may not stop on those.

@@ -6,11 +6,18 @@ import pandas as pd
 from costopt._base.arrays import Floats
 from costopt.data.schema.column_types import ColumnType, NumberColumn, TextColumn
 
+# The 50 states, the 53 weeks and the 60 minutes are no more than this. A column with more values may name somebody.
+MANY_VALUES = 60
 _FEWEST_ROWS = 30  # In fewer rows, values are distinct by chance.
-_FEWEST_STEPS = 20  # With so many pairs one step apart, chance would have given about ten equal values too.
-# An identifier has more values than any list of states or months, and few rows to each.
-_FEWEST_VALUES = 60
-_MOST_ROWS_EACH = 20
+# Chance gives two equal values half as often as two that are one step apart, since a step may be up or down. So beside
+# this many steps it would have given about ten equal pairs, and none at all only once in e¹⁰, or 22,000, columns.
+_FEWEST_STEPS = 20
+_MOST_ROWS_EACH = 20  # Values with more rows each are taken for codes, such as those of shops. It is a judgement.
+_LONG_NUMBER = 1e6  # Amounts of seven digits are seldom all within a factor of ten of each other, but card numbers are.
+# An even sample of n values strays from an even spread by over 1.5 / √n once in 45 times, since Kolmogorov's tail is
+# 2 exp(−2 × 1.5²). A further twentieth is allowed for stretches of numbers that were never issued.
+_UNEVEN_BY_CHANCE = 1.5
+_UNEVEN_BY_GAPS = 0.05
 _FIRST_ROWS = 2_000  # These are checked first, which rules most columns out without reading the rest.
 
 
@@ -22,14 +29,14 @@ def is_counter(column: ColumnType, cells: pd.Series) -> bool:
     """
     if len(cells) < _FEWEST_ROWS or not isinstance(column, NumberColumn | TextColumn):
         return False
-    for part in (cells.iloc[:_FIRST_ROWS], cells):
-        numbers = _whole_numbers(column, part)
-        if numbers is None or len(numbers) < len(part) or not pd.Index(numbers).is_unique:
-            return False
-    assert numbers is not None
-    # Chance gives two equal values about half as often as it gives two that are one step apart.
+    if _distinct_whole_numbers(column, cells.iloc[:_FIRST_ROWS]) is None:
+        return False
+    numbers = _distinct_whole_numbers(column, cells)
+    if numbers is None:
+        return False
     steps = np.diff(np.sort(numbers)).astype(np.int64)
-    return bool(np.count_nonzero(steps == np.gcd.reduce(steps)) >= _FEWEST_STEPS)
+    one_step = np.gcd.reduce(steps)
+    return bool(np.count_nonzero(steps == one_step) >= _FEWEST_STEPS)
 
 
 def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
@@ -44,26 +51,39 @@ def is_like_an_identifier(column: ColumnType, cells: pd.Series) -> bool:
     if numbers is None:
         return False
     distinct = np.unique(numbers)
-    if len(distinct) <= _FEWEST_VALUES or len(numbers) > _MOST_ROWS_EACH * len(distinct):
+    if len(distinct) <= MANY_VALUES or len(numbers) > _MOST_ROWS_EACH * len(distinct):
         return False
-    lowest, highest = np.quantile(distinct, [0.02, 0.98])
-    if lowest >= 1e6 and highest < 10 * lowest:
+    lowest, highest = np.quantile(distinct, [0.02, 0.98])  # A few stand-ins such as 0 or 999 must not count.
+    if lowest >= _LONG_NUMBER and highest < 10 * lowest:
         return True
+    return bool(_unevenness(numbers) < _UNEVEN_BY_GAPS + _UNEVEN_BY_CHANCE / np.sqrt(len(distinct)))
+
+
+def _unevenness(numbers: Floats) -> float:
+    """The Kolmogorov-Smirnov distance of these numbers from an even spread over their range."""
     in_order = np.sort(numbers)
-    # This is the Kolmogorov-Smirnov distance from an even spread. Fewer values are allowed more, for chance.
-    unevenness = np.abs((in_order - in_order[0]) / np.ptp(in_order) - np.linspace(0, 1, len(in_order))).max()
-    return bool(unevenness < 0.05 + 1.5 / np.sqrt(len(distinct)))
+    shares_of_range = (in_order - in_order[0]) / np.ptp(in_order)
+    return float(np.abs(shares_of_range - np.linspace(0, 1, len(in_order))).max())
+
+
+def _distinct_whole_numbers(column: ColumnType, cells: pd.Series) -> Floats | None:
+    """The cells as whole numbers, or None if any is a gap, a repeat or no whole number."""
+    numbers = _whole_numbers(column, cells)
+    if numbers is None or len(numbers) < len(cells) or not pd.Index(numbers).is_unique:
+        return None
+    return numbers
 
 
 def _whole_numbers(column: ColumnType, cells: pd.Series) -> Floats | None:
-    """The cells that are no gaps, as whole numbers that may stand between letters. None if any is not one."""
+    """Read each cell but the gaps as a whole number, so that "A10" gives 10. Give None if any is no such number."""
     if isinstance(column, NumberColumn):
         if column.unit or column.suffix:
             return None
         numbers = column.floats(cells)
         numbers = numbers[~np.isnan(numbers)]
     else:
-        numbers = cells.dropna().astype(str).str.extract(r"^\D*([0-9]{1,15})\D*$")[0].astype(float).to_numpy()
+        digits = cells.dropna().astype(str).str.extract(r"^\D*([0-9]{1,15})\D*$")[0]  # A float holds 15 digits.
+        numbers = digits.astype(float).to_numpy()
     if not np.isfinite(numbers).all() or (numbers % 1).any() or np.abs(numbers).max(initial=0) >= 2**63:
         return None
     return numbers

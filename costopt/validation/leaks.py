@@ -18,7 +18,7 @@ from costopt.data.schema.column_types import CategoryColumn, ColumnType, Quantit
 from costopt.data.schema.schema import Schema
 from costopt.data.units import one_hot
 from costopt.validation.identifiers import is_counter
-from costopt.validation.probe import Probe, bands_of
+from costopt.validation.probe import Probe, bands_of, codes_of
 from costopt.validation.sampling import sample_by_class
 
 # A column is a leak if deciding by it alone leaves no more than this share of the cost of mistakes. With two classes
@@ -122,8 +122,9 @@ def _with_column_reversed(rows: Table, position: int) -> Table:
 def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
     """Number the rows by their level, or for a quantity by their narrow band of values. Gaps get 0."""
     if isinstance(column, Quantity):
-        return bands_of(np.asarray(column.floats(cells)), max(len(cells) // _ROWS_IN_A_BAND, 2))
-    return pd.factorize(cells)[0] + 1
+        n_bands = max(len(cells) // _ROWS_IN_A_BAND, 2)
+        return bands_of(np.asarray(column.floats(cells)), n_bands)
+    return codes_of(cells)
 
 
 def _has_most_telling_word(column: TextColumn, cells: pd.Series, y: Ints) -> Ints:
@@ -131,7 +132,8 @@ def _has_most_telling_word(column: TextColumn, cells: pd.Series, y: Ints) -> Int
     has_word = Notes(column.as_arrow(cells)).counts(FOLDED, is_damped=False).sign()
     if not has_word.nnz:
         return np.zeros(len(y), np.intp)
-    classes = pd.factorize(y)[0]
-    shares = (one_hot(classes).T @ has_word).toarray() / np.bincount(classes)[:, None]
+    classes, _ = pd.factorize(y)
+    counts_by_class = (one_hot(classes).T @ has_word).toarray()
+    shares = counts_by_class / np.bincount(classes)[:, None]
     word = int(np.ptp(shares, axis=0).argmax())
     return has_word[:, [word]].toarray().ravel().astype(np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_expit
 from scipy.stats import rankdata
 
-from costopt._base.arrays import Floats, log_softmax
+from costopt._base.arrays import Floats, Mask, log_softmax
 from costopt._base.tables import take_rows
 from costopt.data.dataset import Dataset
 from costopt.decisions.constraints.bounds import Bound, confusion_table, unmet
@@ -18,7 +18,7 @@ from costopt.decisions.sample import Sample
 from costopt.model.members.ensemble import Ensemble
 from costopt.validation.splits import Split
 
-_MOST_ROWS = 20_000  # So many rows fix a score's rank to within 0.7 percentage points.
+_MOST_ROWS = 20_000  # So many rows fix a score's rank to within 1.96 × 0.5 / √20,000, or 0.7 percentage points.
 _ALIKE_IN_SIZE = 0.8  # The smallest shuffled fold has over this share of the largest's rows, even with uneven groups.
 _TIE = 2e-5  # Scores are rounded to five places, so equal ones may differ by this much.
 _FEWEST_TIED = 10  # A cut inside a smaller tie moves a share too little to matter.
@@ -73,7 +73,7 @@ def weights_by_training_size(sample: Sample, splits: Sequence[Split]) -> Floats 
 def as_final_scores(
     data: Dataset, splits: Sequence[Split], held_margins: Sequence[Floats], models: Ensemble
 ) -> list[Floats]:
-    """Map each fold's held-out margins onto the scale of the final model's scores.
+    """Guess the margins that the final model would give each fold's held-out rows, had it never seen them.
 
     `models` has each fold's model and then any on all the rows, weighted as in the final model.
 
@@ -102,7 +102,8 @@ def as_final_scores(
             continue
         # With more rows a model overfits less, so new rows rank more nearly as its training rows do.
         overfit = 1.0
-        if len(weights) > len(splits):
+        has_model_of_all_rows = len(weights) > len(splits)
+        if has_model_of_all_rows:
             overfit = np.sqrt(len(split.train) / n_rows)
         by_class = zip(
             _log_odds(held_margins[fold]).T,
@@ -136,7 +137,8 @@ def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, 
     values, starts, counts = np.unique(by_fold[order], return_index=True, return_counts=True)
 
     inside = np.clip(held, values[0], values[-1])
-    target_of_value = np.add.reduceat(targets, starts) / counts
+    target_of_value = np.add.reduceat(targets, starts) / counts  # Tied scores take the mean of their ranks' targets.
+    # A score beyond those of training keeps its distance from the nearest.
     by_training_rank = np.interp(inside, values, target_of_value) + held - inside
 
     held_ranks = (rankdata(held) - 0.5) / len(held)
@@ -153,9 +155,10 @@ def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, 
 
 
 def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Bound]) -> Floats:
-    """By how much each constraint looks better met than it is, because the trial and the cut were chosen on these rows.
+    """Measure by how much each limit looks better met on these rows than it will be on new ones.
 
-    Both are chosen again on half of the groups, and measured on the other half.
+    That luck comes from having chosen the trial and the prices here. So both are chosen again on half of the groups,
+    and measured on the other half.
     """
     # Each segment has its own luck, which no one allowance suits, so they count as one here.
     bounds = ThresholdMode("solve", start, tuple(bounds)).roughly().bounds
@@ -170,13 +173,9 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
     for _ in range(n_halvings):
         in_half = (random.permutation(groups.max() + 1) % 2 == 0)[groups]
         for is_chosen_on in (in_half, ~in_half):  # Taking both halves in turn cancels their chance difference.
-            halves = [rival.rows(is_chosen_on) for rival in rivals]
-            solved = [solve_prices(half, start, bounds, thorough=False) for half in halves]
-            merits = [(priced.shortfall, half.cost(priced.rule)) for priced, half in zip(solved, halves, strict=True)]
-            best = merits.index(min(merits))
-            if not solved[best].shortfall:
-                sides = (halves[best], rivals[best].rows(~is_chosen_on))
-                counts.append([[_counts(bound, side, solved[best].rule) for bound in bounds] for side in sides])
+            counts_by_side = _choose_on_a_half(rivals, is_chosen_on, start, bounds)
+            if counts_by_side is not None:
+                counts.append(counts_by_side)
     if not counts:
         return np.zeros(len(bounds))
 
@@ -185,6 +184,23 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
         where_chosen, elsewhere = totals[..., 0] / totals[..., 1]
     luck = np.array([bound.sign for bound in bounds]) * (elsewhere - where_chosen)
     return np.nan_to_num(luck).clip(0) * _LUCK_ON_ALL_ROWS
+
+
+def _choose_on_a_half(
+    rivals: Sequence[Sample], is_chosen_on: Mask, start: Rule, bounds: Sequence[Bound]
+) -> list[list[tuple[float, float]]] | None:
+    """Choose the best rival and its prices on the marked rows. Give each limit's counts there, and on the other rows.
+
+    It gives None if no rival meets the limits on the marked rows.
+    """
+    halves = [rival.rows(is_chosen_on) for rival in rivals]
+    solved = [solve_prices(half, start, bounds, thorough=False) for half in halves]
+    merits = [(priced.shortfall, half.cost(priced.rule)) for priced, half in zip(solved, halves, strict=True)]
+    best = merits.index(min(merits))
+    if solved[best].shortfall:
+        return None
+    sides = (halves[best], rivals[best].rows(~is_chosen_on))
+    return [[_counts(bound, side, solved[best].rule) for bound in bounds] for side in sides]
 
 
 def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:

@@ -8,24 +8,30 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, Mask
 from costopt.data.dataset import Dataset
 from costopt.data.units import one_hot
 from costopt.decisions.rule import regret
 from costopt.validation.sampling import sample_by_class
 
-# A column tells of the label if its earnings reach so many standard errors. Noise does about once in a hundred columns.
+# A column tells of the label if its earnings reach so many standard errors. Of 7,500 generated columns of noise, of
+# 1,000 rows in levels or in bands, about one in two hundred did.
 EARNS = 3.0
 _MOST_ROWS = 50_000  # A column that shows nothing on so many rows could gain next to nothing.
 _ROWS_PER_CLASS = 1_000  # They measure a share of mistakes near 2% to within a point.
 _FEWEST_IN_A_CLASS = 10  # A column can fit a smaller class by chance.
 _MOST_CLASSES = 10  # The largest ones show whether a column tells anything.
 _FEWEST_GROUPS = 20  # Fewer groups cannot stand out from chance however well they agree, so their rows are the units.
-_N_DRAWS = 40  # They measure the spread of chance to about a tenth of itself.
+_N_DRAWS = 40  # They measure the spread of chance to 1 / √(2 × 40) of itself, which is about a tenth.
+_BAND_COUNTS = (3, 12, 48)  # Wide bands show a trend, and narrow ones a short spell. Each is a quarter of the last.
+_NO_COST = 1e-9  # A cost below this is zero but for rounding.
 
 
 class Agreement(NamedTuple):
-    """Pairs of rows, as two arrays of positions: with the same value, and with neighbouring values."""
+    """Pairs of rows that lie side by side once they are sorted by a column, as two arrays of positions.
+
+    If the sorted values are 7, 7, 9, the first two rows are a `same` pair, and the last two a `neighbouring` one.
+    """
 
     same: tuple[Ints, Ints]
     neighbouring: tuple[Ints, Ints]
@@ -36,10 +42,10 @@ class Agreement(NamedTuple):
 
         `codes` are in the order of the values, and −1 leaves a row out.
         """
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
-        rows = rows[np.argsort(codes[rows], kind="stable")]
-        first = rows[:-1]
-        second = rows[1:]
+        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
+        in_order = shuffled[np.argsort(codes[shuffled], kind="stable")]
+        first = in_order[:-1]
+        second = in_order[1:]
         is_same = codes[first] == codes[second]
         return cls((first[is_same], second[is_same]), (first[~is_same], second[~is_same]))
 
@@ -80,33 +86,46 @@ class Probe:
     @cached_property
     def _signs(self) -> Floats:
         """Random signs, by unit and draw. The first draw leaves every unit as it is."""
-        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (self._units.max() + 1, 1 + _N_DRAWS))
+        shape = (self._units.max() + 1, 1 + _N_DRAWS)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), shape)
         signs[:, 0] = 1
         return signs
 
     def earnings(self, membership: Any, within: Ints | None = None) -> float:
-        """How well the other units in a unit's cells foretell its label, in standard errors of what chance would give.
+        """Measure how alike in their labels the units of a cell are, in standard errors of what chance would give.
 
-        `membership` is a sparse matrix of `rows` by cells. Each unit's excess of a class is multiplied by that of every
-        other unit in the same cell, and the products are added up. Chance is that sum with the units' signs flipped
-        at random. With `within`, the excess is over that of the rows which have the same of those codes.
+        `membership` is a sparse matrix of `rows` by cells. A unit's excess is how many more rows of a class it has
+        than is usual. Two units in one cell whose excesses have the same sign are evidence that the cell tells. So the
+        products of all such pairs' excesses are added up. Chance is that sum with the units' signs flipped at random.
+
+        With `within`, what is usual is taken among the rows that have the same of those codes. The result is then
+        what the cells tell beyond the codes.
         """
-        n_rows_in = membership.getnnz(axis=0)
-        # One weighting favours many small cells, and the other a few large ones. The better result counts.
-        weightings = 1 / (n_rows_in + np.array([[3], [len(self.rows) / 20]]))
-        sums = np.zeros((len(weightings), 1 + _N_DRAWS))
-        counts = np.bincount(self._y)
         if within is None:
             within = np.zeros(len(self._y), np.intp)
-        for label in np.argsort(-counts)[: min(len(counts) - 1, _MOST_CLASSES)]:
-            is_in_class = self._y == label
-            usual = np.bincount(within, is_in_class) / np.maximum(np.bincount(within), 1)
-            excess = (is_in_class - usual[within]).astype(np.float32)
-            by_unit = sparse.csr_matrix((excess, (self._units, np.arange(len(excess))))) @ membership
-            with_itself = np.ravel(by_unit.multiply(by_unit).sum(axis=0))
-            sums += weightings @ ((by_unit.T @ self._signs) ** 2 - with_itself[:, None])
+        # A cell is weighed by one over its size, as if it had so many more rows. Three more favour many small cells,
+        # and a twentieth of the table a few large ones. The better result counts.
+        extra_rows = np.array([[3], [len(self.rows) / 20]])
+        cell_weights = 1 / (membership.getnnz(axis=0) + extra_rows)
+
+        class_sizes = np.bincount(self._y)
+        n_classes = min(len(class_sizes) - 1, _MOST_CLASSES)  # The last class follows from the others.
+        sums = np.zeros((len(cell_weights), 1 + _N_DRAWS))
+        for label in np.argsort(-class_sizes)[:n_classes]:
+            sums += cell_weights @ self._products_of_pairs(membership, self._y == label, within)
+        observed = sums[:, 0]
         by_chance = np.sqrt(np.mean(sums[:, 1:] ** 2, axis=1))
-        return float(np.max(sums[:, 0] / np.maximum(by_chance, 1e-3)))
+        return float(np.max(observed / np.maximum(by_chance, 1e-3)))  # The floor is for cells that have no pairs.
+
+    def _products_of_pairs(self, membership: Any, is_in_class: Mask, within: Ints) -> Floats:
+        """Add up the products of the excesses of each two units in a cell, by cell and by draw of the signs."""
+        usual_shares = np.bincount(within, is_in_class) / np.maximum(np.bincount(within), 1)
+        excess = (is_in_class - usual_shares[within]).astype(np.float32)
+        by_unit_and_row = sparse.csr_matrix((excess, (self._units, np.arange(len(excess)))))
+        by_unit_and_cell = by_unit_and_row @ membership
+        # The square of a sum has the product of each pair, and each term's square, which is taken off again.
+        squares = np.ravel(by_unit_and_cell.multiply(by_unit_and_cell).sum(axis=0))
+        return (by_unit_and_cell.T @ self._signs) ** 2 - squares[:, None]
 
     @cached_property
     def balanced_rows(self) -> Ints:
@@ -114,7 +133,9 @@ class Probe:
         shuffled = np.random.default_rng(0).permutation(len(self.data.y))
         labels = np.flatnonzero(np.bincount(self.data.y) >= _FEWEST_IN_A_CLASS)
         by_class = [shuffled[self.data.y[shuffled] == label][:_ROWS_PER_CLASS] for label in labels]
-        return np.concatenate([shuffled[:0], *by_class])
+        if not by_class:
+            return np.empty(0, np.intp)
+        return np.concatenate(by_class)
 
     @cached_property
     def _mistakes(self) -> Floats:
@@ -132,7 +153,7 @@ class Probe:
         The rows in which a column is zero all get one action. The floor is what the best such action wastes on them.
         """
         constant_costs = self._mistakes.sum(axis=0)
-        if constant_costs.min() < 1e-9:
+        if constant_costs.min() < _NO_COST:
             return np.ones(matrix.shape[1])
         costs_of_zeros = constant_costs - (matrix != 0).T @ self._mistakes
         return costs_of_zeros.min(axis=1) / constant_costs.min()
@@ -145,17 +166,33 @@ class Probe:
         """
         mistakes = self._mistakes
         constant_costs = mistakes.sum(axis=0)
-        if constant_costs.min() < 1e-9:
+        if constant_costs.min() < _NO_COST:
             return 1.0
         units = self.balanced_rows
         if self.data.groups is not None:
             units = self.data.groups[self.balanced_rows]
-        cells_of_units = pd.factorize(cells * np.int64(len(self.data.y)) + units)[0]
-        in_cell = (one_hot(cells).T @ mistakes)[cells]
-        in_own_unit = (one_hot(cells_of_units).T @ mistakes)[cells_of_units]
-        # A cell that has no other unit gets the best constant decision.
-        decisions = np.argmin(in_cell - in_own_unit + 1e-9 * constant_costs, axis=1)
-        return float(mistakes[np.arange(len(cells)), decisions].sum() / constant_costs.min())
+        cell_and_unit, _ = pd.factorize(cells * np.int64(len(self.data.y)) + units)
+        of_whole_cell = (one_hot(cells).T @ mistakes)[cells]
+        of_same_unit = (one_hot(cell_and_unit).T @ mistakes)[cell_and_unit]
+        # The last term breaks ties, so that a cell that has no other unit gets the best constant decision.
+        decisions = np.argmin(of_whole_cell - of_same_unit + _NO_COST * constant_costs, axis=1)
+        cost = mistakes[np.arange(len(cells)), decisions].sum()
+        return float(cost / constant_costs.min())
+
+
+def cells_by_value(values: Floats) -> Any:
+    """Make a membership matrix for `Probe.earnings`, with a cell for each distinct value."""
+    return one_hot(codes_of(values))
+
+
+def cells_by_band(values: Floats) -> Any:
+    """Make a membership matrix for `Probe.earnings`, in which each row is in a wide, a middling and a narrow band."""
+    return sparse.hstack([one_hot(bands_of(values, n_bands)) for n_bands in _BAND_COUNTS], "csr")
+
+
+def codes_of(values: Any) -> Ints:
+    """Number the distinct values from 1, in the order in which they come. Gaps get 0."""
+    return pd.factorize(values)[0] + 1
 
 
 def bands_of(values: Floats, n_bands: int) -> Ints:

@@ -28,7 +28,7 @@ from costopt.validation.limits import solve_on_final_scores, weights_by_training
 from costopt.validation.settings import Settings, from_settings
 from costopt.validation.splits import Split, purged
 
-# They keep a trial's record under 300 kB. Stored studies depend on both.
+# These two keep a trial's record under 300 kB. Stored studies depend on both.
 _MOST_STORED_ROWS = 10_000
 _MOST_STORED_MARGINS = 100_000
 _MOST_ROWS_FOR_MIX = 50_000  # A share of 1% is then known to a twentieth of itself.
@@ -111,6 +111,7 @@ class Validation:
         They are picked by a hash and not by a random generator, so that every release picks the same.
         """
         most = min(_MOST_STORED_ROWS, _MOST_STORED_MARGINS // len(self.data.matrix.classes))
+        # This is Fibonacci hashing: the factor is 2⁶⁴ over the golden ratio, so the picks are evenly spread.
         scrambled = np.arange(len(self.held), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         return np.sort(np.argsort(scrambled)[:most])
 
@@ -271,7 +272,8 @@ class Validation:
         if self.holds_out_every_row or self.is_narrowed:
             return model.averages.shares
         latest = self.splits[-1].held
-        rows = self.data.rows(latest[:: len(latest) // _MOST_ROWS_FOR_MIX + 1])
+        step = len(latest) // _MOST_ROWS_FOR_MIX + 1
+        rows = self.data.rows(latest[::step])
         return calibrated_mix(model.decide(rows.table).proba, rows.y, rows.weights, model.averages.shares)
 
     def decisions_for(self, model: ModelParts, decisions: Ints) -> Ints:

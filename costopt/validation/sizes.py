@@ -10,7 +10,7 @@ from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split, purged
 
 LARGE_TABLE = 15_000  # A study of fewer rows takes seconds, and needs all of them for everything.
-# With so many costly rows held out, a cost is known to about 3% of itself, and to about 2%.
+# With n costly rows held out, a cost is known to about 1 / √n of itself. So these two give 3% and 2%.
 _FEWEST_HELD = 1_000
 _MOST_HELD = 2_500
 # A trial needs only enough rows to be ranked, so it takes a share of those that are of use.
@@ -21,10 +21,10 @@ _SHARE_IN_A_TRIAL = 1 / 6
 
 
 def costly_rows(validation: Validation) -> float:
-    """Count how many independent rows of equal weight the study's costs effectively rest on.
+    """Count the rows that a cost effectively rests on. With 500 frauds among a million rows, that is about 500.
 
-    A count is made of the mistakes of each constant action, weighted by their regret, and of the rows that each limit
-    counts. The smallest is given.
+    Each constant action is wrong on some rows, and each limit counts some. The smallest of those sets is counted, as
+    the number of independent rows of equal weight that would be as informative.
     """
     data = validation.data
     weights = data.weights
@@ -54,7 +54,8 @@ def narrowed(validation: Validation) -> Validation:
         return validation
     splits = list(validation.splits[:n_folds])
     if costly_in_a_fold > _MOST_HELD:
-        held = splits[0].held[validation.some_units(splits[0].held, _MOST_HELD / costly_in_a_fold)]
+        whole_fold = splits[0].held
+        held = whole_fold[validation.some_units(whole_fold, _MOST_HELD / costly_in_a_fold)]
         train = np.setdiff1d(np.arange(len(validation.data.y)), held, assume_unique=True)
         splits = [purged(Split(train, held), validation.data.outcomes)]
     return replace(validation, splits=splits, is_narrowed=True)

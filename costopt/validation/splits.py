@@ -84,6 +84,7 @@ def kept_apart(splits: Sequence[Split], units: Ints | None) -> list[Split]:
     if units is None or keeps_half:
         return apart
     shuffled_units = np.random.RandomState(0).permutation(units.max() + 1)[units]
+    # With three turns or more, each fold keeps at least two thirds of the units to train on.
     turns = shuffled_units % max(len(splits), 3)
     thinned = [Split(train, held[turns[held] == number]) for number, (train, held) in enumerate(splits)]
     return [purged(split, units) for split in thinned if len(split.held)]
@@ -117,8 +118,10 @@ def _shuffled(data: Dataset, n_folds: int, seed: int) -> list[Split]:
         unit = "samples" if data.groups is None else "groups"
         raise ValueError(f"cv={n_folds} must be at least 2, and no more than the {n_units} {unit} that there are.")
     can_stratify = np.bincount(data.y).max() >= n_folds
-    if data.groups is None:
-        splitter = StratifiedKFold if can_stratify else KFold
+    if data.groups is None and can_stratify:
+        splitter = StratifiedKFold
+    elif data.groups is None:
+        splitter = KFold
     elif can_stratify and n_units <= _MOST_GROUPS_TO_STRATIFY:
         splitter = StratifiedGroupKFold
     else:

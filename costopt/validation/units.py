@@ -1,6 +1,6 @@
 """Find the rows that belong together. This is done once, and all that splits or counts rows goes by the result."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,25 +20,51 @@ from costopt.data.schema.schema import Schema
 from costopt.data.shared_columns import shared_columns
 from costopt.validation.probe import Agreement
 
-_FEWEST_UNITS = 30  # Fewer values are the levels of a category, and too few to draw folds from.
-# This share of the rows must repeat a value. Fewer repeats lower the cost by less than its interval could show.
+# Which columns could name a unit?
+
+# Fewer values are taken for the levels of a category. As units they would leave each of five folds under six.
+_FEWEST_VALUES = 30
+# This share of the rows must repeat a value. A repeat lets a fold copy the labels of two rows at most, so fewer repeats
+# can flatter the cost of only a tenth of the rows.
 _LEAST_REPEATS = 0.05
-_MOST_IN_A_UNIT = 0.1  # A value in more than this share of the rows is a usual one, such as a default.
-_FEW_ROWS = 12  # A value with more rows may be a code that settles the label, so it needs more evidence.
+# This share of the rows is half of a default fold. A value with more is a usual one, such as a default, and no unit.
+_MOST_IN_A_UNIT = 0.1
+# So is a value with mixed labels and this many times the rows of the typical one. That is a judgement.
+_FAR_MORE_ROWS = 10
+# A year of monthly rows is still few. A value with more may be a code that settles the label, and needs more proof.
+_FEW_ROWS = 12
+
+# Do the rows of one value share their label?
+
 # These are ceilings on how often labels differ within a value, over how often they do between neighbouring values.
-_NEVER = 0.05
-_HARDLY = 0.25
-_SELDOM = 0.5
-# The shares of pairs that differ in a unit's own feature: a few slips within the unit, and most pairs between units.
-_SAME_WITHIN = 0.02
-_OTHER_BETWEEN = 0.5
-_OVER_SAMPLED = 1.5  # A class with over so many times another's copies per row may have been over-sampled.
+# Say that two classes are equally common, and that a share e of the rows lack their unit's label. Then 2e(1 − e) of the
+# pairs differ within a unit and half of them between units, so the ratio is 4e(1 − e).
+_NEVER = 0.05  # It allows e = 1.3%.
+_HARDLY = 0.25  # It allows e = 6.7%.
+_SELDOM = 0.5  # It allows e = 15%.
+# Random labels must be expected to differ in so many pairs. By Poisson's law, they then differ in under half as many
+# once in a thousand columns, and in under a quarter once in two million.
+_FEWEST_DIFFERING_PAIRS = 30
+
+# Does a feature belong to the unit, as a customer's age does?
+
+_SAME_WITHIN = (
+    0.02  # At most this share of pairs differ within a unit. A slip spoils two pairs, so it allows 1% of slips.
+)
+_OTHER_BETWEEN = (
+    0.5  # Over this share differ between units, which is more than a feature of two values gives by chance.
+)
+
+# A class with over so many times another's copies per row may have been over-sampled. That is half way to doubling it.
+_OVER_SAMPLED = 1.5
+_MOSTLY_NUMBERS = 0.9  # Text sorts as numbers if this share of its values are numbers. The rest may be "unknown".
 
 
 class Link(NamedTuple):
     """A reason for rows to stay together.
 
-    Rows that are equal in these `columns` belong together, and have the same number among the `codes`.
+    Rows that are equal in these `columns` belong together, and have the same number among the `codes`. They
+    `share_an_outcome` if they record one event, and so have one label.
     """
 
     columns: list[str]
@@ -67,7 +93,10 @@ def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]
         # Copies in several groups can chain them all together. They are then only kept out of each other's training.
         if groups is None or _can_be_split(joined, groups):
             groups = joined
-        notes.append(_in_words(link, data, schema))
+        if link.are_copies:
+            notes.append(_note_on_copies(link, data))
+        else:
+            notes.append(_note_on_shared_values(link, schema))
     return replace(data, groups=groups, outcomes=outcomes), tuple(notes)
 
 
@@ -84,20 +113,16 @@ def links_in(
     n_distinct = {name: _count_values(cells) for name, cells in columns.items()}
     repeating = [name for name in columns if n_distinct[name] <= (1 - _LEAST_REPEATS) * len(y)]
 
-    # Copies may have been given numbers, names or times of their own, which only hide that they are copies.
-    labelling = {name for name in columns.keys() - repeating if not _has_fractions(columns[name])}
-    compared = schema.without(labelling)
-    if n_rows is None:
-        n_rows = len(y)
-    hashed = replace(HashedRows.of(compared, table, y), n_rows=n_rows)
     units = None
-    if compared.required and hashed.has_copies:
-        units = _numbered(_without_usual(pd.factorize(hashed.hashes)[0], None))
-        yield Link(list(compared.required), units, are_copies=True, share_an_outcome=True)
+    unique_columns = {name: columns[name] for name in columns.keys() - repeating}
+    link = _link_by_copies(schema, table, y, unique_columns, n_rows)
+    if link is not None:
+        units = link.codes
+        yield link
 
     # An ignored column is the likeliest to be the unit's own name, so it comes first.
     for name in sorted(repeating, key=lambda name: name in schema.required):
-        if name in categories or n_distinct[name] < _FEWEST_UNITS:
+        if name in categories or n_distinct[name] < _FEWEST_VALUES:
             continue
         link = _link_by(name, schema, table, y, units)
         if link is not None:
@@ -110,6 +135,23 @@ def links_in(
         if link is not None:
             units = _joined(units, link.codes)
             yield link
+
+
+def _link_by_copies(
+    schema: Schema, table: Table, y: Ints, unique_columns: Mapping[str, pd.Series], n_rows: int | None
+) -> Link | None:
+    """The link between rows that are copies of each other, if there are any. `unique_columns` hardly ever repeat."""
+    # Copies may have been given new numbers, names or times, which only hide that they are copies.
+    labelling = {name for name, cells in unique_columns.items() if not _has_fractions(cells)}
+    compared = schema.without(labelling)
+    if n_rows is None:
+        n_rows = len(y)
+    hashed = replace(HashedRows.of(compared, table, y), n_rows=n_rows)
+    if not compared.required or not hashed.has_copies:
+        return None
+    codes, _ = pd.factorize(hashed.hashes)
+    units = _numbered(_without_usual(codes, None))
+    return Link(list(compared.required), units, are_copies=True, share_an_outcome=True)
 
 
 class _Repeats(NamedTuple):
@@ -137,18 +179,18 @@ class _Repeats(NamedTuple):
             codes[pd.Index(units).duplicated()] = -1
         sizes = np.bincount(codes + 1)
         codes[sizes[codes + 1] < 2] = -1
-        sizes = sizes[1:][sizes[1:] > 1]
-        n_repeats = int((sizes - 1).sum())
-        if len(sizes) < _FEWEST_UNITS or n_repeats < _LEAST_REPEATS * len(y):
+        repeated_sizes = sizes[1:][sizes[1:] > 1]
+        n_repeats = int((repeated_sizes - 1).sum())
+        if len(repeated_sizes) < _FEWEST_VALUES or n_repeats < _LEAST_REPEATS * len(y):
             return None
 
         pairs = Agreement.of(codes)
         within, between = pairs.differing(y)
         shares = np.bincount(y[codes >= 0]) / np.count_nonzero(codes >= 0)
         by_chance = float(1 - shares @ shares)
-        if by_chance * n_repeats < _FEWEST_UNITS:
+        if by_chance * n_repeats < _FEWEST_DIFFERING_PAIRS:
             return None
-        return cls(pairs, within, between, by_chance, bool(np.median(sizes) <= _FEW_ROWS))
+        return cls(pairs, within, between, by_chance, bool(np.median(repeated_sizes) <= _FEW_ROWS))
 
     @property
     def neighbours_agree(self) -> bool:
@@ -185,8 +227,9 @@ def _link_by(name: str, schema: Schema, table: Table, y: Ints, units: Ints | Non
         if shares_an_outcome and repeats.has_few_rows:
             return Link([name], _numbered(codes), are_copies=False, share_an_outcome=True)
         # A feature may be a code with a real effect, so it needs more agreement than an ignored column does.
-        may_name_a_unit = repeats.differ_less(_HARDLY if name in schema.by_name else _SELDOM)
-    if may_name_a_unit and _marks_a_feature(name, repeats.pairs, schema, table):
+        ceiling = _HARDLY if name in schema.by_name else _SELDOM
+        may_name_a_unit = repeats.differ_less(ceiling)
+    if may_name_a_unit and _has_a_constant_feature(name, repeats.pairs, schema, table):
         return Link([name], _numbered(codes), are_copies=False, share_an_outcome=shares_an_outcome)
     return None
 
@@ -204,7 +247,7 @@ def _link_by_several(names: Sequence[str], table: Table, y: Ints, units: Ints | 
     return Link(list(names), _numbered(codes), are_copies=False, share_an_outcome=True)
 
 
-def _marks_a_feature(name: str, pairs: Agreement, schema: Schema, table: Table) -> bool:
+def _has_a_constant_feature(name: str, pairs: Agreement, schema: Schema, table: Table) -> bool:
     """Whether some other feature is the same within each value, and differs between them, as a customer's age does."""
     features = schema.select(table)
     for column, hashes in zip(schema.columns, column_hashes(schema, features), strict=False):
@@ -216,7 +259,9 @@ def _marks_a_feature(name: str, pairs: Agreement, schema: Schema, table: Table) 
 
 def _share_their_labels(groups: Ints, y: Ints) -> bool:
     """Say whether the rows of a group nearly always have one label, as the monthly rows of one loan do."""
-    pairs = Agreement.of(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
+    # The groups are numbered anew at random, since those that are neighbours in a file may well agree.
+    new_numbers = np.random.default_rng(0).permutation(groups.max() + 1)
+    pairs = Agreement.of(new_numbers[groups])
     if not len(pairs.same[0]) or not len(pairs.neighbouring[0]):
         return False
     within, between = pairs.differing(y)
@@ -245,10 +290,10 @@ def _codes_in_order(cells: pd.Series) -> Ints:
     if keys.dtype.kind not in "iufmM":
         keys = keys.astype(str)
         numbers = pd.to_numeric(keys, errors="coerce")
-        if numbers.notna().mean() > 0.9:
+        if numbers.notna().mean() > _MOSTLY_NUMBERS:
             keys = numbers
     ranks = keys.rank(method="first", na_option="bottom").to_numpy(np.intp) - 1
-    return np.append(ranks, -1)[codes]
+    return np.append(ranks, -1)[codes]  # A gap's code is −1, which picks the appended −1.
 
 
 def _without_usual(codes: Ints, y: Ints | None) -> Ints:
@@ -257,19 +302,21 @@ def _without_usual(codes: Ints, y: Ints | None) -> Ints:
     That is one which over a tenth of the rows have. Given `y`, it is also one whose labels differ and which has over
     ten times the rows of a typical repeated code.
     """
-    sizes = np.bincount(codes + 1)
+    sizes = np.bincount(codes + 1)  # The first is that of the gaps.
     is_usual = sizes > _MOST_IN_A_UNIT * len(codes)
-    if y is not None and (sizes[1:] > 1).any():
+    repeated_sizes = sizes[1:][sizes[1:] > 1]
+    if y is not None and len(repeated_sizes):
         some_label = np.zeros(len(sizes), y.dtype)
         some_label[codes + 1] = y
         is_mixed = np.bincount(codes + 1, y != some_label[codes + 1]) > 0
-        is_usual |= is_mixed & (sizes > 10 * np.median(sizes[1:][sizes[1:] > 1]))
+        is_usual |= is_mixed & (sizes > _FAR_MORE_ROWS * np.median(repeated_sizes))
     return np.where(is_usual[codes + 1], -1, codes)
 
 
 def _numbered(codes: Ints) -> Ints:
-    """The codes as numbers from 0. Each row whose code is −1 gets one of its own."""
-    return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+    """Number the codes from 0, with a new number for each −1. So 7, −1, 7, −1 gives 0, 1, 0, 2."""
+    distinct_negatives = -1 - np.arange(len(codes))
+    return pd.factorize(np.where(codes < 0, distinct_negatives, codes))[0]
 
 
 def _joined(first: Ints | None, second: Ints) -> Ints:
@@ -293,28 +340,34 @@ def _can_be_split(joined: Ints, groups: Ints) -> bool:
     return bool(largest <= max(_MOST_IN_A_UNIT * len(joined), np.bincount(groups).max()))
 
 
-def _in_words(link: Link, data: Dataset, schema: Schema) -> str:
-    """A note that tells of the link. Where the user may have to act, it is a warning too."""
-    n_rows = len(data.y)
-    n_units = _count(link.codes)
-    if not link.are_copies:
-        note = (
-            f"Rows with the same {listed(link.columns)} share their label, as the lines of one order do. "
-            f"So the {n_rows:,} rows count as {n_units:,}, each of which was kept on one side of every fold."
-        )
-        name = link.columns[0]
-        if len(link.columns) == 1 and isinstance(schema.by_name.get(name), CategoryColumn):
-            note += " If new rows will have these very values, pass " + column_type(name, "category") + "."
-            warned([note])
-        return note
-    note = f"The {n_rows:,} rows are copies of {n_units:,}, as after a join, so copies were kept in one fold."
-    originals = np.unique(link.codes, return_index=True)[1]
+def _note_on_shared_values(link: Link, schema: Schema) -> str:
+    """Word a note on a link by columns. It is a warning too if the column might be a category after all."""
+    note = (
+        f"Rows with the same {listed(link.columns)} share their label, as the lines of one order do. "
+        f"So the {len(link.codes):,} rows count as {_count(link.codes):,}, each of which was kept on one side of "
+        "every fold."
+    )
+    name = link.columns[0]
+    if len(link.columns) == 1 and isinstance(schema.by_name.get(name), CategoryColumn):
+        note += " If new rows will have these very values, pass " + column_type(name, "category") + "."
+        warned([note])
+    return note
+
+
+def _note_on_copies(link: Link, data: Dataset) -> str:
+    """Word a note on copied rows. It is a warning too if one class seems to have been over-sampled."""
+    _, originals = np.unique(link.codes, return_index=True)
+    note = (
+        f"The {len(data.y):,} rows are copies of {len(originals):,}, as after a join, so copies were kept in one fold."
+    )
     n_originals = np.bincount(data.y[originals], minlength=data.y.max() + 1)
-    copies = np.bincount(data.y) / np.maximum(n_originals, 1)
-    if data.groups is None and copies.max() > _OVER_SAMPLED * copies[copies > 0].min():
+    copies_by_class = np.bincount(data.y) / np.maximum(n_originals, 1)
+    fewest_copies = copies_by_class[copies_by_class > 0].min()
+    if data.groups is None and copies_by_class.max() > _OVER_SAMPLED * fewest_copies:
+        label = data.matrix.classes[copies_by_class.argmax()]
         note += (
-            f" Most are of the class {data.matrix.classes[copies.argmax()]!r}. If it was over-sampled, drop the "
-            "copies: the costs do that job, and the model and its estimate are for the mix that they were given."
+            f" Most are of the class {label!r}. If it was over-sampled, drop the copies: the costs do that job, and "
+            "the model and its estimate are for the mix that they were given."
         )
         warned([note])
     return note

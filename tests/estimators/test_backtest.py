@@ -48,42 +48,98 @@ def test_weeks_begin_on_monday_and_fixed_lengths_at_the_start():
     assert starts(days, "10D", "2024-01-10 06:00") == ["2024-01-10 06:00:00", "2024-01-20 06:00:00"]
 
 
-def test_the_table_equals_the_same_work_done_by_hand():
-    costs, weights = CostMatrix.binary("bad", fn="amount", fp=1), 1.0 + np.arange(len(y)) % 3
-    today, search = np.where(X.debt > 0, "bad", "good"), timed(costs, n_trials=2, label_delay="20D")
-    order = np.random.default_rng(0).permutation(len(y))
-    X_, y_, today_, weights_ = X.iloc[order], y.iloc[order], today[order], weights[order]
-    table = costopt.backtest(search, X_, y_, **QUARTERS, renew=RENEWALS, incumbent=today_, sample_weight=weights_)
-    assert not hasattr(search, "study_")
-    assert search.get_params()["n_trials"] == 2
+BY_AMOUNT = CostMatrix.binary("bad", fn="amount", fp=1)
+ORDER = np.random.default_rng(0).permutation(len(y))
+SHUFFLED = (X.iloc[ORDER], y.iloc[ORDER], (1.0 + np.arange(len(y)) % 3)[ORDER])
 
-    def rows(first, end):
-        chosen = X_.day.between(first, end, inclusive="left").to_numpy()
-        return X_[chosen], y_[chosen], weights_[chosen]
 
-    first, last = clone(search).fit(*rows("2024", "2024-06-11")), rows("2024-10-01", "2025")
-    models = {
+def rows_between(first, end):
+    """X, y and the weights of the shuffled rows, from the first day up to the end."""
+    is_within = SHUFFLED[0].day.between(first, end, inclusive="left").to_numpy()
+    return tuple(values[is_within] for values in SHUFFLED)
+
+
+def todays_rule(table):
+    return np.where(table.debt > 0, "bad", "good")
+
+
+LAST_QUARTER = rows_between("2024-10-01", "2025")
+
+
+@pytest.fixture(scope="module")
+def delayed():
+    return timed(BY_AMOUNT, n_trials=2, label_delay="20D")
+
+
+@pytest.fixture(scope="module")
+def two_quarters(delayed):
+    table, labels, weights = SHUFFLED
+    return costopt.backtest(
+        delayed, table, labels, **QUARTERS, renew=RENEWALS, incumbent=todays_rule(table), sample_weight=weights
+    )
+
+
+@pytest.fixture(scope="module")
+def last_quarter(two_quarters):
+    return two_quarters[4:].set_index("renew")
+
+
+@pytest.fixture(scope="module")
+def by_hand(delayed):
+    """The last quarter's model under each way of renewing. Outcomes are known until 20 days before each quarter."""
+    first = clone(delayed).fit(*rows_between("2024", "2024-06-11"))
+    return {
         "never": first,
-        "recalibrate": first.recalibrate(*rows("2024-06-11", "2024-09-11")),
-        "refit": timed(costs, start_from=first, label_delay="20D").fit(*rows("2024", "2024-09-11")),
-        "search": clone(search).fit(*rows("2024", "2024-09-11")),
+        "recalibrate": first.recalibrate(*rows_between("2024-06-11", "2024-09-11")),
+        "refit": timed(BY_AMOUNT, start_from=first, label_delay="20D").fit(*rows_between("2024", "2024-09-11")),
+        "search": clone(delayed).fit(*rows_between("2024", "2024-09-11")),
     }
-    assert table.period.astype(str).tolist() == ["2024-07-01"] * 4 + ["2024-10-01"] * 4
-    assert table.cost[:4].tolist() == pytest.approx([-first.score(*rows("2024-07-01", "2024-10-01"))] * 4)
-    last_quarter = table[4:].set_index("renew")
-    assert last_quarter.cost.to_dict() == pytest.approx({name: -model.score(*last) for name, model in models.items()})
-    assert (
-        last_quarter.estimate_high["refit"]
-        == models["refit"].estimated_cost_.high
-        != last_quarter.estimate_high["never"]
-    )
-    line, today = last_quarter.loc["search"], np.where(last[0].debt > 0, "bad", "good")
-    assert (line.rows, line.weight) == (182, last[2].sum())
-    assert line.baseline_cost == pytest.approx(models["search"].evaluate(*last).baseline_cost)
-    assert line.incumbent_cost == pytest.approx(
-        costopt.mean_cost(last[1], today, costs, X=last[0], sample_weight=last[2])
-    )
-    assert mean_costs(table)["never"] == pytest.approx(-first.score(*rows("2024-07-01", "2025")))
+
+
+@pytest.mark.usefixtures("two_quarters")
+def test_the_search_is_left_unchanged(delayed):
+    assert not hasattr(delayed, "study_")
+    assert delayed.get_params()["n_trials"] == 2
+
+
+def test_there_is_a_line_for_each_period_and_renewal(two_quarters):
+    assert two_quarters.period.astype(str).tolist() == ["2024-07-01"] * 4 + ["2024-10-01"] * 4
+
+
+def test_every_renewal_begins_with_the_same_model(two_quarters, by_hand):
+    cost = -by_hand["never"].score(*rows_between("2024-07-01", "2024-10-01"))
+    assert two_quarters.cost[:4].tolist() == pytest.approx([cost] * 4)
+
+
+@pytest.mark.parametrize("renew", RENEWALS)
+def test_a_renewal_costs_what_its_model_made_by_hand_does(last_quarter, by_hand, renew):
+    assert last_quarter.cost[renew] == pytest.approx(-by_hand[renew].score(*LAST_QUARTER))
+
+
+def test_a_refitted_model_has_a_new_estimate(last_quarter, by_hand):
+    assert last_quarter.estimate_high["refit"] == by_hand["refit"].estimated_cost_.high
+    assert last_quarter.estimate_high["refit"] != last_quarter.estimate_high["never"]
+
+
+def test_a_line_has_its_periods_rows_and_weight(last_quarter):
+    line = last_quarter.loc["search"]
+    assert (line.rows, line.weight) == (182, LAST_QUARTER[2].sum())
+
+
+def test_the_baseline_is_that_of_an_evaluation(last_quarter, by_hand):
+    baseline = by_hand["search"].evaluate(*LAST_QUARTER).baseline_cost
+    assert last_quarter.baseline_cost["search"] == pytest.approx(baseline)
+
+
+def test_the_incumbent_is_costed_on_the_same_rows(last_quarter):
+    table, labels, weights = LAST_QUARTER
+    cost = costopt.mean_cost(labels, todays_rule(table), BY_AMOUNT, X=table, sample_weight=weights)
+    assert last_quarter.incumbent_cost["search"] == pytest.approx(cost)
+
+
+def test_the_mean_over_periods_is_the_cost_of_all_their_rows(two_quarters, by_hand):
+    cost = -by_hand["never"].score(*rows_between("2024-07-01", "2025"))
+    assert mean_costs(two_quarters)["never"] == pytest.approx(cost)
 
 
 @pytest.mark.parametrize("options", [{}, {"constraints": [MaxRate("bad", 0.4)]}])

@@ -132,6 +132,14 @@ def test_per_row_costs_in_a_grid_search(wrapper):
     assert -search.best_score_ < 0.55
 
 
+def test_the_scorer_serves_among_several_in_a_weighted_grid_search():
+    X, y = loans(100)
+    search = GridSearchCV(
+        LogisticRegression(), {}, scoring={"cost": cost_scorer(COSTS)}, refit="cost", cv=2, error_score="raise"
+    )
+    assert search.fit(X[["debt"]], y, sample_weight=X.amount).best_score_ < 0
+
+
 def test_the_search_in_a_pipeline_and_cross_validation():
     X, y = loans()
     pipeline = linear(quick(n_trials=1))

@@ -66,21 +66,60 @@ def derived_fold(table, labels, **options):
     return trainer.fold(FitRequest(DERIVED, trainer.n_folds - 1))
 
 
-def test_each_kind_earns_its_place_and_the_gain_says_so():
-    search, plain = fitted(), quick(n_trials=2, search_space=PLAIN).fit(X, y)
+@pytest.fixture(scope="module")
+def plain():
+    return quick(n_trials=2, search_space=PLAIN).fit(X, y)
+
+
+def cost_on_new_rows(search):
+    return -search.score(NEW, TRUTH)
+
+
+def test_derived_columns_and_words_each_lower_the_cost(plain):
     wordless = quick(n_trials=2, search_space=PLAIN, ignore="notes").fit(X, y)
-    costs = [-one.score(NEW, TRUTH) for one in (search, plain, wordless)]
-    assert costs[0] < 0.85 * costs[1] < 0.8 * costs[2] and search.schema_.kind["notes"] == "text"
-    best = search.derived_.groupby("kind").head(1).set_index("kind")["columns"].map(sorted)
-    assert (best["words"], best["codes"], best["arithmetic"]) == (["notes"], ["shop"], ["debt", "income"])
-    assert set(plain.derived_.kind) == {"words"} and 0.5 < search.derived_.share.sum() <= 1
-    first = -quick(n_trials=1).fit(X, y).score(NEW, TRUTH)
-    assert 0 < search.gain_.low < first - costs[0] < search.gain_.high
-    assert "mostly from derived columns. More trials may help" in search._repr_html_()
+    assert cost_on_new_rows(fitted()) < 0.85 * cost_on_new_rows(plain) < 0.8 * cost_on_new_rows(wordless)
+
+
+def test_notes_are_read_as_text():
+    assert fitted().schema_.kind["notes"] == "text"
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns"), [("words", ["notes"]), ("codes", ["shop"]), ("arithmetic", ["debt", "income"])]
+)
+def test_the_best_derived_column_of_each_kind_is_the_true_one(kind, columns):
+    derived = fitted().derived_
+    assert sorted(derived["columns"][derived.kind == kind].iloc[0]) == columns
+
+
+def test_derived_columns_have_most_of_the_trees_gain():
+    assert 0.5 < fitted().derived_.share.sum() <= 1
+
+
+def test_plain_features_still_score_words(plain):
+    assert set(plain.derived_.kind) == {"words"}
+
+
+def test_the_gains_interval_holds_the_true_gain_over_the_first_trial():
+    search = fitted()
+    true_gain = cost_on_new_rows(quick(n_trials=1).fit(X, y)) - cost_on_new_rows(search)
+    assert 0 < search.gain_.low < true_gain < search.gain_.high
+
+
+def test_the_summary_credits_the_derived_columns():
+    assert "mostly from derived columns. More trials may help" in fitted()._repr_html_()
+
+
+def test_the_summary_admits_a_search_that_gained_nothing():
     assert "nothing clear over its first trial (95% interval -" in quick(n_trials=12).fit(*loans())._repr_html_()
-    assert search.blend_.to_dict() == pytest.approx({"xgboost": 1}) and list(search.feature_importances_.index) == list(
-        X
-    )
+
+
+def test_blended_trials_count_as_one_kind_of_model():
+    assert fitted().blend_.to_dict() == pytest.approx({"xgboost": 1})
+
+
+def test_importances_are_by_the_tables_columns():
+    assert list(fitted().feature_importances_.index) == list(X)
 
 
 @pytest.mark.parametrize(
@@ -185,20 +224,27 @@ def test_no_held_out_label_is_learnt():
         np.testing.assert_array_equal(getattr(one, side).cut(), getattr(other, side).cut())
 
 
-def test_under_time_a_row_gets_only_the_outcomes_that_were_known():
-    trainer = CostObjective(X.assign(day=np.arange(1500)), y, COSTS, time="day", label_delay=100).setup.trainer
-    rows = trainer.maker.labelled(trainer.fold(FitRequest({}, 4)))
+@pytest.fixture
+def timed_trainer():
+    return CostObjective(X.assign(day=np.arange(1500)), y, COSTS, time="day", label_delay=100).setup.trainer
+
+
+def test_under_time_a_row_gets_only_the_outcomes_that_were_known(timed_trainer):
+    rows = timed_trainer.maker.labelled(timed_trainer.fold(FitRequest({}, 4)))
     latest = rows.cross_fitted(lambda known, asked: np.full(len(asked), known.max(initial=-1000)))
     assert (latest < np.arange(len(latest)) - 100).all() and latest.max() > 900
-    early = {"early_stopping": True, "max_bin": 64}
-    fit = trainer.fit(FitRequest(early, 4))
-    trainer.data.y[trainer.validation.splits[4].held] ^= 1
-    np.testing.assert_array_equal(fit.margins, trainer.fit(FitRequest(early, 4)).margins)
 
 
-@pytest.mark.parametrize("options", [{}, {"refit": "average"}, {"strategy": "metacost", "n_bags": 2}], ids=str)
-def test_a_table_one_row_a_saved_model_one_booster_and_onnx_agree(options):
-    search, rows = fitted(**options), NEW[:150].astype({"notes": object, "shop": float})
+def test_under_time_a_booster_does_not_stop_on_the_held_out_labels(timed_trainer):
+    request = FitRequest({"early_stopping": True, "max_bin": 64}, 4)
+    fit = timed_trainer.fit(request)
+    timed_trainer.data.y[timed_trainer.validation.splits[4].held] ^= 1
+    np.testing.assert_array_equal(fit.margins, timed_trainer.fit(request).margins)
+
+
+def awkward_rows():
+    """New rows, of which the first five have gaps, blank text, unknown words or an unknown shop."""
+    rows = NEW[:150].astype({"notes": object, "shop": float})
     rows.loc[:4, ["notes", "shop", "income"]] = [
         ["", 3, 0],
         [None, np.nan, np.nan],
@@ -206,35 +252,68 @@ def test_a_table_one_row_a_saved_model_one_booster_and_onnx_agree(options):
         ["none", 7, 1],
         ["x", 7, 1],
     ]
-    proba = search.predict_proba(rows)
-    search.best_estimator_.save("m")
-    for model in (costopt.load("m"), pickle.loads(pickle.dumps(search.best_estimator_))):
-        np.testing.assert_array_equal(model.predict_proba(rows), proba)
-        np.testing.assert_allclose(model.predict_proba(rows[:20].to_dict("records")), proba[:20], rtol=1e-12)
+    return rows
+
+
+ROWS = awkward_rows()
+
+
+@pytest.fixture(scope="module", params=[{}, {"refit": "average"}, {"strategy": "metacost", "n_bags": 2}], ids=str)
+def model(request):
+    return fitted(**request.param).best_estimator_
+
+
+@pytest.fixture(scope="module")
+def unpickled(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+def test_a_saved_or_pickled_model_agrees_on_a_table_and_on_records(model, unpickled):
+    proba = model.predict_proba(ROWS)
+    model.save("m")
+    for copy in (costopt.load("m"), unpickled):
+        np.testing.assert_array_equal(copy.predict_proba(ROWS), proba)
+        np.testing.assert_allclose(copy.predict_proba(ROWS[:20].to_dict("records")), proba[:20], rtol=1e-12)
+
+
+def test_derived_columns_are_saved_without_skops(model):
+    model.save("m")
     assert not [name for name in zipfile.ZipFile("m").namelist() if "skops" in name]
-    np.testing.assert_allclose(
-        model.to_xgboost().predict(xgboost.DMatrix(model.transform(rows)[0])), proba[:, 1], atol=1e-5
-    )
+
+
+def test_one_booster_agrees(model, unpickled):
+    matrix = xgboost.DMatrix(unpickled.transform(ROWS)[0])
+    np.testing.assert_allclose(unpickled.to_xgboost().predict(matrix), model.predict_proba(ROWS)[:, 1], atol=1e-5)
+
+
+def test_onnx_agrees_on_a_table_and_on_one_row(model, unpickled):
     onnxruntime = pytest.importorskip("onnxruntime")
-    model.to_onnx("m.onnx")
-    feed = {name: rows[[name]].to_numpy(float) for name in rows.columns[1:]}
-    feed["notes"] = np.array([[cell or ""] for cell in rows.notes.fillna("")], object)
+    proba = model.predict_proba(ROWS)
+    unpickled.to_onnx("m.onnx")
+    feed = {name: ROWS[[name]].to_numpy(float) for name in ROWS.columns[1:]}
+    feed["notes"] = ROWS[["notes"]].fillna("").to_numpy(object)
     session = onnxruntime.InferenceSession("m.onnx")
     np.testing.assert_allclose(session.run(None, feed)[1], proba, atol=1e-5)
-    np.testing.assert_allclose(
-        session.run(None, {name: one[:1] for name, one in feed.items()})[1], proba[:1], atol=1e-5
-    )
-    np.testing.assert_allclose(model.explain(rows).sum(axis=1), logit(proba[:, 0]), atol=1e-3)
+    first_row = {name: cells[:1] for name, cells in feed.items()}
+    np.testing.assert_allclose(session.run(None, first_row)[1], proba[:1], atol=1e-5)
 
 
-def test_reasons_name_the_telling_words_and_spare_the_noise():
-    search = fitted()
-    pushes, reasons = search.explain(NEW[:300]), search.reasons(NEW[:300], top=1)
-    assert (
-        list(pushes) == [*X, "base_value"] and pushes.noise.std() < pushes[["debt", "income", "shop"]].std().min() / 3
-    )
+def test_the_contributions_add_up_to_the_log_odds(model, unpickled):
+    log_odds = logit(model.predict_proba(ROWS)[:, 0])
+    np.testing.assert_allclose(unpickled.explain(ROWS).sum(axis=1), log_odds, atol=1e-3)
+
+
+def test_contributions_go_to_the_tables_columns_and_spare_the_noise():
+    pushes = fitted().explain(NEW[:300])
+    assert list(pushes) == [*X, "base_value"]
+    assert pushes.noise.std() < pushes[["debt", "income", "shop"]].std().min() / 3
+
+
+def test_reasons_name_the_telling_words():
+    reasons = fitted().reasons(NEW[:300], top=1)
     is_angry = NEW.notes[:300].str.contains("Refund|LAWYER") & (reasons.reason_1 == "notes")
-    assert is_angry.sum() > 30 and set(reasons.value_1[is_angry].str.split(", ").str[0]) == {"refund", "lawyer"}
+    assert is_angry.sum() > 30
+    assert set(reasons.value_1[is_angry].str.split(", ").str[0]) == {"refund", "lawyer"}
 
 
 def test_a_word_or_code_of_a_single_row_is_not_saved():
@@ -246,10 +325,13 @@ def test_a_word_or_code_of_a_single_row_is_not_saved():
     assert codes.keys.max() < 123_457
 
 
-def test_constraints_on_a_column_hold_for_what_is_derived_from_it():
+def test_a_monotone_constraint_holds_for_derived_columns():
     rising = quick(n_trials=1, search_space=DERIVED | {"monotone_constraints": {"income": 1}}).fit(X, y)
     risks = [rising.predict_proba(NEW[:200].assign(income=value))[:, 0] for value in np.geomspace(0.05, 20, 15)]
     assert (np.diff(risks, axis=0) >= -1e-7).all() and len(rising.derived_) > 3
+
+
+def test_an_interaction_constraint_holds_for_derived_columns():
     groups = [["debt", "noise"], ["income", "shop", "notes"]]
     apart = quick(n_trials=1, search_space=DERIVED | {"interaction_constraints": groups}).fit(X, y)
     scores = [logit(apart.predict_proba(NEW[:200].assign(debt=a, income=b))[:, 0]) for a in (0.5, 3) for b in (0.5, 3)]
@@ -275,8 +357,12 @@ def test_with_an_estimator_companions_weights_a_limit_and_costs_by_row():
 def test_blank_text_reaches_a_preprocessor_as_text():
     words = make_column_transformer((TfidfVectorizer(), "notes"), remainder="passthrough", sparse_threshold=0)
     search = quick(n_trials=1, preprocessor=words).fit(X, y)
-    found = search.predict_proba(NEW.iloc[[0] * 4].assign(notes=["unseen", "", "N/A", None]))
-    assert (found == found[0]).all()
+    proba = search.predict_proba(NEW.iloc[[0] * 4].assign(notes=["unseen", "", "N/A", None]))
+    assert (proba == proba[0]).all()
+
+
+def test_derived_columns_are_refused_with_a_preprocessor():
+    words = make_column_transformer((TfidfVectorizer(), "notes"), remainder="passthrough", sparse_threshold=0)
     with pytest.raises(ValueError, match="No columns are derived with a preprocessor"):
         quick(preprocessor=words, search_space=DERIVED).fit(X, y)
 
@@ -305,6 +391,9 @@ def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_o
     others = [("threshold", "derived", 2), ("threshold", "derived", 1.5), ("metacost", "derived", 0.1)]
     assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.97), *others) == [0, 3]
     assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.9), *others) == [0, 3, 1]
+
+
+def test_a_single_refit_blends_nothing():
     assert len(fitted(refit="single").best_estimator_.boosters_) == 1
 
 

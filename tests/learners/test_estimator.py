@@ -63,33 +63,68 @@ def spy(X, sample_weight=None, **options):
     return quick(estimator=Spy(), refit="single", **options).fit(X, y, sample_weight).best_estimator_
 
 
-@pytest.mark.usefixtures("no_pictures")
-def test_lightgbm_is_searched_pruned_resumed_tracked_saved_and_served():
-    import mlflow.pyfunc
+LIGHT_STUDY = {"estimator": light(), "search_space": LEAVES, "n_trials": 8}
+ODD_ROWS = X[:50].assign(region=["west", None, *X.region[2:50]])
 
-    options = {"estimator": light(), "search_space": LEAVES, "n_trials": 8}
-    quick(**options | {"n_trials": 4}, study_name="s").fit(X, y)
-    search, whole = quick(**options, study_name="s", tracking=True).fit(X, y), quick(**options).fit(X, y)
-    assert search.best_params_ == whole.best_params_ and "pruned" in search.cv_results_["state"]
-    assert set(search.best_params_) == {"strategy", "threshold_bad", *LEAVES}
-    assert search.study_.trials[0].params["estimator__num_leaves"] == light().num_leaves
-    model, (new, new_y) = search.best_estimator_, loans(4000, seed=1)
-    assert {one.num_leaves for one in model.estimators_} == {search.best_params_["estimator__num_leaves"]}
-    assert search.estimated_cost_.low < -search.score(new, new_y) < search.estimated_cost_.high
-    assert search.feature_importances_.idxmax() in ("debt", "income") and search.blend_.to_dict() == {"estimator": 1}
-    assert mlflow_client().get_run(search.run_id_).data.params["estimator"] == "LGBMClassifier"
 
-    model.save("model")
+@pytest.fixture(scope="module")
+def light_search():
+    return quick(**LIGHT_STUDY).fit(X, y)
+
+
+def test_lightgbms_trials_are_pruned(light_search):
+    assert "pruned" in light_search.cv_results_["state"]
+
+
+def test_lightgbms_first_trial_has_its_defaults(light_search):
+    assert light_search.study_.trials[0].params["estimator__num_leaves"] == light().num_leaves
+
+
+def test_lightgbms_best_parameters_are_those_of_its_model(light_search):
+    best = light_search.best_params_
+    assert set(best) == {"strategy", "threshold_bad", *LEAVES}
+    assert {fitted.num_leaves for fitted in light_search.best_estimator_.estimators_} == {best["estimator__num_leaves"]}
+
+
+def test_lightgbms_estimate_holds(light_search):
+    estimate = light_search.estimated_cost_
+    assert estimate.low < -light_search.score(*loans(4000, seed=1)) < estimate.high
+
+
+def test_lightgbm_gives_its_importances(light_search):
+    assert light_search.feature_importances_.idxmax() in ("debt", "income")
+
+
+def test_lightgbm_is_the_whole_blend(light_search):
+    assert light_search.blend_.to_dict() == {"estimator": 1}
+
+
+def test_lightgbm_is_saved_without_a_pickle_and_loads_only_if_trusted(light_search):
+    light_search.best_estimator_.save("model")
     assert {name.rpartition(".")[2] for name in zipfile.ZipFile("model").namelist()} <= {"json", "skops", "bin"}
     with pytest.raises(ValueError, match="estimator in model uses types that are not trusted.*LGBMClassifier"):
         costopt.load("model")
-    new = new[:50].assign(region=["west", None, *new.region[2:50]])
-    np.testing.assert_array_equal(costopt.load("model", LIGHTGBM_TYPES).predict_proba(new), model.predict_proba(new))
+    loaded = costopt.load("model", LIGHTGBM_TYPES)
+    np.testing.assert_array_equal(loaded.predict_proba(ODD_ROWS), light_search.predict_proba(ODD_ROWS))
+
+
+def test_a_study_of_lightgbm_resumes_unless_the_estimator_has_changed(light_search):
+    quick(**LIGHT_STUDY | {"n_trials": 4}, study_name="s").fit(X, y)
+    assert quick(**LIGHT_STUDY, study_name="s").fit(X, y).best_params_ == light_search.best_params_
+    with pytest.raises(ValueError, match="cannot be resumed, because these changed: estimator\\."):
+        quick(**LIGHT_STUDY | {"estimator": light().set_params(max_depth=2)}, study_name="s").fit(X, y)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_lightgbm_is_tracked_and_served():
+    import mlflow.pyfunc
+
+    search = quick(**LIGHT_STUDY | {"n_trials": 1}, tracking=True).fit(X, y)
+    assert mlflow_client().get_run(search.run_id_).data.params["estimator"] == "LGBMClassifier"
     folder = next(Path("mlruns").rglob("MLmodel")).parent
     assert "lightgbm==" in (folder / "requirements.txt").read_text()
-    assert mlflow.pyfunc.load_model(str(folder)).predict(new).decision.tolist() == model.predict(new).tolist()
-    with pytest.raises(ValueError, match="cannot be resumed, because these changed: estimator\\."):
-        quick(**options | {"estimator": light().set_params(max_depth=2)}, study_name="s").fit(X, y)
+    served = mlflow.pyfunc.load_model(str(folder))
+    assert served.predict(ODD_ROWS).decision.tolist() == search.predict(ODD_ROWS).tolist()
 
 
 @pytest.mark.filterwarnings("error")
@@ -116,8 +151,17 @@ def test_it_gets_the_columns_as_they_were_read_with_every_digit():
         )
     )
     assert model.transform(table.assign(area="west"))[0].area.nunique() == 1 and model.estimators_[0].weights_ is None
+
+
+def test_a_column_that_was_empty_in_training_is_zero():
     assert spy(X.assign(empty=np.nan)).transform(X.assign(empty=5))[0]["empty"].eq(0).all()
+
+
+def test_an_array_stays_an_array():
     assert type(spy(NUMBERS.to_numpy()).estimators_[0].given_) is np.ndarray
+
+
+def test_a_sparse_matrix_stays_sparse():
     assert sparse.issparse(spy(sparse.csr_matrix(NUMBERS.to_numpy())).estimators_[0].given_)
 
 
@@ -138,10 +182,22 @@ def test_under_time_it_can_fade_and_hide_the_time():
     assert weights[-1] / weights[0] == pytest.approx(4, rel=0.02) and not (
         given.day.any() or model.transform(table)[0].day.any()
     )
-    search = quick(estimator=linear(KNeighborsClassifier(30)), time="day").fit(table, y)
-    assert len(search.study_.trials) == 1 and search.estimated_cost_.value < 0.7
+
+
+@pytest.fixture(scope="module")
+def neighbours_in_time():
+    table = X.assign(day=np.arange(600)[::-1] / 2)
+    return quick(estimator=linear(KNeighborsClassifier(30)), time="day").fit(table, y)
+
+
+def test_under_time_one_that_takes_no_weights_gets_a_single_trial(neighbours_in_time):
+    assert len(neighbours_in_time.study_.trials) == 1
+    assert neighbours_in_time.estimated_cost_.value < 0.7
+
+
+def test_saving_one_that_holds_training_rows_warns(neighbours_in_time):
     with pytest.warns(UserWarning, match="holds training rows, which its estimator needs"):
-        search.best_estimator_.save("model")
+        neighbours_in_time.best_estimator_.save("model")
 
 
 def test_metacost_wraps_one_that_takes_no_weights():
@@ -216,6 +272,9 @@ def test_the_weights_count_for_a_companion_that_takes_none():
     labels = np.where(is_true == (NUMBERS.sum(axis=1) > 5.5), "bad", "good")
     search = quick(companions={"ovr": OneVsRestClassifier(LogisticRegression())}, search_space={"n_estimators": 1})
     assert search.fit(NUMBERS, labels, np.where(is_true, 1, 0.01)).blend_["ovr"] > 0.5
+
+
+def test_a_row_of_whole_weight_is_drawn_that_often():
     assert np.bincount(drawn_by_weight(np.array([2.0, 0, 1, 3]), 0)).tolist() == [2, 0, 1, 3]
 
 

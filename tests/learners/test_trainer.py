@@ -16,8 +16,9 @@ from costopt.decisions.calibration import fit_calibration
 from costopt.decisions.costs.matrix import bind, cost_array
 from costopt.decisions.modes import ThresholdMode
 from costopt.learners.boosters import matrices
-from costopt.learners.boosters.boosting import Boosting
+from costopt.learners.boosters.boosting import Boosting, _EarlyStopping
 from costopt.learners.boosters.cuts import cuts_for
+from costopt.learners.metacost import out_of_bag_proba
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split
@@ -34,22 +35,22 @@ def draw_bags(n_rows, groups, n_bags, seed):
     return scheme_of(data).bags(np.arange(n_rows), n_bags, seed)
 
 
-def trainer_of(X, y, costs=COSTS, n_train=400, version=2):
+def trainer_of(X, y, costs=COSTS, n_train=400, quick_bags=True):
     data = Dataset.checked(X, y, costs)
     splits = [Split(np.arange(n_train), np.arange(n_train, len(y)))]
-    return Trainer(scheme_of(data, splits), Schema.fit(data.table), Boosting(), 3, quick_bags=version > 1)
+    return Trainer(scheme_of(data, splits), Schema.fit(data.table), Boosting(), 3, quick_bags=quick_bags)
 
 
 def fit(trainer, **settings):
     return trainer.fit(FitRequest(SETTINGS | settings, 0), 1, lambda: False)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_metacost_matches_a_plain_loop_over_xgboost(version):
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_metacost_matches_a_plain_loop_over_xgboost(is_quick):
     X, y = loans()
     X = X.drop(columns="region")
     values, good = X.to_numpy("f"), (y == "good").to_numpy(int)
-    quick_bags = {"bins": 32, "eta": 0.6 * 0.3 ** (1 / 3), "rounds": 6} if version > 1 else {}
+    quick_bags = {"bins": 32, "eta": 0.6 * 0.3 ** (1 / 3), "rounds": 6} if is_quick else {}
 
     def train(labels, weights, bins=64, eta=0.3, rounds=8):
         base, reference = (
@@ -71,14 +72,14 @@ def test_metacost_matches_a_plain_loop_over_xgboost(version):
             for row in range(400)
         ]
     )
-    if version > 1:
+    if is_quick:
         logs = np.log(np.column_stack([1 - p_good, p_good]))
         p_good = fit_calibration(logs, good[:400]).proba(logs)[:, 1]
     new_labels = ((1 - p_good) * 5 < p_good * 1).astype(int)
     expected = train(new_labels, np.ones(400)).inplace_predict(values[400:], predict_type="margin")
 
     found = fit(
-        trainer_of(X, y, version=version), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0
+        trainer_of(X, y, quick_bags=is_quick), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0
     )
     assert 0 < np.mean(new_labels) < good[:400].mean()
     np.testing.assert_allclose(found.margins[:, 1], expected, atol=1e-4)
@@ -96,6 +97,28 @@ def test_metacost_classifier_matches_a_plain_loop():
         labels.append(fitted.classes_[np.argmin(np.mean(unseen or [proba[row] for proba in probas], axis=0) @ costs)])
     assert fitted.relabelled_.tolist() == labels
     assert np.array_equal(fitted.predict(X), LogisticRegression().fit(X, labels).predict(X))
+
+
+def test_out_of_bag_probabilities_by_hand():
+    """The first row is in neither bag, the second only in the first bag, and the third in both."""
+    bags = [np.array([0, 1, 2]), np.array([0, 0, 3])]
+    by_bag = np.array([[[0.1], [0.2], [0.3]], [[0.5], [0.6], [0.9]]])
+    assert out_of_bag_proba(bags, lambda number, _: by_bag[number])[:, 0] == pytest.approx([0.3, 0.6, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("losses", "last_round"),
+    [([1, 0.9, 0.9, 0.9, 0.9, 0.9], 30), ([1, 0.9, 0.91, 0.92], 20), ([1, 0.9999, 0.9998, 0.9997, 0.9996], 25)],
+    ids=["flat for 20 rounds", "rising twice", "gaining too little"],
+)
+def test_early_stopping_by_hand(losses, last_round):
+    stopping = _EarlyStopping(learning_rate=0.1)
+    due_at = []
+    for number, loss in enumerate(losses, 1):
+        stopping.record(5 * number, loss)
+        if stopping.is_due(5 * number):
+            due_at.append(5 * number)
+    assert due_at == [last_round]
 
 
 def test_bags_draw_whole_groups():

@@ -15,7 +15,7 @@ from costopt.learners.base import Cancelled, EvalSet, FoldFit, Learner, Task
 from costopt.learners.boosters.matrices import matrices
 from costopt.learners.boosters.parameters import (
     ALIASES,
-    OWN_PARAMETERS,
+    COSTOPT_PARAMETERS,
     TREE_PARAMETERS,
     check_setting,
     tree_parameters,
@@ -54,7 +54,7 @@ class Boosting(Learner):
     first_trials = staticmethod(first_trials)
 
     def names(self, given: Collection[str]) -> dict[str, str]:
-        return {name: name for name in (*TREE_PARAMETERS, *OWN_PARAMETERS)} | ALIASES
+        return {name: name for name in (*TREE_PARAMETERS, *COSTOPT_PARAMETERS)} | ALIASES
 
     def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
         check_setting(name, value, validation, encoders, self.device)
@@ -104,16 +104,25 @@ def booster_parameters(
 
 
 def _hastened(task: Task) -> tuple[Task, int]:
-    """The task with fewer bins and fewer, larger steps, and its most rounds. A rate of 0.1 becomes 0.28."""
+    """Make a look's or a bag's task quicker, by fewer bins and fewer, larger steps. Give it with its most rounds.
+
+    A learning rate of 0.1 becomes 0.28, and one above 0.46 stays as it is.
+    """
     settings = dict(task.settings)
-    rate = max(task.settings.get("eta", 0.3), 1e-9)
+    rate = _learning_rate(task.settings)
     faster = max(rate, 0.6 * rate ** (1 / 3))
     settings["eta"] = faster
     if "n_estimators" in settings:
         settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
     settings["max_bin"] = min(settings["max_bin"], _MOST_BINS)
-    most = _CHECK_EVERY * round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
-    return replace(task, settings=settings), int(np.clip(most, _FEWEST_ROUNDS, MOST_ROUNDS))
+    n_checks = round(_MOST_LEARNING[task.effort] / faster / _CHECK_EVERY)
+    most_rounds = int(np.clip(_CHECK_EVERY * n_checks, _FEWEST_ROUNDS, MOST_ROUNDS))
+    return replace(task, settings=settings), most_rounds
+
+
+def _learning_rate(parameters: Mapping[str, Any]) -> float:
+    """The learning rate, or XGBoost's default of 0.3. It is kept above zero, so that it can be divided by."""
+    return max(parameters.get("eta", 0.3), 1e-9)
 
 
 def _objective_parameters(mix: Floats) -> dict[str, Any]:
@@ -150,13 +159,9 @@ def train_booster(
         fixed_rounds = task.settings.get("n_estimators")
     if fixed_rounds:
         most_rounds = fixed_rounds
-    # Smaller steps need more rounds to show a gain.
-    patience = float(np.clip(2 / max(parameters.get("eta", 0.3), 1e-9), 10, 50))
-    losses: dict[int, float] = {}
+    stopping = _EarlyStopping(_learning_rate(parameters))
     best_rounds = 0
     best_margins = None
-    round_of_last_gain = 0
-    loss_to_beat = np.inf
     for n_done in range(1, most_rounds + 1):
         if task.cancelled():
             raise Cancelled
@@ -165,14 +170,11 @@ def train_booster(
             continue
         # XGBoost remembers its predictions for this matrix, and adds only the new trees.
         margins = booster.predict(evaluated, output_margin=True, validate_features=False)
-        losses[n_done] = _log_loss(margins, task.eval_set, offset)
-        if not best_rounds or losses[n_done] < losses[best_rounds]:
+        is_best = stopping.record(n_done, _log_loss(margins, task.eval_set, offset))
+        if is_best:
             best_rounds = n_done
             best_margins = margins
-        if losses[n_done] < loss_to_beat:
-            round_of_last_gain = n_done
-            loss_to_beat = losses[n_done] - _LEAST_GAIN * losses[_CHECK_EVERY] - 1e-6
-        if n_done - round_of_last_gain >= patience or _is_overfitting(list(losses.values())):
+        if stopping.is_due(n_done):
             break
     if best_margins is None:
         best_rounds = n_done
@@ -190,11 +192,38 @@ def _log_loss(margins: Floats, rows: EvalSet, offset: Floats) -> float:
     if rows.train_rows is not None:
         margins = margins[rows.train_rows]
     if margins.ndim == 1:
-        against = (margins + np.float32(offset[1] - offset[0])) * (1 - 2 * rows.y).astype(np.float32)
-        return mean(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))), rows.weights)
-    return -mean(log_softmax(margins + offset)[np.arange(len(rows.y)), rows.y], rows.weights)
+        log_odds = margins + np.float32(offset[1] - offset[0])
+        against_truth = log_odds * (1 - 2 * rows.y).astype(np.float32)
+        # This is log(1 + exp(x)), in a form that cannot overflow.
+        losses = np.maximum(against_truth, 0) + np.log1p(np.exp(-np.abs(against_truth)))
+        return mean(losses, rows.weights)
+    log_proba = log_softmax(margins + offset)
+    return -mean(log_proba[np.arange(len(rows.y)), rows.y], rows.weights)
 
 
-def _is_overfitting(losses: list[float]) -> bool:
-    has_risen_twice = len(losses) > 2 and losses[-3] < losses[-2] < losses[-1]
-    return has_risen_twice and losses[-1] > min(losses) * (1 + _LEAST_RISE)
+class _EarlyStopping:
+    """Follows the loss from check to check, and says when more rounds are of no use."""
+
+    def __init__(self, learning_rate: float) -> None:
+        # Smaller steps need more rounds to show a gain: 20 at a rate of 0.1, and never under two checks or over ten.
+        self._patience = float(np.clip(2 / learning_rate, 2 * _CHECK_EVERY, 10 * _CHECK_EVERY))
+        self._losses: list[float] = []
+        self._loss_to_beat = np.inf
+        self._round_of_last_gain = 0
+
+    def record(self, n_rounds: int, loss: float) -> bool:
+        """Note the loss after so many rounds, and say whether it is the lowest so far."""
+        is_best = not self._losses or loss < min(self._losses)
+        self._losses.append(loss)
+        if loss < self._loss_to_beat:
+            self._round_of_last_gain = n_rounds
+            self._loss_to_beat = loss - _LEAST_GAIN * self._losses[0] - 1e-6  # The last term is for a loss of zero.
+        return is_best
+
+    def is_due(self, n_rounds: int) -> bool:
+        """Say whether the loss has been flat for too long, or is clearly rising."""
+        if n_rounds - self._round_of_last_gain >= self._patience:
+            return True
+        losses = self._losses
+        has_risen_twice = len(losses) > 2 and losses[-3] < losses[-2] < losses[-1]
+        return has_risen_twice and losses[-1] > min(losses) * (1 + _LEAST_RISE)

@@ -85,7 +85,8 @@ def matrices(
             if len(binnings) >= _MOST_BINNINGS:
                 binnings.popitem()
             cuts = cuts_of(fold, y, max_bin, hidden)
-            binnings[max_bin, hidden] = xgb.QuantileDMatrix(cuts, feature_types=types, max_bin=max_bin, **options), []
+            reference = xgb.QuantileDMatrix(cuts, feature_types=types, max_bin=max_bin, **options)
+            binnings[max_bin, hidden] = (reference, [])
         reference, idle = binnings[max_bin, hidden]
         if idle:
             train, held = idle.pop()

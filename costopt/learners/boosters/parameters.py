@@ -24,7 +24,8 @@ TREE_PARAMETERS = (
     *("num_parallel_tree", "max_cat_to_onehot", "max_cat_threshold", "sampling_method", "max_cached_hist_node"),
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "tree_method"),
 )
-OWN_PARAMETERS = ("n_estimators", "early_stopping", "scale_pos_weight", "class_weight_power")
+# costopt applies these itself, and does not pass them to XGBoost.
+COSTOPT_PARAMETERS = ("n_estimators", "early_stopping", "scale_pos_weight", "class_weight_power")
 ALIASES = {
     "learning_rate": "eta",
     "min_split_loss": "gamma",
@@ -34,7 +35,7 @@ ALIASES = {
 }
 
 
-def check_own_parameter(name: str, value: Any) -> None:
+def _check_for_costopt(name: str, value: Any) -> None:
     """Raise if costopt itself cannot take this value."""
     if name in ("n_estimators", "max_bin"):
         least = 2 if name == "max_bin" else 1
@@ -67,8 +68,12 @@ def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[s
 def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
     """Give the positions of the named columns, the parts of their dates, and all that is derived from those alone."""
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
-    with_parts = {*named, *(at for at, source in enumerate(encoder.sources) if encoder.names.index(source) in named)}
-    derived = [at for at, inputs in enumerate(encoder.inputs) if at not in named and with_parts >= set(inputs)]
+    parts = [position for position, source in enumerate(encoder.sources) if encoder.names.index(source) in named]
+    allowed_inputs = {*named, *parts}
+    derived = []
+    for position, inputs in enumerate(encoder.inputs):
+        if position not in named and allowed_inputs.issuperset(inputs):
+            derived.append(position)
     return named + derived
 
 
@@ -80,12 +85,16 @@ def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
     monotone = settings.get("monotone_constraints")
     if monotone is not None:
         signs = _monotone_signs(monotone, encoder, 1)
-        breaking |= {at for at, inputs in enumerate(encoder.inputs) if any(signs[source] for source in inputs)}
+        for position, inputs in enumerate(encoder.inputs):
+            if any(signs[source] for source in inputs):
+                breaking.add(position)
     groups = settings.get("interaction_constraints")
     if groups:
-        allowed = {at for group in groups for at in _with_derived(group, encoder)}
-        breaking |= {at for at, inputs in enumerate(encoder.inputs) if len(inputs) > 1 and at not in allowed}
-    return sorted(at for at in breaking if at >= encoder.n_own)
+        allowed = {position for group in groups for position in _with_derived(group, encoder)}
+        for position, inputs in enumerate(encoder.inputs):
+            if len(inputs) > 1 and position not in allowed:
+                breaking.add(position)
+    return sorted(position for position in breaking if position >= encoder.n_own)
 
 
 def _monotone_signs(by_name: Any, encoder: Encoder, rising: int) -> list[int]:
@@ -104,7 +113,9 @@ def _monotone_signs(by_name: Any, encoder: Encoder, rising: int) -> list[int]:
         position = _position(name, names, "monotone_constraints")
         if sign and position in categorical:
             raise ValueError(f"monotone_constraints names {name!r}, which is categorical and so has no order.")
-        signs[position] = int(sign) if rising else -int(sign)  # XGBoost's margin is for the second class.
+        signs[position] = int(sign)
+    if rising == 0:  # XGBoost's margin is for the second class.
+        return [-sign for sign in signs]
     return signs
 
 
@@ -160,7 +171,8 @@ def _device_used(device: str) -> str:
     """The device that XGBoost takes when it is asked for this one, or its error."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return json.loads(_one_round({"device": device}).save_config())["learner"]["generic_param"]["device"]
+            config = json.loads(_one_round({"device": device}).save_config())
+        return config["learner"]["generic_param"]["device"]
     except xgb.core.XGBoostError as error:
         return str(error).splitlines()[0]
 
@@ -191,8 +203,10 @@ def check_setting(name: str, value: Any, validation: Validation, encoders: Seque
             "such as FloatDistribution(low, high) or CategoricalDistribution(choices)."
         )
     for possible in possible_values(value):
-        check_own_parameter(name, possible)
+        _check_for_costopt(name, possible)
         # Any choice of multi_strategy is tried too, since it can fail with this table for every other setting.
         if name in TREE_PARAMETERS and (not isinstance(value, BaseDistribution) or name == "multi_strategy"):
-            where = device if name in ("sampling_method", "multi_strategy") else "cpu"
-            check_tree_parameter(name, possible, where, n_classes, any(encoder.levels for encoder in encoders))
+            depends_on_device = name in ("sampling_method", "multi_strategy")
+            device_to_try = device if depends_on_device else "cpu"
+            has_levels = any(encoder.levels for encoder in encoders)
+            check_tree_parameter(name, possible, device_to_try, n_classes, has_levels)

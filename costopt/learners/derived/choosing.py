@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xgboost as xgb
 
-from costopt._base.arrays import Floats
+from costopt._base.arrays import Floats, Mask
 from costopt._base.privacy import blurred, blurred_range
 from costopt.data.features.derived import OPERATORS, Arithmetic, Codes, Directions, Step, Words
 from costopt.data.features.encoding import Encoder, Reading, hiding
@@ -19,8 +19,11 @@ from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
 from costopt.validation.sampling import sample_by_class
 
-MOST_DERIVED = 16  # Besides those of text and dates. More made trials slower, and the models no cheaper.
+_MOST_DERIVED = 16  # Besides those of text and dates. More made trials slower, and the models no cheaper.
+# The next eight bound the time of choosing, which each fold pays once.
 _MOST_ROWS_TO_CHOOSE = 12_000
+_ROUNDS_TO_RANK = 5
+_ROUNDS_TO_CHOOSE = 10
 _N_CODES = 32  # The most columns that are tried as single codes.
 _N_PAIRED = 6  # The most columns that are tried in pairs of codes.
 _N_COMBINED = 9  # The most columns that are tried in arithmetic.
@@ -51,28 +54,45 @@ class Roles(NamedTuple):
 
         Nothing is derived from the columns `apart`, and those in `no_codes` are not taken for codes.
         """
-        n_values = dict[int, int]()
+        n_values_by_code: dict[int, int] = {}
         pairable = []
         numbers = []
         for position in range(encoder.n_own):
             distinct = np.unique(values[~np.isnan(values[:, position]), position])
             if position in apart or len(distinct) < 2:
                 continue
-            column = None  # The parts of dates come after the table's own columns.
-            if position < len(encoder.columns):
-                column = encoder.columns[position]
-            is_category = position in encoder.levels
-            is_whole = column is None or (isinstance(column, NumberColumn) and not (distinct % 1).any())
-            values_repeat = len(distinct) < _MOST_DISTINCT_IN_A_CODE * len(values)
-            if position not in no_codes and (is_category or (is_whole and values_repeat)):
+            if position not in no_codes and _may_be_codes(position, distinct, len(values), encoder):
                 pairable.append(position)
-                few = _FEW_LEVELS if is_category else _FEW_NUMBERS
+                few = _FEW_LEVELS if position in encoder.levels else _FEW_NUMBERS
                 if len(distinct) > few:
-                    n_values[position] = len(distinct)
-            # What lies between two dates is a span, which needs their exact values.
-            if len(distinct) > 2 and not is_category and column is not None and not isinstance(column, DateColumn):
+                    n_values_by_code[position] = len(distinct)
+            if len(distinct) > 2 and _is_a_quantity(position, encoder):
                 numbers.append(position)
-        return cls(sorted(n_values, key=lambda position: -n_values[position])[:_N_CODES], pairable, numbers)
+        codes = sorted(n_values_by_code, key=lambda position: -n_values_by_code[position])
+        return cls(codes[:_N_CODES], pairable, numbers)
+
+
+def _is_part_of_a_date(position: int, encoder: Encoder) -> bool:
+    """Whether this is a column such as a weekday. Those come after the table's columns."""
+    return position >= len(encoder.columns)
+
+
+def _may_be_codes(position: int, distinct: Floats, n_rows: int, encoder: Encoder) -> bool:
+    """Say whether a column with these `distinct` values is a category, or has whole numbers that repeat."""
+    if position in encoder.levels:
+        return True
+    if len(distinct) >= _MOST_DISTINCT_IN_A_CODE * n_rows:
+        return False
+    if _is_part_of_a_date(position, encoder):
+        return True
+    return isinstance(encoder.columns[position], NumberColumn) and not (distinct % 1).any()
+
+
+def _is_a_quantity(position: int, encoder: Encoder) -> bool:
+    """Say whether arithmetic on this column has a meaning. Dates are left to spans, which have their exact values."""
+    if position in encoder.levels or _is_part_of_a_date(position, encoder):
+        return False
+    return not isinstance(encoder.columns[position], DateColumn)
 
 
 class Chosen(NamedTuple):
@@ -94,9 +114,10 @@ def choose_derived(
     visible = hiding(values, [*replaced, *apart])
     width = values.shape[1]
 
+    # A first few trees rank the columns, so that only the most useful are combined. A rate's gain goes to its column.
     singles, single_rates = fit_codes(values, [(position, position) for position in roles.codes], None, rows)
     sources = np.append(np.arange(width), singles.left)
-    gain_by_source = np.bincount(sources, _gains([visible, single_rates], encoder, rows, 5))
+    gain_by_source = np.bincount(sources, _gains([visible, single_rates], encoder, rows, _ROUNDS_TO_RANK))
     pairable = sorted(roles.pairable, key=lambda position: -gain_by_source[position])
     numbers = sorted(roles.numbers, key=lambda position: -gain_by_source[position])
 
@@ -105,27 +126,42 @@ def choose_derived(
     directions = _fit_directions(values, numbers[:_N_MIXED], rows.weights)
     with np.errstate(all="ignore"):
         tried = [np.hstack([single_rates, pair_rates]), arithmetic(values, {}), directions(values, {})]
-    gains = _gains([visible, *tried], encoder, rows, 10)[width:]
+    gains = _gains([visible, *tried], encoder, rows, _ROUNDS_TO_CHOOSE)[width:]
+
+    is_kept = _most_useful(gains, singles, replaced)
+    block_ends = np.cumsum([block.shape[1] for block in tried])
+    is_kept_code, is_kept_formula, is_kept_direction = np.split(is_kept, block_ends[:-1])
+    steps: list[Step] = [
+        _kept_codes(singles, pairs, is_kept_code),
+        Arithmetic(**{name: by_formula[is_kept_formula] for name, by_formula in vars(arithmetic).items()}),
+        replace(directions, loadings=directions.loadings[:, is_kept_direction]),
+    ]
+    return Chosen([step for step in steps if step.inputs], replaced)
+
+
+def _most_useful(gains: Floats, singles: Codes, replaced: Sequence[int]) -> Mask:
+    """Mark the derived columns to keep. `gains` begins with those of the `singles`."""
+    gains = gains.copy()
     # A category that is replaced has nothing but its rates, and they grow with the rows. So its best one is kept.
     for position in replaced:
-        its_rates = np.flatnonzero((singles.left == position) & (singles.part < singles.part.max()))
-        gains[its_rates[gains[its_rates].argmax()]] += gains.max() + 1
+        is_class_rate = singles.part < singles.part.max()  # The last part is the code's share of the rows.
+        its_rates = np.flatnonzero((singles.left == position) & is_class_rate)
+        best_rate = its_rates[gains[its_rates].argmax()]
+        gains[best_rate] += gains.max() + 1
     ranks = np.argsort(np.argsort(-gains, kind="stable"))
-    is_kept = (gains > 0) & (ranks < MOST_DERIVED + len(replaced) // 2)
-    kept_codes, kept_arithmetic, kept_directions = np.split(
-        is_kept, np.cumsum([block.shape[1] for block in tried])[:-1]
-    )
+    return (gains > 0) & (ranks < _MOST_DERIVED + len(replaced) // 2)
 
-    # Only the columns of this step count, since `fitted_on` learns its table again.
-    by_column = {name: np.append(getattr(singles, name), getattr(pairs, name)) for name in ("left", "right", "part")}
-    codes = replace(singles, **{name: parts[kept_codes] for name, parts in by_column.items()})
-    arithmetic = Arithmetic(**{name: parts[kept_arithmetic] for name, parts in vars(arithmetic).items()})
-    directions = replace(directions, loadings=directions.loadings[:, kept_directions])
-    return Chosen([step for step in (codes, arithmetic, directions) if step.inputs], replaced)
+
+def _kept_codes(singles: Codes, pairs: Codes, is_kept: Mask) -> Codes:
+    """Join the marked columns of two steps into one step. Its table is of no use until `fitted_on` learns it again."""
+    left = np.append(singles.left, pairs.left)
+    right = np.append(singles.right, pairs.right)
+    part = np.append(singles.part, pairs.part)
+    return replace(singles, left=left[is_kept], right=right[is_kept], part=part[is_kept])
 
 
 def sample_to_choose_on(rows: TrainingRows) -> tuple[Any, TrainingRows]:
-    """The positions of a sample of the rows, and that sample."""
+    """Draw the rows on which derived columns are tried. Give their positions among `rows`, and the sample."""
     positions, multiples = sample_by_class(rows.y, _MOST_ROWS_TO_CHOOSE, rows.seed)
     return positions, rows.rows(positions, multiples)
 
@@ -166,21 +202,24 @@ def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
 
 
 def _fit_directions(values: Floats, numbers: list[int], weights: Floats) -> Directions:
-    """The principal directions of these columns, once each is clipped to its usual range and scaled."""
+    """Make a step of these columns' principal components, once each is clipped to its usual range and scaled."""
     if len(numbers) <= 2:  # Arithmetic already combines two columns.
         numbers = []
     columns = np.array(numbers, int)
     quantiles = np.nanquantile(values[:, columns].astype(float), [0.01, 0.5, 0.99], axis=0).reshape(3, -1)
     spreads = quantiles[2] - quantiles[0]
+    # A quantile may be one row's very value, so each is rounded before the model keeps it.
     low, centre, high = (np.array(list(map(blurred, row, spreads / 10))) for row in quantiles)
     step = Directions(columns, low, high, centre, np.ones(len(columns)), np.eye(len(columns)))
     if not len(columns):
         return step
     covariance = np.cov(step(values, {}), rowvar=False, aweights=weights, ddof=0)
     scale = np.where(covariance.diagonal() > 0, np.sqrt(covariance.diagonal()), 1)
-    loadings = np.linalg.eigh(covariance / np.outer(scale, scale))[1][:, ::-1][:, :_N_DIRECTIONS]
+    _, weakest_first = np.linalg.eigh(covariance / np.outer(scale, scale))
+    loadings = weakest_first[:, ::-1][:, :_N_DIRECTIONS]
     # An eigenvector's sign is arbitrary, so its largest entry is made positive.
-    loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])])
+    largest_entries = loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])]
+    loadings *= np.sign(largest_entries)
     return replace(step, scale=scale, loadings=np.where(np.abs(loadings) >= _LEAST_LOADING, loadings, 0.0))
 
 

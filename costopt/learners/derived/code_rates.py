@@ -26,6 +26,7 @@ def fit_codes(
     pair gets a column for every part.
     """
     classes = _rated_classes(rows)
+    # A tag is the number of a distinct pair. Each of the step's columns has a tag and a part.
     distinct, tags = np.unique(np.array(pairs, int).reshape(-1, 2), axis=0, return_inverse=True)
     tags = tags.ravel()
     if parts is None:
@@ -36,8 +37,8 @@ def fit_codes(
     all_keys: list[Floats] = [np.empty(0)]
     tables: list[Floats] = [np.empty((0, len(classes) + 1))]
     for tag, (left, right) in enumerate(distinct):
-        keys = keys_of_codes(values, np.array([left]), np.array([right]), np.array([tag]))[:, 0]
-        keys, codes = np.unique(keys, return_inverse=True)
+        key_of_row = keys_of_codes(values, np.array([left]), np.array([right]), np.array([tag]))[:, 0]
+        keys, codes = np.unique(key_of_row, return_inverse=True)
         rates = _Rates(codes, len(keys), rows, classes, _MOST_KEYS // len(distinct))
         columns[:, tags == tag] = rows.cross_fitted(rates.for_rows)[:, parts[tags == tag]]
         table, is_known = rates.table(np.arange(len(values)))
@@ -61,7 +62,7 @@ def _rated_classes(rows: TrainingRows) -> Ints:
 
 
 class _Rates:
-    """The rates of one column or pair. `codes` are the rows' own, from 0 up to `n_codes`."""
+    """The rates of one column or pair. `codes` has each row's code, from 0 up to `n_codes`."""
 
     def __init__(self, codes: Ints, n_codes: int, rows: TrainingRows, classes: Ints, most_known: int) -> None:
         self._codes = codes
@@ -85,13 +86,14 @@ class _Rates:
         n_classes = self._rows.n_classes
         n_units = self._units.rows(known).per_code(codes, self._n_codes)
         is_known = n_units >= FEWEST_UNITS
-        if is_known.sum() > self._most_known:
+        if is_known.sum() > self._most_known:  # Then only the commonest codes are kept.
             is_known = n_units > np.sort(n_units)[-self._most_known - 1]
 
         cells = self._rows.y[known] * self._n_codes + codes
         sums = np.bincount(cells, self._rows.weights[known], n_classes * self._n_codes).reshape(n_classes, -1)
         by_class = sums.sum(axis=1, keepdims=True)
-        overall = ((by_class + 0.5) / (by_class.sum() + n_classes / 2))[self._classes]
+        overall_mix = (by_class + 0.5) / (by_class.sum() + n_classes / 2)  # Half a row more keeps each share above 0.
+        overall = overall_mix[self._classes]
         sums = sums * is_known
         by_code = sums.sum(axis=0)
         rates = (sums[self._classes] + _SMOOTHING * overall) / (by_code + _SMOOTHING)

@@ -39,20 +39,14 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
     terms = notes.terms(FOLDED, piece_sizes)
     counts = notes.counts(FOLDED, is_damped=True)
 
-    units_by_item = rows.units.per_cell(counts)
-    n_units = terms.of_items.sign().T @ units_by_item
-    most = min(_MOST_TERMS, _MOST_WEIGHTS // (2 * len(_scored_classes(rows))))
-    is_pair = pc.match_substring(terms.names, " ").to_numpy(zero_copy_only=False)
-    is_word = terms.of_items @ is_pair.astype(np.float32) == 0
-    is_rare_word = is_word & (units_by_item >= FEWEST_UNITS) & (units_by_item < _UNITS_OF_A_COMMON_WORD)
-    shared = np.flatnonzero(n_units >= _fewest_units(counts[:, is_rare_word], rows))
-    kept = np.sort(shared[np.argsort(-n_units[shared], kind="stable")[:most]])
-    idf = 1 + np.log((1 + len(rows.y)) / (1 + np.minimum(n_units[kept], len(rows.y))))
+    kept, n_units = _terms_to_keep(terms, counts, rows)
+    # This is the smoothed inverse document frequency, as in scikit-learn's TfidfTransformer, with units as documents.
+    idf = 1 + np.log((1 + len(rows.y)) / (1 + np.minimum(n_units, len(rows.y))))
     scaled = _tf_idf(counts @ terms.of_items[:, kept].tocsr(), idf)
     del counts
 
     names = terms.names.take(kept).to_pylist()
-    is_pair = is_pair[kept]
+    is_pair = _are_pairs(terms.names.take(kept))
 
     def weights_from(known: Ints) -> Floats:
         # Pairs are many and mostly noise, so the steady scores do without them.
@@ -63,17 +57,43 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
         scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))
         return np.column_stack([scores, notes.n_words(FOLDED)])
 
-    weights = np.column_stack([weights_from(np.arange(len(rows.y))) * idf[:, None], idf**2])
+    # The step multiplies plain counts, so its weights include the rarity. Its last column gives a row's length.
+    all_rows = np.arange(len(rows.y))
+    weights = np.column_stack([weights_from(all_rows) * idf[:, None], idf**2])
     if not names:  # A saved step needs one row to show its shape.
         names = ["_"]
         weights = np.zeros((1, weights.shape[1]))
     return Words(column, names, weights.round(6), FOLDED.name, piece_sizes, is_damped=True), cross_fitted
 
 
+def _terms_to_keep(terms: Any, counts: Any, rows: TrainingRows) -> tuple[Ints, Floats]:
+    """Pick the commonest terms that enough units have. Give their positions, and how many units have each.
+
+    `counts` is a matrix of the rows by their items, which are words and pairs of words.
+    """
+    units_by_item = rows.units.per_cell(counts)
+    units_by_term = terms.of_items.sign().T @ units_by_item
+    is_word = terms.of_items @ _are_pairs(terms.names).astype(np.float32) == 0
+    is_rare_word = is_word & (units_by_item >= FEWEST_UNITS) & (units_by_item < _UNITS_OF_A_COMMON_WORD)
+    shared = np.flatnonzero(units_by_term >= _fewest_units(counts[:, is_rare_word], rows))
+
+    weights_per_term = 2 * len(_scored_classes(rows))
+    most_terms = min(_MOST_TERMS, _MOST_WEIGHTS // weights_per_term)
+    commonest_first = shared[np.argsort(-units_by_term[shared], kind="stable")]
+    kept = np.sort(commonest_first[:most_terms])
+    return kept, units_by_term[kept]
+
+
+def _are_pairs(names: Any) -> Mask:
+    """Mark the terms that are two words."""
+    return pc.match_substring(names, " ").to_numpy(zero_copy_only=False)
+
+
 def _fewest_units(rare_words: Any, rows: TrainingRows) -> int:
     """How many units must have a term for it to be kept. `rare_words` has each row's counts of those that few have.
 
     A rare word may be the name of a customer who wrote twice. So rare words are kept only if, as a kind, they tell.
+    Each fold asks that anew, since one answer for the whole table would depend on its held-out labels.
     """
     probe = rows.probe()
     if rare_words.nnz and probe.earnings(rare_words[probe.rows].sign()) >= EARNS:
@@ -111,7 +131,8 @@ def _fit_scores(scaled: Any, is_used: Mask, known: Ints, rows: TrainingRows, tru
     n_used = int(np.count_nonzero(is_used[scaled.indices]))
     if not len(known) or not n_used:
         return by_term
-    sampled, multiples = sample_by_class(rows.y[known], _MOST_TERMS_IN_A_FIT * len(rows.y) // n_used, rows.seed)
+    most_rows = _MOST_TERMS_IN_A_FIT * len(rows.y) // n_used
+    sampled, multiples = sample_by_class(rows.y[known], most_rows, rows.seed)
     known = known[sampled]
     terms = scaled[known][:, is_used].astype(float)
     weights = rows.weights[known] * multiples
