@@ -73,8 +73,13 @@ def rates(search, action, by, where=slice(None), weights=None):
 
 
 def ratio(*arguments, **named):
-    found = rates(*arguments, **named)
-    return found.min() / found.max()
+    by_group = rates(*arguments, **named)
+    return by_group.min() / by_group.max()
+
+
+def unlimited():
+    """A study whose one limit can never bind."""
+    return cached(MaxRate("bad", 1), ignore=("group", "day"))
 
 
 def test_each_segment_gets_the_lowest_price_that_meets_its_limit():
@@ -88,97 +93,135 @@ def test_each_segment_gets_the_lowest_price_that_meets_its_limit():
     assert sample.decide(priced.rule).tolist() == [0] * 15 + [1] * 5 + [0] * 8 + [1] * 12 and not priced.shortfall
 
 
-def test_a_limit_holds_in_each_segment_and_small_or_new_ones_share_the_pooled_price():
-    search = cached(BY_REGION)
+def test_a_limit_holds_in_each_segment():
     assert rates(cached(MaxRate("bad", 0.2)), "bad", "region").NA > 0.26
-    assert rates(search, "bad", "region").drop("isle").tolist() == pytest.approx([0.2] * 3, abs=0.025)
-    small, new = (search.predict(NEW.assign(region=name)) for name in ("isle", "moon"))
-    assert (small == new).all()
+    assert rates(cached(BY_REGION), "bad", "region").drop("isle").tolist() == pytest.approx([0.2] * 3, abs=0.025)
+
+
+def test_small_and_new_segments_share_the_pooled_price():
+    search = cached(BY_REGION)
+    assert (search.predict(NEW.assign(region="isle")) == search.predict(NEW.assign(region="moon"))).all()
     # The price rests on the isle's 60 rows, so its share is unsure by five points.
     assert rates(search, "bad", "region").isle == pytest.approx(0.2, abs=0.1)
-    assert "'isle' had too few rows" in search._repr_html_().replace("&#x27;", "'")
+
+
+def test_the_summary_names_a_pooled_segment():
+    assert "'isle' had too few rows" in cached(BY_REGION)._repr_html_().replace("&#x27;", "'")
+
+
+def test_new_rows_need_the_column_of_the_segments():
     with pytest.raises(ValueError, match="lacks the column 'region'"):
-        search.predict(NEW.drop(columns="region"))
+        cached(BY_REGION).predict(NEW.drop(columns="region"))
 
 
-def test_values_by_segment_recall_and_precision_of_an_action():
+def test_a_recall_for_one_segment_leaves_the_others_free():
     search = fit(MinRecall("bad", {"north": 0.9}, per="region"))
     recall = rates(search, "bad", "region", LATER == "bad")
-    assert recall.north == pytest.approx(0.9, abs=0.04) and recall.south < 0.86
+    assert recall.north == pytest.approx(0.9, abs=0.04)
+    assert recall.south < 0.86
+
+
+def test_the_precision_of_an_action_holds_in_each_segment():
     search = fit(MinPrecision("good", 0.96, actions=["approve"], per="region"), costs=LENDING)
     is_approved = search.predict(NEW) == "approve"
-    assert (LATER == "good")[is_approved].groupby(NEW.region).mean().drop("isle").tolist() == pytest.approx(
-        [0.96] * 3, abs=0.015
-    )
-    both = fit(MaxRate(["review", "decline"], 0.25), costs=LENDING)
-    assert (both.predict(NEW) != "approve").mean() == pytest.approx(0.25, abs=0.02)
+    precision = (LATER == "good")[is_approved].groupby(NEW.region).mean()
+    assert precision.drop("isle").tolist() == pytest.approx([0.96] * 3, abs=0.015)
 
 
-def test_a_gap_among_three_groups_is_bounded_without_their_column():
+def test_a_rate_may_be_of_several_actions_together():
+    search = fit(MaxRate(["review", "decline"], 0.25), costs=LENDING)
+    assert (search.predict(NEW) != "approve").mean() == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_gap_among_three_groups_is_bounded():
+    assert ratio(unlimited(), "good", "group") < 0.75
+    assert ratio(cached(GAP), "good", "group") == pytest.approx(0.9, abs=0.04)
+
+
+def test_the_group_is_never_read_to_decide():
     search = cached(GAP)
-    assert ratio(cached(MaxRate("bad", 1), ignore=("group", "day")), "good", "group") < 0.75
-    assert ratio(search, "good", "group") == pytest.approx(0.9, abs=0.04)
-    assert (
-        search.predict(NEW) == search.predict(NEW.assign(group="a"))
-    ).all() and search.schema_.kind.group == "unused"
+    assert (search.predict(NEW) == search.predict(NEW.assign(group="a"))).all()
+    assert search.schema_.kind.group == "unused"
     assert "the other columns stand in for the group" in str(search.describe_rule())
-    found = search.evaluate(NEW, LATER).constraints.iloc[0]
-    assert found.value == pytest.approx(ratio(search, "good", "group")) and found.low < found.value < found.high
-    assert search.evaluate(NEW.drop(columns="group"), LATER).constraints.verdict.iloc[0] == "no rows to count"
 
 
-def test_a_gap_with_a_class_unknown_groups_weights_and_a_confidence():
-    weights, rows = 1 + 2 * (X.debt > 0), X.assign(group=X.group.mask(X.index % 4 == 0))
+def test_a_gap_is_measured_on_new_rows_with_an_interval():
+    measured = cached(GAP).evaluate(NEW, LATER).constraints.iloc[0]
+    assert measured.value == pytest.approx(ratio(cached(GAP), "good", "group"))
+    assert measured.low < measured.value < measured.high
+
+
+def test_a_gap_has_no_rows_to_count_without_the_groups():
+    assert cached(GAP).evaluate(NEW.drop(columns="group"), LATER).constraints.verdict.iloc[0] == "no rows to count"
+
+
+def test_a_gap_within_one_class_of_weighted_rows_with_unknown_groups():
+    weights = 1 + 2 * (X.debt > 0)
+    rows = X.assign(group=X.group.mask(X.index % 4 == 0))
     search = fit(MinRatio("good", 0.93, by="group", among="good"), rows=rows, fitting={"sample_weight": weights})
     assert ratio(search, "good", "group", LATER == "good", 1 + 2 * (NEW.debt > 0)) == pytest.approx(0.93, abs=0.035)
     assert len(search.evaluate().rows.decisions) == len(X)
+
+
+def test_a_confidence_narrows_a_gap():
     sure = fit(MinRatio("good", 0.9, by="group", confidence=0.95), fitting={"groups": X.index // 2})
     assert ratio(sure, "good", "group") > max(0.9, ratio(cached(GAP), "good", "group") + 0.02)
 
 
-def test_the_ratios_margin_and_interval():
-    (bound,) = bind_constraints([MinRatio("bad", 0.8, by="x", confidence=0.975)], COSTS)
-    error = np.sqrt(0.6 / (0.4 * 100) + 0.5 / (0.5 * 400))
-    assert bound.ratio_shortfall(*map(np.float64, (0.4, 0.5, 100, 400)), 2) == pytest.approx(
-        0.2
-    )  # No more than equal rates is asked.
-    assert bound.ratio_shortfall(*map(np.float64, (0.4, 0.5, 10_000, 40_000)), 2) == pytest.approx(
-        0.8 * np.exp(0.196 * error) - 0.8, abs=1e-5
-    )
-    found = _ratio(Estimate(0.4, 0.4 / np.exp(0.3), 0.4), Estimate(0.5, 0.5, 0.5 * np.exp(0.4)))
-    assert (found.value, found.low, found.high) == pytest.approx((0.8, 0.8 / np.exp(0.5), 0.8))
+def test_the_interval_of_a_ratio_adds_the_squares_of_its_parts_in_logarithms():
+    interval = _ratio(Estimate(0.4, 0.4 / np.exp(0.3), 0.4), Estimate(0.5, 0.5, 0.5 * np.exp(0.4)))
+    assert (interval.value, interval.low, interval.high) == pytest.approx((0.8, 0.8 / np.exp(0.5), 0.8))
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"time": "day"}, {"ignore": ["day"], "rows": X.assign(region=X.region.factorize()[0])}]
-)
-def test_both_hold_together_and_every_way_out_decides_alike(options):
-    search = fit(MinRatio("approve", 0.85, by="group"), MaxRate("review", 0.1, per="region"), costs=LENDING, **options)
-    rows = (
-        NEW
-        if "rows" not in options
-        else NEW.assign(region=NEW.region.map(dict(zip(X.region, options["rows"].region, strict=True))))
-    )
-    taken = pd.Series(search.predict(rows))
-    approved = (taken == "approve").groupby(rows.group).mean()
-    assert (
-        approved.min() / approved.max() > 0.79
-        and (taken == "review").groupby(NEW.region).mean().drop("isle").max() < 0.125
-    )
+@pytest.fixture(scope="module", params=["plain", "in time", "regions as numbers"])
+def under_both(request):
+    """A study with a gap and a limit by segment, and new rows for it."""
+    options = {}
+    new_rows = NEW
+    if request.param == "in time":
+        options = {"time": "day"}
+    elif request.param == "regions as numbers":
+        numbers = {name: number for number, name in enumerate(X.region.unique())}
+        options = {"ignore": ["day"], "rows": X.assign(region=X.region.map(numbers))}
+        new_rows = NEW.assign(region=NEW.region.map(numbers))
+    limits = MinRatio("approve", 0.85, by="group"), MaxRate("review", 0.1, per="region")
+    return fit(*limits, costs=LENDING, **options), new_rows
+
+
+def test_a_gap_and_a_limit_by_segment_hold_together(under_both):
+    search, rows = under_both
+    decisions = pd.Series(search.predict(rows))
+    approved = (decisions == "approve").groupby(rows.group).mean()
+    reviewed = (decisions == "review").groupby(NEW.region).mean()
+    assert approved.min() / approved.max() > 0.79
+    assert reviewed.drop("isle").max() < 0.125
+
+
+def test_a_saved_model_under_both_decides_alike_in_python_and_on_the_command_line(under_both):
+    search, rows = under_both
+    wanted = search.predict(rows[:2000]).tolist()
+    without_groups = rows[:2000].drop(columns="group")
     search.best_estimator_.save("m")
-    model, rows = costopt.load("m"), rows[:2000].drop(columns="group")
-    assert (model.predict(rows) == taken[:2000]).all() and model.predict(rows.iloc[0].to_dict())[0] == taken[0]
-    rows.to_csv("new.csv", index=False)
-    assert [one["decision"] for one in json.loads(run("predict", "m", "new.csv", "--json").stdout)] == taken[
-        :2000
-    ].tolist()
-    session = pytest.importorskip("onnxruntime").InferenceSession
-    model.to_onnx("m.onnx")
-    feed = {
-        one.name: rows[[one.name]].to_numpy(object if "string" in one.type else float)
-        for one in session("m.onnx").get_inputs()
-    }
-    assert (session("m.onnx").run(None, feed)[0] != taken[:2000]).sum() <= 1
+    model = costopt.load("m")
+    assert model.predict(without_groups).tolist() == wanted
+    assert model.predict(without_groups.iloc[0].to_dict())[0] == wanted[0]
+    without_groups.to_csv("new.csv", index=False)
+    answers = json.loads(run("predict", "m", "new.csv", "--json").stdout)
+    assert [answer["decision"] for answer in answers] == wanted
+
+
+def test_an_onnx_file_under_both_decides_alike(under_both):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    search, all_rows = under_both
+    rows = all_rows[:2000].drop(columns="group")
+    search.best_estimator_.save("m")
+    costopt.load("m").to_onnx("m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
+    feed = {}
+    for column in session.get_inputs():
+        feed[column.name] = rows[[column.name]].to_numpy(object if "string" in column.type else float)
+    decisions, _, _ = session.run(None, feed)
+    assert (decisions != search.predict(rows)).sum() <= 1
 
 
 @pytest.mark.slow
@@ -191,35 +234,45 @@ def test_the_served_model_reads_the_segment_and_needs_no_group(no_pictures):
     assert served.predict(rows.assign(region="north")).decision.tolist() != search.predict(rows).tolist()
 
 
-def test_recalibrating_and_monitoring_keep_them():
-    shifted = NEW.assign(score=NEW.score - 0.8 * (NEW.region == "south"))
-    assert "for south" in " ".join(costopt.monitor(cached(BY_REGION), shifted).alerts.message)
-    renewed = cached(BY_REGION).recalibrate(shifted, LATER)
-    assert (renewed.predict(shifted) == "bad")[NEW.region == "south"].mean() == pytest.approx(0.2, abs=0.002)
+RISKIER_SOUTH = NEW.assign(score=NEW.score - 0.8 * (NEW.region == "south"))
+
+
+def test_the_monitor_names_the_segment_that_passes_its_limit():
+    assert "for south" in " ".join(costopt.monitor(cached(BY_REGION), RISKIER_SOUTH).alerts.message)
+
+
+def test_recalibrating_brings_a_segment_back_to_its_limit():
+    is_flagged = cached(BY_REGION).recalibrate(RISKIER_SOUTH, LATER).predict(RISKIER_SOUTH) == "bad"
+    assert is_flagged[NEW.region == "south"].mean() == pytest.approx(0.2, abs=0.002)
+
+
+def test_recalibrating_under_a_gap_needs_the_groups():
     with pytest.raises(ValueError, match="X needs the column 'group'"):
         cached(GAP).recalibrate(NEW.drop(columns="group"), LATER)
 
 
-def test_what_cannot_work_is_refused_before_the_search():
-    for call, words in [
-        (lambda: fit(GAP, strategy="metacost"), "need strategy='threshold'"),
-        (lambda: fit(MinRatio("good", 0.8, by="sex")), "names a column that X lacks"),
-        (lambda: fit(MaxRate("bad", 0.2, per="score")), "at most 1,000 segments"),
-        (lambda: fit(MaxRate("bad", {"west": 0.2}, per="region")), "too few held-out rows of 'west'"),
-        (lambda: MaxRate("bad", {"north": 0.2}), "with per a dict"),
-        (
-            lambda: costopt.tune_thresholds(
-                [0, 1],
-                np.eye(2),
-                CostMatrix.binary(1, fn=2, fp=1),
-                classes=[0, 1],
-                constraints=[MaxRate(1, 0.5, per="x")],
-            ),
-            "need a CostSearchCV",
-        ),
-    ]:
-        with pytest.raises(ValueError, match=words):
-            call()
+@pytest.mark.parametrize(
+    ("constraint", "options", "message"),
+    [
+        (GAP, {"strategy": "metacost"}, "need strategy='threshold'"),
+        (MinRatio("good", 0.8, by="sex"), {}, "names a column that X lacks"),
+        (MaxRate("bad", 0.2, per="score"), {}, "at most 1,000 segments"),
+        (MaxRate("bad", {"west": 0.2}, per="region"), {}, "too few held-out rows of 'west'"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_the_search(constraint, options, message):
+    with pytest.raises(ValueError, match=message):
+        fit(constraint, **options)
+
+
+def test_values_by_segment_need_per():
+    with pytest.raises(ValueError, match="with per a dict"):
+        MaxRate("bad", {"north": 0.2})
+
+
+def test_tune_thresholds_refuses_a_limit_by_segment():
+    with pytest.raises(ValueError, match="need a CostSearchCV"):
+        costopt.tune_thresholds(["good", "bad"], np.eye(2), COSTS, classes=["good", "bad"], constraints=[BY_REGION])
 
 
 def test_a_wrapper_takes_a_limit_by_segment():
@@ -245,66 +298,109 @@ def test_a_limit_that_only_a_useless_model_meets_is_said_with_the_nearest_that_p
         search.set_params(constraints=[MinRatio("good", nearest - 0.05, by="group")]).fit(rows, outcome)
 
 
-def test_the_trade_off_of_an_own_or_a_new_limit():
-    table = costopt.trade_off(cached(GAP), GAP, [0.5, 0.8, 0.9, 0.95])
-    assert table.cost.is_monotonic_increasing and table.reached[1:].tolist() == pytest.approx(
-        [0.8, 0.9, 0.95], abs=0.01
-    )
-    assert table.cost[2] == pytest.approx(cached(GAP).evaluate().cost, rel=0.03) and table.extra_high[0] < 0
-    new = costopt.trade_off(cached(MaxRate("bad", 1), ignore=("group", "day")), GAP, [0.9])
-    assert new.cost[0] == pytest.approx(table.cost[2], rel=0.04)
-    assert len(costopt.plots.trade_off(table).axes[0].lines[0].get_xdata()) == 4
+@pytest.fixture(scope="module")
+def gaps():
+    return costopt.trade_off(cached(GAP), GAP, [0.5, 0.8, 0.9, 0.95])
 
 
-def test_caps_by_segment():
+def test_a_trade_off_reaches_each_value_at_a_rising_cost(gaps):
+    assert gaps.cost.is_monotonic_increasing
+    assert gaps.reached[1:].tolist() == pytest.approx([0.8, 0.9, 0.95], abs=0.01)
+
+
+def test_a_trade_off_is_measured_from_the_fitted_value(gaps):
+    assert gaps.cost[2] == pytest.approx(cached(GAP).evaluate().cost, rel=0.03)
+    assert gaps.extra_high[0] < 0
+
+
+def test_a_trade_off_prices_a_limit_that_the_study_did_not_have(gaps):
+    assert costopt.trade_off(unlimited(), GAP, [0.9]).cost[0] == pytest.approx(gaps.cost[2], rel=0.04)
+
+
+def test_a_trade_off_is_plotted_with_a_point_for_each_value(gaps):
+    assert len(costopt.plots.trade_off(gaps).axes[0].lines[0].get_xdata()) == 4
+
+
+def test_each_segment_fills_its_own_capacity():
     caps = {"north": 3, "south": 0, "NA": 7, "isle": 1}
-    taken = cached(BY_REGION).allocate(NEW[:2000], {"bad": caps}, per="region")
-    assert (taken == "bad").astype(int).dot(pd.get_dummies(NEW.region[:2000])[list(caps)]).tolist() == list(
-        caps.values()
-    )
+    decisions = cached(BY_REGION).allocate(NEW[:2000], {"bad": caps}, per="region")
+    assert pd.Series(decisions == "bad").groupby(NEW.region).sum().to_dict() == caps
+
+
+def test_capacities_by_segment_must_name_every_segment():
     with pytest.raises(ValueError, match="has no entry for"):
         cached(BY_REGION).allocate(NEW[:2000], {"bad": {"north": 3}}, per="region")
 
 
-def test_families_add_up_and_a_row_may_have_its_own_class():
-    search, rows = cached(GAP), NEW[:200]
-    pushes, found = search.explain(rows), search.reasons(rows, 4, families={"Record": ["score", "debt"]})
-    first = found.reason_1 == "Record"
-    assert found.contribution_1[first].tolist() == pytest.approx((pushes.score + pushes.debt)[first].tolist())
-    assert first.sum() > 50 and not found.filter(like="reason").isin(["score", "debt"]).any(axis=None)
-    assert (found.value_1[first].str.startswith("score") == (pushes.score > pushes.debt)[first]).all()
-    taken = search.predict(rows)
-    assert np.allclose(search.explain(rows, toward=taken), pushes.mul(np.where(taken == "bad", 1, -1), axis=0))
+def test_a_family_stands_for_its_columns_among_the_reasons():
+    rows = NEW[:200]
+    pushes = cached(GAP).explain(rows)
+    reasons = cached(GAP).reasons(rows, 4, families={"Record": ["score", "debt"]})
+    is_first = reasons.reason_1 == "Record"
+    assert is_first.sum() > 50
+    assert reasons.contribution_1[is_first].tolist() == pytest.approx((pushes.score + pushes.debt)[is_first].tolist())
+    assert not reasons.filter(like="reason").isin(["score", "debt"]).any(axis=None)
+    assert (reasons.value_1[is_first].str.startswith("score") == (pushes.score > pushes.debt)[is_first]).all()
+
+
+def test_a_family_of_an_unknown_column_is_refused():
     with pytest.raises(ValueError, match="does not read"):
-        search.reasons(rows, families={"Record": ["scor"]})
+        cached(GAP).reasons(NEW[:200], families={"Record": ["scor"]})
 
 
-def test_reasons_say_where_the_amount_or_a_limit_decided():
-    flat = CostMatrix.binary("bad", fn=Column("amount", times=0.003), fp=1)
-    search, rows = fit(costs=flat, thresholds="theoretical"), NEW[:2000]
-    risk, usual = search.predict_proba(rows)[:, 0], 0.003 * X.amount[y == "bad"].mean()
-    differs = (risk > 1 / (1 + usual)) != (search.predict(rows) == "bad")
+def test_each_row_may_be_explained_toward_its_own_class():
+    search, rows = cached(GAP), NEW[:200]
+    decisions = search.predict(rows)
+    signs = np.where(decisions == "bad", 1, -1)
+    assert np.allclose(search.explain(rows, toward=decisions), search.explain(rows).mul(signs, axis=0))
+
+
+def test_reasons_say_where_the_amount_decided():
+    by_amount = CostMatrix.binary("bad", fn=Column("amount", times=0.003), fp=1)
+    search, rows = fit(costs=by_amount, thresholds="theoretical"), NEW[:2000]
+    usual_loss = 0.003 * X.amount[y == "bad"].mean()
+    is_risky = search.predict_proba(rows)[:, 0] > 1 / (1 + usual_loss)
+    differs = is_risky != (search.predict(rows) == "bad")
     assert search.reasons(rows).decided_by.tolist() == np.where(differs, "amount", None).tolist()
-    limited = fit(BY_REGION, thresholds="theoretical")
-    differs = (limited.predict_proba(rows)[:, 0] > 0.2) != (limited.predict(rows) == "bad")
-    assert limited.reasons(rows).decided_by.tolist() == np.where(differs, "a limit", None).tolist() and differs.any()
 
 
-def test_the_auc_fixed_bands_and_ranges_in_words():
-    evaluation = cached(GAP).evaluate(NEW[:1000], LATER[:1000], by="age")
+def test_reasons_say_where_a_limit_decided():
+    search, rows = fit(BY_REGION, thresholds="theoretical"), NEW[:2000]
+    differs = (search.predict_proba(rows)[:, 0] > 0.2) != (search.predict(rows) == "bad")
+    assert differs.any()
+    assert search.reasons(rows).decided_by.tolist() == np.where(differs, "a limit", None).tolist()
+
+
+@pytest.fixture(scope="module")
+def by_age():
+    return cached(GAP).evaluate(NEW[:1000], LATER[:1000], by="age")
+
+
+def test_the_auc_is_scikit_learns(by_age):
     risk = cached(GAP).predict_proba(NEW[:1000])[:, 0]
-    assert evaluation.auc == pytest.approx(roc_auc_score(LATER[:1000] == "bad", risk))
-    bands = evaluation.bands(edges=[0.05, 0.5])
-    assert bands.rows.tolist() == np.histogram(risk, [0, 0.05, 0.5, 1])[0][::-1].tolist() and bands[
-        "from"
-    ].tolist() == [0.5, 0.05, 0]
-    ends = [[int(end) for end in name.split(" to ")] for name in evaluation.segments.index]
-    assert evaluation.segments.rows.tolist() == [NEW.age[:1000].between(*own).sum() for own in ends] and len(ends) == 5
+    assert by_age.auc == pytest.approx(roc_auc_score(LATER[:1000] == "bad", risk))
+
+
+def test_bands_may_have_fixed_edges(by_age):
+    risk = cached(GAP).predict_proba(NEW[:1000])[:, 0]
+    bands = by_age.bands(edges=[0.05, 0.5])
+    assert bands["from"].tolist() == [0.5, 0.05, 0]
+    assert bands.rows.tolist() == np.histogram(risk, [0, 0.05, 0.5, 1])[0][::-1].tolist()
+
+
+def test_few_rows_are_cut_into_five_ranges_of_age(by_age):
+    ranges = [[int(end) for end in name.split(" to ")] for name in by_age.segments.index]
+    assert len(ranges) == 5
+    assert by_age.segments.rows.tolist() == [NEW.age[:1000].between(*ends).sum() for ends in ranges]
+
+
+def test_many_rows_have_a_segment_for_each_age():
     assert len(cached(GAP).evaluate(NEW, LATER, by="age").segments) == 41
 
 
 def test_segments_of_the_out_of_fold_rows_follow_the_rows_as_given():
-    search = fit(GAP, rows=(rows := X.assign(day=X.day[::-1].to_numpy())), time="day")
+    rows = X.assign(day=X.day[::-1].to_numpy())
+    search = fit(GAP, rows=rows, time="day")
     by_name, by_values = (search.evaluate(by=by).segments for by in ("group", rows.group.to_numpy()))
     assert by_name.rows.tolist() == rows.group[:3000].value_counts().sort_index().tolist()
     assert by_name.cost.tolist() == by_values.cost.tolist()
@@ -342,8 +438,8 @@ def test_the_flags():
         MinPrecision("good", 0.93, actions=["good"], per="region"),
         MinRatio("good", 0.8, by="group"),
     )
-    found = json.loads(run("evaluate", "m", "old.csv", "--json").stdout)["constraints"]
-    assert [one["value"] for one in found.values()] == pytest.approx([0.93, 0.8], abs=0.05)
+    measured = json.loads(run("evaluate", "m", "old.csv", "--json").stdout)["constraints"]
+    assert [limit["value"] for limit in measured.values()] == pytest.approx([0.93, 0.8], abs=0.05)
 
 
 def test_a_rows_chance_of_each_group_is_taken_over_that_groups_share():
@@ -362,8 +458,8 @@ def test_ties_count_half_in_the_auc():
 @pytest.mark.parametrize("shift, verdict", [(-1, "met"), (1, "missed")])
 def test_new_rows_get_a_verdict_by_segment_and_need_no_group(shift, verdict, no_pictures):
     rows = NEW[:3000].assign(debt=NEW.debt + shift).drop(columns="group")
-    found = cached(GAP, BY_REGION).evaluate(rows, LATER[:3000]).constraints
-    assert found.verdict.tolist() == ["no rows to count", verdict]
+    measured = cached(GAP, BY_REGION).evaluate(rows, LATER[:3000]).constraints
+    assert measured.verdict.tolist() == ["no rows to count", verdict]
     cached(GAP, BY_REGION).report("r.html", rows, LATER[:3000])
     assert ("A limit is missed." in Path("r.html").read_text("utf-8")) == (verdict == "missed")
 

@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, PolynomialFeatures, StandardScaler
-from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick, run
+from support import COSTS, GRADE_COSTS, REVIEW_COSTS, graded, loans, quick, run, tiny
 
 import costopt
 from costopt.model.explanation.reasons import top_reasons
@@ -69,7 +69,7 @@ def test_no_rows_have_no_contributions(model):
 
 def test_with_more_classes_a_row_sums_to_the_score_less_the_mean_of_the_others():
     rows, labels = graded()
-    search = quick(GRADE_COSTS).fit(rows, labels)
+    search = tiny(GRADE_COSTS).fit(rows, labels)
     scores = pd.DataFrame(np.log(search.predict_proba(rows)), columns=search.classes_)
     for toward, label in ((None, "high"), ("mid", "mid")):
         wanted = scores[label] - scores.drop(columns=label).mean(axis=1)
@@ -87,7 +87,7 @@ def test_a_dates_parts_are_summed_into_the_date():
 
 
 def test_reasons_are_the_largest_pushes_and_never_a_pull():
-    search = quick().fit(X, y)
+    search = quick(n_trials=1).fit(X, y)
     pushes, reasons = search.explain(X).drop(columns="base_value"), search.reasons(X, top=5)
     for row in range(60):
         wanted = pushes.iloc[row][pushes.iloc[row] > 0].sort_values(ascending=False)
@@ -106,9 +106,15 @@ def test_a_family_pushes_by_its_sum_and_shows_its_strongest_column():
     assert reasons.iloc[1].dropna().tolist() == ["age", 40, 0.125]
 
 
+def test_an_action_is_explained_as_the_class_that_it_is_right_for_and_a_review_as_the_costlier():
+    search = tiny(REVIEW_COSTS).fit(X, y)
+    for action, label in (("approve", "good"), ("decline", "bad"), ("review", "bad")):
+        assert search.explain(X[:5], toward=action).equals(search.explain(X[:5], toward=label))
+
+
 def test_a_sparse_matrix_is_explained():
     matrix = sparse.csr_matrix(X[NUMBERS].clip(0))
-    search = quick().fit(matrix, y)
+    search = tiny().fit(matrix, y)
     assert_adds_up(search, matrix)
     assert search.reasons(matrix, 1).value_1.dropna().min() >= 0
 
@@ -128,7 +134,7 @@ def test_behind_a_preprocessor_that_keeps_columns_apart():
 
 @pytest.mark.parametrize("step", [PCA(2), Normalizer(), PolynomialFeatures(), FunctionTransformer(np.fliplr)])
 def test_a_preprocessor_that_mixes_columns_is_refused(step):
-    search = quick(preprocessor=step, n_trials=1).fit(X[NUMBERS], y)
+    search = tiny(preprocessor=step).fit(X[NUMBERS], y)
     with pytest.raises(ValueError, match=f"{type(step).__name__} may mix"):
         search.reasons(X)
 

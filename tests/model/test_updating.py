@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, logit
-from support import GRADE_COSTS, graded, loans, quick
+from support import GRADE_COSTS, graded, loans, quick, tiny
 
 import costopt
 from costopt.decisions.calibration import estimate_mix
@@ -110,4 +110,4 @@ def test_wrong_rates_are_refused(search, rates, cause):
 
 def test_metacost_says_that_it_would_not_follow():
     with pytest.raises(ValueError, match="MetaCost"):
-        quick(strategy="metacost", n_bags=2, n_trials=1).fit(*loans()).with_base_rates({"bad": 0.1})
+        tiny(strategy="metacost", n_bags=2).fit(*loans()).with_base_rates({"bad": 0.1})

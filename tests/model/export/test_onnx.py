@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from support import COSTS, REPOSITORY, every_kind, loans, model_of_every_kind, quick, run
+from support import COSTS, REPOSITORY, every_kind, loans, model_of_every_kind, quick, run, tiny
 
 import costopt
 from costopt import Column, CostMatrix, Formula
@@ -36,10 +36,12 @@ def as_input(column):
 
 def feed_of(session, X):
     feed = {}
-    for one in session.get_inputs():
-        column = X[one.name if one.name in X else one.name.removeprefix("input_")]
-        is_text = one.type == "tensor(string)"
-        feed[one.name] = column.astype(object).fillna("").map(str).to_numpy(object) if is_text else as_input(column)
+    for given in session.get_inputs():
+        column = X[given.name if given.name in X else given.name.removeprefix("input_")]
+        if given.type == "tensor(string)":
+            feed[given.name] = column.astype(object).fillna("").map(str).to_numpy(object)
+        else:
+            feed[given.name] = as_input(column)
     return {name: values[:, None] for name, values in feed.items()}
 
 
@@ -262,7 +264,7 @@ def test_what_the_inputs_cannot_carry_is_refused():
     X, y = loans(200)
     for rows, reason in ((X.assign(card=2**60 + X.index % 7), "long numbers of 'card'"), (X.to_numpy(), "levels")):
         with pytest.raises(ValueError, match=f"cannot be exported.*{reason}"):
-            quick(n_trials=1, cv=2).fit(rows, y).to_onnx("model.onnx")
+            tiny().fit(rows, y).to_onnx("model.onnx")
 
 
 @pytest.mark.parametrize(
