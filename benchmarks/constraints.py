@@ -1,22 +1,24 @@
 """Whether constraints hold on new rows, and what they cost, by default and with confidence=0.95.
 
-python benchmarks/constraints.py FOLDER [--seeds 20] [--out FILE]
+python benchmarks/constraints.py FOLDER [--seeds 20] [--out FILE] [--jobs 1]
 
 Each study has 2,000 training rows and 5 trials, and is judged on up to 10,000 other rows of its task.
 """
 
 import argparse
-import inspect
 import itertools
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from data import split, untracked
+from data import Split, split, untracked
 from sklearn.model_selection import TimeSeriesSplit
 
 from costopt import MaxRate, MinPrecision, MinRecall
+from costopt.decisions.constraints.bounds import UnmetConstraints
 from costopt.learners.trainer import Trainer
 
 # The class to catch, and a precision that its cheapest model lacks but can reach.
@@ -28,90 +30,130 @@ TASKS = {
     "give_me_some_credit": (1, 0.3),
     "satimage": ("damp_grey_soil", 0.75),
 }
-N_TRAIN, N_TEST, GROUP_SIZE = 2000, 10_000, 3
+KINDS_OF_SPLIT = ("shuffled", "grouped", "time")
+N_TRAIN = 2000
+N_TEST = 10_000
+N_TRIALS = 5
+GROUP_SIZE = 3
 
 
-def in_groups(task, seed):
-    """Like a customer's rows, those of a group share a label and are alike. New rows come from new groups."""
-    X, y = pd.concat([task.X_train, task.X_test]), pd.concat([task.y_train, task.y_test])
-    numbers = X.drop(columns=task.costs.columns).select_dtypes("number").rank().sum(axis=1)
-    groups = np.argsort(np.lexsort((numbers, pd.factorize(y)[0]))) // GROUP_SIZE
-    is_train = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] < N_TRAIN // GROUP_SIZE
-    return X[is_train], y[is_train], X[~is_train], y[~is_train], groups[is_train]
+def split_by_groups(task, seed):
+    """The task split again so that its test rows come from new groups, and the groups of its training rows.
+
+    Like a customer's rows, those of a group share a label and are alike.
+    """
+    X = pd.concat([task.X_train, task.X_test])
+    y = pd.concat([task.y_train, task.y_test])
+
+    # Rows are sorted by their label and then by the size of their numbers, and neighbours make a group.
+    sizes = X.drop(columns=task.costs.columns).select_dtypes("number").rank().sum(axis=1)
+    label_codes, _ = pd.factorize(y)
+    order = np.lexsort((sizes, label_codes))
+    groups = np.argsort(order) // GROUP_SIZE
+
+    place_of_group = np.random.default_rng(seed).permutation(groups.max() + 1)
+    is_train = place_of_group[groups] < N_TRAIN // GROUP_SIZE
+    regrouped = Split(task.name, task.costs, X[is_train], X[~is_train], y[is_train], y[~is_train])
+    return regrouped, groups[is_train]
+
+
+def sharing_fits():
+    """A context in which each fold is trained once. A fit depends on its request alone, if the rows are the same."""
+    real_fit = Trainer.fit
+    fits = {}
+
+    def fit_once(trainer, request, *arguments):
+        key = repr(request)
+        if key not in fits:
+            fits[key] = real_fit(trainer, request, *arguments)
+        return fits[key]
+
+    return patch.object(Trainer, "fit", fit_once)
+
+
+def outcome_of(constraint, task, groups, cv, seed):
+    """How a study with this constraint fares on the test rows.
+
+    `room` is how far it is on the safe side of the limit. `cost` is over the cheapest constant decision's.
+    """
+    search = untracked(task.costs, constraints=[constraint], cv=cv, n_trials=N_TRIALS, random_state=seed)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            search.fit(task.X_train, task.y_train, groups=groups)
+            evaluation = search.evaluate(task.X_test, task.y_test)
+    except UnmetConstraints:
+        return {"refused": 1}
+
+    reached = evaluation.constraints.value.iloc[0]
+    if isinstance(constraint, MaxRate):
+        room = constraint.value - reached
+    else:
+        room = reached - constraint.value
+    return {
+        "refused": 0,
+        "room": room,
+        "held": float(room >= 0),
+        "binds": search.best_estimator_.rule_.prices is not None,
+        "cost": evaluation.cost / evaluation.baseline_cost,
+    }
 
 
 def runs_of(folder, name, kind, seed):
-    task, (label, precision) = split(folder, name, seed, N_TRAIN), TASKS[name]
-    rows = in_groups(task, seed) if kind == "grouped" else (task.X_train, task.y_train, task.X_test, task.y_test, None)
-    X, y, new_X, new_y, groups = rows
-    new = np.random.default_rng(seed).permutation(len(new_y))[:N_TEST]
-    options = {"cv": TimeSeriesSplit(5) if kind == "time" else 5, "n_trials": 5, "random_state": seed}
+    """A line for each constraint and confidence, on one split of one task."""
+    task = split(folder, name, seed, N_TRAIN)
+    groups = None
+    if kind == "grouped":
+        task, groups = split_by_groups(task, seed)
+    judged = np.random.default_rng(seed).permutation(len(task.y_test))[:N_TEST]
+    task = replace(task, X_test=task.X_test.iloc[judged], y_test=task.y_test.iloc[judged])
+    cv = TimeSeriesSplit(5) if kind == "time" else 5
 
-    # A fold's fit depends on its request alone, so the studies on these rows can share them.
-    fit, fits = Trainer.fit, {}
-
-    def fit_once(trainer, request, *rest):
-        if repr(request) not in fits:
-            fits[repr(request)] = fit(trainer, request, *rest)
-        return fits[repr(request)]
-
-    Trainer.fit, runs = fit_once, []
-    modes = [None, 0.95] if "confidence" in inspect.signature(MaxRate).parameters else [None]
-    for (make, limit), confidence in itertools.product(
-        ((MaxRate, 0.08), (MinRecall, 0.9), (MinPrecision, precision)), modes
-    ):
-        run = {"task": name, "split": kind, "seed": seed, "constraint": make.__name__, "confidence": confidence or 0}
-        search = untracked(
-            task.costs,
-            constraints=[make(label, limit, **({"confidence": confidence} if confidence else {}))],
-            **options,
-        )
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = search.fit(X, y, groups=groups).evaluate(new_X.iloc[new], new_y.iloc[new])
-        except ValueError as error:
-            if "cannot be" not in str(error):
-                raise
-            runs.append(run | {"refused": 1})
-            continue
-        room = (found.constraints.value.iloc[0] - limit) * (-1 if make is MaxRate else 1)
-        binds = search.best_estimator_.rule_.prices is not None
-        runs.append(
-            run
-            | {
-                "refused": 0,
-                "room": room,
-                "held": float(room >= 0),
-                "binds": binds,
-                "cost": found.cost / found.baseline_cost,
-            }
-        )
-    Trainer.fit = fit
+    label, precision = TASKS[name]
+    limits = {MaxRate: 0.08, MinRecall: 0.9, MinPrecision: precision}
+    runs = []
+    with sharing_fits():
+        for constraint_class, limit in limits.items():
+            for confidence in (None, 0.95):
+                run = {"task": name, "split": kind, "seed": seed, "constraint": constraint_class.__name__}
+                run["confidence"] = 0 if confidence is None else confidence
+                constraint = constraint_class(label, limit, confidence=confidence)
+                runs.append(run | outcome_of(constraint, task, groups, cv, seed))
     return runs
 
 
 def summary(runs):
-    """`room` is how far the safe side of the limit a run was. `cost` is over the cheapest constant decision's."""
+    """A line for each confidence, constraint and kind of split. The least and the most room are those of a task."""
     keys = ["confidence", "constraint", "split"]
     by_task = runs.groupby([*keys, "task"])[["room", "binds"]].mean().astype(float)
-    # Where the cheapest model meets a limit anyway, it should not be moved up to it.
-    rooms = by_task.room[(by_task.binds > 0.5) | (by_task.room < 0)].groupby(keys).agg(["mean", "min", "max"])
-    return rooms.add_prefix("room ").join(runs.groupby(keys)[["held", "refused", "cost"]].mean())
+    # Where the cheapest model meets a limit anyway, the room that it leaves is no fault.
+    is_at_limit = (by_task.binds > 0.5) | (by_task.room < 0)
+    rooms = by_task.room[is_at_limit].groupby(keys).agg(["mean", "min", "max"])
+    means = runs.groupby(keys)[["held", "refused", "cost"]].mean()
+    return rooms.add_prefix("room ").join(means, how="right")
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--out", help="a CSV file for every run")
+    parser.add_argument("--jobs", type=int, default=1, help="the number of studies that run at once")
     given = parser.parse_args()
+
     seeds = range(given.first_seed, given.first_seed + given.seeds)
-    jobs = [
-        (given.folder, name, kind, seed) for seed in seeds for name in TASKS for kind in ("shuffled", "grouped", "time")
-    ]
-    with ProcessPoolExecutor() as processes:
-        runs = pd.DataFrame(itertools.chain.from_iterable(processes.map(runs_of, *zip(*jobs, strict=True))))
+    lines = []
+    with ProcessPoolExecutor(given.jobs) as processes:
+        jobs = []
+        for seed, name, kind in itertools.product(seeds, TASKS, KINDS_OF_SPLIT):
+            jobs.append(processes.submit(runs_of, given.folder, name, kind, seed))
+        for job in jobs:
+            lines.extend(job.result())
+    runs = pd.DataFrame(lines)
     if given.out:
         runs.to_csv(given.out, index=False)
     print(summary(runs).to_string(float_format="{:.3f}".format))
+
+
+if __name__ == "__main__":
+    main()

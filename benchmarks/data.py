@@ -13,19 +13,15 @@ from costopt import CostMatrix, CostSearchCV
 
 TASKS = json.loads((Path(__file__).parent / "tasks.json").read_text())
 
-
-def generated(n_rows, n_features, seed=0):
-    """Two classes at 5 to 1, with label noise, a few interactions, and many features that say nothing."""
-    random = np.random.default_rng(seed)
-    X = random.standard_normal((n_rows, n_features), dtype=np.float32)
-    log_odds = (
-        -2.5 + X[:, 0] + X[:, 1] * X[:, 2] + 2 * (X[:, 3] > 0.8) + np.sin(2 * X[:, 4]) + 0.3 * X[:, 5:10].sum(axis=1)
-    )
-    return X, (random.random(n_rows) < expit(log_odds)).astype(int), CostMatrix.binary(1, fn=5, fp=1)
+# Few training rows make a run quick, and many test rows make it precise.
+MOST_TRAIN = 3000
+MOST_TEST = 20_000
 
 
 @dataclass(frozen=True)
 class Split:
+    """A task's costs, its training rows and its test rows."""
+
     name: str
     costs: CostMatrix
     X_train: pd.DataFrame
@@ -34,26 +30,62 @@ class Split:
     y_test: pd.Series
 
 
+def generated(n_rows, n_features, seed=0):
+    """X, y and costs of 5 to 1, with label noise and a few interactions. Features after the tenth say nothing."""
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n_rows, n_features), dtype=np.float32)
+    log_odds = (
+        -2.5 + X[:, 0] + X[:, 1] * X[:, 2] + 2 * (X[:, 3] > 0.8) + np.sin(2 * X[:, 4]) + 0.3 * X[:, 5:10].sum(axis=1)
+    )
+    y = (random.random(n_rows) < expit(log_odds)).astype(int)
+    return X, y, CostMatrix.binary(1, fn=5, fp=1)
+
+
+def costs_with_miss(miss):
+    """The costs of the classes 0 and 1, where a false alarm costs 1."""
+    return CostMatrix([[0, 1], [miss, 0]], rows="true", classes=[0, 1])
+
+
 def names(suite):
+    """The names of the tasks in one suite of tasks.json."""
     return [name for name, task in TASKS.items() if task["suite"] == suite]
 
 
-def split(folder, name, seed, most_train=None):
-    """Few training rows, so that a run is quick, and many test rows, so that it is precise."""
+def read_table(folder, name):
+    """The folder's CSV file of this name, which may be compressed."""
+    for path in Path(folder).glob(f"{name}.csv*"):
+        return pd.read_csv(path)
+    raise FileNotFoundError(f"{folder} holds no {name}.csv.")
+
+
+def read_task(folder, name):
+    """X, y and the costs of a task in tasks.json."""
     task = TASKS[name]
-    X = pd.read_csv(next(Path(folder).glob(f"{name}.csv*"))).drop(columns=task["drop"])
+    X = read_table(folder, name).drop(columns=task["drop"])
     y = X.pop(task["target"])
-    size = min(most_train or task.get("most_train", 3000), 2 * len(y) // 3)
-    train, test = train_test_split(np.arange(len(y)), train_size=size, stratify=y, random_state=seed)
-    test = test[:20_000]
-    costs = CostMatrix(task["costs"], rows="true", classes=task["classes"])
+    return X, y, CostMatrix(task["costs"], rows="true", classes=task["classes"])
+
+
+def split(folder, name, seed, most_train=None):
+    """A random, stratified split of a task in tasks.json. At most two thirds of its rows are for training."""
+    X, y, costs = read_task(folder, name)
+    if most_train is None:
+        most_train = TASKS[name].get("most_train", MOST_TRAIN)
+    n_train = min(most_train, 2 * len(y) // 3)
+    train, test = train_test_split(np.arange(len(y)), train_size=n_train, stratify=y, random_state=seed)
+    test = test[:MOST_TEST]
     return Split(name, costs, X.iloc[train], X.iloc[test], y.iloc[train], y.iloc[test])
 
 
+def split_after(n_train, name, X, y, costs):
+    """The split that trains on the first `n_train` rows, and tests on the rest."""
+    return Split(name, costs, X[:n_train], X[n_train:], y[:n_train], y[n_train:])
+
+
 def untracked(costs, **options):
-    return CostSearchCV(
-        costs, **{"ignore": costs.columns, "n_jobs": 1, "tracking": False, "verbose": 0, "random_state": 0} | options
-    )
+    """A quiet, seeded study on one core, which does not learn from the costs' columns. `options` override these."""
+    defaults = {"ignore": costs.columns, "n_jobs": 1, "tracking": False, "verbose": 0, "random_state": 0}
+    return CostSearchCV(costs, **(defaults | options))
 
 
 def geometric_mean(values):

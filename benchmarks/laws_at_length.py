@@ -1,7 +1,7 @@
 """The laws of tests/laws, on more sets of options and more seeds than the tests have time for."""
 
 import argparse
-import os
+import contextlib
 import sys
 import tempfile
 import warnings
@@ -30,7 +30,7 @@ def broken_laws(names, seed, n_trials):
     return broken
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Each covers every pair once.")
     parser.add_argument("--size", type=int, default=4, help="The number of options in a study.")
@@ -38,13 +38,20 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     skip_pictures()
-    counts, n_studies = Counter(), 0
+
+    times_broken = Counter()
+    n_studies = 0
     for seed in given.seeds:
         for names in covering_sets(seed, given.size):
             n_studies += 1
-            with tempfile.TemporaryDirectory() as folder:
-                os.chdir(folder)
-                for law, error in broken_laws(names, 1000 * seed + n_studies, given.trials).items():
-                    counts[law] += 1
-                    print(f"{' '.join(names)}, seed {1000 * seed + n_studies}: {law}: {error!r:.300}", flush=True)
-    print(f"{n_studies} studies broke {counts.total()} laws: {dict(counts)}")
+            study_seed = 1000 * seed + n_studies
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                errors = broken_laws(names, study_seed, given.trials)
+            for law, error in errors.items():
+                times_broken[law] += 1
+                print(f"{' '.join(names)}, seed {study_seed}: {law}: {error!r:.300}", flush=True)
+    print(f"{n_studies} studies broke {times_broken.total()} laws: {dict(times_broken)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -7,17 +7,20 @@ The tasks are taken in turn for two halves. The monitor's constants were set on 
 
 import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from data import Split, names, split, untracked
+from data import names, read_table, split, split_after, untracked
 
 import costopt
 from costopt import CostMatrix
 
-SIZES, N_BATCHES = (50, 500, 5000), 10
+BATCH_SIZES = (50, 500, 5000)
+N_BATCHES = 10
+N_YEARS = 3
+N_BROKEN_COLUMNS = 4
 DESIGNED_FOR = ("emptied", "rescaled", "swapped", "stuck", "renamed")
+
 # Data by Harries (1999), Elwell and Polikar (2011), Li, Mickel and Taylor (2018), Angoss and IBM.
 # Each has its time, its target and the cost of a miss.
 IN_TIME = {
@@ -27,18 +30,66 @@ IN_TIME = {
     "claims": ("day", "FraudFound_P", 12),
     "invoices": ("day", "late", 3),
 }
+MOST_ROWS_IN_TIME = 12_000
 
 
-def split_in_time(folder, name):
-    time, target, miss = IN_TIME[name]
-    X = pd.read_csv(Path(folder) / f"{name}.csv.gz").sort_values(time, kind="stable")
-    X = X.iloc[:: len(X) // 12_000 + 1].reset_index(drop=True)
-    y, half = X.pop(target), len(X) // 2
-    return Split(name, CostMatrix.binary(1, fn=miss, fp=1), X[:half], X[half:], y[:half], y[half:])
+def task_and_model(folder, name, seed):
+    """A task's split, and the model of a short study of it. A task in time trains on the earlier half of its rows."""
+    if name in IN_TIME:
+        time_column, target, miss = IN_TIME[name]
+        X = read_table(folder, name).sort_values(time_column, kind="stable")
+        step = len(X) // MOST_ROWS_IN_TIME + 1
+        X = X.iloc[::step].reset_index(drop=True)
+        y = X.pop(target)
+        task = split_after(len(X) // 2, name, X, y, CostMatrix.binary(1, fn=miss, fp=1))
+    else:
+        time_column = None
+        task = split(folder, name, seed, 3000)
+    search = untracked(task.costs, n_trials=7, time=time_column, random_state=seed)
+    return task, search.fit(task.X_train, task.y_train).best_estimator_
+
+
+def cost_of(model, X, y):
+    return costopt.mean_cost(y, model.predict(X), model.costs, X=X)
+
+
+def draw_batch(task, most_rows, random):
+    """The positions of some test rows. Rows in time come in a run, and others at random."""
+    n_test = len(task.y_test)
+    size = min(most_rows, n_test)
+    if task.name in IN_TIME:
+        start = random.integers(n_test - size + 1)
+        return start + np.arange(size)
+    return random.choice(n_test, size, replace=False)
+
+
+def watched_labels(task, rows):
+    """The labels that the monitor gets. The outcomes of later rows may truly have changed, so it gets none of those."""
+    if task.name in IN_TIME:
+        return None
+    return task.y_test.iloc[rows]
+
+
+def sound_rows(model, task, random):
+    """Whether the monitor alarms on each of several sound batches and years, under the name of the measure."""
+    for size in BATCH_SIZES:
+        if size > len(task.y_test):
+            continue
+        for _ in range(N_BATCHES):
+            rows = draw_batch(task, size, random)
+            verdict = costopt.monitor(model, task.X_test.iloc[rows], watched_labels(task, rows)).verdict
+            yield f"sound {size}: act", verdict == "act"
+            yield f"sound {size}: look", verdict == "look"
+    for _ in range(N_YEARS):
+        rows = draw_batch(task, 5000, random)
+        days = pd.date_range("2030", "2030-12-31", len(rows)).floor("D")
+        year = task.X_test.iloc[rows].assign(watched=days)
+        verdict = costopt.monitor(model, year, watched_labels(task, rows), time="watched", every="W").verdict
+        yield "sound year: act", verdict == "act"
 
 
 def breakages(cells, kind, random):
-    """Each way in which a feed may spoil this column, by name."""
+    """Each way in which a feed may spoil this column: its name, and the spoilt cells."""
     yield "emptied", np.nan
     yield "stuck", cells.iloc[0]
     yield "half emptied", cells.mask(random.random(len(cells)) < 0.5)
@@ -54,118 +105,116 @@ def breakages(cells, kind, random):
     if kind == "category":
         yield "renamed", "new " + cells.astype(str)
         levels = cells.dropna().unique()
-        yield "recoded", cells.map(dict(zip(levels, np.roll(levels, 1), strict=True)))
+        previous_level = dict(zip(levels, np.roll(levels, 1), strict=True))
+        yield "recoded", cells.map(previous_level)
     if kind == "text":
         yield "cut short", cells.str[:12]
         yield "garbled", cells.str[::-1]
 
 
-def broken_batches(model, batch, random):
-    """Each with its kind of breakage, and the columns that may rightly be named."""
+def broken_tables(model, X, random):
+    """Copies of X with an important column broken. Each comes between its breakage and the columns to blame."""
     kinds = model.schema_.kind
-    for column in model.feature_importances_.nlargest(4).index:
-        for breakage, cells in breakages(batch[column], kinds[column], random):
-            yield breakage, batch.assign(**{column: cells}), {column}
-        alike = kinds.index[(kinds == kinds[column]) & (kinds.index != column)]
-        if len(alike):
-            other = random.choice(alike)
-            yield "swapped", batch.assign(**{column: batch[other], other: batch[column]}), {column, other}
-
-
-def cost_of(model, X, y):
-    return costopt.mean_cost(y, model.predict(X), model.costs, X=X)
-
-
-def batch_of(task, size, random):
-    """Rows in time come in a run, and others at random."""
-    if task.name in IN_TIME:
-        return random.integers(len(task.y_test) - size + 1) + np.arange(size)
-    return random.choice(len(task.y_test), size, replace=False)
-
-
-def sound_rows(model, task, random):
-    # The outcomes of later rows may truly have changed, so those rows are watched without them.
-    y = None if task.name in IN_TIME else task.y_test
-    for size in (size for size in SIZES if size <= len(task.y_test)):
-        for _ in range(N_BATCHES):
-            rows = batch_of(task, size, random)
-            verdict = costopt.monitor(model, task.X_test.iloc[rows], None if y is None else y.iloc[rows]).verdict
-            yield f"sound {size}: act", verdict == "act"
-            yield f"sound {size}: look", verdict == "look"
-    for _ in range(3):
-        rows = batch_of(task, min(len(task.y_test), 5000), random)
-        year = task.X_test.iloc[rows].assign(watched=pd.date_range("2030", "2030-12-31", len(rows)).floor("D"))
-        verdict = costopt.monitor(model, year, None if y is None else y.iloc[rows], time="watched", every="W").verdict
-        yield "sound year: act", verdict == "act"
+    for column in model.feature_importances_.nlargest(N_BROKEN_COLUMNS).index:
+        for breakage, cells in breakages(X[column], kinds[column], random):
+            yield breakage, X.assign(**{column: cells}), {column}
+        of_same_kind = kinds.index[(kinds == kinds[column]) & (kinds.index != column)]
+        if len(of_same_kind):
+            other = random.choice(of_same_kind)
+            yield "swapped", X.assign(**{column: X[other], other: X[column]}), {column, other}
 
 
 def broken_feeds(model, task, random):
-    """A breakage counts if it raises the cost of all the test rows by a tenth."""
-    rows = batch_of(task, min(500, len(task.y_test)), random)
+    """Whether the monitor acts on each broken batch and names the right column first, under the name of the measure.
+
+    A breakage counts only if it raises the cost of all the test rows by a tenth.
+    """
+    rows = draw_batch(task, 500, random)
     sound_cost = cost_of(model, task.X_test, task.y_test)
-    for breakage, broken, named in broken_batches(model, task.X_test, random):
+    harmful_cost = sound_cost + abs(sound_cost) / 10
+    for breakage, broken_X, to_blame in broken_tables(model, task.X_test, random):
         try:
-            if cost_of(model, broken, task.y_test) < sound_cost + abs(sound_cost) / 10:
-                continue
+            broken_cost = cost_of(model, broken_X, task.y_test)
         except ValueError:
             continue  # predict refuses these rows by itself.
-        monitoring = costopt.monitor(model, broken.iloc[rows])
-        is_found = monitoring.verdict == "act" and monitoring.alerts.column[0] in named
-        yield f"broken: {breakage}", is_found
-        yield "broken, designed for" if breakage in DESIGNED_FOR else "broken, other kinds", is_found
+        if broken_cost < harmful_cost:
+            continue
+        monitoring = costopt.monitor(model, broken_X.iloc[rows])
+        is_caught = monitoring.verdict == "act" and monitoring.alerts.column[0] in to_blame
+        yield f"broken: {breakage}", is_caught
+        if breakage in DESIGNED_FOR:
+            yield "broken, designed for", is_caught
+        else:
+            yield "broken, other kinds", is_caught
 
 
-def changed_worlds(task, model, random):
-    """Later rows with another mix of classes, or in which a column has lost its meaning. Rows in time stay."""
-    X, y = task.X_test.reset_index(drop=True), task.y_test.reset_index(drop=True)
+def changed_worlds(model, task, random):
+    """X and y of the test rows with another mix of classes, or with a column that has lost its meaning.
+
+    Rows in time change by themselves, so they are given as they are.
+    """
+    X = task.X_test.reset_index(drop=True)
+    y = task.y_test.reset_index(drop=True)
     if task.name in IN_TIME:
         yield X, y
         return
-    for label in (y.value_counts().idxmax(), y.value_counts().idxmin()):
-        is_kept = (y != label) | (random.random(len(y)) < 0.3)
+    counts = y.value_counts()
+    for thinned_label in (counts.idxmax(), counts.idxmin()):
+        is_kept = (y != thinned_label) | (random.random(len(y)) < 0.3)
         yield X[is_kept], y[is_kept]
     column = model.feature_importances_.idxmax()
     yield X.assign(**{column: random.permutation(X[column])}), y
 
 
+def follow_advice(model, task, X, y):
+    """The model that the monitor advises after it has seen these rows, or None if it advises no change."""
+    messages = " ".join(costopt.monitor(model, X, y).current.message)
+    if "Recalibrating" in messages:
+        return model.recalibrate(X, y)
+    if "new study" in messages:
+        search = costopt.CostSearchCV.from_model(model, n_jobs=1, tracking=False, verbose=0)
+        search.fit(pd.concat([task.X_train, X]), pd.concat([task.y_train, y]))
+        return search.best_estimator_
+    return None
+
+
 def advice(model, task, random):
-    """It is followed on one period, and charged on the next."""
-    for X, y in changed_worlds(task, model, random):
+    """Whether each piece of advice, followed on one period, makes the next dearer, under the name of the measure."""
+    for X, y in changed_worlds(model, task, random):
         size = min(len(y) // 2, 3000)
-        (X_now, y_now), (X_next, y_next) = (X[:size], y[:size]), (X[size : 2 * size], y[size : 2 * size])
-        monitoring = costopt.monitor(model, X_now, y_now)
-        messages = " ".join(monitoring.current.message)
-        if "Recalibrating" in messages:
-            renewed = model.recalibrate(X_now, y_now)
-        elif "new study" in messages:
-            search = costopt.CostSearchCV.from_model(model, n_jobs=1, tracking=False, verbose=0)
-            renewed = search.fit(pd.concat([task.X_train, X_now]), pd.concat([task.y_train, y_now])).best_estimator_
-        else:
+        renewed = follow_advice(model, task, X[:size], y[:size])
+        if renewed is None:
             continue
+        X_next = X[size : 2 * size]
+        y_next = y[size : 2 * size]
         yield "advice: dearer", cost_of(renewed, X_next, y_next) > cost_of(model, X_next, y_next)
 
 
+def print_summary(results):
+    is_single_breakage = results.measure.str.startswith("broken: ")
+    by_task = results[~is_single_breakage].pivot_table(values="value", index="task", columns="measure")
+    print(by_task.astype(float).round(2).to_string())
+    print(results.groupby("measure").value.agg(["mean", "size"]).round(3).to_string())
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--half", choices=["set", "reported"], default="reported")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
 
+    task_names = [*names("cost"), *names("practice"), *names("raw"), *IN_TIME]
+    halves = {"set": task_names[0::2], "reported": task_names[1::2]}
     results = []
-    tasks = [*names("cost"), *names("practice"), *names("raw"), *IN_TIME]
-    for name in tasks[given.half == "reported" :: 2]:
-        task = split_in_time(given.folder, name) if name in IN_TIME else split(given.folder, name, given.seed, 3000)
-        time = IN_TIME[name][0] if name in IN_TIME else None
-        search = untracked(task.costs, n_trials=7, time=time, random_state=given.seed)
-        model = search.fit(task.X_train, task.y_train).best_estimator_
-        for measure in (sound_rows, broken_feeds, advice):
-            results += [(name, *result) for result in measure(model, task, np.random.default_rng(given.seed))]
-    table = pd.DataFrame(results, columns=["task", "measure", "value"])
-    by_task = table[~table.measure.str.startswith("broken: ")].pivot_table("value", "task", "measure")
-    print(by_task.astype(float).round(2).to_string())
-    print(table.groupby("measure").value.agg(["mean", "size"]).round(3).to_string())
+    for name in halves[given.half]:
+        task, model = task_and_model(given.folder, name, given.seed)
+        for experiment in (sound_rows, broken_feeds, advice):
+            random = np.random.default_rng(given.seed)
+            for measure, value in experiment(model, task, random):
+                results.append({"task": name, "measure": measure, "value": value})
+    print_summary(pd.DataFrame(results))
 
 
 if __name__ == "__main__":

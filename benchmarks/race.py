@@ -22,30 +22,43 @@ from costopt import mean_cost
 COLUMNS = ["contender", "task", "seed", "cost", "seconds"]
 
 
+def run_contender(contender, task, seed):
+    """The values of `COLUMNS` for one run on one thread, or None if the contender cannot take the task."""
+    started = time.process_time()
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        decisions = CONTENDERS[contender](task, seed)
+    seconds = time.process_time() - started
+    if decisions is None:
+        return None
+    cost = mean_cost(task.y_test, decisions, task.costs, X=task.X_test)
+    return [contender, task.name, seed, cost, seconds]
+
+
 def run(folder, contenders, tasks, seeds, n_rows, out):
-    rows = pd.read_csv(out)[COLUMNS].to_numpy().tolist() if out.exists() else []
+    """Add the runs that the file `out` lacks, saving each as it ends. Give all its lines for these tasks and seeds."""
+    lines = []
+    if out.exists():
+        lines = pd.read_csv(out)[COLUMNS].to_numpy().tolist()
     for seed, name, contender in itertools.product(seeds, tasks, contenders):
-        if any(row[:3] == [contender, name, seed] for row in rows):
+        if any(line[:3] == [contender, name, seed] for line in lines):
             continue
-        task, started = split(folder, name, seed, n_rows), time.process_time()
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-            decisions = CONTENDERS[contender](task, seed)
-        taken = time.process_time() - started
-        if decisions is not None:
-            rows.append([contender, name, seed, mean_cost(task.y_test, decisions, task.costs, X=task.X_test), taken])
-            pd.DataFrame(rows, columns=COLUMNS).to_csv(out, index=False)
-    results = pd.DataFrame(rows, columns=COLUMNS)
+        new_line = run_contender(contender, split(folder, name, seed, n_rows), seed)
+        if new_line is not None:
+            lines.append(new_line)
+            pd.DataFrame(lines, columns=COLUMNS).to_csv(out, index=False)
+    results = pd.DataFrame(lines, columns=COLUMNS)
     return results[results.task.isin(tasks) & results.seed.isin(seeds)]
 
 
 def ratio(results, measure, subject, peer):
-    """A geometric mean over tasks, of means over the splits that both ran."""
-    paired = results.pivot(index=["task", "seed"], columns="contender", values=measure)[[subject, peer]].dropna()
+    """The subject's cost or seconds over the peer's: a geometric mean over tasks, on the splits that both ran."""
+    by_split = results.pivot(index=["task", "seed"], columns="contender", values=measure)
+    paired = by_split[[subject, peer]].dropna()
     means = paired.groupby("task").mean()
     return geometric_mean(means[subject] / means[peer])
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
@@ -55,9 +68,18 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, help="the most training rows; use a new --out with it")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
-    found = run(given.folder, given.contenders, given.tasks or names(given.suite), given.seeds, given.rows, given.out)
-    print(found.pivot_table(index="task", columns="contender", values="cost").round(4).to_string())
-    first, *others = given.contenders
-    for other in others:
-        cost, taken = (ratio(found, measure, first, other) for measure in ("cost", "seconds"))
-        print(f"{first} over {other}: cost {cost:.3f}, time {taken:.3f}")
+
+    tasks = given.tasks
+    if tasks is None:
+        tasks = names(given.suite)
+    results = run(given.folder, given.contenders, tasks, given.seeds, given.rows, given.out)
+    print(results.pivot_table(index="task", columns="contender", values="cost").round(4).to_string())
+    subject, *peers = given.contenders
+    for peer in peers:
+        cost_ratio = ratio(results, "cost", subject, peer)
+        time_ratio = ratio(results, "seconds", subject, peer)
+        print(f"{subject} over {peer}: cost {cost_ratio:.3f}, time {time_ratio:.3f}")
+
+
+if __name__ == "__main__":
+    main()

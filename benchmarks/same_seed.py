@@ -26,7 +26,9 @@ N_STUDIES = 8
 
 
 def digest(values):
-    return hashlib.sha256(repr(np.asarray(values).tolist()).encode()).hexdigest()[:16]
+    """A short fingerprint of an array, which changes if any of its values does."""
+    text = repr(np.asarray(values).tolist())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def results_of(names, seed):
@@ -34,7 +36,8 @@ def results_of(names, seed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fitted = Fitted(names, seed, N_TRIALS)
-        model, new = fitted.model, fitted.new
+        model = fitted.model
+        new = fitted.new
         weights = new.X.get("weight")
         results = {
             "trials": [(trial.state.name, trial.params, trial.values) for trial in fitted.search.study_.trials],
@@ -50,8 +53,10 @@ def results_of(names, seed):
 
 
 def run_studies():
+    """The results of all the studies as text, each under its study's options and its own name."""
     results = {}
-    for seed, names in enumerate(covering_sets(seed=0, size=7)[:N_STUDIES]):
+    option_sets = covering_sets(seed=0, size=7)[:N_STUDIES]
+    for seed, names in enumerate(option_sets):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             for name, value in results_of(names, seed).items():
@@ -59,18 +64,28 @@ def run_studies():
     return results
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("action", choices=["record", "check"])
-    parser.add_argument("file", type=lambda name: Path(name).resolve())
-    given = parser.parse_args()
-    now = run_studies()
-    if given.action == "record":
-        given.file.write_text(json.dumps(now, indent=1))
-        sys.exit()
-    before = json.loads(given.file.read_text())
+def check(before, now):
+    """Print each result that changed, and fail if any did."""
     changed = [name for name in before if now[name] != before[name]]
     for name in changed:
         print(f"{name}\n  before: {before[name][:600]}\n  now:    {now[name][:600]}")
     print(f"{len(before) - len(changed)} of {len(before)} results are the same.")
-    sys.exit(bool(changed))
+    if changed:
+        sys.exit(1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("action", choices=["record", "check"])
+    parser.add_argument("file", type=Path)
+    given = parser.parse_args()
+    file = given.file.resolve()  # The studies change the working folder.
+    now = run_studies()
+    if given.action == "record":
+        file.write_text(json.dumps(now, indent=1))
+    else:
+        check(json.loads(file.read_text()), now)
+
+
+if __name__ == "__main__":
+    main()

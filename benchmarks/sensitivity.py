@@ -3,30 +3,42 @@
 python benchmarks/sensitivity.py
 """
 
-import time
-from functools import partial
-
 import numpy as np
 from sklearn.datasets import make_classification
+from timings.measuring import cpu_seconds
 
 from costopt import CostMatrix, CostSearchCV, Formula, sensitivity
 
-
-def seconds(call):
-    start = time.process_time()
-    call()
-    return time.process_time() - start
+N_TRAIN = 2000
+N_TEST = 100_000
+N_REPEATS = 5
 
 
-X, y = make_classification(102_000, 10, weights=[0.8], flip_y=0.1, random_state=0)
-costs = CostMatrix.binary(1, fn=Formula("loss"), fp=1, assume={"loss": 5})
-search = CostSearchCV(costs, n_trials=3, n_jobs=1, tracking=False, verbose=0, random_state=0).fit(X[:2000], y[:2000])
-X, y, random = X[2000:], y[2000:], np.random.default_rng(0)
-for name, more in {
-    "plain": {},
-    "weights": {"sample_weight": random.uniform(0.2, 3, len(y))},
-    "groups": {"groups": random.integers(20_000, size=len(y))},
-}.items():
-    call = partial(sensitivity, search, X, y, vary={"loss": np.linspace(2, 10, 30)}, **more)
-    pairs = np.array([(seconds(call), seconds(partial(search.predict, X))) for _ in range(5)])
-    print(f"{name}: {np.median(pairs[:, 0] / pairs[:, 1]):.2f} times predict's {np.median(pairs[:, 1]):.2f} s")
+def main():
+    X, y = make_classification(N_TRAIN + N_TEST, 10, weights=[0.8], flip_y=0.1, random_state=0)
+    costs = CostMatrix.binary(1, fn=Formula("loss"), fp=1, assume={"loss": 5})
+    search = CostSearchCV(costs, n_trials=3, n_jobs=1, tracking=False, verbose=0, random_state=0)
+    search.fit(X[:N_TRAIN], y[:N_TRAIN])
+    X_test = X[N_TRAIN:]
+    y_test = y[N_TRAIN:]
+
+    random = np.random.default_rng(0)
+    cases = {
+        "plain": {},
+        "weights": {"sample_weight": random.uniform(0.2, 3, N_TEST)},
+        "groups": {"groups": random.integers(20_000, size=N_TEST)},
+    }
+    vary = {"loss": np.linspace(2, 10, 30)}
+    for name, options in cases.items():
+        ratios = []
+        predict_times = []
+        for _ in range(N_REPEATS):
+            sensitivity_time = cpu_seconds(sensitivity, search, X_test, y_test, vary=vary, **options)
+            predict_time = cpu_seconds(search.predict, X_test)
+            ratios.append(sensitivity_time / predict_time)
+            predict_times.append(predict_time)
+        print(f"{name}: {np.median(ratios):.2f} times predict's {np.median(predict_times):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

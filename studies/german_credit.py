@@ -32,6 +32,9 @@ for miss in (5, 3):
         print(f"\n{name}", flush=True)
         search = CostSearchCV(costs, tracking=MLflowTracker(run_name=name), random_state=0, **options)
         held_out = search.fit(X_train, y_train).evaluate(X_test, y_test)
+        threshold = None  # Plain MetaCost has none.
+        if search.thresholds_:
+            threshold = search.thresholds_["bad"]
         rows.append(
             {
                 "costs": f"{miss} to 1",
@@ -39,7 +42,7 @@ for miss in (5, 3):
                 "estimated": search.estimated_cost_.value,
                 "held out": held_out.cost,
                 "no model": held_out.baseline_cost,
-                "threshold": (search.thresholds_ or {}).get("bad"),
+                "threshold": threshold,
                 "pruned": sum(search.cv_results_["state"] == "pruned"),
             }
         )

@@ -14,7 +14,8 @@ from costopt import Column, CostMatrix, CostSearchCV, MaxRate, MinRatio
 
 X = pd.read_csv(Path(__file__).parent / "data" / "loans.csv.gz")
 y = X.pop("outcome")
-past, recent = X.applied < "2025-10", X.applied.between("2025-10", "2026")
+past = X.applied < "2025-10"
+recent = X.applied.between("2025-10", "2026")
 
 # A default loses 60% of the loan, and a good loan turned away 8% in interest. A review costs 200 and gets it right.
 costs = CostMatrix(

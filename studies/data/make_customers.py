@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-random, n = np.random.RandomState(0), 6_000
-months, calls = random.randint(1, 73, n), random.poisson(0.8, n)
-contract, bill = random.choice(["monthly", "yearly"], n, p=[0.6, 0.4]), random.lognormal(4, 0.4, n).round()
+random = np.random.RandomState(0)
+n = 6_000
+months = random.randint(1, 73, n)
+calls = random.poisson(0.8, n)
+contract = random.choice(["monthly", "yearly"], n, p=[0.6, 0.4])
+bill = random.lognormal(4, 0.4, n).round()
 log_odds = -2.2 - months / 25 + 0.7 * calls + 1.6 * (contract == "monthly") + (bill - 55) / 50
 customers = pd.DataFrame(
     {

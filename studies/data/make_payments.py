@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-random, n = np.random.RandomState(0), 15_000
+random = np.random.RandomState(0)
+n = 15_000
 minutes = np.sort(random.randint(0, 365 * 24 * 60, n))
-amount, km = random.lognormal(4.2, 0.8, n).round(), random.exponential(40, n).round()
-channel, is_new_card = random.choice(["shop", "web", "phone"], n, p=[0.5, 0.3, 0.2]), random.rand(n) < 0.15
+amount = random.lognormal(4.2, 0.8, n).round()
+km = random.exponential(40, n).round()
+channel = random.choice(["shop", "web", "phone"], n, p=[0.5, 0.3, 0.2])
+is_new_card = random.rand(n) < 0.15
 moved = expit((minutes / (24 * 60) - 230) / 25)
 log_odds = -5 + km / 50 + 1.2 * is_new_card + 2 * (1 - moved) * (channel == "web") + 3.5 * moved * (channel == "phone")
 payments = pd.DataFrame(

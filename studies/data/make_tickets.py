@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-random, n = np.random.RandomState(0), 6_000
 OPENINGS = ["Customer says", "Caller reports", "E-mail says", "Chat:", "", ""]
+# Each topic and each ending adds this much to the log odds of an escalation.
 TOPICS = {
     "the parcel is late": 0,
     "the screen flickers": 0.3,
     "they were charged twice": 1.2,
     "the manual is missing": -1,
+    "the battery gets hot": 1.6,
+    "they need an invoice": -1.5,
+    "the app logs them out": -0.5,
 }
-TOPICS |= {"the battery gets hot": 1.6, "they need an invoice": -1.5, "the app logs them out": -0.5}
 ENDINGS = {
     "": 0,
     "No hurry.": -1.2,
@@ -23,8 +25,13 @@ ENDINGS = {
     "Mentions a lawyer.": 2.8,
     "Wants a refund.": 1,
 }
-topic, ending = random.choice(list(TOPICS), n), random.choice(list(ENDINGS), n, p=[0.4, 0.15, 0.2, 0.1, 0.03, 0.12])
-product, orders = random.randint(0, 250, n), 1 + random.poisson(6, n)
+
+random = np.random.RandomState(0)
+n = 6_000
+topic = random.choice(list(TOPICS), n)
+ending = random.choice(list(ENDINGS), n, p=[0.4, 0.15, 0.2, 0.1, 0.03, 0.12])
+product = random.randint(0, 250, n)
+orders = 1 + random.poisson(6, n)
 contacts = random.binomial(orders, random.beta(1.5, 4, n))
 log_odds = -4.4 + pd.Series(topic).map(TOPICS) + pd.Series(ending).map(ENDINGS)
 log_odds += random.normal(0, 1.2, 250)[product] + 3 * contacts / orders
