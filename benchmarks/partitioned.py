@@ -3,6 +3,7 @@
 python benchmarks/partitioned.py [--rows 1000000 10000000] [--columns 20]
 
 Each study has a new caller and new workers. The scheduler runs in the caller, and counts towards its memory.
+Both sizes must be whole files of 250,000 rows.
 """
 
 import argparse
