@@ -44,7 +44,7 @@ from costopt.reporting.summary import facts_html, facts_text, model_facts
 
 _MOST_REASONS = 100  # Each adds three columns, so a request must not ask for any number.
 _A_BATCH = 100  # In fewer rows a column can be empty by chance.
-_MOST_MISFIT = 0.1  # Base rates are refused if no mix of the classes accounts for more than this share of the scores.
+_MOST_MISFIT = 0.1  # Base rates are refused if the best mix of the classes leaves more of the scores unexplained.
 
 
 class CostModel:

@@ -20,7 +20,7 @@ from costopt.data.io.files import open_table
 from costopt.decisions.intervals import amount, percent
 from costopt.estimators import comparison
 from costopt.reporting.break_even import Findings
-from costopt.reporting.decided_rows import time_of
+from costopt.reporting.monitoring.dating import time_of
 from costopt.reporting.segments import segment_name
 from costopt.reporting.sensitivity import WhatIf
 from costopt.tracking.registry import load

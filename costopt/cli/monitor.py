@@ -16,9 +16,8 @@ from costopt.cli.writing.results import echo_json
 from costopt.data.io.csv import Dialect
 from costopt.data.io.files import TableFile, open_table
 from costopt.estimators.monitor import logged
-from costopt.reporting.decided_rows import time_column, time_of
 from costopt.reporting.monitoring.alerts import ACT
-from costopt.reporting.monitoring.dating import Dating
+from costopt.reporting.monitoring.dating import Dating, time_column, time_of
 from costopt.reporting.monitoring.watch import Watch
 from costopt.tracking.registry import load
 

@@ -10,8 +10,7 @@ from costopt._base.numbers import telling_cells
 from costopt.data.schema.keys import Keys
 from costopt.distributed.table import Part, Partitions, stacked
 from costopt.model.parts import ModelParts
-from costopt.reporting.decided_rows import segment_columns
-from costopt.reporting.segments import Fifths, number_counts
+from costopt.reporting.segments import Fifths, number_counts, segment_columns
 
 _KEY_PREFIX = "segment"
 _MOST_EXAMPLES = 2_000  # This is more than there can be segments.

@@ -17,9 +17,9 @@ from costopt.decisions.costs.stored import costs_to_json
 from costopt.decisions.intervals import cost_interval, warn_if_few_groups
 from costopt.decisions.sample import Sample
 from costopt.model.parts import ModelParts
-from costopt.reporting.decided_rows import model_in, segment_columns
+from costopt.reporting.decided_rows import model_in
 from costopt.reporting.limits import missed_limits
-from costopt.reporting.segments import segments_of
+from costopt.reporting.segments import segment_columns, segments_of
 from costopt.tracking.registry import load
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from costopt._base.tables import column_names, column_of, require_aligned
-from costopt.reporting.decided_rows import model_in, time_column, time_of
-from costopt.reporting.monitoring.dating import Dating
+from costopt.reporting.decided_rows import model_in
+from costopt.reporting.monitoring.dating import Dating, time_column, time_of
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.watch import Watch
 

@@ -1,7 +1,6 @@
 """Labelled rows with a model's decisions on them: the input of every evaluation, plot and report."""
 
 import warnings
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,10 +11,7 @@ from numpy.typing import NDArray
 
 from costopt._base.arrays import Floats, Ints
 from costopt._base.labels import encode_labels, positions
-from costopt._base.tables import Table, column_names, column_of, require_aligned, row_values, warned
-from costopt.data.periods import EVERY, covering_starts
-from costopt.data.schema.column_types import DateColumn
-from costopt.data.timeline import TIME, TimeColumn
+from costopt._base.tables import column_names, require_aligned, row_values, warned
 from costopt.decisions.constraints.kinds import changed
 from costopt.decisions.costs.column_checks import refuse_costs_that_tell
 from costopt.decisions.costs.matrix import CostMatrix, relabelled, stated_order
@@ -24,12 +20,11 @@ from costopt.decisions.periods import Periods
 from costopt.decisions.rule import Rule, cheapest, expected_costs
 from costopt.decisions.sample import Sample, catching_actions, right_actions
 from costopt.model.parts import ModelParts
+from costopt.reporting.segments import segment_columns
 
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
     from costopt.validation.scheme import Validation
-
-_MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segments.
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +99,11 @@ class DecidedRows:
         """For each class, the action of its own name, or else the one that costs least on it."""
         return right_actions(self.matrix, self.sample.costs)
 
+    @property
+    def risky_action(self) -> Any:
+        """The label of the action that is right for the class whose mistakes cost most."""
+        return self.matrix.actions[self.right_actions[self.model.class_position()]]
+
     @cached_property
     def catching(self) -> NDArray[np.bool_]:
         """For each class and action, whether the action catches the class: it is right for it, or is a review."""
@@ -146,26 +146,6 @@ class DecidedRows:
         """The rows at these positions, with their decisions and cost columns. The other fields are left unset."""
         columns = {name: values[rows] for name, values in self.columns.items()}
         return DecidedRows(self.model, self.sample.rows(rows), self.decisions[rows], self.out_of_fold, columns=columns)
-
-    def with_periods(self, X: Any) -> "DecidedRows":
-        """The same rows divided into periods, if the model was tuned in time and every row of X has its time."""
-        try:
-            return replace(self, periods=self._periods_in(X))
-        except ValueError:  # Some row has no time that can be read.
-            return self
-
-    def _periods_in(self, X: Any) -> Periods | None:
-        """The periods that `monitor` would divide these rows into, or None if X has no column of times."""
-        table = self.model.schema.inputs.align(X)
-        name = time_of(self.model, column_names(table), time=None)
-        if name is None or table.shape[0] == 0:
-            return None
-        column = time_column(self.model, table, name)
-        all_times = column.times(table)
-        starts = covering_starts(column, all_times.min(), all_times.max(), len(all_times), None)
-        times = all_times[self.positions]
-        row_periods = np.searchsorted(starts, times, "right")
-        return Periods.of(self.sample, self.decisions, row_periods, times, column.shown)
 
     def charged_by(self, matrix: CostMatrix, costs: Floats) -> "DecidedRows":
         """The same decisions under other costs, whose actions may be more, or in another order."""
@@ -283,74 +263,3 @@ def model_in(source: Any) -> ModelParts:
     if not hasattr(source, "__model_parts__"):
         raise TypeError(f"This needs a CostModel or one of costopt's fitted classifiers, not {source!r:.80}.")
     return source.__model_parts__()
-
-
-def segment_columns(table: Table, by: Any) -> pd.DataFrame:
-    """The columns that a user's `by` stands for, with a value for each row of the table.
-
-    `by` is a column of the table by name, a list of those, each row's value, or a DataFrame of such values.
-    """
-    if isinstance(by, pd.DataFrame):
-        sources = [column for _, column in by.items()]
-    elif _is_list_of_names(table, by):
-        sources = by
-    else:
-        sources = [by]
-    if not 0 < len(sources) <= _MOST_CROSSED:
-        raise ValueError(
-            f"by takes 1 to {_MOST_CROSSED} columns, or one value for each of the {table.shape[0]:,} rows."
-        )
-    columns = []
-    for source in sources:
-        column = pd.Series(row_values(table, source, "by")).reset_index(drop=True)
-        if column.name is None:
-            column = column.rename("segment")
-        columns.append(column)
-    return pd.concat(columns, axis=1)
-
-
-def _is_list_of_names(table: Table, by: Any) -> bool:
-    """Whether `by` is a list of columns' names, and not a list with a text for each row."""
-    if not isinstance(by, list) or not all(isinstance(entry, str) for entry in by):
-        return False
-    return len(by) != table.shape[0] or set(by) <= set(column_names(table))
-
-
-def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = None) -> Any:
-    """The name of the column that dates new rows, or None if they are not dated.
-
-    It is `time`, or by default the model's own if that is among the rows' `names`. `time=False` asks for none.
-    """
-    name_in_training = model.option("time")
-    if time is None and name_in_training and name_in_training in names:
-        return name_in_training
-    if time is not None and time is not False:
-        return time
-    # If the model's own time has gone from the rows, that is for the monitor to tell of.
-    is_time_absent = time is None and bool(name_in_training)
-    if every is not None and not is_time_absent:
-        raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
-    return None
-
-
-def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
-    """The reader of a table's column of times. If the column is a feature, it is read as the model reads it."""
-    feature = model.schema.by_name.get(str(name))
-    cells = column_of(table, name)
-    if cells is not None and isinstance(feature, DateColumn):
-        return TimeColumn(feature)
-    if cells is not None and cells.isna().all():
-        return TimeColumn(DateColumn(str(name)))
-    return TimeColumn.of(table, name, _stated_type(model, name))
-
-
-def _stated_type(model: ModelParts, name: Any) -> Any:
-    """What the `column_types` of the model's search say of this column, in the form that they were given in."""
-    column_types = model.option("column_types")
-    if not column_types:
-        return None
-    if not isinstance(column_types, dict):
-        return column_types
-    if name in column_types:
-        return {name: column_types[name]}
-    return None

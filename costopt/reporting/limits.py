@@ -82,6 +82,18 @@ class Limit(NamedTuple):
         return f"{self.verdict}, leaving out {listed(self.left_out)} for too few rows"
 
 
+def limit_table(limits: Sequence[Limit]) -> pd.DataFrame:
+    """A line for each limit: what it allows, the share that was reached with its interval, and the verdict."""
+    table = pd.DataFrame(
+        [(limit.value, limit.share.value, limit.share.low, limit.share.high, limit.full_verdict) for limit in limits],
+        index=[repr(limit.bound.constraint) for limit in limits],
+        columns=["limit", "value", "low", "high", "verdict"],
+    )
+    if any(limit.bound.key for limit in limits):
+        table["segment"] = [limit.segment for limit in limits]
+    return table
+
+
 def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_choices: int = 1) -> str:
     """The constraints that the decisions clearly miss, with semicolons between them.
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from costopt._base.arrays import NUMBER
 from costopt._base.files import atomic_write
@@ -41,17 +42,21 @@ def page_from(template: str, **context: Any) -> str:
         loader=jinja2.PackageLoader("costopt.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        trim_blocks=True,  # With these two, a line that has only a tag leaves nothing on the page.
+        lstrip_blocks=True,
         finalize=_isolate_right_to_left,
     )
     environment.filters |= {
         "amount": amount,
         "cell": _cell_in_words,
         "limit": constraint_in_words,
+        "narrow_parts": _narrow_parts,
         "ordered": context.get("ordered"),
         "percent": percent,
         "reached": _share_reached,
         "segment": segment_name,
         "share": percent_in_a_column,
+        "with_commas": "{:,.0f}".format,
     }
     environment.tests["nan"] = math.isnan
     return environment.get_template(template).render(**context)
@@ -61,6 +66,11 @@ def columns_that_fit(names: Iterable[Any]) -> int:
     """How many columns under these names fit across a printed page, with no name broken."""
     widest = max(width(str(name)) for name in names) + _ROOM_AROUND_A_NAME
     return max(1, min(_ROOM_ACROSS // widest, _MOST_ACROSS))
+
+
+def _narrow_parts(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """The table cut into tables of a few columns each, which fit across a printed page."""
+    return [table.iloc[:, first : first + _MOST_ACROSS] for first in range(0, table.shape[1], _MOST_ACROSS)]
 
 
 def _cell_in_words(value: Any) -> str:

@@ -9,17 +9,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from costopt._base.arrays import Ints
 from costopt._base.labels import listed
+from costopt._base.tables import column_names
+from costopt.data.periods import covering_starts
 from costopt.decisions.periods import Periods
 from costopt.model.members.ensemble import NoImportances
 from costopt.model.parts import ModelParts
 from costopt.reporting.break_even import Findings, main_table
-from costopt.reporting.decided_rows import result_in, scored
+from costopt.reporting.decided_rows import DecidedRows, result_in, scored
 from costopt.reporting.evaluation import Evaluation
+from costopt.reporting.monitoring.dating import time_column, time_of
 from costopt.reporting.pages import write_page
 from costopt.reporting.plots import cost_plots, decision_plots, search_plots
 from costopt.reporting.plots.curves import class_colours
@@ -30,7 +34,7 @@ from costopt.reporting.trade_off import levels_of
 from costopt.search.result import StudyResult
 
 _MOST_TRADE_OFFS = 6  # Each solves the limits again at several values, and adds a plot.
-_MOST_CLASSES_IN_TITLE = 4
+_MOST_CLASSES_IN_TITLE = 4  # More would not fit on the title's line.
 
 
 def write_report(
@@ -47,7 +51,7 @@ def write_report(
     """Write the report of a model or a search, from the arguments of `report`. `name` goes in the title."""
     decided = scored(source, X, y, sample_weight, groups, incumbent=incumbent, by=by)
     if X is not None:
-        decided = decided.with_periods(X)
+        decided = _with_periods(decided, X)
     result = result_in(source) if hasattr(source, "__study_result__") else None
     todays_decisions = decided.decisions_of(X, incumbent)
     evaluation = Evaluation(decided.named, decided.segments_by(X, by))
@@ -66,6 +70,28 @@ def report_of(
     pictures = draw_all(result, evaluation, findings, trade_offs)
     page = report_html(result, evaluation, findings, trade_offs, pictures, name, todays_decisions)
     return page, pictures
+
+
+def _with_periods(decided: DecidedRows, X: Any) -> DecidedRows:
+    """The same rows divided into periods, if the model was tuned in time and every row of X has its time."""
+    try:
+        return replace(decided, periods=_periods_in(decided, X))
+    except ValueError:  # Some row has no time that can be read.
+        return decided
+
+
+def _periods_in(decided: DecidedRows, X: Any) -> Periods | None:
+    """The periods that `monitor` would divide these rows into, or None if X has no column of times."""
+    table = decided.model.schema.inputs.align(X)
+    name = time_of(decided.model, column_names(table), time=None)
+    if name is None or table.shape[0] == 0:
+        return None
+    column = time_column(decided.model, table, name)
+    all_times = column.times(table)
+    starts = covering_starts(column, all_times.min(), all_times.max(), len(all_times), None)
+    times = all_times[decided.positions]
+    row_periods = np.searchsorted(starts, times, "right")
+    return Periods.of(decided.sample, decided.decisions, row_periods, times, column.shown)
 
 
 def _default_name(model: ModelParts) -> str:

@@ -1,7 +1,7 @@
-"""The figures and tables that fill in `templates/report.html`."""
+"""The figures and tables that fill in `templates/report.html` and the parts that it includes."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from costopt._base.arrays import Ints
 from costopt.data.schema.type_inference import Stated
 from costopt.decisions.intervals import Estimate
+from costopt.decisions.rule import THRESHOLD_PREFIX
 from costopt.model.parts import ModelParts
 from costopt.reporting.break_even import Findings
 from costopt.reporting.evaluation import Evaluation
@@ -41,13 +42,16 @@ def report_html(
     """The whole page, with the pictures inside it."""
     decided = evaluation.rows
     model = decided.model
-    counts = evaluation.confusion
     cautions = list(decided.cautions)
     trial_counts = None
     if result is not None:
         cautions += [f"In the study: {caution}" for caution in result.cautions]
         trial_counts = result.trial_counts
-    segments = None if evaluation.segments is None else segments_to_show(evaluation.segments)
+    segments = None
+    missed_in_segments = []
+    if evaluation.segments is not None:
+        segments = segments_to_show(evaluation.segments)
+        missed_in_segments = _missed_in_segments(evaluation.limits, segments)
     return page_from(
         "report.html",
         title=f"Cost report: {name}",
@@ -65,21 +69,23 @@ def report_html(
         # What it decides, and within which limits.
         rule=model.describe_rule(),
         has_plain_threshold=has_plain_threshold(model),
-        shares_by_class=decided.in_stated_order(counts.div(counts.sum(axis=1), axis=0)),
+        shares_of_actions=_shares_of_actions(evaluation),
         risky_class=model.costs.classes[model.class_position()],
-        risky_action=_risky_action(evaluation),
+        risky_action=decided.risky_action,
         limits=evaluation.limits,
-        todays_limits=_todays_limits(evaluation, todays_decisions),
+        limits_broken_today=_limits_broken_today(evaluation, todays_decisions),
         trade_offs={index: levels_in_words(table) for index, table in trade_offs.items()},
         # Where the cost comes from, and who bears it.
         findings=findings,
         segments=segments,
+        missed_in_segments=missed_in_segments,
         compared_action=compared_action(evaluation),
         fewest_rows=FEWEST_ROWS,
         sources=_sources_of_cost(evaluation),
         most_in_a_grid=MOST_IN_A_GRID,
         # For the specialist and the reviewer.
         trials=trial_counts,
+        threshold_prefix=THRESHOLD_PREFIX,
         fixed_bands=evaluation.bands(edges=_FIXED_EDGES),
         columns=_column_table(model),
         most_columns=_MOST_COLUMNS_LISTED,
@@ -127,11 +133,37 @@ def _uncertainty(estimate: Estimate) -> float:
     return np.inf if width == 0 else width
 
 
-def _todays_limits(evaluation: Evaluation, todays_decisions: Ints | None) -> list[Limit]:
-    """How today's decisions fare against each of the model's limits."""
+def _shares_of_actions(evaluation: Evaluation) -> pd.DataFrame:
+    """A column for each action: its share of all the rows, its share of each class's rows, and last its hit rate."""
+    decided = evaluation.rows
+    counts = evaluation.confusion
+    by_class = decided.in_stated_order(counts.div(counts.sum(axis=1), axis=0))
+    risky_class = decided.model.costs.classes[decided.model.class_position()]
+    names = ["All"]
+    names += [f"Truly “{label}”" for label in by_class.index]
+    names += [f"Hit rate: of those who get it, truly “{risky_class}”"]
+    shares = np.vstack(
+        [decided.in_stated_order(evaluation.rate), by_class, decided.in_stated_order(evaluation.hit_rate)]
+    )
+    return pd.DataFrame(shares, index=names, columns=by_class.columns)
+
+
+def _limits_broken_today(evaluation: Evaluation, todays_decisions: Ints | None) -> list[Limit]:
+    """Those of the model's limits that today's decisions clearly miss."""
     if todays_decisions is None:
         return []
-    return [Limit.of(limit.bound, evaluation.rows.sample, todays_decisions) for limit in evaluation.limits]
+    limits = [Limit.of(limit.bound, evaluation.rows.sample, todays_decisions) for limit in evaluation.limits]
+    return [limit for limit in limits if limit.verdict == "missed"]
+
+
+def _missed_in_segments(limits: Sequence[Limit], segments: pd.DataFrame) -> list[tuple[Limit, pd.Index]]:
+    """Each limit that some of these segments clearly miss, with their labels."""
+    missed = []
+    for limit in limits:
+        is_missed = segments.missed_limits.str.contains(str(limit.bound.constraint), regex=False)
+        if is_missed.any():
+            missed.append((limit, segments.index[is_missed]))
+    return missed
 
 
 def segments_to_show(segments: pd.DataFrame) -> pd.DataFrame:
@@ -143,17 +175,11 @@ def segments_to_show(segments: pd.DataFrame) -> pd.DataFrame:
     return segments.iloc[np.sort(by_priority[:_MOST_SEGMENTS_SHOWN])]
 
 
-def _risky_action(evaluation: Evaluation) -> Any:
-    """The action that is right for the class whose mistakes cost most."""
-    model = evaluation.rows.model
-    return model.costs.actions[evaluation.rows.right_actions[model.class_position()]]
-
-
 def compared_action(evaluation: Evaluation) -> Any:
     """The action that segments are compared on: the one whose rate differs most between them, if any can be told."""
     gap = evaluation.largest_gap
     if gap is None:
-        return _risky_action(evaluation)
+        return evaluation.rows.risky_action
     return gap.name.removeprefix("rate_")
 
 

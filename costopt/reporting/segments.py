@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints
+from costopt._base.tables import Table, column_names, row_values
 from costopt._base.wording import significant
 
 MISSING = "(missing)"
 FEWEST_ROWS = 50  # In a smaller segment a share is unsure by 14 points or more.
 _MOST_SEGMENTS = 1000  # More means that an identifier was given by mistake.
+_MOST_CROSSED = 9  # Ten columns of two values each would pass the limit on segments.
 _MOST_FRACTIONS = 20  # A column with more distinct values is a measurement, and is cut into ranges.
 _MOST_WHOLE_NUMBERS = 50  # Whole numbers may be codes, such as days or shops, so more of them are left as they are.
 _MOST_SMALL = 12  # More whole numbers are cut too, if most of their segments would be too small to compare.
-_N_PARTS = 5
+_N_PARTS = 5  # Fifths show a trend, and 250 rows are enough for each to be compared.
 _DIGITS_TO_TRY = range(3, 17)  # From as few as read well, to about as many as a float has.
 
 
@@ -123,6 +125,37 @@ def number_counts(column: pd.Series, counts: Ints | None = None) -> pd.Series:
     if counts is None:
         counts = np.ones(len(numbers), int)
     return pd.Series(counts).groupby(numbers.to_numpy(float, na_value=np.nan)).sum()
+
+
+def segment_columns(table: Table, by: Any) -> pd.DataFrame:
+    """The columns that a user's `by` stands for, with a value for each row of the table.
+
+    `by` is a column of the table by name, a list of those, each row's value, or a DataFrame of such values.
+    """
+    if isinstance(by, pd.DataFrame):
+        sources = [column for _, column in by.items()]
+    elif _is_list_of_names(table, by):
+        sources = by
+    else:
+        sources = [by]
+    if not 0 < len(sources) <= _MOST_CROSSED:
+        raise ValueError(
+            f"by takes 1 to {_MOST_CROSSED} columns, or one value for each of the {table.shape[0]:,} rows."
+        )
+    columns = []
+    for source in sources:
+        column = pd.Series(row_values(table, source, "by")).reset_index(drop=True)
+        if column.name is None:
+            column = column.rename("segment")
+        columns.append(column)
+    return pd.concat(columns, axis=1)
+
+
+def _is_list_of_names(table: Table, by: Any) -> bool:
+    """Whether `by` is a list of columns' names, and not a list with a text for each row."""
+    if not isinstance(by, list) or not all(isinstance(entry, str) for entry in by):
+        return False
+    return len(by) != table.shape[0] or set(by) <= set(column_names(table))
 
 
 def segments_of(columns: list[pd.Series], counts: Ints | None) -> tuple[Ints, pd.Index]:

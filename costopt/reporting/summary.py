@@ -23,7 +23,7 @@ from costopt.reporting.savings import Saving
 if TYPE_CHECKING:
     from costopt.search.result import StudyResult
 
-_MOST_COLUMNS_NAMED = 6  # Of each kind, so that a wide table's summary stays short.
+_MOST_COLUMNS_NAMED = 6  # So many of each kind are named, so that a wide table's summary stays short.
 _SAME_PROBABILITY = 1e-6  # Two probabilities that are nearer than this differ only by rounding.
 
 
@@ -176,6 +176,7 @@ def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
         return measured.at_cost(measured.other_cost, WIDENING)
     per_row = result.periods.next_saving(result.sample, result.decisions, mix)
     other_cost = result.periods.next_cost().value + per_row.value
+    # The rival's costs without their signs are taken to move by as much as its cost does.
     other_size = measured.other_size + other_cost - measured.other_cost
     forecast = Saving(per_row, other_cost, max(other_size, abs(other_cost)))
     return forecast.at_cost(result.estimate.value, widening=1.0)

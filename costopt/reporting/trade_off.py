@@ -119,7 +119,10 @@ def _with_segments(decided: DecidedRows, constraints: Sequence[Constraint]) -> D
 
 
 def _bounds_as_in_fitting(decided: DecidedRows, constraints: Sequence[Constraint]) -> list[Bound]:
-    """The limits with the allowance that fitting makes, for being solved on the rows that judge them."""
+    """The limits, tightened for luck as fitting tightens them.
+
+    A limit that is solved on some rows is kept a little better there than it will be on new ones.
+    """
     if not constraints:
         return []
     model = decided.model

@@ -1,5 +1,7 @@
 """What decisions cost in each band of risk, and how often the risky class occurred there."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -64,3 +66,12 @@ def _bands_of_equal_weight(risks: Floats, weights: Floats, n_bands: int) -> Ints
     weight_above = np.cumsum(level_weights) - level_weights / 2
     n_bands_above = (weight_above / level_weights.sum() * n_bands).astype(int)
     return n_bands - n_bands_above[row_levels]
+
+
+def checked_edges(edges: Sequence[float]) -> Floats:
+    """A user's edges of bands as an array. A last edge of 1 is dropped, since the highest band ends there anyway."""
+    cuts = np.array(edges, float, ndmin=1)
+    are_rising = len(cuts) > 0 and (np.diff(cuts) > 0).all()
+    if not (are_rising and cuts[0] >= 0 and cuts[-1] <= 1):
+        raise ValueError(f"edges must be rising risks between 0 and 1, such as [0.05, 0.2], not {edges!r:.80}.")
+    return cuts[cuts < 1]

@@ -15,7 +15,8 @@ from costopt.reporting.decided_rows import DecidedRows
 from costopt.reporting.limits import missed_limits, widening_for
 from costopt.reporting.segments import FEWEST_ROWS, segments_of
 
-_FEWEST_COUNTED = 10  # A recall or a precision of fewer rows is left out of the gaps.
+_FEWEST_COUNTED = 10  # A share of fewer rows is unsure by about 30 points, so it is left out of the gaps.
+_TIE_BREAK = 1e-9  # It is larger than any rounding of a share, and smaller than any difference that matters.
 
 
 class Measure(NamedTuple):
@@ -53,6 +54,16 @@ def segment_tables(decided: DecidedRows, by: pd.DataFrame) -> tuple[pd.DataFrame
         if not is_small:
             large_segments[label] = measures
     return table, _gap_table(large_segments, names=list(measures_by_segment[0]))
+
+
+def largest_rate_gap(gaps: pd.DataFrame, decided: DecidedRows) -> pd.Series | None:
+    """The line of `gaps` for the action whose rate differs most between two segments, or None if no rate has a gap."""
+    rate_gaps = gaps[gaps.index.astype(str).str.startswith("rate_")]
+    if rate_gaps.empty:
+        return None
+    # With two actions the gaps are equal, so the tie goes to the action that is right for the costliest class.
+    tie_breaks = np.where(rate_gaps.index == f"rate_{decided.risky_action}", _TIE_BREAK, 0.0)
+    return rate_gaps.iloc[int(np.argmax(rate_gaps.gap + tie_breaks))]
 
 
 def measures_of(decided: DecidedRows, rows: Ints) -> dict[str, Measure]:

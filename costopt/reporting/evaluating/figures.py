@@ -1,35 +1,33 @@
-"""Working out the numbers of an evaluation."""
+"""The numbers of an evaluation, as attributes. The other modules of this folder work out the harder ones."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 
-from costopt._base.arrays import Floats, mean
+from costopt._base.arrays import Floats
 from costopt.decisions.constraints.bounds import Bound, bind_constraints, confusion_table
 from costopt.decisions.constraints.without_model import constant_keeps
-from costopt.decisions.intervals import Estimate, cost_interval, effective_rows
+from costopt.decisions.intervals import Estimate, cost_interval
 from costopt.decisions.rule import row_costs
 from costopt.decisions.sample import Sample, measures, money_caught
 from costopt.reporting.decided_rows import DecidedRows
-from costopt.reporting.evaluating.by_risk import risk_bands
-from costopt.reporting.evaluating.by_segment import measures_of, segment_tables
-from costopt.reporting.evaluating.rivals import rivals_of
-from costopt.reporting.limits import Limit
+from costopt.reporting.evaluating.by_risk import checked_edges, risk_bands
+from costopt.reporting.evaluating.by_segment import largest_rate_gap, measures_of, segment_tables
+from costopt.reporting.evaluating.class_shares import class_share
+from costopt.reporting.evaluating.rivals import RandomRival, rivals_of
+from costopt.reporting.limits import Limit, limit_table
 from costopt.reporting.savings import Saving
 
-# A class's share differs from the expected one only if the difference is both sure and large.
-_SURE_SHIFT = 3.5  # Standard errors. Chance gives so many about once in 2,000 times.
-_LARGE_SHIFT = np.log(4 / 3)  # The odds change by a third.
-_TINY = 1e-9  # It is larger than any rounding of a share, and smaller than any difference that matters.
+_DIGITS_OF_A_RATE = 12  # Rounding to so many digits makes the rate of an action that the solver left out exactly 0.
 
 
 class EvaluationFigures:
     """The numbers of an `Evaluation`, whose docstring defines each of them.
 
-    Most are worked out at once, as attributes. The properties follow from those, or are too slow to work out unasked.
+    Most are worked out at once, and each `_set` method fills in one group of attributes. The properties
+    follow from those, or are too slow to work out unasked.
     """
 
     def __init__(self, decided: DecidedRows, by: pd.DataFrame | None = None) -> None:
@@ -46,21 +44,22 @@ class EvaluationFigures:
 
         self._classes = pd.Index(decided.matrix.classes, name="true")
         self._actions = pd.Index(decided.matrix.actions, name="decision")
-        counts = self._sum_by_outcome(decided.sample.weights)
-        self._set_confusion_tables(counts)
+        counts = self._sum_by_cell(decided.sample.weights)
+        self._set_confusion(counts)
+        self._set_confusion_cost(counts)
         self._set_shares(counts)
 
         bounds = bind_constraints(decided.model.constraints, decided.matrix)
         self._set_limits(bounds)
         self._set_savings(bounds)
 
-    def _sum_by_outcome(self, values: Floats | None) -> Floats:
-        """The sum of the rows' values, or their number, for each true class and decision."""
+    def _sum_by_cell(self, values: Floats | None) -> Floats:
+        """Add up a value of each row, in a table of true classes by decisions. With None, count the rows."""
         shape = (len(self._classes), len(self._actions))
         return confusion_table(self.rows.sample.y, self.rows.decisions, values, shape)
 
-    def _set_confusion_tables(self, counts: Floats) -> None:
-        """Set the table of rows or weight, which `counts` holds, and the table of costs."""
+    def _set_confusion(self, counts: Floats) -> None:
+        """Set the confusion table, and whether it holds weights and not numbers of rows."""
         sample = self.rows.sample
         if _counts_whole_rows(sample):
             self.is_weighted = False
@@ -68,9 +67,14 @@ class EvaluationFigures:
         else:
             self.is_weighted = bool((np.asarray(sample.weights) != 1).any())
             self.confusion = pd.DataFrame(counts, self._classes, self._actions)
+
+    def _set_confusion_cost(self, counts: Floats) -> None:
+        """Set the table of what each true class and decision adds to the cost per row."""
+        sample = self.rows.sample
         costs = row_costs(sample.costs, sample.y, self.rows.decisions)
-        weighted_costs = costs if sample.weights is None else costs * sample.weights
-        costs_per_row = self._sum_by_outcome(weighted_costs) / counts.sum()
+        if sample.weights is not None:
+            costs = costs * sample.weights
+        costs_per_row = self._sum_by_cell(costs) / counts.sum()
         self.confusion_cost = pd.DataFrame(costs_per_row, self._classes, self._actions)
 
     def _set_shares(self, counts: Floats) -> None:
@@ -84,9 +88,11 @@ class EvaluationFigures:
         self.precision = pd.Series(shares["precision"], self._actions, name="precision")
         self.rate = pd.Series(shares["rate"], self._actions, name="rate")
 
+        caught_by_class = (counts * decided.catching).sum(axis=1)
+        risky_by_action = counts[decided.model.class_position()]
         with np.errstate(invalid="ignore"):
-            caught = (counts * decided.catching).sum(axis=1) / counts.sum(axis=1)
-            hit_rate = counts[decided.model.class_position()] / counts.sum(axis=0)
+            caught = caught_by_class / counts.sum(axis=1)
+            hit_rate = risky_by_action / counts.sum(axis=0)
         self.caught = pd.Series(caught, self._classes, name="caught")
         self.hit_rate = pd.Series(hit_rate, self._actions, name="hit_rate")
 
@@ -99,7 +105,7 @@ class EvaluationFigures:
         """Set whether the decisions keep each limit, whether each constant decision would, and what the limits cost."""
         decided = self.rows
         self.limits = [Limit.of(bound, decided.sample, decided.decisions) for bound in bounds]
-        self.constraints = _limit_table(self.limits)
+        self.constraints = limit_table(self.limits)
         self.keeps_limits = {
             action: constant_keeps(bounds, decided.sample.class_shares, position)
             for position, action in enumerate(decided.matrix.actions)
@@ -120,16 +126,22 @@ class EvaluationFigures:
         self.blind_saving = Saving.of(decided.sample, decided.decisions, decided.blind)
         self.blind_cost = self.blind_saving.other_cost
 
-        self._random_rival = rivals.random
+        self._set_random_rival(rivals.random)
+
+    def _set_random_rival(self, rival: RandomRival | None) -> None:
+        """Set the figures of deciding at random within the limits. They are None if there is no such rival."""
+        self._random_rival = rival
         self.random_saving: Saving | None = None
         self.random_cost: float | None = None
         self.random_rates: pd.Series | None = None
-        if rivals.random is not None:
-            self.random_saving = rivals.random.saving
-            self.random_cost = self.random_saving.other_cost
-            mix_by_row = np.broadcast_to(rivals.random.mix, (len(decided.decisions), len(self._actions)))
-            rates = np.average(mix_by_row, axis=0, weights=decided.sample.weights)
-            self.random_rates = pd.Series(rates.round(12), self._actions, name="random_rates")
+        if rival is None:
+            return
+        self.random_saving = rival.saving
+        self.random_cost = rival.saving.other_cost
+        # Under limits by segment, each row has a mix of its own.
+        mix_by_row = np.broadcast_to(rival.mix, (len(self.rows.decisions), len(self._actions)))
+        rates = np.average(mix_by_row, axis=0, weights=self.rows.sample.weights)
+        self.random_rates = pd.Series(rates.round(_DIGITS_OF_A_RATE), self._actions, name="random_rates")
 
     @property
     def savings(self) -> float | None:
@@ -144,7 +156,9 @@ class EvaluationFigures:
     @property
     def is_random_cheaper(self) -> bool:
         """Whether the cheapest way to keep the limits without a model mixes several actions."""
-        return self.random_rates is not None and int(np.count_nonzero(self.random_rates)) > 1
+        if self.random_rates is None:
+            return False
+        return int(np.count_nonzero(self.random_rates)) > 1
 
     @property
     def is_beaten_by_another_constant(self) -> bool:
@@ -188,12 +202,14 @@ class EvaluationFigures:
 
         `edges` cuts at these risks instead. A band runs `from` one edge to `below` the next. Empty ones are left out.
         """
-        cuts = None if edges is None else _checked_edges(edges)
+        cuts = None if edges is None else checked_edges(edges)
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of bands must be a whole number, 1 or more, not {n!r}.")
         model = self.rows.model
         position = model.class_position(toward)
-        if self.rows.by_risk is not None and len(model.costs.classes) > 2 and position != model.class_position():
+        # With two classes, either one's risk gives the other's.
+        needs_other_risks = len(model.costs.classes) > 2 and position != model.class_position()
+        if needs_other_risks and self.rows.by_risk is not None:
             raise ValueError("A large Dask table is banded only by the risk of the costliest class. Evaluate a sample.")
         decided = self._rows_with_risks
         return risk_bands(decided.sample, decided.decisions, position, int(n), cuts)
@@ -203,19 +219,20 @@ class EvaluationFigures:
         """The row of `gaps` for the action whose rate differs most between two segments."""
         if self.gaps is None:
             return None
-        rate_gaps = self.gaps[self.gaps.index.astype(str).str.startswith("rate_")]
-        if rate_gaps.empty:
-            return None
-        # With two actions the gaps are equal, so the tie goes to the action that is right for the costliest class.
-        decided = self.rows
-        favoured_action = decided.matrix.actions[decided.right_actions[decided.model.class_position()]]
-        tie_breaks = np.where(rate_gaps.index == f"rate_{favoured_action}", _TINY, 0.0)
-        return rate_gaps.iloc[int(np.argmax(rate_gaps.gap + tie_breaks))]
+        return largest_rate_gap(self.gaps, self.rows)
 
     def to_frame(self) -> pd.DataFrame:
         """One row per figure: `measure`, the `true` class and `decision` it is about, `value`, `low` and `high`."""
+        lines = [*self._cost_lines(), *self._lines_by_label()]
+        lines += [{"measure": name, **limit} for name, limit in self.constraints.iterrows()]
+        frame = pd.DataFrame(lines, columns=["measure", "true", "decision", "value", "low", "high"], dtype=object)
+        return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
+
+    def _cost_lines(self) -> list[dict[str, Any]]:
+        """The lines of `to_frame` for the costs and savings of all the rows together."""
+        low, high = self.interval
         lines: list[dict[str, Any]] = [
-            {"measure": "cost", "value": self.cost, "low": self.interval[0], "high": self.interval[1]},
+            {"measure": "cost", "value": self.cost, "low": low, "high": high},
             {"measure": "baseline_cost", "decision": self.baseline_action, "value": self.baseline_cost},
             {"measure": "savings", "value": self.savings},
             {"measure": "saving_per_row", **vars(self.saving.per_row)},
@@ -226,7 +243,11 @@ class EvaluationFigures:
         if self.limit_cost is not None:
             lines.append({"measure": "random_cost", "value": self.random_cost})
             lines.append({"measure": "limit_cost", **vars(self.limit_cost)})
-        figures_by_label = {
+        return lines
+
+    def _lines_by_label(self) -> list[dict[str, Any]]:
+        """The lines of `to_frame` for the figures that go by true class, by decision, or by both."""
+        figures = {
             "confusion": self.confusion.stack(),
             "confusion_cost": self.confusion_cost.stack(),
             "recall": self.recall,
@@ -236,61 +257,23 @@ class EvaluationFigures:
             "money_caught": self.money_caught,
             "hit_rate": self.hit_rate,
         }
-        for measure, values in figures_by_label.items():
+        lines = []
+        for measure, values in figures.items():
             if values is not None:
-                lines += values.rename("value").reset_index().assign(measure=measure).to_dict("records")
-        lines += [{"measure": name, **limit} for name, limit in self.constraints.iterrows()]
-        frame = pd.DataFrame(lines, columns=["measure", "true", "decision", "value", "low", "high"], dtype=object)
-        return frame.astype({"measure": "str", "value": float, "low": float, "high": float})
+                table = values.rename("value").reset_index()
+                lines += table.assign(measure=measure).to_dict("records")
+        return lines
 
 
 def _counts_whole_rows(sample: Sample) -> bool:
-    """Whether the sample has no weights, or only those that say how many rows each of its own stands for."""
+    """Whether the user gave no weights. A Dask table's sample then has them all the same, as its counts of rows."""
     if sample.weights is None:
         return True
     return sample.counts is not None and np.array_equal(sample.counts, sample.weights)
 
 
-def _limit_table(limits: Sequence[Limit]) -> pd.DataFrame:
-    """A line for each limit: what it allows, the share that was reached with its interval, and the verdict."""
-    table = pd.DataFrame(
-        [(limit.value, limit.share.value, limit.share.low, limit.share.high, limit.full_verdict) for limit in limits],
-        index=[repr(limit.bound.constraint) for limit in limits],
-        columns=["limit", "value", "low", "high", "verdict"],
-    )
-    if any(limit.bound.key for limit in limits):
-        table["segment"] = [limit.segment for limit in limits]
-    return table
-
-
-def _checked_edges(edges: Sequence[float]) -> Floats:
-    """A user's edges of bands as an array. A last edge of 1 is dropped, since the highest band ends there anyway."""
-    cuts = np.array(edges, float, ndmin=1)
-    are_rising = len(cuts) > 0 and (np.diff(cuts) > 0).all()
-    if not (are_rising and cuts[0] >= 0 and cuts[-1] <= 1):
-        raise ValueError(f"edges must be rising risks between 0 and 1, such as [0.05, 0.2], not {edges!r:.80}.")
-    return cuts[cuts < 1]
-
-
 def _share_saved(cost: float, other_cost: float) -> float | None:
+    """The share of `other_cost` that is saved: 0.25 for a cost of 3 against 4. Only a positive cost has shares."""
     if other_cost > 0:
         return 1 - cost / other_cost
     return None
-
-
-def class_share(sample: Sample, position: int) -> dict[str, Any]:
-    """One class's share of the rows, as the model `expected` it and as `observed`, and whether it clearly `differs`."""
-    proba = sample.proba[:, position]
-    is_of_class = sample.y == position
-    expected = mean(proba, sample.weights)
-    observed = mean(is_of_class, sample.weights)
-
-    residuals = is_of_class - proba
-    expected_variance = mean(proba * (1 - proba), sample.weights)
-    observed_variance = mean(residuals**2, sample.weights)
-    variance = (expected_variance + observed_variance) / 2
-    standard_error = np.sqrt(variance / effective_rows(residuals, sample.weights, sample.groups, sample.counts))
-
-    is_sure = abs(observed - expected) > _SURE_SHIFT * standard_error
-    is_large = abs(logit(np.clip(observed, _TINY, 1 - _TINY)) - logit(expected)) > _LARGE_SHIFT
-    return {"expected": expected, "observed": observed, "differs": bool(is_sure and is_large)}

@@ -24,7 +24,8 @@ _CHANCE_IN_EARLIER = 0.01
 _MOST_BLOCKS = 512
 _FEWEST_IN_A_BLOCK = 10
 _MOST_EPISODES = 5
-_MENDED = 5.0  # The log of the odds by which later rows must favour the usual state, for a change to be over.
+# A change is over once later rows favour the usual state by these log-odds, which are about 150 to 1.
+_MENDED = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,9 @@ class Blocks:
     def of(cls, times: Floats) -> "Blocks":
         """Cut rows with these sorted times into blocks. Rows of one moment have no order, so they stay together."""
         size = max(_FEWEST_IN_A_BLOCK, len(times) // _MOST_BLOCKS + 1)
-        firsts = np.searchsorted(times, times[len(times) % size :: size])
+        # The first block takes the odd rows, so that the latest ones, which the verdict is about, fill whole blocks.
+        first_times = times[len(times) % size :: size]
+        firsts = np.searchsorted(times, first_times)
         return cls(np.unique([0, *firsts, len(times)]))
 
     @property
@@ -91,7 +94,8 @@ class Check:
         n_blocks, n_sides = self.seen.shape
         starts, stops = _windows(n_blocks)
         lengths = self.blocks.edges[stops] - self.blocks.edges[starts]
-        needed_surprise = -ndtri(_chances(lengths, stops == n_blocks) / (n_checks * n_sides))
+        chances = _chances(lengths, are_latest=stops == n_blocks) / (n_checks * n_sides)
+        needed_surprise = -ndtri(chances)
         excess_surprise = self._surprise(starts, stops) - needed_surprise[:, None]
 
         is_unreported = np.ones(n_blocks, bool)
@@ -102,8 +106,9 @@ class Check:
             clearest = slice(int(starts[window]), int(stops[window]))
             evidence = self._evidence(clearest, int(side))
             start, stop = _best_run(np.where(is_unreported, evidence, -np.inf), clearest)
+            evidence_of_mending = -evidence[stop:].sum()
             # A fault of every weekend is not over on a Thursday: it has come back from such lulls before.
-            is_current = bool(-evidence[stop:].sum() < _MENDED + _deepest_lull(evidence[start:stop]))
+            is_current = bool(evidence_of_mending < _MENDED + _deepest_lull(evidence[start:stop]))
             if is_current and is_unreported[stop:].all():
                 stop = n_blocks
             yield Episode(slice(int(self.blocks.edges[start]), int(self.blocks.edges[stop])), int(side), is_current)
@@ -113,13 +118,17 @@ class Check:
     def _surprise(self, starts: Ints, stops: Ints) -> Floats:
         """How far each window's sum of each side lies from what is expected, in standard errors.
 
-        That is the root of the Poisson deviance, once that is divided by how many times more the sum varies than a
-        Poisson count does.
+        That is the root of the Poisson deviance over the dispersion.
         """
-        seen, least, most = (_window_sums(sums, starts, stops) for sums in (self.seen, self.least, self.most))
+        seen = _window_sums(self.seen, starts, stops)
+        least = _window_sums(self.least, starts, stops)
+        most = _window_sums(self.most, starts, stops)
         expected = np.clip(seen, least, most)
         deviance = 2 * (xlogy(seen, seen / expected.clip(1e-300)) - seen + expected)
+        return np.sqrt(deviance.clip(0) / self._dispersion(starts, stops).clip(1e-300))
 
+    def _dispersion(self, starts: Ints, stops: Ints) -> Floats:
+        """How many times more each window's sum of each side varies than a Poisson count does."""
         amounts = self.seen + self.most
         grain = _window_sums(self.grain * amounts, starts, stops) / _window_sums(amounts, starts, stops).clip(1e-300)
         n_rows = (self.blocks.edges[stops] - self.blocks.edges[starts])[:, None]
@@ -128,7 +137,7 @@ class Check:
         if self.likeness is not None and len(self.likeness):
             size_positions = np.searchsorted(STRETCHES[1 : len(self.likeness)], n_rows[:, 0], "right")
             dispersion = dispersion + n_rows * self.likeness[size_positions]
-        return np.sqrt(deviance.clip(0) / dispersion.clip(1e-300))
+        return dispersion
 
     def _evidence(self, window: slice, side: int) -> Floats:
         """The evidence that each block gives for the change that one side shows in this window.

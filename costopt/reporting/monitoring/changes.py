@@ -19,6 +19,8 @@ from costopt.reporting.monitoring.tally import Watched
 
 _LEAST_FACTOR = 1.5  # Values must grow or shrink by more than this factor to be taken for another unit of measure.
 _FITS = 0.2  # The share of the rows by which a column may differ from a spread that it is said to fit.
+_NEARLY_ALL = 0.99  # A column is stuck if more than this share of the rows have one value.
+_HARDLY_ANY = 0.01  # A bin was rare in training if it had less than this share of the rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,42 +116,58 @@ def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
         return Diagnosis("other lengths", f"has {way} text than in training")
     if isinstance(spread, NumberSpread):
         return _of_numbers(change, spread)
-    if change.shares.max() > 0.99:
+    if change.shares.max() > _NEARLY_ALL:
         return Diagnosis("constant", f"has one value in {percent(change.shares.max())} of the rows", is_fault=False)
     return _shift(change)
 
 
 def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
     """The likeliest cause of a change in numbers: a stuck value, another unit, a changed sign or strange values."""
-    counts = pd.Series(change.values).value_counts()
-    if counts.empty:
+    if np.isnan(change.values).all():
         return _shift(change)
-    commonest = counts.index[0]
-    share = counts.iloc[0] / len(change.values)
-    its_bin = int(np.searchsorted(spread.cuts, commonest))
-    if share - spread.shares[its_bin] > change.size / 2:
-        was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest
-        if share > 0.99 or not was_common:
-            return Diagnosis("constant", f"has one value in {percent(share)} of the rows", is_fault=not was_common)
-
-    factor = _factor(change, spread)
-    if abs(np.log(factor)) > np.log(_LEAST_FACTOR):
-        for tried_factor in (10 ** np.log10(factor).round(), factor):
-            if _fits(change, spread, spread.bins_of(change.values / tried_factor)):
-                times = significant(float(f"{tried_factor:.2g}"), 2)
-                return Diagnosis("unit", f"is about {times} times what it was, as if in another unit")
-    if _fits(change, spread, spread.bins_of(-change.values)):
-        return Diagnosis("unit", "seems to have changed its sign")
-
-    rare_bins = np.flatnonzero(np.array(spread.shares[:MISSING]) < 0.01).tolist()
+    for suspect in (_stuck_value, _other_unit):
+        cause = suspect(change, spread)
+        if cause is not None:
+            return cause
+    rare_bins = np.flatnonzero(np.array(spread.shares[:MISSING]) < _HARDLY_ANY).tolist()
     if change.is_mostly(rare_bins):
         return Diagnosis("unlike", f"has values that training hardly had {_in_share(change, rare_bins)}")
     return _shift(change)
 
 
+def _stuck_value(change: Change, spread: NumberSpread) -> Diagnosis | None:
+    """The diagnosis if most of the rows that moved now have one value. It is a fault unless that value was common."""
+    counts = pd.Series(change.values).value_counts()
+    commonest = counts.index[0]
+    share = counts.iloc[0] / len(change.values)
+    its_bin = int(np.searchsorted(spread.cuts, commonest))
+    if share - spread.shares[its_bin] <= change.size / 2:
+        return None
+    was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest
+    if was_common and share <= _NEARLY_ALL:
+        return None
+    return Diagnosis("constant", f"has one value in {percent(share)} of the rows", is_fault=not was_common)
+
+
+def _other_unit(change: Change, spread: NumberSpread) -> Diagnosis | None:
+    """The diagnosis if the numbers look as they did once they are divided by some factor, or their sign is changed."""
+    factor = _factor(change, spread)
+    if abs(np.log(factor)) > np.log(_LEAST_FACTOR):
+        power_of_ten = 10 ** np.log10(factor).round()
+        for tried_factor in (power_of_ten, factor):
+            if _fits(change, spread, spread.bins_of(change.values / tried_factor)):
+                times = significant(float(f"{tried_factor:.2g}"), 2)
+                return Diagnosis("unit", f"is about {times} times what it was, as if in another unit")
+    if _fits(change, spread, spread.bins_of(-change.values)):
+        return Diagnosis("unit", "seems to have changed its sign")
+    return None
+
+
 def _shift(change: Change) -> Diagnosis:
     """The diagnosis when no fault fits: the column is only spread otherwise than it was."""
-    return Diagnosis("shift", f"is spread otherwise than in training, in {percent(change.size)} of the rows", False)
+    return Diagnosis(
+        "shift", f"is spread otherwise than in training, in {percent(change.size)} of the rows", is_fault=False
+    )
 
 
 def _in_share(change: Change, bins: list[int]) -> str:
@@ -160,7 +178,7 @@ def _in_share(change: Change, bins: list[int]) -> str:
 
 def _fits_spread_of(change: Change, other: Change) -> bool:
     """Whether the changed column now looks as the other one did in training."""
-    if not change.spread.kind == other.spread.kind in ("numbers", "levels"):
+    if change.spread.kind != other.spread.kind or change.spread.kind not in ("numbers", "levels"):
         return False
     if isinstance(other.spread, NumberSpread):
         return _fits(change, other.spread, other.spread.bins_of(change.values))

@@ -1,6 +1,6 @@
-"""When each watched row happened, even where its own date is broken, and the periods that cover the rows."""
+"""When new rows happened: which column says so, each row's time even where its cell is broken, and their periods."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +8,57 @@ import numpy as np
 import pandas as pd
 
 from costopt._base.arrays import Floats, Ints, Mask
-from costopt._base.tables import CellError
-from costopt.data.periods import covering_starts
+from costopt._base.tables import CellError, Table, column_of
+from costopt.data.periods import EVERY, covering_starts
 from costopt.data.schema.column_types import DAY, DateColumn
-from costopt.data.timeline import TimeColumn
+from costopt.data.timeline import TIME, TimeColumn
 from costopt.decisions.periods import spans_in_words
+from costopt.model.parts import ModelParts
 
-# A time is stray if it is so many median deviations from the median, which is ten times an even spread's whole range.
+# A time is stray if it is so many median deviations from the median. Evenly spread times span four such deviations,
+# so this is ten times their whole range.
 _STRAY = 40
-_NEVER_STRAY = 2 * 365 * DAY  # A date that is this near to the median is never stray.
+_NEVER_STRAY = 2 * 365 * DAY  # However short a batch is, a date within two years of it may be a true one.
+
+
+def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = None) -> Any:
+    """The name of the column that dates new rows, or None if they are not dated.
+
+    It is `time`, or by default the model's own if that is among the rows' `names`. `time=False` asks for none.
+    """
+    name_in_training = model.option("time")
+    if time is None and name_in_training and name_in_training in names:
+        return name_in_training
+    if time is not None and time is not False:
+        return time
+    # If the model's own time has gone from the rows, that is for the monitor to tell of.
+    is_time_absent = time is None and bool(name_in_training)
+    if every is not None and not is_time_absent:
+        raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
+    return None
+
+
+def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
+    """The reader of a table's column of times. If the column is a feature, it is read as the model reads it."""
+    feature = model.schema.by_name.get(str(name))
+    cells = column_of(table, name)
+    if cells is not None and isinstance(feature, DateColumn):
+        return TimeColumn(feature)
+    if cells is not None and cells.isna().all():
+        return TimeColumn(DateColumn(str(name)))
+    return TimeColumn.of(table, name, _stated_type(model, name))
+
+
+def _stated_type(model: ModelParts, name: Any) -> Any:
+    """What the `column_types` of the model's search say of this column, in the form that they were given in."""
+    column_types = model.option("column_types")
+    if not column_types:
+        return None
+    if not isinstance(column_types, dict):
+        return column_types
+    if name in column_types:
+        return {name: column_types[name]}
+    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,18 @@ _NEW_STUDY = (
 _LEAST_SLOPE_KEPT = 0.6
 
 
+class _Regrets(NamedTuple):
+    """What each row's decision cost above the best one: as `seen`, and as the model `expected`.
+
+    `squares` has the square of that plus its expected square. It shows how large single mistakes are, and so how
+    unevenly their sum comes.
+    """
+
+    seen: Floats
+    expected: Floats
+    squares: Floats
+
+
 def outcome_alerts(
     model: ModelParts, held_out: HeldOut, unit_size: float, rows: Watched, are_all_actions: bool
 ) -> Iterator[Alert]:
@@ -33,29 +46,16 @@ def outcome_alerts(
 
     `rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome.
     """
-    seen, expected, squares = _regrets(held_out, rows)
-    blocks = Blocks.of(rows.times)
+    regrets = _regrets(held_out, rows)
     weights = rows.weights
-    n_classes = rows.sample.proba.shape[1]
-    most_by_class = blocks.sums(weights[:, None] * rows.sample.proba.clip(1 / held_out.n_rows))
-    grains = np.full((len(most_by_class), 1 + n_classes), grain_of(weights, unit_size))
-    amounts = blocks.sums(weights * (seen + expected))
-    grains[:, _REGRET] = unit_size * blocks.sums(weights**2 * squares) / amounts.clip(1e-300)
-    check = Check(
-        blocks,
-        seen=np.column_stack([blocks.sums(weights * seen), blocks.counts(rows.sample.y, n_classes, weights)]),
-        least=np.column_stack([np.zeros(len(most_by_class)), blocks.sums(weights[:, None] * rows.sample.proba)]),
-        most=np.column_stack([blocks.sums(weights * expected), most_by_class]),
-        grain=grains,
-        n_held_out=held_out.n_rows,
-    )
-    for episode in check.episodes():
-        usual = max(mean(expected[episode.rows], weights[episode.rows]), 1e-300)
-        rise = mean(seen[episode.rows], weights[episode.rows]) - usual
+    for episode in _check_of(rows, regrets, held_out, unit_size).episodes():
+        usual = max(mean(regrets.expected[episode.rows], weights[episode.rows]), 1e-300)
+        rise = mean(regrets.seen[episode.rows], weights[episode.rows]) - usual
         gain = _gain_of_recalibrating(model, rows[episode.rows], are_all_actions)
         saved = 0.0 if gain is None else gain.value
         harm = max(rise, saved) / usual
-        if np.ptp(rows.sample.y[episode.rows]) == 0:  # The other outcomes may have stopped coming in.
+        is_of_one_class = np.ptp(rows.sample.y[episode.rows]) == 0
+        if is_of_one_class:  # The other outcomes may have stopped coming in.
             harm = max(harm, HARM_TO_LOOK)
 
         kind = "outcomes"
@@ -69,16 +69,39 @@ def outcome_alerts(
         yield Alert(None, kind, " ".join(sentences), harm, *rows.ends(episode.rows), episode.is_current)
 
 
-def _regrets(held_out: HeldOut, rows: Watched) -> tuple[Floats, Floats, Floats]:
-    """Three arrays by row: the regret of its decision, the expected regret, and its square plus its expected square.
+def _check_of(rows: Watched, regrets: _Regrets, held_out: HeldOut, unit_size: float) -> Check:
+    """Make the check of whether mistakes cost no more than expected, and each class is as common as expected."""
+    blocks = Blocks.of(rows.times)
+    weights = rows.weights
+    proba = rows.sample.proba
+    n_blocks = len(blocks.sizes)
+    n_classes = proba.shape[1]
+    seen_by_class = blocks.counts(rows.sample.y, n_classes, weights)
+    least_by_class = blocks.sums(weights[:, None] * proba)
+    most_by_class = blocks.sums(weights[:, None] * proba.clip(1 / held_out.n_rows))
 
-    The last shows how large single mistakes are, and so how unevenly their sum comes.
-    """
+    grains = np.full((n_blocks, 1 + n_classes), grain_of(weights, unit_size))
+    amounts = blocks.sums(weights * (regrets.seen + regrets.expected))
+    grains[:, _REGRET] = unit_size * blocks.sums(weights**2 * regrets.squares) / amounts.clip(1e-300)
+    return Check(
+        blocks,
+        seen=np.column_stack([blocks.sums(weights * regrets.seen), seen_by_class]),
+        least=np.column_stack([np.zeros(n_blocks), least_by_class]),
+        most=np.column_stack([blocks.sums(weights * regrets.expected), most_by_class]),
+        grain=grains,
+        n_held_out=held_out.n_rows,
+    )
+
+
+def _regrets(held_out: HeldOut, rows: Watched) -> _Regrets:
+    """Work out each row's regrets. What is expected allows for how oversure the model was on its held-out rows."""
     by_class = decision_costs(regret(rows.sample.costs), rows.decisions)
     seen = by_class[np.arange(len(rows)), rows.sample.y]
     # No number of held-out rows shows that a mistake cannot happen.
     chances = held_out.oversure * rows.sample.proba + 1 / held_out.n_rows / by_class.shape[1]
-    return seen, row_sums(chances * by_class), seen**2 + row_sums(chances * by_class**2)
+    expected = row_sums(chances * by_class)
+    expected_squares = row_sums(chances * by_class**2)
+    return _Regrets(seen, expected, squares=seen**2 + expected_squares)
 
 
 def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bool) -> Estimate | None:
@@ -88,6 +111,7 @@ def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bo
     """
     if model.constraints and not are_all_actions:
         return None  # The limits would be solved again on rows that are not like all.
+    calibration = model.decider.calibration
     decisions = rows.decisions.copy()
     is_even = np.arange(len(rows)) % 2 == 0
     for is_decided in (is_even, ~is_even):
@@ -98,9 +122,10 @@ def _gain_of_recalibrating(model: ModelParts, rows: Watched, are_all_actions: bo
             renewed = recalibrated(replace(model, profile=None), rows.sample.rows(~is_decided))
         except ValueError:
             return None  # It is refused, as it is for MetaCost.
-        if renewed.decider.calibration.slope < _LEAST_SLOPE_KEPT * model.decider.calibration.slope:
+        if renewed.decider.calibration.slope < _LEAST_SLOPE_KEPT * calibration.slope:
             return None  # A broken column can do that too, and then a flattened model would outlast the fault.
-        margins = (np.log(half.proba.clip(1e-300)) - model.decider.calibration.bias) / model.decider.calibration.slope
+        # Undoing the old calibration gives back the model's own scores.
+        margins = (np.log(half.proba.clip(1e-300)) - calibration.bias) / calibration.slope
         proba = renewed.decider.calibration.proba(margins)
         decisions[is_decided] = renewed.decider.decide(margins, proba, half.costs, half.context)
     gain = Saving.of(rows.sample, decisions, rows.decisions).per_row

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import logit
 
-from costopt._base.arrays import Ints
+from costopt._base.arrays import Floats, Ints
 from costopt.decisions.constraints.bounds import Bound
 from costopt.decisions.constraints.kinds import constraint_in_words
 from costopt.decisions.intervals import percent
@@ -78,26 +78,46 @@ def _check_of(bound: Bound, held_out: HeldOut, unit_size: float, rows: Watched) 
     sides = np.full(len(rows), len(segments))
     for side, members in enumerate(segments.values()):
         sides[members] = side
-    counted, base = (
-        blocks.counts(sides, len(segments) + 1, rows.weights * row_costs(cells, rows.sample.y, rows.decisions))[:, :-1]
-        for cells in (bound.counted, bound.base)
-    )
-    grain = grain_of(rows.weights, unit_size)
 
+    def sums_by_segment(cells: Floats) -> Floats:
+        """The weight of the rows in these cells of the confusion table, by block and segment."""
+        weights = rows.weights * row_costs(cells, rows.sample.y, rows.decisions)
+        sums = blocks.counts(sides, len(segments) + 1, weights)
+        return sums[:, :-1]  # The last column has the rows of no segment.
+
+    counted = sums_by_segment(bound.counted)
+    base = sums_by_segment(bound.base)
+    grain = grain_of(rows.weights, unit_size)
     if bound.is_ratio:
-        sizes = base.sum(axis=0).clip(1e-300)
-        rates = counted.sum(axis=0) / sizes
-        # The highest rate is measured too, so its error adds to each other group's.
-        grains = grain * (1 + sizes / sizes[rates.argmax()]) * (1 - bound.value * rates.max())
-        return Check(blocks, counted, bound.value * rates.max() * base, base, grains, held_out.n_rows)
+        return _check_of_ratio(bound.value, blocks, counted, base, grain, held_out.n_rows)
 
     values = np.full(len(segments), bound.value)
     if bound.names_its_segments:
         values = np.array([bound.constraint.value[name] for name in segments])
     against = counted
     allowed = values
-    if bound.sign < 0:
+    if bound.sign < 0:  # A recall of at least 90% allows 10% of misses, and it is those that are counted.
         against = base - counted
         allowed = 1 - values
     allowed = allowed.clip(1 / held_out.n_rows)
-    return Check(blocks, against, np.zeros_like(base), allowed * base, grain * (1 - allowed), held_out.n_rows)
+    # A count among a fixed number of rows is binomial, and varies 1 - p times as much as a Poisson count.
+    return Check(
+        blocks,
+        seen=against,
+        least=np.zeros_like(base),
+        most=allowed * base,
+        grain=grain * (1 - allowed),
+        n_held_out=held_out.n_rows,
+    )
+
+
+def _check_of_ratio(
+    ratio: float, blocks: Blocks, counted: Floats, base: Floats, grain: float, n_held_out: float
+) -> Check:
+    """The check that each group's rate is at least `ratio` times the highest. A rate is `counted` over `base`."""
+    sizes = base.sum(axis=0).clip(1e-300)
+    rates = counted.sum(axis=0) / sizes
+    lowest_allowed = ratio * rates.max()
+    # The highest rate is measured too, so its error adds to each other group's.
+    grains = grain * (1 + sizes / sizes[rates.argmax()]) * (1 - lowest_allowed)
+    return Check(blocks, seen=counted, least=lowest_allowed * base, most=base, grain=grains, n_held_out=n_held_out)

@@ -73,10 +73,11 @@ def _readable(model: ModelParts, name: str, cells: pd.Series) -> tuple[pd.Series
         is_wrong = cells.notna().to_numpy()
         if isinstance(error, CellError):
             is_wrong = cells.index.isin(error.cells.index)
+        # An error tells of only one kind of wrong cell, so the others are read again.
         cells, is_also_wrong = _readable(model, name, cells.astype(object).mask(is_wrong))
         return cells, is_wrong | is_also_wrong
 
-    is_wrong = np.abs(values) > np.finfo(np.float32).max
+    is_wrong = np.abs(values) > np.finfo(np.float32).max  # XGBoost cannot hold a larger number.
     stand_in = np.nan
     if is_cost:
         is_wrong |= np.isnan(values)
@@ -91,6 +92,7 @@ def outcomes_in(model: ModelParts, y: Any, n_rows: int) -> tuple[Ints, Refusals]
     if y is None:
         return np.full(n_rows, UNKNOWN), {}
     codes, labels = pd.factorize(pd.Series(one_per_row(y, "y", n_rows)).astype(object))
+    # A gap has the code -1, and so takes the extra last entry of these two.
     classes = np.full(len(labels) + 1, UNKNOWN)
     is_foreign = np.zeros(len(labels) + 1, bool)
     for code, label in enumerate(labels):

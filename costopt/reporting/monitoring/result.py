@@ -74,13 +74,14 @@ class Monitoring:
         )
         n_current = sum(alert.is_current for alert in alerts)
         current = table[:n_current]
-        earlier = table[n_current:].iloc[np.argsort([alert.first for alert in alerts[n_current:]])]
+        in_time_order = np.argsort([alert.first for alert in alerts[n_current:]])
+        earlier = table[n_current:].iloc[in_time_order]
         verdict = alerts[0].level if n_current else OK
 
         has_rows = totals.n_rows > 0
-        spans = dating.in_words(
-            np.where(has_rows, totals.first, dating.starts), np.where(has_rows, totals.last, dating.starts)
-        )
+        firsts = np.where(has_rows, totals.first, dating.starts)
+        lasts = np.where(has_rows, totals.last, dating.starts)
+        spans = dating.in_words(firsts, lasts)
         periods = _periods(model, dating, totals, outcomes)
         sentences = [_opening(model, verdict, len(earlier)), *_of_outcomes(model, periods, spans, outcomes)]
         if lacks_weights:
@@ -93,39 +94,47 @@ class Monitoring:
         """Write one HTML page."""
         # Matplotlib is slow to import.
         from costopt.reporting.pages import columns_that_fit, page_from, write_page
-        from costopt.reporting.plots import drawing, search_plots
 
-        periods = self.periods
-        picture = None
-        if len(periods) > 1:
-            lines = {
-                "no model": periods.baseline_cost,
-                "expected (a hint)": periods.expected_cost,
-                "estimate": periods.estimate,
-            }
-            canvas = search_plots.periods(periods.index.to_series(), periods[["cost", "cost_low", "cost_high"]], lines)
-            picture = base64.b64encode(drawing.render(canvas, "svg")).decode()
-
-        with_costs = periods.dropna(subset="cost")
+        with_costs = self.periods.dropna(subset="cost")
         shown: Callable[[float], str] = amount
         if len(with_costs):
+            # All the costs are rounded alike, as that of the period with the most outcomes is.
             shown = _cost_in(with_costs.iloc[with_costs.judged.argmax()]).shown
+        subject = self.model.target if self.model.target else "a model"
         page = page_from(
             "monitor.html",
-            title=f"Monitoring: {self.model.target or 'a model'}",
+            title=f"Monitoring: {subject}",
             monitoring=self,
             has_costs=len(with_costs) > 0,
-            picture=picture,
+            picture=_picture_of(self.periods),
             shown=shown,
             actions_in_a_table=columns_that_fit(self.model.costs.actions),
         )
         write_page(page, path)
 
     def __repr__(self) -> str:
-        formats = {name: percent if name.startswith("rate_") else amount for name in self.periods.select_dtypes(float)}
-        table = self.periods.set_axis(self.spans).dropna(axis=1, how="all").to_string(formatters=formats, na_rep="-")
+        formats: dict[str, Callable[[float], str]] = {}
+        for name in self.periods.select_dtypes(float):
+            formats[name] = percent if name.startswith("rate_") else amount
+        filled_columns = self.periods.set_axis(self.spans).dropna(axis=1, how="all")
+        table = filled_columns.to_string(formatters=formats, na_rep="-")
         findings = [f"- {message}" for message in self.current.message]
         return "\n".join([f"Verdict: {self.verdict}. {self.summary}", *findings, "", table])
+
+
+def _picture_of(periods: pd.DataFrame) -> str | None:
+    """The plot of the periods' costs, as SVG in base 64. A single period gets none."""
+    from costopt.reporting.plots import drawing, search_plots  # Matplotlib is slow to import.
+
+    if len(periods) <= 1:
+        return None
+    other_costs = {
+        "no model": periods.baseline_cost,
+        "expected (a hint)": periods.expected_cost,
+        "estimate": periods.estimate,
+    }
+    canvas = search_plots.periods(periods.index.to_series(), periods[["cost", "cost_low", "cost_high"]], other_costs)
+    return base64.b64encode(drawing.render(canvas, "svg")).decode()
 
 
 def _dated_message(alert: Alert, dating: Dating) -> str:
@@ -155,7 +164,8 @@ def _periods(model: ModelParts, dating: Dating, totals: Totals, outcomes: Settle
         decisions = outcomes.rows.decisions[members]
         cost = cost_interval(sample, decisions)
         # The estimate and the baseline are for all rows, so they say nothing beside the cost of some actions alone.
-        estimate = baseline = np.nan
+        estimate = np.nan
+        baseline = np.nan
         if not outcomes.blind_actions:
             baseline = Saving.over_mix(sample, decisions, mix_without_model(model, sample)).other_cost
             if model.profile is not None and model.profile.estimate is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costopt._base.arrays import Floats, Ints
+from costopt._base.arrays import Floats, Ints, Mask
 from costopt.decisions.rule import expected_costs
 from costopt.decisions.sample import Sample
 from costopt.reporting.monitoring.reading import UNKNOWN
@@ -14,7 +14,10 @@ from costopt.reporting.monitoring.reading import UNKNOWN
 
 @dataclass(frozen=True, eq=False)
 class Watched:
-    """Rows that the model has decided. Each has a random key, so the lowest keys are a random sample of them."""
+    """Rows that the model has decided, with their times and their cells. Index it as an array, to get some of them.
+
+    Each row has a random key, so the rows with the lowest keys are a random sample, however many parts they came in.
+    """
 
     sample: Sample
     decisions: Ints
@@ -29,6 +32,10 @@ class Watched:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def has_outcome(self) -> Mask:
+        return self.sample.y != UNKNOWN
 
     @property
     def weights(self) -> Floats:
@@ -80,7 +87,7 @@ class Totals:
         assert sample.weights is not None
         expected = expected_costs(sample.proba, sample.costs)[np.arange(len(rows)), rows.decisions]
         np.add.at(self.n_rows, periods, 1)
-        np.add.at(self.n_outcomes, periods[sample.y != UNKNOWN], 1)
+        np.add.at(self.n_outcomes, periods[rows.has_outcome], 1)
         np.minimum.at(self.first, periods, rows.times)
         np.maximum.at(self.last, periods, rows.times)
         np.add.at(self.expected_cost, periods, sample.weights * expected)

@@ -19,7 +19,7 @@ from costopt.reporting.monitoring.dating import Dating
 from costopt.reporting.monitoring.feed import feed_alerts
 from costopt.reporting.monitoring.outcomes import outcome_alerts
 from costopt.reporting.monitoring.rates import limit_alerts, rate_alerts
-from costopt.reporting.monitoring.reading import UNKNOWN, Refusal, Refusals, decided, outcomes_in
+from costopt.reporting.monitoring.reading import Refusal, Refusals, decided, outcomes_in
 from costopt.reporting.monitoring.result import Monitoring
 from costopt.reporting.monitoring.settling import Settled, settled
 from costopt.reporting.monitoring.tally import Totals, Watched
@@ -59,25 +59,29 @@ class Watch:
 
         table, prediction, refused_cells = decided(model, table)
         classes, refused_outcomes = outcomes_in(model, y, n_rows)
-        self._note(refused_cells | refused_outcomes, times, weights)
+        self._note_refusals(refused_cells | refused_outcomes, times, weights)
         sample = Sample(classes, prediction.proba, prediction.costs, weights, context=prediction.context)
         no_cells = pd.DataFrame(index=range(n_rows))
         keys = self._random.random(n_rows)
         rows = Watched(sample, prediction.decisions, times, keys, no_cells)[weights > 0]
         self._totals.add(rows, self._dating.periods_of(rows.times))
-        self._with_outcomes = rows[rows.sample.y != UNKNOWN].after(self._with_outcomes).at_most(self._most_outcomes)
+        with_outcomes = rows[rows.has_outcome].after(self._with_outcomes)
+        self._with_outcomes = with_outcomes.at_most(self._most_outcomes)
 
+        # Cells take much memory, so they are copied only for the rows that may stay in the sample.
         cells = table if isinstance(table, pd.DataFrame) else no_cells
         counted = np.flatnonzero(weights)
-        kept = np.sort(counted[np.argsort(keys[counted])[:_MOST_ROWS]])
+        by_key = counted[np.argsort(keys[counted])]
+        kept = np.sort(by_key[:_MOST_ROWS])
         sampled = Watched(sample, prediction.decisions, times, keys, cells)[kept]
         self._sampled = sampled.after(self._sampled).at_most(_MOST_ROWS)
 
-    def _note(self, refusals: Refusals, times: Floats, weights: Floats) -> None:
+    def _note_refusals(self, refusals: Refusals, times: Floats, weights: Floats) -> None:
         """Keep the times of the rows that `predict` would have refused."""
         for refusal, is_refused in refusals.items():
-            if (is_refused & (weights > 0)).any():
-                self._refused_times.setdefault(refusal, []).append(times[is_refused & (weights > 0)])
+            refused_times = times[is_refused & (weights > 0)]
+            if len(refused_times):
+                self._refused_times.setdefault(refusal, []).append(refused_times)
 
     def result(self) -> Monitoring:
         """Run every check on the rows so far."""
@@ -107,23 +111,21 @@ class Watch:
         `on_feed` are the alerts that were found on the input.
         """
         model = self._model
-        bounds = bind_constraints(self._model.constraints, self._model.costs)
-        alerts = list(limit_alerts([bound for bound in bounds if not bound.needs_outcomes], held_out, unit_size, rows))
+        bounds = bind_constraints(model.constraints, model.costs)
+        bounds_on_decisions = [bound for bound in bounds if not bound.needs_outcomes]
+        bounds_on_outcomes = [bound for bound in bounds if bound.needs_outcomes]
+        alerts = list(limit_alerts(bounds_on_decisions, held_out, unit_size, rows))
         for alert in rate_alerts(model, held_out, unit_size, rows):
             if not any(_overlap(alert, other) for other in on_feed):
                 alerts.append(alert)
 
-        # The outcomes of rows with a broken feed say nothing of the model.
-        with_outcomes = outcomes.rows
-        for alert in on_feed:
-            if alert.level == ACT and alert.kind not in ("unreadable", "new outcomes"):
-                with_outcomes = with_outcomes[(with_outcomes.times < alert.first) | (with_outcomes.times > alert.last)]
-        if len(with_outcomes):
-            alerts += outcome_alerts(model, held_out, unit_size, with_outcomes, not outcomes.blind_actions)
-        if len(with_outcomes) and not outcomes.blind_actions:
-            alerts += limit_alerts(
-                [bound for bound in bounds if bound.needs_outcomes], held_out, unit_size, with_outcomes
-            )
+        with_outcomes = _without_broken_feeds(outcomes.rows, on_feed)
+        if len(with_outcomes) == 0:
+            return alerts
+        are_all_actions = not outcomes.blind_actions
+        alerts += outcome_alerts(model, held_out, unit_size, with_outcomes, are_all_actions)
+        if are_all_actions:
+            alerts += limit_alerts(bounds_on_outcomes, held_out, unit_size, with_outcomes)
         return alerts
 
     def _column_alerts(self, rows: Watched) -> Iterator[Alert]:
@@ -132,10 +134,12 @@ class Watch:
         if model.profile is not None:
             yield from feed_alerts(model, model.profile, rows)
         elif len(rows) >= _A_BATCH and rows.table.shape[1]:
-            latest = slice(int(np.searchsorted(rows.times, rows.times[-_A_BATCH])), None)
+            first_of_batch = int(np.searchsorted(rows.times, rows.times[-_A_BATCH]))
+            latest = slice(first_of_batch, None)
             for name in model.missed_columns(rows.table.iloc[latest]):
                 message = f"The column {name!r} is empty or unknown in every row."
-                yield Alert(name, "empty", message, 1 + model.reliance[name], *rows.ends(latest), is_current=True)
+                harm = 1 + model.reliance[name]  # Each calls for action, and the most used column comes first.
+                yield Alert(name, "empty", message, harm, *rows.ends(latest), is_current=True)
 
     def _refusal_alerts(self, rows: Watched) -> Iterator[Alert]:
         """An alert for each fault that kept cells or outcomes from being read.
@@ -145,12 +149,16 @@ class Watch:
         """
         for refusal, parts in self._refused_times.items():
             times = np.concatenate(parts)
-            harm = np.inf
             if refusal.kind == "new outcomes":
-                harm = max(len(times) / (len(times) + self._totals.n_outcomes.sum()), HARM_TO_LOOK)
+                share_of_outcomes = len(times) / (len(times) + self._totals.n_outcomes.sum())
+                harm = max(share_of_outcomes, HARM_TO_LOOK)
+                is_current = True
+            else:
+                harm = np.inf
+                n_later_rows = int(np.sum(rows.times > times.max()))
+                is_current = n_later_rows < _A_BATCH
             message = f"{refusal.what}, in {len(times):,} of {self._totals.n_rows.sum():,} rows."
-            is_current = refusal.kind == "new outcomes" or np.sum(rows.times > times.max()) < _A_BATCH
-            yield Alert(refusal.column, refusal.kind, message, harm, times.min(), times.max(), bool(is_current))
+            yield Alert(refusal.column, refusal.kind, message, harm, times.min(), times.max(), is_current)
 
     def _undated_alerts(self) -> Iterator[Alert]:
         """An alert if some rows have no usable time."""
@@ -162,9 +170,19 @@ class Watch:
                 f"The column {dating.column.name!r} is empty or far from all other rows' in {len(times):,} of "
                 f"{len(dating.times):,} rows ({percent(share)}). Each is counted with the row before it."
             )
-            yield Alert(
-                dating.column.name, "undated", message, max(share, HARM_TO_LOOK), times.min(), times.max(), True
-            )
+            harm = max(share, HARM_TO_LOOK)
+            yield Alert(dating.column.name, "undated", message, harm, times.min(), times.max(), is_current=True)
+
+
+def _without_broken_feeds(rows: Watched, on_feed: Sequence[Alert]) -> Watched:
+    """The rows outside the times in which the input called for action. Outcomes within say nothing of the model.
+
+    A few refused cells or outcomes leave the rows around them sound, so those alerts exclude nothing.
+    """
+    for alert in on_feed:
+        if alert.level == ACT and alert.kind not in ("unreadable", "new outcomes"):
+            rows = rows[(rows.times < alert.first) | (rows.times > alert.last)]
+    return rows
 
 
 def _look_unweighted(model: ModelParts, held_out: HeldOut, rows: Watched) -> bool:

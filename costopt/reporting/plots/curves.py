@@ -19,7 +19,7 @@ _POINTS = 120  # A curve of so many is smooth at the plots' width.
 _USUAL_THRESHOLDS = (0.02, 0.9)  # A curve spans at least these.
 _MARGIN = 8  # A curve goes on until it is so many times nearer to 0, and to 1, than its marked thresholds are.
 _TINY = 1e-9  # A smaller threshold has no usable odds, and a smaller sum of weights is only rounding.
-_N_BINS = 10  # Of the calibration plot.
+_N_BINS = 10  # The calibration plot has a point for each tenth of the probability.
 _FEWEST_IN_A_BIN = 10  # The observed share of fewer rows is mostly noise.
 
 
