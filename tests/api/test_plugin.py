@@ -53,14 +53,13 @@ def test_every_sampler(name):
     make = partial(getattr(samplers, name), **SAMPLERS[name])
     options = {"cv": 2, "constraints": [MaxRate("bad", 0.5)]}
     search = clone(quick(sampler=make(), n_trials=6, n_jobs=2, pruner=None, **options))
-    if (needed := {"GPSampler": "torch", "CmaEsSampler": "cmaes"}.get(name)) and not find_spec(needed):
+    needed = {"GPSampler": "torch", "CmaEsSampler": "cmaes"}.get(name)
+    if needed and not find_spec(needed):
         with pytest.raises(ImportError, match=f"pip install {needed}"):
             search.fit(X, y)
         return
-    objective, study = (
-        CostObjective(X, y, COSTS, **options),
-        optuna.create_study(sampler=make(), pruner=pruners.NopPruner()),
-    )
+    objective = CostObjective(X, y, COSTS, **options)
+    study = optuna.create_study(sampler=make(), pruner=pruners.NopPruner())
     study.optimize(objective, n_trials=6)
     for done, model in ((search.fit(X, y).study_, search), (study, objective.best_model(study))):
         assert [trial.state.name for trial in done.trials] == ["COMPLETE"] * 6
@@ -73,23 +72,19 @@ def test_every_pruner(name):
     make = partial(getattr(pruners, name), **PRUNERS[name])
     study = optuna.create_study(sampler=samplers.RandomSampler(0), pruner=make(), study_name="own")
     study.optimize(CostObjective(X, y, COSTS), n_trials=10)
-    for done in (study, quick(pruner=make(), n_trials=10, cv=5).fit(X, y).study_):
-        assert {trial.state.name for trial in done.trials} - {"COMPLETE"} == (
-            set() if name == "NopPruner" else {"PRUNED"}
-        )
+    search = quick(pruner=make(), n_trials=10, cv=5).fit(X, y)
+    other_states = set() if name == "NopPruner" else {"PRUNED"}
+    for done in (study, search.study_):
+        assert {trial.state.name for trial in done.trials} - {"COMPLETE"} == other_states
 
 
 def test_a_grid_is_tried_once_by_its_aliases_with_the_rest_held_still():
     grid = samplers.GridSampler({"learning_rate": [0.05, 0.3], "num_boost_round": [3, 4]})
     search = quick(sampler=grid, n_trials=20, n_jobs=2, pruner=None).fit(X, y)
     tried = [trial.user_attrs["costopt:outcome"]["settings"] for trial in search.study_.trials]
-    assert sorted((one.pop("eta"), one.pop("n_estimators")) for one in tried) == [
-        (0.05, 3),
-        (0.05, 4),
-        (0.3, 3),
-        (0.3, 4),
-    ]
-    assert all(one == tried[0] for one in tried)
+    pairs = [(settings.pop("eta"), settings.pop("n_estimators")) for settings in tried]
+    assert sorted(pairs) == [(0.05, 3), (0.05, 4), (0.3, 3), (0.3, 4)]
+    assert all(settings == tried[0] for settings in tried)
 
 
 def test_a_misspelt_name_in_a_grid_is_warned_of():
@@ -97,13 +92,14 @@ def test_a_misspelt_name_in_a_grid_is_warned_of():
         quick(sampler=samplers.GridSampler({"max_dept": [2]})).fit(X, y)
 
 
-def test_brute_force_ends_when_it_has_tried_everything_and_refuses_a_range_without_a_step():
-    sampler, space = samplers.BruteForceSampler(), {"max_depth": 2, "eta": FloatDistribution(0.25, 0.75, step=0.25)}
-    assert sorted(quick(sampler=sampler, search_space=space, n_trials=9).fit(X, y).cv_results_["param_eta"]) == [
-        0.25,
-        0.5,
-        0.75,
-    ]
+def test_brute_force_ends_when_it_has_tried_everything():
+    space = {"max_depth": 2, "eta": FloatDistribution(0.25, 0.75, step=0.25)}
+    search = quick(sampler=samplers.BruteForceSampler(), search_space=space, n_trials=9).fit(X, y)
+    assert sorted(search.cv_results_["param_eta"]) == [0.25, 0.5, 0.75]
+
+
+def test_brute_force_refuses_a_range_without_a_step():
+    sampler = samplers.BruteForceSampler()
     with pytest.raises(ValueError, match="Give its distribution a step"):
         quick(sampler=sampler, search_space={"eta": FloatDistribution(0.1, 0.3)}).fit(X, y)
 
@@ -129,10 +125,11 @@ def test_objectives_with_different_strategies_do_not_share_a_study():
 
 def test_a_trial_records_the_recall_precision_and_rates_of_its_decisions():
     search = quick(REVIEW_COSTS, n_trials=1, cv=[(X.index < 120, X.index >= 120)], refit="average").fit(X, y)
-    evaluation, recorded = search.evaluate(X[120:], y[120:]), search.study_.trials[0].user_attrs
+    evaluation = search.evaluate(X[120:], y[120:])
+    recorded = search.study_.trials[0].user_attrs
     for name in ("recall", "precision", "rate"):
-        found = {label: value for label, value in recorded[name].items() if value is not None}
-        assert found == pytest.approx(getattr(evaluation, name).dropna().to_dict())
+        shares = {label: value for label, value in recorded[name].items() if value is not None}
+        assert shares == pytest.approx(getattr(evaluation, name).dropna().to_dict())
     assert (
         search.cv_results_["rate_review"][0] == evaluation.rate["review"] and search.best_score_ == -search.best_cost_
     )
@@ -153,34 +150,42 @@ def test_cost_and_recall_as_two_objectives_tracked(no_pictures):
         assert objective.best_model(study, trial).thresholds_["bad"] == pytest.approx(trial.params["threshold_bad"])
 
 
+@pytest.fixture(scope="module")
+def old():
+    search = quick(search_space={"max_leaves": 5, "max_bin": 32}, n_trials=9, refit="single", random_state=4)
+    return search.fit(*loans(200, seed=1))
+
+
 @pytest.mark.parametrize("sampler", [None, samplers.RandomSampler(1)])
-def test_start_from_runs_old_settings_first_and_searches_on(sampler):
-    old = quick(search_space={"max_leaves": 5, "max_bin": 32}, n_trials=9, refit="single", random_state=4).fit(
-        *loans(200, seed=1)
-    )
+def test_start_from_runs_old_settings_first_and_searches_on(sampler, old):
     old.best_estimator_.save("old")
     starts = [old, costopt.load("old"), {"learning_rate": 0.11}]
     for n_trials in (3, 5):
         new = clone(quick(start_from=starts, sampler=sampler, study_name="s", pruner=None, n_trials=n_trials)).fit(X, y)
     first, second, *rest = (trial.user_attrs["costopt:outcome"]["settings"] for trial in new.study_.trials)
     assert first == {name: value for name, value in old.best_params_.items() if name != "threshold_bad"}
-    assert second["eta"] == 0.11 and len({str(one) for one in [first, second, *rest]}) == len(states(new)) == 5
+    assert (
+        second["eta"] == 0.11 and len({str(settings) for settings in [first, second, *rest]}) == len(states(new)) == 5
+    )
 
 
 def test_this_studys_own_options_win_over_start_from():
     start = {"max_depth": 9, "eta": 0.2, "strategy": "metacost", "gamma": 0.5}
-    found = quick(start_from=start, search_space={"max_depth": 2, "eta": FloatDistribution(0.4, 0.5)}, n_trials=1).fit(
-        X, y
-    )
-    params = found.best_params_
+    space = {"max_depth": 2, "eta": FloatDistribution(0.4, 0.5)}
+    params = quick(start_from=start, search_space=space, n_trials=1).fit(X, y).best_params_
     assert (params["max_depth"], params["strategy"], params["gamma"]) == (2, "threshold", 0.5) and params["eta"] >= 0.4
+
+
+def test_an_unknown_parameter_in_start_from_is_refused():
     with pytest.raises(ValueError, match="start_from has an unknown parameter, 'max_dept'"):
         quick(start_from={"max_dept": 2}).fit(X, y)
 
 
 @pytest.mark.filterwarnings("error")
 def test_enqueued_best_params_are_run_with_their_threshold():
-    old, study, objective = quick().fit(X, y), optuna.create_study(), CostObjective(X, y, COSTS, cv=3)
+    old = quick().fit(X, y)
+    study = optuna.create_study()
+    objective = CostObjective(X, y, COSTS, cv=3)
     study.enqueue_trial(old.best_params_ | {"threshold_bad": 0.9})
     study.optimize(objective, n_trials=1)
     assert study.best_params["threshold_bad"] == 0.9

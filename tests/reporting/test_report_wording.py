@@ -181,7 +181,7 @@ def test_where_the_cost_comes_from_adds_up():
     new = graded(seed=1, labels=labels)
     words(search, *new)
     table = re.search(r'id="sources">(.*?)</table>', Path("report.html").read_text("utf-8"), re.DOTALL)[1]
-    *parts, total = map(float, re.findall(r">([\d.]+)</t[dh]></tr>", table))
+    *parts, total = map(float, re.findall(r">([\d.]+)</t[dh]>\s*</tr>", table))
     assert len(parts) == 9
     assert [sum(parts), total] == pytest.approx([-search.score(*new)] * 2, rel=1e-3)
 
