@@ -30,7 +30,8 @@ def check_source(data: Path, address: str | None, dialect: Dialect) -> None:
         raise click.UsageError(f"{data} is a folder. To read its Parquet files, pass --dask local or --dask ADDRESS.")
     if address is not None and not data.is_dir() and data.suffix.lower() not in PARQUET:
         raise click.UsageError(f"--dask reads a folder of Parquet files, which {data} is not.")
-    if address is not None and dialect != Dialect(decimal=dialect.decimal, thousands=dialect.thousands):
+    only_number_marks = Dialect(decimal=dialect.decimal, thousands=dialect.thousands)
+    if address is not None and dialect != only_number_marks:
         raise click.UsageError("--dask reads Parquet files, so flags such as --sep and --na do not apply.")
 
 
@@ -62,7 +63,7 @@ def open_folder(path: Path, dialect: Dialect) -> Any:
     return ParquetFolder(path, NumberFormat(dialect.decimal, dialect.thousands))
 
 
-def as_it_reads(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
+def with_formats_of_table(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
     """The model, set to read numbers and dates in the formats of the whole Dask table."""
     from costopt.distributed.schema import reading  # Dask is optional.
 

@@ -36,11 +36,13 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
     refuse_to_overwrite(report, Path(model), data)
     loaded = load(model, flags["trust"], flags["uri"])
     with open_labelled(data, dialect, flags, loaded, more=by) as file:
-        # Only the report shows the cost over time.
-        time = time_of(loaded.__model_parts__(), file.names, None) if report else None
+        time = None
+        if report is not None:  # Only the report shows the cost over time.
+            time = time_of(loaded.__model_parts__(), file.names, None)
         time_columns = [time] if time else []
         labelled = read_labelled(file, loaded, flags, [*by, *time_columns])
-    rows = labelled.rows | {"X": labelled.rows["X"].assign(**labelled.others[time_columns])}
+    X_with_time = labelled.rows["X"].assign(**labelled.others[time_columns])
+    rows = labelled.rows | {"X": X_with_time}
     segments = labelled.segments(by)
 
     evaluation = labelled.model.evaluate(**rows, by=segments)
@@ -71,7 +73,10 @@ def compare(models: tuple[str, ...], data: Path, by: tuple[str, ...], dialect: D
 
     In place of a model, name a file of decisions that `costopt predict` wrote for the same rows.
     """
-    if len({*models, *filter(None, [flags["incumbent"]])}) < 2:
+    entry_names = set(models)
+    if flags["incumbent"]:
+        entry_names.add(flags["incumbent"])
+    if len(entry_names) < 2:
         raise click.UsageError("Name two different models, or a model and an --incumbent column.")
     loaded = {name: load(name, flags["trust"], flags["uri"]) for name in models if not _is_table(Path(name))}
     if not loaded:
@@ -92,7 +97,8 @@ def compare(models: tuple[str, ...], data: Path, by: tuple[str, ...], dialect: D
             entries[name] = readings[name].model
         else:
             entries[name] = _decisions_in(Path(name), first_model)
-    table = comparison.compare(entries, **labelled.rows | {"X": X}, by=labelled.segments(by))
+    rows = labelled.rows | {"X": X}
+    table = comparison.compare(entries, **rows, by=labelled.segments(by))
 
     if by:
         _echo_by_segment(table, list(entries), flags["as_json"])
@@ -130,7 +136,7 @@ def _echo_by_segment(table: pd.DataFrame, entry_names: list[str], as_json: bool)
     """Print a comparison that has a block of rows for each segment, with one row for each entry."""
     blocks = {}
     for start in range(0, len(table), len(entry_names)):
-        segment = table.index[start][:-1]
+        segment = table.index[start][:-1]  # The index's last level is the entry's name.
         blocks[segment_name(segment)] = table[start : start + len(entry_names)].set_axis(entry_names)
     if as_json:
         echo_json({name: block.to_dict("index") for name, block in blocks.items()})

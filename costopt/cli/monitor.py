@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import pandas as pd
@@ -21,9 +21,9 @@ from costopt.reporting.monitoring.dating import Dating, time_column, time_of
 from costopt.reporting.monitoring.watch import Watch
 from costopt.tracking.registry import load
 
-_EXIT_TO_ACT = 3
-_MOST_OUTCOMES = 200_000  # The outcomes that are kept, over all the periods.
-_MOST_MOMENTS = 5_000  # Enough distinct ones to show which part of a date is the day.
+_EXIT_TO_ACT = 3  # click exits with 1 on an error, and with 2 on a wrong flag.
+_MOST_OUTCOMES = 200_000  # No more outcomes are kept over all the periods, so memory does not grow with the file.
+_MOST_MOMENTS = 5_000  # So many distinct dates are enough to show which of their parts is the day.
 
 
 @click.command()
@@ -41,7 +41,8 @@ _MOST_MOMENTS = 5_000  # Enough distinct ones to show which part of a date is th
 def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **flags: Any) -> None:
     """Check the rows that MODEL has decided, and any outcomes. The exit code is 3 if the verdict is "act"."""
     options.refuse_to_overwrite(report, Path(model), data)
-    watch = _watched(load(model, flags["trust"], flags["uri"]), data, dialect, flags)
+    loaded = load(model, flags["trust"], flags["uri"])
+    watch = _watch_of_file(loaded, data, dialect, flags)
     tracking = flags["track"]
     if flags["track"] and flags["uri"]:
         tracking = flags["uri"]
@@ -58,40 +59,73 @@ def monitor(model: str, data: Path, report: Path | None, dialect: Dialect, **fla
         sys.exit(_EXIT_TO_ACT)
 
 
-def _watched(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, Any]) -> Watch:
-    """Read the file in parts, and hand each to a watch."""
-    parts = model.__model_parts__()
-    wanted = names_of(model, more=[flags["target"] or model.target_, flags["weights"], flags["time"]])
-    with open_table(data, dialect, wanted) as file, naming_lines(file):
+class _NamedColumns(NamedTuple):
+    """The file's columns of outcomes, weights and times. Each is None if there is none."""
+
+    target: str | None
+    weights: str | None
+    time: str | None
+
+    @classmethod
+    def of(cls, model: CostModel, file: TableFile, flags: dict[str, Any]) -> "_NamedColumns":
+        """The columns that the flags name, or else those that the model was tuned with, where the file has them."""
+        parts = model.__model_parts__()
         target = flags["target"]
         if target is None and model.target_ in file.names:
             target = model.target_
-        weights = flags["weights"] or parts.column_for("weights", file.names)
+        weights = flags["weights"]
+        if not weights:
+            weights = parts.column_for("weights", file.names)
         time = time_of(parts, file.names, flags["time"], flags["every"])
-        named = list(dict.fromkeys(name for name in (target, weights, time) if name))
-        columns = ModelColumns(file, model, [weights] if weights else [])
-        problems = file.lacks(named, "named by a flag") + file.gaps_in(set(named) & set(file.names))
-        # A column that is absent is an alert. If all are, this is another file.
-        absent = [name for name in parts.needed if name not in columns.sources]
-        if len(absent) == len(parts.needed):
-            problems += columns.missing
-        else:
-            problems += columns.gaps
-        raise_problems(problems)
+        return cls(target, weights, time)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of those that there are, each once."""
+        return list(dict.fromkeys(name for name in self if name))
+
+
+def _watch_of_file(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, Any]) -> Watch:
+    """A watch that has been given all of the file's rows, a chunk at a time."""
+    likely_target = flags["target"] if flags["target"] else model.target_
+    wanted = names_of(model, more=[likely_target, flags["weights"], flags["time"]])
+    with open_table(data, dialect, wanted) as file, naming_lines(file):
+        named = _NamedColumns.of(model, file, flags)
+        amount_columns = [named.weights] if named.weights else []
+        columns = ModelColumns(file, model, amount_columns)
+        needed = model.__model_parts__().needed
+        absent = [name for name in needed if name not in columns.sources]
+        _check_columns(file, named, columns, are_all_absent=len(absent) == len(needed))
 
         dating = Dating.without_time()
-        if time:
-            dating = _dating(file, columns.model, time, flags["every"])
+        if named.time:
+            dating = _dating(file, columns.model, named.time, flags["every"])
         watch = Watch(columns.model.__model_parts__(), dating, _MOST_OUTCOMES)
-        for X, others in columns.chunks(named):
-            y = sample_weight = None
-            if target:
-                y = respelt(others[target].mask(others[target].isin(dialect.na)), model.costs.classes)
-            if weights:
-                sample_weight = require_amounts(file, others[weights], "weights")
+        for X, others in columns.chunks(named.names):
+            y = None
+            if named.target:
+                outcomes = others[named.target]
+                y = respelt(outcomes.mask(outcomes.isin(dialect.na)), model.costs.classes)
+            sample_weight = None
+            if named.weights:
+                sample_weight = require_amounts(file, others[named.weights], "weights")
             watch.add(X.drop(columns=absent, errors="ignore"), y, sample_weight)
         raise_problems(file.problems)
     return watch
+
+
+def _check_columns(file: TableFile, named: _NamedColumns, columns: ModelColumns, are_all_absent: bool) -> None:
+    """Refuse a file that lacks a column which a flag names, or every column that the model needs.
+
+    If it lacks only some of the model's, that is for the monitor to report as an alert.
+    """
+    problems = file.lacks(named.names, "named by a flag")
+    problems += file.gaps_in(set(named.names) & set(file.names))
+    if are_all_absent:
+        problems += columns.missing
+    else:
+        problems += columns.gaps
+    raise_problems(problems)
 
 
 def _dating(file: TableFile, model: CostModel, time: str, every: Any) -> Dating:
@@ -99,6 +133,7 @@ def _dating(file: TableFile, model: CostModel, time: str, every: Any) -> Dating:
     moments = pd.DataFrame()
     for chunk in file.chunks([time]):
         moments = pd.concat([moments, chunk]).drop_duplicates()
-        moments = moments.iloc[:: len(moments) // _MOST_MOMENTS + 1]
+        step = len(moments) // _MOST_MOMENTS + 1
+        moments = moments.iloc[::step]
     column = time_column(model.__model_parts__(), moments, time)
     return Dating.of(column, (chunk[time] for chunk in file.chunks([time])), every)

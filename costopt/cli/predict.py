@@ -1,6 +1,7 @@
 """costopt predict and costopt export."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,14 @@ import pandas as pd
 
 from costopt.api.cost_model import CostModel
 from costopt.cli import options
-from costopt.cli.cluster import as_it_reads, check_source, cluster_client, dask_option, open_folder, write_partitions
+from costopt.cli.cluster import (
+    check_source,
+    cluster_client,
+    dask_option,
+    open_folder,
+    with_formats_of_table,
+    write_partitions,
+)
 from costopt.cli.reading.cost_file import cost_cell
 from costopt.cli.reading.labels import respell
 from costopt.cli.reading.model_columns import ModelColumns, names_of
@@ -41,7 +49,10 @@ class _Answers:
         toward = flags["toward"]
         if toward:
             toward = respell(toward, model.costs.classes)
-        families = {name: columns.split(",") for name, columns in map(options.name_and_value, flags["family"])}
+        families = {}
+        for text in flags["family"]:
+            name, columns = options.name_and_value(text)
+            families[name] = columns.split(",")
         keep = list(dict.fromkeys(flags["keep"]))
         return cls(model, keep, flags["expected_costs"], flags["reasons"], toward, families)
 
@@ -131,7 +142,7 @@ def _predict_on_cluster(
         needed = answers.model.__model_parts__().needed
         raise_problems(folder.lacks(needed, "which the model needs") + folder.lacks(answers.keep, "named by --keep"))
         table = folder.table[list(dict.fromkeys([*needed, *answers.keep]))]
-        folder_answers = replace(answers, model=as_it_reads(answers.model, table, folder.source))
+        folder_answers = replace(answers, model=with_formats_of_table(answers.model, table, folder.source))
         write_partitions(table, folder_answers, out, as_json, client)
 
 
@@ -141,10 +152,7 @@ def _predict_file(answers: _Answers, data: Path, out: Path | None, dialect: Dial
     other_columns = [*answers.keep, *capacity_columns]
     wanted = names_of(answers.model, more=other_columns)
     with open_table(data, dialect, wanted) as file, table_writer(out, flags["as_json"]) as write:
-        capacity = {
-            respell(action, answers.model.costs.actions): cost_cell(most, file.flag_dialect)
-            for action, most in map(options.name_and_value, flags["capacity"])
-        }
+        capacity = _capacity_by_action(flags["capacity"], answers.model, file)
         columns = ModelColumns(file, answers.model, capacity_columns)
         raise_problems(columns.missing + file.lacks(other_columns, "named by --keep, --per or --size"))
         raise_problems(file.gaps_in(answers.keep))
@@ -169,12 +177,24 @@ def _predict_file(answers: _Answers, data: Path, out: Path | None, dialect: Dial
             table = _within_capacity(waiting, capacity, columns.model, file, flags)
             write(table)
         if reader.totals is not None:
-            line = file.where(reader.totals.index[0])
-            warnings.warn(
-                f"In {file.shown}, {line} holds the totals of the rows above it, so its decision is left empty.",
-                stacklevel=2,
-            )
+            _warn_of_totals(file, reader.totals)
             write(_undecided(reader.totals[answers.keep], table.columns))
+
+
+def _capacity_by_action(texts: Sequence[str], model: CostModel, file: TableFile) -> dict[Any, Any]:
+    """The repeats of --capacity as a dict, so that "review=10" gives {"review": 10}."""
+    capacity = {}
+    for text in texts:
+        action, most = options.name_and_value(text)
+        capacity[respell(action, model.costs.actions)] = cost_cell(most, file.flag_dialect)
+    return capacity
+
+
+def _warn_of_totals(file: TableFile, totals: pd.DataFrame) -> None:
+    line = file.where(totals.index[0])
+    warnings.warn(
+        f"In {file.shown}, {line} holds the totals of the rows above it, so its decision is left empty.", stacklevel=2
+    )
 
 
 def _within_capacity(

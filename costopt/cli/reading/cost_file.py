@@ -62,7 +62,9 @@ def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     Costs may have decimal points whatever the data's mark, so --decimal ',' settles only the cells with a comma.
     """
     data_format = NumberFormat(dialect.decimal, None, dialect.sep)
-    format_without_comma = NumberFormat(separator="") if dialect.decimal == "," else data_format
+    format_without_comma = data_format
+    if dialect.decimal == ",":
+        format_without_comma = NumberFormat(separator="")
 
     text = cells_as_text(cells)
     has_comma = matches(text, ",")
@@ -121,9 +123,13 @@ def _from_json(path: Path) -> pd.DataFrame:
         raise ValueError(
             'it must be an object of objects, such as {"good": {"good": 0, "bad": 1}, "bad": {"good": 5, "bad": 0}}.'
         )
-    _require_size(len(document), len({label for row in document.values() for label in row}))
-    nested = {label: {other: cell_from_json(cell) for other, cell in row.items()} for label, row in document.items()}
-    return CostMatrix(nested, rows="true").to_frame()
+    column_labels = {label for row in document.values() for label in row}
+    _require_size(len(document), len(column_labels))
+    cells_by_row = {}
+    for row_label, row in document.items():
+        cells_by_row[row_label] = {column_label: cell_from_json(cell) for column_label, cell in row.items()}
+    # With rows="true" the table keeps the file's layout. The caller says what the rows really stand for.
+    return CostMatrix(cells_by_row, rows="true").to_frame()
 
 
 def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.DataFrame:
@@ -134,7 +140,8 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
         _require_size(0, len(file.names) - 2)
         whole_grid = file.read(file.names, text=file.names).astype(object).fillna("")
         raise_problems(file.problems)
-    grid = whole_grid.loc[:, whole_grid.ne("").any()]
+    is_column_used = whole_grid.ne("").any()
+    grid = whole_grid.loc[:, is_column_used]
     _require_size(grid.shape[0] - 1, grid.shape[1] - 1)
 
     body = grid.iloc[1:, 1:]
@@ -144,6 +151,8 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
             message += " In a workbook, type a formula as text, after an apostrophe."
         raise ValueError(message)
 
+    row_labels = grid.iloc[1:, 0].tolist()
+    column_labels = grid.iloc[0, 1:].tolist()
     texts = pd.Series(body.to_numpy().ravel(), dtype=object)
     cells = np.array(_cells(texts, replace(dialect, sep=file.source.separator), columns), dtype=object)
-    return pd.DataFrame(cells.reshape(body.shape), index=grid.iloc[1:, 0].tolist(), columns=grid.iloc[0, 1:].tolist())
+    return pd.DataFrame(cells.reshape(body.shape), index=row_labels, columns=column_labels)

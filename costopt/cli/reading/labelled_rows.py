@@ -48,13 +48,15 @@ def read_labelled(file: TableFile, model: CostModel, flags: dict[str, Any], more
     groups = _column_for("groups", model, file, flags)
     named_columns = [*filter(None, (weights, groups, flags["incumbent"])), *more]
 
-    columns = ModelColumns(file, model, [*filter(None, [weights]), *more])
+    weight_columns = [weights] if weights else []
+    columns = ModelColumns(file, model, [*weight_columns, *more])
     raise_problems(file.lacks([target], "the target") + columns.missing + file.lacks(named_columns, "named by a flag"))
     raise_problems(file.gaps_in([target, *named_columns]))
     chunks = list(columns.chunks(dict.fromkeys([target, *named_columns])))
     if not chunks:  # No line could be read, and this raises the reasons.
         columns.finish()
-    X, others = (pd.concat(side) for side in zip(*chunks, strict=True))
+    X = pd.concat([chunk_of_X for chunk_of_X, _ in chunks])
+    others = pd.concat([chunk_of_others for _, chunk_of_others in chunks])
 
     labels, label_problems = read_labels(file, others[target])
     try:

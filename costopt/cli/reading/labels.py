@@ -60,17 +60,23 @@ def near_copies(distinct_labels: Iterable[Any], place_of: Callable[[Any], str] |
 
 
 def respell(label: Any, known_labels: Sequence[Label]) -> Any:
-    """The known label that reads the same as this one, or else this one. An exact spelling is preferred."""
+    """The known label that reads the same as this one, or else this one. So "1" gives the known label 1.
+
+    An exact spelling is preferred to a loose one.
+    """
     for spell in (str, _loose_spelling):
         for known_label in known_labels:
-            known_text = spell(known_label)
-            text = spell(label).strip()
-            if not known_text.startswith("'"):
-                # `costopt predict` writes an apostrophe before a label that a spreadsheet would run.
-                text = text.removeprefix("'")
-            if text == known_text.strip():
+            if _reads_the_same(spell(label), spell(known_label)):
                 return known_label
     return label
+
+
+def _reads_the_same(text: str, known_text: str) -> bool:
+    """Whether two texts are equal, but for spaces around them and the apostrophe that `costopt predict` may add."""
+    bare_text = text.strip()
+    if not known_text.startswith("'"):
+        bare_text = bare_text.removeprefix("'")
+    return bare_text == known_text.strip()
 
 
 def _loose_spelling(label: Any) -> str:

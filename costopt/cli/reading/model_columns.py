@@ -82,6 +82,7 @@ class ModelColumns:
     def _schema_for_file(self, parts: ModelParts, others: Collection[str]) -> Schema:
         """The model's schema, with the format of each number and date settled by the whole file."""
         sources = {name: name for name in others if name in self._file.names} | self.sources
+        # A teller picks out the cells that show a column's format, as 31/01/2024 shows that the day comes first.
         all_tellers = self._schema.tellers([*map(str, parts.costs.columns), *others])
         tellers = {name: teller for name, teller in all_tellers.items() if name in sources}
         cells = self._file.telling_cells({sources[name]: teller for name, teller in tellers.items()})
@@ -133,7 +134,7 @@ class ModelColumns:
 
     @cached_property
     def _plain_number_columns(self) -> list[str]:
-        """The features in which the text of a plain number tells the model no more than the number does."""
+        """The features that the model reads alike as the text "1.5" and as the float 1.5, so either may be given."""
         parts = self.model.__model_parts__()
         segment_columns = _segment_columns(parts)
         names = []
@@ -151,7 +152,8 @@ class ModelColumns:
             if isinstance(column_error, CellError):
                 cells = column_error.cells
                 first_cells = _UnreadCells(column_error.held, cells.head(_MOST_EXAMPLES))
-                self._unread.setdefault(str(cells.name), first_cells).count += len(cells)
+                unread = self._unread.setdefault(str(cells.name), first_cells)
+                unread.count += len(cells)
                 continue
             message = in_flags(column_error)
             if message not in self._other_errors and len(self._other_errors) < _MOST_ERRORS:
@@ -179,21 +181,15 @@ def _segment_columns(parts: ModelParts) -> list[str]:
 
 
 def _sources(file: TableFile, parts: ModelParts) -> dict[str, str]:
-    """For each column that the model reads, the file's column that should hold it.
-
-    Columns match by name, or by position where the file or the model has no names.
-    """
-    inputs = parts.schema.inputs
-    needed = parts.needed
-    if file.dialect.no_header:
-        by_name = inputs.named and set(needed) <= set(file.names)
-    else:
-        by_name = inputs.named or set(needed) <= set(file.names)
-    if by_name:
+    """For each column that the model reads, the file's column that should hold it."""
+    if _matches_by_name(file, parts):
         optional = [name for name in _segment_columns(parts) if name in file.names]
-        return {name: name for name in (*needed, *optional)}
+        return {name: name for name in (*parts.needed, *optional)}
 
-    used_columns = [name for name in inputs.columns if name in (*inputs.features, *needed)]
+    # By position, the file may have all the columns of training, or only those that the model uses.
+    inputs = parts.schema.inputs
+    used_names = {*inputs.features, *parts.needed}
+    used_columns = [name for name in inputs.columns if name in used_names]
     for names in (inputs.columns, used_columns):
         if len(names) == len(file.names):
             return dict(zip(names, file.names, strict=True))
@@ -201,3 +197,18 @@ def _sources(file: TableFile, parts: ModelParts) -> dict[str, str]:
         f"{file.shown} has {len(file.names)} columns, and no names that the model knows. "
         f"To match by position it needs exactly these: {listed(used_columns, 50)}."
     )
+
+
+def _matches_by_name(file: TableFile, parts: ModelParts) -> bool:
+    """Whether the file's columns are matched with the model's by name, and not by position.
+
+    They are if both have names. If only one of the two has, the other's columns are numbered, and they are matched by
+    name only if the file then has every name that the model needs.
+    """
+    model_has_names = parts.schema.inputs.named
+    file_has_names = not file.dialect.no_header
+    if model_has_names and file_has_names:
+        return True
+    if model_has_names or file_has_names:
+        return set(parts.needed) <= set(file.names)
+    return False

@@ -52,12 +52,16 @@ class RowsAboveTotals:
             yield last_chunk
 
     def _may_end_in_totals(self, chunk: pd.DataFrame) -> bool:
-        """A quick test on the last chunk alone, which spares nearly every ordinary file a second reading."""
+        """Whether the last row has a caption, or a number far larger than those above it in this chunk.
+
+        This quick test spares nearly every ordinary file a second reading.
+        """
         if _captions_in(chunk.tail(1)):
             return True
         for name, last_value in self._numbers_in(chunk.tail(1)).items():
             values_above = self._numbers(chunk[name].iloc[:-1])
-            if not (_TIMES_THE_LARGEST * np.abs(values_above) > abs(last_value)).any():
+            is_too_near = _TIMES_THE_LARGEST * np.abs(values_above) > abs(last_value)
+            if not is_too_near.any():
                 return True
         return False
 

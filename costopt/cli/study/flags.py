@@ -112,6 +112,7 @@ def _column_flags_of(model: ModelParts, flags: dict[str, Any]) -> dict[str, Any]
     inherited = model.recipe.inherited if model.recipe else Inherited()
     model_flags: dict[str, Any] = {"target": model.target, "weights": inherited.weights, "groups": inherited.groups}
     for role in ("weights", "groups"):
+        # A model that was given a plain array has "" as the column's name.
         is_column_unknown = model_flags[role] == "" or role in inherited.unsure
         if is_column_unknown and not flags[role]:
             raise click.UsageError(f"That model was tuned with {role}. Name their column with --{role}.")
@@ -133,7 +134,9 @@ def _column_type_flags(stated: Stated, text_columns: Collection[str]) -> list[st
             continue
         marks = stated.formats.get(name)
         if kind == "number" and marks and marks.decimal:
-            texts.append(f"{name}=1{marks.thousands or ''}234{marks.decimal}5")
+            # The flag states a number's marks by an example, such as 1.234,5.
+            thousands = marks.thousands if marks.thousands else ""
+            texts.append(f"{name}=1{thousands}234{marks.decimal}5")
         else:
             texts.append(f"{name}={kind}")
     return texts
@@ -161,7 +164,7 @@ def search_from(flags: dict[str, Any], **settings: Any) -> Any:
     else:
         search = CostSearchCV(**settings)
     if flags["features"]:
-        space: Any = search.search_space or {}
+        space: Any = search.search_space if search.search_space else {}
         search.set_params(search_space={**space, "features": flags["features"]})
     return search
 

@@ -26,8 +26,7 @@ _LIMIT_FLAGS = ("min_recall", "min_precision", "max_rate", "min_ratio")
 def constraints_from(flags: dict[str, Any], costs: CostMatrix) -> list[Constraint]:
     """The limits that the flags state, and those of the model of --like that no flag replaces."""
     per = flags["limits_per"]
-    stated = [(flag, *name_and_value(text)) for flag in _LIMIT_FLAGS for text in flags[flag]]
-    new_limits = [_limit(flag, subject, cost_cell(share, Dialect()), costs, per) for flag, subject, share in stated]
+    new_limits = [_limit(flag, text, costs, per) for flag in _LIMIT_FLAGS for text in flags[flag]]
     if per and not any(limit.per for limit in new_limits):
         raise click.UsageError("--limits-per needs --min-recall, --min-precision or --max-rate.")
 
@@ -40,8 +39,10 @@ def constraints_from(flags: dict[str, Any], costs: CostMatrix) -> list[Constrain
     return [changed(limit, confidence=flags["confidence"]) for limit in limits]
 
 
-def _limit(flag: str, subject: str, share: Any, costs: CostMatrix, per: str | None) -> Constraint:
-    """The constraint of one flag, whose value was SUBJECT=SHARE."""
+def _limit(flag: str, text: str, costs: CostMatrix, per: str | None) -> Constraint:
+    """The constraint of one flag, whose text is such as "bad=0.9" or "review=10%"."""
+    subject, share_text = name_and_value(text)
+    share: Any = cost_cell(share_text, Dialect())  # The constraint refuses anything but a share.
     if flag == "max_rate":
         return MaxRate(_actions(subject, costs), share, per=per)
     if flag == "min_ratio":

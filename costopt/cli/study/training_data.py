@@ -64,19 +64,16 @@ def read_file(file: TableFile, flags: dict[str, Any]) -> StudyInput:
 
     X = _without_target(file, table, target, named.stated)
     features = [name for name in X if name not in named.unused]
-    gaps = file.gaps_in({target, flags["weights"], flags["groups"], flags["time_order"], *cost_columns, *features})
-    for name in cost_columns:
-        if name in X and not gaps:
-            with _noting(problems):
-                require_amounts(file, X[name], "costs")
+    used_columns = {target, flags["weights"], flags["groups"], flags["time_order"], *cost_columns, *features}
+    # In a workbook some cells wrongly pass for missing. Checks of the values would only repeat that fault.
+    gaps = file.gaps_in(used_columns)
+    if not gaps:
+        problems += _cost_cell_problems(file, X, cost_columns)
     problems += _row_column_problems(file, table, flags)
 
     stated = replace(named.stated, is_strict=True, na=tuple(file.dialect.na))
     if problems and not gaps:  # No study will start, so the faults that it would find are gathered here.
-        for name in features:
-            if name not in cost_columns:
-                with _noting(problems), naming_lines(file):
-                    Inference(X[name], name, stated).decide()
+        problems += _feature_problems(file, X, [name for name in features if name not in cost_columns], stated)
     raise_problems(problems + gaps)
 
     rows = {"X": X, "y": y, "sample_weight": table.get(flags["weights"]), "groups": table.get(flags["groups"])}
@@ -91,6 +88,7 @@ def read_folder(folder: "ParquetFolder", flags: dict[str, Any]) -> StudyInput:
     named = _named_columns(folder, flags)
     raise_problems(named.problems)
 
+    # One label more than the limit is enough to have the target refused.
     labels = some_values(folder.table[target], MAX_CLASSES + 1).tolist()
     if "" in labels:
         raise ValueError(f"The target {target!r} is empty in some rows. Label those rows, or remove them.")
@@ -127,7 +125,7 @@ def _named_columns(source: "TableFile | ParquetFolder", flags: dict[str, Any]) -
     required_by_model = ()
     if model and model.schema.inputs.named:
         required_by_model = model.schema.required
-        # A column that the model did not have becomes no feature unasked.
+        # A column that the model did not have is ignored, so that it does not become a feature unasked.
         accounted_for = {*model_features, target, *weights_and_groups}
         ignored += [name for name in source.names if name not in accounted_for]
     # Weights and groups are features only if they were for that model.
@@ -196,9 +194,29 @@ def _costs(flags: dict[str, Any], labels: list[Any], dialect: Dialect, columns: 
 
 
 def _cost_column_problems(source: "TableFile | ParquetFolder", target: str, cost_columns: list[str]) -> list[str]:
+    """What is wrong with the names of the columns that the costs read."""
     problems = source.lacks(cost_columns, "named as a cost that is not a number")
     if target in cost_columns:
         problems.append(f"The target {target!r} cannot also be a cost column: it is unknown when deciding.")
+    return problems
+
+
+def _cost_cell_problems(file: TableFile, X: pd.DataFrame, cost_columns: list[str]) -> list[str]:
+    """A problem for each column of costs that has a cell which is no finite number."""
+    problems: list[str] = []
+    for name in cost_columns:
+        if name in X:
+            with _noting(problems):
+                require_amounts(file, X[name], "costs")
+    return problems
+
+
+def _feature_problems(file: TableFile, X: pd.DataFrame, names: list[str], stated: Stated) -> list[str]:
+    """A problem for each of these columns that a study could not read, such as numbers with a word among them."""
+    problems: list[str] = []
+    for name in names:
+        with _noting(problems), naming_lines(file):
+            Inference(X[name], name, stated).decide()
     return problems
 
 

@@ -35,7 +35,9 @@ def as_csv(table: pd.DataFrame, separator: str, with_header: bool) -> bytes:
         return _written_by_pandas(table, separator, with_header).encode()
 
     lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
-    body = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
+    # Arrow joins the texts within each list of an array, so the lines are made one list.
+    as_one_list = pa.ListArray.from_arrays([0, len(lines)], lines)
+    body = pc.binary_join(as_one_list, "\n")[0].as_py()
     header = separator.join(table.columns) + "\n" if with_header else ""
     return f"{header}{body}\n".encode()
 
@@ -69,6 +71,7 @@ def _floats_as_text(values: Floats) -> Any:
 
 
 def _written_by_pandas(table: pd.DataFrame, separator: str, with_header: bool) -> str:
+    """The table's lines, with the quotes and apostrophes that its text needs."""
     text_names = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
     inert_columns = {str(name): table[name].astype(object).map(_as_inert_text) for name in text_names}
     inert_table = table.assign(**inert_columns).rename(columns=_as_inert_text)
