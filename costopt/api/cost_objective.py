@@ -19,7 +19,7 @@ from costopt.learners.boosters.parameters import check_device
 from costopt.search.config import Config
 from costopt.search.objective import Objective, link
 from costopt.search.opening import join_own_study, study_to_conclude
-from costopt.search.pipeline import prepare
+from costopt.search.preparing import prepare
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.trials.sampler import check_sampler

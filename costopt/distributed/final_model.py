@@ -24,9 +24,11 @@ from costopt.learners.boosters.matrices import cuts_of
 from costopt.learners.folds import Fold
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.members.ensemble import Member, Predictor
+from costopt.search.concluding import conclude
 from costopt.search.final.blend import Candidate
 from costopt.search.final.finishing import rounds_on_all_rows
-from costopt.search.pipeline import Setup, Source, conclude
+from costopt.search.pipeline import Source
+from costopt.search.preparing import Setup
 from costopt.search.result import RowCounts, StudyResult
 from costopt.search.storage.records import Complete
 from costopt.validation.scheme import Validation

@@ -27,7 +27,7 @@ from costopt.learners.metacost import require_plain_actions
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.model.members.estimator import plain_features
 from costopt.search.final.finishing import Finished, finish, trial_candidate
-from costopt.search.pipeline import draw_folds
+from costopt.search.preparing import draw_folds
 from costopt.validation.leaks import faults_passed_on
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings

@@ -11,10 +11,11 @@ import optuna
 from costopt.decisions.constraints.bounds import Bound, UnmetConstraints, unmet
 from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.trainer import FitRequest
+from costopt.search.concluding import conclude
 from costopt.search.final.blend import Candidate, worth_blending
 from costopt.search.final.finishing import Fit, companion_candidate, refit_for, trial_candidate
-from costopt.search.pipeline import Setup, conclude
 from costopt.search.pools import DaskPool, Job, LocalPool, Pool
+from costopt.search.preparing import Setup
 from costopt.search.result import StudyResult
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete, Outcome
@@ -37,7 +38,10 @@ class _KeptResult(NamedTuple):
 
 
 class Objective:
-    """It starts a study's trials, and keeps the fold models that the final model may need."""
+    """What a study minimises. It starts each trial, and at the end makes the final model from the best of them.
+
+    It keeps the fold models of the trials that may be blended, so that they need not be trained again.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -80,8 +84,7 @@ class Objective:
         if is_alone or self.setup.config.refit == "single":
             trials = [ranked[0]]
         else:
-            trials_by_outcome = {complete.outcome: complete for complete in ranked}
-            trials = [trials_by_outcome[outcome] for outcome in worth_blending(list(trials_by_outcome))]
+            trials = _trials_to_blend(ranked)
         all_settings = [self.setup.space.settings_of(complete) for complete in trials]
 
         # All the folds are started before any is waited for, so that they run side by side.
@@ -106,10 +109,12 @@ class Objective:
         The result is kept, and given again until the study has changed.
         """
         trials = records.finished(study)
-        state = study.study_name, number, [(trial.number, trial.datetime_start) for trial in trials]
+        trial_identities = [(trial.number, trial.datetime_start) for trial in trials]
+        state = (study.study_name, number, trial_identities)
         if self._kept_result is not None and self._kept_result.state == state:
             return self._kept_result.result
-        ranked = records.comparable(choose_winner(study, self.setup.validation.thresholding.bounds, number))
+        winner_first = choose_winner(study, self.setup.validation.thresholding.bounds, number)
+        ranked = records.comparable(winner_first)
         with ExitStack() as stack:
             if pool is None:
                 pool = stack.enter_context(closing(self.open_pool()))
@@ -138,6 +143,7 @@ class Objective:
         return [pool.submit(FitRequest(settings, fold, rounds)) for fold, rounds in enumerate(outcome.rounds)]
 
     def _fit_companion(self, name: str, pool: Pool) -> list[FoldFit]:
+        """Train one companion on every fold. Any failure is told under the companion's name."""
         folds = range(self.setup.trainer.n_folds)
         jobs = [pool.submit(FitRequest({}, fold, is_full=True, companion=name)) for fold in folds]
         try:
@@ -153,15 +159,27 @@ class Objective:
         return fits
 
     def _keep_if_best(self, outcome: Outcome, fits: list[FoldFit]) -> None:
-        """Keep only the fold models that may be blended. If threads race here, some are merely trained again."""
+        """Take a complete trial's fold models, and drop those of every trial that is no longer worth blending.
+
+        If threads race here and a trial's models are lost, they are merely trained again.
+        """
         trials = [*self._kept_trials, _KeptTrial(outcome, fits)]
         trials.sort(key=lambda trial: (trial.outcome.shortfall, trial.outcome.cv_cost))
         outcomes_to_keep = worth_blending([trial.outcome for trial in trials])
         self._kept_trials = [trial for trial in trials if trial.outcome in outcomes_to_keep]
 
 
+def _trials_to_blend(ranked: Sequence[Complete]) -> list[Complete]:
+    """The winner, and those of the other trials that are worth blending with it."""
+    trials_by_outcome = {complete.outcome: complete for complete in ranked}
+    return [trials_by_outcome[outcome] for outcome in worth_blending(list(trials_by_outcome))]
+
+
 def choose_winner(study: optuna.Study, bounds: Sequence[Bound], number: int | None = None) -> list[Complete]:
-    """The complete trials, with the winner first. `number` is a trial that the user has picked."""
+    """The complete trials, with the winner first. `number` is a trial that the user has picked.
+
+    It is an error if there is no such trial, or if the winner misses the constraints.
+    """
     trials = records.ranked(records.finished(study))
     if not trials:
         raise ValueError(f"The study {study.study_name!r} has no complete trial of a CostObjective yet.")

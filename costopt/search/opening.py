@@ -15,7 +15,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from costopt.search.objective import Objective, choose_winner, link, objective_of
-from costopt.search.pipeline import Setup
+from costopt.search.preparing import Setup
 from costopt.search.resuming import is_old, require_same_task, store_or_check_spec, stored_spec
 from costopt.search.storage import records
 from costopt.search.storage.records import Complete, Outcome
@@ -24,7 +24,8 @@ from costopt.search.trials.budget import COUNTED
 from costopt.search.trials.sampler import PresetsThenTPE
 from costopt.search.trials.starts import starting_settings
 
-_MOST_CARRIED = 3  # So many of an old study's best trials are tried again.
+# So many of an old study's best trials are tried again. Its winner was partly lucky, so a runner-up may win now.
+_MOST_CARRIED = 3
 # Objectives that share a user's own study may differ in these. Under any other difference, their trials could not be
 # compared or rebuilt.
 _FREE_IN_OWN_STUDY = ("cv", "n_bags", "search_space", "refit")
@@ -78,15 +79,18 @@ def study_to_run(store: Store, name: str, if_exists: str) -> StudyToRun:
     spec = stored_spec(latest)
     if is_old(spec):
         return StudyToRun(store.name_for(name, "new"), spec, Predecessor(latest))
-    if len(generations) > 1:
-        previous = store.study(generations[-2])
-        previous_spec = stored_spec(previous)
-        if is_old(previous_spec) and spec is None:
-            # The latest is a successor that was killed before it stored its spec.
-            return StudyToRun(latest.study_name, previous_spec, Predecessor(previous))
-        if is_old(previous_spec) and spec is not None and "predecessor" in spec:
-            return StudyToRun(latest.study_name, spec, Predecessor(previous))
-    return StudyToRun(latest.study_name, spec)
+    if len(generations) == 1:
+        return StudyToRun(latest.study_name, spec)
+
+    previous = store.study(generations[-2])
+    previous_spec = stored_spec(previous)
+    if not is_old(previous_spec):
+        return StudyToRun(latest.study_name, spec)
+    if spec is None:  # The latest is a successor that was killed before it stored its spec.
+        return StudyToRun(latest.study_name, previous_spec, Predecessor(previous))
+    if "predecessor" in spec:
+        return StudyToRun(latest.study_name, spec, Predecessor(previous))
+    return StudyToRun(latest.study_name, spec)  # The user started it afresh, beside the old study.
 
 
 # A user's own study

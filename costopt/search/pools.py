@@ -14,11 +14,12 @@ from costopt.learners.base import Cancelled, FoldFit
 from costopt.learners.boosters.parameters import check_device
 from costopt.learners.trainer import FitRequest, Trainer
 
-# Folds side by side beat XGBoost's own threads, but each can need its own copy of a matrix.
+# Training folds side by side is faster than giving XGBoost more threads, but each fold can need a copy of the matrix.
+# At four bytes to a cell, this holds the copies to 160 MB.
 _MOST_CELLS_AT_ONCE = 4e7
-# They also all share the GIL.
+# The folds' threads take turns to run Python, so beyond a few they mostly wait for each other.
 _MOST_FOLDS_AT_ONCE = 8
-_SECONDS_BETWEEN_LOOKS = 0.5  # While it waits for a fold on Dask, the pool looks this often for Ctrl-C.
+_SECONDS_BETWEEN_CHECKS = 0.5  # While it waits for a fold on Dask, the pool checks this often for Ctrl-C.
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class DaskPool:
             while not self._is_interrupted:
                 try:
                     # This only waits. `distributed.wait` would need a default client.
-                    future.exception(timeout=_SECONDS_BETWEEN_LOOKS)
+                    future.exception(timeout=_SECONDS_BETWEEN_CHECKS)
                 except TimeoutError:
                     continue
                 return future.result()  # It stands outside the `try`, since the fold itself may raise a TimeoutError.

@@ -47,6 +47,7 @@ NOT_KEPT = (
 # The model holds these itself, and `with_costs` may have changed them since.
 _IN_THE_MODEL = ("costs", "constraints", "rule", "estimator", "preprocessor")
 
+# These are the errors for new rows that lack the weights or the groups which the old model had.
 _LACKING = {
     "weights": "The old model was fitted with sample_weight{}. Pass it again, or ones if these rows count alike.",
     "groups": "The old model was fitted with groups{}. Pass them again, or range(len(X)) if these rows are unrelated.",
@@ -82,6 +83,7 @@ def recipe_of(config: Config, data: Dataset, inputs: Inputs, winner: FrozenTrial
 
 
 def _packed_option(name: str, value: Any) -> Any:
+    """An option's value in a form that a saved model can hold. This raises Unstorable if there is none."""
     if name == "random_state" and not isinstance(value, Integral):
         return packed(None)  # A generator stands for no one seed.
     if name == "search_space" and isinstance(value, Mapping):
@@ -254,6 +256,7 @@ def at_base_rates(data: Dataset, base_rates: list[Any] | None) -> Dataset:
         raise ValueError(
             f"The old model's base rates are for {listed(share_by_label)}, but these rows have other classes too."
         )
+    # A class that should be 30% of the weight, and is 10% of it, has each of its rows count three times.
     factors = shares[data.y] * class_totals.sum() / class_totals[data.y]
     weights = factors if data.weights is None else factors * data.weights
     return replace(data, weights=weights)

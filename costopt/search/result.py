@@ -51,7 +51,7 @@ class StudyResult:
 
     trials: list[FrozenTrial]
     number: int
-    best_params: dict[str, Any]  # As `params`, but with the user's own objects where those have text.
+    best_params: dict[str, Any]  # It has the user's objects, such as a scaler, where `params` has their text.
     cv_cost: float
     estimate: Estimate
     model: ModelParts
@@ -63,7 +63,7 @@ class StudyResult:
     decisions: Ints
     relabelled: Floats | None
     n_held_out: int
-    cost_columns: dict[Any, Floats]  # Of the sample's rows, so that they can be costed under other assumptions.
+    cost_columns: dict[Any, Floats]  # With these, the sample's rows can be costed under other assumptions.
     cautions: tuple[str, ...]
     partitioned: RowCounts | None = None
     periods: Periods | None = None
@@ -124,6 +124,7 @@ def trial_table(trials: list[FrozenTrial]) -> dict[str, Any]:
 
 
 def _trial_row(trial: FrozenTrial, rank: float) -> dict[str, Any]:
+    """One trial's entries in `cv_results_`. Those that only a complete trial has are NaN for any other."""
     seconds = trial.duration.total_seconds() if trial.duration else np.nan
     row: dict[str, Any] = {
         "number": trial.number,

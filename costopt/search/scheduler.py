@@ -30,7 +30,7 @@ from costopt.search.trials.trial import TrialRun
 _FAILURES_WITH_NO_SUCCESS = 5
 # Once something has worked, a bad region of the space may fail for a while.
 _FAILURES_IN_A_ROW = 25
-_SECONDS_BETWEEN_LOOKS = 0.2  # A worker that waits for the others' last trials reads the study this often.
+_SECONDS_BETWEEN_CHECKS = 0.2  # A worker that waits for the others' last trials reads the study this often.
 
 
 class TrialScheduler:
@@ -105,13 +105,14 @@ class TrialScheduler:
         return self._study.get_trials(deepcopy=False)
 
     def _take_turns(self) -> None:
+        """Keep the queue of trials full, and judge the next fold of the one at its front, until the study ends."""
         while True:
             has_more_to_do = self._start_trials()
             self._submit_folds()
             if not has_more_to_do or self._is_interrupted:
                 return
             if not self._queue:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)  # The last trials are other workers'.
+                time.sleep(_SECONDS_BETWEEN_CHECKS)  # The last trials are other workers'.
                 continue
             run = self._queue.popleft()
             with self._study.batch():
@@ -141,6 +142,7 @@ class TrialScheduler:
             run.submit(math.ceil(self._n_folds_at_once / len(self._queue)))
 
     def _start_trial(self) -> None:
+        """Ask for a trial, choose its settings, and put it in the queue with its first fit under way."""
         trial = self._ask()
         try:
             with self._study.batch():
@@ -161,8 +163,9 @@ class TrialScheduler:
         self._open_trials[trial.number] = trial
         if self._workers is not None:
             trial.set_user_attr(records.OWNER, self._workers.id)
-        if trial.number != self._n_asked and not self._has_reseeded:
-            # Others have sampled in this study, and a sampler with their seed would replay their points.
+        others_have_asked = trial.number != self._n_asked
+        if others_have_asked and not self._has_reseeded:
+            # An earlier run or another worker may have had this sampler's seed, and its points would be replayed.
             self._study.sampler.reseed_rng()
             self._has_reseeded = True
         self._n_asked += 1
@@ -192,6 +195,7 @@ class TrialScheduler:
             self._end(trial, TrialState.COMPLETE, cost)
 
     def _may_prune(self) -> bool:
+        """Whether a trial may be pruned now. It may not if that would leave the study without a model."""
         if self._has_complete_trial:
             return True
         return not self._budget.needs_a_complete_trial(self._all_trials())

@@ -13,12 +13,12 @@ from costopt.decisions.costs.stored import costs_to_json
 from costopt.learners.base import storable
 from costopt.learners.trainer import FitRequest, Trainer
 from costopt.search.config import Config
-from costopt.search.storage.fingerprints import column_digests, digest_of, fingerprint, output_summary, runs_own_code
+from costopt.search.storage.fingerprints import column_digests, digest_of, fingerprint, output_summary, runs_users_code
 from costopt.search.storage.records import FORMAT_VERSION
 from costopt.search.trials.space import Space
 from costopt.validation.scheme import Validation
 
-# MLflow limits the length of a data set's schema.
+# MLflow is given the columns as a data set's schema, whose length it limits.
 _MOST_STORED_COLUMNS = 400
 _MOST_CHARACTERS_IN_A_NAME = 100
 # These are MLflow's names for the kinds of column.
@@ -55,7 +55,7 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
     }
     if data.matrix.columns:
         spec["row_costs"] = fingerprint(data.costs.ravel())
-    if runs_own_code(config.preprocessor):
+    if runs_users_code(config.preprocessor):
         first_fold = trainer.fold(FitRequest({}, 0))
         spec["preprocessed"] = output_summary(first_fold.train.cut(), first_fold.held.cut())
     # This makes it just what the storage will give back, with lists in place of tuples.
@@ -95,7 +95,9 @@ def _options_of_decisions(validation: Validation, config: Config) -> dict[str, A
     thresholding = validation.thresholding
     strategies = sorted(set(config.strategies))
     strategy = strategies[0] if len(strategies) == 1 else strategies
-    thresholds = thresholding.start.thresholds.tolist() if thresholding.mode == "fixed" else thresholding.mode
+    thresholds: str | list[float] = thresholding.mode
+    if thresholding.mode == "fixed":
+        thresholds = thresholding.start.thresholds.tolist()
     return {
         "costs": costs_to_json(validation.data.matrix),
         "strategy": strategy,
@@ -126,5 +128,6 @@ def _options_of_model(trainer: Trainer, space: Space, config: Config) -> dict[st
 
 
 def _column_kinds(schema: Schema) -> dict[str, str]:
+    """The kind of each of the first columns, by name, for MLflow to show."""
     columns = schema.columns[:_MOST_STORED_COLUMNS]
     return {column.name[:_MOST_CHARACTERS_IN_A_NAME]: _STORED_KINDS[column.kind] for column in columns}

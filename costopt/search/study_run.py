@@ -21,8 +21,9 @@ from costopt._base.wording import NEW_STUDY, Advice
 from costopt.search.config import Config
 from costopt.search.objective import Objective, choose_winner
 from costopt.search.opening import StudyToRun, study_to_run
-from costopt.search.pipeline import Setup, Source
+from costopt.search.pipeline import Source
 from costopt.search.pools import Pool
+from costopt.search.preparing import Setup
 from costopt.search.result import StudyResult
 from costopt.search.resuming import require_compatible_ranges, store_or_check_spec, stored_spec
 from costopt.search.scheduler import TrialScheduler
@@ -123,6 +124,7 @@ class StudyRun:
         return scheduler.ending
 
     def _keep_best_so_far(self, objective: Objective, study: optuna.Study, source: Source) -> None:
+        """After Ctrl-C, make the model of the best complete trial, if there is one."""
         result = objective.result_if_any(study)
         if result is not None:
             self.result = replace(result, ending="It was interrupted.")
@@ -141,6 +143,7 @@ class StudyRun:
         return study_to_run(self._store(name), name, self._config.if_exists)
 
     def _store(self, name: str) -> Store:
+        """Where the study is kept: where the last fit left it, in `storage`, or else in a journal under ./mlruns."""
         if self._earlier is not None:
             return self._earlier.store
         if self._config.storage:
@@ -157,11 +160,12 @@ class StudyRun:
         if self._to_run.spec is not None:
             return self._to_run.spec["options"]["random_state"]
         # A new study takes its seed from its name, so that workers that start together agree.
-        return zlib.crc32(self._to_run.name.encode()) % 2**31
+        return zlib.crc32(self._to_run.name.encode()) % 2**31  # It must fit a signed 32-bit number.
 
     # Which trials to run
 
     def _plan(self, setup: Setup) -> _Plan:
+        """The user's starts and trials. A successor to an old study starts with its best, and counts its trials."""
         users_starts = starting_settings(self._config.start_from, setup.space)
         predecessor = self._to_run.predecessor
         if predecessor is None:
@@ -249,7 +253,7 @@ class StudyRun:
         if self._to_run.predecessor is not None:
             spec = self._to_run.predecessor.hand_over(study, setup.spec)
         require_compatible_ranges(study, setup.space.distributions, self._advice)
-        store_or_check_spec(study, spec, (), self._advice)
+        store_or_check_spec(study, spec, free_options=(), advice=self._advice)
         earlier_starts = [trial.system_attrs.get("fixed_params") for trial in study.get_trials(deepcopy=False)]
         for start in starts:
             if start not in earlier_starts:

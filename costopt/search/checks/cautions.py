@@ -84,8 +84,10 @@ def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterat
 def _nearest_paying_value(sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int) -> float | None:
     """The least loosening of the limit at `index` with which the model pays, or None if there is none."""
     bound = bounds[index]
-    no_limit = 1.0 if bound.sign > 0 else 0.0
+    is_upper_limit = bound.sign > 0
+    no_limit = 1.0 if is_upper_limit else 0.0
     looser_values = np.linspace(bound.value, no_limit, _N_LOOSER_VALUES + 1)[1:].round(2).tolist()
+    # The values are taken to run from not paying to paying, so that bisection can find the change.
     first_paying = bisect_left(looser_values, True, key=partial(_pays_at, sample, rule, bounds, index))
     if first_paying == len(looser_values):
         return None
@@ -106,7 +108,8 @@ def _pays(sample: Sample, decisions: Ints, bounds: Sequence[Bound]) -> bool:
         mix = cheapest_mix(bounds, sample)
     else:
         costs_by_action = np.average(true_class_costs(sample.costs, sample.y), axis=0, weights=sample.weights)
-        mix = np.eye(len(costs_by_action))[costs_by_action.argmin()]
+        mix = np.zeros(len(costs_by_action))
+        mix[costs_by_action.argmin()] = 1.0
     if mix is None:  # The limits cannot be kept without a model.
         return True
     return saving_over_mix(sample, decisions, mix).low > 0

@@ -19,13 +19,16 @@ from costopt.data.timeline import TimeColumn, Timeline
 from costopt.validation.scheme import Validation
 from costopt.validation.splits import Split, forward_splits
 
-# Risk moves along a day of birth as it does with age. The middle 80% of adults' births span more years than this.
+# A day of birth must not be taken for the table's time, since risk moves along it as it does with age. The middle 80%
+# of adults' births span more years than this.
 _MOST_YEARS = 20
 _LEAST_SHARE_DATED = 0.5  # A date that most rows lack cannot be the table's time.
 _CELLS_TRIED = 100  # So many cells are read first, which spares an ignored column of ids or of text the full reading.
-_MOST_EARLY = 0.25  # Rows that are sorted by the day, or that arrive a little late, stay well below this share.
-_UNIX_SECONDS = (1e9, 2.2e9)  # From 2001 to 2039.
-_N_PERIODS = 5  # That is as many as a study has by default.
+# Rows are taken to be unsorted if more than this share of the held-out ones are earlier than their training rows.
+# Rows that are sorted only by the day, or that arrive a little late, stay well below it.
+_MOST_EARLY = 0.25
+_UNIX_SECONDS = (1e9, 2.2e9)  # As seconds since 1970, these lie in 2001 and in 2039.
+_N_PERIODS = 5  # That is as many as a study with `time` has by default.
 
 
 class Date(NamedTuple):

@@ -18,7 +18,7 @@ from costopt.validation.splits import Split, kept_apart
 
 # The latest rows must have this many times the avoidable cost of the shuffled folds, for the drift to matter.
 _LEAST_RATIO = 1.25
-# They must also lie so many standard errors above those folds, for it not to be chance.
+# They must also lie so many standard errors above those folds. Chance gives that about once in 4,000 times.
 _LEAST_ERRORS = 3.5
 _ERRORS_IN_AN_INTERVAL = 2 * 1.96  # A 95% interval is so many standard errors wide.
 
@@ -90,6 +90,7 @@ class DriftCheck(NamedTuple):
         usual_sample = self.winner.stored_rows(shuffled_folds).sample.rows(is_dated)
         usual_cost = cost_interval(usual_sample, self.winner.decisions[is_dated])
 
+        # The two costs are taken as independent, so the squares of their intervals' widths add up.
         width = np.hypot(late_cost.high - late_cost.low, usual_cost.high - usual_cost.low)
         standard_error = width / _ERRORS_IN_AN_INTERVAL
         is_clear = late_cost.value - usual_cost.value > _LEAST_ERRORS * standard_error
@@ -98,6 +99,7 @@ class DriftCheck(NamedTuple):
         return bool(is_clear and is_large)
 
     def _drift_along(self, date: Date) -> Drift:
+        """Train the winner's settings on the past of each period along this date, and forecast the next one's cost."""
         splits = self._trainable(date.periods())
         forward = Forward(self.trainer.data, splits, self.trainer.validation.thresholding, date.timeline)
         fitted_rule = self._train_and_decide(splits)

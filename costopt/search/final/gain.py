@@ -13,7 +13,7 @@ from costopt.search.storage import records
 from costopt.search.storage.records import Complete
 from costopt.validation.scheme import Validation
 
-_FEWEST_TRIALS = 10  # Fewer are mostly the known-good first ones, which say little of what a search would find.
+_FEWEST_TRIALS = 10  # Fewer are mostly presets, which say little of what a search would find.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def gain_of(
     # The first trial chose its thresholds on the same rows, so only the luck beyond that is charged.
     luck_of_first = validation.luck(StudyChoice(validation, [first], first.decisions))
     per_row = without_luck(saving, luck - luck_of_first)
-    source = _source(saving.value, first, eligible_trials, blend)
+    source = _source_of_saving(saving.value, first, eligible_trials, blend)
     outlook = _outlook(ranked, eligible_trials, sample, n_trials)
     return Gain(per_row, source, outlook)
 
@@ -73,7 +73,7 @@ def without_luck(saving: Estimate, luck: float) -> Estimate:
     return Estimate(float(saving.value - charge), float(saving.low - charge), float(saving.high - charge))
 
 
-def _source(saving: float, first: Complete, eligible_trials: Sequence[Complete], blend: Blend) -> str:
+def _source_of_saving(saving: float, first: Complete, eligible_trials: Sequence[Complete], blend: Blend) -> str:
     """Where most of the saving came from, in words."""
     first_features = first.outcome.settings.get("features")
     outcomes = [complete.outcome for complete in eligible_trials]

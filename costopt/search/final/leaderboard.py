@@ -23,7 +23,9 @@ def leaderboard(validation: Validation, ranked: Sequence[Complete], params: Sequ
     has_constraints = bool(winner.outcome.nearest)
     # A large study stores only some of its rows. All of them would narrow the interval, if they are independent.
     is_independent = validation.data.groups is None and len(np.unique(validation.held)) == len(validation.held)
-    narrowing = np.sqrt(len(sample.y) / len(validation.held)) if is_independent else 1.0
+    narrowing = 1.0
+    if is_independent:
+        narrowing = np.sqrt(len(sample.y) / len(validation.held))
 
     rows = []
     for complete, settings in zip(ranked, params, strict=True):
@@ -113,9 +115,7 @@ def strategies_in_words(
         best = rows.iloc[0]
         on_columns = ""
         if has_several_features:
-            like_the_winner = rows[rows.features == winners_features]
-            if not like_the_winner.empty:
-                best = like_the_winner.iloc[0]
+            best = _best_on_columns(rows, winners_features)
             on_columns = f" on {best.features} columns"
         n_trials = sum(trial.params.get("strategy") == strategy for trial in trials)
         sentence = (
@@ -126,3 +126,11 @@ def strategies_in_words(
             sentence += f", which is {Estimate(best.difference, best.difference_low, best.difference_high)} more"
         sentences.append(sentence + ".")
     return " ".join(sentences)
+
+
+def _best_on_columns(rows: pd.DataFrame, features: Any) -> pd.Series:
+    """The first of these rows of the leaderboard that has these `features`, or the first of all if none has."""
+    matching_rows = rows[rows.features == features]
+    if matching_rows.empty:
+        return rows.iloc[0]
+    return matching_rows.iloc[0]

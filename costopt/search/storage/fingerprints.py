@@ -64,7 +64,7 @@ def digest_of(estimator: Any) -> str | None:
 
 
 def _described(value: Any) -> Any:
-    """Any value as plain data, without addresses."""
+    """Any value as plain data that is the same in every run. A function or a class is described by its name."""
     if _is_estimator(value):
         return [type(value).__name__, _changed_parameters(value)]
     if isinstance(value, Mapping):
@@ -97,25 +97,25 @@ def _is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
-def runs_own_code(value: Any) -> bool:
+def runs_users_code(value: Any) -> bool:
     """Whether a preprocessor holds a function or a class that can change while its name stays."""
     if isinstance(value, Mapping):
-        return any(runs_own_code(entry) for entry in value.values())
+        return any(runs_users_code(entry) for entry in value.values())
     if isinstance(value, list | tuple):
-        return any(runs_own_code(entry) for entry in value)
+        return any(runs_users_code(entry) for entry in value)
     module = getattr(value, "__module__", None)
     if not module:
         module = type(value).__module__
     if module.partition(".")[0] not in _LIBRARIES:
         return True
-    return _is_estimator(value) and runs_own_code(value.get_params(deep=False))
+    return _is_estimator(value) and runs_users_code(value.get_params(deep=False))
 
 
 def output_summary(*matrices: Any) -> list[list[float]]:
-    """A randomly weighted sum of each column, and its scale. Unlike a digest, that can be compared past rounding.
+    """Two lists that sum up a preprocessor's output: a randomly weighted sum of each column, and that sum's scale.
 
-    It stands for a preprocessor's code. Code itself is a poor guide: it differs between versions of Python, and says
-    nothing of what it reads or calls.
+    A resumed study compares them, to tell whether the user's code has changed. Unlike a digest, sums can be compared
+    past rounding. The code itself is a poor guide: it differs between versions of Python, and hides what it calls.
     """
     random = np.random.RandomState(0)
     sums = 0.0
@@ -132,6 +132,7 @@ def output_summary(*matrices: Any) -> list[list[float]]:
             squares = values**2
         sums += values.T @ random.standard_normal(n_rows)
         sums_of_squares += squares.T @ np.ones(n_rows)
+    # Column i is added to slot i modulo `_MOST_SUMS`.
     slots = np.arange(np.size(sums)) % _MOST_SUMS
     scales = np.sqrt(np.bincount(slots, sums_of_squares))
     return [np.bincount(slots, sums).tolist(), scales.tolist()]

@@ -68,6 +68,7 @@ class Journal(BaseJournalBackend):
             self.append_logs([])
 
     def append_logs(self, logs: list[Entry]) -> None:
+        """Write these entries after any that were held back, or hold them back too. Optuna calls it."""
         with self._lock:
             if self._is_batching and all(_can_wait(entry) for entry in logs):
                 # Optuna must get them just as it would from the file, with lists in place of tuples.
@@ -80,6 +81,7 @@ class Journal(BaseJournalBackend):
                 self._size_read = None
 
     def read_logs(self, log_number_from: int) -> list[Entry]:
+        """The entries from this number on, with those that are held back. Optuna calls it."""
         with self._lock:
             del self._unread[: log_number_from - self._first_unread]
             self._first_unread = log_number_from
@@ -88,6 +90,7 @@ class Journal(BaseJournalBackend):
             return list(self._unread)
 
     def _read_new_lines(self) -> None:
+        """Take in the lines that the file has gained, but for those that took effect here while held back."""
         size = self._path.stat().st_size
         if size == self._size_read:
             return

@@ -197,7 +197,7 @@ def finished(study: Study) -> list[FrozenTrial]:
 
 
 class Kind(NamedTuple):
-    """The settings that make a kind of trial. Trials of one kind are too alike to gain from a blend."""
+    """The settings that make a kind of trial. A trial is pruned against its kind, and blended with the other kinds."""
 
     strategy: Any
     features: Any
@@ -255,6 +255,7 @@ def pack_margins(margins: Floats) -> str:
 
 
 def unpack_margins(packed: str, n_classes: int) -> Floats:
+    """The margins that `pack_margins` wrote, with 0 for the first class."""
     relative = np.frombuffer(base64.b64decode(packed), "<f2").reshape(-1, n_classes - 1)
     return np.column_stack([np.zeros(len(relative)), relative])
 

@@ -125,7 +125,8 @@ class Store:
         for study_name in optuna.get_all_study_names(self.storage):
             match = pattern.fullmatch(study_name)
             if match:
-                numbers[study_name] = int(match[1]) if match[1] else 1
+                number = match[1]
+                numbers[study_name] = 1 if number is None else int(number)
         return dict(sorted(numbers.items(), key=lambda entry: entry[1]))
 
     def _stored_name(self, name: str) -> str:
@@ -144,7 +145,9 @@ class Store:
             matching_name = self.storage.get_study_name_from_id(study_id)
         except KeyError:
             return name
-        return name if matching_name == name else suffixed_name
+        if matching_name == name:
+            return name
+        return suffixed_name  # The storage takes this name for another study's.
 
     def study(self, name: str, sampler: BaseSampler | None = None, pruner: BasePruner | None = None) -> StoppableStudy:
         """The study of exactly this name, which is created if it is not there."""

@@ -25,7 +25,7 @@ _SLOT = "costopt:slot:"
 BEAT_SECONDS = 3.0
 SILENCE_SECONDS = 30.0  # That is ten missed beats, so that a busy worker is not taken for dead.
 _CLAIM_SECONDS = 0.2  # That gives another worker's write to the same slot time to reach the database.
-_SECONDS_BETWEEN_LOOKS = 0.1  # A worker that waits for its turn reads the others' tickets this often.
+_SECONDS_BETWEEN_CHECKS = 0.1  # A worker that waits for its turn reads the others' tickets this often.
 # Real tickets start at 1. A worker that is still choosing its own is ahead of them all.
 _NO_TICKET = 0
 _CHOOSING = -1
@@ -111,12 +111,13 @@ class WorkerRegistry:
             ticket = 1 + max([_NO_TICKET, *others_tickets])
             self._write(ticket=ticket)
             while self._someone_is_ahead(ticket):
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_SECONDS_BETWEEN_CHECKS)
             yield
         finally:
             self._write(ticket=_NO_TICKET)
 
     def _someone_is_ahead(self, ticket: int) -> bool:
+        """Whether another worker is choosing a ticket or holds a lower one. On equal tickets the lower id is ahead."""
         # The slots are read twice. A worker that one reading misses, between choosing and queueing, is in the other.
         entries = [*self._living().values(), *self._living().values()]
         places_in_queue = [(entry["ticket"], entry["id"]) for entry in entries if entry["ticket"] != _NO_TICKET]
@@ -153,6 +154,7 @@ class WorkerRegistry:
         return self._study.user_attrs.get(slot, {}).get("id")
 
     def _free(self, slot: str, worker: str) -> None:
+        """Empty the slot, unless another worker than this one has taken it since."""
         if self._holder(slot) == worker:
             self._study.set_user_attr(slot, {})
 
@@ -203,13 +205,14 @@ class WorkerRegistry:
         return True
 
     def _has_a_worker(self, trial: FrozenTrial, living_workers: set[str]) -> bool:
+        """Whether some living worker may still be running this trial."""
         if OWNER in trial.user_attrs:
             return trial.user_attrs[OWNER] in living_workers
         # Its worker is about to sign it, or was killed just before.
         return bool(living_workers) and not self._is_silent(trial.number, None)
 
     def _is_silent(self, subject: Any, news: Any) -> bool:
-        """Whether the news of a worker or a trial has stayed the same for too long."""
+        """Whether the `news` of a worker or a trial, such as its count of heartbeats, has stayed the same too long."""
         if subject not in self._heard or self._heard[subject].news != news:
             self._heard[subject] = _Heard(news, time.monotonic())
         return time.monotonic() - self._heard[subject].time > SILENCE_SECONDS

@@ -30,7 +30,7 @@ class Budget:
         counted_trials = _counted(trials)
         if self.n_trials is not None and len(counted_trials) >= self.n_trials:
             return True
-        return _any_complete(counted_trials) and self._is_spent(counted_trials)
+        return _any_complete(counted_trials) and self._has_reached_another_limit(counted_trials)
 
     def needs_a_complete_trial(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether the study is due to end, and would have no model unless the next trial escapes pruning."""
@@ -38,7 +38,7 @@ class Budget:
         if _any_complete(counted_trials):
             return False
         is_last = self.n_trials is not None and len(counted_trials) + 1 >= self.n_trials
-        return is_last or self._is_spent(counted_trials)
+        return is_last or self._has_reached_another_limit(counted_trials)
 
     def has_room(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether one more trial can start, counting on those under way to finish."""
@@ -68,14 +68,15 @@ class Budget:
             return True
         return self.timeout is not None and time.monotonic() - self.started >= self.timeout
 
-    def _is_spent(self, counted_trials: Sequence[FrozenTrial]) -> bool:
-        """Whether the study must end, or is out of patience."""
+    def _has_reached_another_limit(self, counted_trials: Sequence[FrozenTrial]) -> bool:
+        """Whether a limit other than `n_trials` is reached."""
         if self._must_end:
             return True
         return self.patience is not None and self._n_since_improvement(counted_trials) >= self.patience
 
     def _n_since_improvement(self, counted_trials: Sequence[FrozenTrial]) -> int:
         """How many trials have ended since one came nearer to the constraints, or was really cheaper."""
+        # A trial's standing is its shortfall, and then its avoidable cost.
         to_beat = (float("inf"), float("inf"))
         n_since = 0
         for trial in counted_trials:

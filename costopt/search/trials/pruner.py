@@ -85,6 +85,7 @@ class FoldPruner(BasePruner):
             n_ahead = sum(rival <= score for rival in rival_scores)
         else:
             n_ahead = sum(rival >= score for rival in rival_scores)
+        # With 9 rivals and a share of 0.3 there are 3 places, so the trial is stopped if 3 rivals are ahead of it.
         n_places = math.ceil(self._share_that_goes_on(trial) * (len(rival_scores) + 1))
         return n_ahead >= n_places
 
@@ -106,7 +107,9 @@ class FoldPruner(BasePruner):
             after_look = 1.0 if self.keep_after_look is None else self.keep_after_look
             shares = (after_look, *self.keep)
         n_reports = len(trial.intermediate_values)
-        return shares[min(n_reports, len(shares)) - 1]
+        if n_reports > len(shares):
+            return shares[-1]
+        return shares[n_reports - 1]
 
     def __repr__(self) -> str:
         return (
@@ -116,15 +119,16 @@ class FoldPruner(BasePruner):
 
 
 def default_pruner(validation: Validation, n_strategies: int) -> FoldPruner:
-    """The pruner of `pruner="auto"`.
+    """The pruner of `pruner="auto"`. The better one fold ranks the trials, the fewer of them go on.
 
-    Each kind of trial sends its own best on, so fewer of each need go than in a study of one kind. On a large table
-    one fold ranks the trials nearly as five do, so fewer still need go on. One period does not rank them so well.
+    docs/methods.md has the shares as a table.
     """
-    is_small = len(validation.data.y) < _LARGE_TABLE or not validation.folds_are_alike
-    if is_small and n_strategies > 1:
+    # Periods differ from each other, so one of them ranks the trials poorly however large it is.
+    one_fold_ranks_well = len(validation.data.y) >= _LARGE_TABLE and validation.folds_are_alike
+    if one_fold_ranks_well:
+        return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)
+    if n_strategies > 1:
         # Each strategy has only a share of the trials, and should still complete some sampled ones.
         return FoldPruner(keep=(0.5, 0.7), keep_after_look=0.3)
-    if is_small:
-        return FoldPruner(keep=(0.3, 0.6), keep_after_look=0.12)
-    return FoldPruner(keep=(0.2, 0.3), n_startup_trials=n_strategies, keep_after_look=0.125)
+    # Each kind of trial sends its best on, so these shares are lower than a plain `FoldPruner()` has.
+    return FoldPruner(keep=(0.3, 0.6), keep_after_look=0.12)

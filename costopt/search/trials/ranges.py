@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import BaseTrial
 
-from costopt.learners.base import possible_values
+from costopt.learners.base import possible_values, text_of
 
 _STEP_TOLERANCE = 1e-8  # Optuna allows as much when it checks that a value lies on a step.
 
@@ -50,3 +51,22 @@ def suggest(trial: BaseTrial, name: str, distribution: BaseDistribution) -> Any:
             trial.suggest_int(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
         )
     return trial.suggest_categorical(name, possible_values(distribution))
+
+
+def by_label(choices: Sequence[Any]) -> dict[Any, Any]:
+    """Each choice under the label that stands for it among a trial's parameters.
+
+    Optuna stores only plain values. They are their own labels, and any other choice, such as a scaler, gets its text.
+    """
+    choices_by_label: dict[Any, Any] = {}
+    for position, choice in enumerate(choices):
+        if isinstance(choice, np.generic):
+            choice = choice.item()
+        if isinstance(choice, bool | int | float | str | None):
+            choices_by_label[choice] = choice
+            continue
+        label = text_of(choice)
+        if label in choices_by_label:  # Two lambdas, for example, are written alike.
+            label = f"{label} ({position})"
+        choices_by_label[label] = choice
+    return choices_by_label

@@ -37,22 +37,24 @@ class PresetsThenTPE(BaseSampler):
         self._seed = seed
         # In Optuna 4 a trial cannot state its own constraints, so the sampler must.
         self._reports_constraints = constrained and not hasattr(Trial, "set_constraint")
-        # One sampler that lasts reads each trial's space once, where a new one would read every trial's again.
-        self._lasting = self._tpe(None)
+        # This TPE draws nothing. It works out which parameters the trials share, and remembers the trials that it has
+        # read, where a new one would read them all again.
+        self._lasting_tpe = self._tpe(None)
         # A trial asks for its parameters one by one, so what was made for the latest trial is kept, with its number.
-        self._current: tuple[int, BaseSampler] | None = None
-        self._stand_in: tuple[int, Trial] | None = None
+        self._latest_sampler: tuple[int, BaseSampler] | None = None
+        self._latest_twin: tuple[int, Trial] | None = None
         self.preset_trials: set[int] = set()
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         """The parameters that TPE draws together. With none, Optuna asks `sample_independent` for each."""
         if trial.number < len(self._presets) or _compared_strategies(study) or _follows_a_failure(study):
             return {}
-        return self._lasting.infer_relative_search_space(study, trial)
+        return self._lasting_tpe.infer_relative_search_space(study, trial)
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
+        """Values for the parameters that are drawn together. Optuna calls it."""
         if not search_space:
             return {}
         return self._sampler_for(study, trial).sample_relative(study, trial, search_space)
@@ -60,6 +62,7 @@ class PresetsThenTPE(BaseSampler):
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
+        """A value for one parameter: the preset's, the strategy whose turn it is, or else TPE's. Optuna calls it."""
         if trial.number < len(self._presets):
             preset = self._presets[trial.number]
             if param_name in preset and within(preset[param_name], param_distribution):
@@ -68,13 +71,13 @@ class PresetsThenTPE(BaseSampler):
         if param_name == "strategy":
             return _next_strategy(study, trial, possible_values(param_distribution))
         if _compared_strategies(study):
-            return suggest(self._stand_in_for(study, trial), param_name, param_distribution)
+            return suggest(self._twin_of(study, trial), param_name, param_distribution)
         return self._sampler_for(study, trial).sample_independent(study, trial, param_name, param_distribution)
 
     def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
         """Let TPE store how far the trial misses the constraints, where the trial cannot do so itself."""
         if self._reports_constraints:
-            self._lasting.after_trial(study, trial, state, values)
+            self._lasting_tpe.after_trial(study, trial, state, values)
 
     def _tpe(self, seed: int | None, n_startup_trials: int = _STARTUP_TRIALS) -> TPESampler:
         """TPE with Optuna 5's defaults, which Optuna 4 calls experimental."""
@@ -88,8 +91,8 @@ class PresetsThenTPE(BaseSampler):
 
     def _sampler_for(self, study: Study, trial: FrozenTrial) -> BaseSampler:
         """The sampler of this one trial, seeded by its number."""
-        if self._current is not None:
-            number, sampler = self._current
+        if self._latest_sampler is not None:
+            number, sampler = self._latest_sampler
             if number == trial.number:
                 return sampler
         seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
@@ -99,24 +102,28 @@ class PresetsThenTPE(BaseSampler):
         else:
             n_strategies = max(len(_compared_strategies(study)), 1)
             sampler = self._tpe(seed, _STARTUP_TRIALS // n_strategies)
-        self._current = trial.number, sampler
+        self._latest_sampler = trial.number, sampler
         return sampler
 
-    def _stand_in_for(self, study: Study, trial: FrozenTrial) -> Trial:
-        """A trial that stands in for this one, in a study that has only the trials of its strategy."""
-        if self._stand_in is not None:
-            number, stand_in = self._stand_in
+    def _twin_of(self, study: Study, trial: FrozenTrial) -> Trial:
+        """A twin of this trial, in a scratch study that holds only the trials of its strategy.
+
+        Values are drawn for the twin, so that TPE learns nothing from the other strategies' trials.
+        """
+        if self._latest_twin is not None:
+            number, twin = self._latest_twin
             if number == trial.number:
-                return stand_in
-        strategy = trial.params.get("strategy", _next_strategy(study, trial, _compared_strategies(study)))
+                return twin
+        strategy_in_turn = _next_strategy(study, trial, _compared_strategies(study))
+        strategy = trial.params.get("strategy", strategy_in_turn)
         strategy_study = study_in_memory("one strategy", self._sampler_for(study, trial))
         for other in study.get_trials(deepcopy=False):
             is_alike = other.number != trial.number and other.params.get("strategy") == strategy
             if is_alike and other.state != TrialState.FAIL:
                 strategy_study.add_trial(_as_tpe_sees_it(other))
-        stand_in = strategy_study.ask()
-        self._stand_in = trial.number, stand_in
-        return stand_in
+        twin = strategy_study.ask()
+        self._latest_twin = trial.number, twin
+        return twin
 
 
 def _follows_a_failure(study: Study) -> bool:
@@ -176,13 +183,17 @@ def copy_of(sampler: Any) -> Any:
     """A deep copy of a sampler. The genetic ones hold a lock, which cannot be copied, so the copy gets a new one."""
     if sampler is None:
         return None
-    new_locks: dict[int, Any] = {}  # By the id of the old lock, which is how `deepcopy` looks for copies already made.
-    samplers_to_search = [sampler]
-    while samplers_to_search:
-        for attribute in vars(samplers_to_search.pop()).values():
-            if isinstance(attribute, BaseSampler):
-                samplers_to_search.append(attribute)
-            for new_lock in (threading.Lock(), threading.RLock()):
-                if type(attribute) is type(new_lock):
-                    new_locks[id(attribute)] = new_lock
+    # `deepcopy` looks in this table, by an object's id, for copies that are made already.
+    new_locks: dict[int, Any] = {}
+    _add_new_locks(sampler, new_locks)
     return copy.deepcopy(sampler, new_locks)
+
+
+def _add_new_locks(sampler: BaseSampler, new_locks: dict[int, Any]) -> None:
+    """Add a new lock under the id of each one that this sampler holds, or that a sampler inside it does."""
+    for attribute in vars(sampler).values():
+        if isinstance(attribute, BaseSampler):
+            _add_new_locks(attribute, new_locks)
+        for new_lock in (threading.Lock(), threading.RLock()):
+            if type(attribute) is type(new_lock):
+                new_locks[id(attribute)] = new_lock

@@ -14,8 +14,7 @@ from costopt.learners.estimator import PREFIX
 from costopt.learners.trainer import Trainer
 from costopt.search.config import Config
 from costopt.search.storage.records import Complete
-from costopt.search.trials.choices import by_label
-from costopt.search.trials.ranges import within
+from costopt.search.trials.ranges import by_label, within
 from costopt.search.trials.refusals import (
     COSTOPT_SETTINGS,
     HALF_LIVES,
@@ -66,22 +65,11 @@ class Space:
         first_trials = trainer.learner.first_trials(trainer.validation)
         overrides = users_settings
         if not config.search_rest:
-            overrides = _held_still(defaults, first_trials[0]) | users_settings
+            overrides = _held_at_preset(defaults, first_trials[0]) | users_settings
         settings = defaults | overrides
         refuse_conflicts(settings, trainer)
 
-        fixed: dict[str, Any] = {}
-        distributions: dict[str, BaseDistribution] = {}
-        choices = {}
-        for name, setting in settings.items():
-            if isinstance(setting, CategoricalDistribution):
-                choices[name] = by_label(setting.choices)
-                distributions[name] = CategoricalDistribution(list(choices[name]))
-            elif isinstance(setting, BaseDistribution):
-                distributions[name] = setting
-            else:
-                fixed[name] = setting
-
+        fixed, distributions, choices = _fixed_and_searched(settings)
         chosen = {name: _as_json(setting) for name, setting in (overrides | config.stated_thresholds).items()}
         if "monotone_constraints" in overrides:
             chosen["rising_class"] = trainer.data.rising
@@ -110,7 +98,10 @@ class Space:
 
     @property
     def probes(self) -> list[dict[str, Any]]:
-        """Settings to try before a study: about the first trial's, and then those at each end of the ranges."""
+        """Settings on which a user's estimator is tried out before the study, so that a fault shows at once.
+
+        The first are the first preset's, as far as the ranges allow. Then come the ranges' lower and upper ends.
+        """
         lowest = {name: possible_values(values)[0] for name, values in self.distributions.items()}
         highest = {name: possible_values(values)[-1] for name, values in self.distributions.items()}
         usual = dict(lowest)
@@ -131,7 +122,7 @@ class Space:
         return parameters
 
     def unlabelled(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """The reverse of `labelled`."""
+        """The parameters, with the value that each label stands for. It is the reverse of `labelled`."""
         settings = dict(parameters)
         for name in self.choices.keys() & parameters.keys():
             if within(parameters[name], self.distributions[name]):
@@ -146,6 +137,7 @@ class Space:
         space = self
         with suppress(ValueError):  # The function may have changed since, and ask for a parameter that the trial lacks.
             space = self.for_trial(FixedTrial(complete.trial.params))
+        # The trial's parameters hold the label of each choice, which leads back to the object.
         parameters = space.labelled(settings) | complete.trial.params
         objects = space.unlabelled(parameters) | space.fixed
         for name, stored_value in settings.items():
@@ -189,6 +181,24 @@ def _standardised(search_space: Mapping[Any, Any], names: Mapping[str, str]) -> 
     return settings
 
 
+def _fixed_and_searched(
+    settings: Mapping[str, Any],
+) -> tuple[dict[str, Any], dict[str, BaseDistribution], dict[str, dict[Any, Any]]]:
+    """Sort the settings into a `Space`'s `fixed`, `distributions` and `choices`."""
+    fixed = {}
+    distributions: dict[str, BaseDistribution] = {}
+    choices = {}
+    for name, setting in settings.items():
+        if isinstance(setting, CategoricalDistribution):
+            choices[name] = by_label(setting.choices)
+            distributions[name] = CategoricalDistribution(list(choices[name]))
+        elif isinstance(setting, BaseDistribution):
+            distributions[name] = setting
+        else:
+            fixed[name] = setting
+    return fixed, distributions, choices
+
+
 def _strategy_setting(strategy: Any) -> Any:
     """The option `strategy` as a setting: one value, or a distribution if it lists several."""
     if not isinstance(strategy, list | tuple) or not strategy:
@@ -200,7 +210,7 @@ def _strategy_setting(strategy: Any) -> Any:
 
 
 def _default_space(trainer: Trainer, users_settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The learner's own ranges. Boosters also have their columns searched, and their use of time."""
+    """The learner's default ranges. For boosters it adds whether to derive columns, and how to use any time."""
     space = trainer.learner.space(trainer.validation, trainer.encoders, users_settings)
     if not trainer.learner.is_tuned:
         return space
@@ -212,8 +222,8 @@ def _default_space(trainer: Trainer, users_settings: Mapping[str, Any]) -> dict[
     return space
 
 
-def _held_still(defaults: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
-    """One value for each parameter that the default space would search, but for the strategy."""
+def _held_at_preset(defaults: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
+    """The preset's value for each parameter that the default space would search, but for the strategy."""
     values = {}
     for name, setting in defaults.items():
         if isinstance(setting, BaseDistribution) and name != "strategy":
@@ -233,6 +243,7 @@ def _presets(first_trials: list[dict[str, Any]], settings: Mapping[str, Any], tr
 
 
 def _as_json(setting: Any) -> Any:
+    """A value or a distribution, as the study's spec stores it."""
     if isinstance(setting, FloatDistribution | IntDistribution):
         return {"low": setting.low, "high": setting.high, "step": setting.step, "log": setting.log}
     if isinstance(setting, CategoricalDistribution):

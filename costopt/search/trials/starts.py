@@ -26,15 +26,16 @@ def starting_settings(start_from: Any, space: Space) -> list[dict[str, Any]]:
     sources = start_from if isinstance(start_from, list | tuple) else [start_from]
     starts = []
     for source in sources:
-        is_typed = isinstance(source, Mapping)
+        is_by_hand = isinstance(source, Mapping)
         for settings in _settings_in(source, space):
-            start = _applicable(space.labelled(settings), space, is_typed)
+            start = _applicable(space.labelled(settings), space, is_by_hand)
             if start and start not in starts:
                 starts.append(start)
     return starts
 
 
 def _settings_in(source: Any, space: Space) -> list[Mapping[str, Any]]:
+    """The settings in a dict, a complete trial, a model or a search. A model that blends trials has several."""
     if isinstance(source, Mapping):
         return [source]
     if isinstance(source, Complete):
@@ -78,12 +79,13 @@ def _with_signs_reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     return settings
 
 
-def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
+def _applicable(settings: Mapping[str, Any], space: Space, is_by_hand: bool) -> dict[str, Any]:
     """The settings, without those that cannot apply in this study.
 
-    Settings that the user has typed can hold a slip, so a wrong one is refused, and an overruled one gets a warning.
+    `is_by_hand` says that the user wrote them as a dict. Those can hold a mistake, so a wrong one is refused, and an
+    overruled one gets a warning.
     """
-    start = _applicable_thresholds(settings, space, is_typed)
+    start = _applicable_thresholds(settings, space, is_by_hand)
     for written_name, value in storable(settings).items():
         if written_name.startswith(THRESHOLD_PREFIX):
             continue
@@ -92,13 +94,13 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_typed: bool) -> di
             continue
         try:
             name = standard_name(written_name, space.names, "start_from")
-            if _is_open(name, value, space, is_typed):
+            if _is_allowed(name, value, space, is_by_hand):
                 check_setting(name, space.unlabelled({name: value})[name], space.trainer)
                 start[name] = value
         except ValueError as error:
-            if is_typed and not isinstance(error, Inapplicable):
+            if is_by_hand and not isinstance(error, Inapplicable):
                 raise
-    if is_typed:
+    if is_by_hand:
         warn_of_overruled(_overruled(settings, start, space), "start_from")
     return start
 
@@ -117,29 +119,29 @@ def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Spa
     return overruled_names
 
 
-def _is_open(name: str, value: Any, space: Space, is_typed: bool) -> bool:
+def _is_allowed(name: str, value: Any, space: Space, is_by_hand: bool) -> bool:
     """Whether this study's options leave room for that value."""
     if name in space.distributions and within(value, space.distributions[name]):
         return True
-    if name == "features" and not space.trainer.learner.is_tuned and not is_typed:
+    if name == "features" and not space.trainer.learner.is_tuned and not is_by_hand:
         return False  # Columns that suited the boosters are not forced on the user's estimator.
     return not space.is_users(name)
 
 
-def _applicable_thresholds(settings: Mapping[str, Any], space: Space, is_typed: bool) -> dict[str, Any]:
+def _applicable_thresholds(settings: Mapping[str, Any], space: Space, is_by_hand: bool) -> dict[str, Any]:
     """The thresholds among the settings, or none if this study is not to start from them.
 
     A number that the user has typed is kept. A model's thresholds are found afresh, unless the study samples them.
     """
     if not space.config.leaves_thresholds_open:
         return {}
-    if not is_typed and not space.config.samples_thresholds:
+    if not is_by_hand and not space.config.samples_thresholds:
         return {}
     thresholds = {name: value for name, value in settings.items() if str(name).startswith(THRESHOLD_PREFIX)}
     try:
         check_thresholds(thresholds, space.trainer.data, "start_from")
     except ValueError:
-        if is_typed:
+        if is_by_hand:
             raise
         return {}
     if not _lie_in_stated_ranges(thresholds, space):
@@ -152,6 +154,7 @@ def _lie_in_stated_ranges(thresholds: Mapping[str, Any], space: Space) -> bool:
     names = threshold_names(space.trainer.data)
     all_thresholds = dict(thresholds)
     if space.config.stated_thresholds and len(thresholds) == len(names) - 1:
+        # The threshold that is left out follows from the others, and may be the one that has a range.
         remainder = 1 - sum(thresholds.values())
         all_thresholds = dict.fromkeys(names, remainder) | all_thresholds
     for name, setting in space.config.stated_thresholds.items():

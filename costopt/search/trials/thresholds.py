@@ -19,7 +19,11 @@ _SAMPLED_ODDS_FACTOR = 8.0
 
 
 def share_range(theoretical_odds: float) -> FloatDistribution:
-    """The range from which a sampler draws c / (c + reference), for a threshold c whose usual odds are given."""
+    """The range from which a sampler draws a class's share: its threshold over the sum of that and a reference's.
+
+    `theoretical_odds` is the ratio of the two thresholds that the costs imply. At odds of 1 the sampled odds run from
+    1/8 to 8, so the share runs from 1/9 to 8/9. The ends are rounded, so that every machine stores the same range.
+    """
     low = 1 / (1 + _SAMPLED_ODDS_FACTOR / theoretical_odds)
     high = 1 / (1 + 1 / (_SAMPLED_ODDS_FACTOR * theoretical_odds))
     return FloatDistribution(float(f"{low:.6g}"), float(f"{high:.6g}"), log=True)

@@ -16,8 +16,8 @@ from costopt.decisions.sample import Sample, measures, right_actions
 from costopt.learners.base import FoldFit, storable
 from costopt.learners.trainer import FitRequest
 from costopt.search.final.blend import smoothed_regret
-from costopt.search.pipeline import Setup
 from costopt.search.pools import Job, Pool
+from costopt.search.preparing import Setup
 from costopt.search.storage import records
 from costopt.search.storage.records import Outcome
 from costopt.search.trials.pruner import FoldPruner
@@ -25,7 +25,8 @@ from costopt.search.trials.suggester import Suggester
 from costopt.validation.scheme import FittedRule
 from costopt.validation.settings import Settings, as_settings
 
-# One fold's cost is largely luck, so this share of the score that the pruner sees is the smoothed cost instead.
+# One fold's cost is largely luck. So the pruner sees a score, of which this share is the smoothed cost: a Brier score
+# that is weighted by the costs, and moves with every probability. The rest is the cost itself.
 _SMOOTH_SHARE = 0.8
 # The smoothed cost knows nothing of thresholds, so it counts for less where trials differ in them.
 _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.5
@@ -65,7 +66,7 @@ class TrialRun:
         if isinstance(trial, optuna.Trial) and len(trial.study.directions) == 1:
             self._study = trial.study
             self._pruner = trial.study.pruner
-        # Other pruners would read a look's report as a fold's.
+        # Only a `FoldPruner` gets a first look, since other pruners would read its report as a fold's.
         wants_look = isinstance(self._pruner, FoldPruner) and self._pruner.keep_after_look is not None
         self._is_looking = wants_look and setup.trainer.learner.is_tuned
 
@@ -109,6 +110,7 @@ class TrialRun:
         return None
 
     def _judge(self, fit: FoldFit) -> FoldResult:
+        """Decide the rows that this fit held out, and give their cost and the score for the pruner."""
         validation = self._validation
         margins_by_fold = [fold.margins for fold in (*self._fits, fit)]
         fitted_rule = validation.judge_fold(margins_by_fold, self.settings, self._is_looking)
@@ -125,11 +127,13 @@ class TrialRun:
         )
 
     def _report_look(self, look: FoldResult) -> None:
+        """Tell the pruner of the first look, as step 0. The folds come next."""
         self._is_looking = False
         self.trial.set_user_attr(records.LOOK, look.cost)
         self.trial.report(look.score, 0)
 
     def _report_fold(self, fit: FoldFit, fold_result: FoldResult) -> None:
+        """Keep a fold's model and result, and tell the pruner of it. The first fold is step 1."""
         self._fits.append(fit)
         self._fold_results.append(fold_result)
         if self._study is None:
@@ -142,6 +146,7 @@ class TrialRun:
         self.trial.report(score, len(self._fits))
 
     def _mean_over_folds(self, values: list[float]) -> float:
+        """The mean of one value for each fold so far, where a fold counts as much as its rows do."""
         weights = [fold.weight for fold in self._fold_results]
         return _rounded_mean(np.array(values), np.array(weights))
 
@@ -155,7 +160,8 @@ class TrialRun:
         self.trial.set_user_attr(records.PARTIAL_COST, cost_so_far)
         self.trial.set_user_attr(records.PARTIAL, progress)
         # Optuna takes the last report as a pruned trial's value.
-        self.trial.report(projected_cost(study, self.trial.number, len(self._fits)), self._n_folds)
+        full_cost = projected_cost(study, self.trial.number, step=len(self._fits))
+        self.trial.report(full_cost, self._n_folds)
 
     def _finish(self) -> float:
         """Judge all the folds together, store the outcome with the trial, and give its cost."""
@@ -166,7 +172,7 @@ class TrialRun:
 
         rule = outcome.decider.rule
         if rule is not None:
-            self._suggester.record(as_settings(rule.thresholds, validation.data))
+            self._suggester.record_thresholds(as_settings(rule.thresholds, validation.data))
         if validation.thresholding.bounds and hasattr(self.trial, "set_constraint"):  # Optuna 4 asks the sampler.
             self.trial.set_constraint("shortfall", outcome.shortfall)
         self._record_measures(fitted_rule.sample, fitted_rule.decisions)
@@ -179,10 +185,13 @@ class TrialRun:
         return outcome.cv_cost
 
     def _outcome(self, fitted_rule: FittedRule) -> Outcome:
+        """What the study stores of this trial, from the rule that was fitted on all of its folds."""
         sample = fitted_rule.sample
         costs = row_costs(sample.costs, sample.y, fitted_rule.decisions)
         fold_ends = np.cumsum([len(fit.margins) for fit in self._fits])
         rows_by_fold = np.split(np.arange(len(costs)), fold_ends[:-1])
+        # JSON has no infinity and no NaN.
+        nearest = [value if np.isfinite(value) else None for value in fitted_rule.priced.nearest]
         return Outcome(
             settings=storable(self.settings),
             decider=fitted_rule.decider,
@@ -190,7 +199,7 @@ class TrialRun:
             cv_cost=_rounded_mean(costs, sample.weights),
             fold_costs=[_rounded_mean(costs[rows], take(sample.weights, rows)) for rows in rows_by_fold],
             shortfall=fitted_rule.priced.shortfall,
-            nearest=[value if np.isfinite(value) else None for value in fitted_rule.priced.nearest],
+            nearest=nearest,
             smooth_regret=smoothed_regret(sample, self._validation.data.scale),
         )
 
@@ -216,15 +225,19 @@ def _smooth_share(setup: Setup, settings: Settings) -> float:
 
 
 def _rounded_mean(values: Floats, weights: Floats | None) -> float:
-    """The mean to 13 digits, so that equal costs that were reached through different sums still tie."""
+    """The mean to 13 digits, so that equal costs that were reached through different sums still tie.
+
+    A float has about 16 digits, and the order of a long sum can change the last two or three.
+    """
     return float(f"{mean(values, weights):.13g}")
 
 
 def projected_cost(study: optuna.Study, number: int, step: int) -> float:
     """What a pruned trial would have cost on all the folds, or NaN if no complete trial has come by `step`.
 
-    Its own cost so far would not compare, since folds differ. So this is the cost of the complete trials that were
-    ahead, plus how far it was behind them. If only pruned ones were ahead, it is that of the complete ones.
+    Its cost so far would not compare with a full one, since folds differ. So each complete trial that was ahead of it
+    at `step` gives a guess: one that was 0.02 ahead, and cost 0.50 in the end, gives 0.52. This is their mean. If no
+    complete trial was ahead, it is the mean cost of the complete ones.
     """
     trials = study.get_trials(deepcopy=False)
     score = trials[number].intermediate_values[step]
