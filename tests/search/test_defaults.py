@@ -1,6 +1,7 @@
 """Tables on which shuffled folds of single rows would give a wrong figure."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from sklearn.model_selection import KFold
 from support import COSTS, loans, quick, run, tiny
 
 import costopt
-from costopt import CostMatrix, CostObjective, CostThresholdClassifier
+from costopt import CostMatrix, CostObjective, CostSearchCV, CostThresholdClassifier
 
 X, y = loans(500)
-y, TWICE = y.to_numpy(), np.repeat(np.arange(500), 2)
+y = y.to_numpy()
+TWICE = np.repeat(np.arange(500), 2)
 RANDOM = np.random.default_rng(0)
 JOINED = X.iloc[TWICE].assign(item=RANDOM.normal(size=1000))
 
@@ -70,17 +72,43 @@ def rising(n=2400, seed=0, first=0, last=720):
     return table, np.where(random.logistic(size=n) < -4.5 + day / 225 + signal, "bad", "good")
 
 
-@pytest.mark.parametrize("written", ["%Y-%m-%d", "%Y%m%d"])
-def test_with_drift_the_estimate_is_for_the_next_period(written):
-    (table, labels), (later, truth) = rising(), rising(5000, 1, 720, 790)
-    table = table.assign(day=pd.to_numeric(days) if (days := table.day.dt.strftime(written))[0].isdigit() else days)
+class DriftingStudies(NamedTuple):
+    """Two studies of one drifting table, and what the first one's model costs on the rows that come next."""
+
+    table: pd.DataFrame
+    checked: CostSearchCV
+    unchecked: CostSearchCV
+    next_cost: float
+
+
+@pytest.fixture(scope="module", params=["as text", "in digits"])
+def drifting(request):
+    table, labels = rising()
+    if request.param == "as text":
+        table["day"] = table.day.dt.strftime("%Y-%m-%d")
+    else:
+        table["day"] = pd.to_numeric(table.day.dt.strftime("%Y%m%d"))
     with pytest.warns(UserWarning, match="drifts along 'day', so the estimate is for the next period"):
-        search = quick(ignore="day").fit(table, labels)
-    mixed, cost = quick(ignore="day", time=False).fit(table, labels), -search.score(later[["signal"]], truth)
-    assert search.estimated_cost_.low < cost < search.estimated_cost_.high
-    assert mixed.estimated_cost_.high < cost
-    assert "next period" in search._repr_html_()
-    assert (search.predict(table) == mixed.predict(table)).all()
+        checked = quick(ignore="day").fit(table, labels)
+    unchecked = quick(ignore="day", time=False).fit(table, labels)
+    later_rows, later_labels = rising(5000, seed=1, first=720, last=790)
+    return DriftingStudies(table, checked, unchecked, -checked.score(later_rows[["signal"]], later_labels))
+
+
+def test_with_drift_the_estimate_is_for_the_next_period(drifting):
+    assert drifting.checked.estimated_cost_.low < drifting.next_cost < drifting.checked.estimated_cost_.high
+
+
+def test_without_the_check_for_drift_the_estimate_is_too_low(drifting):
+    assert drifting.unchecked.estimated_cost_.high < drifting.next_cost
+
+
+def test_the_summary_says_that_drift_has_moved_the_estimate(drifting):
+    assert "next period" in drifting.checked._repr_html_()
+
+
+def test_the_check_for_drift_changes_no_decision(drifting):
+    assert (drifting.checked.predict(drifting.table) == drifting.unchecked.predict(drifting.table)).all()
 
 
 def test_the_command_finds_drift_along_an_ignored_date():
@@ -88,7 +116,8 @@ def test_the_command_finds_drift_along_an_ignored_date():
     table.assign(y=labels).to_csv("rows.csv", index=False)
     flags = ["tune", "rows.csv", "--target", "y", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1]
     flags += ["--no-tracking", "--ignore", "day"]
-    assert "in the next period" in run(*flags).stdout and "next period" not in run(*flags, "--no-time").output
+    assert "in the next period" in run(*flags).stdout
+    assert "next period" not in run(*flags, "--no-time").output
 
 
 @pytest.mark.filterwarnings("error")

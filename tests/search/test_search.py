@@ -196,12 +196,12 @@ def test_a_timeout_stops_a_study_once_it_has_a_complete_trial():
 
 @pytest.mark.filterwarnings("ignore:search_space fixes")
 def test_patience_stops_a_study():
-    search = quick(n_trials=500, patience=4, search_space=quick().fit(*loans()).best_params_).fit(*loans())
+    search = quick(n_trials=500, patience=4, search_space=quick(n_trials=1).fit(*loans()).best_params_).fit(*loans())
     assert len(states(search)) == 5
 
 
 def test_a_grid_sampler_ends_the_study_when_it_runs_out():
-    fixed = quick().fit(*loans()).best_params_ | {"max_depth": IntDistribution(1, 3)}
+    fixed = quick(n_trials=1).fit(*loans()).best_params_ | {"max_depth": IntDistribution(1, 3)}
     search = quick(search_space=fixed, sampler=optuna.samplers.GridSampler({"max_depth": [1, 3]}), n_trials=9).fit(
         *loans()
     )
@@ -240,21 +240,43 @@ def test_the_limit_on_cached_histograms_leaves_deep_trees_as_they_were():
     np.testing.assert_allclose(limited.predict_proba(X), unlimited.predict_proba(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_the_objective_in_a_users_own_study(n_jobs):
-    X, y = loans()
-    study = optuna.create_study(
-        storage="sqlite:///own.db", pruner=FoldPruner(), sampler=optuna.samplers.TPESampler(seed=0)
-    )
-    objective = CostObjective(X, y, COSTS, cv=3, search_space=PLAIN)
-    study.optimize(objective, n_trials=10, n_jobs=n_jobs)
+@pytest.fixture(scope="module", params=[1, 2], ids=["one thread", "two threads"])
+def users_study(request, tmp_path_factory):
+    """A study that a user has run in a database, and its objective."""
+    database = tmp_path_factory.mktemp("own") / "own.db"
+    sampler = optuna.samplers.TPESampler(seed=0)
+    study = optuna.create_study(storage=f"sqlite:///{database}", pruner=FoldPruner(), sampler=sampler)
+    objective = CostObjective(*loans(), COSTS, cv=3, search_space=PLAIN)
+    study.optimize(objective, n_trials=10, n_jobs=request.param)
+    return study, objective
+
+
+def test_a_users_own_study_prunes_some_trials_and_fails_none(users_study):
+    study, _ = users_study
     assert {trial.state for trial in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
-    model = objective.best_model(study)
-    assert model.thresholds_["bad"] == objective.best_trial(study).params["threshold_bad"]
-    assert (
-        objective.estimated_cost(study).low < objective.best_trial(study).value < objective.estimated_cost(study).high
-    )
-    assert np.array_equal(CostObjective(X, y, COSTS, cv=3).best_model(study).predict_proba(X), model.predict_proba(X))
+
+
+def test_the_best_model_has_the_best_trials_threshold(users_study):
+    study, objective = users_study
+    assert objective.best_model(study).thresholds_["bad"] == objective.best_trial(study).params["threshold_bad"]
+
+
+def test_the_estimates_interval_holds_the_best_trials_cost(users_study):
+    study, objective = users_study
+    estimate = objective.estimated_cost(study)
+    assert estimate.low < objective.best_trial(study).value < estimate.high
+
+
+def test_a_new_objective_makes_the_same_model_of_a_study(users_study):
+    study, objective = users_study
+    X, y = loans()
+    expected = objective.best_model(study).predict_proba(X)
+    assert np.array_equal(CostObjective(X, y, COSTS, cv=3).best_model(study).predict_proba(X), expected)
+
+
+def test_an_objective_of_other_rows_is_refused_a_study(users_study):
+    study, _ = users_study
+    X, y = loans()
     with pytest.raises(ValueError, match="changed: X"):
         CostObjective(X.assign(debt=0.0), y, COSTS, cv=3).best_model(study)
 
@@ -335,8 +357,9 @@ def test_one_tree_for_all_classes_works_or_is_refused_before_any_trial():
     X, y = graded()
     search = quick(GRADE_COSTS, search_space={"multi_strategy": "multi_output_tree"})
     assert search.fit(X, y).evaluate(X, y).savings > 0
+    X = X.assign(a=np.where(X.a > 0, "up", "down"))
     try:
-        search.fit(X := X.assign(a=np.where(X.a > 0, "up", "down")), y)
+        search.fit(X, y)
     except ValueError as error:
         assert "for a table with categories" in str(error) and not hasattr(error, "__notes__")
     else:

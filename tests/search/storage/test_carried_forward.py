@@ -29,8 +29,9 @@ def stored(version):
 
 
 def best_first(study):
-    outcomes = [one.user_attrs["costopt:outcome"] for one in study.trials if "costopt:outcome" in one.user_attrs]
-    return [one["settings"] for one in sorted(outcomes, key=lambda one: one["score"])]
+    """The settings of the study's complete trials, from the best down."""
+    outcomes = [trial.user_attrs[OUTCOME] for trial in study.trials if OUTCOME in trial.user_attrs]
+    return [outcome["settings"] for outcome in sorted(outcomes, key=lambda outcome: outcome["score"])]
 
 
 @pytest.mark.parametrize("version", [1, 2, 3, 4])
@@ -64,9 +65,10 @@ def test_other_labels_or_costs_are_refused_before_anything_is_stored(version):
 
 def test_a_study_of_this_format_goes_on_under_its_own_name():
     old, X, y = stored(5)
-    before = [(one.params, one.value) for one in old.trials]
+    before = [(trial.params, trial.value) for trial in old.trials]
     search = quick(study_name="s", n_trials=len(before) + 1).fit(X, y)
-    assert search.study_.study_name == "s" and [(one.params, one.value) for one in search.study_.trials[:-1]] == before
+    assert search.study_.study_name == "s"
+    assert [(trial.params, trial.value) for trial in search.study_.trials[:-1]] == before
 
 
 def test_a_study_that_is_started_afresh_carries_nothing_even_when_resumed():
@@ -83,16 +85,21 @@ def test_sync_still_fills_mlflow_in(version):
 
 
 @pytest.mark.parametrize("version", [1, 3])
-def test_a_users_own_study_gives_its_model_unchanged_and_can_go_on(version):
-    old, X, y = stored(version)
-    study, objective = (
-        optuna.load_study(study_name="s", storage=Store.open(JOURNAL).storage),
-        CostObjective(X, y, COSTS),
-    )
-    assert objective.best_model(study).params_["eta"] in [one["eta"] for one in best_first(old)[:3]]
-    assert (study.trials, study.user_attrs) == (before := (old.trials, old.user_attrs))
+def test_a_users_own_study_gives_its_model_unchanged(version):
+    study, objective = own_study(version)
+    before = (study.trials, study.user_attrs)
+    assert objective.best_model(study).params_["eta"] in [settings["eta"] for settings in best_first(study)[:3]]
+    assert (study.trials, study.user_attrs) == before
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_users_own_study_can_go_on(version):
+    study, objective = own_study(version)
+    old_trials = study.trials
+    old_spec = study.user_attrs["costopt:spec"]
     study.optimize(objective, 2)
-    assert study.trials[:6] == before[0] and study.user_attrs["costopt:spec"] == before[1]["costopt:spec"]
+    assert study.trials[:6] == old_trials
+    assert study.user_attrs["costopt:spec"] == old_spec
     assert objective.estimated_cost(study).low < study.best_value + 0.2
 
 

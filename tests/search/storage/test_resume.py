@@ -39,13 +39,28 @@ def points(search):
     return [(trial.params, trial.state, trial.value) for trial in search.study_.trials]
 
 
-def test_a_study_resumed_twice_is_the_uninterrupted_one():
+@pytest.fixture(scope="module")
+def uninterrupted():
+    return quick(n_trials=14).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def resumed_twice(tmp_path_factory):
+    journal = tmp_path_factory.mktemp("resumed") / "journal.log"
     for n_trials in (2, 7, 14):
-        resumed = named(n_trials=n_trials).fit(X, y)
-    whole = quick(n_trials=14).fit(X, y)
-    assert points(resumed) == points(whole) and resumed.estimated_cost_ == whole.estimated_cost_
-    again = named(n_trials=5).fit(X, y)
-    assert points(again) == points(whole) and np.array_equal(again.predict_proba(X), whole.predict_proba(X))
+        search = named(n_trials=n_trials, storage=journal).fit(X, y)
+    return search
+
+
+def test_a_study_resumed_twice_is_the_uninterrupted_one(resumed_twice, uninterrupted):
+    assert points(resumed_twice) == points(uninterrupted)
+    assert resumed_twice.estimated_cost_ == uninterrupted.estimated_cost_
+
+
+def test_a_study_that_has_had_its_trials_only_makes_its_model_again(resumed_twice, uninterrupted):
+    again = named(n_trials=5, storage=resumed_twice.storage).fit(X, y)
+    assert points(again) == points(uninterrupted)
+    assert np.array_equal(again.predict_proba(X), uninterrupted.predict_proba(X))
 
 
 @pytest.mark.parametrize(
@@ -60,10 +75,8 @@ def test_a_study_resumed_twice_is_the_uninterrupted_one():
 def test_a_study_keeps_its_seed_and_rebuilds_its_winner(options, first_seed):
     first = named(random_state=first_seed, **options).fit(X, y)
     second = named(random_state=None, **options).fit(X, y)
-    assert (
-        np.array_equal(first.predict_proba(X), second.predict_proba(X))
-        and first.estimated_cost_ == second.estimated_cost_
-    )
+    assert np.array_equal(first.predict_proba(X), second.predict_proba(X))
+    assert first.estimated_cost_ == second.estimated_cost_
 
 
 def test_a_seeded_sampler_does_not_replay_its_points():
@@ -195,7 +208,7 @@ def test_workers_that_join_at_once_all_see_each_other():
     workers = [registry.WorkerRegistry(study, None) for _ in range(4)]
     with ThreadPoolExecutor(4) as threads, ExitStack() as stack:
         list(threads.map(stack.enter_context, workers))
-        assert all(one.others() == {other.id for other in workers} - {one.id} for one in workers)
+        assert all(worker.others() == {other.id for other in workers} - {worker.id} for worker in workers)
     assert not any(study.user_attrs.values())
 
 
@@ -217,7 +230,7 @@ def test_a_change_in_what_a_preprocessors_code_does_is_refused_and_a_rewrite_is_
 
 @pytest.mark.parametrize(("line", "damage"), [(3, b'{"op_code":4,"wor'), (3, b"\xff\0\0"), (3, b"7"), (-2, b"{")])
 def test_a_damaged_journal_names_its_line_and_is_left_alone(line, damage):
-    named().fit(X, y)
+    named(n_trials=1).fit(X, y)
     lines = JOURNAL.read_bytes().split(b"\n")
     lines[line] = damage
     JOURNAL.write_bytes(b"\n".join(lines))
@@ -228,8 +241,15 @@ def test_a_damaged_journal_names_its_line_and_is_left_alone(line, damage):
 
 def test_names_that_windows_keeps_for_devices_get_another_folder(tmp_path):
     names = [study_folder(tmp_path, name).name for name in ("aux", "AUX", "com1", "nul")]
-    assert len(set(names)) == 4 and not {name.partition(".")[0] for name in names} & {"aux", "com1", "nul"}
+    assert len(set(names)) == 4
+    assert not {name.partition(".")[0] for name in names} & {"aux", "com1", "nul"}
+
+
+def test_a_study_with_the_name_of_a_device_resumes():
     for n_trials in (1, 2):
         assert len(states(named(study_name="aux", n_trials=n_trials).fit(X, y))) == n_trials
+
+
+def test_a_folder_that_has_the_name_of_a_device_already_is_still_found(tmp_path):
     (tmp_path / "studies" / "con").mkdir(parents=True)
     assert study_folder(tmp_path, "con").name == "con"

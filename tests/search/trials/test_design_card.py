@@ -6,32 +6,67 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from support import graded, loans, quick
 
 from costopt import CostMatrix
+from costopt.search.trials.thresholds import share_range
 
 SPACE = {"max_depth": IntDistribution(1, 3), "n_estimators": 10}
 
 
-def test_only_what_is_named_is_searched_and_each_strategy_completes_enough():
+@pytest.fixture(scope="module")
+def compared():
     space = SPACE | {"threshold_bad": FloatDistribution(0.3, 0.4)}
     search = quick(strategy=["threshold", "metacost"], n_bags=2, search_space=space, search_rest=False, n_trials=12)
-    trials = search.fit(*loans()).study_.trials
-    assert {name for trial in trials for name in trial.params} == {"strategy", "max_depth", "threshold_bad"}
-    assert all(0.3 <= trial.params["threshold_bad"] <= 0.4 for trial in trials)
-    assert search.thresholds_["bad"] == pytest.approx(search.best_params_["threshold_bad"])
-    assert search.leaderboard_.strategy.value_counts().min() >= 4 and "With metacost, which had" in search._repr_html_()
+    return search.fit(*loans())
+
+
+def test_only_what_is_named_is_searched(compared):
+    names = {name for trial in compared.study_.trials for name in trial.params}
+    assert names == {"strategy", "max_depth", "threshold_bad"}
+
+
+def test_every_trials_threshold_lies_in_its_range(compared):
+    assert all(0.3 <= trial.params["threshold_bad"] <= 0.4 for trial in compared.study_.trials)
+
+
+def test_the_model_has_the_sampled_threshold(compared):
+    assert compared.thresholds_["bad"] == pytest.approx(compared.best_params_["threshold_bad"])
+
+
+def test_each_strategy_completes_four_trials(compared):
+    assert compared.leaderboard_.strategy.value_counts().min() >= 4
+
+
+def test_the_summary_compares_the_strategies(compared):
+    assert "With metacost, which had" in compared._repr_html_()
+
+
+def three_classes(**options):
+    costs = CostMatrix(np.array([[0, 1, 1], [2, 0, 2], [4, 4, 0]]), rows="true", classes=list("abc"))
+    return quick(costs, **options).fit(*graded(300, labels=list("abc")))
 
 
 def test_with_more_classes_a_range_is_of_the_threshold_itself():
-    costs = CostMatrix(np.array([[0, 1, 1], [2, 0, 2], [4, 4, 0]]), rows="true", classes=list("abc"))
-    rows = graded(300, labels=list("abc"))
-    found = quick(costs, search_space=SPACE | {"threshold_c": FloatDistribution(0.5, 0.5)}).fit(*rows).thresholds_
-    assert found["c"] == pytest.approx(0.5) and found["a"] + found["b"] == pytest.approx(0.5)
-    for space, options, words in [
+    thresholds = three_classes(search_space=SPACE | {"threshold_c": FloatDistribution(0.5, 0.5)}).thresholds_
+    assert thresholds["c"] == pytest.approx(0.5)
+    assert thresholds["a"] + thresholds["b"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("space", "options", "words"),
+    [
         ({"threshold_d": FloatDistribution(0.1, 0.2)}, {}, "the thresholds to search are 'threshold_a', 'threshold_b'"),
         (dict.fromkeys(["threshold_b", "threshold_c"], FloatDistribution(0.1, 0.6)), {}, "add up to less than 1"),
         ({"threshold_c": FloatDistribution(0.1, 0.2)}, {"thresholds": "solve"}, "gives a threshold a range"),
-    ]:
-        with pytest.raises(ValueError, match=words):
-            quick(costs, search_space=space, **options).fit(*rows)
+    ],
+)
+def test_ranges_of_thresholds_that_cannot_be_are_refused(space, options, words):
+    with pytest.raises(ValueError, match=words):
+        three_classes(search_space=space, **options)
+
+
+def test_sampled_odds_reach_eight_times_either_way():
+    """Around odds of 1 to 4 they run from 1 to 32 up to 2 to 1."""
+    shares = share_range(1 / 4)
+    assert (shares.low, shares.high) == pytest.approx((1 / 33, 2 / 3), rel=1e-5)
 
 
 def test_a_tie_is_said():

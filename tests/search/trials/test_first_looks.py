@@ -12,21 +12,49 @@ from costopt.learners.trainer import FitRequest
 from costopt.validation.sampling import class_quotas, sample_by_class
 
 
+def watch_requests(monkeypatch):
+    """A list to which every request that a trainer gets is added."""
+    requests = []
+    fit = trainer.Trainer.fit
+
+    def watched_fit(self, request, *rest):
+        requests.append(request)
+        return fit(self, request, *rest)
+
+    monkeypatch.setattr(trainer.Trainer, "fit", watched_fit)
+    return requests
+
+
 @pytest.fixture
 def requests(monkeypatch):
-    seen, fit = [], trainer.Trainer.fit
-    monkeypatch.setattr(trainer.Trainer, "fit", lambda self, one, *rest: seen.append(one) or fit(self, one, *rest))
-    return seen
+    return watch_requests(monkeypatch)
 
 
-def test_only_trials_that_survive_the_look_get_a_fold(requests):
-    search = quick(n_trials=20).fit(*loans())
-    table = search.cv_results_
-    assert sum(one.is_look for one in requests) == 20 and np.isfinite(table["look_cost"]).all()
-    assert sum(not one.is_look and one.fold is not None for one in requests) == table["folds"].sum()
-    stopped = table["folds"] == 0
-    assert stopped.sum() >= 8 and set(table["state"][stopped]) == {"pruned"}
-    assert (table["partial_cost"][stopped] == table["look_cost"][stopped]).all()
+@pytest.fixture(scope="module")
+def study_of_twenty():
+    """Its `cv_results_`, and the requests that its trainer got."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        requests = watch_requests(monkeypatch)
+        return quick(n_trials=20).fit(*loans()).cv_results_, requests
+
+
+def test_every_trial_gets_one_look(study_of_twenty):
+    table, requests = study_of_twenty
+    assert sum(request.is_look for request in requests) == 20
+    assert np.isfinite(table["look_cost"]).all()
+
+
+def test_no_fold_is_trained_in_vain(study_of_twenty):
+    table, requests = study_of_twenty
+    assert sum(not request.is_look and request.fold is not None for request in requests) == table["folds"].sum()
+
+
+def test_many_trials_are_pruned_at_their_look_and_keep_its_cost(study_of_twenty):
+    table, _ = study_of_twenty
+    has_no_fold = table["folds"] == 0
+    assert has_no_fold.sum() >= 8
+    assert set(table["state"][has_no_fold]) == {"pruned"}
+    assert (table["partial_cost"][has_no_fold] == table["look_cost"][has_no_fold]).all()
 
 
 def test_the_pruner_decides_after_the_look():
@@ -40,17 +68,17 @@ def test_the_pruner_decides_after_the_look():
 @pytest.mark.parametrize("pruner", [None, FoldPruner(keep=[1.0]), optuna.pruners.ThresholdPruner(upper=99)])
 def test_other_pruners_see_the_folds_alone(pruner, requests):
     search = quick(pruner=pruner).fit(*loans())
-    assert not any(one.is_look for one in requests)
+    assert not any(request.is_look for request in requests)
     assert all(list(trial.intermediate_values) == [1, 2, 3] for trial in search.study_.trials)
 
 
 def test_a_look_takes_a_share_of_the_rows_and_rounds():
     X, y = loans(9000)
-    own = CostObjective(X, y, COSTS).setup.trainer
+    study_trainer = CostObjective(X, y, COSTS).setup.trainer
     settings = {"strategy": "threshold", "eta": 0.02, "max_bin": 64, "max_depth": 2}
-    look, fold = (own.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
+    look, fold = (study_trainer.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
     assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3
-    truth = own.data.y[own.validation.splits[0].held]
+    truth = study_trainer.data.y[study_trainer.validation.splits[0].held]
     assert log_loss(truth, expit(look.margins[:, 1])) == pytest.approx(
         log_loss(truth, expit(fold.margins[:, 1])), rel=0.03
     )
