@@ -1,4 +1,4 @@
-"""One booster on the partitions of a table, trained by xgboost.dask, which cannot outlive a worker that has rows."""
+"""The training of one booster on a Dask cluster. It fails if a worker that holds some of the rows is lost."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 # Every worker must report within this time. One that waits for a dead worker would otherwise hold its thread for good.
 _SECONDS_TO_GATHER = 60
 _SECONDS_BETWEEN_CHECKS = 0.5  # Soon enough for a person, and no load on the scheduler.
-# The other workers can fail of a loss before the scheduler knows of it.
+# When a worker dies, the others can fail before the scheduler knows of it. So the cause is sought only after this time.
 _SECONDS_TO_NOTICE = 2
 
 
@@ -49,7 +49,7 @@ class _StopOnEvent(xgb.callback.TrainingCallback):
         return False
 
 
-def require_own_cards(client: Any, device: Any) -> None:
+def require_a_card_each(client: Any, device: Any) -> None:
     """Raise if the workers would not each train on a GPU of their own. XGBoost would say so only after the search."""
     advice = "Pass device='cuda', and start one worker for each card, with its own CUDA_VISIBLE_DEVICES."
     if str(device).startswith("cuda:"):

@@ -61,7 +61,10 @@ def scored_partitions(
 
 
 def lazily(model: Any, method: str, X: Any) -> Any:
-    """What a `CostModel`'s method of this name gives, as a Dask Series or DataFrame with X's index and partitions."""
+    """Call a `CostModel`'s method, such as "predict", on each partition of X, without computing anything yet.
+
+    The result is a Dask Series or DataFrame with X's index and partitions.
+    """
     parts = model.__model_parts__()
     answer = partial(_answer, type(model), method)
     settled_parts = reading(parts, X)

@@ -24,7 +24,7 @@ _FAR_ROW_WEIGHT = 1e-9  # It is next to nothing, so that the made-up row teaches
 
 @dataclass(frozen=True, eq=False)
 class SampledHashes:
-    """A bounded sample of the hashes of `n_trained` training rows, with their classes."""
+    """The hashes and classes of some of the `n_trained` training rows. By them, a model knows those rows again."""
 
     hashes: Hashes
     y: Ints
@@ -68,13 +68,14 @@ class PartitionEncoder:
     half_encoders: Sequence[Encoder]
     hidden: tuple[int, ...]  # The positions of the columns that the winner does not see.
     cuts: Floats  # The edges of XGBoost's bins on the sample. Training values are lowered to them.
-    first_partition: int  # The number of the partition that gets the far row.
+    first_partition: int  # The number of the first partition that has rows.
 
     class_factors: Floats  # They turn a row's own weight into its weight in training.
     fading: Fading | None  # It lowers the weight of older rows, and goes by their keys.
     held_multiples: Floats  # By class: how many reserved rows each held-out one stands for.
 
     def __call__(self, part: Part) -> EncodedPartition:
+        """Encode a partition's training rows for XGBoost, and set its held-out rows aside."""
         rows = self.division.divide(part)
         is_trained = ~rows.is_reserved
         given_weights = np.ones(len(rows.y)) if part.weights is None else part.weights
@@ -91,7 +92,8 @@ class PartitionEncoder:
         # This is the largest array, so the name is used again, and the whole partition's values are let go.
         values = at_cuts(hiding(values[is_trained], self.hidden), self.cuts, self.schema.encoder.levels)
         if part.number == self.first_partition:
-            # One made-up row, the far row, has each column's last cut, which no real row reaches.
+            # XGBoost finds its cuts among the values that it is given, and no real row reaches a column's last cut.
+            # So one made-up row holds those.
             values = np.vstack([values, np.nanmax(self.cuts, axis=0)])
             labels = np.append(labels, np.float32(0))
             weights = np.append(weights, _FAR_ROW_WEIGHT)

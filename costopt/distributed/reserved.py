@@ -20,7 +20,7 @@ from costopt.model.parts import ModelParts
 from costopt.validation.scheme import FittedRule, Validation
 from costopt.validation.settings import Settings
 
-_FEWEST_HELD_OF_A_CLASS = 30  # With fewer, a class's share is unsure by more than a fifth of itself.
+_FEWEST_HELD_OF_A_CLASS = 30  # A count of 30 has a standard error of 1 / sqrt(30), or 18%, of itself.
 
 
 class HeldMargins(NamedTuple):
@@ -51,6 +51,7 @@ class HeldRows:
     cost_columns: dict[Any, Floats]
 
     def scored(self, predictor: Predictor, n_classes: int) -> HeldMargins:
+        """These rows with the booster's margins on them, and without their features, which stay on the worker."""
         if len(self.y):
             margins = predictor.margins(self.values)
         else:
@@ -62,7 +63,10 @@ class HeldRows:
 
 @dataclass(frozen=True, eq=False)
 class Reserved(Validation):
-    """The scheme for rows that the final booster itself did not train on. `data` is still the searched sample."""
+    """A `Validation` that judges the final booster on the reserved `rows`, in place of the search's folds.
+
+    `columns` are those rows' cost columns. `data` is still the searched sample.
+    """
 
     rows: Sample
     columns: dict[Any, Floats]

@@ -22,13 +22,14 @@ from costopt.distributed.table import Part
 from costopt.validation.sampling import class_quotas
 from costopt.validation.splits import InOrder, Split
 
-# The searched rows are trained on in every trial. The held ones are scored once, so there can be more.
+# The searched rows are trained on in every trial. The held-out ones are scored once, so there can be more of them.
 MOST_SEARCHED = 100_000
 MOST_HELD = 250_000
 # A wide table gets a smaller sample, to fit in each worker, but still enough to rank trials.
-_MOST_SEARCHED_CELLS = 2e7
+_MOST_SEARCHED_CELLS = 2e7  # They take 160 MB at eight bytes each.
 _FEWEST_SEARCHED = 20_000
-_MOST_RESERVED = 0.15  # Training loses these rows, which a rare class would otherwise drive up.
+# Training loses the reserved rows. Without this limit, the whole table would be reserved to hold a rare class's rows.
+_MOST_RESERVED = 0.15
 _KEYS_PER_PARTITION = 200  # They place the cut to half a percent of a partition.
 # These index the two sides of the table in the arrays of `Division` and `Draw`.
 TRAINING = 0
@@ -67,14 +68,17 @@ def most_searched(n_columns: int) -> int:
 
 @dataclass(frozen=True)
 class RowOrder:
-    """Gives each row a key. Any reserved rows are those with the highest keys."""
+    """Gives each row a number, its key, by which the rows are ordered. Those with the highest keys are reserved."""
 
     cv: Any
     seed: int
     time: TimeColumn | None = None
 
     def keys(self, part: Part) -> Floats:
-        """Each row's time, or under TimeSeriesSplit its place. Otherwise a random number for its group, or for it."""
+        """Each row's key: its time, or under TimeSeriesSplit its place in the table.
+
+        Otherwise it is a random number, which the rows of a group share.
+        """
         if self.time is not None:
             return self.time.times(part.X)
         if isinstance(self.cv, model_selection.TimeSeriesSplit):
@@ -99,6 +103,7 @@ class Census:
 
     @classmethod
     def of(cls, order: RowOrder, part: Part) -> "Census":
+        """The census of one partition."""
         codes, labels = factorize_labels(part.y)
         counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
         n_rows = len(codes)
@@ -108,6 +113,7 @@ class Census:
 
     @classmethod
     def merged(cls, parts: list["Census"]) -> "Census":
+        """The census of several partitions together."""
         _, labels = factorize_labels([label for part in parts for label in part.counts])
         return cls(
             counts={label: sum(part.counts.get(label, 0) for part in parts) for label in labels},
@@ -121,7 +127,10 @@ class Census:
         return sum(self.sizes.values())
 
     def cut(self, share: float) -> tuple[float, float]:
-        """The key from which on about `share` of the rows lie, and the share that really does."""
+        """The key that parts the highest `share` of the rows from the others, and the share that it really parts.
+
+        The two shares can differ, since rows with one key stay together.
+        """
         distinct_keys, key_numbers = np.unique(self.keys, return_inverse=True)
         if len(distinct_keys) < 2:
             raise ValueError("Nearly all rows have one group, or one time, so none can be held out.")
@@ -191,6 +200,7 @@ class Draw:
 
     @classmethod
     def of(cls, division: Division, part: Part) -> "Draw":
+        """The rows that are drawn from one partition."""
         rows = division.divide(part)
 
         def count_by_side_and_class(is_counted: NDArray[np.bool_]) -> Ints:

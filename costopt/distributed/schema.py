@@ -31,9 +31,10 @@ _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
 
 
 def cells_that_tell(X: Any, tellers: Any = None) -> Any:
-    """The few cells that settle each column's format, by name, as a lazy result. Only columns of text are read.
+    """Lazily, a few cells of each column of text that show how its numbers or dates are written.
 
-    `tellers` has, by column, the function that picks such cells. By default, every column is taken for numbers.
+    For example, "1.000" could be one or a thousand, and a cell "2.000.000" in any partition tells which. `tellers` has,
+    by column, the function that picks such cells. By default, every column is taken for numbers.
     """
     columns = list(no_rows_of(X).items())
     if tellers is None:
@@ -58,7 +59,7 @@ def _picked_cells(tellers: Any, *parts: Any) -> dict[str, pd.Series]:
 
 
 def reading(model: ModelParts, X: Any, others: Collection[Any] = (), source: NumberFormat = UNKNOWN) -> Any:
-    """The model with the formats of X's numbers and dates settled, as a lazy result.
+    """Lazily, a copy of the model that reads numbers and dates as they are written in the whole of X.
 
     `others` names further columns in which numbers are wanted. `source` is what the flags say of the numbers.
     """
@@ -109,10 +110,10 @@ def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any
 
 @dataclass(frozen=True, eq=False)
 class _Findings:
-    """What one pass over some partitions found, with the schema that it was given."""
+    """What was learnt by reading some partitions with a schema that may still be wrong."""
 
     cells: dict[str, pd.Series]  # By column, the cells that could change its type.
-    all_read: bool  # Whether that schema could read every cell.
+    all_read: bool  # Whether the schema could read every cell.
 
     @classmethod
     def of(cls, schema: Schema, costs: CostMatrix, part: Part) -> "_Findings":

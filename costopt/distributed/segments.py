@@ -21,9 +21,9 @@ _DIGITS_COUNTED = 5
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Puts each row of a partition in its segment. The tuples have an entry for each column that the segments go by.
+    """Puts each row of a partition in its segment, such as its region, or its fifth of the amounts.
 
-    Without entries, there are no segments.
+    Each tuple has an entry for every column of `evaluate`'s `by`. They are empty if there is no `by`.
     """
 
     model: ModelParts
@@ -72,13 +72,16 @@ class Segments:
         return [column for _, column in table.items()]
 
     def _examples(self, part: Part) -> list[pd.Series]:
+        """Of each column, enough of the partition's cells to tell how it is read."""
         return _merged_examples([self._cells(part)])
 
     def _read(self, part: Part) -> pd.DataFrame:
+        """The columns, with their cells read as numbers, dates or levels."""
         columns = [read(cells) for read, cells in zip(self.readers, self._cells(part), strict=True)]
         return pd.concat(columns, axis=1)
 
     def _value_counts(self, part: Part) -> list[pd.Series]:
+        """For each column, how many of the partition's rows have each number."""
         return [number_counts(column).rename(name) for name, column in self._read(part).items()]
 
 

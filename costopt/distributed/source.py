@@ -16,7 +16,7 @@ from costopt.data.schema.schema import Schema
 from costopt.data.schema.type_inference import Stated, settled_on
 from costopt.data.timeline import TimeColumn, Timeline
 from costopt.decisions.rule import METACOST
-from costopt.distributed.boosting import require_own_cards
+from costopt.distributed.boosting import require_a_card_each
 from costopt.distributed.final_model import PartitionedSource
 from costopt.distributed.samples import (
     Census,
@@ -34,7 +34,8 @@ from costopt.search.config import Config
 from costopt.search.pipeline import Source
 from costopt.search.pools import connected
 
-_TIMES_TRIED = 200  # From each partition. Enough distinct dates to have a day above 12, which settles their format.
+# So many distinct times are read from each partition. Most likely one has a day above 12, which shows the format.
+_TIMES_TRIED = 200
 
 
 @contextmanager
@@ -109,7 +110,7 @@ def _all_rows(part: Part) -> Part:
 
 def _on_a_sample(partitions: Partitions, census: Census, order: RowOrder, costs: Any, config: Config) -> Source:
     """Draw the sample to search on, and settle the schema from the whole table."""
-    require_own_cards(config.client, config.device)
+    require_a_card_each(config.client, config.device)
     n_searched = most_searched(partitions.empty.shape[1])
     division = Division.of(census, order, costs, n_searched, reserves=config.time is None)
     draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)

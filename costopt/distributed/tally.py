@@ -23,7 +23,7 @@ from costopt.reporting.decided_rows import DecidedRows
 from costopt.reporting.segments import require_few_segments
 
 MOST_PLAIN_ROWS = 200_000  # So many rows fit in any caller's memory, and get the same intervals as in pandas.
-_BATCHES = 512  # Their spread is then known to about 3%.
+_BATCHES = 512  # Their spread is then known to 1 / sqrt(2 * 511), which is about 3%.
 _STEPS_PER_LOG_ODDS = 200  # Rows that are summed differ by at most 0.5% in odds.
 _LEAST_PROBABILITY = 1e-12  # This keeps the log odds finite.
 _BITS_FOR_POSITION = 40  # A row's number holds its position in so many bits, and its partition's number above them.
@@ -106,7 +106,7 @@ class Tally:
         return self.by_risk is not None
 
     def decided_rows(self, model: ModelParts, matrix: CostMatrix, has_weights: bool, has_groups: bool) -> DecidedRows:
-        """The lines as an evaluation takes them. The last two arguments say what the user gave."""
+        """The table in the form that an evaluation reads. The flags say whether the user gave weights and groups."""
 
         def as_decided(table: pd.DataFrame, by_risk: DecidedRows | None) -> DecidedRows:
             sample = self._sample(table, len(model.costs.classes), matrix, has_weights, has_groups)
@@ -153,6 +153,7 @@ def _units(part: Part) -> NDArray[np.uint64]:
 
 
 def _risk_steps(probabilities: Floats) -> Floats:
+    """Number each probability by the narrow band of log odds that it is in."""
     log_odds = logit(probabilities.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
     return np.floor(log_odds * _STEPS_PER_LOG_ODDS)
 

@@ -13,7 +13,7 @@ from costopt.distributed.table import Part, Partitions
 from costopt.search.config import Config
 from costopt.validation.units import Link, links_in
 
-_FIRST_ROWS_TRIED = 20_000
+_FIRST_ROWS_TRIED = 20_000  # They are gathered in the caller's process, so there must be a limit.
 _FEWEST_DISTINCT = 200  # Fewer distinct rows cannot show whether they are equal by chance.
 
 
@@ -35,7 +35,7 @@ def find_units(X: Any, partitions: Partitions, n_rows: int, config: Config) -> A
 
 
 def _first_link(rows: Part, config: Config, drawn_from: int | None) -> Link | None:
-    """The first reason found for some of these rows to stay together, or None if there is none or they are too few.
+    """The first set of columns whose equal values mark rows of one unit. None if there is none, or too few rows.
 
     If the rows were drawn by their hash, `drawn_from` is the number of rows in the whole table.
     """

@@ -38,11 +38,13 @@ class _UserSettings(NamedTuple):
 
 
 def _user_settings() -> _UserSettings:
-    """Read the user's settings. MLflow is slow to import, so it is asked only if the environment may not say it all."""
+    """Read the user's settings, from the environment alone where that will do, since MLflow is slow to import."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
     experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
-    is_in_default_store = experiment_id is not None and not uri
-    if "mlflow" not in sys.modules and not is_in_default_store:
+    may_be_set_in_code = "mlflow" in sys.modules
+    # An experiment's id without a URI means MLflow's own default store, and only MLflow knows where that is.
+    needs_default_store = experiment_id is not None and not uri
+    if not may_be_set_in_code and not needs_default_store:
         return _UserSettings(uri, experiment_id)
 
     import mlflow

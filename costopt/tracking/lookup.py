@@ -106,6 +106,7 @@ def _folder_in_run(client: Any, run_uri: str) -> str:
 
 
 def _version_number(client: Any, parts: _ModelUri) -> str:
+    """The number of the registered version that a URI's alias, stage or number stands for."""
     if parts.alias:
         return str(client.get_model_version_by_alias(parts.name, parts.alias).version)
     if parts.version.isdigit():

@@ -42,19 +42,19 @@ class Mirror:
 
     def send_trial(self, trial: FrozenTrial) -> None:
         """Queue one finished trial for MLflow, and return at once."""
-        self.publisher.send(partial(self.writer.write_trials, [trial]))
+        self.publisher.tasks.add(partial(self.writer.write_trials, [trial]))
 
     def update(self, status: str | None, result: ResultFiles | None = None) -> bool:
-        """Bring MLflow up to the storage, wait for that, and say whether it worked.
+        """Write to MLflow all that it lacks of the study, wait for that, and say whether it worked.
 
         `status` is MLflow's word for the study's state, or None to have it worked out from the runs. Without a
         `result`, one that waits in the outbox is sent, unless the study is still running.
         """
-        self.publisher.try_again()
+        self.publisher.tasks.try_again()
         with self._one_worker_at_a_time():
             state = self._state_to_show(status, result)
-            self.publisher.send(partial(self.writer.bring_up_to, state))
-            has_worked = self.publisher.wait()
+            self.publisher.tasks.add(partial(self.writer.bring_up_to, state))
+            has_worked = self.publisher.tasks.wait()
         if has_worked and state.result is not None:
             self.outbox.delete()
         return has_worked
@@ -64,8 +64,8 @@ class Mirror:
 
         A server may come back by itself. A refusal, or a store on this machine that cannot be opened, will not.
         """
-        if isinstance(self.publisher.error, TrackingRefused):
-            raise self.publisher.error
+        if isinstance(self.publisher.tasks.error, TrackingRefused):
+            raise self.publisher.tasks.error
         destination = self.publisher.destination
         if not destination.is_remote:
             raise TrackingRefused(f"MLflow cannot track to {destination.shown}: {self.publisher.failure}")

@@ -57,11 +57,11 @@ class SingleRun:
         self.model: registry.LoggedModel | None = None
 
     def __enter__(self) -> "SingleRun":
-        self._publisher.send(self._create_run)
-        self._publisher.wait()
-        if isinstance(self._publisher.error, TrackingRefused):
+        self._publisher.tasks.add(self._create_run)
+        self._publisher.tasks.wait()
+        if isinstance(self._publisher.tasks.error, TrackingRefused):
             self._publisher.close()
-            raise self._publisher.error
+            raise self._publisher.tasks.error
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
         return self
@@ -70,7 +70,7 @@ class SingleRun:
         """Queue the tags, and those of the metrics that are finite."""
         finite_metrics = {name: value for name, value in metrics.items() if np.isfinite(value)}
         data = RunData(metrics=finite_metrics, tags=dict(tags or {}))
-        self._publisher.send(lambda: self._publisher.log(self._run.info.run_id, data, step))
+        self._publisher.tasks.add(lambda: self._publisher.log(self._run.info.run_id, data, step))
 
     def log_model(self, file: Path, params: dict[str, str]) -> None:
         """Queue a saved model, to be logged as a servable one. After the block it is in `model`."""
@@ -79,16 +79,16 @@ class SingleRun:
             writer = ModelWriter(self._publisher)
             self.model = writer.log(self._run, file, types_to_trust(file), params, "registered")
 
-        self._publisher.send(upload)
+        self._publisher.tasks.add(upload)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         publisher = self._publisher
         status = status_after(error)
         with closing(publisher), self._scratch:
             if any(self.folder.iterdir()):
-                publisher.send(lambda: publisher.upload_to_run(self._run.info.run_id, self.folder))
-            publisher.send(lambda: publisher.mlflow.set_terminated(self._run.info.run_id, status))
-            if publisher.wait():
+                publisher.tasks.add(lambda: publisher.upload_to_run(self._run.info.run_id, self.folder))
+            publisher.tasks.add(lambda: publisher.request().set_terminated(self._run.info.run_id, status))
+            if publisher.tasks.wait():
                 return
             fault = f"MLflow at {publisher.destination.shown} did not record this {self._kind}: {publisher.failure}."
             if self._is_strict:
@@ -102,8 +102,8 @@ class SingleRun:
         tags = {**destination.tags, KIND: self._kind}
         if destination.outer_run_id:
             tags[PARENT] = destination.outer_run_id
-        experiment_id = publisher.experiment_id
-        self._run = publisher.mlflow.create_run(experiment_id, tags=tags, run_name=self._name)
+        experiment_id = publisher.experiment_id()
+        self._run = publisher.request().create_run(experiment_id, tags=tags, run_name=self._name)
         publisher.log(self._run.info.run_id, RunData(params=self._params))
 
 
@@ -150,6 +150,7 @@ def logging_backtest(
 
 
 def _backtest_name(config: Config, data: Dataset, options: dict[str, Any]) -> str:
+    """The name of a backtest's run, such as "backtest fraud: refit every M from 2024-01-01"."""
     subject = config.study_name or data.target or ""
     title = f"backtest {subject}".strip()
     schedule = str(options["renew"])
@@ -159,6 +160,7 @@ def _backtest_name(config: Config, data: Dataset, options: dict[str, Any]) -> st
 
 
 def _period_metrics(period_lines: list[dict[str, Any]]) -> dict[str, float]:
+    """One period's figures. Those that depend on the way of renewing get its name, as in `cost_refit`."""
     first_line = period_lines[0]
     metrics = {name: first_line[name] for name in ("rows", *OTHERS) if name in first_line}
     for line in period_lines:

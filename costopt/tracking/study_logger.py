@@ -56,7 +56,7 @@ class StudyLogger:
         """Log a trial that has ended, without waiting for MLflow."""
         self._mirror.send_trial(trial)
         # Since nothing is waited for, an error that shows here may be that of an earlier trial.
-        if self._mirror.publisher.error is not None:
+        if self._mirror.publisher.tasks.error is not None:
             self._warn_once_of_outage()
 
     @collector_paused()

@@ -1,6 +1,7 @@
 """Where costopt reaches past a library's public interface, since nothing public does the job.
 
-Each function says why. `tests/tracking/test_workarounds.py` fails when what one relies on changes, or is not needed.
+`allow_csv` replaces a method of MLflow's, and `repair_paths` writes to its tables. Each says why. The tests in
+`tests/tracking/test_workarounds.py` fail if MLflow changes what they rely on.
 """
 
 import re
@@ -60,7 +61,7 @@ def repair_paths(root: Path) -> None:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
         if "experiments" not in tables:
             return
-        locations = dict(database.execute("SELECT experiment_id, artifact_location FROM experiments"))
+        locations = dict(database.execute("SELECT experiment_id, COALESCE(artifact_location, '') FROM experiments"))
         for old_root in _former_roots(root, locations):
             # MLflow stores some paths as file: URIs, and others as they are.
             _replace_prefix(database, tables, old_root.as_uri(), root.as_uri())
@@ -71,12 +72,12 @@ def _former_roots(root: Path, locations: dict[int, str]) -> set[Path]:
     """The other folders in which this database has been, as its experiments' artifact locations show."""
     roots = set()
     for location in locations.values():
-        match = _COSTOPT_LOCATION.fullmatch(location or "")
+        match = _COSTOPT_LOCATION.fullmatch(location)
         if match:
             roots.add(Path(path_of(match[1])))
     if not roots:
         # costopt has created no experiment here. MLflow's default one, number 0, may show where the folder was.
-        default_parent = Path(path_of(locations.get(0) or "")).parent
+        default_parent = Path(path_of(locations.get(0, ""))).parent
         if default_parent.name == "mlruns" and _has_copied_artifacts(root, default_parent, locations):
             roots.add(default_parent)
     return roots - {root}
@@ -88,7 +89,7 @@ def _has_copied_artifacts(root: Path, old_root: Path, locations: dict[int, str])
     Experiments that the user created have MLflow's own layout, mlruns/<id>, which may truly lie elsewhere.
     """
     for experiment_id, location in locations.items():
-        was_in_old_root = Path(path_of(location or "")) == old_root / str(experiment_id)
+        was_in_old_root = Path(path_of(location)) == old_root / str(experiment_id)
         if was_in_old_root and (root / str(experiment_id)).is_dir():
             return True
     return False

@@ -15,14 +15,15 @@ from costopt.tracking.registry import LoggedModel
 from costopt.tracking.runs import run_data
 from costopt.tracking.runs.packaging import save_served
 
-_SECONDS_TO_DISCARD = 3  # One request to a live server. If it fails, the next upload discards the model.
+# A live server answers one request in this time. If it does not, the next upload discards the model.
+_SECONDS_TO_DISCARD = 3
 _SECONDS_TO_PACKAGE = 60  # Packaging is local, so its silence is no sign of a dead server. A minute is ample.
 _MOST_OF_RUN_NAME = 150  # This leaves room for the mark, within any store's limit on a model's name.
 _REFUSED_IN_NAME = re.compile(r"""[/:.%"'\\]""")
 
 
 class ModelWriter:
-    """Logs saved models as MLflow's servable ones. All but `discard_pending` belongs in a publisher's task."""
+    """Logs saved models as MLflow's servable ones. Only `discard_pending` may be called outside a task."""
 
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
@@ -37,7 +38,7 @@ class ModelWriter:
         if not model_id:
             return None
         try:
-            location = self._publisher.mlflow.get_logged_model(model_id).artifact_location
+            location = self._publisher.request().get_logged_model(model_id).artifact_location
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
@@ -45,14 +46,14 @@ class ModelWriter:
         return LoggedModel(self._publisher.destination, parent.info.run_id, location, model_id)
 
     def log(self, parent: Run, file: Path, trusted: list[str], params: dict[str, str], mark: str) -> LoggedModel:
-        """Log the saved model in `file` as an output of the run. Its name ends in `mark`."""
+        """Log the saved model in `file` as an output of the run. Its name ends in `mark`, as in "trial 7 3fa9c1"."""
         publisher = self._publisher
         run_id = parent.info.run_id
         name = _model_name(parent.info.run_name, mark)
-        tags = _standing_tags(run_id, is_current=True)
+        tags = _current_or_replaced_tags(run_id, is_current=True)
         try:
-            experiment_id = publisher.experiment_id
-            entry = publisher.mlflow.create_logged_model(experiment_id, name, run_id, tags, params)
+            experiment_id = publisher.experiment_id()
+            entry = publisher.request().create_logged_model(experiment_id, name, run_id, tags, params)
         except MlflowException as error:
             if not _means_no_logged_models(error):
                 raise
@@ -61,9 +62,9 @@ class ModelWriter:
         self._pending_id = entry.model_id
         with self._packaged(file, trusted, run_id, entry.model_id) as folder:
             publisher.upload_to_model(entry.model_id, folder)
-        publisher.mlflow.finalize_logged_model(entry.model_id, "READY")
+        publisher.request().finalize_logged_model(entry.model_id, "READY")
         self._pending_id = None
-        publisher.mlflow.log_outputs(run_id, [LoggedModelOutput(entry.model_id, 0)])
+        publisher.request().log_outputs(run_id, [LoggedModelOutput(entry.model_id, 0)])
         return LoggedModel(publisher.destination, run_id, entry.artifact_location, entry.model_id)
 
     def retire_others(self, current_id: str, run_ids: Collection[str]) -> None:
@@ -74,13 +75,14 @@ class ModelWriter:
         publisher = self._publisher
         for run_id in run_ids:
             query = f"source_run_id = '{run_id}'"
-            for model in publisher.mlflow.search_logged_models([publisher.experiment_id], query):
+            for model in publisher.request().search_logged_models([publisher.experiment_id()], query):
                 if model.model_id == current_id or model.source_run_id != run_id:
                     continue
                 if model.status != "READY":
-                    publisher.mlflow.delete_logged_model(model.model_id)
+                    publisher.request().delete_logged_model(model.model_id)
                 elif model.tags.get(run_data.CURRENT) != "false":
-                    publisher.mlflow.set_logged_model_tags(model.model_id, _standing_tags(run_id, is_current=False))
+                    tags = _current_or_replaced_tags(run_id, is_current=False)
+                    publisher.request().set_logged_model_tags(model.model_id, tags)
 
     def discard_pending(self) -> None:
         """Try to delete a model whose upload was cut short.
@@ -116,7 +118,7 @@ class ModelWriter:
     def _packaged(self, file: Path, trusted: list[str], run_id: str, model_id: str | None) -> Iterator[Path]:
         """A temporary folder that holds the saved model as an MLflow model."""
         with tempfile.TemporaryDirectory() as scratch:
-            self._publisher.allow(_SECONDS_TO_PACKAGE)
+            self._publisher.tasks.set_deadline(_SECONDS_TO_PACKAGE)
             yield save_served(file, trusted, Path(scratch), model_id, run_id)
 
 
@@ -131,11 +133,11 @@ def _means_no_logged_models(error: MlflowException) -> bool:
     return error.get_http_status_code() in (404, 501) or "error code 405" in str(error)
 
 
-def _standing_tags(run_id: str, is_current: bool) -> dict[str, str]:
+def _current_or_replaced_tags(run_id: str, is_current: bool) -> dict[str, str]:
     """The tags that say whether a model is its study's current one.
 
-    The Models page shows no tags, and a name cannot change. It does show the source, under "Logged from", so that says
-    it too. Each study has a current model, so it also says whose this is.
+    MLflow's Models page shows no tags, and a model cannot be renamed. The page does show the source, under "Logged
+    from", so the source reads "current in run 3fa9c1" or "replaced in run 3fa9c1".
     """
     standing = "current" if is_current else "replaced"
     return {run_data.CURRENT: str(is_current).lower(), "mlflow.source.name": f"{standing} in run {run_id[:6]}"}

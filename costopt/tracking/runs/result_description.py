@@ -62,6 +62,7 @@ def describe_result(result: StudyResult) -> RunData:
 
 
 def _result_metrics(result: StudyResult) -> dict[str, float]:
+    """The parent run's metrics: the estimate, the savings, the counts of trials and the model's thresholds."""
     evaluation = Evaluation(scored(result))
     metrics = {
         **_with_interval("estimated_cost", result.estimate),

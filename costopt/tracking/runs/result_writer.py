@@ -43,7 +43,10 @@ class ResultWriter:
 
     @property
     def logged_mark(self) -> str | None:
-        """The mark of the result that MLflow has whole, if any. One whose model was deleted is not whole."""
+        """The text that names the result which MLflow has, such as "trial 7 3fa9c1 of 40".
+
+        It is None if no result has been uploaded in full, or if its model has since been deleted.
+        """
         if self.model is None:
             return None
         return self._runs.parent.data.tags.get(run_data.RESULT)
@@ -56,27 +59,29 @@ class ResultWriter:
         """Write all of the result that needs no upload, to the parent run and to its children."""
         self._write_to_parent(result)
         for run in self._runs.of_kind("trial"):
-            self._publisher.alongside(partial(self._write_standing, run, result))
+            self._publisher.tasks.start_in_parallel(partial(self._write_to_trial, run, result))
 
         run_by_companion = {run.data.tags[run_data.COMPANION]: run for run in self._runs.of_kind("companion")}
         # A companion of an earlier result keeps its run, but has no weight unless this result has it too.
         metrics_by_companion = {name: {"weight": 0.0} for name in run_by_companion} | result.companions
         for name, metrics in metrics_by_companion.items():
-            self._publisher.alongside(partial(self._write_companion, name, metrics, run_by_companion.get(name)))
-        self._publisher.join()
+            self._publisher.tasks.start_in_parallel(
+                partial(self._write_companion, name, metrics, run_by_companion.get(name))
+            )
+        self._publisher.tasks.finish_parallel()
 
     def upload(self, files: ResultFiles) -> None:
         """Upload the servable model and the parent run's files, and then mark the result as whole."""
         publisher = self._publisher
-        publisher.alongside(partial(self._upload_model, files))
+        publisher.tasks.start_in_parallel(partial(self._upload_model, files))
         location = self._runs.parent.info.artifact_uri
         if is_on_this_machine(location):
             # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
             publisher.upload_to_run(self._runs.parent_id, files.artifacts)
-        publisher.join()
-        publisher.mlflow.set_tag(self._runs.parent_id, run_data.RESULT, files.run_data().tags[run_data.RESULT])
+        publisher.tasks.finish_parallel()
+        publisher.request().set_tag(self._runs.parent_id, run_data.RESULT, files.run_data().tags[run_data.RESULT])
 
     def _write_to_parent(self, result: RunData) -> None:
         """Write the result's metrics, tags and description, and withdraw those of an earlier result."""
@@ -85,19 +90,19 @@ class ResultWriter:
 
         tags = {name: text for name, text in result.tags.items() if name not in _MARKS}
         sentences = result.tags[run_data.NOTE]
-        earlier_sentences = present.tags.get(run_data.OWN_NOTE)
-        tags[run_data.OWN_NOTE] = sentences
+        earlier_sentences = present.tags.get(run_data.COSTOPT_NOTE)
+        tags[run_data.COSTOPT_NOTE] = sentences
         tags[run_data.NOTE] = updated_description(present.tags.get(run_data.NOTE), earlier_sentences, sentences)
 
         for name in present.tags:
             is_still_wanted = name in tags or name in publisher.destination.tags
             if name.startswith("best_") and not is_still_wanted:
-                publisher.mlflow.delete_tag(self._runs.parent_id, name)
+                publisher.request().delete_tag(self._runs.parent_id, name)
 
         metrics = _blanked(present.metrics, (THRESHOLD_PREFIX, "estimated_savings")) | result.metrics
         publisher.log(self._runs.parent_id, RunData(metrics=metrics, tags=tags), _step(result))
 
-    def _write_standing(self, run: Run, result: RunData) -> None:
+    def _write_to_trial(self, run: Run, result: RunData) -> None:
         """Show on a trial's run its rank, and its part in the model."""
         number = run.data.tags[run_data.TRIAL]
         tags = {}
@@ -109,15 +114,15 @@ class ResultWriter:
             if result.weights.get(number):
                 remark = _IN_THE_MODEL
             if run_data.CHOSEN in run.data.tags:
-                self._publisher.mlflow.delete_tag(run.info.run_id, run_data.CHOSEN)
+                self._publisher.request().delete_tag(run.info.run_id, run_data.CHOSEN)
 
         # Any other name was given by the user, or says that the trial was pruned or missed a limit, and so it stays.
-        replaceable_names = [run_data.trial_name(number, usual) for usual in (None, _IN_THE_MODEL, _CHOSEN)]
+        replaceable_names = [run_data.trial_name(number, earlier) for earlier in (None, _IN_THE_MODEL, _CHOSEN)]
         name = run_data.trial_name(number, remark)
         if run.info.run_name in replaceable_names and run.info.run_name != name:
             tags[run_data.RUN_NAME] = name
 
-        metrics = _changed_standing(run.data.metrics, number, result, is_in_model=remark is not None)
+        metrics = _changed_trial_metrics(run.data.metrics, number, result, is_in_model=remark is not None)
         self._publisher.log(run.info.run_id, RunData(metrics=metrics, tags=tags))
 
     def _write_companion(self, name: str, metrics: dict[str, float], run: Run | None) -> None:
@@ -126,7 +131,7 @@ class ResultWriter:
             run = self._runs.create_child("companion", f"companion {name}", {run_data.COMPANION: name})
         self._runs.adopt(run)
         self._publisher.log(run.info.run_id, RunData(metrics=metrics))
-        self._publisher.mlflow.set_terminated(run.info.run_id, "FINISHED")
+        self._publisher.request().set_terminated(run.info.run_id, "FINISHED")
 
     def _upload_model(self, files: ResultFiles) -> None:
         """Log the servable model and make it the current one, unless MLflow has this very model already.
@@ -158,10 +163,10 @@ def updated_description(description: str | None, earlier_sentences: str | None, 
     return description.replace(earlier_sentences, sentences, 1)
 
 
-def _changed_standing(
+def _changed_trial_metrics(
     present: Mapping[str, float], number: str, result: RunData, is_in_model: bool
 ) -> dict[str, float]:
-    """A trial's rank, its weight and the model's thresholds, less those metrics that its run has already."""
+    """A trial's rank, its weight and the model's thresholds, wherever they differ from its run's `present` metrics."""
     metrics = _blanked(present, (run_data.MODEL_PREFIX,))
     if number in result.ranks:
         metrics["rank"] = result.ranks[number]

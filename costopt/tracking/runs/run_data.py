@@ -20,7 +20,7 @@ EXACT_PARAMS = "costopt.params"  # The settings as JSON, since the params themse
 # These tags are on a study's parent run.
 STUDY_NAME = "costopt.study"  # The study's name in its storage.
 GIVEN_NAME = "costopt.run_name"  # The last `run_name` that the user gave to the tracker.
-OWN_NOTE = "costopt.note"  # The sentences of the description that costopt wrote.
+COSTOPT_NOTE = "costopt.note"  # The sentences of the description that costopt wrote.
 BEST_TRIAL = "costopt.best_trial"
 BLEND = "costopt.blend"  # The companions' weights, in words.
 MODEL_ID = "costopt.model_id"  # The current logged model.

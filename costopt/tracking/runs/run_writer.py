@@ -63,7 +63,7 @@ class RunWriter:
         self._read_runs()
         self._write_study()
         self.write_trials(state.trials)
-        self._publisher.join()
+        self._publisher.tasks.finish_parallel()
 
         files = state.result
         if files is None or self._results.is_logged(files):
@@ -86,7 +86,7 @@ class RunWriter:
                 self._write_trial(trial, runs_by_number[trial.number])
 
     def _read_runs(self) -> None:
-        self._publisher.join()  # Trials that are still being written would be read as unfinished.
+        self._publisher.tasks.finish_parallel()  # Trials that are still being written would be read as unfinished.
         self._runs.read()
         self._written_trials = set()
         self._results.find_model()
@@ -96,12 +96,12 @@ class RunWriter:
         parent = self._runs.parent
         has_dataset = bool(parent.inputs and parent.inputs.dataset_inputs)
         if self._spec is not None and not has_dataset:
-            self._publisher.alongside(partial(self._write_dataset, dataset_of(self._spec)))
+            self._publisher.tasks.start_in_parallel(partial(self._write_dataset, dataset_of(self._spec)))
         study = describe_study(self._spec)
         self._log_to(parent, replace(study, tags=self._changed_tags(study.tags)))
 
     def _changed_tags(self, study_tags: dict[str, str]) -> dict[str, str]:
-        """Of the study's tags and the user's, those that the parent run is now to get."""
+        """The study's tags and the user's, without those that the parent run has already or must not get again."""
         destination = self._publisher.destination
         present_tags = self._runs.parent.data.tags
         tags = study_tags | dict(destination.tags)
@@ -118,15 +118,15 @@ class RunWriter:
     def _write_dataset(self, dataset: dict[str, str]) -> None:
         training_input = DatasetInput(Dataset(**dataset), [InputTag("mlflow.data.context", "training")])
         try:
-            self._publisher.mlflow.log_inputs(self._runs.parent_id, [training_input])
+            self._publisher.request().log_inputs(self._runs.parent_id, [training_input])
         except MlflowException as error:
             if error.get_http_status_code() not in _STATUSES_WITHOUT_DATA_SETS:
                 raise
 
     def _write_trial(self, trial: FrozenTrial, runs: list[Run]) -> None:
-        """Leave the trial with one finished run, whatever `runs` it has from earlier attempts."""
+        """Leave the trial with exactly one finished run. A crash may have left it several `runs`, or half of one."""
         if not runs:
-            self._publisher.alongside(partial(self._fill_in, trial, None))
+            self._publisher.tasks.start_in_parallel(partial(self._fill_in, trial, None))
             return
         finished_first = sorted(runs, key=lambda run: (run.info.status == "RUNNING", run.info.run_id))
         kept_run, *duplicates = finished_first
@@ -134,7 +134,7 @@ class RunWriter:
             self._runs.discard(duplicate)
         self._runs.adopt(kept_run)
         if kept_run.info.status == "RUNNING":
-            self._publisher.alongside(partial(self._fill_in, trial, kept_run))
+            self._publisher.tasks.start_in_parallel(partial(self._fill_in, trial, kept_run))
 
     def _fill_in(self, trial: FrozenTrial, run: Run | None) -> None:
         """Log a trial to its unfinished run, or to a new one, and end that run."""
@@ -148,7 +148,7 @@ class RunWriter:
         self._log_to(run, data, end_time)
         # MLflow shows KILLED with the red cross of a failure, which a pruned trial is not.
         status = "FAILED" if trial.state == TrialState.FAIL else "FINISHED"
-        self._publisher.mlflow.set_terminated(run.info.run_id, status, end_time)
+        self._publisher.request().set_terminated(run.info.run_id, status, end_time)
 
     def _write_status(self, state: StudyState, result_mark: str | None) -> None:
         """End the parent run, or open it again for a study that has been resumed."""
@@ -156,9 +156,9 @@ class RunWriter:
         if status is None:
             status = self._likely_status(result_mark, len(state.trials))
         if status != "RUNNING":
-            self._publisher.mlflow.set_terminated(self._runs.parent_id, status)
+            self._publisher.request().set_terminated(self._runs.parent_id, status)
         elif self._runs.parent.info.status != "RUNNING":
-            self._publisher.mlflow.update_run(self._runs.parent_id, "RUNNING")
+            self._publisher.request().update_run(self._runs.parent_id, "RUNNING")
 
     def _likely_status(self, result_mark: str | None, n_trials: int) -> str:
         """How a study ended, if no worker has said. It finished if its result was made from all of its trials."""

@@ -67,9 +67,8 @@ def _shown_options(spec: Mapping[str, Any], costs: CostMatrix) -> dict[str, Any]
 def _rows_digest(spec: Mapping[str, Any]) -> str:
     """A fingerprint of what makes two studies' costs comparable. Their features are no part of that."""
     options = spec["options"]
-    return digest(
-        [spec.get("row_costs"), options["y"], options["sample_weight"], options["groups"], options["costs"]], 16
-    )
+    ingredients = [spec.get("row_costs"), options["y"], options["sample_weight"], options["groups"], options["costs"]]
+    return digest(ingredients, length=16)
 
 
 def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
@@ -96,8 +95,8 @@ def dataset_of(spec: Mapping[str, Any]) -> dict[str, str]:
     target = spec.get("target") or "labels"
     columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
     return {
-        "name": target[:200],
-        "digest": _rows_digest(spec)[:8],
+        "name": target[:200],  # MLflow refuses a name of more than 500 characters.
+        "digest": _rows_digest(spec)[:8],  # The digests that MLflow computes itself have eight digits too.
         "source_type": "code",
         "source": json.dumps({"tags": {}}),
         "schema": json.dumps({"mlflow_colspec": columns}, ensure_ascii=False),

@@ -23,7 +23,7 @@ class StudyRuns:
         self._title = title
         self._runs: list[Run] = []
         self._parent: Run | None = None
-        self.former_parent_ids: list[str] = []  # Of every parent that the last read found, deleted ones too.
+        self.former_parent_ids: list[str] = []  # The last read found these parents, of which some may be deleted.
 
     @property
     def has_parent(self) -> bool:
@@ -57,23 +57,23 @@ class StudyRuns:
     def adopt(self, run: Run) -> None:
         """Put a child run under the present parent. The one that it was created under may have been deleted."""
         if run.data.tags.get(run_data.PARENT) != self.parent_id:
-            self._publisher.mlflow.set_tag(run.info.run_id, run_data.PARENT, self.parent_id)
+            self._publisher.request().set_tag(run.info.run_id, run_data.PARENT, self.parent_id)
 
     def discard(self, run: Run) -> None:
         """End a duplicate run, and delete it."""
-        self._publisher.mlflow.set_terminated(run.info.run_id, "KILLED")
-        self._publisher.mlflow.delete_run(run.info.run_id)
+        self._publisher.request().set_terminated(run.info.run_id, "KILLED")
+        self._publisher.request().delete_run(run.info.run_id)
         self._runs.remove(run)
 
     def _search(self) -> list[Run]:
         """Every run that has the study's key, deleted ones too."""
-        experiment_ids = [self._publisher.experiment_id]
+        experiment_ids = [self._publisher.experiment_id()]
         query = f"tags.`{run_data.STUDY_KEY}` = '{self._key}'"
         # A page is an offset into the runs, so one that another worker adds meanwhile makes a run appear twice.
         run_by_id: dict[str, Run] = {}
         token = None
         while True:
-            page = self._publisher.mlflow.search_runs(experiment_ids, query, ViewType.ALL, _PAGE, page_token=token)
+            page = self._publisher.request().search_runs(experiment_ids, query, ViewType.ALL, _PAGE, page_token=token)
             run_by_id |= {run.info.run_id: run for run in page}
             token = page.token
             if not token:
@@ -90,7 +90,9 @@ class StudyRuns:
         all_tags = tags | {run_data.KIND: kind, run_data.STUDY_KEY: self._key}
         if under:
             all_tags[run_data.PARENT] = under
-        experiment_id = self._publisher.experiment_id
-        run = self._publisher.mlflow.create_run(experiment_id, start_time, all_tags, name[: run_data.LONGEST_RUN_NAME])
+        experiment_id = self._publisher.experiment_id()
+        run = self._publisher.request().create_run(
+            experiment_id, start_time, all_tags, name[: run_data.LONGEST_RUN_NAME]
+        )
         self._runs.append(run)
         return run

@@ -12,7 +12,7 @@ from typing import Any
 from costopt.decisions.rule import THRESHOLD_PREFIX, Rule
 from costopt.tracking.runs.run_data import EXACT_PARAMS
 
-LONGEST_VALUE = 5_000  # Of a param or a tag, in characters.
+LONGEST_VALUE = 5_000  # MLflow takes 6,000 characters in a param, and 8,000 in a tag. This is within both.
 _LONGEST_KEY = 200  # MLflow takes 250 characters. The rest is room for a prefix and a digest.
 # A sign of two characters must be replaced before the signs that it is made of.
 _WORD_FOR_SIGN = {
@@ -48,7 +48,7 @@ def key(name: str) -> str:
 
 
 def _stand_in_if_marked(match: re.Match[str]) -> str:
-    """The word itself, or a stand-in if it has vowel marks.
+    """The word itself, or "label_" and a short hash if it has vowel marks.
 
     MLflow refuses such marks, and without them a Hindi or Thai word would read as another.
     """

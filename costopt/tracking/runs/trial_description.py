@@ -22,10 +22,12 @@ from costopt.tracking.runs.texts import (
     with_thresholds,
 )
 
-# In the order of the table, each place among equal costs adds this share of the cost: a few hundred steps of a float.
+# To break ties in the table, a trial's cost is raised by this share for each trial before it. That is some 450 times
+# the precision of a float, so it is never rounded away, and far less than any real difference in cost.
 _TIE_STEP = 1e-13
-_PLACES_BEHIND_IF_PRUNED = 1e4  # A pruned trial stands behind every complete one of the same cost.
-_LAST_IN_ORDER = 1e300
+# In a study of up to so many trials, a pruned one stands behind every complete one of the same cost.
+_PLACES_BEHIND_IF_PRUNED = 1e4
+_LAST_IN_ORDER = 1e300  # It is above any cost, and finite, since not every store can hold infinity.
 
 
 class _Findings(NamedTuple):
@@ -81,6 +83,7 @@ def _metrics_of_any_trial(trial: FrozenTrial) -> dict[str, float]:
 
 
 def _findings(trial: FrozenTrial, spec: Mapping[str, Any]) -> _Findings:
+    """A trial's settings, thresholds and costs: its final ones if it is complete, and otherwise its last."""
     outcome = records.outcome_of(trial)
     if outcome is None:
         return _findings_so_far(trial, spec)

@@ -6,6 +6,7 @@ from typing import Any
 NAME_COLUMN = "attributes.`Run Name`"
 # Widths are in pixels. The name and "Created" cannot be hidden. Narrowed, they leave a small screen room for the rest.
 _PINNED_WIDTHS = {NAME_COLUMN: 215, "runDateAndNestInfo": 36}
+# A header needs these margins, and about so much for each letter. No column is made narrower than the last width.
 _HEADER_MARGINS = 28
 _LETTER_WIDTH = 8
 _NARROWEST = 88
