@@ -1,11 +1,10 @@
-import gc
 import os
 import shutil
 import sqlite3
 import sys
 import threading
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -38,10 +37,6 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: -n_slow[item.path])
 
 
-def pytest_collection_finish():
-    gc.freeze()  # The libraries are imported by now, and each full collection would walk through them all.
-
-
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """MLflow takes a second to create a database, so the tests copy this one."""
@@ -57,18 +52,39 @@ def copied_stores(request):
     """In a run that has tests of MLflow, each new mlflow.db is a copy. Child processes still create their own."""
     if "mlflow" not in sys.modules:
         return
-    empty, lock = request.getfixturevalue("empty_store"), threading.Lock()
+    empty = request.getfixturevalue("empty_store")
+    lock = threading.Lock()
 
     @event.listens_for(Engine, "do_connect")
     def copy_if_new(dialect, record, arguments, options):
+        if dialect.name != "sqlite":
+            return
+        path = Path(arguments[0])
         with lock:
-            if dialect.name == "sqlite" and (path := Path(arguments[0])).name == "mlflow.db" and not path.exists():
+            if path.name == "mlflow.db" and not path.exists():
                 shutil.copy(empty, path)
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def new_folder(tmp_path_factory):
+    """For a study that several tests share: `with new_folder() as patch` works in an empty folder, without pictures.
+
+    Whatever else is patched through `patch` is undone at the end of the block too.
+    """
+
+    @contextmanager
+    def working_in_new_folder():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(tmp_path_factory.mktemp("shared"))
+            skip_pictures(patch.setattr)
+            yield patch
+
+    return working_in_new_folder
 
 
 @pytest.fixture
@@ -107,7 +123,9 @@ def chromium():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, empty_store):
-    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    """MLflow's tracking server, on loopback."""
+    folder = tmp_path_factory.mktemp("server")
+    port = free_port()
     shutil.copy(empty_store, folder / "server.db")
     with tracking_server(folder, port) as process:
         process.uri = f"http://127.0.0.1:{port}"

@@ -131,10 +131,10 @@ def finish(process):
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
-    return found
+    return result
 
 
 def free_port():
@@ -174,7 +174,11 @@ def mlflow_client(uri=None):
 
 
 def all_runs(client, query=""):
-    return client.search_runs([one.experiment_id for one in client.search_experiments()], query)
+    return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()], query)
+
+
+def runs_of_kind(client, kind):
+    return all_runs(client, f"tags.`costopt.kind` = '{kind}'")
 
 
 def assert_mirrored(study, client):
@@ -248,7 +252,10 @@ def model_of_every_kind(n_classes=2, constrained=False, strategy="threshold"):
     costs = CostMatrix(
         amounts, rows="true", classes=["good", "bad"], actions=REVIEW_COSTS.actions, assume={"rate": 0.6}
     )
-    costs = GRADE_COSTS if n_classes == 3 else COSTS if strategy == "metacost" else costs
+    if n_classes == 3:
+        costs = GRADE_COSTS
+    elif strategy == "metacost":
+        costs = COSTS
     space = {"n_estimators": 25, "max_depth": 5, "min_child_weight": 0, "colsample_bytree": 0.4, "scale_pos_weight": 2}
     if n_classes == 3:
         space = {"n_estimators": 8, "max_depth": 5, "min_child_weight": 0, "num_parallel_tree": 2, "subsample": 0.8}
@@ -263,7 +270,8 @@ def onnx_proba(model, table):
     import onnxruntime
 
     model.to_onnx("model.onnx")
-    session, feed = onnxruntime.InferenceSession("model.onnx"), {}
+    session = onnxruntime.InferenceSession("model.onnx")
+    feed = {}
     for given in session.get_inputs():
         column = table[[given.name]]
         feed[given.name] = (

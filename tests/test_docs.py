@@ -26,7 +26,8 @@ def examples(page):
 
 def run_examples(page, monkeypatch, n_trials=1):
     """Run the page in a fresh namespace, with every search cut short, and give its variables."""
-    fit, optimize = costopt.CostSearchCV.fit, optuna.Study.optimize
+    fit = costopt.CostSearchCV.fit
+    optimize = optuna.Study.optimize
 
     @functools.wraps(fit)
     def short_fit(search, *arguments, **named):
@@ -59,7 +60,7 @@ def test_a_pages_code_runs_by_itself(page, monkeypatch):
 
 def test_the_manuals_formulas_give_what_a_calculator_does():
     names = {"CostMatrix": costopt.CostMatrix}
-    exec(next(one for one in examples(REPOSITORY / "docs" / "costs.md") if "fraud" in one), names)
+    exec(next(code for code in examples(REPOSITORY / "docs" / "costs.md") if "fraud" in code), names)
     loan = pd.DataFrame({"amount": [1000], "months": [24]})
     assert cost_array(names["credit"], loan).ravel() == pytest.approx([0, 102.5, 620, 0])
     assert cost_array(names["fraud"], loan).ravel() == pytest.approx([0, 8, 20, 1000, 158, 0])
@@ -95,4 +96,5 @@ def test_the_readme_lists_every_page():
 def test_the_pages_that_the_code_names_exist():
     sources = [path for folder in ("costopt", "studies") for path in (REPOSITORY / folder).rglob("*.py")]
     named = {name for path in sources for name in re.findall(r"docs/([\w-]+\.md)", path.read_text(encoding="utf-8"))}
-    assert named and named <= {page.name for page in MANUAL}
+    assert named
+    assert named <= {page.name for page in MANUAL}

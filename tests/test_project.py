@@ -1,4 +1,4 @@
-"""The layers, the example studies and the code in the README and the manual."""
+"""The order of the packages, and the example studies."""
 
 import ast
 import functools
@@ -19,15 +19,18 @@ LAYERS += ["distributed", "api", "tracking", "estimators", "cli"]
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
+@functools.cache
 def imports(path):
-    """Inside functions too. A module that is imported by a name in quotes counts as well."""
+    """The names that a file imports, each split at its dots. Those inside functions and in quotes count too."""
+    names = []
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Call) and re.search("import_module|__import__", ast.unparse(node.func)):
-            yield from (name.split(".") for name in re.findall(r"costopt[\w.]*", ast.unparse(node)))
+            names += re.findall(r"costopt[\w.]*", ast.unparse(node))
+    return [name.split(".") for name in names]
 
 
 def test_imports_are_seen_wherever_they_stand():
@@ -37,25 +40,34 @@ def test_imports_are_seen_wherever_they_stand():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    found = [name for path in (REPOSITORY / "costopt" / layer).rglob("*.py") for name in imports(path)]
-    own, libraries = {name[1] for name in found if name[0] == "costopt" and name[1:]}, {name[0] for name in found}
-    assert own - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
-    assert ("xgboost" in libraries) == (layer in ("model", "learners", "distributed", "api"))
-    assert ("mlflow" in libraries, "dask" in libraries) == (layer == "tracking", layer == "distributed")
+    imported = [name for path in (REPOSITORY / "costopt" / layer).rglob("*.py") for name in imports(path)]
+    imported_layers = {name[1] for name in imported if name[0] == "costopt" and len(name) > 1}
+    assert imported_layers - {"_version"} <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+@pytest.mark.parametrize(
+    ("library", "layers"),
+    [("xgboost", {"model", "learners", "distributed", "api"}), ("mlflow", {"tracking"}), ("dask", {"distributed"})],
+)
+def test_only_some_layers_import_a_large_library(library, layers):
+    def imports_library(layer):
+        paths = (REPOSITORY / "costopt" / layer).rglob("*.py")
+        return any(name[0] == library for path in paths for name in imports(path))
+
+    assert set(filter(imports_library, LAYERS)) == layers
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    def name(path):
-        return ".".join(path.relative_to(REPOSITORY).with_suffix("").parts)
+    path_by_module = {}
+    for path in (REPOSITORY / "costopt").rglob("[a-z]*.py"):
+        path_by_module[".".join(path.relative_to(REPOSITORY).with_suffix("").parts)] = path
 
-    paths = {name(path): path for path in (REPOSITORY / "costopt").rglob("[a-z]*.py")}
-    graph = {
-        own: {
-            module for found in imports(path) for module in (".".join(found), ".".join(found[:-1])) if module in paths
-        }
-        for own, path in paths.items()
-    }
-    graphlib.TopologicalSorter(graph).prepare()
+    graph = graphlib.TopologicalSorter()
+    for module, path in path_by_module.items():
+        for name in imports(path):
+            # An imported name is a module, or something in a module.
+            graph.add(module, *path_by_module.keys() & {".".join(name), ".".join(name[:-1])})
+    graph.prepare()  # This raises if there is a circle.
 
 
 def test_each_folder_can_be_taken_in_at_a_glance():
@@ -69,7 +81,8 @@ def test_every_export_exists():
 
 def shorten_searches(monkeypatch, n_whole=0, **options):
     """Every search after the first `n_whole` is cut down to a few untracked trials."""
-    fit, count = costopt.CostSearchCV.fit, itertools.count()
+    fit = costopt.CostSearchCV.fit
+    count = itertools.count()
 
     @functools.wraps(fit)
     def short_fit(search, *arguments, **named):
@@ -90,7 +103,8 @@ def run_study(name, monkeypatch, *arguments):
 def test_german_credit(monkeypatch):
     shorten_searches(monkeypatch, n_whole=1, n_trials=1)
     five_to_one = run_study("german_credit", monkeypatch)["rows"][0]
-    assert five_to_one["held out"] < 0.60 and five_to_one["pruned"] > 0
+    assert five_to_one["held out"] < 0.60
+    assert five_to_one["pruned"] > 0
 
 
 @pytest.mark.parametrize(
@@ -141,7 +155,8 @@ def test_the_fraud_study_finds_that_renewing_pays(monkeypatch, capsys):
 def test_the_retention_study_finds_its_break_even(monkeypatch, capsys):
     shorten_searches(monkeypatch, n_trials=1)
     names = run_study("retention", monkeypatch)
-    offered, leaves = names["search"].predict(names["X_test"]) == "offer", names["y_test"] == "leaves"
+    offered = names["search"].predict(names["X_test"]) == "offer"
+    leaves = names["y_test"] == "leaves"
     spent = 10 * offered.sum() + 50 * (offered & ~leaves).sum()
     even = spent / (names["X_test"].value - 50)[offered & leaves].sum()
     assert f"breaks even at a take-up of {even:.1%}" in capsys.readouterr().out

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 def test_a_constraint_is_met_tracked_reported_and_saved():
     Path("own_constraint.py").write_text(CONSTRAINT, encoding="utf-8")
     limit = runpy.run_path("own_constraint.py")["MaxFalseAlarms"]("bad", 0.1)
-    search, (X, y) = quick(constraints=[limit], tracking=True).fit(*loans(2000)), loans(10_000, seed=1)
+    search = quick(constraints=[limit], tracking=True).fit(*loans(2000))
+    (X, y) = loans(10_000, seed=1)
     assert (search.predict(X)[y == "good"] == "bad").mean() == pytest.approx(0.1, abs=0.025)
     words = "At most 10% of the other cases get “bad”"
     assert mlflow_client().get_run(search.run_id_).data.params["constraints"] == words

@@ -14,7 +14,8 @@ def test_each_docstring_covers_its_parameters_and_its_example_runs(name):
     documented = re.findall(r"\w+", " ".join(re.findall(r"^(\S.*?) : ", parts["Parameters"], re.MULTILINE)))
     assert sorted(documented) == sorted(inspect.signature(PUBLIC[name]).parameters)
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(parts["Examples"], {}, name, None, 0))
-    assert result.attempted and not result.failed
+    assert result.attempted
+    assert not result.failed
 
 
 def test_the_reference_is_up_to_date():

@@ -21,14 +21,14 @@ days = pd.Timestamp("2020-01-01") + pd.to_timedelta(X.index * 31, "h")
 X = X.assign(region=X.region.mask(X.index % 9 == 0), day=days, text_day=days.strftime("%d/%m/%Y"))
 columns = make_column_transformer((OneHotEncoder(), ["region"]), (StandardScaler(), ["debt", "income"]))
 studies = {"plain": {}, "capped": {"constraints": [costopt.MaxRate("bad", 0.3)]}, "encoded": {"preprocessor": columns}}
-found = {}
+results = {}
 for name, options in studies.items():
     if Path(name).exists():
-        found[f"{name} model"] = costopt.load(name, trusted=["numpy.dtype"]).predict_proba(X).tolist()
+        results[f"{name} model"] = costopt.load(name, trusted=["numpy.dtype"]).predict_proba(X).tolist()
     search = quick(study_name=name, n_trials=int(sys.argv[1]), **options).fit(X, y, groups=X.index // 3)
     search.best_estimator_.save(name)
-    found[name] = [[trial.value for trial in search.study_.trials], search.predict_proba(X).tolist()]
-print(json.dumps(found))
+    results[name] = [[trial.value for trial in search.study_.trials], search.predict_proba(X).tolist()]
+print(json.dumps(results))
 """
 
 
@@ -44,7 +44,9 @@ def step(python, n_trials):
 @pytest.mark.parametrize("order", [1, -1], ids=["newest first", "oldest first"])
 def test_models_and_studies_cross_between_the_stacks(order):
     first, second = PYTHONS[::order]
-    before, after = step(first, 11), step(second, 14)
+    before = step(first, 11)
+    after = step(second, 14)
     for name, (trials, proba) in before.items():
-        assert after[name][0][:11] == trials and len(after[name][0]) == 14
+        assert after[name][0][:11] == trials
+        assert len(after[name][0]) == 14
         np.testing.assert_allclose(after[f"{name} model"], proba, atol=1e-6)

@@ -1,4 +1,4 @@
-"""Tracking in a program that has not imported MLflow, and the making of its database."""
+"""Tracking to a local store in awkward conditions: a fresh program, a fault on the way, or a ruined database."""
 
 import itertools
 import os
@@ -43,16 +43,19 @@ print(search.run_id_, search.model_uri_, search.register("loans"), sep="\\n")
     Path("sitecustomize.py").write_text("print('Welcome')")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([".", str(Path(__file__).parent.parent)])}
     done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0 and "MLflow" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "MLflow" not in done.stderr
     _, run_id, model_uri, version = done.stdout.splitlines()
-    parent = assert_mirrored(Store.open("mlruns/studies/s/journal.log").study("s"), client := mlflow_client())
+    client = mlflow_client()
+    parent = assert_mirrored(Store.open("mlruns/studies/s/journal.log").study("s"), client)
     assert (parent.info.run_id, parent.info.status, version) == (run_id, "FINISHED", "models:/loans/1")
-    assert {"report.html", "plots"} < {one.path for one in client.list_artifacts(run_id)}
+    assert {"report.html", "plots"} < {artifact.path for artifact in client.list_artifacts(run_id)}
     assert (Path(model_uri) / "code.zip").exists()
 
 
 def test_a_refusal_comes_before_the_first_trial(store):
-    client, ended = mlflow_client(), []
+    client = mlflow_client()
+    ended = []
     client.delete_experiment(client.create_experiment("gone"))
     with pytest.raises(ValueError, match="has been deleted"):
         quick(tracking=MLflowTracker(experiment="gone"), callbacks=[lambda *both: ended.append(both)]).fit(*loans())
@@ -66,11 +69,13 @@ def test_a_fault_during_the_study_is_a_warning_and_the_model_is_kept(store):
 
     with pytest.warns(UserWarning, match="is not recording this study"):
         search = quick(tracking=True, callbacks=[delete_experiment]).fit(*loans())
-    assert search.model_uri_ is None and len(list(Path("mlruns/studies").rglob("model.costopt"))) == 1
+    assert search.model_uri_ is None
+    assert len(list(Path("mlruns/studies").rglob("model.costopt"))) == 1
 
 
 def test_a_fault_that_passes_leaves_nothing_missing(store, monkeypatch):
-    create_run, n_created = MlflowClient.create_run, itertools.count()
+    create_run = MlflowClient.create_run
+    n_created = itertools.count()
 
     def fails_once(*arguments):
         if next(n_created) == 2:
@@ -79,7 +84,8 @@ def test_a_fault_that_passes_leaves_nothing_missing(store, monkeypatch):
 
     monkeypatch.setattr(MlflowClient, "create_run", fails_once)
     search = quick(tracking=True).fit(*loans())
-    assert assert_mirrored(search.study_, mlflow_client()).info.status == "FINISHED" and search.model_uri_
+    assert assert_mirrored(search.study_, mlflow_client()).info.status == "FINISHED"
+    assert search.model_uri_ is not None
 
 
 @pytest.mark.slow
@@ -95,7 +101,9 @@ def die(connection, cursor, statement, *_):
     study = "assert tiny(tracking=True).fit(*loans(100)).model_uri_"
     assert start_python(START + die + study, env={"TMPDIR": str(Path.cwd())}).wait() == 9
     assert not Path("mlruns/mlflow.db").exists()
-    list(map(finish, [start_python(START + study) for _ in range(2)]))
+    processes = [start_python(START + study) for _ in range(2)]
+    for process in processes:
+        finish(process)
 
 
 def test_a_database_that_is_ruined_already_is_given_its_cure(store):
@@ -117,7 +125,9 @@ def test_a_run_that_appears_on_two_pages_is_not_taken_for_a_duplicate(monkeypatc
     def overlapping(client, *arguments, page_token=None, **options):
         """As when another worker adds a run between two requests."""
         page = search_runs(client, *arguments, page_token=page_token, **options)
-        page[:0] = search_runs(client, *arguments, **options)[-1:] if page_token else []
+        if page_token:
+            first_page = search_runs(client, *arguments, **options)
+            page.insert(0, first_page[-1])
         return page
 
     monkeypatch.setattr(study_runs, "_PAGE", 2)

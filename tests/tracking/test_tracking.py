@@ -1,3 +1,5 @@
+"""A tracked study from end to end, in a local store."""
+
 import json
 import re
 import shutil
@@ -8,6 +10,7 @@ import urllib.error
 import urllib.request
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -30,6 +33,7 @@ from support import (
     mlflow_process,
     quick,
     run,
+    runs_of_kind,
     start_python,
     tiny,
     wait_until,
@@ -52,16 +56,18 @@ PER_ROW = CostMatrix.binary("bad", fn=Column("amount"), fp=1)
 @pytest.fixture(scope="module")
 def tracked(tmp_path_factory):
     """One study, in a folder whose name MLflow and SQLAlchemy could misread."""
-    folder = tmp_path_factory.mktemp("tracked") / (
-        "é 100%20" if sqlalchemy.__version__.startswith("2.0") else "é 100%20 ?"
-    )
+    name = "é 100%20 ?"
+    if sqlalchemy.__version__.startswith("2.0"):
+        name = "é 100%20"  # It cannot open a path that has a question mark.
+    folder = tmp_path_factory.mktemp("tracked") / name
     folder.mkdir()
     space = {"max_delta_step": CategoricalDistribution([0, 1, -1])}
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="failed") as warned:
         patch.chdir(folder)
         search = quick(PER_ROW, n_trials=12, tracking=True, study_name="loans", search_space=space).fit(X, y)
     assert all("Trial" in str(warning.message) for warning in warned if warning.category is UserWarning)
-    search.folder, search.uri = folder, local_uri(folder / "mlruns")
+    search.folder = folder
+    search.uri = local_uri(folder / "mlruns")
     return search
 
 
@@ -72,7 +78,7 @@ def copy_of_model(search):
 @pytest.fixture(scope="module")
 def trials_and_runs(tracked):
     """Each trial of the tracked study, with its child run."""
-    runs = all_runs(mlflow_client(tracked.uri), "tags.`costopt.kind` = 'trial'")
+    runs = runs_of_kind(mlflow_client(tracked.uri), "trial")
     run_by_number = {int(run.data.tags["costopt.trial"]): run for run in runs}
     return [(trial, run_by_number[trial.number]) for trial in tracked.study_.trials]
 
@@ -144,10 +150,18 @@ def test_nothing_is_written_outside_mlruns(tracked):
     assert [path.name for path in tracked.folder.iterdir()] == ["mlruns"]
 
 
-def test_the_parent_holds_the_model_the_report_and_the_plots(tracked):
-    folder = Path(mlflow_client(tracked.uri).download_artifacts(tracked.run_id_, ""))
-    assert np.array_equal(costopt.load(folder / "model.costopt").predict(X), tracked.predict(X))
-    assert "should save" in (folder / "report.html").read_text() and len(list(folder.glob("plots/*.svg"))) == 9
+@pytest.fixture(scope="module")
+def artifacts(tracked):
+    return Path(mlflow_client(tracked.uri).download_artifacts(tracked.run_id_, ""))
+
+
+def test_the_parent_holds_the_model(tracked, artifacts):
+    assert np.array_equal(costopt.load(artifacts / "model.costopt").predict(X), tracked.predict(X))
+
+
+def test_the_parent_holds_the_report_and_its_plots(artifacts):
+    assert "should save" in (artifacts / "report.html").read_text()
+    assert len(list(artifacts.glob("plots/*.svg"))) == 9
 
 
 def test_the_mlflow_model_takes_the_training_frame(tracked):
@@ -172,31 +186,50 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict(rows).decision[0], sys.modul
     assert finish(start_python(code, folder))[0].strip() == f"bad {folder}/code.zip/costopt/__init__.py"
 
 
-def test_serving_over_http_decides_as_predict_does(tracked):
-    rows = X.head(60).assign(amount=X.amount.round().astype(int), region=["mars", None, "south"] * 20)
-    rows.loc[0, "debt"] = np.nan
-    records, port = json.loads(rows.to_json(orient="records", double_precision=15)), free_port()
+# These rows have a gap, an unknown level, and whole numbers in a column that had floats.
+REQUESTED = X.head(60).assign(amount=X.amount.round().astype(int), region=["mars", None, "south"] * 20)
+REQUESTED.loc[0, "debt"] = np.nan
+RECORDS = json.loads(REQUESTED.to_json(orient="records", double_precision=15))
+JSON_BODIES = {
+    "dataframe_records": RECORDS,
+    "dataframe_split": json.loads(REQUESTED.to_json(orient="split", double_precision=15)),
+    "inputs": {name: [record[name] for record in RECORDS] for name in REQUESTED},
+    "instances": RECORDS,
+}
 
-    def post(body, kind="application/json"):
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body.encode(), {"Content-Type": kind})
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.load(response)["predictions"]
 
-    model = copy_of_model(tracked)
-    with mlflow_process("models", "serve", "-m", str(model), "--env-manager", "local", port=port):
-        for body in (
-            {"dataframe_records": records},
-            {"dataframe_split": json.loads(rows.to_json(orient="split", double_precision=15))},
-            {"inputs": {name: [row[name] for row in records] for name in rows}},
-            {"instances": records},
-        ):
-            answers = post(json.dumps(body))
-            assert [row["decision"] for row in answers] == tracked.predict(rows).tolist()
-            assert [row["probability_bad"] for row in answers] == pytest.approx(tracked.predict_proba(rows)[:, 0])
-        assert [row["probability_bad"] for row in post(rows.to_csv(index=False), "text/csv")] == pytest.approx(
-            tracked.predict_proba(rows)[:, 0]
-        )
-        assert post(json.dumps({"dataframe_records": records[:1]}))[0]["decision"] == tracked.predict(rows)[0]
+class TestServingOverHttp:
+    @pytest.fixture(scope="class")
+    def post(self, tracked, new_folder):
+        """A function that sends a request to MLflow's model server, and returns its answers as a table."""
+        port = free_port()
+
+        def post(body, kind="application/json"):
+            address = f"http://127.0.0.1:{port}/invocations"
+            request = urllib.request.Request(address, body.encode(), {"Content-Type": kind})
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+                return pd.DataFrame(json.load(response)["predictions"])
+
+        with new_folder():
+            model = str(copy_of_model(tracked))
+            with mlflow_process("models", "serve", "-m", model, "--env-manager", "local", port=port):
+                yield post
+
+    @pytest.mark.parametrize("form", JSON_BODIES)
+    def test_each_form_of_json_is_decided_as_predict_does(self, tracked, post, form):
+        answers = post(json.dumps({form: JSON_BODIES[form]}))
+        assert answers.decision.tolist() == tracked.predict(REQUESTED).tolist()
+        assert answers.probability_bad.tolist() == pytest.approx(tracked.predict_proba(REQUESTED)[:, 0])
+
+    def test_csv_is_decided_as_predict_does(self, tracked, post):
+        answers = post(REQUESTED.to_csv(index=False), "text/csv")
+        assert answers.probability_bad.tolist() == pytest.approx(tracked.predict_proba(REQUESTED)[:, 0])
+
+    def test_a_single_row_with_a_gap_is_decided_as_among_others(self, tracked, post):
+        answers = post(json.dumps({"dataframe_records": RECORDS[:1]}))
+        assert answers.decision[0] == tracked.predict(REQUESTED)[0]
+
+    def test_missing_columns_are_a_bad_request(self, post):
         with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
             post(json.dumps({"dataframe_records": [{"amount": 1}]}))
         assert "missing inputs" in refusal.value.read().decode()
@@ -254,10 +287,8 @@ def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked, no_
     shutil.copytree(tracked.folder / "mlruns", "mlruns")
     options = {"tracking": True, "study_name": "loans", "search_space": tracked.search_space}
     same = quick(PER_ROW, n_trials=12, **options).fit(X, y)
-    assert (
-        Path(same.model_uri_).is_relative_to(Path.cwd())
-        and Path(same.model_uri_).parent.name == Path(tracked.model_uri_).parent.name
-    )
+    assert Path(same.model_uri_).is_relative_to(Path.cwd())
+    assert Path(same.model_uri_).parent.name == Path(tracked.model_uri_).parent.name
     assert mlflow.pyfunc.load_model(same.model_uri_).predict(X).decision.tolist() == tracked.predict(X).tolist()
     with warnings.catch_warnings(action="ignore"):  # Some of its trials fail.
         longer = quick(PER_ROW, n_trials=14, **options).fit(X, y)
@@ -266,24 +297,49 @@ def test_a_copied_folder_resumes_and_never_writes_into_the_original(tracked, no_
     assert contents() == before
 
 
-def test_any_characters_in_labels_and_names(no_pictures):
+@pytest.fixture(scope="module")
+def odd_names(new_folder):
+    """A study whose labels, columns and names have characters that could break a query or a path."""
     labels = ["<=50K", ">=50K", "e\u0301/../%"]
-    X, y = graded(200, labels=labels)
+    rows, grades = graded(200, labels=labels)
+    costs = CostMatrix(1 - np.eye(3), rows="true", classes=labels)
     tracker = MLflowTracker(experiment="o'clock", run_name="é'\"", tags={"team": 7})
-    search = quick(
-        CostMatrix(1 - np.eye(3), rows="true", classes=labels), n_trials=1, tracking=tracker, study_name="../a b'"
-    )
-    parent = assert_mirrored(search.fit(X.set_axis(["[a]", "<b>", "c,d"], axis=1), y).study_, mlflow_client())
-    assert sorted(value for key, value in parent.data.metrics.items() if key.startswith("threshold_")) == sorted(
-        search.thresholds_.values()
-    )
-    assert (parent.info.run_name, parent.data.tags["team"]) == ("é'\"", "7")
-    assert [path.name for path in Path().iterdir()] == ["mlruns"] and len(list(Path("mlruns/studies").iterdir())) == 1
+    with new_folder():
+        search = quick(costs, n_trials=1, tracking=tracker, study_name="../a b'")
+        search.fit(rows.set_axis(["[a]", "<b>", "c,d"], axis=1), grades)
+        parent = assert_mirrored(search.study_, mlflow_client())
+        return SimpleNamespace(search=search, parent=parent, folder=Path.cwd())
 
-    client = mlflow_client()
-    client.delete_experiment(parent.info.experiment_id)
+
+def test_each_odd_label_gets_a_threshold_of_its_own(odd_names):
+    metrics = odd_names.parent.data.metrics
+    logged = [value for name, value in metrics.items() if name.startswith("threshold_")]
+    assert sorted(logged) == sorted(odd_names.search.thresholds_.values())
+
+
+def test_the_users_name_and_tags_are_kept_as_text(odd_names):
+    assert odd_names.parent.info.run_name == "é'\""
+    assert odd_names.parent.data.tags["team"] == "7"
+
+
+def test_a_studys_name_cannot_lead_out_of_its_folder(odd_names):
+    assert [path.name for path in odd_names.folder.iterdir()] == ["mlruns"]
+    assert len(list((odd_names.folder / "mlruns" / "studies").iterdir())) == 1
+
+
+@pytest.fixture
+def deleted_experiment(odd_names):
+    """Work on a copy of that study's store, in which its experiment has been deleted."""
+    shutil.copytree(odd_names.folder / "mlruns", "mlruns")
+    mlflow_client().delete_experiment(odd_names.parent.info.experiment_id)
+
+
+def test_fit_says_how_to_restore_a_deleted_experiment(deleted_experiment):
     with pytest.raises(ValueError, match="has been deleted.*restore_experiment"):
-        quick(tracking=tracker).fit(*loans())
+        quick(tracking=MLflowTracker(experiment="o'clock")).fit(*loans())
+
+
+def test_sync_refuses_a_deleted_experiment(deleted_experiment):
     assert "has been deleted" in run("sync", "../a b'").stderr
 
 
@@ -317,11 +373,13 @@ registered = mlflow.pyfunc.load_model(f"models:/loans/{version}")
 assert registered.metadata.get_output_schema().input_names()[0] == "decision"
 assert registered.predict(loans()[0]).decision.tolist() == alone.predict(loans()[0]).tolist()"""
     out, err = finish(start_python(code))
-    assert out == "" and "quiet from here\nto here\n" in err
+    assert out == ""
+    assert "quiet from here\nto here\n" in err
 
 
 def test_the_tracker_in_a_users_own_study(no_pictures):
-    objective, study = CostObjective(X, y, COSTS, cv=3), optuna.create_study(pruner=FoldPruner())
+    objective = CostObjective(X, y, COSTS, cv=3)
+    study = optuna.create_study(pruner=FoldPruner())
     study.optimize(objective, n_trials=2)
     logged_so_far = []
 
@@ -371,7 +429,7 @@ def test_a_model_is_registered_and_found_again_without_a_study(untracked_model):
 def test_monitoring_gets_a_run_and_a_view_without_a_study(untracked_model):
     monitoring = costopt.monitor(untracked_model, X.assign(**{X.columns[0]: np.nan}), tracking=True)
     client = mlflow_client()
-    (logged,) = all_runs(client, "tags.`costopt.kind` = 'monitor'")
+    (logged,) = runs_of_kind(client, "monitor")
     assert logged.data.metrics["expected_cost"] == monitoring.periods.expected_cost.iloc[0]
     assert monitoring.verdict in logged.info.run_name
     assert [artifact.path for artifact in client.list_artifacts(logged.info.run_id)] == ["monitor.html"]

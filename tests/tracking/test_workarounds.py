@@ -28,7 +28,8 @@ def test_mlflow_reads_csv_for_inputs_of_any_type_only_once_patched(monkeypatch):
     with pytest.raises(MlflowException, match="pandas types"):
         read(AnyType())
     allow_csv.__wrapped__()
-    assert read(AnyType()).tolist() == [3] and read("string").tolist() == ["3"]
+    assert read(AnyType()).tolist() == [3]
+    assert read("string").tolist() == ["3"]
 
 
 def test_no_table_of_mlflow_keeps_the_old_path_of_a_repaired_folder(tmp_path):
@@ -36,7 +37,8 @@ def test_no_table_of_mlflow_keeps_the_old_path_of_a_repaired_folder(tmp_path):
         with closing(sqlite3.connect(new / "mlflow.db")) as database:
             return {line.split('"')[1] for line in database.iterdump() if f"/{root.parent.name}/mlruns/" in line}
 
-    old, new = tmp_path / "before" / "mlruns", tmp_path / "after" / "mlruns"
+    old = tmp_path / "before" / "mlruns"
+    new = tmp_path / "after" / "mlruns"
     old.mkdir(parents=True)
     client = MlflowClient(local_uri(old), local_uri(old))
     experiment = client.create_experiment("loans", new_artifact_location(old))
