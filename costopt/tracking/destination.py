@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DEFAULT_EXPERIMENT = "costopt"
 _WORK_ELSEWHERE = "Work in another folder, or pass " + Advice("tracking=False", "--no-tracking") + "."
 _REMOTE_SCHEMES = ("http:", "https:", "databricks", "arn:", "azureml:", "postgresql", "mysql", "mssql")
+_LONGEST_ERROR = 600  # A server's error may quote a whole web page. This keeps a few lines of it.
 _NO_RUN_LINKS = "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"
 _CHATTY_LOGGERS = ("mlflow.store.db.utils", "alembic.runtime.migration", "mlflow.utils.environment", "mlflow.pyfunc")
 
@@ -195,6 +196,14 @@ class Destination:
 def without_credentials(text: str) -> str:
     """The text, with the user name and password taken out of each URI in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def error_in_words(error: Exception | None) -> str:
+    """The start of an error's message, without any password.
+
+    Passwords are taken out first, since one is known only by the @ after it, which a cut could remove.
+    """
+    return without_credentials(str(error))[:_LONGEST_ERROR]
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from costopt._base.files import default_root, is_on_this_machine, path_of
-from costopt.tracking.destination import Destination, quiet_mlflow, without_credentials
+from costopt.tracking.destination import Destination, error_in_words, quiet_mlflow
 from costopt.tracking.local_store import local_uri
 from costopt.tracking.served import FILE_IN_FOLDER
 
@@ -43,7 +43,7 @@ def fetch(model_uri: str, tracking: str | None, scratch: str) -> Path:
                 remote = f"{folder}/{FILE_IN_FOLDER}"
                 return Path(mlflow.artifacts.download_artifacts(remote, dst_path=scratch, tracking_uri=destination.uri))
     except MlflowException as error:
-        cause = without_credentials(f"{error!s:.300}")
+        cause = error_in_words(error)
         raise FileNotFoundError(f"MLflow at {destination.shown} has no costopt model {model_uri}: {cause}") from error
     file = Path(path_of(folder)) / FILE_IN_FOLDER
     if not file.exists():

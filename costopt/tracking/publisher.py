@@ -19,7 +19,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from costopt.tracking.destination import Destination, quiet_mlflow, without_credentials
+from costopt.tracking.destination import Destination, error_in_words, quiet_mlflow
 from costopt.tracking.runs.run_data import RunData, milliseconds
 
 Task = Callable[[], Any]
@@ -189,7 +189,7 @@ class Publisher:
     @property
     def failure(self) -> str:
         """The error of the task that failed, in words."""
-        message = without_credentials(f"{self.tasks.error!s:.600}")
+        message = error_in_words(self.tasks.error)
         if not message:
             return repr(self.tasks.error)
         return message

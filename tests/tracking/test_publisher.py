@@ -1,11 +1,13 @@
 """The queue on which requests are made, with plain functions as its tasks."""
 
 import threading
+from contextlib import closing
 from functools import partial
 
 import pytest
 
-from costopt.tracking.publisher import TaskQueue
+from costopt.tracking.destination import Destination
+from costopt.tracking.publisher import Publisher, TaskQueue
 
 PATIENCE = 30  # A test that is broken fails after so many seconds, and does not hang.
 
@@ -100,3 +102,15 @@ def test_a_failure_in_parallel_ends_the_task_that_waits_for_it(tasks):
     tasks.add(upload_and_then_mark)
     assert not tasks.wait()
     assert done == []
+
+
+def test_a_long_error_is_cut_without_showing_part_of_a_password():
+    """The 600th character of the message is inside the password."""
+
+    def fail_at_length():
+        raise OSError("x" * 580 + " http://me:secretpassword@host/api/2.0")
+
+    with closing(Publisher(Destination("sqlite:///unused.db"))) as publisher:
+        publisher.tasks.add(fail_at_length)
+        publisher.tasks.wait()
+        assert publisher.failure == "x" * 580 + " http://host/api/2.0"
