@@ -75,7 +75,7 @@ class Ratios(_InWords):
 
 @dataclass(frozen=True, repr=False)
 class AdjustedCosts(_InWords):
-    """A rule that takes the least expected cost, after adding `prices` and multiplying each class's by its weight.
+    """A rule that takes the least expected cost, after adding `prices` and weighting each class's costs.
 
     `prices` are by true class and action. `flat` replaces the stated costs under the ratio rule: it is the one cost of
     any mistake on each class. `per_row` says that costs differ by row. `by_row` has the limits whose prices do.
@@ -186,6 +186,7 @@ def describe_rule(
 
 
 def _adjusted_costs(rule: Rule, matrix: CostMatrix, constraints: Sequence[Constraint]) -> AdjustedCosts:
+    """Describe a rule by how it changes the costs. The least weight is 1, and theoretical thresholds give all 1."""
     weights = 1 / (rule.thresholds * rule.scale)
     price_by_cell = {}
     if rule.prices is not None:
@@ -214,7 +215,7 @@ class _Switch(NamedTuple):
 
 
 def _bands(decider: Decider, matrix: CostMatrix, watched: int, costs: Floats) -> Bands:
-    """Find the bands by asking the decider itself about rows of every probability."""
+    """Find the ranges of the `watched` class's probability in which each action is taken, by trying the decider."""
 
     def action_at(log_odds: float) -> int:
         # The decider takes margins, so the calibration is undone on a row that has these log odds.

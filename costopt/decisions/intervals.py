@@ -1,4 +1,9 @@
-"""95% intervals for a mean cost and for a share, with weights and groups."""
+"""95% intervals for a mean cost and for a share, with weights and groups.
+
+In this file, `groups` has each row's group, whose rows are not independent. `counts` is set if alike rows were summed
+to save memory: entry i then stands for `counts[i]` original rows. `by_class` is rows by classes, and has the value that
+each row would have if that class were its true one.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -116,7 +121,10 @@ def _totals_by_group(values: Floats, groups: Ints | None) -> Floats:
 
 
 def _powers(values: Floats, power: int, counts: Ints | None) -> Floats:
-    """Each value's power, or the sum of its parts' powers if it is the total of `counts` equal parts."""
+    """Raise each value to this power. A total of `counts` equal parts gives the sum of its parts' powers instead.
+
+    Squared, a 6 gives 36. With a count of 3, it gives 2² + 2² + 2² = 12.
+    """
     raised = values ** (power - 1) * values  # NumPy squares many times faster than it cubes.
     if counts is None:
         return raised
@@ -139,12 +147,16 @@ def effective_rows(values: Floats, weights: Floats | None, groups: Ints | None, 
         return _effective_units(weights, groups, len(values), counts)
     row_errors = _errors_by_row(values, weights)
     group_errors = _totals_by_group(row_errors, groups)
-    likeness = float(group_errors @ group_errors / _powers(row_errors, 2, counts).sum())
-    return effective_groups(weights, None, len(values), counts) / max(likeness, 1.0)
+    # Rows of a group that err in the same direction make the mean's variance so many times as large.
+    inflation = float(group_errors @ group_errors / _powers(row_errors, 2, counts).sum())
+    return effective_groups(weights, None, len(values), counts) / max(inflation, 1.0)
 
 
 def _effective_units(weights: Floats | None, groups: Ints | None, n_rows: int, counts: Ints | None) -> float:
-    """Kish's count of the groups, or of the original rows if these are sums, whose groups are only a few batches."""
+    """How many independent units of equal weight there are: groups, or the original rows if they were summed.
+
+    The groups of summed rows may be only a few batches, which would count far too few.
+    """
     if counts is None:
         return effective_groups(weights, groups, n_rows)
     return effective_groups(weights, None, n_rows, counts)
@@ -174,14 +186,17 @@ def cost_interval(sample: Sample, decisions: Ints, others: Ints | None = None) -
     expected_regret = mean(row_sums(sample.proba * regrets), sample.weights)
     usual_mistake = expected_regret / divisor(chance_of_mistake)
     n_units = _effective_units(sample.weights, sample.groups, len(decisions), sample.counts)
-    # Even if no mistake was seen, three of the usual size may have been missed by chance.
+    # By the rule of three, an event that n units never showed may still have a rate of up to 3 / n.
     high = max(estimate.high, estimate.value + 3 * usual_mistake / n_units)
     low = max(estimate.low, float(sample.costs.min()))
     return Estimate(estimate.value, low, high)
 
 
 def saving_over_mix(sample: Sample, decisions: Ints, mix: Floats) -> Estimate:
-    """How much less `decisions` cost than actions that are drawn at random, in the shares `mix`: overall or by row."""
+    """How much less `decisions` cost than actions drawn at random.
+
+    `mix` has each action's chance of being drawn, as one vector for all rows, or as rows by actions.
+    """
     mix_costs = sample.costs @ mix if mix.ndim == 1 else (sample.costs @ mix[:, :, None])[..., 0]
     return mean_interval(mix_costs - decision_costs(sample.costs, decisions), sample)
 
@@ -216,7 +231,10 @@ def mean_interval(by_class: Floats, sample: Sample) -> Estimate:
 
 
 def _unseen_moments(by_class: Floats, row_errors: Floats, sample: Sample) -> tuple[float, float]:
-    """Half of what the model expects of the mean's second and third moments, beyond what the rows show."""
+    """What to add to the mean's observed variance, and to its third moment, for mistakes that the rows may lack.
+
+    Each is half of the gap from the observed figure to the one that the probabilities foretell, and may be negative.
+    """
     expected_mean = mean(row_sums(sample.proba * by_class), sample.weights)
     possible_errors = (by_class - expected_mean) * _weight_shares(sample.weights, len(sample.y))[:, None]
 
@@ -257,6 +275,7 @@ def share_interval(
     are_independent_and_equal = n_groups > len(hits) - 0.5
     quantile = NORMAL_QUANTILE if are_independent_and_equal else float(stdtrit(max(n_groups - 1, 1), 0.975))
 
+    # The interval's centre is the share, pulled towards one half with this weight.
     pull = quantile**2 / effective_rows(hits, weights, groups, counts)
     centre = (share + pull / 2) / (1 + pull)
     reach = float(np.sqrt(share * (1 - share) * pull + pull**2 / 4)) / (1 + pull)

@@ -69,7 +69,10 @@ def middle(low: float, high: float) -> float:
 
 
 def widest_valley(edges: Floats, totals: Floats, allowed: np.ndarray | bool = True) -> tuple[float, float]:
-    """The t in the middle of the widest run of `allowed` steps with the lowest total, and that total."""
+    """The t in the middle of the widest run of `allowed` steps with the lowest total, and that total.
+
+    `edges` and `totals` are those of a `Line`. Width is measured in t / (1 + t), so the last step's is finite too.
+    """
     heights = np.where(_reachable(edges) & allowed, totals, np.inf)
     lowest = heights.min()
     rounding_error = 1e-12 * max(abs(totals[0]), abs(totals[-1]), 1.0)

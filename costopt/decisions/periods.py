@@ -17,7 +17,8 @@ from costopt.decisions.sample import Sample
 _LEAST_DRIFT = 0.25
 _MOST_DRIFT = 3  # Times the mean square of the steps seen.
 _N_DRIFTS = 12  # A finer grid changes nothing.
-_SMALL_STEPS = 0.25  # The prior's preference for them. With none, intervals are 5% wider and hold no more often.
+# A drift's prior weight is 1 / drift to this power. With 0, intervals are 5% wider and hold no more often.
+_SMALL_STEPS = 0.25
 _CHANCE = 0.005  # Of calling a steady cost moving.
 _CLEAR_TREND = 0.8  # The correlation of cost with time from which it is said to rise or fall.
 
@@ -39,7 +40,8 @@ class Periods:
     ) -> "Periods":
         """Measure the decisions in each period.
 
-        `periods` and `times` are each row's, and `shown` turns times into the column's own kind of value.
+        `periods` has the number of each row's period, and `times` its time as a number. `shown` turns such numbers back
+        into the time column's own kind of value, such as dates.
         """
         members = list(pd.Series(periods).groupby(periods).indices.values())
         costs = [astuple(cost_interval(sample.rows(rows), decisions[rows])) for rows in members]

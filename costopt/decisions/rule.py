@@ -240,9 +240,9 @@ class Rule(ArrayRecord):
         return replace(self, thresholds=thresholds)
 
     def rescaled(self, scale: Floats, prices: Floats | None = None) -> "Rule":
-        """A rule for costs of another scale, whose thresholds are as far from the theoretical ones as these are.
+        """The rule for costs of another `scale`, with these `prices` in place of all that it has.
 
-        It has these `prices`, and no others.
+        The tuning is kept: the new thresholds stand to the new theoretical ones as the old stood to the old.
         """
         return Rule(self.kind, normalised(self.thresholds * self.scale / scale), scale, prices)
 
@@ -258,7 +258,11 @@ class Rule(ArrayRecord):
         return costs
 
     def shape(self, costs: Floats, context: Context = NO_CONTEXT) -> Floats:
-        """A cost array of each action's regret, with all prices included, over the scale of its class."""
+        """The cost array that the rule decides by: each action's regret, with all prices, over its class's scale.
+
+        Without prices, fixed costs of [[0, 1], [5, 0]] have the shape [[0, 1], [1, 0]]. The 5 is then in the
+        thresholds.
+        """
         priced_costs = self.costs_as_seen(costs)
         if self.prices is not None:
             priced_costs = priced_costs + self.prices

@@ -98,6 +98,9 @@ class Sample:
 
         Rows are alike if they have the same class, weight, group, segments and `keys`. Means stay exact. Costs that
         differ by row keep all the rows apart.
+
+        The sample must not have `counts` yet. A Dask table's may have them, but it goes only to `evaluate`, which does
+        not sum it again.
         """
         if self.costs.ndim == 3:
             return self, np.arange(len(self.y))
@@ -152,7 +155,7 @@ class Sample:
 
     @cached_property
     def losses(self) -> Floats:
-        """Each action's weighted regret on each row, in a unit that does not depend on how the costs were written."""
+        """Each action's weighted regret, as rows by actions. The unit is the largest regret, whatever the currency."""
         regrets = regret(self.costs)
         # A float holds almost 16 digits. Rounding to 14 removes the noise that a change of currency leaves in the last.
         return self.per_row(np.round(regrets / divisor(regrets.max()), 14))
@@ -198,7 +201,10 @@ class Sample:
         return unavoidable_costs(self.costs, self.y)
 
     def per_row(self, by_class: Floats) -> Floats:
-        """Give each row its true class's row of a (classes, actions) table, times its weight over the mean weight."""
+        """Pick from a cost array what each action gives under each row's true class, as rows by actions.
+
+        Each row is multiplied by its weight over the mean weight.
+        """
         values = true_class_costs(by_class, self.y)
         if self.weights is None:
             return values
@@ -248,7 +254,11 @@ def money_caught(sample: Sample, decisions: Ints, right: Ints, catching: Mask) -
 
 
 def measures(confusion: Floats, right: Ints) -> dict[str, Floats]:
-    """Each class's recall, and each action's precision and rate. Each is NaN where there is nothing to count."""
+    """Each class's recall, and each action's precision and rate. Each is NaN where there is nothing to count.
+
+    `confusion` is classes by actions, and `right` has the right action of each class. The keys are "recall",
+    "precision" and "rate".
+    """
     is_right = np.eye(confusion.shape[1])[right]
     correct = confusion * is_right
     with np.errstate(invalid="ignore"):

@@ -28,10 +28,10 @@ class _Result(NamedTuple):
 
 
 def threshold_line(proba: Floats, shape: Floats, thresholds: Floats, moved: int) -> Line:
-    """Every row's decisions as one class's threshold moves. `shape` is the rule's.
+    """Every row's decisions as one class's threshold moves. `shape` is the cost array from `Rule.shape`.
 
-    The threshold of the class `moved` is 1 / (1 + t). The others share the rest, in their present proportions. Times
-    t / (1 + t), which changes no decision, each score is then a straight line in t.
+    The threshold of the class `moved` is 1 / (1 + t). The others share the rest, in their present proportions.
+    Multiplying all the scores by t / (1 + t) changes no decision, and makes each of them a straight line in t.
     """
     others = thresholds * (np.arange(len(thresholds)) != moved)
     inverse_shares = np.divide(others.sum(), others, out=np.zeros_like(others), where=others > 0)
@@ -50,7 +50,8 @@ def thresholds_at(thresholds: Floats, moved: int, t: float) -> Floats:
 def solve_thresholds(sample: Sample, rule: Rule, *, thorough: bool, losses: Floats | None = None) -> Rule:
     """The rule with the cheapest thresholds found: exact for two classes, and never costlier than `rule` for more.
 
-    Without `thorough`, more classes get one sweep from `rule`. `losses` replaces the sample's own.
+    Without `thorough`, each of three or more thresholds is moved only once. `losses` says what each action costs
+    on each row, as rows by actions, and is by default the sample's own.
     """
     shape = rule.shape(sample.costs)
     if losses is None:
@@ -83,6 +84,7 @@ def _best_cut_off(sample: Sample) -> Floats:
     edges[-1] = np.inf
     np.take(odds, order, out=edges[1:-1], mode="clip")
 
+    # A total is the cost once so many rows have turned positive, less the cost when none has.
     change_by_class = sample.costs[:, 1] - sample.costs[:, 0]
     scaled_change_by_class = change_by_class / divisor(np.abs(change_by_class).max())
     changes = scaled_change_by_class[sample.y.astype(np.int8)[order]]

@@ -25,7 +25,9 @@ from costopt.decisions.rule import class_scale, regret
 class ClassAverages(ArrayRecord):
     """Each class's share of the training rows, and its mean of each cost column and each feature that is a number.
 
-    A linear cost's mean follows from those. `formulas` has the means of the others that the model was trained with.
+    `means` has a list by class under each column's name. The mean of a linear cost, like 2 × amount, follows from it.
+    `formulas` has such a list for each cost that is not linear, and that the model was trained with.
+
     The mean of a class that has a single unit would be that unit's value, so it shares a mean with the largest class.
     """
 
@@ -69,7 +71,7 @@ class ClassAverages(ArrayRecord):
         return has_columns and all(key is None or key in self.formulas for key in keys)
 
     def baselines(self, costs: CostMatrix, constraints: Sequence[Constraint]) -> tuple[int, int]:
-        """The cheapest constant action, and the cheapest that keeps the constraints."""
+        """The cheapest action to give every row, and the cheapest such action that keeps the constraints."""
         regret_by_action = self.shares @ regret(self.mean_costs(costs))
         return cheapest_constants(bind_constraints(constraints, costs), self.shares, regret_by_action)
 

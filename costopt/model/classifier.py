@@ -28,7 +28,7 @@ class Fitted:
     estimator: Any
     present: Ints
     n_classes: int
-    transform_output: str | None = None
+    transform_output: str | None = None  # scikit-learn's setting of that name in training. It is used to predict too.
 
     @classmethod
     def of(cls, estimator: Any, features: Any, y: Ints, weights: Floats | None, n_classes: int) -> Self:

@@ -15,10 +15,11 @@ _LEAST_VARIANCE = 1e-9  # It stands for the variance of a column that has only o
 
 
 def likeness_of(bins: Ints, n_bins: int, y: Ints, is_ordered: bool = False) -> list[list[float]]:
-    """Two likenesses from 0 to 1 for each size of `STRETCHES`: that of the values, and that of the gaps.
+    """A pair of likenesses from 0 to 1 for each size of `STRETCHES`: that of the values, and that of the gaps.
 
-    `bins` has each row's bin, and the last bin is for gaps. Sizes that the rows are too few for are left out.
-    Each row is compared with its class's shares of the bins, since a file may be sorted by its label.
+    `bins` has each row's bin. The last bin, at the position `MISSING` or -1, is for gaps. Sizes that the rows are too
+    few for are left out. Each row is compared with its class's shares of the bins, since a file may be sorted by its
+    label.
     """
     summing = _summing_matrix(n_bins, is_ordered)
     shares_by_class = _counts(y, bins, n_bins) / np.bincount(y).clip(1)[:, None]
@@ -56,7 +57,10 @@ def _summing_matrix(n_bins: int, is_ordered: bool) -> Floats:
 
 
 def _correlation(variances: Floats, variances_if_random: Floats, size: int, n_stretches: int) -> float:
-    """The ρ that explains how much more some counts varied among stretches than in a random order, less chance."""
+    """The likeness ρ, from how much more some counts varied among stretches of `size` rows than at random.
+
+    Both kinds of variance are per row, with an entry for each count. An excess that chance explains is not counted.
+    """
     inflation = variances.sum() / max(variances_if_random.sum(), _LEAST_VARIANCE)
     # A random order gives an inflation of 1. Over k stretches, that has a standard error of √(2 / (k − 1)).
     by_chance = 1 + np.sqrt(2 / (n_stretches - 1))

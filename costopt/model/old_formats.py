@@ -72,6 +72,8 @@ def _convert_profile_of_format_4(profile: dict[str, Any], schema: Mapping[str, A
     """Move the rates to `held_out`, and estimate how many of the held-out rows had a new level.
 
     Format 4 counted every level of training as known, though a held-out row would have found some rare ones new.
+    A spread's `shares` and `other_shares` are the two ends of what the monitor takes as usual, in either order. So the
+    stored shares stay, and the estimate becomes the other end.
     """
     profile["held_out"] = {"n_rows": profile["scores"]["n_rows"], "rates": profile["scores"].pop("rates")}
     n_levels = {column["name"]: len(column.get("levels", ())) for column in schema["columns"]}
@@ -85,7 +87,12 @@ def _convert_profile_of_format_4(profile: dict[str, Any], schema: Mapping[str, A
 
 
 def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Mapping[str, Any]) -> Recipe:
-    """The recipe that a profile's `options` stand for. `rising` is the position of a class."""
+    """The recipe that a profile's `options` stand for.
+
+    Three of their entries are no options. "unsaved" names those that could not be stored, and "ranges" has the
+    distributions of the search space. "beside" has the names of the columns of "weights" and "groups", and under "na"
+    the user's marks for a missing cell. `rising` is the position of the class that monotone constraints are about.
+    """
     unsaved = options.pop("unsaved")
     beside = options.pop("beside")
     ranges = {name: Range(text) for name, text in options.pop("ranges").items()}
@@ -110,7 +117,7 @@ def _recipe_of_format_4(options: dict[str, Any], rising: int | None, stored: Map
         are_features=[beside[role] for role in ("weights", "groups") if beside.get(role) in features],
         rising=rising_class,
     )
-    return Recipe({}, unsaved, inherited).with_options(**options)
+    return Recipe(options={}, unsaved=unsaved, inherited=inherited).with_options(**options)
 
 
 def _from_format_3(stored: dict[str, Any]) -> dict[str, Any]:
@@ -140,6 +147,11 @@ def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number_format(has_decimal_comma: bool, had_units: bool) -> dict[str, Any]:
+    """The JSON of the `NumberFormat` under which a column is read as format 2 read it.
+
+    Cells such as "1,5" had a decimal comma, and amounts such as "$1.50" otherwise had a point. For the rest, no mark is
+    stated, but only that commas part the cells of their file.
+    """
     if has_decimal_comma:
         return {"decimal": ","}
     if had_units:

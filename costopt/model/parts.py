@@ -53,7 +53,10 @@ class Prediction:
         return label_array(self.matrix.actions)[self.decisions]
 
     def labelled(self, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Sample, Ints, Ints]:
-        """Join the true labels to the rows whose weight is not zero. It gives a sample, decisions and positions."""
+        """Join the true labels `y` to the rows whose weight is not zero.
+
+        It gives those rows as a sample, their decisions, and their positions among all the rows.
+        """
         weights = self.schema.amounts(sample_weight)
         sample, counted = Sample.checked(y, self.matrix.classes, self.proba, self.costs, weights, groups, self.context)
         return sample, self.decisions[counted], counted
@@ -123,7 +126,7 @@ class ModelParts:
 
     @property
     def unpriced_rule(self) -> Rule:
-        """Its rule without the constraints' prices, or else the theoretical one."""
+        """Its rule without the constraints' prices. A model with no rule gives the one that its costs alone imply."""
         rule = self.rule
         if rule is None:
             # If the right action gains a class's scale and the others gain nothing, the worst regret is that scale.
@@ -192,7 +195,7 @@ class ModelParts:
 
     @property
     def baselines(self) -> tuple[int, int]:
-        """The cheapest constant action, and the cheapest that keeps the constraints."""
+        """The cheapest action to give every row, and the cheapest such action that keeps the constraints."""
         return self.averages.baselines(self.costs, self.constraints)
 
     def decide(self, X: Any) -> Prediction:
@@ -261,7 +264,10 @@ class ModelParts:
         return replace(self, ensemble=replace(self.ensemble, schema=schema))
 
     def seen_among(self, X: Any, rows: Ints, name: str = "the model") -> list[str]:
-        """A list with a caution, if it was trained on some of these `rows` of X. `name` is what that calls it."""
+        """A list of one warning if these `rows` of X seem to include training rows, and otherwise an empty list.
+
+        The warning calls the model by this `name`.
+        """
         if self.training_rows is None:
             return []
         n_seen = self.training_rows.matches(self.schema, X)[rows].sum()

@@ -32,7 +32,8 @@ from costopt.model.spreads import (
 # These two bound a profile's time and its size.
 _MOST_STRETCHES = 10
 _MOST_COLUMNS = 200
-_WEIGHTS_MATTER = 0.03  # Weights matter if they move a class's share or its mean probability by so much of itself.
+# Weights matter if they move a class's share or its mean probability by so much of itself. The share is a judgement.
+_WEIGHTS_MATTER = 0.03
 _SCORE_QUANTILES = (*np.arange(1, 10) / 10, 0.95, 0.98)  # The deciles, and finer bins where the risky rows are.
 _MISFIT_BY_CHANCE = 1e-4  # A misfit leads to a refusal, so chance may cause one only this rarely.
 _ROWS_TRIED_FIRST = 5  # A column that is not blank nearly always shows that at once.
@@ -72,8 +73,9 @@ def blank_columns(schema: Schema, table: Table) -> Iterator[str]:
 class Scores:
     """How each class's scores were spread over some bins, whose `edges` are quantiles of the held-out rows' scores.
 
-    `by_class` has each class's shares of the bins on the held-out rows, and then each class's under the final model,
-    which spreads its scores otherwise than the folds' models. `n_rows` and `auc` are those of the held-out rows.
+    With k classes, `by_class` has 2k lists of shares of the bins. The first k are of each class's held-out rows. The
+    next k are of training rows as the final model scores them, since it spreads its scores otherwise than the folds'
+    models. `n_rows` and `auc` are those of the held-out rows.
 
     In the methods, `mix` is the classes' shares, and a row's score is its risk of the class at the position `risky`.
     """
@@ -137,17 +139,19 @@ class HeldOut:
     n_rows: float  # How many rows of equal weight they are worth.
     rates: list[float] | None = None  # Each action's share of the rows.
     regret: float | None = None  # What mistakes cost on a row, on average.
-    oversure: float = 1.0  # That was at least so many times what the probabilities foretold.
-    likeness: list[list[float]] = field(default_factory=list)  # How alike the actions of neighbouring rows were.
+    oversure: float = 1.0  # The true regret over the foretold one, as `oversureness` gives it.
+    # How alike the actions of neighbouring rows were. There is a pair for each size of stretch, whose first entry says
+    # that. The second is for gaps, which actions never have.
+    likeness: list[list[float]] = field(default_factory=list)
     unweighted: list[float] | None = None  # The mean probabilities without the weights, if those matter.
 
     @classmethod
     def of(cls, sample: Sample, decisions: Ints, places: Any = None) -> "HeldOut":
         """Record these decisions. `places` are the rows' positions in the study's table, if they are out of order."""
         n_bins = sample.costs.shape[-1] + 1  # `likeness_of` takes a last bin for gaps, which no decision is in.
-        by_class = decision_costs(regret(sample.costs), decisions)
-        true_regrets = by_class[np.arange(len(decisions)), sample.y]
-        foretold_regrets = row_sums(sample.proba * by_class)
+        regrets_by_true_class = decision_costs(regret(sample.costs), decisions)
+        true_regrets = regrets_by_true_class[np.arange(len(decisions)), sample.y]
+        foretold_regrets = row_sums(sample.proba * regrets_by_true_class)
         n_rows = effective_groups(sample.weights, None, len(decisions))
         order: Any = slice(None)
         if places is not None:
@@ -163,7 +167,10 @@ class HeldOut:
 
 
 def oversureness(true: Floats, foretold: Floats, weights: Floats | None, n_rows: float) -> float:
-    """How many times the foretold regret the true one was, as far as chance does not explain it. It is at least 1."""
+    """The mean of the rows' `true` regrets over that of their `foretold` ones, less what chance explains.
+
+    It is at least 1. A value of 1.3 says that mistakes cost at least 30% more than the probabilities foretold.
+    """
     excess = true - foretold
     standard_error = np.sqrt(mean(excess**2, weights) / n_rows)
     sure_excess = max(mean(excess, weights) - 2 * standard_error, 0.0)  # This is the low end of its 95% interval.
@@ -215,7 +222,7 @@ class Profile:
         return cls(n_rows, spreads, int(data.by_mistake_cost[0]), scores, held_out, unit_size)
 
     def for_other_decisions(self) -> "Profile":
-        """A copy without the figures of its decisions, which no longer hold under other thresholds, costs or rates."""
+        """A copy without its rates, regret and estimate, which other thresholds, costs or base rates would change."""
         return replace(self, held_out=replace(self.held_out, rates=None, regret=None), estimate=None)
 
     def to_json(self) -> dict[str, Any]:
@@ -261,13 +268,18 @@ def _spreads_of(data: Dataset, schema: Schema, name: str, rows: Ints, is_limit_c
 
 
 def _filled(spread: Spread, data: Dataset, schema: Schema, all_cells: pd.Series, rows: Ints) -> Spread:
-    """The spread with the shares of its bins, and the likeness of neighbours, as they are in these `rows`."""
+    """The spread with the shares of its bins, and the likeness of neighbours, as they are in these `rows`.
+
+    Its `shares` are weighted, and allow for levels that would be new. Its `other_shares` are the rows counted plainly,
+    or None if that makes no difference.
+    """
     bins = spread.bins(schema, all_cells.iloc[rows])
     bins_if_held_out = bins
     if isinstance(spread, LevelSpread):
         # New rows bring new levels at about the rate at which a training row's level would be new without its unit.
         would_be_new = spread.unfamiliar(schema, all_cells, data.units)[rows]
-        bins_if_held_out = np.where(would_be_new, spread.n_bins + NEW, bins)
+        bin_of_new_levels = spread.n_bins + NEW  # NEW is negative, since it counts from the end.
+        bins_if_held_out = np.where(would_be_new, bin_of_new_levels, bins)
     shares = shares_of(bins_if_held_out, spread.n_bins, take(data.weights, rows)).round(_DECIMALS).tolist()
     plain_shares = shares_of(bins, spread.n_bins).round(_DECIMALS).tolist()
     other_shares = None if plain_shares == shares else plain_shares
@@ -275,7 +287,8 @@ def _filled(spread: Spread, data: Dataset, schema: Schema, all_cells: pd.Series,
 
     likeness = likeness_of(bins, spread.n_bins, data.y[rows], spread.is_ordered)
     if with_shares.is_calendar:
-        # A whole batch may be of one month, so its rows count as wholly alike. Only that of their gaps is measured.
+        # Each pair is the likeness of the values and that of the gaps. A whole batch may be of one month, so the
+        # values count as wholly alike.
         if not likeness:
             likeness = [[0.0, 0.0]]
         likeness = [[1.0, in_gaps] for _, in_gaps in likeness]

@@ -106,6 +106,9 @@ def hand_back_derived(by_column: Floats, encoder: Encoder, values: Values) -> Fl
     """Share each derived column's contribution among the plain columns that it was made from, and drop its column.
 
     What debt / income contributes goes to debt and to income, so each row keeps its total.
+
+    `by_column` has the contributions of the columns of the matrix `values`, which `encoder` made. The result has those
+    of the plain columns, which are the ones that are not derived, and then the base value.
     """
     n_plain = encoder.n_own
     by_plain_column = np.hstack([by_column[:, :n_plain], by_column[:, -1:]]).astype(float)

@@ -27,8 +27,9 @@ def top_reasons(
 ) -> pd.DataFrame:
     """The table of `reason_1`, `value_1`, `contribution_1` and so on, up to `top`, from the largest contribution down.
 
-    `by_column` has the contributions of the `features`, whose columns have these `names`. Only a positive contribution
-    is a reason, so a row's last cells may be missing. A family's value is that of its strongest column, as "loans: 2".
+    `features` has the rows' cells, in columns with these `names`, and `by_column` has each cell's contribution. Only a
+    positive contribution is a reason, so a row's last cells may be missing. A family's value is that of its strongest
+    column, as "loans: 2".
     """
     columns_by_reason = _columns_by_reason(names, families)
     n_reasons = len(columns_by_reason)
@@ -132,10 +133,10 @@ def with_telling_words(parts: ModelParts, features: Table, toward: Ints) -> Tabl
 
 
 def decided_by(parts: ModelParts, prediction: Prediction) -> pd.Series:
-    """For each row, what besides its risk decided it: the names of the cost columns, "a limit", or None.
+    """For each row, what besides its probabilities decided it: the names of the cost columns, "a limit", or None.
 
-    It is None if that risk would get the same action at the usual costs and with no limits. Otherwise it is the cost
-    columns if the row's own costs are enough to give that action.
+    It is None if those probabilities would get the same action at the mean costs and with no limits. Otherwise it is
+    the cost columns, if the row's own costs give that action with no limits. Otherwise it is "a limit".
     """
     causes = np.full(len(prediction.proba), None, object)
     if parts.rule is None:

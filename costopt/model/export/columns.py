@@ -1,4 +1,8 @@
-"""The graph's inputs, and from them the trees' matrix: `Encoder.transform` in ONNX's operators."""
+"""The graph's inputs, and from them the trees' matrix: `Encoder.transform` in ONNX's operators.
+
+Two terms recur. A column's *origin* is a number that is taken off its values, so that float32 keeps them apart. Its
+*knots*, if it has any, are sorted values among which each cell is ranked, and the trees then get that rank.
+"""
 
 import unicodedata
 from collections.abc import Sequence
@@ -97,7 +101,10 @@ class Columns:
         self._number_positions = {column: position for position, column in enumerate(columns)}
 
     def amount(self, name: str) -> Tensor:
-        """A cost column as numbers. One that is also a category comes as text."""
+        """A cost column as numbers. A row gets no decision if its number is missing or too large.
+
+        A cost column that is also a category comes as text, and is parsed.
+        """
         if name in self._texts:
             values = self._numbers_in(self._texts[name])
         else:
@@ -115,6 +122,7 @@ class Columns:
     def matrix(self, encoder: Encoder) -> Tensor:
         """The matrix that this encoder makes, with its derived columns."""
         columns = self._schema.columns
+        # Derived columns also read free text, and dates in whole seconds, which the matrix of float32 does not hold.
         exact_cells: dict[int, Any] = {}
         for position in encoder.text_columns:
             exact_cells[position] = self._free_text(columns[position])
@@ -151,7 +159,10 @@ class Columns:
         return (filled - [column.origin for column in columns]).astype(np.float32)
 
     def _outputs(self, column: ColumnType) -> list[Tensor]:
-        """A column's part of the matrix, in float32. There is none for a plain number, as those are read together."""
+        """The columns of the matrix that one column of the table gives, in float32: one, or more for a date.
+
+        A number without knots gives an empty list, since `_plain_numbers` reads all of those together.
+        """
         if isinstance(column, CategoryColumn):
             return [self.codes(column)]
         if isinstance(column, EmptyColumn):
@@ -234,6 +245,7 @@ class Columns:
         return self._free_texts[column.name]
 
     def _looked_up(self, text: Tensor, keys: list[str], values: list[float], otherwise: float = np.nan) -> Tensor:
+        """Replace each text that is among `keys` with its entry in `values`, and any other with `otherwise`."""
         table = {"keys_strings": keys, "values_floats": values, "default_float": otherwise}
         return self.graph.node("LabelEncoder", text, domain=ML, **table)
 
@@ -267,7 +279,7 @@ def _ranked(values: Tensor, column: Quantity) -> Tensor:
         return column.for_trees(values)
     knots = np.array(column.knots)
     raised = values
-    if column.slack:
+    if column.slack:  # A value that misses a knot only by rounding counts as that knot.
         raised = values + column.slack * abs(values)
     n_passed = raised.count_reached(knots)
 

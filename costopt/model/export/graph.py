@@ -41,7 +41,8 @@ _OPERATORS = {
 class Graph:
     """An ONNX graph that is being built. Its own values get names other than those that are `taken`.
 
-    `conditions` are tensors of rows by columns, in which a row that `predict` accepts is true throughout.
+    `conditions` collects the checks on the input, each as truth values of rows by columns. A row that fails any of them
+    is one that gets no decision.
     """
 
     def __init__(self, taken: Sequence[str]) -> None:
@@ -142,7 +143,11 @@ class Tensor(NDArrayOperatorsMixin):
         return self.columns(rows_and_columns[1])
 
     def all(self) -> bool:
-        """Python would refuse the rows on which this is false. A graph cannot refuse, so it notes the condition."""
+        """Note this check as a condition of the graph, and give True, so that the calling code goes on.
+
+        On arrays, code such as `if not is_valid.all(): raise` refuses bad rows. A graph has no rows yet, and cannot
+        raise.
+        """
         self.graph.require(self)
         return True
 

@@ -94,9 +94,10 @@ class MadeUpRows:
         return ["".join(filter(is_readable, ", ".join(terms).title())) for terms in terms_by_row]
 
     def _draw_cost_column(self, name: str, drawn: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
-        """A cost column, which may have no gap: as the file takes it, and as numbers.
+        """Draw a cost column without gaps. It comes back twice: as the file takes it, and as numbers.
 
-        About half of its numbers are those that were `drawn` for it as a feature, and the rest are near its means.
+        About half of its numbers are those that were `drawn` for it as a feature, and the rest are near its training
+        means. A category gets those of its levels that are numbers.
         """
         column = self._schema.by_name.get(name)
         if isinstance(column, CategoryColumn):
@@ -114,6 +115,7 @@ class MadeUpRows:
         return amounts, amounts
 
     def _values_to_try(self, name: str) -> NDArray[Any]:
+        """The values to draw a column from: numbers around its splits, or its levels and one that is unknown."""
         column = self._type_of(name)
         if not isinstance(column, CategoryColumn):
             return _numbers_to_try(column, self._splits.get(self._positions.get(name, -1), []))
@@ -122,7 +124,7 @@ class MadeUpRows:
         return np.array([*map(number_of_level, column.levels), _UNKNOWN_NUMBER])
 
     def _type_of(self, name: str) -> ColumnType | None:
-        """How a column is read: as the segments of a limit, or else as a feature, if it is one."""
+        """The type that reads a column: a category if a limit goes by its segments, or else its feature's, or None."""
         all_segments = self._parts.row_context.segments.values()
         readers = {segments.column: segments.reader for segments in all_segments if segments.stand_in is None}
         return readers.get(name, self._schema.by_name.get(name))
@@ -140,7 +142,10 @@ def _split_values(trees: Sequence[Tree]) -> dict[int, list[float]]:
 
 
 def _numbers_to_try(column: ColumnType | None, splits: list[float]) -> Floats:
-    """Numbers at each split and just below it. For a column with knots, those at each knot and between them."""
+    """Values of a column that fall on each of the trees' `splits`, and just below it.
+
+    If the trees get the column's rank among some *knots*, they are the values at, between and beyond those instead.
+    """
     if isinstance(column, Quantity) and column.knots:
         knots = np.array(column.knots)
         midpoints = knots - np.diff(knots, prepend=knots[0] - 1) / 2

@@ -29,6 +29,8 @@ from costopt.model.row_context import Segments
 def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
     """Write the model as an ONNX file, once that has answered as `predict` does on made-up rows."""
     require_exportable(parts.ensemble)
+    # The graph makes only one matrix, so the boosters are rewritten to share one that has all their derived columns.
+    # The check is against the model as it was, so it covers that rewriting too.
     widened = replace(parts, ensemble=parts.ensemble.widened)
     outputs = [output for booster, _ in widened.ensemble.boosters for output in outputs_of(booster)]
     content = _onnx_model(widened, outputs).SerializeToString()
@@ -38,7 +40,10 @@ def write_onnx(parts: ModelParts, path: str | os.PathLike[str]) -> None:
 
 
 def _onnx_model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto:
-    """The graph from the inputs to the decision, for a model whose boosters all read one matrix."""
+    """The graph from the inputs to the decision, for a model whose boosters all read one matrix.
+
+    `outputs` has each booster's outputs in turn. An output is one margin, as a base value and a list of trees.
+    """
     columns = Columns(parts)
     graph = columns.graph
     calibration = parts.decider.calibration
@@ -49,10 +54,11 @@ def _onnx_model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto
 
     # The action of the lowest score is taken.
     if parts.rule is not None:
+        # This is `Rule.scores`. The rule's "shape" is the costs with its prices, as regrets over each class's scale.
         weighted_costs = parts.rule.shape(costs, _context(parts, columns)) / parts.rule.thresholds[:, None]
         scores = _expected(proba, weighted_costs, parts.costs)
     elif parts.decider.learnt_costs:
-        scores = -margins
+        scores = -margins  # MetaCost's margins hold the costs already, and calibration would take them out.
     else:
         scores = -proba
     action_names = np.array([str(action) for action in parts.costs.actions], object)
@@ -61,7 +67,8 @@ def _onnx_model(parts: ModelParts, outputs: Sequence[Output]) -> onnx.ModelProto
 
     # A row that `predict` would refuse gets no decision and no numbers.
     if graph.conditions:
-        is_sound = graph.beside(graph.conditions).astype(np.int32).min(1, keepdims=True).astype(bool)
+        checks = graph.beside(graph.conditions).astype(np.int32)
+        is_sound = checks.min(1, keepdims=True).astype(bool)  # The least of a row's checks is 1 only if all pass.
         decision = is_sound.reshape(-1).where(decision, "")
         proba = is_sound.where(proba, np.nan)
         expected_costs = is_sound.where(expected_costs, np.nan)
@@ -82,7 +89,10 @@ def _margins(ensemble: Ensemble, outputs: Sequence[Output], matrix: Tensor) -> T
 
 
 def _outputs_to_classes(n_outputs: int, n_classes: int) -> Any:
-    """The matrix that makes a booster's outputs a margin for each class. Two classes have one, for the second."""
+    """A matrix of a booster's outputs by classes, with 1 where the output is that class's margin.
+
+    With two classes it is [[0, 1]], since the one output is the margin of the second.
+    """
     return np.eye(n_classes)[-n_outputs:]
 
 
@@ -94,7 +104,10 @@ def _expected(proba: Tensor, values: Any, costs: CostMatrix) -> Tensor:
 
 
 def _context(parts: ModelParts, columns: Columns) -> Context:
-    """What the rule knows of each row. A graph has it all as chances, with a chance of 1 for a row's own segment."""
+    """For each limit that goes by a column, the weights by which each row mixes that limit's tables of prices.
+
+    They all go in `Context.chances`. Where the row's segment is known, it has a weight of 1 and the others have 0.
+    """
     chances: dict[str, Any] = {}
     for key, segments in parts.row_context.segments.items():
         if segments.stand_in is None:
@@ -113,7 +126,10 @@ def _segment_marks(segments: Segments, columns: Columns) -> Tensor:
 
 
 def _group_chances(segments: Segments, outputs: Sequence[Output], parts: ModelParts, columns: Columns) -> Tensor:
-    """What `Segments.chances` gives, from the `outputs` of the stand-in."""
+    """Each row's probability of each group, over that group's share of the training rows, as rows by groups.
+
+    `outputs` are those of the stand-in, which is the booster that guesses the group.
+    """
     matrix = columns.matrix(segments.encoder(parts.schema)).astype(np.float32)
     sums = tree_sums(matrix, outputs, parts.schema.encoder.levels).astype(float)
     margins = (sums + [output.base for output in outputs]) @ _outputs_to_classes(len(outputs), len(segments.shares))

@@ -29,7 +29,10 @@ _IDLE_TREE = (_Node(0, "BRANCH_LT", 0.0, if_true=1, if_false=2), _Node(1, "LEAF"
 
 
 def tree_sums(matrix: Tensor, outputs: Sequence[Output], levels: Mapping[int, Sequence[str]]) -> Tensor:
-    """The sum of each output's trees, without its base, as rows by outputs. `levels` are as in `Encoder`."""
+    """The sum of each output's trees, without its base, as rows by outputs.
+
+    An output is one margin of a booster. `levels` has the levels of each category, by its position in the `matrix`.
+    """
     trees: list[Sequence[_Node]] = [list(_nodes(tree, levels)) for output in outputs for tree in output.trees]
     targets = [position for position, output in enumerate(outputs) for _ in output.trees]
     trees.append(_IDLE_TREE)

@@ -119,6 +119,7 @@ def _check_ensemble(ensemble: Ensemble, n_classes: int) -> None:
 
 
 def _check_companion(member: Member, n_classes: int) -> None:
+    """A companion must give a finite margin for each class, on a row of zeros."""
     try:
         margins = member.predictor.margins(_row_of_zeros(member.features.encoder))
     except AttributeError as error:

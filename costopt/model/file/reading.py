@@ -104,6 +104,7 @@ class ModelReader:
         )
 
     def _steps(self) -> list[Step]:
+        """All the steps that make derived columns. Other entries name them by their positions in this list."""
         if DERIVED not in self._manifest["sha256"]:
             return []
         return [step_from_json(entry) for entry in parse_json(self._file(DERIVED))]
@@ -115,6 +116,7 @@ class ModelReader:
         return TrainingHashes.from_json(entry, self._file(DIGESTS))
 
     def _features(self, entry: Mapping[str, Any] | None, schema: Schema, steps: list[Step]) -> Features:
+        """What makes a member's matrix: the schema alone, the schema with derived columns, or a preprocessor."""
         if entry is None:
             return plain_features(schema)
         if "derived" in entry:
@@ -131,6 +133,7 @@ class ModelReader:
         return Member(predictor, features, float(entry["weight"]), str(entry.get("name", BOOSTERS)))
 
     def _predictor(self, entry: Mapping[str, Any], encoder: Encoder) -> Predictor:
+        """Load a member's file: a booster, a companion, the user's estimator, or an object that was stored whole."""
         name = entry["file"]
         if not name.endswith(OBJECT_SUFFIX):
             return BoosterPredictor(self._booster(name))
@@ -141,6 +144,7 @@ class ModelReader:
         return as_present_predictor(self._object(name, "predictor"), encoder)
 
     def _segments(self, entry: Mapping[str, Any], steps: list[Step]) -> Segments:
+        """The segments of one limit's column, with any booster that guesses a row's group."""
         stand_in = None if entry["stand_in"] is None else self._booster(entry["stand_in"])
         return Segments(
             column=entry["column"],

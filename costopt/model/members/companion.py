@@ -141,9 +141,10 @@ class Distances:
     floor: float
 
     def transform(self, rows: Floats, training_classes: Ints | None = None) -> Floats:
-        """Logs of the mean distances to the nearest rows.
+        """For each class in turn, three columns: a row's mean distance to the nearest 1, 3 and 8 rows of that class.
 
-        For the training rows, pass their `training_classes`, so that none counts as its own neighbour.
+        Each is given as ln(1 + distance / floor). For the training rows, pass their `training_classes`, so that none
+        counts as its own neighbour.
         """
         n_wanted = max(_NEIGHBOURS) + 1
         means = []

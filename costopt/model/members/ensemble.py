@@ -57,7 +57,10 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The weighted sum of the members' margins, plus `offset`, which divides the class weights out."""
+    """A model's members. Its margins are the weighted sum of theirs, plus `offset`.
+
+    `offset` has a number for each class. It undoes the shift that training with class weights gives to the margins.
+    """
 
     schema: Schema
     members: Sequence[Member]
@@ -168,6 +171,7 @@ class Ensemble:
             if gains is None:
                 continue
             encoder = member.features.encoder
+            # A derived column's gain is shared among the columns that it was made from.
             for column, gain in gains.items():
                 for source, share in encoder.inputs[column].items():
                     totals[encoder.sources[source]] += member.weight * gain * share
@@ -177,7 +181,10 @@ class Ensemble:
         return {name: total / grand_total for name, total in totals.items()}
 
     def derived(self) -> pd.DataFrame:
-        """The derived columns that its own members use, the most useful first."""
+        """A table of the derived columns that the members other than companions use, by name, the most useful first.
+
+        It has each one's `kind`, the `columns` that it is made from, and its `share` of those members' total gain.
+        """
         rows = []
         total_gain = 0.0
         for member in self.own_members:

@@ -148,14 +148,15 @@ def _with_single_leaves(tree: Tree) -> list[Tree]:
     node_values = _node_values(tree, is_leaf)
     conditions = np.where(is_leaf[:, None], node_values, np.array(tree["split_conditions"])[:, None])
 
-    # XGBoost 3.1 keeps neither of these for such a tree, but needs both for a plain one.
-    shape = dict.fromkeys(("loss_changes", "sum_hessian"), [1.0] * len(is_leaf)) | tree
-    shape.pop("leaf_weights", None)
-    shape["tree_param"] = tree["tree_param"] | {"size_leaf_vector": "1"}
-    shape["right_children"] = np.where(is_leaf, LEAF, tree["right_children"]).tolist()
-    shape["parents"] = [_NO_PARENT, *tree["parents"][1:]]
+    # A plain tree needs "loss_changes" and "sum_hessian", which XGBoost 3.1 does not keep for this kind.
+    template = dict.fromkeys(("loss_changes", "sum_hessian"), [1.0] * len(is_leaf)) | tree
+    template.pop("leaf_weights", None)
+    template["tree_param"] = tree["tree_param"] | {"size_leaf_vector": "1"}
+    # A plain tree has its own marks for a leaf's right child, and for the root's parent.
+    template["right_children"] = np.where(is_leaf, LEAF, tree["right_children"]).tolist()
+    template["parents"] = [_NO_PARENT, *tree["parents"][1:]]
     return [
-        shape | {"split_conditions": class_conditions.tolist(), "base_weights": class_values.tolist()}
+        template | {"split_conditions": class_conditions.tolist(), "base_weights": class_values.tolist()}
         for class_conditions, class_values in zip(conditions.T, node_values.T, strict=True)
     ]
 
@@ -167,6 +168,7 @@ def _node_values(tree: Tree, is_leaf: Any) -> Floats:
     # From XGBoost 3.2 the leaves' values are kept apart, and a leaf's right child is its row among them.
     if "leaf_weights" in tree:
         leaf_rows = np.array(tree["right_children"])[is_leaf]
+        # This makes sure of a row for each node. Any filler at a split is harmless, as predictions read only leaves.
         values = np.resize(values, (len(is_leaf), width))
         values[is_leaf] = np.reshape(tree["leaf_weights"], (-1, width))[leaf_rows]
     return values

@@ -1,4 +1,8 @@
-"""The tables and the hashes by which an ONNX graph reads free text. They are worked out here, in Python."""
+"""The tables and the hashes by which an ONNX graph reads free text. They are worked out here, in Python.
+
+A *spelling* is a rule for cutting text into words. It first *folds* the text, which removes differences that do not
+count, such as letter case. A word's *loose* form may be rougher still, as "cafe00" is for "café24".
+"""
 
 from functools import cache
 from itertools import chain
@@ -26,7 +30,7 @@ LETTER = 1
 
 # A word's hash is the sum of its code points, each times a random odd factor for its place. The sum wraps around in 64
 # bits, of which a difference of code points can waste 17 at most. So two words collide less than once in 10^13 times.
-# Hardly a word is longer than `N_PLACES`. Its later characters, and a phrase's later words, share the last factor.
+# Hardly a word is longer than `N_PLACES`. Its later characters share the last factor.
 N_PLACES = 64
 _FACTORS = np.random.RandomState(0).randint(2**62, size=(3, N_PLACES), dtype=np.int64) * 2 + 1
 CHARACTER_FACTORS = _FACTORS[0]
@@ -58,7 +62,7 @@ def alphabet_of(spelling_name: str) -> Alphabet:
         if not can_be_packed or not spelling.folds_alone(character):
             continue
         packed = sum(code * BASE**place for place, code in enumerate(codes))
-        if spelling.n_capitals(character * 2):
+        if spelling.n_capitals(character * 2):  # It counts only capitals that stand side by side.
             packed += CAPITAL
         alphabet.characters.append(character)
         alphabet.packed.append(packed)
@@ -81,7 +85,10 @@ def term_key(term: str) -> int:
 
 
 def phrase_key(phrase: str) -> int:
-    """The hash that the graph finds for a text of just these words."""
+    """The hash that the graph finds for a text of just these words.
+
+    The phrase is a level of a column of text. Those have only a few words, so each word has a factor of its own.
+    """
     hashes = np.array([_word_hash(word) for word in phrase.split()])
     return int(hashes @ WORD_FACTORS[: len(hashes)])
 

@@ -29,7 +29,10 @@ class Text:
         self._n_words_with_extra_row = flat.sizes(self._words.rows, self._batch.n_rows_with_extra)
 
     def term_sums(self, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-        """For each row, the sums of its terms' weights, and its number of words, as `Notes.term_sums` gives them."""
+        """Two tensors: the sums of each row's terms' weights, and a column with each row's number of words.
+
+        A term has a row of weights in the vocabulary, so the first tensor has as many columns as that has.
+        """
         sums = self._weight_sums(terms_of(self._words, vocabulary), vocabulary)
         if CAPITALS in vocabulary.terms:
             counts: Any = self._n_capital_pairs.astype(float).reshape(-1, 1)
