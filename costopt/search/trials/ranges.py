@@ -31,12 +31,19 @@ def is_continuous(distribution: BaseDistribution) -> bool:
 
 
 def covering(distribution: BaseDistribution | None, values: Sequence[Any]) -> BaseDistribution:
-    """A distribution that holds all of a grid's values: this one if it does, or else one like it."""
+    """A distribution that holds all of a grid's values.
+
+    It is this one if it does, or else a range of the same kind. Where no such range could, as for [2, None], it is a
+    choice among the values.
+    """
     if distribution is not None and all(within(value, distribution) for value in values):
         return distribution
-    if isinstance(distribution, FloatDistribution | IntDistribution):
+    are_numbers = all(isinstance(value, Real) for value in values)
+    if isinstance(distribution, FloatDistribution | IntDistribution) and are_numbers:
         is_log = distribution.log and min(values) > 0
-        return type(distribution)(min(values), max(values), log=is_log)
+        are_whole = all(value % 1 == 0 for value in values)
+        if are_whole or isinstance(distribution, FloatDistribution):
+            return type(distribution)(min(values), max(values), log=is_log)
     return CategoricalDistribution(values)
 
 

@@ -11,6 +11,7 @@ from optuna.trial import FixedTrial
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from support import COSTS, GRADE_COSTS, graded, loans, quick, states, words
 
 from costopt import CostMatrix, CostObjective, CostSearchCV, MaxRate, MLflowTracker, plots
@@ -22,6 +23,15 @@ FAST = {"n_estimators": 5, "features": "plain"}
 
 def scaled_regression():
     return Pipeline([("scale", StandardScaler()), ("fit", LogisticRegression())])
+
+
+@pytest.mark.parametrize("values", [[2, None], [2, "sqrt"], [2, 0.5]])
+def test_a_grid_may_hold_values_that_no_range_of_whole_numbers_does(values):
+    name = "estimator__max_features"
+    grid = optuna.samplers.GridSampler({name: values})
+    space = {name: IntDistribution(1, 2)}
+    search = quick(estimator=DecisionTreeClassifier(), search_space=space, sampler=grid, pruner=None).fit(NUMBERS, y)
+    assert {trial.params[name] for trial in search.study_.trials} == set(values)
 
 
 def test_numpy_choices_are_stored_as_plain_numbers():
