@@ -64,14 +64,16 @@ def by_label(choices: Sequence[Any]) -> dict[Any, Any]:
     """Each choice under the label that stands for it among a trial's parameters.
 
     Optuna stores only plain values. They are their own labels, and any other choice, such as a scaler, gets its text.
+    So does 1.0 after 1, since Optuna takes the two for the same and scikit-learn does not.
     """
     choices_by_label: dict[Any, Any] = {}
     for position, choice in enumerate(choices):
         if isinstance(choice, np.generic):
             choice = choice.item()
         if isinstance(choice, bool | int | float | str | None):
-            choices_by_label[choice] = choice
-            continue
+            first_equal = choices_by_label.setdefault(choice, choice)
+            if type(first_equal) is type(choice):
+                continue
         label = text_of(choice)
         if label in choices_by_label:  # Two lambdas, for example, are written alike.
             label = f"{label} ({position})"

@@ -115,10 +115,13 @@ class Space:
         """The settings, with a label in place of each value that is one of its parameter's choices."""
         parameters = dict(settings)
         for name in self.choices.keys() & settings.keys():
-            for label, choice in self.choices[name].items():
-                if storable(choice) == storable(settings[name]):
-                    parameters[name] = label
-                    break
+            value = settings[name]
+            choices = self.choices[name]
+            labels = [label for label, choice in choices.items() if storable(choice) == storable(value)]
+            # Both 1 and 1.0 may be choices, so one of the value's own type goes first.
+            labels_of_its_type = [label for label in labels if type(choices[label]) is type(value)]
+            if labels:
+                parameters[name] = (labels_of_its_type + labels)[0]
         return parameters
 
     def unlabelled(self, parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,14 @@ def test_a_grid_may_hold_values_that_no_range_of_whole_numbers_does(values):
     assert {trial.params[name] for trial in search.study_.trials} == set(values)
 
 
+@pytest.mark.parametrize("value", [1, 1.0])
+def test_one_column_and_all_columns_are_two_choices_though_1_equals_1_point_0(value):
+    name = "estimator__max_features"
+    space = {name: CategoricalDistribution([1, 1.0])}
+    search = quick(estimator=DecisionTreeClassifier(), search_space=space, start_from={name: value}, n_trials=1)
+    assert repr(search.fit(NUMBERS, y).best_params_[name]) == repr(value)
+
+
 def test_numpy_choices_are_stored_as_plain_numbers():
     space = FAST | {"max_depth": CategoricalDistribution(list(np.arange(2, 5)))}
     search = quick(search_space=space, study_name="s").fit(X, y)
