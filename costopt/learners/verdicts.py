@@ -16,8 +16,9 @@ from costopt.validation.probe import EARNS, Probe, bands_of, cells_by_band, code
 from costopt.validation.scheme import Validation
 
 _MOST_SPANS = 10  # That is every pair of five dates. The pairs of more would slow each trial.
-_FIRST_ROWS = 1_000  # A column of fractions shows one among so many rows.
-_BANDS_OF_SIZE = 10  # A code must tell more than does the tenth of the rows in which its size lies.
+_FIRST_ROWS = 1_000  # So many rows are enough to see that a column is not of whole numbers.
+# A code, such as a shop's number, must tell more than its size does. For its size, the values are cut into tenths.
+_BANDS_OF_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Verdicts:
     def of(cls, validation: Validation, encoder: Encoder, reading: Reading) -> "Verdicts":
         """Probe each date, each column of whole numbers and the time between each pair of dates.
 
-        The study's time column is never called idle. A sparse matrix is not probed.
+        The study's time column is never among the `idle_dates`. A sparse matrix is not probed.
         """
         if encoder.is_sparse:
             return cls()
@@ -64,12 +65,11 @@ def _is_idle_code(probe: Probe, values: Floats) -> bool:
 
 
 def _telling_spans(probe: Probe, encoder: Encoder, reading: Reading) -> tuple[Span, ...]:
-    """The times between pairs of dates that earn their place, the most telling first."""
+    """The spans that tell of the label, the most telling first. A `Span` computes the time between two dates."""
     earnings = {}
     for start, end in combinations(encoder.date_columns, 2):
-        with_gaps = Span(start, end, None)
-        seconds = with_gaps(None, reading.cells)[:, 0]
-        span = Span(start, end, fill_for(seconds))
+        seconds = (reading.cells[end] - reading.cells[start])[:, 0]  # It is NaN where either date is missing.
+        span = Span(start, end, fill=fill_for(seconds))
         earnings[span] = probe.earnings(cells_by_band(seconds[probe.rows]))
     best = sorted(earnings, key=lambda span: -earnings[span])[:_MOST_SPANS]
     return tuple(span for span in best if earnings[span] >= EARNS)

@@ -51,6 +51,7 @@ def conclude(
 ) -> StudyResult:
     """Make the model of the first of `ranked`, and estimate its cost: candidates → blend → rule → model.
 
+    `trials` are all that have ended, and `ranked` the complete ones, best first. `candidates` start with the winner's.
     A table on Dask gives the rows that it `held_out` from the final model, and those that it was `trained_on`.
     """
     winner = ranked[0]
@@ -100,7 +101,7 @@ def _finish(
     candidates: Sequence[Candidate],
     trained_on: HashedRows | None,
 ) -> Finished:
-    """The blend of the candidates and its model, set to predict on the study's cores."""
+    """Blend the candidates and make their model. The best trials that meet the limits are its rivals."""
     rivals = [rival for rival in ranked[:_MOST_RIVALS] if not rival.outcome.shortfall]
     rival_samples = [rival.stored_rows(setup.validation).sample for rival in rivals]
     hashed_rows = setup.hashed if trained_on is None else trained_on
@@ -110,6 +111,7 @@ def _finish(
 def _choice_made(setup: Setup, ranked: Sequence[Complete], blend: Blend, is_final_model_apart: bool) -> StudyChoice:
     """The choice that the study made among its trials, in a form that can choose again on other rows.
 
+    Choosing again measures the luck. It is done on the stored rows: those held-out rows whose margins each trial saves.
     `is_final_model_apart` says that the final model was trained and judged on other rows than the trials, as on Dask.
     """
     validation = setup.validation
@@ -119,7 +121,7 @@ def _choice_made(setup: Setup, ranked: Sequence[Complete], blend: Blend, is_fina
         return StudyChoice(validation, ranked, winner.decisions, may_blend=False)
 
     positions = validation.stored_positions
-    # Trials are compared as they were judged, before any allowance on the constraints.
+    # The blend is judged as the trials were, before the limits are tightened for luck, so that the two compare.
     if len(blend.used) > 1:
         decisions = validation.judge(blend.margins(), winner.outcome.settings).decisions[positions]
     else:
@@ -183,7 +185,7 @@ def _thresholds(setup: Setup, rule: Rule | None) -> dict[str, float]:
 
 
 def _relabelled_shares(candidate: Candidate) -> Floats | None:
-    """How MetaCost relabelled the rows of all the folds, in shares. It is None for any other strategy."""
+    """The share of the folds' training rows by true label and the label that MetaCost gave, or None without it."""
     tables = [fit.relabelled for fit in candidate.fits if fit.relabelled is not None]
     if not tables:
         return None

@@ -64,7 +64,7 @@ class Config:
     tracking: Any = False
     client: Any = None
     verbose: Any = 0
-    checks_drift: bool = True  # It is False if `time` names a column, or is False.
+    checks_drift: bool = True  # Whether to look for drift along the dates. Passing `time`, even False, turns it off.
     given: Mapping[str, Any] = field(default_factory=dict)  # The options as the user gave them, for the model's recipe.
     inherited: Inherited = Inherited()  # From the model that this study renews.
 
@@ -173,7 +173,7 @@ class Config:
 
     @property
     def strategies(self) -> list[Any]:
-        """The strategies that trials may have. `search_space` may set them too, as `best_params_` does."""
+        """The strategies that trials may have. An entry in `search_space` overrules the option `strategy`."""
         strategy = self.stated_space.get("strategy", self.strategy)
         if isinstance(strategy, list | tuple):
             return list(strategy)

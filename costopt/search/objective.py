@@ -71,7 +71,8 @@ class Objective:
     ) -> list[Candidate]:
         """The first of `ranked`, the trials worth blending with it unless it `is_alone`, and then the companions.
 
-        `fit_whole` trains their models of all the rows, which the pool does otherwise.
+        Each comes with its fold models, and with a model of all the rows if `refit` asks for one. `fit_whole` trains
+        that one, or else the pool does.
         """
         trainer = self.setup.trainer
         refit = refit_for(self.setup.config.refit, ranked[0].outcome.settings["strategy"], self.setup.validation)
@@ -226,6 +227,7 @@ def study_of(error: BaseException | None) -> optuna.Study | None:
 
 def logger_of(study: optuna.Study, result: StudyResult) -> Any:
     """The logger that has put this very result in MLflow, if a tracker has."""
+    # The tracker leaves the pair of a result and its logger on the study, once it has logged that result.
     logged = getattr(study, "costopt_logged", Link()).target
     if logged is None:
         return None

@@ -51,7 +51,7 @@ class Predecessor(NamedTuple):
         return max(n_trials - n_done, min(n_starts, n_trials), 1)
 
     def hand_over(self, successor: optuna.Study, spec: dict[str, Any]) -> dict[str, Any]:
-        """The spec to store with the successor. The first time, it names this study, and the user is told."""
+        """The spec to store with the successor. If that has none yet, this study's name is added, with a warning."""
         if stored_spec(successor) is not None:
             return spec
         warnings.warn(
@@ -63,7 +63,10 @@ class Predecessor(NamedTuple):
 
 
 class StudyToRun(NamedTuple):
-    """The name to run under, or None for a study that has none yet, and what is stored already."""
+    """The name to run under, or None for a study that has none yet.
+
+    `spec` is the one that is stored already, if any. Until a successor has its own, it is its `predecessor`'s.
+    """
 
     name: str | None
     spec: dict[str, Any] | None = None
@@ -72,7 +75,7 @@ class StudyToRun(NamedTuple):
 
 def study_to_run(store: Store, name: str, if_exists: str) -> StudyToRun:
     """The study that a user means by this name: a new one, the latest one, or a successor to an old one."""
-    generations = store.generations(name)
+    generations = store.generations(name)  # Such as ["loans", "loans#2"].
     if if_exists == "new" or not generations:
         return StudyToRun(store.name_for(name, if_exists))
     latest = store.study(generations[-1])
@@ -128,10 +131,10 @@ def join_own_study(study: optuna.Study, objective: Objective, adds_trials: bool)
 def study_to_conclude(
     study: optuna.Study, number: int | None, setup: Setup, run_trial: Callable[[optuna.Trial], float]
 ) -> StudyToConclude:
-    """The user's study itself, unless the settings of a trial of an older format win.
+    """Which study to make the model from: the user's own, or one in which its old trials were run again.
 
-    Old trials held other rows out, so `run_trial` runs the best of them again, or the one that `number` picks. That
-    happens in a successor in memory, which is concluded unless a trial of the present format does as well.
+    Trials of an older format held other rows out. So `run_trial` runs the best of them again, or the one that `number`
+    picks, in a successor in memory. The successor is given, unless a trial of the present format does as well.
     """
     bounds = setup.validation.thresholding.bounds
     if number is None:

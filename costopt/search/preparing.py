@@ -90,6 +90,7 @@ def prepare(users_rows: Dataset, config: Config, seed: int, whole_schema: Schema
         try_out(trainer, space.probes)
 
     checked_schema = schema.with_doubts(_leaks_that_reach_the_model(data, schema, trainer))
+    # A doubt is a warning about a column. It may quote a cell, which the user is shown and the model must not keep.
     warned(doubt for doubts in checked_schema.doubts.values() for doubt in doubts)
     return Setup(
         config=config,
@@ -105,7 +106,7 @@ def prepare(users_rows: Dataset, config: Config, seed: int, whole_schema: Schema
 def _with_times_and_inheritance(users_rows: Dataset, config: Config) -> Dataset:
     """The rows with their times, and with what they inherit from any model that this study renews.
 
-    That is its base rates, and the class whose risk its monotone constraints are about.
+    That is the classes' shares that were stated for it, and the class whose risk its monotone constraints are about.
     """
     weighted_rows = at_base_rates(users_rows, config.inherited.base_rates)
     timed_rows = weighted_rows.with_time(config.time, config.label_delay)
@@ -117,7 +118,10 @@ def _with_times_and_inheritance(users_rows: Dataset, config: Config) -> Dataset:
 def _read_columns(
     data: Dataset, config: Config, bounds: Sequence[Bound], seed: int, whole_schema: Schema | None
 ) -> tuple[Schema, Preprocessor | None]:
-    """The type of each column, and the user's preprocessor with the form of input that suits it."""
+    """The type of each column, and the user's preprocessor with the form of input that suits it.
+
+    The preprocessor is None if there is none. A user's estimator gets each number as it is, in float64.
+    """
     if whole_schema is not None:
         return whole_schema, None
     inputs = Inputs.of(data.table, config.ignore)
@@ -150,10 +154,13 @@ def _screen_columns(
 def draw_folds(
     all_rows: Dataset, data: Dataset, schema: Schema, cv: Any, seed: int, thresholding: ThresholdMode
 ) -> Validation:
-    """The folds, with each row's segment if a limit goes by a column. `data` is `all_rows` as they are trained on."""
+    """The folds, with each row's segment if a limit goes by a column. Limits that cannot be met are refused.
+
+    `all_rows` are in the user's order. `data` has those whose weight is not zero, sorted by any time.
+    """
     validation = scheme_for(all_rows, data, cv, seed, thresholding)
     warn_if_few_groups(data.weights, data.groups)
-    if any(bound.key for bound in thresholding.bounds):
+    if any(bound.key for bound in thresholding.bounds):  # Only a limit that goes by a column has a key.
         context_for_new_rows, context = row_context(validation, schema, thresholding.bounds)
         validation = replace(validation, data=replace(data, context=context), row_context=context_for_new_rows)
     require_possible(thresholding.bounds, validation.held_rows)
@@ -191,7 +198,7 @@ def _make_trainer(
         from costopt.learners.companions import companions_from  # Only this needs scikit-learn's models imported.
 
         companions = companions_from(config.companions, learner.name)
-    most_rows = rows_in_a_trial(validation) if learner.is_tuned else None
+    most_rows = rows_in_a_trial(validation) if learner.is_tuned else None  # Only boosters train on a sample.
     return Trainer(
         validation,
         schema,

@@ -68,7 +68,9 @@ def recipe_of(config: Config, data: Dataset, inputs: Inputs, winner: FrozenTrial
             options[name] = _packed_option(name, value)
         except Unstorable:
             unsaved_names.append(name)
+    # A role is "weights" or "groups". `beside` says from which column each of those came.
     column_by_role = {role: origin.name for role, origin in data.beside.items()}
+    # A function for `search_space` names its own parameters, and needs their values to give the winner again.
     suggested = storable(winner.params) if callable(config.search_space) else {}
     inherited = Inherited(
         weights=column_by_role.get("weights"),
@@ -164,7 +166,7 @@ def _options_in_the_model(model: ModelParts) -> dict[str, Any]:
 
 
 def _guessed_recipe(model: ModelParts, changes: Mapping[str, Any]) -> Recipe:
-    """A recipe for a model that has none, from what the model itself shows."""
+    """A recipe for a model that has none, from what the model itself shows. The user is warned that it is partial."""
     was_tuned_in_time = model.params is not None and "half_life" in model.params
     if was_tuned_in_time and "time" not in changes:
         raise ValueError(
@@ -246,7 +248,10 @@ def renewed_rows(config: Config, X: Any, sample_weight: Any, groups: Any) -> Ren
 
 
 def at_base_rates(data: Dataset, base_rates: list[Any] | None) -> Dataset:
-    """The rows, weighted so that the classes have the shares that were stated for the old model."""
+    """The rows, weighted so that the classes have the shares that were stated for the old model.
+
+    `base_rates` has pairs of a label and its share. With None the rows stay as they are.
+    """
     if base_rates is None:
         return data
     share_by_label = dict(base_rates)

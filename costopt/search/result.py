@@ -44,7 +44,8 @@ class TrainingTable(NamedTuple):
 class StudyResult:
     """A study's model, and all that is reported of it. `number` and `cv_cost` are the winning trial's.
 
-    `sample` and `decisions` are the model's out-of-fold rows. `relabelled` is MetaCost's, in shares.
+    `sample` and `decisions` are the model's out-of-fold rows.
+    `relabelled` has the share of the training rows by true label and by the label that MetaCost gave them.
     `members` has the `weight` and the own `cv_cost` of the searched learner and of every companion that was tried.
     `blended` has the weight of each trial that is in the model.
     """
@@ -110,9 +111,11 @@ class StudyResult:
         return {name: settings[name] for name in searched_names if name in settings} | settings
 
     def __model_parts__(self) -> ModelParts:
+        """Whatever takes a model finds it through this method, so it takes a result too."""
         return self.model
 
     def __study_result__(self) -> "StudyResult":
+        """Reports and plots find a search's result through this method, so they take a result too."""
         return self
 
 

@@ -26,7 +26,7 @@ _STORED_KINDS = {"number": "double", "category": "string", "text": "string", "da
 
 
 def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Config, y_as_given: Ints) -> dict[str, Any]:
-    """The spec of a study. `y_as_given` has the labels that count, before any sorting by time.
+    """The spec of a study. `y_as_given` has the labels of the rows that have weight, before any sorting by time.
 
     Its `options` are compared when the study is resumed. The rest describes the study, or explains a refusal.
     """
@@ -47,13 +47,13 @@ def spec_of(validation: Validation, trainer: Trainer, space: Space, config: Conf
         "features": len(inputs.features),
         "n_folds": trainer.n_folds,
         "target": data.target,
-        "costliest": int(data.by_mistake_cost[0]),
+        "costliest": int(data.by_mistake_cost[0]),  # The position of the class whose mistakes cost most.
         "columns": _column_kinds(trainer.schema),
         "column_digests": dict(islice(digests.items(), _MOST_STORED_COLUMNS)),
         "companions": list(trainer.companions),
         "y_as_given": fingerprint(y_as_given),
     }
-    if data.matrix.columns:
+    if data.matrix.columns:  # The costs read columns, so they differ from row to row.
         spec["row_costs"] = fingerprint(data.costs.ravel())
     if runs_users_code(config.preprocessor):
         first_fold = trainer.fold(FitRequest({}, 0))
@@ -72,7 +72,7 @@ def _digests_of_used_columns(validation: Validation, inputs: Inputs) -> dict[str
 
 
 def _options_of_rows(validation: Validation, config: Config, digests: dict[str, str]) -> dict[str, Any]:
-    """The rows and their folds."""
+    """The spec's options for the rows and their folds. An array is stored only as its fingerprint."""
     data = validation.data
     options: dict[str, Any] = {
         "X": fingerprint(list(digests.items())),
@@ -91,7 +91,7 @@ def _options_of_rows(validation: Validation, config: Config, digests: dict[str, 
 
 
 def _options_of_decisions(validation: Validation, config: Config) -> dict[str, Any]:
-    """The costs, and how decisions are made under them."""
+    """The spec's options for the costs, and for how decisions are made under them."""
     thresholding = validation.thresholding
     strategies = sorted(set(config.strategies))
     strategy = strategies[0] if len(strategies) == 1 else strategies
@@ -109,11 +109,12 @@ def _options_of_decisions(validation: Validation, config: Config) -> dict[str, A
 
 
 def _options_of_model(trainer: Trainer, space: Space, config: Config) -> dict[str, Any]:
-    """What is trained, and how it reads the columns."""
+    """The spec's options for what is trained, and for how it reads the columns."""
     inputs = trainer.schema.inputs
     estimator = None
     if config.estimator is not None:
         estimator = [trainer.learner.title, digest_of(config.estimator)]
+    # `amounts` are the columns that the costs read. "1,500" in one is another cost if its comma is the decimal sign.
     columns_with_commas = [column.name for column in trainer.data.amounts if column.written.decimal == ","]
     decimal_commas = columns_with_commas if columns_with_commas else None
     return {

@@ -177,7 +177,10 @@ class StudyRun:
         return _Plan(starts, predecessor.trials_left(n_trials, len(starts)))
 
     def _most_trials(self, setup: Setup, n_starts: int) -> int | None:
-        """The user's `n_trials`. But an estimator with nothing to search gets one for each strategy and each start."""
+        """How many trials to run at most, or None for no limit. That is usually the user's `n_trials`.
+
+        With nothing to search, an estimator gets only one for each strategy and each start, and boosters get a warning.
+        """
         config = self._config
         space = setup.space
         if space.has_settings_to_search or isinstance(config.sampler, GridSampler):
@@ -234,6 +237,7 @@ class StudyRun:
         return Bookmark(self._store(first_name), name, self.seed, options)
 
     def _sampler(self, setup: Setup, n_starts: int) -> BaseSampler:
+        """A copy of the user's sampler, or else the default one, whose presets come after the `n_starts` starts."""
         if self._config.sampler is not None:
             return copy_of(self._config.sampler)
         # What a start leaves unsaid is taken from the first preset.

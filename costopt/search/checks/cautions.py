@@ -36,7 +36,7 @@ def pooled_segments(context: RowContext) -> tuple[str, ...]:
             continue
         if segments.is_pool_priced:
             fate = "keep the limit together, as one segment"
-        elif segments.stand_in is None:
+        elif segments.stand_in is None:  # The limit holds in each segment, and is not on a gap between groups.
             fate = "get the prices that meet the limit on all rows together, as new ones will"
         else:
             fate = "are left out of the gap"
@@ -46,7 +46,10 @@ def pooled_segments(context: RowContext) -> tuple[str, ...]:
 
 
 def moved_thresholds(users_settings: Mapping[str, Any], rule: Rule | None, data: Dataset) -> Iterator[str]:
-    """A caution for each threshold that the constraints have moved from the user's number, or out of their range."""
+    """A caution for each threshold that the constraints have moved from the user's number, or out of their range.
+
+    `users_settings` has a number or a distribution under names such as "threshold_bad".
+    """
     if rule is None or not rule.is_priced:
         return
     thresholds = dict(zip(threshold_names(data), rule.thresholds, strict=True))
@@ -60,7 +63,10 @@ def moved_thresholds(users_settings: Mapping[str, Any], rule: Rule | None, data:
 
 
 def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterator[str]:
-    """A caution, if the model would clearly pay without its limits and does not with them."""
+    """A caution, if the model would clearly pay without its limits and does not with them.
+
+    To pay is to be cheaper than deciding with no model. The caution says how far a limit must be loosened for that.
+    """
     bounds = bind_constraints(model.constraints, model.costs)
     if not bounds or model.rule is None:
         return
@@ -82,7 +88,7 @@ def useless_limits(model: ModelParts, sample: Sample, decisions: Ints) -> Iterat
 
 
 def _nearest_paying_value(sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int) -> float | None:
-    """The least loosening of the limit at `index` with which the model pays, or None if there is none."""
+    """The strictest looser value of the limit at `index` at which the model pays, or None if there is none."""
     bound = bounds[index]
     is_upper_limit = bound.sign > 0
     no_limit = 1.0 if is_upper_limit else 0.0
@@ -104,6 +110,7 @@ def _pays_at(sample: Sample, rule: Rule, bounds: Sequence[Bound], index: int, va
 
 def _pays(sample: Sample, decisions: Ints, bounds: Sequence[Bound]) -> bool:
     """Whether the decisions are clearly cheaper than any that need no model and keep these limits."""
+    # With no model, actions are drawn at random. `mix` has each action's share in the cheapest such draw.
     if bounds:
         mix = cheapest_mix(bounds, sample)
     else:

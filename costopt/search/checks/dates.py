@@ -80,7 +80,8 @@ def dates_in(data: Dataset, schema: Schema, has_preprocessor: bool) -> Iterator[
 def _timeline_along(name: str, cells: pd.Series, feature_type: ColumnType | None, stated: Stated) -> Timeline | None:
     """Each row's time by these cells, or None if they cannot be the table's time.
 
-    `feature_type` is how the schema has read the cells, or None if that is not known.
+    `feature_type` is how the schema has read the cells, or None if that is not known. `stated` has the types and
+    formats that the user has given.
     """
     with suppress(ValueError, TypeError):  # An ignored column may hold anything.
         if _are_unix_times(cells):
@@ -104,14 +105,17 @@ def _are_unix_times(cells: pd.Series) -> bool:
 
 
 def _date_type(name: str, cells: pd.Series, feature_type: ColumnType | None, stated: Stated) -> DateColumn | None:
-    """The cells' type if `time` would read them as dates, and otherwise None."""
+    """The cells' type if the option `time` would read them as dates, and otherwise None.
+
+    The schema's `feature_type` settles it where it can. Otherwise a few cells are tried before all are read.
+    """
     if isinstance(feature_type, DateColumn):
         return feature_type
     if cells.dtype.kind in "iuf" and not cells.min() > 1:  # No date in digits is so small.
         return None
     step = len(cells) // _CELLS_TRIED + 1
     some_cells = cells.dropna().iloc[::step].astype(object).infer_objects()
-    # A feature is read as a time would be, except that a date in digits, such as 20240131, stays a number or a code.
+    # The schema has found any dates among the features, but for those in digits: it leaves 20240131 a number or a code.
     is_read_already = feature_type is not None and feature_type.kind != "unused"
     if is_read_already and not _may_be_dates_in_digits(some_cells):
         return None
@@ -129,6 +133,7 @@ def _may_be_dates_in_digits(cells: pd.Series) -> bool:
 
 
 def _read_as_dates(name: str, cells: pd.Series, stated: Stated) -> DateColumn | None:
+    """Read the cells as the option `time` would. Give their type if that makes them dates, and otherwise None."""
     column_type = TimeColumn.of(cells.to_frame(name), name, stated).type
     if isinstance(column_type, DateColumn):
         return column_type
@@ -161,7 +166,7 @@ def unsorted_rows(validation: Validation, schema: Schema, has_preprocessor: bool
 
 
 def _n_early(validation: Validation, times: Floats) -> int:
-    """How many held-out rows lie before a tenth or more of their training rows."""
+    """How many held-out rows are earlier than the latest tenth of their fold's training rows."""
     n_early = 0
     for train, held in validation.splits:
         if np.isfinite(times[train]).any():

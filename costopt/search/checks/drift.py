@@ -85,6 +85,7 @@ class DriftCheck(NamedTuple):
 
         # The rows that have this date may be dearer than the others, so only they are compared.
         shuffled_folds = self.trainer.validation
+        # A trial stores its decisions on only some of the held-out rows. These are their positions in the table.
         stored_rows = shuffled_folds.held[shuffled_folds.stored_positions]
         is_dated = np.isfinite(date.timeline.times[stored_rows])
         usual_sample = self.winner.stored_rows(shuffled_folds).sample.rows(is_dated)
@@ -94,7 +95,7 @@ class DriftCheck(NamedTuple):
         width = np.hypot(late_cost.high - late_cost.low, usual_cost.high - usual_cost.low)
         standard_error = width / _ERRORS_IN_AN_INTERVAL
         is_clear = late_cost.value - usual_cost.value > _LEAST_ERRORS * standard_error
-        unavoidable = mean(usual_sample.unavoidable, usual_sample.weights)
+        unavoidable = mean(usual_sample.unavoidable, usual_sample.weights)  # Perfect decisions would cost this.
         is_large = late_cost.value - unavoidable >= _LEAST_RATIO * (usual_cost.value - unavoidable)
         return bool(is_clear and is_large)
 
@@ -103,13 +104,13 @@ class DriftCheck(NamedTuple):
         splits = self._trainable(date.periods())
         forward = Forward(self.trainer.data, splits, self.trainer.validation.thresholding, date.timeline)
         fitted_rule = self._train_and_decide(splits)
-        return Drift(date, forward, fitted_rule, forward.estimate(fitted_rule, 0.0, 0.0))
+        return Drift(date, forward, fitted_rule, forward.estimate(fitted_rule, luck=0.0, gain=0.0))
 
     def _trainable(self, splits: list[Split]) -> list[Split]:
-        """The splits with every unit on one side, as in the study's own folds, and without any of only one class."""
+        """The splits with every unit on one side, as in the study's own folds, and without any that train on one class."""
         data = self.trainer.data
         with_whole_groups = kept_apart(splits, data.groups)
-        with_whole_units = kept_apart(with_whole_groups, data.outcomes)
+        with_whole_units = kept_apart(with_whole_groups, data.outcomes)  # Rows of one event, such as copies.
         return [split for split in with_whole_units if _has_several_classes(data.y[split.train])]
 
     def _train_and_decide(self, splits: list[Split]) -> FittedRule:
@@ -124,7 +125,8 @@ class DriftCheck(NamedTuple):
         margins = np.concatenate([fit.margins for fit in fits])
         sample = trainer.validation.sample(decider.calibration.proba(margins))
         decisions = decider.decide(margins, sample.proba, sample.costs, sample.context)
-        unpriced_rule = PricedRule(trainer.validation.thresholding.start, 0.0, ())
+        # No prices were solved on these rows, so the study's starting rule fills that place.
+        unpriced_rule = PricedRule(trainer.validation.thresholding.start, shortfall=0.0, nearest=())
         return FittedRule(decider, unpriced_rule, sample, decisions)
 
 

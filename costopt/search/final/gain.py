@@ -49,7 +49,8 @@ def gain_of(
 ) -> Gain:
     """What the blend saves against the first trial that met the constraints, less the luck of having chosen.
 
-    `decisions` are the blend's on the stored rows, and `luck` is how far the blend's cost flatters it.
+    `decisions` are the blend's on the held-out rows whose predictions each trial stores. `luck` is how far the blend's
+    cost flatters it.
     """
     eligible_trials = [complete for complete in ranked if not complete.outcome.shortfall]
     first = min(eligible_trials, key=lambda complete: complete.trial.number)
@@ -66,8 +67,8 @@ def gain_of(
 def without_luck(saving: Estimate, luck: float) -> Estimate:
     """A measured saving and its interval, moved down by the part of it that is owed to luck.
 
-    Luck can explain all of a saving, but no more. A model that was seen to be cheaper is not likelier to be dearer for
-    that, and one that is the first trial itself gains exactly nothing.
+    Luck can explain all of a saving, but no more. With a luck of 3, a saving of 5 becomes 2, and one of 2 becomes 0.
+    A loss stays as it is.
     """
     charge = max(min(luck, saving.value), 0.0)
     return Estimate(float(saving.value - charge), float(saving.low - charge), float(saving.high - charge))

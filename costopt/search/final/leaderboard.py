@@ -16,11 +16,14 @@ from costopt.validation.scheme import Validation
 
 
 def leaderboard(validation: Validation, ranked: Sequence[Complete], params: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """The complete trials beside the winner, paired by row. `params` has each one's settings and thresholds."""
+    """A table of the complete trials, with how much more each costs than the winner, and an interval for that.
+
+    The interval compares the two trials' decisions row by row. `params` has each one's settings and thresholds.
+    """
     winner = ranked[0]
     winners_decisions = winner.decisions
     sample = winner.stored_rows(validation).sample
-    has_constraints = bool(winner.outcome.nearest)
+    has_constraints = bool(winner.outcome.nearest)  # That list has an entry for each constraint.
     # A large study stores only some of its rows. All of them would narrow the interval, if they are independent.
     is_independent = validation.data.groups is None and len(np.unique(validation.held)) == len(validation.held)
     narrowing = 1.0
@@ -50,6 +53,7 @@ def members_table(validation: Validation, blend: Blend, winner: Complete) -> pd.
     """The weight of the trials together and of each companion, and the cross-validated cost that each has alone."""
     settings = winner.outcome.settings
     companions_costs = [validation.judge(companion.margins, settings).cost for companion in blend.companions]
+    # The trials come first and all have their learner's name, so they add up to one row.
     names = [candidate.name for candidate in blend.candidates]
     weights_by_name = pd.Series(blend.weights, names).groupby(level=0, sort=False).sum()
     return pd.DataFrame({"weight": weights_by_name, "cv_cost": [winner.outcome.cv_cost, *companions_costs]})

@@ -62,6 +62,7 @@ def _changed_options(old_spec: Spec, new_spec: Spec, free_options: Collection[st
 
 
 def _option_changes(name: str, old_spec: Spec, new_spec: Spec) -> list[str]:
+    """Phrases that say how this option has changed. There are none if the change is allowed, as a new range is."""
     old = old_spec["options"].get(name)
     new = new_spec["options"][name]
     if name == "X":
@@ -80,6 +81,7 @@ def _option_changes(name: str, old_spec: Spec, new_spec: Spec) -> list[str]:
 
 
 def _changed_columns(old_digests: Mapping[str, str], new_digests: Mapping[str, str]) -> str:
+    """The phrase for a changed table, such as "X (in 'age')", from each column's fingerprint then and now."""
     # A sparse matrix has one digest, under an empty name.
     all_names = [name for name in {**old_digests, **new_digests} if name]
     changed_names = [name for name in all_names if old_digests.get(name) != new_digests.get(name)]
@@ -91,8 +93,9 @@ def _changed_columns(old_digests: Mapping[str, str], new_digests: Mapping[str, s
 def _newly_fixed_settings(
     old_space: Mapping[str, Any], new_space: Mapping[str, Any], old_fixed: Mapping[str, Any]
 ) -> list[str]:
-    """The settings that are now fixed at a value that they were not.
+    """A phrase for each setting that is now fixed at a value that it was not.
 
+    The two spaces have what the user set. `old_fixed` has all that the stored study fixed, defaults too.
     Ranges may change, as in Optuna. A value may not be newly fixed, since an earlier trial without it could win.
     """
     changes = []
@@ -117,6 +120,7 @@ def _is_range(stored_setting: Any) -> bool:
 
 
 def _cost_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Phrases for how two stored cost matrices differ: in their classes, actions or assumptions, or else by cell."""
     for name in ("classes", "actions", "assume"):
         if old.get(name) != new.get(name):
             return [was_and_is(f"the costs' {name}", old.get(name), new.get(name))]
@@ -130,7 +134,10 @@ def _cost_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def _outputs_differ(old: Any, new: Any) -> bool:
-    """Whether two summaries of a preprocessor's output differ by more than rounding."""
+    """Whether two summaries of a preprocessor's output differ by more than rounding.
+
+    A summary is two lists: a sum for each column, and that sum's scale. It is None if none was taken.
+    """
     if old is None or new is None:
         return False
     if np.shape(old) != np.shape(new):

@@ -29,7 +29,7 @@ def fingerprint(*parts: Any) -> str:
             values = part.astype("<i8", copy=False) if part.dtype.kind in "biu" else part
             digest.update(str(part.shape).encode())
             digest.update(np.ascontiguousarray(values).data)
-        elif hasattr(part, "indptr"):
+        elif hasattr(part, "indptr"):  # It is a sparse matrix.
             digest.update(fingerprint(part.data, part.indices, part.indptr, part.shape).encode())
         else:
             digest.update(repr(part).encode())
@@ -44,6 +44,7 @@ def column_digests(names: list[str], table: Table) -> dict[str, str]:
 
 
 def _column_digest(column: pd.Series) -> str:
+    """A fingerprint of a column's values: as floats if they are numbers, and otherwise as text."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(float, na_value=np.nan)
         return fingerprint(np.where(np.isnan(values), np.nan, values))  # NaNs can differ in their bits.

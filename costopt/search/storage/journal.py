@@ -35,7 +35,7 @@ class Journal(BaseJournalBackend):
 
         # These entries have taken effect, and wait for the end of the batch to be written.
         self._unwritten: list[Entry] = []
-        # Such entries must not take effect again when they are read back. This has the worker's id of each.
+        # Once written, they must not take effect again when they are read back. This has each one's writer, in order.
         self._writers_to_skip: deque[str] = deque()
         # Optuna has not yet read past these entries. It knows the first of them by the number `_first_unread`.
         self._unread: list[Entry] = []
@@ -116,6 +116,7 @@ class _JournalLock:
         self._lock = FileLock(f"{journal}.guard")
 
     def acquire(self) -> bool:
+        """Wait for the lock, and mend the journal's last line. Optuna calls it before each write."""
         self._lock.acquire()
         try:
             self._cut_unfinished_line()

@@ -53,8 +53,8 @@ class Outcome:
     """What a complete trial found. The lowest `cv_cost` wins among the trials with no `shortfall`.
 
     `rounds` and `fold_costs` have one entry for each fold. `shortfall` is how far the trial misses the constraints, and
-    `nearest` is the closest that it came to each. `smooth_regret` is the smoothed cost above that of perfect decisions,
-    which luck moves less than it moves the cost.
+    `nearest` is the closest that it came to each. `smooth_regret` is a score of the probabilities, weighted by the
+    costs. Lower is better, and luck moves it less than it moves the cost.
     """
 
     settings: dict[str, Any]
@@ -114,6 +114,7 @@ class Complete(NamedTuple):
     outcome: Outcome
 
     def stored_rows(self, validation: Validation) -> StoredRows:
+        """Read back the trial's predictions. It stores them for the held-out rows at `validation.stored_positions`."""
         n_classes = len(validation.data.scale)
         margins = unpack_margins(read(self.trial.user_attrs, PREDICTIONS), n_classes)
         proba = self.outcome.decider.calibration.proba(margins)
@@ -222,6 +223,7 @@ def ranked(trials: Iterable[FrozenTrial]) -> list[Complete]:
 
 
 def _place_in_ranking(complete: Complete) -> tuple[int, float, float, int]:
+    """A key that sorts by the newer format, then the nearer to the constraints, the cheaper and the earlier."""
     trial = complete.trial
     return -format_of(trial), complete.outcome.shortfall, score_of(trial), trial.number
 

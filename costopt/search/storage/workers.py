@@ -154,7 +154,7 @@ class WorkerRegistry:
         return self._study.user_attrs.get(slot, {}).get("id")
 
     def _free(self, slot: str, worker: str) -> None:
-        """Empty the slot, unless another worker than this one has taken it since."""
+        """Empty the slot, if `worker` still holds it."""
         if self._holder(slot) == worker:
             self._study.set_user_attr(slot, {})
 
@@ -179,7 +179,10 @@ class WorkerRegistry:
         return entries
 
     def _is_alive(self, slot: str, entry: Entry) -> bool:
-        """Judge a worker by its lock file if that can be seen, and otherwise by its heartbeat."""
+        """Whether the worker in this slot is alive: by its lock file if that can be seen, or else by its heartbeat.
+
+        A dead worker's lock file is removed, and on a database its slot is freed.
+        """
         worker = entry["id"]
         try:
             has_left_its_lock = self._remove_lock_of(worker)

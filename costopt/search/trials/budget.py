@@ -76,7 +76,7 @@ class Budget:
 
     def _n_since_improvement(self, counted_trials: Sequence[FrozenTrial]) -> int:
         """How many trials have ended since one came nearer to the constraints, or was really cheaper."""
-        # A trial's standing is its shortfall, and then its avoidable cost.
+        # Trials are compared by their shortfall, and then by their cost above that of perfect decisions.
         to_beat = (float("inf"), float("inf"))
         n_since = 0
         for trial in counted_trials:

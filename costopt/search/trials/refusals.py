@@ -66,6 +66,7 @@ def _check_features(features: Any, trainer: Trainer) -> None:
 
 
 def _check_use_time(use_time: Any, trainer: Trainer) -> None:
+    """Refuse all but True and False, and refuse False where the time column cannot be hidden from the model."""
     if not isinstance(use_time, bool):
         raise ValueError(f"use_time must be True or False, not {use_time!r}.")
     is_a_feature = trainer.time_name in trainer.schema.by_name
@@ -96,7 +97,7 @@ def refuse_conflicts(settings: Mapping[str, Any], trainer: Trainer) -> None:
 
 
 def _check_metacost(trainer: Trainer) -> None:
-    if any(bound.key for bound in trainer.bounds):
+    if any(bound.key for bound in trainer.bounds):  # Only a limit that goes by a column has a key.
         raise ValueError(
             "MetaCost learns one set of costs through its labels, so per and MinRatio need strategy='threshold'."
         )
@@ -109,6 +110,7 @@ def _check_metacost(trainer: Trainer) -> None:
 
 
 def _constrains_anything(tree_constraints: Any) -> bool:
+    """Whether monotone or interaction constraints hold more than zeros and empty lists. They are never a range."""
     if tree_constraints is None:
         return False
     if isinstance(tree_constraints, dict):

@@ -26,8 +26,9 @@ _STARTUP_TRIALS = 10
 
 
 class PresetsThenTPE(BaseSampler):
-    """The default sampler. It gives the presets first, and then asks TPE.
+    """The default sampler. It gives the presets first, and then asks TPE, Optuna's usual sampler.
 
+    `presets` has the settings of trial 0, of trial 1 and so on. `constrained` says that the study has constraints.
     Strategies that are compared take turns, and TPE sees each one's trials alone. Each trial is seeded by its number,
     so neither a resumed study nor a second worker replays a point.
     """
@@ -43,7 +44,7 @@ class PresetsThenTPE(BaseSampler):
         # A trial asks for its parameters one by one, so what was made for the latest trial is kept, with its number.
         self._latest_sampler: tuple[int, BaseSampler] | None = None
         self._latest_twin: tuple[int, Trial] | None = None
-        self.preset_trials: set[int] = set()
+        self.preset_trials: set[int] = set()  # The numbers of the trials that took some value from a preset.
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         """The parameters that TPE draws together. With none, Optuna asks `sample_independent` for each."""

@@ -71,7 +71,7 @@ class Space:
 
         fixed, distributions, choices = _fixed_and_searched(settings)
         chosen = {name: _as_json(setting) for name, setting in (overrides | config.stated_thresholds).items()}
-        if "monotone_constraints" in overrides:
+        if "monotone_constraints" in overrides:  # Their signs are about one class's risk, so that class is stored too.
             chosen["rising_class"] = trainer.data.rising
         space = cls(fixed, distributions, choices, [], chosen, names, trainer, config)
         presets = [space.labelled(preset) for preset in _presets(first_trials, settings, trainer)]
@@ -133,7 +133,10 @@ class Space:
         return settings
 
     def settings_of(self, complete: Complete) -> dict[str, Any]:
-        """A stored trial's settings, with the estimator's objects in place of the text that stands for them."""
+        """A stored trial's settings, with the estimator's objects in place of the text that stands for them.
+
+        So "StandardScaler()" becomes the scaler that `search_space` holds. Text that no object matches stays as it is.
+        """
         settings = dict(complete.outcome.settings)
         if self.config.estimator is None:
             return settings
@@ -164,7 +167,10 @@ def relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _standardised(search_space: Mapping[Any, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """The user's settings under their standard names, without the thresholds."""
+    """The user's settings under their standard names, without the thresholds.
+
+    A fixed value becomes plain data, unless it is a parameter of the user's estimator, which may be any object.
+    """
     settings: dict[str, Any] = {}
     for written_name, setting in search_space.items():
         if str(written_name).startswith(THRESHOLD_PREFIX):
@@ -235,7 +241,11 @@ def _held_at_preset(defaults: Mapping[str, Any], preset: Mapping[str, Any]) -> d
 
 
 def _presets(first_trials: list[dict[str, Any]], settings: Mapping[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
-    """The learner's first trials, repeated for each kind of trial that is compared."""
+    """The settings of the study's first trials, made from the learner's `first_trials`.
+
+    A user's estimator gets one for each value of `features` that is searched. Where strategies are compared, the first
+    few are each tried under every strategy.
+    """
     presets = first_trials
     if isinstance(settings.get("features"), BaseDistribution) and not trainer.learner.is_tuned:
         presets = [first_trials[0] | {"features": features} for features in possible_values(settings["features"])]

@@ -46,6 +46,7 @@ def _settings_in(source: Any, space: Space) -> list[Mapping[str, Any]]:
 
 
 def _settings_of_trial(complete: Complete, space: Space) -> dict[str, Any]:
+    """A trial's parameters and settings, with the thresholds of its rule."""
     settings = complete.trial.params | complete.outcome.settings
     rule = complete.outcome.decider.rule
     if rule is not None:
@@ -54,7 +55,7 @@ def _settings_of_trial(complete: Complete, space: Space) -> dict[str, Any]:
 
 
 def _settings_of_model(model: ModelParts, space: Space) -> list[Mapping[str, Any]]:
-    """The settings of each trial that the model blends. A function of the trial gets only the winner's."""
+    """The settings of each trial that the model blends. A function for `search_space` gets only the winner's."""
     if model.params is None:
         raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
     all_settings: list[Mapping[str, Any]] = [model.params, *model.blended_params]
@@ -63,6 +64,7 @@ def _settings_of_model(model: ModelParts, space: Space) -> list[Mapping[str, Any
     inherited = model.recipe.inherited
     if callable(space.config.search_space):
         all_settings = [inherited.suggested | model.params]
+    # `rising` is the class whose risk monotone constraints are about: a label in the model, and a position in the data.
     classes = space.trainer.data.matrix.classes
     if inherited.rising in classes and inherited.rising != classes[space.trainer.data.rising]:
         return [_with_signs_reversed(settings) for settings in all_settings]
@@ -120,7 +122,7 @@ def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Spa
 
 
 def _is_allowed(name: str, value: Any, space: Space, is_by_hand: bool) -> bool:
-    """Whether this study's options leave room for that value."""
+    """Whether a start may have this value: it lies in the parameter's range, or no option of the user's sets it."""
     if name in space.distributions and within(value, space.distributions[name]):
         return True
     if name == "features" and not space.trainer.learner.is_tuned and not is_by_hand:
@@ -150,7 +152,7 @@ def _applicable_thresholds(settings: Mapping[str, Any], space: Space, is_by_hand
 
 
 def _lie_in_stated_ranges(thresholds: Mapping[str, Any], space: Space) -> bool:
-    """Whether each threshold that `search_space` names has a range there, which these thresholds keep to."""
+    """Whether these thresholds lie in all the ranges that `search_space` gives. It is False if that fixes any."""
     names = threshold_names(space.trainer.data)
     all_thresholds = dict(thresholds)
     if space.config.stated_thresholds and len(thresholds) == len(names) - 1:

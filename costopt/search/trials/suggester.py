@@ -24,7 +24,8 @@ from costopt.search.trials.sampler import PresetsThenTPE
 from costopt.search.trials.space import Space, relevant
 from costopt.search.trials.trial_thresholds import TrialThresholds
 
-# Each of these would double the trials of a `BruteForceSampler`, so it tries them only if the user names them.
+# These parameters have two choices. Each would double the trials of a `BruteForceSampler`, so it tries them only if
+# the user names them.
 _CHOICES_OF_KIND = ("features", "early_stopping")
 
 
@@ -104,7 +105,7 @@ class Suggester:
         return suggest(self._trial, written_name, distribution)
 
     def _is_left_alone(self, name: str, distribution: BaseDistribution) -> bool:
-        """Whether this parameter is kept from a sampler that tries every combination."""
+        """Whether this parameter stays at its preset, and is not offered to a sampler that tries every combination."""
         given = self._given
         is_users = self._space.is_users(name)
         if isinstance(given.sampler, GridSampler) or given.grid:

@@ -63,7 +63,7 @@ def check_stated_thresholds(config: Config, data: Dataset) -> None:
         return
     fixed_values = threshold_vector(config.thresholds, data.matrix.classes)
     fixed = dict(zip(threshold_names(data), fixed_values, strict=True))
-    for name, value in stated.items():
+    for name, value in stated.items():  # These are numbers, since `Config` refuses a range beside fixed thresholds.
         if not np.isclose(value, fixed[name]):
             raise ValueError(
                 f"search_space sets {name} to {value:g}, and thresholds sets it to {fixed[name]:g}. Give only one."

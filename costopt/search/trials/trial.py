@@ -33,7 +33,10 @@ _SMOOTH_SHARE_IF_THRESHOLDS_MATTER = 0.5
 
 
 class FoldResult(NamedTuple):
-    """How a trial did on one fold, or at its first look. `score` is for the pruner, and `weight` is the rows'."""
+    """How a trial did on one fold, or at its first look.
+
+    `score` is what the pruner sees, `cost` is the mean over the held-out rows, and `weight` is their total weight.
+    """
 
     score: float
     cost: float
