@@ -200,7 +200,7 @@ def _plugin_for(trainer: Trainer) -> Any:
 
 
 def _fit_on_worker(plugin_name: str, request: FitRequest, device: str) -> FoldFit:
-    """Train one fold on a Dask worker's thread, with the trainer that the plugin holds. Removing that cancels it."""
+    """Train one fold on a Dask worker's thread, with the plugin's trainer. It stops if the plugin is removed."""
     plugin = _distributed().get_worker().plugins[plugin_name]
     with ExitStack() as stack:
         if device != "cpu":

@@ -107,7 +107,7 @@ class DriftCheck(NamedTuple):
         return Drift(date, forward, fitted_rule, forward.estimate(fitted_rule, luck=0.0, gain=0.0))
 
     def _trainable(self, splits: list[Split]) -> list[Split]:
-        """The splits with every unit on one side, as in the study's own folds, and without any that train on one class."""
+        """The splits with every unit on one side, as in the study's folds. Any that trains on one class is dropped."""
         data = self.trainer.data
         with_whole_groups = kept_apart(splits, data.groups)
         with_whole_units = kept_apart(with_whole_groups, data.outcomes)  # Rows of one event, such as copies.
