@@ -88,3 +88,9 @@ def test_a_time_with_an_unclear_mark_is_refused_before_a_word_too():
     table = pd.DataFrame({"age": [f"1,{n} days" for n in range(100, 120)]})
     with pytest.raises(TwoReadings, match="'1,100' could be 1100 or 1.1"):
         TimeColumn.of(table, "age", None)
+
+
+@pytest.mark.parametrize("cell", ["", "NA"])
+def test_a_stated_date_may_be_blank_in_every_row(cell):
+    date_type = column([cell, cell], "date").decide()
+    np.testing.assert_array_equal(date_type.floats(pd.Series([cell, "1970-01-02"])), [np.nan, 86_400])

@@ -143,6 +143,8 @@ def _holds_dates(column: TrainingColumn) -> bool:
 def _likeliest_format(column: TrainingColumn) -> DateFormat:
     """The format that fits the cells best, with a warning if another fits them as well."""
     cells = column.text.to_pylist()
+    if not cells:
+        return DateFormat()
     if column.holds_numbers or all(cell.isdigit() for cell in cells):
         whole_part = cells[0].partition(".")[0]
         if len(whole_part) == len("20240131"):
