@@ -52,12 +52,19 @@ class TimeColumn:
         return cls(column_type)
 
     def stating(self, stated: Stated) -> Stated:
-        """Add this column's type to the stated ones.
+        """`stated`, with this column added as a number or with its dates' format, unless its user has stated it.
 
-        As a feature it is then read as it is here, and is not taken for an identifier.
+        As a feature it is then read as it is here, where 20240131 is a date, and is not taken for an identifier.
         """
-        kind = self.type.format if isinstance(self.type, DateColumn) else "number"
-        if self.name in stated.kinds or self.type.marks or kind == ISO:
+        if self.name in stated.kinds:
+            return stated
+        if self.type.marks:  # A stated kind would refuse these words for a missing value.
+            return stated
+        if isinstance(self.type, NumberColumn):
+            kind = "number"
+        elif isinstance(self.type, DateColumn) and self.type.format != ISO:
+            kind = self.type.format
+        else:  # Durations and ISO dates are read in the same way without being stated.
             return stated
         return replace(stated, kinds={**stated.kinds, self.name: kind})
 

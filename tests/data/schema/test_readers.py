@@ -94,3 +94,10 @@ def test_a_time_with_an_unclear_mark_is_refused_before_a_word_too():
 def test_a_stated_date_may_be_blank_in_every_row(cell):
     date_type = column([cell, cell], "date").decide()
     np.testing.assert_array_equal(date_type.floats(pd.Series([cell, "1970-01-02"])), [np.nan, 86_400])
+
+
+def test_a_time_of_written_durations_is_read_as_durations_as_a_feature_too():
+    table = pd.DataFrame({"since": ["0 days 00:01:00", "1 days 00:00:00"]})
+    stated = TimeColumn.of(table, "since", None).stating(Stated())
+    feature = Inference(table["since"], "since", stated).decide()
+    assert feature.floats(table["since"]).tolist() == [60, 86_400]
