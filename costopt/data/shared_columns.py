@@ -14,7 +14,10 @@ _TIMES_CHANCE = 2  # A column that varies within a unit keeps only about as many
 
 
 def shared_columns(columns: Mapping[str, pd.Series], n_distinct: Mapping[str, int]) -> Iterator[Sequence[str]]:
-    """Sets of columns in which far more pairs of rows are equal than chance explains."""
+    """Yield lists of two or more names, of columns in all of which far more pairs of rows agree than chance explains.
+
+    `n_distinct` is each column's number of values.
+    """
     names = sorted(columns, key=lambda name: -n_distinct[name])[:_MOST_COLUMNS]
     tried: set[str] = set()
     for start in names[:_N_STARTS]:
@@ -32,7 +35,7 @@ def _grown_from(start: str, names: Sequence[str], columns: Mapping[str, pd.Serie
     Another column joins if the pairs of rows that are equal so far are equal in it far more often than chance explains.
     """
     codes = pd.factorize(columns[start], use_na_sentinel=False)[0]
-    # The sample has all the rows of some values, so that no unit is cut.
+    # A large table is sampled by taking all the rows of some of the values, so that no unit is split.
     rows = np.flatnonzero(codes % (len(codes) // _MOST_ROWS + 1) == 0)
     codes = codes[rows]
     n_pairs = _n_equal_pairs(codes)
@@ -42,12 +45,13 @@ def _grown_from(start: str, names: Sequence[str], columns: Mapping[str, pd.Serie
         if name == start or not n_pairs:
             continue
         other_codes = pd.factorize(columns[name].iloc[rows], use_na_sentinel=False)[0]
-        by_chance = _n_equal_pairs(other_codes) / (len(rows) * (len(rows) - 1) / 2)
-        both = pd.factorize(codes * np.int64(len(rows)) + other_codes)[0]
-        n_kept = _n_equal_pairs(both)
-        if n_kept > _TIMES_CHANCE * by_chance * n_pairs:
+        n_all_pairs = len(rows) * (len(rows) - 1) / 2
+        chance_of_agreeing = _n_equal_pairs(other_codes) / n_all_pairs
+        joint_codes = pd.factorize(codes * np.int64(len(rows)) + other_codes)[0]  # One for each pair of codes.
+        n_kept = _n_equal_pairs(joint_codes)
+        if n_kept > _TIMES_CHANCE * chance_of_agreeing * n_pairs:
             shared.append(name)
-            codes = both
+            codes = joint_codes
             n_pairs = n_kept
     return shared
 

@@ -145,7 +145,10 @@ class Timeline:
         return self.times < moment - self.delay
 
     def fading(self, n_rows: int, half_life: float | None) -> "Fading":
-        """How rows fade in a model of the first `n_rows` sorted rows. `half_life` is a share of the time they span."""
+        """The weights by age for a model of the `n_rows` earliest rows. The times must be in order.
+
+        `half_life` is a share of the time that those rows span. With None, every row has the weight 1.
+        """
         first, last = np.quantile(self.times[:n_rows], _SPAN)
         if half_life and last > first:
             return Fading(last, half_life * (last - first))

@@ -39,12 +39,16 @@ class Units:
         return counts
 
     def per_code(self, codes: Ints, n_codes: int) -> Ints:
-        """How many units have each code. `codes` has one for each row, or several, and −1 stands for none."""
-        codes = np.column_stack([codes])
+        """For each code from 0 to `n_codes` − 1, how many units have it. They are counted as in `per_cell`.
+
+        `codes` has one for each row, or a row of several. −1 stands for none.
+        """
+        codes = np.column_stack([codes])  # It is now 2-D in either case.
         is_given = codes >= 0
         counts = np.bincount(codes[is_given], minlength=n_codes)
         for numbers in self._distinct_numberings():
-            pairs = pd.factorize(numbers)[0][:, None] * np.int64(n_codes) + codes
+            unit_of_row = pd.factorize(numbers)[0]
+            pairs = unit_of_row[:, None] * np.int64(n_codes) + codes  # One number for each pair of a unit and a code.
             distinct_pairs = pd.unique(pairs[is_given])
             counts = np.minimum(counts, np.bincount(distinct_pairs % n_codes, minlength=n_codes))
         return counts

@@ -102,7 +102,7 @@ def tune_thresholds(
     theoretical_rule = Rule.theoretical(rule, sample.costs, sample.weights)
     tuned_rule = solve_thresholds(sample, theoretical_rule, thorough=True)
     bounds = bind_constraints(constraints, matrix)
-    if any(bound.key for bound in bounds):
+    if any(bound.key for bound in bounds):  # Only a limit that goes by a column has a key.
         raise ValueError("tune_thresholds has only probabilities, so per and MinRatio need a CostSearchCV.")
     if bounds:
         tuned_rule = constrained(sample, tuned_rule, bounds, "with these probabilities")

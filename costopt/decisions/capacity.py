@@ -102,6 +102,7 @@ def _checked_limits(capacity: Any, actions: Sequence[Label]) -> tuple[list[int],
 
 
 def _checked_sizes(size: Any, n_rows: int) -> Floats | None:
+    """A user's `size` as a number for each row, or None if the capacities count rows."""
     if size is None:
         return None
     column = as_named_column(one_per_row(size, "size", n_rows), "size")

@@ -58,8 +58,11 @@ class Inputs:
         return self.columns != tuple(str(position) for position in range(len(self.columns)))
 
     def align(self, X: Any) -> Table:
-        """X under the training names. Columns match by name, or by position where either side has no names."""
-        records = as_records(X)
+        """X as a table whose columns have the training names. It may still lack some, or have more.
+
+        Columns match by name, or by position where either side has no names.
+        """
+        records = as_records(X)  # It is None unless X is a dict, or a list of dicts with one for each row.
         if records:
             table = as_table(records_frame(records, set(self.features)))
         else:

@@ -20,8 +20,8 @@ _MOST_CODES = 50  # Up to so many whole numbers get a segment each in a report, 
 class Keys:
     """How a column's cells become keys, so that "$5" and "$5.00" fall into one group.
 
-    Text is read as `type`. Its keys are its numbers if `are_numbers`, and otherwise each value's first spelling.
-    Without a type, the cells are their own keys.
+    `type` reads the text as numbers, dates or durations. With `are_numbers`, both those cells have the key 5. Without
+    it, both have the text of whichever comes first. Without a type, the cells are their own keys.
     """
 
     type: Quantity | None = None
@@ -29,16 +29,16 @@ class Keys:
 
     @classmethod
     def of(cls, schema: Schema, cells: pd.Series) -> "Keys":
-        """The keys that suit these cells: by the schema's column of their name, or else by what they hold."""
+        """Choose how these cells become keys: as training read the column of their name, or else by their text."""
         if not may_be_text(cells) or isinstance(cells.dtype, pd.CategoricalDtype) or cells.isna().all():
             return cls()
         name = "values" if cells.name is None else str(cells.name)
-        number_type = schema.numbers(name).settled(cells)
+        number_type = schema.numbers(name).settled(cells)  # It has the decimal mark that these cells show.
 
         training_type = schema.by_name.get(name)
         if isinstance(training_type, CategoryColumn):
             return cls()
-        with suppress(CellError):  # Bands that were made from a column keep its name, but hold other cells.
+        with suppress(CellError):  # Bands such as "18-25" may have the name of the column that they came from.
             if isinstance(training_type, NumberColumn):
                 return cls._for_numbers(number_type, cells)
             if isinstance(training_type, Quantity):

@@ -1,4 +1,7 @@
-"""The middle of a column of numbers: what fills a gap, and what is taken off values that float32 would merge."""
+"""The middle of a column of numbers: what fills a gap, and what is taken off values that float32 would merge.
+
+A value is *blurred* by rounding it to between a hundredth and a tenth of a spread, so that it is no row's own.
+"""
 
 import numpy as np
 
@@ -17,7 +20,7 @@ _SPREADS_TO_BLUR = 1_000  # An origin need only lie near the values, so it is bl
 def fill_for(values: Floats) -> float | None:
     """The value that fills a gap, or None if there are enough gaps for the trees to learn from."""
     n_gaps = np.count_nonzero(np.isnan(values))
-    if n_gaps >= min(FEWEST_TO_LEARN, len(values)):
+    if n_gaps >= FEWEST_TO_LEARN or n_gaps == len(values):
         return None
     return usual_value(values)
 

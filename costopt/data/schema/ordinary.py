@@ -15,7 +15,11 @@ _NEARLY_NO_ROWS = 1e-9  # It stands in for 0, so that a level without rows gets 
 
 
 def with_ordinary_values(schema: Schema, features: Table, y: Ints) -> Schema:
-    """The schema with each column's `fill`, `rare` and `origin`, learnt from the training rows."""
+    """A copy of the schema whose columns have learnt three things from the training rows.
+
+    `fill` is what a gap becomes, and `rare` is the code of a level that was not kept. `origin` is subtracted from large
+    numbers, so that float32 keeps them apart.
+    """
     if schema.is_sparse:
         return _with_sparse_origins(schema, features)
     columns: list[ColumnType] = []
@@ -32,7 +36,7 @@ def with_ordinary_values(schema: Schema, features: Table, y: Ints) -> Schema:
 
 
 def _with_sparse_origins(schema: Schema, features: Table) -> Schema:
-    """The schema with an origin for each column of large numbers.
+    """The schema with an origin for each column of large numbers in a CSR matrix.
 
     A sparse matrix needs no fill: its zeros are gaps, so there are plenty to learn from.
     """
@@ -48,7 +52,7 @@ def _with_sparse_origins(schema: Schema, features: Table) -> Schema:
 
 def _with_ordinary_codes(column: CategoryColumn, cells: pd.Series, y: Ints) -> CategoryColumn:
     """The column with codes for rare levels and for gaps. Where training had few, they get an ordinary level's."""
-    positions = column.parse(cells)
+    positions = column.parse(cells)  # Each row's place among the levels, or `UNKNOWN_LEVEL`, or NaN for a gap.
     ordinary_code = _ordinary_level(positions, y, len(column.levels))
     can_learn_rare = np.count_nonzero(positions == UNKNOWN_LEVEL) >= FEWEST_TO_LEARN
     can_learn_gaps = np.count_nonzero(np.isnan(positions)) >= FEWEST_TO_LEARN
@@ -58,7 +62,7 @@ def _with_ordinary_codes(column: CategoryColumn, cells: pd.Series, y: Ints) -> C
 
 
 def _ordinary_level(positions: Floats, y: Ints, n_levels: int) -> int:
-    """The level whose mix of classes is nearest to that of all rows with a level.
+    """The position of the level whose shares of the classes are nearest to those of all rows with a level.
 
     Two standard errors are added to each level's distance, so that a small level cannot win by luck.
     """

@@ -52,8 +52,11 @@ class Schema:
     ) -> "Schema":
         """Decide the type of each feature of a training table.
 
-        `amounts` are the types of the cost columns, which are decided already. If the table is a sample of a larger
-        one, `fuller` has by column the cells of the whole that could change its type, such as each level twice.
+        `amounts` are the types of the cost columns, which are decided already. `for_preprocessor` says that a user's
+        preprocessor gets the columns, and not the trees. Without `parse_text`, text is always categories.
+
+        If the table is a sample of a larger one, `fuller` has by column the cells of the whole that could change its
+        type, such as each level twice.
         """
         inputs = Inputs.of(table, ignore)
         stated = Stated.of(column_types, inputs.columns)
@@ -89,9 +92,9 @@ class Schema:
         return cls(inputs, tuple(columns), doubts=doubts, quotes=quotes).with_others(table, stated, amounts)
 
     def with_others(self, table: Table, stated: Stated, amounts: Sequence[NumberColumn]) -> "Schema":
-        """A copy that knows the formats of the cost columns and the ignored columns.
+        """A copy with `others` set: the types that read numbers from the cost columns and the ignored columns.
 
-        An ignored column keeps its marks, if they are known, since it may serve as a size or as weights.
+        An ignored column is among them if its decimal mark is known, since it may serve as a size or as weights.
         """
         ignored_cells = {}
         if isinstance(table, pd.DataFrame):
@@ -114,10 +117,10 @@ class Schema:
         return NumberColumn(str(name))
 
     def tellers(self, others: Iterable[Any] = ()) -> dict[str, Callable[[pd.Series], pd.Series]]:
-        """For each column of numbers or dates, the function that picks its telling cells.
+        """By name, for each column of numbers or dates, a function that picks the few cells that show its format.
 
-        Those are a few cells, such as 0,5 or 25/12/2018, that show how the whole column is written. `others` names
-        further columns in which numbers are wanted.
+        So "0,5" shows a decimal comma, and "25/12/2018" that the day comes first. Those are the *telling* cells.
+        `others` names further columns in which numbers are wanted.
         """
         number_names = [column.name for column in self.columns if isinstance(column, NumberColumn)]
         for_numbers = dict.fromkeys([*number_names, *map(str, others)], telling_cells)
@@ -125,7 +128,7 @@ class Schema:
         return {**for_numbers, **for_dates}
 
     def reading(self, source: NumberFormat, telling: Mapping[str, pd.Series]) -> "Schema":
-        """A copy that reads every part of a large table alike, whatever one part suggests.
+        """A copy with each decimal mark and date format fixed, so that all parts of a large table are read alike.
 
         `telling` has, by column, the cells that `tellers` picked from all the parts. `source` is what the table's file
         and its flags say of its numbers.
@@ -217,6 +220,7 @@ class Schema:
             cells = frame.iloc[:, position]
             if dates_as_numbers and isinstance(column, DateColumn | DurationColumn):
                 seconds = column.parse(cells)
+                # The first output is the time itself, and the others are its parts.
                 date_parts.update(zip(column.outputs[1:], column.encode(seconds)[1:], strict=True))
                 return seconds
             return pd.Series(column.typed(cells)).reset_index(drop=True)
@@ -226,21 +230,22 @@ class Schema:
         return pd.DataFrame(typed_features | date_parts).set_axis(frame.index)
 
     def for_costs(self, table: Table, names: Sequence[Any]) -> Table:
-        """The cost columns as numbers."""
+        """A frame of the named cost columns that the table has, read as numbers in the way of training."""
         return amounts_in(table, [self.numbers(name) for name in names])
 
     def amounts(self, given: Any) -> Any:
         """Sizes or weights as numbers, if they are a named column of text. Anything else stays as it is."""
         if not may_be_text(given) or given.name is None:
             return given
+        # With `is_money`, a cell with two readings, such as "1,234", is refused and never guessed at.
         values = self.numbers(given.name).floats(given, is_money=True)
         return pd.Series(values, index=given.index, name=given.name)
 
     @property
     def formats(self) -> list[list[str | None]]:
-        """How each column is read: its type, its dates' format, and "," if it has decimal commas.
+        """For each feature, a list of its type, its dates' format and its decimal comma, as in ["number", None, ","].
 
-        With the data's own fingerprint, that settles the matrix.
+        The same cells can be read in several ways, so this is compared as well as a hash of the data.
         """
         formats = []
         for column in self.columns:
@@ -288,7 +293,10 @@ class Schema:
 
 
 def amounts_in(table: Table, amounts: Sequence[NumberColumn]) -> pd.DataFrame:
-    """Those of these columns that the table has, as numbers. Dates stay, and whoever wants a cost refuses them."""
+    """A frame of the table's columns that `amounts` names, each read as numbers by its type.
+
+    A column that the table lacks is left out, and dates and durations stay as they are. Reading a cost refuses both.
+    """
     values = {}
     for amount in amounts:
         cells = column_of(table, amount.name)

@@ -78,11 +78,13 @@ def _by_matching(costs: Floats, slots: Ints, has_free_action: bool) -> Ints:
 
 
 def _by_prices(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
-    """Each row's action, and each action's price.
+    """Each row's action, and each action's price: what must be added to its cost so that no more rows want it than fit.
 
     By linear programming duality, an assignment that fits is optimal if only full actions have a price, and every row
-    has the action with its lowest cost plus price. Prices that suit a tenth of the rows nearly suit them all, so HiGHS
-    gets only the rows near the margin between two actions, and then more of them until its prices suit the rest too.
+    has the action with its lowest cost plus price.
+
+    The prices of a tenth of the rows serve as a guess. The solver then gets only the rows that are nearly tied between
+    two actions at those prices, and more of them until its prices suit the rest too.
     """
     if len(costs) <= _MARGIN_ROWS * len(limits):
         return _by_programme(costs, limits)
@@ -94,6 +96,7 @@ def _by_prices(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
     is_open = np.zeros(len(costs), bool)  # The solver decides the open rows, and the others keep their actions.
     n_margin_rows = _MARGIN_ROWS
     while True:
+        # Each action opens its most nearly tied rows: as many as it has over its limit, and `n_margin_rows` more.
         for action, limit in enumerate(limits):
             settled_rows = np.flatnonzero((chosen == action) & ~is_open)
             n_too_many = max(len(settled_rows) - limit, 0)
@@ -126,7 +129,7 @@ def _by_programme(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
     """
     regrets, kind_of_row, rows_by_kind = np.unique(regret(costs), axis=0, return_inverse=True, return_counts=True)
     n_kinds, n_actions = regrets.shape
-    # HiGHS's tolerances are absolute. Most costs may be huge, to forbid actions, so the unit is a small one.
+    # The solver, HiGHS, has absolute tolerances. Most costs may be huge, to forbid actions, so the unit is a small one.
     positive_regrets = regrets[regrets > 0]
     unit = np.quantile(positive_regrets, 0.01) if len(positive_regrets) else 1.0
     solution = linprog(
@@ -142,7 +145,7 @@ def _by_programme(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
     if not solution.success:
         raise ValueError(f"No assignment was found, perhaps since the costs differ too widely: {solution.message}")
 
-    # Of equal rows, the earlier get the cheaper actions.
+    # Hand each kind's actions out to its rows. Of equal rows, the earlier get the cheaper actions.
     counts = solution.x.round().astype(int).reshape(n_kinds, n_actions)
     ranked_actions = regrets.argsort(axis=1, kind="stable")
     ranked_counts = np.take_along_axis(counts, ranked_actions, axis=1)

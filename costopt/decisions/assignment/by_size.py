@@ -35,8 +35,9 @@ def assign_sizes(costs: Floats, limits: Floats, sizes: Floats) -> Ints | None:
 
 
 def _by_prices(extra_costs: Floats, limits: Floats, sizes: Floats) -> Ints:
-    """Give each full action a price for a unit of size, and each row the action with its lowest cost plus price.
+    """Each row's action, found by giving each full action a price for a unit of size.
 
+    A row prefers the action with its lowest cost plus price. A sweep sets each price once.
     By linear programming duality any prices give a lower bound on the cost, which shows when a result is close enough.
     """
     n_capped = len(limits) - 1
@@ -112,6 +113,7 @@ def _within_limits(unit_costs: Floats, limits: Floats, sizes: Floats, chosen: In
             would_gain = (chosen == free_action) & (unit_costs[action] < 0)
             candidates = np.flatnonzero((chosen == action) | would_gain)
             is_newcomer = chosen[candidates] != action
+            # The action's own rows come first, and then the newcomers. Each lot has its best rows first.
             queue = candidates[np.lexsort((unit_costs[action, candidates], is_newcomer))]
             chosen[queue] = free_action
             _admit(queue, action, limits[action], sizes, chosen)
@@ -134,7 +136,8 @@ def _admit(queue: Ints, action: int, room: float, sizes: Floats, chosen: Ints) -
 def _by_solver(costs: Floats, limits: Floats, sizes: Floats, whole: bool) -> Ints | None:
     """Each row's action by an integer programme, or None if it finds none.
 
-    Without `whole` rows may be split, which happens to one for each capacity at most. Those get the last action.
+    If `whole` is false, the solver may split a row between actions, which it does to at most one row for each capacity.
+    A split row is given the last action.
     """
     n_rows, n_actions = costs.shape
     one_action_each = LinearConstraint(sparse.kron(sparse.eye(n_rows), np.ones((1, n_actions)), "csc"), 1, 1)

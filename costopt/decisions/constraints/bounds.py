@@ -64,7 +64,7 @@ class Bound:
 
     @property
     def value(self) -> Any:
-        """The limit. Of values by segment, it is the loosest."""
+        """The limit, such as 0.9: `limits` if that is set. Of the user's values by segment, it is the loosest."""
         if self.limits is not None:
             return self.limits
         if not self.names_its_segments:
@@ -110,7 +110,7 @@ class Bound:
         An upper limit, counted / base ≤ value, is counted − value × base ≤ 0. A price is a multiple of this table.
         """
         if self.is_ratio:
-            # A gap compares one group's counted rows with another's. Here all the rows are taken as one group.
+            # A gap is met if value × one group's rate − another's ≤ 0. Here both are all the rows, so it always is.
             return self.sign * (self.counted - self.value * self.counted)
         return self.sign * (self.counted - self.value * self.base)
 
@@ -167,7 +167,7 @@ class Bound:
     # By how much a share misses the limit
 
     def margin(self, n_rows: Any) -> Any:
-        """How far inside the limit a share of `n_rows` must be, for the constraint's confidence."""
+        """How far inside the limit a share of `n_rows` must be, for the constraint's confidence. Without one, 0."""
         if self.constraint.confidence is None:
             return 0.0
         risk = 1 - self.constraint.confidence
@@ -232,6 +232,7 @@ class Bound:
             share = np.nan  # These rows lack the groups' column, so there is no gap to measure.
         else:
             share = self.share(confusion)
+        # The table holds weights, so its total is scaled to the number of rows.
         n_rows_in_base = (confusion * self.base).sum() * len(decisions) / confusion.sum()
         return Standing(share, float(self.shortfall(share, n_rows_in_base)))
 

@@ -13,7 +13,10 @@ _NEARLY_NO_ROWS = 1e-9  # It stands for no rows, and gives a huge margin in plac
 
 
 def standard_errors_for(risk: float, n_units: float) -> float:
-    """How many standard errors a mean of `n_units` passes with this risk. For 0.05 and many units it is 1.645."""
+    """The number of standard errors by which a mean of `n_units` exceeds its true value with the chance `risk`.
+
+    It is a quantile of Student's distribution. For 0.05 and many units it is 1.645.
+    """
     degrees_of_freedom = np.clip(n_units - 1, 1, _MOST_DEGREES)
     return stdtrit(degrees_of_freedom, 1 - risk)
 

@@ -62,7 +62,10 @@ class Constraint:
         return self.per
 
     def _labels(self, spell: Callable[[Any], Label]) -> dict[str, Any]:
-        """The fields that name classes or actions, with `spell` applied to each label. Lists become tuples."""
+        """The fields that name classes or actions, such as {"label": "bad", "actions": ("decline", "review")}.
+
+        `spell` is applied to each label, and lists become tuples.
+        """
         fields: dict[str, Any] = {}
         for name, value in vars(self).items():
             is_left_out = value is None and name != "label"
@@ -273,7 +276,7 @@ class MinRatio(Constraint):
 
     @property
     def _column(self) -> Any:
-        # This kind needs a column. In place of None it gives a value that the check of the column refuses.
+        """The column of groups. It is required, so for None this gives [], which `__post_init__` refuses."""
         return [] if self.by is None else self.by
 
     def _cells(self, costs: CostMatrix) -> tuple[Floats, Floats]:

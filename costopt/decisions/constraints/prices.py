@@ -1,7 +1,13 @@
 """Lagrange prices: what each constraint must add to the costs for the rule to meet it.
 
 If at most 10% of the rows may be reviewed, a review is made dearer until the rule chooses it for just 10%. A constraint
-adds a *multiplier* times its bound's `excess` table to the costs, and the search finds those multipliers.
+adds a *multiplier* times its bound's `excess` table to the costs, and the search finds those multipliers. That table is
+classes by actions, and is positive where a decision works against the limit.
+
+A bound limits a share: its `counted` rows over the rows in its `base`. It has a `key` only if it goes by a column.
+
+A `Line` holds all the decisions as one multiplier or threshold moves. It is cut into *steps*, in each of which no
+decision changes. Step i runs from `edges[i]` to `edges[i + 1]`, and is `reachable` if it has a width.
 """
 
 import warnings
@@ -80,9 +86,9 @@ class _Point:
 
 
 def solve_prices(sample: Sample, rule: Rule, bounds: Sequence[Bound], *, thorough: bool) -> PricedRule:
-    """The lowest prices at which `rule` meets the constraints on these rows.
+    """`rule` with the lowest prices at which it meets the constraints on these rows, or else comes nearest to that.
 
-    Thresholds move only if prices cannot do it alone, or if `thorough` asks for the plain empirical minimum.
+    Thresholds move only if prices cannot do it alone. With `thorough` they also move to lower the cost on these rows.
     """
     search = _PriceSearch(sample, replace(rule, row_prices={}), _with_sampling_errors(sample, rule, bounds))
     best = search.ascend(rule.thresholds)
@@ -125,9 +131,10 @@ def counted_rows(bound: Bound, sample: Sample, decisions: Ints) -> BaseRows:
 
 
 def _with_sampling_errors(sample: Sample, rule: Rule, bounds: Sequence[Bound]) -> Sequence[Bound]:
-    """The bounds, each told how much its rows are worth, if any of them has a confidence.
+    """The bounds with their `row_worth` and `n_groups` set, from which a confidence's safety margin is worked out.
 
-    Which rows count depends on the decisions, so the prices are first solved without the confidences.
+    If no bound has a confidence, they stay as they are. Otherwise the prices are first solved without the confidences,
+    since which rows count depends on the decisions.
     """
     if not any(bound.constraint.confidence for bound in bounds):
         return bounds
@@ -193,7 +200,10 @@ class _PriceSearch:
         self.visited: list[_Point] = []
 
     def ascend(self, thresholds: Floats) -> _Point:
-        """Give each constraint in turn the lowest price that meets it, until the prices settle."""
+        """The best point found at these thresholds, by pricing each constraint in turn until the prices settle.
+
+        Each gets the lowest price that meets it, while the other prices stay.
+        """
         point = self._visit(thresholds, np.zeros(len(self.bounds)), {})
         if not point.shortfalls.any() and not any(bound.key for bound in self.bounds):
             return point
@@ -276,7 +286,10 @@ class _PriceSearch:
         return rule
 
     def _with_prices(self, rule: Rule, prices: Floats) -> Rule:
-        """The rule for the costs plus these prices. They change its scale, and its thresholds with that."""
+        """The rule for the costs plus this (classes, actions) table of prices.
+
+        The prices change what each class's worst mistake costs, which is the rule's scale. Its thresholds follow that.
+        """
         priced_costs = rule.costs_as_seen(self.sample.costs) + prices
         if rule.kind == "ratio":
             # The ratio rule builds its costs from the scale, so the prices must make up for the change of scale.
@@ -312,7 +325,7 @@ class _PriceSearch:
         shortfalls = np.where(line.reachable, self._shortfalls(line, index, margin), np.inf)
         priced_point = self._with_multiplier(point, index, lowest_price(line, shortfalls))
         if shortfalls[0] == 0 and priced_point.shortfalls[index] > 0:
-            # At a price of exactly zero, tied rows fall the other way.
+            # The first step meets the limit, but at exactly 0 tied rows fall the other way. So take that step's middle.
             return self._with_multiplier(point, index, middle(0.0, line.edges[1]))
         return priced_point
 
@@ -337,11 +350,12 @@ class _PriceSearch:
         return shortfalls_along(line, self.bounds[index], self.counted[index], self.base[index], margin)
 
     def _best_on(self, line: Line) -> float:
-        """The cheapest place on the line, among those that come nearest to meeting all the constraints."""
+        """The value of the line's moving number that costs least, of those nearest to meeting all the constraints."""
         total_shortfalls = np.sum([self._shortfalls(line, index) for index in range(len(self.bounds))], axis=0)
         is_nearest = total_shortfalls <= total_shortfalls[line.reachable].min()
-        t, _ = widest_valley(line.edges, line.totals(self.sample.losses), is_nearest)
-        return t
+        # Of equally cheap places, this is the middle of the widest stretch.
+        place, _ = widest_valley(line.edges, line.totals(self.sample.losses), is_nearest)
+        return place
 
 
 def _replaced(values: Floats, index: int, value: float) -> Floats:

@@ -1,4 +1,12 @@
-"""Prices that differ by row: by its segment, or by its chance of being in each group."""
+"""Prices that differ by row: by its segment, or by its chance of being in each group.
+
+Each row takes the action with its lowest score, and a price adds to the scores. A `Line` holds all the decisions as one
+price rises from 0. It is cut into *steps*, in each of which no decision changes: step i runs from `edges[i]` to
+`edges[i + 1]`. A step between two rows that change at the same price has no width, and so is not `reachable`.
+
+A bound limits a share: its `counted` rows over the rows in its `base`. Those two are (classes, actions) tables of 0
+and 1. A price is a multiple of a third table, `excess`, which is positive where a decision works against the limit.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +27,10 @@ _MARGIN_GROWTH = 1.25
 
 
 def lowest_price(line: Line, shortfalls: Floats) -> float:
-    """The lowest price at which the line's shortfall is least. It is the middle of that step, or 0 for the first."""
+    """The lowest price that comes nearest to meeting a limit, given by how much each step of the line misses it.
+
+    It is the middle of that step, or 0 for the first step.
+    """
     step = int(np.where(line.reachable, shortfalls, np.inf).argmin())
     if step == 0:
         return 0.0
@@ -42,7 +53,8 @@ def shortfalls_along(line: Line, bound: Bound, counted: Floats, base: Floats, ma
 class RowPricing:
     """Finds the prices of one constraint that goes by a column.
 
-    `scores` are the rule's without this constraint, and `per_price` is by class what a price of 1 adds to them.
+    `scores` are rows by actions, and are the rule's without this constraint. `per_price` has a factor for each class,
+    which turns a price into the unit of those scores.
     """
 
     bound: Bound
@@ -51,7 +63,7 @@ class RowPricing:
     per_price: Floats
 
     def tables(self, margin: float) -> Floats:
-        """A (classes, actions) table of prices for each cell or group, aiming inside the limit by `margin`."""
+        """A (classes, actions) table of prices for each segment or group, aiming inside the limit by `margin`."""
         if self.bound.is_ratio:
             return _GroupPrices(self).tables(margin)
         return self._by_segment(margin)
@@ -61,7 +73,11 @@ class RowPricing:
         return expected_costs(self.sample.proba[rows], table * self.per_price[:, None])
 
     def _by_segment(self, margin: float) -> Floats:
-        """Solve each cell alone, since cells share no rows. One with too few gets the price of all rows together."""
+        """A table of prices for each segment, and a last one for the rest of the rows. Each such set is a cell.
+
+        Cells share no rows, so each is solved alone. One that is too small to judge gets the price of all the rows
+        together. But if the user gave a value for each segment, there is no limit on them all, so it gets no price.
+        """
         counted = self.sample.per_row(self.bound.counted)
         base = self.sample.per_row(self.bound.base)
 
@@ -108,7 +124,11 @@ class _GroupPrices:
         self._price_by_pair: dict[tuple[int, int], float] = {}
 
     def tables(self, margin: float) -> Floats:
-        """Price the pairs in turn until none misses the limit, and give each group's (classes, actions) table."""
+        """Each group's (classes, actions) table of prices.
+
+        A sweep prices the pairs in turn. Sweeps go on until no pair misses the limit, or until `_MOST_SWEEPS`. So the
+        prices may still miss it, and the caller measures that.
+        """
         previous_rates = np.full(self._n_groups, np.nan)
         for sweep in range(_MOST_SWEEPS):
             rates = self._rates()
@@ -140,14 +160,17 @@ class _GroupPrices:
         return counted[:-1] / self._sizes
 
     def _pairs_to_price(self, misses: Floats) -> list[tuple[int, int]]:
-        """The pairs that have a price already, and then the worst pair of each group that is too low."""
+        """The (low, high) pairs that have a price already, and then the worst pair of each group that is too low.
+
+        `misses[low, high]` is by how much that pair misses the limit.
+        """
         priced_pairs = [pair for pair, price in self._price_by_pair.items() if price]
         worst_pairs = [(int(low), int(misses[low].argmax())) for low in np.flatnonzero(misses.any(axis=1))]
         return list(dict.fromkeys(priced_pairs + worst_pairs))
 
     def _price_pair(self, low: int, high: int, aim: Bound) -> None:
         """Take this pair's price out, and put in the lowest one at which the pair meets `aim`."""
-        direction = np.zeros(self._n_groups)
+        direction = np.zeros(self._n_groups)  # What a price of 1 on the pair adds to each group's price.
         direction[high] = self._bound.value
         direction[low] = -1
         self._price_by_group -= self._price_by_pair.get((low, high), 0.0) * direction

@@ -3,7 +3,10 @@
 Could even a perfect model meet them? And what is the cheapest way to meet them with no model, by deciding at random?
 
 A stratum is a set of rows that cannot be told apart. The programme has a variable for each stratum and action: the
-share of those rows that get the action.
+share of those rows that get the action. A *mix* is such shares for all the actions.
+
+A bound's `excess` is a (classes, actions) table whose total over the rows is at most 0 when the limit is met. A *cell*
+is the rows of one segment or group, and is judged if it has a limit and enough rows.
 """
 
 from collections.abc import Sequence
@@ -35,9 +38,9 @@ def constant_keeps(bounds: Sequence[Bound], class_shares: Floats, action: int) -
 
 
 def cheapest_constants(bounds: Sequence[Bound], class_shares: Floats, costs: Floats) -> tuple[int, int]:
-    """The cheapest action to give every row, and the cheapest that meets the constraints, from each one's mean cost.
+    """Two actions: the cheapest to give to every row, and the cheapest such action that meets the constraints.
 
-    If none meets them, the second is the same as the first.
+    `costs` is each action's mean cost. If none meets the constraints, the second is the same as the first.
     """
     rounded_costs = np.round(_relative(costs), 10)  # Costs that differ only by rounding tie, and the first wins.
     ranked_actions = np.argsort(rounded_costs, kind="stable").tolist()
@@ -149,7 +152,11 @@ def _excess(bounds: Sequence[Bound], sample: Sample, strata: Ints) -> sparse.csr
 
 
 def _inequalities(bound: Bound, sample: Sample, strata: Ints) -> list[sparse.csr_matrix]:
-    """One bound's rows of `_excess`: one for all the rows, or one for each judged cell, or for each pair of groups."""
+    """One bound's inequalities, as blocks to stack in `_excess`.
+
+    A plain limit has one inequality, a limit by segment one for each judged cell, and a gap one for each ordered pair
+    of groups.
+    """
     if bound.key not in sample.context.codes:
         return [_totals_by_cell(bound.excess, np.zeros_like(strata), 1, sample, strata)]
     codes = sample.context.codes[bound.key]

@@ -31,7 +31,7 @@ class Cell(Protocol):
         """Whether its mean is its value at the columns' means."""
 
     def _point_at_unknown(self, known: Collection[str]) -> None:
-        """If it has a text to point at, raise an error there for a name that is not known."""
+        """For a formula, raise an error that points at any name not in `known`. Other cells do nothing."""
 
     def _value(self, values: Mapping[Any, Any]) -> Any:
         """One number, or one for each row, given each name's value."""
@@ -41,7 +41,7 @@ class Cell(Protocol):
 
 
 class _Plain:
-    """A cell that reads at most a column, as it is."""
+    """The members of `Cell` that a fixed number and a `Column` share, since neither reads an assumption."""
 
     _names: Any
 

@@ -54,7 +54,10 @@ def _refuse_if_known_with_the_label(name: Any, values: Floats, y: Ints, classes:
 
 
 def _lacks_amounts(class_values: Floats, other_values: Floats, usual_value: float) -> bool:
-    """Whether some rows of the other classes have an amount, such as a sum recovered, and hardly any of this one do."""
+    """Whether some rows of the other classes have an amount, such as a sum recovered, and hardly any of this one do.
+
+    An amount is any value but this class's `usual_value`.
+    """
     if len(np.unique(other_values)) <= 2:  # Two values may be a flag that rules the class out.
         return False
     n_expected = (1 - np.mean(other_values == usual_value)) * len(class_values)

@@ -93,7 +93,7 @@ def _check_order(text: str, tokens: list[_Token]) -> None:
             needs_value = True
         elif token.text == ")" and inside[-1] != "formula":
             inside.pop()
-        elif token.kind != "end" or inside[-1] != "formula":
+        elif token.kind != "end" or inside[-1] != "formula":  # All that may be left is the end, outside any bracket.
             raise _unexpected(text, token, _AFTER_A_VALUE[inside[-1]])
         if len(inside) - 1 > MAX_FORMULA_DEPTH:
             raise slip(text, token.at, _TOO_DEEP)
@@ -142,6 +142,7 @@ class _TreeBuilder:
         raise _unexpected(self._text, first_token, "a number or a name")
 
     def _leaf(self, token: _Token) -> Number | Name:
+        """The name or number that an `x` of the outline stands for. Between backticks, two backticks stand for one."""
         if token.kind == "name":
             return Name(token.text, token.at)
         if token.kind == "quoted":

@@ -31,7 +31,7 @@ _MAY_BE_A_DATE = re.compile(
 
 
 class _Look(NamedTuple):
-    """How dates look in any language. The pattern's first group is the month's name."""
+    """A shape of dates that holds in any language. The pattern's first group is the month's name."""
 
     pattern: str
     n_names: range  # How many different names such a column can have.
@@ -119,7 +119,10 @@ def _is_date(value: float, pattern: str) -> bool:
 
 
 def unread_date(text: Any) -> str | None:
-    """An example of a date that no format reads, such as "5. März 2021", if most of these distinct cells look so."""
+    """A cell that looks like a date but cannot be read, such as "5. März 2021", or None.
+
+    `text` is an Arrow array of distinct cells. Most of them must look like dates.
+    """
     for look in _LOOKS:
         date_like = text.filter(pa.array(matches(text, look.pattern)))
         month_names = pc.replace_substring_regex(date_like, look.pattern + ".*", r"\1")
@@ -133,7 +136,7 @@ def unread_date(text: Any) -> str | None:
 def likely_first_year(years: Sequence[int]) -> int:
     """The first of the hundred years in which these two-digit years fall. For 39, 60, 75, 90 and 03 it is 1921.
 
-    It lies in the middle of the longest run of unused years, so that the dates span the shortest time.
+    It lies in the middle of the longest run of unused years, here 03 to 39, so that the dates span the shortest time.
     """
     used_years = np.unique(np.array(years) % 100)
     gaps = np.diff(used_years, append=used_years[0] + 100)

@@ -93,6 +93,7 @@ def _read_iso_text(column: pd.Series, form: DateFormat) -> Instants:
         return _read_one_by_one(column, form)
     unlike_first = _read_one_by_one(column[~is_like_first], form)
 
+    # The two halves are joined end to end, and then put back in the order of the rows.
     rows_as_read = np.argsort(~is_like_first, kind="stable")
     to_row_order = np.argsort(rows_as_read)
     return Instants(*(np.concatenate(halves)[to_row_order] for halves in zip(like_first, unlike_first, strict=True)))
@@ -154,7 +155,7 @@ def as_datetime(cell: str | date, form: str) -> datetime | None:
     if isinstance(cell, str) and form == ISO and _ISO_INSTANT.fullmatch(cell):
         with suppress(ValueError):
             return datetime.fromisoformat(cell)
-    # The parser is made only if the cell needs one.
+    # The parser is made only if the cell needs one. The last argument is for numbers, and this cell is none.
     return _cell_as_datetime(cell, lambda text: DateFormat.given(form).parser()(text), ISO)
 
 
@@ -177,6 +178,7 @@ def _cell_as_datetime(cell: Any, parse: Callable[[str], datetime | None], patter
 
 
 def is_duration(cell: str) -> bool:
+    """Whether the text is like "3 days 04:05:06", "14:30" or "P3DT4H"."""
     return _DURATION.fullmatch(cell) is not None
 
 

@@ -1,4 +1,8 @@
-"""The readers of categories, and of codes that look like numbers."""
+"""The readers of categories, and of codes that look like numbers.
+
+A `score_` function says whether its reader takes a column, and the `as_` function then makes the column's type.
+`column.text` holds each distinct cell once, as Arrow text. `column.is_amount` says which of those spell a number.
+"""
 
 from typing import Any
 
@@ -34,13 +38,13 @@ def score_padded_codes(column: TrainingColumn) -> Score:
 def _zeros_are_slips(column: TrainingColumn) -> bool:
     """Whether a cell such as 0450 stands among amounts, such as 950 and 1200.50, and not among codes.
 
-    A padded code gives its column a width, so no other code is shorter. Nor do the others have signs or decimals if the
-    padded ones have none. The zeros are slips if the cells that break this far outnumber the padded ones.
+    Beside the code 0450, no code would be shorter, as 950 is, or have a sign or decimals, as 1200.50 has. The zeros are
+    slips if such cells outnumber the padded ones by more than four to one.
     """
     if len(column.text) < MANY_VALUES or not score_numbers(column).is_enough:
         return False
     numbers = column.text.filter(pa.array(column.is_amount))
-    is_padded = matches(numbers, r"^0\d")
+    is_padded = matches(numbers, r"^0\d")  # There is one at least: the caller found a cell such as 0450.
     lengths = np.asarray(pc.utf8_length(numbers))
     is_unlike_a_code = lengths < lengths[is_padded].min()
 
@@ -70,8 +74,13 @@ def as_padded_codes(column: TrainingColumn) -> CategoryColumn:
 
 
 def score_long_codes(column: TrainingColumn) -> Score:
-    """Take the column if the cells are whole numbers that repeat, in clusters that float32 cannot keep apart."""
-    if not column.parse_text or column.for_preprocessor or column.is_cost or column.is_time:
+    """Take the column if the cells are whole numbers that repeat, and that float32 cannot keep apart.
+
+    The branch codes 3, 4100000001 and 4100000002 are an example. As numbers, the last two would be one to the trees.
+    """
+    if not column.parse_text:  # The caller wants no cell to be read as another kind than its own.
+        return NOTHING
+    if column.for_preprocessor or column.is_cost or column.is_time:  # These need numbers, and not in float32.
         return NOTHING
     if not score_numbers(column).is_enough:
         return NOTHING
@@ -117,11 +126,12 @@ def warn_if_mostly_numbers(column: TrainingColumn) -> None:
 
 
 def _category_column(column: TrainingColumn, description: str) -> CategoryColumn:
-    """A column of categories, with the levels that are worth keeping."""
+    """The type of a column of categories, with the levels that are worth keeping. `description` starts its note."""
     dtype = _dtype_for_preprocessor(column)
     value_by_level = _kept_levels(column, dtype)
 
-    # A CSV request turns a word such as NA into a missing cell, which can be undone if nothing else was missing.
+    # A CSV request turns a level such as NA into a gap. If training had one such level and no gaps, that can be undone:
+    # `missing_as` is then the level as which a gap is read.
     missing_words = sorted(level for level in value_by_level if level.lower() in MISSING_WORDS)
     missing_as = None
     if len(missing_words) == 1 and not column.cells.hasnans:
@@ -160,10 +170,10 @@ def _for_trees(column: TrainingColumn, note: str, levels: set[str], missing_as: 
 def _for_preprocessor(
     column: TrainingColumn, note: str, value_by_level: dict[str, Any], dtype: str, missing_as: str | None
 ) -> CategoryColumn:
-    """The type that gives a preprocessor each level as training had it."""
+    """The type that gives a preprocessor each level as training had it, such as "01" where a CSV reader made it 1."""
     if dtype in _CATEGORICAL_DTYPES:
         levels = tuple(value_by_level)
-    else:  # Most text arrives as it is, so a model need not hold it.
+    else:  # Other text reaches the preprocessor unchanged, so the model need not hold it.
         levels = tuple(level for level in value_by_level if _changes_on_the_way(level))
     values = tuple(value_by_level[level] for level in levels)
     return CategoryColumn(
@@ -172,11 +182,11 @@ def _for_preprocessor(
 
 
 def _dtype_for_preprocessor(column: TrainingColumn) -> str:
-    """The kind of column in which a preprocessor is to get the levels."""
+    """The kind of column in which a preprocessor is to get the levels: "ordered", "category", "object" or "text"."""
     dtype = column.cells.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return "ordered" if dtype.ordered else "category"
-    if column.holds_numbers:
+    if column.holds_numbers:  # Only a user's `column_types` makes such a column categories for a preprocessor.
         return "category"
     if column.cells.dtype == object:
         return "object"
@@ -184,15 +194,16 @@ def _dtype_for_preprocessor(column: TrainingColumn) -> str:
 
 
 def _kept_levels(column: TrainingColumn, dtype: str) -> dict[str, Any]:
-    """The levels that a model keeps, each with its value for a preprocessor.
+    """The levels that a model keeps, as a dict from each one's text to the value that a preprocessor gets for it.
 
-    A level that only one row has teaches nothing, and may be somebody's name or number.
+    A level that only one row has is left out, since it teaches nothing, and may be somebody's name or number. But a
+    preprocessor gets all of a short list of categories that were declared, by their dtype or in `column_types`.
     """
     value_by_level = {trimmed_level(cell): _storable(cell) for cell in _level_cells(column)}
     if column.for_preprocessor and dtype in _CATEGORICAL_DTYPES and len(value_by_level) <= _MOST_DECLARED:
         return value_by_level
 
-    # The telling cells of a large table stand for all its rows, the sample's among them.
+    # For a large table, `others` has each level of all its rows up to twice, so the sample is not counted again.
     counted_cells = column.cells if column.others is None else column.others
     rows_by_cell = counted_cells.value_counts()
     rows_by_level = rows_by_cell.groupby([trimmed_level(cell) for cell in rows_by_cell.index]).sum()

@@ -1,4 +1,8 @@
-"""The readers of numbers: as they are, as amounts in text, and before a word such as "months"."""
+"""The readers of numbers: as they are, as amounts in text, and before a word such as "months".
+
+`column.text` holds each distinct cell once, as Arrow text. A format's `unclear` is a cell such as "1,234", which either
+decimal mark would fit. It is set only if the mark had to be guessed.
+"""
 
 import re
 from dataclasses import replace
@@ -56,7 +60,7 @@ def as_numbers(column: TrainingColumn) -> NumberColumn:
     values, is_unread = column.as_numbers
     marks = column.take_as_marks(is_unread, "numbers")
 
-    largest = 0.0
+    largest = 0.0  # After a guess at the decimal mark, new numbers far above training's largest can be refused.
     if written.unclear:
         largest = _rounded_up(float(np.nanmax(np.abs(values))))
         # The model needs only the shape of the unclear cell, and so keeps none of its digits.
@@ -104,9 +108,10 @@ def as_money(column: TrainingColumn) -> NumberColumn:
 
 
 def floats_if_plain(cells: Any) -> Floats | None:
-    """Arrow text as floats, if the readers would make the same of the floats as of the text. Otherwise None.
+    """Arrow text as floats if every cell is a plain number or missing, and otherwise None.
 
-    The reader of files uses it to hold plain numbers in less memory.
+    A cell such as "007", or one with more digits than a float holds, is not plain: as a float it would lose something.
+    The reader of files uses this to hold plain numbers in less memory.
     """
     values = plain_floats(cells)
     if values is None:
@@ -158,11 +163,12 @@ def _warn_of_unclear_mark(column: TrainingColumn) -> None:
     cure = _how_to_settle_mark(column)
     column.remarks.two_readings = column.number_format.doubt(column.name) + cure
     column.remarks.doubts.append(warning + cure)
+    # All that follows the column's name shows a cell's value, so it is noted as a quote, which no model saves.
     column.remarks.quotes.append(warning.removeprefix(f"In the column {column.name!r}, ").strip())
 
 
 def _how_to_settle_mark(column: TrainingColumn) -> str:
-    """A sentence that tells the user how to state this column's decimal mark."""
+    """A sentence that tells the user how to state this column's decimal mark, worded for Python and for flags."""
     in_python = f"{PASS_NUMBERS}, or pass {column.stating('1.234,5', '1,234.5')}"
     return Advice(in_python, PASS_NUMBERS.in_flags) + " to settle it."
 

@@ -74,7 +74,7 @@ class Inference(TrainingColumn):
     """A training column that decides its own type, and then tells the doubts that its user should hear."""
 
     def decide(self) -> ColumnType:
-        """The type of a feature, or of a column of times."""
+        """The column's type, from the first reader that takes it. Any doubts are in `doubts` afterwards."""
         if self.content == "complex":
             raise ValueError(
                 f"Complex data not supported, as in the column {self.name!r}. Split it into two real columns."

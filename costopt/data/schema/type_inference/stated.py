@@ -61,7 +61,10 @@ class Stated:
         return cls(kinds, formats)
 
     def in_file(self, source: NumberFormat, names: Sequence[str]) -> "Stated":
-        """A copy with what a file and its flags say of these columns. A column's own example counts for more."""
+        """A copy in which these columns have `source`, the format of numbers that a file and its flags give.
+
+        A column whose marks were stated by an example, such as "1.234,5", keeps those.
+        """
         formats = dict.fromkeys(names, source)
         for name, example in self.formats.items():
             formats[name] = replace(example, separator=source.separator)
@@ -69,6 +72,7 @@ class Stated:
 
 
 def is_date_format(kind: str | None) -> bool:
+    """Whether a stated kind is a format such as "%d/%m/%Y"."""
     return kind is not None and "%" in kind
 
 

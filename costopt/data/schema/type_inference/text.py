@@ -33,15 +33,20 @@ _LEAST_SHARE_WITH_A_NAME = 0.8  # As in other readers, a fifth of the cells may 
 
 
 def score_free_text(column: TrainingColumn) -> Score:
-    """Take the column if the cells say more by their words than as wholes."""
+    """Take the column if `is_free_text` says so of its cells.
+
+    For a preprocessor the cells must have two words on average. That is then enough, unless the column has gaps or the
+    dtype "category".
+    """
     if not column.parse_text:
         return NOTHING
     strings = [cell for cell in column.some_distinct if type(cell) is str]
     if column.for_preprocessor:
         are_phrases = bool(strings) and np.mean([len(cell.split()) for cell in strings]) >= _FEWEST_WORDS_IN_A_PHRASE
-        if not are_phrases:  # A preprocessor gets blanks for the gaps of free text only.
+        # In free text a gap reaches a preprocessor as "", and in categories as NaN, which a vectoriser refuses.
+        if not are_phrases:
             return NOTHING
-        # A preprocessor that has had no gap in a column of phrases may be reading their words.
+        # So phrases without a gap count as text, since the preprocessor may be reading their words.
         if not column.cells.hasnans and column.cells.dtype != "category":
             return EVERYTHING
     rows_per_value = int(column.cells.count()) / max(len(column.distinct), 1)
@@ -81,7 +86,10 @@ def as_free_text(column: TrainingColumn) -> TextColumn:
 
 
 def _repeated_phrases(column: TrainingColumn) -> tuple[str, ...]:
-    """Short texts that several rows have, such as job titles, unless nearly all rows have their own."""
+    """The short texts that several rows have, such as job titles, each as its words in one plain spelling.
+
+    There are none if nearly all rows have a text of their own.
+    """
     if len(column.distinct) > _MOST_DISTINCT_SHARE * column.sample.count():
         return ()
     rows_by_cell = column.sample.value_counts()

@@ -1,4 +1,8 @@
-"""The readers of dates and of durations."""
+"""The readers of dates and of durations.
+
+`column.text` holds each distinct cell once, as Arrow text, and `column.some_text` is a sample of those.
+`DateFormat()` is the ISO format, as in 2024-01-31.
+"""
 
 from dataclasses import replace
 from datetime import timedelta, timezone
@@ -76,7 +80,7 @@ def as_dates_in_digits(column: TrainingColumn) -> DateColumn:
 
 
 def _formats_of_digits(column: TrainingColumn) -> list[str]:
-    """The formats that read each of the column's numbers as a date."""
+    """The formats under which all of the column's numbers are dates, such as ["%Y%m%d"] for 20240131."""
     if not column.parse_text or column.is_cost or column.cells.dtype.kind == "b":
         return []
 
@@ -87,7 +91,7 @@ def _formats_of_digits(column: TrainingColumn) -> list[str]:
         # A feature such as 20240131 is in the right order as it is, but 06.2023 is not.
         return dates.formats_of_numbers(values, ["%m.%Y"])
 
-    first_cells = column.cells.iloc[:N_PROBES].dropna()
+    first_cells = column.cells.iloc[:N_PROBES].dropna()  # They rule most columns out quickly.
     if len(first_cells) and not formats_of(first_cells):
         return []
     if not column.is_time and len(column.some_distinct) < _FEWEST_MONTHS:
@@ -145,8 +149,8 @@ def _likeliest_format(column: TrainingColumn) -> DateFormat:
     cells = column.text.to_pylist()
     if not cells:
         return DateFormat()
-    if column.holds_numbers or all(cell.isdigit() for cell in cells):
-        whole_part = cells[0].partition(".")[0]
+    if column.holds_numbers or all(cell.isdigit() for cell in cells):  # Numbers that the user has stated to be dates.
+        whole_part = cells[0].partition(".")[0]  # A float is written as 20240131.0.
         if len(whole_part) == len("20240131"):
             return DateFormat("%Y%m%d")
         return DateFormat()
@@ -214,7 +218,8 @@ def _with_zone(date_type: DateColumn, column: TrainingColumn, instants: Instants
     """The type with the cells' time zone, if they have any."""
     if np.isnan(instants.offsets).all():
         return date_type
-    # Text keeps offsets and no zone. With the largest, midnight stays on its day all year.
+    # Text has offsets such as +01:00 and +02:00, and no zone's name. The weekday is read at the largest, since at the
+    # smaller one a summer's midnight would fall on the day before.
     offset = int(np.nanmax(instants.offsets))
     zone_name = _zone_name(column)
     if zone_name is not None:
@@ -238,7 +243,10 @@ def _zone_name(column: TrainingColumn) -> str | None:
 
 
 def _varying_parts(date_type: DateColumn, column: TrainingColumn, instants: Instants) -> tuple[str, ...]:
-    """Which of the weekday and the hour the cells state, and differ in."""
+    """Those of "weekday" and "hour" that are worth a column of their own, since the rows differ in them.
+
+    Dates that are all the first of a month have no weekday to speak of, and those all at midnight have no hour.
+    """
     clock = instants.clock[~np.isnat(instants.clock)]
     states_days = (clock.astype("datetime64[D]") != clock.astype("datetime64[M]")).any()
     states_hours = (clock.astype("datetime64[s]").astype(np.int64) % DAY).any()

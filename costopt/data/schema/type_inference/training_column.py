@@ -141,6 +141,7 @@ class TrainingColumn:
         # Stating the kind "number" confirms that 1,850 has no decimals, as a file with commas between its cells does.
         separator = "," if self.stated_kind == "number" else None
         shown_format = stated_format.settled(text, NumberFormat(separator=separator))
+        # `unclear` is a cell such as 1.850, if either decimal mark would fit all the cells.
         if shown_format.unclear and _are_thousands(text):
             other_mark = "," if "." in shown_format.unclear else "."
             return replace(shown_format, decimal=other_mark)
@@ -198,7 +199,7 @@ class TrainingColumn:
 
 
 def _as_saved(mark: str, n_rows: int) -> str:
-    """A mark as a model keeps it: as its digest, if it could tell of somebody."""
+    """A word for a missing value as a model keeps it: as a short hash, if it is rare or has a long number."""
     if n_rows < _FEWEST_WITH_A_MARK or LONG_NUMBER.search(mark):
         return digest(mark)
     return mark
