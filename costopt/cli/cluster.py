@@ -64,7 +64,10 @@ def open_folder(path: Path, dialect: Dialect) -> Any:
 
 
 def with_formats_of_table(model: CostModel, table: Any, source: NumberFormat) -> CostModel:
-    """The model, set to read numbers and dates in the formats of the whole Dask table."""
+    """A copy of the model that reads numbers and dates as the whole Dask table writes them, in every partition.
+
+    `source` has any decimal and thousands marks that the flags state.
+    """
     from costopt.distributed.schema import reading  # Dask is optional.
 
     return CostModel(reading(model.__model_parts__(), table, source=source).compute())
@@ -73,7 +76,10 @@ def with_formats_of_table(model: CostModel, table: Any, source: NumberFormat) ->
 def write_partitions(
     table: Any, answer: Callable[[pd.DataFrame], pd.DataFrame], out: Path | None, as_json: bool, client: Any
 ) -> None:
-    """Write what `answer` gives for each partition, in order, to one file or to a new folder. It is all or nothing."""
+    """Write the table that `answer` makes of each partition, in order. If one fails, nothing is written.
+
+    `out` is one file if it has a suffix such as .csv, and otherwise a new folder. None is standard output.
+    """
     from costopt.distributed.parquet import answers_by_partition  # Dask is optional.
 
     answers = answers_by_partition(table, answer)

@@ -86,7 +86,7 @@ class _NamedColumns(NamedTuple):
 
 
 def _watch_of_file(model: CostModel, data: Path, dialect: Dialect, flags: dict[str, Any]) -> Watch:
-    """A watch that has been given all of the file's rows, a chunk at a time."""
+    """A `Watch`, which gathers what the monitor judges, after it has been given all the file's rows in chunks."""
     likely_target = flags["target"] if flags["target"] else model.target_
     wanted = names_of(model, more=[likely_target, flags["weights"], flags["time"]])
     with open_table(data, dialect, wanted) as file, naming_lines(file):
@@ -129,7 +129,10 @@ def _check_columns(file: TableFile, named: _NamedColumns, columns: ModelColumns,
 
 
 def _dating(file: TableFile, model: CostModel, time: str, every: Any) -> Dating:
-    """Each row's time. It takes two passes over that column alone: one for its format, and one for its times."""
+    """Each row's time, from the column `time`, and the start of each period of the length `every`.
+
+    That column alone is read twice. The first pass keeps a few thousand distinct cells, which show its format.
+    """
     moments = pd.DataFrame()
     for chunk in file.chunks([time]):
         moments = pd.concat([moments, chunk]).drop_duplicates()

@@ -39,10 +39,10 @@ class _Answers:
 
     model: CostModel
     keep: list[str]
-    with_costs: bool
+    with_costs: bool  # Whether each action's expected cost is written too.
     n_reasons: int | None
-    toward: Any
-    families: dict[str, list[str]]
+    toward: Any  # The class that the reasons push towards, or None for the default.
+    families: dict[str, list[str]]  # Columns that count as one reason, by that reason's name.
 
     @classmethod
     def from_flags(cls, model: CostModel, flags: dict[str, Any]) -> "_Answers":

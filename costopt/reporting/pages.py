@@ -37,7 +37,11 @@ def write_page(page: str, path: str | os.PathLike[str]) -> None:
 
 
 def page_from(template: str, **context: Any) -> str:
-    """Fill in a file of `templates/` with these values. A function given as `ordered` becomes a filter."""
+    """The HTML of a file of `templates/`, filled in with these values.
+
+    A value named `ordered` is a function that puts a table's classes and actions in the user's order. The template
+    uses it as a filter.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("costopt.reporting"),
         autoescape=True,
@@ -89,7 +93,7 @@ def _share_reached(limit: Limit) -> str:
 
 def _isolate_right_to_left(value: Any) -> Any:
     """Put right-to-left labels between Unicode's isolates, so that the words and figures beside them stay put."""
-    if hasattr(value, "__html__"):
+    if hasattr(value, "__html__"):  # This is markup already, and would be escaped if it were made plain text.
         return value
     text = str(value)
     if not is_right_to_left(text):

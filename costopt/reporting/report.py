@@ -118,9 +118,10 @@ def _findings(evaluation: Evaluation, todays_decisions: Ints | None) -> Findings
 
 
 def _trade_offs(result: StudyResult | None, evaluation: Evaluation) -> dict[int, pd.DataFrame]:
-    """What other values of each limit would cost, around the cost that the report gives, by the limit's position.
+    """A table of what other values of each limit would cost, by the limit's position. It is empty without a study.
 
-    Only a study has rows to price them on. A limit that is solved on the rows that then judge it looks far too cheap.
+    The differences in cost are found on the study's rows, and added to the cost that the report leads with. New rows
+    are not used, since a limit that is solved on the rows that then judge it looks far too cheap.
     """
     if result is None:
         return {}
@@ -163,8 +164,8 @@ def _periods_figure(result: StudyResult | None, evaluation: Evaluation, periods:
     """Each period's cost with the model and without one. A study's own rows also get its forecast."""
     decided = evaluation.rows
     table = periods.table
-    mix, _ = evaluation.without_model
-    savings = periods.savings(decided.sample, decided.decisions, mix)
+    action_shares, _ = evaluation.without_model
+    savings = periods.savings(decided.sample, decided.decisions, action_shares)
     costs_without_model = table.cost + [saving.value for saving in savings]
     forecast = None
     if result is not None and decided.out_of_fold:

@@ -96,7 +96,11 @@ def report_html(
 def _headline_figures(
     result: StudyResult | None, evaluation: Evaluation, todays_decisions: Ints | None
 ) -> dict[str, Any]:
-    """The costs and savings that the page leads with: as measured on new rows, or else as the study estimates them."""
+    """The costs and savings that the page leads with: as measured on new rows, or else as the study estimates them.
+
+    `saving` is against deciding without a model. `blind_cost` is what the same model would cost if it ignored the
+    costs, and acted on its likeliest class.
+    """
     decided = evaluation.rows
     blind_cost = evaluation.blind_cost
     if result is not None and decided.out_of_fold:
@@ -134,7 +138,11 @@ def _uncertainty(estimate: Estimate) -> float:
 
 
 def _shares_of_actions(evaluation: Evaluation) -> pd.DataFrame:
-    """A column for each action: its share of all the rows, its share of each class's rows, and last its hit rate."""
+    """A table with a column for each action.
+
+    Its rows are the share of all cases that get the action, the share of each class's cases that get it, and last the
+    hit rate: the share of those who get it that are truly of the risky class.
+    """
     decided = evaluation.rows
     counts = evaluation.confusion
     by_class = decided.in_stated_order(counts.div(counts.sum(axis=1), axis=0))
@@ -184,7 +192,10 @@ def compared_action(evaluation: Evaluation) -> Any:
 
 
 def _sources_of_cost(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """The pairings of outcome and decision that cost or earn most, and then all the others as one."""
+    """The pairings of outcome and decision that cost or earn most, and then all the others as one.
+
+    Each has its `true` class, its `decision`, its `share` of the rows, and the `cost` that it adds to the mean.
+    """
     counts = evaluation.confusion.stack()
     cells = pd.DataFrame({"share": counts / counts.sum(), "cost": evaluation.confusion_cost.stack()}).reset_index()
     largest = cells.cost[cells.cost != 0].abs().nlargest(_MOST_SOURCES_LISTED).index

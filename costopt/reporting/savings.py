@@ -74,7 +74,8 @@ class Saving:
     def share(self) -> float | None:
         """The saving as a share of the other way's cost, or None where a percentage would mislead.
 
-        It would if gains cancel most of that cost, if more than all of it is saved, or if over twice it is lost.
+        It would if gains cancel so much that this cost is half of `other_size` or less. Nor is a percentage given where
+        it is hard to take in: for a saving of over 100%, or a loss of over 200%.
         """
         if self.other_cost > self.other_size / 2:
             share = self.per_row.value / self.other_cost
@@ -82,17 +83,19 @@ class Saving:
                 return share
         return None
 
-    def size(self, unit: str, scale: Estimate | None = None) -> str:
+    def size(self, unit: str, rounded_like: Estimate | None = None) -> str:
         """The difference in words, whichever way it goes, such as "0.12 per case (25%)".
 
-        With a `scale`, both costs are first rounded as it rounds them, so that the printed figures add up.
+        `rounded_like` is an estimate that is printed nearby. With one, both costs are first rounded to its digits,
+        so that the printed figures add up.
         """
         per_row = self.per_row
-        if scale is None:
+        if rounded_like is None:
             difference = per_row.shown(abs(per_row.value))
         else:
             model_cost = self.other_cost - per_row.value
-            difference = scale.shown(abs(scale.rounded(self.other_cost) - scale.rounded(model_cost)))
+            rounded_saving = rounded_like.rounded(self.other_cost) - rounded_like.rounded(model_cost)
+            difference = rounded_like.shown(abs(rounded_saving))
         share = self.share
         if share is None:
             return f"{difference} per {unit}"
@@ -113,16 +116,16 @@ class Saving:
             return amount(self.other_cost)
         return self.per_row.shown(self.other_cost)
 
-    def in_words(self, scale: Estimate | None = None) -> str:
-        """The saving and its interval, as words that follow "Savings: ". `scale` is as for `size`."""
+    def in_words(self, rounded_like: Estimate | None = None) -> str:
+        """The saving and its interval, as words that follow "Savings: ". `rounded_like` is as for `size`."""
         if self.is_nothing:
             return "none. The model saves nothing"
         interval = f"the saving's 95% interval is {self.range()}"
         if self.may_be_chance:
             return f"none that is clear; {interval}"
         if self.per_row.value > 0:
-            return f"{self.size('row', scale)}; {interval}"
-        return f"none. The model is worse, by {self.size('row', scale)}; {interval}"
+            return f"{self.size('row', rounded_like)}; {interval}"
+        return f"none. The model is worse, by {self.size('row', rounded_like)}; {interval}"
 
     def __str__(self) -> str:
         return self.in_words()

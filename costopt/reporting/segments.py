@@ -39,7 +39,7 @@ class Fifths:
     def of(cls, counts: pd.Series) -> "Fifths | None":
         """The cut for a column, or None if it has so few values that each can be a segment.
 
-        `counts` is what `number_counts` gives, which can be added up over partitions.
+        `counts` has the number of rows with each value, and its index is the values in rising order.
         """
         values = counts.index.to_numpy(float)
         sizes = counts.to_numpy(int)
@@ -92,7 +92,10 @@ def _is_measurement(n_values: int, sizes: Ints, is_whole: bool) -> bool:
 
 
 def _quantiles(values: Floats, sizes: Ints, n_ranges: int, is_whole: bool) -> Floats:
-    """The ends of ranges with equally many rows, where the sorted `values` have `sizes` rows each."""
+    """The `n_ranges` + 1 ends of ranges with equally many rows, where the sorted `values` have `sizes` rows each.
+
+    An end that falls between two values is interpolated. For whole numbers it is the lower of the two.
+    """
     rows_so_far = np.cumsum(sizes)
     ranks = np.arange(n_ranges + 1) * (rows_so_far[-1] - 1) / n_ranges
     below = values[np.searchsorted(rows_so_far, np.floor(ranks), "right")]
@@ -118,7 +121,10 @@ def _told_apart(numbers: Floats) -> list[str]:
 
 
 def number_counts(column: pd.Series, counts: Ints | None = None) -> pd.Series:
-    """How many rows have each value. It is empty if the column does not hold numbers. A row may stand for `counts`."""
+    """How many rows have each value, in rising order of value. It is empty if the column does not hold numbers.
+
+    If the column is a summary of a larger table, `counts` says how many rows each of its cells stands for.
+    """
     numbers = column.infer_objects()
     if numbers.dtype.kind not in "iuf":
         return pd.Series([], index=pd.Index([], dtype=float), dtype=int)
@@ -161,7 +167,7 @@ def _is_list_of_names(table: Table, by: Any) -> bool:
 def segments_of(columns: list[pd.Series], counts: Ints | None) -> tuple[Ints, pd.Index]:
     """Each row's position among the segments, and the segments' labels.
 
-    With several columns, each combination of values that occurs is a segment. A row may stand for `counts` rows.
+    With several columns, each combination of values that occurs is a segment. `counts` is as for `number_counts`.
     """
     by_column = [_levels(column, counts) for column in columns]
     combinations, _ = by_column[0]

@@ -184,7 +184,10 @@ class WhatIf:
         return None
 
     def costs_at(self, name: str, value: float) -> Floats:
-        """The rows' costs if this figure has this value, and the others are as stated."""
+        """The rows' costs if this figure has this value, and the others are as stated.
+
+        They are classes by actions, with rows as a first axis if costs differ by row.
+        """
         if name not in self.cells:
             matrix = self.decided.model.costs.assuming(**{name: value})
             return array_of(matrix, self.decided.columns)
@@ -198,11 +201,14 @@ class WhatIf:
         rule = self.decided.model.rule
         sample = self.decided.sample
         assert rule is not None
-        if rule.kind == "ratio":  # This rule sees only the costs' scale. Under the other rule, the scale cancels.
+        # A "ratio" rule takes no notice of the costs that it decides under, so its thresholds are moved to suit them.
+        # Only each class's scale counts, which is what its worst mistake costs. The other kind reads the costs itself.
+        if rule.kind == "ratio":
             old_scale = class_scale(sample.costs, sample.weights)
             new_scale = class_scale(costs, sample.weights)
             rule = rule.rescaled(rule.scale * new_scale / old_scale)
         decisions = rule.decide(sample.proba, costs)
+        # A row changes only if the new costs move the rule's decision, and to an action that the row does not have yet.
         moved_rows = np.flatnonzero(decisions != self._by_final_rule)
         changed_rows = moved_rows[decisions[moved_rows] != self.decided.decisions[moved_rows]]
         return Changes(changed_rows, decisions[changed_rows])
@@ -240,7 +246,11 @@ class WhatIf:
 
     @cached_property
     def _summed(self) -> tuple[Sample, Ints]:
-        """A sample with alike rows summed, which gives the same figures sooner, and one row's position for each sum."""
+        """A smaller sample that gives the same means sooner, and for each of its rows the position of one original.
+
+        Rows that are alike, and were decided alike, become one row with their total weight. If costs differ by row,
+        none are merged, so the costs of `costs_at` always fit it.
+        """
         if self.incumbent is None:
             return self.decided.sample.summed(self.decided.decisions)
         return self.decided.sample.summed(self.decided.decisions, self.incumbent)

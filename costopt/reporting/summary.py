@@ -116,7 +116,8 @@ def _rule_facts(model: ModelParts) -> dict[str, str]:
     costs = model.costs
     thresholds = model.thresholds
     is_plain = has_plain_threshold(model)
-    # With costs that differ by row, or with a review, no probability is cut at the thresholds, so they would mislead.
+    # The thresholds alone do not decide if costs differ by row, or if there is a further action such as a review.
+    # They would then mislead, and are left out.
     chooses_among_many_classes = len(costs.classes) > 2 and costs.actions == costs.classes and not costs.columns
     facts = {}
     if thresholds and (is_plain or chooses_among_many_classes):
@@ -169,12 +170,13 @@ def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
 
     `evaluation` is of the study's out-of-fold rows. Its saving is moved to agree with the study's estimate of the cost.
     """
-    mix, measured = evaluation.without_model
+    action_shares, measured = evaluation.without_model
     if result.periods is None:
+        # The interval is widened a little, since the final model is not quite the one that scored these rows.
         return measured.at_cost(result.estimate.value, WIDENING)
     if measured.is_nothing:  # The model decides as its rival does, so it will save nothing next period either.
         return measured.at_cost(measured.other_cost, WIDENING)
-    per_row = result.periods.next_saving(result.sample, result.decisions, mix)
+    per_row = result.periods.next_saving(result.sample, result.decisions, action_shares)
     other_cost = result.periods.next_cost().value + per_row.value
     # The rival's costs without their signs are taken to move by as much as its cost does.
     other_size = measured.other_size + other_cost - measured.other_cost
@@ -183,7 +185,7 @@ def estimated_saving(result: "StudyResult", evaluation: Evaluation) -> Saving:
 
 
 def has_plain_threshold(model: ModelParts) -> bool:
-    """Whether `thresholds_` has the very probability at which the decision changes."""
+    """Whether the model decides by cutting one class's probability at one point, which is that class's threshold."""
     rule = model.describe_rule()
     thresholds = model.thresholds
     if not isinstance(rule, Bands) or len(rule.cuts) != 1 or thresholds is None:
@@ -203,7 +205,7 @@ def columns_in_words(model: ModelParts) -> str:
 def blend_of(result: "StudyResult") -> str:
     """The weight of each trial and each companion, or nothing if the model is of one trial."""
     trial_weights = {f"trial {number}": weight for number, weight in result.blended.items()}
-    companion_weights = dict(result.members.weight[1:])
+    companion_weights = dict(result.members.weight[1:])  # The first member is the searched learner.
     return _blend_in_words(trial_weights | companion_weights)
 
 

@@ -1,4 +1,8 @@
-"""What each level of a limit costs, on rows that are scored already."""
+"""What each level of a limit costs, on rows that are scored already.
+
+A level is one value of the limit, such as 0.9 for a recall. A limit is solved by finding prices, which are added to the
+actions' costs until the rule keeps it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -72,8 +76,9 @@ def levels_of(
 ) -> pd.DataFrame:
     """The table of `trade_off` for the limit at `index` among the `constraints`, which by default are the model's.
 
-    Each cost is the `model_cost`, by default that on these rows, plus an extra. The model's own limits are solved
-    afresh just as each other value is, so that the extra is the limit's alone.
+    Each cost is the `model_cost`, by default that on these rows, plus an extra. The extra compares two sets of
+    decisions: those with the prices solved for that value, and those with the prices solved for the model's own limits.
+    Both are solved here in the same way, so that only the value makes them differ.
     """
     model = decided.model
     sample = decided.sample
@@ -119,7 +124,7 @@ def _with_segments(decided: DecidedRows, constraints: Sequence[Constraint]) -> D
 
 
 def _bounds_as_in_fitting(decided: DecidedRows, constraints: Sequence[Constraint]) -> list[Bound]:
-    """The limits, tightened for luck as fitting tightens them.
+    """The limits as `Bound`s, each tightened by an allowance for luck, as it is when a model is fitted.
 
     A limit that is solved on some rows is kept a little better there than it will be on new ones.
     """
@@ -135,7 +140,10 @@ def _bounds_as_in_fitting(decided: DecidedRows, constraints: Sequence[Constraint
 def _bounds_to_price(
     decided: DecidedRows, model_bounds: list[Bound], constraints: Sequence[Constraint] | None, index: int
 ) -> list[Bound]:
-    """The limits to keep while the one at `index` is varied. If the model has that one, all keep their allowances."""
+    """All the limits to solve, with the one to vary at `index`. `model_bounds` are the model's own.
+
+    If the one to vary is new, every allowance for luck is measured afresh. Otherwise all keep those of `model_bounds`.
+    """
     if constraints is None or tuple(constraints) == decided.model.constraints:
         return model_bounds
     new_bounds = _bounds_as_in_fitting(decided, constraints)

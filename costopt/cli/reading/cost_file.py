@@ -24,7 +24,10 @@ from costopt.decisions.costs.matrix import CostMatrix
 
 
 def cost_cell(text: str, dialect: Dialect, columns: Collection[str] = ()) -> float | str | Formula:
-    """A number with either the data's decimal mark or a point, a formula after "=", or else the name of a column."""
+    """One cost from its text: "2.5" gives a float, "=0.1 * amount" a formula, and any other text is a column's name.
+
+    A number may have the data's decimal mark or a point. Text that is among the data's `columns` is never a formula.
+    """
     return _cells(pd.Series([text], dtype=object), dialect, columns)[0]
 
 
@@ -59,7 +62,8 @@ def flag_numbers(flag: str, texts: Sequence[str], separator: str, dialect: Diale
 def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     """The cells as numbers, with NaN for those that are none.
 
-    Costs may have decimal points whatever the data's mark, so --decimal ',' settles only the cells with a comma.
+    Costs may have decimal points whatever the data's mark, so the cells with a comma and those without are read apart.
+    Under --decimal ',' both "2,5" and "2.5" are then 2.5. A cell that could be read in two ways is refused.
     """
     data_format = NumberFormat(dialect.decimal, None, dialect.sep)
     format_without_comma = data_format
@@ -92,6 +96,8 @@ def read_costs(
     """The cost matrix in a file, with its labels spelt as the data's `labels` are.
 
     The file is a table with labels in its first row and first column, or JSON: {row label: {column label: cost}}.
+    `rows` says what its rows stand for. `dialect` and `columns` are the data's, and `assume` has the named values that
+    formulas may use.
     """
     try:
         if path.stat().st_size > MAX_COST_FILE_BYTES:

@@ -49,9 +49,11 @@ def read_labelled(file: TableFile, model: CostModel, flags: dict[str, Any], more
     named_columns = [*filter(None, (weights, groups, flags["incumbent"])), *more]
 
     weight_columns = [weights] if weights else []
-    columns = ModelColumns(file, model, [*weight_columns, *more])
+    # Weights, and the columns that segments go by, may hold numbers. Groups are only told apart, so need no format.
+    columns = ModelColumns(file, model, number_columns=[*weight_columns, *more])
     raise_problems(file.lacks([target], "the target") + columns.missing + file.lacks(named_columns, "named by a flag"))
     raise_problems(file.gaps_in([target, *named_columns]))
+    # Each chunk is a pair of tables: the model's columns, and the others that are asked for here.
     chunks = list(columns.chunks(dict.fromkeys([target, *named_columns])))
     if not chunks:  # No line could be read, and this raises the reasons.
         columns.finish()
@@ -63,7 +65,7 @@ def read_labelled(file: TableFile, model: CostModel, flags: dict[str, Any], more
         columns.model.predict(X)  # This finds the cells that the model cannot read.
     except ValueError as error:
         columns.note(error)
-    columns.finish(label_problems)
+    columns.finish(label_problems)  # This raises all the problems, if there are any.
 
     rows = {"X": X, "y": respelt(labels, model.costs.classes), "sample_weight": None, "groups": others.get(groups)}
     if weights:

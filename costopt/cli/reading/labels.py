@@ -21,9 +21,10 @@ _MOST_RESPELT = 1000
 
 
 def read_labels(file: TableFile, column: pd.Series) -> tuple[pd.Series, list[str]]:
-    """The labels in a column, and their problems.
+    """The column's labels without any that are missing, and a message for each problem with them.
 
-    Only an empty cell, or a mark named with --na, is missing. So NA is a label.
+    Only an empty cell, or a mark named with --na, is missing. So NA is a label. A text file's labels become ints if
+    all are whole numbers.
     """
     problems = []
     is_missing = column.isna() | column.isin(["", *file.dialect.na])

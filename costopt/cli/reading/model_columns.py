@@ -55,35 +55,36 @@ class ModelColumns:
     sources
         For each of the model's columns that the file has, its name in the file.
     gaps
-        A problem for each column in which a workbook's cells would wrongly pass for missing.
+        A problem for each column of a workbook with cells that look filled but hold no value, such as formulas that
+        were never calculated. They would wrongly pass for missing.
     missing
         Those problems, and one for the columns that the file lacks.
     model
-        The model, set to read its columns and the `others` in the formats of the whole file, whatever one chunk
-        suggests.
+        The model, set to read its own columns and the further `number_columns` in the formats of the whole file,
+        whatever one chunk suggests.
     """
 
-    def __init__(self, file: TableFile, model: CostModel, others: Collection[str] = ()) -> None:
+    def __init__(self, file: TableFile, model: CostModel, number_columns: Collection[str] = ()) -> None:
         parts = model.__model_parts__()
         self._file = file
         self._schema = parts.schema
 
         wanted_sources = _sources(file, parts)
         self.sources = {name: source for name, source in wanted_sources.items() if source in file.names}
-        self.gaps = file.gaps_in([*self.sources.values(), *others])
+        self.gaps = file.gaps_in([*self.sources.values(), *number_columns])
         self.missing = file.lacks(wanted_sources.values(), "which the model needs") + self.gaps
-        self.model = CostModel(parts.with_schema(self._schema_for_file(parts, others)))
+        self.model = CostModel(parts.with_schema(self._schema_for_file(parts, number_columns)))
 
         self._unread: dict[str, _UnreadCells] = {}
         self._other_errors: list[str] = []
         self._new_levels: dict[str, Counter[str]] = {}
         self._n_rows = 0
 
-    def _schema_for_file(self, parts: ModelParts, others: Collection[str]) -> Schema:
+    def _schema_for_file(self, parts: ModelParts, number_columns: Collection[str]) -> Schema:
         """The model's schema, with the format of each number and date settled by the whole file."""
-        sources = {name: name for name in others if name in self._file.names} | self.sources
+        sources = {name: name for name in number_columns if name in self._file.names} | self.sources
         # A teller picks out the cells that show a column's format, as 31/01/2024 shows that the day comes first.
-        all_tellers = self._schema.tellers([*map(str, parts.costs.columns), *others])
+        all_tellers = self._schema.tellers([*map(str, parts.costs.columns), *number_columns])
         tellers = {name: teller for name, teller in all_tellers.items() if name in sources}
         cells = self._file.telling_cells({sources[name]: teller for name, teller in tellers.items()})
         return self._schema.reading(self._file.source, {name: cells[sources[name]] for name in tellers})
@@ -91,6 +92,7 @@ class ModelColumns:
     def rows_above_totals(self) -> RowsAboveTotals:
         """A reader for `chunks` that sets a last row of totals aside."""
         schema = self.model.input_schema_
+        # `given` is how a column's numbers are written in this file. Its decimal mark is None if nothing showed it.
         formats = {source: schema.numbers(name).given for name, source in self.sources.items()}
         return RowsAboveTotals(self._file, {source: marks for source, marks in formats.items() if marks.decimal})
 
@@ -141,7 +143,9 @@ class ModelColumns:
         for column in parts.schema.columns:
             if not isinstance(column, NumberColumn) or column.name in segment_columns:
                 continue
+            # `given` is how this file writes the numbers, and `written` how the training data did.
             has_points = column.given.decimal != "," and column.written.decimal != "," and not column.given.unclear
+            # A plain column's numbers need no check or change. Long knots have more digits than a float would keep.
             if has_points and column.is_plain and not column.has_long_knots:
                 names.append(column.name)
         return names

@@ -108,16 +108,21 @@ def flags_like(flags: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any],
 
 
 def _column_flags_of(model: ModelParts, flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that would name the model's own target, weights, groups and time."""
+    """The flags that would name the model's own target, weights, groups and time, by name.
+
+    The time and its delay are left out if the user's `flags` name another column of times, or say that there is none.
+    Weights or groups whose column neither the model nor the user can name are refused.
+    """
     inherited = model.recipe.inherited if model.recipe else Inherited()
     model_flags: dict[str, Any] = {"target": model.target, "weights": inherited.weights, "groups": inherited.groups}
     for role in ("weights", "groups"):
-        # A model that was given a plain array has "" as the column's name.
+        # A model that was given a plain array has "" as the column's name. It is unsure of a name that was only
+        # a Series', since `1 / X.amount` is still named "amount".
         is_column_unknown = model_flags[role] == "" or role in inherited.unsure
         if is_column_unknown and not flags[role]:
             raise click.UsageError(f"That model was tuned with {role}. Name their column with --{role}.")
 
-    time = model.option("time")
+    time = model.option("time")  # This is False if the model was told that its rows have no time.
     keeps_its_time = not flags["no_time"] and flags["time_order"] in (None, time)
     if keeps_its_time:
         model_flags["time_order"] = time if time else None

@@ -65,16 +65,17 @@ def read_file(file: TableFile, flags: dict[str, Any]) -> StudyInput:
     X = _without_target(file, table, target, named.stated)
     features = [name for name in X if name not in named.unused]
     used_columns = {target, flags["weights"], flags["groups"], flags["time_order"], *cost_columns, *features}
-    # In a workbook some cells wrongly pass for missing. Checks of the values would only repeat that fault.
-    gaps = file.gaps_in(used_columns)
-    if not gaps:
+    # A workbook's cell can look filled but hold no value, as a formula that was never calculated does. It would pass
+    # for missing, so checks of the values would only repeat that fault.
+    workbook_problems = file.gaps_in(used_columns)
+    if not workbook_problems:
         problems += _cost_cell_problems(file, X, cost_columns)
     problems += _row_column_problems(file, table, flags)
 
     stated = replace(named.stated, is_strict=True, na=tuple(file.dialect.na))
-    if problems and not gaps:  # No study will start, so the faults that it would find are gathered here.
+    if problems and not workbook_problems:  # No study will start, so the faults that it would find are gathered here.
         problems += _feature_problems(file, X, [name for name in features if name not in cost_columns], stated)
-    raise_problems(problems + gaps)
+    raise_problems(problems + workbook_problems)
 
     rows = {"X": X, "y": y, "sample_weight": table.get(flags["weights"]), "groups": table.get(flags["groups"])}
     return StudyInput(rows, _search_options(flags, costs, y, list(X), named.unused, stated))
@@ -131,18 +132,28 @@ def _named_columns(source: "TableFile | ParquetFolder", flags: dict[str, Any]) -
     # Weights and groups are features only if they were for that model.
     unused = {*ignored, *(weights_and_groups - model_features)}
 
-    as_written = dict.fromkeys(_column_names(flags["text"], source.names), AS_WRITTEN)
+    text_columns = list(dict.fromkeys(_column_names(flags["text"], source.names)))
     column_types = dict(map(name_and_value, flags["column_type"]))
-    names_in_X = [name for name in source.names if name != target]
-    by_column_type = Stated.of(column_types, list(column_types)).in_file(source.source, names_in_X)
-    stated = replace(by_column_type, kinds={**as_written, **by_column_type.kinds})
+    stated = _stated_types(source, target, text_columns, column_types)
 
     row_columns = filter(None, (flags["weights"], flags["groups"], flags["time_order"], *flags.get("by", ())))
     role = "named by a flag, or by the model of --like" if model else "named by a flag"
     problems = source.lacks([target], "the target")
     problems += source.lacks(required_by_model, "which the model reads")
-    problems += source.lacks([*ignored, *as_written, *column_types, *row_columns], role)
+    problems += source.lacks([*ignored, *text_columns, *column_types, *row_columns], role)
     return _NamedColumns(unused, stated, problems)
+
+
+def _stated_types(
+    file: "TableFile | ParquetFolder", target: str, text_columns: list[str], column_types: dict[str, str]
+) -> Stated:
+    """The types that --text and --column-type give, with the file's marks for numbers. --column-type wins."""
+    # The names are checked only against themselves, since the caller tells of absent ones beside its other problems.
+    stated = Stated.of(column_types, names=list(column_types))
+    number_format = file.source
+    stated = stated.in_file(number_format, [name for name in file.names if name != target])
+    as_written = dict.fromkeys(text_columns, AS_WRITTEN)
+    return replace(stated, kinds={**as_written, **stated.kinds})
 
 
 def _column_names(texts: tuple[str, ...], columns: Collection[str]) -> list[str]:
@@ -221,9 +232,10 @@ def _feature_problems(file: TableFile, X: pd.DataFrame, names: list[str], stated
 
 
 def _without_target(file: TableFile, table: pd.DataFrame, target: str, stated: Stated) -> pd.DataFrame:
-    """X, which is every column but the target.
+    """X, which is every column but the target, with those that the flags state to be codes held as such.
 
-    Columns that are no features stay, since they may show which rows belong together, or that the cost drifts.
+    Columns that are no features stay, since they may show which rows belong together, or that the cost drifts. A text
+    file's codes were read as text already. Parquet may store them as numbers, so there they are made categories.
     """
     X = table[[name for name in table if name != target]]
     categories = [name for name in X if stated.kinds.get(name) in ("category", AS_WRITTEN)]

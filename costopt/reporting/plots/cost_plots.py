@@ -91,7 +91,10 @@ def cost_sensitivity(
 
 
 def _panel_labels(table: pd.DataFrame) -> dict[str, str]:
-    """The axis label for each figure that gets a panel, by name. Assumptions come first, and then cells in order."""
+    """The axis label for each of the few assumptions or cells that move the saving most, by name.
+
+    `table` is from `sensitivity`. Assumptions come first, and then cells in the table's order.
+    """
     main_names = by_swing(table)[:_MOST_PANELS]
     cells = table.attrs.get("cells", {})
     names = [name for name in main_names if name not in cells]
@@ -104,7 +107,10 @@ def _panel_labels(table: pd.DataFrame) -> dict[str, str]:
 
 
 def _draw_costs(panel: Axes, lines: pd.DataFrame, rival: str) -> None:
-    """Draw the model's cost and its rival's at each value of one figure, with red where the model costs more."""
+    """Draw the model's cost and its rival's, with red where the model costs more.
+
+    `lines` are the rows of a `sensitivity` table for one assumption or cell. `rival` is the other way's name.
+    """
     values = lines.value
     rival_costs = lines.cost + lines.saving
     panel.plot(values, lines.cost, ".-", color="black", label="the model")
@@ -212,6 +218,7 @@ def net_benefit(source: Any, X: Any = None, y: Any = None, sample_weight: Any = 
     panel.plot(thresholds, np.zeros(len(thresholds)), color="black", linewidth=1, label="treat none")
     if top == 0:
         top = 1.0
+    # The benefit of treating all falls without end as the threshold rises, so only a little below zero is shown.
     panel.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1), ylim=(-0.2 * top, 1.1 * top))
     panel.xaxis.set_major_formatter(percent_tick)
     return with_legend(panel)

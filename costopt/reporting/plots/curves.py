@@ -91,12 +91,16 @@ def threshold_curves(decided: DecidedRows, most_classes: int | None = None) -> p
 
 
 def _rule_to_move(decided: DecidedRows) -> Rule:
-    """The model's rule. A model that takes its highest score has none, and gets the ratio rule that decides alike."""
+    """The rule whose thresholds a curve moves: the model's own, if it has one.
+
+    A model that simply takes its highest score has none. It gets a "ratio" rule that decides alike, by taking the class
+    whose probability is largest over its threshold.
+    """
     decider = decided.model.decider
     if decider.rule is not None:
         return decider.rule
     bias = decider.calibration.bias
-    if decider.learnt_costs:
+    if decider.learnt_costs:  # The model is MetaCost's, which learnt the costs through its labels.
         # Calibration multiplies each class's odds by exp(bias), so dividing by it gives back MetaCost's own ranking.
         thresholds = softmax(bias)
     else:
@@ -105,9 +109,10 @@ def _rule_to_move(decided: DecidedRows) -> Rule:
 
 
 def _threshold_curve(decided: DecidedRows, rule: Rule, shape: Any, action_costs: Floats, position: int) -> pd.DataFrame:
-    """The lines of the table for the class at `position`.
+    """The cost, recall, precision and rate at each threshold of the class at `position`, as rows of the table.
 
-    `shape` is the rule's on these rows, and `action_costs` has each action's weighted cost on each row.
+    `shape` is the cost array that the rule decides by, from `Rule.shape`. `action_costs` is rows by actions, and has
+    what each action would really cost, times the row's weight.
     """
     sample = decided.sample
     n_rows = len(sample.y)
@@ -116,10 +121,12 @@ def _threshold_curve(decided: DecidedRows, rule: Rule, shape: Any, action_costs:
     chosen, theoretical = marks
     thresholds = _thresholds_around(marks)
 
-    # The decisions change only at the line's edges, which are odds against the class. So one step serves a threshold.
+    # The line has every row's decision as this one threshold moves. Decisions change only at its `edges`, which are
+    # thresholds written as odds, (1 - t) / t. A step is the stretch between two edges, and each threshold lies in one.
     line = threshold_line(sample.proba, shape, rule.thresholds, position)
     steps = np.searchsorted(line.edges, (1 - thresholds) / thresholds) - 1
 
+    # `line.totals` adds up, for each step, the value that each row has for the action that it then gets.
     is_class = np.eye(n_classes)[position]
     is_right_action = np.eye(n_actions)[decided.right_actions[position]]
     n_caught = line.totals(sample.per_row(np.outer(is_class, is_right_action)))[steps]
@@ -155,7 +162,8 @@ def reliability(sample: Sample, position: int) -> tuple[Floats, Floats]:
     proba = sample.proba[:, position]
     weights = np.ones(len(proba)) if sample.weights is None else sample.weights
     bins = np.minimum((proba * _N_BINS).astype(int), _N_BINS - 1)
-    has_enough_rows = np.bincount(bins, minlength=_N_BINS) >= min(_FEWEST_IN_A_BIN, len(proba) / _N_BINS)
+    fewest_rows = min(_FEWEST_IN_A_BIN, len(proba) / _N_BINS)  # However small the sample, some bin has so many.
+    has_enough_rows = np.bincount(bins, minlength=_N_BINS) >= fewest_rows
 
     def sums_by_bin(values: Floats) -> Floats:
         return np.bincount(bins, values, minlength=_N_BINS)[has_enough_rows].astype(float)
@@ -167,7 +175,11 @@ def reliability(sample: Sample, position: int) -> tuple[Floats, Floats]:
 
 
 def net_benefits(sample: Sample, position: int, thresholds: Floats) -> tuple[Floats, Floats]:
-    """The net benefit at each threshold: of treating the rows whose risk reaches it, and of treating all."""
+    """The net benefit at each rising threshold: of treating the rows whose risk reaches it, and of treating all.
+
+    The risk is that of the class at `position`. At a threshold t, the net benefit is the true positives less
+    t / (1 - t) times the false positives, per row.
+    """
     weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
     n_thresholds_reached = np.searchsorted(thresholds, sample.proba[:, position], side="right")
 

@@ -38,7 +38,7 @@ _MARK_STYLES: dict[str, dict[str, Any]] = {
 }
 _SHARE_LIMITS = (0, 1.03)  # A line at 100% would otherwise be half hidden by the frame.
 _LOWEST_LINEAR_MARK = 0.08  # A lower threshold would be squeezed against the edge, so the axis is then logarithmic.
-_SHARE_OF_CURVE_IN_VIEW = 0.7
+_SHARE_OF_CURVE_IN_VIEW = 0.7  # At least this share of the points stays in view when the steep ends are cut off.
 _COST_MARGIN = 0.08  # The space above and below the costs in view, as a share of their range.
 
 
@@ -266,7 +266,10 @@ def feature_importance(source: Any) -> Figure:
 
 
 def bands(table: pd.DataFrame, colour: str) -> Figure:
-    """The report's plot of `Evaluation.bands`, in the colour of the class whose risk it is."""
+    """A plot of how often a class occurred, and was expected to, in each band of rows from the riskiest down.
+
+    `table` is from `Evaluation.bands`, and `colour` is that class's.
+    """
     _, (panel,) = figure("Outcomes by band of risk")
     panel.bar(table.index, table.observed_rate, color=colour, alpha=0.3)
     panel.plot(table.index, table.observed_rate, "s", color=colour, label="observed")
@@ -278,7 +281,7 @@ def bands(table: pd.DataFrame, colour: str) -> Figure:
 
 
 def segments(table: pd.DataFrame, measure: str) -> Figure:
-    """The report's plot of one column of `Evaluation.segments`. Small segments are grey."""
+    """A bar for each segment, of the share in the column `measure` of `Evaluation.segments`. Small ones are grey."""
     canvas, (panel,) = figure("Decisions by segment")
     panel.barh(np.arange(len(table)), table[measure], color=np.where(table.small, GREY, BLUE).tolist())
     label_rows(panel, list(map(segment_name, table.index)))

@@ -99,7 +99,11 @@ def with_legend(panel: Axes) -> Figure:
 def label_rows(
     panel: Axes, labels: Iterable[Any], across: int = 22, least_height: float = 0.26, most_lines: int = 3
 ) -> None:
-    """Label the panel's rows from the top down, and make its figure tall enough for them."""
+    """Label the panel's rows from the top down, and make its figure tall enough for them.
+
+    `across` is the room for a line of a label, and `least_height` is that of one row. The pairs of a MultiIndex are
+    written as "first → second".
+    """
     if isinstance(labels, pd.MultiIndex):
         texts = pair_labels(labels, across)
     else:
@@ -160,7 +164,7 @@ def largest_cells(values: Floats, rows: Sequence[Any], columns: Sequence[Any]) -
 
 
 def render(canvas: Figure, kind: str) -> bytes:
-    """The figure as the bytes of a file of this kind, such as "svg" or "png"."""
+    """The figure as the bytes of a file of this kind, such as "svg" or "png". Its layout is fixed from then on."""
     stream = io.BytesIO()
     with _drawing():
         engine = canvas.get_layout_engine()

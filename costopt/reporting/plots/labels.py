@@ -89,7 +89,11 @@ def _numbered_if_alike(texts: list[str]) -> list[str]:
 
 
 def _shortened(text: str, end: int, across: int, most_lines: int) -> str:
-    """The text in so many lines at most. If it needs more, it is cut off at `end`, and loses its middle too."""
+    """The text in at most `most_lines` lines of width `across`.
+
+    If it needs more, only its first `end` letters are used, and "…" replaces as much of their middle as it must. So
+    "customer_lifetime_value" may become "cust…_value".
+    """
     lines = _wrapped(text, across)
     if len(lines) <= most_lines:
         return "\n".join(lines)
@@ -97,7 +101,7 @@ def _shortened(text: str, end: int, across: int, most_lines: int) -> str:
     ending = "…" if end < len(text) else ""
     most_letters = min(across * most_lines, len(kept_text) - 1)
     for n_letters in range(most_letters, 1, -1):
-        n_first = n_letters * 2 // 5
+        n_first = n_letters * 2 // 5  # The end gets the larger part, since it is what sets alike labels apart.
         n_last = n_letters - n_first
         lines = _wrapped(f"{kept_text[:n_first]}…{kept_text[-n_last:]}{ending}", across)
         if len(lines) <= most_lines:

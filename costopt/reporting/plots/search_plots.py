@@ -130,7 +130,11 @@ def parameter_importance(search: Any) -> Figure:
 
 
 def _comparable_trials(trials: list[FrozenTrial]) -> list[FrozenTrial]:
-    """Copies of the trials that searched the same space as the last one, each complete with its first score."""
+    """Copies of the trials that searched the same ranges as the last one, for Optuna to find importances from.
+
+    Each copy counts as complete, and its value is the trial's first score, since pruned trials have that too.
+    Parameters that had only one possible value are left out.
+    """
     scored_trials = [trial for trial in trials if trial.intermediate_values and trial.state != TrialState.FAIL]
     if not scored_trials:
         return []
@@ -240,7 +244,8 @@ def periods(
 ) -> Figure:
     """A plot of the model's cost in each period, and of any `forecast` for the next.
 
-    `costs` has each period's cost and the ends of its 95% interval. `others` has up to three further costs by name.
+    `starts` has each period's first moment. `costs` has three columns: each period's cost, and the low and high ends of
+    its 95% interval. `others` has the periods' costs under up to three other ways of deciding, by name.
     """
     _, (panel,) = figure("Cost by period")
     moments = _along_time(panel, starts)
