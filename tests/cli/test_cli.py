@@ -394,3 +394,17 @@ def test_a_late_decimal_comma_after_whole_numbers_settles_the_whole_column(expec
     rows.to_csv("new.csv", index=False, sep=";", decimal=",", float_format="%.15g")
     written = pd.read_csv(io.StringIO(run("predict", "model", "new.csv").stdout))
     np.testing.assert_allclose(written.probability_bad, expected.predict_proba(rows)[:, 1], atol=1e-12)
+
+
+def test_every_name_in_a_flag_helps_to_find_the_header_and_matches_in_any_case():
+    table = TABLE.assign(day="2025-01-31", id=range(200)).rename(columns={"outcome": "30d_default"})
+    title = "Loans,of,the,year,2025,by,branch\n"
+    result = tune(title + table.to_csv(index=False), "--ignore", "DAY,ID", target="30D_DEFAULT")
+    assert result.exit_code == 0, result.stderr
+    assert list(costopt.load("model").input_schema_.inputs.features) == list(X)
+
+
+def test_a_row_that_holds_the_two_costs_is_not_taken_for_the_header():
+    table = TABLE.assign(fee=["$2"] * 3 + ["$5"] * 197, stamp="$1")
+    result = tune(table.to_csv(index=False), costs=["--positive", "bad", "--fn", "$5", "--fp", "$1"])
+    assert result.exit_code == 0, result.stderr

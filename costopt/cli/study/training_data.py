@@ -1,5 +1,6 @@
 """The arguments of a study, from a file or a folder and the flags of `costopt tune`."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,8 @@ from costopt.decisions.costs.matrix import CostMatrix, bind, check_names
 if TYPE_CHECKING:
     from costopt.distributed.parquet import ParquetFolder
 
+_STARTS_AS_A_NUMBER = re.compile(r"\W*\d")  # Such as 5, -5, .5 or $5.
+
 
 class StudyInput(NamedTuple):
     """The arguments of `fit`, and those options of the search that depend on the data."""
@@ -40,12 +43,17 @@ class _NamedColumns(NamedTuple):
 
 
 def wanted_names(flags: dict[str, Any]) -> list[str]:
-    """The columns that the flags name, by which the file's header is found."""
-    names = [flags.get(flag) for flag in ("target", "weights", "groups", "time_order", "incumbent", "fn", "fp")]
-    names += [*flags["ignore"], *flags["text"]]
+    """The columns that the flags name, by which the file's header is found.
+
+    Numbers are left out, since they would match a row of data.
+    """
+    names = [flags.get(flag) for flag in ("target", "weights", "groups", "time_order", "incumbent")]
+    names += [cost for cost in (flags["fn"], flags["fp"]) if cost and not _STARTS_AS_A_NUMBER.match(cost)]
+    # Until the header is found, a text such as "day,id" may be one name or two.
+    lists_of_names = (*flags["ignore"], *flags["text"])
+    names += [*lists_of_names, *_column_names(lists_of_names, columns=())]
     names += [text.rpartition("=")[0] for text in flags["column_type"]]
-    # A cost such as 5 is no name, and would match a row of data.
-    return [name for name in names if name and not name[0].isdigit()]
+    return [name for name in names if name and not name.isdigit()]
 
 
 def read_file(file: TableFile, flags: dict[str, Any]) -> StudyInput:
