@@ -408,3 +408,10 @@ def test_a_row_that_holds_the_two_costs_is_not_taken_for_the_header():
     table = TABLE.assign(fee=["$2"] * 3 + ["$5"] * 197, stamp="$1")
     result = tune(table.to_csv(index=False), costs=["--positive", "bad", "--fn", "$5", "--fp", "$1"])
     assert result.exit_code == 0, result.stderr
+
+
+def test_a_parquet_column_whose_name_has_spaces_around_it_can_be_ignored():
+    TABLE.assign(**{" id": range(200)}).to_parquet("data.parquet")
+    result = tune(None, "--ignore", " id", name="data.parquet")
+    assert result.exit_code == 0, result.stderr
+    assert list(costopt.load("model").input_schema_.inputs.features) == list(X)

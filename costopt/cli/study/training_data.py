@@ -169,7 +169,7 @@ def _column_names(texts: tuple[str, ...], columns: Collection[str]) -> list[str]
     names = []
     for text in texts:
         if text in columns:
-            names.append(text.strip())
+            names.append(text)
         else:
             names += [name.strip() for name in text.split(",")]
     return names
