@@ -110,7 +110,8 @@ def compare(models: tuple[str, ...], data: Path, by: tuple[str, ...], dialect: D
 
 def _is_table(path: Path) -> bool:
     """Whether this names a file of decisions, and not a model. A .zip file is taken for a model."""
-    return path.is_file() and path.suffix.lower() in TABLE_SUFFIXES and path.suffix != ".zip"
+    suffix = path.suffix.lower()
+    return path.is_file() and suffix in TABLE_SUFFIXES and suffix != ".zip"
 
 
 def _joined_columns(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -415,3 +415,10 @@ def test_a_parquet_column_whose_name_has_spaces_around_it_can_be_ignored():
     result = tune(None, "--ignore", " id", name="data.parquet")
     assert result.exit_code == 0, result.stderr
     assert list(costopt.load("model").input_schema_.inputs.features) == list(X)
+
+
+def test_compare_takes_a_zip_file_for_a_model_in_any_case(expected):
+    Path("data.csv").write_text(CLEAN)
+    expected.best_estimator_.save("old.zip")
+    expected.best_estimator_.save("NEW.ZIP")
+    assert "NEW.ZIP: cost per row" in run("compare", "old.zip", "NEW.ZIP", "data.csv").stdout
