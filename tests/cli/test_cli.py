@@ -422,3 +422,10 @@ def test_compare_takes_a_zip_file_for_a_model_in_any_case(expected):
     expected.best_estimator_.save("old.zip")
     expected.best_estimator_.save("NEW.ZIP")
     assert "NEW.ZIP: cost per row" in run("compare", "old.zip", "NEW.ZIP", "data.csv").stdout
+
+
+def test_a_cost_table_that_is_too_wide_is_not_said_to_have_no_rows():
+    labels = [f"c{number}" for number in range(1500)]
+    pd.DataFrame(1, index=["a", "b"], columns=labels).to_csv("costs.csv")
+    with pytest.raises(ValueError, match="it has 1,500 columns"):
+        read_costs(Path("costs.csv"), "true", ["a", "b"], Dialect())

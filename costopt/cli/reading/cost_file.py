@@ -113,12 +113,14 @@ def read_costs(
         raise ValueError(f"The cost file {path} cannot be used: {error}") from None
 
 
-def _require_size(n_rows: int, n_columns: int) -> None:
-    """Refuse a matrix that is too large, before any work is spent on its cells."""
-    if max(n_rows, n_columns) > max(MAX_CLASSES, MAX_ACTIONS):
+def _require_few(count: int, what: str, n_spare: int = 0) -> None:
+    """Refuse a matrix with too many "rows" or "columns", before any work is spent on its cells.
+
+    `n_spare` of those counted may turn out to hold no costs.
+    """
+    if count - n_spare > max(MAX_CLASSES, MAX_ACTIONS):
         raise ValueError(
-            f"it has {n_rows} rows and {n_columns} columns, "
-            f"and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
+            f"it has {count:,} {what}, and the limits are {MAX_CLASSES} classes and {MAX_ACTIONS} actions."
         )
 
 
@@ -130,7 +132,8 @@ def _from_json(path: Path) -> pd.DataFrame:
             'it must be an object of objects, such as {"good": {"good": 0, "bad": 1}, "bad": {"good": 5, "bad": 0}}.'
         )
     column_labels = {label for row in document.values() for label in row}
-    _require_size(len(document), len(column_labels))
+    _require_few(len(document), "rows")
+    _require_few(len(column_labels), "columns")
     cells_by_row = {}
     for row_label, row in document.items():
         cells_by_row[row_label] = {column_label: cell_from_json(cell) for column_label, cell in row.items()}
@@ -143,12 +146,13 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
     # Its first row has an empty corner, so it is not read as a header.
     with open_table(path, Dialect(encoding=dialect.encoding, no_header=True)) as file:
         # Beside the costs, it has a column of labels and perhaps an empty one.
-        _require_size(0, len(file.names) - 2)
+        _require_few(len(file.names) - 1, "columns", n_spare=1)
         whole_grid = file.read(file.names, text=file.names).astype(object).fillna("")
         raise_problems(file.problems)
     is_column_used = whole_grid.ne("").any()
     grid = whole_grid.loc[:, is_column_used]
-    _require_size(grid.shape[0] - 1, grid.shape[1] - 1)
+    _require_few(grid.shape[0] - 1, "rows")
+    _require_few(grid.shape[1] - 1, "columns")
 
     body = grid.iloc[1:, 1:]
     if body.empty or body.eq("").any(axis=None) or grid.iloc[0, 1:].eq("").any():
