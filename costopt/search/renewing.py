@@ -143,7 +143,7 @@ def options_of(model: ModelParts, changes: Mapping[str, Any]) -> tuple[dict[str,
 
     if model.params:
         options["start_from"] = model
-    if "time" in changes and changes["time"] in (None, False):
+    if "time" in changes and (changes["time"] is None or changes["time"] is False):  # 0 equals False, but is a column.
         options["label_delay"] = None
     inherited = recipe.inherited
     if "costs" in changes and "search_space" in changes:  # Any monotone constraint is new, and about the new costs.

@@ -534,3 +534,22 @@ def test_the_summary_quotes_a_period_that_has_enough_outcomes():
 def test_an_absent_time_is_an_alert_whatever_every_is():
     in_time = model(time="paid", ignore=None)
     assert costopt.monitor(in_time, NEW.drop(columns="paid"), every="W").alerts.kind[0] == "absent"
+
+
+@cache
+def model_of_an_array(position):
+    """A model of 600 rows of an array whose time is in the column at this position, and 300 later rows."""
+    rows = np.insert(X[["score", "amount"]].to_numpy()[:900], position, np.arange(900), axis=1)
+    search = quick(COSTS, n_trials=1, time=position, label_delay=10, search_space={"features": "plain"})
+    return search.fit(rows[:600], y[:600]).best_estimator_, rows[600:]
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_time_column_that_is_named_by_its_position_dates_new_rows(position):
+    fitted, new_rows = model_of_an_array(position)
+    assert costopt.monitor(fitted, new_rows, every=100).periods.rows.to_dict() == {600: 100, 700: 100, 800: 100}
+
+
+def test_renewing_with_the_first_column_as_the_time_keeps_the_delay():
+    fitted, _ = model_of_an_array(0)
+    assert CostSearchCV.from_model(fitted, time=0).label_delay == 10

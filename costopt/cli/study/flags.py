@@ -123,9 +123,10 @@ def _column_flags_of(model: ModelParts, flags: dict[str, Any]) -> dict[str, Any]
             raise click.UsageError(f"That model was tuned with {role}. Name their column with --{role}.")
 
     time = model.option("time")  # This is False if the model was told that its rows have no time.
-    keeps_its_time = not flags["no_time"] and flags["time_order"] in (None, time)
+    time_name = None if time is None or time is False else str(time)  # An array's column is named by its position.
+    keeps_its_time = not flags["no_time"] and flags["time_order"] in (None, time_name)
     if keeps_its_time:
-        model_flags["time_order"] = time if time else None
+        model_flags["time_order"] = time_name
         model_flags["no_time"] = time is False
         model_flags["label_delay"] = model.option("label_delay")
     return model_flags

@@ -27,12 +27,13 @@ def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = N
     It is `time`, or by default the model's own if that is among the rows' `names`. `time=False` asks for none.
     """
     name_in_training = model.option("time")
-    if time is None and name_in_training and name_in_training in names:
-        return name_in_training
+    was_tuned_in_time = name_in_training is not None and name_in_training is not False  # 0 is an array's first column.
+    if time is None and was_tuned_in_time and str(name_in_training) in names:
+        return str(name_in_training)
     if time is not None and time is not False:
         return time
     # If the model's own time has gone from the rows, that is for the monitor to tell of.
-    is_time_absent = time is None and bool(name_in_training)
+    is_time_absent = time is None and was_tuned_in_time
     if every is not None and not is_time_absent:
         raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
     return None
@@ -56,8 +57,9 @@ def _stated_type(model: ModelParts, name: Any) -> Any:
         return None
     if not isinstance(column_types, dict):
         return column_types
-    if name in column_types:
-        return {name: column_types[name]}
+    for stated_name, column_type in column_types.items():
+        if str(stated_name) == str(name):
+            return {stated_name: column_type}
     return None
 
 
