@@ -100,6 +100,7 @@ class CostModel:
     @property
     def boosters_(self) -> list[xgb.Booster]:
         """XGBoost's own boosters."""
+        # Each was trained with its own derived columns. `widened` rewrites them to read one matrix that has them all.
         return [booster for booster, _ in self._parts.ensemble.widened.boosters]
 
     @property
@@ -168,6 +169,7 @@ class CostModel:
     def transform(self, X: Any) -> list[Any]:
         """What each of `boosters_` or `estimators_` reads. For a booster, a category is the code of its level."""
         ensemble = self._parts.ensemble
+        # The list has a matrix for each. Boosters are widened as in `boosters_`, so theirs have all derived columns.
         without_companions = replace(ensemble, members=ensemble.widened.own_members)
         matrices = without_companions.matrices(self.input_schema_.inputs.align(X))
         pairs = zip(without_companions.members, matrices, strict=True)
@@ -208,6 +210,7 @@ class CostModel:
         raise TypeError("A CostModel is already fitted, and cannot be fitted again. Use CostSearchCV on the new rows.")
 
     def __model_parts__(self) -> ModelParts:
+        """All that it holds. The classifiers have this method too, so other code takes any of them as a model."""
         return self._parts
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -237,13 +240,14 @@ class CostModel:
         segments = self._column_or_values(X, per, "per")
         if isinstance(segments, pd.Series):
             segments = keys_of(self.input_schema_, segments)
-        sizes = self.input_schema_.amounts(self._column_or_values(X, size, "size"))
+        size_cells = self._column_or_values(X, size, "size")
+        sizes = self.input_schema_.amounts(size_cells)  # A column of text, such as "1,200", is read as numbers.
         allocation = allocate(prediction.expected_costs().to_numpy(), self.costs.actions, capacity, segments, sizes)
 
         bounds = bind_constraints(self.constraints, self.costs)
         # The true classes are unknown, so the decisions only fill their place. The check goes by the probabilities.
         sample = Sample(prediction.decisions, prediction.proba, prediction.costs, context=prediction.context)
-        for constraint, share in broken_by(bounds, sample, allocation, prediction.decisions):
+        for constraint, share in broken_by(bounds, sample, allocation, usual=prediction.decisions):
             warnings.warn(
                 f"This allocation is expected to give {share:.1%} for {constraint}, which it breaks: allocate keeps "
                 "the capacity at the least cost, and leaves constraints out. predict keeps them.",
@@ -390,6 +394,8 @@ class CostModel:
 
     def with_costs(self, costs: CostMatrix) -> "CostModel":
         """A new model for other costs. It keeps the tuned correction, so costlier misses flag more rows."""
+        # The correction is how far tuning moved the thresholds from those that the costs imply. If it doubled the odds
+        # of a threshold, the new threshold has twice the odds that the new costs imply.
         return CostModel(updating.with_costs(self._parts, costs))
 
     def save(self, path: str | os.PathLike[str]) -> None:

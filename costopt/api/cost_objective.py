@@ -120,7 +120,7 @@ class CostObjective(Objective):
         if not isinstance(trial, optuna.Trial):
             return self._cost(trial)
         try:
-            join_own_study(trial.study, self, adds_trials=True)
+            join_own_study(trial.study, self, adds_trials=True)  # This refuses a study that is of another task.
             check_sampler(trial.study.sampler, self.setup.space)
             return self._cost(trial)
         except optuna.TrialPruned:
@@ -157,8 +157,13 @@ class CostObjective(Objective):
     def result(
         self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
     ) -> StudyResult:
-        """The model of the best trial, or of the one with this number, with its out-of-fold rows."""
+        """The model of the best trial, or of the one with this number, with its out-of-fold rows.
+
+        `pool` runs the fits, and one is opened if none is given. `fit_whole` is a function that trains the models of
+        all the rows in the pool's place.
+        """
         join_own_study(study, self, adds_trials=False)
+        # A winner from an older costopt held out other rows. It is run again in a new study, which may then be used.
         opened = study_to_conclude(study, number, self.setup, self)
         return super().result(opened.study, pool, opened.number, fit_whole)
 

@@ -81,11 +81,12 @@ def backtest(
     [300.0, 400.0, 500.0]
     """
     renewals = _checked_renewals(search, renew)
+    # A search that `from_model` made finds its weights and groups in the columns of X that held the old model's.
     config, sample_weight, groups = renewed_rows(Config.of(vars(search)), X, sample_weight, groups)
     all_rows = Dataset.checked(X, y, search.costs, sample_weight, groups, config.column_types)
     all_rows = all_rows.with_time(config.time, config.label_delay)
     incumbent_decisions = _incumbent_decisions(incumbent, X, all_rows)
-    data = all_rows.rows(all_rows.counted)
+    data = all_rows.rows(all_rows.counted)  # Rows of no weight are left out.
     timeline: Any = data.timeline
 
     starts = period_starts(timeline, every, start)
@@ -226,6 +227,7 @@ class _Renewing:
             return self._fitted(past_rows, start_from=self._first.model, n_trials=n_trials, sampler=None, pruner=None)
         if renew == "search":
             return self._fitted(past_rows)
+        # What remains is "recalibrate".
         if len(np.unique(self._data.y[new_rows])) < 2:  # Rows of one class wait for a period that has another.
             return old
         return replace(old, model=old.model.recalibrate(*self._fit_arguments(new_rows)), rows=past_rows)
@@ -279,17 +281,20 @@ def _lines_of_period(
 def _baseline_cost(model: CostModel, rows: Dataset, past: Dataset) -> float:
     """What these rows cost under the way of deciding without a model that suited the past.
 
-    That is the one cheapest action, or under limits the cheapest random mix of actions that keeps them.
+    That is the one cheapest action, or under limits the cheapest random mix of actions that keeps them. The mix goes by
+    the past's class shares and costs too, unless a limit divides the rows into segments. It is then chosen on `rows`.
     """
     parts = model.__model_parts__()
     past_costs = np.average(true_class_costs(past.costs, past.y), axis=0, weights=past.weights)
     mix = None
     if parts.constraints:
-        no_probabilities = np.empty((len(rows.y), 0))
+        no_probabilities = np.empty((len(rows.y), 0))  # A sample must have some, but a mix does not read them.
         sample = rows.sample(np.arange(len(rows.y)), no_probabilities)
         sample = replace(sample, context=parts.row_context.of(parts.schema, rows.table))
-        past_shares = normalised(np.bincount(past.y, past.weights, len(past.scale)).astype(float))
-        mix = cheapest_mix(bind_constraints(parts.constraints, parts.costs), sample, (past_shares, past_costs))
+        n_classes = len(past.matrix.classes)
+        past_shares = normalised(np.bincount(past.y, past.weights, n_classes).astype(float))
+        bounds = bind_constraints(parts.constraints, parts.costs)
+        mix = cheapest_mix(bounds, sample, in_training=(past_shares, past_costs))
     if mix is None:
         mix = np.eye(len(past_costs))[past_costs.argmin()]
     return mean(row_sums(true_class_costs(rows.costs, rows.y) * mix), rows.weights)

@@ -47,6 +47,7 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
     costs: CostMatrix
 
     def __cost_model__(self) -> CostModel:
+        """The fitted model. Before `fit` this raises scikit-learn's NotFittedError."""
         check_is_fitted(self)
         return self._model
 
@@ -74,9 +75,10 @@ class CostClassifier(ClassifierMixin, BaseEstimator):
         if decider.rule is not None:
             scores = decider.rule.scores(prediction.proba, prediction.costs, prediction.context)
             return -np.diff(scores)[:, 0]  # The rule takes the action with the lower score.
+        # A model has no rule if its thresholds are "argmax", as MetaCost's are by default. The highest score decides.
         log_odds = np.diff(np.log(np.maximum(prediction.proba, _SMALLEST_PROBABILITY)))[:, 0]
         if decider.learnt_costs:
-            # Such a model decides by its raw scores, and calibration has shifted those.
+            # A MetaCost model decides by its raw scores, so the shift that calibration gave them is taken off.
             return log_odds - np.diff(decider.calibration.bias)
         return log_odds
 

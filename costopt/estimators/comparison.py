@@ -60,7 +60,8 @@ def compare(
     table : DataFrame
         By name: `cost` per row, and its `difference` from the first entry's, each with `_low` and `_high` for its 95%
         interval. An entry whose `difference_high` is below 0 is surely cheaper than the first. If a model has
-        constraints and no `by`, `missed_limits` names those that each entry clearly breaks.
+        constraints and there is no `by`, `missed_limits` names those that each entry clearly breaks. They are the first
+        such model's, and the costs must have its actions.
 
     Examples
     --------
@@ -85,13 +86,16 @@ def compare(
 
     cost_table = table
     if first_model is not None:
+        # The first model says what the columns are called, and how amounts that are written as text are read.
         table = first_model.schema.inputs.align(X)
         if costs is not None:
             check_names(matrix, column_names(table))
         cost_table = first_model.schema.for_costs(table, matrix.columns)
+        # Weights or groups that are not given come from the first model whose column of them is in X.
         for model in models.values():
             sample_weight, groups = model.weights_and_groups(X, sample_weight, groups)
         sample_weight = first_model.schema.amounts(sample_weight)
+    # `counted` has the positions of the rows whose weight is not zero, and the sample has only those.
     sample, counted = Sample.checked(y, matrix.classes, proba, cost_array(matrix, cost_table), sample_weight, groups)
 
     warn_if_few_groups(sample.weights, sample.groups)
@@ -157,7 +161,10 @@ def _table_of(X: Any, n_rows: int, is_needed: bool) -> Table:
 def _decisions_and_probabilities(
     entries: Mapping[Any, Any], models: Mapping[Any, ModelParts], X: Any, table: Table, y: Ints, matrix: CostMatrix
 ) -> tuple[dict[Any, Ints], Floats]:
-    """Each entry's decisions as positions of actions, and the rows' probabilities, which the intervals need."""
+    """Each entry's decisions as positions of actions, and the rows' probabilities, which the intervals need.
+
+    The probabilities are by row and class. They are the mean of those of the models that have the matrix's classes.
+    """
     decisions = {}
     probabilities = []
     for name, entry in entries.items():

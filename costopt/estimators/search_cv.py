@@ -224,9 +224,10 @@ class CostSearchCV(CostClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CostSearchCV":
         """Run the study. After Ctrl-C, which is raised as usual, this search holds the best model so far."""
+        # A search that `from_model` made finds its weights and groups in the columns of X that held the old model's.
         config, sample_weight, groups = renewed_rows(Config.of(vars(self)), X, sample_weight, groups)
         bookmark = getattr(self, "_bookmark", None)
-        is_from_own_study = bookmark is None and hasattr(self, "study_")
+        is_from_own_study = bookmark is None and hasattr(self, "study_")  # `from_study` leaves no bookmark.
         if config.warm_start and is_from_own_study:
             raise ValueError(
                 "warm_start cannot go on with your own study. Call its optimize, and then from_study again."
@@ -301,6 +302,7 @@ class CostSearchCV(CostClassifier):
         return self.best_estimator_
 
     def __study_result__(self) -> StudyResult:
+        """The study's trials and out-of-fold rows. Plots and reports tell a search from a model by this method."""
         check_is_fitted(self)
         return self._result
 

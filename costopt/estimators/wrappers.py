@@ -46,6 +46,7 @@ class WrappingClassifier(CostClassifier):
         data = original.for_training()
         inputs = Inputs.of(original.table, self.ignore)
         raw_schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
+        # Cost columns and ignored ones may be needed as numbers, so the schema does learn their formats.
         schema = raw_schema.with_others(data.table, data.stated, data.amounts)
         data_with_units, _ = with_units(data, schema)
         return data_with_units, schema
@@ -64,7 +65,9 @@ class WrappingClassifier(CostClassifier):
         def margins_of(rows: Table) -> Floats:
             return fits[0].predictor.margins(plain_features(schema).transform(rows, schema))
 
-        warned(faults_passed_on(data, _as_a_study_reads(schema, data), margins_of).values())
+        # A column that leaks the label or counts the rows is warned of only if the classifier's scores depend on it.
+        warning_by_column = faults_passed_on(data, _as_a_study_reads(schema, data), margins_of)
+        warned(warning_by_column.values())
         return finished
 
     def __sklearn_tags__(self) -> Tags:

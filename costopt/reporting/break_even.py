@@ -1,4 +1,12 @@
-"""What a sensitivity table means: what matters most, where the model stops paying, and which value to decide by."""
+"""What a sensitivity table means: what matters most, where the model stops paying, and which value to decide by.
+
+A *figure* is one number in the costs. It is a named assumption, or a cell of the matrix such as "bad as good", whose
+values are multiples of the stated cell. A `WhatIf` works out what the decisions cost if a figure has another value.
+
+The table has a line for each figure, in the column `assumption`, and each `value`. If that value is the truth, `cost`
+is what the present decisions cost, `cost_if_known` is what decisions made by it would, and `saving` is what the present
+ones save against their rival: today's decisions, or else the cheapest way to decide without a model.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -32,7 +40,7 @@ def main_table(what_if: WhatIf, vary: Mapping[str, Sequence[float]] | None = Non
 
 
 def _stakes(what_if: WhatIf) -> Floats:
-    """For each cell, how much the saving would change if the cell were doubled and the alternative stayed."""
+    """How far doubling each cell would move the total saving, if the rival decided as before. By class and action."""
     sample = what_if.decided.sample
     one_hot = np.eye(len(what_if.decided.model.costs.actions))
     if what_if.incumbent is None:
@@ -90,7 +98,7 @@ class Findings:
     def worst_losses(self, name: str) -> pd.Series:
         """For each value that the model could decide by, the most that it loses against knowing the true value.
 
-        The stated value comes first.
+        The series is indexed by the value, and the stated one comes first. Any value in the table may be the true one.
         """
         what_if = self.what_if
         lines = self._lines(name).drop_duplicates("value")

@@ -123,9 +123,9 @@ class DecidedRows:
         rule = self.model.rule
         if rule is None:
             return Rule.theoretical("expected_cost", self.sample.costs, self.sample.weights)
-        if rule.is_priced:
+        if rule.is_priced:  # It has constraints.
             return Rule.theoretical(rule.kind, self.sample.costs, self.sample.weights)
-        return rule.shrunk(0.0)
+        return rule.shrunk(0.0)  # This keeps none of the way from the theoretical thresholds to the tuned ones.
 
     @cached_property
     def named(self) -> "DecidedRows":

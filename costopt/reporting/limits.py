@@ -1,4 +1,9 @@
-"""Whether some decisions keep a limit, counted directly on their rows."""
+"""Whether some decisions keep a limit, counted directly on their rows.
+
+Every limit is on a share: the rows that are counted, over the rows in its *base*. For the recall of "bad", the base is
+the bad rows. A `Bound` has a `key` if it goes by a column, and a `sign` of 1 for an upper limit and -1 for a lower one.
+It `is_ratio` if it compares groups, and `names_its_segments` if the user gave a value for each of some segments.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -106,7 +111,10 @@ def missed_limits(bounds: Sequence[Bound], sample: Sample, decisions: Ints, n_ch
 
 
 def widening_for(n_choices: float) -> float:
-    """Bonferroni's factor for the interval of a figure that was picked among so many."""
+    """How many times as wide a 95% interval must be if its figure was picked among so many, by Bonferroni's rule.
+
+    It is 1 for one choice, and 1.43 for ten.
+    """
     return float(ndtri(_TAIL / n_choices) / ndtri(_TAIL))
 
 
@@ -116,7 +124,7 @@ def segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], li
     The small ones are judged together, if together they are large enough.
     """
     names = _segment_names(bound, sample)
-    could_count = bound.classes[sample.y]
+    could_count = bound.classes[sample.y]  # Whether each row's class can be in the base.
     large = {}
     small = {}
     for name, rows in pd.Series(names).groupby(names).indices.items():
@@ -140,6 +148,7 @@ def segments_to_judge(bound: Bound, sample: Sample) -> tuple[dict[str, Ints], li
 def _segment_names(bound: Bound, sample: Sample) -> NDArray[Any]:
     """The name of each row's segment, or None for a row that the constraint does not apply to."""
     context = sample.context
+    # A segment that had a price of its own in training has a code. Any other has its name in `labels`.
     names_in_training = np.array([*context.names[bound.key], None], object)[context.codes[bound.key]]
     if bound.names_its_segments:
         return names_in_training
@@ -189,7 +198,8 @@ def _share(bound: Bound, sample: Sample, decisions: Ints) -> Estimate:
     """The share that the constraint limits, on all of these rows."""
     is_in_base = row_costs(bound.base, sample.y, decisions) > 0
     counts: Any = take(sample.counts, is_in_base)
-    return share_interval(*counted_rows(bound, sample, decisions), counts)
+    hits, weights, groups = counted_rows(bound, sample, decisions)  # These are of the rows in the base.
+    return share_interval(hits, weights, groups, counts)
 
 
 def _widened(share: Estimate, n_choices: float) -> Estimate:

@@ -88,6 +88,8 @@ class EvaluationFigures:
         self.precision = pd.Series(shares["precision"], self._actions, name="precision")
         self.rate = pd.Series(shares["rate"], self._actions, name="rate")
 
+        # A row is caught if its action is right for its class, or is one such as a review. The risky class is the one
+        # whose mistakes cost most, and an action's hit rate is that class's share of its rows.
         caught_by_class = (counts * decided.catching).sum(axis=1)
         risky_by_action = counts[decided.model.class_position()]
         with np.errstate(invalid="ignore"):
@@ -118,11 +120,14 @@ class EvaluationFigures:
         """Set what each simpler way of deciding does and costs, and what the model saves against it."""
         decided = self.rows
         rivals = rivals_of(decided, bounds)
+        # Three rivals take one action for every row. The baseline is the cheapest in training, the permitted one is the
+        # cheapest there that keeps the limits, and the cheapest is so on these rows.
         self.baseline_action, self.saving = rivals.baseline
         self.baseline_cost = self.saving.other_cost
         self.permitted_action, self.permitted_saving = rivals.permitted
         self.permitted_cost = self.permitted_saving.other_cost
         self.cheapest_action, self.cheapest_saving = rivals.cheapest
+        # The blind rival is the same model, acting on its likeliest class whatever the costs.
         self.blind_saving = Saving.of(decided.sample, decided.decisions, decided.blind)
         self.blind_cost = self.blind_saving.other_cost
 
@@ -172,7 +177,7 @@ class EvaluationFigures:
 
     @property
     def without_model(self) -> tuple[Floats, Saving]:
-        """Each action's share in the way of deciding that reports compare with, and the saving over it."""
+        """Each action's share in the cheapest permitted way to decide without a model, and the saving over it."""
         if self._random_rival is not None and self.is_random_cheaper:
             return self._random_rival.mix, self._random_rival.saving
         actions = self.rows.matrix.actions

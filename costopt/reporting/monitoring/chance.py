@@ -3,6 +3,8 @@
 Every check is a set of sums over rows, called its sides: the rows in each bin of a column, the rows that count against
 a limit, or the cost of mistakes. Each sum is compared with what as many held-out rows would give if they were drawn
 again and again. Stretches are cut by the number of rows, so the periods that a user asks for change nothing here.
+
+The rows are first summed in short *blocks*. A *window* is a run of blocks that is tested, from a start up to a stop.
 """
 
 from collections.abc import Iterator
@@ -45,6 +47,7 @@ class Blocks:
 
     @property
     def sizes(self) -> Ints:
+        """The number of rows in each block."""
         return np.diff(self.edges)
 
     def sums(self, values: Floats) -> Floats:
@@ -52,7 +55,7 @@ class Blocks:
         return np.add.reduceat(values, self.edges[:-1], axis=0)
 
     def counts(self, bins: Ints, n_bins: int, weights: Floats) -> Floats:
-        """The weight in each bin, block by block."""
+        """The rows' weight in a table of blocks by bins. `bins` has each row's bin."""
         blocks = np.repeat(np.arange(len(self.sizes)), self.sizes)
         sums = np.bincount(blocks * n_bins + bins, weights, len(self.sizes) * n_bins)
         return sums.reshape(-1, n_bins).astype(float)
@@ -89,7 +92,8 @@ class Check:
     def episodes(self, n_checks: int = 1) -> Iterator[Episode]:
         """The stretches of rows that chance does not explain, the clearest first.
 
-        `n_checks` is how many such checks share one chance of a false alarm.
+        The most surprising window is trimmed or stretched to the blocks that show its change. Windows that overlap
+        those are then set aside. `n_checks` is how many such checks share one chance of a false alarm.
         """
         n_blocks, n_sides = self.seen.shape
         starts, stops = _windows(n_blocks)
@@ -118,7 +122,7 @@ class Check:
     def _surprise(self, starts: Ints, stops: Ints) -> Floats:
         """How far each window's sum of each side lies from what is expected, in standard errors.
 
-        That is the root of the Poisson deviance over the dispersion.
+        The table is of windows by sides. The distance is the root of the Poisson deviance over the dispersion.
         """
         seen = _window_sums(self.seen, starts, stops)
         least = _window_sums(self.least, starts, stops)
@@ -135,6 +139,7 @@ class Check:
         # The held-out rows were themselves a sample, which matters as soon as the window is as large.
         dispersion = grain * (1 + n_rows / self.n_held_out)
         if self.likeness is not None and len(self.likeness):
+            # Each window takes the likeness of the longest measured stretch that fits in it, or else of the shortest.
             size_positions = np.searchsorted(STRETCHES[1 : len(self.likeness)], n_rows[:, 0], "right")
             dispersion = dispersion + n_rows * self.likeness[size_positions]
         return dispersion
@@ -204,5 +209,8 @@ def _deepest_lull(evidence: Floats) -> float:
 
 
 def grain_of(weights: Floats, unit_size: float) -> float:
-    """How much more a weighted count of rows varies than a plain one. The `weights` have a mean of 1."""
+    """How many times more a weighted count of rows varies than a plain count of independent ones.
+
+    The `weights` have a mean of 1. `unit_size` is how many rows come together, as one customer's do.
+    """
     return float(np.mean(weights**2)) * unit_size

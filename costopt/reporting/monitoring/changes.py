@@ -1,4 +1,8 @@
-"""A column's change in words: whether it is empty, stuck, swapped, in another unit, or only spread otherwise."""
+"""A column's change in words: whether it is empty, stuck, swapped, in another unit, or only spread otherwise.
+
+A `Spread` has a column's `shares` of some bins in training. For numbers it also has the `cuts` between the bins, and a
+`typical` value of each. The last bin, at the position MISSING, is for gaps. A category's bin NEW is for unseen levels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +55,7 @@ class Change:
 
     @cached_property
     def values(self) -> Floats:
+        """The examined cells as numbers, with NaN for a gap. For a `LengthSpread` they are the texts' lengths."""
         assert isinstance(self.spread, NumberSpread)
         return self.spread.values(self.schema, self.cells)
 
@@ -143,6 +148,7 @@ def _stuck_value(change: Change, spread: NumberSpread) -> Diagnosis | None:
     its_bin = int(np.searchsorted(spread.cuts, commonest))
     if share - spread.shares[its_bin] <= change.size / 2:
         return None
+    # The value was common if it is the very one that was typical of its bin in training.
     was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest
     if was_common and share <= _NEARLY_ALL:
         return None
@@ -186,7 +192,7 @@ def _fits_spread_of(change: Change, other: Change) -> bool:
 
 
 def _fits(change: Change, spread: Spread, bins: Ints) -> bool:
-    """Whether the column, in these bins, is far more like this spread than like its own."""
+    """Whether the column is far more like this spread than like its own. `bins` has each row's bin in this one."""
     return distance(change.shares_in(spread, bins), spread.shares) < min(change.size / 2, _FITS)
 
 

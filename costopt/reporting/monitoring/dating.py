@@ -32,7 +32,7 @@ def time_of(model: ModelParts, names: Collection[str], time: Any, every: Any = N
         return str(name_in_training)
     if time is not None and time is not False:
         return time
-    # If the model's own time has gone from the rows, that is for the monitor to tell of.
+    # If the model's own time column is absent from the rows, `every` is let pass, so that the monitor still runs.
     is_time_absent = time is None and was_tuned_in_time
     if every is not None and not is_time_absent:
         raise ValueError(EVERY + " needs " + TIME + ", the column that says when each row happened.")
@@ -101,10 +101,12 @@ class Dating:
         return self.times[first_row : first_row + n_rows]
 
     def periods_of(self, times: Any) -> Ints:
+        """The position of the period that each time falls in."""
         return np.searchsorted(self.starts, times, "right") - 1
 
     @property
     def period_names(self) -> pd.Index:
+        """Each period's first moment, as a date or a number. Without times there is one period, called "all"."""
         if self.column is None or not self.has_times:
             return pd.Index(["all"], name="period")
         return self.column.shown(self.starts).rename("period")

@@ -75,12 +75,18 @@ def _changes(model: ModelParts, profile: Profile, rows: Watched) -> Iterator[Cha
 
 
 def _check_of(spread: Spread, bins: Ints, blocks: Blocks, weights: Floats, profile: Profile) -> Check:
-    """Make the check of whether a column's bins hold the shares of the rows that they held in training."""
+    """Make the check of whether a column's bins hold the shares of the rows that they held in training.
+
+    `bins` has each row's bin. A spread may have `other_shares`, of the same rows counted plainly, such as without their
+    weights. Any share between the two is as expected.
+    """
     sides = _sides_of(spread)
     other_shares = spread.shares if spread.other_shares is None else spread.other_shares
     usual_shares = np.array([spread.shares, other_shares]) @ sides
     totals = blocks.sums(weights)[:, None]
 
+    # For each size of stretch, training recorded how alike neighbours were in their values, and in having gaps. That
+    # excuses no rows in the `impossible_bins`, which only a fault would fill.
     likeness = np.zeros((len(spread.likeness), sides.shape[1]))
     for size, (in_values, in_gaps) in enumerate(spread.likeness):
         likeness[size] = in_values
@@ -108,7 +114,7 @@ def _sides_of(spread: Spread) -> Floats:
         return single_bins
     bins = np.arange(spread.n_bins)[:, None]
     middle_bins = np.arange(2, spread.n_bins - 2)
-    is_filled = bins < spread.n_bins + MISSING
+    is_filled = bins < spread.n_bins + MISSING  # MISSING is -1, since the last bin is for gaps.
     return np.hstack([single_bins, bins <= middle_bins, (bins >= middle_bins) & is_filled])
 
 
@@ -133,6 +139,7 @@ def _saving(model: ModelParts) -> float:
     if held_out.regret is None:
         return 1.0
     without_model = (model.averages.shares @ regret(model.averages.mean_costs(model.costs))).min()
+    # A model that made no mistake on its held-out rows is taken to have made about one.
     with_model = max(held_out.regret, without_model / held_out.n_rows, 1e-300)
     # Under limits a model may cost more than a constant action that breaks them, and still matter.
     return float(max(without_model / with_model - 1, _LEAST_SAVING))
@@ -155,7 +162,7 @@ def _measured_harm(model: ModelParts, change: Change) -> tuple[float, float]:
 
 
 def _costs_of_actions(model: ModelParts, prediction: Prediction) -> Floats:
-    """What each action costs each row, by the rule's own scores, since those have the prices of any limits."""
+    """What each action costs each row: the rule's own scores, which price any limits, or else the expected regret."""
     if model.rule is None:
         return expected_costs(prediction.proba, regret(prediction.costs))
     return model.rule.scores(prediction.proba, prediction.costs, prediction.context)

@@ -30,7 +30,7 @@ _LEAST_SLOPE_KEPT = 0.6
 class _Regrets(NamedTuple):
     """What each row's decision cost above the best one: as `seen`, and as the model `expected`.
 
-    `squares` has the square of that plus its expected square. It shows how large single mistakes are, and so how
+    `squares` has the square of `seen` plus its expected square. It shows how large single mistakes are, and so how
     unevenly their sum comes.
     """
 
@@ -44,7 +44,9 @@ def outcome_alerts(
 ) -> Iterator[Alert]:
     """An alert for each stretch of outcomes that the model did not expect, with advice.
 
-    `rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome.
+    `rows` are in time order. Unless they `are_all_actions`, some decisions never get an outcome. `unit_size` is the
+    mean size of training's units. The harm is the rise in the cost of mistakes, or what recalibrating would save if
+    that is more, as a share of what the mistakes were expected to cost.
     """
     regrets = _regrets(held_out, rows)
     weights = rows.weights
@@ -80,6 +82,7 @@ def _check_of(rows: Watched, regrets: _Regrets, held_out: HeldOut, unit_size: fl
     least_by_class = blocks.sums(weights[:, None] * proba)
     most_by_class = blocks.sums(weights[:, None] * proba.clip(1 / held_out.n_rows))
 
+    # A grain is the size of one event in a sum: a row for a class's count, and a typical mistake's cost for the regret.
     grains = np.full((n_blocks, 1 + n_classes), grain_of(weights, unit_size))
     amounts = blocks.sums(weights * (regrets.seen + regrets.expected))
     grains[:, _REGRET] = unit_size * blocks.sums(weights**2 * regrets.squares) / amounts.clip(1e-300)
@@ -95,6 +98,7 @@ def _check_of(rows: Watched, regrets: _Regrets, held_out: HeldOut, unit_size: fl
 
 def _regrets(held_out: HeldOut, rows: Watched) -> _Regrets:
     """Work out each row's regrets. What is expected allows for how oversure the model was on its held-out rows."""
+    # This is the regret of each row's decision, for each class that the row might have.
     by_class = decision_costs(regret(rows.sample.costs), rows.decisions)
     seen = by_class[np.arange(len(rows)), rows.sample.y]
     # No number of held-out rows shows that a mistake cannot happen.

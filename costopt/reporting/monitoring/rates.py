@@ -32,6 +32,7 @@ def rate_alerts(model: ModelParts, held_out: HeldOut, unit_size: float, rows: Wa
     blocks = Blocks.of(rows.times)
     expected = blocks.sums(rows.weights)[:, None] * usual.clip(1 / held_out.n_rows)
     seen = blocks.counts(rows.decisions, len(usual), rows.weights)
+    # Each size of stretch has a likeness of values and one of gaps. Decisions have no gaps, so the first is taken.
     likeness = np.array(held_out.likeness).reshape(-1, 2)[:, :1]
     check = Check(blocks, seen, expected, expected, grain_of(rows.weights, unit_size), held_out.n_rows, likeness)
     for episode in check.episodes():
@@ -65,10 +66,11 @@ def limit_alerts(bounds: Sequence[Bound], held_out: HeldOut, unit_size: float, r
 def _check_of(bound: Bound, held_out: HeldOut, unit_size: float, rows: Watched) -> Check | None:
     """The check of one limit, or None if there is nothing to judge.
 
-    Each segment is a side, which counts the rows that go against the limit.
+    Each segment is a side, which counts the rows that go against the limit. The limit is on the share of the `counted`
+    rows among those in its `base`, as of the bad rows that are caught among all bad rows.
     """
     segments: dict[str, Ints] = {"": np.arange(len(rows))}
-    if bound.key:
+    if bound.key:  # The limit goes by a column.
         if bound.key not in rows.sample.context.codes:
             return None
         segments = segments_to_judge(bound, rows.sample)[0]

@@ -63,7 +63,7 @@ def _readable(model: ModelParts, name: str, cells: pd.Series) -> tuple[pd.Series
     is_cost = name in map(str, model.costs.columns)
     column = model.schema.by_name.get(name)
     if not is_cost and (column is None or isinstance(column, RawColumn)):
-        return cells, np.zeros(len(cells), bool)
+        return cells, np.zeros(len(cells), bool)  # costopt does not parse this column, so it refuses no cell.
     try:
         if is_cost or column is None:
             values = model.schema.numbers(name).floats(cells, is_money=True)
@@ -81,14 +81,15 @@ def _readable(model: ModelParts, name: str, cells: pd.Series) -> tuple[pd.Series
     stand_in = np.nan
     if is_cost:
         is_wrong |= np.isnan(values)
-        stand_in = float(model.averages.shares @ model.averages.means[name])
+        means_by_class = model.averages.means[name]
+        stand_in = float(model.averages.shares @ means_by_class)
     if is_wrong.any():
         cells = pd.Series(np.where(is_wrong, stand_in, values))
     return cells, is_wrong
 
 
 def outcomes_in(model: ModelParts, y: Any, n_rows: int) -> tuple[Ints, Refusals]:
-    """Each row's class or `UNKNOWN`, and the rows whose outcome is none of the model's classes."""
+    """The position of each row's class or `UNKNOWN`, and the rows whose outcome is none of the model's classes."""
     if y is None:
         return np.full(n_rows, UNKNOWN), {}
     codes, labels = pd.factorize(pd.Series(one_per_row(y, "y", n_rows)).astype(object))

@@ -1,4 +1,7 @@
-"""Making up cells for a changed column, so that it looks as it did in training."""
+"""Making up cells for a changed column, so that it looks as it did in training.
+
+A `Change` has some rows' `cells` and `bins`, each bin's `shares` of those rows, and its `gains` since training.
+"""
 
 from typing import Any
 
@@ -39,6 +42,7 @@ def _numbers_for(model: ModelParts, change: Change, bins: Ints, random: np.rando
     """Numbers that fill these bins. They keep the order of the rows' present ones, as after a change of unit."""
     spread = change.spread
     assert isinstance(spread, NumberSpread)
+    # These rows have a value both now and in their new bin. Their new bins are dealt out again, in order of value.
     is_filled_in_both = np.maximum(bins, change.bins) < spread.n_bins + MISSING
     filled = np.flatnonzero(is_filled_in_both)
     tie_breaks = random.random(len(filled))
@@ -59,6 +63,7 @@ def _numbers_for(model: ModelParts, change: Change, bins: Ints, random: np.rando
 def _levels_for(model: ModelParts, spread: LevelSpread, bins: Ints, random: np.random.Generator) -> Any:
     """A cell for each row that falls in the row's bin: a common level, a random rare one, a new one or a gap."""
     levels = np.array(spread.reader(model.schema).levels, object)
+    # `cuts` has the codes of the common levels, which have a bin each. Then come the bins for rare, new and missing.
     cells = np.array([*levels[spread.cuts], None, "(a new level)", None], object)[bins]
     rare_levels = np.delete(levels, spread.cuts)
     is_rare = bins == spread.n_bins + RARE

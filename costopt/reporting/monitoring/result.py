@@ -1,4 +1,8 @@
-"""What `costopt.monitor` found, as tables, in words and as a page."""
+"""What `costopt.monitor` found, as tables, in words and as a page.
+
+Known outcomes are *judged* only where they are like those that are still unknown. `Settled` has those `rows`, and the
+`blind_actions`, whose rows hardly ever get an outcome, as declined loans do not. `Totals` sums all the rows by period.
+"""
 
 import base64
 import os
@@ -149,11 +153,11 @@ def _dated_message(alert: Alert, dating: Dating) -> str:
 
 def _periods(model: ModelParts, dating: Dating, totals: Totals, outcomes: Settled) -> pd.DataFrame:
     """The table of periods: rows, rates of actions, and the cost of the outcomes that can be judged."""
-    weights = np.where(totals.n_rows > 0, totals.by_action.sum(axis=1), np.nan)
+    period_weights = np.where(totals.n_rows > 0, totals.by_action.sum(axis=1), np.nan)
     table = pd.DataFrame({"rows": totals.n_rows}, dating.period_names)
     for position, action in enumerate(model.costs.actions):
-        table[f"rate_{action}"] = totals.by_action[:, position] / weights
-    table["expected_cost"] = totals.expected_cost / weights
+        table[f"rate_{action}"] = totals.by_action[:, position] / period_weights
+    table["expected_cost"] = totals.expected_cost / period_weights
     table["outcomes"] = totals.n_outcomes
 
     periods_of_known = dating.periods_of(outcomes.rows.times)

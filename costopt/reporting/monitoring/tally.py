@@ -71,7 +71,11 @@ class Watched:
 
 
 class Totals:
-    """Exact sums over all the rows, period by period."""
+    """Exact sums over all the rows, period by period.
+
+    `first` and `last` are each period's earliest and latest time. `expected_cost` is the weighted sum of what the model
+    expects its decisions to cost, and `by_action` is the weight of the rows that got each action.
+    """
 
     def __init__(self, n_periods: int, n_actions: int) -> None:
         self.n_rows = np.zeros(n_periods, int)

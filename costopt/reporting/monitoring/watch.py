@@ -45,7 +45,10 @@ class Watch:
         self._refused_times: dict[Refusal, list[Floats]] = {}
 
     def add(self, table: Table, y: Any, sample_weight: Any) -> None:
-        """Decide more rows, and add them to the totals and the samples."""
+        """Decide more rows, and add them to the totals and to two random samples.
+
+        One sample is of the rows with outcomes, and has no cells. The other is of all the rows, with their cells.
+        """
         model = self._model
         n_rows = table.shape[0]
         times = self._dating.times_of(self._n_given, n_rows)
@@ -62,7 +65,7 @@ class Watch:
         self._note_refusals(refused_cells | refused_outcomes, times, weights)
         sample = Sample(classes, prediction.proba, prediction.costs, weights, context=prediction.context)
         no_cells = pd.DataFrame(index=range(n_rows))
-        keys = self._random.random(n_rows)
+        keys = self._random.random(n_rows)  # A sample keeps the rows with the lowest keys.
         rows = Watched(sample, prediction.decisions, times, keys, no_cells)[weights > 0]
         self._totals.add(rows, self._dating.periods_of(rows.times))
         with_outcomes = rows[rows.has_outcome].after(self._with_outcomes)
@@ -91,7 +94,7 @@ class Watch:
         rows = self._sampled.in_time_order()
         alerts = [*self._refusal_alerts(rows), *self._undated_alerts()]
         alerts = _distinct([*alerts, *self._column_alerts(rows)])
-        outcomes = settled(rows, self._with_outcomes.in_time_order())
+        outcomes = settled(rows, self._with_outcomes.in_time_order())  # These are the ones that can be judged.
 
         held_out = HeldOut(_ROWS_BEHIND_AN_OLD_MODEL)
         unit_size = 1.0
@@ -190,7 +193,7 @@ def _look_unweighted(model: ModelParts, held_out: HeldOut, rows: Watched) -> boo
 
     If so, the rows need weights like training's before they can be compared with it.
     """
-    if held_out.unweighted is None:
+    if held_out.unweighted is None:  # Training had no weights that mattered.
         return False
     risks = rows.sample.proba.mean(axis=0)
     return distance(risks, held_out.unweighted) < distance(risks, model.averages.shares)
@@ -209,6 +212,7 @@ def _distinct(alerts: Sequence[Alert]) -> list[Alert]:
     kept: list[Alert] = []
     for alert in sorted(alerts, key=lambda alert: -alert.harm):
         same = [other for other in kept if alert.column and other.column == alert.column and _overlap(alert, other)]
-        if alert.level != OK and not any(other.is_current >= alert.is_current for other in same):
+        is_covered = any(other.is_current or not alert.is_current for other in same)
+        if alert.level != OK and not is_covered:
             kept.append(alert)
     return kept

@@ -18,7 +18,11 @@ from costopt.validation.settings import as_settings, threshold_names
 
 
 class TrialThresholds:
-    """It chooses one trial's thresholds. `theoretical` are those that the costs imply."""
+    """It chooses one trial's thresholds. `theoretical` are those that the costs imply, in the order of the classes.
+
+    `given` has the Optuna `trial`, the `values` that were enqueued for it, and any `GridSampler`'s `grid`. It
+    `is_fixed_trial` if the trial is in no study, so that nothing can be sampled.
+    """
 
     def __init__(self, given: Given, space: Space, theoretical: Floats) -> None:
         self._given = given
@@ -28,7 +32,10 @@ class TrialThresholds:
         self._theoretical = theoretical
 
     def choose(self) -> dict[str, float]:
-        """The thresholds by name, or none if the trial is to solve them from its scores."""
+        """Give the thresholds under names such as "threshold_bad", and record them on the trial.
+
+        The dict is empty if the trial is to solve them from its scores.
+        """
         stated = self._stated_thresholds()
         if not stated and not self._config.samples_thresholds:
             return {}
@@ -77,10 +84,11 @@ class TrialThresholds:
         in_search_space = self._config.stated_thresholds.get(name)
         if in_search_space is not None and not isinstance(in_search_space, BaseDistribution):
             return in_search_space
-        if not self._config.leaves_thresholds_open:
+        if not self._config.leaves_thresholds_open:  # The option `thresholds` is a dict or "argmax".
             return None
         if name in given.grid:
-            return suggest(given.trial, name, covering(in_search_space, given.grid[name]))
+            range_of_grid = covering(in_search_space, given.grid[name])
+            return suggest(given.trial, name, range_of_grid)
         if in_search_space is not None and self._may_be_sampled(name):
             return suggest(given.trial, name, in_search_space)
         return given.values.get(name)
@@ -112,7 +120,10 @@ class TrialThresholds:
         return share / (1 - share)
 
     def _share_name(self, position: int) -> str:
-        """The parameter that holds a class's share. Only with two classes is the share the threshold itself."""
+        """The name under which a class's share is sampled: its threshold over the sum of that and the reference's.
+
+        With two classes that sum is 1, so the share is the threshold itself, and has its name.
+        """
         classes = self._data.matrix.classes
         if len(classes) > 2:
             return f"share_{classes[position]}"
