@@ -77,7 +77,7 @@ class Dataset:
         origins = {}
         for role, values in (("weights", sample_weight), ("groups", groups)):
             if values is not None:
-                origins[role] = Origin.of(values, table, target)
+                origins[role] = Origin.of(values, table, target, stated)
 
         data = cls(
             table=table,
@@ -212,13 +212,26 @@ class Origin(NamedTuple):
     is_sure: bool  # Whether X has a column of that name with these values. If X lacks it, the name may still be right.
 
     @classmethod
-    def of(cls, values: Any, table: Table, target: str | None) -> "Origin":
+    def of(cls, values: Any, table: Table, target: str | None, stated: Stated) -> "Origin":
+        """Find the column that `values`, which are the weights or the groups, came from. `target` is y's name."""
         name = getattr(values, "name", None)
         if not isinstance(name, str) or name == target:
             return cls("", False)
         column = column_of(table, name)
         if column is None:
             return cls(name, False)
-        if may_be_text(column) or np.array_equal(column.to_numpy(), values.to_numpy()):
+        if _holds_same_values(column, values, stated):
             return cls(name, True)
         return cls("", False)
+
+
+def _holds_same_values(column: pd.Series, values: Any, stated: Stated) -> bool:
+    """Whether these weights or groups are the column's own cells, or the amounts that its text spells."""
+    if column.hasnans:  # No weight or group is missing.
+        return False
+    if values.dtype.kind in "iuf":
+        try:
+            column = _weights_as_numbers(column, stated)
+        except (ValueError, TypeError):  # Its cells are no amounts.
+            return False
+    return np.array_equal(column.to_numpy(), values.to_numpy())

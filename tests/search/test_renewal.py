@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from optuna.distributions import CategoricalDistribution
 from sklearn.neural_network import MLPClassifier
-from support import loans, quick, run, tiny
+from support import COSTS, loans, quick, run, tiny
 
 import costopt
 from costopt import CostMatrix, CostSearchCV, MaxRate, MinRecall
+from costopt.data.dataset import Dataset
 from costopt.search.renewing import NOT_KEPT
 
 X, y = loans(800)
@@ -120,6 +121,21 @@ def test_weights_that_were_worked_out_from_a_column_are_not_taken_from_it():
         assert search.evaluate(rows, y).cost == search.evaluate(X, y).cost
     with pytest.raises(ValueError, match="under the name 'p'"):
         CostSearchCV.from_model(search, **QUIET).fit(rows, y)
+
+
+def test_weights_and_groups_that_were_worked_out_from_text_are_not_taken_from_it():
+    rows = X.assign(tier=np.where(X.debt > 0, "gold", "plain"), order=[f"{n // 4}-{n}" for n in range(len(X))])
+    weights = rows.tier.map({"gold": 3, "plain": 1})
+    data = Dataset.checked(rows, y, COSTS, weights, groups=rows.order.str.split("-").str[0])
+    assert data.beside == {"weights": ("", False), "groups": ("", False)}
+
+
+@pytest.mark.parametrize("are_read_already", [False, True])
+def test_weights_and_groups_that_are_columns_of_text_are_taken_from_them(are_read_already):
+    rows = X.assign(w="$1,200.50", customer=[f"c{n // 4}" for n in range(len(X))])
+    weights = pd.Series(1200.5, rows.index, name="w") if are_read_already else rows.w
+    data = Dataset.checked(rows, y, COSTS, weights, rows.customer)
+    assert data.beside == {"weights": ("w", True), "groups": ("customer", True)}
 
 
 def test_the_column_of_weights_is_found_in_any_case():
