@@ -100,6 +100,7 @@ def by_class(margins: Floats) -> Floats:
 
 
 def row_sums(values: Floats) -> Floats:
+    """The sums along the last axis."""
     # NumPy reduces a short last axis several times more slowly than it multiplies by ones.
     return values @ np.ones(values.shape[-1], values.dtype)
 

@@ -61,6 +61,7 @@ def parse_json(content: bytes) -> Any:
 
 
 def _is_too_deep(document: Any) -> bool:
+    """Whether the document has more than `MAX_NESTING` levels of lists and dicts."""
     level = [document]
     for _ in range(MAX_NESTING + 1):
         containers = [node for node in level if isinstance(node, dict | list)]
@@ -74,6 +75,7 @@ def _is_too_deep(document: Any) -> bool:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """One JSON object as a dict. A repeated key is refused."""
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         raise ValueError(f"an object repeats one of its keys: {listed(key for key, _ in pairs)}")

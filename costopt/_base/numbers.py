@@ -1,4 +1,7 @@
-"""Numbers held as text, such as $3,425.00, 1.850 € and 13.5%. Only `NumberFormat.settled` chooses a decimal mark."""
+"""Numbers held as text, such as $3,425.00, 1.850 € and 13.5%. Only `NumberFormat.settled` chooses a decimal mark.
+
+In this file, `text` and `cells` are Arrow arrays of strings, and a `column` is a pandas Series.
+"""
 
 import re
 from contextlib import suppress
@@ -45,8 +48,8 @@ class TwoReadings(ValueError):
 class NumberFormat:
     """What is known of how some numbers are written.
 
-    `separator` stands between the cells of their file, and is "" in a workbook. `unclear` is set if the decimal mark is
-    only a guess: it is then a cell that either mark would fit.
+    `separator` stands between the cells of their file. It is "" in a workbook, and None in Parquet or a DataFrame.
+    `unclear` is set if the decimal mark is only a guess: it is then a cell that either mark would fit, such as 1.850.
     """
 
     decimal: str | None = None
@@ -57,8 +60,8 @@ class NumberFormat:
     def settled(self, text: Any, saved: "NumberFormat | None" = None) -> "NumberFormat":
         """The format of these cells, with their decimal mark decided as far as it can be.
 
-        The mark is the one stated here, or else the only one that fits, or else the one `saved` in training, or else
-        the ordinary one.
+        The mark is the one stated here, or else the one that fits more cells, or else the one `saved` in training, or
+        else the point where that is customary, as in $1,850. Failing all those it is a guess, and `unclear` is set.
         """
         if self.decimal is not None:
             return self
@@ -106,11 +109,11 @@ class NumberFormat:
         return f"{self.unclear!r} could be {with_point:.10g} or {with_comma:.10g}."
 
     def doubt(self, name: Any) -> str:
-        """The start of a message, which names the column and gives both readings."""
+        """The start of a message, such as "In the column 'fee', '1.850' could be 1.85 or 1850. "."""
         return f"In the column {name!r}, {self.readings} "
 
     def warning(self, name: Any) -> str:
-        """The start of a warning, which also says which reading is taken."""
+        """The words of `doubt`, followed by the reading that is taken."""
         value = self.parse(pa.array([self.unclear]))[0]
         return f"{self.doubt(name)}It is read as {value:.10g}. "
 
@@ -123,7 +126,10 @@ UNKNOWN = NumberFormat()
 
 
 def _reads_with_a_point(cells: Any, separator: str | None, saved_decimal: str | None) -> Mask:
-    """Which of these cells, that either mark would fit, ordinarily have the point as their decimal mark."""
+    """Which of these cells, that either mark would fit, ordinarily have the point as their decimal mark.
+
+    $1,850 has it anywhere. A bare 1.850 has it unless it comes from a workbook, or a text file not separated by commas.
+    """
     is_ordinary = matches(cells, _COMMA_AFTER_DOLLARS)
     if separator in (None, ","):
         is_ordinary = is_ordinary | matches(cells, _BARE_POINT)
@@ -282,7 +288,8 @@ def read_numbers(
 ) -> tuple[Floats, Mask]:
     """The column's numbers, and which cells hold something else. Cells with two readings are refused.
 
-    `given` is what is known of this column's format, and `saved` is the format that it had in training.
+    `given` is what is known of this column's format, and `saved` is the format that it had in training. Without
+    `is_money`, a cell such as 1.850 is not refused if training too had to guess, and is read by the same guess.
     """
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), bool)
@@ -296,7 +303,6 @@ def read_numbers(
 
     written = written_cells(column)
     number_format = given.settled(written, saved)
-    # A feature whose format was already a guess in training is read as it was then. Money is never guessed at.
     if number_format.unclear and (is_money or not saved.unclear):
         raise TwoReadings(number_format.doubt(column.name) + PASS_NUMBERS + ".")
     values = number_format.parse(text)

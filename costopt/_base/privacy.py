@@ -41,13 +41,16 @@ def blurred(value: float, spread: float) -> float:
 
 
 def blurred_range(lowest: float, highest: float) -> tuple[float, float]:
-    """A column's range, widened by up to a hundredth so that neither end is anybody's own value."""
+    """A column's range, widened by up to a hundredth to round numbers, which hide the last digits of its ends.
+
+    20,013.57 to 59,871.2 becomes 20,000 to 59,900. An end that is round already may stay, and so does a constant.
+    """
     spread = highest - lowest
     return -_rounded_up(-lowest, spread), _rounded_up(highest, spread)
 
 
 def _rounded_up(value: float, spread: float) -> float:
-    """Give the next round number above the value, in steps of at most a hundredth of it and of the spread.
+    """Round the value up, in steps of at most a hundredth of it and of the spread.
 
     If either of those is 0, the value stays as it is.
     """

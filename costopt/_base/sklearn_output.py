@@ -13,8 +13,8 @@ def present_output() -> str:
 
 def with_output(transform_output: str | None) -> AbstractContextManager[Any]:
     """A context in which the setting has this value. None leaves it as it is."""
-    from sklearn import config_context
-
     if transform_output is None:
         return nullcontext()
+    from sklearn import config_context
+
     return config_context(transform_output=transform_output)

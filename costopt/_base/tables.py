@@ -198,7 +198,10 @@ def require_aligned(X: Any, /, **values_by_role: Any) -> None:
 
 
 def _index_fault(X: Any, values: Any) -> str | None:
-    """Words for what is wrong with the index of `values` beside X's, or None if nothing is."""
+    """Words for what is wrong with the index of `values` beside X's, or None if nothing is.
+
+    It is wrong if it has X's labels in an order that gives rows other values, or if it has only some of X's labels.
+    """
     if not isinstance(X, pd.DataFrame) or not isinstance(values, pd.Series | pd.DataFrame):
         return None
     if len(values) != len(X) or values.index.equals(X.index):

@@ -55,7 +55,10 @@ def in_flags(message: str | BaseException) -> str:
 
 
 def significant(value: float, digits: int, thousands: str = ",") -> str:
-    """A number to so many digits, but with all of its whole part, and with no exponent or trailing zeros."""
+    """A number to so many digits, but with all of its whole part: to three, 0.50012 is "0.5" and 12345.6 is "12,346".
+
+    Only a tiny or a huge number gets an exponent.
+    """
     if not _LEAST_PLAIN <= abs(value) < _MOST_PLAIN:
         return f"{value + 0.0:.{digits}g}"  # Adding zero turns -0 into 0.
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)

@@ -41,12 +41,12 @@ class Dataset:
     weights: Floats | None
     groups: Ints | None  # Each row's group, as a number.
     matrix: CostMatrix
-    costs: Floats  # The matrix as numbers, for each row if they differ by row.
+    costs: Floats  # The matrix as numbers: (classes, actions), or (rows, classes, actions) if they differ by row.
     positive: Label | None  # The class that the user named as the one to catch.
     target: str | None  # The name of y.
     stated: Stated  # The user's column types.
     amounts: tuple[NumberColumn, ...]  # How the cost columns are read.
-    beside: dict[str, "Origin"]  # Where the weights and the groups came from, if there are any.
+    beside: dict[str, "Origin"]  # Under "weights" and "groups", if there are any, the column that they came from.
     places: Ints  # Each row's position among the `n_given` rows that the user passed.
     n_given: int
     timeline: Timeline | None = None
@@ -103,13 +103,14 @@ class Dataset:
 
     @property
     def counted(self) -> Ints:
-        """The rows whose weight is not zero."""
+        """The positions of the rows whose weight is not zero."""
         if self.weights is None:
             return np.arange(len(self.y))
         return np.flatnonzero(self.weights)
 
     @property
     def units(self) -> Units:
+        """Which rows belong together, by their group or as records of one event."""
         return Units(self.groups, self.outcomes)
 
     @cached_property
@@ -125,7 +126,10 @@ class Dataset:
 
     @property
     def rising(self) -> int:
-        """The class whose probability a monotone constraint of 1 raises: the one that its user would call positive."""
+        """The position of the class that a user would call positive. A monotone constraint of 1 raises its probability.
+
+        It is the class that was named so, or else the label 1 beside 0 or -1, or else the costliest to mistake.
+        """
         if self.positive is not None:
             return self.matrix.classes.index(self.positive)
         if self.matrix.classes in ((0, 1), (-1, 1)):
@@ -141,7 +145,7 @@ class Dataset:
         return replace(self, timeline=timeline, stated=column.stating(self.stated))
 
     def for_training(self) -> "Dataset":
-        """The rows whose weight is not zero. With a timeline they are sorted, so the table's order plays no part."""
+        """The data without its rows of zero weight, and sorted by time if it has a timeline."""
         rows = self.counted
         if self.timeline is not None:
             rows = rows[np.argsort(self.timeline.times[rows], kind="stable")]

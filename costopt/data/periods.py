@@ -1,4 +1,8 @@
-"""Where the periods of a backtest, a report or the monitor begin."""
+"""Where the periods of a backtest, a report or the monitor begin.
+
+A moment is a float in the unit of the time column, which for dates is seconds since 1970. `every` is the user's length
+of a period, such as 'M', '30D' or a number.
+"""
 
 import re
 from contextlib import suppress
@@ -25,7 +29,10 @@ _LONGEST_BREAK = pd.Timedelta(days=4)  # A month's last business day may lie som
 
 
 def period_starts(timeline: Timeline, every: Any, start: Any) -> Floats:
-    """The first moment of each period of a backtest that has rows. The last period runs to the last row."""
+    """The first moment of each period of a backtest that has rows. The last period runs to the last row.
+
+    Without a `start`, the periods cover about the later half of the rows.
+    """
     column = timeline.column
     times = np.sort(timeline.times)
     first = times[len(times) // 2] if start is None else _stated_start(column, start)
@@ -70,7 +77,7 @@ def covering_starts(column: TimeColumn, first: float, last: float, n_rows: int, 
 
 
 def _shortest_unit(seconds: float, most_periods: int) -> str:
-    """The shortest of day, week, month, quarter and year of which so many cover this span."""
+    """The first of "D", "W", "M" and "Q" of which `most_periods` cover so many seconds, or else "Y"."""
     for unit, days in _DAYS_IN.items():
         if seconds <= most_periods * days * DAY:
             return unit
@@ -78,7 +85,7 @@ def _shortest_unit(seconds: float, most_periods: int) -> str:
 
 
 def _even_starts(first: float, last: float, step: float, every: Any) -> Floats:
-    """The moments from `first` up to `last` that are `step` apart."""
+    """The moments from `first` up to `last` that are `step` apart. `every` is only quoted in an error."""
     _refuse_short_step(last - first, step, every)
     return first + step * np.arange(int((last - first) / step) + 1)
 

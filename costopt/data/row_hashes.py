@@ -43,7 +43,7 @@ class HashedRows:
     hashes: Hashes
     y: Ints
     n_rows: int
-    chance_among: Callable[[int], float]  # It calls `chance_of_twin`, which is slow and so is put off until needed.
+    chance_among: Callable[[int], float]  # `chance_of_twin` for so many rows. It is slow, so it waits until needed.
 
     @classmethod
     def of(cls, schema: Schema, table: Table, y: Ints) -> "HashedRows":
@@ -105,7 +105,7 @@ def chance_of_twin(schema: Schema, features: Table, y: Ints, n_rows: int) -> flo
 
 
 def _bands_and_label(schema: Schema, features: Table, y: Ints) -> Hashes:
-    """An array of (bands + 1, rows): the hashes of each band of neighbouring columns, and last the labels."""
+    """An array of (bands + 1, rows): the hashes of each band, which is some of the columns, and last the labels."""
     n_columns = len(schema.columns)
     n_bands = min(n_columns, _MOST_BANDS)
     bands = np.zeros((n_bands + 1, len(y)), np.uint64)
@@ -166,7 +166,8 @@ class TrainingHashes:
         is_match = np.isin(row_hashes(schema, features).astype(np.uint32), self.digests)
         if not isinstance(features, pd.DataFrame):
             return is_match
-        # All values beyond training's range have one rank, and so one hash. A row with such a value is new.
+        # An older model ranks a column among its `knots`, which are values of training. All values beyond those have
+        # one rank, and so one hash. A row with such a value is new.
         for position, column_type in enumerate(schema.columns):
             if isinstance(column_type, Quantity) and column_type.knots:
                 values = column_type.floats(features.iloc[:, position])
@@ -176,7 +177,7 @@ class TrainingHashes:
         return is_match
 
     def caution(self, n_matches: int, n_given: int, model: str = "the model") -> list[str]:
-        """A warning's text if `n_matches` among `n_given` rows are too many for new rows, and otherwise none."""
+        """A list of one warning if `n_matches` among `n_given` rows are too many for new rows, or else an empty one."""
         # The chance is never 0, even if no training row came twice. Digests may also collide.
         chance = self.by_chance + 1 / self.n_rows + len(self.digests) / 2**32
         # That chance was itself counted from the training rows, which adds to the error.
@@ -228,7 +229,7 @@ def column_hashes(schema: Schema, features: Table) -> Iterator[Hashes]:
 
 
 def _band_hashes(values: Table) -> Iterator[Hashes]:
-    """For each band of a sparse matrix's columns, the sum of each row's hashes in it."""
+    """For each band of a sparse matrix, the sum of each row's hashes in it. The columns take turns among the bands."""
     n_rows, n_columns = values.shape
     cells = values.tocoo()
     cell_hashes = _hashed_with_position(_bits(cells.data), cells.col.astype(np.uint64))
@@ -256,7 +257,10 @@ def _cell_codes(column_type: ColumnType, column: pd.Series) -> Hashes:
 
 
 def _has_codes(column_type: ColumnType) -> bool:
-    """Whether the schema turns such cells into numbers. It does not for free text, or for a preprocessor's columns."""
+    """Whether the schema turns such cells into numbers.
+
+    It does not for free text, for a category without levels, or for a column that is kept as a preprocessor gets it.
+    """
     if isinstance(column_type, RawColumn | TextColumn):
         return False
     if isinstance(column_type, CategoryColumn):

@@ -35,7 +35,7 @@ class Step:
 
     @property
     def inputs(self) -> list[dict[int, float]]:
-        """For each derived column, the columns that it comes from, with their shares of it."""
+        """For each derived column, the positions of its inputs, with their shares of it, as in {0: 0.5, 3: 0.5}."""
         raise NotImplementedError
 
     def names(self, columns: Sequence[str]) -> list[str]:
@@ -43,11 +43,14 @@ class Step:
         raise NotImplementedError
 
     def __call__(self, values: Any, cells: Cells) -> Any:
-        """The derived columns of these rows."""
+        """The derived columns of these rows, as an array of rows by columns."""
         raise NotImplementedError
 
     def usual(self, column: int) -> float:
-        """The value of an input that says nothing about a row. For a code, that is an unknown one."""
+        """A value of the input at this position that says nothing about a row. By default it is an unknown code.
+
+        An explanation puts it in place of the row's own value, to see how much that input matters.
+        """
         return _UNKNOWN
 
     def to_json(self) -> dict[str, Any]:
@@ -60,10 +63,14 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Words(Step):
-    """Linear scores of a text's terms, scaled as in TF-IDF, and its number of words.
+    """From the free text at `column`: scores of how much it speaks for each class, and its number of words.
 
-    `weights` has a row for each of `terms`: its weight in each score, and last its inverse document frequency squared.
-    The other fields are as in `notes.Vocabulary`.
+    A term is a word, a pair of words, or a piece of a word with one of the `piece_sizes`. `weights` has a row for each
+    of `terms`: its weight in each score, and last its inverse document frequency squared, by which a text's scores are
+    scaled as in TF-IDF. The first half of the scores are steady, and the second half trust rare terms too. Each half
+    has a score for each class, or of two classes only the second's.
+
+    `spelling` names the rule that cuts a text into words. With `is_damped`, a word that comes n times counts 1 + ln n.
     """
 
     kind = "words"
@@ -100,12 +107,14 @@ class Words(Step):
     def telling(self, text: object, contrast: Floats, most: int) -> str:
         """Name up to `most` words of the text that explain a decision, with commas between them.
 
-        `contrast` has a weight for each class, and the words that most raise that mix of the classes' scores are named.
+        `contrast` has a weight for each class, such as 1, -0.5 and -0.5 to explain the first of three. The words that
+        most raise that weighted sum of the classes' scores are named.
         Pairs of words are named only if no single word raises it.
         """
         items, n_words = SPELLINGS[self.spelling].items(text)
-        n_scores = self.weights.shape[1] // 2  # The first scores are the steadier ones.
-        pushes = {item: self._weights_of(item)[:n_scores] @ contrast[-n_scores:] for item in items}
+        n_steady_scores = self.weights.shape[1] // 2
+        scored_contrast = contrast[-n_steady_scores:]
+        pushes = {item: self._weights_of(item)[:n_steady_scores] @ scored_contrast for item in items}
         candidates = [item for item in items if pushes[item] > 0]
         if not candidates:
             # The trees then went by the text's length, or by the words that it lacks.
@@ -134,6 +143,7 @@ class Words(Step):
         return [row_by_term[term] for term in terms if term in row_by_term]
 
     def _weights_of(self, item: str) -> Floats:
+        """The sum of the rows of `weights` for one item's known terms."""
         return self.weights[self._rows_of(item)].sum(axis=0)
 
     def _sums_of_few(self, texts: list[Any]) -> tuple[Floats, Floats]:
@@ -171,10 +181,12 @@ class _OfPairs(Step):
 
 @dataclass(frozen=True, eq=False)
 class Codes(_OfPairs):
-    """For a code, or a pair of codes: a class's smoothed rate among the training rows that had it, or their share.
+    """What training showed of a code, such as a postcode, or of a pair of codes: how risky it is, and how common.
 
-    `table` has a row for unknown codes and then one for each of the sorted `keys`. Each derived column takes one `part`
-    of a row, of which the last is the share. `tags` keep the keys of different columns apart.
+    `keys` has a number from `keys_of_codes` for each known code or pair, in order. `table` has a row for unknown codes,
+    and then one for each key. A row holds how far some classes' rates lie above their overall ones, and last the code's
+    share of the training rows. For each derived column, `part` says which entry of the row it takes, and `tags` numbers
+    its pair of columns, so that equal codes of different columns get different keys.
     """
 
     kind = "codes"
@@ -214,7 +226,10 @@ def _looked_up(table: Floats, positions: Any) -> Any:
 
 
 def keys_of_codes(values: Any, left: Ints, right: Ints, tags: Ints) -> Any:
-    """One number for each pair of codes. Different whole multiples of 1, √2 and √3 never add up to the same."""
+    """One number for each row and each pair of columns `left[i]` and `right[i]`, made from its two codes and `tags[i]`.
+
+    Different whole multiples of 1, √2 and √3 never add up to the same.
+    """
     return _codes_in(values, left) + _codes_in(values, right) * 2**0.5 + tags * 3**0.5
 
 
@@ -239,6 +254,7 @@ class Arithmetic(_OfPairs):
     highs: Floats | None = None
 
     def usual(self, column: int) -> float:
+        """About the column's median in training."""
         is_this_column = np.column_stack([self.left, self.right]) == column
         return float(self.medians[is_this_column][0])
 
@@ -265,7 +281,10 @@ class Arithmetic(_OfPairs):
 
 @dataclass(frozen=True, eq=False)
 class Span(Step):
-    """The seconds from one date to another. Where training had hardly a gap, a gap counts as `fill`."""
+    """The seconds from the date at position `start` to that at `end`.
+
+    If either is missing, the result is `fill`. That is set only where training had too few gaps to learn from.
+    """
 
     kind = "span"
     start: int
@@ -288,7 +307,11 @@ class Span(Step):
 
 @dataclass(frozen=True, eq=False)
 class Directions(Step):
-    """Principal components of some numbers. Each number is kept from `low` to `high`, and a gap counts as `centre`."""
+    """Principal components: weighted sums of the numbers at the positions `columns`.
+
+    A gap counts as `centre`. Each number is clipped from `low` to `high`, and is standardised by `centre` and `scale`.
+    `loadings` has the weights, by input and component.
+    """
 
     kind = "directions"
     columns: Ints
@@ -299,6 +322,7 @@ class Directions(Step):
     loadings: Floats
 
     def usual(self, column: int) -> float:
+        """A gap, which counts as the column's centre."""
         return np.nan
 
     @property
@@ -331,6 +355,7 @@ _LIST_FIELDS = ("terms", "piece_sizes")  # Every other list in a step's JSON was
 
 
 def step_from_json(stored: Mapping[str, Any]) -> Step:
+    """The step that `Step.to_json` wrote."""
     arguments = {name: value for name, value in stored.items() if name != "kind"}
     for name, value in arguments.items():
         if isinstance(value, list) and name not in _LIST_FIELDS:

@@ -32,7 +32,11 @@ _ROWS_AT_ONCE = 20_000  # A step works in float64, on copies of its columns. Thi
 
 
 class Reading(NamedTuple):
-    """Some rows, as the matrix of the table's own columns and the `cells` that derived columns need besides."""
+    """Some rows, read but without their derived columns.
+
+    `values` is the matrix of the table's own columns. `cells` has, by a column's position, what that matrix cannot hold
+    and derived columns need: free text, and the exact seconds of dates.
+    """
 
     values: Values
     cells: Cells
@@ -80,7 +84,10 @@ class Encoder:
 
     @cached_property
     def inputs(self) -> list[dict[int, float]]:
-        """For each of the matrix's columns, those that it comes from, with their shares of it."""
+        """For each of the matrix's columns, the positions of those that it comes from, with their shares of it.
+
+        The table's own column 3 has {3: 1.0}, and the ratio of columns 0 and 3 has {0: 0.5, 3: 0.5}.
+        """
         inputs = [{position: 1.0} for position in range(self.n_own)]
         for step in self.steps:
             inputs += step.inputs
@@ -93,13 +100,13 @@ class Encoder:
 
     @cached_property
     def date_columns(self) -> list[int]:
-        """The positions of the dates between which a span can be taken, so none if there is only one."""
+        """The positions of the dates, so that the time between two can be derived. It is empty if there is only one."""
         positions = [position for position, column in enumerate(self.columns) if isinstance(column, DateColumn)]
         return positions if len(positions) > 1 else []
 
     @cached_property
     def levels(self) -> Mapping[int, tuple[str, ...]]:
-        """What each code stands for, in each column of codes."""
+        """By the position of each column of categories, the level that each of its codes stands for."""
         columns = enumerate(self.columns)
         return {position: column.coded for position, column in columns if isinstance(column, CategoryColumn)}
 
@@ -125,7 +132,10 @@ class Encoder:
         return reading
 
     def derive(self, reading: Reading, known: dict[Step, Any] | None = None) -> Values:
-        """The matrix of the table's own columns, and the derived ones. `known` keeps those for other encoders."""
+        """The whole matrix: the reading's columns, followed by the derived ones.
+
+        `known` is a cache of each step's columns for these rows. It is read and added to, so encoders can share it.
+        """
         if not self.steps:
             return reading.values
         columns_by_step = {} if known is None else known
@@ -155,6 +165,7 @@ class Encoder:
         raise too_large([self.names[position] for position in positions])
 
     def _read_dense(self, frame: pd.DataFrame) -> Reading:
+        """Encode a frame: at once if it has only numbers that need no more than a fill, and otherwise by column."""
         are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist())
         if are_numbers and self._plain_fills is not None:
             return Reading(self._read_plain_numbers(frame, self._plain_fills), {})
@@ -201,6 +212,7 @@ class Encoder:
         return Reading(values, exact_cells)
 
     def _as_sparse(self, table: Table) -> Values:
+        """The table as a CSR matrix, for a model that was trained on one. Numbers held as text are read first."""
         if sparse.issparse(table):
             return table
         if not all(dtype.kind in "biuf" for dtype in table.dtypes):
@@ -209,7 +221,10 @@ class Encoder:
         return sparse.csr_matrix(table.to_numpy(float, na_value=np.nan))
 
     def _read_sparse(self, table: Table) -> Values:
-        """A copy with no stored zeros, in which the columns that have knots or an origin are encoded."""
+        """Encode a CSR matrix, as a copy with no stored zeros.
+
+        Most numbers stay. A column with an `origin` has that subtracted, and one with `knots` becomes ranks among them.
+        """
         to_encode = {
             position: column
             for position, column in enumerate(self.columns)
@@ -225,6 +240,7 @@ class Encoder:
         return values.astype(self.dtype, copy=False)
 
     def to_json(self) -> dict[str, Any]:
+        """All but the `steps`, which a model's file holds apart, since its members share them."""
         stored = {"columns": [column.to_json() for column in self.columns], "sparse": self.is_sparse}
         if self.is_exact:
             stored["exact"] = True
@@ -245,7 +261,7 @@ def _batches(n_rows: int) -> list[slice]:
 
 
 def hiding(values: Values, columns: Sequence[int]) -> Values:
-    """A copy in which these columns are zero."""
+    """The matrix with zeros in the columns at these positions. The given one is not changed."""
     if not len(columns):
         return values
     copied = values.copy()

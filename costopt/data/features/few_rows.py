@@ -1,6 +1,7 @@
 """A few rows, read cell by cell. On so few, pandas' fixed costs are many times those of the trees.
 
-Only plain cells are read here. Any other sends its rows the usual way, which alone has the warnings and the errors.
+Only plain cells are read here: those whose value is certain, such as a number or a known level. Any other raises
+`NotPlain`, and all the rows are then read as a table, which alone has the warnings and the errors.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,7 +66,7 @@ class FewRows:
         return values + date_parts
 
     def _exact_cells(self, rows: Sequence[Row]) -> dict[int, Any]:
-        """The free text and the exact dates, from which columns are derived."""
+        """By column position, what derived columns need: a list of texts, or dates as seconds of shape (rows, 1)."""
         encoder = self._schema.encoder
         cells: dict[int, Any] = {}
         for position in encoder.text_columns:

@@ -1,7 +1,8 @@
 """A column of free text, cut into words once. Python sees each distinct word, and Arrow and NumPy do the rest.
 
 An *item* is what is counted in a text: a word, a pair of neighbouring words, or the use of capitals.
-A *term* is what a model has a weight for. A word gives several, itself and its pieces. Any other item is one term.
+A *term* is what a model has a weight for. A word gives several: itself, and its *pieces*, which are runs of a few of
+its letters. Any other item is one term. A `Spelling` is the rule that cuts a text into words.
 """
 
 from collections.abc import Sequence
@@ -43,7 +44,8 @@ class Vocabulary(Protocol):
 class Items(NamedTuple):
     """How often each row has each item.
 
-    `counts` is a sparse matrix of rows by items. Its columns are the `words`, and then the `others`.
+    `counts` is a sparse matrix of rows by items. Its columns are the `words`, and then the `others`, which are the
+    pairs and last the mark for capitals. `n_words` has each row's number of words.
     """
 
     counts: Any
@@ -72,7 +74,7 @@ class Notes:
         return replace(self, positions=positions[rows])
 
     def counts(self, spelling: Spelling, is_damped: bool, dtype: type = np.float32) -> Any:
-        """How much each item counts in each of these rows, as a new sparse matrix."""
+        """A new sparse matrix of these rows by items, with each count n, or with `is_damped` 1 + ln n."""
         all_counts = self._items(spelling).counts
         counts = all_counts.copy() if self.positions is None else all_counts[self.positions]
         counts = counts.astype(dtype, copy=False)
@@ -113,6 +115,7 @@ class Notes:
         return sums, self.n_words(spelling)[:, None].astype(float)
 
     def _items(self, spelling: Spelling) -> Items:
+        """The items of all the cells, which are counted once for each spelling."""
         if spelling.name not in self._cache:
             self._cache[spelling.name] = _items_of(self.cells, spelling)
             pa.default_memory_pool().release_unused()  # Arrow would keep all that it took, which NumPy cannot use.
@@ -127,7 +130,7 @@ class _Occurrences(NamedTuple):
     distinct: pa.Array
 
     def counted(self, n_rows: int) -> Any:
-        """A sparse matrix of rows by the distinct ones."""
+        """A sparse matrix of how often each row has each of `distinct`."""
         return _counted(self.rows, self.codes, (n_rows, len(self.distinct)))
 
 
@@ -151,7 +154,7 @@ def _items_of(cells: pa.Array, spelling: Spelling) -> Items:
 
 
 def _chunks_in(cells: pa.Array) -> _Occurrences:
-    """A chunk is what stands between two spaces, such as "(late-fee)". It may hold several words, or none."""
+    """Cut the cells at their spaces, into chunks such as "(late-fee)". A chunk may hold several words, or none."""
     chunks_by_row = pc.utf8_split_whitespace(cells.fill_null(""))
     encoded = chunks_by_row.flatten().dictionary_encode()
     rows = pc.list_parent_indices(chunks_by_row).to_numpy().astype(np.int32)
@@ -171,7 +174,7 @@ def _words_in(chunks: _Occurrences, spelling: Spelling) -> _Occurrences:
 
 
 def _pairs_in(words: _Occurrences, spelling: Spelling) -> _Occurrences:
-    """The pairs of neighbouring words within a row, with each word in its loose form."""
+    """The pairs of neighbouring words within a row, with each word in its loose form: "café24" may be "cafe00"."""
     encoded = pa.array(map(spelling.loose, words.distinct.to_pylist()), pa.large_string()).dictionary_encode()
     loose_words = encoded.dictionary
     loose_codes = encoded.indices.to_numpy()[words.codes]
@@ -195,7 +198,7 @@ def _counted(rows: Ints, codes: Ints, shape: tuple[int, int]) -> Any:
 
 
 def _terms_of(items: Items, spelling: Spelling, piece_sizes: Sequence[int]) -> Terms:
-    """Each word gives the terms that the spelling finds in it, and each other item is a term itself."""
+    """Find each item's terms: those that the spelling finds in a word, and for any other item, itself."""
     terms_by_word = pa.array((spelling.terms(word, piece_sizes) for word in items.words), pa.list_(pa.large_string()))
     encoded = terms_by_word.flatten().dictionary_encode()
     shape = len(items.words), len(encoded.dictionary)

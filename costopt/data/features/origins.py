@@ -23,7 +23,7 @@ class MixedColumns(ValueError):
 
 
 def origins(features: Features, schema: Schema) -> list[str]:
-    """The table's column behind each of the matrix's."""
+    """For each column of a member's matrix but the derived ones, the name of the table's column that it comes from."""
     preprocessor = features.preprocessor
     if preprocessor is None:
         return list(features.encoder.sources)
@@ -37,7 +37,10 @@ def origins(features: Features, schema: Schema) -> list[str]:
 
 
 def _traced(step: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str]:
-    """The origin of each of a fitted step's outputs, given the origin of each of its inputs."""
+    """The origin of each of a fitted step's outputs, given the origin of each of its inputs.
+
+    An origin is the name of a column of the table. `n_outputs` is None if the step's width is not known.
+    """
     from sklearn.compose import ColumnTransformer
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import FunctionTransformer
@@ -56,6 +59,7 @@ def _traced(step: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str
 
 
 def _through_pipeline(pipeline: Any, inputs: Sequence[str], n_outputs: int | None) -> list[str]:
+    """The origins of a pipeline's outputs, traced through each of its steps in turn."""
     steps = [step for _, step in pipeline.steps]
     # Each step has as many outputs as the next has inputs.
     widths = [getattr(step, "n_features_in_", None) for step in steps[1:]] + [n_outputs]
@@ -66,6 +70,7 @@ def _through_pipeline(pipeline: Any, inputs: Sequence[str], n_outputs: int | Non
 
 
 def _through_column_transformer(transformer: Any, inputs: Sequence[str]) -> list[str]:
+    """The origins of a ColumnTransformer's outputs, each traced through its step to that step's input columns."""
     outputs = []
     for name, step, selection in transformer.transformers_:
         place = transformer.output_indices_[name]

@@ -27,7 +27,7 @@ class Preprocessor:
 
     transformer: Any
     dates_as_numbers: bool = False
-    transform_output: str | None = None
+    transform_output: str | None = None  # scikit-learn's setting of that name when it was fitted, such as "pandas".
 
     def input_for(self, features: Table, schema: Schema) -> Any:
         """The features as the transformer gets them: typed, and as an array if training had no names."""
@@ -45,7 +45,7 @@ class Features:
     preprocessor: Preprocessor | None = None
 
     def with_steps(self, steps: Sequence[Step]) -> "Features":
-        """The same columns, followed by those that these steps derive."""
+        """The same columns, followed by those that these steps derive. A model with a preprocessor has no steps."""
         return Features(replace(self.encoder, steps=(*self.encoder.steps, *steps)))
 
     def transform(self, features: Table, schema: Schema) -> Values:
@@ -74,7 +74,7 @@ def matrices_of(all_features: Iterable[Features], table: Table, schema: Schema) 
 def fit_preprocessed(
     preprocessor: Preprocessor, features: Table, labels: NDArray[Any], schema: Schema, seed: int
 ) -> tuple[Features, Values]:
-    """Fit a copy of the transformer on these rows alone, and give their matrix.
+    """Fit a copy of the transformer on these rows alone. Give the fitted `Features`, and these rows' matrix.
 
     That comes from `fit_transform`, in which a target encoder keeps each row's own label out of its encoding.
     """
@@ -134,8 +134,9 @@ class InputForm(NamedTuple):
 
 
 def suited_input(transformer: Any, features: Table, labels: NDArray[Any], schema: Schema, seed: int) -> InputForm:
-    """The first input that the transformer accepts: typed, with dates as numbers, or with text unread.
+    """Find the first form of the features on which the transformer can be fitted.
 
+    First they are given in their types, then with dates as numbers, and then with "$5" and the like left as text.
     Most of scikit-learn's transformers refuse dates, and a user's own may do its own reading of text.
     """
     if isinstance(transformer, type) or not hasattr(transformer, "fit_transform"):
@@ -164,7 +165,7 @@ def suited_input(transformer: Any, features: Table, labels: NDArray[Any], schema
 
 
 def _forms_to_try(transformer: Any, schema: Schema, unread: dict[str, ColumnType]) -> list[InputForm]:
-    """The forms of input that differ for this table, the preferred one first."""
+    """The forms of input that differ for this table, the preferred one first. `unread` is from `_left_as_written`."""
     forms = [InputForm(schema, Preprocessor(transformer))]
     if any(isinstance(column, DateColumn | DurationColumn) for column in schema.columns):
         forms.append(InputForm(schema, Preprocessor(transformer, dates_as_numbers=True)))

@@ -43,7 +43,7 @@ def ranked(values: NDArray[Any], knots: Sequence[float]) -> Floats:
 
 
 def rank_of(value: float, knots: Sequence[float], slack: float) -> float:
-    """`ranked` for one value, without NumPy's fixed costs. `slack` is `slack_of` the knots."""
+    """`ranked` for one value, without NumPy's fixed costs. `slack` is what `slack_of(knots)` gives."""
     is_gap = value != value
     if not knots or is_gap:
         return value

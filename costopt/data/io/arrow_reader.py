@@ -25,10 +25,10 @@ class ArrowReader:
     na: Sequence[str]  # The user's marks for a missing value, which a column of floats may have.
 
     def blocks(self, n_lines_read: int, float_positions: Collection[int] = ()) -> Generator[Block, None, int | None]:
-        """Yield the rows below so many lines, up to the first block that Arrow cannot read or may have misread.
+        """Yield the rows below line `n_lines_read`, up to the first block that Arrow cannot read or may have misread.
 
-        Return the last line that was read, or None at the end of the file. The columns at `float_positions` are floats,
-        and the others are text.
+        Return how many of the file's lines are then read, so that another reader can go on, or None if all are. The
+        columns at `float_positions` are floats, and the others are text.
         """
         types = {}
         for position in range(self.n_columns):

@@ -25,7 +25,8 @@ def whole_frame(
 ) -> pd.DataFrame:
     """One frame of all the rows. A column of plain numbers is held as floats, unless it is among `text_names`.
 
-    `source` is what the file and its flags say of its numbers.
+    `positions` has the wanted columns' names and their places in the file. `source` is the format of its numbers, as
+    far as the flags and its separator tell.
     """
     has_decimal_points = source.decimal == "." or (source.decimal is None and source.separator == ",")
     text_names = set(text_names)
@@ -67,7 +68,10 @@ def whole_frame(
 
 
 def _with_fractions(file: CsvFile, positions: Collection[int]) -> list[int]:
-    """Those of these columns whose first cells are plain fractions, and so no codes. Arrow reads them as floats."""
+    """The positions, among these, of the columns whose first cells are plain numbers, not all of them whole.
+
+    Such a column holds no codes, so Arrow may read it as floats.
+    """
     float_positions = []
     for position, cells in enumerate(file.first_cells):
         values = floats_if_plain(cells) if position in positions else None

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from costopt._base.labels import listed
-from costopt._base.numbers import NumberFormat, may_be_text, telling_cells, written_cells
+from costopt._base.numbers import NumberFormat, may_be_text, written_cells
+from costopt._base.numbers import telling_cells as number_teller
 from costopt.data.io.csv import SAMPLE_LINES, CsvFile, Dialect
 from costopt.data.io.csv_frames import text_chunks, whole_frame
 from costopt.data.io.parquet import PARQUET, ParquetFile
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from costopt.data.io.workbook import Gap
 
 Teller = Callable[[pd.Series], pd.Series]  # It picks, from some rows of a column, the cells that show its format.
+_NO_SEPARATOR = ""  # A workbook's. It favours neither decimal mark, so 1.500 in a cell of text is unclear.
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".xlsb")
 
@@ -31,14 +33,18 @@ class TableFile:
     """An open table, in any kind of file.
 
     Frames from it have each row's line, or its row number, as their index. In text, only an empty cell is missing.
-    `source` is what the file and its flags say of its numbers. `problems` tells of the rows that could not be read,
-    and were left out.
+    `source` is the format of its numbers, as far as the flags and its separator tell. `problems` tells of the rows
+    that could not be read, and were left out.
     """
 
     def __init__(
         self, path: Path, shown: str, dialect: Dialect, gaps: "Sequence[Gap] | None", wanted: Collection[str]
     ) -> None:
-        """`gaps` is None unless the text was copied from a workbook. `wanted` are names that it should have."""
+        """Find the file's columns. The `wanted` names show which line is the header, and match in any case.
+
+        `shown` names the file in messages. `gaps` is None unless the text was copied from a workbook. It then has the
+        cells whose value the copy lacks, such as formulas that were never calculated.
+        """
         self.shown = shown
         self.dialect = dialect
         self._gaps = gaps
@@ -49,11 +55,11 @@ class TableFile:
             is_sheet = gaps is not None
             self._file = CsvFile(path, shown, dialect, is_sheet, wanted)
             self.problems = self._file.problems
-            separator = "" if is_sheet else self._file.separator
+            separator = _NO_SEPARATOR if is_sheet else self._file.separator
         else:
             self._file = ParquetFile(path, wanted)
             self.problems = []
-            separator = None
+            separator = None  # Parquet's text is then read as a DataFrame's is.
         self.source = NumberFormat(dialect.decimal, dialect.thousands, separator)
         self.names = [_name_or_number(name, number) for number, name in enumerate(self._file.names, 1)]
 
@@ -74,7 +80,10 @@ class TableFile:
 
     @property
     def flag_dialect(self) -> Dialect:
-        """The dialect of numbers in flags. Beside a file with semicolons, 1.500 is as unclear as it would be in it."""
+        """The dialect in which to read numbers that are typed in flags, so that they follow this file's rules.
+
+        If the file has semicolons, for example, 1.500 could mean 1.5 or 1500 in a flag too.
+        """
         return replace(self.dialect, sep=self.source.separator)
 
     def where(self, row: int) -> str:
@@ -116,11 +125,12 @@ class TableFile:
     def telling_cells(self, tellers: Mapping[str, Teller]) -> dict[str, pd.Series]:
         """Search the file for the few cells that show each column's format, such as 0,5 or 25/12/2018.
 
-        `tellers` has, by column, the function that picks such cells from some rows. The search ends once every
-        column is settled.
+        `tellers` has, by column, the function that picks such cells from some rows. The search ends early once
+        every column is settled. One is settled if it is not text, if it has no such cell anywhere, or if it holds
+        numbers whose decimal mark is stated or has been shown.
         """
         cells = {name: pd.Series([], dtype=object) for name in tellers}
-        number_names = {name for name, teller in tellers.items() if teller is telling_cells}
+        number_names = {name for name, teller in tellers.items() if teller is number_teller}
         unsettled_names = set(tellers)
         if self.source.decimal:
             unsettled_names -= number_names
@@ -142,10 +152,10 @@ class TableFile:
         return cells
 
     def _never_telling(self, tellers: Mapping[str, Teller]) -> set[str]:
-        """The columns that have no telling cell at all, such as whole numbers, and dates in the format of training.
+        """The columns in which the teller picks no cell at all, such as whole numbers, and dates in training's format.
 
-        Such a column is never settled, and would make the main search read the whole file. This one is far quicker,
-        since it reads only these columns and checks no row.
+        Such a column would make the main search read the whole file. This one is far quicker, since it reads only
+        these columns and checks no row. If it cannot read the file, it names no column.
         """
         if not isinstance(self._file, CsvFile) or not tellers:
             return set()
@@ -153,7 +163,7 @@ class TableFile:
         try:
             for columns in self._file.unchecked_columns([self.names.index(name) for name in tellers]):
                 for (name, pick), text in zip(tellers.items(), columns, strict=True):
-                    if pick is telling_cells and pc.all(pc.ascii_is_decimal(text)).as_py():
+                    if pick is number_teller and pc.all(pc.ascii_is_decimal(text)).as_py():
                         continue  # Digits alone show no decimal mark.
                     if len(pick(text.unique().to_pandas().rename(name))):
                         never_telling.discard(name)
@@ -197,8 +207,9 @@ def _first_rows_apart(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 
 
 def _shows_decimal_mark(cells: pd.Series) -> bool:
-    """Whether these cells leave no doubt about their decimal mark, whatever file they are in."""
-    number_format = NumberFormat(separator="").settled(written_cells(cells))
+    """Whether these cells prove their decimal mark, whatever file they are in. 0,5 does, but not 1,500."""
+    text = written_cells(cells)
+    number_format = NumberFormat(separator=_NO_SEPARATOR).settled(text)
     return number_format.decimal is not None and not number_format.unclear
 
 
@@ -207,7 +218,8 @@ def lacking(shown: str, present: Collection[str], wanted: Collection[str], role:
     missing_names = [name for name in wanted if name not in present]
     if not missing_names:
         return []
-    return [f"{shown} lacks {listed(missing_names)}, {role}. Its columns are {listed(present, 25)}.{hint}"]
+    columns = listed(present, 25)  # The user must look among them, so more are shown than in most messages.
+    return [f"{shown} lacks {listed(missing_names)}, {role}. Its columns are {columns}.{hint}"]
 
 
 @contextmanager

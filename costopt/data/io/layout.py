@@ -142,7 +142,11 @@ def require_sound_header(header: Row, data: Sequence[Row], n_header_rows: int, s
 
 
 def _is_second_header(cells: list[str], rows_below: list[list[str]]) -> bool:
-    """Whether a row holds names or units: it has no number, nothing that appears below, and words above numbers."""
+    """Whether a row holds names or units, and not data.
+
+    It must have no number and no cell that appears again below it, and must have words above columns of numbers. One
+    such word is enough only if it is the row's only word, or if the columns of numbers are few.
+    """
     if len(rows_below) < _FEWEST_ROWS_BELOW or len(cells) != len(rows_below[0]):
         return False
     cells_above_numbers = []

@@ -20,8 +20,8 @@ _BUFFER_BYTES = 2**20  # Without a buffer, Arrow holds a whole row group's colum
 class ParquetFile:
     """A Parquet file, which gives frames with each row's number, from 1, as their index.
 
-    A stored index that has a name is a column. `ranges` has those that are stored only as a range, and `group_bytes`
-    the size of each row group.
+    A stored index that has a name is a column. `ranges` has, by name, the indexes that pandas stored only as a start,
+    a stop and a step. `group_bytes` has the size of each row group.
     """
 
     def __init__(self, path: Path, wanted: Collection[str] = ()) -> None:

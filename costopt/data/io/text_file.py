@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from costopt._base.arrays import Ints
 
@@ -32,12 +32,16 @@ class TextFile:
     def lines_after(self, n_lines: int) -> Iterator[Iterator[str]]:
         """Open the file below its first `n_lines` lines. A wrong encoding is put into words wherever it is met."""
         try:
-            with self.path.open(encoding=self.encoding, newline="") as stream:
+            with self._opened() as stream:
                 yield (line.removeprefix(BYTE_ORDER_MARK) for line in islice(stream, n_lines, None))
-        except LookupError:
-            raise ValueError(f"There is no encoding called {self.encoding!r}.") from None
         except UnicodeError:
             raise self._wrong_encoding() from None
+
+    def _opened(self) -> TextIO:
+        try:
+            return self.path.open(encoding=self.encoding, newline="")
+        except LookupError:
+            raise ValueError(f"There is no encoding called {self.encoding!r}.") from None
 
     def first_lines(self, n_lines: int, n_skipped: int) -> list[str]:
         """Up to `n_lines` lines, from below the first `n_skipped`."""

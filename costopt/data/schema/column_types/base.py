@@ -44,10 +44,10 @@ class ColumnType:
     """How one column was read in training, and so how its new cells are read.
 
     `note` says that in words. `marks` are words such as "?" that stood for a missing value in training, and still do.
-    A mark that few rows had is kept as its digest.
+    A mark that few rows had is kept only as its digest, which is a short hash.
     """
 
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # Such as "number" or "category".
     held = "numbers"  # What an error says that the column held in training.
 
     name: str
@@ -72,7 +72,7 @@ class ColumnType:
         raise NotPlain
 
     def typed(self, column: pd.Series) -> Any:
-        """The cells as a preprocessor got them in training."""
+        """The cells in the type that the user's preprocessor got in training, such as floats for "$5"."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -89,7 +89,7 @@ class ColumnType:
         stored: dict[str, Any] = {"type": self.stored_name()}
         for field in fields(self):
             value = getattr(self, field.name)
-            # `given` tells of the rows at hand, and not of the model.
+            # The field `given`, of numbers and dates, is the format of the rows at hand, and no part of the model.
             if value != field.default and field.name != "given":
                 stored[field.name] = value
         return stored

@@ -45,11 +45,13 @@ class CategoryColumn(ColumnType):
         return *self.levels, name
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
+        """Each cell's position in `levels`, or `UNKNOWN_LEVEL` for a new level, or NaN for a missing cell."""
         levels, level_of_row = self._distinct_levels(column)
         positions = np.array([self._position_of(level) for level in levels], np.float32)
         return positions[level_of_row]
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
+        """What `parse` gave, with the code `rare` for each new level and `fill` for each gap."""
         rare_code = np.nan if self.rare is None else self.rare
         codes = np.where(values == UNKNOWN_LEVEL, rare_code, values)
         if self.fill is None:
@@ -61,6 +63,7 @@ class CategoryColumn(ColumnType):
         return self.encode(self.parse(column))[0]
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
+        """One cell's code, in a tuple. A number that may have lost digits, or that fits two levels, is `NotPlain`."""
         if type(cell) is str and cell in self._exact_texts:
             return (self._codes[cell],)
         if isinstance(cell, np.generic) and type(cell) in NUMBER_TYPES:
@@ -75,6 +78,7 @@ class CategoryColumn(ColumnType):
         return (self._code_of(self._level_of(cell)),)
 
     def typed(self, column: pd.Series) -> Any:
+        """Each cell as its level's entry in `values`. A new level is missing in a Categorical, and otherwise text."""
         levels, level_of_row = self._distinct_levels(column)
         if self.dtype in ("category", "ordered"):
             codes = np.array([self._codes.get(level, -1) for level in levels])
@@ -89,7 +93,7 @@ class CategoryColumn(ColumnType):
         return cells.infer_objects()
 
     def unseen(self, column: pd.Series) -> pd.Series:
-        """The cells whose level training never had. For a preprocessor not all levels are kept, so none are given."""
+        """The cells whose level is not among `levels`. A preprocessor's column does not list all, so it gives none."""
         if self.values or not self.levels:
             return column[:0]
         levels, level_of_row = self._distinct_levels(column)
@@ -187,7 +191,7 @@ class CategoryColumn(ColumnType):
 
     @cached_property
     def _by_case(self) -> dict[str, list[str]]:
-        """The levels, by their text in lower case. It is empty unless `any_case` is set."""
+        """The levels that share each text in lower case. It is empty unless `any_case` is set."""
         spellings: dict[str, list[str]] = {}
         if self.any_case:
             for level in self.levels:

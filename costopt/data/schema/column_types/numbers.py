@@ -56,11 +56,17 @@ class NumberColumn(Quantity):
     suffix: str = ""  # A word that followed the numbers, such as "month". It may also be in the plural.
 
     def settled(self, telling: pd.Series) -> "NumberColumn":
-        """A copy that reads every part of a table alike, with the marks that the `telling` cells of all parts show."""
+        """A copy that reads every part of a table alike, in the format that the `telling` cells show.
+
+        Those are a few cells from all the parts, such as 0,5, which show the decimal mark.
+        """
         return replace(self, given=self.given.settled(written_cells(telling), self.written))
 
     def floats(self, column: pd.Series, is_money: bool = False) -> Floats:
-        """Each cell's number. With `is_money`, a cell that has two readings is always refused."""
+        """Each cell's number, or NaN for a gap. Other text, and a unit or a scale unlike training's, are refused.
+
+        With `is_money`, a cell that has two readings, such as 1.850, is refused even if training had to guess too.
+        """
         if column.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in the column {self.name!r}.")
         if column.name != self.name:
@@ -75,7 +81,7 @@ class NumberColumn(Quantity):
         return values
 
     def _without_marks(self, column: pd.Series) -> pd.Series:
-        """The cells with gaps in place of the marks, which must not sway the choice of a decimal mark."""
+        """The cells with gaps in place of `marks` such as "?" or -999, which must not sway the choice of a format."""
         if not self.marks:
             return column
         return column.mask(column.isin(self._marks_as_cells))
@@ -102,7 +108,10 @@ class NumberColumn(Quantity):
         )
 
     def _require_same_scale(self, column: pd.Series, values: Floats) -> None:
-        """Refuse plain numbers above `_limit`. A cell that is written as training's were may be of any size."""
+        """Refuse plain numbers above `_limit`, such as 13.5 where training had 13.5%.
+
+        A cell that is written as training's were may be of any size.
+        """
         if not self._limit:
             return
         large_cells = column[np.abs(values) > self._limit]
@@ -123,7 +132,11 @@ class NumberColumn(Quantity):
             )
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
-        """Floats, or Python's own numbers if the knots have more digits than a float holds."""
+        """Each cell's number, as a float.
+
+        An older model ranks a column among its `knots`, which are values of training. If those are too long for floats,
+        the result is an array of objects, in which long whole numbers keep all their digits.
+        """
         values = self.floats(column)
         if not self.has_long_knots:
             return values
@@ -137,6 +150,7 @@ class NumberColumn(Quantity):
         return exact_values
 
     def parse_cell(self, cell: Any) -> float:
+        """One cell's number, or NaN. It raises `NotPlain` if `floats` might refuse the cell or read it otherwise."""
         if isinstance(cell, str):
             return self._parse_text_cell(cell)
         if type(cell) not in NUMBER_TYPES:
@@ -163,12 +177,14 @@ class NumberColumn(Quantity):
         return float(cell.lstrip("$£€").replace(",", ""))
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
+        """The numbers as the trees get them, in a list of one array."""
         if self.knots and (np.abs(values.astype(float)) > _LARGEST_FLOAT32).any():
             # A rank would hide a number that float32 cannot hold. Left as it is, it is refused by the encoder.
             return [values.astype(float)]
         return super().encode(values)
 
     def typed(self, column: pd.Series) -> Any:
+        """The numbers in the dtype that a preprocessor got in training, or as floats if that cannot hold them."""
         has_training_dtype = column.dtype.kind in "biuf" and self.dtype in (None, str(column.dtype))
         if has_training_dtype and self.is_plain:
             return column

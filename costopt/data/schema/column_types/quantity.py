@@ -18,8 +18,9 @@ from costopt.data.schema.column_types.base import ColumnType, NotPlain
 class Quantity(ColumnType):
     """A column whose values lie on a line: numbers, dates or durations.
 
-    The trees get each value less `origin`, or its rank among the `knots` if there are any. A gap counts as `fill`, if
-    that is set.
+    The trees get each value less `origin`, so that float32 keeps large values apart. An older model may have `knots`,
+    which are some values of training in order, and its trees get each value's rank among those. A gap counts as `fill`,
+    if that is set.
     """
 
     kind = "number"

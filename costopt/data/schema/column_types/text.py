@@ -24,6 +24,7 @@ class TextColumn(CategoryColumn):
     spelling: str = LOWER.name  # The name of the rule that cuts a cell into words.
 
     def parse(self, column: pd.Series) -> NDArray[Any]:
+        """Each cell's position among the levels, as for a category. Without levels, every cell is NaN."""
         if not self.levels:
             return np.full(len(column), np.nan)
         return super().parse(column)

@@ -62,7 +62,7 @@ class DateColumn(Quantity):
         return self.name, *(f"{self.name} ({part})" for part in self.parts)
 
     def telling(self, column: pd.Series) -> pd.Series:
-        """Pick some of the cells that training's format cannot read, from which `settled` finds theirs."""
+        """Pick a few of the cells that training's format cannot read. `settled` finds their format from those."""
         is_unread = read_dates(column, DateFormat.given(self.format)).unread
         unread_cells = column[is_unread].drop_duplicates()
         step = len(unread_cells) // _MOST_TELLING + 1
@@ -109,6 +109,7 @@ class DateColumn(Quantity):
         return as_in_training
 
     def _warn_if_zones_differ(self, instants: Instants) -> None:
+        """Warn if any time has a zone and training's had none, or the other way round."""
         has_zone = ~np.isnan(instants.offsets[~np.isnat(instants.clock)])
         training_had_zone = self.zone is not None
         if (has_zone == training_had_zone).all():
@@ -126,6 +127,7 @@ class DateColumn(Quantity):
         return np.where(np.isnat(instants), np.nan, instants.astype(np.int64))
 
     def parse_cell(self, cell: Any) -> float:
+        """One date's whole seconds since 1970, or NaN. A cell that needs a warning or a closer look is `NotPlain`."""
         if cell is pd.NaT or not isinstance(cell, str | date):
             require_missing(cell)
             return np.nan
@@ -136,6 +138,7 @@ class DateColumn(Quantity):
         return float((moment - epoch) // _SECOND)
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
+        """From seconds since 1970, the date's own column for the trees, and then one for each of `parts`."""
         seconds = self.filled(values)
         return [self.for_trees(seconds), *self.parts_at(self._on_local_clock(seconds))]
 
@@ -150,7 +153,10 @@ class DateColumn(Quantity):
 
     @cached_property
     def clock(self) -> tuple[Floats, Floats]:
-        """The instants at which the clock changes, and its seconds ahead of UTC before the first and from each on."""
+        """The local clock, as the moments at which it changes, and its offsets from UTC. Both are in seconds.
+
+        There is one offset more than there are changes, since the first holds before any change.
+        """
         if self.is_local:
             return zone_changes(self.zone)
         return np.empty(0), np.array([float(self.offset)])
@@ -161,7 +167,10 @@ class DateColumn(Quantity):
         return seconds + offsets[changes.searchsorted(seconds, "right")]
 
     def parts_at(self, local_seconds: Any) -> list[Any]:
-        """The value of each of `parts`, by arithmetic alone, so that ONNX can do it too."""
+        """The value of each of `parts`, such as the weekday, at these seconds since 1970 on the local clock.
+
+        It uses arithmetic alone, so that ONNX can do it too.
+        """
         hours = np.floor(local_seconds / 3600)
         days = np.floor(hours / 24)
         # 1 January 1970 was a Thursday, and Monday is 0. On floats, NumPy's % is several times slower than this.

@@ -34,7 +34,10 @@ def zone_named(name: str | None) -> Any:
 
 
 def in_utc(instants: Instants, zone: tzinfo | None) -> NDArray[np.datetime64]:
-    """The instants on the clock of UTC. A time without a zone is taken to be in `zone`, or in UTC if that is None."""
+    """Each time in UTC: as it was written, in `instants.clock`, less its offset in seconds.
+
+    An offset of NaN marks a time without a zone. That is taken to be in `zone`, or in UTC if that is None.
+    """
     if zone is None and np.isnan(instants.offsets).all():
         return instants.clock
     offsets = instants.offsets.copy()
@@ -50,7 +53,10 @@ def _in_seconds(offset: timedelta | None) -> float:
 
 @cache
 def zone_changes(name: str) -> tuple[Floats, Floats]:
-    """The seconds since 1970 at which a zone's clock changes, and its offset before the first and from each on."""
+    """The moments at which a zone's clock changes, in seconds since 1970, and its offsets from UTC, in seconds.
+
+    There is one offset more than there are changes, since the first holds before any change.
+    """
     zone = ZoneInfo(name)
 
     def offset_at(seconds: int) -> float:
