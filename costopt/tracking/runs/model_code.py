@@ -81,7 +81,7 @@ def _is_published(package: Distribution) -> bool:
 
     One installed from a folder or a URL records that place. So does conda's, with the folder that it was built in.
     """
-    if package.read_text("direct_url.json") is None:
-        return True
     installer = package.read_text("INSTALLER")
-    return installer is not None and installer.strip() == "conda"
+    if installer is None:
+        return False  # It may be the .egg-info folder that setuptools leaves beside the user's own code.
+    return package.read_text("direct_url.json") is None or installer.strip() == "conda"

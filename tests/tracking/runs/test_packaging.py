@@ -118,6 +118,17 @@ def test_a_package_from_conda_is_required_though_it_records_where_it_was_built(t
     assert requirements.user_modules == []
 
 
+def test_a_package_with_only_an_egg_info_beside_its_code_is_carried(tmp_path, monkeypatch):
+    record = tmp_path / "homemade.egg-info"
+    record.mkdir()
+    (record / "PKG-INFO").write_text("Name: homemade\nVersion: 1.2\n")
+    (record / "top_level.txt").write_text("homemade\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    requirements = requirements_of(has_objects=True, trusted=["homemade.Step"])
+    assert "homemade==1.2" not in requirements.packages
+    assert requirements.user_modules == ["homemade"]
+
+
 def test_a_package_that_pip_installed_from_a_folder_is_carried(tmp_path, monkeypatch):
     requirements = requirements_of_a_local_build("pip\n", tmp_path, monkeypatch)
     assert "brewed==1.2" not in requirements.packages
