@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from costopt._base.files import can_write_in, default_root
 from costopt._base.wording import Advice
 from costopt.tracking.local_store import create_database, is_half_made, local_uri, new_artifact_location, root_of
+from costopt.tracking.runs.run_data import LONGEST_RUN_NAME
 from costopt.tracking.workarounds import repair_paths
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ class Destination:
         if root is not None and not can_write_in(root):
             raise TrackingRefused(f"MLflow's runs would go to {root}, which cannot be written. " + _WORK_ELSEWHERE)
         tag_texts = {str(name): str(value) for name, value in tags.items()} if tags else {}
+        if run_name:
+            run_name = run_name[:LONGEST_RUN_NAME]
         return cls(store_uri, experiment_name, experiment_id, settings.active_run_id, run_name, tag_texts)
 
     @property

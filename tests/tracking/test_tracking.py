@@ -436,6 +436,12 @@ def test_monitoring_gets_a_run_and_a_view_without_a_study(untracked_model):
     assert [view.title for view in save_views(client.tracking_uri, None)] == ["Monitoring"]
 
 
+def test_a_run_name_is_cut_to_what_every_store_can_hold(untracked_model):
+    costopt.monitor(untracked_model, X, tracking=MLflowTracker(run_name="n" * 300))
+    (logged,) = runs_of_kind(mlflow_client(), "monitor")
+    assert logged.info.run_name == "n" * 250
+
+
 def test_a_store_that_is_set_later_takes_the_next_registration(monkeypatch):
     model = tiny().fit(X, y).best_estimator_
     assert costopt.register(model, "moved") == "models:/moved/1"
