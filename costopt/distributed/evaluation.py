@@ -21,7 +21,9 @@ from costopt.reporting.decided_rows import DecidedRows
 def scored_partitions(
     model: ModelParts, X: Any, y: Any, sample_weight: Any, groups: Any, by: Any, charged: CostMatrix | None
 ) -> tuple[DecidedRows, pd.DataFrame | None]:
-    """The table's decided rows, and their segments if `by` asks for any.
+    """Decide all the rows, and return them with a frame of each one's segments, or with None if there is no `by`.
+
+    In a large table, alike rows come back summed, as `Tally` describes.
 
     `by` names columns of X, or is a Dask Series or DataFrame. `charged` are costs to charge in place of the model's.
     """
@@ -35,6 +37,7 @@ def scored_partitions(
         by_names = None
 
     model.decide(partitions.empty)  # A missing column is found before any row is read.
+    # This copy of the model reads numbers and dates as they are written in the whole of X.
     settled_model = reading(model, X, matrix.columns).compute()
     if charged:
         check_names(charged, column_names(settled_model.schema.inputs.align(partitions.empty)))
@@ -49,7 +52,7 @@ def scored_partitions(
     )
 
     cautions = []
-    if model.training_rows:
+    if model.training_rows:  # Rows that the model was trained on would flatter it.
         cautions = model.training_rows.caution(tally.n_matches, rows.sample.n_rows)
     cautioned_rows = replace(rows, cautions=warned(cautions))
     if groups is not None:

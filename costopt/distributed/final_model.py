@@ -68,11 +68,12 @@ class PartitionedSource(Source):
         winner = candidates[0]
         cluster = ClusterTraining(self.config.client)
         trained = cluster.watched(partial(self._train, setup, winner, cluster))
-        features = setup.trainer.fold(FitRequest(winner.settings, None)).features
-        member = Member(trained.predictor, features, 1.0)
+        features = setup.trainer.fold(FitRequest(winner.settings, fold=None)).features
+        member = Member(trained.predictor, features, weight=1.0)
         candidate = replace(winner, fit_whole=lambda: member)
 
-        # Under time no row is reserved, since the latest teach most. The sample's folds then settle the model.
+        # With a time column no row is reserved, since the latest teach most. The calibration, the rule and the
+        # estimate then come from the sample's folds.
         reserved = None
         if self.config.time is None:
             held = cluster.watched(partial(self._score_held_rows, trained))
@@ -102,7 +103,7 @@ class PartitionedSource(Source):
         """Encode the partitions on the workers, and train one booster on all their training rows."""
         trainer = setup.trainer
         settings = winner.settings
-        whole_sample = trainer.fold(FitRequest(settings, None))
+        whole_sample = trainer.fold(FitRequest(settings, fold=None))  # All the searched rows, encoded.
         class_factors, class_totals = self._class_weights(trainer, settings, whole_sample)
 
         futures = self._start_encoding(self._partition_encoder(setup, settings, whole_sample, class_factors))
@@ -137,7 +138,7 @@ class PartitionedSource(Source):
         """Make the function that encodes and weights a partition's rows as the winning trial did the sample's."""
         trainer = setup.trainer
         data = trainer.data
-        hidden = trainer.hidden(settings, whole_sample)
+        hidden = trainer.hidden(settings, whole_sample)  # The columns that the winner does not see.
         cuts = cuts_of(whole_sample, data.y, settings["max_bin"], hidden)
         fading = None
         if data.timeline:
@@ -164,7 +165,8 @@ class PartitionedSource(Source):
         """
         if not whole_sample.features.encoder.steps:
             return []
-        half_of_row = halves(trainer.schema, self.draw.rows)[trainer.data.places]
+        half_of_drawn_row = halves(trainer.schema, self.draw.rows)
+        half_of_row = half_of_drawn_row[trainer.data.places]  # The trainer may hold the rows in another order.
         return [trainer.maker.refitted_on(whole_sample, np.flatnonzero(half_of_row == half)) for half in (0, 1)]
 
     def _start_encoding(self, encoder: PartitionEncoder) -> list[EncodedPartition]:
@@ -190,5 +192,5 @@ class PartitionedSource(Source):
 
 def _as_validation(held: HeldMargins, searched: Validation) -> Reserved:
     """The held-out rows as a scheme of one fold, which holds all of them out."""
-    only_split = Split(np.arange(0), np.arange(len(held.sample.y)))
+    only_split = Split(train=np.arange(0), held=np.arange(len(held.sample.y)))
     return Reserved(searched.data, [only_split], searched.thresholding, held.sample, held.cost_columns)

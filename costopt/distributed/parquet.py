@@ -28,6 +28,9 @@ class ParquetFolder:
 
     Each file is read as it would be alone, and a folder named key=value adds that column to its files. Dask's own
     reader loses keys such as 01, rounds long ids beside a null, and takes Spark's leftovers for data.
+
+    `shown` is the path for messages, `names` are the columns, and `source` has the decimal and thousands signs that the
+    user stated.
     """
 
     def __init__(self, path: Path, source: NumberFormat) -> None:
@@ -46,6 +49,7 @@ class ParquetFolder:
         self.table = _lazy_table(files, keys, self.names)
 
     def lacks(self, names: Collection[str], role: str) -> list[str]:
+        """A list of one message if any of these columns is missing, or else none. `role` says what they are for."""
         return lacking(self.shown, self.names, names, role)
 
 
@@ -90,7 +94,8 @@ def _opened(path: Path) -> ParquetFile:
 def _keys(paths: Sequence[Path]) -> pd.DataFrame:
     """The keys in the names of the files' folders, with a row for each file.
 
-    A key is text, unless all its values are whole numbers as Python writes them.
+    For year=2024/a.parquet, the column "year" has 2024. A key is text, unless all its values are whole numbers as
+    Python writes them.
     """
     rows = []
     for path in paths:

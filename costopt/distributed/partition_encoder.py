@@ -32,6 +32,7 @@ class SampledHashes:
 
     @classmethod
     def of(cls, hashes: Hashes, y: Ints, n_in_table: int) -> "SampledHashes":
+        """Keep a share of one partition's training rows. The larger the whole table, the smaller the share."""
         is_kept = is_sampled(hashes, n_in_table)
         return cls(hashes[is_kept], y[is_kept], len(y))
 
@@ -67,11 +68,13 @@ class PartitionEncoder:
     # If the encoder learns from labels, there is also one that was fitted on each half of the sample.
     half_encoders: Sequence[Encoder]
     hidden: tuple[int, ...]  # The positions of the columns that the winner does not see.
-    cuts: Floats  # The edges of XGBoost's bins on the sample. Training values are lowered to them.
+    # Each column has the edges of its bins on the sample, and then NaN. A training value is lowered to the edge below
+    # it, so that XGBoost finds the same bins.
+    cuts: Floats
     first_partition: int  # The number of the first partition that has rows.
 
     class_factors: Floats  # They turn a row's own weight into its weight in training.
-    fading: Fading | None  # It lowers the weight of older rows, and goes by their keys.
+    fading: Fading | None  # It turns each row's time into a factor that lowers the weight of older rows.
     held_multiples: Floats  # By class: how many reserved rows each held-out one stands for.
 
     def __call__(self, part: Part) -> EncodedPartition:
@@ -123,6 +126,7 @@ class PartitionEncoder:
         )
 
     def _training_weights(self, rows: DividedRows, given_weights: Floats) -> Floats:
+        """Each row's own weight, times its class's factor, and lowered for its age. With time, the keys are times."""
         weights = given_weights * self.class_factors[rows.y]
         if self.fading is None:
             return weights

@@ -84,11 +84,15 @@ class Reserved(Validation):
     def judge_final(
         self, margins: Floats, final_scores: Callable[[], Floats], settings: Settings, rivals: Sequence[Sample]
     ) -> FittedRule:
-        """Calibrate the final booster and solve its rule on these rows. Raise if no rule meets the constraints."""
+        """Calibrate the final booster and solve its rule on these rows. Raise if no rule meets the constraints.
+
+        The `margins` are the final booster's own, and no trial saw these rows, so `final_scores` and `rivals` are not
+        needed.
+        """
         _check_enough_rows(self.rows, self.data.matrix.classes)
         fitted_rule = self.judge(margins, settings)
         bounds = self.thresholding.bounds
-        if fitted_rule.priced.shortfall:
+        if fitted_rule.priced.shortfall:  # Even the nearest rule misses a limit.
             raise unmet(bounds, fitted_rule.priced.nearest, "by the final model")
         warn_if_few_rows(fitted_rule.sample, fitted_rule.priced.rule, bounds)
         return fitted_rule
@@ -106,8 +110,8 @@ class Reserved(Validation):
     def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
         """The plain cost of the decisions on these rows, with its interval.
 
-        It needs no correction. The trials never saw these rows, and they are too many for the thresholds to fit their
-        noise.
+        It needs no correction, so `luck` and `gain` are not used. The trials never saw these rows, and they are too
+        many for the thresholds to fit their noise.
         """
         return cost_interval(judged.sample, judged.decisions)
 

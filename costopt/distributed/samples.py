@@ -96,8 +96,8 @@ class RowOrder:
 class Census:
     """What a first pass over the table counts."""
 
-    counts: dict[Label, int]  # The rows of each label.
-    sizes: dict[int, int]  # The rows of each partition that has any, by its number.
+    counts: dict[Label, int]  # How many rows have each label.
+    sizes: dict[int, int]  # By its number, how many rows a partition has. Empty ones are left out.
     keys: Floats  # Some of the rows' keys, evenly spread over each partition's.
     rows_per_key: Floats  # How many rows each of those keys stands for.
 
@@ -175,6 +175,7 @@ class Division:
         return cls(order, classes, cut, np.array([training_rates, reserved_rates]))
 
     def divide(self, part: Part) -> DividedRows:
+        """Put each row of a partition on its side, and draw it or not. Every call gives the same answer."""
         y = encode_labels(part.y, self.classes)
         keys = self.order.keys(part)
         is_reserved = keys >= self.cut
@@ -245,7 +246,8 @@ class Draw:
 def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:
     """The `cv` to use on the searched sample.
 
-    Only a TimeSeriesSplit needs changing, since it counts its sizes in rows of the table, and not of the sample.
+    Only a TimeSeriesSplit needs changing, since it counts its sizes in rows of the table, and not of the sample. It
+    becomes a list of splits. `Config` refuses it beside a time column, so the keys here are always places in the table.
     """
     if not isinstance(cv, model_selection.TimeSeriesSplit):
         return cv
@@ -263,7 +265,7 @@ def folds_of_sample(cv: Any, census: Census, draw: Draw) -> Any:
 
 
 def _positions_in_table(census: Census, keys: Floats) -> Floats:
-    """The rows' positions in the whole table. Each key is a partition's number, plus the row's share of the way in."""
+    """The rows' positions in the whole table. The key 2.5 means the row that is half way through partition 2."""
     n_partitions = max(census.sizes) + 1
     sizes = np.array([census.sizes.get(number, 0) for number in range(n_partitions)])
     starts = np.append(0, np.cumsum(sizes))

@@ -31,10 +31,11 @@ _MOST_PASSES = 5  # Each reads the whole table, and a kind seldom changes twice.
 
 
 def cells_that_tell(X: Any, tellers: Any = None) -> Any:
-    """Lazily, a few cells of each column of text that show how its numbers or dates are written.
+    """Lazily, a dict with a few cells of each column of text, which show how its numbers or dates are written.
 
-    For example, "1.000" could be one or a thousand, and a cell "2.000.000" in any partition tells which. `tellers` has,
-    by column, the function that picks such cells. By default, every column is taken for numbers.
+    For example, "1.000" could be one or a thousand, and a cell "2.000.000" in any partition tells which. `tellers` is a
+    dict from a column's name to the function that picks such cells from a Series, and other columns are left out. By
+    default, every column is taken for numbers.
     """
     columns = list(no_rows_of(X).items())
     if tellers is None:
@@ -48,7 +49,7 @@ def cells_that_tell(X: Any, tellers: Any = None) -> Any:
 
 
 def _picked_cells(tellers: Any, *parts: Any) -> dict[str, pd.Series]:
-    """The telling cells of each column. A part is a partition, or what this function gave for one."""
+    """By name, the cells that each column's teller picks. A part is a partition, or what this function gave for one."""
     if not parts:
         return {}
     picked = {}
@@ -73,7 +74,10 @@ def _with_settled_formats(model: ModelParts, cells: dict[str, pd.Series], source
 
 
 def as_numbers(weights: Any, number_type: NumberColumn, client: Any = None) -> Any:
-    """Weights as numbers, if they are a Dask Series of text. Anything else stays as it is."""
+    """Weights as numbers, if they are a Dask Series of text. Anything else stays as it is.
+
+    `number_type` reads them, once all the partitions have shown which sign is the decimal one.
+    """
     if not is_partitioned(weights) or weights.ndim != 1:
         return weights
     cells_by_name = cells_that_tell(weights.to_frame()).compute(scheduler=client)
@@ -84,13 +88,18 @@ def as_numbers(weights: Any, number_type: NumberColumn, client: Any = None) -> A
 
 
 def _floats(cells: pd.Series, read: Any) -> pd.Series:
+    """One partition's weights as floats. As for money, a cell with two readings, such as "1.000", is refused."""
     return pd.Series(read(cells, is_money=True), index=cells.index, name=cells.name)
 
 
 def whole_schema(partitions: Partitions, data: Dataset, ignore: Any, client: Any) -> Schema:
-    """The schema of the whole table, from its sample in `data` and the telling cells of all the partitions.
+    """The schema of the whole table, from its sample in `data` and a few cells of each partition.
 
-    If those cells change a column's kind, then other cells matter, and the table is read again.
+    A pass over the table collects the cells that could change each column's type: a number's least and greatest, each
+    level of a category, and any that cannot be read. The schema is then fitted again, with those as its `fuller` cells.
+
+    If that changes how a column is read, other cells matter, and there is another pass. For example, a column that is
+    empty in the sample may turn out to hold categories, whose levels must then be collected.
     """
     fit = partial(Schema.fit, data.table, ignore, data.stated, data.amounts)
     schema = fit()
@@ -118,7 +127,7 @@ class _Findings:
     @classmethod
     def of(cls, schema: Schema, costs: CostMatrix, part: Part) -> "_Findings":
         """The findings in one partition."""
-        # A fault in the cost columns is better found before the search.
+        # The costs are worked out only so that a fault in their columns is raised before the search.
         cost_array(costs, schema.for_costs(part.X, costs.columns))
         telling = {}
         all_read = True
@@ -136,6 +145,7 @@ class _Findings:
         telling = {}
         for name in parts[0].cells:
             cells = stacked([part.cells[name] for part in parts])
+            # Numbers give three cells for each partition, so it takes over 30,000 partitions to lose an extreme here.
             telling[name] = _each_twice_at_most(cells, _MOST_LEVELS)
         return cls(telling, all(part.all_read for part in parts))
 
@@ -177,7 +187,10 @@ def _extremes_and_a_gap(column: Quantity, cells: pd.Series) -> pd.Series:
 
 
 def _each_twice_at_most(cells: pd.Series, most_values: int) -> pd.Series:
-    """Each value once, and a second time if it repeats, which shows whether more than one row has it."""
+    """Each value once, and a second time if it repeats, which shows whether more than one row has it.
+
+    So a, b, a, a gives a, b, a. The first cells are cut to `most_values`, and so are the second.
+    """
     is_repeat = cells.duplicated().to_numpy()
     first_cells = cells[~is_repeat].iloc[:most_values]
     second_cells = cells[is_repeat].drop_duplicates().iloc[:most_values]

@@ -28,13 +28,13 @@ class Segments:
 
     model: ModelParts
     columns_of_X: Any = None  # The name or names that the user gave, or None if the partitions bring their own `by`.
-    readers: tuple[Keys, ...] = ()
-    fifths: tuple[Fifths | None, ...] = ()  # The ranges into which a measurement is cut.
-    names: tuple[Any, ...] = ()
+    readers: tuple[Keys, ...] = ()  # Each turns a column's cells into numbers, dates or levels.
+    fifths: tuple[Fifths | None, ...] = ()  # The ranges into which a column is cut, or None if it is not cut.
+    names: tuple[Any, ...] = ()  # What the user calls the columns.
 
     @classmethod
     def settled(cls, model: ModelParts, columns_of_X: Any, partitions: Partitions) -> "Segments":
-        """Go through the table twice: to learn how each column is read, and then where it is cut."""
+        """The table's segments. One pass over it learns how each column is read, and a second where it is cut."""
         unread = cls(model, columns_of_X)
         examples = partitions.reduce(unread._examples, _merged_examples)
         uncut = replace(unread, readers=tuple(Keys.of(model.schema, cells) for cells in examples))
@@ -66,13 +66,13 @@ class Segments:
         return keys.set_axis(list(self.names), axis=1)
 
     def _cells(self, part: Part) -> list[pd.Series]:
-        """The columns as they stand in the partition."""
+        """The columns that the segments go by, as they stand in the partition."""
         by = part.by if self.columns_of_X is None else self.columns_of_X
         table = segment_columns(self.model.schema.inputs.align(part.X), by)
         return [column for _, column in table.items()]
 
     def _examples(self, part: Part) -> list[pd.Series]:
-        """Of each column, enough of the partition's cells to tell how it is read."""
+        """A few distinct cells of each column in this partition, which are enough to tell how it is read."""
         return _merged_examples([self._cells(part)])
 
     def _read(self, part: Part) -> pd.DataFrame:
@@ -81,7 +81,7 @@ class Segments:
         return pd.concat(columns, axis=1)
 
     def _value_counts(self, part: Part) -> list[pd.Series]:
-        """For each column, how many of the partition's rows have each number."""
+        """For each column, how many of the partition's rows have each number. A column of text has no counts."""
         return [number_counts(column).rename(name) for name, column in self._read(part).items()]
 
 

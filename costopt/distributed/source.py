@@ -42,7 +42,7 @@ _TIMES_TRIED = 200
 def partitioned_source(
     X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Config, seed: int
 ) -> Iterator[Source]:
-    """The rows for a study of a Dask table, with the cluster connected for the length of the block."""
+    """Yield the `Source` from which a study of a Dask table gets its rows. The cluster is connected meanwhile."""
     _refuse_what_needs_every_row(config)
     require_known_cv(config.cv)
     _require_cluster(config)
@@ -50,10 +50,10 @@ def partitioned_source(
     Schema.fit(empty, config.ignore, config.column_types)  # A misspelt name is found before any work.
     with ExitStack() as stack:
         client = connected(config.client, stack)
-        stated = Stated.of(config.column_types, column_names(empty))
+        stated = Stated.of(config.column_types, column_names(empty))  # The kinds and formats that the user gave.
         if is_partitioned(weights):
-            given = stated.formats.get(str(weights.name), UNKNOWN)
-            weights = as_numbers(weights, NumberColumn(str(weights.name), given=given), client)
+            stated_format = stated.formats.get(str(weights.name), UNKNOWN)
+            weights = as_numbers(weights, NumberColumn(str(weights.name), given=stated_format), client)
         # The formats are settled from all the partitions, so that none is read in its own way.
         settled = settled_on(cells_that_tell(X).compute(scheduler=client), stated)
         yield _source(X, y, costs, weights, groups, replace(config, client=client, column_types=settled), seed)
@@ -68,6 +68,7 @@ def _source(X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Confi
     time_column = None
     if config.time is not None:
         time_column = _time_column(X, partitions.empty, config)
+        # The column's format is stated, so that it is read in the same way as a feature.
         config = replace(config, column_types=time_column.stating(config.column_types))
     order = RowOrder(config.cv, seed, time_column)
     census = _census(partitions, order, config)

@@ -39,9 +39,9 @@ class Tally:
     These columns say which rows are alike:
 
     - `y`, `decision` and `likeliest`: the true class, the model's action and the most probable class.
-    - `unlimited`: the action that the model would take without its constraints.
+    - `unlimited`: the action that the model would take without its constraints, or 0 if it has none.
     - `unit`: a hash of the row's group, or of its place. Once the rows are summed, it is the number of their batch.
-    - `risk`: the step of log odds that the row is on.
+    - `risk`: the number of the narrow band of log odds that holds the row's probability of one class.
     - One column for each of the segments' keys.
 
     These are added up: `count`, `weight`, and the numbered columns. Those hold the probabilities, and then any costs
@@ -109,6 +109,7 @@ class Tally:
         """The table in the form that an evaluation reads. The flags say whether the user gave weights and groups."""
 
         def as_decided(table: pd.DataFrame, by_risk: DecidedRows | None) -> DecidedRows:
+            """A decided row for each line of the table, with the costs of `matrix`."""
             sample = self._sample(table, len(model.costs.classes), matrix, has_weights, has_groups)
             rows = DecidedRows(model, sample, table.decision.to_numpy(), out_of_fold=False, by_risk=by_risk)
             return replace(rows, unlimited=table.unlimited.to_numpy()).charged_by(matrix, sample.costs)

@@ -18,7 +18,7 @@ _FEWEST_DISTINCT = 200  # Fewer distinct rows cannot show whether they are equal
 
 
 def find_units(X: Any, partitions: Partitions, n_rows: int, config: Config) -> Any:
-    """Lazily, a value that each row shares with the others of its unit, or None if the table shows no units.
+    """A Dask Series with a hash that each row shares with the others of its unit, or None if no units show.
 
     Whole copies are sought among rows that are drawn by their hash, since a row's copies are then drawn with it. If
     those show nothing, near copies are sought among the first rows.

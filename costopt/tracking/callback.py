@@ -108,7 +108,7 @@ class MLflowTracker:
         """Make the study's best model, if it has one, and close its runs even if that fails."""
         result = None
         try:
-            objective = objective_of(study)
+            objective = objective_of(study)  # It is None unless the study ran a `CostObjective`.
             if objective:
                 result = objective.result_if_any(study)
         finally:
@@ -116,7 +116,7 @@ class MLflowTracker:
             self._model = logger.model
             self.model_uri = logger.model_uri
             self.run_id = logger.run_id
-            # By this link, `logger_of` can tell later that this very result is in MLflow.
+            # By this, `logger_of` can tell later that this very result is in MLflow. Pickling empties a `Link`.
             vars(study)["costopt_logged"] = Link((result, logger))
 
     def register(self, name: str, alias: str | None = None) -> str:

@@ -28,7 +28,7 @@ def local_uri(root: Path) -> str:
 
 
 def root_of(uri: str) -> Path | None:
-    """The folder, if this URI means the database in an mlruns/ folder. A renamed one is known by its studies."""
+    """The mlruns/ folder whose database this URI means, or None. A renamed folder is known by its studies/."""
     from sqlalchemy import make_url
 
     if not uri.startswith("sqlite:///"):

@@ -108,6 +108,7 @@ class SingleRun:
 
 
 def _param_text(value: Any) -> str:
+    """A float to four digits, or any other value as `str` writes it, cut to what MLflow takes."""
     if isinstance(value, float):
         return short(value)
     return short(str(value))
@@ -130,11 +131,12 @@ def logging_backtest(
 ) -> Iterator[Any]:
     """Open a backtest's run, and yield a function that logs one period's lines as a step.
 
-    A period has a line for each way of renewing the model. The caller adds them to `lines` before it logs them, and
-    the whole of `lines` is logged as a table at the end.
+    A line is a dict of figures, and a period has one for each way of renewing the model, such as "never" or "refit".
+    The caller adds them to `lines` before it logs them, and the whole of `lines` is logged as a table at the end.
     """
     params = {name: getattr(config, name) for name in _BACKTEST_SETTINGS} | options
-    params["costs"] = costs_in_words(data.matrix, data.by_mistake_cost[0])
+    costliest_class = data.by_mistake_cost[0]
+    params["costs"] = costs_in_words(data.matrix, costliest_class)
     run = SingleRun(destination_of(config.tracking), "backtest", _backtest_name(config, data, options), params)
 
     def log_period(period_lines: list[dict[str, Any]]) -> None:
@@ -162,6 +164,7 @@ def _backtest_name(config: Config, data: Dataset, options: dict[str, Any]) -> st
 def _period_metrics(period_lines: list[dict[str, Any]]) -> dict[str, float]:
     """One period's figures. Those that depend on the way of renewing get its name, as in `cost_refit`."""
     first_line = period_lines[0]
+    # `OTHERS` names the costs of deciding without the model, such as `baseline_cost`.
     metrics = {name: first_line[name] for name in ("rows", *OTHERS) if name in first_line}
     for line in period_lines:
         for name in _FIGURES_BY_RENEWAL:
@@ -177,8 +180,8 @@ def _log_backtest_table(run: SingleRun, table: pd.DataFrame) -> None:
     for name, mean in mean_costs(table).items():
         metric = f"mean_{name}" if name in OTHERS else f"mean_cost_{name}"
         means[metric] = mean
-    costs, overall = costs_by_period(table)
-    description = _description([f"Cost per row. {overall}.", _WHICH_PERIOD], costs)
+    costs, means_in_words = costs_by_period(table)
+    description = _description([f"Cost per row. {means_in_words}.", _WHICH_PERIOD], costs)
     run.log(means, tags={NOTE: description})
     table.to_csv(run.folder / "backtest.csv", index=False)
     (run.folder / "backtest.png").write_bytes(drawing.render(search_plots.backtest(table), "png"))

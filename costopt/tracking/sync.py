@@ -26,6 +26,7 @@ def sync(root: Path, name: str | None, storage: str | None, uri: str | None) -> 
     for store in _stores(root, storage):
         names_in_store = optuna.get_all_study_names(store.storage)
         stored_names += names_in_store
+        # One name can have several generations: "loans", "loans#2" and so on.
         wanted_names = names_in_store if name is None else store.generations(name)
         for study in map(store.study, wanted_names):
             if name is not None or TRACKING in study.user_attrs:
@@ -60,7 +61,7 @@ def _destination(study: optuna.Study, root: Path, given_uri: str | None) -> Dest
     fields = dict(study.user_attrs.get(TRACKING, {}))
     fields.pop("key", None)
     former_uri = fields.pop("uri", None)
-    was_tracked_in_root = bool(fields) and former_uri is None
+    was_tracked_in_root = bool(fields) and former_uri is None  # A store inside mlruns/ is noted without its URI.
 
     uri = given_uri
     if given_uri is None and not was_tracked_in_root:
@@ -81,7 +82,7 @@ def _destination(study: optuna.Study, root: Path, given_uri: str | None) -> Dest
 def _sync_study(study: optuna.Study, store: Store, destination: Destination) -> str:
     """Bring MLflow up to one study, and return a line that says so."""
     with WorkerRegistry(study, store.folder) as workers:
-        workers.fail_stale_trials()
+        workers.fail_stale_trials()  # A trial whose process has died would otherwise never get a run.
         with closing(Mirror(study, workers, destination, is_patient=True)) as mirror:
             if not mirror.update(status=None):
                 mirror.raise_if_fault_will_last()

@@ -90,7 +90,10 @@ def _signature(model: CostModel, needed_columns: list[str]) -> ModelSignature:
 
 
 def _inputs(model: CostModel, needed_columns: list[str]) -> Schema | None:
-    """The input columns, each of any type. MLflow's own types refuse categories, and whole numbers sent for floats."""
+    """The input columns, each of any type, or None if they cannot be listed.
+
+    MLflow's own types refuse categories, and whole numbers sent for floats.
+    """
     if model.input_schema_.is_sparse:
         return None  # A signature of columns refuses a sparse matrix.
     names = model.input_schema_.inputs.columns
@@ -105,11 +108,12 @@ def _inputs(model: CostModel, needed_columns: list[str]) -> Schema | None:
 def _example(model: CostModel, needed_columns: list[str]) -> pd.DataFrame | None:
     """One made-up row, so that no real one is logged. It is None if the model might refuse such a row."""
     schema = model.input_schema_
+    # Columns without names go by their positions, so none of them can be left out.
     names = needed_columns if schema.inputs.named else schema.inputs.columns
     row = {}
     for name in names:
         column = schema.by_name.get(name)
-        if isinstance(column, RawColumn) or schema.is_sparse:
+        if isinstance(column, RawColumn) or schema.is_sparse:  # Only the user's preprocessor can read a raw column.
             return None
         row[name] = _MADE_UP_CELLS.get(type(column), 1.0)
     try:

@@ -63,12 +63,13 @@ def describe_result(result: StudyResult) -> RunData:
 
 def _result_metrics(result: StudyResult) -> dict[str, float]:
     """The parent run's metrics: the estimate, the savings, the counts of trials and the model's thresholds."""
-    evaluation = Evaluation(scored(result))
+    evaluation = Evaluation(scored(result))  # It is of the out-of-fold rows.
+    _, saving_over_no_model = evaluation.without_model
     metrics = {
         **_with_interval("estimated_cost", result.estimate),
         "best_cost": result.cv_cost,
         **_with_interval("gain", result.gain.per_row),
-        "baseline_cost": evaluation.without_model[1].other_cost,
+        "baseline_cost": saving_over_no_model.other_cost,  # The cost per row of deciding without a model.
     }
     share_saved = estimated_saving(result, evaluation).share
     if share_saved is not None:

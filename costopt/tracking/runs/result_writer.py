@@ -76,7 +76,8 @@ class ResultWriter:
         publisher.tasks.start_in_parallel(partial(self._upload_model, files))
         location = self._runs.parent.info.artifact_uri
         if is_on_this_machine(location):
-            # MLflow caches a run's location for the life of the process, and after a copy that is the original's.
+            # MLflow is not asked to upload, since it remembers a run's folder for the life of the process. If mlruns/
+            # has been copied meanwhile, it would write into the old one.
             shutil.copytree(files.artifacts, path_of(location), dirs_exist_ok=True)
         else:
             publisher.upload_to_run(self._runs.parent_id, files.artifacts)
@@ -136,7 +137,7 @@ class ResultWriter:
     def _upload_model(self, files: ResultFiles) -> None:
         """Log the servable model and make it the current one, unless MLflow has this very model already.
 
-        Its metrics too are written only once, since its page would list every value that they ever had.
+        A model's metrics are written only once too, since its page in the UI lists every value that they ever had.
         """
         parent = self._runs.parent
         result = files.run_data()
@@ -144,7 +145,7 @@ class ResultWriter:
         if self.model is not None and mark == parent.data.tags.get(run_data.MODEL_MARK):
             return
         model = self._models.log(parent, files.model, files.trusted(), result.params, mark)
-        if model.model_id is None:
+        if model.model_id is None:  # The server has no logged models, so this one is a folder among the artifacts.
             data = RunData(tags={run_data.MODEL_PATH: str(model.path), run_data.MODEL_MARK: mark})
         else:
             self._models.retire_others(model.model_id, {self._runs.parent_id, *self._runs.former_parent_ids})
@@ -155,7 +156,10 @@ class ResultWriter:
 
 
 def updated_description(description: str | None, earlier_sentences: str | None, sentences: str) -> str:
-    """A run's description with costopt's new sentences in place of its earlier ones. What the user wrote stays."""
+    """A run's description with costopt's new sentences in place of its earlier ones. What the user wrote stays.
+
+    If the user has edited or removed the earlier sentences, the description is the user's, and is left as it is.
+    """
     if not description:
         return f"{sentences} Open report.html under Artifacts for the whole picture."
     if earlier_sentences is None:
@@ -166,7 +170,10 @@ def updated_description(description: str | None, earlier_sentences: str | None, 
 def _changed_trial_metrics(
     present: Mapping[str, float], number: str, result: RunData, is_in_model: bool
 ) -> dict[str, float]:
-    """A trial's rank, its weight and the model's thresholds, wherever they differ from its run's `present` metrics."""
+    """A trial's rank, its weight and the model's thresholds, wherever they differ from its run's `present` metrics.
+
+    A threshold that it no longer has is NaN. That differs from everything, so each new result logs it again.
+    """
     metrics = _blanked(present, (run_data.MODEL_PREFIX,))
     if number in result.ranks:
         metrics["rank"] = result.ranks[number]

@@ -54,9 +54,11 @@ def _shown_options(spec: Mapping[str, Any], costs: CostMatrix) -> dict[str, Any]
     shown["data_fingerprint"] = _rows_digest(spec)
     shown["features_fingerprint"] = options["X"]
     shown["folds_fingerprint"] = options["folds"]
+    # Each of these two is stored as a name and a fingerprint, or as None.
     shown["estimator"] = options["estimator"][0] if options.get("estimator") else "XGBoost"
     shown["time"] = options["time"][0] if options.get("time") else None
-    shown["costs"] = costs_in_words(costs, spec.get("costliest", 1))
+    costliest_class = spec.get("costliest", 1)  # An old study lacks this position, and the second class is assumed.
+    shown["costs"] = costs_in_words(costs, costliest_class)
     constraints = [constraint_in_words(constraint_from_json(stored)) for stored in options["constraints"]]
     shown["constraints"] = "; ".join(constraints) if constraints else "none"
     for name in ("rows", "features", "n_folds"):
@@ -78,10 +80,12 @@ def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
     options = spec["options"]
     method_words = []
     if options.get("estimator"):
-        method_words.append(options["estimator"][0])
-    if options["strategy"] == METACOST:
+        estimator_name = options["estimator"][0]
+        method_words.append(estimator_name)
+    strategy = options["strategy"]  # It is one strategy's name, or a list of both.
+    if strategy == METACOST:
         method_words.append("MetaCost")
-    elif METACOST in options["strategy"]:
+    elif METACOST in strategy:
         method_words.append("both strategies")
     method = ", ".join(method_words) if method_words else "XGBoost"
     if spec.get("companions"):

@@ -101,9 +101,11 @@ def _findings_so_far(trial: FrozenTrial, spec: Mapping[str, Any]) -> _Findings:
     progress = trial.user_attrs.get(records.PARTIAL, {})
 
     thresholds = progress.get("thresholds")
-    are_solved_at_end = spec["options"]["thresholds"] in ("auto", "solve") and not thresholds_in(trial.params)
+    were_sampled = bool(thresholds_in(trial.params))
+    are_solved_at_end = spec["options"]["thresholds"] in ("auto", "solve") and not were_sampled
     if are_solved_at_end:
-        thresholds = None  # Until all folds are done, a trial is judged by the theoretical ones.
+        # This trial never got thresholds of its own. It noted only those that follow from the costs alone.
+        thresholds = None
 
     # A pruned trial reports its projected cost as its last step.
     projected_cost = trial.intermediate_values.get(spec["n_folds"], np.nan)

@@ -77,9 +77,13 @@ def trials_view(client: MlflowClient, study: Run) -> dict[str, Any]:
 
 
 def _thresholds_to_show(study: Run, children: _Children) -> list[str]:
-    """The thresholds that were searched, or else any. They add up to 1, so one fewer than all of them is enough."""
+    """The names of the threshold params to show: those that were searched, or else any.
+
+    The classes' thresholds add up to 1, so one fewer than all of them is enough.
+    """
     thresholds = sorted(name for name in children.param_names if name.startswith(THRESHOLD_PREFIX))
     searched_names = set()
+    # The params have every class's threshold, but the tag of exact settings has only the searched ones.
     for run in (study, *children.complete_trials):
         exact_params = json.loads(run.data.tags.get(run_data.EXACT_PARAMS, "{}"))
         searched_names |= {key(name) for name in exact_params}

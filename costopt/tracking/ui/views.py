@@ -92,7 +92,7 @@ def _latest_study(studies: list[Run], name: str | None) -> Run:
     """The parent run that ended last, of those that go by this name or id. A resumed study counts as a late one."""
     for run in sorted(studies, key=_last_active, reverse=True):
         stored_name = run.data.tags[run_data.STUDY_NAME]
-        name_without_generation = stored_name.partition("#")[0]
+        name_without_generation = stored_name.partition("#")[0]  # A study that was begun anew is stored as "name#2".
         if name is None or name in (run.info.run_name, stored_name, name_without_generation, run.info.run_id):
             return run
     names = listed(dict.fromkeys(run.info.run_name for run in studies), 30)
