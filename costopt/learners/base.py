@@ -18,7 +18,7 @@ from costopt.model.members.base import Predictor
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
-# The values of the parameter `features`.
+# These are the values of the parameter `features`, which says whether a trial gets the searched derived columns.
 PLAIN = "plain"
 DERIVED = "derived"
 
@@ -75,10 +75,11 @@ class Task:
 class FoldFit:
     """A model of one fold, with its scores.
 
-    `raw_margins` are the held-out rows', by class, and adding `offset` divides the class weights out.
+    `raw_margins` are the held-out rows', by row and class. Adding `offset` divides the class weights out.
 
-    `train_margins` are given if early stopping used training rows. Under MetaCost, `learnt_y` has each training row's
-    new label, and `relabelled` their weight by old and new label.
+    `train_margins` are the training rows', with `offset` already added. They are given if early stopping used training
+    rows. Under MetaCost, `learnt_y` has each training row's new label, and `relabelled` their weight by old and new
+    label.
     """
 
     predictor: Predictor

@@ -1,4 +1,7 @@
-"""Other kinds of model, to blend with the boosters. They are scikit-learn's own, or the user's."""
+"""Other kinds of model, to blend with the boosters. They are scikit-learn's own, or the user's.
+
+Their sizes and penalties are fixed, and no study searches them.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -48,6 +51,10 @@ class Companion(Learner):
     """A learner that gets standardised rows and no search."""
 
     def fit(self, task: Task) -> FoldFit:
+        """Train on the fold's standardised training rows, or on a sample if they are many, and score the held-out rows.
+
+        It reads every column, and uses no class weights, so its margins need no offset.
+        """
         if task.cancelled():
             raise Cancelled
         fold = task.fold.sampled(self._most_rows(len(task.data.y)), task.data.y, task.seed)
@@ -55,7 +62,7 @@ class Companion(Learner):
         n_classes = len(task.class_weights)
         weights = fold.weights(task.data.weights)
         counted = np.flatnonzero(weights)
-        values = fold.train.cut()[counted]
+        values = fold.train.cut()[counted]  # `cut` copies the rows out as a matrix.
         y = task.data.y[train[counted]]
         weights = weights[counted]
         standardiser = Standardiser.fit(values, y, fold.features.encoder.levels)
@@ -63,7 +70,7 @@ class Companion(Learner):
         with openmp_threads(task.threads):
             predictor, rounds = self._fit(rows, task)
             margins = predictor.margins(fold.held.cut())
-        return FoldFit(predictor, margins, np.zeros(n_classes), rounds)
+        return FoldFit(predictor, raw_margins=margins, offset=np.zeros(n_classes), rounds=rounds)
 
     def _most_rows(self, n_rows: int) -> int:
         """The most rows that it trains on, in a table of `n_rows`."""
@@ -191,9 +198,11 @@ class Neighbours(Companion):
             values = (values * standardiser.factors).astype(np.float32)
         present, class_of_row = np.unique(rows.y, return_inverse=True)
         indexes = [NearestNeighbors(algorithm="brute").fit(values[rows.y == label]) for label in present]
+        # The regression reads log(1 + distance / floor), so distances far under a tenth of the spread count as none.
         spread = float(np.sqrt(values.var(axis=0).sum()))
         floor = 0.1 * spread if spread else 1.0
         distances = Distances(indexes, floor)
+        # Given its class, a training row is not counted as its own neighbour.
         fitted = _logistic(distances.transform(values, class_of_row), rows, strength=0.1)
         return CompanionPredictor(standardiser, fitted, distances), 1
 

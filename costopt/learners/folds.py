@@ -140,12 +140,12 @@ class FoldMaker:
         self._schema = schema
         self._preprocessor = preprocessor
         self._seed = seed
-        self.verdicts = Verdicts()
+        self.verdicts = Verdicts()  # They say which dates and codes tell nothing, and which spans between dates tell.
         if preprocessor is not None:
             return
         self._features = plain_features(schema)
         table = schema.select(validation.data.table)
-        if is_left_unread(schema):
+        if is_left_unread(schema):  # A wrapped classifier reads the columns itself, so none is encoded or probed.
             self._reading = Reading(self._features.transform(table, schema), {})
         else:
             self._reading = schema.encoder.read(table)
@@ -167,6 +167,7 @@ class FoldMaker:
 
         train_cells = self._cells_of(fold.split.train)
         held_cells = self._cells_of(fold.split.held)
+        # A step is called with a matrix and cells. These two kinds read only the cells, so they get None for the first.
         for span in self.verdicts.spans:
             fold = fold.with_step(span, span(None, train_cells), span(None, held_cells))
         for column in self._schema.encoder.text_columns:

@@ -68,7 +68,8 @@ def _labels_in(column: pd.Series, bound: Bound) -> list[str]:
 def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     """Find the segments in a limit's column, or refuse a column that has too many or only small ones.
 
-    Those with too few of the `held` rows to get a price each are pooled.
+    A limit with a value for each of some named segments gets exactly those. Otherwise, the segments with too few of the
+    `held` rows to get a price each are pooled.
     """
     constraint = bound.constraint
     name = str(bound.constraint._column)
@@ -82,7 +83,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
     reader = CategoryColumn(name, levels=tuple(labels), any_case=True)
     codes = np.nan_to_num(reader.codes(column), nan=len(labels)).astype(int)[held]
     n_rows = np.bincount(codes, minlength=len(labels) + 1)
-    is_counted = bound.classes[data.y[held]]
+    is_counted = bound.classes[data.y[held]]  # These are the rows that the limit is about, such as the frauds.
     n_counted = np.bincount(codes[is_counted], minlength=len(labels) + 1)
     is_large = bound.can_price(n_rows, n_counted)
     is_large[-1] = False
@@ -98,7 +99,7 @@ def _segments(data: Dataset, bound: Bound, held: Ints) -> Segments:
         return Segments(name, tuple(named))
 
     n_in_pool = n_counted[~is_large].sum()
-    if bound.is_ratio:  # A blank cell is in no group.
+    if bound.is_ratio:  # This is a limit on the gap between groups, and a blank cell is in no group.
         n_in_pool -= n_counted[-1]
     is_pool_priced = bool(n_in_pool >= FEWEST_COUNTED)
     if not is_large.any() or (bound.is_ratio and is_large.sum() + is_pool_priced < 2):
@@ -125,6 +126,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     cells = segments.cells(data.table)
     assert cells is not None
     groups = cells[0]
+    # The stand-in learns from the rows that have a group, and are of a class that the limit is about.
     is_known = (groups < n_groups) & bound.classes[data.y]
     sizes = np.bincount(groups[is_known], take(data.weights, is_known)).astype(float)
     segments = replace(segments, shares=tuple(normalised(sizes).tolist()))
@@ -132,7 +134,7 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     reading = schema.encoder.read(schema.select(data.table))
 
     def trained(rows: Ints) -> Segments:
-        """The segments with a stand-in that is trained on these rows."""
+        """The segments with a stand-in that is trained on these rows. Any text gets word scores of the groups."""
         usable = rows[is_known[rows]]
         usable = usable[:: len(usable) // _MOST_ROWS + 1]
         weights = np.ones(len(usable))

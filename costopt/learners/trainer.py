@@ -149,6 +149,7 @@ class Trainer:
             fold = self._once((number, is_full, DERIVED), lambda: self.maker.derived(fold, apart))
         if request.is_look:
             n_rows = max(_FEWEST_ROWS_IN_A_LOOK, round(_LOOK_SHARE * len(fold.split.train)))
+            # A look's sample is kept with the fold that it is drawn from as its key.
             fold = self._once(fold, lambda: fold.sampled(n_rows, self.data.y, self.seed))
         return fold
 
@@ -170,7 +171,11 @@ class Trainer:
         return weights
 
     def hidden(self, settings: Settings, fold: Fold) -> tuple[int, ...]:
-        """The columns that a trial must not split on."""
+        """The positions of the columns that a trial must not split on.
+
+        They are the time if `use_time` is off, the dates that tell nothing, the categories that their rates replace,
+        and the derived columns that would break a monotone or an interaction constraint.
+        """
         columns: list[int] = []
         if not settings.get("use_time", True):
             columns += self.time_columns

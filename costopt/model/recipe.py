@@ -29,7 +29,8 @@ class Inherited:
     base_rates: list[tuple[Label, float]] | None = None  # Any shares of the classes that the user stated.
     # The winning trial's parameters, under the names that a function for `search_space` gave them.
     suggested: dict[str, Any] = field(default_factory=dict)
-    # This has "weights" or "groups" if the name is only that of a Series. `1 / X.amount` is still named "amount".
+    # This lists "weights" or "groups" if that name came from a Series, whose values need not be the column's:
+    # `1 / X.amount` is still named "amount".
     unsure: list[str] = field(default_factory=list)
 
 
@@ -90,7 +91,7 @@ def packed(value: Any) -> Any:
         return {"dict": [packed(list(pair)) for pair in value.items()]}
     if isinstance(value, Range):
         return {"range": value.text}
-    if isinstance(value, Stated):
+    if isinstance(value, Stated):  # This is what the user said of the columns' types and of how numbers are written.
         column_marks = {name: [form.decimal, form.thousands] for name, form in value.formats.items() if form.decimal}
         file_marks = [value.file.decimal, value.file.thousands]
         return {"stated": packed([value.kinds, column_marks, value.na, file_marks])}

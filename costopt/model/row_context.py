@@ -51,10 +51,11 @@ class Segments:
         return self.names
 
     def cells(self, table: Table) -> tuple[Ints, Any] | None:
-        """Find each row's segment, as the codes and labels of a `Context`. It gives None if the table lacks the column.
+        """Give each row's segment as two arrays, `(codes, labels)`, or None if the table lacks the column.
 
         A code is a position among `cell_names`, and a row in none of those gets the next number. A label is the row's
-        own value if that is not among `names`, and is otherwise None, as it is for a blank.
+        own value if that is not among `names`, and is otherwise None. With the names ("north", "south"), the cells
+        "south", "isle" and a blank have the codes 1, 2, 2 and the labels None, "isle", None.
         """
         column = column_of(table, self.column)
         if column is None:
@@ -64,7 +65,7 @@ class Segments:
         labels = np.full(len(column), None, object)
         labels[is_other] = labels_of(column[is_other], are_groups=bool(self.shares))
         codes = np.where(is_other, len(self.cell_names), positions).astype(np.intp)
-        if POOLED in self.cell_names:
+        if POOLED in self.cell_names:  # Any other group joins the pool. A blank stays in no group.
             codes[pd.notna(labels)] = len(self.names)
         return codes, labels
 
@@ -73,7 +74,10 @@ class Segments:
         return replace(schema.encoder, steps=self.steps)
 
     def chances(self, stand_in: xgb.Booster, values: Values) -> Floats:
-        """Each row's probability of being in each group, over that group's share of all the rows."""
+        """Each row's probability of being in each group, over that group's share of all the rows.
+
+        The result is by row and group, and 2 means twice as likely as usual. `values` come from `encoder`.
+        """
         if not values.shape[0]:
             return np.empty((0, len(self.shares)))
         margins = by_class(stand_in.inplace_predict(values, predict_type="margin"))
@@ -127,6 +131,7 @@ class RowContext:
         return Context(names, codes, chances, labels)
 
     def _chances(self, schema: Schema, table: Table) -> dict[str, Floats]:
+        """The stand-in's `chances` for these rows, under the key of each limit on a gap between groups."""
         chances = {}
         for key, segments in self.segments.items():
             if segments.stand_in is not None:

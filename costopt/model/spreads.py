@@ -91,7 +91,10 @@ class NumberSpread(Spread):
     is_ordered = True
 
     def fitted(self, schema: Schema, cells: pd.Series) -> Spread:
-        """This spread with bins that suit the cells."""
+        """This spread with edges that suit the cells, and a typical value for each bin.
+
+        With no number among the cells, it gives a plain `Spread`.
+        """
         values = self.values(schema, cells)
         in_order = np.sort(values[np.isfinite(values)])
         if not len(in_order):
@@ -109,7 +112,7 @@ class NumberSpread(Spread):
 
     @property
     def impossible_bins(self) -> list[int]:
-        return [0, len(self.cuts)]
+        return [0, len(self.cuts)]  # These lie below the first edge and above the last.
 
     @property
     def is_calendar(self) -> bool:
@@ -118,7 +121,7 @@ class NumberSpread(Spread):
         return are_years or values == list(_MONTH_NUMBERS)
 
     def values(self, schema: Schema, cells: pd.Series) -> Floats:
-        """The cells as numbers, with NaN for a gap. A column that is no feature is a cost column."""
+        """The cells as numbers, with NaN for a gap. A column that is no feature holds costs, so it is read as money."""
         column = schema.by_name.get(self.name)
         if isinstance(column, DurationColumn):
             return column.floats(cells)
@@ -204,7 +207,11 @@ class WordSpread(Spread):
         return np.where(pd.isna(words), self.n_bins + MISSING, bins)
 
     def _drawn_words(self, schema: Schema, cells: pd.Series) -> Any:
-        """One word of each cell. It is None for a blank cell, and empty for a mark that is no word."""
+        """Draw one word of each cell, without its case or accents, and with 0 for each digit.
+
+        A chunk, which is what stands between two spaces, is drawn, and its first word is taken. The result is None for
+        a blank cell, and "" for a chunk with no word, such as "--".
+        """
         chunks = pc.utf8_split_whitespace(_stripped_text(schema, self.name, cells))
         # All the cells' chunks lie end to end, and `offsets` says where each cell's begin.
         offsets = chunks.offsets.to_numpy()
@@ -262,7 +269,8 @@ class LevelSpread(Spread):
         reader = self.reader(schema)
         codes = reader.parse(cells)
         positions = pd.Index(self.cuts, float).get_indexer(codes)
-        # For a preprocessor only the commonest levels are kept, so the others need not be new.
+        # A reader has `values` only if it feeds a preprocessor. It then keeps only the commonest levels, so a level
+        # that it does not know, whose code is negative, need not be new.
         is_new = (codes < 0) & (not reader.values)
         bins = np.select([np.isnan(codes), is_new, positions < 0], [MISSING, NEW, RARE], positions)
         return bins % self.n_bins  # This turns the positions from the end into plain ones.
@@ -270,9 +278,10 @@ class LevelSpread(Spread):
     def unfamiliar(self, schema: Schema, cells: pd.Series, units: Units) -> Mask:
         reader = self.reader(schema)
         codes = self._codes(schema, cells)
+        # Without one of its units, such a level would have too few to be stored.
         is_barely_known = units.per_code(codes, len(reader.levels)) <= FEWEST_UNITS
         would_be_new = np.append(is_barely_known, False)[codes]  # The code -1 picks the last entry.
-        return would_be_new & (not reader.values)
+        return would_be_new & (not reader.values)  # As in `bins`, no level is new to a preprocessor.
 
     def _codes(self, schema: Schema, cells: pd.Series) -> Ints:
         """Each cell's code, or -1 for a gap or an unknown level."""
@@ -280,6 +289,7 @@ class LevelSpread(Spread):
 
 
 def _is_calendar_word(level: str) -> bool:
+    """Whether this level, in lower case, is a year, or begins as a month or a weekday does, such as "jan" or "mon"."""
     is_year = level.isdecimal() and int(level) in _YEARS
     return is_year or level[:3] in _MONTHS_AND_DAYS
 
@@ -300,7 +310,7 @@ class SegmentSpread(LevelSpread):
 
 
 def _commonest(n_units: Ints) -> Ints:
-    """The codes that most units have, as far as they are common enough to be stored."""
+    """Pick the codes that get a bin each, commonest first. `n_units` says how many units have each code."""
     codes = np.argsort(-n_units, kind="stable")[:_MOST_NAMED]
     return codes[n_units[codes] >= FEWEST_TO_LEARN]
 
@@ -316,6 +326,7 @@ class DateSpread(Spread):
     EARLIER, ORDINARY, STUCK = range(3)
 
     def fitted(self, schema: Schema, cells: pd.Series, is_time: bool) -> Spread:
+        """This spread with its two `cuts`. `is_time` says that the column is the study's time, which is never stuck."""
         seconds = pd.Series(self._seconds(schema, cells)).dropna()
         if seconds.empty:
             return Spread(self.name)
@@ -378,7 +389,7 @@ def is_blank(schema: Schema, name: str, cells: pd.Series) -> Mask:
     column = schema.by_name[name]
     if isinstance(column, TextColumn):
         return pc.equal(_stripped_text(schema, name, cells), "").to_numpy(zero_copy_only=False)
-    if isinstance(column, CategoryColumn) and not column.values:
+    if isinstance(column, CategoryColumn) and not column.values:  # With `values`, it does not list every level.
         is_known_level = column.parse(cells) >= 0
         return ~is_known_level
     if isinstance(column, Quantity):

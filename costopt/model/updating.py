@@ -34,7 +34,10 @@ def with_thresholds(parts: ModelParts, thresholds: Any) -> ModelParts:
 
 
 def with_costs(parts: ModelParts, costs: CostMatrix) -> ModelParts:
-    """The model with other costs, and with its rule moved to suit them."""
+    """The model with other costs. Its thresholds stay as far from the theoretical ones as they were.
+
+    A `scale` is what the worst mistake on each class costs, and sets those theoretical thresholds.
+    """
     _refuse_if_constrained(parts, "with_costs")
     if parts.decider.learnt_costs:
         raise ValueError("A MetaCost model learnt its costs through its labels, so other costs need a new study.")
@@ -149,12 +152,12 @@ def _calibrated(
 
 
 def _require_rows_in_each_segment(parts: ModelParts, bounds: Sequence[Bound], sample: Sample) -> None:
-    """Refuse rows with too few of some segment. It needs as many to be priced again as it did at first."""
+    """Raise if the sample has too few rows of a segment that has a price. It needs as many as it did at first."""
     for bound in bounds:
-        if not bound.key:
+        if not bound.key:  # Only a limit that goes by a column has a key.
             continue
         segments = parts.row_context.segments[bound.key]
-        n_counted = bound.sizes(sample)
+        n_counted = bound.sizes(sample)  # By segment, the rows that the limit is about, such as the frauds.
         n_rows = np.bincount(sample.context.codes[bound.key], minlength=len(n_counted))
         is_large = bound.can_price(n_rows, n_counted)
         small = [name for name, has_rows in zip(segments.names, is_large, strict=False) if not has_rows]

@@ -18,7 +18,8 @@ def scheme_for(as_given: Dataset, data: Dataset, cv: Any, seed: int, thresholdin
     timeline = data.timeline
     if timeline is None:
         return Validation(data, draw_splits(as_given, data, cv, seed), thresholding)
-    # A group's earlier outcomes are known in service, so only the rows of one outcome are kept apart.
+    # In service a customer's earlier labels are known, so a group may be on both sides of a fold. Only rows that record
+    # one and the same event, which have one number among `outcomes`, may not.
     splits = [split for split in kept_apart(forward_splits(timeline, cv), data.outcomes) if len(split.train)]
     if not splits:
         which = " with a known outcome" if timeline.delay else ""

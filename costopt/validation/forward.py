@@ -23,10 +23,11 @@ from costopt.validation.splits import Split, purged
 
 # Periods differ by chance, so the past ones' correction is applied only in part: half, and more as they agree.
 _LEAST_SHARE = 0.5
-# Precisions of the slope and of each bias. They keep a short period from moving either far.
+# These are the precisions of the slope and of each bias, which are spreads of 0.22 and 0.5. They keep a short period
+# from moving either far.
 _FORWARD_PRIOR = (20.0, 4.0)
 _LEAST_PAST = 0.25  # A past that is smaller than this share of a period is too short to calibrate on.
-_N_INNER_PERIODS = 8  # The first has no past to learn from, so there are more of them than there are folds.
+_N_INNER_PERIODS = 8  # The first has no past to learn from, so it is kept to an eighth of the rows.
 
 
 class _Past(NamedTuple):
@@ -61,7 +62,10 @@ class Forward(Validation):
         return self.timeline.column.name
 
     def age_weights(self, rows: Ints, half_life: float | None) -> Floats:
-        """Weigh these rows by their age, so that a weight halves with each `half_life`, a share of the time spanned."""
+        """Give each of these rows a weight that halves with each `half_life` of its age. With None, all weigh alike.
+
+        `half_life` is a share of the time that the table spans up to the last of these rows.
+        """
         fading = self.timeline.fading(int(rows.max()) + 1, half_life)
         return fading(self.timeline.times[rows])
 
@@ -70,13 +74,16 @@ class Forward(Validation):
         return Periods.of(judged.sample, judged.decisions, self.fold_of_held, times, self.timeline.column.shown)
 
     def judge(self, margins: Floats, settings: Settings) -> FittedRule:
-        """Decide each period by its own past, and fit the rule for new rows on all the periods."""
+        """Decide each period by its own past, and fit the rule for new rows on all the periods.
+
+        So the result's `sample` and `decisions` come from one fit for each period, and its `decider` from a last fit.
+        """
         mode = self.mode_for(settings)
         periods = [self._period(fold, margins, settings, mode, self.thresholding) for fold in range(len(self.splits))]
         sample = self.sample(np.concatenate([period.sample.proba for period in periods]))
         decisions = np.concatenate([period.decisions for period in periods])
         calibration, past, rule = self._from_the_past(margins, settings, mode)
-        priced = self.thresholding.solve(past, "theoretical", rule)
+        priced = _with_prices(rule, past, self.thresholding)
         for_new_rows = self._decided(calibration, priced, settings, margins)
         return for_new_rows._replace(sample=sample, decisions=decisions)
 
@@ -95,6 +102,7 @@ class Forward(Validation):
         if not self.thresholding.bounds:
             return judged
         calibration, past, rule = self._from_the_past(final_scores(), settings, self.mode_for(settings))
+        # The mode "theoretical" searches for no thresholds, so only prices are added to those of `rule`.
         rule = solve_on_final_scores(past, past.weights, replace(self.thresholding, start=rule), "theoretical", rivals)
         decider = replace(judged.decider, calibration=calibration, rule=rule)
         return judged._replace(decider=decider, priced=PricedRule(rule, 0.0, ()))
@@ -107,7 +115,7 @@ class Forward(Validation):
 
         Each period's calibration and thresholds came from its past, so they had no luck.
         """
-        costs = choice.fold_costs
+        costs = choice.fold_costs  # These are by trial and period, and the winner is trial 0.
         costs_in_other_periods = costs.sum(axis=1, keepdims=True) - costs
         chosen_trials = costs_in_other_periods.argmin(axis=0)
         extra = costs[chosen_trials, np.arange(len(chosen_trials))] - costs[0]
@@ -128,20 +136,21 @@ class Forward(Validation):
         n_known = int(self.timeline.rows(self.held).known_before(beginning).sum())
         if n_known < _LEAST_PAST * len(in_period):
             return self._without_outcomes(margins[in_period], in_period, settings)
+        # The held-out rows are in the order of their times, so the known ones come first.
         calibration, past, rule = self._from_the_past(margins[:n_known], settings, mode)
-        priced = thresholding.solve(past, "theoretical", rule)
+        priced = _with_prices(rule, past, thresholding)
         return self._decided(calibration, priced, settings, margins[in_period], in_period)
 
     def _without_outcomes(self, margins: Floats, at: Any, settings: Settings) -> FittedRule:
-        """Decide rows that have no past to learn from.
+        """Decide the held-out rows at the positions `at`, which have these `margins` and no past to learn from.
 
-        The model's own probabilities stand, and any prices are solved on outcomes that are drawn from them.
+        The model's own probabilities stand, and any prices are solved on labels that are drawn from them.
         """
         calibration = Calibration(1.0, np.zeros(margins.shape[1]))
         # The highest margin after Gumbel noise is a draw from the softmax.
         noise = np.random.default_rng(0).gumbel(size=margins.shape)
         drawn = replace(self.sample(calibration.proba(margins), at), y=(margins + noise).argmax(axis=1))
-        priced = self.thresholding.without_confidence().solve(drawn, "theoretical", self.start_for(settings))
+        priced = _with_prices(self.start_for(settings), drawn, self.thresholding.without_confidence())
         return self._decided(calibration, priced, settings, margins, at)
 
     def _from_the_past(self, margins: Floats, settings: Settings, mode: str) -> _Past:
@@ -159,6 +168,11 @@ class Forward(Validation):
         unlimited = replace(self.thresholding, bounds=())
         rule = unlimited.solve(by_period, mode, self.start_for(settings)).rule
         return _Past(calibration, past, rule)
+
+
+def _with_prices(rule: Rule, sample: Sample, thresholding: ThresholdMode) -> PricedRule:
+    """Add to the rule the prices that meet any limits on these rows. No other thresholds are searched for."""
+    return thresholding.solve(sample, "theoretical", rule)
 
 
 def shared_calibration(margins: Floats, y: Ints, weights: Floats, periods: Ints) -> Calibration:

@@ -25,9 +25,8 @@ from costopt.validation.sampling import sample_by_class
 # that is 98% of each decided rightly. The best column of any benchmark table leaves far more.
 _MOST_LEFT_BY_A_LEAK = 0.04
 _ROWS_IN_A_BAND = 8  # A band that straddles the edge between two classes then costs little.
-_ROWS_TO_REVERSE = (
-    200  # A sample keeps the test quick. It is drawn by class, since a leak may differ only in a rare one.
-)
+# A sample keeps `_depends_on` quick. It is drawn by class, since a leak may differ only in a rare one.
+_ROWS_TO_REVERSE = 200
 
 
 def faults_passed_on(
@@ -71,7 +70,7 @@ def leaks(data: Dataset, schema: Schema) -> dict[str, str]:
         positions = np.flatnonzero(probe.cost_left_by_zeros(features) <= _MOST_LEFT_BY_A_LEAK)
     faults: dict[str, str] = {}
     for column, cells in _columns_at(positions, features, schema):
-        if not isinstance(column, Quantity | CategoryColumn):
+        if not isinstance(column, Quantity | CategoryColumn):  # A TextColumn is a CategoryColumn too.
             continue
         share_left = probe.cost_left(_fine_cells(column, cells))
         if isinstance(column, TextColumn):
@@ -129,6 +128,7 @@ def _fine_cells(column: ColumnType, cells: pd.Series) -> Ints:
 
 def _has_most_telling_word(column: TextColumn, cells: pd.Series, y: Ints) -> Ints:
     """1 for each cell with the word whose share of the rows differs most between the classes, and 0 for the others."""
+    # This is a sparse matrix of rows by words, and by pairs of words. `FOLDED` reads them without their case.
     has_word = Notes(column.as_arrow(cells)).counts(FOLDED, is_damped=False).sign()
     if not has_word.nnz:
         return np.zeros(len(y), np.intp)

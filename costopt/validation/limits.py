@@ -33,10 +33,11 @@ _HALVING_CELLS = 1e5  # The work to spend on all the halvings, in rows times riv
 def solve_on_final_scores(
     sample: Sample, weights: Floats | None, thresholding: ThresholdMode, mode: str, rivals: Sequence[Sample] = ()
 ) -> Rule:
-    """The rule that meets the limits on these held-out rows, with an allowance for the luck of having chosen.
+    """Find the rule that meets the limits on these held-out rows, or raise if none does.
 
-    `weights` say how much each row counts in that. `rivals` are the out-of-fold rows of the trials that the winner was
-    chosen from, itself included.
+    Each limit is first tightened by its luck, which `luck_of_choices` measures. `weights` replace the sample's own
+    while the rule is solved. `mode` says how thresholds are found, as in `ThresholdMode.solve`. `rivals` are the
+    out-of-fold rows of the trials that the winner was chosen from, itself included.
     """
     weighted = replace(sample, weights=weights)
     if rivals:
@@ -75,13 +76,15 @@ def as_final_scores(
 ) -> list[Floats]:
     """Guess the margins that the final model would give each fold's held-out rows, had it never seen them.
 
-    `models` has each fold's model and then any on all the rows, weighted as in the final model.
+    `held_margins` and the result have an array for each fold, by row and class. `models` has each fold's model and then
+    any on all the rows, weighted as in the final model.
 
-    No row is new to the final model. But both it and a fold's model have seen that fold's training rows, so a score
-    maps to the one that has the same rank among those.
+    No row is new to the final model. But both it and a fold's model have seen that fold's training rows. So a held-out
+    score that beats 90% of the fold model's scores of those rows becomes one that beats 90% of the final model's.
     """
     n_rows = len(data.y)
     rows = np.sort(np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS])
+    # These margins are by member, row and class.
     margins = np.array(list(models.member_margins(take_rows(data.table, rows)))) + models.offset
     weights = np.array([member.weight for member in models.members])
     final_scores = _log_odds(np.tensordot(weights, margins, 1))
@@ -128,9 +131,11 @@ def _log_odds(margins: Floats) -> Floats:
 def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, by_final: Floats) -> Floats:
     """Move one class's `held` scores to the final model's scale, by their ranks.
 
-    A score is ranked both among the fold's training rows and among the held-out ones, and `overfit` is the weight of
-    the first result. The three `by_` arrays score the fold's training rows: by its own model, by the members that
-    trained on each, and by all the members.
+    The three `by_` arrays score the fold's training rows: by its own model, by the members that trained on each, and by
+    all the members. A held-out score becomes the score that has its rank in `by_members`.
+
+    That is done twice: with its rank in `by_fold`, and with its rank in `held`. The two results are averaged, and
+    `overfit`, from 0 to 1, is the weight of the first.
     """
     order = np.argsort(by_fold, kind="stable")
     targets = np.sort(by_members)
@@ -149,6 +154,7 @@ def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, 
     # Where many rows tie, a row takes the final score of one that it ties with, so that no cut can fall inside a tie.
     nearest = np.searchsorted(values, inside - _TIE)
     tied = np.flatnonzero((np.abs(values[nearest] - held) < _TIE) & (counts[nearest] >= _FEWEST_TIED))
+    # The remainder deals the tied held-out rows out among the training rows of their tie.
     partners = starts[nearest[tied]] + tied % counts[nearest[tied]]
     mapped[tied] = by_final[order[partners]]
     return mapped
@@ -157,10 +163,13 @@ def _matched(overfit: float, held: Floats, by_fold: Floats, by_members: Floats, 
 def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Bound]) -> Floats:
     """Measure by how much each limit looks better met on these rows than it will be on new ones.
 
+    It gives a number for each of `bounds`: 0.01 means that a recall of 0.90 here will be about 0.89.
+
     That luck comes from having chosen the trial and the prices here. So both are chosen again on half of the groups,
-    and measured on the other half.
+    and measured on the other half. `rivals` has the same rows as each trial scored them.
     """
-    # Each segment has its own luck, which no one allowance suits, so they count as one here.
+    # Each segment has its own luck, which no one allowance suits. `roughly` turns a limit that is the same in every
+    # segment into one on all the rows, and drops any confidence.
     bounds = ThresholdMode("solve", start, tuple(bounds)).roughly().bounds
     groups = np.unique(np.asarray(rivals[0].groups), return_inverse=True)[1]
     if not groups.max():
@@ -182,6 +191,7 @@ def luck_of_choices(rivals: Sequence[Sample], start: Rule, bounds: Sequence[Boun
     totals = np.sum(counts, axis=0)  # By side, bound, and part of the share.
     with np.errstate(invalid="ignore", divide="ignore"):
         where_chosen, elsewhere = totals[..., 0] / totals[..., 1]
+    # A sign is 1 for an upper limit and −1 for a lower one, so luck is positive if the other half does worse.
     luck = np.array([bound.sign for bound in bounds]) * (elsewhere - where_chosen)
     return np.nan_to_num(luck).clip(0) * _LUCK_ON_ALL_ROWS
 
@@ -206,9 +216,9 @@ def _choose_on_a_half(
 def _counts(bound: Bound, sample: Sample, rule: Rule) -> tuple[float, float]:
     """The numerator and the denominator of a limit's share, which can be added up over halves."""
     decisions = sample.decide(rule)
-    if bound.is_ratio:
+    if bound.is_ratio:  # A gap between groups has no counts to add up. Over a denominator of 1, it is averaged.
         return np.nan_to_num(bound.standing(sample, decisions).share, nan=1.0), 1.0
-    if bound.key:
+    if bound.key:  # The limit is on named segments. The last total is that of all the other rows, which are free.
         counted, base = bound.totals(sample, decisions)
         return counted[:-1].sum(), base[:-1].sum()
     confusion = confusion_table(sample.y, decisions, sample.weights, sample.costs.shape[-2:])

@@ -78,6 +78,7 @@ class Probe:
     @cached_property
     def _units(self) -> Ints:
         """The unit of each of the probe's rows, numbered from 0."""
+        # Groups serve if there are enough. Next come outcomes, which are the sets of rows that record one event.
         for units in (self.data.groups, self.data.outcomes):
             if units is not None and len(np.unique(units)) >= _FEWEST_GROUPS:
                 return pd.factorize(units[self.rows])[0]
@@ -139,9 +140,12 @@ class Probe:
 
     @cached_property
     def _mistakes(self) -> Floats:
-        """What each action would waste on each of `balanced_rows`. Each class's worst mistakes add up to 1."""
+        """What each action would waste on each of `balanced_rows`, by row and action.
+
+        It is scaled so that the classes count alike: the worst action on all of a class's rows wastes 1.
+        """
         regrets = regret(self.data.costs)
-        if regrets.ndim == 3:
+        if regrets.ndim == 3:  # Each row has its own costs.
             regrets = regrets.mean(axis=0)
         shares_of_worst = regrets / np.maximum(regrets.max(axis=1, keepdims=True), 1e-300)
         y = self.data.y[self.balanced_rows]

@@ -200,7 +200,7 @@ class Validation:
         """
         in_fold = self.fold_of_held == len(margins) - 1
         # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
-        # since without them the cost would be that of another problem.
+        # since without them the cost would be that of another problem. The mode "theoretical" does only that.
         thresholding = self.thresholding
         if len(self.splits) > 1:
             thresholding = thresholding.roughly()
@@ -226,7 +226,11 @@ class Validation:
         return self._decided(calibration, PricedRule(rule, 0.0, ()), settings, margins, sample=sample)
 
     def mode_for(self, settings: Settings) -> str:
-        """How a trial with these settings comes by its thresholds."""
+        """How a trial with these settings comes by its thresholds.
+
+        With "solve" they are searched for on the held-out rows. With "sample", "theoretical" or "fixed", those of
+        `start_for` stand. With "argmax" there are none, and the highest margin wins.
+        """
         if from_settings(settings, self.data) is not None:
             return "sample"
         return self.thresholding.mode_for(settings["strategy"] == METACOST)
@@ -268,7 +272,11 @@ class Validation:
     # What the held-out rows say of the final model
 
     def class_mix(self, model: ModelParts) -> Floats:
-        """The shares of the classes that the probabilities stand for. They differ if some rows were never held out."""
+        """The shares of the classes that the model's probabilities stand for.
+
+        They are those of training, unless the folds never hold some rows out, as a TimeSeriesSplit does. The
+        calibration has then seen another mix, which is estimated from the last fold's held-out rows.
+        """
         if self.holds_out_every_row or self.is_narrowed:
             return model.averages.shares
         latest = self.splits[-1].held
@@ -286,6 +294,7 @@ class Validation:
         if np.mean(decisions == usual) < _NEARLY_CONSTANT:
             return decisions
         exceptions = self.held[decisions != usual][:_MOST_EXCEPTIONS]
+        # The exceptions are asked first, since they are few and the likeliest to get another action.
         for rows in (exceptions, np.arange(len(self.data.y))):
             if len(rows) and (model.decide(take_rows(self.data.table, rows)).decisions != usual).any():
                 return decisions
@@ -325,9 +334,10 @@ class Validation:
                 yield parts == part
 
     def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
-        """The cost to expect on new rows: the held-out cost, plus the `luck`, and less the `gain`.
+        """The cost per row to expect on new rows, with its interval: the held-out cost, plus `luck`, less `gain`.
 
-        `gain` is how much more avoidable cost a fold's model has than the final model, as a share.
+        The avoidable cost is what lies above that of the best action for every row. `gain` is how much more of it a
+        fold's model has than the final model, as a share: with 0.1, it is divided by 1.1.
         """
         sample = judged.sample
         decisions = judged.decisions

@@ -73,6 +73,7 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
 
 
 def _with_ordinary_values(schema: Schema, data: Dataset) -> Schema:
+    """The schema with what each column takes for a gap, or for a level, that training never saw."""
     return with_ordinary_values(schema, schema.select(data.table), data.y)
 
 
@@ -120,6 +121,7 @@ class _Screen:
         if np.isnan(seconds).all():
             return column
         n_days = (np.nanmax(seconds) - np.nanmin(seconds)) / DAY
+        # `encode` gives the date itself, and then a column for each of its parts.
         _, *values_by_part = replace(column, parts=tuple(_DAYS_NEEDED)).encode(seconds)
         telling_parts = []
         for part, values in zip(_DAYS_NEEDED, values_by_part, strict=True):
@@ -147,6 +149,7 @@ class _Screen:
             return True
         if self.data.outcomes is None:
             return False
+        # Rows with one number among `outcomes` record one event, so one row of each is enough.
         _, first_rows = np.unique(self.data.outcomes, return_index=True)
         return is_counter(column, cells.iloc[first_rows])
 
@@ -214,10 +217,13 @@ class _Screen:
         """Say whether a text tells of the label by its words, by three-letter pieces of them, or by its length."""
         probe = Probe(self.data, _MOST_ROWS_OF_TEXT)
         notes = Notes(column.as_arrow(self._cells[column.name].iloc[probe.rows]))
-        counts = notes.counts(FOLDED, is_damped=False)
-        by_piece = (counts @ notes.terms(FOLDED, (3,)).of_items.tocsr()).sign()
+        # `FOLDED` reads words without their case. An item is a word or a pair, and a word's terms include its pieces.
+        items_by_row = notes.counts(FOLDED, is_damped=False)
+        terms_by_item = notes.terms(FOLDED, piece_sizes=(3,)).of_items.tocsr()
+        by_word = items_by_row.sign()
+        by_piece = (items_by_row @ terms_by_item).sign()
         by_length = cells_by_band(notes.n_words(FOLDED).astype(float))
-        for membership in (counts.sign(), by_piece, by_length):
+        for membership in (by_word, by_piece, by_length):
             is_shared = membership.getnnz(axis=0) > 1
             if probe.earnings(membership[:, is_shared]) >= EARNS:
                 return True

@@ -18,10 +18,11 @@ def threshold_names(data: Dataset) -> list[str]:
 def as_settings(thresholds: Floats, data: Dataset) -> dict[str, float]:
     """Turn a vector of thresholds into a trial's settings, by name.
 
-    The class whose mistakes cost least is left out, since it takes the remainder.
+    Thresholds add up to 1, so one follows from the others. That of the class whose mistakes cost least is left out.
     """
     names = threshold_names(data)
-    return {names[position]: float(thresholds[position]) for position in sorted(data.by_mistake_cost[:-1])}
+    all_but_the_cheapest = sorted(data.by_mistake_cost[:-1])
+    return {names[position]: float(thresholds[position]) for position in all_but_the_cheapest}
 
 
 def from_settings(settings: Mapping[str, Any], data: Dataset) -> Floats | None:

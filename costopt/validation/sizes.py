@@ -31,9 +31,10 @@ def costly_rows(validation: Validation) -> float:
     if weights is None:
         weights = np.ones(len(data.y))
     regrets = regret(data.costs)
-    if regrets.ndim == 3:
+    if regrets.ndim == 3:  # Each row has its own costs.
         regrets = regrets.mean(axis=0)
-    # There is a stake for each constant action, and one for each limit.
+    # A stake says how much each row matters. For a constant action, that is what it wastes on the row. For a limit, it
+    # is whether a row of that class can be counted.
     stakes = list(regrets[data.y].T)
     stakes += [bound.counted[data.y].any(axis=1) for bound in validation.thresholding.bounds]
     counts = [effective_groups(weights * stake, data.groups, len(data.y)) for stake in stakes if stake.any()]

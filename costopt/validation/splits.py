@@ -34,10 +34,16 @@ IN_ORDER = (TimeSeriesSplit, InOrder)
 def draw_splits(as_given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Split]:
     """Draw shuffled folds of `data` if `cv` is a number, or else take and check the user's own.
 
-    Training rows that share an outcome with a held-out row are dropped. So are those that share a group which costopt
-    found, unless the folds follow the rows' order.
-
     The user's folds count rows as in `as_given`, which still has the rows of no weight, and only the user's own groups.
+    The result counts them as in `data`.
+
+    Rows that record one event, such as copies, have one number among `data.outcomes`. They are never on both sides of a
+    fold. What becomes of a group depends on `cv`:
+
+    - Shuffled folds keep it whole.
+    - Folds that follow the rows' order may have it on both sides.
+    - Other folds are refused if they part one of the user's groups. If the user gave none, they lose the training rows
+      of any held-out group that costopt found.
     """
     if isinstance(cv, Integral):
         splits = _shuffled(data, int(cv), seed)
@@ -46,7 +52,7 @@ def draw_splits(as_given: Dataset, data: Dataset, cv: Any, seed: int) -> list[Sp
     splits = _users_splits(as_given, len(data.y), cv, seed)
     units = data.outcomes
     if isinstance(cv, IN_ORDER):
-        # A group's earlier outcomes are known in service, so they may be trained on.
+        # A group's earlier labels are known in service, so they may be trained on.
         _checked(splits, None)
     else:
         _checked(splits, take(as_given.groups, as_given.counted))
@@ -74,10 +80,10 @@ def purged(split: Split, units: Ints | None) -> Split:
 
 
 def kept_apart(splits: Sequence[Split], units: Ints | None) -> list[Split]:
-    """The splits, with no unit on both sides of any.
+    """The splits, with no unit on both sides of any. Each loses the training rows of the units that it holds out.
 
-    Units that are in most folds, such as loans with a row for each month, would leave little to train on. Each is then
-    held out in one fold only.
+    That may cost a fold over half of its training rows, as when a loan has a row in every month. Each unit then gets
+    one fold's turn, and no other fold holds it out. With under three folds, some units' turn never comes.
     """
     apart = [purged(split, units) for split in splits]
     keeps_half = all(2 * len(new.train) >= len(old.train) for old, new in zip(splits, apart, strict=True))

@@ -48,12 +48,10 @@ _FEWEST_DIFFERING_PAIRS = 30
 
 # Does a feature belong to the unit, as a customer's age does?
 
-_SAME_WITHIN = (
-    0.02  # At most this share of pairs differ within a unit. A slip spoils two pairs, so it allows 1% of slips.
-)
-_OTHER_BETWEEN = (
-    0.5  # Over this share differ between units, which is more than a feature of two values gives by chance.
-)
+# At most this share of pairs differ within a unit. A slip spoils two pairs, so it allows 1% of slips.
+_SAME_WITHIN = 0.02
+# Over this share differ between units, which is more than a feature of two values gives by chance.
+_OTHER_BETWEEN = 0.5
 
 # A class with over so many times another's copies per row may have been over-sampled. That is half way to doubling it.
 _OVER_SAMPLED = 1.5
@@ -75,6 +73,9 @@ class Link(NamedTuple):
 
 def with_units(data: Dataset, schema: Schema) -> tuple[Dataset, tuple[str, ...]]:
     """Find the rows that belong together, and give the dataset with its `groups` and `outcomes` set by them.
+
+    Each has a number for every row, or is None. Rows of one group are not independent, as a customer's are not. Rows of
+    one outcome record the same event, as copies do.
 
     It also gives a note for the user on each link that the user's own groups did not already cover.
     """
@@ -120,7 +121,7 @@ def links_in(
         units = link.codes
         yield link
 
-    # An ignored column is the likeliest to be the unit's own name, so it comes first.
+    # An ignored column, which is not `required`, is the likeliest to be the unit's own name. So it comes first.
     for name in sorted(repeating, key=lambda name: name in schema.required):
         if name in categories or n_distinct[name] < _FEWEST_VALUES:
             continue
@@ -130,6 +131,7 @@ def links_in(
             yield link
 
     features = {name: columns[name] for name in repeating if name in schema.required and name not in categories}
+    # These are sets of columns in which far more pairs of rows are equal than chance explains.
     for names in shared_columns(features, n_distinct):
         link = _link_by_several(names, table, y, units)
         if link is not None:
@@ -140,7 +142,10 @@ def links_in(
 def _link_by_copies(
     schema: Schema, table: Table, y: Ints, unique_columns: Mapping[str, pd.Series], n_rows: int | None
 ) -> Link | None:
-    """The link between rows that are copies of each other, if there are any. `unique_columns` hardly ever repeat."""
+    """The link between rows that are copies of each other, or None if chance explains those that are equal.
+
+    `unique_columns` hardly ever repeat a value. Those of them that have no fractions are left out of the comparison.
+    """
     # Copies may have been given new numbers, names or times, which only hide that they are copies.
     labelling = {name for name, cells in unique_columns.items() if not _has_fractions(cells)}
     compared = schema.without(labelling)
@@ -335,7 +340,7 @@ def _count(units: Ints) -> int:
 
 
 def _can_be_split(joined: Ints, groups: Ints) -> bool:
-    """Whether the largest of the `joined` groups is still small enough to draw folds from."""
+    """Whether folds can be drawn from the `joined` groups: none is over a tenth of the rows and larger than before."""
     largest = np.bincount(joined).max()
     return bool(largest <= max(_MOST_IN_A_UNIT * len(joined), np.bincount(groups).max()))
 

@@ -34,7 +34,8 @@ _LEAST_GAIN = 1e-3
 _LEAST_RISE = 3e-3
 # Keeping every node's histogram doubles the memory of a deep trial, for the same trees in about the same time.
 _ON_CPU = {"max_cached_hist_node": 256}
-# The most rounds times the learning rate. On small tables a round's time hardly depends on the rows.
+# A look or a bag may run this number over its learning rate in rounds: at a rate of 0.28, that is 20 or 45. Rounds are
+# limited since, on small tables, a round's time hardly depends on the rows.
 _MOST_LEARNING = {"look": 5.5, "quick": 12.0}
 # For a look or a bag: enough rounds to show a trial's worth, and coarse bins, which are faster.
 _FEWEST_ROUNDS = 20
@@ -60,11 +61,16 @@ class Boosting(Learner):
         check_setting(name, value, validation, encoders, self.device)
 
     def fit(self, task: Task) -> FoldFit:
+        """Train one booster on the task's training rows, and score its held-out rows.
+
+        It usually stops early on the held-out rows. A MetaCost bag, or a period in time, stops on some training rows
+        that have no weight. The result then has the training rows' margins too.
+        """
         most_rounds = MOST_ROUNDS
         if task.effort != "whole":
             task, most_rounds = _hastened(task)
         weights = task.class_weights[task.y] * task.weights
-        offset = -np.log(task.class_weights)
+        offset = -np.log(task.class_weights)  # Added to the margins, it undoes the class weights.
         # With a mean weight of 1, lambda and min_child_weight mean the same whatever the weights' unit.
         weights = weights / weights.mean()
         mix = np.bincount(task.y, weights, len(offset)).astype(float)
@@ -74,14 +80,18 @@ class Boosting(Learner):
         with matrices(task.fold, task.data.y, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
-            if task.eval_set.train_rows is None:
+            stops_on_held_rows = task.eval_set.train_rows is None
+            if stops_on_held_rows:
                 booster, on_held = train_booster(parameters, train, held, task, offset, most_rounds)
                 on_train = None
             else:
                 booster, margins = train_booster(parameters, train, train, task, offset, most_rounds)
                 on_held = by_class(booster.predict(held, output_margin=True))
                 on_train = margins + offset.astype(np.float32)
-        return FoldFit(BoosterPredictor(booster), on_held, offset, booster.num_boosted_rounds(), on_train)
+        rounds = booster.num_boosted_rounds()
+        return FoldFit(
+            BoosterPredictor(booster), raw_margins=on_held, offset=offset, rounds=rounds, train_margins=on_train
+        )
 
 
 def booster_parameters(
@@ -110,7 +120,7 @@ def _hastened(task: Task) -> tuple[Task, int]:
     """
     settings = dict(task.settings)
     rate = _learning_rate(task.settings)
-    faster = max(rate, 0.6 * rate ** (1 / 3))
+    faster = max(rate, 0.6 * rate ** (1 / 3))  # The cube root hastens slow rates most, and keeps the rates in order.
     settings["eta"] = faster
     if "n_estimators" in settings:
         settings["n_estimators"] = math.ceil(settings["n_estimators"] * rate / faster)
@@ -151,7 +161,7 @@ def train_booster(
     If the task or its settings fix the number of rounds, exactly so many are run. `offset` is added to the margins for
     the loss, to divide the class weights out.
 
-    `Booster.update` is used throughout: MLflow's autologging patches `xgboost.train`, and would add a run per call.
+    It calls `Booster.update` and not `xgboost.train`, which MLflow's autologging patches to add a run per call.
     """
     booster = xgb.Booster(dict(parameters), [train])
     fixed_rounds = task.rounds

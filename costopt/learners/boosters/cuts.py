@@ -27,9 +27,13 @@ def cuts_for(
     hidden: Collection[int],
     dates: Collection[int] = (),
 ) -> Floats:
-    """A matrix in which each column holds that column's cuts, in order, and then gaps.
+    """A matrix of `max_bin` rows, in which each column holds the cuts of that column of `values`, and then NaN.
 
-    Every class counts alike, so that the cuts are close where a rare class lies.
+    A column with the values 1, 2 and 4 gets -`FAR`, 1.5, 3 and `FAR`. Every class counts alike, so that the cuts are
+    close where a rare class lies.
+
+    The last three arguments name columns by position. A category, which has `levels`, gets only its highest code. Any
+    other `hidden` column gets only 0. One of the `dates` gets no cut among its latest rows.
     """
     weights = 1 / np.bincount(y)[y]
     cuts = np.full((max_bin, values.shape[1]), np.nan, np.float32)
@@ -49,14 +53,17 @@ def cuts_for(
 
 def _inner_cuts(column: Floats, weights: Floats, most: int) -> Floats:
     """Up to `most` cuts, each half way between two neighbouring values of the column."""
-    order = np.argsort(column)[: np.count_nonzero(column == column)]
+    n_filled = np.count_nonzero(~np.isnan(column))
+    order = np.argsort(column)[:n_filled]  # Gaps sort last.
     in_order = column[order]
     starts = np.flatnonzero(in_order[1:] > in_order[:-1]) + 1  # Where each value but the lowest begins.
     if len(starts) > most:
-        starts = starts[_spread_out(np.add.reduceat(weights[order], np.append(0, starts)), most)]
+        weight_by_value = np.add.reduceat(weights[order], np.append(0, starts))
+        starts = starts[_spread_out(weight_by_value, most)]
     below = in_order[starts - 1]
     above = in_order[starts]
     middles = below / 2 + above / 2
+    # Two neighbouring floats have no number between them, so the cut is then the upper one.
     return np.where(middles > below, middles, above).clip(-FAR / 2, FAR / 2)
 
 
@@ -70,6 +77,7 @@ def _spread_out(weights: Floats, most: int) -> Ints:
         weights = np.minimum(weights, weights.sum() / most)
     tails = _TAIL_SHARES if most > 8 * len(_TAIL_SHARES) else _TAIL_SHARES[:0]
     n_bins = most + 1 - 2 * len(tails)
+    # Both are shares of the weight below a cut: where cuts are wanted, and where they can be. Each takes the nearest.
     wanted = np.concatenate([tails, np.arange(1, n_bins), n_bins - tails]) / n_bins
     shares = np.cumsum(weights)[:-1] / weights.sum()
     return np.unique(np.searchsorted(shares[:-1] / 2 + shares[1:] / 2, wanted))
@@ -85,7 +93,10 @@ def with_far_rows(values: Any) -> Any:
 
 
 def at_cuts(values: Floats, cuts: Floats, levels: Collection[int]) -> Floats:
-    """Each number lowered to the cut below it, so that XGBoost finds these very cuts by itself."""
+    """Copy `values` with each number lowered to the cut below it, so that XGBoost finds these very cuts by itself.
+
+    `cuts` are from `cuts_for`. Gaps stay as they are, and so do the categories, whose positions are `levels`.
+    """
     lowered = values.copy()
     for position in set(range(values.shape[1])).difference(levels):
         column = values[:, position]

@@ -34,6 +34,7 @@ class _Batches(xgb.DataIter):
         self._start = 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
+        """Hand the next batch to `input_data`, and say whether there was one. `cut` copies rows out as a matrix."""
         if self._start >= self._rows.n_rows:
             return False
         end = self._start + _CELLS_AT_ONCE // self._rows.cells_per_row + 1
@@ -54,12 +55,12 @@ def cuts_of(fold: Fold, y: Ints, max_bin: int, hidden: tuple[int, ...]) -> Float
     Each column holds its own cuts. A sparse fold gives its training rows instead, with a far row at each end, and
     XGBoost places the cuts. `y` has the labels of all the study's rows.
     """
-    y = y[fold.split.train]
-    sampled = sample_by_class(y, MOST_ROWS, 0)[0]
-    values = fold.train.rows(sampled).cut()
     encoder = fold.features.encoder
     if encoder.is_sparse:
         return with_far_rows(fold.train.cut())
+    y = y[fold.split.train]
+    sampled = sample_by_class(y, MOST_ROWS, 0)[0]
+    values = fold.train.rows(sampled).cut()
     dates = [position for position, column in enumerate(encoder.columns) if isinstance(column, DateColumn)]
     return cuts_for(values, y[sampled], max_bin, encoder.levels, hidden, dates)
 

@@ -66,8 +66,12 @@ def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[s
 
 
 def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
-    """Give the positions of the named columns, the parts of their dates, and all that is derived from those alone."""
+    """Give the matrix's positions for one group of an interaction constraint, which the user wrote as column names.
+
+    They are those of the named columns, of the parts of their dates, and of all that is derived from those alone.
+    """
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
+    # `sources` names the table's column behind each plain one. `inputs` has the positions that any column comes from.
     parts = [position for position, source in enumerate(encoder.sources) if encoder.names.index(source) in named]
     allowed_inputs = {*named, *parts}
     derived = []
@@ -78,7 +82,10 @@ def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
 
 
 def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
-    """The derived columns that would break a monotone or an interaction constraint."""
+    """The positions of the derived columns that would break a monotone or an interaction constraint.
+
+    Those are the ones that come from a monotone column, and those that mix columns which no one group allows together.
+    """
     if not encoder.steps:
         return []
     breaking: set[int] = set()
@@ -128,7 +135,7 @@ def _position(name: Any, names: Sequence[str], parameter: str) -> int:
 def _one_round(parameters: Mapping[str, Any], n_classes: int = 2, has_levels: bool = False) -> xgb.Booster:
     """Train a booster for one round on a tiny table, to see what XGBoost makes of these parameters."""
     labels = np.arange(60 * n_classes) % n_classes
-    types = ["c" if has_levels else "q"]
+    types = ["c" if has_levels else "q"]  # These are XGBoost's marks for a category and a quantity.
     matrix = xgb.DMatrix(labels[:, None].astype("f"), labels, feature_types=types, enable_categorical=True, nthread=1)
     objective = {}
     if n_classes > 2:
@@ -145,6 +152,7 @@ def check_tree_parameter(name: str, value: Any, device: str, n_classes: int, has
             "multi_strategy='multi_output_tree' needs XGBoost 3.2: 3.1 crashes when it stops such trees early."
         )
     try:
+        # The booster is also sliced and saved, as it would be in a study.
         _one_round({name: value, "device": device}, n_classes, has_levels)[:1].save_raw()
     except xgb.core.XGBoostError as error:
         table = " for a table with categories" if has_levels and name == "multi_strategy" else ""

@@ -1,4 +1,8 @@
-"""Choose and fit the derived columns of one fold. Many are tried on a sample, and the most useful are kept."""
+"""Choose and fit the derived columns of one fold. Many are tried on a sample, and the most useful are kept.
+
+There are three kinds. The *rates* of a code, such as a postcode, are the classes' shares among the rows that have it.
+*Arithmetic* is the ratio, difference or product of two numbers. *Directions* are principal components of several.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -107,7 +111,8 @@ def choose_derived(
 ) -> Chosen:
     """Try many derived columns beside the plain ones, and keep those that a few quick trees gain most from.
 
-    `values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too.
+    `values` are those of `rows`, which are a sample. They have the encoder's columns, those of text too. `apart` and
+    `no_codes` are as in `Roles.of`.
     """
     roles = Roles.of(values, encoder, apart, no_codes)
     replaced = [position for position in roles.codes if len(encoder.levels.get(position, ())) > _MANY_LEVELS]
@@ -116,7 +121,7 @@ def choose_derived(
 
     # A first few trees rank the columns, so that only the most useful are combined. A rate's gain goes to its column.
     singles, single_rates = fit_codes(values, [(position, position) for position in roles.codes], None, rows)
-    sources = np.append(np.arange(width), singles.left)
+    sources = np.append(np.arange(width), singles.left)  # `left` has the column that each rate comes from.
     gain_by_source = np.bincount(sources, _gains([visible, single_rates], encoder, rows, _ROUNDS_TO_RANK))
     pairable = sorted(roles.pairable, key=lambda position: -gain_by_source[position])
     numbers = sorted(roles.numbers, key=lambda position: -gain_by_source[position])
@@ -140,7 +145,10 @@ def choose_derived(
 
 
 def _most_useful(gains: Floats, singles: Codes, replaced: Sequence[int]) -> Mask:
-    """Mark the derived columns to keep. `gains` begins with those of the `singles`."""
+    """Mark the derived columns to keep: those of highest gain, with room for one more for each two `replaced` columns.
+
+    `gains` has one for each derived column that was tried, and begins with those of the `singles`.
+    """
     gains = gains.copy()
     # A category that is replaced has nothing but its rates, and they grow with the rows. So its best one is kept.
     for position in replaced:
@@ -197,6 +205,7 @@ def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
         column = values[:, position].astype(float)
         usual[position] = usual_value(column)
         lows[position], highs[position] = blurred_range(np.nanmin(column), np.nanmax(column))
+    # The step keeps each input's usual value, and the rounded range to which it clips that input.
     pairs = np.column_stack([left, right])
     return Arithmetic(left, right, operator, usual[pairs], lows[pairs], highs[pairs])
 

@@ -37,6 +37,7 @@ def fit_codes(
     all_keys: list[Floats] = [np.empty(0)]
     tables: list[Floats] = [np.empty((0, len(classes) + 1))]
     for tag, (left, right) in enumerate(distinct):
+        # A key is one number that stands for a row's two codes and the tag.
         key_of_row = keys_of_codes(values, np.array([left]), np.array([right]), np.array([tag]))[:, 0]
         keys, codes = np.unique(key_of_row, return_inverse=True)
         rates = _Rates(codes, len(keys), rows, classes, _MOST_KEYS // len(distinct))

@@ -1,4 +1,8 @@
-"""Fit the scores of a column of free text: linear classifiers of its terms."""
+"""Fit the scores of a column of free text: linear classifiers of its terms.
+
+A text's *items* are its words and its pairs of neighbouring words. A *term* is what gets a weight: an item, or a piece
+of a word. `FOLDED` reads words without their case.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +28,8 @@ _MOST_TERMS = 50_000
 _MOST_WEIGHTS = 500_000
 _UNITS_OF_A_COMMON_WORD = 10  # Few customers write so many notes.
 _MOST_TERMS_IN_A_FIT = 2_000_000  # Counted once for each row that has them. Beyond that, a fit gets a sample of rows.
-# Each class gets two scores: a steady one from the common terms, and one that trusts rare terms too. These are their C.
+# Each class gets two scores: a steady one with a strong penalty and no pairs, and a trusting one with a weak penalty
+# and every term. These are their values of scikit-learn's C.
 _STEADY = 0.1
 _TRUSTING = 1.0
 
@@ -32,15 +37,19 @@ _TRUSTING = 1.0
 def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Callable[[], Floats]]:
     """Choose the terms of a column of text, and fit linear scores of the classes on them.
 
-    It gives the step, and a function that makes its columns for these rows, none of which has then learnt from its own
-    label. That takes more fits, so it is left to the callers that need the columns.
+    `notes` are the texts of `rows`, and `column` is their position in the matrix. The step's columns are the steady
+    scores, the trusting scores, and last the number of words.
+
+    It gives the step, and a function that makes those columns for these rows, none of which has then learnt from its
+    own label. That takes more fits, so it is left to the callers that need the columns.
     """
     piece_sizes = PIECE_SIZES if notes.n_letters() <= _MOST_LETTERS_FOR_PIECES else ()
     terms = notes.terms(FOLDED, piece_sizes)
-    counts = notes.counts(FOLDED, is_damped=True)
+    counts = notes.counts(FOLDED, is_damped=True)  # By row and item. One that comes n times counts 1 + ln n.
 
     kept, n_units = _terms_to_keep(terms, counts, rows)
-    # This is the smoothed inverse document frequency, as in scikit-learn's TfidfTransformer, with units as documents.
+    # A term's rarity is its smoothed inverse document frequency, as in scikit-learn's TfidfTransformer. But a unit that
+    # has a word in many rows counts only once.
     idf = 1 + np.log((1 + len(rows.y)) / (1 + np.minimum(n_units, len(rows.y))))
     scaled = _tf_idf(counts @ terms.of_items[:, kept].tocsr(), idf)
     del counts
@@ -57,7 +66,8 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
         scores = rows.cross_fitted(lambda known, asked: scaled[asked] @ weights_from(known))
         return np.column_stack([scores, notes.n_words(FOLDED)])
 
-    # The step multiplies plain counts, so its weights include the rarity. Its last column gives a row's length.
+    # The step multiplies plain counts, so its weights include the rarity. Their last column is no score: from it, the
+    # step works out the divisor that `_tf_idf` uses.
     all_rows = np.arange(len(rows.y))
     weights = np.column_stack([weights_from(all_rows) * idf[:, None], idf**2])
     if not names:  # A saved step needs one row to show its shape.
@@ -107,7 +117,7 @@ def _tf_idf(counts: Any, idf: Floats) -> Any:
     It changes `counts` in place, since that can be large.
     """
     idf = idf.astype(np.float32)
-    lengths = np.sqrt(counts @ idf**2 + 1)
+    lengths = np.sqrt(counts @ idf**2 + 1)  # The 1 keeps a text with no known term from being divided by zero.
     counts.data *= idf[counts.indices]
     counts.data /= np.repeat(lengths, np.diff(counts.indptr))
     return sparse.csr_matrix(counts)
