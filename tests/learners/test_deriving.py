@@ -426,6 +426,14 @@ def test_words_that_few_rows_have_are_kept_only_if_such_words_tell(names_tell):
     assert (names[0] in words.terms) == names_tell
 
 
+def test_the_pieces_that_one_row_has_in_many_words_are_not_kept():
+    notes = [" ".join(f"zqxj{letter}" for letter in "abcdefghijkl"), *X.notes[1:]]
+    fold = CostObjective(pd.DataFrame({"notes": notes}), y, COSTS).setup.trainer.fold(FitRequest({}, None))
+    (words,) = fold.features.encoder.steps
+    assert "~refu" in words.terms
+    assert [term for term in words.terms if "zq" in term] == []
+
+
 def test_codes_are_rated_under_time_though_the_first_period_has_no_past():
     search = quick(n_trials=1, time="day", search_space=DERIVED).fit(X.assign(day=np.arange(len(X))), y)
     assert "codes" in set(search.derived_.kind)

@@ -77,15 +77,23 @@ def fit_words(column: int, notes: Notes, rows: TrainingRows) -> tuple[Words, Cal
 
 
 def _terms_to_keep(terms: Any, counts: Any, rows: TrainingRows) -> tuple[Ints, Floats]:
-    """Pick the commonest terms that enough units have. Give their positions, and how many units have each.
+    """Pick the commonest terms that enough units have. Give their positions, and how common each is.
 
-    `counts` is a matrix of the rows by their items, which are words and pairs of words.
+    That is the number of units that have the term. For a piece of several words, it is the sum of those words' numbers.
+    `counts` is a matrix of the rows by their items, and `terms.of_items` one of the items by their terms.
     """
     units_by_item = rows.units.per_cell(counts)
     units_by_term = terms.of_items.sign().T @ units_by_item
     is_word = terms.of_items @ _are_pairs(terms.names).astype(np.float32) == 0
     is_rare_word = is_word & (units_by_item >= FEWEST_UNITS) & (units_by_item < _UNITS_OF_A_COMMON_WORD)
-    shared = np.flatnonzero(units_by_term >= _fewest_units(counts[:, is_rare_word], rows))
+    fewest_units = _fewest_units(counts[:, is_rare_word], rows)
+    is_shared = units_by_term >= fewest_units
+
+    # One unit may have a piece in many words. So if no one word has enough units, the piece's own are counted.
+    has_shared_item = terms.of_items.T @ (units_by_item >= fewest_units).astype(np.float32) > 0
+    doubtful = np.flatnonzero(is_shared & ~has_shared_item)
+    is_shared[doubtful] = rows.units.per_cell(counts @ terms.of_items[:, doubtful].tocsr()) >= fewest_units
+    shared = np.flatnonzero(is_shared)
 
     weights_per_term = 2 * len(_scored_classes(rows))
     most_terms = min(_MOST_TERMS, _MOST_WEIGHTS // weights_per_term)
