@@ -32,7 +32,8 @@ def require_classifier(
 ) -> None:
     """Raise unless this is a classifier with one of these `methods`. `role` names it in the message."""
     # A stack with the default final estimator has predict_proba only once it is fitted.
-    gives_scores = any(hasattr(estimator, method) for method in (*methods, "final_estimator"))
+    is_stack_of_classifiers = hasattr(estimator, "final_estimator") and hasattr(type(estimator), "predict_proba")
+    gives_scores = is_stack_of_classifiers or any(hasattr(estimator, method) for method in methods)
     if isinstance(estimator, type) or not gives_scores or not hasattr(estimator, "get_params"):
         raise TypeError(
             f"{role} must be an instance of a scikit-learn classifier with {' or '.join(methods)}, not "

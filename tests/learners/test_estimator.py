@@ -13,7 +13,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -234,6 +234,7 @@ def test_a_preprocessor_companions_and_an_own_study():
     [
         ({"estimator": LogisticRegression}, "must be an instance of a scikit-learn classifier"),
         ({"estimator": LinearRegression()}, "with predict_proba or decision_function"),
+        ({"estimator": StackingRegressor([("line", LinearRegression())])}, "with predict_proba or decision_function"),
         ({"estimator": LogisticRegression()}, "(?s)could not be trained.*'region' as pandas categories"),
         ({"estimator": linear(KNeighborsClassifier())}, "does not take sample_weight"),
         ({"estimator": linear(OneVsRestClassifier(LogisticRegression()))}, "sample_weight"),
