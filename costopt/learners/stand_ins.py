@@ -158,7 +158,10 @@ def _with_stand_in(segments: Segments, validation: Validation, schema: Schema, b
     whole = trained(every_row)
     chances = chances_of(whole, every_row)
     for train, held in validation.splits:
-        chances[held] = chances_of(trained(train), held)
+        if is_known[train].any():
+            chances[held] = chances_of(trained(train), held)
+        else:  # Groups may have been recorded only lately. With none to learn from, each is as likely as usual.
+            chances[held] = 1
     return whole, chances
 
 
