@@ -38,7 +38,8 @@ def faults_passed_on(
     `output_of` runs it on some rows of the features.
     """
     faults = leaks(data, schema) | counters(data, schema)
-    faults.pop(str(time_name), None)
+    if time_name is not None:
+        faults.pop(str(time_name), None)
     if not faults:
         return {}
     sampled, _ = sample_by_class(data.y, _ROWS_TO_REVERSE, 0)

@@ -45,6 +45,11 @@ def test_a_wrapper_warns_as_a_study_does(wrapper, cells, fault):
         wrapper(linear(), COSTS).fit(NUMBERS.assign(extra=cells), y)
 
 
+def test_a_column_named_none_is_not_taken_for_the_time():
+    with pytest.warns(UserWarning, match="'None' gives the label away"):
+        CostThresholdClassifier(linear(), COSTS).fit(NUMBERS.assign(**{"None": IS_BAD}), y)
+
+
 def test_a_wrapper_finds_a_leak_in_words():
     encoder = make_column_transformer((OneHotEncoder(), ["status"]), remainder="passthrough")
     table = NUMBERS.assign(status=np.where(IS_BAD, "charged off", "paid"))
