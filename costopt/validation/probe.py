@@ -175,7 +175,7 @@ class Probe:
         units = self.balanced_rows
         if self.data.groups is not None:
             units = self.data.groups[self.balanced_rows]
-        cell_and_unit, _ = pd.factorize(cells * np.int64(len(self.data.y)) + units)
+        cell_and_unit, _ = pd.factorize(cells * np.int64(units.max() + 1) + units)
         of_whole_cell = (one_hot(cells).T @ mistakes)[cells]
         of_same_unit = (one_hot(cell_and_unit).T @ mistakes)[cell_and_unit]
         # The last term breaks ties, so that a cell that has no other unit gets the best constant decision.

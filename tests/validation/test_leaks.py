@@ -1,5 +1,7 @@
 """A column that gives the label away, or counts the rows, gets a warning however it reaches a model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,3 +129,11 @@ def test_the_floor_under_a_sparse_columns_cost_by_hand():
     has_entry = np.arange(30)[:, None] < [10, 7, 0, 30]
     floors = probe.cost_left_by_zeros(sparse.csr_matrix(has_entry[probe.balanced_rows]))
     assert floors == pytest.approx([0, 0.3, 1, 0])
+
+
+def test_the_cost_left_does_not_depend_on_how_the_groups_are_numbered():
+    """Once the rows of no weight are dropped, a group's number may be above the number of rows."""
+    data = Dataset.checked(X, y, COSTS)
+    probes = [Probe(replace(data, groups=step * np.arange(300))) for step in (1, 300)]
+    cells = np.random.default_rng(0).integers(30, size=len(probes[0].balanced_rows))
+    assert probes[1].cost_left(cells) == probes[0].cost_left(cells)
