@@ -31,8 +31,8 @@ _MOST_NEWTON_STEPS = 50
 _MOST_HALVINGS = 20
 _LEAST_PROMISE = 1e-3  # A step that promises to lower the total log loss by less is not taken.
 
-# A blend's weights are pulled towards a half for the first model and equal shares for the rest.
-_BLEND_PULL = 30.0  # In nats for a unit squared.
+# A weak pull towards the first model alone, with no biases. It too keeps separable rows finite.
+_BLEND_PULL = 1.0
 _BLEND_BIAS_PULL = 0.5
 _LEAST_FIRST_WEIGHT = 0.1  # The first model always stays in the blend.
 # A model must lower the first one's total log loss by this much. Noise does so about one time in six.
@@ -97,6 +97,8 @@ def fit_calibration(
             if new_loss <= loss:
                 break
             step /= 2
+        else:
+            break  # No step in that direction lowers the loss, so the point stands.
         point = point - step
         loss = new_loss
     return Calibration(float(point[0]), point[1:])
@@ -113,7 +115,11 @@ def _newton_step(gradient: Floats, curvature: Floats, slope: float) -> Floats:
 
 
 def _moments(margins: Floats, proba: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The mean and covariance, under `proba`, of the total of the true classes' margins and of the class counts."""
+    """The mean and the covariance of a vector of totals, if each row's class were drawn from `proba`.
+
+    The vector holds the sum of the drawn classes' margins, and then each class's count. Its covariance is the
+    curvature of the log loss.
+    """
     weighted_proba = proba * weights[:, None]
     mean_margins = row_sums(proba * margins)
     deviations = margins - mean_margins[:, None]
@@ -136,48 +142,47 @@ def blend_weights(margins: Floats, y: Ints, weights: Floats | None) -> Floats:
     """
     centred = margins - margins.mean(axis=2, keepdims=True)
     row_weights = relative_weights(weights, len(y))
-    _, loss_alone = _fit_blend(centred[:1], y, row_weights, prior=np.array([1.0]), pull=1.0)
+    _, loss_alone = _fit_blend(centred[:1], y, row_weights)
     members = [0]
     for other in range(1, len(centred)):
-        _, loss_as_pair = _fit_blend(centred[[0, other]], y, row_weights, prior=np.array([1.0, 0.0]), pull=1.0)
+        _, loss_as_pair = _fit_blend(centred[[0, other]], y, row_weights)
         if loss_alone - loss_as_pair > _LEAST_GAIN:
             members.append(other)
 
-    prior = np.full(len(members), 0.5 / max(len(members) - 1, 1))
-    prior[0] = 0.5
     shares = np.zeros(len(centred))
-    shares[members], _ = _fit_blend(centred[members], y, row_weights, prior, _BLEND_PULL)
+    shares[members], _ = _fit_blend(centred[members], y, row_weights)
     is_negligible = shares < _LEAST_BLEND_SHARE * shares.sum()
     is_negligible[0] = False
     shares[is_negligible] = 0
     return normalised(shares)
 
 
-def _fit_blend(margins: Floats, y: Ints, weights: Floats, prior: Floats, pull: float) -> tuple[Floats, float]:
+def _fit_blend(margins: Floats, y: Ints, weights: Floats) -> tuple[Floats, float]:
     """The models' weights with the least log loss, none negative, and that loss.
 
-    They are pulled towards `prior`, and fitted together with a bias for each class.
+    They are fitted together with a bias for each class. A point, below, is the weights followed by the biases.
     """
     n_models, n_rows, n_classes = margins.shape
     flat_margins = margins.reshape(n_models, -1)
     rows = np.arange(n_rows)
+    first_alone = np.eye(n_models)[0]
 
     def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
         model_weights = point[:n_models]
         bias = point[n_models:]
-        gaps = model_weights - prior
+        gaps = model_weights - first_alone
         log_proba = log_softmax((model_weights @ flat_margins).reshape(n_rows, n_classes) + bias)
-        penalty = (pull * gaps @ gaps + _BLEND_BIAS_PULL * bias @ bias) / 2
+        penalty = (_BLEND_PULL * gaps @ gaps + _BLEND_BIAS_PULL * bias @ bias) / 2
         loss = penalty - weights @ log_proba[rows, y]
 
         errors = np.exp(log_proba)
         errors[rows, y] -= 1
         errors *= weights[:, None]
-        weight_gradient = flat_margins @ errors.ravel() + pull * gaps
+        weight_gradient = flat_margins @ errors.ravel() + _BLEND_PULL * gaps
         bias_gradient = errors.sum(axis=0) + _BLEND_BIAS_PULL * bias
         return float(loss), np.concatenate([weight_gradient, bias_gradient])
 
-    start = np.append(prior, np.zeros(n_classes))
+    start = np.append(first_alone, np.zeros(n_classes))
     lower_bounds = np.concatenate([[_LEAST_FIRST_WEIGHT], np.zeros(n_models - 1), np.full(n_classes, -np.inf)])
     bounds = [(lower_bound, None) for lower_bound in lower_bounds]
     result = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds)

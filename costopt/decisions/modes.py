@@ -16,6 +16,7 @@ from costopt.decisions.thresholds import solve_thresholds
 
 MODES = ("auto", "solve", "sample", "theoretical", "argmax")
 # On calibrated probabilities, most of the empirical minimum's distance from the theoretical thresholds is noise.
+# A rule still goes this share of the way, so that it always leans as its rows do. That costs nothing measurable.
 _LEAST_SHARE = 0.1
 # Searching one free threshold over pure noise finds a gain of up to about two standard errors.
 _CHANCE_GAIN = 2.0

@@ -19,8 +19,8 @@ from costopt.learners.base import possible_values
 from costopt.model.recipe import Inherited
 
 REFITS = ("auto", "blend", "average", "single")
-# A blend has a trial of each kind (plain or derived columns, with or without early stopping), and one more.
-_MOST_BLENDED_TRIALS = 2 * 2 + 1
+# A blend has a trial of each kind (plain or derived columns, with or without early stopping).
+_MOST_BLENDED_TRIALS = 2 * 2
 _N_AUTO_COMPANIONS = 4
 
 

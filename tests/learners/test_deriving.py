@@ -381,16 +381,15 @@ def test_the_command_line_and_a_resumed_study():
     assert set(costopt.load("plain").derived_.kind) == {"words"}
 
 
-def test_the_blend_takes_each_kinds_smoothest_trial_and_a_clearly_smoother_one_of_the_winners():
+def test_the_blend_takes_the_winner_and_the_smoothest_trial_of_each_other_kind():
     first = records.ranked(fitted().study_.trials)[0].outcome
 
     def chosen(*trials):
         ranked = [replace(first, settings={"strategy": a, "features": b}, smooth_regret=c) for a, b, c in trials]
-        return [ranked.index(one) for one in worth_blending(ranked)]
+        return [ranked.index(outcome) for outcome in worth_blending(ranked)]
 
     others = [("threshold", "derived", 2), ("threshold", "derived", 1.5), ("metacost", "derived", 0.1)]
-    assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.97), *others) == [0, 3]
-    assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.9), *others) == [0, 3, 1]
+    assert chosen(("threshold", "plain", 1), ("threshold", "plain", 0.9), *others) == [0, 3]
 
 
 def test_a_single_refit_blends_nothing():

@@ -19,8 +19,6 @@ from costopt.validation.limits import as_final_scores
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
-# A trial of the winner's own kind is so like it that it joins only with less than this share of its smoothed regret.
-_CLEARLY_SMOOTHER = 0.95
 _MOST_CELLS = 400_000  # A handful of weights need no more rows than this, and they are fitted again for each fold.
 
 
@@ -144,17 +142,11 @@ def smoothed_regret(sample: Sample, scale: Floats) -> float:
 
 
 def worth_blending(ranked: Sequence[Outcome]) -> list[Outcome]:
-    """The winner, and the smoothest trial of each other kind that has its strategy.
-
-    The smoothest of its own kind joins only if it is clearly smoother, since the winner may then have been lucky.
-    """
+    """The winner, and from each other kind that has its strategy, the trial with the least smoothed regret."""
     winner = ranked[0]
     smoothest_by_kind: dict[Kind, Outcome] = {}
     for outcome in sorted(ranked, key=lambda outcome: outcome.smooth_regret):
         if outcome.settings["strategy"] == winner.settings["strategy"]:
             smoothest_by_kind.setdefault(kind_of(outcome.settings), outcome)
-    smoothest_of_its_kind = smoothest_by_kind.pop(kind_of(winner.settings))
-    outcomes = [winner, *smoothest_by_kind.values()]
-    if smoothest_of_its_kind.smooth_regret < _CLEARLY_SMOOTHER * winner.smooth_regret:
-        outcomes.append(smoothest_of_its_kind)
-    return outcomes
+    del smoothest_by_kind[kind_of(winner.settings)]
+    return [winner, *smoothest_by_kind.values()]

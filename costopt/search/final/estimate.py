@@ -28,7 +28,7 @@ _MOST_RIVALS = 25  # Trials that rank lower would hardly ever win on other rows.
 _FEWEST_FOLDS_FOR_SCATTER = 3  # A row is held out of one fold, and two others must have trained on it.
 _MOST_ROWS_FOR_SCATTER = 3_000  # Every fold model scores these rows, and a mean over them is steady enough.
 _MOST_ROWS_FOR_TABLES = 20_000  # Further folds would take time, and hardly steady the result.
-_MOST_GAIN = 0.5  # A fourth more rows never gains more than this. A higher figure is noise.
+_MOST_GAIN = 0.5  # Each of the two gains is capped here, since a higher figure comes of too few mistakes to measure.
 _LEAST_REGRET = 1e-300  # It keeps a perfect model's regret from being a divisor of 0.
 
 
@@ -60,7 +60,10 @@ class StudyChoice:
         return np.array([rival.outcome.fold_costs for rival in self._rivals])
 
     def again(self, is_seen: Mask) -> tuple[Floats, Settings]:
-        """Choose on these stored rows alone. It gives that blend's margins on them all, and its winner's settings."""
+        """Choose the winner and the blend again, from only the stored rows that `is_seen` marks.
+
+        It gives that blend's margins on all the stored rows, and its winner's settings.
+        """
         seen_rows = self.validation.held_rows.rows(self.validation.stored_positions[is_seen])
         margins_by_outcome = {}
         for rival, margins, regrets in zip(self._rivals, self._by_row.margins, self._by_row.regrets, strict=True):

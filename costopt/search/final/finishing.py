@@ -29,7 +29,6 @@ from costopt.validation.sizes import LARGE_TABLE
 
 # How much of a candidate is the mean of its fold models, under each `refit`. The rest is a model of all the rows.
 _FOLDS_SHARE = {"average": 1.0, "blend": 0.5, "single": 0.0}
-_TREES_A_ROUND = 3  # A booster that stands without its fold models grows so many, to average out noise in their place.
 # If a fold has this share of the rows, training again on all would take as long again, and gain next to nothing.
 _NEARLY_ALL = 0.87
 _MOST_ROWS_SCORED = 3_000  # The final model scores at most so many training rows, to record its usual scores.
@@ -151,14 +150,11 @@ def refit_for(refit: str, strategy: str, validation: Validation) -> str:
 def trial_candidate(trainer: Trainer, settings: Settings, fits: Sequence[FoldFit], refit: str, fit: Fit) -> Candidate:
     """A trial as a candidate. `fits` are its fold models, and `fit` will train it on all the rows if need be."""
     folds_share = _FOLDS_SHARE[refit]
-    final_settings = settings
     is_small = len(trainer.data.y) < LARGE_TABLE
     if refit == "blend" and is_small and _has_columns_of_its_own(trainer, settings):
         # Keeping every fold's derived columns would make the model slow, and gained nothing.
         folds_share = 0.0
-        if trainer.learner.is_tuned:
-            final_settings = {"num_parallel_tree": _TREES_A_ROUND, **settings}
-    on_all_rows = FitRequest(final_settings, None, rounds_on_all_rows(trainer, final_settings, fits))
+    on_all_rows = FitRequest(settings, None, rounds_on_all_rows(trainer, settings, fits))
     return _candidate(trainer, trainer.learner.name, on_all_rows, fits, folds_share, fit)
 
 

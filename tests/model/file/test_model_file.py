@@ -135,7 +135,7 @@ def test_a_newer_format_says_so(saved):
 
 @pytest.mark.parametrize(
     ("options", "most_folds"),
-    [({"cv": 200}, 199), ({"cv": RepeatedKFold(n_repeats=40)}, 199), ({"cv": 111, "companions": "auto"}, 110)],
+    [({"cv": 250}, 249), ({"cv": RepeatedKFold(n_repeats=50)}, 249), ({"cv": 125, "companions": "auto"}, 124)],
 )
 def test_a_blend_that_could_not_be_saved_is_refused_before_the_first_trial(options, most_folds):
     trials = []
