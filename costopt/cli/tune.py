@@ -74,6 +74,8 @@ def _run(study_input: StudyInput, flags: dict[str, Any], **more_options: Any) ->
 
 def _check_flags(flags: dict[str, Any]) -> None:
     """Refuse flags of `tune` that cannot go together."""
+    if flags["by"] and flags["report"] is None:
+        raise click.UsageError("--by adds figures to the report, so it needs --report.")
     if flags["register"] and flags["no_tracking"]:
         raise click.UsageError("--register needs the model in MLflow, so it cannot go with --no-tracking.")
     if flags["register"]:

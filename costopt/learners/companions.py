@@ -53,7 +53,7 @@ class Companion(Learner):
     def fit(self, task: Task) -> FoldFit:
         """Train on the fold's standardised training rows, or on a sample if they are many, and score the held-out rows.
 
-        It reads every column, and uses no class weights, so its margins need no offset.
+        It uses no class weights, so its margins need no offset.
         """
         if task.cancelled():
             raise Cancelled
@@ -65,7 +65,7 @@ class Companion(Learner):
         values = fold.train.cut()[counted]  # `cut` copies the rows out as a matrix.
         y = task.data.y[train[counted]]
         weights = weights[counted]
-        standardiser = Standardiser.fit(values, y, fold.features.encoder.levels)
+        standardiser = Standardiser.fit(values, y, fold.features.encoder.levels, task.hidden)
         rows = _Rows(standardiser, standardiser.transform(values), y, weights / weights.mean(), n_classes)
         with openmp_threads(task.threads):
             predictor, rounds = self._fit(rows, task)

@@ -28,7 +28,7 @@ NEW = -2
 MISSING = -1
 _QUANTILES = (0.005, 0.03, *np.arange(1, 10) / 10, 0.97, 0.995)  # The deciles, and finer bins in both tails.
 _MOST_NAMED = 20  # So many levels, words or distinct numbers get a bin each, which keeps a profile small.
-_MONTHS_AND_DAYS = {name[:3].lower() for name in (*calendar.month_name[1:], *calendar.day_name)}
+_MONTHS_AND_DAYS = {name.lower() for name in (*calendar.month_name[1:], *calendar.day_name)}
 _MONTH_NUMBERS = range(1, 13)
 _YEARS = range(1990, 2100)  # A column of only such numbers is taken for the year of the row.
 _STUCK_FACTOR = 10  # A date is stuck if it has so many times the rows of a busy date.
@@ -289,9 +289,10 @@ class LevelSpread(Spread):
 
 
 def _is_calendar_word(level: str) -> bool:
-    """Whether this level, in lower case, is a year, or begins as a month or a weekday does, such as "jan" or "mon"."""
+    """Whether this level, in lower case, is a year, a month or a weekday. A name may be cut short, as in "sept"."""
     is_year = level.isdecimal() and int(level) in _YEARS
-    return is_year or level[:3] in _MONTHS_AND_DAYS
+    start = level.removesuffix(".")
+    return is_year or any(name.startswith(start) and start.startswith(name[:3]) for name in _MONTHS_AND_DAYS)
 
 
 class SegmentSpread(LevelSpread):

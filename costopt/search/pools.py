@@ -152,7 +152,7 @@ class DaskPool:
         return max(sum(self._client.nthreads().values()), 1)
 
     def _remove_plugin(self) -> None:
-        with suppress(ValueError, OSError):  # The plugin never arrived, or the scheduler has gone.
+        with suppress(KeyError, ValueError, OSError):  # The plugin never arrived, or the scheduler has gone.
             self._client.unregister_worker_plugin(self._plugin_name)
 
 

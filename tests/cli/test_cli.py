@@ -179,6 +179,7 @@ def test_a_file_that_cannot_be_trusted_names_the_cause_and_the_fix(content, frag
         pytest.param({"costs": ["--positive", "fraud", *BINARY[2:]]}, ["'fraud'", "'NA'"], id="an unknown label"),
         pytest.param({"target": "income"}, ["continuous"], id="a continuous target"),
         pytest.param({"costs": [*BINARY[:3], "loss", *BINARY[4:]]}, ["'loss'"], id="an absent cost column"),
+        pytest.param({"costs": [*BINARY, "--by", "region"]}, ["--by", "needs --report"], id="--by with no report"),
     ],
 )
 def test_tune_refuses_bad_flags(arguments, fragments):

@@ -42,9 +42,15 @@ class Standardiser(ArrayRecord):
     factors: Floats  # What each column of the output is multiplied by.
 
     @classmethod
-    def fit(cls, values: Values, y: Ints, categorical: Collection[int]) -> Self:
-        """Learn the scales and the levels from these rows. `categorical` has the positions of the columns of codes."""
+    def fit(cls, values: Values, y: Ints, categorical: Collection[int], hidden: Collection[int] = ()) -> Self:
+        """Learn the scales and the levels from these rows.
+
+        `categorical` has the positions of the columns of codes, and `hidden` those of the columns to leave out.
+        """
         columns = _most_telling(values, y, categorical)
+        visible_columns = [column for column in columns if column not in hidden]
+        if visible_columns:  # scikit-learn refuses a matrix with no column.
+            columns = visible_columns
         numbers = np.array([column for column in columns if column not in categorical], int)
         masked = np.ma.masked_invalid(_dense(values[:, numbers]).astype(float))
         deviations = np.ma.filled(masked.std(axis=0), 0.0)

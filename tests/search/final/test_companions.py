@@ -83,6 +83,15 @@ def test_a_users_own_types_need_trust_and_rows_inside_a_pipeline_are_noticed():
         assert (costopt.load(name, ["sklearn.tree._tree.Tree"]).predict(X) == search.predict(X)).all()
 
 
+def test_a_companion_does_not_read_a_date_that_tells_nothing():
+    X, y = slanted(300)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * np.random.default_rng(1).integers(70, size=len(X)), "D")
+    search = quick(companions=LINEAR, n_trials=1).fit(X.assign(day=days), y)
+    assert search.blend_["linear"] > 0.5
+    early, late = (search.predict_proba(X.assign(day=pd.Timestamp(day))) for day in ("2024-01-01", "2030-01-07"))
+    np.testing.assert_array_equal(early, late)
+
+
 def test_the_weights_recover_how_the_truth_was_mixed():
     random = np.random.default_rng(0)
     margins = random.normal(size=(3, 40_000, 3))
