@@ -169,7 +169,8 @@ class CostModel:
     def transform(self, X: Any) -> list[Any]:
         """What each of `boosters_` or `estimators_` reads. For a booster, a category is the code of its level."""
         ensemble = self._parts.ensemble
-        # The list has a matrix for each. Boosters are widened as in `boosters_`, so theirs have all derived columns.
+        # The list has one matrix for each booster or estimator, in their order. `own_members` are all but the
+        # companions. Boosters are widened as in `boosters_`, so their matrices have all the derived columns.
         without_companions = replace(ensemble, members=ensemble.widened.own_members)
         matrices = without_companions.matrices(self.input_schema_.inputs.align(X))
         pairs = zip(without_companions.members, matrices, strict=True)
@@ -261,6 +262,8 @@ class CostModel:
         A row sums to those log-odds, or with more than two classes to that class's score less the mean of the others'.
         `toward` is by default the class whose mistakes cost most. It may also be an action, or either for each row.
         """
+        # An action stands for the class that it is right for, as "decline" does for "bad". One such as "review", which
+        # is right for none, stands for the costlier of two classes, or for the row's likeliest of more.
         inputs = self.input_schema_.inputs
         base_name = "base_value"
         while base_name in inputs.features:

@@ -17,6 +17,7 @@ from costopt.decisions.costs.matrix import CostMatrix
 from costopt.decisions.intervals import Estimate
 from costopt.learners.boosters.parameters import check_device
 from costopt.search.config import Config
+from costopt.search.final.finishing import Fit
 from costopt.search.objective import Objective, link
 from costopt.search.opening import join_own_study, study_to_conclude
 from costopt.search.preparing import prepare
@@ -155,15 +156,16 @@ class CostObjective(Objective):
 
     @without_autologging()
     def result(
-        self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Any = None
+        self, study: optuna.Study, pool: Any = None, number: int | None = None, fit_whole: Fit | None = None
     ) -> StudyResult:
         """The model of the best trial, or of the one with this number, with its out-of-fold rows.
 
-        `pool` runs the fits, and one is opened if none is given. `fit_whole` is a function that trains the models of
-        all the rows in the pool's place.
+        `pool` runs the fits, and one is opened if none is given. It also trains each model of all the rows, unless
+        `fit_whole` is given: a function that takes the `FitRequest` for such a model, and gives its `FoldFit`.
         """
         join_own_study(study, self, adds_trials=False)
-        # A winner from an older costopt held out other rows. It is run again in a new study, which may then be used.
+        # Trials from an older costopt held out other rows, so the best are run again in a new study. `opened.study` is
+        # that new study if it has the winner, and is otherwise `study`.
         opened = study_to_conclude(study, number, self.setup, self)
         return super().result(opened.study, pool, opened.number, fit_whole)
 

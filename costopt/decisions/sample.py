@@ -100,7 +100,7 @@ class Sample:
         differ by row keep all the rows apart.
 
         The sample must not have `counts` yet. A Dask table's may have them, but it goes only to `evaluate`, which does
-        not sum it again.
+        not sum it again. No weight may be zero, and `checked` leaves such rows out.
         """
         if self.costs.ndim == 3:
             return self, np.arange(len(self.y))
@@ -167,9 +167,15 @@ class Sample:
     def smoothed_costs(self, scale: Floats) -> Floats:
         """Give each row a cost that changes smoothly with its probabilities. `scale` is each class's worst regret.
 
-        It is the row's cost, averaged over every ratio that the classes' costs could have around the stated one. That
-        is a Brier score in the costs' unit. It moves with every probability, where the cost itself moves only when a
-        row crosses a threshold, so it tells two models apart on far fewer rows.
+        It is the row's unavoidable cost, plus a Brier score in the costs' unit. The probabilities are multiplied by
+        `scale`, and brought back to a sum of 1. Their squared errors are added up, and halved so that the most is 1.
+        That is multiplied by the scale of the true class.
+
+        With a scale of (1, 4), the probabilities (0.8, 0.2) become (0.5, 0.5). A row of the second class then gets
+        4 * (0.25 + 0.25) / 2 = 1.
+
+        It moves with every probability, where the cost itself moves only when a row crosses a threshold, so it tells
+        two models apart on far fewer rows.
         """
         # One array is reused to save memory. It holds the cost-weighted probabilities, and then their squared errors.
         errors = self.proba * scale
@@ -200,12 +206,13 @@ class Sample:
         """What each row would cost if its class were known."""
         return unavoidable_costs(self.costs, self.y)
 
-    def per_row(self, by_class: Floats) -> Floats:
-        """Pick from a cost array what each action gives under each row's true class, as rows by actions.
+    def per_row(self, table: Floats) -> Floats:
+        """For each row, the line of `table` for its true class, times its weight over the mean weight: rows by actions.
 
-        Each row is multiplied by its weight over the mean weight.
+        `table` is classes by actions, or one such for each row. It may hold costs, or the 0s and 1s of what a limit
+        counts. With the costs [[0, 1], [5, 0]] and no weights, a row of the second class gets [5, 0].
         """
-        values = true_class_costs(by_class, self.y)
+        values = true_class_costs(table, self.y)
         if self.weights is None:
             return values
         return values * (self.weights / mean(self.weights, None))[:, None]
@@ -240,7 +247,7 @@ def catching_actions(costs: Floats, right: Ints, weights: Floats | None) -> Mask
 def money_caught(sample: Sample, decisions: Ints, right: Ints, catching: Mask) -> Floats:
     """By class, the share of the stakes that is caught, for costs that differ by row.
 
-    A row's stake is what the right action saves over the worst.
+    A row's stake is what the right action saves on it, over the action that is worst for its class on average.
     """
     worst = np.average(sample.costs, axis=0, weights=sample.weights).argmax(axis=1)
     rows = np.arange(len(sample.y))

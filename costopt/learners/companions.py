@@ -33,7 +33,7 @@ _MOST_ROWS_SEEN = 1_000_000
 _MOST_ROWS_TO_STOP_ON = 10_000
 # A network's loss wavers between epochs, so one flat epoch must not stop it.
 _PATIENCE = 5
-_LEAST_GAIN = 2e-3
+_LEAST_GAIN = 2e-3  # An epoch is flat unless it lowers the best loss by more than this share.
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +139,7 @@ class Network(Companion):
             (128, 64), alpha=0.01, batch_size=min(128, n_rows), learning_rate_init=0.004, random_state=task.seed
         )
         classes = np.arange(rows.n_classes)
+        # A companion's `eval_set` is always the fold's held-out rows. Unlike a booster, it never gets `train_rows`.
         every_few = slice(None, None, len(task.eval_set.y) // _MOST_ROWS_TO_STOP_ON + 1)
         held = rows.standardiser.transform(task.fold.held.cut()[every_few])
         held_y = task.eval_set.y[every_few]
@@ -208,7 +209,10 @@ class Neighbours(Companion):
 
 
 def companions_from(option: Any, taken: str) -> dict[str, Companion]:
-    """The companions that the option asks for, by name. `taken` is the name of the learner that they join."""
+    """The companions that the option asks for, by name. `taken` is the name of the learner that they join.
+
+    It is not called for None, which asks for no companions.
+    """
     if isinstance(option, str) and option == "auto":
         return {
             "network": Network(),

@@ -29,7 +29,7 @@ from costopt.validation.settings import as_settings
 
 # Under limits, so many of the best trials are priced again on halves of the rows, to see how luck flatters the winner.
 # Each takes time, and the winner on a half is nearly always among the first few.
-_MOST_RIVALS = 6
+_MOST_REPRICED = 6
 
 
 class _Figures(NamedTuple):
@@ -53,6 +53,9 @@ def conclude(
 
     `trials` are all that have ended, and `ranked` the complete ones, best first. `candidates` start with the winner's.
     A table on Dask gives the rows that it `held_out` from the final model, and those that it was `trained_on`.
+
+    The trials are compared on `search_folds`. The model is calibrated and judged on `final_folds`, which are the same
+    but on Dask. The `reported` figures come from those, or from periods in time if the cost drifts.
     """
     winner = ranked[0]
     search_folds = setup.validation
@@ -70,7 +73,9 @@ def conclude(
     cautions = _cautions(setup, winner, finished.model, reported)
     model = _with_record_of_study(finished, setup, ranked, reported.estimate)
 
-    training_table = reported.validation if held_out is None else None
+    # The result reaches the training rows through their validation. On Dask that has only some of them.
+    validation_with_table = reported.validation if held_out is None else None
+    gain_from_tuning = gain_of(search_folds, ranked, blend, choice.decisions, luck, len(trials))
     params_by_rank = [_params(setup, complete, complete.outcome.decider.rule) for complete in ranked]
     return StudyResult(
         trials=trials,
@@ -82,7 +87,7 @@ def conclude(
         model=model,
         members=members_table(final_folds, blend, winner),
         blended=blend.trial_weights,
-        gain=gain_of(search_folds, ranked, blend, choice.decisions, luck, len(trials)),
+        gain=gain_from_tuning,
         leaderboard=leaderboard(search_folds, ranked, params_by_rank),
         sample=reported.fitted_rule.sample,
         decisions=reported.fitted_rule.decisions,
@@ -90,7 +95,7 @@ def conclude(
         n_held_out=len(np.unique(reported.validation.held)),
         cost_columns=reported.validation.cost_columns,
         cautions=setup.notes + warned(cautions),
-        table=TrainingTable(training_table),
+        table=TrainingTable(validation_with_table),
     )
 
 
@@ -101,8 +106,12 @@ def _finish(
     candidates: Sequence[Candidate],
     trained_on: HashedRows | None,
 ) -> Finished:
-    """Blend the candidates and make their model. The best trials that meet the limits are its rivals."""
-    rivals = [rival for rival in ranked[:_MOST_RIVALS] if not rival.outcome.shortfall]
+    """Blend the candidates and make their model.
+
+    The `rivals` are the few best trials that meet the limits, the winner included. Choosing among them again shows how
+    far the limits must be tightened for luck.
+    """
+    rivals = [rival for rival in ranked[:_MOST_REPRICED] if not rival.outcome.shortfall]
     rival_samples = [rival.stored_rows(setup.validation).sample for rival in rivals]
     hashed_rows = setup.hashed if trained_on is None else trained_on
     return finish(validation, candidates, setup.schema, hashed_rows, rival_samples, setup.config.cores)
@@ -131,7 +140,10 @@ def _choice_made(setup: Setup, ranked: Sequence[Complete], blend: Blend, is_fina
 
 
 def _figures_to_report(on_folds: _Figures, setup: Setup, winner: Complete, candidate: Candidate) -> _Figures:
-    """The figures to report: those of the periods if the cost drifts along a date, and otherwise the folds'."""
+    """The figures to report: those of the periods if the cost drifts along a date, and otherwise the folds'.
+
+    Under drift it raises if a limit has a `confidence`, since shuffled folds cannot then show that the limit will hold.
+    """
     if not setup.config.checks_drift:
         return on_folds
     check = DriftCheck(setup.trainer, winner, candidate.settings, setup.config.preprocessor is not None)

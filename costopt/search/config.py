@@ -28,7 +28,7 @@ _N_AUTO_COMPANIONS = 4
 class Config:
     """A study's options. Making one checks them, as far as that can be done without the rows.
 
-    The options with defaults say how a study is run. A user's own Optuna study does not use them.
+    The options from `start_from` to `verbose` say how a study is run. A user's own Optuna study does not use them.
     """
 
     estimator: Any

@@ -99,7 +99,7 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
 
 @pytest.mark.parametrize("sweeps", [1, 30])
 def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimum(sweeps, monkeypatch):
-    monkeypatch.setattr(by_size, "_SWEEPS", sweeps)
+    monkeypatch.setattr(by_size, "_MOST_CHECKS", sweeps)
     for seed in range(150):
         random, costs, capped, actions = small_batch(seed)
         sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}

@@ -15,6 +15,7 @@ def assign_counts(costs: Floats, limits: Floats) -> Ints | None:
     """Each row's action, or None if the rows do not fit.
 
     `costs` are rows by actions, and `limits` are by action. Only the last may be infinite: that is the free action.
+    The others must be whole numbers.
     """
     if limits.sum() < len(costs):
         return None
@@ -69,8 +70,15 @@ def _by_matching(costs: Floats, slots: Ints, has_free_action: bool) -> Ints:
     matched_rows, matched_slots = linear_sum_assignment(matching_costs[:, action_of_slot])
     chosen = np.full(len(costs), len(slots))
     chosen[matched_rows] = action_of_slot[matched_slots]
+    return _cheaper_actions_to_earlier_rows(costs, chosen)
 
-    # Of equal rows, the earlier get the cheaper actions. Both orders below bring equal rows together.
+
+def _cheaper_actions_to_earlier_rows(costs: Floats, chosen: Ints) -> Ints:
+    """Swap actions among rows with equal costs, in `chosen`, so that the earlier rows have the cheaper actions.
+
+    If the equal rows 2 and 5 hold (free, review), and a review is cheaper, they then hold (review, free).
+    """
+    # Both orders list the rows with equal ones together. They differ only within each run of equal rows.
     earliest_first = np.lexsort(costs.T)
     cheapest_first = np.lexsort((costs[np.arange(len(costs)), chosen], *costs.T))
     chosen[earliest_first] = chosen[cheapest_first]
@@ -149,7 +157,10 @@ def _by_programme(costs: Floats, limits: Ints) -> tuple[Ints, Floats]:
     counts = solution.x.round().astype(int).reshape(n_kinds, n_actions)
     ranked_actions = regrets.argsort(axis=1, kind="stable")
     ranked_counts = np.take_along_axis(counts, ranked_actions, axis=1)
+    # Both lists go kind by kind. If a kind has 2 reviews and 1 dearer pass, its actions are review, review, pass.
+    actions_in_kind_order = np.repeat(ranked_actions.ravel(), ranked_counts.ravel())
+    rows_in_kind_order = kind_of_row.ravel().argsort(kind="stable")
     chosen = np.empty(len(costs), np.intp)
-    chosen[kind_of_row.ravel().argsort(kind="stable")] = np.repeat(ranked_actions.ravel(), ranked_counts.ravel())
+    chosen[rows_in_kind_order] = actions_in_kind_order
     prices = -solution.ineqlin.marginals * unit
     return chosen, prices

@@ -10,7 +10,7 @@ from scipy.optimize import LinearConstraint, milp
 from costopt._base.arrays import Floats, Ints, divisor
 from costopt.decisions.rule import regret
 
-_SWEEPS = 30  # Prices that have not settled by then have stalled, and the solver takes over.
+_MOST_CHECKS = 30  # Prices that have not settled after so many checks have stalled, and the solver takes over.
 _MOST_ROWS_UNSAMPLED = 5_000  # A twentieth of fewer rows says too little about the prices.
 _SOLVER_SECONDS = 120  # An integer programme can run for hours. The manual states this limit.
 _SOLVER_GAP = 1e-4  # The manual promises a cost within 0.01% of the optimum.
@@ -21,7 +21,8 @@ def assign_sizes(costs: Floats, limits: Floats, sizes: Floats) -> Ints | None:
     """Each row's action, or None if the rows do not fit.
 
     `costs` are rows by actions, and `limits` are by action. Only the last may be infinite: that is the free action. The
-    total cost is above the optimum by at most one row's largest saving for each capped action.
+    total cost is above the optimum by at most one row's largest saving for each capped action. With no free action it
+    is within `_SOLVER_GAP` of the optimum. If the solver runs out of time, the rows still fit, but may cost more.
     """
     if np.isfinite(limits[-1]):  # With no action to fall back on, even a fit can be hard to find.
         if sizes.sum() > limits.sum():
@@ -45,11 +46,11 @@ def _by_prices(extra_costs: Floats, limits: Floats, sizes: Floats) -> Ints:
     largest_saving = -extra_costs.min(initial=0.0)
     allowed_excess = n_capped * largest_saving * (1 + 1e-9)  # This is what is promised, with room for rounding.
     # A lone price is right at once. Several get three sweeps between two checks of the result.
-    n_updates = 3 if n_capped > 1 else 1
+    n_sweeps = 3 if n_capped > 1 else 1
 
     prices = _first_prices(unit_costs, limits, sizes)
-    for _ in range(_SWEEPS):
-        _update_prices(unit_costs, sizes, limits, prices, n_updates)
+    for _ in range(_MOST_CHECKS):
+        _update_prices(unit_costs, sizes, limits, prices, n_sweeps)
         lower_bound = (unit_costs + prices[:, None]).min(axis=0) @ sizes - prices[:-1] @ limits[:-1]
         preferred = (unit_costs + prices[:, None]).argmin(axis=0)
         chosen = _within_limits(unit_costs, limits, sizes, preferred)
@@ -134,10 +135,13 @@ def _admit(queue: Ints, action: int, room: float, sizes: Floats, chosen: Ints) -
 
 
 def _by_solver(costs: Floats, limits: Floats, sizes: Floats, whole: bool) -> Ints | None:
-    """Each row's action by an integer programme, or None if it finds none.
+    """Each row's action by an integer programme, or None if the rows are proved not to fit.
 
     If `whole` is false, the solver may split a row between actions, which it does to at most one row for each capacity.
     A split row is given the last action.
+
+    When time runs out, it gives the best that it has found. With nothing found, it raises if `whole`, and otherwise
+    gives None.
     """
     n_rows, n_actions = costs.shape
     one_action_each = LinearConstraint(sparse.kron(sparse.eye(n_rows), np.ones((1, n_actions)), "csc"), 1, 1)
@@ -160,6 +164,7 @@ def _by_solver(costs: Floats, limits: Floats, sizes: Floats, whole: bool) -> Int
     excess = np.bincount(chosen, sizes, n_actions) - limits
     if whole and (excess > 1e-12 * limits).any():
         # The solver allows itself a small excess, so it is asked again with those limits lowered by more than that.
+        # Its tolerance is an absolute 1e-6, so a smaller step might leave its answer as it was.
         lower_limits = limits - np.where(excess > 0, 2 * excess + 1e-6, 0)
         return _by_solver(costs, lower_limits, sizes, whole)
     return chosen

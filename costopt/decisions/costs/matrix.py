@@ -216,7 +216,10 @@ def assumptions_in_words(costs: CostMatrix) -> list[str]:
 
 
 def stated_order(costs: CostMatrix) -> tuple[list[int], list[int]]:
-    """The positions of the classes and of the actions, in the order in which the user wrote them."""
+    """The positions of the classes and of the actions, in the order in which the user wrote them.
+
+    Where the actions are the classes, `bind` lines them up, so both then follow the order of the classes.
+    """
     class_order = list(costs._stated_order)
     if costs.actions == costs.classes:
         return class_order, class_order

@@ -55,6 +55,7 @@ class Boosting(Learner):
     first_trials = staticmethod(first_trials)
 
     def names(self, given: Collection[str]) -> dict[str, str]:
+        """Each accepted spelling of a setting, with its standard name. They do not depend on the `given` names."""
         return {name: name for name in (*TREE_PARAMETERS, *COSTOPT_PARAMETERS)} | ALIASES
 
     def check(self, name: str, value: Any, validation: Validation, encoders: Sequence[Encoder]) -> None:
@@ -63,8 +64,11 @@ class Boosting(Learner):
     def fit(self, task: Task) -> FoldFit:
         """Train one booster on the task's training rows, and score its held-out rows.
 
-        It usually stops early on the held-out rows. A MetaCost bag, or a period in time, stops on some training rows
-        that have no weight. The result then has the training rows' margins too.
+        It usually stops early on the held-out rows. A MetaCost bag, or a period in time, stops on other rows instead.
+        Those are in the training matrix, but at a weight of 0, so the trees learn nothing from them. The result then
+        has the training rows' margins too.
+
+        `task.y` has the labels to train on, and `task.data.y` the true labels of the whole table.
         """
         most_rounds = MOST_ROUNDS
         if task.effort != "whole":
@@ -82,15 +86,16 @@ class Boosting(Learner):
             train.set_weight(weights.astype(np.float32))
             stops_on_held_rows = task.eval_set.train_rows is None
             if stops_on_held_rows:
-                booster, on_held = train_booster(parameters, train, held, task, offset, most_rounds)
+                booster, raw_on_held = train_booster(parameters, train, held, task, offset, most_rounds)
                 on_train = None
             else:
-                booster, margins = train_booster(parameters, train, train, task, offset, most_rounds)
-                on_held = by_class(booster.predict(held, output_margin=True))
-                on_train = margins + offset.astype(np.float32)
+                booster, raw_on_train = train_booster(parameters, train, train, task, offset, most_rounds)
+                raw_on_held = by_class(booster.predict(held, output_margin=True))
+                # A `FoldFit` adds the offset itself to the held-out margins, but not to these.
+                on_train = raw_on_train + offset.astype(np.float32)
         rounds = booster.num_boosted_rounds()
         return FoldFit(
-            BoosterPredictor(booster), raw_margins=on_held, offset=offset, rounds=rounds, train_margins=on_train
+            BoosterPredictor(booster), raw_margins=raw_on_held, offset=offset, rounds=rounds, train_margins=on_train
         )
 
 

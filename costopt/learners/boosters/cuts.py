@@ -33,7 +33,8 @@ def cuts_for(
     close where a rare class lies.
 
     The last three arguments name columns by position. A category, which has `levels`, gets only its highest code. Any
-    other `hidden` column gets only 0. One of the `dates` gets no cut among its latest rows.
+    other column that is `hidden`, which means that the trees may not use it, gets only 0, and so has a single bin. One
+    of the `dates` gets no cut among its latest rows.
     """
     weights = 1 / np.bincount(y)[y]
     cuts = np.full((max_bin, values.shape[1]), np.nan, np.float32)
@@ -70,17 +71,28 @@ def _inner_cuts(column: Floats, weights: Floats, most: int) -> Floats:
 def _spread_out(weights: Floats, most: int) -> Ints:
     """Choose up to `most` distinct values after which to cut, so that the bins weigh alike, and give their positions.
 
-    `weights` has the total weight of each distinct value, in order. If there are cuts to spare, the first and the last
-    bin are cut finer.
+    `weights` has the total weight of each distinct value, in order. Nine values of equal weight and `most` of 2 give
+    [2, 5]: a cut after the third value, and one after the sixth. If there are cuts to spare, the first and the last bin
+    are cut finer.
     """
-    for _ in range(3):  # A value that many rows share gets one bin, and leaves the others to the rest.
+    # A value that many rows share can fill only one bin, so its weight is capped at about a bin's. That lowers the
+    # total, and with it a bin's weight, so it is done a few times.
+    for _ in range(3):
         weights = np.minimum(weights, weights.sum() / most)
-    tails = _TAIL_SHARES if most > 8 * len(_TAIL_SHARES) else _TAIL_SHARES[:0]
+    has_cuts_to_spare = 2 * len(_TAIL_SHARES) < most / 4  # The two ends must take under a quarter of the cuts.
+    tails = _TAIL_SHARES if has_cuts_to_spare else _TAIL_SHARES[:0]
     n_bins = most + 1 - 2 * len(tails)
-    # Both are shares of the weight below a cut: where cuts are wanted, and where they can be. Each takes the nearest.
-    wanted = np.concatenate([tails, np.arange(1, n_bins), n_bins - tails]) / n_bins
-    shares = np.cumsum(weights)[:-1] / weights.sum()
-    return np.unique(np.searchsorted(shares[:-1] / 2 + shares[1:] / 2, wanted))
+    # A cut is wanted after each whole bin, and at the `tails`, such as half a bin from either end.
+    bins_below_cuts = np.concatenate([tails, np.arange(1, n_bins), n_bins - tails])
+    wanted_shares = bins_below_cuts / n_bins
+    possible_shares = np.cumsum(weights)[:-1] / weights.sum()  # The share of the weight below a cut after each value.
+    return np.unique(_nearest(possible_shares, wanted_shares))
+
+
+def _nearest(in_order: Floats, wanted: Floats) -> Ints:
+    """For each `wanted` number, the position of the nearest of these sorted ones."""
+    midpoints = in_order[:-1] / 2 + in_order[1:] / 2
+    return np.searchsorted(midpoints, wanted)
 
 
 def with_far_rows(values: Any) -> Any:

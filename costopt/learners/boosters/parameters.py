@@ -44,6 +44,7 @@ def _check_for_costopt(name: str, value: Any) -> None:
         raise ValueError(f"early_stopping must be True or False, not {value!r}.")
     if name == "scale_pos_weight" and not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"scale_pos_weight must be a positive number, not {value!r}.")
+    # At a power of 4, a cost ratio of 100 gives weights 1e8 apart, which is more than a float32's digits span.
     if name == "class_weight_power" and not (isinstance(value, Real) and abs(float(value)) <= 4):
         raise ValueError(f"class_weight_power must be a number between -4 and 4, not {value!r}.")
     if name == "tree_method" and value not in ("hist", "auto"):
@@ -69,16 +70,17 @@ def _with_derived(group: Sequence[Any], encoder: Encoder) -> list[int]:
     """Give the matrix's positions for one group of an interaction constraint, which the user wrote as column names.
 
     They are those of the named columns, of the parts of their dates, and of all that is derived from those alone.
+    So ["date", "x"] gives the positions of date and x, then of the date's month, and then of any ratio of x and that.
     """
     named = [_position(name, encoder.names, "interaction_constraints") for name in group]
-    # `sources` names the table's column behind each plain one. `inputs` has the positions that any column comes from.
+    # `names`, `sources` and `inputs` all go by position in the matrix. The source of a date's month is the date's name.
     parts = [position for position, source in enumerate(encoder.sources) if encoder.names.index(source) in named]
     allowed_inputs = {*named, *parts}
-    derived = []
+    added = []  # A column that is not derived is its own input, so the parts of dates are added here too.
     for position, inputs in enumerate(encoder.inputs):
         if position not in named and allowed_inputs.issuperset(inputs):
-            derived.append(position)
-    return named + derived
+            added.append(position)
+    return named + added
 
 
 def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
@@ -104,15 +106,17 @@ def unconstrainable(settings: Settings, encoder: Encoder) -> list[int]:
     return sorted(position for position in breaking if position >= encoder.n_own)
 
 
-def _monotone_signs(by_name: Any, encoder: Encoder, rising: int) -> list[int]:
+def _monotone_signs(stated: Any, encoder: Encoder, rising: int) -> list[int]:
     """Turn the user's monotone constraints into a sign for each column of the matrix, or refuse them.
 
-    The user's signs are for the class at the position `rising`.
+    `stated` is a dict of signs by name, or a list with a sign for each of the table's columns. The user's signs are for
+    the class at the position `rising`.
     """
     names = encoder.names
     categorical = encoder.levels
-    if isinstance(by_name, list | tuple) and len(by_name) == len(encoder.columns):
-        by_name = dict(zip(names, by_name, strict=False))
+    by_name = stated
+    if isinstance(stated, list | tuple) and len(stated) == len(encoder.columns):
+        by_name = dict(zip(names, stated, strict=False))  # The table's columns come first among the matrix's.
     if not isinstance(by_name, Mapping) or any(sign not in (-1, 0, 1) for sign in by_name.values()):
         raise ValueError(f"monotone_constraints must be a dict of column names to -1, 0 or 1, not {by_name!r}.")
     signs = [0] * len(names)
@@ -134,7 +138,7 @@ def _position(name: Any, names: Sequence[str], parameter: str) -> int:
 
 def _one_round(parameters: Mapping[str, Any], n_classes: int = 2, has_levels: bool = False) -> xgb.Booster:
     """Train a booster for one round on a tiny table, to see what XGBoost makes of these parameters."""
-    labels = np.arange(60 * n_classes) % n_classes
+    labels = np.arange(60 * n_classes) % n_classes  # These are enough rows for a tree to split.
     types = ["c" if has_levels else "q"]  # These are XGBoost's marks for a category and a quantity.
     matrix = xgb.DMatrix(labels[:, None].astype("f"), labels, feature_types=types, enable_categorical=True, nthread=1)
     objective = {}
@@ -186,7 +190,11 @@ def _device_used(device: str) -> str:
 
 
 def check_setting(name: str, value: Any, validation: Validation, encoders: Sequence[Encoder], device: str) -> None:
-    """Raise before the study for a value or a distribution that this table's trials would fail on."""
+    """Raise before the study for a value that this table's trials would fail on.
+
+    A distribution is held to costopt's own rules, but only that of `multi_strategy` is tried on XGBoost. A trial that
+    draws a value which XGBoost refuses fails with a warning, and the study goes on.
+    """
     data = validation.data
     n_classes = len(data.scale)
     if name == "scale_pos_weight" and n_classes > 2:

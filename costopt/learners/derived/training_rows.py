@@ -27,6 +27,7 @@ class TrainingRows:
 
     @classmethod
     def of(cls, validation: Validation, places: Ints, weights: Floats, seed: int) -> "TrainingRows":
+        """The table's rows at `places`. `weights` has one number for each of those places, in any unit."""
         data = validation.data
         return cls(validation, places, data.y[places], weights / weights.mean(), len(data.scale), seed)
 

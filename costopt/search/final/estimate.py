@@ -65,7 +65,7 @@ class StudyChoice:
         It gives that blend's margins on all the stored rows, and its winner's settings.
         """
         seen_rows = self.validation.held_rows.rows(self.validation.stored_positions[is_seen])
-        margins_by_outcome = {}
+        margins_by_outcome = {}  # Outcomes compare by identity, so each rival has an entry, in order.
         for rival, margins, regrets in zip(self._rivals, self._by_row.margins, self._by_row.regrets, strict=True):
             outcome = replace(rival.outcome, smooth_regret=mean(regrets[is_seen], seen_rows.weights))
             margins_by_outcome[outcome] = margins
@@ -85,7 +85,7 @@ class StudyChoice:
 
     @cached_property
     def _rivals(self) -> list[Complete]:
-        """The trials that could win on other rows."""
+        """The trials that could win on other rows. The winner is one, since a winner with a shortfall is refused."""
         eligible_trials = [complete for complete in self.ranked if not complete.outcome.shortfall]
         return eligible_trials[:_MOST_RIVALS]
 
@@ -152,18 +152,23 @@ def _margins_of_every_fold_model(validation: Validation, schema: Schema, blend: 
 def gain_from_fuller_tables(validation: Validation, trainer: Trainer, blend: Blend) -> float:
     """What the final model gains by learning words' weights and codes' rates from all rows, as a share of its regret.
 
-    A fold's are learnt again with as large a share of its rows left out. The harm that this does is about the gain.
+    The "tables" are those lookups, from a word to its weight and from a code to its rate. With 5 folds, a fold's are
+    learnt from 80% of the rows. So they are learnt again from 80% of that 80%, and the same fold models score their
+    held-out rows with them. The harm of that step down is about the gain of the step up to all the rows.
     """
     if not any(features.encoder.steps for features in _fold_features(blend)):
         return 0.0
     first_split = validation.splits[0]
     n_folds = min(len(validation.splits), _MOST_ROWS_FOR_TABLES // len(first_split.held) + 1)
     share_trained_on = len(first_split.train) / len(validation.data.y)
+    # For a fold, this gives all of its held-out rows, encoded with lookups that were learnt from fewer training rows.
     poorer_columns = cache(partial(trainer.maker.held_with_fewer_rows, share=share_trained_on))
 
     def poorer_margins(candidate: Candidate) -> Floats:
+        """The candidate's held-out margins under the poorer lookups, for the first `n_folds` folds end to end."""
         margins_by_fold: list[Floats] = []
         for number, fit in enumerate(candidate.fits[:n_folds]):
+            # `is_full` asks for the fold with all its training rows, and not the sample that a trial may have had.
             fold = trainer.fold(FitRequest(candidate.settings, number, is_full=True))
             if fold.features.encoder.steps:
                 margins_by_fold.append(fit.predictor.margins(poorer_columns(fold)) + fit.offset)

@@ -55,7 +55,11 @@ def _settings_of_trial(complete: Complete, space: Space) -> dict[str, Any]:
 
 
 def _settings_of_model(model: ModelParts, space: Space) -> list[Mapping[str, Any]]:
-    """The settings of each trial that the model blends. A function for `search_space` gets only the winner's."""
+    """The settings of each trial that the model blends, with the winner's first.
+
+    If the new study's `search_space` is a function, only the winner's are given, along with the values that the old
+    study's function `suggested`, under its own names. A model without a recipe lacks those, and gives all its trials'.
+    """
     if model.params is None:
         raise ValueError("That model does not hold its settings. Pass the search's best_params_ to start_from.")
     all_settings: list[Mapping[str, Any]] = [model.params, *model.blended_params]
@@ -72,7 +76,10 @@ def _settings_of_model(model: ModelParts, space: Space) -> list[Mapping[str, Any
 
 
 def _with_signs_reversed(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The same settings, for a study whose monotone constraints are about the other class."""
+    """The same settings, for a study whose monotone constraints are about the other class.
+
+    A model's settings have been through JSON, so a tuple of signs is a list by now.
+    """
     signs = settings.get("monotone_constraints")
     if isinstance(signs, dict):
         return {**settings, "monotone_constraints": {name: -sign for name, sign in signs.items()}}
@@ -86,6 +93,9 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_by_hand: bool) -> 
 
     `is_by_hand` says that the user wrote them as a dict. Those can hold a mistake, so a wrong one is refused, and an
     overruled one gets a warning.
+
+    The result is as Optuna stores it. It has standard names, such as "eta" for "learning_rate", and only JSON's types.
+    A choice that is an object, such as a scaler, comes and stays as its label: the text "StandardScaler()".
     """
     start = _applicable_thresholds(settings, space, is_by_hand)
     for written_name, value in storable(settings).items():
@@ -97,7 +107,8 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_by_hand: bool) -> 
         try:
             name = standard_name(written_name, space.names, "start_from")
             if _is_allowed(name, value, space, is_by_hand):
-                check_setting(name, space.unlabelled({name: value})[name], space.trainer)
+                value_behind_label = space.unlabelled({name: value})[name]
+                check_setting(name, value_behind_label, space.trainer)
                 start[name] = value
         except ValueError as error:
             if is_by_hand and not isinstance(error, Inapplicable):
@@ -108,7 +119,10 @@ def _applicable(settings: Mapping[str, Any], space: Space, is_by_hand: bool) -> 
 
 
 def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Space) -> list[str]:
-    """The names of the settings that did not reach the start, unless the study fixes them at the same value."""
+    """The names of the settings that this study's own options kept out of the start.
+
+    A setting that merely does not apply here is passed over, and so is one that the study fixes at the same value.
+    """
     fixed = space.fixed | space.config.stated_thresholds
     overruled_names = []
     for written_name, value in settings.items():
@@ -116,7 +130,8 @@ def _overruled(settings: Mapping[str, Any], start: Mapping[str, Any], space: Spa
         is_fixed_alike = name in fixed and storable(fixed[name]) == storable(value)
         if name in start or is_fixed_alike:
             continue
-        if name.startswith(THRESHOLD_PREFIX) or space.is_users(name):
+        is_set_by_an_option = space.is_users(name)
+        if is_set_by_an_option or name.startswith(THRESHOLD_PREFIX):
             overruled_names.append(written_name)
     return overruled_names
 

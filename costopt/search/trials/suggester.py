@@ -67,7 +67,10 @@ class Suggester:
         self._thresholds.record(thresholds)
 
     def _parameters(self) -> dict[str, Any]:
-        """The value of each parameter that has a range or was given, by standard name. A choice comes as its label."""
+        """The value of each parameter that has a range or was given, by standard name.
+
+        Optuna stores only plain values, so a choice that is an object comes as a label, such as "StandardScaler()".
+        """
         space = self._space
         given = self._given
         # The trial knows a parameter by the name that the user wrote, such as "learning_rate" for "eta".
@@ -77,8 +80,9 @@ class Suggester:
         for name in dict.fromkeys([*space.distributions, *written_names]):
             written_name = written_names.get(name, name)
             if written_name in given.grid:
-                distribution = covering(space.distributions.get(name), given.grid[written_name])
-                parameters[name] = suggest(self._trial, written_name, distribution)
+                # The grid's values may lie outside the parameter's range, so Optuna gets a range that holds them all.
+                grid_range = covering(space.distributions.get(name), given.grid[written_name])
+                parameters[name] = suggest(self._trial, written_name, grid_range)
             elif name in space.distributions:
                 parameters[name] = self._value_in_range(name, written_name)
             elif not space.is_users(name):  # A given value overrules a default, but not one of the user's options.
@@ -107,11 +111,13 @@ class Suggester:
     def _is_left_alone(self, name: str, distribution: BaseDistribution) -> bool:
         """Whether this parameter stays at its preset, and is not offered to a sampler that tries every combination."""
         given = self._given
-        is_users = self._space.is_users(name)
+        is_set_by_user = self._space.is_users(name)
         if isinstance(given.sampler, GridSampler) or given.grid:
-            # A range of the user's that the grid lacks is asked for, so that Optuna reports the gap. But an enqueued
-            # trial is no point of the grid.
-            return not is_users or bool(given.values)
+            is_enqueued = bool(given.values)
+            if is_enqueued:
+                return True  # It is no point of the grid, so the sampler has no value for it.
+            # The grid lacks this parameter. If the user gave it a range, it is offered, so that Optuna reports the gap.
+            return not is_set_by_user
         if isinstance(given.sampler, BruteForceSampler):
-            return is_continuous(distribution) or (name in _CHOICES_OF_KIND and not is_users)
+            return is_continuous(distribution) or (name in _CHOICES_OF_KIND and not is_set_by_user)
         return False
