@@ -80,6 +80,7 @@ def test_dicts_and_a_frame_of_one_row_are_decided_exactly_as_a_table():
         ({"income": "high"}, "'income' held numbers"),
         ({"income": np.inf}, "'income' holds infinite"),
         ({"amount": None}, "cost column 'amount' must hold finite"),
+        ({"amount": 1e200}, r"cost column 'amount' must hold numbers no larger than 1e\+100"),
         ({"income": [1, 2]}, "A dict is one row"),
     ],
 )

@@ -29,8 +29,10 @@ def read_cost_column(X: Any, name: str | int, n_rows: int | None) -> Floats:
     wrong_rows = np.flatnonzero(~is_usable)
     if len(wrong_rows):
         first_cell = column.iloc[wrong_rows[:1]].tolist()[0]
+        is_too_large = np.isfinite(values[wrong_rows[0]])
+        wanted = f"numbers no larger than {MAX_COST:g}" if is_too_large else "finite numbers"
         raise CellError(
-            f"The cost column {name!r} must hold finite numbers, but {len(wrong_rows)} rows do not: position "
+            f"The cost column {name!r} must hold {wanted}, but {len(wrong_rows)} rows do not: position "
             f"{wrong_rows[0]} holds {first_cell!r}. Fill in or drop those rows.",
             cells=column.iloc[wrong_rows],
             held="costs",
