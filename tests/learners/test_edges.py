@@ -49,6 +49,15 @@ def test_a_value_beyond_training_is_decided_as_the_nearest_and_not_as_a_gap():
     assert (below, above) == pytest.approx((lowest, highest)) and gap > 0.5
 
 
+def test_with_two_bins_a_value_beyond_training_is_still_not_a_gap():
+    random = np.random.default_rng(0)
+    income = np.where(random.random(600) < 0.2, np.nan, random.uniform(20, 100, 600))
+    y = np.where(random.random(600) < np.where(np.isnan(income), 0.8, 0.05), "bad", "good")
+    search = quick(n_trials=1, search_space={"max_bin": 2}).fit(pd.DataFrame({"income": income}), y)
+    highest, above = search.predict_proba(pd.DataFrame({"income": [100, 1e6]}))[:, 0]
+    assert above == pytest.approx(highest)
+
+
 def test_in_a_sparse_matrix_a_value_beyond_training_is_not_a_zero():
     counts = RANDOM.integers(0, 4, (1500, 1)).astype(float)
     search = fitted(sparse.csr_matrix(counts), np.where(counts[:, 0] == 0, 1, -3))

@@ -81,7 +81,7 @@ class Boosting(Learner):
         encoder = task.fold.features.encoder
         parameters = booster_parameters(task.settings, encoder, task.data.rising, mix, self.device, task.seed)
         parameters["nthread"] = task.threads
-        with matrices(task.fold, task.data.y, task.settings["max_bin"], task.threads, task.hidden) as (train, held):
+        with matrices(task.fold, task.data.y, parameters["max_bin"], task.threads, task.hidden) as (train, held):
             train.set_label(task.y.astype(np.float32))
             train.set_weight(weights.astype(np.float32))
             stops_on_held_rows = task.eval_set.train_rows is None

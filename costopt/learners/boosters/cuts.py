@@ -13,6 +13,7 @@ from scipy import sparse
 from costopt._base.arrays import Floats, Ints
 
 FAR = np.float32(1e37)  # A cut at each end that no value passes.
+FEWEST_CUTS = 3  # Two bins need one cut between them, and the two far ones.
 MOST_ROWS = 20_000  # They give each of 256 bins enough rows to place its cut.
 # Every later row falls in a date's last bin, so that bin has at least this share of the rows, and not a few by chance.
 _LATEST_SHARE = 0.05
@@ -36,6 +37,7 @@ def cuts_for(
     other column that is `hidden`, which means that the trees may not use it, gets only 0, and so has a single bin. One
     of the `dates` gets no cut among its latest rows.
     """
+    max_bin = max(max_bin, FEWEST_CUTS)
     weights = 1 / np.bincount(y)[y]
     cuts = np.full((max_bin, values.shape[1]), np.nan, np.float32)
     for position, column in enumerate(np.ascontiguousarray(values.T)):
@@ -44,10 +46,10 @@ def cuts_for(
         elif position in hidden:
             cuts[0, position] = 0
         else:
-            inner = _inner_cuts(column, weights, max(max_bin - 2, 1))
+            inner = _inner_cuts(column, weights, max_bin - 2)
             if position in dates and len(inner):
                 inner = inner[inner <= np.nanquantile(column, 1 - _LATEST_SHARE)]
-            in_order = [-FAR, *inner, FAR][:max_bin]
+            in_order = [-FAR, *inner, FAR]
             cuts[: len(in_order), position] = in_order
     return cuts
 

@@ -15,6 +15,7 @@ from costopt._base.arrays import whole_number
 from costopt._base.labels import listed
 from costopt.data.features.encoding import Encoder
 from costopt.learners.base import Inapplicable, possible_values
+from costopt.learners.boosters.cuts import FEWEST_CUTS
 from costopt.validation.scheme import Validation
 from costopt.validation.settings import Settings
 
@@ -54,6 +55,8 @@ def _check_for_costopt(name: str, value: Any) -> None:
 def tree_parameters(settings: Settings, encoder: Encoder, rising: int) -> dict[str, Any]:
     """The settings that XGBoost takes, with column names turned into positions."""
     parameters = {name: value for name, value in settings.items() if name in TREE_PARAMETERS}
+    if "max_bin" in parameters:
+        parameters["max_bin"] = max(parameters["max_bin"], FEWEST_CUTS)  # XGBoost keeps only `max_bin` of the cuts.
     monotone = parameters.pop("monotone_constraints", None)
     if monotone is not None:
         signs = _monotone_signs(monotone, encoder, rising)
