@@ -22,9 +22,10 @@ CURRENCY_WORDS = r"CZK|HUF|RON|RUB|TRY|KRW|HKD|SGD|kr\.?|zł|Kč|Ft|lei|Rs\.?|Fr
 CURRENCY = (
     rf"(?:[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|{CURRENCY_WORDS})"
 )
-# Signs that mean one currency. A dollar, yen or crown of one country cannot be told from another's.
+# Other ways to write one currency. A bare $ is taken for the dollar of the United States.
 _SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "Rs": "₹", "PLN": "zł", "CZK": "Kč"}
-_SAME_CURRENCY |= dict.fromkeys(("JPY", "CNY", "￥", "円", "元"), "¥") | dict.fromkeys(("SEK", "NOK", "DKK"), "kr")
+_SAME_CURRENCY |= {"￥": "¥", "円": "JPY", "元": "CNY"}
+_SHARED_SIGN = {"JPY": "¥", "CNY": "¥", "SEK": "kr", "NOK": "kr", "DKK": "kr"}  # Several currencies have these signs.
 SHEET_ERROR = r"^(#[\pL0/_¡¿. ]+[!?]|#N[/.]?[A-Z]|#+|Err:\d+)$"  # As a spreadsheet shows one, in any language.
 _VALUE_OF_WORD = {"true": 1, "false": 0, "inf": np.inf, "infinity": np.inf, "-inf": -np.inf, "-infinity": -np.inf}
 _GAPS = " \u00a0\u2009\u202f"  # A space, and its narrow and non-breaking forms.
@@ -259,10 +260,16 @@ def _values_of_words(cells: Any) -> Floats:
 
 
 def units_in(text: Any) -> list[str]:
-    """The currencies, and the percent sign, that these cells have. "$5", "7 USD" and "2%" give ["$", "%"]."""
+    """The currencies, and the percent sign, that these cells have. "$5", "7 USD" and "2%" give ["$", "%"].
+
+    SEK counts as "kr", and JPY as "¥", unless the cells have several such codes, which are then kept apart.
+    """
     unit_by_cell = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit")
     spellings = [unit.rstrip(".") for unit in unit_by_cell.unique().to_pylist()]
-    return sorted({_SAME_CURRENCY.get(spelling, spelling) for spelling in spellings})
+    units = {_SAME_CURRENCY.get(spelling, spelling) for spelling in spellings}
+    if len(units & _SHARED_SIGN.keys()) > 1:
+        return sorted(units)
+    return sorted({_SHARED_SIGN.get(unit, unit) for unit in units})
 
 
 def telling_cells(column: pd.Series) -> pd.Series:

@@ -210,6 +210,14 @@ def test_mixed_currencies_are_refused():
         fitted(["$5", "€6"])
 
 
+def test_currencies_that_share_a_sign_are_told_apart_by_their_codes():
+    with pytest.raises(ValueError, match="mixes 'DKK', 'SEK'"):
+        fitted(["5 SEK", "6 DKK"])
+    with pytest.raises(ValueError, match="mixes 'CNY', 'JPY'"):
+        fitted(["5円", "6 CNY"])
+    assert fitted(["5 SEK", "6 kr"]).columns[0].unit == "kr"
+
+
 def test_integer_names_match_by_name_and_arrays_by_position():
     X, y = loans()
     X.columns = [3, 2, 1, 0]
