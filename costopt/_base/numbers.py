@@ -273,10 +273,10 @@ def units_in(text: Any) -> list[str]:
 
 
 def telling_cells(column: pd.Series) -> pd.Series:
-    """Pick a few cells from which `NumberFormat.settled` finds the same decimal mark as from all of them.
+    """Pick a few cells from which `NumberFormat.settled` finds the same decimal mark as from the whole column.
 
     Cells with a mark are sorted into kinds, such as those that only a decimal comma fits, and a few of each are kept.
-    A table that is read in parts can so be settled as a whole.
+    A table that is read in parts is settled from the picks of all its parts, in which a part's size hardly counts.
     """
     if not may_be_text(column):
         return column.iloc[:0]
@@ -285,9 +285,25 @@ def telling_cells(column: pd.Series) -> pd.Series:
     marked_cells = text.take(marked_rows)
     patterns = (_amount_pattern(".", None), _amount_pattern(",", None), _COMMA_AFTER_DOLLARS, _BARE_POINT, ",", "%")
     # A cell's kind has one bit for each pattern that it matches.
-    kinds = sum(matches(marked_cells, pattern) << bit for bit, pattern in enumerate(patterns))
-    telling_rows = pd.Series(marked_rows).groupby(kinds).head(_TELLING_CELLS)
+    fits = [matches(marked_cells, pattern) for pattern in patterns]
+    kinds = sum(fit << bit for bit, fit in enumerate(fits))
+    is_left = _left_after_pairing(fits_point=fits[0], fits_comma=fits[1])
+    telling_rows = pd.Series(marked_rows[is_left]).groupby(np.asarray(kinds)[is_left]).head(_TELLING_CELLS)
     return column.iloc[telling_rows]
+
+
+def _left_after_pairing(fits_point: Mask, fits_comma: Mask) -> Mask:
+    """Which cells are left once those that only one mark fits cancel out in pairs, all but the last pair.
+
+    Of 1,000 cells like 1,5 and 30 like 1.5, that leaves 971 and 1. So the comma still leads when only a few are kept.
+    """
+    only_point = np.flatnonzero(fits_point & ~fits_comma)
+    only_comma = np.flatnonzero(fits_comma & ~fits_point)
+    n_pairs = max(min(len(only_point), len(only_comma)) - 1, 0)
+    is_left = np.ones(len(fits_point), bool)
+    is_left[only_point[:n_pairs]] = False
+    is_left[only_comma[:n_pairs]] = False
+    return is_left
 
 
 def read_numbers(

@@ -376,3 +376,9 @@ def test_keys_have_one_spelling_for_each_value():
 def test_keys_of_text_that_spells_numbers_sort_as_numbers():
     schema = Schema.fit(pd.DataFrame({"amount": [1.5]}))
     assert keys_of(schema, pd.Series(["10", "2"])).sort_values().tolist() == ["2", "10"]
+
+
+def test_many_slips_do_not_outvote_the_sound_cells_of_a_table_in_parts():
+    part = pd.Series(["1,5"] * 500 + ["1.5"] * 30)
+    picks = telling_cells(pd.concat([telling_cells(part), telling_cells(part)]))
+    assert NumberFormat().settled(cells_as_text(picks)).decimal == ","
