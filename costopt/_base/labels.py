@@ -125,10 +125,12 @@ def recoding_hint(labels: Sequence[Label]) -> str:
     return " Some of scikit-learn's tools recode labels to 0, 1, 2...: inside those, state the costs in such codes."
 
 
-def encode_labels(y: Any, known: Sequence[Label], name: str = "y", n_rows: int | None = None) -> Ints:
-    """Each row's label as its position in `known`."""
+def encode_labels(
+    y: Any, known: Sequence[Label], name: str = "y", n_rows: int | None = None, kind: str = "classes"
+) -> Ints:
+    """Each row's label as its position in `known`. An error calls the labels `name`, and the known ones `kind`."""
     codes, distinct = factorize_labels(y, name, n_rows)
-    return positions(distinct, known, name)[codes]
+    return positions(distinct, known, name, kind)[codes]
 
 
 def require_several_classes(y: Ints, classes: Sequence[Label]) -> None:

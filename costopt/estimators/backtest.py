@@ -151,7 +151,8 @@ def _incumbent_decisions(incumbent: Any, X: Any, data: Dataset) -> Ints | None:
     column = incumbent
     if hasattr(incumbent, "predict"):
         column = incumbent.predict(X)
-    decisions = encode_labels(row_values(data.table, column, "incumbent"), data.matrix.actions, "incumbent")
+    labels = row_values(data.table, column, "incumbent")
+    decisions = encode_labels(labels, data.matrix.actions, "incumbent", kind="actions")
     return decisions[data.counted]
 
 

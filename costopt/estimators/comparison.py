@@ -178,7 +178,7 @@ def _decisions_and_probabilities(
         else:
             column = entry
         role = f"The entry {name!r}"
-        decisions[name] = encode_labels(row_values(table, column, role), matrix.actions, role, len(y))
+        decisions[name] = encode_labels(row_values(table, column, role), matrix.actions, role, len(y), kind="actions")
     if not probabilities:
         return decisions, _shares_by_decisions(y, decisions, len(matrix.classes))
     return decisions, np.mean(probabilities, axis=0)

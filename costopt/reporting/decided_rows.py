@@ -178,7 +178,7 @@ class DecidedRows:
             raise ValueError("incumbent describes the rows in X and y, and none were given.")
         values_or_name = incumbent.predict(X) if hasattr(incumbent, "predict") else incumbent
         labels = pd.Series(row_values(self.model.schema.inputs.align(X), values_or_name, role))
-        return encode_labels(labels.iloc[self.positions], self.model.costs.actions, role)
+        return encode_labels(labels.iloc[self.positions], self.model.costs.actions, role, kind="actions")
 
     def segments_by(self, X: Any, by: Any) -> pd.DataFrame | None:
         """These rows' values in the columns that `by` stands for. Without X, they come from the study's table."""

@@ -137,6 +137,11 @@ def test_the_incumbent_is_costed_on_the_same_rows(last_quarter):
     assert last_quarter.incumbent_cost["search"] == pytest.approx(cost)
 
 
+def test_an_unknown_decision_of_the_incumbent_is_set_against_the_actions():
+    with pytest.raises(ValueError, match="lacks: 'hold'. Its actions are"):
+        costopt.backtest(timed(), X, y, incumbent=["hold"] * len(y))
+
+
 def test_the_mean_over_periods_is_the_cost_of_all_their_rows(two_quarters, by_hand):
     cost = -by_hand["never"].score(*rows_between("2024-07-01", "2025"))
     assert mean_costs(two_quarters)["never"] == pytest.approx(cost)
