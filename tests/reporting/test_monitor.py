@@ -83,6 +83,13 @@ def test_a_broken_feed_is_named_first(change, column, kind):
     assert monitoring.verdict == "act" and tuple(monitoring.alerts.loc[0, ["column", "kind"]]) == (column, kind)
 
 
+def test_a_stuck_value_is_found_by_the_weight_of_its_rows():
+    is_stuck = NEW.index % 4 == 0
+    rows = NEW.assign(score=NEW.score.mask(is_stuck, 600))
+    alerts = costopt.monitor(model(), rows, sample_weight=np.where(is_stuck, 27, 1)).alerts
+    assert "'score' has one value in 90" in alerts.message[0]
+
+
 def test_a_shift_in_a_column_that_it_hardly_uses_is_no_alarm():
     assert costopt.monitor(model(), NEW.assign(noise=NEW.noise + 1)).alerts.empty
 

@@ -142,9 +142,10 @@ def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
 
 def _stuck_value(change: Change, spread: NumberSpread) -> Diagnosis | None:
     """The diagnosis if most of the rows that moved now have one value. It is a fault unless that value was common."""
-    counts = pd.Series(change.values).value_counts()
-    commonest = counts.index[0]
-    share = counts.iloc[0] / len(change.values)
+    weights = change.rows.weights
+    weight_by_value = pd.Series(weights).groupby(change.values).sum()
+    commonest = float(weight_by_value.idxmax())
+    share = weight_by_value.max() / weights.sum()
     its_bin = int(np.searchsorted(spread.cuts, commonest))
     if share - spread.shares[its_bin] <= change.size / 2:
         return None
