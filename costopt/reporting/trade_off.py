@@ -158,8 +158,11 @@ def _usual_levels(bound: Bound, share_without_limits: float) -> list[float]:
     """The values to try by default: the stated one, and some from where the limit stops binding to well past it."""
     stated = bound.value
     start = stated if np.isnan(share_without_limits) else share_without_limits
-    # The end is half way from the stated value to the strictest, which is 0 for an upper limit and 1 for a lower.
-    end = stated / 2 if bound.sign > 0 else (1 + stated) / 2
+    # The end is half way from the stricter of those two to the strictest, which is 0 or 1.
+    if bound.sign > 0:  # It is an upper limit.
+        end = min(stated, start) / 2
+    else:
+        end = (1 + max(stated, start)) / 2
     levels = np.linspace(start, end, _N_LEVELS).round(3)
     return np.unique([stated, *levels]).tolist()
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from costopt import CostMatrix, MaxRate, MinRecall
+from costopt.decisions.constraints.bounds import bind_constraints
 from costopt.decisions.intervals import Estimate
 from costopt.decisions.sample import Sample
 from costopt.reporting.break_even import by_swing
@@ -12,7 +14,7 @@ from costopt.reporting.plots.curves import net_benefits
 from costopt.reporting.plots.labels import fitted
 from costopt.reporting.savings import Saving, mean_costs, mix_in_words
 from costopt.reporting.segments import segments_of
-from costopt.reporting.trade_off import levels_in_words
+from costopt.reporting.trade_off import _usual_levels, levels_in_words
 
 # Four rows. A missed row of class 1 costs 5, and a false alarm 1.
 RISKS = np.array([0.9, 0.6, 0.3, 0.1])
@@ -78,6 +80,13 @@ def test_assumptions_are_ranked_by_how_far_they_move_the_saving():
 def test_a_backtests_mean_cost_counts_each_period_by_its_rows():
     table = pd.DataFrame({"renew": "never", "rows": [10, 30], "cost": [1.0, 5.0], "baseline_cost": [2.0, 6.0]})
     assert mean_costs(table) == {"never": 4.0, "baseline_cost": 5.0}
+
+
+def test_the_levels_of_a_slack_limit_reach_those_that_bind():
+    costs = CostMatrix.binary(positive=1, fn=5, fp=1)
+    recall, rate = bind_constraints([MinRecall(1, 0.5), MaxRate(1, 0.8)], costs)
+    assert _usual_levels(recall, share_without_limits=0.88) == [0.5, 0.88, 0.89, 0.9, 0.91, 0.92, 0.93, 0.94]
+    assert _usual_levels(rate, share_without_limits=0.12) == [0.06, 0.07, 0.08, 0.09, 0.1, 0.11, 0.12, 0.8]
 
 
 def test_only_the_nearest_and_furthest_levels_of_a_limit_are_put_in_words():
