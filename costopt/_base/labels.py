@@ -100,7 +100,7 @@ def factorize_labels(y: Any, name: str = "y", n_rows: int | None = None) -> tupl
 
 
 def positions(labels: Sequence[Label], known: Sequence[Label], name: str, kind: str = "classes") -> Ints:
-    """Where each label stands in `known`, matched by value.
+    """Where each label stands in `known`. Labels match as in a dict, so 1 matches 1.0 but not "1".
 
     A label that is not known is refused. That error calls the labels `name`, and the known ones `kind`.
     """

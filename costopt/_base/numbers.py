@@ -63,6 +63,7 @@ class NumberFormat:
 
         The mark is the one stated here, or else the one that fits more cells, or else the one `saved` in training, or
         else the point where that is customary, as in $1,850. Failing all those it is a guess, and `unclear` is set.
+        If no amount has a point or a comma, nothing needs deciding, and the saved mark stands even if that is None.
         """
         if self.decimal is not None:
             return self
@@ -75,12 +76,14 @@ class NumberFormat:
         fits_point = matches(marked_cells, _amount_pattern(".", saved.thousands))
         fits_comma = matches(marked_cells, _amount_pattern(",", saved.thousands))
         if (fits_point != fits_comma).any():
-            # Where cells disagree, the fewer are the slips.
+            # Some cell, such as 0,5, fits only one mark. Where such cells disagree, the fewer are the slips.
             decimal = "," if fits_comma.sum() > fits_point.sum() else "."
             return replace(as_saved, decimal=decimal)
 
-        ambiguous_cells = _cells_where(marked_cells, fits_point)
-        if not len(ambiguous_cells) or saved._is_sure_under(separator):
+        ambiguous_cells = _cells_where(marked_cells, fits_point)  # Either mark fits these, as it does 1.850.
+        if not len(ambiguous_cells):
+            return as_saved
+        if saved._is_sure_under(separator):  # A mark that training only guessed settles nothing.
             return as_saved
 
         has_ordinary_reading = _reads_with_a_point(ambiguous_cells, separator, saved.decimal)
@@ -130,6 +133,7 @@ def _reads_with_a_point(cells: Any, separator: str | None, saved_decimal: str | 
     """Which of these cells, that either mark would fit, ordinarily have the point as their decimal mark.
 
     $1,850 has it anywhere. A bare 1.850 has it unless it comes from a workbook, or a text file not separated by commas.
+    In a file that is separated by commas, 1,850 has it too, and so is 1850, unless training had a decimal comma.
     """
     is_ordinary = matches(cells, _COMMA_AFTER_DOLLARS)
     if separator in (None, ","):
@@ -311,14 +315,17 @@ def read_numbers(
 ) -> tuple[Floats, Mask]:
     """The column's numbers, and which cells hold something else. Cells with two readings are refused.
 
-    `given` is what is known of this column's format, and `saved` is the format that it had in training. Without
-    `is_money`, a cell such as 1.850 is not refused if training too had to guess, and is read by the same guess.
+    `given` is what is known of this column's format, and `saved` is the format that it had in training.
+
+    `is_money` is for numbers that must never be guessed at, such as costs and weights. A feature passes False. If its
+    decimal mark was a guess in training, a cell such as 1.850 is then read by the same guess.
     """
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), bool)
 
     text = without_missing_words(cells_as_text(column))
     is_present = np.asarray(text.is_valid())
+    # If nothing suggests a decimal comma and Python can read every cell, the mark is the point. That is quick to try.
     if given == UNKNOWN and saved.decimal != ",":
         plain_values = plain_floats(text)
         if plain_values is not None:

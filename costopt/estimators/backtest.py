@@ -66,8 +66,8 @@ def backtest(
     table : DataFrame
         A row for each `period`, named by its first moment, and `renew`. It has the period's `rows`, any total `weight`,
         and its `cost` per row. `estimate`, `estimate_low` and `estimate_high` are what the model's own study expected.
-        `baseline_cost` is of the decision without a model that was cheapest until then, within any limits.
-        `incumbent_cost` is of today's.
+        `baseline_cost` is of the decision without a model that was cheapest until then, within any limits. Under a
+        limit by segment, it is the cheapest on the period's own rows. `incumbent_cost` is of today's.
 
     Examples
     --------
@@ -295,6 +295,7 @@ def _baseline_cost(model: CostModel, rows: Dataset, past: Dataset) -> float:
         n_classes = len(past.matrix.classes)
         past_shares = normalised(np.bincount(past.y, past.weights, n_classes).astype(float))
         bounds = bind_constraints(parts.constraints, parts.costs)
+        # It goes by `in_training` if the rows are all in one segment, and otherwise by the `sample`.
         mix = cheapest_mix(bounds, sample, in_training=(past_shares, past_costs))
     if mix is None:
         mix = np.eye(len(past_costs))[past_costs.argmin()]

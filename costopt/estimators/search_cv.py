@@ -383,10 +383,12 @@ class CostSearchCV(CostClassifier):
     def __sklearn_clone__(self) -> "CostSearchCV":
         """An unfitted copy that shares some options with this search.
 
-        Connections cannot be copied, and callbacks and the models to start from must keep their state.
+        Connections cannot be copied, and callbacks and the models to start from must keep their state. The sampler is
+        not shared. It is copied apart from the other options, since it may hold a lock that `deepcopy` fails on.
         """
         shared = {name: getattr(self, name) for name in ("client", "storage", "start_from", "callbacks")}
         shared["sampler"] = copy_of(self.sampler)
+        # scikit-learn copies every option deeply. So it clones a search in which these are None, and they are put back.
         without_shared = copy.copy(self)
         without_shared.__dict__.update(dict.fromkeys(shared))
         twin = super(CostSearchCV, without_shared).__sklearn_clone__()
@@ -407,7 +409,7 @@ def _logger_opener(tracking: Any) -> Any:
     """The function that opens a study's MLflow logger, or None without tracking, which needs no imports."""
     if tracking is False:
         return None
-    with collector_paused():
+    with collector_paused():  # MLflow is imported faster while the garbage collector rests.
         from costopt.tracking.callback import destination_of
         from costopt.tracking.study_logger import StudyLogger
 

@@ -42,11 +42,16 @@ class WrappingClassifier(CostClassifier):
     ignore: Any
 
     def _prepared(self, original: Dataset) -> tuple[Dataset, Schema]:
-        """The rows as they are trained on, and a schema that passes every column to the estimator as it is."""
+        """The rows to train on, and a schema that passes every feature to the estimator as it is.
+
+        They are the `original` rows less those of zero weight. Rows that belong together, such as copies, are given
+        one group, so that no fold parts them.
+        """
         data = original.for_training()
         inputs = Inputs.of(original.table, self.ignore)
         raw_schema = Schema(inputs, tuple(map(RawColumn, inputs.features)))
-        # Cost columns and ignored ones may be needed as numbers, so the schema does learn their formats.
+        # Cost columns and ignored ones may be needed as numbers, so the schema does learn their formats. `stated` is
+        # what the user said of the columns' types, and `amounts` are the types of the cost columns.
         schema = raw_schema.with_others(data.table, data.stated, data.amounts)
         data_with_units, _ = with_units(data, schema)
         return data_with_units, schema

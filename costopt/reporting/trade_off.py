@@ -34,13 +34,14 @@ def trade_off(search: Any, constraint: Constraint, values: Sequence[float]) -> p
     constraint : MinRecall, MinPrecision, MaxRate or MinRatio
         One of the search's own, whatever its value, or a new one.
     values : list of float
-        The values to try. Where segments have their own, it is the loosest, and the others keep in proportion.
+        The values to try. For a limit with a value by segment, each replaces the loosest, and the others move in
+        proportion: with rates of at most 0.2 and 0.1, a value of 0.4 tries 0.4 and 0.2.
 
     Returns
     -------
     table : DataFrame
-        For each `value`: the `cost` per row, the value that was `reached`, and whether all limits were `met`. `extra`
-        is the cost above the model's own, with its paired 95% interval from `extra_low` to `extra_high`.
+        For each `value`: the `cost` per row, the value that was `reached`, and whether all limits could be `met`.
+        `extra` is the cost above the model's own, with its paired 95% interval from `extra_low` to `extra_high`.
 
     Examples
     --------
@@ -79,6 +80,8 @@ def levels_of(
     Each cost is the `model_cost`, by default that on these rows, plus an extra. The extra compares two sets of
     decisions: those with the prices solved for that value, and those with the prices solved for the model's own limits.
     Both are solved here in the same way, so that only the value makes them differ.
+
+    The table's `attrs` have the `limit` in words, and its `stated` value.
     """
     model = decided.model
     sample = decided.sample
@@ -101,6 +104,9 @@ def levels_of(
     for value in values:
         is_as_stated = index < len(model_bounds) and with_value(bound.constraint, value) == model.constraints[index]
         if is_as_stated:
+            # This line is the model itself, so it has no extra, and shows what the model's own decisions reached.
+            # A fit fails unless its limits can be met. With `time`, each period is decided by a rule from earlier
+            # ones, so `reached` may still fall short.
             decisions = stated_decisions
             reached = bound.standing(sample, decided.decisions).share
             is_met = True

@@ -24,6 +24,8 @@ _MOST_CLASSES = 10  # The largest ones show whether a column tells anything.
 _FEWEST_GROUPS = 20  # Fewer groups cannot stand out from chance however well they agree, so their rows are the units.
 _N_DRAWS = 40  # They measure the spread of chance to 1 / √(2 × 40) of itself, which is about a tenth.
 _BAND_COUNTS = (3, 12, 48)  # Wide bands show a trend, and narrow ones a short spell. Each is a quarter of the last.
+_FEW_EXTRA_ROWS = 3  # Added to each cell's size, so few favour a column of many small cells.
+_ROWS_PER_EXTRA_ROW = 20  # A twentieth of the rows, added instead, favours a column of a few large cells.
 _NO_COST = 1e-9  # A cost below this is zero but for rounding.
 
 
@@ -104,14 +106,14 @@ class Probe:
         """
         if within is None:
             within = np.zeros(len(self._y), np.intp)
-        # A cell is weighed by one over its size, as if it had so many more rows. Three more favour many small cells,
-        # and a twentieth of the table a few large ones. The better result counts.
-        extra_rows = np.array([[3], [len(self.rows) / 20]])
-        cell_weights = 1 / (membership.getnnz(axis=0) + extra_rows)
+        # A cell's weight is 1 / (its rows + k). Two values of k are tried, and the better result counts.
+        extra_rows = (_FEW_EXTRA_ROWS, len(self.rows) / _ROWS_PER_EXTRA_ROW)
+        cell_sizes = membership.getnnz(axis=0)
+        cell_weights = np.array([1 / (cell_sizes + k) for k in extra_rows])
 
         class_sizes = np.bincount(self._y)
         n_classes = min(len(class_sizes) - 1, _MOST_CLASSES)  # The last class follows from the others.
-        sums = np.zeros((len(cell_weights), 1 + _N_DRAWS))
+        sums = np.zeros((len(cell_weights), 1 + _N_DRAWS))  # They are by value of k, and by draw of the signs.
         for label in np.argsort(-class_sizes)[:n_classes]:
             sums += cell_weights @ self._products_of_pairs(membership, self._y == label, within)
         observed = sums[:, 0]
@@ -152,8 +154,9 @@ class Probe:
         return shares_of_worst[y] / np.bincount(y)[y, None]
 
     def cost_left_by_zeros(self, matrix: Any) -> Floats:
-        """For each column of a sparse matrix of `balanced_rows`, give a floor under its `cost_left`.
+        """For each column of a sparse matrix of `balanced_rows`, give a floor under the share of cost that it leaves.
 
+        It is a quick way to rule out columns as leaks, before `cost_left` measures that share for each of the rest.
         The rows in which a column is zero all get one action. The floor is what the best such action wastes on them.
         """
         constant_costs = self._mistakes.sum(axis=0)
@@ -172,6 +175,8 @@ class Probe:
         constant_costs = mistakes.sum(axis=0)
         if constant_costs.min() < _NO_COST:
             return 1.0
+        # Unlike `earnings`, this measures no chance, so groups serve however few they are. Rows of one outcome are in
+        # one group, unless that would have chained the user's groups together.
         units = self.balanced_rows
         if self.data.groups is not None:
             units = self.data.groups[self.balanced_rows]

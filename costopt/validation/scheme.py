@@ -36,6 +36,8 @@ _N_INNER_PARTS = 5  # As many as a study has folds by default.
 _NEARLY_CONSTANT = 0.9  # Fold models that give one action less often than this cannot stand for a constant model.
 _MOST_EXCEPTIONS = 1_000  # So many of the other rows nearly always show that the final model is not constant.
 _FEWEST_FOLDS_TO_CHOOSE_AGAIN = 3  # With two, the choice would be made again on only half of the rows.
+_MOST_FOLDS_TO_CHOOSE_AGAIN = 10  # The whole choice is made again for each, which takes time.
+# This share and `_NEARLY_CONSTANT` are judgements.
 _ONE_ASIDE_IN = 7  # A booster that may not stop on the held-out rows stops on one training unit in so many.
 
 
@@ -66,7 +68,10 @@ class Choice(Protocol):
         """Each trial's cost on each fold, with the winner first."""
 
     def again(self, is_seen: Mask) -> tuple[Floats, Settings]:
-        """Choose on these stored rows alone. It gives that blend's margins on them all, and its winner's settings."""
+        """Choose a winner and a blend again, from only the stored rows that `is_seen` marks.
+
+        It gives that blend's margins on every stored row, seen or not, and its winner's settings.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,15 +201,17 @@ class Validation:
     def judge_fold(self, margins: Sequence[Floats], settings: Settings, is_look: bool) -> FittedRule:
         """Calibrate and decide one fold's held-out rows, for the pruner.
 
-        `margins` has an array for each fold so far, and the last is judged. For a look it has only the look's.
+        `margins` has an array for each fold so far, and the last is judged. For a look it has only the look's. Here
+        a look is judged as the first fold is, so only `Forward` reads `is_look`.
         """
         in_fold = self.fold_of_held == len(margins) - 1
-        # One fold is too few rows to solve thresholds on, or to support a confidence. Prices are solved all the same,
-        # since without them the cost would be that of another problem. The mode "theoretical" does only that.
         thresholding = self.thresholding
         if len(self.splits) > 1:
+            # One fold has too few rows to keep a limit with a `confidence`, or in each segment, so those are eased.
             thresholding = thresholding.roughly()
         calibration, sample = self.calibrated(margins[-1], in_fold)
+        # "theoretical" solves no thresholds, for which a fold has too few rows. It does solve the limits' prices, since
+        # without them the cost would be that of another problem.
         priced = thresholding.solve(sample, "theoretical", self.start_for(settings))
         return self._decided(calibration, priced, settings, margins[-1], in_fold)
 
@@ -213,17 +220,19 @@ class Validation:
     ) -> FittedRule:
         """Fit the final model's calibration and rule, and decide the held-out rows by them.
 
-        Without constraints this is `judge`. With them, both are fitted on `final_scores()`, which gives the held-out
-        margins as the final model would spread them. `rivals` are the out-of-fold rows of the trials that the winner
-        was chosen from.
+        Without constraints this is `judge`. A limit must hold for the final model, whose scores may be bolder or milder
+        than the fold models' `margins`. So with constraints, both are fitted on `final_scores()`: a guess at the
+        margins that the final model would give these rows, had it never seen them. `rivals` are the out-of-fold rows
+        of the trials that the winner was chosen from.
         """
         if not self.thresholding.bounds:
             return self.judge(margins, settings)
         calibration, sample = self.calibrated(final_scores())
         thresholding = replace(self.thresholding, start=self.start_for(settings))
-        weights = weights_by_training_size(sample, self.splits)
+        weights = weights_by_training_size(sample, self.splits)  # A fold that trained on few rows counts for less.
         rule = solve_on_final_scores(sample, weights, thresholding, self.mode_for(settings), rivals)
-        return self._decided(calibration, PricedRule(rule, 0.0, ()), settings, margins, sample=sample)
+        priced = PricedRule(rule, shortfall=0.0, nearest=())  # The step above raises unless the limits are met.
+        return self._decided(calibration, priced, settings, margins, sample=sample)
 
     def mode_for(self, settings: Settings) -> str:
         """How a trial with these settings comes by its thresholds.
@@ -259,13 +268,18 @@ class Validation:
         at: Any = slice(None),
         sample: Sample | None = None,
     ) -> FittedRule:
-        """Decide the held-out rows at the positions `at`, which have these margins."""
+        """Decide the held-out rows at the positions `at`, which have these margins.
+
+        Their probabilities are the calibrated margins, unless `sample` gives the rows with others. In the mode
+        "argmax" the rule is not used, and the class with the highest score is decided.
+        """
         if sample is None:
             sample = self.sample(calibration.proba(margins), at)
         rule = None
         if self.mode_for(settings) != "argmax":
             rule = priced.rule
-        decider = Decider(settings["strategy"], calibration, rule, settings["strategy"] == METACOST)
+        strategy = settings["strategy"]
+        decider = Decider(strategy, calibration, rule, learnt_costs=strategy == METACOST)
         decisions = decider.decide(margins, sample.proba, sample.costs, sample.context)
         return FittedRule(decider, priced, sample, decisions)
 
@@ -326,7 +340,7 @@ class Validation:
         """
         parts = self.fold_of_held[self.stored_positions]
         is_partition = len(np.unique(self.held)) == len(self.held)
-        has_usual_folds = _FEWEST_FOLDS_TO_CHOOSE_AGAIN <= len(self.splits) <= 2 * _N_INNER_PARTS
+        has_usual_folds = _FEWEST_FOLDS_TO_CHOOSE_AGAIN <= len(self.splits) <= _MOST_FOLDS_TO_CHOOSE_AGAIN
         if not is_partition or not has_usual_folds:
             parts = self._parts_of(self.held[self.stored_positions], 0)
         for part in np.unique(parts):
@@ -334,10 +348,11 @@ class Validation:
                 yield parts == part
 
     def estimate(self, judged: FittedRule, luck: float, gain: float) -> Estimate:
-        """The cost per row to expect on new rows, with its interval: the held-out cost, plus `luck`, less `gain`.
+        """The cost per row to expect on new rows, with its interval.
 
-        The avoidable cost is what lies above that of the best action for every row. `gain` is how much more of it a
-        fold's model has than the final model, as a share: with 0.1, it is divided by 1.1.
+        It is unavoidable + (held-out cost + luck − unavoidable) / (1 + gain). The unavoidable cost is that of the best
+        action for every row. `gain` is how much more a fold's model wastes above that than the final model, which has
+        more rows: 0.1 is a tenth more. The interval is the held-out cost's, moved with it and made a little wider.
         """
         sample = judged.sample
         decisions = judged.decisions
@@ -346,7 +361,8 @@ class Validation:
         avoidable = max(measured.value + luck - unavoidable, 0.0)
         corrected = unavoidable + avoidable / (1 + gain)
 
-        # A constant decision fits no noise, so the corrections are no larger than the model's differences from one.
+        # Giving every row the commonest action fits no noise, and needs no correction. So the correction is at most
+        # `reach`, the mean size of the difference between a row's cost and its cost under that action.
         constant = np.full_like(decisions, np.bincount(decisions).argmax())
         differences = row_costs(sample.costs, sample.y, decisions) - row_costs(sample.costs, sample.y, constant)
         reach = mean(np.abs(differences), sample.weights)

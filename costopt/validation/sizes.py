@@ -13,18 +13,19 @@ LARGE_TABLE = 15_000  # A study of fewer rows takes seconds, and needs all of th
 # With n costly rows held out, a cost is known to about 1 / √n of itself. So these two give 3% and 2%.
 _FEWEST_HELD = 1_000
 _MOST_HELD = 2_500
-# A trial needs only enough rows to be ranked, so it takes a share of those that are of use.
-_USEFUL_PER_COSTLY_ROW = 10
-_MOST_USEFUL_ROWS = 250_000
-_FEWEST_IN_A_TRIAL = 6_000
-_SHARE_IN_A_TRIAL = 1 / 6
+# These four are judgements, which trade a trial's time against how well the trials are ranked.
+_USEFUL_PER_COSTLY_ROW = 10  # Further rows of a common class teach little about a rare one.
+_MOST_USEFUL_ROWS = 250_000  # It caps a trial's time, however large the table.
+_FEWEST_IN_A_TRIAL = 6_000  # So few rows train quickly, so there is little to save below it.
+_SHARE_IN_A_TRIAL = 1 / 6  # A trial needs only enough rows to be ranked, and not to be the best model.
 
 
 def costly_rows(validation: Validation) -> float:
     """Count the rows that a cost effectively rests on. With 500 frauds among a million rows, that is about 500.
 
     Each constant action is wrong on some rows, and each limit counts some. The smallest of those sets is counted, as
-    the number of independent rows of equal weight that would be as informative.
+    the number of independent rows of equal weight that would be as informative. Costs that differ by row are
+    averaged first, so a cost that rests on a few huge amounts is counted as resting on their whole class.
     """
     data = validation.data
     weights = data.weights
@@ -33,9 +34,10 @@ def costly_rows(validation: Validation) -> float:
     regrets = regret(data.costs)
     if regrets.ndim == 3:  # Each row has its own costs.
         regrets = regrets.mean(axis=0)
-    # A stake says how much each row matters. For a constant action, that is what it wastes on the row. For a limit, it
-    # is whether a row of that class can be counted.
+    # A stake says how much each row matters, on any scale. For a constant action, that is what it wastes on the row.
     stakes = list(regrets[data.y].T)
+    # A limit's `counted` is classes by actions, with 1 where a row counts towards its share, as a caught fraud does
+    # towards a recall. A row's stake in the limit is whether any action would make it count.
     stakes += [bound.counted[data.y].any(axis=1) for bound in validation.thresholding.bounds]
     counts = [effective_groups(weights * stake, data.groups, len(data.y)) for stake in stakes if stake.any()]
     return min(counts, default=0.0)
@@ -63,7 +65,10 @@ def narrowed(validation: Validation) -> Validation:
 
 
 def rows_in_a_trial(validation: Validation) -> int:
-    """The most rows that a trial trains on in one fold. They are drawn evenly from the classes."""
+    """The most rows that a trial trains on in one fold. A million rows with 500 frauds give 6,000.
+
+    For a large table that is a share of the useful rows, which are taken to be ten for each of the `costly_rows`.
+    """
     n_rows = len(validation.data.y)
     if n_rows < LARGE_TABLE:
         return n_rows

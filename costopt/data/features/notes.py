@@ -96,7 +96,7 @@ class Notes:
         return self._cache[key]
 
     def n_letters(self) -> int:
-        """The length of all the cells together, in bytes."""
+        """The length of all the cells together, in bytes of UTF-8. Outside ASCII, a letter counts as several."""
         total = pc.sum(pc.binary_length(self.cells)).as_py()
         return 0 if total is None else int(total)
 

@@ -23,12 +23,17 @@ class MixedColumns(ValueError):
 
 
 def origins(features: Features, schema: Schema) -> list[str]:
-    """For each column of a member's matrix but the derived ones, the name of the table's column that it comes from."""
+    """For each column of a member's matrix but the derived ones, the name of the table's column that it comes from.
+
+    Behind a preprocessor, the matrix has that one's outputs, and then the parts of any dates among them, such as the
+    weekday. Those parts do not count as derived.
+    """
     preprocessor = features.preprocessor
     if preprocessor is None:
         return list(features.encoder.sources)
+    # These are the origins of the preprocessor's inputs. If it takes dates as numbers, it gets their parts too.
     inputs = schema.encoder.sources if preprocessor.dates_as_numbers else schema.inputs.features
-    columns = features.encoder.columns
+    columns = features.encoder.columns  # There is one for each of the preprocessor's outputs.
     column_origins = _traced(preprocessor.transformer, inputs, len(columns))
     date_part_origins = [
         origin for origin, column in zip(column_origins, columns, strict=True) for _ in column.outputs[1:]

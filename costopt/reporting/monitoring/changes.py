@@ -21,6 +21,7 @@ from costopt.model.spreads import MISSING, NEW, DateSpread, LengthSpread, LevelS
 from costopt.reporting.monitoring.chance import Episode
 from costopt.reporting.monitoring.tally import Watched
 
+# These four are judgements. They tell one cause of a change from another, once the change has been found.
 _LEAST_FACTOR = 1.5  # Values must grow or shrink by more than this factor to be taken for another unit of measure.
 _FITS = 0.2  # The share of the rows by which a column may differ from a spread that it is said to fit.
 _NEARLY_ALL = 0.99  # A column is stuck if more than this share of the rows have one value.
@@ -117,6 +118,7 @@ def diagnosis(change: Change, beside: Sequence[Change]) -> Diagnosis:
     if isinstance(spread, WordSpread):
         return Diagnosis("other words", "has other words than in training")
     if isinstance(spread, LengthSpread):
+        # Blank text is a gap, so a column with no lengths at all was called empty above.
         way = "shorter" if _factor(change, spread) < 1 else "longer"
         return Diagnosis("other lengths", f"has {way} text than in training")
     if isinstance(spread, NumberSpread):
@@ -141,13 +143,18 @@ def _of_numbers(change: Change, spread: NumberSpread) -> Diagnosis:
 
 
 def _stuck_value(change: Change, spread: NumberSpread) -> Diagnosis | None:
-    """The diagnosis if most of the rows that moved now have one value. It is a fault unless that value was common."""
+    """The diagnosis if most of the rows that moved now have one value, or else None.
+
+    If that value was not common in training, it is a fault. If it was, as 0 may be, it is no fault, and there is a
+    diagnosis only if nearly all the rows have it.
+    """
     weights = change.rows.weights
     weight_by_value = pd.Series(weights).groupby(change.values).sum()
     commonest = float(weight_by_value.idxmax())
     share = weight_by_value.max() / weights.sum()
     its_bin = int(np.searchsorted(spread.cuts, commonest))
-    if share - spread.shares[its_bin] <= change.size / 2:
+    least_gain = share - spread.shares[its_bin]  # In training, the value had at most the share of its whole bin.
+    if least_gain <= change.size / 2:
         return None
     # The value was common if it is the very one that was typical of its bin in training.
     was_common = spread.shares[its_bin] > 0 and spread.typical[its_bin] == commonest

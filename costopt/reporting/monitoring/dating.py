@@ -51,7 +51,10 @@ def time_column(model: ModelParts, table: Table, name: Any) -> TimeColumn:
 
 
 def _stated_type(model: ModelParts, name: Any) -> Any:
-    """What the `column_types` of the model's search say of this column, in the form that they were given in."""
+    """What the `column_types` of the model's search say of this column: a dict of its one entry, or None.
+
+    The command line, Dask and a backtest give a search a `Stated`, the checked form of that dict. It comes back whole.
+    """
     column_types = model.option("column_types")
     if not column_types:
         return None

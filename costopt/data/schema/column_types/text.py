@@ -30,6 +30,11 @@ class TextColumn(CategoryColumn):
         return super().parse(column)
 
     def encode_cell(self, cell: Any) -> Sequence[float]:
+        """The code of one cell's level, alone in a tuple. Its words are left to the derived columns.
+
+        Without levels, every cell counts as a gap. A cell that is neither text nor a gap is not refused:
+        `require_missing` only gives up this quick way, and the cell is then read with its column.
+        """
         if not isinstance(cell, str):
             require_missing(cell)
         level = self._level_of(cell) if self.levels else None

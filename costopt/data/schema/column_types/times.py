@@ -79,8 +79,9 @@ class DateColumn(Quantity):
         formats = fitting_formats(cells_as_text(telling).to_pylist())
         if len(formats) != 1 or "%y" in formats[0]:
             return self.format
-        is_reordered = sorted(formats[0]) == sorted(self.format)
-        if self.is_guess and is_reordered:  # The model learnt from wrong dates, so these rows are to be refused.
+        is_reordered = sorted(formats[0]) == sorted(self.format)  # %d/%m/%Y has the same characters as %m/%d/%Y.
+        if self.is_guess and is_reordered:
+            # The model learnt from wrong dates. Training's format leaves these cells unread, so `read` refuses them.
             return self.format
         return formats[0]
 
@@ -149,7 +150,7 @@ class DateColumn(Quantity):
 
     def check(self) -> None:
         super().check()
-        self._on_local_clock(0.0)  # It raises if there is no such zone.
+        self._on_local_clock(0.0)  # With `is_local`, it raises if there is no such zone.
 
     @cached_property
     def clock(self) -> tuple[Floats, Floats]:
@@ -180,6 +181,7 @@ class DateColumn(Quantity):
         return [parts[name] for name in self.parts]
 
     def typed(self, column: pd.Series) -> Any:
+        """The dates as the user's preprocessor got them in training: in that resolution, and in that zone if any."""
         dates = pd.DatetimeIndex(self.read(column)).as_unit(self.unit)
         if self.zone is None:
             return dates
@@ -200,6 +202,10 @@ class DurationColumn(Quantity):
         return seconds
 
     def parse_cell(self, cell: Any) -> float:
+        """The seconds of one timedelta, or NaN for a gap. It is the quick way to read a cell.
+
+        Any other cell, such as "3 days", is `NotPlain`, which has it read with its column by `floats`.
+        """
         if not isinstance(cell, timedelta):
             require_missing(cell)
             return np.nan
@@ -208,5 +214,6 @@ class DurationColumn(Quantity):
         return float(np.round(cell / _SECOND, 6))
 
     def typed(self, column: pd.Series) -> Any:
+        """The cells as timedeltas, in the resolution that the user's preprocessor got in training."""
         microseconds = np.round(self.parse(column) * 1e6)
         return pd.to_timedelta(microseconds, "us").as_unit(self.unit)
