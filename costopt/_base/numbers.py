@@ -266,14 +266,18 @@ def _values_of_words(cells: Any) -> Floats:
 def units_in(text: Any) -> list[str]:
     """The currencies, and the percent sign, that these cells have. "$5", "7 USD" and "2%" give ["$", "%"].
 
-    SEK counts as "kr", and JPY as "¥", unless the cells have several such codes, which are then kept apart.
+    Beside a code, its sign is taken to mean that code. So "5 SEK" and "6 kr" give ["SEK"].
     """
     unit_by_cell = pc.extract_regex(text, f"(?P<unit>{CURRENCY}|%)").drop_null().field("unit")
     spellings = [unit.rstrip(".") for unit in unit_by_cell.unique().to_pylist()]
     units = {_SAME_CURRENCY.get(spelling, spelling) for spelling in spellings}
-    if len(units & _SHARED_SIGN.keys()) > 1:
-        return sorted(units)
-    return sorted({_SHARED_SIGN.get(unit, unit) for unit in units})
+    signs_of_codes = {_SHARED_SIGN.get(unit) for unit in units}
+    return sorted(units - signs_of_codes)
+
+
+def may_be_one_unit(first: str, second: str) -> bool:
+    """Whether two of `units_in` may mean the same. "kr" may be SEK or DKK, but SEK is not DKK."""
+    return first in (second, _SHARED_SIGN.get(second)) or second == _SHARED_SIGN.get(first)
 
 
 def telling_cells(column: pd.Series) -> pd.Series:

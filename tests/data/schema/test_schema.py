@@ -215,7 +215,18 @@ def test_currencies_that_share_a_sign_are_told_apart_by_their_codes():
         fitted(["5 SEK", "6 DKK"])
     with pytest.raises(ValueError, match="mixes 'CNY', 'JPY'"):
         fitted(["5円", "6 CNY"])
-    assert fitted(["5 SEK", "6 kr"]).columns[0].unit == "kr"
+    assert fitted(["5 SEK", "6 kr"]).columns[0].unit == "SEK"
+
+
+def test_a_column_of_one_crown_refuses_another():
+    with pytest.raises(ValueError, match="held amounts in SEK in training, but now has 'DKK'"):
+        fitted(["5 SEK", "6 SEK"]).columns[0].parse(pd.Series(["7 DKK"]))
+
+
+@pytest.mark.parametrize(("in_training", "now"), [("SEK", "kr"), ("kr", "DKK"), ("¥", "JPY")])
+def test_a_shared_sign_goes_with_any_of_its_codes(in_training, now):
+    column = fitted([f"5 {in_training}", f"6 {in_training}"]).columns[0]
+    assert column.parse(pd.Series([f"7 {now}"])).tolist() == [7]
 
 
 def test_integer_names_match_by_name_and_arrays_by_position():

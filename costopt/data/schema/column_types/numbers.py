@@ -18,6 +18,7 @@ from costopt._base.numbers import (
     NumberFormat,
     cells_as_text,
     matches,
+    may_be_one_unit,
     may_be_text,
     plain_floats,
     read_numbers,
@@ -96,7 +97,9 @@ class NumberColumn(Quantity):
         amounts = pc.unique(text.filter(pa.array(~np.isnan(values))))
         units = units_in(amounts)
         training_unit = "%" if self.percent else self.unit
-        if not units or units == [training_unit]:
+        if not units:
+            return
+        if len(units) == 1 and may_be_one_unit(units[0], training_unit):
             return
         # A column of plain numbers takes any one currency, since it may well have been in that.
         if not training_unit and len(units) == 1 and units != ["%"]:
