@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date, timedelta
+from decimal import Decimal
 from numbers import Integral, Number
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -174,6 +175,6 @@ def _sheet_writer(stream: Any) -> Iterator[WriteChunk]:
 
 def _fits_a_sheet(value: Any) -> bool:
     """Whether a sheet holds this as a number or a time. It would lose a long number's last digits, or a time zone."""
-    if isinstance(value, Integral):
+    if isinstance(value, Integral | Decimal):
         return abs(int(value)) < 10**_SHEET_DIGITS
     return isinstance(value, Number | date | timedelta) and getattr(value, "tzinfo", None) is None
