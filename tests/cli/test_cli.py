@@ -269,6 +269,12 @@ def test_a_mutated_cost_file_loads_or_is_refused(name):
     check()
 
 
+def test_a_cost_file_with_a_blank_row_label_is_refused():
+    Path("costs.csv").write_text(",good,bad\ngood,0,5\nbad,1,0\n,1,1\n")
+    with pytest.raises(ValueError, match="needs labels in its first row and first column"):
+        read_costs(Path("costs.csv"), "predicted", ["good", "bad"], Dialect())
+
+
 def write_zip(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("export/loans.csv", CLEAN)

@@ -155,7 +155,9 @@ def _from_table(path: Path, dialect: Dialect, columns: Collection[str]) -> pd.Da
     _require_few(grid.shape[1] - 1, "columns")
 
     body = grid.iloc[1:, 1:]
-    if body.empty or body.eq("").any(axis=None) or grid.iloc[0, 1:].eq("").any():
+    # Only the corner may be blank.
+    has_blank = grid.iloc[1:].eq("").any(axis=None) or grid.iloc[:1, 1:].eq("").any(axis=None)
+    if body.empty or has_blank:
         message = "it needs labels in its first row and first column, and a cost in every other cell, zeros too."
         if path.suffix.lower() == ".xlsx":
             message += " In a workbook, type a formula as text, after an apostrophe."
