@@ -387,7 +387,7 @@ def spread_from_json(stored: Mapping[str, Any]) -> Spread:
 
 def is_blank(schema: Schema, name: str, cells: pd.Series) -> Mask:
     """Whether each cell tells the model nothing: it is empty, or has a level that training lacked."""
-    column = schema.by_name[name]
+    column = schema.by_name.get(name)  # It is None for a column that only the costs read.
     if isinstance(column, TextColumn):
         return pc.equal(_stripped_text(schema, name, cells), "").to_numpy(zero_copy_only=False)
     if isinstance(column, CategoryColumn) and not column.values:  # With `values`, it does not list every level.
