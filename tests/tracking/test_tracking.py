@@ -339,6 +339,13 @@ def test_fit_says_how_to_restore_a_deleted_experiment(deleted_experiment):
         quick(tracking=MLflowTracker(experiment="o'clock")).fit(*loans())
 
 
+def test_sync_leaves_the_time_at_which_a_study_ended(no_pictures):
+    search = tiny(tracking=True, study_name="ended").fit(X, y)
+    end_time = mlflow_client().get_run(search.run_id_).info.end_time
+    assert run("sync", "ended").exit_code == 0
+    assert mlflow_client().get_run(search.run_id_).info.end_time == end_time
+
+
 def test_sync_refuses_a_deleted_experiment(deleted_experiment):
     assert "has been deleted" in run("sync", "../a b'").stderr
 

@@ -152,19 +152,19 @@ class RunWriter:
 
     def _write_status(self, state: StudyState, result_mark: str | None) -> None:
         """End the parent run, or open it again for a study that has been resumed."""
+        is_open = self._runs.parent.info.status == "RUNNING"
         status = state.status
         if status is None:
+            if not is_open:
+                return  # To end it again would move its end time.
             status = self._likely_status(result_mark, len(state.trials))
         if status != "RUNNING":
             self._publisher.request().set_terminated(self._runs.parent_id, status)
-        elif self._runs.parent.info.status != "RUNNING":
+        elif not is_open:
             self._publisher.request().update_run(self._runs.parent_id, "RUNNING")
 
     def _likely_status(self, result_mark: str | None, n_trials: int) -> str:
         """How a study ended, if no worker has said. It finished if its result was made from all of its trials."""
-        present_status = str(self._runs.parent.info.status)
-        if present_status != "RUNNING":
-            return present_status
         if result_mark is not None and result_mark.endswith(f" of {n_trials}"):
             return "FINISHED"
         return "KILLED"
