@@ -54,6 +54,8 @@ class SingleRun:
         self._is_strict = is_strict
         self._params = {param: _param_text(value) for param, value in params.items() if value is not None}
         self._publisher = Publisher(destination, is_patient=is_strict)
+        self._models = ModelWriter(self._publisher)
+        self._run: Any = None  # MLflow's run, once it has been created.
         self.model: registry.LoggedModel | None = None
 
     def __enter__(self) -> "SingleRun":
@@ -76,8 +78,8 @@ class SingleRun:
         """Queue a saved model, to be logged as a servable one. After the block it is in `model`."""
 
         def upload() -> None:
-            writer = ModelWriter(self._publisher)
-            self.model = writer.log(self._run, file, types_to_trust(file), params, "registered")
+            # The mark is the end of the logged model's name.
+            self.model = self._models.log(self._run, file, types_to_trust(file), params, mark="registered")
 
         self._publisher.tasks.add(upload)
 
@@ -91,9 +93,20 @@ class SingleRun:
             if publisher.tasks.wait():
                 return
             fault = f"MLflow at {publisher.destination.shown} did not record this {self._kind}: {publisher.failure}."
+            self._end_as_failed()
             if self._is_strict:
                 raise ConnectionError(fault)
             warnings.warn(fault, stacklevel=3)
+
+    def _end_as_failed(self) -> None:
+        """After a failed task, try to end the run and to delete any half-uploaded model. The server may be alive."""
+        if self._run is None:
+            return
+        publisher = self._publisher
+        publisher.tasks.try_again()
+        publisher.tasks.add(lambda: publisher.request().set_terminated(self._run.info.run_id, "FAILED"))
+        publisher.tasks.wait()
+        self._models.discard_pending()
 
     def _create_run(self) -> None:
         """Create the run with its params. If this fails, the publisher skips the later tasks, which need the run."""

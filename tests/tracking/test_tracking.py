@@ -443,6 +443,16 @@ def test_monitoring_gets_a_run_and_a_view_without_a_study(untracked_model):
     assert [view.title for view in save_views(client.tracking_uri, None)] == ["Monitoring"]
 
 
+def test_a_run_whose_upload_fails_is_ended_and_leaves_no_pending_model(untracked_model):
+    Path("no folder").touch()
+    client = mlflow_client(f"sqlite:///{Path('own.db').resolve()}")
+    experiment_id = client.create_experiment("blocked", Path("no folder", "files").resolve().as_uri())
+    with pytest.raises(ConnectionError, match="did not record this model"):
+        costopt.register(untracked_model, "blocked", tracking=MLflowTracker(client.tracking_uri, "blocked"))
+    assert [logged.info.status for logged in client.search_runs([experiment_id])] == ["FAILED"]
+    assert not client.search_logged_models([experiment_id])
+
+
 def test_a_run_name_is_cut_to_what_every_store_can_hold(untracked_model):
     costopt.monitor(untracked_model, X, tracking=MLflowTracker(run_name="n" * 300))
     (logged,) = runs_of_kind(mlflow_client(), "monitor")
