@@ -38,9 +38,11 @@ def evaluate(model: str, data: Path, by: tuple[str, ...], report: Path | None, d
     with open_labelled(data, dialect, flags, loaded, more=by) as file:
         time = None
         if report is not None:  # Only the report shows the cost over time.
-            time = time_of(loaded.__model_parts__(), file.names, None)
+            time = time_of(loaded.__model_parts__(), file.names, time=None)
         time_columns = [time] if time else []
         labelled = read_labelled(file, loaded, flags, [*by, *time_columns])
+    # `labelled.model` is the loaded model, set to read this file's formats of numbers and dates.
+    # `labelled.rows` has the keyword arguments X, y, sample_weight and groups.
     X_with_time = labelled.rows["X"].assign(**labelled.others[time_columns])
     rows = labelled.rows | {"X": X_with_time}
     segments = labelled.segments(by)
@@ -117,7 +119,8 @@ def _is_table(path: Path) -> bool:
 def _joined_columns(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """One X with the columns that any of the models read.
 
-    Each model gives its unread features as empty columns, so of two with one name the fuller is kept.
+    Each model gives its unread features as empty columns, so of two with one name the fuller is kept. The order
+    does not matter, since each table has its model's own names, even if the model was trained on an array.
     """
     joined = pd.concat(tables, axis=1)
     n_missing = joined.isna().sum().to_numpy()

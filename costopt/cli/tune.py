@@ -38,7 +38,7 @@ from costopt.tracking.registry import check_registry_names
 @options.dialect_options
 def tune(data: Path, dialect: Dialect, **flags: Any) -> None:
     """Find the model and thresholds that cost least on DATA: a CSV, Parquet or Excel file, or - for standard input."""
-    flags, dialect = flags_like(flags, dialect)
+    flags, dialect = flags_like(flags, dialect)  # The model that --like names fills in what the user left out.
     _check_flags(flags)
     check_study_flags(flags, data, flags["out"], flags["report"])
     check_source(data, flags["dask"], dialect)
@@ -65,7 +65,7 @@ def _run(study_input: StudyInput, flags: dict[str, Any], **more_options: Any) ->
     try:
         search.fit(**study_input.rows)
     except BaseException:
-        # After Ctrl-C the search holds the best model so far. That is saved, but not registered.
+        # A search that was cut short, as by Ctrl-C, may hold its best model so far. That is saved, but not registered.
         if hasattr(search, "best_estimator_"):
             _write_results(search, flags | {"register": None})
         raise
@@ -135,7 +135,7 @@ def backtest(data: Path, dialect: Dialect, **flags: Any) -> None:
     """What the model would have cost on DATA period by period, and whether renewing it pays. It needs --time."""
     from costopt.estimators.backtest import backtest as run_backtest
 
-    flags, dialect = flags_like(flags, dialect)
+    flags, dialect = flags_like(flags, dialect)  # The model that --like names fills in what the user left out.
     if flags["time_order"] is None:
         raise click.UsageError("A backtest needs --time, the column that says when each row happened.")
     if flags["plot"] is not None and flags["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):

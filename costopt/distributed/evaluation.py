@@ -23,7 +23,8 @@ def scored_partitions(
 ) -> tuple[DecidedRows, pd.DataFrame | None]:
     """Decide all the rows, and return them with a frame of each one's segments, or with None if there is no `by`.
 
-    In a large table, alike rows come back summed, as `Tally` describes.
+    In a large table, rows with the same class, decision and segment come back summed into a few, each with the total
+    weight and the mean probabilities and costs of those that it stands for.
 
     `by` names columns of X, or is a Dask Series or DataFrame. `charged` are costs to charge in place of the model's.
     """
@@ -44,6 +45,7 @@ def scored_partitions(
     if by is None:
         segments = Segments(settled_model)
     else:
+        # This learns from the whole table how each column of `by` is read, and where numbers are cut into ranges.
         segments = Segments.settled(settled_model, by_names, partitions)
 
     tally = partitions.reduce(partial(Tally.of, settled_model, matrix, segments), Tally.merged)
@@ -60,7 +62,7 @@ def scored_partitions(
 
     if by is None:
         return cautioned_rows, None
-    return cautioned_rows, segments.as_given(tally.table)
+    return cautioned_rows, segments.as_given(tally.table)  # The segments' columns, under the user's names.
 
 
 def lazily(model: Any, method: str, X: Any) -> Any:
@@ -95,7 +97,10 @@ def partitioned_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
 
 def _score_and_weight(model: Any, part: Part) -> Any:
-    """A partition's score times its weight, and that weight. Both can be added up over partitions."""
+    """A partition's score times its weight, and that weight. Both can be added up over partitions.
+
+    The weight is above 0, since `reduce` skips a partition that has none.
+    """
     weight = len(part.X) if part.weights is None else part.weights.sum()
     return np.array([model.score(part.X, part.y, part.weights) * weight, weight])
 

@@ -85,7 +85,10 @@ def _source(X: Any, y: Any, costs: Any, weights: Any, groups: Any, config: Confi
 
 
 def _census(partitions: Partitions, order: RowOrder, config: Config) -> Census:
-    """Count the table's rows by label and by partition, and collect some of their keys in `order`."""
+    """Count the table's rows by label and by partition, and collect some of their keys.
+
+    A key is the number that `order` gives a row: its time, its place, or a random one that its group shares.
+    """
     return partitions.reduce(partial(Census.of, order), Census.merged, config.client)
 
 
@@ -113,8 +116,11 @@ def _on_a_sample(partitions: Partitions, census: Census, order: RowOrder, costs:
     """Draw the sample to search on, and settle the schema from the whole table."""
     require_a_card_each(config.client, config.device)
     n_searched = most_searched(partitions.empty.shape[1])
+    # The division says which rows are reserved from training, to judge the final model, and which are drawn for the
+    # search. With a time column none is reserved, since the latest rows teach most.
     division = Division.of(census, order, costs, n_searched, reserves=config.time is None)
     draw = partitions.reduce(partial(Draw.of, division), Draw.merged, config.client)
+    # `draw.weights` are the rows' own, raised so that each also stands for the rows that were not drawn.
     data = Dataset.checked(draw.rows.X, draw.rows.y, costs, draw.weights, draw.rows.groups, config.column_types)
     if order.time is not None:
         data = replace(data, timeline=Timeline.of(data.table, order.time, config.label_delay))

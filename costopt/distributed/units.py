@@ -13,6 +13,7 @@ from costopt.distributed.table import Part, Partitions
 from costopt.search.config import Config
 from costopt.validation.units import Link, links_in
 
+# The size of each is a judgement.
 _FIRST_ROWS_TRIED = 20_000  # They are gathered in the caller's process, so there must be a limit.
 _FEWEST_DISTINCT = 200  # Fewer distinct rows cannot show whether they are equal by chance.
 

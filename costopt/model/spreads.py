@@ -1,7 +1,8 @@
 """How each column was spread in training, as the shares of a few bins. The monitor puts new rows in the same bins.
 
 There is a kind of `Spread` for each kind of column. Its `fitted` chooses the bins, and its `bins` sorts cells into
-them. `profile.py` fills in the shares. No bin has a value of a single unit.
+them. `profile.py` fills in the shares. A level or a word gets a bin only if several units have it, and numbers are
+rounded, except a short whole number that several rows have.
 """
 
 import calendar
@@ -30,8 +31,9 @@ _QUANTILES = (0.005, 0.03, *np.arange(1, 10) / 10, 0.97, 0.995)  # The deciles, 
 _MOST_NAMED = 20  # So many levels, words or distinct numbers get a bin each, which keeps a profile small.
 _MONTHS_AND_DAYS = {name.lower() for name in (*calendar.month_name[1:], *calendar.day_name)}
 _MONTH_NUMBERS = range(1, 13)
-_YEARS = range(1990, 2100)  # A column of only such numbers is taken for the year of the row.
-_STUCK_FACTOR = 10  # A date is stuck if it has so many times the rows of a busy date.
+# A column whose bins all have such a typical value is taken for the year of the row. The range is a judgement.
+_YEARS = range(1990, 2100)
+_STUCK_FACTOR = 10  # A date is stuck if it has so many times the rows of a busy date. The factor is a judgement.
 _NEVER_STUCK = 2**53  # No table has so many rows, and any reader of JSON holds this number exactly.
 
 
@@ -52,6 +54,7 @@ class Spread:
 
     @property
     def n_bins(self) -> int:
+        """The number of bins, which is one for each cut, one for all other values, and one for the gaps."""
         return len(self.cuts) + 2
 
     @property
@@ -138,6 +141,7 @@ def _cuts_for(in_order: Floats) -> list[float]:
     """The edges of the bins for these sorted values. Each is rounded and lies between values, so none is a row's own.
 
     Besides the inner edges, each end has one just outside the values, and one so far out that only a fault passes it.
+    Fifty 0s and fifty 10s give [-30, -0.5, 5, 10.5, 40]. How far out those lie is a judgement.
     """
     distinct, counts = np.unique(in_order, return_counts=True)
     inner = _inner_cuts(distinct, counts)
@@ -145,6 +149,7 @@ def _cuts_for(in_order: Floats) -> list[float]:
     highest = float(distinct[-1])
 
     # The near edges lie a tenth of the outer bin's width outside. With no inner edge, that width is the range plus 1.
+    # `blurred` rounds to a step of at most a tenth of its second argument, so they stay outside.
     first_width = min([highest + 1, *inner]) - lowest
     last_width = highest - max([lowest - 1, *inner])
     near_ends = [blurred(lowest - first_width / 10, first_width), blurred(highest + last_width / 10, last_width)]
@@ -156,7 +161,11 @@ def _cuts_for(in_order: Floats) -> list[float]:
 
 
 def _inner_cuts(distinct: Floats, counts: Ints) -> list[float]:
-    """Edges half-way between neighbouring values: above each of `_QUANTILES`, and on both sides of a common value."""
+    """Edges half-way between neighbouring values: above each of `_QUANTILES`, and on both sides of a common value.
+
+    A common value has at least `FEWEST_TO_LEARN` rows. Where there are more than `_MOST_NAMED` distinct values, it also
+    needs one row in `_MOST_NAMED`, so that no more than so many can be common.
+    """
     n_rows = int(counts.sum())
     if len(distinct) <= _MOST_NAMED:
         is_common = counts >= FEWEST_TO_LEARN
@@ -277,11 +286,12 @@ class LevelSpread(Spread):
 
     def unfamiliar(self, schema: Schema, cells: pd.Series, units: Units) -> Mask:
         reader = self.reader(schema)
+        if reader.values:  # It feeds a preprocessor, to which no level is new, as `bins` explains.
+            return np.zeros(len(cells), bool)
         codes = self._codes(schema, cells)
-        # Without one of its units, such a level would have too few to be stored.
+        # A level is stored only if `FEWEST_UNITS` units have it. Without one of its units, such a level would not be.
         is_barely_known = units.per_code(codes, len(reader.levels)) <= FEWEST_UNITS
-        would_be_new = np.append(is_barely_known, False)[codes]  # The code -1 picks the last entry.
-        return would_be_new & (not reader.values)  # As in `bins`, no level is new to a preprocessor.
+        return np.append(is_barely_known, False)[codes]  # The code -1 picks the last entry.
 
     def _codes(self, schema: Schema, cells: pd.Series) -> Ints:
         """Each cell's code, or -1 for a gap or an unknown level."""
@@ -301,8 +311,10 @@ class SegmentSpread(LevelSpread):
     kind = "segments"
 
     def fitted(self, schema: Schema, cells: pd.Series, units: Units) -> Spread:
-        codes, labels = pd.factorize(labels_of(cells, are_groups=False))
+        """This spread with a bin for each of the commonest labels. Its `reader` gives those the codes 0, 1, 2..."""
+        codes, labels = pd.factorize(labels_of(cells, are_groups=False))  # So "NA" is a label, and not a blank.
         common_labels = labels[_commonest(units.per_code(codes, len(labels)))]
+        # A long number may be somebody's, so a digest stands in its place.
         common = [without_long_numbers(label) for label in common_labels]
         return replace(self, cuts=list(range(len(common))), typical=common)
 
@@ -332,12 +344,18 @@ class DateSpread(Spread):
         if seconds.empty:
             return Spread(self.name)
         span = max(seconds.max() - seconds.min(), 365 * DAY)
-        long_before = blurred(seconds.min() - span / 4, span)  # That is three months before, at the least.
+        # A quarter of the span is a judgement. It is about three months, at the least.
+        long_before = blurred(seconds.min() - span / 4, span)
         if is_time:
             most_alike = _NEVER_STUCK  # Any number of rows may happen on one day.
         else:
+            # The few rows that are added leave room for chance where the busiest date has only a row or two.
             most_alike = _STUCK_FACTOR * int(seconds.value_counts().max()) + FEWEST_TO_LEARN
         return replace(self, cuts=[long_before, most_alike])
+
+    @property
+    def n_bins(self) -> int:
+        return 4  # They are EARLIER, ORDINARY, STUCK and MISSING.
 
     @property
     def impossible_bins(self) -> list[int]:
@@ -347,7 +365,8 @@ class DateSpread(Spread):
         seconds = self._seconds(schema, cells)
         long_before, most_alike = self.cuts
         _, codes, counts = np.unique(seconds, return_inverse=True, return_counts=True)
-        # A busier feed has more rows on every date. The median count shows that, if there are three dates or more.
+        # A busier feed has more rows on every date. The median count shows that, if there are three counts or more.
+        # The blanks together have one count, as if they were a date.
         usual_count = np.median(counts) if len(counts) > 2 else 0
         is_stuck = counts[codes] > max(most_alike, _STUCK_FACTOR * usual_count)
         cases = [np.isnan(seconds), seconds < long_before, is_stuck]

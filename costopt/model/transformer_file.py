@@ -15,6 +15,7 @@ _HARMLESS = (
     "sklearn.compose._column_transformer._RemainderColsList",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
 )
+_MOST_TYPES_LISTED = 50  # The user must name every type to trust it, so this is more than a message usually lists.
 
 
 class ModelFileError(ValueError):
@@ -58,7 +59,7 @@ def load_transformer(content: bytes, trusted: Collection[str], what: str) -> Any
     untrusted = [name for name in names if name not in trusted and name not in _HARMLESS]
     if untrusted:
         raise ModelFileError(
-            f"{what} uses types that are not trusted by default: {listed(untrusted, 50)}. "
+            f"{what} uses types that are not trusted by default: {listed(untrusted, _MOST_TYPES_LISTED)}. "
             "If you trust the file and these types, name them in load(path, trusted=[...]), or with --trust."
         )
     for name in names:

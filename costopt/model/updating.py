@@ -116,10 +116,16 @@ def _with_profile_of(parts: ModelParts, sample: Sample) -> ModelParts:
     """The model with these rows as the held-out ones that a monitor compares new rows with."""
     if parts.profile is None:
         return parts
-    decisions = parts.decider.decide(sample.proba, sample.proba, sample.costs, sample.context)
+    # A sample has no margins. Only a MetaCost model without a rule would read them, and `_calibrated` refuses one.
+    decisions = parts.decider.decide(
+        margins=sample.proba, proba=sample.proba, costs=sample.costs, context=sample.context
+    )
+    # The final model scored these rows, and they are held out too, so they serve as both. `risky` is the position of
+    # the class whose risk is the score.
+    scores = Scores.of(held_out=sample, final=sample, mix=parts.averages.shares, risky=parts.profile.risky)
     profile = replace(
         parts.profile,
-        scores=Scores.of(sample, sample, parts.averages.shares, parts.profile.risky),
+        scores=scores,
         held_out=HeldOut.of(sample, decisions),
         estimate=cost_interval(sample, decisions),
     )
@@ -152,7 +158,7 @@ def _calibrated(
 
 
 def _require_rows_in_each_segment(parts: ModelParts, bounds: Sequence[Bound], sample: Sample) -> None:
-    """Raise if the sample has too few rows of a segment that has a price. It needs as many as it did at first."""
+    """Raise if the sample has too few rows of a segment that has a price. The minimum is the same as in the study."""
     for bound in bounds:
         if not bound.key:  # Only a limit that goes by a column has a key.
             continue
@@ -160,6 +166,7 @@ def _require_rows_in_each_segment(parts: ModelParts, bounds: Sequence[Bound], sa
         n_counted = bound.sizes(sample)  # By segment, the rows that the limit is about, such as the frauds.
         n_rows = np.bincount(sample.context.codes[bound.key], minlength=len(n_counted))
         is_large = bound.can_price(n_rows, n_counted)
+        # The arrays begin with the named segments. The next entry is the pool of those too small for their own price.
         small = [name for name, has_rows in zip(segments.names, is_large, strict=False) if not has_rows]
         if segments.is_pool_priced and n_counted[len(segments.names)] < FEWEST_COUNTED:
             small.append(POOLED)

@@ -210,7 +210,7 @@ class Publisher:
     def log(
         self, run_id: str, data: RunData, step: int = 0, timestamp: int | None = None, model_id: str | None = None
     ) -> None:
-        """Log params, metrics and tags in one request. With a `model_id`, the metrics belong to that model too."""
+        """Log params, metrics and tags in one request. With a `model_id`, `data.metrics` belong to that model too."""
         if not timestamp:
             timestamp = milliseconds(None)
         metrics = []

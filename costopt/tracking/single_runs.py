@@ -50,7 +50,7 @@ class SingleRun:
         self, destination: Destination, kind: str, name: str, params: Mapping[str, Any], is_strict: bool = False
     ) -> None:
         self._kind = kind
-        self._name = destination.run_name or name[:LONGEST_RUN_NAME]
+        self._name = destination.run_name or name[:LONGEST_RUN_NAME]  # A destination has cut its own.
         self._is_strict = is_strict
         self._params = {param: _param_text(value) for param, value in params.items() if value is not None}
         self._publisher = Publisher(destination, is_patient=is_strict)
@@ -222,13 +222,15 @@ def register(model: Any, name: str, alias: str | None = None, *, tracking: Any =
     Parameters
     ----------
     model : CostModel or fitted costopt classifier
-        A search whose model is in MLflow is linked to its study's run. Any other model gets a run of its own.
+        A search whose model is in MLflow is linked to its study's run, unless `tracking` is given. Any other model
+        gets a run of its own.
     name : str
         The registered model, which gets a new version.
     alias : str, optional
         Such as "champion". It moves to this version.
     tracking : str or MLflowTracker, optional
-        The store. By default the one in which this process last registered that name, or else the usual one.
+        The store. By default the usual one or, if MLflow's tracking URI is not set, any in which this process last
+        registered that name.
 
     Returns
     -------

@@ -65,9 +65,11 @@ def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     Costs may have decimal points whatever the data's mark, so the cells with a comma and those without are read apart.
     Under --decimal ',' both "2,5" and "2.5" are then 2.5. A cell that could be read in two ways is refused.
     """
-    data_format = NumberFormat(dialect.decimal, None, dialect.sep)
+    # The file's separator helps to settle the mark: where commas part the cells, "1,234" is 1234.
+    data_format = NumberFormat(decimal=dialect.decimal, separator=dialect.sep)
     format_without_comma = data_format
     if dialect.decimal == ",":
+        # With no mark and no separator to go by, "2.5" is 2.5, but "1.234" is unclear.
         format_without_comma = NumberFormat(separator="")
 
     text = cells_as_text(cells)
@@ -76,7 +78,7 @@ def _numbers(cells: pd.Series, dialect: Dialect) -> Floats:
     for rows, stated_format in ((has_comma, data_format), (~has_comma, format_without_comma)):
         text_of_rows = text.filter(pa.array(rows))
         number_format = stated_format.settled(text_of_rows)
-        if number_format.unclear:
+        if number_format.unclear:  # "1.234" may be 1234, but "1.2340" cannot, since thousands come in threes.
             raise ValueError(
                 f"{number_format.readings} Write it with no mark between thousands, or with a fourth decimal."
             )

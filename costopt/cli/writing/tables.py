@@ -33,7 +33,10 @@ WriteChunk: TypeAlias = Callable[[pd.DataFrame], None]
 
 
 def kind_of_output(path: Path | None) -> tuple[str, Any]:
-    """The suffix of the table itself, and the function that packs it or None. Other kinds of file are refused."""
+    """The suffix of the table itself, and the function that packs it or None: ".csv" and gzip's for x.csv.gz.
+
+    A known kind of table or archive that costopt cannot write is refused. Any unknown suffix is let pass.
+    """
     if path is None:
         return "", None
     name = Path(path.name.lower())

@@ -59,7 +59,10 @@ class RunWriter:
         return self._results.model
 
     def bring_up_to(self, state: StudyState) -> None:
-        """Read what MLflow has of the study, and write what it lacks."""
+        """Read what MLflow has of the study, and write what it lacks.
+
+        A result's mark tells it from others. "trial 7 3fa9c1 of 40" is a model of trial 7, chosen from 40 trials.
+        """
         self._read_runs()
         self._write_study()
         self.write_trials(state.trials)
@@ -70,9 +73,10 @@ class RunWriter:
             self._write_status(state, self._results.logged_mark)
             return
         # The figures and the status go first, so that an upload that fails cannot hold them back.
-        result = files.run_data()
-        self._results.write_figures(result)
-        self._write_status(state, result.tags[run_data.RESULT])
+        figures = files.run_data()
+        new_mark = figures.tags[run_data.RESULT]
+        self._results.write_figures(figures)
+        self._write_status(state, new_mark)
         self._results.upload(files)
 
     def write_trials(self, trials: Sequence[FrozenTrial]) -> None:
@@ -105,12 +109,13 @@ class RunWriter:
         destination = self._publisher.destination
         present_tags = self._runs.parent.data.tags
         tags = study_tags | dict(destination.tags)
-        # A name that the user has since changed in the UI stays, unless another is given here.
-        if destination.run_name and destination.run_name != present_tags.get(run_data.GIVEN_NAME):
-            name = destination.run_name[: run_data.LONGEST_RUN_NAME]
-            tags[run_data.GIVEN_NAME] = name
-            tags[run_data.RUN_NAME] = name
-        # A description that the user gave as a tag must not replace one that has been added to since.
+        # RUN_NAME is the name that is shown, and GIVEN_NAME the last one that was passed in code. So a run that was
+        # renamed in the UI keeps its name, until the code passes a new one.
+        given_name = (destination.run_name or "")[: run_data.LONGEST_RUN_NAME]
+        if given_name and given_name != present_tags.get(run_data.GIVEN_NAME):
+            tags[run_data.GIVEN_NAME] = given_name
+            tags[run_data.RUN_NAME] = given_name
+        # The run's description may by now have costopt's result, or edits from the UI, so a tag must not replace it.
         if present_tags.get(run_data.NOTE):
             tags.pop(run_data.NOTE, None)
         return {name: text for name, text in tags.items() if text != present_tags.get(name)}
@@ -165,6 +170,7 @@ class RunWriter:
 
     def _likely_status(self, result_mark: str | None, n_trials: int) -> str:
         """How a study ended, if no worker has said. It finished if its result was made from all of its trials."""
+        # A mark such as "trial 7 3fa9c1 of 40" ends in the number of trials that the result was chosen from.
         if result_mark is not None and result_mark.endswith(f" of {n_trials}"):
             return "FINISHED"
         return "KILLED"

@@ -23,7 +23,7 @@ class StudyRuns:
         self._title = title
         self._runs: list[Run] = []
         self._parent: Run | None = None
-        self.former_parent_ids: list[str] = []  # The last read found these parents, of which some may be deleted.
+        self.former_parent_ids: list[str] = []  # Every parent that the last read found, present or deleted.
 
     @property
     def has_parent(self) -> bool:

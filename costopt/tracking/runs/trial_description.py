@@ -1,6 +1,13 @@
 """What a trial's run shows: its settings, its costs and how it ended.
 
 `spec` is what the study stores of its options. It is None if the study's objective is not costopt's.
+
+A trial's cost is logged in four forms:
+
+- `CV_COST` is its cost on all the folds, which only a complete trial has.
+- `PROJECTED` is the same, or for a pruned trial what that would likely have been.
+- `COST` is the projected cost, rounded for the table.
+- `ORDER` is the projected cost, changed so as to sort the table.
 """
 
 from collections.abc import Mapping
@@ -51,7 +58,7 @@ def describe_trial(trial: FrozenTrial, spec: Mapping[str, Any] | None) -> RunDat
 
     metrics = _metrics_of_any_trial(trial) | findings.metrics
     if PROJECTED in metrics:
-        metrics[COST] = float(significant(metrics[PROJECTED], 4, ""))
+        metrics[COST] = float(significant(metrics[PROJECTED], digits=4, thousands=""))
         metrics[ORDER] = _sort_key(trial, metrics[PROJECTED], metrics.get(SHORTFALL, 0.0))
     metrics |= thresholds_in(params)
     return RunData(params, metrics, exact_params_tag(findings.settings), steps={"fold_cost": findings.fold_costs})
@@ -135,9 +142,9 @@ def _final_findings(trial: FrozenTrial, spec: Mapping[str, Any], outcome: record
 
 
 def _sort_key(trial: FrozenTrial, cost: float, shortfall: float) -> float:
-    """A number by which the table sorts the trials as the study ranks them.
+    """A number by which the table sorts the trials, cheapest first.
 
-    It is the cost, nudged so that the earlier trial wins a tie. A trial that misses a limit comes last.
+    It is the cost, nudged so that the earlier trial wins a tie. All that miss a limit tie for last place.
     """
     if shortfall:
         return _LAST_IN_ORDER
