@@ -61,6 +61,9 @@ class Units:
         return numberings
 
 
+SINGLE_ROWS = Units(None, None)  # Every row is a unit by itself.
+
+
 def one_hot(codes: Ints, n_codes: int | None = None) -> Any:
     """Make a sparse matrix of rows by codes, with a 1 at each row's own code."""
     if n_codes is None:

@@ -10,7 +10,7 @@ from costopt.data.features.derived import Span
 from costopt.data.features.encoding import Encoder, Reading
 from costopt.data.schema.column_types import DateColumn, NumberColumn
 from costopt.data.schema.middles import fill_for
-from costopt.data.units import one_hot
+from costopt.data.units import Units, one_hot
 from costopt.validation.identifiers import MANY_VALUES
 from costopt.validation.probe import EARNS, Probe, bands_of, cells_by_band, codes_of
 from costopt.validation.scheme import Validation
@@ -50,7 +50,7 @@ class Verdicts:
                 idle_dates.append(position)
             if isinstance(column, NumberColumn) and _is_idle_code(probe, values):
                 idle_codes.append(position)
-        return cls(tuple(idle_dates), tuple(idle_codes), _telling_spans(probe, encoder, reading))
+        return cls(tuple(idle_dates), tuple(idle_codes), _telling_spans(probe, encoder, reading, validation.data.units))
 
 
 def _is_idle_code(probe: Probe, values: Floats) -> bool:
@@ -64,12 +64,12 @@ def _is_idle_code(probe: Probe, values: Floats) -> bool:
     return probe.earnings(one_hot(codes), within=bands_of(values, _BANDS_OF_SIZE)) < EARNS
 
 
-def _telling_spans(probe: Probe, encoder: Encoder, reading: Reading) -> tuple[Span, ...]:
+def _telling_spans(probe: Probe, encoder: Encoder, reading: Reading, units: Units) -> tuple[Span, ...]:
     """The spans that tell of the label, the most telling first. A `Span` computes the time between two dates."""
     earnings = {}
     for start, end in combinations(encoder.date_columns, 2):
         seconds = (reading.cells[end] - reading.cells[start])[:, 0]  # It is NaN where either date is missing.
-        span = Span(start, end, fill=fill_for(seconds))
+        span = Span(start, end, fill=fill_for(seconds, units))
         earnings[span] = probe.earnings(cells_by_band(seconds[probe.rows]))
     best = sorted(earnings, key=lambda span: -earnings[span])[:_MOST_SPANS]
     return tuple(span for span in best if earnings[span] >= EARNS)

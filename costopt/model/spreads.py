@@ -2,7 +2,7 @@
 
 There is a kind of `Spread` for each kind of column. Its `fitted` chooses the bins, and its `bins` sorts cells into
 them. `profile.py` fills in the shares. A level or a word gets a bin only if several units have it, and numbers are
-rounded, except a short whole number that several rows have.
+rounded, except a short whole number that several units have.
 """
 
 import calendar
@@ -93,22 +93,24 @@ class NumberSpread(Spread):
     kind = "numbers"
     is_ordered = True
 
-    def fitted(self, schema: Schema, cells: pd.Series) -> Spread:
+    def fitted(self, schema: Schema, cells: pd.Series, units: Units) -> Spread:
         """This spread with edges that suit the cells, and a typical value for each bin.
 
         With no number among the cells, it gives a plain `Spread`.
         """
         values = self.values(schema, cells)
-        in_order = np.sort(values[np.isfinite(values)])
+        filled_rows = np.flatnonzero(np.isfinite(values))
+        rows_in_order = filled_rows[np.argsort(values[filled_rows])]
+        in_order = values[rows_in_order]
         if not len(in_order):
             return Spread(self.name)
         cuts = _cuts_for(in_order)
-        values_by_bin = np.split(in_order, np.searchsorted(in_order, cuts, "right"))
+        rows_by_bin = np.split(rows_in_order, np.searchsorted(in_order, cuts, "right"))
         nearest_cuts = [*cuts, cuts[-1]]
         typical = []
-        for bin_values, nearest_cut in zip(values_by_bin, nearest_cuts, strict=True):
-            if len(bin_values):
-                typical.append(usual_value(bin_values))
+        for rows, nearest_cut in zip(rows_by_bin, nearest_cuts, strict=True):
+            if len(rows):
+                typical.append(usual_value(values[rows], units.rows(rows)))
             else:
                 typical.append(nearest_cut)
         return replace(self, cuts=cuts, typical=typical)
@@ -382,14 +384,14 @@ def unfilled_spreads(schema: Schema, name: str, cells: pd.Series, units: Units, 
     """The ways in which this column is watched, with their bins but as yet no shares."""
     column = schema.by_name.get(name)
     if isinstance(column, TextColumn):
-        return [WordSpread(name).fitted(schema, cells, units), LengthSpread(name).fitted(schema, cells)]
+        return [WordSpread(name).fitted(schema, cells, units), LengthSpread(name).fitted(schema, cells, units)]
     if isinstance(column, CategoryColumn):
         return [LevelSpread(name).fitted(schema, cells, units)]
     if isinstance(column, DateColumn):
         return [DateSpread(name).fitted(schema, cells, is_time)]
     has_numbers = column is None or isinstance(column, Quantity) or cells.dtype.kind in "biuf"
     if has_numbers and not is_time:
-        return [NumberSpread(name).fitted(schema, cells)]
+        return [NumberSpread(name).fitted(schema, cells, units)]
     return [Spread(name)]
 
 

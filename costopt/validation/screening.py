@@ -74,7 +74,7 @@ def screened(data: Dataset, schema: Schema, kept: set[str]) -> tuple[Schema, tup
 
 def _with_ordinary_values(schema: Schema, data: Dataset) -> Schema:
     """The schema with what each column takes for a gap, or for a level, that training never saw."""
-    return with_ordinary_values(schema, schema.select(data.table), data.y)
+    return with_ordinary_values(schema, schema.select(data.table), data.y, data.units)
 
 
 def _left_out(column: ColumnType, reason: str) -> str:

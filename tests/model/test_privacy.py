@@ -87,6 +87,14 @@ def test_no_rows_own_number_is_kept():
     assert not set(map(float, re.findall(r"\d{4,6}\.\d{1,2}\b", content))) & set(table.salary[table.salary % 1 > 0])
 
 
+def test_a_whole_number_that_one_customer_has_in_many_rows_is_not_kept():
+    """That customer has a tenth of the rows, and the column's median."""
+    is_theirs = np.arange(1200) < 120
+    salary = np.where(is_theirs, 73_419, 100 * np.random.default_rng(1).integers(400, 1070, 1200))
+    search = quick(n_trials=2).fit(X.assign(salary=salary), y, groups=np.where(is_theirs, 0, CUSTOMERS))
+    assert not re.search(r"(?<![\d.])73,?419\b", written(search))
+
+
 @pytest.mark.parametrize("n_rows", [1, 3], ids=["one row", "one group"])
 def test_a_class_of_one_unit_does_not_give_that_units_numbers_away(n_rows):
     is_fraud = X.index < n_rows

@@ -7,6 +7,7 @@ import numpy as np
 
 from costopt._base.arrays import Floats
 from costopt._base.privacy import blurred
+from costopt.data.units import FEWEST_UNITS, Units
 
 FEWEST_TO_LEARN = 10  # From fewer gaps, or rows of rare levels, the trees cannot learn what one means.
 EXACT_IN_FLOAT32 = 2**24  # Up to here, float32 holds every whole number.
@@ -17,23 +18,25 @@ _LONG_NUMBER = 1e8  # A whole number of nine digits may be somebody's.
 _SPREADS_TO_BLUR = 1_000  # An origin need only lie near the values, so it is blurred far more than a median.
 
 
-def fill_for(values: Floats) -> float | None:
+def fill_for(values: Floats, units: Units) -> float | None:
     """The value that fills a gap, or None if there are enough gaps for the trees to learn from."""
     n_gaps = np.count_nonzero(np.isnan(values))
     if n_gaps >= FEWEST_TO_LEARN or n_gaps == len(values):
         return None
-    return usual_value(values)
+    return usual_value(values, units)
 
 
-def usual_value(values: Floats) -> float:
-    """The median. It is blurred unless it is a short whole number that many rows have, which may be a code."""
+def usual_value(values: Floats, units: Units) -> float:
+    """The median, blurred. A short whole number that many rows of several `units` have may be a code, so it stays."""
     sample = _sorted_sample(values)
     if not len(sample):
         return 0.0
     median = float(sample[len(sample) // 2])
     is_short_and_whole = median.is_integer() and abs(median) < _LONG_NUMBER
     if is_short_and_whole and np.count_nonzero(sample == median) >= FEWEST_TO_LEARN:
-        return median
+        n_units = units.per_code(np.where(values == median, 0, -1), n_codes=1)[0]
+        if n_units >= FEWEST_UNITS:
+            return median
     return blurred(median, _spread(sample))
 
 

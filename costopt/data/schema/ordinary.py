@@ -10,11 +10,12 @@ from costopt._base.tables import Table
 from costopt.data.schema.column_types import UNKNOWN_LEVEL, CategoryColumn, ColumnType, Quantity
 from costopt.data.schema.middles import EXACT_IN_FLOAT32, FEWEST_TO_LEARN, fill_for, origin_for
 from costopt.data.schema.schema import Schema
+from costopt.data.units import SINGLE_ROWS, Units
 
 _NEARLY_NO_ROWS = 1e-9  # It stands in for 0, so that a level without rows gets a huge error and no NaN.
 
 
-def with_ordinary_values(schema: Schema, features: Table, y: Ints) -> Schema:
+def with_ordinary_values(schema: Schema, features: Table, y: Ints, units: Units = SINGLE_ROWS) -> Schema:
     """A copy of the schema whose columns have learnt three things from the training rows.
 
     `fill` is what a gap becomes, and `rare` is the code of a level that was not kept. `origin` is subtracted from large
@@ -27,7 +28,7 @@ def with_ordinary_values(schema: Schema, features: Table, y: Ints) -> Schema:
         if isinstance(column, Quantity):
             values = column.floats(cells)
             origin = 0.0 if schema.is_exact else origin_for(values)
-            columns.append(replace(column, fill=fill_for(values), origin=origin))
+            columns.append(replace(column, fill=fill_for(values, units), origin=origin))
         elif isinstance(column, CategoryColumn) and column.levels:
             columns.append(_with_ordinary_codes(column, cells, y))
         else:

@@ -18,6 +18,7 @@ from costopt.data.features.derived import OPERATORS, Arithmetic, Codes, Directio
 from costopt.data.features.encoding import Encoder, Reading, hiding
 from costopt.data.schema.column_types import DateColumn, NumberColumn
 from costopt.data.schema.middles import usual_value
+from costopt.data.units import Units
 from costopt.learners.derived.code_rates import fit_codes
 from costopt.learners.derived.training_rows import TrainingRows
 from costopt.learners.derived.word_scores import fit_words
@@ -127,7 +128,7 @@ def choose_derived(
     numbers = sorted(roles.numbers, key=lambda position: -gain_by_source[position])
 
     pairs, pair_rates = fit_codes(values, list(combinations(pairable[:_N_PAIRED], 2)), None, rows)
-    arithmetic = _arithmetic(values, numbers[:_N_COMBINED])
+    arithmetic = _arithmetic(values, numbers[:_N_COMBINED], rows.units)
     directions = _fit_directions(values, numbers[:_N_MIXED], rows.weights)
     with np.errstate(all="ignore"):
         tried = [np.hstack([single_rates, pair_rates]), arithmetic(values, {}), directions(values, {})]
@@ -196,14 +197,14 @@ def refitted(step: Step, reading: Reading, rows: TrainingRows, encoder: Encoder)
     return step
 
 
-def _arithmetic(values: Floats, numbers: Sequence[int]) -> Arithmetic:
+def _arithmetic(values: Floats, numbers: Sequence[int], units: Units) -> Arithmetic:
     """Make a step that applies every operator to every pair of these columns."""
     formulas = [(*pair, operator) for pair in combinations(numbers, 2) for operator in range(len(OPERATORS))]
     left, right, operator = np.array(formulas, int).reshape(-1, 3).T
     usual, lows, highs = np.zeros((3, values.shape[1]))
     for position in numbers:
         column = values[:, position].astype(float)
-        usual[position] = usual_value(column)
+        usual[position] = usual_value(column, units)
         lows[position], highs[position] = blurred_range(np.nanmin(column), np.nanmax(column))
     # The step keeps each input's usual value, and the rounded range to which it clips that input.
     pairs = np.column_stack([left, right])
