@@ -271,7 +271,8 @@ def test_the_weights_count_for_a_companion_that_takes_none():
     """Without the weights, the labels are noise."""
     is_true = np.arange(600) % 2 == 0
     labels = np.where(is_true == (NUMBERS.sum(axis=1) > 5.5), "bad", "good")
-    search = quick(companions={"ovr": OneVsRestClassifier(LogisticRegression())}, search_space={"n_estimators": 1})
+    no_splits = {"n_estimators": 1, "gamma": 1e6}
+    search = quick(companions={"ovr": OneVsRestClassifier(LogisticRegression())}, search_space=no_splits)
     assert search.fit(NUMBERS, labels, np.where(is_true, 1, 0.01)).blend_["ovr"] > 0.5
 
 

@@ -91,7 +91,8 @@ def test_a_whole_number_that_one_customer_has_in_many_rows_is_not_kept():
     """That customer has a tenth of the rows, and the column's median."""
     is_theirs = np.arange(1200) < 120
     salary = np.where(is_theirs, 73_419, 100 * np.random.default_rng(1).integers(400, 1070, 1200))
-    search = quick(n_trials=2).fit(X.assign(salary=salary), y, groups=np.where(is_theirs, 0, CUSTOMERS))
+    search = quick(n_trials=2, column_types={"salary": "number"})
+    search.fit(X.assign(salary=salary), y, groups=np.where(is_theirs, 0, CUSTOMERS))
     assert not re.search(r"(?<![\d.])73,?419\b", written(search))
 
 

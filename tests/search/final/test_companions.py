@@ -163,12 +163,11 @@ def test_a_wide_table_keeps_its_telling_columns():
 
 def test_neighbours_keep_a_capped_number_of_rows(monkeypatch):
     monkeypatch.setattr(companions, "_MOST_NEIGHBOURS", 100)
-    members = (
-        quick(companions="auto", search_space={"n_estimators": 1})
-        .fit(*slanted())
-        .best_estimator_._parts.ensemble.members
-    )
-    kept = [one.predictor.distances.indexes for one in members if "neighbours" in one.name]
+    X, _ = slanted()
+    y = np.where(np.sin(3 * X.x0) * X.x1 > 0, "bad", "good")  # A pattern that neighbours find, and a line does not.
+    search = quick(companions="auto", search_space={"n_estimators": 1}).fit(X[["x0", "x1"]], y)
+    members = search.best_estimator_._parts.ensemble.members
+    kept = [member.predictor.distances.indexes for member in members if "neighbours" in member.name]
     assert kept and all(sum(index.n_samples_fit_ for index in indexes) == 100 for indexes in kept)
 
 
