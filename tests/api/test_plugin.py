@@ -111,7 +111,8 @@ def test_the_objective_runs_in_another_process():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         process.submit(study.optimize, objective, 2).result()
     copy = pickle.loads(pickle.dumps(objective))
-    assert len(study.trials) == 3 and copy.estimated_cost(study) == objective.estimated_cost(study)
+    assert len(study.trials) == 3
+    assert copy.estimated_cost(study) == objective.estimated_cost(study)
 
 
 def test_objectives_with_different_strategies_do_not_share_a_study():
@@ -130,9 +131,8 @@ def test_a_trial_records_the_recall_precision_and_rates_of_its_decisions():
     for name in ("recall", "precision", "rate"):
         shares = {label: value for label, value in recorded[name].items() if value is not None}
         assert shares == pytest.approx(getattr(evaluation, name).dropna().to_dict())
-    assert (
-        search.cv_results_["rate_review"][0] == evaluation.rate["review"] and search.best_score_ == -search.best_cost_
-    )
+    assert search.cv_results_["rate_review"][0] == evaluation.rate["review"]
+    assert search.best_score_ == -search.best_cost_
 
 
 def test_cost_and_recall_as_two_objectives_tracked(no_pictures):
@@ -145,7 +145,8 @@ def test_cost_and_recall_as_two_objectives_tracked(no_pictures):
 
     with costopt.MLflowTracker() as tracker:
         study.optimize(both, n_trials=6, callbacks=[tracker])
-    assert tracker.model_uri and len(study.best_trials) > 1
+    assert tracker.model_uri
+    assert len(study.best_trials) > 1
     for trial in study.best_trials:
         assert objective.best_model(study, trial).thresholds_["bad"] == pytest.approx(trial.params["threshold_bad"])
 
@@ -164,16 +165,16 @@ def test_start_from_runs_old_settings_first_and_searches_on(sampler, old):
         new = clone(quick(start_from=starts, sampler=sampler, study_name="s", pruner=None, n_trials=n_trials)).fit(X, y)
     first, second, *rest = (trial.user_attrs["costopt:outcome"]["settings"] for trial in new.study_.trials)
     assert first == {name: value for name, value in old.best_params_.items() if name != "threshold_bad"}
-    assert (
-        second["eta"] == 0.11 and len({str(settings) for settings in [first, second, *rest]}) == len(states(new)) == 5
-    )
+    assert second["eta"] == 0.11
+    assert len({str(settings) for settings in [first, second, *rest]}) == len(states(new)) == 5
 
 
 def test_this_studys_own_options_win_over_start_from():
     start = {"max_depth": 9, "eta": 0.2, "strategy": "metacost", "gamma": 0.5}
     space = {"max_depth": 2, "eta": FloatDistribution(0.4, 0.5)}
     params = quick(start_from=start, search_space=space, n_trials=1).fit(X, y).best_params_
-    assert (params["max_depth"], params["strategy"], params["gamma"]) == (2, "threshold", 0.5) and params["eta"] >= 0.4
+    assert (params["max_depth"], params["strategy"], params["gamma"]) == (2, "threshold", 0.5)
+    assert params["eta"] >= 0.4
 
 
 def test_an_unknown_parameter_in_start_from_is_refused():

@@ -19,7 +19,8 @@ def test_a_users_text_is_never_reworded():
     inference = Inference(pd.Series(["1,234", "5"]), "column_types")
     inference.decide()
     message = in_flags(UserWarning(inference.doubts[0]))
-    assert message.startswith("In the column 'column_types'") and message.endswith("--decimal '.' to settle it.")
+    assert message.startswith("In the column 'column_types'")
+    assert message.endswith("--decimal '.' to settle it.")
 
 
 def test_time_order_refuses_dates_whose_day_and_month_are_in_doubt():

@@ -39,7 +39,9 @@ def tune(content, *flags, costs=BINARY, name="data.csv", target="outcome"):
 
 
 def assert_refused(result, *fragments):
-    assert result.exit_code != 0 and "Traceback" not in result.output and not Path("model").exists()
+    assert result.exit_code != 0
+    assert "Traceback" not in result.output
+    assert not Path("model").exists()
     assert all(fragment in result.stderr for fragment in fragments), result.stderr
 
 
@@ -200,7 +202,9 @@ def test_text_cannot_become_a_formula():
     tune(content, costs=["--positive", labels["bad"], *BINARY[2:]])
     out = run("predict", "model", "data.csv", "--keep", "@note").stdout
     table = pd.read_csv(io.StringIO(out), dtype=str)
-    assert set(table.decision) == {"'" + labels["bad"], "-1"} and table.columns[0] == "'@note" and '"x;=1+1"' in out
+    assert set(table.decision) == {"'" + labels["bad"], "-1"}
+    assert table.columns[0] == "'@note"
+    assert '"x;=1+1"' in out
 
 
 COST_FILES = {
@@ -321,7 +325,8 @@ def test_every_problem_of_a_file_comes_in_one_run(expected):
     Path("out.csv").write_text("yesterday's")
     for command in (["predict", "model", "data.csv", "--out", "out.csv"], ["evaluate", "model", "data.csv"]):
         assert all(fragment in run(*command).stderr for fragment in fragments)
-    assert Path("out.csv").read_text() == "yesterday's" and run("predict", "model", "data.csv").stdout == ""
+    assert Path("out.csv").read_text() == "yesterday's"
+    assert run("predict", "model", "data.csv").stdout == ""
 
 
 def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
@@ -337,9 +342,8 @@ def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
     for out, read in (("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet), ("out.json", pd.read_json)):
         run("predict", "model", "data.csv", "--keep", "id", "--expected-costs", "--out", out)
         found = read(out)
-        assert found.id.astype(int).tolist() == list(range(3000)) and found.decision.tolist() == list(
-            model.predict(big)
-        )
+        assert found.id.astype(int).tolist() == list(range(3000))
+        assert found.decision.tolist() == list(model.predict(big))
         np.testing.assert_allclose(found.filter(like="expected_cost_"), model.expected_costs(big), atol=1e-12)
     Path("data.csv").write_text(content.replace(str(big.debt[2500]), "oops"))
     assert "line 2503 has 'oops'" in run("predict", "model", "data.csv").stderr
@@ -355,8 +359,10 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
         n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints, ignore=["w", "customer"]
     )
     search.fit(table.drop(columns="outcome"), table.outcome, table.w, table.customer)
-    assert found["estimated_cost"] == vars(search.estimated_cost_) and found["thresholds"] == search.thresholds_
-    assert found["schema"] == search.schema_.to_dict("index") and found["model"] == "model"
+    assert found["estimated_cost"] == vars(search.estimated_cost_)
+    assert found["thresholds"] == search.thresholds_
+    assert found["schema"] == search.schema_.to_dict("index")
+    assert found["model"] == "model"
     evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)
     assert evaluated["interval"] == pytest.approx(
         search.evaluate(table, table.outcome, table.w, table.customer).interval, rel=1e-12
@@ -391,7 +397,8 @@ tune = "tune data.csv --target outcome --positive bad --fn 5 --fp 1 --trials 1 -
 main(tune.split(), standalone_mode=False)
 main("evaluate m data.csv".split())"""
     out, err = finish(start_python(code, env={"PYTHONIOENCODING": "cp1252"}))
-    assert out.count("\\u826f") > 2 and [line[:25] for line in err.splitlines()] == ["Warning: 200 of these 200"]
+    assert out.count("\\u826f") > 2
+    assert [line[:25] for line in err.splitlines()] == ["Warning: 200 of these 200"]
 
 
 def test_a_late_decimal_comma_after_whole_numbers_settles_the_whole_column(expected, monkeypatch):

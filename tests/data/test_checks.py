@@ -83,7 +83,8 @@ def test_rows_that_are_equal_by_chance_are_neither_copies_nor_training_rows(n_co
     X, y = answers(3000, n_columns)
     for table in (X, pd.get_dummies(X)):
         rows = hashed(table[:2000], y[:2000])
-        assert table[:2000].duplicated().sum() > 100 and not rows.has_copies
+        assert table[:2000].duplicated().sum() > 100
+        assert not rows.has_copies
         known = TrainingHashes.of(rows)
         assert known is None or not known.caution(known.matches(Schema.fit(table), table[2000:]).sum(), 1000)
 
@@ -174,7 +175,8 @@ def test_a_large_table_keeps_a_sample_that_still_gives_the_count():
     assert len(known.digests) == pytest.approx(32_768, rel=0.02)
     found = known.matches(Schema.fit(X), X[195_000:])
     about, count = known.caution(found.sum(), 15_000)[0].split()[:2]
-    assert about == "About" and int(count.replace(",", "")) == pytest.approx(5000, rel=0.1)
+    assert about == "About"
+    assert int(count.replace(",", "")) == pytest.approx(5000, rel=0.1)
     assert not known.caution(found[5000:].sum(), 10_000)
 
 

@@ -94,7 +94,8 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
     chosen = allocate(costs, list("abcd"), dict(zip("bcd", limits[1:], strict=True)))
     each, totals = sparse.kron(sparse.eye(6000), np.ones((1, 4))), sparse.kron(np.ones((1, 6000)), sparse.eye(4))
     best = linprog(costs.ravel(), totals, limits, each, np.ones(6000)).fun
-    assert costs[np.arange(6000), chosen].sum() == pytest.approx(best, rel=1e-8) and all(np.bincount(chosen) <= limits)
+    assert costs[np.arange(6000), chosen].sum() == pytest.approx(best, rel=1e-8)
+    assert all(np.bincount(chosen) <= limits)
 
 
 @pytest.mark.parametrize("sweeps", [1, 30])

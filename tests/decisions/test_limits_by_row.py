@@ -90,7 +90,8 @@ def test_each_segment_gets_the_lowest_price_that_meets_its_limit():
     bounds = bind_constraints([MaxRate(1, {"a": 0.25, "b": 0.9}, per="x")], costs)
     priced = solve_prices(sample, Rule.theoretical("expected_cost", sample.costs), bounds, thorough=False)
     # Unpriced, a risk above 0.2 is flagged: 16 rows of a, cut to its five riskiest, and 12 of b, which may stay.
-    assert sample.decide(priced.rule).tolist() == [0] * 15 + [1] * 5 + [0] * 8 + [1] * 12 and not priced.shortfall
+    assert sample.decide(priced.rule).tolist() == [0] * 15 + [1] * 5 + [0] * 8 + [1] * 12
+    assert not priced.shortfall
 
 
 def test_a_limit_holds_in_each_segment():
@@ -293,7 +294,8 @@ def test_a_limit_that_only_a_useless_model_meets_is_said_with_the_nearest_that_p
         search.fit(rows, outcome)
     nearest = float(str(told[-1].message).split(" is ")[-1].split()[0])
     table = costopt.trade_off(search, search.constraints[0], [nearest, 0.99])
-    assert nearest < 0.99 and table.cost[0] < table.cost[1]
+    assert nearest < 0.99
+    assert table.cost[0] < table.cost[1]
     with warnings.catch_warnings(action="error"):
         search.set_params(constraints=[MinRatio("good", nearest - 0.05, by="group")]).fit(rows, outcome)
 

@@ -198,7 +198,8 @@ def test_the_command_and_its_one_run_in_mlflow():
     assert "needs --time" in run(*flags).stderr
     flags += ["--time", "day", "--renew", "never", "--renew", "recalibrate"]
     done = run(*flags, "--out", "table.csv", "--plot", "plot.svg")
-    assert done.exit_code == 0 and "Over all the periods: never" in done.stdout, done.stderr
+    assert done.exit_code == 0, done.stderr
+    assert "Over all the periods: never" in done.stdout, done.stderr
     table = pd.read_csv("table.csv")
     same = costopt.backtest(timed(search_space=None, cv=5), X, y, **QUARTERS, renew=["never", "recalibrate"])
     assert table.cost.tolist() == pytest.approx(same.cost.tolist())
@@ -207,7 +208,8 @@ def test_the_command_and_its_one_run_in_mlflow():
     (logged,) = all_runs(client := mlflow_client())
     history = client.get_metric_history(logged.info.run_id, "cost_recalibrate")
     assert {one.step: one.value for one in history} == pytest.approx({0: table.cost[1], 1: table.cost[3]})
-    assert logged.info.status == "FINISHED" and logged.data.params["every"] == "Q"
+    assert logged.info.status == "FINISHED"
+    assert logged.data.params["every"] == "Q"
     assert [one.path for one in client.list_artifacts(logged.info.run_id)] == ["backtest.csv", "backtest.png"]
 
 

@@ -159,5 +159,6 @@ def test_rows_that_go_to_a_review_get_reasons_for_their_likeliest_class(toward):
     likeliest, decisions = search.classes_[search.predict_proba(rows).argmax(axis=1)], search.predict(rows)
     reasons = search.reasons(rows, top=1, toward=None if toward is None else decisions)
     is_reviewed = decisions == "review"
-    assert is_reviewed.any() and reasons.reason_1.notna().mean() > 0.9
+    assert is_reviewed.any()
+    assert reasons.reason_1.notna().mean() > 0.9
     assert reasons.contribution_1[is_reviewed].equals(search.reasons(rows, 1, likeliest).contribution_1[is_reviewed])

@@ -59,7 +59,8 @@ def test_repeated_rows_with_random_labels_score_at_chance(options):
     X, y = random.normal(size=(200, 5))[groups], random.choice(["bad", "good"], 200)[groups]
     X += random.normal(size=X.shape) / 1000  # Exact copies would stay together without groups.
     search = quick(EVEN, n_trials=1, **options).fit(X, y, groups=groups)
-    assert search.best_cost_ > 0.4 and search.estimated_cost_.high - search.estimated_cost_.low > 0.12
+    assert search.best_cost_ > 0.4
+    assert search.estimated_cost_.high - search.estimated_cost_.low > 0.12
     assert_survives_saving(search, X)
     if options == {"cv": 5}:
         assert quick(EVEN, n_trials=1).fit(X, y).best_cost_ < 0.15
@@ -74,7 +75,8 @@ def test_rows_never_held_out_are_not_costed_and_get_a_single_refit():
         ignore="loss",
         search_space=PLAIN,
     ).fit(X, y)
-    assert search.best_cost_ < 6 and len(search.best_estimator_.boosters_) == 1
+    assert search.best_cost_ < 6
+    assert len(search.best_estimator_.boosters_) == 1
     assert_survives_saving(search, X)
 
 

@@ -211,9 +211,8 @@ def test_codes_and_words_of_pure_noise_teach_nothing(grouped):
         table, labels, groups=who if grouped else None, column_types={"notes": "text", "code": "category"}
     )
     columns = fold.train.derived[:, fold.train.derived.std(axis=0) > 0]
-    assert (
-        columns.shape[1] > 3 and np.abs(np.corrcoef(columns.T, labels[fold.split.train] == "bad")[-1, :-1]).max() < 0.15
-    )
+    assert columns.shape[1] > 3
+    assert np.abs(np.corrcoef(columns.T, labels[fold.split.train] == "bad")[-1, :-1]).max() < 0.15
 
 
 def test_no_held_out_label_is_learnt():
@@ -232,7 +231,8 @@ def timed_trainer():
 def test_under_time_a_row_gets_only_the_outcomes_that_were_known(timed_trainer):
     rows = timed_trainer.maker.labelled(timed_trainer.fold(FitRequest({}, 4)))
     latest = rows.cross_fitted(lambda known, asked: np.full(len(asked), known.max(initial=-1000)))
-    assert (latest < np.arange(len(latest)) - 100).all() and latest.max() > 900
+    assert (latest < np.arange(len(latest)) - 100).all()
+    assert latest.max() > 900
 
 
 def test_under_time_a_booster_does_not_stop_on_the_held_out_labels(timed_trainer):
@@ -328,14 +328,16 @@ def test_a_word_or_code_of_a_single_row_is_not_saved():
 def test_a_monotone_constraint_holds_for_derived_columns():
     rising = quick(n_trials=1, search_space=DERIVED | {"monotone_constraints": {"income": 1}}).fit(X, y)
     risks = [rising.predict_proba(NEW[:200].assign(income=value))[:, 0] for value in np.geomspace(0.05, 20, 15)]
-    assert (np.diff(risks, axis=0) >= -1e-7).all() and len(rising.derived_) > 3
+    assert (np.diff(risks, axis=0) >= -1e-7).all()
+    assert len(rising.derived_) > 3
 
 
 def test_an_interaction_constraint_holds_for_derived_columns():
     groups = [["debt", "noise"], ["income", "shop", "notes"]]
     apart = quick(n_trials=1, search_space=DERIVED | {"interaction_constraints": groups}).fit(X, y)
     scores = [logit(apart.predict_proba(NEW[:200].assign(debt=a, income=b))[:, 0]) for a in (0.5, 3) for b in (0.5, 3)]
-    assert np.abs(np.dot([1, -1, -1, 1], scores)).max() < 1e-3 and ["shop"] in apart.derived_["columns"].tolist()
+    assert np.abs(np.dot([1, -1, -1, 1], scores)).max() < 1e-3
+    assert ["shop"] in apart.derived_["columns"].tolist()
 
 
 def test_with_an_estimator_companions_weights_a_limit_and_costs_by_row():

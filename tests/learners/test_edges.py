@@ -32,7 +32,8 @@ def risks(search, rows):
 def test_cuts_lie_between_the_values_and_far_beyond_them():
     values = np.array([[1], [2], [2], [6], [np.nan]], np.float32)
     cuts = cuts_for(values, np.zeros(5, int), 8, {}, ())
-    assert cuts[:4, 0].tolist() == [-FAR, 1.5, 4, FAR] and np.isnan(cuts[4:]).all()
+    assert cuts[:4, 0].tolist() == [-FAR, 1.5, 4, FAR]
+    assert np.isnan(cuts[4:]).all()
     assert at_cuts(values, cuts, ())[:4, 0].tolist() == [-FAR, 1.5, 1.5, 4]
 
 
@@ -46,7 +47,8 @@ def test_a_value_beyond_training_is_decided_as_the_nearest_and_not_as_a_gap():
     income = np.where(RANDOM.random(1500) < 0.2, np.nan, RANDOM.uniform(20, 100, 1500))
     search = fitted(pd.DataFrame({"income": income}), np.where(np.isnan(income), 1, -3))
     lowest, below, highest, above, gap = risks(search, {"income": [20, -1e6, 100, 1e6, np.nan]})
-    assert (below, above) == pytest.approx((lowest, highest)) and gap > 0.5
+    assert (below, above) == pytest.approx((lowest, highest))
+    assert gap > 0.5
 
 
 def test_with_two_bins_a_value_beyond_training_is_still_not_a_gap():

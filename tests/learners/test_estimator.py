@@ -131,10 +131,13 @@ def test_lightgbm_is_tracked_and_served():
 @pytest.mark.usefixtures("no_pictures")
 def test_a_pipeline_with_no_space_gets_one_trial_and_a_report():
     search, (new, new_y) = quick(estimator=linear(), n_trials=50).fit(X, y), loans(4000, seed=1)
-    assert len(search.study_.trials) == 1 and -search.score(new, new_y) < 1.08 * least_cost(new, new_y)
+    assert len(search.study_.trials) == 1
+    assert -search.score(new, new_y) < 1.08 * least_cost(new, new_y)
     search.report("report.html")
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "LogisticRegression" in page and "XGBoost" not in page and not hasattr(search, "feature_importances_")
+    assert "LogisticRegression" in page
+    assert "XGBoost" not in page
+    assert not hasattr(search, "feature_importances_")
     with pytest.raises(ValueError, match="cannot be explained.*without estimator"):
         search.reasons(new)
 
@@ -144,13 +147,15 @@ def test_it_gets_the_columns_as_they_were_read_with_every_digit():
     table["day"] = np.where(y == "bad", "2024-01-08", np.resize(["2024-01-01", "2024-01-08"], 600))
     model = spy(table.assign(skipped=1), ignore="skipped")
     given = model.estimators_[0].given_
-    assert list(given) == list(table) and given.area.cat.categories.tolist() == ["east", "north", "south"]
+    assert list(given) == list(table)
+    assert given.area.cat.categories.tolist() == ["east", "north", "south"]
     assert given.astype({"area": str}).equals(
         table.assign(price=1.1, day=np.where(table.day == "2024-01-01", 1704067200.0, 1704672000.0)).astype(
             {"long": float}
         )
     )
-    assert model.transform(table.assign(area="west"))[0].area.nunique() == 1 and model.estimators_[0].weights_ is None
+    assert model.transform(table.assign(area="west"))[0].area.nunique() == 1
+    assert model.estimators_[0].weights_ is None
 
 
 def test_a_column_that_was_empty_in_training_is_zero():
@@ -172,16 +177,16 @@ def test_a_setting_arrives_as_it_was_given(value):
 
 def test_weights_and_a_seed_arrive():
     (fitted,) = spy(X, X.amount).estimators_
-    assert fitted.weights_.tolist() == X.amount.tolist() and fitted.random_state is not None
+    assert fitted.weights_.tolist() == X.amount.tolist()
+    assert fitted.random_state is not None
 
 
 def test_under_time_it_can_fade_and_hide_the_time():
     table = X.assign(day=np.arange(600)[::-1] / 2)
     model = spy(table, time="day", search_space={"half_life": 0.5, "use_time": False})
     weights, given = model.estimators_[0].weights_, model.estimators_[0].given_
-    assert weights[-1] / weights[0] == pytest.approx(4, rel=0.02) and not (
-        given.day.any() or model.transform(table)[0].day.any()
-    )
+    assert weights[-1] / weights[0] == pytest.approx(4, rel=0.02)
+    assert not (given.day.any() or model.transform(table)[0].day.any())
 
 
 @pytest.fixture(scope="module")
@@ -285,7 +290,8 @@ def test_catboost_takes_categories_and_new_levels_with_the_studys_seed_and_leave
     catboost, (X, y) = pytest.importorskip("catboost"), loans(300)
     search = clone(quick(estimator=catboost.CatBoostClassifier(iterations=10, **stated), refit="single")).fit(X, y)
     given = search.best_estimator_.estimators_[0].get_params()
-    assert (given["random_seed"], given["thread_count"]) == (7919 * 3, 1) and not list(Path().iterdir())
+    assert (given["random_seed"], given["thread_count"]) == (7919 * 3, 1)
+    assert not list(Path().iterdir())
     search.best_estimator_.save("model")
     new, loaded = X.assign(region="west"), costopt.load("model", types_to_trust(Path("model")))
     np.testing.assert_array_equal(loaded.predict_proba(new), search.predict_proba(new))

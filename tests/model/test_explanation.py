@@ -95,7 +95,8 @@ def test_reasons_are_the_largest_pushes_and_never_a_pull():
         assert given.filter(like="reason_").dropna().tolist() == list(wanted.index)
         assert given.filter(like="contribution_").dropna().tolist() == wanted.tolist()
         assert given.filter(like="value_").dropna().tolist() == X.loc[row, wanted.index].tolist()
-    assert reasons.reason_1.isna().any() and reasons.reason_5.isna().all()
+    assert reasons.reason_1.isna().any()
+    assert reasons.reason_5.isna().all()
 
 
 def test_a_family_pushes_by_its_sum_and_shows_its_strongest_column():

@@ -105,7 +105,8 @@ def test_a_class_of_one_unit_does_not_give_that_units_numbers_away(n_rows):
     search = tiny(costs).fit(table, np.where(is_fraud, "fraud", y), groups=CUSTOMERS)
     search.best_estimator_.save("model")
     manifest = zipfile.ZipFile("model").read("model.json").decode()
-    assert "4321.25" not in manifest and "1.984375" not in manifest
+    assert "4321.25" not in manifest
+    assert "1.984375" not in manifest
 
     # The rule's scale is the mean amount of all the rows. Taking the other classes from it must not leave the fraud's.
     stored = json.loads(manifest)

@@ -52,7 +52,8 @@ def test_recalibrating_fits_a_slope_and_a_bias_to_the_present_log_odds_with_thei
 def test_a_changed_mix_is_estimated_and_mended(search, label):
     X, y = thinned(*loans(40_000, seed=1), label, 0.2)
     rates = search.estimate_base_rates(X)
-    assert rates["bad"] == pytest.approx((y == "bad").mean(), abs=0.04) and sum(rates.values()) == pytest.approx(1)
+    assert rates["bad"] == pytest.approx((y == "bad").mean(), abs=0.04)
+    assert sum(rates.values()) == pytest.approx(1)
     for model in (search.with_base_rates(rates), search.recalibrate(X[:500], y[:500])):
         assert -model.score(X, y) < -0.92 * search.score(X, y)
         assert model.boosters_ == search.best_estimator_.boosters_

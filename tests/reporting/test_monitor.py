@@ -57,12 +57,16 @@ def model(**options):
 
 def test_sound_rows_are_ok_but_not_said_to_be_right():
     monitoring = costopt.monitor(model(), NEW)
-    assert monitoring.verdict == "ok" and monitoring.alerts.empty and "Only outcomes can show" in monitoring.summary
+    assert monitoring.verdict == "ok"
+    assert monitoring.alerts.empty
+    assert "Only outcomes can show" in monitoring.summary
 
 
 def test_a_period_without_outcomes_has_its_rates_and_its_expected_cost():
     line = costopt.monitor(model(), NEW).periods.iloc[0]
-    assert line.rows == 1500 and line.rate_bad == (model().predict(NEW) == "bad").mean() and np.isnan(line.cost)
+    assert line.rows == 1500
+    assert line.rate_bad == (model().predict(NEW) == "bad").mean()
+    assert np.isnan(line.cost)
     costs = model().expected_costs(NEW)
     assert line.expected_cost == pytest.approx(np.where(model().predict(NEW) == "bad", costs.bad, costs.good).mean())
 
@@ -80,7 +84,8 @@ def test_a_period_without_outcomes_has_its_rates_and_its_expected_cost():
 )
 def test_a_broken_feed_is_named_first(change, column, kind):
     monitoring = costopt.monitor(model(), NEW.assign(**change, noise=NEW.noise + 1))
-    assert monitoring.verdict == "act" and tuple(monitoring.alerts.loc[0, ["column", "kind"]]) == (column, kind)
+    assert monitoring.verdict == "act"
+    assert tuple(monitoring.alerts.loc[0, ["column", "kind"]]) == (column, kind)
 
 
 def test_a_stuck_value_is_found_by_the_weight_of_its_rows():
@@ -110,7 +115,8 @@ def test_sound_rows_keep_the_limits(limited):
 
 def test_a_limit_on_a_rate_is_checked_without_outcomes(limited):
     alerts = costopt.monitor(limited, NEW.assign(score=NEW.score - 40)).alerts
-    assert list(alerts.kind) == ["limit", "shift"] and "At most 20%" in alerts.message[0]
+    assert list(alerts.kind) == ["limit", "shift"]
+    assert "At most 20%" in alerts.message[0]
 
 
 def test_a_limit_on_recall_is_checked_by_the_outcomes(limited):
@@ -126,7 +132,8 @@ def test_rows_of_no_weight_do_not_count():
 
 def test_outcomes_say_whether_recalibrating_would_do():
     monitoring = costopt.monitor(model(), *DEARER)
-    assert monitoring.verdict == "act" and "Recalibrating on these rows" in monitoring.alerts.message[0]
+    assert monitoring.verdict == "act"
+    assert "Recalibrating on these rows" in monitoring.alerts.message[0]
 
 
 def test_a_periods_costs_are_those_of_its_evaluation():
@@ -148,7 +155,8 @@ def test_a_new_kind_of_bad_row_calls_for_a_new_study():
     swapped = labels.where(rows.noise < 0, labels.sample(frac=1, random_state=0).to_numpy())
     limited = model(constraints=(MaxRate("bad", 0.3),))
     (message,) = costopt.monitor(limited, rows, swapped).alerts.message
-    assert "Run a new study" in message and "Recalibrating" not in message
+    assert "Run a new study" in message
+    assert "Recalibrating" not in message
 
 
 @pytest.mark.parametrize("time", ["paid", None])
@@ -168,8 +176,10 @@ def test_a_rise_shows_in_a_random_part_of_the_outcomes():
 def test_the_verdict_is_for_the_latest_rows():
     rows = NEW.assign(score=NEW.score.mask(NEW.paid < "2025-07-07"))
     monitoring = costopt.monitor(model(), rows, time="paid", every="W")
-    assert monitoring.verdict == "ok" and monitoring.alerts.period[0] == monitoring.periods.index[0]
-    assert list(monitoring.periods.index[1:].day) == [7, 14, 21, 28] and monitoring.periods.rows.sum() == 1500
+    assert monitoring.verdict == "ok"
+    assert monitoring.alerts.period[0] == monitoring.periods.index[0]
+    assert list(monitoring.periods.index[1:].day) == [7, 14, 21, 28]
+    assert monitoring.periods.rows.sum() == 1500
 
 
 def test_the_verdict_is_for_the_latest_outcomes_though_later_rows_wait():
@@ -191,7 +201,8 @@ def test_the_periods_change_neither_verdict_nor_alerts():
     rows = pd.concat([NEW, DEARER[0].assign(paid=DEARER[0].paid + pd.Timedelta("30D"))])
     labels = [*LATER, *DEARER[1]]
     by_day, by_month = (costopt.monitor(model(), rows, labels, time="paid", every=every) for every in "DM")
-    assert by_day.verdict == "act" and list(by_day.alerts.message) == list(by_month.alerts.message)
+    assert by_day.verdict == "act"
+    assert list(by_day.alerts.message) == list(by_month.alerts.message)
     assert re.match("Since 2025-0(7-(29|3)|8-0[123])", by_day.alerts.message.item())
 
 
@@ -199,7 +210,8 @@ def test_outcomes_of_a_broken_feed_say_nothing_of_the_model():
     rows, labels = payments(6000, 6, "2025-07-01", 30)
     broken = rows.assign(score=rows.score.mask(rows.paid.between("2025-07-08", "2025-07-18"), 900))
     monitoring = costopt.monitor(model(), broken, labels, time="paid", every="D")
-    assert monitoring.verdict == "ok" and monitoring.alerts.column.item() == "score"
+    assert monitoring.verdict == "ok"
+    assert monitoring.alerts.column.item() == "score"
     assert monitoring.alerts.message.item().startswith(("2025-07-07 to 2025-07-1", "2025-07-08 to 2025-07-1"))
 
 
@@ -207,10 +219,10 @@ def test_only_the_approved_rows_get_an_outcome():
     for (rows, labels), verdict in (((NEW, LATER), "ok"), (DEARER, "act")):
         is_approved = model().predict(rows) == "good"
         monitoring = costopt.monitor(model(), rows, labels.where(is_approved))
-        assert monitoring.verdict == verdict and "Rows that got 'bad' have no outcomes" in monitoring.summary
-        assert monitoring.periods.judged.item() == is_approved.sum() and np.isnan(
-            monitoring.periods.baseline_cost.item()
-        )
+        assert monitoring.verdict == verdict
+        assert "Rows that got 'bad' have no outcomes" in monitoring.summary
+        assert monitoring.periods.judged.item() == is_approved.sum()
+        assert np.isnan(monitoring.periods.baseline_cost.item())
 
 
 def test_one_costly_mistake_among_few_rows_is_chance():
@@ -231,13 +243,15 @@ def test_one_costly_mistake_among_few_rows_is_chance():
 )
 def test_what_predict_would_refuse_is_an_alert(rows, labels, kind, verdict):
     monitoring = costopt.monitor(model(time="paid"), rows, labels)
-    assert (monitoring.verdict, monitoring.alerts.kind[0]) == (verdict, kind) and len(monitoring.periods) <= 6
+    assert (monitoring.verdict, monitoring.alerts.kind[0]) == (verdict, kind)
+    assert len(monitoring.periods) <= 6
 
 
 def test_a_period_with_no_rows_is_shown(no_pictures):
     monitoring = costopt.monitor(model(), NEW[~NEW.paid.between("2025-07-07", "2025-07-14")], time="paid", every="W")
     monitoring.report("r.html")
-    assert monitoring.periods.rows.iloc[1] == 0 and "no cases" in Path("r.html").read_text("utf-8")
+    assert monitoring.periods.rows.iloc[1] == 0
+    assert "no cases" in Path("r.html").read_text("utf-8")
 
 
 def with_column(make, n_rows, seed):
@@ -308,8 +322,10 @@ def test_a_weighted_model_takes_rows_like_those_of_training_or_like_those_that_t
     )
     is_kept = (LATER == "bad") | (NEW.index % 4 == 0)
     thinned = costopt.monitor(fitted, NEW[is_kept], LATER[is_kept])
-    assert thinned.verdict == "ok" and "Pass their weights" in thinned.summary
-    assert costopt.monitor(fitted, NEW, LATER).verdict == "ok" and costopt.monitor(fitted, *DEARER).verdict == "act"
+    assert thinned.verdict == "ok"
+    assert "Pass their weights" in thinned.summary
+    assert costopt.monitor(fitted, NEW, LATER).verdict == "ok"
+    assert costopt.monitor(fitted, *DEARER).verdict == "act"
 
 
 def test_the_record_is_saved():
@@ -325,7 +341,8 @@ def old():
 
 def test_an_old_model_says_that_it_has_no_record_and_still_finds_an_empty_column(old):
     monitoring = costopt.monitor(old, NEW.assign(score=np.nan))
-    assert "no record of its training" in monitoring.summary and monitoring.alerts.column[0] == "score"
+    assert "no record of its training" in monitoring.summary
+    assert monitoring.alerts.column[0] == "score"
 
 
 def test_an_old_model_is_renewed_with_a_warning(old):
@@ -405,10 +422,8 @@ def test_compare_by_segment():
     table = costopt.compare({"none": ["good"] * 1500, "model": model()}, NEW, LATER, by="channel")
     web = NEW.channel == "web"
     assert table.cost["web", "model"] == model().evaluate(NEW[web], LATER[web]).cost
-    assert (
-        table.cost["web", "none"] == pytest.approx(5 * (LATER[web] == "bad").mean())
-        and table.rows["web", "none"] == web.sum()
-    )
+    assert table.cost["web", "none"] == pytest.approx(5 * (LATER[web] == "bad").mean())
+    assert table.rows["web", "none"] == web.sum()
 
 
 def test_an_allocation_can_be_evaluated():
@@ -422,11 +437,9 @@ def test_a_report_on_dated_rows_shows_their_own_periods(no_pictures):
     timed.report("r.html", *rows)
     page = Path("r.html").read_text("utf-8")
     periods = costopt.monitor(timed, *rows)
-    assert (
-        len(periods.spans) == 3
-        and all(span in page for span in periods.spans)
-        and "2025-" not in page.split("base64")[0]
-    )
+    assert len(periods.spans) == 3
+    assert all(span in page for span in periods.spans)
+    assert "2025-" not in page.split("base64")[0]
 
 
 def test_a_report_on_the_rows_of_one_period_says_so(no_pictures):
@@ -465,8 +478,10 @@ def test_the_command_names_an_absent_column(saved):
 def test_the_command_exits_with_3_on_new_levels_and_does_not_quote_them(saved, no_pictures):
     NEW.assign(channel="<b>x</b>").to_csv("broken.csv", index=False)
     broken = run("monitor", saved, "broken.csv", "--report", "r.html")
-    assert broken.exit_code == 3 and "new levels" in broken.stdout
-    assert "x</b>" not in broken.stdout and "x&lt;" not in Path("r.html").read_text("utf-8")
+    assert broken.exit_code == 3
+    assert "new levels" in broken.stdout
+    assert "x</b>" not in broken.stdout
+    assert "x&lt;" not in Path("r.html").read_text("utf-8")
 
 
 def test_tune_like_takes_the_costs_and_the_columns_roles():
@@ -476,7 +491,8 @@ def test_tune_like_takes_the_costs_and_the_columns_roles():
     X.assign(outcome=y, w=2, added=y).to_csv("new.csv", index=False)
     run("tune", "new.csv", "--like", "a", "--no-tracking", "--out", "b")
     old, new = (costopt.load(name).__model_parts__() for name in "ab")
-    assert new.recipe == old.recipe.with_options(ignore=["noise", "w", "added"]) and new.constraints == old.constraints
+    assert new.recipe == old.recipe.with_options(ignore=["noise", "w", "added"])
+    assert new.constraints == old.constraints
     assert new.schema.inputs.features == old.schema.inputs.features
 
 
@@ -511,18 +527,21 @@ def test_rows_of_which_only_the_bad_outcomes_are_heard_raise_no_alarm():
     rows, outcomes = payments(6000, 3)
     is_heard = (model().predict(rows) == "bad") | (outcomes == "bad")
     monitoring = costopt.monitor(model(), rows, outcomes.where(is_heard))
-    assert monitoring.verdict == "ok" and not monitoring.periods.judged.any()
+    assert monitoring.verdict == "ok"
+    assert not monitoring.periods.judged.any()
 
 
 def test_a_flipped_column_that_looks_as_before_is_not_met_with_recalibrating():
     rows, outcomes = payments(3000, 4)
     message = costopt.monitor(model(), rows.assign(score=1200 - rows.score), outcomes).alerts.message[0]
-    assert "Check that the columns" in message and "Recalibrating" not in message
+    assert "Check that the columns" in message
+    assert "Recalibrating" not in message
 
 
 def test_outcomes_of_one_class_are_not_met_with_recalibrating():
     messages = " ".join(costopt.monitor(model(), NEW, ["good"] * len(NEW)).alerts.message)
-    assert "Check that the columns and the outcomes" in messages and "Recalibrating" not in messages
+    assert "Check that the columns and the outcomes" in messages
+    assert "Recalibrating" not in messages
 
 
 def test_a_fault_of_every_weekend_is_not_over_on_a_thursday():

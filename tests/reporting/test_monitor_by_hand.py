@@ -74,13 +74,15 @@ def counted(seen, expected=10.0, n_held_out=1e9, likeness=None):
 
 def test_chance_is_that_of_a_poisson_count():
     # 2 × (18 ln 1.8 − 8) is 2.27², and 2 × (19 ln 1.9 − 9) is 2.53². One in a hundred lies at 2.33.
-    assert not counted([18]) and counted([19])
+    assert not counted([18])
+    assert counted([19])
 
 
 def test_few_held_out_rows_or_alike_neighbours_explain_more():
     # Each doubles the variance. 2 × (22 ln 2.2 − 12) / 2 is 2.31², and 23 gives 2.48².
     for options in ({"n_held_out": 100}, {"likeness": np.array([[0.01]])}):
-        assert not counted([22], **options) and counted([23], **options)
+        assert not counted([22], **options)
+        assert counted([23], **options)
 
 
 def test_an_episode_has_its_own_rows_and_ends():

@@ -102,11 +102,13 @@ def test_every_thresholds_mode(costs, make, mode, strategy):
     recorded = [name for name in search.best_params_ if name.startswith("threshold_")]
     assert search.best_strategy_ == strategy
     if mode == "argmax" or (mode, strategy) == ("auto", "metacost"):
-        assert search.thresholds_ is None and not recorded
+        assert search.thresholds_ is None
+        assert not recorded
         highest = search.classes_[search.predict_proba(X).argmax(axis=1)]
         assert np.array_equal(search.predict(X), highest) == (strategy == "threshold")
         return
-    assert len(recorded) == len(fixed) - 1 and sum(search.thresholds_.values()) == pytest.approx(1)
+    assert len(recorded) == len(fixed) - 1
+    assert sum(search.thresholds_.values()) == pytest.approx(1)
     distributions = search.study_.trials[0].distributions
     drawn = [
         name for name in distributions if name.startswith(("threshold_", "share_")) and not distributions[name].single()
@@ -342,7 +344,8 @@ def test_a_fitted_search_can_be_pickled(options):
 @pytest.mark.parametrize("budget", [{"timeout": 0.3}, {"patience": 4}, {"n_trials": 4}])
 def test_a_study_ends_with_a_model_though_the_pruner_stops_every_trial(budget):
     search = quick(pruner=optuna.pruners.ThresholdPruner(upper=0), **{"n_trials": None} | budget).fit(*loans())
-    assert states(search).count("complete") == 1 and len(search.predict(loans()[0])) == 600
+    assert states(search).count("complete") == 1
+    assert len(search.predict(loans()[0])) == 600
 
 
 def test_a_card_that_is_not_there_is_an_error(monkeypatch):
@@ -361,7 +364,8 @@ def test_one_tree_for_all_classes_works_or_is_refused_before_any_trial():
     try:
         search.fit(X, y)
     except ValueError as error:
-        assert "for a table with categories" in str(error) and not hasattr(error, "__notes__")
+        assert "for a table with categories" in str(error)
+        assert not hasattr(error, "__notes__")
     else:
         assert search.evaluate(X, y).savings > 0
     search.report("report.html")

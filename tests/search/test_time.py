@@ -78,7 +78,8 @@ def test_the_order_of_the_rows_plays_no_part():
     X, y = with_rates(np.full(600, 0.3))
     order = np.random.default_rng(0).permutation(len(y))
     first, second = timed().fit(X, y), timed().fit(X.iloc[order], y[order])
-    assert first.estimated_cost_ == second.estimated_cost_ and "identifier" not in first.schema_.note["day"]
+    assert first.estimated_cost_ == second.estimated_cost_
+    assert "identifier" not in first.schema_.note["day"]
     np.testing.assert_array_equal(first.predict_proba(X), second.predict_proba(X))
 
 

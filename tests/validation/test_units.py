@@ -23,7 +23,9 @@ def setup_of(table, labels, **options):
 def assert_kept_apart(validation, units):
     units = np.asarray(units)[validation.data.places]
     for train, held in validation.splits:
-        assert len(train) and len(held) and not np.isin(units[held], units[train]).any()
+        assert len(train)
+        assert len(held)
+        assert not np.isin(units[held], units[train]).any()
         for known, asked in validation.inner_splits(train, 0):
             assert not np.isin(units[train[asked]], units[train[known]]).any()
 
@@ -59,7 +61,8 @@ def test_an_ignored_column_that_settles_the_label_names_no_unit(as_text):
     reason = np.where(labels == "bad", np.char.add("r", RANDOM.integers(120, size=1500).astype(str)), None)
     table = rows.assign(overdue=overdue.astype(str) if as_text else overdue, reason=reason)
     setup = setup_of(table, labels, ignore=["overdue", "reason"])
-    assert setup.validation.data.groups is None and not setup.notes
+    assert setup.validation.data.groups is None
+    assert not setup.notes
 
 
 def test_a_stated_category_names_no_unit():

@@ -105,7 +105,8 @@ def test_columns_aligned_with_spaces():
 
 def test_a_file_with_only_faulty_rows_has_its_problems():
     rows, problems = read("a,b,c\n1,2\n")
-    assert rows == [] and "Line 2" in problems[0]
+    assert rows == []
+    assert "Line 2" in problems[0]
 
 
 @pytest.mark.parametrize("rows", ['2  "x   y\n3  x    y\n4  x"   y\n', '2 x "y \n3 x y" \n', '2 "x y\n3 "x y\n'])

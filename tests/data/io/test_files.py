@@ -57,7 +57,8 @@ def test_a_named_index_is_a_column(index, monkeypatch):
     pytest.importorskip("dask.dataframe")
     monkeypatch.setattr("costopt.distributed.parquet._PARTITION_BYTES", 1)
     pd.DataFrame({"x": range(5)}, index.rename("id")).to_parquet("t.parquet", row_group_size=2)
-    assert every_way("t.parquet", "id") == [index.tolist()] * 3 and folder("t.parquet").npartitions == 3
+    assert every_way("t.parquet", "id") == [index.tolist()] * 3
+    assert folder("t.parquet").npartitions == 3
     assert every_way("t.parquet", "x") == [list(range(5))] * 3
 
 
@@ -79,7 +80,8 @@ def test_a_folders_keys_are_columns_and_leftovers_are_not_data():
     table.to_parquet("rows/_temporary/0/part.parquet")
     found = folder("rows").compute(scheduler="sync").sort_values("x")
     assert found.branch.fillna("none").tolist() == ["01", "1", "none", "a/b"]
-    assert found.year.tolist() == table.year.tolist() and found.x.tolist() == [0, 1, 2, 3]
+    assert found.year.tolist() == table.year.tolist()
+    assert found.x.tolist() == [0, 1, 2, 3]
 
 
 def workbook(rows, merged=(), **cells):
@@ -123,13 +125,15 @@ def test_merged_cells_never_pass_for_missing():
     with pytest.warns(UserWarning, match="merged cells 'C3:C4'"), opened("t.xlsx", skip_rows=1) as file:
         assert file.read(["c"]).c.tolist() == ["x", "x", "z"]
         (fault,) = file.gaps_in(file.names)
-    assert "'b'" in fault and "B5 is merged" in fault
+    assert "'b'" in fault
+    assert "B5 is merged" in fault
 
 
 def test_a_note_beside_the_table_is_left_out():
     workbook([row[:2] for row in ROWS], J2="ask Finance")
     with pytest.warns(UserWarning, match="'ask Finance' beside its table"), opened("t.xlsx") as file:
-        assert file.read(file.names).to_numpy().tolist() == [[1, 2], [3, 4], [5, 6]] and not file.problems
+        assert file.read(file.names).to_numpy().tolist() == [[1, 2], [3, 4], [5, 6]]
+        assert not file.problems
 
 
 def test_a_strict_workbook_is_named_as_such():
@@ -154,7 +158,8 @@ def test_the_output_is_what_its_name_says():
             write(table[1:])
     sheet = openpyxl.load_workbook("out.xlsx").active
     rows = [("text", "id", "p"), ("=1+1", str(LONG[0]), 0.25), (None, None, None), ("01", str(LONG[2]), 1)]
-    assert list(sheet.values) == rows and sheet["A2"].data_type == "s"
+    assert list(sheet.values) == rows
+    assert sheet["A2"].data_type == "s"
     assert gzip.decompress(Path("out.tsv.gz").read_bytes()).startswith(b"text\tid\tp\n'=1+1\t")
 
 

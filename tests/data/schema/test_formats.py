@@ -325,7 +325,8 @@ def test_the_last_row_of_a_large_file_settles_the_mark_of_the_first(plain, small
     with open_table(Path("big.csv"), Dialect()) as file:
         columns = ModelColumns(file, plain)
         first, *later = (rows for rows, _ in columns.chunks())
-    assert later and columns.model.transform(first)[0][0, 0] == np.float32(1.234)
+    assert later
+    assert columns.model.transform(first)[0][0, 0] == np.float32(1.234)
 
 
 def test_a_missing_cost_far_down_a_file_is_named_by_its_line(plain, small_blocks):

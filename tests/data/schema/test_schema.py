@@ -65,7 +65,8 @@ def test_amounts(cells, numbers):
     ],
 )
 def test_what_stays_a_category(cells):
-    assert fitted(cells).columns[0].kind == "category" and not fitted(cells).doubts
+    assert fitted(cells).columns[0].kind == "category"
+    assert not fitted(cells).doubts
 
 
 @pytest.mark.parametrize(
@@ -347,14 +348,16 @@ def test_the_recipe_for_free_text_learns_from_the_words():
 def test_dates_that_cannot_be_read_are_left_out_with_a_warning(form):
     months = ["Jän", "Feb", "Mär", "Apr", "Mai", "Juni", "Juli", "Aug", "Sept", "Okt", "Nov", "Dez"]
     cells = [day.strftime(form).format(months[day.month - 1]) for day in pd.date_range("2015", periods=300, freq="9D")]
-    assert fitted(cells).columns[0].kind == "unused" and "looks like dates" in fitted(cells).doubts["c"][0]
+    assert fitted(cells).columns[0].kind == "unused"
+    assert "looks like dates" in fitted(cells).doubts["c"][0]
     assert fitted(cells, "category").columns[0].kind == "category"
 
 
 def test_codes_and_seasons_are_not_taken_for_dates_or_amounts():
     seasons = [f"{season} {year}" for season in ("Spring", "Fall") for year in range(2000, 2020)]
     for cells in (seasons * 20, [f"{code:05}" for code in range(500, 99_000, 900)] * 2):
-        assert fitted(cells).columns[0].kind == "category" and not fitted(cells).doubts
+        assert fitted(cells).columns[0].kind == "category"
+        assert not fitted(cells).doubts
 
 
 def test_a_counter_that_reaches_a_preprocessors_output_is_warned_of():

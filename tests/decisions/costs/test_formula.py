@@ -169,8 +169,10 @@ def curved():
 def test_a_formula_that_is_not_linear_keeps_its_true_means(curved):
     curved.best_estimator_.save("model")
     model = costopt.load("model")
-    assert model.costs == curved.best_estimator_.costs and model.costs.assumptions == CURVED.assumptions
-    assert model.baselines_ == ("bad", "bad") and model.__model_parts__().class_position() == 0
+    assert model.costs == curved.best_estimator_.costs
+    assert model.costs.assumptions == CURVED.assumptions
+    assert model.baselines_ == ("bad", "bad")
+    assert model.__model_parts__().class_position() == 0
 
 
 def test_with_costs_takes_a_new_assumption(curved):
@@ -198,7 +200,8 @@ def test_a_formula_gives_the_model_that_its_column_would(options):
 
 def test_mlflow_is_given_the_formula_and_each_assumption(curved):
     params = describe_study(curved.study_.user_attrs["costopt:spec"]).params
-    assert params["assume_lgd"] == "20 (5 to 30)" and "max(amount - 7, 0) * lgd" in params["costs"]
+    assert params["assume_lgd"] == "20 (5 to 30)"
+    assert "max(amount - 7, 0) * lgd" in params["costs"]
 
 
 @pytest.mark.parametrize(

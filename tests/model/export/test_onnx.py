@@ -194,7 +194,8 @@ def test_a_row_that_predict_refuses_gets_no_decision():
             model.predict(X[row : row + 1])
     decisions, proba, costs = session.run(None, feed_of(session, X))
     assert decisions.tolist() == [""] * 6 + model.predict(X[6:]).tolist()
-    assert np.isnan(proba[:6]).all() and np.isnan(costs[:6]).all()
+    assert np.isnan(proba[:6]).all()
+    assert np.isnan(costs[:6]).all()
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
@@ -248,7 +249,9 @@ def test_models_of_every_format_are_exported_or_refused_with_the_reason(path):
     trust = [part for name in types_to_trust(path) for part in ("--trust", name)]
     done = run("export", path, "--out", "model.onnx", *trust)
     if reason := {"preprocessed": "preprocessor", "companions": "companions", "estimator": "estimator"}.get(path.stem):
-        assert done.exit_code == 1 and reason in done.stderr and not Path("model.onnx").exists()
+        assert done.exit_code == 1
+        assert reason in done.stderr
+        assert not Path("model.onnx").exists()
         return
     rows, session = pd.read_csv(path.with_suffix(".csv")), onnxruntime.InferenceSession("model.onnx")
     schema = costopt.load(path).input_schema_
@@ -301,7 +304,8 @@ def manuals_program(language):
 
 def assert_prints(command, wanted):
     decision, probability = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert decision == wanted.actions[0] and float(probability) == pytest.approx(wanted.proba[0, 0], abs=1e-5)
+    assert decision == wanted.actions[0]
+    assert float(probability) == pytest.approx(wanted.proba[0, 0], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -199,7 +199,8 @@ def assert_loads_or_is_refused(path):
         assert str(path) in str(error)
         return
     rows = X.assign(**{str(name): 1.0 for name in model.costs.columns})
-    assert np.isfinite(model.predict_proba(rows)).all() and len(model.predict(rows)) == len(X)
+    assert np.isfinite(model.predict_proba(rows)).all()
+    assert len(model.predict(rows)) == len(X)
 
 
 in_one_folder = settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -39,7 +39,8 @@ def test_companions_lower_the_cost_and_the_estimate_follows(blended):
     plain, new = quick().fit(*slanted()), slanted(20_000, seed=1)
     assert blended.score(*new) / plain.score(*new) < 0.75
     assert blended.estimated_cost_.low < -blended.score(*new) < blended.estimated_cost_.high < -plain.score(*new)
-    assert blended.blend_.sum() == pytest.approx(1) and 0 < blended.blend_["xgboost"] < 0.5
+    assert blended.blend_.sum() == pytest.approx(1)
+    assert 0 < blended.blend_["xgboost"] < 0.5
     assert plain.blend_.to_dict() == {"xgboost": 1.0}
     assert blended.cv_results_["cv_cost"] == pytest.approx(plain.cv_results_["cv_cost"], nan_ok=True)
 
@@ -53,15 +54,15 @@ def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
     for model in (costopt.load("model"), pickle.loads(pickle.dumps(blended.best_estimator_))):
         assert (model.predict_proba(X) == blended.predict_proba(X)).all()
         assert model.blend_.to_dict() == pytest.approx(blended.blend_[blended.blend_ > 0].to_dict())
-        assert len(model.transform(X)) == len(model.boosters_) == len(
-            blended.best_estimator_.boosters_
-        ) and model.predict(X[:0]).shape == (0,)
+        assert len(model.transform(X)) == len(model.boosters_) == len(blended.best_estimator_.boosters_)
+        assert model.predict(X[:0]).shape == (0,)
 
 
 @pytest.mark.filterwarnings("error")
 def test_one_that_earns_no_weight_is_left_out():
     search = quick(companions=LINEAR | {"constant": DummyClassifier()}).fit(*slanted())
-    assert search.blend_["constant"] == 0 and list(search.best_estimator_.blend_.index) == ["xgboost", "linear"]
+    assert search.blend_["constant"] == 0
+    assert list(search.best_estimator_.blend_.index) == ["xgboost", "linear"]
     search.best_estimator_.save("model")
     X, y = loans()
     assert (
@@ -149,7 +150,8 @@ def test_every_kind_of_table(kind):
         y = y.replace("high", "mid").mask(y.index == 7, "high")
     for given in ("auto", {"ridge": RidgeClassifier(), "near": KNeighborsClassifier(20)}):
         search = quick(GRADE_COSTS, companions=given, n_trials=1, **options).fit(X, y, **arguments)
-        assert search.predict_proba(X).sum(axis=1) == pytest.approx(1) and search.blend_.sum() == pytest.approx(1)
+        assert search.predict_proba(X).sum(axis=1) == pytest.approx(1)
+        assert search.blend_.sum() == pytest.approx(1)
         assert -search.score(X, y) < min(costopt.mean_cost(y, [one] * 400, GRADE_COSTS) for one in GRADE_COSTS.classes)
 
 
@@ -158,7 +160,8 @@ def test_a_wide_table_keeps_its_telling_columns():
     values, y = random.normal(size=(300, 900)).astype("f"), np.arange(300) % 2
     values[:, 777] += y
     kept = Standardiser.fit(values, y, ()).numbers
-    assert len(kept) == MOST_COLUMNS and 777 in kept
+    assert len(kept) == MOST_COLUMNS
+    assert 777 in kept
 
 
 def test_neighbours_keep_a_capped_number_of_rows(monkeypatch):
@@ -168,7 +171,8 @@ def test_neighbours_keep_a_capped_number_of_rows(monkeypatch):
     search = quick(companions="auto", search_space={"n_estimators": 1}).fit(X[["x0", "x1"]], y)
     members = search.best_estimator_._parts.ensemble.members
     kept = [member.predictor.distances.indexes for member in members if "neighbours" in member.name]
-    assert kept and all(sum(index.n_samples_fit_ for index in indexes) == 100 for indexes in kept)
+    assert kept
+    assert all(sum(index.n_samples_fit_ for index in indexes) == 100 for indexes in kept)
 
 
 @pytest.mark.parametrize(

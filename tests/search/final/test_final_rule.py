@@ -53,7 +53,8 @@ def test_rows_that_tie_fall_on_the_safe_side(seed, cv):
         quick(constraints=[one], cv=cv).fit(X, y).predict(X) == "bad"
         for one in (MaxRate("bad", 0.25), MinRecall("bad", 0.9))
     )
-    assert 0.15 < capped.mean() <= 0.25 and floored[y == "bad"].mean() >= 0.89
+    assert 0.15 < capped.mean() <= 0.25
+    assert floored[y == "bad"].mean() >= 0.89
 
 
 def test_luck_grows_with_the_number_of_equally_good_trials():
@@ -65,7 +66,8 @@ def test_luck_grows_with_the_number_of_equally_good_trials():
         rivals = [Sample(y, np.column_stack([p, 1 - p]), costs, groups=np.arange(200)) for p in chances]
         luck.append([luck_of_choices(rivals[:n], Rule.theoretical("expected_cost", costs), bounds)[0] for n in (1, 12)])
     alone, chosen = np.mean(luck, axis=0)
-    assert alone < 0.02 < chosen and chosen > 2 * alone
+    assert alone < 0.02 < chosen
+    assert chosen > 2 * alone
 
 
 def test_confidence_on_the_command_line():

@@ -21,7 +21,8 @@ def test_a_folds_rows_fade_from_its_own_latest_row():
     """The first fold has the times 0 to 100. Without the outer 1% they span 1 to 99, so a half-life of 0.5 is 49."""
     trainer = setup_of(np.arange(202) % 2, cv=2).trainer
     weights = trainer.training_weights(trainer.fold(FitRequest({}, 0)), {"half_life": 0.5})
-    assert len(weights) == 101 and weights[[1, 50, 99, 100]] == pytest.approx([0.25, 0.5, 1, 1])
+    assert len(weights) == 101
+    assert weights[[1, 50, 99, 100]] == pytest.approx([0.25, 0.5, 1, 1])
 
 
 def test_a_calibration_fades_from_the_latest_row_that_it_knows():

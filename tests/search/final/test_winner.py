@@ -21,7 +21,8 @@ def test_the_cheapest_trial_wins(search):
 def test_no_pruned_trial_looks_cheaper_than_the_winner(search):
     table = search.study_.trials_dataframe()
     pruned = table.value[table.state == "PRUNED"]
-    assert pruned.count() >= 10 and search.best_cost_ <= pruned.min() < pruned.max() < 1.5 * search.best_cost_
+    assert pruned.count() >= 10
+    assert search.best_cost_ <= pruned.min() < pruned.max() < 1.5 * search.best_cost_
 
 
 def test_a_pruned_trial_is_placed_behind_the_complete_trials_that_were_ahead_of_it(search):

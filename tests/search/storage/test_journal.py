@@ -19,14 +19,17 @@ def test_workers_whose_batches_overlap_end_with_the_same_trials():
     with first.batch():
         one.suggest_float("x", 0, 1)
         one.report(1.0, 0)
-        assert first.trials[0].intermediate_values == {0: 1.0} and not second.trials[0].params
+        assert first.trials[0].intermediate_values == {0: 1.0}
+        assert not second.trials[0].params
         with second.batch():
             (two := second.ask()).set_user_attr("seen", (1, 2))
             second.tell(two, 2.0)
         first.tell(one, 1.0)
-        assert second.trials[0].value == 1.0 and second.trials[0].params
+        assert second.trials[0].value == 1.0
+        assert second.trials[0].params
         (three := first.ask()).set_user_attr("last", True)
-    assert three.number == 2 and second.trials[2].user_attrs == {"last": True}
+    assert three.number == 2
+    assert second.trials[2].user_attrs == {"last": True}
     assert first.trials == second.trials == by_optuna_alone().trials == copy.deepcopy(first).trials
     with first.batch(), pytest.raises(optuna.exceptions.UpdateFinishedTrialError):
         one.set_user_attr("late", True)

@@ -125,7 +125,8 @@ def test_a_dead_trial_a_torn_line_and_leftover_locks_are_no_obstacle():
     for leftover in ("journal.log.lock", "journal.log.guard", f"costopt-worker-{'a' * 32}.lock"):
         JOURNAL.with_name(leftover).touch()
     resumed = named(n_trials=4).fit(X, y)
-    assert states(resumed)[:5] == before + ["failed"] * 2 and len(states(resumed)) == 6
+    assert states(resumed)[:5] == before + ["failed"] * 2
+    assert len(states(resumed)) == 6
     assert all(json.loads(line) for line in JOURNAL.read_bytes().splitlines())
 
 
@@ -155,7 +156,8 @@ from support import *
 print(quick(study_name="s", n_trials=40, random_state=None).fit(*loans(3000)).best_params_)"""
     first, second = (finish(process)[0] for process in [start_python(code), start_python(code)])
     trials = Store.open(JOURNAL).study("s").trials
-    assert first == second and 40 <= len(trials) <= 41
+    assert first == second
+    assert 40 <= len(trials) <= 41
     assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
     assert len({str(trial.params) for trial in trials}) == len(trials)
 

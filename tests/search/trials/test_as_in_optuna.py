@@ -92,7 +92,8 @@ def test_strategies_are_compared_on_the_winners_columns():
 def test_a_function_sets_some_settings_and_the_default_space_the_rest():
     search = quick(search_space=lambda trial: {"learning_rate": trial.suggest_float("rate", 0.3, 0.4)}).fit(X, y)
     winner = search.study_.trials[search.best_trial_]
-    assert search.best_params_["eta"] == winner.params["rate"] and "eta" not in winner.params
+    assert search.best_params_["eta"] == winner.params["rate"]
+    assert "eta" not in winner.params
     assert "max_depth" in winner.params
 
 
@@ -130,7 +131,8 @@ def test_an_own_study_gets_a_leaderboard_plots_and_a_report(no_pictures):
     study.optimize(objective, n_trials=3)
     search = CostSearchCV.from_study(study, objective)
     assert (search.best_cost_, search.ignore, search.tracking_uri_) == (study.best_value, "amount", None)
-    assert sorted(search.leaderboard_.trial) == [0, 1, 2] and plots.history(search).axes
+    assert sorted(search.leaderboard_.trial) == [0, 1, 2]
+    assert plots.history(search).axes
     assert np.array_equal(search.predict(X), objective.best_model(study).predict(X))
     assert "The search tried 3 settings" in words(search)
 
@@ -141,14 +143,16 @@ def test_warm_start_goes_on_with_the_same_study_also_after_pickling(options):
     before = [(trial.params, trial.value) for trial in search.study_.trials]
     search = pickle.loads(pickle.dumps(search)).set_params(n_trials=5).fit(X, y)
     after = [(trial.params, trial.value) for trial in search.study_.trials]
-    assert len(after) == 5 and after[:3] == before
+    assert len(after) == 5
+    assert after[:3] == before
 
 
 def test_warm_start_on_other_rows_is_refused_and_the_model_stays():
     search = quick(search_space=FAST, warm_start=True).fit(X, y)
     with pytest.raises(ValueError, match=r"X \(in 'debt'\).*warm_start=False"):
         search.fit(X.assign(debt=X.debt + 1), y)
-    assert len(search.study_.trials) == 3 and len(search.predict(X)) == 300
+    assert len(search.study_.trials) == 3
+    assert len(search.predict(X)) == 300
 
 
 def test_a_resume_takes_a_new_range():

@@ -77,7 +77,8 @@ def test_a_look_takes_a_share_of_the_rows_and_rounds():
     study_trainer = CostObjective(X, y, COSTS).setup.trainer
     settings = {"strategy": "threshold", "eta": 0.02, "max_bin": 64, "max_depth": 2}
     look, fold = (study_trainer.fit(FitRequest(settings, 0, is_look=flag), 1, lambda: False) for flag in (True, False))
-    assert look.margins.shape == fold.margins.shape and look.rounds < fold.rounds / 3
+    assert look.margins.shape == fold.margins.shape
+    assert look.rounds < fold.rounds / 3
     truth = study_trainer.data.y[study_trainer.validation.splits[0].held]
     assert log_loss(truth, expit(look.margins[:, 1])) == pytest.approx(
         log_loss(truth, expit(fold.margins[:, 1])), rel=0.03
@@ -103,6 +104,7 @@ def test_a_look_trains_on_at_most_4000_rows_of_a_small_fold_weighted_back_to_its
 def test_a_sample_keeps_rare_classes_whole_and_weighs_back_to_the_true_mix():
     y = np.repeat([0, 1, 3], [10_000, 3, 600])
     rows, multiples = sample_by_class(y, 1003, seed=0)
-    assert np.bincount(y[rows]).tolist() == [500, 3, 0, 500] and len(set(rows)) == 1003
+    assert np.bincount(y[rows]).tolist() == [500, 3, 0, 500]
+    assert len(set(rows)) == 1003
     assert np.bincount(y[rows], multiples) == pytest.approx([10_000, 3, 0, 600])
     assert class_quotas(np.array([5, 5, 5]), 2).tolist() == [1, 1, 1]

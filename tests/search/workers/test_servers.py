@@ -127,8 +127,10 @@ def test_workers_on_postgres_share_one_study_and_notice_a_death(postgres, server
             worker.kill()
     study = Store.open(postgres).study("shared")
     complete = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
-    assert one == two and "None" not in one
-    assert 14 <= len(complete) <= 15 and len(study.trials) == len(complete) + 1
+    assert one == two
+    assert "None" not in one
+    assert 14 <= len(complete) <= 15
+    assert len(study.trials) == len(complete) + 1
     assert len({trial.user_attrs["costopt:worker"] for trial in complete}) == 2
     assert len({str(trial.params) for trial in complete}) == len(complete)
     assert assert_mirrored(study, mlflow_client(server.uri)).info.run_id == one.split()[0]
@@ -165,7 +167,8 @@ def test_dask_gives_the_study_of_one_machine_with_pruning_and_tracking(cluster):
     seen = []
     search = quick(client=cluster.scheduler.address, n_trials=14, tracking=True, pruner=Watcher()).fit(X, y)
     local = quick(n_jobs=2, n_trials=14, pruner=costopt.FoldPruner()).fit(X, y)
-    assert same_study(search, local) and "pruned" in states(search)
+    assert same_study(search, local)
+    assert "pruned" in states(search)
     assert np.array_equal(search.predict_proba(X), local.predict_proba(X))
     assert_mirrored(search.study_, mlflow_client())
     for worker, (plugin, matrices) in seen[-1].items():
@@ -182,7 +185,8 @@ def test_a_lost_dask_workers_trial_runs_again(cluster):
 
     pids = list(cluster.run(os.getpid).values())[:1]
     search = quick(client=cluster, n_trials=10, pruner=Killer()).fit(X, y)
-    assert not pids and same_study(search, quick(n_jobs=2, n_trials=10, pruner=costopt.FoldPruner()).fit(X, y))
+    assert not pids
+    assert same_study(search, quick(n_jobs=2, n_trials=10, pruner=costopt.FoldPruner()).fit(X, y))
 
 
 @pytest.mark.filterwarnings("ignore:Trial")
