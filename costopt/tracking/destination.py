@@ -95,8 +95,10 @@ class Destination:
             experiment_name = experiment
         elif settings.experiment_id:
             experiment_id = settings.experiment_id
+        elif os.environ.get("MLFLOW_EXPERIMENT_NAME"):
+            experiment_name = os.environ["MLFLOW_EXPERIMENT_NAME"]
         else:
-            experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+            experiment_name = DEFAULT_EXPERIMENT
 
         root = root_of(store_uri)
         if root is not None and not can_write_in(root):

@@ -33,7 +33,10 @@ def root_of(uri: str) -> Path | None:
 
     if not uri.startswith("sqlite:///"):
         return None
-    database = Path(make_url(uri).database or "").resolve()
+    path = make_url(uri).database
+    if not path:  # The database is in memory.
+        return None
+    database = Path(path).resolve()
     folder = database.parent
     is_mlruns = folder.name == "mlruns" or (folder / "studies").is_dir()
     if database.name == "mlflow.db" and is_mlruns:

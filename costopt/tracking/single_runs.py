@@ -50,7 +50,9 @@ class SingleRun:
         self, destination: Destination, kind: str, name: str, params: Mapping[str, Any], is_strict: bool = False
     ) -> None:
         self._kind = kind
-        self._name = destination.run_name or name[:LONGEST_RUN_NAME]  # A destination has cut its own.
+        self._name = name[:LONGEST_RUN_NAME]
+        if destination.run_name:
+            self._name = destination.run_name
         self._is_strict = is_strict
         self._params = {param: _param_text(value) for param, value in params.items() if value is not None}
         self._publisher = Publisher(destination, is_patient=is_strict)
@@ -71,7 +73,8 @@ class SingleRun:
     def log(self, metrics: Mapping[str, float], step: int = 0, tags: Mapping[str, str] | None = None) -> None:
         """Queue the tags, and those of the metrics that are finite."""
         finite_metrics = {name: value for name, value in metrics.items() if np.isfinite(value)}
-        data = RunData(metrics=finite_metrics, tags=dict(tags or {}))
+        copied_tags = {} if tags is None else dict(tags)
+        data = RunData(metrics=finite_metrics, tags=copied_tags)
         self._publisher.tasks.add(lambda: self._publisher.log(self._run.info.run_id, data, step))
 
     def log_model(self, file: Path, params: dict[str, str]) -> None:
@@ -166,8 +169,8 @@ def logging_backtest(
 
 def _backtest_name(config: Config, data: Dataset, options: dict[str, Any]) -> str:
     """The name of a backtest's run, such as "backtest fraud: refit every M from 2024-01-01"."""
-    subject = config.study_name or data.target or ""
-    title = f"backtest {subject}".strip()
+    subject = config.study_name if config.study_name else data.target
+    title = f"backtest {subject}".strip() if subject else "backtest"
     schedule = str(options["renew"])
     if options["every"] is not None:
         schedule += f" every {options['every']}"
@@ -204,7 +207,8 @@ def log_monitoring(monitoring: Monitoring, tracking: Any) -> None:
     """Log a monitor's findings as one run, with a step for each period, and with its report."""
     periods = monitoring.periods
     key_by_measure = label_keys(periods.columns)
-    title = f"monitor {monitoring.model.target or ''}".strip()
+    target = monitoring.model.target
+    title = f"monitor {target}".strip() if target else "monitor"
     name = f"{title}: {monitoring.verdict}, {monitoring.spans[-1]}"
     with SingleRun(destination_of(tracking), "monitor", name, {"verdict": monitoring.verdict}) as run:
         for step, (_, period) in enumerate(periods.iterrows()):

@@ -66,7 +66,9 @@ def _destination(study: optuna.Study, root: Path, given_uri: str | None) -> Dest
     uri = given_uri
     if given_uri is None and not was_tracked_in_root:
         # The stored URI has no password, and the server may have moved, so the environment's comes first.
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or former_uri
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        if not uri:
+            uri = former_uri
     if not uri:
         uri = local_uri(root)
 

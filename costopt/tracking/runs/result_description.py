@@ -25,7 +25,8 @@ from costopt.tracking.runs.texts import (
 
 def describe_model(model: ModelParts) -> RunData:
     """A model's settings and thresholds, and its estimated cost if it has one."""
-    settings = with_thresholds(model.params or {}, model.costs.classes, thresholds_of(model.rule))
+    params = {} if model.params is None else model.params
+    settings = with_thresholds(params, model.costs.classes, thresholds_of(model.rule))
     metrics = {}
     if model.profile and model.profile.estimate:
         metrics = _with_interval("estimated_cost", model.profile.estimate)
@@ -77,7 +78,8 @@ def _result_metrics(result: StudyResult) -> dict[str, float]:
     for state, count in result.trial_counts.items():
         metrics[f"trials_{state}"] = count
     model = result.model
-    return metrics | keyed_by_label(THRESHOLD_PREFIX, model.costs.classes, model.thresholds or {})
+    thresholds = {} if model.thresholds is None else model.thresholds
+    return metrics | keyed_by_label(THRESHOLD_PREFIX, model.costs.classes, thresholds)
 
 
 def _with_interval(name: str, estimate: Estimate) -> dict[str, float]:

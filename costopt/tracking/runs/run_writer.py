@@ -111,7 +111,7 @@ class RunWriter:
         tags = study_tags | dict(destination.tags)
         # RUN_NAME is the name that is shown, and GIVEN_NAME the last one that was passed in code. So a run that was
         # renamed in the UI keeps its name, until the code passes a new one.
-        given_name = (destination.run_name or "")[: run_data.LONGEST_RUN_NAME]
+        given_name = destination.run_name
         if given_name and given_name != present_tags.get(run_data.GIVEN_NAME):
             tags[run_data.GIVEN_NAME] = given_name
             tags[run_data.RUN_NAME] = given_name

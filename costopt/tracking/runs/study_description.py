@@ -90,13 +90,13 @@ def title_of(name: str, spec: Mapping[str, Any] | None) -> str:
     method = ", ".join(method_words) if method_words else "XGBoost"
     if spec.get("companions"):
         method += " with companions"
-    target = spec.get("target") or "study"
+    target = spec["target"] if spec.get("target") else "study"
     return f"{target}: {method}, {spec['rows']:,} rows"
 
 
 def dataset_of(spec: Mapping[str, Any]) -> dict[str, str]:
     """The study's table, as the arguments of MLflow's `Dataset`."""
-    target = spec.get("target") or "labels"
+    target = spec["target"] if spec.get("target") else "labels"
     columns = [{"type": kind, "name": name, "required": True} for name, kind in spec.get("columns", {}).items()]
     return {
         "name": target[:200],  # MLflow refuses a name of more than 500 characters.

@@ -81,7 +81,7 @@ class StudyRuns:
 
     def _create_parent(self) -> Run:
         destination = self._publisher.destination
-        name = destination.run_name or self._title
+        name = destination.run_name if destination.run_name else self._title
         tags = {**destination.tags, run_data.STUDY_NAME: self._study_name}
         return self._create("study", name, destination.outer_run_id, tags, start_time=None)
 
