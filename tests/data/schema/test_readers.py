@@ -48,6 +48,24 @@ def test_no_earlier_reader_takes_a_readers_example(name, cells):
     assert reader_for(column(cells)).score.__name__ == name
 
 
+@pytest.mark.parametrize(("odd_cell", "value"), [("missing", np.nan), ("#DIV/0!", np.nan), ("60", 60)])
+def test_one_odd_cell_leaves_numbers_before_a_word_numbers(odd_cell, value):
+    cells = [odd_cell, *(f"{grams} g" for grams in range(1, 31))]
+    values = column(cells).decide().parse(pd.Series(cells))
+    np.testing.assert_array_equal(values, [value, *range(1, 31)])
+
+
+def test_a_word_among_numbers_before_a_word_is_warned_of():
+    inference = column(["unknown", *EXAMPLES["score_numbers_before_a_word"]])
+    inference.decide()
+    assert "'unknown' counts as missing, in 1 row" in inference.doubts[0]
+
+
+def test_a_letter_after_a_few_numbers_is_no_unit():
+    house_numbers = [*map(str, range(1, 31)), *(f"{number}A" for number in range(1, 26))]
+    assert column(house_numbers).decide().kind != "number"
+
+
 def test_signs_and_spreadsheet_errors_count_neither_as_read_nor_as_words():
     text = pa.array(["1", "2", "?", "#DIV/0!", "unknown"])
     is_read = np.array([True, True, False, False, False])

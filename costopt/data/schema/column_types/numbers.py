@@ -229,8 +229,8 @@ class NumberColumn(Quantity):
 
 
 def without_suffix(column: pd.Series, suffix: str) -> pd.Series:
-    """The cells without a word at their end, in the singular or the plural: "36 months" becomes "36"."""
+    """The cells without a word after their number, in the singular or the plural: "36 months" becomes "36"."""
     if not suffix or not may_be_text(column):
         return column
-    bare_text = pc.replace_substring_regex(cells_as_text(column), rf"(?i)\s*{suffix}s?$", "")
+    bare_text = pc.replace_substring_regex(cells_as_text(column), rf"(?i)([\d.,])\s*{suffix}s?$", r"\1")
     return pd.Series(bare_text.to_numpy(zero_copy_only=False), index=column.index, dtype=object, name=column.name)

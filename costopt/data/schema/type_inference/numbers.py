@@ -72,21 +72,29 @@ def as_numbers(column: TrainingColumn) -> NumberColumn:
 
 
 def score_numbers_before_a_word(column: TrainingColumn) -> Score:
-    """Take the column if each cell is a number and the same word, as in "36 months"."""
+    """Count the cells that are numbers without the word that follows most of them, as in "36 months"."""
     if column.stated_kind == "number":
         may_apply = may_be_text(column.cells) and len(column.text) > 0
     else:
         # A few such values serve as well as levels.
         may_apply = column.has_text_to_parse and not column.for_preprocessor and len(column.text) >= MANY_VALUES
-    return Score.all_if(may_apply and _suffix_of(column.text) != "")
+    if not may_apply or not _suffix_of(column.text):
+        return NOTHING
+    if column.stated_kind == "number":
+        return EVERYTHING  # Any cell that is left unread is then refused by name.
+    return score_numbers(_without_its_word(column))
 
 
 def as_numbers_before_a_word(column: TrainingColumn) -> NumberColumn:
     """A column of numbers, which is read without the word that follows them."""
     suffix = _suffix_of(column.text)
-    bare_column = replace(column, sample=without_suffix(column.cells, suffix), others=None)
-    numbers = as_numbers(bare_column)
+    numbers = as_numbers(_without_its_word(column))
     return replace(numbers, note=f"{numbers.note}, before the word {suffix!r}", suffix=suffix)
+
+
+def _without_its_word(column: TrainingColumn) -> TrainingColumn:
+    bare_cells = without_suffix(column.cells, _suffix_of(column.text))
+    return replace(column, sample=bare_cells, others=None)
 
 
 def as_money(column: TrainingColumn) -> NumberColumn:
@@ -184,10 +192,13 @@ def _dtype_name(dtype: Any, values: Floats) -> str:
 
 
 def _suffix_of(text: Any) -> str:
-    """The one word that follows the number in all of these cells, in the singular. It is "" if there is none."""
-    if not matches(text[:N_PROBES], _NUMBER_AND_WORD).all() or not matches(text, _NUMBER_AND_WORD).all():
+    """The word that follows a number in most of these cells, in the singular. It is "" if there is none, or several."""
+    if not matches(text[:N_PROBES], _NUMBER_AND_WORD).any():
         return ""
-    words = pc.extract_regex(text, _NUMBER_AND_WORD).field("word").unique().to_pylist()
+    has_word = matches(text, _NUMBER_AND_WORD)
+    if has_word.mean() <= 0.5:
+        return ""
+    words = pc.extract_regex(text.filter(pa.array(has_word)), _NUMBER_AND_WORD).field("word").unique().to_pylist()
     singulars = {_singular(word.lower()) for word in words}
     if len(singulars) != 1 or units_in(text):  # A currency is part of an amount.
         return ""
