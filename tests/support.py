@@ -131,9 +131,11 @@ def finish(process):
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    result = condition()
+    while not result:
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
+        result = condition()
     return result
 
 

@@ -135,9 +135,9 @@ def test_predict_reads_columns_as_they_were_trained(expected):
     expected.best_estimator_.save("model")
     rows = X[X.branch == "1"].head(3).assign(amount=4)
     rows.to_csv("new.csv", index=False)
-    found = pd.read_csv(io.StringIO(run("predict", "model", "new.csv").stdout))
-    assert found.probability_bad.tolist() == pytest.approx(expected.predict_proba(rows)[:, 1])
-    assert found.probability_bad.tolist() != pytest.approx(expected.predict_proba(rows.assign(branch="01"))[:, 1])
+    predicted = pd.read_csv(io.StringIO(run("predict", "model", "new.csv").stdout))
+    assert predicted.probability_bad.tolist() == pytest.approx(expected.predict_proba(rows)[:, 1])
+    assert predicted.probability_bad.tolist() != pytest.approx(expected.predict_proba(rows.assign(branch="01"))[:, 1])
 
 
 def test_predict_does_not_overwrite_its_input(expected):
@@ -315,7 +315,9 @@ def test_a_wrong_sheet_lists_the_right_ones():
 
 def test_every_problem_of_a_file_comes_in_one_run(expected):
     table = TABLE.astype(object)
-    table.loc[3, "debt"], table.loc[9, "income"], table.loc[20, "outcome"] = "unknown", "tbd", ""
+    table.loc[3, "debt"] = "unknown"
+    table.loc[9, "income"] = "tbd"
+    table.loc[20, "outcome"] = ""
     content = table.to_csv(index=False) + "1,2\n"
     fragments = ["line 5 has 'unknown'", "line 11 has 'tbd'", "Line 202"]
     assert_refused(
@@ -341,10 +343,10 @@ def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
     assert model.schema_.kind["zip"] == "category"
     for out, read in (("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet), ("out.json", pd.read_json)):
         run("predict", "model", "data.csv", "--keep", "id", "--expected-costs", "--out", out)
-        found = read(out)
-        assert found.id.astype(int).tolist() == list(range(3000))
-        assert found.decision.tolist() == list(model.predict(big))
-        np.testing.assert_allclose(found.filter(like="expected_cost_"), model.expected_costs(big), atol=1e-12)
+        written = read(out)
+        assert written.id.astype(int).tolist() == list(range(3000))
+        assert written.decision.tolist() == list(model.predict(big))
+        np.testing.assert_allclose(written.filter(like="expected_cost_"), model.expected_costs(big), atol=1e-12)
     Path("data.csv").write_text(content.replace(str(big.debt[2500]), "oops"))
     assert "line 2503 has 'oops'" in run("predict", "model", "data.csv").stderr
 
@@ -353,16 +355,16 @@ def test_tune_has_weights_groups_constraints_and_types_as_python_does():
     table = TABLE.assign(w=1 + X.index % 3, customer=X.index // 2, tier=X.index % 4)
     flags = ["--weights", "w", "--groups", "customer", "--column-type", "tier=category", "--timeout", "600"]
     limits = ["--min-recall", "bad=0.5", "--min-precision", "bad=0.2", "--max-rate", "bad=45%"]
-    found = json.loads(tune(table.to_csv(index=False), *flags, *limits, "--json").stdout)
+    printed = json.loads(tune(table.to_csv(index=False), *flags, *limits, "--json").stdout)
     constraints = [costopt.MinRecall("bad", 0.5), costopt.MinPrecision("bad", 0.2), costopt.MaxRate("bad", 0.45)]
     search = quick(
         n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints, ignore=["w", "customer"]
     )
     search.fit(table.drop(columns="outcome"), table.outcome, table.w, table.customer)
-    assert found["estimated_cost"] == vars(search.estimated_cost_)
-    assert found["thresholds"] == search.thresholds_
-    assert found["schema"] == search.schema_.to_dict("index")
-    assert found["model"] == "model"
+    assert printed["estimated_cost"] == vars(search.estimated_cost_)
+    assert printed["thresholds"] == search.thresholds_
+    assert printed["schema"] == search.schema_.to_dict("index")
+    assert printed["model"] == "model"
     evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)
     assert evaluated["interval"] == pytest.approx(
         search.evaluate(table, table.outcome, table.w, table.customer).interval, rel=1e-12
@@ -384,9 +386,9 @@ def test_time_order_trains_each_fold_on_earlier_days():
     day = np.random.default_rng(0).permutation(200) // 4
     dates = (pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y")
     flags = ["--time-order", "day", "--label-delay", "3D", "--ignore", "day", "--json"]
-    found = tune(TABLE.assign(day=dates).to_csv(index=False), *flags)
+    tuned = tune(TABLE.assign(day=dates).to_csv(index=False), *flags)
     same = quick(n_trials=1, cv=5, time="day", label_delay=3, ignore="day").fit(X.assign(day=day), TABLE.outcome)
-    assert json.loads(found.stdout)["best_cost"] == same.best_cost_
+    assert json.loads(tuned.stdout)["best_cost"] == same.best_cost_
 
 
 def test_a_cp1252_pipe_gets_no_crash_and_no_progress_bar():

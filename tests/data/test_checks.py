@@ -29,7 +29,7 @@ def said(call, *arguments, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         call(*arguments, **options)
-    return " ".join(str(one.message) for one in caught)
+    return " ".join(str(warning.message) for warning in caught)
 
 
 def hashed(X, y):
@@ -90,7 +90,9 @@ def test_rows_that_are_equal_by_chance_are_neither_copies_nor_training_rows(n_co
 
 
 def test_a_study_notes_its_copies_and_knows_their_rows_again():
-    (X, y), twice, search = loans(200), np.r_[:200, :200], small()
+    X, y = loans(200)
+    twice = np.r_[:200, :200]
+    search = small()
     assert not said(search.fit, X.iloc[twice], y.iloc[twice])
     search.report("report.html")
     for text in (summary_text(search.__study_result__()), Path("report.html").read_text("utf-8")):
@@ -173,15 +175,16 @@ def test_a_large_table_keeps_a_sample_that_still_gives_the_count():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(210_000, 2)))
     known = TrainingHashes.of(hashed(X[:200_000], np.zeros(200_000)))
     assert len(known.digests) == pytest.approx(32_768, rel=0.02)
-    found = known.matches(Schema.fit(X), X[195_000:])
-    about, count = known.caution(found.sum(), 15_000)[0].split()[:2]
+    is_matched = known.matches(Schema.fit(X), X[195_000:])
+    about, count = known.caution(is_matched.sum(), 15_000)[0].split()[:2]
     assert about == "About"
     assert int(count.replace(",", "")) == pytest.approx(5000, rel=0.1)
-    assert not known.caution(found[5000:].sum(), 10_000)
+    assert not known.caution(is_matched[5000:].sum(), 10_000)
 
 
 def test_a_time_series_split_needs_sorted_rows():
-    (X, y), search = loans(1000), small(cv=TimeSeriesSplit(3))
+    X, y = loans(1000)
+    search = small(cv=TimeSeriesSplit(3))
     assert "not sorted by 'applied': 750 of the 750 held-out" in said(search.fit, X.assign(applied=DAYS[::-1]), y)
     assert not said(search.fit, X.assign(applied=DAYS, joined=DAYS[::-1]), y)
 
@@ -202,6 +205,7 @@ def test_an_index_in_another_order_is_refused_wherever_rows_are_matched(search):
 
 def test_dates_beyond_those_of_training_make_no_training_rows():
     X = pd.DataFrame({"at": pd.date_range("2024", periods=1000, freq="s"), "n": np.arange(1000) % 5})
-    search = small().fit(X, y := np.where(X.n > 2, "bad", "good"))
+    y = np.where(X.n > 2, "bad", "good")
+    search = small().fit(X, y)
     assert "among those" in said(search.evaluate, X, y)
     assert not said(search.evaluate, X.assign(at=X["at"] + pd.Timedelta(days=9)), y)

@@ -110,10 +110,11 @@ def test_a_model_decides_the_same_on_every_way_in(seed, preprocessor):
     answers += served_answers(X, "served")
     frames = [polars.read_parquet("rows.parquet"), X.astype(object), X[X.columns[::-1]], X.convert_dtypes()]
     answers += [
-        pd.DataFrame({"decision": model.predict(one), "probability_bad": model.predict_proba(one)[:, 0]})
-        for one in frames
+        pd.DataFrame({"decision": model.predict(frame), "probability_bad": model.predict_proba(frame)[:, 0]})
+        for frame in frames
     ]
-    decisions, proba = model.predict(X).tolist(), model.predict_proba(X)
+    decisions = model.predict(X).tolist()
+    proba = model.predict_proba(X)
     for answer in answers:
         assert answer.decision.tolist() == decisions
         np.testing.assert_allclose(answer.probability_bad, proba[:, 0], atol=1e-9)

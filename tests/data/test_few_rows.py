@@ -38,29 +38,30 @@ MORE_COLUMNS = [
 
 
 def test_a_cell_that_is_read_alone_is_read_as_in_a_column_and_without_a_warning():
-    for own in (*model_of_every_kind().input_schema_.columns, *MORE_COLUMNS):
+    for column in (*model_of_every_kind().input_schema_.columns, *MORE_COLUMNS):
         n_plain = 0
         for cell in CELLS:
             try:
-                found = own.encode_cell(cell)
+                encoded = column.encode_cell(cell)
             except NotPlain:
                 continue
             with warnings.catch_warnings(action="error"):
-                wanted = np.ravel(own.encode(own.parse(pd.Series([cell]))))
-            np.testing.assert_array_equal(found, wanted, f"{cell!r} in {own.name}")
+                wanted = np.ravel(column.encode(column.parse(pd.Series([cell]))))
+            np.testing.assert_array_equal(encoded, wanted, f"{cell!r} in {column.name}")
             n_plain += 1
-        assert n_plain > 4, own.name
+        assert n_plain > 4, column.name
 
 
-def assert_same(found, wanted, rows):
-    np.testing.assert_array_equal(found.proba, wanted.proba[rows])
-    np.testing.assert_array_equal(found.costs, wanted.costs[rows])
-    np.testing.assert_array_equal(found.actions, wanted.actions[rows])
+def assert_same(decided, wanted, rows):
+    np.testing.assert_array_equal(decided.proba, wanted.proba[rows])
+    np.testing.assert_array_equal(decided.costs, wanted.costs[rows])
+    np.testing.assert_array_equal(decided.actions, wanted.actions[rows])
 
 
 def test_dicts_and_a_frame_of_one_row_are_decided_exactly_as_a_table():
     model = model_of_every_kind()
-    wanted, reader = model.decide(X), FewRows(model.input_schema_, model.costs.columns)
+    wanted = model.decide(X)
+    reader = FewRows(model.input_schema_, model.costs.columns)
     for at, row in enumerate(ROWS[:40]):
         for given in (row, [row], X[at : at + 1]):
             assert reader.read(given) is not None
@@ -111,8 +112,9 @@ def test_long_numbers_keep_their_digits_beside_a_gap():
 
 
 def test_threads_share_a_model_from_its_first_row():
-    wanted, parts = model_of_every_kind().predict_proba(X), model_of_every_kind().__model_parts__()
+    wanted = model_of_every_kind().predict_proba(X)
+    parts = model_of_every_kind().__model_parts__()
     fresh = type(model_of_every_kind())(pickle.loads(pickle.dumps(parts.with_schema(parts.schema))))
     with ThreadPoolExecutor(4) as pool:
-        found = [one.proba for one in pool.map(fresh.decide, ROWS * 3)]
-    np.testing.assert_array_equal(np.concatenate(found), np.tile(wanted, (3, 1)))
+        probabilities = [decided.proba for decided in pool.map(fresh.decide, ROWS * 3)]
+    np.testing.assert_array_equal(np.concatenate(probabilities), np.tile(wanted, (3, 1)))

@@ -86,7 +86,8 @@ def test_no_rows_give_no_decisions():
 
 
 def test_levels_match_by_value():
-    search, (X, _) = loans_study(), loans()
+    search = loans_study()
+    X, _ = loans()
     recoded = X.astype({"region": pd.CategoricalDtype(["mars", "south", "north", "east"])})
     assert np.array_equal(search.predict_proba(recoded), search.predict_proba(X))
     assert not np.array_equal(
@@ -95,7 +96,8 @@ def test_levels_match_by_value():
 
 
 def test_a_new_level_counts_as_missing():
-    search, (X, _) = loans_study(), loans()
+    search = loans_study()
+    X, _ = loans()
     assert np.array_equal(search.predict_proba(X.assign(region="mars")), search.predict_proba(X.assign(region=np.nan)))
 
 
@@ -118,7 +120,8 @@ def test_codes_that_a_csv_reader_turned_into_numbers_match_unless_ambiguous():
     ],
 )
 def test_bad_input_at_prediction(change, message):
-    search, (X, _) = loans_study(n_trials=1), loans()
+    search = loans_study(n_trials=1)
+    X, _ = loans()
     with pytest.raises(ValueError, match=message):
         search.predict(change(X))
 

@@ -128,7 +128,8 @@ def test_a_spreadsheets_error_is_a_gap_among_numbers(error):
 
 
 def decisions(*arguments):
-    assert (done := run("predict", *arguments)).exit_code == 0, done.stderr
+    done = run("predict", *arguments)
+    assert done.exit_code == 0, done.stderr
     return pd.read_csv(io.StringIO(done.stdout))
 
 

@@ -35,7 +35,8 @@ def test_counts_are_exact(either_solver):
     for seed in range(400):
         random, costs, capped, actions = small_batch(seed)
         capacity = {action: random.integers(0, 4) for action in capped}
-        if (best := brute_force(costs, capacity, np.ones(6))) == np.inf:
+        best = brute_force(costs, capacity, np.ones(6))
+        if best == np.inf:
             with pytest.raises(ValueError, match="No assignment of the 6 rows fits"):
                 allocate(costs, actions, capacity)
             continue
@@ -92,7 +93,8 @@ def test_a_large_batch_with_competing_actions_matches_a_linear_programme(levels)
     costs = np.column_stack([8 * risk, 0.3 + 0.1 * risk, 0.35 + 0.02 * risk, 2 - 2 * risk])
     limits = [6000, 500, 700, 1500]
     chosen = allocate(costs, list("abcd"), dict(zip("bcd", limits[1:], strict=True)))
-    each, totals = sparse.kron(sparse.eye(6000), np.ones((1, 4))), sparse.kron(np.ones((1, 6000)), sparse.eye(4))
+    each = sparse.kron(sparse.eye(6000), np.ones((1, 4)))
+    totals = sparse.kron(np.ones((1, 6000)), sparse.eye(4))
     best = linprog(costs.ravel(), totals, limits, each, np.ones(6000)).fun
     assert costs[np.arange(6000), chosen].sum() == pytest.approx(best, rel=1e-8)
     assert all(np.bincount(chosen) <= limits)
@@ -103,12 +105,15 @@ def test_sizes_never_pass_a_cap_and_are_within_the_stated_distance_of_the_optimu
     monkeypatch.setattr(by_size, "_MOST_CHECKS", sweeps)
     for seed in range(150):
         random, costs, capped, actions = small_batch(seed)
-        sizes, capacity = random.integers(0, 9, 6) / 2, {action: random.integers(0, 9) for action in capped}
-        if (best := brute_force(costs, capacity, sizes)) == np.inf:
+        sizes = random.integers(0, 9, 6) / 2
+        capacity = {action: random.integers(0, 9) for action in capped}
+        best = brute_force(costs, capacity, sizes)
+        if best == np.inf:
             with pytest.raises(ValueError, match="No assignment"):
                 allocate(costs, actions, capacity, size=sizes)
             continue
-        chosen, free = allocate(costs, actions, capacity, size=sizes), np.delete(costs, capped, axis=1)
+        chosen = allocate(costs, actions, capacity, size=sizes)
+        free = np.delete(costs, capped, axis=1)
         allowed = len(capped) * (free.min(axis=1) - costs.min(axis=1)).max() if free.size else 0.01
         assert best - 1e-9 <= costs[np.arange(6), chosen].sum() <= best + allowed + 1e-9
         assert all(sizes[chosen == action].sum() <= most for action, most in capacity.items())

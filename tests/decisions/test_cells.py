@@ -57,7 +57,8 @@ def with_small_regions(rows):
 
 
 def test_small_segments_keep_the_limit_together():
-    search, new = fitted(MaxRate("bad", 0.2, per="region"), rows=with_small_regions(X)), with_small_regions(NEW)
+    search = fitted(MaxRate("bad", 0.2, per="region"), rows=with_small_regions(X))
+    new = with_small_regions(NEW)
     assert (search.predict(new)[new.region != "mainland"] == "bad").mean() == pytest.approx(0.2, abs=0.04)
 
 
@@ -80,8 +81,10 @@ def test_only_a_search_prices_other_values_in_its_report(capped_north):
 
 
 def test_sensitivity_and_a_backtest_have_a_baseline_within_the_limit():
-    limit, rows = MaxRate("bad", 0.1), X.assign(day=X.index)
-    search, bad_share = fitted(limit), (TRUTH == "bad").mean()
+    limit = MaxRate("bad", 0.1)
+    rows = X.assign(day=X.index)
+    search = fitted(limit)
+    bad_share = (TRUTH == "bad").mean()
     as_stated = costopt.sensitivity(search, NEW, TRUTH, vary={"bad as good": [1]}).iloc[0]
     assert as_stated.saving + as_stated.cost == pytest.approx(0.1 * (1 - bad_share) + 0.9 * 5 * bad_share)
     table = costopt.backtest(quick(constraints=[limit], n_trials=1, time="day"), rows, y, every=3000, renew="never")

@@ -16,7 +16,8 @@ from costopt.decisions.sample import Sample
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_calibration_minimises_the_weighted_log_loss_with_its_priors(n_classes):
     random = np.random.default_rng(0)
-    margins, weights = random.normal(size=(25, n_classes)), random.uniform(1, 9, 25)
+    margins = random.normal(size=(25, n_classes))
+    weights = random.uniform(1, 9, 25)
     y = draw_classes(softmax(3 * margins + 2 * np.arange(n_classes), axis=1), random)
 
     def penalised(point):
@@ -49,9 +50,11 @@ def test_calibration_never_reverses_the_ranking():
 )
 def test_shrinkage_keeps_one_minus_the_squared_ratio_of_chance_to_gain(won, lost, group_size, n_classes, share):
     """The solved thresholds flag every row, and the theoretical ones none."""
-    y, costs = np.repeat([1, 0], [won, lost]), 1.0 - np.eye(n_classes)
+    y = np.repeat([1, 0], [won, lost])
+    costs = 1.0 - np.eye(n_classes)
     proba = np.tile([0.6, 0.4, 0][:n_classes], (len(y), 1))
-    theoretical, solved = Rule.theoretical("expected_cost", costs), np.array([4.0, 1, 4])[:n_classes]
+    theoretical = Rule.theoretical("expected_cost", costs)
+    solved = np.array([4.0, 1, 4])[:n_classes]
     sample = Sample(y, proba, costs, groups=np.arange(len(y)) // group_size)
     shrunk = shrunk_to_evidence(sample, theoretical, theoretical.with_thresholds(solved / solved.sum())).thresholds
     assert shrunk[0] / shrunk[1] == pytest.approx(4**share)
@@ -98,9 +101,11 @@ def test_the_interval_allows_for_three_mistakes_where_none_was_seen():
 
 
 def test_the_interval_holds_on_heavy_tailed_amounts():
-    random, held = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    held = 0
     for _ in range(400):
-        risk, costs = random.uniform(0, 0.1, 600), np.zeros((600, 2, 2))
+        risk = random.uniform(0, 0.1, 600)
+        costs = np.zeros((600, 2, 2))
         costs[:, 1, 0] = random.lognormal(0, 1.5, 600)
         sample = Sample((random.random(600) < risk).astype(int), np.column_stack([1 - risk, risk]), costs)
         interval = cost_interval(sample, np.zeros(600, int))

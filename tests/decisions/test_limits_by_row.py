@@ -36,7 +36,8 @@ SPACE = {"features": "plain", "max_depth": 2, "n_estimators": 60, "eta": 0.2}
 
 def loans(n_rows, seed):
     random = np.random.default_rng(seed)
-    group, region = random.choice(3, n_rows, p=[0.5, 0.3, 0.2]), random.choice(4, n_rows, p=[0.4, 0.3, 0.29, 0.01])
+    group = random.choice(3, n_rows, p=[0.5, 0.3, 0.2])
+    region = random.choice(4, n_rows, p=[0.4, 0.3, 0.29, 0.01])
     X = pd.DataFrame(
         {
             "score": random.normal(size=n_rows) - 0.45 * group - 0.4 * region,
@@ -54,8 +55,10 @@ def loans(n_rows, seed):
     )
 
 
-(X, y), (NEW, LATER) = loans(6000, 0), loans(30_000, 1)
-GAP, BY_REGION = MinRatio("good", 0.9, by="group"), MaxRate("bad", 0.2, per="region")
+X, y = loans(6000, 0)
+NEW, LATER = loans(30_000, 1)
+GAP = MinRatio("good", 0.9, by="group")
+BY_REGION = MaxRate("bad", 0.2, per="region")
 
 
 def fit(*constraints, costs=COSTS, rows=X, fitting=None, **options):
@@ -229,7 +232,8 @@ def test_an_onnx_file_under_both_decides_alike(under_both):
 def test_the_served_model_reads_the_segment_and_needs_no_group(no_pictures):
     import mlflow
 
-    search, rows = fit(GAP, BY_REGION, tracking=True), NEW[:2000].drop(columns="group")
+    search = fit(GAP, BY_REGION, tracking=True)
+    rows = NEW[:2000].drop(columns="group")
     served = mlflow.pyfunc.load_model(search.model_uri_)
     assert served.predict(rows).decision.tolist() == search.predict(rows).tolist()
     assert served.predict(rows.assign(region="north")).decision.tolist() != search.predict(rows).tolist()
@@ -351,7 +355,8 @@ def test_a_family_of_an_unknown_column_is_refused():
 
 
 def test_each_row_may_be_explained_toward_its_own_class():
-    search, rows = cached(GAP), NEW[:200]
+    search = cached(GAP)
+    rows = NEW[:200]
     decisions = search.predict(rows)
     signs = np.where(decisions == "bad", 1, -1)
     assert np.allclose(search.explain(rows, toward=decisions), search.explain(rows).mul(signs, axis=0))
@@ -359,7 +364,8 @@ def test_each_row_may_be_explained_toward_its_own_class():
 
 def test_reasons_say_where_the_amount_decided():
     by_amount = CostMatrix.binary("bad", fn=Column("amount", times=0.003), fp=1)
-    search, rows = fit(costs=by_amount, thresholds="theoretical"), NEW[:2000]
+    search = fit(costs=by_amount, thresholds="theoretical")
+    rows = NEW[:2000]
     usual_loss = 0.003 * X.amount[y == "bad"].mean()
     is_risky = search.predict_proba(rows)[:, 0] > 1 / (1 + usual_loss)
     differs = is_risky != (search.predict(rows) == "bad")
@@ -367,7 +373,8 @@ def test_reasons_say_where_the_amount_decided():
 
 
 def test_reasons_say_where_a_limit_decided():
-    search, rows = fit(BY_REGION, thresholds="theoretical"), NEW[:2000]
+    search = fit(BY_REGION, thresholds="theoretical")
+    rows = NEW[:2000]
     differs = (search.predict_proba(rows)[:, 0] > 0.2) != (search.predict(rows) == "bad")
     assert differs.any()
     assert search.reasons(rows).decided_by.tolist() == np.where(differs, "a limit", None).tolist()

@@ -26,7 +26,8 @@ def timed(costs=COSTS, **options):
 def starts(times, every=None, start=None):
     table = pd.DataFrame({"when": times})
     column = TimeColumn.of(table, "when", None)
-    return [str(one) for one in column.shown(period_starts(Timeline.of(table, column, None), every, start))]
+    beginnings = period_starts(Timeline.of(table, column, None), every, start)
+    return [str(beginning) for beginning in column.shown(beginnings)]
 
 
 def test_periods_of_numbers():
@@ -149,7 +150,8 @@ def test_the_mean_over_periods_is_the_cost_of_all_their_rows(two_quarters, by_ha
 
 @pytest.mark.parametrize("options", [{}, {"constraints": [MaxRate("bad", 0.4)]}])
 def test_nothing_from_a_period_or_the_delay_before_it_reaches_its_model(monkeypatch, options):
-    predict, seen = CostModel.predict, []
+    predict = CostModel.predict
+    seen = []
     monkeypatch.setattr(CostModel, "predict", lambda self, X: seen.append(self.predict_proba(X)) or predict(self, X))
 
     def last_period(spoilt_from):
@@ -205,12 +207,13 @@ def test_the_command_and_its_one_run_in_mlflow():
     assert table.cost.tolist() == pytest.approx(same.cost.tolist())
     assert "today's decisions" in Path("plot.svg").read_text()
     assert json.loads(run(*flags, "--no-tracking", "--json").stdout)[3]["cost"] == pytest.approx(table.cost[3])
-    (logged,) = all_runs(client := mlflow_client())
+    client = mlflow_client()
+    (logged,) = all_runs(client)
     history = client.get_metric_history(logged.info.run_id, "cost_recalibrate")
-    assert {one.step: one.value for one in history} == pytest.approx({0: table.cost[1], 1: table.cost[3]})
+    assert {metric.step: metric.value for metric in history} == pytest.approx({0: table.cost[1], 1: table.cost[3]})
     assert logged.info.status == "FINISHED"
     assert logged.data.params["every"] == "Q"
-    assert [one.path for one in client.list_artifacts(logged.info.run_id)] == ["backtest.csv", "backtest.png"]
+    assert [file.path for file in client.list_artifacts(logged.info.run_id)] == ["backtest.csv", "backtest.png"]
 
 
 @pytest.mark.usefixtures("no_pictures")

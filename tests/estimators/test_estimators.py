@@ -100,7 +100,8 @@ def test_thresholds_for_any_classifier(base):
 
 
 def test_thresholds_with_many_classes_beat_the_likeliest_class():
-    (X, y), (X_new, y_new) = graded(1500), graded(5000, seed=1)
+    X, y = graded(1500)
+    X_new, y_new = graded(5000, seed=1)
     blind = mean_cost(y_new, LogisticRegression().fit(X, y).predict(X_new), GRADE_COSTS)
     assert -CostThresholdClassifier(LogisticRegression(), GRADE_COSTS).fit(X, y).score(X_new, y_new) < 0.85 * blind
 
@@ -179,7 +180,8 @@ def test_cross_val_predict_gives_text_labels_back():
 @pytest.mark.parametrize(("labels", "positive"), [((1, 0), 1), ((1, -1), 1), (("bad", "good"), 0)])
 def test_costs_that_recoding_leaves_on_the_right_class_are_accepted(labels, positive):
     X, y = loans(200)
-    X, y = X.drop(columns="region"), np.where(y == "bad", *labels)
+    X = X.drop(columns="region")
+    y = np.where(y == "bad", *labels)
     voting = VotingClassifier(
         [("ours", CostThresholdClassifier(LogisticRegression(), CostMatrix.binary(positive, fn=5, fp=1)))]
     )

@@ -48,7 +48,8 @@ def test_the_history_of_an_empty_study_is_refused():
 
 def test_the_searchs_plots_take_an_own_study():
     options = {"estimator": LogisticRegression(), "strategy": "metacost", "n_bags": 2, "cv": 2, "ignore": "region"}
-    study, space = optuna.create_study(), {"estimator__tol": optuna.distributions.FloatDistribution(1e-4, 1, log=True)}
+    study = optuna.create_study()
+    space = {"estimator__tol": optuna.distributions.FloatDistribution(1e-4, 1, log=True)}
     study.optimize(costopt.CostObjective(X, y, COSTS, search_space=space, n_jobs=1, **options), n_trials=2)
     (chosen,) = [line for line in plots.history(study).axes[0].lines if line.get_label() == "chosen"]
     assert chosen.get_xydata().tolist() == [[study.best_trial.number, study.best_value]]
@@ -84,8 +85,10 @@ def test_an_evaluation_displays_in_words_with_its_segments_names_as_text(search)
 
 
 def test_a_search_and_its_model_have_the_same_methods(search):
-    model, (new, new_y) = search.best_estimator_, loans(300, seed=1)
-    new, dearer = new.rename(columns={"debt": "<b>debt"}), CostMatrix.binary("bad", fn=9, fp=1)
+    model = search.best_estimator_
+    new, new_y = loans(300, seed=1)
+    new = new.rename(columns={"debt": "<b>debt"})
+    dearer = CostMatrix.binary("bad", fn=9, fp=1)
     assert search.decide(new).to_frame().equals(model.decide(new).to_frame())
     assert search.with_costs(dearer).thresholds_ == model.with_costs(dearer).thresholds_ != model.thresholds_
     assert search.with_thresholds({"bad": 0.25}).thresholds_ == {"bad": 0.25, "good": 0.75}
@@ -156,7 +159,8 @@ def test_rows_that_go_to_a_review_get_reasons_for_their_likeliest_class(toward):
     cells = {true: {action: 6 * (action != true) for action in GRADES} | {"review": 2.5} for true in GRADES}
     rows, labels = graded()
     search = quick(CostMatrix(cells, rows="true"), n_trials=1).fit(rows, labels)
-    likeliest, decisions = search.classes_[search.predict_proba(rows).argmax(axis=1)], search.predict(rows)
+    likeliest = search.classes_[search.predict_proba(rows).argmax(axis=1)]
+    decisions = search.predict(rows)
     reasons = search.reasons(rows, top=1, toward=None if toward is None else decisions)
     is_reviewed = decisions == "review"
     assert is_reviewed.any()

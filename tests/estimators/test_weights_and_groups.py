@@ -56,7 +56,8 @@ def test_weights_count_in_calibration_costs_and_constraints():
 def test_repeated_rows_with_random_labels_score_at_chance(options):
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(200), 5)
-    X, y = random.normal(size=(200, 5))[groups], random.choice(["bad", "good"], 200)[groups]
+    X = random.normal(size=(200, 5))[groups]
+    y = random.choice(["bad", "good"], 200)[groups]
     X += random.normal(size=X.shape) / 1000  # Exact copies would stay together without groups.
     search = quick(EVEN, n_trials=1, **options).fit(X, y, groups=groups)
     assert search.best_cost_ > 0.4
@@ -94,7 +95,8 @@ def test_other_splitters(cv):
 
 def test_metadata_routing():
     X, y = loans()
-    weights, groups = X.amount.to_numpy(), np.arange(600) // 4
+    weights = X.amount.to_numpy()
+    groups = np.arange(600) // 4
     with sklearn.config_context(enable_metadata_routing=True):
         search = quick(n_trials=1).set_fit_request(sample_weight=True, groups=True)
         routed = cross_validate(
@@ -112,7 +114,8 @@ def test_metadata_routing():
 
 def test_a_target_encoder_on_random_identifiers_gains_nothing():
     random = np.random.default_rng(0)
-    X, y = pd.DataFrame({"id": random.integers(0, 700, 1000).astype(str)}), random.choice(["bad", "good"], 1000)
+    X = pd.DataFrame({"id": random.integers(0, 700, 1000).astype(str)})
+    y = random.choice(["bad", "good"], 1000)
     search = quick(EVEN, preprocessor=TargetEncoder()).fit(X, y)
     assert search.best_cost_ > 0.44
     assert quick(EVEN).fit(TargetEncoder().fit(X, y).transform(X), y).best_cost_ < 0.25

@@ -41,8 +41,10 @@ class Fitted:
     """A study of some options, with its model in the file `model` and its rows in `rows.csv` and `new.csv`."""
 
     def __init__(self, names, seed, n_trials=2):
-        self.names, self.study = names, Study([OPTIONS[name] for name in names])
-        self.rows, self.new = self.study.table(seed), self.study.table(seed, is_new=True)
+        self.names = names
+        self.study = Study([OPTIONS[name] for name in names])
+        self.rows = self.study.table(seed)
+        self.new = self.study.table(seed, is_new=True)
         for path, table in (("rows.csv", self.rows), ("new.csv", self.new)):
             table.X.assign(outcome=table.y).to_csv(path, index=False)
         self.costs = CostMatrix(self.study.cells, rows="true", assume=self.study.assume)
@@ -52,7 +54,8 @@ class Fitted:
         self.search.fit(self.rows.X, self.rows.y, **self.beside).best_estimator_.save("model")
         self.trusted = types_to_trust(Path("model"))
         self.trust_flags = [word for name in self.trusted for word in ("--trust", name)]
-        self.model, self.estimate = self.search.best_estimator_, self.search.estimated_cost_
+        self.model = self.search.best_estimator_
+        self.estimate = self.search.estimated_cost_
         if self.study.on_command_line:
             self._tune_on_the_command_line(seed, n_trials)
 
@@ -87,7 +90,8 @@ class Fitted:
     def shares(self, limit, decisions, pooled=()):
         """By a direct count: the limit's share in each of its segments, or for a ratio in each group."""
         label = getattr(limit, "label", None) or limit.action
-        is_taken, is_true = decisions == label, (self.new.y == label).to_numpy()
+        is_taken = decisions == label
+        is_true = (self.new.y == label).to_numpy()
         hits, base = is_true, is_taken
         if isinstance(limit, MaxRate | MinRatio):
             hits, base = is_taken, np.ones(len(decisions), bool)
@@ -122,7 +126,8 @@ def no_trial_fails(fitted):
 
 @law
 def a_saved_model_one_row_and_the_command_line_decide_alike(fitted):
-    X, loaded = fitted.new.X, costopt.load("model", fitted.trusted)
+    X = fitted.new.X
+    loaded = costopt.load("model", fitted.trusted)
     assert (loaded.predict(X) == fitted.decisions).all()
     assert [loaded.predict(row)[0] for row in X.head(40).to_dict("records")] == list(fitted.decisions[:40])
     written = pd.read_csv(io.StringIO(succeeded("predict", "model", "new.csv", *fitted.trust_flags)))
@@ -144,7 +149,8 @@ def onnx_decides_alike(fitted):
             fitted.model.to_onnx("model.onnx")
         return
     fitted.model.to_onnx("model.onnx")
-    session, feed = onnxruntime.InferenceSession("model.onnx"), {}
+    session = onnxruntime.InferenceSession("model.onnx")
+    feed = {}
     for given in session.get_inputs():
         column = fitted.new.X[given.name]
         if column.dtype.kind == "M":
@@ -188,7 +194,9 @@ def each_limit_is_near_its_value_in_every_segment(fitted):
 
 @law
 def every_figure_agrees_with_a_direct_count(fitted):
-    X, y, cost = fitted.new.X, fitted.new.y, fitted.cost_of(fitted.decisions)
+    X = fitted.new.X
+    y = fitted.new.y
+    cost = fitted.cost_of(fitted.decisions)
     evaluation = fitted.model.evaluate(X, y)
     assert evaluation.cost == pytest.approx(cost)
     assert json.loads(succeeded("evaluate", "model", "new.csv", "--json", *fitted.trust_flags))[
@@ -198,20 +206,22 @@ def every_figure_agrees_with_a_direct_count(fitted):
     shown = re.search(r"Cost per case with the model (-?[\d.]+)", words(fitted.model, X, y))[1]
     assert float(shown) == round(cost, len(shown.partition(".")[2]))
     for limit in fitted.study.constraints:
-        counted, shares = evaluation.constraints.loc[repr(limit)], fitted.shares(limit, fitted.decisions)
+        counted = evaluation.constraints.loc[repr(limit)]
+        shares = fitted.shares(limit, fitted.decisions)
         if isinstance(limit, MinRatio):
             assert counted.value == pytest.approx(shares.min() / shares.max())
         else:
             assert counted.value == pytest.approx(shares[counted.get("segment") or "all"])
         assert (counted.verdict == "met") == (miss_of(limit, fitted.worst_share(limit, fitted.decisions)) <= 1e-9)
         value = max(limit.value.values()) if isinstance(limit.value, dict) else limit.value
-        own = costopt.trade_off(fitted.search, limit, [value]).iloc[0]
-        assert (own.cost, own.extra) == pytest.approx((fitted.search.evaluate().cost, 0))
+        at_the_limit = costopt.trade_off(fitted.search, limit, [value]).iloc[0]
+        assert (at_the_limit.cost, at_the_limit.extra) == pytest.approx((fitted.search.evaluate().cost, 0))
 
 
 @law
 def no_baseline_is_dearer_than_a_simple_rule_within_the_limits(fitted):
-    X, evaluation = fitted.new.X, fitted.model.evaluate(fitted.new.X, fitted.new.y)
+    X = fitted.new.X
+    evaluation = fitted.model.evaluate(fitted.new.X, fitted.new.y)
     rules = [np.full(len(X), action, object) for action in fitted.model.actions_]
     for name in {"channel", "region"}.intersection(X):
         rules += [
@@ -225,8 +235,8 @@ def no_baseline_is_dearer_than_a_simple_rule_within_the_limits(fitted):
 
 @law
 def sound_new_rows_are_ok_to_the_monitor(fitted):
-    found = costopt.monitor(fitted.model, fitted.new.X[:1000], fitted.new.y[:1000])
-    assert found.verdict == "ok", found.alerts.message.tolist()
+    monitored = costopt.monitor(fitted.model, fitted.new.X[:1000], fitted.new.y[:1000])
+    assert monitored.verdict == "ok", monitored.alerts.message.tolist()
 
 
 @law

@@ -74,7 +74,8 @@ class RowCosts(Option):
 class Formulas(Option):
     def set_up(self, study):
         base = "amount" if isinstance(study.miss, Column) else "4"
-        study.miss, study.assume = Formula(f"min({base} * share * months / 12, 7)"), {"share": 0.5}
+        study.miss = Formula(f"min({base} * share * months / 12, 7)")
+        study.assume = {"share": 0.5}
 
     def add_columns(self, table):
         table.X["months"] = table.random.choice([12, 24, 36], len(table.X))
@@ -225,7 +226,8 @@ REFUSED = [
 
 def covering_sets(seed, size):
     """Sets of up to `size` options that hold every pair that is not refused. Each takes in many that are left."""
-    chance, refused = random.Random(seed), set(map(frozenset, REFUSED))
+    chance = random.Random(seed)
+    refused = set(map(frozenset, REFUSED))
     to_do = set(map(frozenset, itertools.combinations(OPTIONS, 2))) - refused
     sets = []
     while to_do:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-N_TRAINING_UNITS, N_NEW_UNITS = 1_500, 8_000
+N_TRAINING_UNITS = 1_500
+N_NEW_UNITS = 8_000
 
 
 @dataclass
@@ -54,7 +55,8 @@ class Study:
         return cells
 
     def table(self, seed, is_new=False):
-        n_rows, random = (N_NEW_UNITS if is_new else N_TRAINING_UNITS), np.random.default_rng([seed, is_new])
+        n_rows = N_NEW_UNITS if is_new else N_TRAINING_UNITS
+        random = np.random.default_rng([seed, is_new])
         X = pd.DataFrame({"debt": random.normal(size=n_rows), "income": random.normal(size=n_rows)}).round(4)
         table = Table(X, -1.7 + 2 * X.debt.to_numpy() - X.income.to_numpy(), random, is_new)
         for option in self.options:

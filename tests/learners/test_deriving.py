@@ -44,7 +44,9 @@ FILLER = ["paid", "card", "call", "fee", "asked", "branch", "month", "online", "
 def tickets(n=1500, seed=0):
     """The risk is in one word, one of 100 shops, and the ratio of two amounts."""
     random = np.random.default_rng(seed)
-    shop, is_angry, income = random.integers(100, size=n), random.random(n) < 0.2, random.lognormal(size=n)
+    shop = random.integers(100, size=n)
+    is_angry = random.random(n) < 0.2
+    income = random.lognormal(size=n)
     ratio = random.lognormal(0, 0.3, n)
     words = np.where(is_angry, random.choice(["Refund!", "LAWYER,"], n), "thanks")
     notes = [" ".join([*random.choice(FILLER, 3), word, *random.choice(FILLER, 2)]) for word in words]
@@ -53,7 +55,8 @@ def tickets(n=1500, seed=0):
     return X.assign(noise=random.normal(size=n)), np.where(random.logistic(size=n) < risk, "bad", "good")
 
 
-(X, y), (NEW, TRUTH) = tickets(), tickets(3000, 1)
+X, y = tickets()
+NEW, TRUTH = tickets(3000, 1)
 
 
 @cache
@@ -218,9 +221,9 @@ def test_codes_and_words_of_pure_noise_teach_nothing(grouped):
 def test_no_held_out_label_is_learnt():
     folds = [(np.arange(1000), np.arange(1000, 1500))]
     with every_column_earns():
-        one, other = (derived_fold(X, labels, cv=folds) for labels in (y, np.r_[y[:1000], y[:999:-1]]))
+        original, relabelled = (derived_fold(X, labels, cv=folds) for labels in (y, np.r_[y[:1000], y[:999:-1]]))
     for side in ("train", "held"):
-        np.testing.assert_array_equal(getattr(one, side).cut(), getattr(other, side).cut())
+        np.testing.assert_array_equal(getattr(original, side).cut(), getattr(relabelled, side).cut())
 
 
 @pytest.fixture
@@ -342,7 +345,8 @@ def test_an_interaction_constraint_holds_for_derived_columns():
 
 def test_with_an_estimator_companions_weights_a_limit_and_costs_by_row():
     linear = make_pipeline(StandardScaler(), LogisticRegression())
-    costs, table = CostMatrix.binary("bad", fn="debt", fp=0.3), X.assign(notes=X.notes.mask(X.index % 9 == 0))
+    costs = CostMatrix.binary("bad", fn="debt", fp=0.3)
+    table = X.assign(notes=X.notes.mask(X.index % 9 == 0))
     for options in ({"estimator": linear}, {"companions": {"linear": linear}}, {"constraints": [MaxRate("bad", 0.2)]}):
         search = quick(costs, n_trials=2, **options).fit(table, y, 1 + X.index % 2)
         search.best_estimator_.save("m")
@@ -404,7 +408,8 @@ def test_the_gain_is_charged_for_luck_and_the_estimate_credited_for_fuller_table
     for features in ("plain", "derived"):
         study.enqueue_trial({"features": features})
     study.optimize(objective, 2)
-    ranked, validation = records.ranked(study.trials), objective.setup.validation
+    ranked = records.ranked(study.trials)
+    validation = objective.setup.validation
     blend = Blend(objective.candidates(ranked, objective.open_pool()), np.array([0.75, 0.25]))
     assert 0.01 < gain_from_fuller_tables(validation, objective.setup.trainer, blend) < 0.2
     monkeypatch.setattr(type(validation), "luck", lambda *_: 0.01)  # That of the first trial alone.
@@ -417,7 +422,8 @@ def test_the_gain_is_charged_for_luck_and_the_estimate_credited_for_fuller_table
 def test_words_that_few_rows_have_are_kept_only_if_such_words_tell(names_tell):
     random = np.random.default_rng(0)
     names = np.array(["".join(random.choice(list("bdfgklmnprstaeiou"), 9)) for _ in range(300)])
-    writer, is_angry = np.tile(np.arange(300), 4), random.random(1200) < 0.3
+    writer = np.tile(np.arange(300), 4)
+    is_angry = random.random(1200) < 0.3
     notes = np.char.add(np.where(is_angry, "refund now for ", "thanks again from "), names[writer])
     risk = np.where(is_angry, 0.5, 0.05) + 0.45 * names_tell * (writer % 2)
     labels = np.where(random.random(1200) < risk, "bad", "good")

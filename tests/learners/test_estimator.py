@@ -49,10 +49,12 @@ class Spy(ClassifierMixin, BaseEstimator):
     """It keeps what it was given."""
 
     def __init__(self, option=None, random_state=None):
-        self.option, self.random_state = option, random_state
+        self.option = option
+        self.random_state = random_state
 
     def fit(self, X, y, sample_weight=None):
-        self.given_, self.weights_ = X, sample_weight
+        self.given_ = X
+        self.weights_ = sample_weight
         return self
 
     def predict_proba(self, X):
@@ -130,7 +132,8 @@ def test_lightgbm_is_tracked_and_served():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.usefixtures("no_pictures")
 def test_a_pipeline_with_no_space_gets_one_trial_and_a_report():
-    search, (new, new_y) = quick(estimator=linear(), n_trials=50).fit(X, y), loans(4000, seed=1)
+    search = quick(estimator=linear(), n_trials=50).fit(X, y)
+    new, new_y = loans(4000, seed=1)
     assert len(search.study_.trials) == 1
     assert -search.score(new, new_y) < 1.08 * least_cost(new, new_y)
     search.report("report.html")
@@ -184,7 +187,8 @@ def test_weights_and_a_seed_arrive():
 def test_under_time_it_can_fade_and_hide_the_time():
     table = X.assign(day=np.arange(600)[::-1] / 2)
     model = spy(table, time="day", search_space={"half_life": 0.5, "use_time": False})
-    weights, given = model.estimators_[0].weights_, model.estimators_[0].given_
+    weights = model.estimators_[0].weights_
+    given = model.estimators_[0].given_
     assert weights[-1] / weights[0] == pytest.approx(4, rel=0.02)
     assert not (given.day.any() or model.transform(table)[0].day.any())
 
@@ -227,8 +231,10 @@ def test_a_preprocessor_companions_and_an_own_study():
     options = {"estimator": DecisionTreeClassifier(), "companions": {"linear": LogisticRegression()}, "cv": 3}
     space = {"estimator__max_depth": CategoricalDistribution([2, 3])}
     objective = costopt.CostObjective(table, y, COSTS, preprocessor=words, search_space=space, n_jobs=1, **options)
-    (study := optuna.create_study()).optimize(objective, n_trials=2)
-    (model := objective.best_model(study)).save("model")
+    study = optuna.create_study()
+    study.optimize(objective, n_trials=2)
+    model = objective.best_model(study)
+    model.save("model")
     assert list(model.blend_.index) == ["estimator", "linear"]
     loaded = costopt.load("model", ["sklearn.tree._tree.Tree"])
     np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
@@ -287,30 +293,35 @@ def test_a_row_of_whole_weight_is_drawn_that_often():
 
 @pytest.mark.parametrize("stated", [{}, {"cat_features": ["region"], "class_weights": [1, 2]}])
 def test_catboost_takes_categories_and_new_levels_with_the_studys_seed_and_leaves_no_folder(stated):
-    catboost, (X, y) = pytest.importorskip("catboost"), loans(300)
+    catboost = pytest.importorskip("catboost")
+    X, y = loans(300)
     search = clone(quick(estimator=catboost.CatBoostClassifier(iterations=10, **stated), refit="single")).fit(X, y)
     given = search.best_estimator_.estimators_[0].get_params()
     assert (given["random_seed"], given["thread_count"]) == (7919 * 3, 1)
     assert not list(Path().iterdir())
     search.best_estimator_.save("model")
-    new, loaded = X.assign(region="west"), costopt.load("model", types_to_trust(Path("model")))
+    new = X.assign(region="west")
+    loaded = costopt.load("model", types_to_trust(Path("model")))
     np.testing.assert_array_equal(loaded.predict_proba(new), search.predict_proba(new))
 
 
 def test_lightgbm_takes_any_name_and_a_parameter_that_it_does_not_list():
     X, y = loans(300)
-    own, named = LGBMClassifier(n_estimators=5, verbose=-1), X.rename(columns={"debt": "debt, [EUR]"})
-    search = quick(estimator=own, search_space={"estimator__max_bin": 7}).fit(named, y)
+    lightgbm = LGBMClassifier(n_estimators=5, verbose=-1)
+    named = X.rename(columns={"debt": "debt, [EUR]"})
+    search = quick(estimator=lightgbm, search_space={"estimator__max_bin": 7}).fit(named, y)
     assert search.best_estimator_.estimators_[0].get_params()["max_bin"] == 7
     with pytest.raises(ValueError, match="Did you mean 'estimator__num_leaves'"):
-        quick(estimator=own, search_space={"estimator__num_leavs": 7}).fit(X, y)
+        quick(estimator=lightgbm, search_space={"estimator__num_leavs": 7}).fit(X, y)
 
 
 @pytest.mark.parametrize("kind", [partial(VotingClassifier, voting="soft"), StackingClassifier])
 def test_votes_and_stacks_take_weights(kind):
-    (X, y), own = loans(300), kind([("one", LogisticRegression()), ("other", LogisticRegression(fit_intercept=False))])
-    plain, weighted = (quick(estimator=own, ignore="region").fit(X, y, w) for w in (None, 1 + 9 * (X.amount > 5)))
-    assert not np.allclose(*(one.best_estimator_.estimators_[0].estimators_[0].coef_ for one in (plain, weighted)))
+    X, y = loans(300)
+    ensemble = kind([("one", LogisticRegression()), ("other", LogisticRegression(fit_intercept=False))])
+    plain, weighted = (quick(estimator=ensemble, ignore="region").fit(X, y, w) for w in (None, 1 + 9 * (X.amount > 5)))
+    coefficients = [search.best_estimator_.estimators_[0].estimators_[0].coef_ for search in (plain, weighted)]
+    assert not np.allclose(*coefficients)
 
 
 def test_a_failure_that_has_nothing_to_do_with_categories_is_not_blamed_on_them():
@@ -321,7 +332,8 @@ def test_a_failure_that_has_nothing_to_do_with_categories_is_not_blamed_on_them(
 
 @pytest.mark.parametrize("kind", [costopt.CostThresholdClassifier, costopt.MetaCostClassifier])
 def test_one_against_the_rest_decides_as_each_wrapper_does(kind):
-    (X, y), costs = loans(300), costopt.CostMatrix.binary(1, fn="amount", fp=1)
+    X, y = loans(300)
+    costs = costopt.CostMatrix.binary(1, fn="amount", fp=1)
     model = OneVsRestClassifier(kind(LogisticRegression(), costs, ignore="region")).fit(
         X, np.c_[y == "bad", X.debt > X.income]
     )

@@ -49,14 +49,13 @@ def fit(trainer, **settings):
 def test_metacost_matches_a_plain_loop_over_xgboost(is_quick):
     X, y = loans()
     X = X.drop(columns="region")
-    values, good = X.to_numpy("f"), (y == "good").to_numpy(int)
+    values = X.to_numpy("f")
+    good = (y == "good").to_numpy(int)
     quick_bags = {"bins": 32, "eta": 0.6 * 0.3 ** (1 / 3), "rounds": 6} if is_quick else {}
 
     def train(labels, weights, bins=64, eta=0.3, rounds=8):
-        base, reference = (
-            (weights @ labels / weights.mean() + 0.5) / 401,
-            xgb.QuantileDMatrix(cuts_for(values[:400], good[:400], bins, {}, ()), max_bin=bins),
-        )
+        base = (weights @ labels / weights.mean() + 0.5) / 401
+        reference = xgb.QuantileDMatrix(cuts_for(values[:400], good[:400], bins, {}, ()), max_bin=bins)
         matrix = xgb.QuantileDMatrix(values[:400], labels, weight=weights / weights.mean(), ref=reference, max_bin=bins)
         parameters = {"objective": "binary:logistic", "eta": eta, "max_depth": 3, "max_bin": bins, "base_score": base}
         return xgb.train(parameters | {"nthread": 1}, matrix, rounds)
@@ -65,7 +64,7 @@ def test_metacost_matches_a_plain_loop_over_xgboost(is_quick):
     weight = np.where(good[:400] == 1, 1.0, 3.0)
     boosters = [train(good[:400], counts * weight, **quick_bags) for counts in bags]
     # The class weight is divided out.
-    by_bag = [expit(one.inplace_predict(values[:400], predict_type="margin") + np.log(3)) for one in boosters]
+    by_bag = [expit(booster.inplace_predict(values[:400], predict_type="margin") + np.log(3)) for booster in boosters]
     p_good = np.array(
         [
             np.mean([by_bag[bag][row] for bag in [bag for bag in range(4) if bags[bag][row] == 0] or range(4)])
@@ -78,17 +77,18 @@ def test_metacost_matches_a_plain_loop_over_xgboost(is_quick):
     new_labels = ((1 - p_good) * 5 < p_good * 1).astype(int)
     expected = train(new_labels, np.ones(400)).inplace_predict(values[400:], predict_type="margin")
 
-    found = fit(
+    metacost_fit = fit(
         trainer_of(X, y, quick_bags=is_quick), strategy="metacost", n_estimators=8, subsample=1.0, scale_pos_weight=3.0
     )
     assert 0 < np.mean(new_labels) < good[:400].mean()
-    np.testing.assert_allclose(found.margins[:, 1], expected, atol=1e-4)
+    np.testing.assert_allclose(metacost_fit.margins[:, 1], expected, atol=1e-4)
 
 
 def test_metacost_classifier_matches_a_plain_loop():
     X, y = graded(300)
     fitted = MetaCostClassifier(LogisticRegression(), GRADE_COSTS, n_bags=3, random_state=1).fit(X, y)
-    costs, bags = cost_array(bind(GRADE_COSTS, y.unique())), draw_bags(300, None, 3, 1)
+    costs = cost_array(bind(GRADE_COSTS, y.unique()))
+    bags = draw_bags(300, None, 3, 1)
     drawn = [np.repeat(np.arange(300), counts) for counts in bags]
     probas = [LogisticRegression().fit(X.iloc[rows], y.iloc[rows]).predict_proba(X) for rows in drawn]
     labels = []
@@ -131,10 +131,10 @@ def test_bags_draw_whole_groups():
 def test_held_out_labels_choose_nothing_but_the_number_of_rounds(strategy):
     X, y = loans()
     flipped = y.where(y.index < 400, y.map({"bad": "good", "good": "bad"}))
-    one, other = (fit(trainer_of(X, labels), strategy=strategy) for labels in (y, flipped))
-    shared = min(one.rounds, other.rounds)
-    assert one.predictor.booster[:shared].get_dump() == other.predictor.booster[:shared].get_dump()
-    assert (one.rounds != other.rounds) == (strategy == "threshold")
+    original, relabelled = (fit(trainer_of(X, labels), strategy=strategy) for labels in (y, flipped))
+    shared = min(original.rounds, relabelled.rounds)
+    assert original.predictor.booster[:shared].get_dump() == relabelled.predictor.booster[:shared].get_dump()
+    assert (original.rounds != relabelled.rounds) == (strategy == "threshold")
 
 
 @pytest.mark.parametrize("strategy", ["threshold", "metacost"])

@@ -80,7 +80,8 @@ def test_with_more_classes_a_row_sums_to_the_score_less_the_mean_of_the_others()
 
 def test_a_dates_parts_are_summed_into_the_date():
     days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(np.random.default_rng(0).permutation(1200), "D"))
-    rows, labels = X.assign(opened=days), np.where(days.dt.dayofweek > 4, "bad", y)
+    rows = X.assign(opened=days)
+    labels = np.where(days.dt.dayofweek > 4, "bad", y)
     search = quick().fit(rows, labels)
     assert_adds_up(search, rows)
     assert (search.reasons(rows[days.dt.dayofweek > 4]).reason_1 == "opened").mean() > 0.9
@@ -88,7 +89,8 @@ def test_a_dates_parts_are_summed_into_the_date():
 
 def test_reasons_are_the_largest_pushes_and_never_a_pull():
     search = quick(n_trials=1).fit(X, y)
-    pushes, reasons = search.explain(X).drop(columns="base_value"), search.reasons(X, top=5)
+    pushes = search.explain(X).drop(columns="base_value")
+    reasons = search.reasons(X, top=5)
     for row in range(60):
         wanted = pushes.iloc[row][pushes.iloc[row] > 0].sort_values(ascending=False)
         given = reasons.iloc[row]

@@ -43,7 +43,8 @@ def surnames(n):
 
 @pytest.mark.parametrize("as_copies", [False, True])
 def test_a_name_in_one_customers_notes_is_not_kept(as_copies):
-    (notes, labels), names = noted(400), surnames(400)
+    notes, labels = noted(400)
+    names = surnames(400)
     table = notes.assign(notes=notes.notes + " " + names).iloc[CUSTOMERS]
     if not as_copies:
         table = table.assign(noise=RANDOM.normal(size=1200))

@@ -19,7 +19,9 @@ def search():
 
 
 def test_the_mix_is_found_from_exact_probabilities():
-    random, old, new = np.random.default_rng(0), np.array([0.6, 0.3, 0.1]), np.array([0.2, 0.3, 0.5])
+    random = np.random.default_rng(0)
+    old = np.array([0.6, 0.3, 0.1])
+    new = np.array([0.2, 0.3, 0.5])
     points = random.normal(random.choice([-2, 0, 2], 50_000, p=new))
     proba = old * np.exp(-((points[:, None] - [-2, 0, 2]) ** 2) / 2)
     assert estimate_mix(proba / proba.sum(axis=1, keepdims=True), old, None) == pytest.approx(new, abs=0.015)
@@ -27,14 +29,16 @@ def test_the_mix_is_found_from_exact_probabilities():
 
 @pytest.mark.parametrize(("n_rows", "prior_rows"), [(10, 4.04), (1000, 8)])
 def test_the_old_mix_counts_as_two_rows_a_class_and_four_in_a_thousand_more(n_rows, prior_rows):
-    certain, old = np.resize(np.eye(2), (n_rows, 2)), np.array([0.9, 0.1])
+    certain = np.resize(np.eye(2), (n_rows, 2))
+    old = np.array([0.9, 0.1])
     for weights, shares in ((None, [0.5, 0.5]), (np.resize([10.0, 30.0], n_rows), [0.25, 0.75])):
         wanted = (n_rows * np.array(shares) + prior_rows * old) / (n_rows + prior_rows)
         assert estimate_mix(certain, old, weights) == pytest.approx(wanted)
 
 
 def test_recalibrating_fits_a_slope_and_a_bias_to_the_present_log_odds_with_their_priors(search):
-    model, (X, y) = search.with_base_rates({"bad": 0.9}), loans(100, seed=2)
+    model = search.with_base_rates({"bad": 0.9})
+    X, y = loans(100, seed=2)
     odds = logit(model.predict_proba(X)[:, 0])
 
     def loss(point):

@@ -67,7 +67,8 @@ def test_under_time_a_customers_past_is_trained_on():
 def rising(n=2400, seed=0, first=0, last=720):
     """The share of bad rows goes from 2% to 25% in two years."""
     random = np.random.default_rng(seed)
-    day, signal = random.integers(first, last, n), random.normal(size=n)
+    day = random.integers(first, last, n)
+    signal = random.normal(size=n)
     table = pd.DataFrame({"day": pd.Timestamp("2022-01-01") + pd.to_timedelta(day, "D"), "signal": signal})
     return table, np.where(random.logistic(size=n) < -4.5 + day / 225 + signal, "bad", "good")
 
@@ -130,8 +131,10 @@ def test_steady_rows_and_days_of_birth_keep_the_shuffled_estimate():
 
 @pytest.mark.parametrize("zero_for", ["good", "bad"])
 def test_a_cost_that_is_known_only_with_the_label_is_refused_everywhere(zero_for):
-    costs, booked = CostMatrix.binary("bad", fn="amount", fp=2), X.assign(amount=X.amount * (y != zero_for))
-    model, proba = tiny(costs).fit(X, y), np.full((500, 2), 0.5)
+    costs = CostMatrix.binary("bad", fn="amount", fp=2)
+    booked = X.assign(amount=X.amount * (y != zero_for))
+    model = tiny(costs).fit(X, y)
+    proba = np.full((500, 2), 0.5)
     for call in (
         lambda: tiny(costs, ignore="amount").fit(booked, y),
         lambda: CostThresholdClassifier(RandomForestClassifier(), costs, ignore="region").fit(booked, y),
@@ -143,7 +146,8 @@ def test_a_cost_that_is_known_only_with_the_label_is_refused_everywhere(zero_for
 
 
 def test_a_frozen_estimator_on_its_own_rows_is_told_of():
-    numbers, codes = X.drop(columns="region"), (y == "good").astype(int)
+    numbers = X.drop(columns="region")
+    codes = (y == "good").astype(int)
     frozen = FrozenEstimator(RandomForestClassifier(30, random_state=0).fit(numbers[:250], codes[:250]))
     with pytest.warns(UserWarning, match="trained on these very rows"):
         CostThresholdClassifier(frozen, COSTS).fit(numbers[:250], y[:250])

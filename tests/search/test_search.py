@@ -24,7 +24,8 @@ def main_job():
 
 def test_the_main_job_writes_and_prints_nothing(tmp_path, capfd):
     main_job.cache_clear()  # It must be fitted here to be watched. The tests below then share that fit.
-    search, (X, y) = main_job(), loans(5000, seed=1)
+    search = main_job()
+    X, y = loans(5000, seed=1)
     search.score(X, y)
     search.predict(X)
     search.predict_proba(X)
@@ -34,12 +35,14 @@ def test_the_main_job_writes_and_prints_nothing(tmp_path, capfd):
 
 
 def test_the_main_job_costs_little_more_than_knowing_the_true_risks():
-    search, (X, y) = main_job(), loans(5000, seed=1)
+    search = main_job()
+    X, y = loans(5000, seed=1)
     assert -search.score(X, y) == mean_cost(y, search.predict(X), COSTS) < 1.08 * least_cost(X, y)
 
 
 def test_the_threshold_is_the_real_cut_off():
-    search, (X, _) = main_job(), loans(5000, seed=1)
+    search = main_job()
+    X, _ = loans(5000, seed=1)
     assert np.array_equal(search.predict(X) == "bad", search.predict_proba(X)[:, 0] > search.thresholds_["bad"])
 
 

@@ -77,7 +77,8 @@ def test_a_half_life_is_a_share_of_the_time_that_the_rows_span():
 def test_the_order_of_the_rows_plays_no_part():
     X, y = with_rates(np.full(600, 0.3))
     order = np.random.default_rng(0).permutation(len(y))
-    first, second = timed().fit(X, y), timed().fit(X.iloc[order], y[order])
+    first = timed().fit(X, y)
+    second = timed().fit(X.iloc[order], y[order])
     assert first.estimated_cost_ == second.estimated_cost_
     assert "identifier" not in first.schema_.note["day"]
     np.testing.assert_array_equal(first.predict_proba(X), second.predict_proba(X))
@@ -94,7 +95,8 @@ def test_the_order_of_the_rows_plays_no_part():
 )
 def test_a_period_is_decided_without_its_own_outcomes_or_those_of_the_delay(options):
     X, y = dated()
-    weights, is_late = 1 + np.arange(len(y)) % 3, X.day >= X.day[750] - pd.Timedelta("10D")
+    weights = 1 + np.arange(len(y)) % 3
+    is_late = X.day >= X.day[750] - pd.Timedelta("10D")
     spoilt = y.where(~is_late, y.map({"bad": "good", "good": "bad"}))
     search = timed(fixed={"half_life": 0.5, "calibration_half_life": 0.2}, label_delay="10D", **options)
     first, second = (result_in(search.fit(X, labels, weights)) for labels in (y, spoilt))
@@ -144,15 +146,17 @@ def test_the_past_periods_correction_is_applied_in_full_only_if_they_agree():
 
 
 def test_the_forecast_is_the_posterior_of_a_random_walk():
-    values, variances = np.array([1.0, 4.0, 3.0]), np.array([1.0, 2.0, 0.6])
-    drifts, found = np.geomspace(0.25 * 1.2, 3 * 5, 12), []
+    values = np.array([1.0, 4.0, 3.0])
+    variances = np.array([1.0, 2.0, 0.6])
+    drifts = np.geomspace(0.25 * 1.2, 3 * 5, 12)
+    posteriors = []
     for drift in drifts:
         # The covariance of the three periods and the next, from a level about which nothing is known.
         joint = 1e6 + drift * np.minimum.outer(np.arange(4), np.arange(4)) + np.diag([*variances, 1.3])
         slopes = np.linalg.solve(joint[:3, :3], joint[:3, 3])
         weight = multivariate_normal(cov=joint[:3, :3]).pdf(values) * drift**-0.25
-        found.append((weight, slopes @ values, joint[3, 3] - slopes @ joint[:3, 3]))
-    weights, means, spreads = np.array(found).T
+        posteriors.append((weight, slopes @ values, joint[3, 3] - slopes @ joint[:3, 3]))
+    weights, means, spreads = np.array(posteriors).T
     mean = np.average(means, weights=weights)
     reach = 1.96 * np.average(spreads + (means - mean) ** 2, weights=weights) ** 0.5
     assert astuple(forecast(values, variances)) == pytest.approx((mean, mean - reach, mean + reach), rel=1e-4)
@@ -273,7 +277,8 @@ def test_a_study_that_began_with_time_order_in_format_2_is_carried_forward(name)
     flags += ["--time-order", "day", "--groups", "customer", "--name", name, "--storage", "time_order.log"]
     flags += ["--no-tracking", "--trials", 2, "--json", *(["--ignore", "day"] if name == "ignored" else [])]
     # Its labels were not sorted by time, as they are now, and must be recognised all the same.
-    assert (resumed := run(*flags)).exit_code == 0, resumed.stderr
+    resumed = run(*flags)
+    assert resumed.exit_code == 0, resumed.stderr
     printed = json.loads(resumed.stdout)
     assert printed["study"] == f"{name}#2"
     assert printed["best_params"]["eta"] == 0.12

@@ -21,7 +21,8 @@ def days(numbers):
 
 def turning(n=2000):
     """In the last fifth of the time, what marked a good row marks a bad one."""
-    day, signal = RANDOM.integers(500, size=n), RANDOM.normal(size=n)
+    day = RANDOM.integers(500, size=n)
+    signal = RANDOM.normal(size=n)
     risk = np.where(day < 400, 3, -3) * signal - 1.5
     return pd.DataFrame({"day": days(day), "signal": signal}), np.where(RANDOM.logistic(size=n) < risk, "bad", "good")
 

@@ -97,7 +97,8 @@ def test_the_month_and_the_day_are_read_where_they_tell(part, is_risky):
 
 def test_a_few_seconds_between_two_timestamps_are_seen_on_later_rows():
     def rows(first, last):
-        bought, wait = RANDOM.integers(first, last, 1500), RANDOM.choice([1, 2, 5, 8], 1500)
+        bought = RANDOM.integers(first, last, 1500)
+        wait = RANDOM.choice([1, 2, 5, 8], 1500)
         return pd.DataFrame({"joined": days(bought - wait, "s"), "bought": days(bought, "s")}), wait < 3
 
     table, is_quick = rows(0, 10**8)

@@ -40,7 +40,8 @@ def test_a_trials_sample_has_every_row_of_a_rare_class_and_keeps_the_mix():
 
 
 def test_the_model_of_a_large_table_is_cheap_and_its_estimate_holds():
-    search, (new, truth) = quick(cv=5).fit(*loans(20_000)), loans(50_000, seed=1)
+    search = quick(cv=5).fit(*loans(20_000))
+    new, truth = loans(50_000, seed=1)
     cost = -search.score(new, truth)
     assert cost < 1.02 * least_cost(new, truth)
     assert search.estimated_cost_.low < cost < search.estimated_cost_.high

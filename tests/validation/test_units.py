@@ -96,7 +96,8 @@ def test_a_value_needs_two_groups_and_two_outcomes():
 
 def visits(n_visits, n_people=600):
     """Each person's traits and label on every visit, with a pulse that varies."""
-    random, person = np.random.default_rng(1), np.repeat(np.arange(n_people), n_visits)
+    random = np.random.default_rng(1)
+    person = np.repeat(np.arange(n_people), n_visits)
     traits = {name: random.integers(60, size=n_people)[person] for name in ("age", "height", "district")}
     table = pd.DataFrame(traits).assign(pulse=random.integers(70, size=len(person)))
     return table, y[person], person

@@ -42,7 +42,8 @@ def read(content, **dialect):
 )
 @pytest.mark.parametrize("is_first", [True, False])
 def test_an_unusual_row_is_read_and_every_row_keeps_its_line(row, cells, is_first):
-    n_before, n_lines = 0 if is_first else N_ROWS, row.count("\n") + 1
+    n_before = 0 if is_first else N_ROWS
+    n_lines = row.count("\n") + 1
     rows, problems = read("a,b,c\n" + "1,x,y\n" * n_before + row + "\n" + "3,x,y\n" * N_ROWS)
     before = [(2 + at, ["1", "x", "y"]) for at in range(n_before)]
     after = [(2 + n_before + n_lines + at, ["3", "x", "y"]) for at in range(N_ROWS)]
@@ -61,8 +62,8 @@ def test_an_unusual_row_is_read_and_every_row_keeps_its_line(row, cells, is_firs
     ],
 )
 def test_a_faulty_row_is_named_by_its_line(ending, problem):
-    (found,) = read(ROWS + ending)[1]
-    assert problem in found
+    (message,) = read(ROWS + ending)[1]
+    assert problem in message
 
 
 def test_ditto_marks_that_join_whole_rows_get_a_warning():
@@ -112,4 +113,4 @@ def test_a_file_with_only_faulty_rows_has_its_problems():
 @pytest.mark.parametrize("rows", ['2  "x   y\n3  x    y\n4  x"   y\n', '2 x "y \n3 x y" \n', '2 "x y\n3 "x y\n'])
 def test_a_stray_quote_between_spaces_never_joins_rows_in_silence(rows, recwarn):
     problems = read(ROWS.replace(",", " ") + rows)[1]
-    assert re.search(f"lines? {NEXT}", " ".join([*problems, *(str(one.message) for one in recwarn)]))
+    assert re.search(f"lines? {NEXT}", " ".join([*problems, *(str(warning.message) for warning in recwarn)]))

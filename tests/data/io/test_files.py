@@ -37,7 +37,7 @@ def folder(name):
 def every_way(name, column):
     with opened(name) as file:
         ways = [file.read(file.names), pd.concat(file.chunks([column]))]
-    return [one[column].tolist() for one in (*ways, folder(name)[[column]].compute(scheduler="sync"))]
+    return [table[column].tolist() for table in (*ways, folder(name)[[column]].compute(scheduler="sync"))]
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +64,7 @@ def test_a_named_index_is_a_column(index, monkeypatch):
 
 def test_long_ids_beside_a_null_keep_their_digits():
     pq.write_table(pa.table({"id": LONG}), "t.parquet")
-    frames = [as_table(one).id.tolist() for one in (polars.DataFrame({"id": LONG}), pa.table({"id": LONG}))]
+    frames = [as_table(source).id.tolist() for source in (polars.DataFrame({"id": LONG}), pa.table({"id": LONG}))]
     assert [ids[::2] for ids in (*every_way("t.parquet", "id"), *frames)] == [LONG[::2]] * 5
 
 
@@ -78,10 +78,10 @@ def test_a_folders_keys_are_columns_and_leftovers_are_not_data():
     table.to_parquet("rows", partition_cols=["branch", "year"], index=False)
     Path("rows/_temporary/0").mkdir(parents=True)
     table.to_parquet("rows/_temporary/0/part.parquet")
-    found = folder("rows").compute(scheduler="sync").sort_values("x")
-    assert found.branch.fillna("none").tolist() == ["01", "1", "none", "a/b"]
-    assert found.year.tolist() == table.year.tolist()
-    assert found.x.tolist() == [0, 1, 2, 3]
+    read_back = folder("rows").compute(scheduler="sync").sort_values("x")
+    assert read_back.branch.fillna("none").tolist() == ["01", "1", "none", "a/b"]
+    assert read_back.year.tolist() == table.year.tolist()
+    assert read_back.x.tolist() == [0, 1, 2, 3]
 
 
 def workbook(rows, merged=(), **cells):
@@ -90,8 +90,8 @@ def workbook(rows, merged=(), **cells):
         book.active.append(row)
     for cell, value in cells.items():
         book.active[cell] = value
-    for one in merged:
-        book.active.merge_cells(one)
+    for cell_range in merged:
+        book.active.merge_cells(cell_range)
     book.save("t.xlsx")
 
 

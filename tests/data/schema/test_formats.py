@@ -214,8 +214,8 @@ def test_one_sensible_reading_passes_without_a_word(cells, numbers):
     ],
 )
 def test_what_settles_new_rows(cell, source, saved, number):
-    found = source.settled(cells_as_text(pd.Series([cell])), saved)
-    assert (None if found.unclear else found.parse(cells_as_text(pd.Series([cell])))[0]) == number
+    settled = source.settled(cells_as_text(pd.Series([cell])), saved)
+    assert (None if settled.unclear else settled.parse(cells_as_text(pd.Series([cell])))[0]) == number
 
 
 def test_a_cost_with_two_readings_is_refused_in_training():
@@ -243,7 +243,7 @@ def test_new_money_with_two_readings_is_refused_in_every_role(plain):
 def test_a_cost_in_a_flag_is_refused_only_if_it_has_two_readings():
     with pytest.raises(ValueError, match="'50.000' could be 50 or 50000"):
         cost_cell("50.000", Dialect(decimal=","))
-    assert [cost_cell(one, Dialect(decimal=",")) for one in ("0.5", "1,250", "1.250,0")] == [0.5, 1.25, 1250]
+    assert [cost_cell(text, Dialect(decimal=",")) for text in ("0.5", "1,250", "1.250,0")] == [0.5, 1.25, 1250]
 
 
 WITH_BUDGET = GERMAN.assign(budget=GERMAN.amount.str.removesuffix(" €"))

@@ -242,7 +242,8 @@ def test_integer_names_match_by_name_and_arrays_by_position():
 def test_masked_cells_are_missing(dtype):
     X, y = loans()
     values = (X.drop(columns="region").to_numpy() * 100).astype(dtype)
-    masked, with_nan = np.ma.masked_greater(values, 90), np.where(values > 90, np.nan, values)
+    masked = np.ma.masked_greater(values, 90)
+    with_nan = np.where(values > 90, np.nan, values)
     search = quick(n_trials=1).fit(masked, y)
     np.testing.assert_array_equal(
         search.predict_proba(masked), quick(n_trials=1).fit(with_nan, y).predict_proba(with_nan)
@@ -295,9 +296,9 @@ def test_a_transformer_that_refuses_dates_gets_them_as_numbers():
 
 def test_a_transformer_that_reads_text_itself_still_gets_text():
     X, y = loans()
-    own = FunctionTransformer(lambda table: table.debt.str.removeprefix("$").astype(float).to_frame())
+    dollar_reader = FunctionTransformer(lambda table: table.debt.str.removeprefix("$").astype(float).to_frame())
     with pytest.warns(UserWarning, match="so it gets them as written"):
-        search = quick(n_trials=1, preprocessor=own).fit(X.assign(debt=X.debt.map("${:.1f}".format)), y)
+        search = quick(n_trials=1, preprocessor=dollar_reader).fit(X.assign(debt=X.debt.map("${:.1f}".format)), y)
     assert search.predict(X[:2].assign(debt=["$-3", "$3"])).tolist() == ["good", "bad"]
 
 
@@ -305,15 +306,15 @@ def test_a_preprocessor_gets_the_dtypes_of_training():
     X = pd.DataFrame(
         {"tier": pd.Categorical([3, 1], [3, 2, 1], True), "n": [1, 2], "ok": [True, False], "t": ["", "01"]}
     )
-    found = Schema.fit(pd.concat([X, X]), for_preprocessor=True).typed(X.astype(str).assign(t=[np.nan, 1]))
-    pd.testing.assert_frame_equal(found, X)
+    typed = Schema.fit(pd.concat([X, X]), for_preprocessor=True).typed(X.astype(str).assign(t=[np.nan, 1]))
+    pd.testing.assert_frame_equal(typed, X)
 
 
 def sentences(y):
     random = np.random.default_rng(0)
     words = ["call", "back", "paid", "card", "note", "said", "the", "was", "soon", "bank"]
     clue = np.where((y == "bad") == (random.random(len(y)) < 0.9), "overdue", "priced")
-    return [" ".join([*random.choice(words, 5), one]) for one in clue]
+    return [" ".join([*random.choice(words, 5), last_word]) for last_word in clue]
 
 
 @pytest.mark.parametrize(
@@ -416,7 +417,7 @@ def test_iso_text_is_read_alike_in_bulk_and_one_by_one(zone):
     cells = [f"2024-03-31T01:30:00{zone}", None, f"9999-12-30 23:59:59.5{zone}"]
     for others in ([], ["NA", "5 Mar 2021", "2024-01-01T00:00+01:00", "soon"], [f"2024-02-30T00:00{zone}"]):
         column = pd.Series(cells + others)
-        for found, wanted in zip(
+        for in_bulk, wanted in zip(
             read_dates(column, DateFormat()), read_dates(column, DateFormat("%Y/%m/%d %H")), strict=True
         ):
-            np.testing.assert_array_equal(found, wanted)
+            np.testing.assert_array_equal(in_bulk, wanted)

@@ -65,7 +65,8 @@ def test_a_cap_narrows_the_review_band_from_both_sides():
         reviewed = points[tuned.decide(points) == "review", 0]
         return reviewed.min(), reviewed.max()
 
-    (free_low, free_high), (low, high) = band(None), band([MaxRate("review", 0.1)])
+    free_low, free_high = band(None)
+    low, high = band([MaxRate("review", 0.1)])
     assert free_low < low < high < free_high
 
 
@@ -207,7 +208,8 @@ def true_room(constraint, cut):
 def capped_with_confidence(given=None):
     """A study of five near copies of each row, which is given their "groups", a "sample_weight" or neither."""
     X, y = loans(300)
-    repeated, groups = X.index.repeat(5), np.arange(1500) // 5
+    repeated = X.index.repeat(5)
+    groups = np.arange(1500) // 5
     arguments = {
         None: {},
         "groups": {"groups": groups},

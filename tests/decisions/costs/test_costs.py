@@ -5,7 +5,8 @@ import pytest
 from costopt import Column, CostMatrix, mean_cost
 from costopt.decisions.costs.matrix import bind, cost_array
 
-TRUE, DECIDED = ["good", "bad", "bad", "good"], ["bad", "good", "bad", "good"]
+TRUE = ["good", "bad", "bad", "good"]
+DECIDED = ["bad", "good", "bad", "good"]
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,8 @@ def test_a_formula_that_is_not_linear_keeps_its_true_means(curved):
 
 
 def test_with_costs_takes_a_new_assumption(curved):
-    (X, y), costs = loans(seed=1), CURVED.assuming(lgd=30)
+    X, y = loans(seed=1)
+    costs = CURVED.assuming(lgd=30)
     model = curved.best_estimator_.with_costs(costs)
     assert (model.predict(X) == "bad").sum() > (curved.predict(X) == "bad").sum()
     evaluation = costopt.evaluate(model, X, y)

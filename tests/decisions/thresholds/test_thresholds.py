@@ -29,7 +29,8 @@ def test_wekas_example():
 
 
 def test_only_the_expected_cost_rule_can_choose_an_impossible_class():
-    costs, proba = np.array([[0.0, 1, 4], [1, 0, 1], [4, 1, 0]]), np.array([[0.5, 0, 0.5]])
+    costs = np.array([[0.0, 1, 4], [1, 0, 1], [4, 1, 0]])
+    proba = np.array([[0.5, 0, 0.5]])
     assert Rule.theoretical("expected_cost", costs).decide(proba, costs) == [1]
     assert Rule.theoretical("ratio", costs).decide(proba, costs) != [1]
 
@@ -48,7 +49,9 @@ def test_theoretical_thresholds_give_the_least_expected_cost(seed, n_classes, n_
 @given(seeds)
 def test_the_ratio_rule_is_the_largest_ratio(seed):
     random = np.random.default_rng(seed)
-    costs, proba, thresholds = random.random((4, 4)), random.dirichlet(np.ones(4), 50), random.dirichlet(np.ones(4))
+    costs = random.random((4, 4))
+    proba = random.dirichlet(np.ones(4), 50)
+    thresholds = random.dirichlet(np.ones(4))
     rule = Rule.theoretical("ratio", costs).with_thresholds(thresholds)
     assert np.array_equal(rule.decide(proba, costs), (proba / thresholds).argmax(axis=1))
 
@@ -88,7 +91,8 @@ def test_equal_minima_give_the_middle_of_the_widest_valley():
 
 
 def test_a_valley_spans_rows_that_change_nothing():
-    y, positive = [0, 0, 1, 1], [0.2, 0.3, 0.3, 0.8]
+    y = [0, 0, 1, 1]
+    positive = [0.2, 0.3, 0.3, 0.8]
     assert tune_thresholds(y, two_columns(positive), CostMatrix.binary(1, fn=1, fp=1), classes=[0, 1]).thresholds[
         1
     ] == pytest.approx(0.5)

@@ -18,7 +18,8 @@ import costopt
 from costopt import Column, CostMatrix, Formula
 from costopt.model.model_file import types_to_trust
 
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -59,7 +60,8 @@ def assert_agrees(model, X, outputs):
 
 def awkward_rows(seed, n=1500):
     """Trees split at training values, so these are on the edges, or a last digit to either side, or far outside."""
-    random, X = np.random.default_rng(seed), every_kind()[0]
+    random = np.random.default_rng(seed)
+    X = every_kind()[0]
     X = pd.DataFrame({name: column.iloc[random.integers(0, len(X), n)].array for name, column in X.items()})
     X = X.assign(price=X.price.str.replace("[$,]", "", regex=True), day=pd.to_datetime(X.day, dayfirst=True))
     for name in ("income", "decision", "meter", "close", "price"):
@@ -93,7 +95,8 @@ def random_formula(random, depth=3):
 
 def with_random_costs(model, random):
     """The rule's own numbers are drawn too, as a fit would only repeat the same few."""
-    parts, shape = model.__model_parts__(), (len(model.classes_), len(model.actions_))
+    parts = model.__model_parts__()
+    shape = (len(model.classes_), len(model.actions_))
     kinds = [lambda: random.normal(), lambda: Column("amount", *random.normal(size=2))]
     kinds += [lambda: Formula(f"rate + {random_formula(random)}")]
     cells = [[kinds[(true + taken) % 3]() for taken in range(shape[1])] for true in range(shape[0])]
@@ -120,7 +123,8 @@ MODELS = {
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(MODELS)))
 def test_it_decides_as_predict_does(seed, name):
-    model, X = MODELS[name](np.random.default_rng(seed)), awkward_rows(seed)
+    model = MODELS[name](np.random.default_rng(seed))
+    X = awkward_rows(seed)
     session = exported(model)
     outputs = session.run(None, feed_of(session, X))
     assert_agrees(model, X, outputs)
@@ -186,7 +190,8 @@ def test_a_row_that_predict_refuses_gets_no_decision():
     model = model_of_every_kind()
     cells = [[0, "tier", Formula("min(1 / (amount - 2), 5)")], [3, 1, 0]]
     model = model.with_costs(CostMatrix(cells, rows="true", classes=["good", "bad"], actions=model.actions_))
-    session, X = exported(model), awkward_rows(0)[:7].astype({"tier": object})
+    session = exported(model)
+    X = awkward_rows(0)[:7].astype({"tier": object})
     faults = [("amount", np.nan), ("amount", 2), ("income", 1e39), ("meter", -np.inf), ("tier", "x"), ("tier", None)]
     for row, (name, value) in enumerate(faults):
         X.loc[row, name] = value
@@ -207,8 +212,10 @@ def test_an_array_or_a_sparse_matrix_has_one_input(form):
     options = {"column_types": {1: "number", 2: "category"}} if form is np.asarray else {}
     costs = CostMatrix.binary(1, fn=Column(4), fp=2)
     search = quick(costs, n_trials=1, cv=2, ignore=[3], **options).fit(form(X), y)
-    X[::5, :3], X[1::7, 2], session = np.nan, 0.5, exported(search)
-    assert [(one.name, one.shape) for one in session.get_inputs()] == [("X", ["rows", 5])]
+    X[::5, :3] = np.nan
+    X[1::7, 2] = 0.5
+    session = exported(search)
+    assert [(graph_input.name, graph_input.shape) for graph_input in session.get_inputs()] == [("X", ["rows", 5])]
     assert_agrees(search.best_estimator_, form(X), session.run(None, {"X": X}))
 
 
@@ -228,7 +235,8 @@ def test_thousands_of_levels_and_no_number_at_all():
     X = pd.DataFrame(codes, columns=["t0", "probabilities"]).map("level {}".format).assign(unused=np.nan)
     y = np.where((codes % 3 == 0).any(axis=1), "bad", "good")
     space = {"n_estimators": 4, "max_depth": 8, "min_child_weight": 0}
-    session = exported(search := quick(n_trials=1, cv=2, search_space=space).fit(X, y))
+    search = quick(n_trials=1, cv=2, search_space=space).fit(X, y)
+    session = exported(search)
     assert_agrees(search.best_estimator_, X, session.run(None, feed_of(session, X)))
 
 
@@ -236,10 +244,11 @@ def test_thousands_of_levels_and_no_number_at_all():
 def test_the_search_among_edges_is_numpys(n_edges):
     from costopt.model.export.graph import Graph
 
-    graph, values = Graph(["x", "y"]), np.arange(-1, n_edges + 1, 0.5)[:, None]
+    graph = Graph(["x", "y"])
+    values = np.arange(-1, n_edges + 1, 0.5)[:, None]
     graph.output("y", graph.input("x", float, 1).count_reached(np.arange(float(n_edges))), np.int64, 1)
-    found = onnxruntime.InferenceSession(graph.model({}).SerializeToString()).run(None, {"x": values})[0]
-    np.testing.assert_array_equal(found, np.arange(n_edges).searchsorted(values, "right"))
+    positions = onnxruntime.InferenceSession(graph.model({}).SerializeToString()).run(None, {"x": values})[0]
+    np.testing.assert_array_equal(positions, np.arange(n_edges).searchsorted(values, "right"))
 
 
 @pytest.mark.parametrize(
@@ -248,15 +257,20 @@ def test_the_search_among_edges_is_numpys(n_edges):
 def test_models_of_every_format_are_exported_or_refused_with_the_reason(path):
     trust = [part for name in types_to_trust(path) for part in ("--trust", name)]
     done = run("export", path, "--out", "model.onnx", *trust)
-    if reason := {"preprocessed": "preprocessor", "companions": "companions", "estimator": "estimator"}.get(path.stem):
+    reason = {"preprocessed": "preprocessor", "companions": "companions", "estimator": "estimator"}.get(path.stem)
+    if reason:
         assert done.exit_code == 1
         assert reason in done.stderr
         assert not Path("model.onnx").exists()
         return
-    rows, session = pd.read_csv(path.with_suffix(".csv")), onnxruntime.InferenceSession("model.onnx")
+    rows = pd.read_csv(path.with_suffix(".csv"))
+    session = onnxruntime.InferenceSession("model.onnx")
     schema = costopt.load(path).input_schema_
-    quantities = {own.name: own.floats(rows[own.name]) for own in schema.columns if hasattr(own, "floats")}
-    notes = [own.name for own in schema.columns if own.kind == "text"]  # The manual asks for their words alone.
+    quantities = {
+        column.name: column.floats(rows[column.name]) for column in schema.columns if hasattr(column, "floats")
+    }
+    # The manual asks for the words of a text alone.
+    notes = [column.name for column in schema.columns if column.kind == "text"]
     words = {name: rows[name].fillna("").str.lower().str.findall(r"\w+").str.join(" ") for name in notes}
     decisions, proba, _ = session.run(None, feed_of(session, rows.assign(**quantities, **words)))
     assert decisions.tolist() == rows.decision.tolist()
@@ -273,7 +287,7 @@ def test_what_the_inputs_cannot_carry_is_refused():
 @pytest.mark.parametrize(
     ("name", "broken", "fault"),
     [
-        ("model.export.columns._ranked", lambda values, own: values, "probabilities"),
+        ("model.export.columns._ranked", lambda values, column: values, "probabilities"),
         ("model.export.onnx_file.likely_values", lambda costs: {"rate": 0.5}, "expected costs"),
         (
             "decisions.rule.Rule.costs_as_seen",
@@ -298,7 +312,8 @@ def manuals_program(language):
     search = quick(COSTS, n_trials=1, cv=2).fit(X[["checking_account", "months", "amount"]], X.risk)
     search.to_onnx("model.onnx")
     wanted = search.decide({"checking_account": "A11", "months": 24, "amount": None})
-    (code,) = [one for one in re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL) if "InferenceSession" in one]
+    blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+    (code,) = [block for block in blocks if "InferenceSession" in block]
     return code, wanted
 
 
@@ -313,16 +328,17 @@ def test_it_runs_with_only_onnxruntime_and_numpy():
     code, wanted = manuals_program("python")
     venv.create("bare", symlinks=True)
     packages = Path(f"bare/lib/python3.{sys.version_info.minor}/site-packages")
-    for own in map(distribution, ("numpy", "onnxruntime")):
-        for name in {path.parts[0] for path in own.files} - {".."}:
-            (packages / name).symlink_to(own.locate_file(name))
+    for package in map(distribution, ("numpy", "onnxruntime")):
+        for name in {path.parts[0] for path in package.files} - {".."}:
+            (packages / name).symlink_to(package.locate_file(name))
     assert subprocess.run(["bare/bin/python", "-I", "-c", "import xgboost"], capture_output=True).returncode
     assert_prints(["bare/bin/python", "-I", "-c", code], wanted)
 
 
 @pytest.mark.slow
 def test_it_runs_in_node():
-    if not shutil.which("node") or not (modules := REPOSITORY / "tests" / "node" / "node_modules").exists():
+    modules = REPOSITORY / "tests" / "node" / "node_modules"
+    if not shutil.which("node") or not modules.exists():
         pytest.skip("run `npm ci --ignore-scripts --prefix tests/node` first")
     code, wanted = manuals_program("js")
     Path("node_modules").symlink_to(modules)

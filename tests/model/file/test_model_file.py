@@ -85,7 +85,8 @@ def test_the_documented_format_is_enough_to_predict(saved):
             np.column_stack(columns).astype("f"), predict_type="margin"
         )
     proba = softmax(model["calibration"]["slope"] * margins + model["calibration"]["bias"], axis=1)
-    rule, decisions = model["rule"], []
+    rule = model["rule"]
+    decisions = []
     for p, (_, row) in zip(proba, X.iterrows(), strict=True):
         costs = [
             [row[c["name"]] * c["times"] + c["plus"] if isinstance(c, dict) else c for c in cells]
@@ -210,7 +211,8 @@ in_one_folder = settings(max_examples=200, suppress_health_check=[HealthCheck.fu
 @given(st.integers(0, 10**9), st.sampled_from(["flip", "cut", "insert"]))
 @pytest.mark.slow
 def test_a_file_with_damaged_bytes_loads_or_is_refused(saved, seed, damage):
-    content, chance = bytearray(saved.read_bytes()), random.Random(seed)
+    content = bytearray(saved.read_bytes())
+    chance = random.Random(seed)
     at = chance.choice([chance.randrange(len(content)), len(content) - 1 - chance.randrange(400)])
     content[at : at + 1 if damage != "cut" else None] = {"flip": chance.randbytes(1), "cut": b"", "insert": b"\0" * 9}[
         damage
@@ -221,8 +223,14 @@ def test_a_file_with_damaged_bytes_loads_or_is_refused(saved, seed, damage):
 
 def places(node):
     """Of a list of numbers only the ends, since those between are read alike."""
-    are_numbers = isinstance(node, list) and len(node) > 2 and all(isinstance(one, int | float) for one in node)
-    for key in node if isinstance(node, dict) else (0, len(node) - 1) if are_numbers else range(len(node)):
+    are_numbers = isinstance(node, list) and len(node) > 2 and all(isinstance(item, int | float) for item in node)
+    if isinstance(node, dict):
+        keys = node
+    elif are_numbers:
+        keys = (0, len(node) - 1)
+    else:
+        keys = range(len(node))
+    for key in keys:
         yield node, key
         if isinstance(node[key], dict | list):
             yield from places(node[key])
@@ -234,7 +242,8 @@ ODD_VALUES = [None, True, -1, 0, 7, 1e308, 10**400, float("nan"), "", "x", [], {
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_manifest_with_any_value_changed_loads_or_is_refused(saved):
-    original, chance = json.loads(members(saved)["model.json"]), random.Random(0)
+    original = json.loads(members(saved)["model.json"])
+    chance = random.Random(0)
     for place in range(len(list(places(original)))):
         for value in chance.sample(ODD_VALUES, 4):
             manifest = copy.deepcopy(original)
@@ -253,7 +262,8 @@ FIXTURES = REPOSITORY / "tests" / "fixtures"
 )
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_models_of_every_format_decide_as_they_did(path, saved_again):
-    expected, model = pd.read_csv(path.with_suffix(".csv")), costopt.load(path, trusted=["numpy.dtype"])
+    expected = pd.read_csv(path.with_suffix(".csv"))
+    model = costopt.load(path, trusted=["numpy.dtype"])
     if saved_again:
         model.save("again")
         model = costopt.load("again", trusted=["numpy.dtype"])

@@ -36,7 +36,8 @@ def blended():
 
 @pytest.mark.slow
 def test_companions_lower_the_cost_and_the_estimate_follows(blended):
-    plain, new = quick().fit(*slanted()), slanted(20_000, seed=1)
+    plain = quick().fit(*slanted())
+    new = slanted(20_000, seed=1)
     assert blended.score(*new) / plain.score(*new) < 0.75
     assert blended.estimated_cost_.low < -blended.score(*new) < blended.estimated_cost_.high < -plain.score(*new)
     assert blended.blend_.sum() == pytest.approx(1)
@@ -72,8 +73,11 @@ def test_one_that_earns_no_weight_is_left_out():
 
 
 def test_a_users_own_types_need_trust_and_rows_inside_a_pipeline_are_noticed():
-    own = {"near": make_pipeline(StandardScaler(), KNeighborsClassifier(40)), "forest": RandomForestClassifier(20)}
-    for name, estimator in own.items():
+    estimators = {
+        "near": make_pipeline(StandardScaler(), KNeighborsClassifier(40)),
+        "forest": RandomForestClassifier(20),
+    }
+    for name, estimator in estimators.items():
         search = quick(companions={name: estimator}, search_space={"n_estimators": 1}).fit(*slanted())
         if name == "near":
             with pytest.warns(UserWarning, match="holds training rows"):
@@ -101,10 +105,12 @@ def test_the_weights_recover_how_the_truth_was_mixed():
 
 
 def test_a_row_of_twice_the_weight_counts_as_two_rows_in_the_blend():
-    random, counts = np.random.default_rng(0), np.resize([0, 1, 2], 600)
+    random = np.random.default_rng(0)
+    counts = np.resize([0, 1, 2], 600)
     margins = random.normal(size=(2, 600, 2))
     y = (np.where(counts[:, None] == 2, *margins[::-1]) * 3 + random.gumbel(size=(600, 2))).argmax(axis=1)
-    rows, weighted = np.repeat(np.arange(600), counts), blend_weights(margins, y, 10.0 * counts)
+    rows = np.repeat(np.arange(600), counts)
+    weighted = blend_weights(margins, y, 10.0 * counts)
     assert weighted == pytest.approx(blend_weights(margins[:, rows], y[rows], None), abs=1e-4)
     assert weighted[1] > blend_weights(margins, y, None)[1] + 0.2
 
@@ -122,12 +128,14 @@ def test_a_resumed_study_and_two_cores_give_the_same_blend():
     X, y = slanted()
     options = {"companions": "auto", "pruner": None}
     quick(study_name="s", n_trials=2, **options).fit(X, y)
-    resumed, whole = quick(study_name="s", **options).fit(X, y), quick(n_jobs=2, **options).fit(X, y)
+    resumed = quick(study_name="s", **options).fit(X, y)
+    whole = quick(n_jobs=2, **options).fit(X, y)
     assert resumed.predict_proba(X) == pytest.approx(whole.predict_proba(X), abs=1e-4)
 
 
 def test_an_own_study_takes_companions():
-    objective, study = costopt.CostObjective(*slanted(), COSTS, companions=LINEAR), optuna.create_study()
+    objective = costopt.CostObjective(*slanted(), COSTS, companions=LINEAR)
+    study = optuna.create_study()
     study.optimize(objective, n_trials=1)
     assert objective.best_model(study).blend_["linear"] > 0.5
 
@@ -135,7 +143,8 @@ def test_an_own_study_takes_companions():
 @pytest.mark.parametrize("kind", ["gaps", "weights", "sparse", "preprocessor", "time", "rare"])
 def test_every_kind_of_table(kind):
     X, y = graded(400)
-    options, arguments = {}, {}
+    options = {}
+    arguments = {}
     if kind == "gaps":
         X = X.mask(X > 1.5).assign(level=pd.Series(["u", "v", None, "w"] * 100), same=1.0)
     elif kind == "weights":
@@ -143,7 +152,8 @@ def test_every_kind_of_table(kind):
     elif kind == "sparse":
         X = sparse.hstack([X.to_numpy(), sparse.random(400, 300, 0.02, random_state=0)]).tocsr()
     elif kind == "preprocessor":
-        X, options["preprocessor"] = X.round(), OneHotEncoder(handle_unknown="ignore")
+        X = X.round()
+        options["preprocessor"] = OneHotEncoder(handle_unknown="ignore")
     elif kind == "time":
         options["cv"] = [(np.arange(200), np.arange(200, 400))]
     else:
@@ -152,12 +162,14 @@ def test_every_kind_of_table(kind):
         search = quick(GRADE_COSTS, companions=given, n_trials=1, **options).fit(X, y, **arguments)
         assert search.predict_proba(X).sum(axis=1) == pytest.approx(1)
         assert search.blend_.sum() == pytest.approx(1)
-        assert -search.score(X, y) < min(costopt.mean_cost(y, [one] * 400, GRADE_COSTS) for one in GRADE_COSTS.classes)
+        constant_costs = [costopt.mean_cost(y, [grade] * 400, GRADE_COSTS) for grade in GRADE_COSTS.classes]
+        assert -search.score(X, y) < min(constant_costs)
 
 
 def test_a_wide_table_keeps_its_telling_columns():
     random = np.random.default_rng(0)
-    values, y = random.normal(size=(300, 900)).astype("f"), np.arange(300) % 2
+    values = random.normal(size=(300, 900)).astype("f")
+    y = np.arange(300) % 2
     values[:, 777] += y
     kept = Standardiser.fit(values, y, ()).numbers
     assert len(kept) == MOST_COLUMNS

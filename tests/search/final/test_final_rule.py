@@ -26,8 +26,10 @@ NEW = loans(10_000, seed=99)
 @pytest.mark.long
 def test_the_mean_on_new_rows_is_at_the_limit(cv, constraint, tolerance):
     searches = [quick(constraints=[constraint], cv=cv, n_trials=2, random_state=seed) for seed in range(8)]
-    found = [one.fit(*loans(1500, seed)).evaluate(*NEW).constraints.value.item() for seed, one in enumerate(searches)]
-    assert np.mean(found) == pytest.approx(constraint.value, abs=tolerance)
+    shares = [
+        search.fit(*loans(1500, seed)).evaluate(*NEW).constraints.value.item() for seed, search in enumerate(searches)
+    ]
+    assert np.mean(shares) == pytest.approx(constraint.value, abs=tolerance)
 
 
 @pytest.mark.slow
@@ -50,15 +52,17 @@ def test_rows_that_tie_fall_on_the_safe_side(seed, cv):
     X = pd.DataFrame({"plan": random.choice(list("ABC"), 3000), "late": random.integers(0, 2, 3000)})
     y = np.where(random.random(3000) < 0.02 + 0.15 * (X.plan == "A") + 0.2 * X.late, "bad", "good")
     capped, floored = (
-        quick(constraints=[one], cv=cv).fit(X, y).predict(X) == "bad"
-        for one in (MaxRate("bad", 0.25), MinRecall("bad", 0.9))
+        quick(constraints=[limit], cv=cv).fit(X, y).predict(X) == "bad"
+        for limit in (MaxRate("bad", 0.25), MinRecall("bad", 0.9))
     )
     assert 0.15 < capped.mean() <= 0.25
     assert floored[y == "bad"].mean() >= 0.89
 
 
 def test_luck_grows_with_the_number_of_equally_good_trials():
-    random, costs, luck = np.random.default_rng(0), np.array([[0.0, 1], [1, 0]]), []
+    random = np.random.default_rng(0)
+    costs = np.array([[0.0, 1], [1, 0]])
+    luck = []
     bounds = bind_constraints([MinRecall("bad", 0.9)], bind(COSTS, ["bad", "good"]))
     for _ in range(12):
         y = random.integers(0, 2, 200)

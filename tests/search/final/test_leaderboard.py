@@ -29,7 +29,8 @@ class Reader(ClassifierMixin, BaseEstimator):
 
 def answers(groups=None, **options):
     """Of 1,000 rows, "best" gets 200 wrong. "worse" gets 20 more wrong, and "other" 210 different ones."""
-    y, row = np.arange(1000) % 2, np.arange(1000)
+    y = np.arange(1000) % 2
+    row = np.arange(1000)
     X = pd.DataFrame({"best": y ^ (row < 200), "worse": y ^ (row < 220), "other": y ^ (row >= 790)})
     grid = GridSampler({"estimator__column": list(X)}, seed=0)
     return quick(EVEN, estimator=Reader(), sampler=grid, pruner=None, thresholds="theoretical", **options).fit(
@@ -52,7 +53,7 @@ def test_differences_are_paired_by_row_and_told_everywhere(capsys):
     note = mlflow_client().get_run(search.run_id_).data.tags["mlflow.note.content"]
     sentence = "Of the 2 runners-up, 1 is tied with the chosen trial, within chance, and 1 is really dearer."
     page = Path("report.html").read_text(encoding="utf-8")
-    assert all(sentence in one for one in (capsys.readouterr().out, search._repr_html_(), page, note))
+    assert all(sentence in text for text in (capsys.readouterr().out, search._repr_html_(), page, note))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -26,7 +26,8 @@ def test_no_pruned_trial_looks_cheaper_than_the_winner(search):
 
 
 def test_a_pruned_trial_is_placed_behind_the_complete_trials_that_were_ahead_of_it(search):
-    stored, study = search.study_.best_trial.user_attrs[records.OUTCOME], optuna.create_study()
+    stored = search.study_.best_trial.user_attrs[records.OUTCOME]
+    study = optuna.create_study()
     for report, cost, shortfall in [(0.1, 0.5, 0), (0.2, 0.7, 0), (0.4, 0.1, 0), (0.1, 0.1, 1)]:
         attributes = {records.OUTCOME: stored | {"cv_cost": cost, "shortfall": shortfall}}
         study.add_trial(create_trial(value=cost, intermediate_values={1: report}, user_attrs=attributes))

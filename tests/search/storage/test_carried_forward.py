@@ -37,7 +37,8 @@ def best_first(study):
 @pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_it_stays_whole_and_its_successor_tries_its_best_first(version):
     old, X, y = stored(version)
-    before, best = (old.trials, old.user_attrs), best_first(old)[:3]
+    before = (old.trials, old.user_attrs)
+    best = best_first(old)[:3]
     with pytest.warns(UserWarning, match="'s' is from an earlier costopt.*goes on as 's#2'"):
         search = quick(study_name="s", n_trials=6, random_state=None, tracking=True).fit(X, y)
     assert search.study_.study_name == "s#2" and len(search.study_.trials) == len(best)

@@ -15,29 +15,32 @@ def by_optuna_alone():
 
 def test_workers_whose_batches_overlap_end_with_the_same_trials():
     first, second = (Store.open("journal").study("s") for _ in range(2))
-    one = first.ask()
+    outer_trial = first.ask()
     with first.batch():
-        one.suggest_float("x", 0, 1)
-        one.report(1.0, 0)
+        outer_trial.suggest_float("x", 0, 1)
+        outer_trial.report(1.0, 0)
         assert first.trials[0].intermediate_values == {0: 1.0}
         assert not second.trials[0].params
         with second.batch():
-            (two := second.ask()).set_user_attr("seen", (1, 2))
-            second.tell(two, 2.0)
-        first.tell(one, 1.0)
+            inner_trial = second.ask()
+            inner_trial.set_user_attr("seen", (1, 2))
+            second.tell(inner_trial, 2.0)
+        first.tell(outer_trial, 1.0)
         assert second.trials[0].value == 1.0
         assert second.trials[0].params
-        (three := first.ask()).set_user_attr("last", True)
-    assert three.number == 2
+        last_trial = first.ask()
+        last_trial.set_user_attr("last", True)
+    assert last_trial.number == 2
     assert second.trials[2].user_attrs == {"last": True}
     assert first.trials == second.trials == by_optuna_alone().trials == copy.deepcopy(first).trials
     with first.batch(), pytest.raises(optuna.exceptions.UpdateFinishedTrialError):
-        one.set_user_attr("late", True)
+        outer_trial.set_user_attr("late", True)
     assert first.trials == by_optuna_alone().trials
 
 
 def test_a_study_writes_each_trial_in_a_few_appends(monkeypatch):
-    append, appends = JournalFileBackend.append_logs, []
+    append = JournalFileBackend.append_logs
+    appends = []
     monkeypatch.setattr(JournalFileBackend, "append_logs", lambda self, logs: appends.append(append(self, logs)))
     search = quick(n_trials=10, study_name="s", storage="journal").fit(*loans(200))
     assert search.study_.trials == by_optuna_alone().trials

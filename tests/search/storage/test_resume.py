@@ -139,7 +139,8 @@ def test_a_file_that_is_no_journal_is_left_alone():
 
 def test_a_worker_on_another_machine_is_dead_once_its_heartbeat_stops(monkeypatch):
     monkeypatch.setattr(registry, "SILENCE_SECONDS", 0.3)
-    study, remote = optuna.create_study(), "b" * 32
+    study = optuna.create_study()
+    remote = "b" * 32
     study.ask().set_user_attr("costopt:worker", remote)
     with registry.WorkerRegistry(study, None) as local:
         for beat in range(1, 5):

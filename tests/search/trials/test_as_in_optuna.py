@@ -84,7 +84,8 @@ def test_strategies_take_turns_and_each_is_sampled_from_its_own_trials(monkeypat
 
 def test_strategies_are_compared_on_the_winners_columns():
     search = quick(strategy=["threshold", "metacost"], n_bags=2, n_trials=4, cv=2).fit(X, y)
-    board, features = search.leaderboard_, search.best_params_["features"]
+    board = search.leaderboard_
+    features = search.best_params_["features"]
     for trial in board[board.features == features].trial:
         assert f"the best on {features} columns is trial {trial} " in search._result.by_strategy
 
@@ -120,14 +121,16 @@ def test_a_function_may_prune_its_trial():
 
 
 def test_a_fixed_or_finished_trial_costs_what_it_did_in_the_study():
-    objective, study = CostObjective(*graded(300), GRADE_COSTS, cv=2, n_jobs=1), optuna.create_study()
+    objective = CostObjective(*graded(300), GRADE_COSTS, cv=2, n_jobs=1)
+    study = optuna.create_study()
     study.optimize(objective, n_trials=1)
     assert objective(FixedTrial(study.best_params)) == objective(study.best_trial) == study.best_value
     assert objective(FixedTrial({"max_depth": 2})) != objective(FixedTrial({"max_depth": 5}))
 
 
 def test_an_own_study_gets_a_leaderboard_plots_and_a_report(no_pictures):
-    objective, study = CostObjective(X, y, COSTS, cv=2, n_jobs=1, ignore="amount"), optuna.create_study()
+    objective = CostObjective(X, y, COSTS, cv=2, n_jobs=1, ignore="amount")
+    study = optuna.create_study()
     study.optimize(objective, n_trials=3)
     search = CostSearchCV.from_study(study, objective)
     assert (search.best_cost_, search.ignore, search.tracking_uri_) == (study.best_value, "amount", None)
@@ -299,7 +302,8 @@ def test_best_params_do_not_count_the_prices_of_a_limit_twice():
 
 
 def test_from_study_has_the_trackers_run():
-    study, objective = optuna.create_study(), CostObjective(X, y, COSTS, search_space=FAST)
+    study = optuna.create_study()
+    objective = CostObjective(X, y, COSTS, search_space=FAST)
     with MLflowTracker() as tracker:
         study.optimize(objective, n_trials=1, callbacks=[tracker])
     search = CostSearchCV.from_study(study, objective)

@@ -87,7 +87,9 @@ def test_a_look_takes_a_share_of_the_rows_and_rounds():
 
 @pytest.mark.parametrize(("n_rows", "in_look"), [(900, 600), (9000, 4000)])
 def test_a_look_trains_on_at_most_4000_rows_of_a_small_fold_weighted_back_to_its_mix(n_rows, in_look, monkeypatch):
-    sizes, shares, update = [], [], xgboost.Booster.update
+    sizes = []
+    shares = []
+    update = xgboost.Booster.update
 
     def watched(booster, rows, *arguments, **named):
         sizes.append(rows.num_row())
@@ -95,7 +97,8 @@ def test_a_look_trains_on_at_most_4000_rows_of_a_small_fold_weighted_back_to_its
         return update(booster, rows, *arguments, **named)
 
     monkeypatch.setattr(xgboost.Booster, "update", watched)
-    X, y = loans(n_rows)[0], np.resize(["bad", *["good"] * 9], n_rows)
+    X = loans(n_rows)[0]
+    y = np.resize(["bad", *["good"] * 9], n_rows)
     quick(n_trials=1, search_space={"n_estimators": 1, "scale_pos_weight": 1}).fit(X[["debt"]], y)
     assert sizes[:4] == [in_look, *[n_rows * 2 // 3] * 3]
     assert shares[:4] == pytest.approx([0.9] * 4, rel=1e-5)

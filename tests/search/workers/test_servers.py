@@ -33,10 +33,13 @@ pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
 
 @pytest.fixture
 def postgres():
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or list(filter(None, [shutil.which("initdb")]))
-    if not found:
+    initdb_paths = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not initdb_paths and shutil.which("initdb"):
+        initdb_paths = [shutil.which("initdb")]
+    if not initdb_paths:
         pytest.skip("PostgreSQL is not installed, so workers on a shared database are not tested")
-    tools, port = Path(found[-1]).resolve().parent, free_port()
+    tools = Path(initdb_paths[-1]).resolve().parent
+    port = free_port()
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         if user:
@@ -118,22 +121,26 @@ def test_workers_on_postgres_share_one_study_and_notice_a_death(postgres, server
         workers[name] = start_python(WORKER, postgres, server.uri, cwd=name, env={"TMPDIR": str(Path(name).resolve())})
     try:
         wait_until(
-            lambda: len(list(Path().glob("*.started"))) == 3 or any(one.poll() is not None for one in workers.values())
+            lambda: (
+                len(list(Path().glob("*.started"))) == 3
+                or any(worker.poll() is not None for worker in workers.values())
+            )
         )
         workers["victim"].kill()
-        (one, _), (two, _) = finish(workers["one"]), finish(workers["two"])
+        first_output, _ = finish(workers["one"])
+        second_output, _ = finish(workers["two"])
     finally:
         for worker in workers.values():
             worker.kill()
     study = Store.open(postgres).study("shared")
     complete = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
-    assert one == two
-    assert "None" not in one
+    assert first_output == second_output
+    assert "None" not in first_output
     assert 14 <= len(complete) <= 15
     assert len(study.trials) == len(complete) + 1
     assert len({trial.user_attrs["costopt:worker"] for trial in complete}) == 2
     assert len({str(trial.params) for trial in complete}) == len(complete)
-    assert assert_mirrored(study, mlflow_client(server.uri)).info.run_id == one.split()[0]
+    assert assert_mirrored(study, mlflow_client(server.uri)).info.run_id == first_output.split()[0]
 
 
 @pytest.fixture(scope="module")
@@ -146,15 +153,15 @@ def cluster():
         yield client
 
 
-def same_study(one, other):
-    return [(t.params, t.state, t.value) for t in one.study_.trials] == [
+def same_study(search, other):
+    return [(t.params, t.state, t.value) for t in search.study_.trials] == [
         (t.params, t.state, t.value) for t in other.study_.trials
     ]
 
 
 def test_dask_gives_the_study_of_one_machine_with_pruning_and_tracking(cluster):
     def held(dask_worker):
-        (plugin,) = [one for name, one in dask_worker.plugins.items() if name.startswith("costopt-")]
+        (plugin,) = [installed for name, installed in dask_worker.plugins.items() if name.startswith("costopt-")]
         return id(plugin), [
             id(binned) for fold in plugin.trainer._made.values() for binned in fold.cache.get("matrices", {}).values()
         ]
