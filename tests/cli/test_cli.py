@@ -3,7 +3,9 @@ import io
 import json
 import random
 import zipfile
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -57,14 +59,25 @@ def test_advice_names_flags_and_not_arguments():
     )
 
 
-def test_predict_matches_accents_however_written_and_warns_of_new_levels():
-    tune(CLEAN.replace("south", "s\u00fcd"))
-    as_trained = run("predict", "model", "data.csv")
+@pytest.fixture(scope="module")
+def accented_model(new_folder):
+    """The path of a model that knows the region "south" under a name with an accent."""
+    with new_folder():
+        tune(CLEAN.replace("south", "s\u00fcd"))
+        return Path("model").resolve()
+
+
+def test_predict_matches_accents_however_written(accented_model):
+    Path("data.csv").write_bytes(CLEAN.replace("south", "s\u00fcd").encode())
+    as_trained = run("predict", accented_model, "data.csv")
     Path("data.csv").write_bytes(CLEAN.replace("south", "su\u0308d").encode())
-    decomposed = run("predict", "model", "data.csv")
+    decomposed = run("predict", accented_model, "data.csv")
     assert (decomposed.stdout, decomposed.stderr) == (as_trained.stdout, "")
+
+
+def test_predict_warns_of_new_levels(accented_model):
     Path("data.csv").write_text(CLEAN)
-    assert "count as a rare level: 'south'" in run("predict", "model", "data.csv").stderr
+    assert "count as a rare level: 'south'" in run("predict", accented_model, "data.csv").stderr
 
 
 def edited(row, column, value):
@@ -108,16 +121,35 @@ def test_files_as_users_save_them_give_the_clean_result(content, flags, expected
     np.testing.assert_allclose(table[["probability_NA", "probability_bad"]], expected.predict_proba(X), atol=1e-12)
 
 
-def test_parquet_in_and_out_and_evaluate(expected):
-    TABLE.to_parquet("data.parquet")
-    assert "Estimated cost per row" in tune(None, "--report", "report.html", name="data.parquet").stdout
-    run("predict", "model", "data.parquet", "--out", "out.parquet", "--keep", "branch")
-    assert pd.read_parquet("out.parquet")[["branch", "decision"]].to_numpy().T.tolist() == [
-        X.branch.tolist(),
-        expected.predict(X).tolist(),
-    ]
-    assert run("evaluate", "model", "data.parquet").stdout == f"{expected.evaluate(X, TABLE.outcome)}\n"
-    assert "should save" in Path("report.html").read_text()
+@pytest.fixture(scope="module")
+def parquet(tmp_path_factory):
+    """What tune printed for a Parquet file, and the paths of that file, the model and the report."""
+    folder = tmp_path_factory.mktemp("parquet")
+    with chdir(folder):
+        TABLE.to_parquet("data.parquet")
+        printed = tune(None, "--report", "report.html", name="data.parquet").stdout
+    return SimpleNamespace(
+        printed=printed, data=folder / "data.parquet", model=folder / "model", report=folder / "report.html"
+    )
+
+
+def test_tune_prints_the_estimated_cost(parquet):
+    assert "Estimated cost per row" in parquet.printed
+
+
+def test_tune_writes_a_report(parquet):
+    assert "should save" in parquet.report.read_text()
+
+
+def test_predict_reads_and_writes_parquet(parquet, expected):
+    run("predict", parquet.model, parquet.data, "--out", "out.parquet", "--keep", "branch")
+    written = pd.read_parquet("out.parquet")
+    assert written.branch.tolist() == X.branch.tolist()
+    assert written.decision.tolist() == expected.predict(X).tolist()
+
+
+def test_evaluate_prints_what_python_does(parquet, expected):
+    assert run("evaluate", parquet.model, parquet.data).stdout == f"{expected.evaluate(X, TABLE.outcome)}\n"
 
 
 def test_no_header_spaces_and_missing_marks():
@@ -291,20 +323,24 @@ def write_workbook(path):
         TABLE.to_excel(book, sheet_name="Data", index=False, startrow=1, startcol=1)
 
 
-@pytest.mark.parametrize(
-    ("name", "write", "flags"),
-    [
-        ("data.csv.gz", lambda path: Path(path).write_bytes(gzip.compress(CLEAN.encode())), []),
-        ("data.zip", write_zip, []),
-        ("data.xlsx", write_workbook, ["--sheet", "Data"]),
-    ],
-)
-def test_packed_files_and_workbooks(name, write, flags, expected):
+PACKED_FILES = [
+    ("data.csv.gz", lambda path: Path(path).write_bytes(gzip.compress(CLEAN.encode())), []),
+    ("data.zip", write_zip, []),
+    ("data.xlsx", write_workbook, ["--sheet", "Data"]),
+]
+
+
+@pytest.mark.parametrize(("name", "write", "flags"), PACKED_FILES)
+def test_packed_files_and_workbooks_give_the_clean_result(name, write, flags, expected):
     write(name)
     assert tune(None, *flags, name=name).exit_code == 0
     np.testing.assert_array_equal(costopt.load("model").predict_proba(X), expected.predict_proba(X))
     assert run("predict", "model", name, *flags).stdout == run("predict", "model", "-", input=CLEAN).stdout != ""
-    Path("model").unlink()
+
+
+@pytest.mark.parametrize(("name", "write"), [(name, write) for name, write, _ in PACKED_FILES])
+def test_a_packed_file_that_is_cut_short_is_refused(name, write):
+    write(name)
     assert_refused(tune(Path(name).read_bytes()[:300], name=name), name)
 
 
@@ -313,62 +349,118 @@ def test_a_wrong_sheet_lists_the_right_ones():
     assert_refused(tune(None, "--sheet", "Loans", name="data.xlsx"), "'Notes', 'Data'")
 
 
-def test_every_problem_of_a_file_comes_in_one_run(expected):
+def write_faulty_file():
+    """Writes data.csv with two bad numbers, a missing outcome and a short row. Gives what every command must say."""
     table = TABLE.astype(object)
     table.loc[3, "debt"] = "unknown"
     table.loc[9, "income"] = "tbd"
     table.loc[20, "outcome"] = ""
-    content = table.to_csv(index=False) + "1,2\n"
-    fragments = ["line 5 has 'unknown'", "line 11 has 'tbd'", "Line 202"]
-    assert_refused(
-        tune(content, "--ignore", "nothing"), *fragments, "first on line 22", "lacks 'nothing'", "5 problems"
-    )
+    Path("data.csv").write_bytes((table.to_csv(index=False) + "1,2\n").encode())
+    return ["line 5 has 'unknown'", "line 11 has 'tbd'", "Line 202"]
+
+
+def test_tune_names_every_problem_of_a_file_in_one_run():
+    fragments = write_faulty_file()
+    assert_refused(tune(None, "--ignore", "nothing"), *fragments, "first on line 22", "lacks 'nothing'", "5 problems")
+
+
+def test_evaluate_names_every_problem_of_a_file_in_one_run(expected):
+    fragments = write_faulty_file()
+    expected.best_estimator_.save("model")
+    refused = run("evaluate", "model", "data.csv")
+    assert all(fragment in refused.stderr for fragment in fragments)
+
+
+def test_predict_names_every_problem_of_a_file_and_writes_nothing(expected):
+    fragments = write_faulty_file()
     expected.best_estimator_.save("model")
     Path("out.csv").write_text("yesterday's")
-    for command in (["predict", "model", "data.csv", "--out", "out.csv"], ["evaluate", "model", "data.csv"]):
-        assert all(fragment in run(*command).stderr for fragment in fragments)
+    refused = run("predict", "model", "data.csv", "--out", "out.csv")
+    assert all(fragment in refused.stderr for fragment in fragments)
     assert Path("out.csv").read_text() == "yesterday's"
     assert run("predict", "model", "data.csv").stdout == ""
 
 
-def test_a_file_of_many_blocks_is_typed_and_predicted_as_a_whole(monkeypatch):
-    monkeypatch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
-    monkeypatch.setattr("costopt.data.io.csv._BLOCK_CELLS", 1000)
-    big, labels = loans(3000)
-    big = big.assign(zip=["2100"] * 2990 + ["0210"] * 10, note=["two\nlines"] + ["x"] * 2999, id=range(3000))
-    lines = big.assign(outcome=labels).to_csv(index=False).split("\n")
+def use_small_blocks(patch):
+    patch.setattr("costopt.data.io.csv._BLOCK_BYTES", 1)
+    patch.setattr("costopt.data.io.csv._BLOCK_CELLS", 1000)
+
+
+@pytest.fixture(scope="module")
+def many_blocks(new_folder):
+    """A table whose last rows alone show that zip is a code, its text as a CSV file, and the model tuned on that."""
+    rows, labels = loans(3000)
+    rows = rows.assign(zip=["2100"] * 2990 + ["0210"] * 10, note=["two\nlines"] + ["x"] * 2999, id=range(3000))
+    lines = rows.assign(outcome=labels).to_csv(index=False).split("\n")
     content = "\n".join(line + "," * (number % 700 == 699) for number, line in enumerate(lines))
-    tune(content, "--ignore", "id")
-    model = costopt.load("model")
-    assert model.schema_.kind["zip"] == "category"
-    for out, read in (("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet), ("out.json", pd.read_json)):
-        run("predict", "model", "data.csv", "--keep", "id", "--expected-costs", "--out", out)
-        written = read(out)
-        assert written.id.astype(int).tolist() == list(range(3000))
-        assert written.decision.tolist() == list(model.predict(big))
-        np.testing.assert_allclose(written.filter(like="expected_cost_"), model.expected_costs(big), atol=1e-12)
-    Path("data.csv").write_text(content.replace(str(big.debt[2500]), "oops"))
-    assert "line 2503 has 'oops'" in run("predict", "model", "data.csv").stderr
+    with new_folder() as patch:
+        use_small_blocks(patch)
+        tune(content, "--ignore", "id")
+        return SimpleNamespace(rows=rows, content=content, model=costopt.load("model"), path=Path("model").resolve())
 
 
-def test_tune_has_weights_groups_constraints_and_types_as_python_does():
-    table = TABLE.assign(w=1 + X.index % 3, customer=X.index // 2, tier=X.index % 4)
-    flags = ["--weights", "w", "--groups", "customer", "--column-type", "tier=category", "--timeout", "600"]
+def test_a_file_of_many_blocks_is_typed_as_a_whole(many_blocks):
+    assert many_blocks.model.schema_.kind["zip"] == "category"
+
+
+@pytest.mark.parametrize(
+    ("out", "read"), [("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet), ("out.json", pd.read_json)]
+)
+def test_a_file_of_many_blocks_is_predicted_as_a_whole(many_blocks, out, read, monkeypatch):
+    use_small_blocks(monkeypatch)
+    Path("data.csv").write_bytes(many_blocks.content.encode())
+    run("predict", many_blocks.path, "data.csv", "--keep", "id", "--expected-costs", "--out", out)
+    written = read(out)
+    assert written.id.astype(int).tolist() == list(range(3000))
+    assert written.decision.tolist() == list(many_blocks.model.predict(many_blocks.rows))
+    expected_costs = many_blocks.model.expected_costs(many_blocks.rows)
+    np.testing.assert_allclose(written.filter(like="expected_cost_"), expected_costs, atol=1e-12)
+
+
+def test_a_bad_cell_in_a_late_block_is_named_by_its_line(many_blocks, monkeypatch):
+    use_small_blocks(monkeypatch)
+    Path("data.csv").write_text(many_blocks.content.replace(str(many_blocks.rows.debt[2500]), "oops"))
+    assert "line 2503 has 'oops'" in run("predict", many_blocks.path, "data.csv").stderr
+
+
+WEIGHTED = TABLE.assign(w=1 + X.index % 3, customer=X.index // 2, tier=X.index % 4)
+WEIGHTS_AND_GROUPS = ["--weights", "w", "--groups", "customer"]
+
+
+@pytest.fixture(scope="module")
+def weighted_by_command(new_folder):
+    """The JSON that tune printed, and the paths of its data and its model."""
+    flags = [*WEIGHTS_AND_GROUPS, "--column-type", "tier=category", "--timeout", "600"]
     limits = ["--min-recall", "bad=0.5", "--min-precision", "bad=0.2", "--max-rate", "bad=45%"]
-    printed = json.loads(tune(table.to_csv(index=False), *flags, *limits, "--json").stdout)
+    with new_folder():
+        printed = json.loads(tune(WEIGHTED.to_csv(index=False), *flags, *limits, "--json").stdout)
+        return SimpleNamespace(printed=printed, data=Path("data.csv").resolve(), model=Path("model").resolve())
+
+
+@pytest.fixture(scope="module")
+def weighted_in_python():
     constraints = [costopt.MinRecall("bad", 0.5), costopt.MinPrecision("bad", 0.2), costopt.MaxRate("bad", 0.45)]
     search = quick(
         n_trials=1, cv=5, column_types={"tier": "category"}, constraints=constraints, ignore=["w", "customer"]
     )
-    search.fit(table.drop(columns="outcome"), table.outcome, table.w, table.customer)
-    assert printed["estimated_cost"] == vars(search.estimated_cost_)
-    assert printed["thresholds"] == search.thresholds_
-    assert printed["schema"] == search.schema_.to_dict("index")
-    assert printed["model"] == "model"
-    evaluated = json.loads(run("evaluate", "model", "data.csv", "--json", *flags[:4]).stdout)
-    assert evaluated["interval"] == pytest.approx(
-        search.evaluate(table, table.outcome, table.w, table.customer).interval, rel=1e-12
-    )
+    return search.fit(WEIGHTED.drop(columns="outcome"), WEIGHTED.outcome, WEIGHTED.w, WEIGHTED.customer)
+
+
+def test_tune_has_weights_groups_constraints_and_types_as_python_does(weighted_by_command, weighted_in_python):
+    printed = weighted_by_command.printed
+    assert printed["estimated_cost"] == vars(weighted_in_python.estimated_cost_)
+    assert printed["thresholds"] == weighted_in_python.thresholds_
+    assert printed["schema"] == weighted_in_python.schema_.to_dict("index")
+
+
+def test_tunes_json_names_the_model_file(weighted_by_command):
+    assert weighted_by_command.printed["model"] == "model"
+
+
+def test_evaluate_has_weights_and_groups_as_python_does(weighted_by_command, weighted_in_python):
+    done = run("evaluate", weighted_by_command.model, weighted_by_command.data, "--json", *WEIGHTS_AND_GROUPS)
+    wanted = weighted_in_python.evaluate(WEIGHTED, WEIGHTED.outcome, WEIGHTED.w, WEIGHTED.customer)
+    assert json.loads(done.stdout)["interval"] == pytest.approx(wanted.interval, rel=1e-12)
 
 
 def test_under_a_limit_tune_and_evaluate_have_the_same_baseline_which_keeps_it():

@@ -1,5 +1,6 @@
 import json
-from pathlib import Path
+from contextlib import chdir
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -193,24 +194,55 @@ def test_outcomes_of_one_class_wait_to_be_recalibrated_on():
     assert tuple(table.cost[1:]) == pytest.approx(wanted)
 
 
-def test_the_command_and_its_one_run_in_mlflow():
-    X.assign(outcome=y, today=np.where(X.debt > 0, "bad", "good")).to_csv("rows.csv", index=False)
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    """What the command gave in one folder: refused for want of --time, then tracked, then untracked with --json."""
     flags = ["backtest", "rows.csv", "--target", "outcome", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 1]
     flags += ["--seed", 0, "--jobs", 1, "--every", "Q", "--start", "2024-07-01", "--incumbent", "today"]
-    assert "needs --time" in run(*flags).stderr
-    flags += ["--time", "day", "--renew", "never", "--renew", "recalibrate"]
-    done = run(*flags, "--out", "table.csv", "--plot", "plot.svg")
-    assert done.exit_code == 0, done.stderr
-    assert "Over all the periods: never" in done.stdout, done.stderr
-    table = pd.read_csv("table.csv")
+    timed_flags = [*flags, "--time", "day", "--renew", "never", "--renew", "recalibrate"]
+    folder = tmp_path_factory.mktemp("command")
+    with chdir(folder):
+        X.assign(outcome=y, today=todays_rule(X)).to_csv("rows.csv", index=False)
+        without_time = run(*flags)
+        tracked = run(*timed_flags, "--out", "table.csv", "--plot", "plot.svg")
+        assert tracked.exit_code == 0, tracked.stderr
+        return SimpleNamespace(
+            without_time=without_time,
+            tracked=tracked,
+            untracked=run(*timed_flags, "--no-tracking", "--json"),
+            table=pd.read_csv("table.csv"),
+            plot=folder / "plot.svg",
+            client=mlflow_client(),
+        )
+
+
+def test_the_command_needs_a_time_column(command):
+    assert "needs --time" in command.without_time.stderr
+
+
+def test_the_command_sums_up_the_periods(command):
+    assert "Over all the periods: never" in command.tracked.stdout, command.tracked.stderr
+
+
+def test_the_command_writes_the_costs_that_python_gives(command):
     same = costopt.backtest(timed(search_space=None, cv=5), X, y, **QUARTERS, renew=["never", "recalibrate"])
-    assert table.cost.tolist() == pytest.approx(same.cost.tolist())
-    assert "today's decisions" in Path("plot.svg").read_text()
-    assert json.loads(run(*flags, "--no-tracking", "--json").stdout)[3]["cost"] == pytest.approx(table.cost[3])
-    client = mlflow_client()
+    assert command.table.cost.tolist() == pytest.approx(same.cost.tolist())
+
+
+def test_the_command_plots_the_incumbent(command):
+    assert "today's decisions" in command.plot.read_text()
+
+
+def test_the_commands_json_agrees_with_its_table(command):
+    assert json.loads(command.untracked.stdout)[3]["cost"] == pytest.approx(command.table.cost[3])
+
+
+def test_the_command_is_one_run_in_mlflow(command):
+    client = command.client
     (logged,) = all_runs(client)
     history = client.get_metric_history(logged.info.run_id, "cost_recalibrate")
-    assert {metric.step: metric.value for metric in history} == pytest.approx({0: table.cost[1], 1: table.cost[3]})
+    costs = command.table.cost
+    assert {metric.step: metric.value for metric in history} == pytest.approx({0: costs[1], 1: costs[3]})
     assert logged.info.status == "FINISHED"
     assert logged.data.params["every"] == "Q"
     assert [file.path for file in client.list_artifacts(logged.info.run_id)] == ["backtest.csv", "backtest.png"]

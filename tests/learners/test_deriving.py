@@ -4,6 +4,8 @@ import pickle
 import zipfile
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -373,17 +375,44 @@ def test_derived_columns_are_refused_with_a_preprocessor():
         quick(preprocessor=words, search_space=DERIVED).fit(X, y)
 
 
-def test_the_command_line_and_a_resumed_study():
+def tune(*flags):
     X.assign(y=y).to_csv("rows.csv", index=False)
-    tune = ["tune", "rows.csv", "--target", "y", "--positive", "bad", "--fn", 5, "--fp", 1, "--trials", 2, "--jobs", 1]
-    tune += ["--no-tracking", "--text", "notes", "--text", "shop"]
-    for out in ("first", "again"):
-        assert "Gain: The search gained" in run(*tune, "--name", "kept", "--out", out).stdout
-    first, again = costopt.load("first"), costopt.load("again")
+    costs = ["--positive", "bad", "--fn", 5, "--fp", 1]
+    options = ["--trials", 2, "--jobs", 1, "--no-tracking", "--text", "notes", "--text", "shop"]
+    return run("tune", "rows.csv", "--target", "y", *costs, *options, *flags)
+
+
+@pytest.fixture(scope="module")
+def tuned_twice(new_folder):
+    """The folder in which tune saved the model "first" and, from the same study, "again". And what it printed."""
+    with new_folder():
+        printed = [tune("--name", "kept", "--out", out).stdout for out in ("first", "again")]
+        return SimpleNamespace(folder=Path.cwd(), printed=printed)
+
+
+def test_the_command_prints_the_gain_of_a_new_and_of_a_resumed_study(tuned_twice):
+    for printed in tuned_twice.printed:
+        assert "Gain: The search gained" in printed
+
+
+def test_the_command_gives_the_same_model_from_a_resumed_study(tuned_twice):
+    first = costopt.load(tuned_twice.folder / "first")
+    again = costopt.load(tuned_twice.folder / "again")
     np.testing.assert_array_equal(first.predict_proba(NEW), again.predict_proba(NEW))
-    assert first.schema_.kind[["notes", "shop"]].tolist() == ["text", "category"]
-    assert "notes,refund," in run("predict", "first", "rows.csv", "--reasons", 1).stdout
-    run(*tune, "--features", "plain", "--out", "plain")
+
+
+def test_the_commands_text_flag_reads_notes_as_text_and_codes_as_a_category(tuned_twice):
+    model = costopt.load(tuned_twice.folder / "first")
+    assert model.schema_.kind[["notes", "shop"]].tolist() == ["text", "category"]
+
+
+def test_the_commands_reasons_name_the_telling_word(tuned_twice):
+    folder = tuned_twice.folder
+    assert "notes,refund," in run("predict", folder / "first", folder / "rows.csv", "--reasons", 1).stdout
+
+
+def test_the_command_derives_only_words_with_plain_features():
+    tune("--features", "plain", "--out", "plain")
     assert set(costopt.load("plain").derived_.kind) == {"words"}
 
 

@@ -1,5 +1,7 @@
 import pickle
+import re
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -34,25 +36,54 @@ def blended():
     return quick(companions="auto").fit(*slanted())
 
 
+@pytest.fixture(scope="module")
+def plain():
+    return quick().fit(*slanted())
+
+
 @pytest.mark.slow
-def test_companions_lower_the_cost_and_the_estimate_follows(blended):
-    plain = quick().fit(*slanted())
+def test_companions_lower_the_cost_and_the_estimate_follows(blended, plain):
     new = slanted(20_000, seed=1)
-    assert blended.score(*new) / plain.score(*new) < 0.75
-    assert blended.estimated_cost_.low < -blended.score(*new) < blended.estimated_cost_.high < -plain.score(*new)
+    blended_cost = -blended.score(*new)
+    plain_cost = -plain.score(*new)
+    assert blended_cost / plain_cost < 0.75
+    assert blended.estimated_cost_.low < blended_cost < blended.estimated_cost_.high < plain_cost
+
+
+@pytest.mark.slow
+def test_companions_take_most_of_the_weight_from_the_trees(blended, plain):
     assert blended.blend_.sum() == pytest.approx(1)
     assert 0 < blended.blend_["xgboost"] < 0.5
     assert plain.blend_.to_dict() == {"xgboost": 1.0}
+
+
+@pytest.mark.slow
+def test_companions_leave_the_trials_costs_unchanged(blended, plain):
     assert blended.cv_results_["cv_cost"] == pytest.approx(plain.cv_results_["cv_cost"], nan_ok=True)
 
 
-def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
-    X, _ = slanted(seed=1)
-    with pytest.warns(UserWarning, match="holds training rows, which the companion .*neighbours"):
-        blended.best_estimator_.save("model")
-    members = set(zipfile.ZipFile("model").namelist()) - {"training-rows.bin"}
+@pytest.fixture(scope="module")
+def saved(blended, tmp_path_factory):
+    """The path of the blend's file, and the warnings that saving it gave."""
+    path = tmp_path_factory.mktemp("blend") / "model"
+    with pytest.warns(UserWarning) as caught:
+        blended.best_estimator_.save(path)
+    return SimpleNamespace(path=path, warnings=caught.list)
+
+
+def test_saving_a_blend_says_that_it_holds_rows(saved):
+    messages = [str(warning.message) for warning in saved.warnings if issubclass(warning.category, UserWarning)]
+    assert any(re.search("holds training rows, which the companion .*neighbours", message) for message in messages)
+
+
+def test_a_blend_is_saved_without_pickle(saved):
+    members = set(zipfile.ZipFile(saved.path).namelist()) - {"training-rows.bin"}
     assert {name.rpartition(".")[2] for name in members} == {"json", "ubj", "skops"}
-    for model in (costopt.load("model"), pickle.loads(pickle.dumps(blended.best_estimator_))):
+
+
+def test_a_saved_or_pickled_blend_is_the_same_model(blended, saved):
+    X, _ = slanted(seed=1)
+    for model in (costopt.load(saved.path), pickle.loads(pickle.dumps(blended.best_estimator_))):
         assert (model.predict_proba(X) == blended.predict_proba(X)).all()
         assert model.blend_.to_dict() == pytest.approx(blended.blend_[blended.blend_ > 0].to_dict())
         assert len(model.transform(X)) == len(model.boosters_) == len(blended.best_estimator_.boosters_)
@@ -60,32 +91,33 @@ def test_a_blend_is_saved_without_pickle_and_says_that_it_holds_rows(blended):
 
 
 @pytest.mark.filterwarnings("error")
-def test_one_that_earns_no_weight_is_left_out():
+def test_a_companion_that_earns_no_weight_is_left_out():
     search = quick(companions=LINEAR | {"constant": DummyClassifier()}).fit(*slanted())
     assert search.blend_["constant"] == 0
     assert list(search.best_estimator_.blend_.index) == ["xgboost", "linear"]
     search.best_estimator_.save("model")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_useless_companion_changes_no_probability():
     X, y = loans()
-    assert (
-        quick(companions={"constant": DummyClassifier()}).fit(X, y).predict_proba(X)
-        == quick().fit(X, y).predict_proba(X)
-    ).all()
+    with_companion = quick(companions={"constant": DummyClassifier()}).fit(X, y)
+    alone = quick().fit(X, y)
+    assert (with_companion.predict_proba(X) == alone.predict_proba(X)).all()
 
 
-def test_a_users_own_types_need_trust_and_rows_inside_a_pipeline_are_noticed():
-    estimators = {
-        "near": make_pipeline(StandardScaler(), KNeighborsClassifier(40)),
-        "forest": RandomForestClassifier(20),
-    }
-    for name, estimator in estimators.items():
-        search = quick(companions={name: estimator}, search_space={"n_estimators": 1}).fit(*slanted())
-        if name == "near":
-            with pytest.warns(UserWarning, match="holds training rows"):
-                search.best_estimator_.save(name)
-            continue
-        search.best_estimator_.save(name)
-        X = slanted(seed=1)[0]
-        assert (costopt.load(name, ["sklearn.tree._tree.Tree"]).predict(X) == search.predict(X)).all()
+def test_rows_inside_a_pipeline_are_noticed():
+    near = make_pipeline(StandardScaler(), KNeighborsClassifier(40))
+    search = quick(companions={"near": near}, search_space={"n_estimators": 1}).fit(*slanted())
+    with pytest.warns(UserWarning, match="holds training rows"):
+        search.best_estimator_.save("model")
+
+
+def test_a_users_own_types_load_when_trusted():
+    search = quick(companions={"forest": RandomForestClassifier(20)}, search_space={"n_estimators": 1}).fit(*slanted())
+    search.best_estimator_.save("model")
+    X, _ = slanted(seed=1)
+    assert (costopt.load("model", ["sklearn.tree._tree.Tree"]).predict(X) == search.predict(X)).all()
 
 
 def test_a_companion_does_not_read_a_date_that_tells_nothing():
