@@ -1,5 +1,7 @@
 """ONNX reads free text as it is written."""
 
+from itertools import product
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -29,7 +31,9 @@ def run(step, texts):
     columns = step(None, {0: Text(graph.input("text", str, 1), SPELLINGS[step.spelling])})
     graph.output("columns", columns, float, 2)
     graph.output("is_read", graph.conditions[0], bool, 1)
-    session = onnxruntime.InferenceSession(graph.model({}).SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(graph.model({}).SerializeToString(), options)
     return session.run(None, {"text": np.array(texts, object).reshape(-1, 1)})
 
 
@@ -47,6 +51,14 @@ def test_a_table_one_row_and_onnx_find_the_same_terms(options):
     columns, is_read = run(step, TEXTS)
     np.testing.assert_allclose(columns, one_by_one)
     assert is_read.all()
+
+
+def test_threads_that_add_to_one_rows_sums_lose_nothing():
+    words = ["".join(letters) for letters in product("abcdefghijkl", repeat=4)]
+    step = Words(0, words, np.ones((len(words), 2)), "folded")
+    for _ in range(5):
+        columns, _ = run(step, [" ".join(words)])
+        np.testing.assert_allclose(columns, [[12**4 / np.sqrt(12**4 + 1), 12**4]])
 
 
 def test_a_row_that_cannot_be_read_leaves_the_others_alone():

@@ -71,5 +71,7 @@ class Text:
 
         shape = node("Concat", self._batch.n_rows_with_extra, [width], axis=0)
         zeros = node("Expand", 0.0, shape)
-        sums = node("ScatterND", zeros, terms.rows.reshape(-1, 1), weights, reduction="add")
+        # ScatterND would be shorter, but ONNX Runtime's threads lose some of its additions to the same row.
+        row_of_each_weight = node("Expand", terms.rows.reshape(-1, 1), node("Shape", weights))
+        sums = node("ScatterElements", zeros, row_of_each_weight, weights, reduction="add")
         return self._batch.without_extra_row(sums)
