@@ -1,8 +1,10 @@
-"""Bias, coverage and width of estimated_cost_, against the same model's cost on a large held-out set.
+"""Bias, coverage and width of estimated_cost_, against the same model's cost on rows that it never saw.
 
 python benchmarks/estimate.py FOLDER --rows 600 [--seeds 10] [--heavy] [--companions] [--jobs 1]
+python benchmarks/estimate.py FOLDER --suite cost --first-seed 0 --seeds 3
 
---heavy replaces the tasks by generated ones, whose costs grow with a heavy-tailed amount.
+The tasks are nine that leave many test rows. --suite replaces them by a suite of tasks.json. --heavy replaces them by
+generated ones, whose costs grow with a heavy-tailed amount.
 """
 
 import argparse
@@ -11,7 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
-from data import generated, split, split_after, untracked
+from data import generated, names, split, split_after, untracked
+from peers import costs_of_each_row
 
 from costopt import Column, CostMatrix
 
@@ -46,6 +49,15 @@ def heavy_tailed(name, seed, n_rows):
     return split_after(n_rows, name, X, y, costs)
 
 
+def costs_of_test_rows(search, task):
+    """What the search's decision costs on each test row."""
+    classes = pd.Index(task.costs.classes)
+    true_classes = classes.get_indexer(task.y_test)
+    decisions = classes.get_indexer(search.predict(task.X_test))
+    costs = costs_of_each_row(task.costs, task.X_test)
+    return pd.Series(costs[np.arange(len(costs)), true_classes, decisions])
+
+
 def run_study(folder, name, seed, n_rows, companions):
     """One study's estimate and its best trial's cost, beside its cost on the test rows."""
     if name in HEAVY:
@@ -54,10 +66,12 @@ def run_study(folder, name, seed, n_rows, companions):
         task = split(folder, name, seed, n_rows)
     search = untracked(task.costs, random_state=seed, companions=companions).fit(task.X_train, task.y_train)
     estimate = search.estimated_cost_
+    test_costs = costs_of_test_rows(search, task)
     return {
         "task": name,
         "seed": seed,
-        "held_out": -search.score(task.X_test, task.y_test),
+        "held_out": test_costs.mean(),
+        "held_out_error": test_costs.sem(),
         "best": search.best_cost_,
         "value": estimate.value,
         "low": estimate.low,
@@ -65,10 +79,20 @@ def run_study(folder, name, seed, n_rows, companions):
     }
 
 
+def is_covered_within_test_error(runs):
+    """Whether each interval holds the held-out cost, once it is widened by that cost's own 95% margin."""
+    margin = 1.96 * runs.held_out_error
+    # The two errors are independent, so their squares add up.
+    low = runs.value - np.hypot(runs.value - runs.low, margin)
+    high = runs.value + np.hypot(runs.high - runs.value, margin)
+    return runs.held_out.between(low, high)
+
+
 def summary(runs):
     """A line for each task, and their mean. Biases and widths are shares of the held-out cost."""
     runs = runs.assign(
         covered=runs.held_out.between(runs.low, runs.high),
+        covered_within_test_error=is_covered_within_test_error(runs),
         squared_error=(runs.value - runs.held_out) ** 2,
     )
     means = runs.groupby("task").mean()
@@ -77,6 +101,7 @@ def summary(runs):
             "best_cost_ bias": means.best / means.held_out - 1,
             "bias": means.value / means.held_out - 1,
             "coverage": means.covered,
+            "within test error": means.covered_within_test_error,
             "width": (means.high - means.low) / means.held_out,
             # A 95% interval would need this width, if the errors were normal and their size known.
             "needed width": 2 * 1.96 * means.squared_error**0.5 / means.held_out,
@@ -88,7 +113,8 @@ def summary(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
-    parser.add_argument("--rows", type=int, required=True)
+    parser.add_argument("--rows", type=int, help="the most training rows, which --heavy needs")
+    parser.add_argument("--suite", choices=["cost", "raw", "practice", "unseen"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--heavy", action="store_true")
@@ -97,7 +123,12 @@ def main():
     given = parser.parse_args()
 
     seeds = range(given.first_seed, given.first_seed + given.seeds)
-    task_names = HEAVY if given.heavy else TASKS
+    if given.heavy:
+        task_names = HEAVY
+    elif given.suite:
+        task_names = names(given.suite)
+    else:
+        task_names = TASKS
     with ProcessPoolExecutor(given.jobs) as processes:
         jobs = []
         for seed, name in itertools.product(seeds, task_names):

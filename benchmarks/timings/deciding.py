@@ -54,9 +54,9 @@ def xgboost_contributions(model, rows):
 
 def explain():
     """`explain` and `reasons` over XGBoost's own contributions, on one row and on many."""
-    X, y, costs = generated(25_000, 20)
+    X, y, costs = generated(5_500, 20)
     model = untracked(costs, n_trials=2).fit(X[:5000], y[:5000]).best_estimator_
-    for rows, calls_a_turn in ((X[:1], 20), (X[-5000:], 1)):
+    for rows, calls_a_turn in ((X[:1], 20), (X[-500:], 1)):
         timed = partial(fastest, n_turns=3, calls_a_turn=calls_a_turn)
         in_xgboost = timed(partial(xgboost_contributions, model, rows))
         explain_ratio = timed(partial(model.explain, rows)) / in_xgboost
