@@ -26,10 +26,10 @@ TEXTS = [
 ]
 
 
-def run(step, texts):
+def run(step, texts, n_columns=2):
     graph = Graph(["text"])
     columns = step(None, {0: Text(graph.input("text", str, 1), SPELLINGS[step.spelling])})
-    graph.output("columns", columns, float, 2)
+    graph.output("columns", columns, float, n_columns)
     graph.output("is_read", graph.conditions[0], bool, 1)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 4
@@ -55,10 +55,13 @@ def test_a_table_one_row_and_onnx_find_the_same_terms(options):
 
 def test_threads_that_add_to_one_rows_sums_lose_nothing():
     words = ["".join(letters) for letters in product("abcdefghijkl", repeat=4)]
-    step = Words(0, words, np.ones((len(words), 2)), "folded")
-    for _ in range(5):
-        columns, _ = run(step, [" ".join(words)])
-        np.testing.assert_allclose(columns, [[12**4 / np.sqrt(12**4 + 1), 12**4]])
+    # With few scores the sum is too little work for a second thread. A race shows in about half of the runs.
+    n_scores = 20
+    step = Words(0, words, np.ones((len(words), n_scores + 1)), "folded")
+    score = 12**4 / np.sqrt(12**4 + 1)
+    for _ in range(10):
+        columns, _ = run(step, [" ".join(words)], n_columns=n_scores + 1)
+        np.testing.assert_allclose(columns[0, :n_scores], score)
 
 
 def test_a_row_that_cannot_be_read_leaves_the_others_alone():
