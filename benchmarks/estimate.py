@@ -14,9 +14,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pandas as pd
 from data import generated, names, split, split_after, untracked
-from peers import costs_of_each_row
 
 from costopt import Column, CostMatrix
+from costopt.decisions.costs.matrix import cost_array
+from costopt.decisions.rule import row_costs
 
 # These have at least 3,000 rows left over after 3,000 are taken for training, or 2,000 for page_blocks.
 TASKS = (
@@ -51,11 +52,13 @@ def heavy_tailed(name, seed, n_rows):
 
 def costs_of_test_rows(search, task):
     """What the search's decision costs on each test row."""
-    classes = pd.Index(task.costs.classes)
+    # The task's costs may name only the positive class. The model's name them all.
+    matrix = search.best_estimator_.costs
+    classes = pd.Index(matrix.classes)
     true_classes = classes.get_indexer(task.y_test)
     decisions = classes.get_indexer(search.predict(task.X_test))
-    costs = costs_of_each_row(task.costs, task.X_test)
-    return pd.Series(costs[np.arange(len(costs)), true_classes, decisions])
+    costs = cost_array(matrix, task.X_test)
+    return pd.Series(row_costs(costs, true_classes, decisions))
 
 
 def run_study(folder, name, seed, n_rows, companions):
@@ -121,6 +124,8 @@ def main():
     parser.add_argument("--companions", action="store_const", const="auto")
     parser.add_argument("--jobs", type=int, default=1, help="the number of studies that run at once")
     given = parser.parse_args()
+    if given.heavy and given.rows is None:
+        parser.error("--heavy needs --rows")
 
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     if given.heavy:
