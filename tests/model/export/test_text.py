@@ -26,10 +26,10 @@ TEXTS = [
 ]
 
 
-def run(step, texts, n_columns=2):
+def run(step, texts):
     graph = Graph(["text"])
     columns = step(None, {0: Text(graph.input("text", str, 1), SPELLINGS[step.spelling])})
-    graph.output("columns", columns, float, n_columns)
+    graph.output("columns", columns, float, step.weights.shape[1])
     graph.output("is_read", graph.conditions[0], bool, 1)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 4
@@ -60,8 +60,8 @@ def test_threads_that_add_to_one_rows_sums_lose_nothing():
     step = Words(0, words, np.ones((len(words), n_scores + 1)), "folded")
     score = 12**4 / np.sqrt(12**4 + 1)
     for _ in range(10):
-        columns, _ = run(step, [" ".join(words)], n_columns=n_scores + 1)
-        np.testing.assert_allclose(columns[0, :n_scores], score)
+        columns, _ = run(step, [" ".join(words)])
+        np.testing.assert_allclose(columns, [[score] * n_scores + [12**4]])
 
 
 def test_a_row_that_cannot_be_read_leaves_the_others_alone():
